@@ -1,0 +1,2 @@
+//! The `upfuse` command.
+fn main() {}
