@@ -1,0 +1,62 @@
+# Shell functions that install tools into a folder, without root. Source this file; each function
+# does nothing when its work is already done.
+
+scripts_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# find_conda: prints the first conda client on PATH, or fails.
+find_conda() {
+    command -v micromamba || command -v mamba || command -v conda
+}
+
+# find_python MIN_MINOR MAX_MINOR: prints a Python 3 in that range that can make environments, or fails.
+find_python() {
+    local name check="import ensurepip, sys; sys.exit(not $1 <= sys.version_info.minor <= $2)"
+    for name in python3 $(seq -f 'python3.%g' "$1" "$2"); do
+        if "$name" -c "$check" 2>/dev/null; then
+            command -v "$name"
+            return
+        fi
+    done
+    return 1
+}
+
+# conda_install DIR SPEC: installs one conda-forge package, so that its programs are in DIR/bin.
+conda_install() {
+    local dir=$1 spec=$2 client python
+    [[ $(cat "$dir/.installed" 2>/dev/null) == "$spec" ]] && return
+    echo "Installing $spec from conda-forge into $dir" >&2
+    rm -rf "$dir"
+    if client=$(find_conda); then
+        "$client" create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge "$spec" >&2
+    elif python=$(find_python 10 14); then
+        # py-rattler is the conda project's own installer library, and comes from PyPI.
+        "$python" -m venv "$dir-installer" &&
+            "$dir-installer/bin/python" -m pip install --quiet py-rattler==0.30.0 >&2 &&
+            "$dir-installer/bin/python" "$scripts_dir/conda_install.py" "$dir" "$spec"
+    else
+        false
+    fi || fail "could not install $spec from conda-forge." \
+        "Install micromamba, mamba or conda, or Python 3.10 to 3.14 with venv (Debian: python3-venv)."
+    echo "$spec" >"$dir/.installed"
+}
+
+# python_env DIR REQUIREMENTS MIN_MINOR MAX_MINOR: makes DIR/bin/python, a Python 3 in that range
+# with the packages of the file REQUIREMENTS.
+python_env() {
+    local dir=$1 requirements=$2 python
+    cmp -s "$requirements" "$dir/.installed" && "$dir/bin/python" -c '' && return
+    if ! python=$(find_python "$3" "$4"); then
+        conda_install "$dir-python" "python=3.$4"
+        python=$dir-python/bin/python
+    fi
+    echo "Installing the packages of $requirements into $dir" >&2
+    "$python" -m venv --clear "$dir" &&
+        "$dir/bin/python" -m pip install --quiet --no-compile --requirement "$requirements" >&2 ||
+        fail "could not install the packages of $requirements."
+    cp "$requirements" "$dir/.installed"
+}
