@@ -1,0 +1,309 @@
+//! Bringing input values to a column's type, exactly or not at all.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, ListArray, MapArray, StructArray, make_array,
+    new_null_array,
+};
+use arrow::compute::cast;
+use arrow::compute::kernels::cmp::distinct;
+use arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, Time64MicrosecondType,
+    TimeUnit, TimestampMicrosecondType,
+};
+use arrow::util::display::array_value_to_string;
+
+use super::ColumnType;
+use crate::{Error, Result};
+
+const MICROS_PER_DAY: i64 = 86_400_000_000;
+/// 0001-01-01 to 9999-12-31, in days since 1970.
+const DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
+const MAX_SHOWN_CHARS: usize = 100;
+
+/// Why an array does not fit a type.
+enum Misfit {
+    Type,
+    /// This array's value at this row.
+    Value(ArrayRef, usize),
+}
+
+type Fitted<T = ArrayRef> = std::result::Result<T, Misfit>;
+
+/// Converts `array` to the Arrow type of `to`.
+///
+/// A value that would be cut, rounded, wrapped or made NULL is an error that names `column` and
+/// the value. Only a fraction on its way into FLOAT or DOUBLE takes the nearest value.
+pub fn conform(array: &ArrayRef, column: &str, to: &ColumnType) -> Result<ArrayRef> {
+    fit(array, to).map_err(|misfit| {
+        Error::invalid(match misfit {
+            Misfit::Type => {
+                let given = ColumnType::from_arrow(array.data_type())
+                    .map_or_else(|| array.data_type().to_string(), |given| given.to_string());
+                format!("column {column} is {to} and cannot hold values of type {given}")
+            }
+            Misfit::Value(values, row) => format!(
+                "the value {} does not fit column {column}, which is {to}",
+                describe_value(&values, row)
+            ),
+        })
+    })
+}
+
+/// A value as a message shows it: text in quotes, and cut if it is long.
+pub(crate) fn describe_value(array: &ArrayRef, row: usize) -> String {
+    if array.is_null(row) {
+        return "NULL".into();
+    }
+    let mut text = array_value_to_string(array, row).unwrap_or_else(|_| "out of range".into());
+    if let Some((cut, _)) = text.char_indices().nth(MAX_SHOWN_CHARS) {
+        text.replace_range(cut.., "…");
+    }
+    match array.data_type() {
+        DataType::Timestamp(..) => format!("'{}'", text.replacen('T', " ", 1)),
+        other if other.is_numeric() || *other == DataType::Boolean => text,
+        _ => format!("'{}'", text.replace(char::is_control, "\u{fffd}")),
+    }
+}
+
+fn fit(array: &ArrayRef, to: &ColumnType) -> Fitted {
+    let target = to.to_arrow();
+    let fitted = match (array.data_type(), to) {
+        (DataType::Null, _) => return Ok(new_null_array(&target, array.len())),
+        (DataType::Dictionary(_, values), _) => return fit(&converted(array, values)?, to),
+        (DataType::RunEndEncoded(_, values), _) => {
+            return fit(&converted(array, values.data_type())?, to);
+        }
+        (DataType::Timestamp(unit, Some(_)), _) => {
+            // The values are UTC whatever the zone says, so only the label goes.
+            let unzoned = DataType::Timestamp(*unit, None);
+            let data = array.to_data().into_builder().data_type(unzoned).build();
+            return fit(&make_array(data.map_err(|_| Misfit::Type)?), to);
+        }
+        (_, ColumnType::Array(_) | ColumnType::Map(..) | ColumnType::Tuple(_)) => {
+            return fit_nested(array, to).or_else(|misfit| all_null(array, &target).ok_or(misfit));
+        }
+        (from, _) if *from == target => array.clone(),
+        _ => match all_null(array, &target) {
+            Some(nulls) => nulls,
+            None => fit_scalars(array, &target)?,
+        },
+    };
+    match first_out_of_range(&fitted) {
+        Some(row) => Err(Misfit::Value(array.clone(), row)),
+        None => Ok(fitted),
+    }
+}
+
+fn all_null(array: &ArrayRef, target: &DataType) -> Option<ArrayRef> {
+    (array.null_count() == array.len()).then(|| new_null_array(target, array.len()))
+}
+
+fn fit_scalars(array: &ArrayRef, target: &DataType) -> Fitted {
+    let from = array.data_type();
+    let is_time =
+        |data_type: &DataType| matches!(data_type, DataType::Time32(_) | DataType::Time64(_));
+    if from.is_nested() {
+        return Err(Misfit::Type);
+    }
+    if target.is_string() || *target == DataType::BinaryView {
+        return match from {
+            DataType::FixedSizeBinary(_) => {
+                converted(&converted(array, &DataType::Binary)?, target)
+            }
+            _ if *target == DataType::BinaryView && (from.is_numeric() || from.is_temporal()) => {
+                Err(Misfit::Type)
+            }
+            _ => converted(array, target),
+        };
+    }
+    if from.is_string() {
+        return parsed(&converted(array, &DataType::Utf8View)?, target);
+    }
+    if from.is_temporal() != target.is_temporal() || is_time(from) != is_time(target) {
+        return Err(Misfit::Type);
+    }
+    if target.is_floating() && !from.is_integer() {
+        return nearest_float(array, target);
+    }
+    reversible(array, array, target)
+}
+
+/// Arrow's cast, in which a value that became NULL did not fit.
+fn converted(array: &ArrayRef, target: &DataType) -> Fitted {
+    let result = cast(array, target).map_err(|_| Misfit::Type)?;
+    if result.logical_null_count() > array.logical_null_count() {
+        let given = array.logical_nulls();
+        let was_valid = |row| given.as_ref().is_none_or(|given| given.is_valid(row));
+        let row = (0..array.len()).find(|&row| result.is_null(row) && was_valid(row));
+        return Err(Misfit::Value(array.clone(), row.unwrap_or(0)));
+    }
+    Ok(result)
+}
+
+/// A cast that is exact because casting back gives the same values.
+fn reversible(shown: &ArrayRef, array: &ArrayRef, target: &DataType) -> Fitted {
+    let at = |row| Misfit::Value(shown.clone(), row);
+    let result = converted(array, target).map_err(|misfit| match misfit {
+        Misfit::Value(_, row) => at(row),
+        Misfit::Type => Misfit::Type,
+    })?;
+    if array.data_type().is_integer() && target.is_integer() {
+        return Ok(result);
+    }
+    let back = cast(&result, array.data_type()).map_err(|_| Misfit::Type)?;
+    let changed = distinct(array, &back).map_err(|_| Misfit::Type)?;
+    // Arrow tells the two zeros apart; a number does not.
+    let is_zero = |row| {
+        cast(&array.slice(row, 1), &DataType::Float64)
+            .is_ok_and(|value| value.as_primitive::<Float64Type>().value(0) == 0.0)
+    };
+    let mut rows = changed.values().set_indices();
+    match rows.find(|&row| !(array.data_type().is_floating() && is_zero(row))) {
+        Some(row) => Err(at(row)),
+        None => Ok(result),
+    }
+}
+
+fn nearest_float(array: &ArrayRef, target: &DataType) -> Fitted {
+    let wide = converted(array, &DataType::Float64)?;
+    if *target == DataType::Float64 {
+        return Ok(wide);
+    }
+    let narrow = converted(&wide, target)?;
+    let (wides, narrows) = (
+        wide.as_primitive::<Float64Type>(),
+        narrow.as_primitive::<Float32Type>(),
+    );
+    let overflows = |&row: &usize| {
+        wides.is_valid(row) && wides.value(row).is_finite() && narrows.value(row).is_infinite()
+    };
+    match (0..array.len()).find(overflows) {
+        Some(row) => Err(Misfit::Value(array.clone(), row)),
+        None => Ok(narrow),
+    }
+}
+
+/// Text as a number or time. Arrow's parsers round and cut, so each goes through a wider type.
+fn parsed(text: &ArrayRef, target: &DataType) -> Fitted {
+    let micros = DataType::Timestamp(TimeUnit::Microsecond, None);
+    if target.is_temporal() {
+        let has_nanos = |value: &str| {
+            let fraction = value.split_once('.').map_or("", |(_, fraction)| fraction);
+            let digits = fraction.bytes().take_while(u8::is_ascii_digit);
+            digits.skip(6).any(|digit| digit != b'0')
+        };
+        let mut values = text.as_string_view().iter();
+        if let Some(row) = values.position(|value| value.is_some_and(has_nanos)) {
+            return Err(Misfit::Value(text.clone(), row));
+        }
+    }
+    match target {
+        DataType::Decimal128(..) => {
+            let wide = converted(text, &DataType::Decimal256(76, 38))?;
+            reversible(text, &wide, target)
+        }
+        DataType::Date32 => match converted(text, &micros) {
+            Ok(moments) => reversible(text, &moments, target),
+            // Forms such as 2024-1-5 parse only as dates.
+            Err(_) => {
+                let mut values = text.as_string_view().iter();
+                for (row, value) in values.by_ref().enumerate() {
+                    if value.is_some_and(|value| value.len() > "2024-01-05".len()) {
+                        let one = text.slice(row, 1);
+                        reversible(&one, &converted(&one, &micros)?, target)?;
+                    }
+                }
+                converted(text, target)
+            }
+        },
+        DataType::Float32 => nearest_float(text, target),
+        _ => converted(text, target),
+    }
+}
+
+fn first_out_of_range(array: &ArrayRef) -> Option<usize> {
+    fn outside<T: ArrowPrimitiveType>(
+        array: &ArrayRef,
+        range: RangeInclusive<T::Native>,
+    ) -> Option<usize> {
+        let values = array.as_primitive::<T>().values();
+        let all_inside = values
+            .iter()
+            .fold(true, |inside, value| inside & range.contains(value));
+        if all_inside {
+            return None;
+        }
+        (0..values.len()).find(|&row| array.is_valid(row) && !range.contains(&values[row]))
+    }
+    match array.data_type() {
+        DataType::Date32 => outside::<Date32Type>(array, DAYS),
+        DataType::Timestamp(..) => {
+            let first = i64::from(*DAYS.start()) * MICROS_PER_DAY;
+            let last = (i64::from(*DAYS.end()) + 1) * MICROS_PER_DAY - 1;
+            outside::<TimestampMicrosecondType>(array, first..=last)
+        }
+        DataType::Time64(_) => outside::<Time64MicrosecondType>(array, 0..=MICROS_PER_DAY - 1),
+        DataType::Decimal128(precision, _) => {
+            let largest = 10i128.pow(u32::from(*precision).min(38)) - 1;
+            outside::<Decimal128Type>(array, -largest..=largest)
+        }
+        _ => None,
+    }
+}
+
+fn fit_nested(array: &ArrayRef, to: &ColumnType) -> Fitted {
+    let built = match (array.data_type(), to, to.to_arrow()) {
+        (DataType::List(_), ColumnType::Array(item), DataType::List(field)) => {
+            let list = array.as_list::<i32>();
+            let values = fit(list.values(), item)?;
+            ListArray::try_new(field, list.offsets().clone(), values, list.nulls().cloned())
+                .map(|list| Arc::new(list) as ArrayRef)
+        }
+        (
+            DataType::LargeList(item)
+            | DataType::FixedSizeList(item, _)
+            | DataType::ListView(item)
+            | DataType::LargeListView(item),
+            ColumnType::Array(_),
+            _,
+        ) => {
+            let item = Field::new_list_field(item.data_type().clone(), true);
+            return fit_nested(&converted(array, &DataType::List(Arc::new(item)))?, to);
+        }
+        (DataType::Map(..), ColumnType::Map(key, value), DataType::Map(field, _)) => {
+            let DataType::Struct(pair) = field.data_type() else {
+                return Err(Misfit::Type);
+            };
+            let map = array.as_map();
+            let columns = vec![fit(map.keys(), key)?, fit(map.values(), value)?];
+            StructArray::try_new(pair.clone(), columns, None)
+                .and_then(|entries| {
+                    let (offsets, nulls) = (map.offsets().clone(), map.nulls().cloned());
+                    MapArray::try_new(field.clone(), offsets, entries, nulls, false)
+                })
+                .map(|map| Arc::new(map) as ArrayRef)
+        }
+        (DataType::Struct(given), ColumnType::Tuple(types), DataType::Struct(fields))
+            if given.len() == types.len() =>
+        {
+            let tuple = array.as_struct();
+            let by_name: Option<Vec<_>> = types
+                .iter()
+                .map(|(name, _)| tuple.column_by_name(name))
+                .collect();
+            let columns = by_name
+                .unwrap_or_else(|| tuple.columns().iter().collect())
+                .into_iter()
+                .zip(types)
+                .map(|(column, (_, field))| fit(column, field))
+                .collect::<Fitted<_>>()?;
+            StructArray::try_new(fields, columns, tuple.nulls().cloned())
+                .map(|tuple| Arc::new(tuple) as ArrayRef)
+        }
+        _ => return Err(Misfit::Type),
+    };
+    built.map_err(|_| Misfit::Type)
+}

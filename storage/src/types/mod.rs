@@ -1,0 +1,10 @@
+//! Column types and table definitions, as users state them.
+
+mod column_type;
+mod conform;
+mod definition;
+
+pub use column_type::ColumnType;
+pub use conform::conform;
+pub(crate) use conform::describe_value;
+pub use definition::{ClusterTerm, ColumnDefinition, TableDefinition, TableName};
