@@ -1,0 +1,1 @@
+"""What all benchmarks share: seeded inputs, running upfuse, and printing figures."""

@@ -1,0 +1,1 @@
+"""The upsert race between upfuse and its peers."""

@@ -1,0 +1,95 @@
+"""Races upfuse against DuckDB, Lance, delta-rs and Databend, and checks every answer."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib import metadata
+
+from harness.bench import Bench, make_parser, positive
+from harness.report import progress, save_json
+from peers.charts import svg_chart, text_chart
+from peers.engines import ENGINES
+from peers.race import Standings, race
+from peers.runners import STATEMENTS, can_launch
+from peers.summary import as_json, print_summary
+from peers.workloads import ROWS_STEP, all_workloads
+
+ALL_ENGINES = [*STATEMENTS, *ENGINES]
+DEFAULT_ENGINES = [engine for engine in ALL_ENGINES if engine != "duckdb-delete-insert"]
+ALL_WORKLOADS = [workload.name for workload in all_workloads(ROWS_STEP)]
+
+
+def some_of(known: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.split(",")
+        if unknown := [name for name in names if name not in known]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(known)}")
+        return [name for name in known if name in names]
+
+    return parse
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = make_parser("benches/peers/run", __doc__)
+    parser.add_argument(
+        "--rows", type=positive, default=10_000_000, metavar="N", help="(default: 10000000)"
+    )
+    for flag, known, default in (
+        ("--workloads", ALL_WORKLOADS, ALL_WORKLOADS),
+        ("--engines", ALL_ENGINES, DEFAULT_ENGINES),
+    ):
+        text = f"some of {', '.join(known)}"
+        parser.add_argument(flag, type=some_of(known), default=default, metavar="A,B", help=text)
+    flags = parser.parse_args()
+    if flags.rows % ROWS_STEP:
+        parser.error(f"--rows must be a multiple of {ROWS_STEP}")
+    for engine in flags.engines:
+        if engine in ENGINES and not flags.generate_only and not can_launch(engine):
+            launcher = " ".join(ENGINES[engine].launcher)
+            parser.error(
+                f"{engine} needs `{launcher}`, which fails here; leave it out of --engines"
+            )
+    return flags
+
+
+def report(bench: Bench, results: Sequence[Standings], engines: Sequence[str]) -> None:
+    print_summary(results, engines)
+    print(text_chart(results), end="\n\n", flush=True)
+    versions = {
+        name: metadata.version(ENGINES[name].package) for name in engines if name in ENGINES
+    }
+    workloads = [as_json(standings) for standings in results]
+    save_json(
+        bench.results / "race.json", {"seed": bench.seed, "peers": versions, "workloads": workloads}
+    )
+    chart = bench.results / "race.svg"
+    chart.write_text(svg_chart(results))
+    progress(f"wrote {chart}")
+
+
+def main() -> int:
+    flags = parse_flags()
+    bench = Bench.from_flags(flags)
+    workloads = [each for each in all_workloads(flags.rows) if each.name in flags.workloads]
+    for workload in workloads:
+        workload.files(bench.inputs)
+    if flags.generate_only:
+        return 0
+
+    results: list[Standings] = []
+    try:
+        for standings in race(bench, workloads, flags.engines):
+            results.append(standings)
+    finally:
+        # An interrupted race still shows the workloads that it finished.
+        if results:
+            report(bench, results, flags.engines)
+
+    for standings in results:
+        for engine, failure in standings.failures.items():
+            print(f"error: {standings.workload.name}, {engine}: {failure}", file=sys.stderr)
+    return int(any(standings.failures for standings in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

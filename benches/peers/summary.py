@@ -1,0 +1,106 @@
+"""Turns the standings into tables, checks against the targets, and JSON."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
+
+from harness.report import Check, number, print_checks, print_table
+from peers.race import Entry, Standings
+from peers.runners import APPEND, MERGE, UPFUSE
+
+Figure = Callable[[Entry], float | None]
+
+
+def load_s(entry: Entry) -> float:
+    return entry.load.seconds
+
+
+def size_mb(entry: Entry) -> float:
+    return entry.load.size_bytes / 1e6
+
+
+def speedup(standings: Standings) -> Check | None:
+    ours, peer = standings.entries.get(UPFUSE), standings.fastest_peer
+    if not ours or not peer:
+        return None
+    peer_ms = standings.entries[peer].batch_ms
+    detail = f"{number(ours.batch_ms)} against {number(peer_ms)} ms, {peer}"
+    workload = standings.workload
+    return Check(workload.name, peer_ms / ours.batch_ms, workload.target, detail, at_least=True)
+
+
+def checks_of(standings: Standings) -> Iterator[tuple[str, Check]]:
+    """Each check that the engines which ran allow, with the title of its table."""
+    entries, name = standings.entries, standings.workload.name
+    if not (ours := entries.get(UPFUSE)):
+        return
+    if check := speedup(standings):
+        yield "Upsert speed over that of the fastest peer", check
+    if append := entries.get(APPEND):
+        check = Check.ratio(name, ours.batch_ms, append.batch_ms, "ms", 1.5)
+        yield "REPLACE against a plain append", check
+    if merge := entries.get(MERGE):
+        yield "MERGE against REPLACE", Check.ratio(name, merge.batch_ms, ours.batch_ms, "ms", 2)
+    for title, figure, unit in (("Load time", load_s, "s"), ("Table size", size_mb, "MB")):
+        if figures := [(figure(entry), peer) for peer, entry in standings.peers.items()]:
+            best, peer = min(figures)
+            check = Check.ratio(name, figure(ours), best, unit, 1)
+            yield f"{title} against the best peer", replace(check, detail=f"{check.detail}, {peer}")
+    if (duckdb := entries.get("duckdb")) and duckdb.scan_ms and ours.scan_ms:
+        yield "Scan against DuckDB", Check.ratio(name, ours.scan_ms, duckdb.scan_ms, "ms", 3)
+
+
+def grouped_checks(results: Sequence[Standings]) -> dict[str, list[Check]]:
+    groups: dict[str, list[Check]] = {}
+    for standings in results:
+        for title, check in checks_of(standings):
+            groups.setdefault(title, []).append(check)
+    return groups
+
+
+def print_figures(
+    title: str, results: Sequence[Standings], engines: Sequence[str], figure: Figure, mark: bool
+) -> None:
+    def cell(standings: Standings, engine: str) -> str:
+        if not (entry := standings.entries.get(engine)):
+            return "FAILED"
+        text = "" if (value := figure(entry)) is None else number(value)
+        if mark and standings.stopped_early(engine):
+            return f"({entry.runs[0].batches}/{standings.workload.plan.files}) {text}"
+        return text
+
+    rows = [[each.workload.name, *(cell(each, engine) for engine in engines)] for each in results]
+    if engines:
+        print_table(title, [["Workload", *engines], *rows])
+
+
+def print_summary(results: Sequence[Standings], engines: Sequence[str]) -> None:
+    title = "Milliseconds per batch; (1/5) marks a peer that was stopped after 1 of 5 batches"
+    print_figures(title, results, engines, lambda entry: entry.batch_ms, mark=True)
+    engines = [engine for engine in engines if engine not in (MERGE, APPEND)]
+    print_figures("Seconds to load", results, engines, load_s, mark=False)
+    print_figures("Megabytes after the load", results, engines, size_mb, mark=False)
+    print_figures("Milliseconds to scan", results, engines, lambda entry: entry.scan_ms, mark=True)
+    for title, checks in grouped_checks(results).items():
+        print_checks(title, checks)
+
+
+def as_json(standings: Standings) -> dict[str, object]:
+    workload = standings.workload
+    engines = {
+        name: {
+            "batch_ms": entry.batch_ms,
+            "scan_ms": entry.scan_ms,
+            "stopped_early": standings.stopped_early(name),
+            **asdict(entry),
+        }
+        for name, entry in standings.entries.items()
+    }
+    return {
+        "name": workload.name,
+        "rows": workload.rows,
+        "batches": workload.plan.files,
+        "batch_rows": workload.plan.rows,
+        "engines": engines,
+        "failures": standings.failures,
+        "checks": {title: check.as_json() for title, check in checks_of(standings)},
+    }

@@ -1,0 +1,1 @@
+"""Benchmarks that hold upfuse to its targets, a module each."""
