@@ -1,0 +1,311 @@
+//! Parquet, CSV, JSON and Excel files as people save them, read as Arrow batches.
+//!
+//! [`Input::open`] does everything that decides the schema:
+//!
+//! 1. `source` makes each file readable at any offset, unpacking it if need be.
+//! 2. `parquet` reads a footer. `text` finds the encoding, the delimiter and the header, and cuts
+//!    the file into chunks of whole records.
+//! 3. `values` looks at every value of the text files, and decides each column's type and spelling.
+//! 4. `columns` matches the files' columns to each other and to the target, by name.
+//!
+//! After that, the parts (row groups or chunks) can be read in any order, on any thread.
+
+mod columns;
+mod guard;
+mod options;
+mod ordered;
+mod parquet;
+mod source;
+mod text;
+mod values;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Schema, SchemaRef};
+use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
+
+use self::columns::Column;
+pub(crate) use self::columns::is_json_field;
+pub(crate) use self::guard::panic_is_handled;
+use self::options::FileFormat;
+pub(crate) use self::options::{DELIMITER_CHOICES, InputOptions, parse_delimiter, parse_switch};
+use self::parquet::ParquetFile;
+use self::source::Source;
+use self::text::TextFile;
+
+/// The most columns that a file may have.
+const MAX_COLUMNS: usize = 4096;
+/// How deep a value may nest.
+const MAX_NESTING: usize = 64;
+/// The longest record of a text file, and so its longest field.
+const MAX_RECORD_BYTES: u64 = 64 << 20;
+/// Small files are read once and kept in memory, up to this much for all of them together.
+const KEPT_BYTES: u64 = 16 << 20;
+
+const EXTENSIONS: &[&str] = &[
+    "csv", "json", "jsonl", "ndjson", "parq", "parquet", "pq", "psv", "tab", "tsv", "txt", "xlsm",
+    "xlsx",
+];
+const COMPRESSED_EXTENSIONS: &[&str] = &["gz", "gzip", "zst", "zstd"];
+
+/// The batches of a part, or of a whole input.
+pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// One or more files with one schema.
+pub(crate) struct Input {
+    files: Vec<InputFile>,
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    parts: Vec<Part>,
+}
+
+enum InputFile {
+    Parquet(Arc<ParquetFile>),
+    Text(Box<TextFile>),
+}
+
+struct Part {
+    file: usize,
+    /// The part's number within its file.
+    index: usize,
+    rows: u64,
+}
+
+impl Input {
+    /// Opens files or globs; `-` is standard input. Columns named in `target` (ignoring case) are
+    /// read as its types; the rest are inferred from all their values.
+    pub(crate) fn open(
+        patterns: &[String],
+        options: &InputOptions,
+        target: Option<&Schema>,
+    ) -> Result<Self> {
+        let paths = source::expand_globs(patterns)?;
+        let keep_bytes = KEPT_BYTES / paths.len().max(1) as u64;
+        let files = paths
+            .iter()
+            .map(|path| {
+                options.cancel.check()?;
+                InputFile::open(Source::open(path, keep_bytes)?, options, target)
+            })
+            .collect::<Result<Vec<_>>>()?;
+        Self::from_files(files, options, target)
+    }
+
+    fn from_files(
+        mut files: Vec<InputFile>,
+        options: &InputOptions,
+        target: Option<&Schema>,
+    ) -> Result<Self> {
+        let columns = columns::decide(&mut files, options, target)?;
+        let schema = Arc::new(Schema::new(
+            columns.iter().map(Column::field).collect::<Vec<_>>(),
+        ));
+        let mut parts = Vec::new();
+        for (file, input_file) in files.iter().enumerate() {
+            let sizes = match input_file {
+                InputFile::Parquet(parquet) => parquet.part_rows(),
+                InputFile::Text(text) => text.part_rows(),
+            };
+            parts.extend(sizes.into_iter().enumerate().map(|(index, rows)| Part {
+                file,
+                index,
+                rows,
+            }));
+        }
+        parts.retain(|part| part.rows > 0);
+        Ok(Self {
+            files,
+            columns,
+            schema,
+            parts,
+        })
+    }
+
+    /// Whether `FROM 'name'` means a file rather than a table.
+    pub(crate) fn is_file_name(name: &str) -> bool {
+        let known = |extension: String| EXTENSIONS.contains(&extension.as_str());
+        let last = Path::new(name)
+            .extension()
+            .and_then(|extension| extension.to_str());
+        name == "-"
+            || name.contains(['/', '*'])
+            || last.is_some_and(|last| COMPRESSED_EXTENSIONS.contains(&last))
+            || extension_of(name).is_some_and(known)
+    }
+
+    pub(crate) fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    /// The type of each column of the schema. Unlike Arrow's types, these tell JSON from text.
+    pub(crate) fn column_types(&self) -> Vec<ColumnType> {
+        self.columns
+            .iter()
+            .map(|column| column.column_type.clone())
+            .collect()
+    }
+
+    /// How many parts there are. They are numbered in input order and can be read in parallel.
+    pub(crate) fn parts(&self) -> usize {
+        self.parts.len()
+    }
+
+    pub(crate) fn row_count(&self) -> Option<u64> {
+        self.parts
+            .iter()
+            .try_fold(0u64, |rows, part| rows.checked_add(part.rows))
+    }
+
+    /// Reads one part: the columns of `projection` in that order, or all of them.
+    pub(crate) fn read(&self, part: usize, projection: Option<&[usize]>) -> Result<Batches> {
+        let Part { file, index, .. } = self.parts[part];
+        let (schema, columns): (_, Vec<&Column>) = match projection {
+            None => (self.schema(), self.columns.iter().collect()),
+            Some(indices) => (
+                Arc::new(self.schema.project(indices).map_err(internal)?),
+                indices.iter().map(|&index| &self.columns[index]).collect(),
+            ),
+        };
+        let to_batch = move |(arrays, rows): (Vec<ArrayRef>, usize)| {
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            RecordBatch::try_new_with_options(Arc::clone(&schema), arrays, &options)
+                .map_err(internal)
+        };
+        Ok(match &self.files[file] {
+            InputFile::Parquet(parquet) => Box::new(
+                parquet
+                    .read(index, &columns)?
+                    .map(move |read| to_batch(read?)),
+            ),
+            InputFile::Text(text) => {
+                Box::new(std::iter::once(to_batch(text.read(index, &columns)?)))
+            }
+        })
+    }
+
+    /// Reads everything in input order, decoding ahead on all cores with bounded memory.
+    pub(crate) fn read_all(self: &Arc<Self>) -> Batches {
+        match self.parts.as_slice() {
+            // With one batch there is nothing to decode ahead, and a thread would only add delay.
+            [only] if only.rows <= parquet::MAX_BATCH_ROWS as u64 => self
+                .read(0, None)
+                .unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))),
+            _ => Box::new(ordered::OrderedBatches::new(Arc::clone(self))),
+        }
+    }
+
+    /// Says where the row at a 0-based input position is: "file, line n" or "file, row n".
+    pub(crate) fn locate(&self, row: u64) -> String {
+        let mut rest = row;
+        for part in &self.parts {
+            if rest < part.rows {
+                return match &self.files[part.file] {
+                    InputFile::Parquet(parquet) => parquet.locate(part.index, rest),
+                    InputFile::Text(text) => text.locate(part.index, rest as usize),
+                };
+            }
+            rest -= part.rows;
+        }
+        format!("input row {}", row + 1)
+    }
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list()
+            .entries(self.files.iter().map(InputFile::name))
+            .finish()
+    }
+}
+
+impl InputFile {
+    /// The contents decide the format before the name does: pipes have no name, and names lie.
+    fn open(source: Source, options: &InputOptions, target: Option<&Schema>) -> Result<Self> {
+        let name = &source.name;
+        let by_contents = match source.read(0..4)?.as_ref() {
+            b"PAR1" | b"PARE"
+                if source
+                    .read(source.size() - 4..source.size())?
+                    .starts_with(b"PAR") =>
+            {
+                Some(FileFormat::Parquet)
+            }
+            b"PK\x03\x04" => Some(FileFormat::Xlsx),
+            b"\xd0\xcf\x11\xe0" => {
+                return Err(invalid(format!(
+                    "{name} is an old or password-protected Office file; save it as .xlsx or CSV"
+                )));
+            }
+            _ => None,
+        };
+        let by_name = match extension_of(name).as_deref() {
+            Some("parquet" | "parq" | "pq") => Some(FileFormat::Parquet),
+            Some("xlsx" | "xlsm") => Some(FileFormat::Xlsx),
+            Some("json" | "jsonl" | "ndjson") => Some(FileFormat::Json),
+            Some("csv" | "tsv" | "tab" | "psv") => Some(FileFormat::Csv),
+            _ => None,
+        };
+        Ok(match options.format.or(by_contents).or(by_name) {
+            Some(FileFormat::Parquet) => {
+                Self::Parquet(Arc::new(ParquetFile::open(source, options)?))
+            }
+            format => Self::Text(Box::new(TextFile::open(source, format, options, target)?)),
+        })
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Parquet(parquet) => parquet.name(),
+            Self::Text(text) => text.name(),
+        }
+    }
+}
+
+/// The lower-case extension that tells a file's format: `csv` for `a.CSV.gz`.
+fn extension_of(name: &str) -> Option<String> {
+    let lower = name.to_lowercase();
+    let mut extensions = lower
+        .rsplit('/')
+        .next()?
+        .split('.')
+        .skip(1)
+        .collect::<Vec<_>>();
+    extensions.pop_if(|last| COMPRESSED_EXTENSIONS.contains(last));
+    extensions.pop().map(str::to_owned)
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Invalid, message.into())
+}
+
+fn internal(error: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Internal, error.to_string())
+}
+
+fn too_many_columns(name: &str) -> Error {
+    invalid(format!(
+        "{name} has more than {MAX_COLUMNS} columns, which is the limit"
+    ))
+}
+
+/// A value for a message: quoted, on one line and short.
+fn shown(value: &str) -> String {
+    const MAX_CHARACTERS: usize = 60;
+    let mut characters = value.chars();
+    let mut text = String::from("'");
+    for character in characters.by_ref().take(MAX_CHARACTERS) {
+        if character.is_control() {
+            text.extend(character.escape_default());
+        } else {
+            text.push(character);
+        }
+    }
+    text + if characters.next().is_some() {
+        "…'"
+    } else {
+        "'"
+    }
+}

@@ -1,0 +1,205 @@
+//! The options that settle what a file leaves open.
+
+use std::fmt;
+use std::sync::Arc;
+
+use encoding_rs::Encoding;
+use upfuse_storage::Result;
+use upfuse_storage::engine::Cancel;
+
+use super::invalid;
+use super::values::{DateOrder, DecimalMark};
+
+/// How a file is laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FileFormat {
+    Csv,
+    Json,
+    Parquet,
+    Xlsx,
+}
+
+type NoteSink = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// How to read files. Whatever is left unset is worked out from their contents.
+#[derive(Clone, Default)]
+pub(crate) struct InputOptions {
+    pub(super) format: Option<FileFormat>,
+    pub(super) encoding: Option<&'static Encoding>,
+    pub(super) delimiter: Option<u8>,
+    pub(super) no_quotes: bool,
+    pub(super) header: Option<bool>,
+    pub(super) skip_rows: Option<usize>,
+    pub(super) sheet: Option<String>,
+    pub(super) null: Option<String>,
+    pub(super) text_columns: Vec<String>,
+    pub(super) decimal_mark: Option<DecimalMark>,
+    pub(super) date_order: Option<DateOrder>,
+    pub(super) base_year: Option<i32>,
+    pub(super) drop_nanoseconds: bool,
+    /// Stops the pass over a text file that decides its types.
+    pub(crate) cancel: Cancel,
+    /// Hears of decisions that a person may want to check, such as a skipped title.
+    pub(crate) notes: Option<NoteSink>,
+}
+
+impl InputOptions {
+    /// Every name that [`Self::set`] takes.
+    pub(crate) const NAMES: &[&str] = &[
+        "base_year",
+        "date_order",
+        "decimal_mark",
+        "delimiter",
+        "encoding",
+        "format",
+        "header",
+        "nanoseconds",
+        "null",
+        "quotes",
+        "sheet",
+        "skip_rows",
+        "text_columns",
+    ];
+
+    /// Sets one option. `auto`, or no text at all, restores its default.
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let lower = value.to_ascii_lowercase();
+        let given = Some(lower.as_str()).filter(|word| !matches!(*word, "" | "auto"));
+        let setting = Setting { name, value, given };
+        let verbatim = given.map(|_| value.to_owned());
+        match name {
+            "base_year" => {
+                let year = |word: &str| word.parse().ok().filter(|year| (1..=9900).contains(year));
+                self.base_year = setting.parse("a year such as 1950", year)?;
+            }
+            "date_order" => {
+                self.date_order = setting.parse("dmy or mdy", |word| match word {
+                    "dmy" => Some(DateOrder::DayFirst),
+                    "mdy" => Some(DateOrder::MonthFirst),
+                    _ => None,
+                })?;
+            }
+            "decimal_mark" => {
+                self.decimal_mark = setting.parse("point or comma", |word| match word {
+                    "point" | "." => Some(DecimalMark::Point),
+                    "comma" | "," => Some(DecimalMark::Comma),
+                    _ => None,
+                })?;
+            }
+            "delimiter" => self.delimiter = setting.parse(DELIMITER_CHOICES, parse_delimiter)?,
+            "encoding" => {
+                let encoding = |word: &str| Encoding::for_label_no_replacement(word.as_bytes());
+                self.encoding = setting.parse("a name such as utf-8 or shift_jis", encoding)?;
+            }
+            "format" => {
+                self.format = setting.parse("csv, json, parquet or xlsx", |word| match word {
+                    "csv" | "tsv" => Some(FileFormat::Csv),
+                    "json" | "jsonl" | "ndjson" => Some(FileFormat::Json),
+                    "parquet" => Some(FileFormat::Parquet),
+                    "xlsx" => Some(FileFormat::Xlsx),
+                    _ => None,
+                })?;
+            }
+            "header" => self.header = setting.parse("yes or no", parse_switch)?,
+            "nanoseconds" => {
+                let drop = setting.parse("refuse or drop", |word| match word {
+                    "refuse" => Some(false),
+                    "drop" => Some(true),
+                    _ => None,
+                })?;
+                self.drop_nanoseconds = drop == Some(true);
+            }
+            "null" => self.null = verbatim,
+            "quotes" => self.no_quotes = setting.parse("yes or no", parse_switch)? == Some(false),
+            "sheet" => self.sheet = verbatim,
+            "skip_rows" => self.skip_rows = setting.parse("a number", |word| word.parse().ok())?,
+            "text_columns" => {
+                let names = verbatim.iter().flat_map(|list| list.split(','));
+                self.text_columns = names.map(|name| name.trim().to_owned()).collect();
+            }
+            _ => {
+                return Err(invalid(format!(
+                    "there is no input option {name}; there are {}",
+                    Self::NAMES.join(", ")
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn note(&self, text: &str) {
+        if let Some(notes) = &self.notes {
+            notes(text);
+        }
+    }
+}
+
+impl fmt::Debug for InputOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InputOptions").finish_non_exhaustive()
+    }
+}
+
+struct Setting<'a> {
+    name: &'a str,
+    value: &'a str,
+    /// The value in lower case, unless it asks for the default.
+    given: Option<&'a str>,
+}
+
+impl Setting<'_> {
+    fn parse<T>(&self, choices: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+        let Self { name, value, given } = self;
+        let refusal = || {
+            invalid(format!(
+                "the input option {name} takes {choices}, not '{value}'"
+            ))
+        };
+        given
+            .map(|word| parse(word).ok_or_else(refusal))
+            .transpose()
+    }
+}
+
+pub(crate) const DELIMITER_CHOICES: &str = "tab, or one punctuation character such as ; or |";
+
+/// Reads a delimiter, given as itself or by name.
+pub(crate) fn parse_delimiter(word: &str) -> Option<u8> {
+    match word.as_bytes() {
+        b"tab" | b"\\t" => Some(b'\t'),
+        b"comma" => Some(b','),
+        b"semicolon" => Some(b';'),
+        b"bar" | b"pipe" => Some(b'|'),
+        b"space" => Some(b' '),
+        [b'"' | b'\n' | b'\r'] => None,
+        &[byte] if !byte.is_ascii_alphanumeric() => Some(byte),
+        _ => None,
+    }
+}
+
+/// Reads the lower-case value of an option that is on or off.
+pub(crate) fn parse_switch(word: &str) -> Option<bool> {
+    match word {
+        "yes" | "true" | "on" | "1" => Some(true),
+        "no" | "false" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// Names an option for a message, both as a flag and as a setting.
+pub(super) fn option_hint(name: &str, values: &[&str]) -> String {
+    let flag = if name == "format" {
+        "input-format".to_owned()
+    } else {
+        name.replace('_', "-")
+    };
+    let flags: Vec<String> = values
+        .iter()
+        .map(|value| format!("--{flag} {value}"))
+        .collect();
+    let first = values.first().unwrap_or(&"");
+    format!(
+        "{} (in SQL: SET input_{name} = '{first}')",
+        flags.join(" or ")
+    )
+}

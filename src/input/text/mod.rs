@@ -1,0 +1,257 @@
+//! Files whose values are text until we decide otherwise: CSV, JSON and Excel sheets.
+//!
+//! Each is cut into chunks of whole records, and each format turns a chunk into [`Cells`]. Chunks
+//! are read twice, once to decide the types and once to convert, and never all held in memory.
+//! (A sheet is: it has a million rows at most, and cannot be entered in the middle.)
+
+mod delimited;
+mod dialect;
+mod encoding;
+mod header;
+mod json;
+mod sheet;
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::Schema;
+use rayon::prelude::*;
+use upfuse_storage::Result;
+
+use self::delimited::Delimited;
+use self::header::Header;
+use self::sheet::Sheet;
+use super::columns::{Column, key_of};
+use super::options::FileFormat;
+use super::source::Source;
+use super::values::{Cells, Evidence, Survey, convert};
+use super::{InputOptions, MAX_RECORD_BYTES, invalid, shown};
+
+/// About 64k rows of a typical table, and as many bytes of a wide one.
+const CHUNK_BYTES: u64 = 4 << 20;
+
+pub(super) struct TextFile {
+    source: Source,
+    layout: Layout,
+    /// The rows of each chunk, known after the survey.
+    rows: Vec<u64>,
+    /// The columns of the header that the survey kept.
+    names: Vec<String>,
+}
+
+enum Layout {
+    Delimited(Delimited, Vec<Range<u64>>),
+    Json(Vec<Range<u64>>),
+    Sheet(Sheet),
+}
+
+impl TextFile {
+    pub fn open(
+        source: Source,
+        format: Option<FileFormat>,
+        options: &InputOptions,
+        target: Option<&Schema>,
+    ) -> Result<Self> {
+        let file = |source, layout| Self {
+            source,
+            layout,
+            rows: Vec::new(),
+            names: Vec::new(),
+        };
+        if format == Some(FileFormat::Xlsx) {
+            let sheet = Sheet::read(&source, options, target)?;
+            return Ok(file(source, Layout::Sheet(sheet)));
+        }
+        let (source, start) = encoding::to_utf8(source, options)?;
+        let is_json = match format {
+            Some(format) => format == FileFormat::Json,
+            None => json::looks_like_json(&source.read(start..start + 4096)?),
+        };
+        let layout = if is_json {
+            Layout::Json(json::chunks(&source, start, options)?)
+        } else {
+            let (table, start) = dialect::detect(&source, start, options, target)?;
+            let mut chunks = Vec::new();
+            let mut offset = start;
+            while offset < source.size() {
+                options.cancel.check()?;
+                let end = table.dialect.end_of_records(&source, offset, CHUNK_BYTES)?;
+                chunks.push(offset..end);
+                offset = end;
+            }
+            Layout::Delimited(table, chunks)
+        };
+        Ok(file(source, layout))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.source.name
+    }
+
+    /// The columns that every row has. JSON has no such list: a record may leave keys out.
+    pub fn header(&self) -> Option<&[String]> {
+        self.layout.header().map(|_| self.names.as_slice())
+    }
+
+    pub fn uses_semicolons(&self) -> bool {
+        matches!(&self.layout, Layout::Delimited(table, _) if table.dialect.delimiter == b';')
+    }
+
+    pub fn part_rows(&self) -> Vec<u64> {
+        self.rows.clone()
+    }
+
+    /// Looks at every value. Returns what each chunk says of each of its columns, in file order.
+    pub fn survey(&mut self, survey: &Survey<'_>) -> Result<Vec<(String, Evidence)>> {
+        let survey_chunk = |chunk: usize| {
+            survey.options.cancel.check()?;
+            let cells = self.cells(chunk)?;
+            let findings = cells.names.iter().enumerate().map(|(index, name)| {
+                (
+                    name.clone(),
+                    survey.column(&key_of(name), chunk, cells.column(index)),
+                )
+            });
+            Ok((cells.places.len() as u64, findings.collect::<Vec<_>>()))
+        };
+        let header = self.layout.header();
+        let mut columns: Vec<(String, Evidence)> = header
+            .iter()
+            .flat_map(|header| &header.names)
+            .map(|name| (name.clone(), Evidence::default()))
+            .collect();
+        let mut rows = Vec::new();
+        // In rounds, so that the first fault in the file is the one reported, and soon.
+        let all: Vec<usize> = (0..self.layout.chunks()).collect();
+        for round in all.chunks(64) {
+            let surveyed: Vec<Result<_>> = match round {
+                [only] => vec![survey_chunk(*only)],
+                _ => round
+                    .par_iter()
+                    .with_max_len(1)
+                    .map(|&chunk| survey_chunk(chunk))
+                    .collect(),
+            };
+            for chunk in surveyed {
+                let (count, findings) = chunk?;
+                rows.push(count);
+                if header.is_some() {
+                    columns
+                        .iter_mut()
+                        .zip(findings)
+                        .for_each(|(column, found)| column.1.merge(found.1));
+                } else {
+                    columns.extend(findings);
+                }
+            }
+        }
+        if let Some(header) = header {
+            // A column with no name and no values is a margin or a trailing delimiter.
+            let unnamed: HashSet<&String> = header
+                .unnamed
+                .iter()
+                .map(|&index| &header.names[index])
+                .collect();
+            columns.retain(|(name, evidence)| !unnamed.contains(name) || evidence.has_text());
+            self.names = columns.iter().map(|(name, _)| name.clone()).collect();
+        }
+        self.rows = rows;
+        Ok(columns)
+    }
+
+    pub fn read(&self, chunk: usize, columns: &[&Column]) -> Result<(Vec<ArrayRef>, usize)> {
+        let rows = self.rows[chunk] as usize;
+        if columns.is_empty() {
+            return Ok((Vec::new(), rows));
+        }
+        let cells = self.cells(chunk)?;
+        let keys: Vec<String> = cells.names.iter().map(|name| key_of(name)).collect();
+        let read_column = |column: &&Column| {
+            let Some(index) = keys.iter().position(|key| *key == column.key) else {
+                return Ok(new_null_array(&column.column_type.to_arrow(), rows));
+            };
+            let values = cells.column(index);
+            convert(values, &column.column_type, &column.spelling).map_err(|misfit| {
+                invalid(format!(
+                    "{}: {} does not fit the column {} ({}): {}",
+                    self.place(chunk, cells.places[misfit.row]),
+                    shown(values.text(values.cells[misfit.row])),
+                    column.name,
+                    column.column_type,
+                    misfit.reason
+                ))
+            })
+        };
+        Ok((
+            columns.iter().map(read_column).collect::<Result<_>>()?,
+            rows,
+        ))
+    }
+
+    pub fn locate(&self, chunk: usize, row: usize) -> String {
+        match self
+            .cells(chunk)
+            .ok()
+            .and_then(|cells| cells.places.get(row).copied())
+        {
+            Some(place) => self.place(chunk, place),
+            None => self.name().to_owned(),
+        }
+    }
+
+    fn place(&self, chunk: usize, place: u32) -> String {
+        match &self.layout {
+            Layout::Delimited(_, chunks) | Layout::Json(chunks) => {
+                self.source.line_at(chunks[chunk].start + u64::from(place))
+            }
+            Layout::Sheet(sheet) => sheet.place(place),
+        }
+    }
+
+    fn cells(&self, chunk: usize) -> Result<Cow<'_, Cells>> {
+        Ok(match &self.layout {
+            Layout::Delimited(table, chunks) => {
+                Cow::Owned(table.cells(&self.source, chunks[chunk].clone())?)
+            }
+            Layout::Json(chunks) => Cow::Owned(json::cells(&self.source, chunks[chunk].clone())?),
+            Layout::Sheet(sheet) => Cow::Borrowed(&sheet.chunks[chunk]),
+        })
+    }
+}
+
+impl Layout {
+    fn header(&self) -> Option<&Header> {
+        match self {
+            Self::Delimited(table, _) => Some(&table.header),
+            Self::Sheet(sheet) => Some(&sheet.header),
+            Self::Json(_) => None,
+        }
+    }
+
+    fn chunks(&self) -> usize {
+        match self {
+            Self::Delimited(_, chunks) | Self::Json(chunks) => chunks.len(),
+            Self::Sheet(sheet) => sheet.chunks.len(),
+        }
+    }
+}
+
+/// Reads whole records as text.
+fn read_text(source: &Source, range: Range<u64>) -> Result<String> {
+    let start = range.start;
+    String::from_utf8(source.read(range)?.into()).map_err(|error| {
+        source.error_at(
+            start + error.utf8_error().valid_up_to() as u64,
+            "this is not UTF-8 text",
+        )
+    })
+}
+
+fn record_too_long() -> String {
+    format!(
+        "the record is longer than {} MB, which is the limit",
+        MAX_RECORD_BYTES >> 20
+    )
+}

@@ -1,0 +1,444 @@
+//! Decides a column's type and spelling from all of its values.
+//!
+//! Each chunk gives an [`Evidence`] per column, in parallel; they are merged in file order. A
+//! spelling is taken only when some value proves it. If none does, and it matters, that is an error.
+
+use std::collections::HashMap;
+
+use upfuse_storage::{ColumnType, Result};
+
+use super::cells::{Kind, Values};
+use super::moment::{Clock, Moment};
+use super::number::{MAX_DIGITS, Number, non_finite, plain_integer};
+use super::{DateOrder, DecimalMark, Spelling, boolean_word};
+use crate::input::options::option_hint;
+use crate::input::{InputOptions, invalid, shown};
+
+/// The types that a column may still have, as bits.
+const BOOLEAN: u8 = 1;
+const NUMBER: u8 = 2;
+const MOMENT: u8 = 4;
+const CLOCK: u8 = 8;
+const ALL_TYPES: u8 = 15;
+
+/// The first value that showed something, for messages.
+#[derive(Clone, Debug)]
+pub(in crate::input) struct Example {
+    pub file: usize,
+    pub chunk: usize,
+    pub row: usize,
+    text: String,
+}
+
+#[derive(Clone, Copy)]
+enum Sign {
+    OnlyPoint,
+    OnlyComma,
+    /// `1.234`
+    EitherWithPoint,
+    /// `1,234`
+    EitherWithComma,
+    OnlyDayFirst,
+    OnlyMonthFirst,
+    EitherOrder,
+    LacksCentury,
+}
+
+/// What the numbers of a column need, read with one decimal mark.
+#[derive(Clone, Copy, Debug, Default)]
+struct Needs {
+    whole_digits: i64,
+    scale: i64,
+    fractional: bool,
+    non_finite: bool,
+    negative: bool,
+    beyond_signed: bool,
+    beyond_unsigned: bool,
+    beyond_double: bool,
+}
+
+/// What the values of a column have shown so far.
+#[derive(Clone, Debug, Default)]
+pub(in crate::input) struct Evidence {
+    ruled_out: u8,
+    has_text: bool,
+    /// Some value speaks for a type. `NO` and `inf` do not: alone, they are a country and a word.
+    has_proof: bool,
+    has_nested: bool,
+    has_clock: bool,
+    /// By decimal mark.
+    needs: [Needs; 2],
+    examples: [Option<Example>; 8],
+}
+
+/// The pass over one file.
+pub(in crate::input) struct Survey<'a> {
+    pub file: usize,
+    /// The types that are already known, by column key.
+    pub wanted: &'a HashMap<String, ColumnType>,
+    pub options: &'a InputOptions,
+}
+
+impl Survey<'_> {
+    pub fn column(&self, key: &str, chunk: usize, values: Values<'_>) -> Evidence {
+        let known = self.wanted.get(key).map(spelled_as);
+        let mut evidence = Evidence {
+            has_text: values.cells.iter().any(|cell| cell.len() > 0),
+            ..Evidence::default()
+        };
+        evidence.has_nested = values.cells.iter().any(|cell| cell.kind == Kind::Nested);
+        for (row, &cell) in values.cells.iter().enumerate() {
+            // With a known type only the spelling is open; bad values are named when they are converted.
+            let open = known.unwrap_or(ALL_TYPES & !evidence.ruled_out);
+            if open == 0 {
+                break;
+            }
+            let Some(text) = values.value(cell) else {
+                continue;
+            };
+            let allowed = match cell.kind {
+                Kind::Number => NUMBER,
+                Kind::Boolean => BOOLEAN,
+                Kind::Text if known.is_none() => MOMENT | CLOCK,
+                _ => ALL_TYPES,
+            };
+            let (fits, signs) = evidence.observe(text, cell.kind, open & allowed, self.options);
+            evidence.ruled_out |= ALL_TYPES & !fits;
+            for sign in signs.into_iter().flatten() {
+                evidence.examples[sign as usize].get_or_insert_with(|| Example {
+                    file: self.file,
+                    chunk,
+                    row,
+                    text: shown(text),
+                });
+            }
+        }
+        evidence
+    }
+}
+
+/// Which kind of spelling a type has, if any.
+fn spelled_as(column_type: &ColumnType) -> u8 {
+    match column_type {
+        ColumnType::Date | ColumnType::Timestamp => MOMENT,
+        other if other.to_arrow().is_numeric() => NUMBER,
+        _ => 0,
+    }
+}
+
+/// What a decision may draw on besides the column itself.
+pub(in crate::input) struct Setting<'a> {
+    options: &'a InputOptions,
+    /// Whether `1.234` may be a thousand. Elsewhere a lone point is a decimal point, as in all of computing.
+    decimal_commas_likely: bool,
+    locate: &'a dyn Fn(&Example) -> String,
+}
+
+impl<'a> Setting<'a> {
+    pub fn new<'e>(
+        options: &'a InputOptions,
+        semicolons: bool,
+        columns: impl Iterator<Item = &'e Evidence> + Clone,
+        locate: &'a dyn Fn(&Example) -> String,
+    ) -> Self {
+        let proves = |sign| {
+            columns
+                .clone()
+                .any(|column| column.ruled_out & NUMBER == 0 && column.example(sign).is_some())
+        };
+        let decimal_commas_likely =
+            proves(Sign::OnlyComma) || semicolons && !proves(Sign::OnlyPoint);
+        Self {
+            options,
+            decimal_commas_likely,
+            locate,
+        }
+    }
+
+    fn doubt(
+        &self,
+        column: &str,
+        example: &Example,
+        doubt: &str,
+        option: &str,
+        values: &[&str],
+    ) -> upfuse_storage::Error {
+        invalid(format!(
+            "{}: {} in the column {column} {doubt}; settle it with {}",
+            (self.locate)(example),
+            example.text,
+            option_hint(option, values)
+        ))
+    }
+
+    fn conflict(&self, column: &str, examples: [&Example; 2], what: &str) -> upfuse_storage::Error {
+        let [first, second] =
+            examples.map(|example| format!("{} ({})", example.text, (self.locate)(example)));
+        invalid(format!(
+            "the column {column} mixes two {what}: {first} and {second}; mend the file, or keep the column as text with {}",
+            option_hint("text_columns", &[column])
+        ))
+    }
+}
+
+impl Needs {
+    fn add(&mut self, number: &Number<'_>, text: &str) {
+        let (whole_digits, scale) = number.width();
+        self.whole_digits = self.whole_digits.max(whole_digits);
+        self.scale = self.scale.max(scale);
+        self.fractional |= number.is_fractional;
+        self.negative |= !text.starts_with(|first: char| first.is_ascii_digit() || first == '+');
+        if !number.is_short_for::<f64>() {
+            self.beyond_double = self.beyond_double || number.float::<f64>(text).is_err();
+            if !self.fractional {
+                let value = number.scaled(0).unwrap_or(i128::MAX);
+                self.beyond_signed |= i64::try_from(value).is_err();
+                self.beyond_unsigned |= u64::try_from(value).is_err();
+            }
+        }
+    }
+
+    fn merge(&mut self, other: Self) {
+        self.whole_digits = self.whole_digits.max(other.whole_digits);
+        self.scale = self.scale.max(other.scale);
+        self.fractional |= other.fractional;
+        self.non_finite |= other.non_finite;
+        self.negative |= other.negative;
+        self.beyond_signed |= other.beyond_signed;
+        self.beyond_unsigned |= other.beyond_unsigned;
+        self.beyond_double |= other.beyond_double;
+    }
+
+    /// The plainest type that keeps every digit.
+    fn column_type(&self) -> ColumnType {
+        let whole = !self.fractional && !self.non_finite;
+        if whole && !self.beyond_signed {
+            ColumnType::Int64
+        } else if whole && !self.negative && !self.beyond_unsigned {
+            ColumnType::UInt64
+        } else if !whole && !self.beyond_double {
+            ColumnType::Float64
+        } else if !self.non_finite && self.whole_digits + self.scale <= MAX_DIGITS {
+            ColumnType::Decimal {
+                precision: MAX_DIGITS as u8,
+                scale: self.scale as u8,
+            }
+        } else {
+            ColumnType::String
+        }
+    }
+}
+
+impl Evidence {
+    /// Whether any cell is not empty.
+    pub fn has_text(&self) -> bool {
+        self.has_text
+    }
+
+    fn example(&self, sign: Sign) -> Option<&Example> {
+        self.examples[sign as usize].as_ref()
+    }
+
+    /// Returns which of the `open` types the value has (at most one), and what it shows of the spelling.
+    #[inline]
+    fn observe(
+        &mut self,
+        text: &str,
+        kind: Kind,
+        open: u8,
+        options: &InputOptions,
+    ) -> (u8, [Option<Sign>; 2]) {
+        if open & NUMBER != 0
+            && let Some((fits, sign)) = self.observe_number(text, kind)
+        {
+            return (fits, [sign, None]);
+        }
+        let exact = |clock: &Clock| !clock.has_nanoseconds || options.drop_nanoseconds;
+        if open & MOMENT != 0
+            && let Some(moment) = Moment::parse(text, options.base_year)
+        {
+            self.has_proof = true;
+            self.has_clock |= moment.clock.is_some();
+            let order = match (moment.day_first, moment.month_first) {
+                (Some(_), None) => Some(Sign::OnlyDayFirst),
+                (None, Some(_)) => Some(Sign::OnlyMonthFirst),
+                (first, second) => (first != second).then_some(Sign::EitherOrder),
+            };
+            let fits = if moment.clock.as_ref().is_none_or(exact) {
+                MOMENT
+            } else {
+                0
+            };
+            return (
+                fits,
+                [order, moment.lacks_century.then_some(Sign::LacksCentury)],
+            );
+        }
+        // 10:30 may as well be a score or a ratio.
+        let fits = if open & CLOCK != 0
+            && Clock::parse(text).is_some_and(|clock| clock.has_seconds && exact(&clock))
+        {
+            CLOCK
+        } else if open & BOOLEAN != 0 && boolean_word(text).is_some() {
+            BOOLEAN
+        } else {
+            0
+        };
+        self.has_proof |= text != "NO";
+        (fits, [None, None])
+    }
+
+    #[inline]
+    fn observe_number(&mut self, text: &str, kind: Kind) -> Option<(u8, Option<Sign>)> {
+        if text.len() <= 15
+            && let Some(value) = plain_integer(text)
+        {
+            let digits = text.len() - usize::from(text.starts_with('-'));
+            self.has_proof = true;
+            for needs in &mut self.needs {
+                needs.whole_digits = needs.whole_digits.max(digits as i64);
+                needs.negative |= value < 0;
+            }
+            let has_leading_zero = digits > 1 && text.as_bytes()[text.len() - digits] == b'0';
+            return Some((if has_leading_zero { 0 } else { NUMBER }, None));
+        }
+        let point = Number::parse(text, DecimalMark::Point);
+        let is_marked =
+            kind != Kind::Number && text.bytes().any(|byte| byte == b'.' || byte == b',');
+        let comma = if is_marked {
+            Number::parse(text, DecimalMark::Comma)
+        } else {
+            point
+        };
+        let sign = match (&point, &comma) {
+            (None, None) => {
+                non_finite::<f64>(text)?;
+                self.needs
+                    .iter_mut()
+                    .for_each(|needs| needs.non_finite = true);
+                return Some((NUMBER, None));
+            }
+            _ if !is_marked => None,
+            (Some(_), None) => Some(Sign::OnlyPoint),
+            (None, Some(_)) => Some(Sign::OnlyComma),
+            _ if text.contains('.') => Some(Sign::EitherWithPoint),
+            _ => Some(Sign::EitherWithComma),
+        };
+        self.has_proof = true;
+        let mut fits = NUMBER;
+        for (needs, number) in self.needs.iter_mut().zip([point, comma]) {
+            let Some(number) = number else { continue };
+            needs.add(&number, text);
+            fits = if number.is_code { 0 } else { fits };
+        }
+        Some((fits, sign))
+    }
+
+    /// Adds the evidence of later values.
+    pub fn merge(&mut self, later: Self) {
+        self.ruled_out |= later.ruled_out;
+        self.has_text |= later.has_text;
+        self.has_proof |= later.has_proof;
+        self.has_nested |= later.has_nested;
+        self.has_clock |= later.has_clock;
+        self.needs
+            .iter_mut()
+            .zip(later.needs)
+            .for_each(|(needs, later)| needs.merge(later));
+        for (example, later) in self.examples.iter_mut().zip(later.examples) {
+            *example = example.take().or(later);
+        }
+    }
+
+    /// The column's type, unless it is `known`, and its spelling.
+    pub fn decide(
+        &self,
+        column: &str,
+        known: Option<ColumnType>,
+        setting: &Setting<'_>,
+    ) -> Result<(ColumnType, Spelling)> {
+        let options = setting.options;
+        let mut spelling = Spelling {
+            decimal_mark: options.decimal_mark.unwrap_or_default(),
+            date_order: options.date_order,
+            base_year: options.base_year,
+            drop_nanoseconds: options.drop_nanoseconds,
+        };
+        let open = match &known {
+            Some(known) => spelled_as(known),
+            None if self.has_proof => ALL_TYPES & !self.ruled_out,
+            None => 0,
+        };
+        let inferred = match open {
+            NUMBER => {
+                spelling.decimal_mark = self.decimal_mark(column, setting)?;
+                self.needs[spelling.decimal_mark as usize].column_type()
+            }
+            MOMENT => {
+                spelling.date_order = self.date_order(column, setting)?;
+                if self.has_clock {
+                    ColumnType::Timestamp
+                } else {
+                    ColumnType::Date
+                }
+            }
+            BOOLEAN => ColumnType::Boolean,
+            CLOCK => ColumnType::Time,
+            _ if self.has_nested => ColumnType::Json,
+            _ => ColumnType::String,
+        };
+        Ok((known.unwrap_or(inferred), spelling))
+    }
+
+    fn decimal_mark(&self, column: &str, setting: &Setting<'_>) -> Result<DecimalMark> {
+        if let Some(mark) = setting.options.decimal_mark {
+            return Ok(mark);
+        }
+        let with_point = self
+            .example(Sign::EitherWithPoint)
+            .filter(|_| setting.decimal_commas_likely);
+        match (
+            self.example(Sign::OnlyPoint),
+            self.example(Sign::OnlyComma),
+            self.example(Sign::EitherWithComma).or(with_point),
+        ) {
+            (Some(point), Some(comma), _) => {
+                Err(setting.conflict(column, [point, comma], "decimal marks"))
+            }
+            (None, Some(_), _) => Ok(DecimalMark::Comma),
+            (None, None, Some(either)) => {
+                let doubt = "is ambiguous: its separator may be a decimal mark or group thousands, and no other value tells";
+                Err(setting.doubt(column, either, doubt, "decimal_mark", &["point", "comma"]))
+            }
+            _ => Ok(DecimalMark::Point),
+        }
+    }
+
+    fn date_order(&self, column: &str, setting: &Setting<'_>) -> Result<Option<DateOrder>> {
+        if let Some(example) = self.example(Sign::LacksCentury) {
+            let doubt =
+                "is ambiguous: its year has two digits, which need the earliest year they can mean";
+            return Err(setting.doubt(column, example, doubt, "base_year", &["1950"]));
+        }
+        if setting.options.date_order.is_some() {
+            return Ok(setting.options.date_order);
+        }
+        match (
+            self.example(Sign::OnlyDayFirst),
+            self.example(Sign::OnlyMonthFirst),
+            self.example(Sign::EitherOrder),
+        ) {
+            (Some(day), Some(month), _) => {
+                Err(setting.conflict(column, [day, month], "orders of day and month"))
+            }
+            (Some(_), None, _) => Ok(Some(DateOrder::DayFirst)),
+            (None, Some(_), _) => Ok(Some(DateOrder::MonthFirst)),
+            (None, None, Some(either)) => {
+                let doubt =
+                    "is ambiguous: the day or the month may come first, and no other value tells";
+                Err(setting.doubt(column, either, doubt, "date_order", &["dmy", "mdy"]))
+            }
+            (None, None, None) => Ok(None),
+        }
+    }
+}

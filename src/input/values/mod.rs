@@ -1,0 +1,70 @@
+//! From text to typed values. Pure: nothing here reads a file.
+//!
+//! `evidence` looks at all values of a column and decides its type and its [`Spelling`]; `convert`
+//! then makes arrays, and refuses any value that it would have to cut or round. Both stand on the
+//! parsers in `number` and `moment`.
+
+mod cells;
+mod convert;
+mod evidence;
+mod moment;
+mod nested;
+mod number;
+
+pub(super) use self::cells::{Cell, Cells, Kind};
+pub(super) use self::convert::convert;
+pub(super) use self::evidence::{Evidence, Example, Setting, Survey};
+pub(super) use self::nested::{Members, json_cell};
+pub(super) use self::number::is_number;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum DecimalMark {
+    #[default]
+    Point,
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum DateOrder {
+    DayFirst,
+    MonthFirst,
+}
+
+/// How one column writes its values.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Spelling {
+    decimal_mark: DecimalMark,
+    date_order: Option<DateOrder>,
+    /// The earliest year that two digits can mean.
+    base_year: Option<i32>,
+    drop_nanoseconds: bool,
+}
+
+/// Whether trimmed text means NULL in a column that is not text.
+#[inline]
+fn is_null_word(text: &str) -> bool {
+    matches!(
+        text,
+        "" | "NA"
+            | "NULL"
+            | "\\N"
+            | "null"
+            | "Null"
+            | "N/A"
+            | "n/a"
+            | "#N/A"
+            | "<NA>"
+            | "NaT"
+            | "None"
+    )
+}
+
+/// Reads the words that make a column BOOLEAN.
+fn boolean_word(text: &str) -> Option<bool> {
+    let is = |word: &str| text.eq_ignore_ascii_case(word);
+    if is("true") || is("yes") {
+        Some(true)
+    } else {
+        (is("false") || is("no")).then_some(false)
+    }
+}

@@ -1,0 +1,94 @@
+//! Rows as text or files: tables for people, CSV, JSON lines and Parquet for programs.
+
+mod csv;
+mod file;
+mod json;
+mod table;
+mod value;
+
+use std::io::{self, Write};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+
+use self::csv::{CsvEncoder, CsvStyle};
+pub(crate) use self::file::{OutputOptions, write_file};
+use self::json::JsonEncoder;
+use self::table::TableEncoder;
+pub(crate) use self::table::{escape_controls, grouped};
+pub(crate) use self::value::value_text;
+
+/// Rows are encoded this many at a time, so that the text of a large batch is never held whole.
+const SLICE_ROWS: usize = 1024;
+
+/// A way to print rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TextFormat {
+    Table,
+    Csv,
+    JsonLines,
+}
+
+trait Encoder: Send {
+    fn rows(&mut self, batch: &RecordBatch, text: &mut String);
+
+    fn finish(&mut self, _text: &mut String) {}
+}
+
+/// Writes the batches of one result as text.
+pub(crate) struct RowWriter<W> {
+    out: W,
+    encoder: Box<dyn Encoder>,
+    /// Encoded and not yet written. A header waits here, so a query that fails at once prints nothing.
+    text: String,
+}
+
+impl<W: Write> RowWriter<W> {
+    /// For a terminal, CSV gives up being exact, and escapes control characters as a table does.
+    pub(crate) fn new(out: W, format: TextFormat, schema: &Schema, for_terminal: bool) -> Self {
+        match format {
+            TextFormat::Table => Self {
+                out,
+                encoder: Box::new(TableEncoder::new(schema)),
+                text: String::new(),
+            },
+            TextFormat::JsonLines => Self {
+                out,
+                encoder: Box::new(JsonEncoder::new(schema)),
+                text: String::new(),
+            },
+            TextFormat::Csv => Self::csv(
+                out,
+                CsvStyle {
+                    for_terminal,
+                    ..CsvStyle::default()
+                },
+                schema,
+            ),
+        }
+    }
+
+    fn csv(out: W, style: CsvStyle, schema: &Schema) -> Self {
+        let mut text = String::new();
+        let encoder = Box::new(CsvEncoder::new(style, schema, &mut text));
+        Self { out, encoder, text }
+    }
+
+    pub(crate) fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+        for start in (0..batch.num_rows()).step_by(SLICE_ROWS) {
+            self.encoder.rows(
+                &batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start)),
+                &mut self.text,
+            );
+            self.out.write_all(self.text.as_bytes())?;
+            self.text.clear();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> io::Result<()> {
+        self.encoder.finish(&mut self.text);
+        self.out.write_all(self.text.as_bytes())?;
+        self.out.flush()
+    }
+}
