@@ -1,0 +1,16 @@
+//! Messages on standard error.
+
+use std::io::{self, Write};
+
+use crate::Error;
+use crate::output::escape_controls;
+
+/// Prints lines that may quote users' text. A closed standard error is no reason to fail.
+pub(super) fn say(lines: &str) {
+    let text: String = lines.split('\n').flat_map(|line| [escape_controls(line), "\n".into()]).collect();
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+pub(super) fn complain(error: &Error) {
+    say(&format!("error: {error}"));
+}

@@ -1,0 +1,108 @@
+//! Ctrl-C.
+//!
+//! The first press cancels the running statement. If that is not enough, a second press ends the
+//! process, as does a short wait outside the shell. That is safe: a commit is whole or absent.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+#[cfg(unix)]
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::console::say;
+use crate::{Canceller, Error, ErrorKind, Result};
+
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+struct State {
+    in_shell: bool,
+    running: bool,
+    pressed: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Interrupts(Arc<Mutex<State>>);
+
+impl Interrupts {
+    pub fn watch(canceller: Canceller) -> Result<Self> {
+        let interrupts = Self::default();
+        interrupts.clone().start(canceller).map_err(|error| Error::new(ErrorKind::Io, format!("cannot listen for Ctrl-C: {error}")))?;
+        Ok(interrupts)
+    }
+
+    fn start(self, canceller: Canceller) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let entered = runtime.enter();
+        #[cfg(unix)]
+        let mut presses = {
+            // With a handler for SIGXFSZ, passing a limit on file size is a write error, not sudden death.
+            const SIGXFSZ: i32 = 25;
+            let _ = signal(SignalKind::from_raw(SIGXFSZ));
+            signal(SignalKind::interrupt())?
+        };
+        #[cfg(windows)]
+        let mut presses = tokio::signal::windows::ctrl_c()?;
+        drop(entered);
+        let listen = async move {
+            while presses.recv().await.is_some() {
+                if self.press(&canceller) {
+                    let _ = tokio::time::timeout(GRACE, presses.recv()).await;
+                    give_up();
+                }
+            }
+        };
+        std::thread::Builder::new().name("upfuse-signals".into()).spawn(move || runtime.block_on(listen))?;
+        Ok(())
+    }
+
+    /// Returns whether the process should now be on its way out.
+    fn press(&self, canceller: &Canceller) -> bool {
+        let mut state = self.state();
+        match (state.running, state.in_shell) {
+            (false, true) => {}
+            (false, false) => {
+                say("error: cancelled");
+                std::process::exit(1);
+            }
+            (true, _) if std::mem::replace(&mut state.pressed, true) => give_up(),
+            (true, _) => canceller.cancel(),
+        }
+        !state.in_shell
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// From now on, a press while nothing runs is the line editor's business.
+    pub fn enter_shell(&self) {
+        self.state().in_shell = true;
+    }
+
+    /// Runs work that a press should cancel. Also returns whether there was one.
+    pub fn during<T>(&self, work: impl FnOnce() -> T) -> (T, bool) {
+        let was_running = std::mem::replace(&mut self.state().running, true);
+        let result = work();
+        let mut state = self.state();
+        state.running = was_running;
+        let pressed = state.pressed;
+        state.pressed &= was_running;
+        (result, pressed)
+    }
+
+    /// Fails after a press, within [`Self::during`].
+    pub fn check(&self) -> Result<()> {
+        if self.state().pressed { Err(cancelled()) } else { Ok(()) }
+    }
+}
+
+pub(super) fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "cancelled")
+}
+
+fn give_up() -> ! {
+    say("error: cancelled; a write that was under way is either complete or absent");
+    std::process::exit(1)
+}

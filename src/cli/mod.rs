@@ -1,0 +1,68 @@
+//! The `upfuse` command. Standard output carries query rows only; all else goes to standard error.
+
+mod arguments;
+mod console;
+mod demo;
+mod interrupt;
+mod replace;
+mod report;
+mod runner;
+mod script;
+mod shell;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::arguments::{Arguments, Command, SqlArguments};
+use self::runner::Runner;
+use crate::output::TextFormat;
+use crate::{Database, Options, Result};
+
+/// Runs the command line. The status is 0 when done, 1 on failure and 2 on wrong usage.
+pub fn main() -> ExitCode {
+    let Arguments { command, memory_limit } = Arguments::parse();
+    hide_handled_panics();
+    let mut options = Options::default();
+    options.memory_limit = memory_limit;
+    let open = |location: &str, format: TextFormat| Runner::new(&Database::open_with(location, options.clone())?, format);
+    let outcome = match command {
+        Command::Sql(arguments) => open(&arguments.database, arguments.format.into()).and_then(|mut runner| sql(&mut runner, &arguments)),
+        Command::Replace(arguments) => {
+            let request = arguments.request().unwrap_or_else(|error| arguments::exit_with_usage("replace", &error));
+            open(&arguments.database, TextFormat::Table).and_then(|mut runner| replace::run(&mut runner, request))
+        }
+        Command::Demo(arguments) => demo::run(&arguments, &|location| open(location, TextFormat::Table)),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            console::complain(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn sql(runner: &mut Runner, arguments: &SqlArguments) -> Result<()> {
+    let outcome = match (&arguments.command, &arguments.file) {
+        (Some(text), _) => script::run(runner, &mut text.as_bytes(), None),
+        (None, Some(path)) if path != "-" => script::run_file(runner, path),
+        (None, None) if io::stdin().is_terminal() => shell::run(runner, &arguments.database),
+        (None, _) => script::run(runner, &mut io::stdin().lock(), Some("standard input")),
+    };
+    if runner.in_transaction() {
+        console::say("The open transaction had no COMMIT, and was rolled back.");
+    }
+    outcome
+}
+
+/// A decoder's panic on a damaged file becomes an error that names the file, which says it all.
+fn hide_handled_panics() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !crate::input::panic_is_handled() {
+            print(panic);
+        }
+    }));
+}

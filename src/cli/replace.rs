@@ -1,0 +1,73 @@
+//! `upfuse replace`: a progress bar while it runs, and the funnel afterwards.
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::console::say;
+use super::report;
+use super::runner::Runner;
+use crate::sql::{ReplaceFiles, ReplacedFiles};
+use crate::Result;
+
+const REDRAW_EVERY: Duration = Duration::from_millis(100);
+const WAITING: &str = "{spinner} {msg} ({elapsed})";
+const READING: &str = "{spinner} Reading {wide_bar} {human_pos} of {human_len} rows ({eta} left)";
+
+pub(super) fn run(runner: &mut Runner, mut request: ReplaceFiles) -> Result<()> {
+    let started = Instant::now();
+    let bar = if io::stderr().is_terminal() { start_bar() } else { ProgressBar::hidden() };
+    let (for_notes, for_rows) = (bar.clone(), bar.clone());
+    request.input.notes = Some(Arc::new(move |note| for_notes.suspend(|| say(&format!("note: {note}")))));
+    request.progress = Some(Arc::new(move |rows, total| advance(&for_rows, rows, total)));
+    let (table, dry_run) = (request.table.clone(), request.dry_run);
+    let outcome = runner.replace_files(request);
+    bar.finish_and_clear();
+    let replaced = outcome?;
+    say(&summary(&table, &replaced, dry_run, started.elapsed()));
+    Ok(())
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner())
+}
+
+fn start_bar() -> ProgressBar {
+    let bar = ProgressBar::no_length().with_style(style(WAITING)).with_message("Checking the files");
+    bar.enable_steady_tick(REDRAW_EVERY);
+    bar
+}
+
+fn advance(bar: &ProgressBar, rows: u64, total: Option<u64>) {
+    match total {
+        Some(total) if rows < total => {
+            bar.set_length(total);
+            bar.set_style(style(READING));
+            bar.set_position(rows);
+        }
+        _ => {
+            bar.set_style(style(WAITING));
+            bar.set_message(format!("Writing {}", report::counted(rows, "row")));
+        }
+    }
+}
+
+fn summary(table: &str, replaced: &ReplacedFiles, dry_run: bool, elapsed: Duration) -> String {
+    let mut lines = Vec::new();
+    if let Some(definition) = &replaced.created {
+        lines.push(format!("{} the table: {definition}", if dry_run { "Would create" } else { "Created" }));
+    }
+    if !replaced.added_columns.is_empty() {
+        lines.push(format!("{} the columns: {}", if dry_run { "Would add" } else { "Added" }, replaced.added_columns.join(", ")));
+    }
+    let (changes, elapsed) = (report::changes(&replaced.report), report::duration(elapsed));
+    lines.push(if dry_run {
+        format!("Dry run, nothing written. {table} would have {changes} ({elapsed})")
+    } else {
+        format!("{table}: {changes} ({elapsed})")
+    });
+    lines.extend(report::funnel(&replaced.report, dry_run));
+    lines.join("\n")
+}

@@ -1,0 +1,96 @@
+//! Runs statements in one session, and prints what they return.
+
+use std::io::{self, IsTerminal};
+use std::time::Instant;
+
+use futures::executor::{block_on, block_on_stream};
+
+use super::console::say;
+use super::interrupt::{Interrupts, cancelled};
+use super::report;
+use crate::output::{RowWriter, TextFormat};
+use crate::sql::{ReplaceFiles, ReplacedFiles};
+use crate::{Database, Error, ErrorKind, Outcome, Result, RowStream, Session};
+
+pub(super) struct Runner {
+    session: Session,
+    pub interrupts: Interrupts,
+    pub format: TextFormat,
+    /// Whether to report the time of every statement, not only of writes.
+    pub timing: bool,
+    /// Why no further statement should start.
+    stopped: Option<Error>,
+}
+
+impl Runner {
+    pub fn new(database: &Database, format: TextFormat) -> Result<Self> {
+        let session = database.session();
+        let interrupts = Interrupts::watch(session.canceller())?;
+        Ok(Self { session, interrupts, format, timing: false, stopped: None })
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.session.in_transaction()
+    }
+
+    /// Lets statements run again after Ctrl-C.
+    pub fn resume(&mut self) {
+        self.stopped = None;
+    }
+
+    pub fn run(&mut self, statement: &str) -> Result<()> {
+        if let Some(reason) = &self.stopped {
+            return Err(reason.clone());
+        }
+        let (result, pressed) = self.interrupts.clone().during(|| self.execute(statement));
+        if pressed {
+            self.stopped = Some(cancelled());
+        }
+        result
+    }
+
+    pub fn replace_files(&mut self, request: ReplaceFiles) -> Result<ReplacedFiles> {
+        self.interrupts.during(|| block_on(self.session.replace_files(request))).0
+    }
+
+    fn execute(&mut self, statement: &str) -> Result<()> {
+        let started = Instant::now();
+        let summary = match block_on(self.session.execute(statement))? {
+            Outcome::Rows(rows) => {
+                let count = self.print(rows)?;
+                self.timing.then(|| report::counted(count, "row"))
+            }
+            Outcome::Written(written) => Some(report::changes(&written)),
+            _ => self.timing.then(|| "Done".to_owned()),
+        };
+        if let Some(summary) = summary {
+            say(&format!("{summary} ({})", report::duration(started.elapsed())));
+        }
+        Ok(())
+    }
+
+    fn print(&mut self, rows: RowStream) -> Result<u64> {
+        let out = io::stdout();
+        let mut writer = RowWriter::new(out.lock(), self.format, &rows.schema(), out.is_terminal());
+        let mut count = 0;
+        for batch in block_on_stream(rows) {
+            let batch = batch?;
+            self.interrupts.check()?;
+            if let Err(error) = writer.write(&batch) {
+                return self.output_failed(&error).map(|()| count);
+            }
+            count += batch.num_rows() as u64;
+        }
+        writer.finish().or_else(|error| self.output_failed(&error)).map(|()| count)
+    }
+
+    /// A reader such as `head` may leave when it has enough. That fails only statements still to come.
+    fn output_failed(&mut self, error: &io::Error) -> Result<()> {
+        if error.kind() != io::ErrorKind::BrokenPipe {
+            return Err(Error::new(ErrorKind::Io, format!("cannot write to standard output: {error}")));
+        }
+        let message = "standard output was closed, so the remaining statements did not run";
+        self.stopped = Some(Error::new(ErrorKind::Io, message));
+        Ok(())
+    }
+}
