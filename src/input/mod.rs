@@ -16,6 +16,8 @@ mod options;
 mod ordered;
 mod parquet;
 mod source;
+#[cfg(test)]
+mod tests;
 mod text;
 mod values;
 

@@ -1,5 +1,7 @@
 //! Finds the delimiter and the header of a delimited file from its first rows.
 
+use std::ops::Range;
+
 use arrow::datatypes::Schema;
 use upfuse_storage::Result;
 
@@ -18,8 +20,8 @@ const SAMPLE_BYTES: u64 = 64 << 10;
 struct Sample {
     dialect: Dialect,
     rows: Vec<Row>,
-    /// Where each row starts, and then where the last one ends.
-    offsets: Vec<u64>,
+    /// The bytes of each row.
+    spans: Vec<Range<u64>>,
     header: usize,
     /// What ended the sample early.
     fault: Option<(u64, String)>,
@@ -76,13 +78,13 @@ pub(super) fn detect(
     if sample.header > 0 {
         options.note(&format!(
             "{}: took this as the header, and what is above as a title (--skip-rows overrides)",
-            source.line_at(sample.offsets[sample.header])
+            source.line_at(sample.spans[sample.header].start)
         ));
     }
     let values = if options.header == Some(false) {
         start
     } else {
-        sample.offsets[sample.header + 1]
+        sample.spans[sample.header].end
     };
     Ok((
         Delimited {
@@ -173,8 +175,8 @@ impl Sample {
             start..dialect.end_of_records(source, start, SAMPLE_BYTES)?,
         )?;
         let mut records = Records::new(&text, dialect);
-        let (mut rows, mut offsets, mut fields) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut fault, mut after_blank, mut end) = (None, false, start);
+        let (mut rows, mut spans, mut fields) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut fault, mut after_blank) = (None, false);
         while !records.at_end() && rows.len() < SAMPLE_ROWS {
             let offset = start + records.offset as u64;
             if let Err(quote) = records.read(&mut fields, MAX_COLUMNS + 1) {
@@ -192,16 +194,15 @@ impl Sample {
             after_blank = row.filled() == 0;
             if !after_blank {
                 rows.push(row);
-                offsets.push(offset);
-                end = start + records.offset as u64;
+                spans.push(offset..start + records.offset as u64);
             }
         }
-        offsets.push(end);
+
         let header = header_position(&rows, options, target);
         Ok(Self {
             dialect,
             rows,
-            offsets,
+            spans,
             header,
             fault,
         })

@@ -93,7 +93,11 @@ pub(super) fn header_position(
             (row.could_be_title_of(header) || is_known && row.filled() == 1)
                 && names_known(row) == 0
         };
-        (is_known || header.reads_as_names())
+        (is_known
+            || header.reads_as_names()
+                && below
+                    .iter()
+                    .all(|row| !row.fits_under(header) || row.extent() <= header.extent()))
             && fitting * 2 >= below.len()
             && rows[..position].iter().all(above)
     };
