@@ -193,7 +193,10 @@ fn check_complete(
         return Err(invalid("no file was named"));
     };
     if drafts.list.is_empty() {
-        return Err(invalid(format!("{} has no columns", first.name())));
+        return Err(invalid(format!(
+            "{} is empty: it has no columns",
+            first.name()
+        )));
     }
     if let Some(name) = options
         .text_columns

@@ -67,7 +67,8 @@ impl Source {
             return Self::copy_of(&name, &mut file, keep_bytes);
         }
         let len = facts.len();
-        let place = if len <= keep_bytes {
+        // A larger file is better read in pieces, by the threads that decode them.
+        let place = if len <= keep_bytes.min(PASS_BYTES) {
             let bytes = Handle::File(Arc::new(file), len).read(0..len);
             Place::Open(Handle::Memory(
                 bytes.map_err(|error| read_error(&name, &error))?,

@@ -53,6 +53,7 @@ fn the_same_rows_come_from_any_layout() {
         PLAIN.trim_end().to_owned(),
         PLAIN.replace(',', "\t"),
         PLAIN.replace(',', "|"),
+        PLAIN.replace(',', ", "),
         PLAIN.replace(',', ";").replace('.', ","),
         PLAIN.replace('\n', ",\n"),
         PLAIN.replace('\n', "\n\n,,\n  \n"),
@@ -218,6 +219,10 @@ fn bad_json_is_refused_with_its_line() {
         &["line 3", "not valid JSON"],
     );
     refused("{\"a\":1}\n{\"a\":1,\"A\":2}", &["line 2", "'A' twice"]);
+    refused(
+        "{\"a\": NaN}",
+        &["line 1", "NaN and Infinity must be in quotes"],
+    );
     refused("[1, 2]", &["line 1", "JSON object"]);
 }
 
@@ -245,8 +250,13 @@ fn a_sheet_is_found_under_its_title_and_keeps_its_types() {
         "1|2024-01-31|true|1.234",
         "2|∅|∅|∅",
     ];
+    let notes = format!("<row>{}</row>", text_cell("A1", "Read me"));
     assert_eq!(
-        file("a.xlsx", workbook(&[("Empty", ""), ("Prices", &sheet)])).read(),
+        file(
+            "a.xlsx",
+            workbook(&[("Empty", ""), ("Notes", &notes), ("Prices", &sheet)])
+        )
+        .read(),
         rows
     );
     let both = file(

@@ -277,3 +277,25 @@ fn null_words_are_text_in_text_columns() {
         &["STRING", "Paris", "NA", "NULL", "\\N", "∅", ""],
     );
 }
+
+#[test]
+fn a_stray_word_that_makes_a_column_text_gets_a_note() {
+    let notes = |values: &[&str]| {
+        let (sender, heard) = std::sync::mpsc::channel();
+        let mut files = column(values);
+        files.options.notes = Some(std::sync::Arc::new(move |note| {
+            sender.send(note.to_owned()).unwrap()
+        }));
+        assert_eq!(read(&files)[0], "STRING");
+        heard.try_iter().collect::<String>()
+    };
+    assert!(
+        notes(&["1", "2", "Total"])
+            .ends_with("line 4: the column v is read as text because of 'Total'")
+    );
+    assert!(
+        notes(&["kg", "1.5", "2"])
+            .ends_with("line 2: the column v is read as text because of 'kg'")
+    );
+    assert_eq!(notes(&["Ann", "Bob", "7"]), "");
+}

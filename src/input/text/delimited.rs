@@ -30,6 +30,8 @@ pub(super) struct Delimited {
     pub header: Header,
     /// Text that means NULL in every column, unless it is quoted.
     pub null: Option<String>,
+    /// Whether a space follows every delimiter, and so is no part of the values.
+    pub spaced: bool,
 }
 
 impl Dialect {
@@ -284,6 +286,20 @@ impl Delimited {
                     return Err(fault(start, self.wrong_width(fields.len())));
                 }
                 fields.resize(width, Cell::NULL);
+            }
+            if self.spaced {
+                for cell in fields[1..]
+                    .iter_mut()
+                    .filter(|cell| cell.kind == Kind::Bare)
+                {
+                    let (value, end) =
+                        (text[cell.range()].trim_start_matches(' '), cell.range().end);
+                    *cell = if value.is_empty() {
+                        Cell::NULL
+                    } else {
+                        Cell::new(end - value.len()..end, Kind::Bare)
+                    };
+                }
             }
             if let Some(null) = &self.null {
                 fields

@@ -10,7 +10,7 @@ use super::header::{Header, Row, SAMPLE_ROWS, header_position};
 use super::read_text;
 use crate::input::options::option_hint;
 use crate::input::source::Source;
-use crate::input::values::is_number;
+use crate::input::values::{Kind, is_number};
 use crate::input::{InputOptions, MAX_COLUMNS, extension_of, invalid, too_many_columns};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -23,6 +23,8 @@ struct Sample {
     /// The bytes of each row.
     spans: Vec<Range<u64>>,
     header: usize,
+    /// How many rows have a space after each delimiter.
+    spaced_rows: usize,
     /// What ended the sample early.
     fault: Option<(u64, String)>,
 }
@@ -91,6 +93,7 @@ pub(super) fn detect(
             dialect: sample.dialect,
             header,
             null: options.null.clone(),
+            spaced: sample.spaced_rows >= sample.rows.len() - sample.header,
         },
         values,
     ))
@@ -176,7 +179,7 @@ impl Sample {
         )?;
         let mut records = Records::new(&text, dialect);
         let (mut rows, mut spans, mut fields) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut fault, mut after_blank) = (None, false);
+        let (mut fault, mut after_blank, mut spaced_rows) = (None, false, 0);
         while !records.at_end() && rows.len() < SAMPLE_ROWS {
             let offset = start + records.offset as u64;
             if let Err(quote) = records.read(&mut fields, MAX_COLUMNS + 1) {
@@ -193,6 +196,15 @@ impl Sample {
             };
             after_blank = row.filled() == 0;
             if !after_blank {
+                let mut bare = fields
+                    .iter()
+                    .zip(&row.cells)
+                    .skip(1)
+                    .filter(|(cell, _)| cell.kind == Kind::Bare)
+                    .peekable();
+                spaced_rows += usize::from(
+                    bare.peek().is_some() && bare.all(|(_, text)| text.starts_with(' ')),
+                );
                 rows.push(row);
                 spans.push(offset..start + records.offset as u64);
             }
@@ -204,6 +216,7 @@ impl Sample {
             rows,
             spans,
             header,
+            spaced_rows,
             fault,
         })
     }

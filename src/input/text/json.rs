@@ -140,6 +140,12 @@ impl Scanner {
             (ArrayStart | AfterComma, b'{') => AfterItem,
             (ArrayStart | AfterItem, b']') => Top,
             (AfterItem, b',') => AfterComma,
+            (AfterComma, b']') => {
+                return Err((
+                    offset,
+                    "this is not valid JSON: a comma follows the last record".into(),
+                ));
+            }
             (AfterItem, _) => {
                 return Err((
                     offset,
@@ -202,10 +208,18 @@ pub(super) fn cells(source: &Source, range: Range<u64>) -> Result<Cells> {
                     .take(error.line().saturating_sub(1));
                 let cause = error.to_string();
                 let cause = cause.split(" at line ").next().unwrap_or_default();
-                return Err(fault(
-                    start + lines_above.map(str::len).sum::<usize>(),
-                    format!("this is not valid JSON: {cause}"),
-                ));
+                let line = start + lines_above.map(str::len).sum::<usize>();
+                let culprit = json
+                    .as_bytes()
+                    .get(line + error.column().saturating_sub(1)..)
+                    .unwrap_or_default();
+                let is_float = culprit.starts_with(b"NaN") || culprit.starts_with(b"Infinity");
+                let cause = if is_float {
+                    "NaN and Infinity must be in quotes, or be written as null"
+                } else {
+                    cause
+                };
+                return Err(fault(line, format!("this is not valid JSON: {cause}")));
             }
             None => break,
         };

@@ -126,7 +126,7 @@ fn check_unpacked_size(source: &Source) -> Result<()> {
     Ok(())
 }
 
-/// The sheet that the options name, or the only visible one that holds anything.
+/// The sheet that the options name, or the only visible one that holds a table.
 fn choose_sheet(file: &str, workbook: &mut Workbook, options: &InputOptions) -> Result<String> {
     let sheets = workbook.sheets_metadata().to_vec();
     if let Some(wanted) = &options.sheet {
@@ -146,7 +146,8 @@ fn choose_sheet(file: &str, workbook: &mut Workbook, options: &InputOptions) -> 
                 ))
             });
     }
-    let mut filled = Vec::new();
+    // A sheet of notes has one column. It is taken only if no sheet has more.
+    let (mut tables, mut lists) = (Vec::new(), Vec::new());
     for sheet in sheets
         .iter()
         .filter(|sheet| sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible)
@@ -154,14 +155,27 @@ fn choose_sheet(file: &str, workbook: &mut Workbook, options: &InputOptions) -> 
         let mut cells = workbook
             .worksheet_cells_reader(&sheet.name)
             .map_err(|error| damaged(file, error))?;
-        while let Some(cell) = cells.next_cell().map_err(|error| damaged(file, error))? {
-            if *cell.get_value() != DataRef::Empty {
-                filled.push(sheet.name.clone());
-                break;
-            }
+        let (mut last_row, mut is_table) = (None, false);
+        while !is_table
+            && let Some(cell) = cells.next_cell().map_err(|error| damaged(file, error))?
+        {
+            let row = cell.get_position().0;
+            is_table = *cell.get_value() != DataRef::Empty && last_row.replace(row) == Some(row);
+        }
+        if last_row.is_some() {
+            if is_table { &mut tables } else { &mut lists }.push(sheet.name.clone());
         }
     }
-    match filled.as_slice() {
+    if let ([only], [_, ..]) = (tables.as_slice(), lists.as_slice()) {
+        options.note(&format!(
+            "{file}: read the sheet {only}, since the others have one column (--sheet overrides)"
+        ));
+    }
+    match if tables.is_empty() {
+        &lists[..]
+    } else {
+        &tables[..]
+    } {
         [] => Err(invalid(format!("{file} is empty: it has no header"))),
         [only] => Ok(only.clone()),
         several => {

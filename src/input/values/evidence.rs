@@ -9,7 +9,7 @@ use upfuse_storage::{ColumnType, Result};
 
 use super::cells::{Kind, Values};
 use super::moment::{Clock, Moment};
-use super::number::{MAX_DIGITS, Number, non_finite, plain_integer};
+use super::number::{MAX_DIGITS, Number, is_number, non_finite, plain_integer};
 use super::{DateOrder, DecimalMark, Spelling, boolean_word};
 use crate::input::options::option_hint;
 use crate::input::{InputOptions, invalid, shown};
@@ -42,6 +42,8 @@ enum Sign {
     OnlyMonthFirst,
     EitherOrder,
     LacksCentury,
+    /// Text among values of some other type, such as a total or a row of units.
+    Stray,
 }
 
 /// What the numbers of a column need, read with one decimal mark.
@@ -68,7 +70,7 @@ pub(in crate::input) struct Evidence {
     has_clock: bool,
     /// By decimal mark.
     needs: [Needs; 2],
-    examples: [Option<Example>; 8],
+    examples: [Option<Example>; 9],
 }
 
 /// The pass over one file.
@@ -99,10 +101,20 @@ impl Survey<'_> {
             let allowed = match cell.kind {
                 Kind::Number => NUMBER,
                 Kind::Boolean => BOOLEAN,
-                Kind::Text if known.is_none() => MOMENT | CLOCK,
+                // JSON has no NaN, so writers put it in quotes.
+                Kind::Text if known.is_none() && non_finite::<f64>(text).is_none() => {
+                    MOMENT | CLOCK
+                }
                 _ => ALL_TYPES,
             };
-            let (fits, signs) = evidence.observe(text, cell.kind, open & allowed, self.options);
+            let (fits, mut signs) = evidence.observe(text, cell.kind, open & allowed, self.options);
+            if fits == 0
+                && known.is_none()
+                && !is_number(text)
+                && (open != ALL_TYPES || numbers_follow(values, row))
+            {
+                signs[0] = Some(Sign::Stray);
+            }
             evidence.ruled_out |= ALL_TYPES & !fits;
             for sign in signs.into_iter().flatten() {
                 evidence.examples[sign as usize].get_or_insert_with(|| Example {
@@ -115,6 +127,15 @@ impl Survey<'_> {
         }
         evidence
     }
+}
+
+fn numbers_follow(values: Values<'_>, row: usize) -> bool {
+    let mut next = values.cells[row + 1..]
+        .iter()
+        .take(8)
+        .filter_map(|&cell| values.value(cell))
+        .peekable();
+    next.peek().is_some() && next.all(is_number)
 }
 
 /// Which kind of spelling a type has, if any.
@@ -387,6 +408,15 @@ impl Evidence {
             _ if self.has_nested => ColumnType::Json,
             _ => ColumnType::String,
         };
+        if let (None, ColumnType::String, Some(stray)) =
+            (&known, &inferred, self.example(Sign::Stray))
+        {
+            options.note(&format!(
+                "{}: the column {column} is read as text because of {}",
+                (setting.locate)(stray),
+                stray.text
+            ));
+        }
         Ok((known.unwrap_or(inferred), spelling))
     }
 
