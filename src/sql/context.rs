@@ -1,0 +1,79 @@
+//! Everything that one run of one statement works with.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use upfuse_storage::engine::{Cancel, TableName, TableState, Transaction, WriteMode, WriteRequest};
+
+use super::Database;
+use super::error::Result;
+use super::parse::Name;
+use super::runtime::Interrupt;
+use super::settings::Settings;
+use crate::input::{Input, InputOptions};
+
+pub(crate) struct Context<'a> {
+    pub database: &'a Database,
+    pub transaction: Transaction,
+    pub settings: &'a Settings,
+    pub interrupt: &'a Interrupt,
+    pub files: &'a OpenFiles,
+    /// Whether a commit may depend on the rows that this statement reads.
+    pub tracks_reads: bool,
+    /// What `now()` returns.
+    pub started_us: i64,
+}
+
+/// The files that a statement has opened. It keeps them when it runs again, because standard
+/// input can be read only once.
+#[derive(Default)]
+pub(crate) struct OpenFiles(RefCell<HashMap<String, Arc<Input>>>);
+
+impl Context<'_> {
+    pub(crate) fn cancel(&self) -> &Cancel {
+        self.interrupt.flag()
+    }
+
+    pub(crate) fn resolve(&self, name: &Name) -> TableName {
+        name.within(&self.settings.database)
+    }
+
+    pub(crate) fn table(&self, name: &Name) -> Result<TableState> {
+        Ok(self.transaction.table(&self.resolve(name))?)
+    }
+
+    /// A write under this session's settings. `statement` is what `system.replace_log` shows.
+    pub(crate) fn write_request(&self, statement: &str, mode: WriteMode) -> WriteRequest {
+        WriteRequest {
+            mode,
+            settings: self.settings.write.clone(),
+            cancel: self.cancel().clone(),
+            statement: statement.to_owned(),
+            ..WriteRequest::default()
+        }
+    }
+
+    /// Every file that a statement reads is opened here. `overrides` change `options` for these files.
+    pub(crate) fn open_files(
+        &self,
+        patterns: &[String],
+        options: &InputOptions,
+        overrides: &[(String, String)],
+        target: Option<&Schema>,
+    ) -> Result<Arc<Input>> {
+        let key = format!("{patterns:?} {overrides:?} {target:?}");
+        if let Some(input) = self.files.0.borrow().get(&key) {
+            return Ok(input.clone());
+        }
+        let mut options = options.clone();
+        options.cancel = self.cancel().clone();
+        for (name, value) in overrides {
+            options.set(name, value)?;
+        }
+        let input = Arc::new(Input::open(patterns, &options, target)?);
+        self.files.0.borrow_mut().insert(key, input.clone());
+        Ok(input)
+    }
+}

@@ -1,0 +1,127 @@
+//! Turns the errors of DataFusion, Arrow and the parser into ours, and back.
+
+use arrow::error::ArrowError;
+use datafusion::common::SchemaError;
+use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
+use upfuse_storage::{Error, ErrorKind};
+
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// An [`Error`] that `?` can make from the errors of other crates.
+#[derive(Debug)]
+pub(crate) struct Failure(pub Error);
+
+pub(crate) fn failure(kind: ErrorKind, message: impl Into<String>) -> Failure {
+    Failure(Error::new(kind, message.into()))
+}
+
+pub(crate) fn invalid(message: impl Into<String>) -> Failure {
+    failure(ErrorKind::Invalid, message)
+}
+
+pub(crate) fn unsupported(message: impl Into<String>) -> Failure {
+    failure(ErrorKind::Unsupported, message)
+}
+
+pub(crate) fn not_found(message: impl Into<String>) -> Failure {
+    failure(ErrorKind::NotFound, message)
+}
+
+impl Failure {
+    /// Puts `place` in front of the message.
+    pub(crate) fn at(self, place: impl std::fmt::Display) -> Self {
+        failure(self.0.kind(), format!("{place}: {}", self.0))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.0
+    }
+}
+
+impl From<Failure> for DataFusionError {
+    fn from(failure: Failure) -> Self {
+        Self::External(Box::new(failure.0))
+    }
+}
+
+impl From<ArrowError> for Failure {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<ParserError> for Failure {
+    fn from(error: ParserError) -> Self {
+        match error {
+            ParserError::RecursionLimitExceeded => super::parse::too_deep(),
+            ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
+                invalid(format!("syntax error: {message}"))
+            }
+        }
+    }
+}
+
+impl From<tokio::task::JoinError> for Failure {
+    fn from(error: tokio::task::JoinError) -> Self {
+        failure(ErrorKind::Internal, format!("internal error: {error}"))
+    }
+}
+
+impl From<DataFusionError> for Failure {
+    fn from(error: DataFusionError) -> Self {
+        let mut cause: Option<&(dyn std::error::Error + 'static)> = Some(&error);
+        while let Some(current) = cause {
+            if let Some(ours) = current.downcast_ref::<Error>() {
+                return Self(ours.clone());
+            }
+            cause = current.source();
+        }
+        match error.find_root() {
+            DataFusionError::SQL(error, _) => error.as_ref().clone().into(),
+            DataFusionError::SchemaError(error, _) => unknown_column(error),
+            DataFusionError::NotImplemented(message) => unsupported(message),
+            DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
+                invalid(message)
+            }
+            DataFusionError::ArrowError(error, _) => invalid(error.to_string()),
+            DataFusionError::ResourcesExhausted(message) => invalid(format!(
+                "the query needs more memory than the limit allows; raise --memory-limit ({message})"
+            )),
+            DataFusionError::IoError(error) => failure(ErrorKind::Io, error.to_string()),
+            DataFusionError::Internal(message) => failure(ErrorKind::Internal, message),
+            other => invalid(other.strip_backtrace()),
+        }
+    }
+}
+
+fn unknown_column(error: &SchemaError) -> Failure {
+    const LISTED: usize = 30;
+    let SchemaError::FieldNotFound {
+        field,
+        valid_fields,
+    } = error
+    else {
+        return invalid(error.to_string());
+    };
+    let mut names: Vec<&str> = Vec::new();
+    for column in valid_fields {
+        if !super::plan::is_internal_name(&column.name) && !names.contains(&column.name.as_str()) {
+            names.push(&column.name);
+        }
+    }
+    let known = match names.len() {
+        0 => String::new(),
+        1..=LISTED => format!("; the columns are {}", names.join(", ")),
+        _ => format!("; the columns are {}, ...", names[..LISTED].join(", ")),
+    };
+    not_found(format!("unknown column {}{known}", field.flat_name()))
+}

@@ -1,0 +1,108 @@
+//! The functions that we add to DataFusion's, or put in place of them.
+
+mod arithmetic;
+mod calendar;
+mod json;
+mod scalar;
+mod spelling;
+
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::ScalarUDF;
+use datafusion::sql::sqlparser::ast::Expr;
+
+pub(crate) use arithmetic::checked;
+pub(crate) use calendar::to_timestamp;
+pub(crate) use json::{is_json, json_step, returns_json, to_json_text};
+pub(crate) use spelling::{call, fill, translate};
+
+use super::context::Context;
+use super::error::{Result, invalid, not_found};
+use super::settings::{Settings, Zone};
+use upfuse_storage::engine::Cancel;
+
+const NOW: &[&str] = &[
+    "now",
+    "current_timestamp",
+    "localtimestamp",
+    "sysdate",
+    "utc_timestamp",
+];
+const DATABASE: &[&str] = &["database", "current_database", "current_schema", "schema"];
+
+/// What functions may know of the statement that calls them.
+#[derive(Clone, Default)]
+pub(crate) struct Environment<'a> {
+    pub zone: Zone,
+    started_us: i64,
+    settings: Option<&'a Settings>,
+    cancel: Cancel,
+}
+
+impl<'a> Environment<'a> {
+    pub(crate) fn of(context: &Context<'a>) -> Self {
+        Self {
+            zone: context.settings.zone.clone(),
+            started_us: context.started_us,
+            settings: Some(context.settings),
+            cancel: context.cancel().clone(),
+        }
+    }
+
+    /// `@name`, `$name` or `@@setting`, as a call that [`find`] resolves.
+    pub(crate) fn variable(&self, name: &str) -> Result<Expr> {
+        self.value_of(name)?;
+        Ok(call(&name.to_lowercase(), Vec::new()))
+    }
+
+    fn value_of(&self, variable: &str) -> Result<ScalarValue> {
+        let settings = self
+            .settings
+            .ok_or_else(|| invalid(format!("{variable} cannot be used here")))?;
+        if let Some(setting) = variable.strip_prefix("@@") {
+            return Ok(text(&settings.get(setting)?));
+        }
+        let name = variable.trim_start_matches(['@', '$']).to_lowercase();
+        let value = settings.variables.get(&name).cloned();
+        value.ok_or_else(|| {
+            not_found(format!(
+                "{variable} has no value; give it one with SET VARIABLE name = ..."
+            ))
+        })
+    }
+}
+
+fn text(value: &str) -> ScalarValue {
+    ScalarValue::Utf8View(Some(value.to_owned()))
+}
+
+/// Functions are made when a statement names them, so that they can hold its zone and time.
+pub(crate) fn find(name: &str, environment: &Environment) -> Option<Arc<ScalarUDF>> {
+    let zone = &environment.zone;
+    let constant = match name {
+        _ if name.starts_with(['@', '$']) => environment.value_of(name).ok()?,
+        _ if NOW.contains(&name) => {
+            ScalarValue::TimestampMicrosecond(Some(environment.started_us), zone.clone())
+        }
+        _ if DATABASE.contains(&name) => text(
+            environment
+                .settings
+                .map_or("", |settings| &settings.database),
+        ),
+        "version" => text(concat!("upfuse ", env!("CARGO_PKG_VERSION"))),
+        "sleep" => return Some(scalar::sleep(environment.cancel.clone())),
+        _ => return calendar::find(name, zone).or_else(|| json::find(name)),
+    };
+    Some(scalar::constant(name, constant))
+}
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    let fixed = NOW
+        .iter()
+        .chain(DATABASE)
+        .chain(&["sleep"])
+        .chain(json::NAMES)
+        .copied();
+    fixed.chain(calendar::names()).chain(spelling::names())
+}

@@ -1,0 +1,169 @@
+//! A scalar function made from a closure.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
+    Volatility,
+};
+use upfuse_storage::engine::Cancel;
+
+use crate::sql::error::{Result, invalid};
+
+type Returns = dyn Fn(&[DataType]) -> DataType + Send + Sync;
+type Body = dyn Fn(&ScalarFunctionArgs) -> Result<ColumnarValue> + Send + Sync;
+
+/// Two are equal if their names are: within a statement, a name means one thing.
+pub(super) struct Scalar {
+    name: String,
+    arguments: RangeInclusive<usize>,
+    signature: Signature,
+    returns: Box<Returns>,
+    body: Box<Body>,
+}
+
+impl Scalar {
+    /// Arguments of any type are let through; the body casts them.
+    pub(super) fn new(
+        name: &str,
+        arguments: RangeInclusive<usize>,
+        returns: impl Fn(&[DataType]) -> DataType + Send + Sync + 'static,
+        body: impl Fn(&ScalarFunctionArgs) -> Result<ColumnarValue> + Send + Sync + 'static,
+    ) -> Self {
+        let any = vec![TypeSignature::Nullary, TypeSignature::VariadicAny];
+        Self {
+            name: name.to_owned(),
+            arguments,
+            signature: Signature::one_of(any, Volatility::Immutable),
+            returns: Box::new(returns),
+            body: Box::new(body),
+        }
+    }
+
+    /// A function of whole arrays of equal length.
+    pub(super) fn of_arrays(
+        name: &str,
+        arguments: RangeInclusive<usize>,
+        returns: impl Fn(&[DataType]) -> DataType + Send + Sync + 'static,
+        body: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Self {
+        let place = name.to_owned();
+        Self::new(name, arguments, returns, move |call| {
+            let arrays = call.args.iter().map(|arg| arg.to_array(call.number_rows));
+            let values = body(&arrays.collect::<Result<Vec<_>, _>>()?);
+            Ok(ColumnarValue::Array(
+                values.map_err(|failure| failure.at(&place))?,
+            ))
+        })
+    }
+
+    fn with_volatility(mut self, volatility: Volatility) -> Self {
+        self.signature.volatility = volatility;
+        self
+    }
+
+    pub(super) fn shared(self) -> Arc<ScalarUDF> {
+        Arc::new(ScalarUDF::new_from_impl(self))
+    }
+}
+
+impl ScalarUDFImpl for Scalar {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, types: &[DataType]) -> datafusion::error::Result<DataType> {
+        if !self.arguments.contains(&types.len()) {
+            return Err(invalid(format!(
+                "{} does not take {} arguments",
+                self.name,
+                types.len()
+            ))
+            .into());
+        }
+        Ok((self.returns)(types))
+    }
+
+    fn invoke_with_args(
+        &self,
+        call: ScalarFunctionArgs,
+    ) -> datafusion::error::Result<ColumnarValue> {
+        Ok((self.body)(&call)?)
+    }
+}
+
+impl PartialEq for Scalar {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Scalar {}
+
+impl Hash for Scalar {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl fmt::Debug for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+/// A cast that fails where Arrow's would give NULL.
+pub(super) fn strict_cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(
+        array,
+        to,
+        &CastOptions {
+            safe: false,
+            ..CastOptions::default()
+        },
+    )?)
+}
+
+/// A value that is fixed for one statement.
+pub(super) fn constant(name: &str, value: ScalarValue) -> Arc<ScalarUDF> {
+    let data_type = value.data_type();
+    let body = move |_: &ScalarFunctionArgs| Ok(ColumnarValue::Scalar(value.clone()));
+    Scalar::new(name, 0..=0, move |_| data_type.clone(), body)
+        .with_volatility(Volatility::Stable)
+        .shared()
+}
+
+/// `sleep(seconds)` waits once for each row, and returns 0.
+pub(super) fn sleep(cancel: Cancel) -> Arc<ScalarUDF> {
+    const STEP: Duration = Duration::from_millis(10);
+    let body = move |args: &[ArrayRef]| {
+        let seconds = strict_cast(&args[0], &DataType::Float64)?;
+        let total = seconds.as_primitive::<Float64Type>().iter().flatten().sum();
+        let total =
+            Duration::try_from_secs_f64(total).map_err(|_| invalid("the time is out of range"))?;
+        let start = Instant::now();
+        // Other queries move to another thread meanwhile.
+        tokio::task::block_in_place(|| {
+            while let Some(left) = total.checked_sub(start.elapsed()) {
+                cancel.check()?;
+                std::thread::sleep(left.min(STEP));
+            }
+            Ok(Arc::new(Int64Array::from(vec![0; seconds.len()])) as ArrayRef)
+        })
+    };
+    Scalar::of_arrays("sleep", 1..=1, |_| DataType::Int64, body)
+        .with_volatility(Volatility::Volatile)
+        .shared()
+}

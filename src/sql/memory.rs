@@ -1,0 +1,104 @@
+//! Bounds the memory of queries, and gives them files to spill to.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
+use futures::Stream;
+
+const READ_BYTES: u64 = 128 << 10;
+
+/// Queries get half of the limit: the write that one feeds, and the caches, need the rest.
+pub(crate) fn query_bytes(memory_limit: u64) -> usize {
+    usize::try_from(memory_limit / 2).unwrap_or(usize::MAX)
+}
+
+pub(crate) fn query_resources(memory_limit: u64) -> Result<Arc<RuntimeEnv>> {
+    let spills = DiskManagerMode::Custom(Arc::new(NamelessFiles));
+    RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(FairSpillPool::new(query_bytes(memory_limit))))
+        .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(spills))
+        .build_arc()
+}
+
+/// Files without a name, which the system frees however the process ends.
+struct NamelessFiles;
+
+impl TempFileFactory for NamelessFiles {
+    fn create_temp_file(&self, _description: &str) -> Result<Arc<dyn SpillFile>> {
+        let file = tempfile::tempfile().map_err(spill_error)?;
+        Ok(Arc::new(NamelessFile(Arc::new(Mutex::new(file)))))
+    }
+}
+
+fn spill_error(error: io::Error) -> io::Error {
+    let folder = std::env::temp_dir();
+    let message = format!("cannot spill to {}: {error}; set TMPDIR", folder.display());
+    io::Error::new(error.kind(), message)
+}
+
+/// Readers and the writer share one handle, so each seeks before it acts.
+#[derive(Clone)]
+struct NamelessFile(Arc<Mutex<File>>);
+
+impl NamelessFile {
+    fn lock(&self) -> MutexGuard<'_, File> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn read_from(&self, offset: u64) -> io::Result<Bytes> {
+        let mut file = self.lock();
+        file.seek(SeekFrom::Start(offset))?;
+        let mut bytes = Vec::with_capacity(READ_BYTES as usize);
+        (&*file).take(READ_BYTES).read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+impl SpillFile for NamelessFile {
+    fn size(&self) -> Option<u64> {
+        self.lock().metadata().ok().map(|metadata| metadata.len())
+    }
+
+    fn read_stream(&self) -> Result<Pin<Box<dyn Stream<Item = Result<Bytes>> + Send>>> {
+        let (file, mut offset) = (self.clone(), 0);
+        let chunks = std::iter::from_fn(move || match file.read_from(offset) {
+            Ok(bytes) if bytes.is_empty() => None,
+            Ok(bytes) => {
+                offset += bytes.len() as u64;
+                Some(Ok(bytes))
+            }
+            Err(error) => Some(Err(DataFusionError::from(error))),
+        });
+        Ok(Box::pin(futures::stream::iter(chunks)))
+    }
+
+    fn open_writer(&self) -> Result<Box<dyn SpillWriter>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Write for NamelessFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut file = self.lock();
+        file.seek(SeekFrom::End(0))?;
+        file.write(bytes).map_err(spill_error)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl SpillWriter for NamelessFile {
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

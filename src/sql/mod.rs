@@ -1,0 +1,33 @@
+//! SQL on DataFusion.
+//!
+//! The way of a statement:
+//!
+//! 1. [`Session::execute`] hands the text to a thread of [`runtime`], so that the caller's
+//!    threads stay free. Everything below is plain blocking code.
+//! 2. [`parse`] reads statements about tables itself and leaves queries to `sqlparser`.
+//! 3. [`statements`] runs it in a [`context::Context`], which holds one transaction. The session
+//!    commits, and runs the statement again if another writer changed what it read.
+//! 4. A query goes through [`plan`], which binds its names to the sources of [`scan`] and
+//!    [`system`]. Literal VALUES and plain file reads skip planning and go straight to storage.
+
+mod context;
+mod database;
+mod error;
+mod functions;
+mod memory;
+mod outcome;
+mod parse;
+mod plan;
+mod runtime;
+mod scan;
+mod session;
+mod settings;
+mod statements;
+mod system;
+
+pub use database::Database;
+pub use outcome::{Outcome, RowStream};
+pub(crate) use parse::StatementSplitter;
+pub use parse::check_syntax;
+pub use session::{Canceller, Session};
+pub(crate) use statements::{ReplaceFiles, ReplacedFiles};

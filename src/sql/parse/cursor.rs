@@ -1,0 +1,235 @@
+//! Reads words, names and expressions from the tokens of one statement.
+
+use std::fmt::Write;
+
+use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::dialect::Upfuse;
+use super::limits;
+use super::statement::{Name, Spelled};
+use crate::sql::error::{Failure, Result};
+
+pub(crate) struct Cursor {
+    pub parser: Parser<'static>,
+}
+
+/// Whether `token` is `word`, unquoted and in any letter case.
+pub(super) fn is_word(token: &Token, word: &str) -> bool {
+    matches!(token, Token::Word(found)
+        if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word))
+}
+
+/// Takes the space-separated `words` if all of them come next.
+pub(super) fn take_words(parser: &mut Parser, words: &str) -> bool {
+    let mut expected = words.split(' ').enumerate();
+    let found = expected.all(|(n, word)| is_word(&parser.peek_nth_token_ref(n).token, word));
+    if found {
+        words.split(' ').for_each(|_| parser.advance_token());
+    }
+    found
+}
+
+impl Cursor {
+    pub(crate) fn new(text: &str) -> Result<Self> {
+        limits::check_size(text)?;
+        let tokens = Tokenizer::new(&Upfuse, text.trim_start_matches('\u{feff}'))
+            .tokenize_with_location()
+            .map_err(ParserError::from)?;
+        limits::check_tokens(&tokens)?;
+        Ok(Self::over(tokens))
+    }
+
+    pub(super) fn over(tokens: Vec<TokenWithSpan>) -> Self {
+        let parser = Parser::new(&Upfuse).with_recursion_limit(limits::PARSER_RECURSION);
+        Self {
+            parser: parser.with_tokens_with_locations(tokens),
+        }
+    }
+
+    /// The token `ahead` places on, not counting white space.
+    pub(crate) fn peek(&self, ahead: usize) -> &Token {
+        &self.parser.peek_nth_token_ref(ahead).token
+    }
+
+    /// Whether one of `words` is next.
+    pub(crate) fn sees(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| is_word(self.peek(0), word))
+    }
+
+    /// Takes the space-separated `words` if all of them come next.
+    pub(crate) fn take(&mut self, words: &str) -> bool {
+        take_words(&mut self.parser, words)
+    }
+
+    pub(crate) fn take_any(&mut self, choices: &[&str]) -> bool {
+        choices.iter().any(|words| self.take(words))
+    }
+
+    pub(crate) fn expect(&mut self, words: &str) -> Result<()> {
+        if self.take(words) {
+            Ok(())
+        } else {
+            Err(self.expected(words))
+        }
+    }
+
+    pub(crate) fn take_token(&mut self, token: Token) -> bool {
+        self.parser.consume_token(&token)
+    }
+
+    pub(crate) fn expect_token(&mut self, token: Token) -> Result<()> {
+        self.parser.expect_token(&token)?;
+        Ok(())
+    }
+
+    pub(crate) fn expected(&self, what: &str) -> Failure {
+        let found = self.parser.peek_token_ref();
+        let message = match &found.token {
+            Token::EOF => format!("expected {what}, but the statement ends"),
+            token => format!(
+                "expected {what}, found {:.80}{}",
+                token.to_string(),
+                found.span.start
+            ),
+        };
+        ParserError::ParserError(message).into()
+    }
+
+    pub(crate) fn at_end(&self) -> bool {
+        matches!(self.peek(0), Token::EOF | Token::SemiColon)
+    }
+
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        while self.take_token(Token::SemiColon) {}
+        match self.peek(0) {
+            Token::EOF => Ok(()),
+            _ => Err(self.expected("the end of the statement")),
+        }
+    }
+
+    /// Whether a query starts `ahead` places on, perhaps in parentheses.
+    pub(crate) fn sees_query(&self, mut ahead: usize) -> bool {
+        while *self.peek(ahead) == Token::LParen {
+            ahead += 1;
+        }
+        ["SELECT", "WITH", "VALUES", "FROM"]
+            .iter()
+            .any(|word| is_word(self.peek(ahead), word))
+    }
+
+    pub(crate) fn identifier(&mut self) -> Result<String> {
+        match self.peek(0) {
+            Token::Word(_) | Token::SingleQuotedString(_) => {
+                Ok(self.parser.parse_identifier()?.value)
+            }
+            _ => Err(self.expected("a name")),
+        }
+    }
+
+    pub(crate) fn name(&mut self) -> Result<Name> {
+        let first = self.identifier()?;
+        Ok(match self.take_token(Token::Period) {
+            true => Name {
+                database: Some(first),
+                table: self.identifier()?,
+            },
+            false => Name {
+                database: None,
+                table: first,
+            },
+        })
+    }
+
+    pub(crate) fn string(&mut self) -> Result<String> {
+        match self.peek(0) {
+            Token::SingleQuotedString(_) => self.option_value(),
+            _ => Err(self.expected("a quoted string")),
+        }
+    }
+
+    /// A word, number or string, as text.
+    pub(crate) fn option_value(&mut self) -> Result<String> {
+        let value = match self.peek(0) {
+            Token::Word(word) => word.value.clone(),
+            Token::Number(text, _)
+            | Token::SingleQuotedString(text)
+            | Token::EscapedStringLiteral(text) => text.clone(),
+            _ => return Err(self.expected("a value")),
+        };
+        self.parser.advance_token();
+        Ok(value)
+    }
+
+    /// One or more items with commas between them.
+    pub(crate) fn list<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.take_token(Token::Comma) && *self.peek(0) != Token::RParen {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// A [`list`](Self::list) in parentheses.
+    pub(crate) fn enclosed<T>(
+        &mut self,
+        item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.expect_token(Token::LParen)?;
+        let items = self.list(item)?;
+        self.expect_token(Token::RParen)?;
+        Ok(items)
+    }
+
+    pub(crate) fn expression(&mut self) -> Result<Expr> {
+        self.expression_above(0)
+    }
+
+    /// An expression whose operators bind more tightly than `precedence`.
+    pub(super) fn expression_above(&mut self, precedence: u8) -> Result<Expr> {
+        let mut expr = self.parser.parse_subexpr(precedence)?;
+        limits::bound_depth(&mut expr)?;
+        Ok(expr)
+    }
+
+    pub(crate) fn query(&mut self) -> Result<Box<Query>> {
+        let mut query = self.parser.parse_query()?;
+        limits::bound_depth(&mut query)?;
+        Ok(query)
+    }
+
+    pub(super) fn spelled(&mut self, precedence: u8) -> Result<Spelled> {
+        let start = self.parser.index();
+        let expr = self.expression_above(precedence)?;
+        Ok(Spelled {
+            expr,
+            text: self.text_since(start),
+        })
+    }
+
+    /// The tokens taken since `start`, as SQL. `sqlparser`'s own printing would change strings
+    /// that hold a backslash or two quotes in a row.
+    pub(super) fn text_since(&self, start: usize) -> String {
+        let mut text = String::new();
+        for index in start..self.parser.index() {
+            match &self.parser.token_at(index).token {
+                Token::EOF => {}
+                Token::Whitespace(_) if text.is_empty() || text.ends_with(' ') => {}
+                Token::Whitespace(_) => text.push(' '),
+                Token::SingleQuotedString(value)
+                | Token::EscapedStringLiteral(value)
+                | Token::UnicodeStringLiteral(value)
+                | Token::NationalStringLiteral(value) => text += &super::quote_string(value),
+                Token::Word(word) if word.quote_style.is_some() => {
+                    text += &super::quote_always(&word.value);
+                }
+                token => write!(text, "{token}").unwrap_or_default(),
+            }
+        }
+        text.trim_end().to_owned()
+    }
+}

@@ -1,0 +1,375 @@
+//! CREATE, DROP and ALTER.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::cursor::is_word;
+use super::statement::{
+    CatalogChange, Column, ColumnChange, CreateTable, IfTaken, Name, Point, Position, Spelled,
+    Statement, TableChange,
+};
+use super::{Cursor, dialect, quote_always, types};
+use crate::sql::error::{Result, invalid, unsupported};
+
+pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
+    let replace = cursor.take("OR REPLACE");
+    let if_taken = |cursor: &mut Cursor| match (replace, cursor.take("IF NOT EXISTS")) {
+        (true, true) => Err(invalid(
+            "OR REPLACE and IF NOT EXISTS contradict each other",
+        )),
+        (true, false) => Ok(IfTaken::Replace),
+        (false, true) => Ok(IfTaken::Keep),
+        (false, false) => Ok(IfTaken::Fail),
+    };
+    if cursor.take_any(&["TABLE", "TRANSIENT TABLE"]) {
+        let if_taken = if_taken(cursor)?;
+        Ok(Statement::CreateTable(Box::new(create_table(
+            cursor, if_taken,
+        )?)))
+    } else if cursor.take("VIEW") {
+        let if_taken = if_taken(cursor)?;
+        view(cursor, if_taken)
+    } else if cursor.take_any(&["DATABASE", "SCHEMA"]) {
+        let if_taken = if_taken(cursor)?;
+        let name = cursor.identifier()?;
+        cursor
+            .take("ENGINE")
+            .then(|| (cursor.take_token(Token::Eq), cursor.take("DEFAULT")));
+        Ok(Statement::Catalog(CatalogChange::CreateDatabase {
+            name,
+            if_taken,
+        }))
+    } else if cursor.sees(&["INDEX", "UNIQUE"]) {
+        Err(unsupported(
+            "there are no secondary indexes; use PRIMARY KEY and CLUSTER BY",
+        ))
+    } else if cursor.sees(&["TEMP", "TEMPORARY"]) {
+        Err(unsupported(
+            "there are no temporary tables; create a table and drop it afterwards",
+        ))
+    } else {
+        Err(cursor.expected("TABLE, VIEW or DATABASE"))
+    }
+}
+
+fn view(cursor: &mut Cursor, if_taken: IfTaken) -> Result<Statement> {
+    let name = cursor.name()?;
+    let columns = match cursor.peek(0) {
+        Token::LParen => cursor.enclosed(|cursor| Ok(quote_always(&cursor.identifier()?)))?,
+        _ => Vec::new(),
+    };
+    cursor.expect("AS")?;
+    let start = cursor.parser.index();
+    cursor.query()?;
+    let mut sql = cursor.text_since(start);
+    if !columns.is_empty() {
+        let alias = quote_always(&name.table);
+        sql = format!("SELECT * FROM ({sql}) AS {alias} ({})", columns.join(", "));
+    }
+    Ok(Statement::Catalog(CatalogChange::CreateView {
+        name,
+        if_taken,
+        sql,
+    }))
+}
+
+fn create_table(cursor: &mut Cursor, if_taken: IfTaken) -> Result<CreateTable> {
+    let mut table = CreateTable {
+        name: cursor.name()?,
+        if_taken,
+        like: None,
+        columns: Vec::new(),
+        primary_key: Vec::new(),
+        cluster_by: Vec::new(),
+        options: Vec::new(),
+        query: None,
+    };
+    if cursor.take("LIKE") {
+        table.like = Some(cursor.name()?);
+    } else if *cursor.peek(0) == Token::LParen && !cursor.sees_query(0) {
+        cursor.enclosed(|cursor| table_element(cursor, &mut table))?;
+    }
+    while !cursor.at_end() {
+        if cursor.take("CLUSTER BY") {
+            table.cluster_by = cluster_key(cursor)?;
+        } else if cursor.take("PRIMARY KEY") {
+            set_primary_key(&mut table, cursor.enclosed(Cursor::identifier)?)?;
+        } else if cursor.take("AS") || cursor.sees_query(0) {
+            table.query = Some(cursor.query()?);
+            break;
+        } else if !cursor.take_token(Token::Comma) && !cursor.take("DEFAULT") {
+            table.options.push(option(cursor)?);
+        }
+    }
+    if table.columns.is_empty() && table.like.is_none() && table.query.is_none() {
+        return Err(cursor.expected("columns, LIKE or AS SELECT"));
+    }
+    Ok(table)
+}
+
+fn table_element(cursor: &mut Cursor, table: &mut CreateTable) -> Result<()> {
+    if cursor.take("CONSTRAINT") && !cursor.sees(&["PRIMARY"]) {
+        cursor.identifier()?;
+    }
+    if cursor.take("PRIMARY KEY") {
+        return set_primary_key(table, cursor.enclosed(Cursor::identifier)?);
+    }
+    let opens = |ahead| *cursor.peek(ahead) == Token::LParen;
+    if cursor.sees(&["UNIQUE", "CHECK", "FOREIGN"]) && (opens(1) || is_word(cursor.peek(1), "KEY"))
+    {
+        return Err(no_such_constraint(cursor));
+    }
+    // MySQL's `KEY name (columns)` is an index, which cannot change a result.
+    let names_columns = matches!(cursor.peek(3), Token::Word(_));
+    let is_type = ["ARRAY", "MAP", "TUPLE", "STRUCT", "NULLABLE"]
+        .iter()
+        .any(|word| is_word(cursor.peek(1), word));
+    if cursor.sees(&["KEY", "INDEX"]) && (opens(1) || opens(2) && names_columns && !is_type) {
+        while *cursor.peek(0) != Token::LParen {
+            cursor.parser.advance_token();
+        }
+        return cursor.enclosed(Cursor::expression).map(drop);
+    }
+    let column = column(cursor)?;
+    if column.primary_key {
+        set_primary_key(table, vec![column.name.clone()])?;
+    }
+    table.columns.push(column);
+    Ok(())
+}
+
+fn set_primary_key(table: &mut CreateTable, key: Vec<String>) -> Result<()> {
+    if !table.primary_key.is_empty() {
+        return Err(invalid(
+            "a table has one primary key; write PRIMARY KEY (a, b) for several columns",
+        ));
+    }
+    table.primary_key = key;
+    Ok(())
+}
+
+fn no_such_constraint(cursor: &Cursor) -> crate::sql::error::Failure {
+    unsupported(format!(
+        "{} is not supported; a column can have NOT NULL, DEFAULT, COMMENT and PRIMARY KEY",
+        cursor.peek(0).to_string().to_uppercase()
+    ))
+}
+
+fn column(cursor: &mut Cursor) -> Result<Column> {
+    let name = cursor.identifier()?;
+    let (column_type, wrapped) = types::column_type(&mut cursor.parser)?;
+    let nullable = wrapped.then_some(true);
+    let mut column = Column {
+        name,
+        column_type,
+        nullable,
+        primary_key: false,
+        default: None,
+        comment: None,
+    };
+    loop {
+        if cursor.take("NOT NULL") {
+            column.nullable = Some(false);
+        } else if cursor.take("NULL") {
+            column.nullable = Some(true);
+        } else if cursor.take("PRIMARY KEY") {
+            column.primary_key = true;
+        } else if cursor.take("DEFAULT") {
+            column.default = Some(cursor.spelled(dialect::default_precedence())?);
+        } else if cursor.take("COMMENT") {
+            column.comment = Some(cursor.string()?);
+        } else if cursor.sees(&[
+            "UNIQUE",
+            "CHECK",
+            "REFERENCES",
+            "AUTO_INCREMENT",
+            "AUTOINCREMENT",
+            "GENERATED",
+            "COLLATE",
+        ]) {
+            return Err(no_such_constraint(cursor));
+        } else {
+            return Ok(column);
+        }
+    }
+}
+
+fn cluster_key(cursor: &mut Cursor) -> Result<Vec<Spelled>> {
+    cursor.take("LINEAR");
+    cursor.enclosed(|cursor| cursor.spelled(0))
+}
+
+/// `name [=] value`; a name alone is true.
+pub(super) fn option(cursor: &mut Cursor) -> Result<(String, String)> {
+    let name = match cursor.take("CHARACTER SET") {
+        true => "charset".to_owned(),
+        false => cursor.identifier()?.to_lowercase(),
+    };
+    if matches!(cursor.peek(0), Token::Comma | Token::RParen) {
+        return Ok((name, "true".to_owned()));
+    }
+    _ = cursor.take_token(Token::Eq) || cursor.take_token(Token::RArrow);
+    Ok((name, cursor.option_value()?))
+}
+
+pub(super) fn drop_object(cursor: &mut Cursor) -> Result<Statement> {
+    let change = if cursor.take("TABLE") {
+        let if_exists = cursor.take("IF EXISTS");
+        CatalogChange::DropTables {
+            names: cursor.list(Cursor::name)?,
+            if_exists,
+        }
+    } else if cursor.take("VIEW") {
+        let if_exists = cursor.take("IF EXISTS");
+        CatalogChange::DropViews {
+            names: cursor.list(Cursor::name)?,
+            if_exists,
+        }
+    } else if cursor.take_any(&["DATABASE", "SCHEMA"]) {
+        let if_exists = cursor.take("IF EXISTS");
+        let name = cursor.identifier()?;
+        cursor.take("CASCADE");
+        CatalogChange::DropDatabase { name, if_exists }
+    } else {
+        return Err(cursor.expected("TABLE, VIEW or DATABASE"));
+    };
+    cursor.take("ALL");
+    Ok(Statement::Catalog(change))
+}
+
+pub(super) fn rename(cursor: &mut Cursor) -> Result<(Name, Name)> {
+    let from = cursor.name()?;
+    cursor.expect("TO")?;
+    Ok((from, cursor.name()?))
+}
+
+pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
+    if cursor.take("VIEW") {
+        return view(cursor, IfTaken::Replace);
+    }
+    cursor.expect("TABLE")?;
+    let if_exists = cursor.take("IF EXISTS");
+    let table = cursor.name()?;
+    let mut changes = Vec::new();
+    cursor.list(|cursor| table_change(cursor, &mut changes))?;
+    Ok(Statement::Alter {
+        table,
+        if_exists,
+        changes,
+    })
+}
+
+fn table_change(cursor: &mut Cursor, changes: &mut Vec<TableChange>) -> Result<()> {
+    let change = if cursor.take("ADD PRIMARY KEY") {
+        TableChange::PrimaryKey(cursor.enclosed(Cursor::identifier)?)
+    } else if cursor.take("DROP PRIMARY KEY") {
+        TableChange::PrimaryKey(Vec::new())
+    } else if cursor.take("DROP CLUSTER KEY") {
+        TableChange::ClusterBy(Vec::new())
+    } else if cursor.take("CLUSTER BY") {
+        TableChange::ClusterBy(cluster_key(cursor)?)
+    } else if cursor.take_any(&["ADD COLUMN", "ADD"]) {
+        let if_missing = cursor.take("IF NOT EXISTS");
+        let column = Box::new(column(cursor)?);
+        TableChange::AddColumn {
+            column,
+            if_missing,
+            position: position(cursor)?,
+        }
+    } else if cursor.take_any(&["DROP COLUMN", "DROP"]) {
+        let if_exists = cursor.take("IF EXISTS");
+        TableChange::DropColumn {
+            name: cursor.identifier()?,
+            if_exists,
+        }
+    } else if cursor.take_any(&["RENAME TO", "RENAME AS"]) {
+        TableChange::Rename(cursor.name()?)
+    } else if cursor.take_any(&["RENAME COLUMN", "RENAME"]) {
+        let from = cursor.identifier()?;
+        cursor.expect("TO")?;
+        TableChange::RenameColumn {
+            from,
+            to: cursor.identifier()?,
+        }
+    } else if cursor.take_any(&["CHANGE COLUMN", "CHANGE"]) {
+        let (from, column) = (cursor.identifier()?, column(cursor)?);
+        if from != column.name {
+            changes.push(TableChange::RenameColumn {
+                from,
+                to: column.name.clone(),
+            });
+        }
+        redefinition(column)
+    } else if cursor.take_any(&["MODIFY COLUMN", "MODIFY", "ALTER COLUMN", "ALTER"])
+        || matches!(changes.last(), Some(TableChange::ChangeColumn { .. })) && cursor.take("COLUMN")
+    {
+        column_change(cursor)?
+    } else if cursor.take_any(&["SET OPTIONS", "SET"]) {
+        TableChange::SetOptions(cursor.enclosed(option)?)
+    } else if cursor.take("UNSET OPTIONS") {
+        TableChange::UnsetOptions(match cursor.peek(0) {
+            Token::LParen => cursor.enclosed(Cursor::identifier)?,
+            _ => vec![cursor.identifier()?],
+        })
+    } else if cursor.sees(&["COMMENT"]) {
+        TableChange::SetOptions(vec![option(cursor)?])
+    } else if cursor.take("RECLUSTER") {
+        cursor.take("FINAL");
+        TableChange::Recluster
+    } else if cursor.take("FLASHBACK TO") {
+        cursor.expect_token(Token::LParen)?;
+        let kind = cursor.identifier()?;
+        cursor.expect_token(Token::RArrow)?;
+        let value = cursor.expression()?;
+        cursor.expect_token(Token::RParen)?;
+        TableChange::Flashback(Box::new(Point { kind, value }))
+    } else {
+        return Err(cursor.expected(
+            "ADD, DROP, RENAME, MODIFY, CLUSTER BY, RECLUSTER, SET OPTIONS or FLASHBACK TO",
+        ));
+    };
+    changes.push(change);
+    Ok(())
+}
+
+fn position(cursor: &mut Cursor) -> Result<Position> {
+    Ok(if cursor.take("FIRST") {
+        Position::First
+    } else if cursor.take("AFTER") {
+        Position::After(cursor.identifier()?)
+    } else {
+        Position::Last
+    })
+}
+
+fn redefinition(column: Column) -> TableChange {
+    TableChange::ChangeColumn {
+        name: column.name.clone(),
+        change: ColumnChange::Define(Box::new(column)),
+    }
+}
+
+fn column_change(cursor: &mut Cursor) -> Result<TableChange> {
+    if !["SET", "DROP", "TYPE", "COMMENT"]
+        .iter()
+        .any(|word| is_word(cursor.peek(1), word))
+    {
+        return Ok(redefinition(column(cursor)?));
+    }
+    let name = cursor.identifier()?;
+    let change = if cursor.take_any(&["SET DATA TYPE", "SET TYPE", "TYPE"]) {
+        ColumnChange::Type(types::column_type(&mut cursor.parser)?.0)
+    } else if cursor.take("SET NOT NULL") {
+        ColumnChange::Nullable(false)
+    } else if cursor.take("DROP NOT NULL") {
+        ColumnChange::Nullable(true)
+    } else if cursor.take("SET DEFAULT") {
+        ColumnChange::Default(Some(Box::new(cursor.spelled(0)?)))
+    } else if cursor.take("DROP DEFAULT") {
+        ColumnChange::Default(None)
+    } else if cursor.take("COMMENT") {
+        ColumnChange::Comment(cursor.string()?)
+    } else {
+        return Err(cursor.expected("TYPE, SET or DROP NOT NULL, or SET or DROP DEFAULT"));
+    };
+    Ok(TableChange::ChangeColumn { name, change })
+}

@@ -1,0 +1,174 @@
+//! The syntax of queries: `sqlparser`'s generic dialect, with time travel and our type names.
+
+use std::any::TypeId;
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CastKind, DataType, DictionaryField, Expr, Ident, Map, MapEntry, Value,
+};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::cursor::{is_word, take_words};
+use super::types;
+
+type Parsed<T> = Result<T, ParserError>;
+
+#[derive(Debug)]
+pub(super) struct Upfuse;
+
+macro_rules! enable {
+    ($($feature:ident)*) => { $(fn $feature(&self) -> bool { true })* };
+}
+
+impl Dialect for Upfuse {
+    /// Much of the grammar is switched on by the dialect's type alone.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    fn is_delimited_identifier_start(&self, character: char) -> bool {
+        character == '"' || character == '`'
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        character.is_alphabetic() || character == '_' || character == '@'
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        character.is_alphanumeric() || matches!(character, '_' | '$' | '@')
+    }
+
+    enable! {
+        allow_extract_custom allow_extract_single_quotes support_map_literal_syntax
+        supports_array_typedef_with_brackets supports_bitwise_shift_operators
+        supports_comma_separated_trim supports_extract_comma_syntax
+        supports_filter_during_aggregation supports_from_first_select supports_group_by_expr
+        supports_group_by_with_modifier supports_left_associative_joins_without_parens
+        supports_limit_comma supports_named_fn_args_with_assignment_operator
+        supports_nested_comments supports_numeric_literal_underscores supports_order_by_all
+        supports_parens_around_table_factor supports_projection_trailing_commas
+        supports_select_wildcard_except supports_select_wildcard_exclude
+        supports_select_wildcard_replace supports_string_escape_constant supports_struct_literal
+        supports_table_versioning supports_unicode_string_literal supports_values_as_table_factor
+        supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Parsed<Expr>> {
+        let [first, second] = parser.peek_tokens_ref().map(|token| &token.token);
+        match (first, second) {
+            (Token::LBrace, _) => Some(braces(parser)),
+            (_, Token::LParen) if is_word(first, "CAST") => Some(cast(parser, CastKind::Cast)),
+            (_, Token::LParen) if is_word(first, "TRY_CAST") => {
+                Some(cast(parser, CastKind::TryCast))
+            }
+            _ => None,
+        }
+    }
+
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Parsed<Expr>> {
+        if parser.parse_keyword(Keyword::DIV) {
+            return Some(
+                parser
+                    .parse_subexpr(precedence)
+                    .map(|right| Expr::BinaryOp {
+                        left: Box::new(left.clone()),
+                        op: BinaryOperator::MyIntegerDivide,
+                        right: Box::new(right),
+                    }),
+            );
+        }
+        // Only the types that `sqlparser` cannot read, as this has to copy the operand.
+        let [first, second] = parser.peek_tokens_ref().map(|token| &token.token);
+        let is_nested = ["ARRAY", "MAP", "TUPLE", "STRUCT"]
+            .iter()
+            .any(|name| is_word(second, name));
+        if *first != Token::DoubleColon || !is_nested {
+            return None;
+        }
+        parser.advance_token();
+        Some(cast_type(parser).map(|data_type| Expr::Cast {
+            kind: CastKind::DoubleColon,
+            expr: Box::new(left.clone()),
+            data_type,
+            format: None,
+        }))
+    }
+}
+
+/// Operators that bind more tightly than this belong to a column's DEFAULT; NOT NULL does not.
+pub(super) fn default_precedence() -> u8 {
+    Upfuse.prec_value(Precedence::Eq)
+}
+
+fn cast(parser: &mut Parser, kind: CastKind) -> Parsed<Expr> {
+    parser.advance_token();
+    parser.expect_token(&Token::LParen)?;
+    let expr = Box::new(parser.parse_expr()?);
+    if !take_words(parser, "AS") {
+        return parser.expected_ref("AS", parser.peek_token_ref());
+    }
+    let data_type = cast_type(parser)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::Cast {
+        kind,
+        expr,
+        data_type,
+        format: None,
+    })
+}
+
+/// One of our types travels as its text, which the planner reads again.
+fn cast_type(parser: &mut Parser) -> Parsed<DataType> {
+    if is_word(&parser.peek_token_ref().token, "INTERVAL") {
+        return parser.parse_data_type();
+    }
+    let name = types::spell(&types::column_type(parser)?.0);
+    Ok(DataType::Custom(vec![Ident::new(name)].into(), Vec::new()))
+}
+
+/// `{'a': 1}` is a tuple with named fields, and a map if any key is not a name or a string.
+fn braces(parser: &mut Parser) -> Parsed<Expr> {
+    parser.advance_token();
+    let entry = |parser: &mut Parser| {
+        // A full expression would take the colon for a JSON path.
+        let key = Box::new(parser.parse_subexpr(Upfuse.prec_value(Precedence::Period))?);
+        parser.expect_token(&Token::Colon)?;
+        Ok(MapEntry {
+            key,
+            value: Box::new(parser.parse_expr()?),
+        })
+    };
+    let entries = parser.parse_comma_separated0(entry, Token::RBrace)?;
+    parser.expect_token(&Token::RBrace)?;
+    let field_name = |entry: &MapEntry| match entry.key.as_ref() {
+        Expr::Identifier(name) => Some(name.clone()),
+        Expr::Value(literal) => match &literal.value {
+            Value::SingleQuotedString(name) => Some(Ident::with_quote('\'', name)),
+            _ => None,
+        },
+        _ => None,
+    };
+    Ok(
+        match entries.iter().map(field_name).collect::<Option<Vec<_>>>() {
+            Some(names) if !names.is_empty() => {
+                let fields = names.into_iter().zip(entries);
+                Expr::Dictionary(
+                    fields
+                        .map(|(key, entry)| DictionaryField {
+                            key,
+                            value: entry.value,
+                        })
+                        .collect(),
+                )
+            }
+            _ => Expr::Map(Map { entries }),
+        },
+    )
+}

@@ -1,0 +1,174 @@
+//! From text to [`Statement`]. Statements about tables are read here, from `sqlparser`'s tokens,
+//! because it does not know Databend's forms; queries and expressions are left to it.
+
+mod admin;
+mod cursor;
+mod define;
+mod dialect;
+mod limits;
+mod splitter;
+mod statement;
+mod types;
+mod write;
+
+use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::keywords::{
+    ALL_KEYWORDS, ALL_KEYWORDS_INDEX, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_IDENTIFIER,
+};
+use upfuse_storage::ColumnType;
+
+pub(crate) use cursor::Cursor;
+pub(crate) use limits::{check_size, too_deep};
+pub(crate) use splitter::StatementSplitter;
+pub(crate) use statement::*;
+pub(crate) use types::spell as spell_type;
+
+use super::error::Result;
+
+/// Parses one statement without running it. For fuzzing; not part of the stable interface.
+#[doc(hidden)]
+pub fn check_syntax(text: &str) -> crate::Result<()> {
+    statement(text)?;
+    Ok(())
+}
+
+pub(crate) fn statement(text: &str) -> Result<Statement> {
+    whole(text, |cursor| {
+        if !cursor.take("EXPLAIN") {
+            return plain_statement(cursor);
+        }
+        let analyze = cursor.take("ANALYZE");
+        Ok(Statement::Explain {
+            analyze,
+            statement: Box::new(plain_statement(cursor)?),
+        })
+    })
+}
+
+pub(crate) fn query(text: &str) -> Result<Box<Query>> {
+    whole(text, Cursor::query)
+}
+
+pub(crate) fn expression(text: &str) -> Result<Expr> {
+    whole(text, Cursor::expression)
+}
+
+/// Expressions with commas between them, and perhaps parentheses around them all.
+pub(crate) fn expression_list(text: &str) -> Result<Vec<Spelled>> {
+    whole(text, |cursor| cursor.enclosed(|cursor| cursor.spelled(0)))
+        .or_else(|_| whole(text, |cursor| cursor.list(|cursor| cursor.spelled(0))))
+}
+
+pub(crate) fn column_type(text: &str) -> Result<ColumnType> {
+    whole(text, |cursor| Ok(types::column_type(&mut cursor.parser)?.0))
+}
+
+fn whole<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
+    let mut cursor = Cursor::new(text)?;
+    let value = read(&mut cursor)?;
+    cursor.finish()?;
+    Ok(value)
+}
+
+fn plain_statement(cursor: &mut Cursor) -> Result<Statement> {
+    type Reader = fn(&mut Cursor) -> Result<Statement>;
+    const READERS: &[(&str, Reader)] = &[
+        ("REPLACE", write::replace),
+        ("INSERT", write::insert),
+        ("COPY", write::copy),
+        ("CREATE", define::create),
+        ("DROP", define::drop_object),
+        ("ALTER", define::alter),
+        ("SHOW", admin::show),
+        ("DESCRIBE", admin::describe),
+        ("DESC", admin::describe),
+        ("SET", admin::set),
+        ("UNSET", admin::unset),
+        ("RESET", admin::unset),
+        ("OPTIMIZE", admin::optimize),
+        ("VACUUM", admin::vacuum),
+    ];
+    if cursor.sees_query(0) {
+        return Ok(Statement::Query(cursor.query()?));
+    }
+    match READERS.iter().find(|(word, _)| cursor.take(word)) {
+        Some((_, read)) => read(cursor),
+        None => short_statement(cursor),
+    }
+}
+
+fn short_statement(cursor: &mut Cursor) -> Result<Statement> {
+    let control = |cursor: &mut Cursor, control| {
+        cursor.take_any(&["TRANSACTION", "WORK"]);
+        Statement::Control(control)
+    };
+    Ok(if cursor.take_any(&["BEGIN", "START TRANSACTION"]) {
+        control(cursor, Control::Begin)
+    } else if cursor.take("COMMIT") {
+        control(cursor, Control::Commit)
+    } else if cursor.take_any(&["ROLLBACK", "ABORT"]) {
+        control(cursor, Control::Rollback)
+    } else if cursor.take_any(&["USE DATABASE", "USE"]) {
+        Statement::Control(Control::Set(vec![SessionChange::Use(cursor.identifier()?)]))
+    } else if cursor.take_any(&["TRUNCATE TABLE", "TRUNCATE"]) {
+        Statement::Catalog(CatalogChange::Truncate(cursor.name()?))
+    } else if cursor.take("RENAME TABLE") {
+        Statement::Catalog(CatalogChange::Rename(cursor.list(define::rename)?))
+    } else if cursor.take("UNDROP TABLE") {
+        Statement::Catalog(CatalogChange::UndropTable(cursor.name()?))
+    } else if cursor.take("UNDROP DATABASE") {
+        Statement::Catalog(CatalogChange::UndropDatabase(cursor.identifier()?))
+    } else if cursor.take("CHECK TABLE") {
+        Statement::Maintain(Maintenance::Check(cursor.name()?))
+    } else if cursor.take_any(&["ANALYZE TABLE", "ANALYZE"]) {
+        Statement::Maintain(Maintenance::Analyze(cursor.name()?))
+    } else {
+        return Err(cursor.expected("a statement"));
+    })
+}
+
+pub(crate) fn quote_string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+pub(crate) fn quote_always(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A name as SQL, in quotes only if it needs them.
+pub(crate) fn quote_name(name: &str) -> String {
+    const ALSO_RESERVED: &[&str] = &[
+        "CASE",
+        "CHECK",
+        "CONSTRAINT",
+        "CURRENT_DATE",
+        "CURRENT_TIME",
+        "CURRENT_TIMESTAMP",
+        "DEFAULT",
+        "FALSE",
+        "NOT",
+        "NULL",
+        "PRIMARY",
+        "TABLE",
+        "TRUE",
+        "UNSIGNED",
+    ];
+    let upper = name.to_ascii_uppercase();
+    let is_plain = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+        && name
+            .chars()
+            .all(|part| part.is_ascii_alphanumeric() || part == '_');
+    let is_reserved = ALSO_RESERVED.contains(&upper.as_str())
+        || ALL_KEYWORDS
+            .binary_search(&upper.as_str())
+            .is_ok_and(|index| {
+                let keyword = &ALL_KEYWORDS_INDEX[index];
+                RESERVED_FOR_COLUMN_ALIAS.contains(keyword)
+                    || RESERVED_FOR_IDENTIFIER.contains(keyword)
+            });
+    if is_plain && !is_reserved {
+        name.to_owned()
+    } else {
+        quote_always(name)
+    }
+}

@@ -1,0 +1,207 @@
+//! INSERT, REPLACE and COPY.
+
+use datafusion::sql::sqlparser::ast::{Expr, Query, UnaryOperator, Value};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::cursor::is_word;
+use super::statement::{Cell, Columns, Source, Statement, Write, WriteKind};
+use super::{Cursor, define, quote_always};
+use crate::sql::error::{Result, invalid, unsupported};
+
+pub(super) fn insert(cursor: &mut Cursor) -> Result<Statement> {
+    if cursor.take("OR REPLACE") {
+        return replace(cursor);
+    }
+    if cursor.take_any(&["IGNORE", "OR IGNORE"]) {
+        return Err(no_conflict_clause());
+    }
+    let kind = if cursor.take("OVERWRITE") {
+        WriteKind::Overwrite
+    } else {
+        WriteKind::Insert
+    };
+    write(cursor, |_| Ok(kind))
+}
+
+pub(super) fn replace(cursor: &mut Cursor) -> Result<Statement> {
+    write(cursor, |cursor| {
+        let has_keys = cursor.take_any(&["ON CONFLICT", "ON"]);
+        let keys = if has_keys {
+            cursor.enclosed(Cursor::identifier)?
+        } else {
+            Vec::new()
+        };
+        let delete_when = match cursor.take("DELETE WHEN") {
+            true => Some(Box::new(condition_before_source(cursor)?)),
+            false => None,
+        };
+        Ok(WriteKind::Replace { keys, delete_when })
+    })
+}
+
+fn write(
+    cursor: &mut Cursor,
+    kind: impl FnOnce(&mut Cursor) -> Result<WriteKind>,
+) -> Result<Statement> {
+    cursor.take("INTO");
+    cursor.take("TABLE");
+    let table = cursor.name()?;
+    let mut columns = Columns::All;
+    if *cursor.peek(0) == Token::LParen && !cursor.sees_query(0) {
+        columns = Columns::Listed(cursor.enclosed(Cursor::identifier)?);
+    } else if cursor.take("BY NAME") {
+        columns = Columns::ByName;
+    }
+    let kind = kind(cursor)?;
+    let source = source(cursor)?;
+    if cursor.sees(&["ON"]) {
+        return Err(no_conflict_clause());
+    }
+    Ok(Statement::Write(Box::new(Write {
+        kind,
+        table,
+        columns,
+        source,
+    })))
+}
+
+fn no_conflict_clause() -> crate::sql::error::Failure {
+    unsupported(
+        "IGNORE, ON CONFLICT and ON DUPLICATE KEY after the rows are not supported; \
+         use REPLACE INTO t ON (keys) ... to overwrite rows, or MERGE INTO to keep old values",
+    )
+}
+
+/// Cuts the condition out before parsing it: `gone (SELECT ...)` would read as a function call.
+fn condition_before_source(cursor: &mut Cursor) -> Result<Expr> {
+    const TAKES_OPERAND: &[&str] = &["IN", "EXISTS", "AND", "OR", "NOT", "ANY", "ALL"];
+    let (mut tokens, mut depth, mut after_operand) = (Vec::new(), 0, false);
+    while !cursor.at_end() {
+        let starts_source = match cursor.peek(0) {
+            Token::LParen => after_operand && cursor.sees_query(0),
+            _ => after_operand && cursor.sees(&["SELECT", "WITH", "VALUES"]),
+        };
+        if depth == 0 && starts_source {
+            break;
+        }
+        let next = cursor.parser.next_token();
+        depth += i32::from(next.token == Token::LParen) - i32::from(next.token == Token::RParen);
+        after_operand = match &next.token {
+            Token::Word(_) => !TAKES_OPERAND.iter().any(|word| is_word(&next.token, word)),
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => true,
+            token => matches!(token, Token::RParen | Token::RBracket),
+        };
+        tokens.push(next);
+    }
+    let mut condition = Cursor::over(tokens);
+    let expr = condition.expression()?;
+    condition.finish()?;
+    Ok(expr)
+}
+
+fn source(cursor: &mut Cursor) -> Result<Source> {
+    if !cursor.take_any(&["VALUES", "VALUE"]) {
+        return match cursor.sees_query(0) {
+            true => Ok(Source::Query(cursor.query()?)),
+            false => Err(cursor.expected("VALUES or a query")),
+        };
+    }
+    let mut rows = vec![cursor.enclosed(cell)?];
+    while cursor.take_token(Token::Comma) && !cursor.at_end() {
+        let row = cursor.enclosed(cell)?;
+        if row.len() != rows[0].len() {
+            return Err(invalid(format!(
+                "row {} of VALUES has {} values, but the first has {}",
+                rows.len() + 1,
+                row.len(),
+                rows[0].len()
+            )));
+        }
+        rows.push(row);
+    }
+    Ok(Source::Values(rows))
+}
+
+pub(super) fn cell(cursor: &mut Cursor) -> Result<Cell> {
+    // Lone literals are most of a long list, and need no expression tree.
+    if matches!(
+        cursor.peek(1),
+        Token::Comma | Token::RParen | Token::EOF | Token::SemiColon
+    ) {
+        let literal = match cursor.peek(0) {
+            Token::Number(digits, _) => Some(Cell::Number(digits.replace('_', ""))),
+            Token::SingleQuotedString(text) => Some(Cell::Text(text.clone())),
+            token if is_word(token, "DEFAULT") => Some(Cell::Default),
+            _ => None,
+        };
+        if let Some(literal) = literal {
+            cursor.parser.advance_token();
+            return Ok(literal);
+        }
+    }
+    Ok(cursor.expression()?.into())
+}
+
+impl From<Expr> for Cell {
+    fn from(expr: Expr) -> Self {
+        let (sign, operand) = match &expr {
+            Expr::UnaryOp {
+                op: UnaryOperator::Minus,
+                expr,
+            } => ("-", expr.as_ref()),
+            other => ("", other),
+        };
+        let Expr::Value(literal) = operand else {
+            return Self::Expression(Box::new(expr));
+        };
+        match (sign, &literal.value) {
+            (_, Value::Number(digits, _)) => {
+                Self::Number(sign.to_owned() + &digits.replace('_', ""))
+            }
+            ("", Value::SingleQuotedString(text)) => Self::Text(text.clone()),
+            ("", Value::Boolean(value)) => Self::Boolean(*value),
+            ("", Value::Null) => Self::Null,
+            _ => Self::Expression(Box::new(expr)),
+        }
+    }
+}
+
+pub(super) fn copy(cursor: &mut Cursor) -> Result<Statement> {
+    let loading =
+        || unsupported("to load a file, use INSERT INTO t SELECT * FROM 'file', or REPLACE");
+    if cursor.sees(&["INTO"]) {
+        return Err(loading());
+    }
+    let query = if cursor.sees_query(0) {
+        cursor.query()?
+    } else {
+        whole_table(cursor)?
+    };
+    if cursor.sees(&["FROM"]) {
+        return Err(loading());
+    }
+    cursor.expect("TO")?;
+    let path = cursor.string()?;
+    cursor.take_any(&["WITH", "OPTIONS"]);
+    let options = if cursor.at_end() {
+        Vec::new()
+    } else {
+        cursor.enclosed(define::option)?
+    };
+    Ok(Statement::Copy {
+        query,
+        path,
+        options,
+    })
+}
+
+fn whole_table(cursor: &mut Cursor) -> Result<Box<Query>> {
+    let name = cursor.name()?;
+    let parts: Vec<_> = name
+        .database
+        .iter()
+        .chain([&name.table])
+        .map(|part| quote_always(part))
+        .collect();
+    super::query(&format!("SELECT * FROM {}", parts.join(".")))
+}

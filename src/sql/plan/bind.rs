@@ -1,0 +1,394 @@
+//! Finds what each name in FROM means: a WITH query, a table, a view, a file or a function.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::TimestampMicrosecondType;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{ScalarValue, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, TableFactor,
+    TableVersion,
+};
+use upfuse_storage::ColumnType;
+use upfuse_storage::engine::{At, TableName};
+
+use super::Planner;
+use super::names::internal_name;
+use super::walk::{HiddenColumns, Scope};
+use crate::input::Input;
+use crate::sql::context::Context;
+use crate::sql::error::{Result, invalid, unsupported};
+use crate::sql::parse::{self, Name, Point};
+use crate::sql::scan::{self, FileSource, HIDDEN_COLUMNS, Numbers, RandomTable, StoredTable};
+use crate::sql::{statements, system};
+
+const MAX_VIEW_DEPTH: usize = 32;
+/// The parser never gives a name this quote, so it can mark a bound relation.
+const BOUND_QUOTE: char = '[';
+const FILE_FUNCTIONS: &[(&str, Option<&str>)] = &[
+    ("read_csv", Some("csv")),
+    ("read_csv_auto", Some("csv")),
+    ("read_json", Some("json")),
+    ("read_json_auto", Some("json")),
+    ("read_parquet", Some("parquet")),
+    ("read_xlsx", Some("xlsx")),
+    ("read_file", None),
+];
+
+/// The position among the bound relations that `name` stands for.
+pub(super) fn position(name: &ObjectName) -> Option<usize> {
+    let name = name.0.first()?.as_ident()?;
+    (name.quote_style == Some(BOUND_QUOTE)).then(|| name.value.parse().ok())?
+}
+
+fn scan_of(name: TableReference, source: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+    Ok(LogicalPlanBuilder::scan(name, provider_as_source(source), None)?.build()?)
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn bind(&mut self, relation: &mut TableFactor, scope: &mut Scope) -> Result<()> {
+        let TableFactor::Table {
+            name,
+            alias,
+            args,
+            version,
+            ..
+        } = relation
+        else {
+            return Ok(());
+        };
+        let parts: Vec<&Ident> = name.0.iter().filter_map(|part| part.as_ident()).collect();
+        let (database, last) = match parts[..] {
+            [last] => (None, last),
+            [database, last] => (Some(database.value.clone()), last),
+            _ => {
+                return Err(invalid(format!(
+                    "{name} has too many parts; write database.table"
+                )));
+            }
+        };
+        let written = Name {
+            database,
+            table: last.value.clone(),
+        };
+        let lower = last.value.to_lowercase();
+        let qualifier = alias
+            .as_ref()
+            .map_or(lower.clone(), |alias| alias.name.value.to_lowercase());
+        let point = version.take().map(point_of).transpose()?;
+        let refuse_point = || match point {
+            Some(_) => Err(invalid(format!(
+                "AT needs a table, and {} is not one",
+                written.table
+            ))),
+            None => Ok(()),
+        };
+        let is_bare =
+            written.database.is_none() && args.is_none() && last.quote_style != Some('\'');
+        let with_query = self
+            .walk
+            .with_queries
+            .iter()
+            .rfind(|(name, _)| is_bare && *name == lower);
+        if let Some(&(_, relations)) = with_query {
+            refuse_point()?;
+            return self.walk.count_relations(relations);
+        }
+        let context = self
+            .context
+            .ok_or_else(|| invalid("a table cannot be read here"))?;
+        let reference = match &written.database {
+            Some(database) => TableReference::partial(database.to_lowercase(), lower.clone()),
+            None => TableReference::bare(lower.clone()),
+        };
+        let table = written.within(&self.database);
+        let entry = context.transaction.entry(&table);
+        let is_file = written.database.is_none()
+            && (last.quote_style == Some('\'') || entry.is_none())
+            && (Input::is_file_name(&last.value)
+                || last.quote_style == Some('\'') && entry.is_none());
+        let given = self
+            .given
+            .iter()
+            .find(|(name, _)| is_bare && *name == lower);
+        let plan = if let Some((_, source)) = given {
+            refuse_point()?;
+            scan_of(reference, source.clone())?
+        } else if let Some(args) = args {
+            refuse_point()?;
+            match self.table_function(context, &lower, &args.args)? {
+                Some(source) => scan_of(reference, source)?,
+                None => return Ok(()),
+            }
+        } else if is_file {
+            refuse_point()?;
+            let source = self.files(context, std::slice::from_ref(&written.table), &[])?;
+            scan_of(TableReference::bare(file_stem(&lower)), source)?
+        } else if let Some(rows) = system::table(context, &table)? {
+            refuse_point()?;
+            scan_of(reference, self.listed(rows)?)?
+        } else if let Some(sql) = entry.and_then(|entry| entry.view) {
+            refuse_point()?;
+            LogicalPlanBuilder::new(self.view(&table, &sql)?)
+                .alias(reference)?
+                .build()?
+        } else {
+            scan_of(
+                reference,
+                self.table(context, &table, point, &qualifier, scope)?,
+            )?
+        };
+        match alias {
+            Some(alias) if !alias.columns.is_empty() => {
+                alias
+                    .columns
+                    .iter()
+                    .for_each(|column| self.names.learn(&column.name.value, false));
+            }
+            _ => {
+                let columns = plan.schema().fields().iter();
+                scope
+                    .columns
+                    .extend(columns.map(|field| (qualifier.clone(), field.name().clone())));
+            }
+        }
+        *name = vec![Ident::with_quote(
+            BOUND_QUOTE,
+            self.relations.len().to_string(),
+        )]
+        .into();
+        *args = None;
+        self.relations.push(plan);
+        self.walk.count_relations(1)
+    }
+
+    fn table(
+        &mut self,
+        context: &Context,
+        name: &TableName,
+        point: Option<Point>,
+        qualifier: &str,
+        scope: &mut Scope,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let state = match &point {
+            Some(point) => context
+                .transaction
+                .table_at(name, &history_point(context, point)?)?,
+            None => context.transaction.table(name)?,
+        };
+        let definition = state.definition();
+        self.names.learn_table(&definition);
+        let zone = &self.environment.zone;
+        if scan::is_random(&definition) {
+            return Ok(Arc::new(RandomTable::new(&definition, zone)));
+        }
+        if context.tracks_reads && point.is_none() {
+            context.transaction.note_read(&state);
+        }
+        let mut table = StoredTable::new(state, zone);
+        if self.walk.wants_hidden {
+            let is_free = |hidden: &&str| {
+                !definition
+                    .columns
+                    .iter()
+                    .any(|column| column.name.eq_ignore_ascii_case(hidden))
+            };
+            let names: Vec<_> = HIDDEN_COLUMNS.into_iter().filter(is_free).collect();
+            let number = self.relations.len();
+            for name in &names {
+                table = table.with_hidden(name, &internal_name(name, number));
+            }
+            scope.tables.push(HiddenColumns {
+                qualifier: qualifier.to_owned(),
+                number,
+                names,
+            });
+        }
+        Ok(Arc::new(table))
+    }
+
+    fn view(&mut self, name: &TableName, sql: &str) -> Result<LogicalPlan> {
+        if self.view_depth == MAX_VIEW_DEPTH {
+            return Err(invalid(format!(
+                "view {name} reads itself, or views are nested more than {MAX_VIEW_DEPTH} deep"
+            )));
+        }
+        let mut inner = Planner::with(
+            self.context,
+            self.environment.clone(),
+            name.database.clone(),
+        );
+        inner.view_depth = self.view_depth + 1;
+        inner.walk.relation_count = self.walk.relation_count;
+        let plan = inner
+            .logical_plan(&*parse::query(sql)?)
+            .map_err(|failure| match self.view_depth {
+                0 => failure.at(format_args!("view {name}")),
+                _ => failure,
+            })?;
+        self.walk.relation_count = inner.walk.relation_count;
+        self.names.learn_all(inner.names);
+        Ok(plan)
+    }
+
+    fn files(
+        &mut self,
+        context: &Context,
+        patterns: &[String],
+        options: &[(String, String)],
+    ) -> Result<Arc<dyn TableProvider>> {
+        let input = context.open_files(patterns, &context.settings.input, options, None)?;
+        for (field, column_type) in input.schema().fields().iter().zip(input.column_types()) {
+            self.names
+                .learn(field.name(), column_type == ColumnType::Json);
+        }
+        Ok(Arc::new(FileSource::new(input, &self.environment.zone)))
+    }
+
+    fn listed(&self, rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
+        scan::listed(&rows, &self.environment.zone)
+    }
+
+    /// One of our table functions; `None` leaves the name to DataFusion.
+    fn table_function(
+        &mut self,
+        context: &Context,
+        name: &str,
+        args: &[FunctionArg],
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        let file_format = FILE_FUNCTIONS
+            .iter()
+            .find(|(function, _)| *function == name);
+        let is_numbers = matches!(name, "numbers" | "numbers_mt");
+        if file_format.is_none() && !is_numbers && !system::FUNCTIONS.contains(&name) {
+            return Ok(None);
+        }
+        let mut options = Vec::new();
+        let mut values = Vec::new();
+        for arg in args {
+            let text = |expr| statements::constant_text(context, expr);
+            match arg {
+                FunctionArg::Named {
+                    name,
+                    arg: FunctionArgExpr::Expr(value),
+                    ..
+                } if file_format.is_some() => {
+                    options.push((name.value.to_lowercase(), text(value)?));
+                }
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Array(list))) => {
+                    values.extend(list.elem.iter().map(text).collect::<Result<Vec<_>>>()?);
+                }
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => {
+                    values.push(text(value).map_err(|failure| failure.at(name))?);
+                }
+                _ => return Err(invalid(format!("{name} does not take the argument {arg}"))),
+            }
+        }
+        Ok(Some(if let Some((_, format)) = file_format {
+            if let Some(format) = format {
+                options.push(("format".to_owned(), (*format).to_owned()));
+            }
+            self.files(context, &values, &options)?
+        } else if is_numbers {
+            let count = values
+                .first()
+                .filter(|_| values.len() == 1)
+                .and_then(|count| count.parse().ok());
+            let count = count.filter(|count| *count >= 0);
+            Arc::new(Numbers(count.ok_or_else(|| {
+                invalid("numbers takes one whole number, 0 or more")
+            })?))
+        } else {
+            let table = match &values[..] {
+                [table] => TableName::new(&self.database, table),
+                [database, table] => TableName::new(database, table),
+                _ => return Err(invalid(format!("write {name}('database', 'table')"))),
+            };
+            self.listed(system::function(context, name, &table)?)?
+        }))
+    }
+}
+
+fn file_stem(path: &str) -> &str {
+    let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
+    name.split('.').next().unwrap_or(name)
+}
+
+fn point_of(version: TableVersion) -> Result<Point> {
+    let refusal = || {
+        unsupported("write AT (SNAPSHOT => id), AT (TIMESTAMP => time) or AT (OFFSET => -seconds)")
+    };
+    match version {
+        TableVersion::ForSystemTimeAsOf(value) | TableVersion::TimestampAsOf(value) => Ok(Point {
+            kind: "timestamp".to_owned(),
+            value,
+        }),
+        TableVersion::Function(Expr::Function(call))
+            if call.name.to_string().eq_ignore_ascii_case("AT") =>
+        {
+            let FunctionArguments::List(list) = call.args else {
+                return Err(refusal());
+            };
+            match <[_; 1]>::try_from(list.args) {
+                Ok(
+                    [
+                        FunctionArg::Named {
+                            name,
+                            arg: FunctionArgExpr::Expr(value),
+                            ..
+                        },
+                    ],
+                ) => Ok(Point {
+                    kind: name.value,
+                    value,
+                }),
+                _ => Err(refusal()),
+            }
+        }
+        _ => Err(refusal()),
+    }
+}
+
+/// Evaluates the point of AT or FLASHBACK.
+pub(crate) fn history_point(context: &Context, point: &Point) -> Result<At> {
+    let text = || statements::constant_text(context, &point.value);
+    let time_us = match point.kind.to_lowercase().as_str() {
+        "snapshot" => return Ok(At::Snapshot(text()?)),
+        "offset" => match text()?.parse::<f64>() {
+            Ok(seconds) if seconds <= 0.0 => {
+                context.started_us.saturating_add((seconds * 1e6) as i64)
+            }
+            _ => {
+                return Err(invalid(
+                    "OFFSET is a number of seconds before now, such as -60",
+                ));
+            }
+        },
+        "timestamp" => {
+            let value = Planner::new(context).constant(&point.value)?;
+            if value.is_null() || value.data_type().is_numeric() {
+                return Err(invalid(format!("TIMESTAMP needs a time, not {value}")));
+            }
+            let value = ScalarValue::to_array(&value)?;
+            let time = statements::to_column(
+                &value,
+                "TIMESTAMP",
+                &ColumnType::Timestamp,
+                &context.settings.zone,
+            )?;
+            time.as_primitive::<TimestampMicrosecondType>().value(0)
+        }
+        other => {
+            return Err(invalid(format!(
+                "expected SNAPSHOT, TIMESTAMP or OFFSET, found {other}"
+            )));
+        }
+    };
+    if time_us > chrono::Utc::now().timestamp_micros() {
+        return Err(invalid(format!("{} is in the future", point.value)));
+    }
+    Ok(At::Time(time_us))
+}

@@ -1,0 +1,176 @@
+//! Expressions outside a query: constants, defaults, DELETE WHEN and cluster keys.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::planner::ContextProvider;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, Projection, Volatility};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use datafusion::sql::sqlparser::ast::{self, visit_expressions};
+use upfuse_storage::engine::ExpressionCompiler;
+
+use super::{Order, Planner, base_state};
+use crate::sql::error::{Result, invalid};
+use crate::sql::functions::Environment;
+use crate::sql::{parse, scan};
+
+/// An expression that is ready to run over batches.
+#[derive(Clone)]
+pub(crate) struct Compiled {
+    expr: Arc<dyn PhysicalExpr>,
+    /// The columns as the expression sees them: in lower case, and in the session's zone.
+    schema: SchemaRef,
+    pub data_type: DataType,
+    /// Whether the same row always gives the same value.
+    pub is_deterministic: bool,
+}
+
+impl Compiled {
+    pub(crate) fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let batch = scan::relabel(batch, &self.schema)?;
+        Ok(self.expr.evaluate(&batch)?.into_array(batch.num_rows())?)
+    }
+
+    /// For an expression without columns.
+    pub(crate) fn evaluate_times(&self, rows: usize) -> Result<ArrayRef> {
+        self.evaluate(&scan::no_columns(rows)?)
+    }
+}
+
+/// The lower-case names of the columns in `expr`, each once.
+pub(crate) fn column_names(expr: &ast::Expr) -> Vec<String> {
+    let mut names = Vec::new();
+    _ = visit_expressions(expr, |part| {
+        if let ast::Expr::Identifier(name) = part
+            && !names.contains(&name.value.to_lowercase())
+        {
+            names.push(name.value.to_lowercase());
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    names
+}
+
+fn has_subquery(expr: &ast::Expr) -> bool {
+    let found = visit_expressions(expr, |part| match part {
+        ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
+}
+
+impl Planner<'_> {
+    /// For cluster expressions: in UTC, with no session.
+    pub(crate) fn detached() -> Planner<'static> {
+        Planner::with(None, Environment::default(), String::new())
+    }
+
+    /// Compiles an expression of one row of `columns`.
+    pub(crate) fn compile(mut self, expr: &ast::Expr, columns: &Schema) -> Result<Compiled> {
+        if has_subquery(expr) {
+            return Err(invalid("a subquery cannot be used here"));
+        }
+        let schema = scan::query_schema(columns, &self.environment.zone);
+        let columns = Arc::new(DFSchema::try_from(schema.clone())?);
+        let mut prepared = expr.clone();
+        self.prepare(&mut prepared)?;
+        let provider = self.provider()?;
+        let planned =
+            SqlToRel::new(&provider).sql_to_expr(prepared, &columns, &mut PlannerContext::new())?;
+        if planned.exists(|part| {
+            Ok(matches!(
+                part,
+                Expr::AggregateFunction(_) | Expr::WindowFunction(_)
+            ))
+        })? {
+            return Err(invalid(format!("{expr} is not a value of one row")));
+        }
+        let varies = |part: &Expr| {
+            Ok(
+                matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
+            )
+        };
+        let is_deterministic = !planned.exists(varies)?;
+
+        // The analyzer takes only whole plans.
+        let input = LogicalPlan::EmptyRelation(EmptyRelation {
+            produce_one_row: true,
+            schema: columns.clone(),
+        });
+        let plan = LogicalPlan::Projection(Projection::try_new(vec![planned], Arc::new(input))?);
+        let analyzed =
+            base_state()
+                .analyzer()
+                .execute_and_check(plan, provider.options(), |_, _| {})?;
+        let simplifier = ExprSimplifier::new(
+            SimplifyContext::builder()
+                .with_schema(columns.clone())
+                .build(),
+        );
+        let simplified = simplifier.simplify(analyzed.expressions().remove(0).unalias())?;
+        let properties = base_state().execution_props();
+        let expr = create_physical_expr(
+            &simplified,
+            &columns,
+            properties,
+            &PhysicalPlanningContext::default(),
+        )?;
+        Ok(Compiled {
+            data_type: expr.data_type(&schema)?,
+            expr,
+            schema,
+            is_deterministic,
+        })
+    }
+
+    /// The value of an expression without columns. It may hold subqueries.
+    pub(crate) fn constant(self, expr: &ast::Expr) -> Result<ScalarValue> {
+        let values = match self.context.filter(|_| has_subquery(expr)) {
+            None => self.compile(expr, &Schema::empty())?.evaluate_times(1)?,
+            Some(context) => {
+                let mut query = parse::query("SELECT 1")?;
+                if let ast::SetExpr::Select(select) = query.body.as_mut() {
+                    select.projection = vec![ast::SelectItem::UnnamedExpr(expr.clone())];
+                }
+                let batches = self.query(&query)?.run(context, Order::Any)?.blocking();
+                let batches = batches.collect::<Result<Vec<_>, _>>()?;
+                let row = batches.iter().find(|batch| batch.num_rows() > 0);
+                row.ok_or_else(|| invalid(format!("{expr} has no value")))?
+                    .column(0)
+                    .clone()
+            }
+        };
+        Ok(ScalarValue::try_from_array(&values, 0)?)
+    }
+}
+
+/// Evaluates for the storage crate the cluster expressions that it does not know itself.
+pub(crate) struct ClusterCompiler;
+
+impl ExpressionCompiler for ClusterCompiler {
+    fn compile(
+        &self,
+        text: &str,
+        columns: &SchemaRef,
+    ) -> crate::Result<Arc<dyn Fn(&RecordBatch) -> crate::Result<ArrayRef> + Send + Sync>> {
+        let place = format!("cluster expression {text}");
+        let compiled =
+            parse::expression(text).and_then(|expr| Planner::detached().compile(&expr, columns));
+        let compiled = compiled.map_err(|failure| failure.at(&place))?;
+        Ok(Arc::new(move |batch| {
+            Ok(compiled
+                .evaluate(batch)
+                .map_err(|failure| failure.at(&place))?)
+        }))
+    }
+}

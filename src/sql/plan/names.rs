@@ -1,0 +1,115 @@
+//! The names of result columns. DataFusion refuses two alike, and names an expression after its
+//! own plan; we alias them before planning, and give them their names back afterwards.
+
+use std::collections::{HashMap, HashSet};
+
+use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem};
+use upfuse_storage::{ColumnType, TableDefinition};
+
+use crate::sql::functions;
+
+/// Separates a name from the number that makes it unique.
+const MARK: char = '\u{1f}';
+const MAX_NAME_CHARS: usize = 200;
+
+pub(crate) fn is_internal_name(name: &str) -> bool {
+    name.contains(MARK)
+}
+
+pub(super) fn internal_name(name: &str, number: usize) -> String {
+    format!("{name}{MARK}{number}")
+}
+
+/// What is known of a lower-case name. Its first use in the query, outermost first, decides.
+struct Known {
+    spelling: String,
+    /// JSON and text are the same to Arrow.
+    is_json: bool,
+}
+
+#[derive(Default)]
+pub(super) struct OutputNames {
+    known: HashMap<String, Known>,
+    repeats: usize,
+}
+
+impl OutputNames {
+    pub(super) fn learn(&mut self, spelling: &str, is_json: bool) {
+        let known = || Known {
+            spelling: spelling.to_owned(),
+            is_json,
+        };
+        self.known
+            .entry(spelling.to_lowercase())
+            .or_insert_with(known);
+    }
+
+    pub(super) fn learn_table(&mut self, definition: &TableDefinition) {
+        for column in &definition.columns {
+            self.learn(&column.name, column.column_type == ColumnType::Json);
+        }
+    }
+
+    pub(super) fn learn_all(&mut self, inner: Self) {
+        for (name, known) in inner.known {
+            self.known.entry(name).or_insert(known);
+        }
+    }
+
+    pub(super) fn spelling(&self, name: &str) -> String {
+        let spelling = self.known.get(name).map_or(name, |known| &known.spelling);
+        spelling.split(MARK).next().unwrap_or(spelling).to_owned()
+    }
+
+    pub(super) fn is_json(&self, name: &str) -> bool {
+        self.known.get(name).is_some_and(|known| known.is_json)
+    }
+
+    /// Names each expression by its text, and makes repeated names unique. `starred` holds the
+    /// names that a `*` in the list stands for.
+    pub(super) fn alias(&mut self, items: &mut [SelectItem], starred: &HashSet<String>) {
+        let mut taken = starred.clone();
+        let mut qualified = HashSet::new();
+        for item in items {
+            let (expr, alias) = match item {
+                SelectItem::UnnamedExpr(expr) => (expr, None),
+                SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias.value.clone())),
+                _ => continue,
+            };
+            let column = match &*expr {
+                Expr::Identifier(name) if !name.value.starts_with('@') => Some(name.value.clone()),
+                Expr::CompoundIdentifier(parts) => parts.last().map(|name| name.value.clone()),
+                _ => None,
+            };
+            let is_json = functions::returns_json(expr)
+                || column
+                    .as_ref()
+                    .is_some_and(|name| self.is_json(&name.to_lowercase()));
+            let is_bare = alias.is_none() && column.is_some();
+            let mut name = alias
+                .or(column)
+                .unwrap_or_else(|| format!("{:.MAX_NAME_CHARS$}", expr.to_string()));
+            let is_new = taken.insert(name.to_lowercase());
+            // `a.id, b.id` differ by their tables, and must stay reachable under both names.
+            let is_distinct = is_bare && matches!(expr, Expr::CompoundIdentifier(_)) && {
+                let twin = qualified
+                    .iter()
+                    .any(|(other, _)| *other == name.to_lowercase());
+                qualified.insert((name.to_lowercase(), expr.to_string().to_lowercase())) && twin
+            };
+            if is_new || is_distinct {
+                if is_bare && !super::walk::is_hidden(&name) {
+                    continue;
+                }
+            } else {
+                self.repeats += 1;
+                name = internal_name(&name, self.repeats);
+            }
+            self.learn(&name, is_json);
+            *item = SelectItem::ExprWithAlias {
+                expr: expr.clone(),
+                alias: Ident::with_quote('"', name),
+            };
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Answers DataFusion's questions while it plans: what is this relation, function or type?
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
+use datafusion::catalog::TableFunctionArgs;
+use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::logical_expr::planner::{
+    ContextProvider, ExprPlanner, PlannedRelation, RelationPlanner, RelationPlannerContext,
+    RelationPlanning, TypePlanner,
+};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
+};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::sqlparser::ast::{self, TableFactor};
+
+use super::operators::Operators;
+use super::{base_state, bind};
+use crate::sql::error::{self, not_found};
+use crate::sql::functions::{self, Environment};
+use crate::sql::parse;
+use crate::sql::scan::in_zone;
+use crate::sql::settings::Zone;
+
+pub(super) struct Provider<'a> {
+    environment: Environment<'a>,
+    options: Arc<ConfigOptions>,
+    relations: [Arc<dyn RelationPlanner>; 1],
+    operators: Vec<Arc<dyn ExprPlanner>>,
+}
+
+impl<'a> Provider<'a> {
+    pub(super) fn new(
+        environment: Environment<'a>,
+        relations: Vec<LogicalPlan>,
+    ) -> error::Result<Self> {
+        let mut options = base_state().config_options().clone();
+        if let Some(zone) = &environment.zone {
+            Arc::make_mut(&mut options).set("datafusion.execution.time_zone", zone)?;
+        }
+        let mut operators: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(Operators)];
+        operators.extend_from_slice(base_state().expr_planners());
+        Ok(Self {
+            environment,
+            options,
+            relations: [Arc::new(Bound(relations))],
+            operators,
+        })
+    }
+}
+
+impl ContextProvider for Provider<'_> {
+    fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
+        Err(not_found(format!("table {name} does not exist")).into())
+    }
+
+    fn get_table_function_source(
+        &self,
+        name: &str,
+        args: Vec<Expr>,
+    ) -> Result<Arc<dyn TableSource>> {
+        let function = base_state().table_functions().get(name);
+        let function =
+            function.ok_or_else(|| not_found(format!("unknown table function {name}")))?;
+        let simplifier = ExprSimplifier::new(SimplifyContext::default());
+        let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
+        let args = args.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
+        let args = TableFunctionArgs::new(&args, base_state());
+        Ok(provider_as_source(
+            function.create_table_provider_with_args(args)?,
+        ))
+    }
+
+    fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
+        Ok(provider_as_source(Arc::new(CteWorkTable::new(
+            name, schema,
+        ))))
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.operators
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relations
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(Types(self.environment.zone.clone())))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        functions::find(name, &self.environment)
+            .or_else(|| base_state().scalar_functions().get(name).cloned())
+    }
+
+    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
+        base_state().higher_order_functions().get(name).cloned()
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        base_state().aggregate_functions().get(name).cloned()
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        base_state().window_functions().get(name).cloned()
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &self.options
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        let theirs = base_state().scalar_functions().keys().cloned();
+        theirs
+            .chain(functions::names().map(str::to_owned))
+            .collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        base_state()
+            .higher_order_functions()
+            .keys()
+            .cloned()
+            .collect()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        base_state().aggregate_functions().keys().cloned().collect()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        base_state().window_functions().keys().cloned().collect()
+    }
+}
+
+#[derive(Debug)]
+struct Bound(Vec<LogicalPlan>);
+
+impl RelationPlanner for Bound {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        _: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        if let TableFactor::Table { name, alias, .. } = &relation
+            && let Some(plan) = bind::position(name).and_then(|position| self.0.get(position))
+        {
+            let planned = PlannedRelation::new(plan.clone(), alias.clone());
+            return Ok(RelationPlanning::Planned(Box::new(planned)));
+        }
+        Ok(RelationPlanning::Original(Box::new(relation)))
+    }
+}
+
+/// Makes a type in a cast mean what it means in CREATE TABLE.
+#[derive(Debug)]
+struct Types(Zone);
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        let ours = parse::column_type(&sql_type.to_string()).ok();
+        Ok(ours.map(|ours| Arc::new(Field::new("", in_zone(&ours.to_arrow(), &self.0), true))))
+    }
+}

@@ -1,0 +1,220 @@
+//! Brings syntax that DataFusion refuses into a form that it takes, and refuses the clauses that
+//! it would ignore.
+
+use datafusion::sql::sqlparser::ast::{
+    AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, GroupByExpr,
+    GroupByWithModifier, JsonPathElem, LimitClause, Query, Select, SelectFlavor, SelectItem,
+    TableFactor, Value, WildcardAdditionalOptions,
+};
+
+use crate::sql::error::{Result, unsupported};
+use crate::sql::functions::{self, Environment, call, fill};
+
+const MAX_DECIMAL_DIGITS: usize = 38;
+
+fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
+    match clauses.iter().find(|(is_present, _)| *is_present) {
+        Some((_, clause)) => Err(unsupported(format!("{clause} is not supported"))),
+        None => Ok(()),
+    }
+}
+
+fn text(value: impl Into<String>) -> Expr {
+    Expr::value(Value::SingleQuotedString(value.into()))
+}
+
+pub(super) fn query(query: &mut Query) -> Result<()> {
+    refuse_any(&[
+        (query.for_clause.is_some(), "FOR XML or FOR JSON"),
+        (
+            query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties),
+            "FETCH WITH TIES",
+        ),
+        (
+            query.fetch.as_ref().is_some_and(|fetch| fetch.percent),
+            "FETCH PERCENT",
+        ),
+    ])?;
+    if let Some(fetch) = query.fetch.take() {
+        let offset = match query.limit_clause.take() {
+            Some(LimitClause::LimitOffset {
+                limit: None,
+                offset,
+                ..
+            }) => offset,
+            Some(_) => return Err(unsupported("use LIMIT or FETCH, not both")),
+            None => None,
+        };
+        let limit = fetch
+            .quantity
+            .or(Some(Expr::value(Value::Number("1".into(), false))));
+        query.limit_clause = Some(LimitClause::LimitOffset {
+            limit,
+            offset,
+            limit_by: Vec::new(),
+        });
+    }
+    Ok(())
+}
+
+pub(super) fn select(select: &mut Select) -> Result<()> {
+    refuse_any(&[
+        (
+            select.into.is_some(),
+            "SELECT INTO (use CREATE TABLE ... AS SELECT)",
+        ),
+        (select.prewhere.is_some(), "PREWHERE"),
+        (
+            !select.connect_by.is_empty(),
+            "CONNECT BY (use WITH RECURSIVE)",
+        ),
+        (select.value_table_mode.is_some(), "SELECT AS"),
+    ])?;
+    if select.flavor == SelectFlavor::FromFirstNoSelect {
+        select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
+    }
+    match &mut select.group_by {
+        GroupByExpr::All(modifiers) => refuse_any(&[(!modifiers.is_empty(), "GROUP BY ALL WITH")]),
+        GroupByExpr::Expressions(keys, modifiers) => {
+            let grouping = match std::mem::take(modifiers)[..] {
+                [] => return Ok(()),
+                [GroupByWithModifier::Rollup] => Expr::Rollup,
+                [GroupByWithModifier::Cube] => Expr::Cube,
+                _ => return refuse_any(&[(true, "this form of GROUP BY")]),
+            };
+            *keys = vec![grouping(keys.drain(..).map(|key| vec![key]).collect())];
+            Ok(())
+        }
+    }
+}
+
+pub(super) fn relation(relation: &TableFactor) -> Result<()> {
+    const SAMPLE: &str = "SAMPLE (use WHERE random() < 0.1)";
+    match relation {
+        TableFactor::Table {
+            with_hints,
+            with_ordinality,
+            partitions,
+            json_path,
+            sample,
+            ..
+        } => refuse_any(&[
+            (sample.is_some(), SAMPLE),
+            (!with_hints.is_empty(), "WITH (...) after a table"),
+            (*with_ordinality, "WITH ORDINALITY"),
+            (!partitions.is_empty(), "PARTITION"),
+            (json_path.is_some(), "a path after a table"),
+        ]),
+        TableFactor::Derived { sample, .. } => refuse_any(&[(sample.is_some(), SAMPLE)]),
+        TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => refuse_any(&[(
+            true,
+            "PIVOT or UNPIVOT (use sum(x) FILTER (WHERE ...), or UNION ALL)",
+        )]),
+        _ => Ok(()),
+    }
+}
+
+/// Rewrites one expression whose operands have been rewritten.
+pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<()> {
+    let taken = std::mem::replace(expr, Expr::value(Value::Null));
+    *expr = match taken {
+        Expr::Function(function) => functions::translate(function)?,
+        Expr::Identifier(name) if name.quote_style.is_none() && name.value.starts_with('@') => {
+            environment.variable(&name.value)?
+        }
+        Expr::Value(literal) => match &literal.value {
+            Value::Placeholder(name) => environment.variable(name)?,
+            // Other numbers are exact decimals.
+            Value::Number(digits, _) if is_approximate(digits) => Expr::Cast {
+                kind: CastKind::Cast,
+                expr: Box::new(text(digits.replace('_', ""))),
+                data_type: DataType::Double(ExactNumberInfo::None),
+                format: None,
+            },
+            _ => Expr::Value(literal),
+        },
+        Expr::Cast {
+            kind,
+            expr,
+            data_type,
+            format: None,
+        } if functions::is_json(&data_type) => {
+            let is_try = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
+            call(
+                if is_try {
+                    "try_parse_json"
+                } else {
+                    "parse_json"
+                },
+                vec![*expr],
+            )
+        }
+        Expr::TypedString(typed) if functions::is_json(&typed.data_type) => {
+            call("parse_json", vec![Expr::Value(typed.value)])
+        }
+        Expr::Convert {
+            is_try: false,
+            expr,
+            data_type: Some(data_type),
+            charset: None,
+            ..
+        } => Expr::Cast {
+            kind: CastKind::Cast,
+            expr,
+            data_type,
+            format: None,
+        },
+        Expr::JsonAccess { value, path } => path.path.into_iter().fold(*value, |value, step| {
+            let key = match step {
+                JsonPathElem::Dot { key, .. } => text(key),
+                JsonPathElem::Bracket { key } | JsonPathElem::ColonBracket { key } => key,
+            };
+            call("json_get", vec![value, key])
+        }),
+        Expr::CompoundFieldAccess {
+            root,
+            mut access_chain,
+        } => {
+            for step in &mut access_chain {
+                // The unnamed fields of a tuple are called 1, 2 and so on.
+                if let AccessExpr::Dot(Expr::Value(literal)) = step
+                    && let Value::Number(position, _) = &literal.value
+                {
+                    *step = AccessExpr::Dot(text(position));
+                }
+            }
+            Expr::CompoundFieldAccess { root, access_chain }
+        }
+        Expr::BinaryOp { left, op, right } => match op {
+            BinaryOperator::Arrow => call("json_get", vec![*left, *right]),
+            BinaryOperator::LongArrow => call("json_get_text", vec![*left, *right]),
+            BinaryOperator::Xor => fill(
+                "CAST($1 AS BOOLEAN) <> CAST($2 AS BOOLEAN)",
+                vec![*left, *right],
+            )?,
+            BinaryOperator::MyIntegerDivide | BinaryOperator::DuckIntegerDivide => {
+                fill("CAST($1 / $2 AS BIGINT)", vec![*left, *right])?
+            }
+            _ => Expr::BinaryOp { left, op, right },
+        },
+        Expr::RLike {
+            negated,
+            expr,
+            pattern,
+            ..
+        } => fill(
+            if negated { "$1 !~ $2" } else { "$1 ~ $2" },
+            vec![*expr, *pattern],
+        )?,
+        Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => {
+            return refuse_any(&[(true, "LIKE ANY")]);
+        }
+        other => other,
+    };
+    Ok(())
+}
+
+fn is_approximate(digits: &str) -> bool {
+    digits.contains(['e', 'E'])
+        || digits.bytes().filter(u8::is_ascii_digit).count() > MAX_DECIMAL_DIGITS
+}

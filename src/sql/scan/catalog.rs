@@ -1,0 +1,116 @@
+//! Our tables in someone else's DataFusion context. Columns keep their spelling there.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::view::ViewTable;
+use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
+use upfuse_storage::engine::TableName;
+
+use super::{RandomTable, StoredTable, is_random};
+use crate::sql::context::{Context, OpenFiles};
+use crate::sql::error::Result;
+use crate::sql::plan::Planner;
+use crate::sql::runtime::{Interrupt, blocking};
+use crate::sql::settings::Settings;
+use crate::sql::{Database, parse};
+
+#[derive(Debug)]
+pub(crate) struct Catalog(Database);
+
+impl Catalog {
+    pub(crate) fn new(database: Database) -> Self {
+        Self(database)
+    }
+}
+
+impl CatalogProvider for Catalog {
+    fn schema_names(&self) -> Vec<String> {
+        self.0
+            .storage
+            .begin()
+            .map(|transaction| transaction.databases())
+            .unwrap_or_default()
+    }
+
+    /// This call cannot fail, so a database that cannot be read reports that when a table is asked for.
+    fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
+        let may_exist = self
+            .0
+            .storage
+            .begin()
+            .map_or(true, |transaction| transaction.entries(name).is_ok());
+        may_exist.then(|| {
+            Arc::new(Tables {
+                database: self.0.clone(),
+                name: name.to_owned(),
+            }) as _
+        })
+    }
+}
+
+#[derive(Debug)]
+struct Tables {
+    database: Database,
+    name: String,
+}
+
+#[async_trait]
+impl SchemaProvider for Tables {
+    fn table_names(&self) -> Vec<String> {
+        let entries = self
+            .database
+            .storage
+            .begin()
+            .and_then(|transaction| transaction.entries(&self.name));
+        entries
+            .unwrap_or_default()
+            .into_iter()
+            .map(|entry| entry.name)
+            .collect()
+    }
+
+    async fn table(&self, name: &str) -> datafusion::error::Result<Option<Arc<dyn TableProvider>>> {
+        let (database, name) = (self.database.clone(), TableName::new(&self.name, name));
+        Ok(blocking(move || source(&database, &name)).await?)
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.table_names()
+            .iter()
+            .any(|table| table.to_lowercase() == name.to_lowercase())
+    }
+}
+
+fn source(database: &Database, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
+    let transaction = database.storage.begin()?;
+    let Some(entry) = transaction.entry(name) else {
+        return Ok(None);
+    };
+    if let Some(sql) = entry.view {
+        let context = Context {
+            database,
+            transaction,
+            settings: &Settings::default(),
+            interrupt: &Interrupt::default(),
+            files: &OpenFiles::default(),
+            tracks_reads: false,
+            started_us: chrono::Utc::now().timestamp_micros(),
+        };
+        let planned = Planner::new(&context)
+            .within(&name.database)
+            .query(&*parse::query(&sql)?)?;
+        return Ok(Some(Arc::new(ViewTable::new(
+            planned.analyzed(&context)?,
+            Some(sql),
+        ))));
+    }
+    let state = transaction.table(name)?;
+    let (schema, definition) = (state.schema(), state.definition());
+    if !is_random(&definition) {
+        return Ok(Some(Arc::new(StoredTable::named(state, schema))));
+    }
+    let mut random = RandomTable::new(&definition, &None);
+    random.schema = schema;
+    Ok(Some(Arc::new(random)))
+}

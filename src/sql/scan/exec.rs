@@ -1,0 +1,222 @@
+//! The leaf of every plan. Its partitions pull parts, such as blocks, from one queue, so that a
+//! slow part holds up no other.
+
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::Session;
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+};
+use tokio::task::JoinHandle;
+
+use crate::sql::error::Result;
+use crate::sql::runtime::runtime;
+
+pub(super) type Batches = Box<dyn Iterator<Item = crate::Result<RecordBatch>> + Send>;
+
+/// Does the waiting for one part; the batches that it returns only compute.
+pub(super) type OpenPart = Arc<dyn Fn(usize) -> Result<Batches> + Send + Sync>;
+
+pub(super) struct Parts {
+    /// For EXPLAIN.
+    pub description: String,
+    pub schema: SchemaRef,
+    pub count: usize,
+    pub rows: Precision<usize>,
+    pub open: OpenPart,
+}
+
+impl Parts {
+    pub(super) fn into_plan(self, session: &dyn Session) -> Arc<dyn ExecutionPlan> {
+        let partitions = session.config().target_partitions().min(self.count).max(1);
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(self.schema.clone()),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Arc::new(ScanExec {
+            parts: Arc::new(self),
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+            runs: Mutex::new(Runs {
+                started: vec![0; partitions],
+                queues: Vec::new(),
+            }),
+            metrics: ExecutionPlanMetricsSet::new(),
+        })
+    }
+}
+
+/// Only the row count. Bounds are never given out: those of a masked block are not exact.
+pub(super) fn statistics(schema: &Schema, rows: Precision<usize>) -> Statistics {
+    Statistics::new_unknown(schema).with_num_rows(rows)
+}
+
+struct ScanExec {
+    parts: Arc<Parts>,
+    properties: Arc<PlanProperties>,
+    runs: Mutex<Runs>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+/// A recursive query runs a plan many times. The nth runs of all partitions share the nth queue.
+struct Runs {
+    started: Vec<usize>,
+    queues: Vec<Arc<AtomicUsize>>,
+}
+
+impl Runs {
+    fn queue_for(&mut self, partition: usize) -> Arc<AtomicUsize> {
+        let run = self.started[partition];
+        self.started[partition] += 1;
+        if run == self.queues.len() {
+            self.queues.push(Arc::default());
+        }
+        self.queues[run].clone()
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        "ScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        _: Arc<TaskContext>,
+    ) -> DataFusionResult<SendableRecordBatchStream> {
+        let reader = Reader {
+            parts: self.parts.clone(),
+            queue: self
+                .runs
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .queue_for(partition),
+            current: Box::new(std::iter::empty()),
+            upcoming: None,
+            metrics: BaselineMetrics::new(&self.metrics, partition),
+        };
+        let batches = futures::stream::try_unfold(reader, |mut reader| async {
+            Ok(reader.next().await?.map(|batch| (batch, reader)))
+        });
+        Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            batches,
+        ))))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> DataFusionResult<Arc<Statistics>> {
+        let partitions = self.properties.partitioning.partition_count();
+        let rows = match args.partition() {
+            Some(_) if partitions > 1 => self.parts.rows.map(|rows| rows / partitions).to_inexact(),
+            _ => self.parts.rows,
+        };
+        Ok(Arc::new(statistics(&self.parts.schema, rows)))
+    }
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let names = self
+            .parts
+            .schema
+            .fields()
+            .iter()
+            .map(|field| field.name().replace(char::is_control, "#"));
+        write!(
+            f,
+            "ScanExec: {}, columns=[{}]",
+            self.parts.description,
+            names.collect::<Vec<_>>().join(", ")
+        )
+    }
+}
+
+impl fmt::Debug for ScanExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, f)
+    }
+}
+
+struct Reader {
+    parts: Arc<Parts>,
+    queue: Arc<AtomicUsize>,
+    current: Batches,
+    /// The next part is read while the current one is decoded.
+    upcoming: Option<JoinHandle<Result<Batches>>>,
+    metrics: BaselineMetrics,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            let decoding = self.metrics.elapsed_compute().timer();
+            if let Some(batch) = self.current.next() {
+                let batch = super::relabel(&batch?, &self.parts.schema)?;
+                self.metrics.record_output(batch.num_rows());
+                return Ok(Some(batch));
+            }
+            decoding.done();
+            let opening = match self.upcoming.take() {
+                Some(opening) => Some(opening),
+                None => self.open_next()?,
+            };
+            let Some(opening) = opening else {
+                return Ok(None);
+            };
+            self.current = opening.await??;
+            self.upcoming = self.open_next()?;
+        }
+    }
+
+    fn open_next(&self) -> Result<Option<JoinHandle<Result<Batches>>>> {
+        let part = self.queue.fetch_add(1, Ordering::Relaxed);
+        let (open, runtime) = (self.parts.open.clone(), runtime()?);
+        Ok((part < self.parts.count).then(|| runtime.spawn_blocking(move || open(part))))
+    }
+}

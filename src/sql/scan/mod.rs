@@ -1,0 +1,113 @@
+//! The sources of rows that DataFusion reads: stored tables, files, `numbers` and random tables.
+
+mod catalog;
+mod exec;
+mod file;
+mod numbers;
+mod predicate;
+mod random;
+mod table;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::MemTable;
+
+pub(crate) use catalog::Catalog;
+pub(crate) use file::FileSource;
+pub(crate) use numbers::Numbers;
+pub(crate) use random::{RandomTable, is_random};
+pub(crate) use table::{HIDDEN_COLUMNS, StoredTable};
+
+use super::error::Result;
+use super::settings::Zone;
+
+const BATCH_ROWS: usize = 8192;
+
+/// Timestamps are instants. A zone only labels them, for reading and showing their wall time.
+pub(crate) fn in_zone(data_type: &DataType, zone: &Zone) -> DataType {
+    match data_type {
+        DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, zone.clone()),
+        other => other.clone(),
+    }
+}
+
+/// The same instants, labelled with `zone`. Other arrays stay as they are.
+pub(crate) fn with_zone(array: &ArrayRef, zone: &Zone) -> ArrayRef {
+    match array.data_type() {
+        DataType::Timestamp(TimeUnit::Microsecond, own) if own != zone => {
+            let instants = array.as_primitive::<TimestampMicrosecondType>();
+            Arc::new(instants.clone().with_timezone_opt(zone.clone()))
+        }
+        _ => array.clone(),
+    }
+}
+
+/// Columns as a query sees them: in lower case, and in the session's zone.
+pub(crate) fn query_schema(schema: &Schema, zone: &Zone) -> SchemaRef {
+    let field = |field: &Arc<Field>| {
+        Field::new(
+            field.name().to_lowercase(),
+            in_zone(field.data_type(), zone),
+            field.is_nullable(),
+        )
+    };
+    Arc::new(Schema::new(
+        schema.fields().iter().map(field).collect::<Vec<_>>(),
+    ))
+}
+
+/// The same values under the names and zones of `schema`.
+pub(crate) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = batch
+        .columns()
+        .iter()
+        .zip(schema.fields())
+        .map(|(column, field)| match field.data_type() {
+            DataType::Timestamp(_, zone) => with_zone(column, zone),
+            _ => column.clone(),
+        });
+    batch_of(schema.clone(), columns.collect(), batch.num_rows())
+}
+
+/// Marks text as JSON, with Arrow's canonical extension type.
+pub(crate) fn as_json(field: Field) -> Field {
+    field.with_metadata(HashMap::from([(
+        "ARROW:extension:name".to_owned(),
+        "arrow.json".to_owned(),
+    )]))
+}
+
+pub(crate) fn no_columns(rows: usize) -> Result<RecordBatch> {
+    batch_of(Arc::new(Schema::empty()), Vec::new(), rows)
+}
+
+pub(crate) fn batch_of(
+    schema: SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(
+        schema, columns, &options,
+    )?)
+}
+
+/// Rows in memory, as a source.
+pub(crate) fn listed(rows: &RecordBatch, zone: &Zone) -> Result<Arc<dyn TableProvider>> {
+    let rows = relabel(rows, &query_schema(&rows.schema(), zone))?;
+    Ok(Arc::new(MemTable::try_new(
+        rows.schema(),
+        vec![vec![rows]],
+    )?))
+}
+
+fn projected(schema: &SchemaRef, projection: Option<&[usize]>) -> Result<SchemaRef> {
+    Ok(match projection {
+        Some(positions) => Arc::new(schema.project(positions)?),
+        None => schema.clone(),
+    })
+}

@@ -1,0 +1,222 @@
+//! Sessions: settings, transactions, cancellation, and running a statement again after a conflict.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow::array::RecordBatch;
+use futures::TryStreamExt;
+use upfuse_storage::engine::Transaction;
+use upfuse_storage::{ErrorKind, WriteReport};
+
+use super::context::{Context, OpenFiles};
+use super::error::{Failure, Result, failure, invalid};
+use super::parse::{self, Control, Statement};
+use super::runtime::{self, Interrupt};
+use super::settings::Settings;
+use super::statements::{self, ReplaceFiles, ReplacedFiles};
+use super::{Database, Outcome};
+
+/// Runs statements one after another. Dropping it rolls back an open transaction.
+///
+/// Statements run on upfuse's own threads, so any async executor can await them.
+pub struct Session {
+    state: Arc<Mutex<State>>,
+    canceller: Canceller,
+    /// As of the last statement that ended. A running one holds the state's lock.
+    in_transaction: bool,
+}
+
+/// Stops the statement that a [`Session`] is running, from any thread.
+#[derive(Clone, Default)]
+pub struct Canceller(Arc<Mutex<Interrupt>>);
+
+struct State {
+    database: Database,
+    settings: Settings,
+    /// Set between BEGIN and COMMIT.
+    transaction: Option<Transaction>,
+}
+
+impl Session {
+    pub(super) fn new(database: Database) -> Self {
+        let state = State {
+            database,
+            settings: Settings::default(),
+            transaction: None,
+        };
+        Self {
+            state: Arc::new(Mutex::new(state)),
+            canceller: Canceller::default(),
+            in_transaction: false,
+        }
+    }
+
+    /// Runs one statement. Outside a transaction, a write is durable when this returns.
+    ///
+    /// Dropping the future cancels the statement.
+    pub async fn execute(&mut self, statement: &str) -> crate::Result<Outcome> {
+        parse::check_size(statement)?;
+        let text = statement.to_owned();
+        self.run(move |state, interrupt| state.execute(&text, interrupt))
+            .await
+    }
+
+    /// Runs one statement and collects its rows; a write has none.
+    pub async fn query(&mut self, statement: &str) -> crate::Result<Vec<RecordBatch>> {
+        match self.execute(statement).await? {
+            Outcome::Rows(rows) => rows.try_collect().await,
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// A handle that cancels whichever statement this session is running at the time.
+    pub fn canceller(&self) -> Canceller {
+        self.canceller.clone()
+    }
+
+    /// Whether BEGIN has opened a transaction that is still waiting for COMMIT or ROLLBACK.
+    pub fn in_transaction(&self) -> bool {
+        self.in_transaction
+    }
+
+    /// Upserts files in one commit, matching columns by name. Creates the table if it is missing.
+    pub(crate) async fn replace_files(
+        &mut self,
+        request: ReplaceFiles,
+    ) -> crate::Result<ReplacedFiles> {
+        self.run(move |state, interrupt| {
+            let work = |context: &Context| statements::replace_files(context, &request);
+            let (mut replaced, report) = state.transact(interrupt, !request.dry_run, work)?;
+            replaced.report = report.unwrap_or(replaced.report);
+            Ok(replaced)
+        })
+        .await
+    }
+
+    async fn run<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut State, &Interrupt) -> Result<T> + Send + 'static,
+    ) -> crate::Result<T> {
+        let interrupt = Interrupt::default();
+        *lock(&self.canceller.0) = interrupt.clone();
+        let mut abandoned = RaiseOnDrop(Some(interrupt.clone()));
+        let state = self.state.clone();
+        let result = runtime::blocking(move || work(&mut lock(&state), &interrupt)).await;
+        abandoned.0 = None;
+        self.in_transaction = lock(&self.state).transaction.is_some();
+        Ok(result?)
+    }
+}
+
+impl Canceller {
+    /// Stops the running statement and its rows with [`ErrorKind::Cancelled`]. A write that has
+    /// not committed yet changes nothing. Later statements run as usual.
+    pub fn cancel(&self) {
+        lock(&self.0).raise();
+    }
+}
+
+impl State {
+    fn execute(&mut self, text: &str, interrupt: &Interrupt) -> Result<Outcome> {
+        let statement = match parse::statement(text)? {
+            Statement::Control(control) => return self.control(&control, interrupt),
+            statement => statement,
+        };
+        let work = |context: &Context| statements::run(context, &statement);
+        let (effect, report) = self.transact(interrupt, statement.writes(), work)?;
+        effect.into_outcome(report)
+    }
+
+    fn control(&mut self, control: &Control, interrupt: &Interrupt) -> Result<Outcome> {
+        match control {
+            Control::Begin if self.transaction.is_some() => {
+                return Err(invalid(
+                    "a transaction is already open; COMMIT or ROLLBACK it first",
+                ));
+            }
+            Control::Begin => self.transaction = Some(self.database.storage.begin()?),
+            Control::Commit => {
+                if let Some(transaction) = self.transaction.take() {
+                    transaction.commit().map_err(|error| match error.kind() {
+                        ErrorKind::Conflict => failure(
+                            ErrorKind::Conflict,
+                            format!("the transaction was rolled back; run it again: {error}"),
+                        ),
+                        _ => error.into(),
+                    })?;
+                }
+            }
+            Control::Rollback => self.transaction = None,
+            Control::Set(changes) => {
+                let work = |context: &Context| statements::changed_settings(context, changes);
+                self.settings = self.transact(interrupt, false, work)?.0;
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// Runs `work` as a whole or not at all: in the open transaction, or else in its own, which is
+    /// committed if it `writes`. Also returns the committed counts of its last write, which a
+    /// lost race may have changed.
+    fn transact<T>(
+        &self,
+        interrupt: &Interrupt,
+        writes: bool,
+        work: impl Fn(&Context) -> Result<T>,
+    ) -> Result<(T, Option<WriteReport>)> {
+        let files = OpenFiles::default();
+        let context = |transaction: Transaction| Context {
+            database: &self.database,
+            transaction,
+            settings: &self.settings,
+            interrupt,
+            files: &files,
+            tracks_reads: writes || self.transaction.is_some(),
+            started_us: chrono::Utc::now().timestamp_micros(),
+        };
+        if let Some(transaction) = &self.transaction {
+            let before = transaction.savepoint();
+            let result = work(&context(transaction.clone()));
+            return result
+                .map(|value| (value, None))
+                .inspect_err(|_| transaction.restore(before));
+        }
+        let storage = &self.database.storage;
+        let is_conflict = |failure: &Failure| failure.0.kind() == ErrorKind::Conflict;
+        storage.retry(interrupt.flag(), is_conflict, || {
+            let context = context(storage.begin()?);
+            let value = work(&context)?;
+            if !writes {
+                return Ok((value, None));
+            }
+            interrupt.flag().check()?;
+            Ok((value, context.transaction.commit()?.pop()))
+        })
+    }
+}
+
+struct RaiseOnDrop(Option<Interrupt>);
+
+impl Drop for RaiseOnDrop {
+    fn drop(&mut self) {
+        if let Some(interrupt) = &self.0 {
+            interrupt.raise();
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Canceller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Canceller").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,227 @@
+//! What SET and USE change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::timezone::Tz;
+use datafusion::common::ScalarValue;
+use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
+
+use super::error::{Result, invalid, not_found};
+use crate::input::InputOptions;
+
+/// A time zone by name or offset. `None` is UTC, in which timestamps carry no zone.
+pub(crate) type Zone = Option<Arc<str>>;
+
+const MAX_THREADS: usize = 1024;
+
+/// Name, default and description.
+const SETTINGS: &[(&str, &str, &str)] = &[
+    (
+        "enable_auto_upkeep",
+        "1",
+        "Compact, recluster and vacuum in small steps after writes",
+    ),
+    (
+        "enable_replace_into_partitioning",
+        "1",
+        "Prune by key bounds per value of the first cluster expression",
+    ),
+    ("max_threads", "0", "Threads per query; 0 is one per core"),
+    (
+        "replace_duplicate_keys",
+        "error",
+        "A key twice in one input: 'error' or 'last'",
+    ),
+    (
+        "replace_strategy",
+        "auto",
+        "How replaced rows leave a block: 'auto', 'rewrite' or 'mask'",
+    ),
+    (
+        "time_zone",
+        "UTC",
+        "The zone in which timestamps are read and shown",
+    ),
+];
+
+/// Databend's settings that tune it and cannot change a result, by how their names start.
+const HINTS: &[&str] = &[
+    "auto_compaction_",
+    "compact_max_block_selection",
+    "disable_join_reorder",
+    "enable_analyze_histogram",
+    "enable_auto_analyze",
+    "enable_bloom_runtime_filter",
+    "enable_cbo",
+    "enable_distributed_",
+    "enable_dphyp",
+    "enable_experimental_",
+    "enable_merge_into_row_fetch",
+    "enable_parallel_multi_merge_sort",
+    "enable_planner_cache",
+    "enable_query_result_cache",
+    "enable_replace_into_bloom_pruning",
+    "lazy_read_threshold",
+    "max_block_size",
+    "max_storage_io_requests",
+    "recluster_block_size",
+    "replace_into_bloom_pruning_",
+    "replace_into_shuffle_strategy",
+    "storage_read_buffer_size",
+];
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    /// The current database.
+    pub database: String,
+    pub write: WriteSettings,
+    pub input: InputOptions,
+    pub zone: Zone,
+    pub max_threads: Option<usize>,
+    /// User variables, by lower-case name without `@` or `$`.
+    pub variables: BTreeMap<String, ScalarValue>,
+    /// The settings that were set, as text.
+    given: BTreeMap<String, String>,
+}
+
+pub(crate) struct Setting {
+    pub name: String,
+    pub value: String,
+    pub default: &'static str,
+    pub description: &'static str,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            database: "default".to_owned(),
+            write: WriteSettings::default(),
+            input: InputOptions::default(),
+            zone: None,
+            max_threads: None,
+            variables: BTreeMap::new(),
+            given: BTreeMap::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let name = canonical(name);
+        let word = value.to_lowercase();
+        let expected = |values| invalid(format!("{name} must be {values}, not '{value}'"));
+        let flag = || match word.as_str() {
+            "1" | "true" | "on" => Ok(true),
+            "0" | "false" | "off" => Ok(false),
+            _ => Err(expected("1 or 0")),
+        };
+        let mut shown = value.to_owned();
+        match name.as_str() {
+            "enable_auto_upkeep" => {
+                self.write.auto_upkeep = flag()?;
+                shown = u8::from(flag()?).to_string();
+            }
+            "enable_replace_into_partitioning" => {
+                self.write.partitioning = flag()?;
+                shown = u8::from(flag()?).to_string();
+            }
+            "max_threads" => match value.parse() {
+                Ok(0) => self.max_threads = None,
+                Ok(threads @ 1..=MAX_THREADS) => self.max_threads = Some(threads),
+                _ => return Err(expected("a number from 0 to 1024")),
+            },
+            "replace_duplicate_keys" => match word.as_str() {
+                "error" => self.write.duplicate_keys = DuplicateKeys::Error,
+                "last" => self.write.duplicate_keys = DuplicateKeys::Last,
+                _ => return Err(expected("'error' or 'last'")),
+            },
+            "replace_strategy" => match word.as_str() {
+                "auto" => self.write.strategy = Strategy::Auto,
+                "rewrite" => self.write.strategy = Strategy::Rewrite,
+                "mask" => self.write.strategy = Strategy::Mask,
+                _ => return Err(expected("'auto', 'rewrite' or 'mask'")),
+            },
+            "time_zone" if ["utc", "+00:00", "z"].contains(&word.as_str()) => self.zone = None,
+            "time_zone" => match value.parse::<Tz>() {
+                Ok(_) => self.zone = Some(value.into()),
+                Err(_) => return Err(expected("a zone such as 'Europe/Berlin' or '+08:00'")),
+            },
+            _ if HINTS.iter().any(|hint| name.starts_with(hint)) => return Ok(()),
+            _ => match name.strip_prefix("input_") {
+                Some(option) => self.input.set(option, value)?,
+                None => return Err(unknown(&name)),
+            },
+        }
+        self.given.insert(name, shown);
+        Ok(())
+    }
+
+    /// Returns a setting to its default.
+    pub(crate) fn unset(&mut self, name: &str) -> Result<()> {
+        let name = canonical(name);
+        if !HINTS.iter().any(|hint| name.starts_with(hint)) {
+            self.get(&name)?;
+        }
+        let mut reset = Self {
+            database: self.database.clone(),
+            variables: self.variables.clone(),
+            ..Self::default()
+        };
+        for (other, value) in self.given.iter().filter(|(other, _)| **other != name) {
+            reset.set(other, value)?;
+        }
+        *self = reset;
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Result<String> {
+        let name = canonical(name);
+        let setting = self.list().into_iter().find(|setting| setting.name == name);
+        setting
+            .map(|setting| setting.value)
+            .ok_or_else(|| unknown(&name))
+    }
+
+    pub(crate) fn list(&self) -> Vec<Setting> {
+        let own = SETTINGS
+            .iter()
+            .map(|&(name, default, text)| (name.to_owned(), default, text));
+        let input = InputOptions::NAMES.iter().map(|name| {
+            (
+                format!("input_{name}"),
+                "",
+                "How files are read; detected if not set",
+            )
+        });
+        own.chain(input)
+            .map(|(name, default, description)| {
+                let value = self
+                    .given
+                    .get(&name)
+                    .map_or(default, String::as_str)
+                    .to_owned();
+                Setting {
+                    name,
+                    value,
+                    default,
+                    description,
+                }
+            })
+            .collect()
+    }
+}
+
+fn canonical(name: &str) -> String {
+    match name.to_lowercase().as_str() {
+        "timezone" => "time_zone",
+        "threads" => "max_threads",
+        "enable_compact_after_write" | "enable_recluster_after_write" => "enable_auto_upkeep",
+        name => name,
+    }
+    .to_owned()
+}
+
+fn unknown(name: &str) -> super::error::Failure {
+    not_found(format!("unknown setting {name}; SHOW SETTINGS lists them"))
+}

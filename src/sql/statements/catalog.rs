@@ -1,0 +1,100 @@
+//! Statements about databases, views and the names of tables.
+
+use upfuse_storage::engine::TableName;
+
+use crate::sql::context::Context;
+use crate::sql::error::{Result, invalid, not_found};
+use crate::sql::parse::{self, CatalogChange, IfTaken, Name};
+use crate::sql::plan::Planner;
+use crate::sql::system;
+
+/// A database's name as it was created.
+pub(super) fn stored_database(context: &Context, name: &str) -> Result<String> {
+    let found = context
+        .transaction
+        .databases()
+        .into_iter()
+        .find(|other| other.to_lowercase() == name.to_lowercase());
+    found.ok_or_else(|| not_found(format!("database {name} does not exist")))
+}
+
+pub(super) fn changeable(context: &Context, name: &Name) -> Result<TableName> {
+    let name = context.resolve(name);
+    system::refuse_change(&name.database)?;
+    Ok(name)
+}
+
+pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
+    let transaction = &context.transaction;
+    match change {
+        CatalogChange::CreateDatabase { name, if_taken } => {
+            system::refuse_change(name)?;
+            match (stored_database(context, name).is_ok(), if_taken) {
+                (true, IfTaken::Keep) => return Ok(()),
+                (true, IfTaken::Replace) => transaction.drop_database(name)?,
+                _ => {}
+            }
+            transaction.create_database(name)?;
+        }
+        CatalogChange::DropDatabase { name, if_exists } => {
+            system::refuse_change(name)?;
+            if !if_exists || stored_database(context, name).is_ok() {
+                transaction.drop_database(name)?;
+            }
+        }
+        CatalogChange::UndropDatabase(name) => transaction.undrop_database(name)?,
+        CatalogChange::CreateView {
+            name,
+            if_taken,
+            sql,
+        } => create_view(context, &changeable(context, name)?, *if_taken, sql)?,
+        CatalogChange::DropViews { names, if_exists }
+        | CatalogChange::DropTables { names, if_exists } => {
+            for name in names {
+                let name = changeable(context, name)?;
+                match change {
+                    _ if *if_exists && transaction.entry(&name).is_none() => {}
+                    CatalogChange::DropViews { .. } => transaction.drop_view(&name)?,
+                    _ => transaction.drop_table(&name)?,
+                }
+            }
+        }
+        CatalogChange::UndropTable(name) => {
+            transaction.undrop_table(&changeable(context, name)?)?
+        }
+        CatalogChange::Rename(pairs) => {
+            for (from, to) in pairs {
+                transaction.rename_table(&changeable(context, from)?, &changeable(context, to)?)?;
+            }
+        }
+        CatalogChange::Truncate(name) => {
+            match context.resolve(name).to_string().to_lowercase().as_str() {
+                "system.metrics" => context
+                    .database
+                    .metrics
+                    .truncate(context.database.storage.registry()),
+                _ => transaction.truncate_table(&changeable(context, name)?)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn create_view(context: &Context, name: &TableName, if_taken: IfTaken, sql: &str) -> Result<()> {
+    match (context.transaction.entry(name), if_taken) {
+        (Some(_), IfTaken::Keep) => return Ok(()),
+        (Some(_), IfTaken::Replace) => context.transaction.drop_view(name)?,
+        _ => {}
+    }
+    // Planned while the name is free, so that a view can never come to read itself.
+    let planned = Planner::new(context)
+        .within(&name.database)
+        .query(&*parse::query(sql)?)?;
+    if let Some(column) = planned.repeated_name() {
+        return Err(invalid(format!(
+            "view {name} has two columns called {column}; give one another name with AS"
+        )));
+    }
+    planned.analyzed(context)?;
+    Ok(context.transaction.create_view(name, sql)?)
+}

@@ -1,0 +1,321 @@
+//! CREATE TABLE, and the parts of a definition that ALTER TABLE shares.
+
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
+use upfuse_storage::engine::{TableName, WriteMode};
+use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition};
+
+use super::shape::{self, Shape, column_position};
+use super::write::{self, Rows};
+use super::{Effect, Run, values};
+use crate::sql::context::Context;
+use crate::sql::error::{Result, invalid, unsupported};
+use crate::sql::parse::{Cell, Column, CreateTable, IfTaken, Spelled};
+use crate::sql::plan::{self, Order, Planner};
+use crate::sql::{scan, system};
+
+/// Options that tune Databend or MySQL and cannot change a result. They are kept, and shown again.
+const HINTS: &[&str] = &[
+    "approx_distinct_columns",
+    "block_per_segment",
+    "block_size_threshold",
+    "bloom_index_columns",
+    "bloom_index_type",
+    "change_tracking",
+    "charset",
+    "comment",
+    "compression",
+    "data_page_bytes",
+    "data_page_rows",
+    "enable_auto_analyze",
+    "enable_auto_vacuum",
+    "enable_parquet_dictionary",
+    "file_size",
+    "row_format",
+    "row_per_page",
+    "storage_format",
+];
+
+pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
+    let name = context.resolve(&create.name);
+    system::refuse_change(&name.database)?;
+    let is_taken = context.transaction.entry(&name).is_some();
+    if is_taken && create.if_taken == IfTaken::Keep {
+        return Ok(Effect::Done);
+    }
+    // Planned first, so that it reads the table that this one replaces.
+    let query = create
+        .query
+        .as_ref()
+        .map(|query| Planner::new(context).query(query))
+        .transpose()?;
+    let mut definition = match (&create.like, &query) {
+        (Some(like), _) => {
+            let mut definition = context.table(like)?.definition();
+            definition.options.remove("engine");
+            definition
+        }
+        (None, Some(query)) if create.columns.is_empty() => {
+            TableDefinition::new(query.columns(context)?)
+        }
+        (None, _) => TableDefinition::new(
+            create
+                .columns
+                .iter()
+                .map(|parsed| column(context, parsed))
+                .collect::<Result<_>>()?,
+        ),
+    };
+    if !create.primary_key.is_empty() {
+        definition.primary_key.clone_from(&create.primary_key);
+    }
+    if !create.cluster_by.is_empty() {
+        definition.cluster_by = cluster_key(&definition, &create.cluster_by)?;
+    }
+    for (option, value) in &create.options {
+        set_option(&mut definition, option, value)?;
+    }
+    if is_taken && create.if_taken == IfTaken::Replace {
+        context.transaction.drop_table(&name)?;
+    }
+    context.transaction.create_table(&name, &definition)?;
+    let Some(query) = query else {
+        return Ok(Effect::Done);
+    };
+    let rows = Rows::of_query(context, &query, Order::Any)?;
+    fill(context, &name, "CREATE TABLE", rows).map(Effect::Written)
+}
+
+/// Writes rows that have the table's columns, in order.
+fn fill(
+    context: &Context,
+    name: &TableName,
+    statement: &str,
+    rows: Rows,
+) -> Result<upfuse_storage::WriteReport> {
+    let definition = write::writable(context, name)?;
+    let columns = crate::sql::parse::Columns::All;
+    let targets = write::Matcher::new(name, &definition, &columns, None).targets(&rows.names())?;
+    let shape = Shape::new(context, &definition, &targets)?;
+    write::store(
+        context,
+        name,
+        &context.write_request(statement, WriteMode::Insert),
+        rows,
+        &shape,
+        Run::Apply,
+    )
+}
+
+pub(super) fn column(context: &Context, parsed: &Column) -> Result<ColumnDefinition> {
+    let mut column = ColumnDefinition::new(&parsed.name, parsed.column_type.clone());
+    column.nullable = parsed.nullable.unwrap_or(true);
+    column.comment.clone_from(&parsed.comment);
+    set_default(context, &mut column, parsed.default.as_ref())?;
+    Ok(column)
+}
+
+/// Checks the default by evaluating it, and keeps its value if that is a constant.
+pub(super) fn set_default(
+    context: &Context,
+    column: &mut ColumnDefinition,
+    default: Option<&Spelled>,
+) -> Result<()> {
+    (column.default_sql, column.default_value) = (None, None);
+    let Some(default) = default else {
+        return Ok(());
+    };
+    let cell = Cell::from(default.expr.clone());
+    let value =
+        values::column(context, &[&cell], column).map_err(|failure| failure.at("DEFAULT"))?;
+    let is_constant = match &default.expr {
+        _ if !matches!(cell, Cell::Expression(_)) => true,
+        Expr::Map(map) if map.entries.is_empty() => true,
+        expr => {
+            Planner::new(context)
+                .compile(expr, &arrow::datatypes::Schema::empty())?
+                .is_deterministic
+        }
+    };
+    if is_constant && value.is_null(0) {
+        return match column.nullable {
+            true => Ok(()),
+            false => Err(invalid(format!(
+                "column {} is NOT NULL, so its default cannot be NULL",
+                column.name
+            ))),
+        };
+    }
+    column.default_sql = Some(default.text.clone());
+    column.default_value = is_constant.then_some(value);
+    Ok(())
+}
+
+pub(super) fn set_option(definition: &mut TableDefinition, name: &str, value: &str) -> Result<()> {
+    match (name, value.to_lowercase().as_str()) {
+        ("row_per_block", _) => {
+            let rows = value.parse().map_err(|_| {
+                invalid(format!("row_per_block must be a whole number, not {value}"))
+            })?;
+            definition.row_per_block = Some(rows);
+        }
+        ("version_column", _) => definition.version_column = Some(value.to_owned()),
+        ("engine", "random") => {
+            _ = definition
+                .options
+                .insert(name.to_owned(), "random".to_owned())
+        }
+        ("engine", "fuse" | "memory" | "innodb" | "myisam") => _ = definition.options.remove(name),
+        ("engine", _) => {
+            return Err(unsupported(format!(
+                "there is no ENGINE = {value}; there are FUSE and RANDOM"
+            )));
+        }
+        ("collate", collation) if collation.ends_with("_bin") || collation == "binary" => {}
+        ("collate", _) => {
+            return Err(unsupported(format!(
+                "text compares by bytes, so COLLATE {value} cannot be honoured"
+            )));
+        }
+        _ if HINTS.contains(&name) => {
+            _ = definition.options.insert(name.to_owned(), value.to_owned())
+        }
+        _ => {
+            return Err(invalid(format!(
+                "unknown table option {name}; there are row_per_block, version_column, engine and comment"
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn cluster_key(
+    definition: &TableDefinition,
+    terms: &[Spelled],
+) -> Result<Vec<ClusterTerm>> {
+    let term = |term: &Spelled| {
+        cluster_term(definition, term)
+            .map_err(|failure| failure.at(format_args!("CLUSTER BY {}", term.text)))
+    };
+    terms.iter().map(term).collect()
+}
+
+fn cluster_term(definition: &TableDefinition, term: &Spelled) -> Result<ClusterTerm> {
+    let column = |name: &str| {
+        Ok::<_, crate::sql::error::Failure>(&definition.columns[column_position(definition, name)?])
+    };
+    let columns = plan::column_names(&term.expr);
+    if let Expr::Identifier(name) = &term.expr {
+        return Ok(ClusterTerm::Column(column(&name.value)?.name.clone()));
+    }
+    if let Expr::Function(call) = &term.expr
+        && let FunctionArguments::List(list) = &call.args
+        && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(name)))] =
+            &list.args[..]
+        && let ColumnDefinition {
+            name,
+            column_type: ColumnType::Date | ColumnType::Timestamp,
+            ..
+        } = column(&name.value)?
+    {
+        match call.name.to_string().to_lowercase().as_str() {
+            "to_yyyymmdd" => return Ok(ClusterTerm::YearMonthDay(name.clone())),
+            "to_yyyymm" => return Ok(ClusterTerm::YearMonth(name.clone())),
+            _ => {}
+        }
+    }
+    let schema = shape::file_target(
+        definition
+            .columns
+            .iter()
+            .map(|column| (column.name.as_str(), &column.column_type)),
+    );
+    let compiled = Planner::detached().compile(&term.expr, &schema)?;
+    // A word such as MONTH in `date_trunc(MONTH, d)` is not a column.
+    let columns: Vec<_> = columns
+        .iter()
+        .filter_map(|name| Some(column(name).ok()?.name.clone()))
+        .collect();
+    if !compiled.is_deterministic || columns.is_empty() {
+        return Err(invalid(
+            "a cluster expression must depend on the row's columns, and on nothing else",
+        ));
+    }
+    let result = ColumnType::from_arrow(&compiled.data_type).filter(ColumnType::can_be_key);
+    let result = result.ok_or_else(|| invalid("rows cannot be ordered by values of this type"))?;
+    Ok(ClusterTerm::Sql {
+        text: term.text.clone(),
+        columns,
+        result,
+    })
+}
+
+/// The statement that would create the table.
+pub(super) fn statement_text(name: &TableName, definition: &TableDefinition) -> String {
+    use crate::sql::parse::{quote_name, quote_string, spell_type};
+    let column = |column: &ColumnDefinition| {
+        let mut text = format!(
+            "{} {}",
+            quote_name(&column.name),
+            spell_type(&column.column_type)
+        );
+        text.extend((!column.nullable).then_some(" NOT NULL"));
+        text.extend(
+            column
+                .default_sql
+                .as_ref()
+                .map(|sql| format!(" DEFAULT {sql}")),
+        );
+        text.extend(
+            column
+                .comment
+                .as_ref()
+                .map(|comment| format!(" COMMENT {}", quote_string(comment))),
+        );
+        text
+    };
+    let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
+    let mut elements: Vec<String> = definition.columns.iter().map(column).collect();
+    let key = list(
+        definition
+            .primary_key
+            .iter()
+            .map(|name| quote_name(name))
+            .collect(),
+    );
+    elements.extend(key.map(|key| format!("PRIMARY KEY ({key})")));
+    let mut text = format!(
+        "CREATE TABLE {} (\n  {}\n)",
+        quote_name(&name.table),
+        elements.join(",\n  ")
+    );
+    let term = |term: &ClusterTerm| match term {
+        ClusterTerm::Column(name) => quote_name(name),
+        other => other.to_string(),
+    };
+    text.extend(scan::is_random(definition).then_some(" ENGINE = RANDOM"));
+    text.extend(
+        list(definition.cluster_by.iter().map(term).collect())
+            .map(|key| format!(" CLUSTER BY ({key})")),
+    );
+    text.extend(
+        definition
+            .row_per_block
+            .map(|rows| format!(" row_per_block = {rows}")),
+    );
+    let version = definition
+        .version_column
+        .as_ref()
+        .map(|name| ("version_column", name));
+    let hints = definition
+        .options
+        .iter()
+        .map(|(name, value)| (name.as_str(), value))
+        .filter(|(name, _)| *name != "engine");
+    text.extend(
+        version
+            .into_iter()
+            .chain(hints)
+            .map(|(name, value)| format!(" {name} = {}", quote_string(value))),
+    );
+    text
+}

@@ -1,0 +1,55 @@
+//! Recognises a query that only reads a file, which needs no planning.
+
+use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr, TableFactor};
+
+use crate::input::Input;
+
+pub(super) struct FileRead {
+    pub pattern: String,
+    /// `None` is `*`.
+    pub columns: Option<Vec<String>>,
+}
+
+/// `SELECT * FROM 'file'` or `SELECT a, b FROM 'file'`, with nothing else.
+pub(super) fn file_read(query: &Query) -> Option<FileRead> {
+    let mut body = query.body.as_ref();
+    while let SetExpr::Query(inner) = body {
+        body = &inner.body;
+    }
+    let select = body.as_select()?;
+    let TableFactor::Table { name, .. } = &select.from.first()?.relation else {
+        return None;
+    };
+    let file = name
+        .0
+        .first()?
+        .as_ident()
+        .filter(|file| name.0.len() == 1 && file.quote_style == Some('\''))?;
+    let column = |item: &SelectItem| match item {
+        SelectItem::UnnamedExpr(Expr::Identifier(column)) if !column.value.starts_with('@') => {
+            Some(column.value.clone())
+        }
+        _ => None,
+    };
+    let (list, columns) = match &select.projection[..] {
+        [SelectItem::Wildcard(_)] => ("*".to_owned(), None),
+        items => {
+            let columns = items.iter().map(column).collect::<Option<_>>()?;
+            (
+                items
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(", "),
+                Some(columns),
+            )
+        }
+    };
+    // Any further clause would show in the text, whichever clauses the parser knows.
+    let is_plain =
+        query.to_string().trim_matches(['(', ')']) == format!("SELECT {list} FROM {file}");
+    (is_plain && Input::is_file_name(&file.value)).then(|| FileRead {
+        pattern: file.value.clone(),
+        columns,
+    })
+}

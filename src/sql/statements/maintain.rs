@@ -1,0 +1,70 @@
+//! OPTIMIZE, VACUUM and CHECK TABLE.
+
+use std::time::Duration;
+
+use upfuse_storage::ErrorKind;
+use upfuse_storage::engine::VacuumRequest;
+
+use super::Effect;
+use super::catalog::changeable;
+use crate::sql::context::Context;
+use crate::sql::error::{Result, failure};
+use crate::sql::parse::Maintenance;
+use crate::sql::system::Listing;
+
+pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect> {
+    match maintenance {
+        Maintenance::Compact(name) => {
+            context
+                .transaction
+                .compact(&changeable(context, name)?, context.cancel())?;
+            Ok(Effect::Done)
+        }
+        // Counts and bounds are always current.
+        Maintenance::Analyze(name) => context.table(name).map(|_| Effect::Done),
+        Maintenance::Vacuum {
+            table,
+            retain_seconds,
+            dry_run,
+        } => {
+            let mut request = VacuumRequest {
+                dry_run: *dry_run,
+                ..VacuumRequest::default()
+            };
+            request.table = table
+                .as_ref()
+                .map(|name| changeable(context, name))
+                .transpose()?;
+            request.retain = retain_seconds.map_or(request.retain, Duration::from_secs);
+            let report = context.database.storage.vacuum(&request)?;
+            if !dry_run {
+                return Ok(Effect::Done);
+            }
+            Ok(Listing::of(&report.files)
+                .text("file", |(path, _)| path)
+                .count("bytes", |(_, bytes)| *bytes)
+                .finish()?
+                .into())
+        }
+        Maintenance::Check(name) => {
+            let table = context.table(name)?;
+            let findings = table.check(context.cancel())?;
+            // An error rather than a row, so that a script cannot miss it.
+            let faults = findings.iter().filter(|finding| !finding.ok);
+            let faults: Vec<_> = faults
+                .map(|finding| format!("{}: {}", finding.check, finding.detail))
+                .collect();
+            if !faults.is_empty() {
+                return Err(failure(
+                    ErrorKind::Damaged,
+                    format!("table {} is damaged. {}", table.name(), faults.join("; ")),
+                ));
+            }
+            let listing = Listing::of(&findings)
+                .text("check", |finding| finding.check)
+                .text("status", |_| "ok")
+                .text("detail", |finding| &finding.detail);
+            Ok(listing.finish()?.into())
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Runs one parsed statement in one transaction. The session commits.
+
+mod alter;
+mod catalog;
+mod create;
+mod direct;
+mod explain;
+mod maintain;
+mod replace_files;
+mod shape;
+mod show;
+mod values;
+mod write;
+
+use arrow::array::RecordBatch;
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast::{Expr, Query};
+use upfuse_storage::WriteReport;
+
+pub(crate) use replace_files::{ReplaceFiles, ReplacedFiles, replace_files};
+pub(crate) use shape::to_column;
+pub(crate) use show::definition_of;
+
+use super::context::Context;
+use super::error::{Result, invalid, unsupported};
+use super::parse::{self, Cell, Options, SessionChange, Statement};
+use super::plan::{Order, Planner};
+use super::settings::Settings;
+use super::{Outcome, RowStream, system};
+use crate::output::{self, OutputOptions};
+
+/// What a statement did, before its commit.
+pub(crate) enum Effect {
+    Done,
+    Rows(RowStream),
+    Written(WriteReport),
+    /// A write whose report is shown as rows.
+    Analyzed(WriteReport),
+}
+
+impl Effect {
+    /// `committed` is the report of the last write, once it is final.
+    pub(crate) fn into_outcome(self, committed: Option<WriteReport>) -> Result<Outcome> {
+        Ok(match self {
+            Self::Done => Outcome::Done,
+            Self::Rows(rows) => Outcome::Rows(rows),
+            Self::Written(report) => Outcome::Written(Box::new(committed.unwrap_or(report))),
+            Self::Analyzed(report) => Outcome::Rows(RowStream::of(explain::funnel(
+                &committed.unwrap_or(report),
+                true,
+            )?)),
+        })
+    }
+}
+
+impl From<RecordBatch> for Effect {
+    fn from(rows: RecordBatch) -> Self {
+        Self::Rows(RowStream::of(rows))
+    }
+}
+
+/// Whether a write changes the table, or stops after finding its matches.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Run {
+    Apply,
+    Explain,
+}
+
+pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
+    match statement {
+        Statement::Query(query) => Ok(Effect::Rows(
+            Planner::new(context)
+                .query(query)?
+                .run(context, Order::Any)?,
+        )),
+        Statement::Write(write) => Ok(Effect::Written(write::run(context, write, Run::Apply)?)),
+        Statement::Explain { analyze, statement } => explain::run(context, statement, *analyze),
+        Statement::Copy {
+            query,
+            path,
+            options,
+        } => copy(context, query, path, options),
+        Statement::CreateTable(table) => create::table(context, table),
+        Statement::Alter {
+            table,
+            if_exists,
+            changes,
+        } => alter::run(context, table, *if_exists, changes).map(|()| Effect::Done),
+        Statement::Catalog(change) => catalog::run(context, change).map(|()| Effect::Done),
+        Statement::Maintain(maintenance) => maintain::run(context, maintenance),
+        Statement::Show { subject, filter } => {
+            Ok(show::run(context, subject, filter.as_ref())?.into())
+        }
+        Statement::Control(_) => Err(unsupported("this statement can only be run by itself")),
+    }
+}
+
+fn copy(context: &Context, query: &Query, path: &str, options: &Options) -> Result<Effect> {
+    let mut output = OutputOptions::default();
+    for (name, value) in options {
+        output.set(name, value)?;
+    }
+    let planned = Planner::new(context).query(query)?;
+    planned.require_end()?;
+    let rows = planned.run(context, Order::Any)?;
+    output::write_file(path, &output, rows.schema(), &mut rows.blocking())?;
+    Ok(Effect::Done)
+}
+
+/// The session's settings after SET, UNSET or USE.
+pub(crate) fn changed_settings(context: &Context, changes: &[SessionChange]) -> Result<Settings> {
+    let mut settings = context.settings.clone();
+    for change in changes {
+        match change {
+            SessionChange::Use(name) if system::is_system(name) => {
+                settings.database = name.to_lowercase()
+            }
+            SessionChange::Use(name) => {
+                settings.database = catalog::stored_database(context, name)?
+            }
+            SessionChange::Setting(name, Some(value)) => {
+                settings.set(name, &cell_text(context, value)?)?
+            }
+            SessionChange::Setting(name, None) => settings.unset(name)?,
+            SessionChange::Variable(name, value) => {
+                settings
+                    .variables
+                    .insert(name.clone(), cell_value(context, value)?);
+            }
+        }
+    }
+    Ok(settings)
+}
+
+fn cell_value(context: &Context, cell: &Cell) -> Result<ScalarValue> {
+    match cell {
+        Cell::Null | Cell::Default => Ok(ScalarValue::Null),
+        Cell::Text(text) => Ok(ScalarValue::Utf8View(Some(text.clone()))),
+        Cell::Boolean(value) => Ok((*value).into()),
+        Cell::Number(digits) => Planner::new(context).constant(&parse::expression(digits)?),
+        Cell::Expression(expr) => Planner::new(context).constant(expr),
+    }
+}
+
+fn cell_text(context: &Context, cell: &Cell) -> Result<String> {
+    match cell {
+        Cell::Number(text) | Cell::Text(text) => Ok(text.clone()),
+        other => {
+            let value = cell_value(context, other)?.to_array()?;
+            output::value_text(&value, 0).ok_or_else(|| invalid("expected a value, not NULL"))
+        }
+    }
+}
+
+/// The value of an expression without columns, as text. Literals need no planning.
+pub(crate) fn constant_text(context: &Context, expr: &Expr) -> Result<String> {
+    cell_text(context, &expr.clone().into())
+}

@@ -1,0 +1,236 @@
+//! What `upfuse replace` does: upsert files by column name, creating the table if it is missing.
+
+use std::sync::Arc;
+
+use upfuse_storage::engine::{Alteration, TableName, WriteMode};
+use upfuse_storage::{ColumnDefinition, DuplicateKeys, TableDefinition, WriteReport};
+
+use super::shape::{self, Shape, find_column};
+use super::write::{self, Matcher, Rows};
+use super::{Run, catalog, create};
+use crate::input::{Input, InputOptions};
+use crate::sql::context::Context;
+use crate::sql::error::{Result, invalid, not_found, unsupported};
+use crate::sql::parse::{self, Columns};
+use crate::sql::system;
+
+/// Hears how many rows have been read, and of how many.
+pub(crate) type Progress = Arc<dyn Fn(u64, Option<u64>) + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct ReplaceFiles {
+    pub table: String,
+    pub files: Vec<String>,
+    pub input: InputOptions,
+    pub on: Vec<String>,
+    pub cluster_by: Option<String>,
+    pub dry_run: bool,
+    pub delete_when: Option<String>,
+    pub last_wins: bool,
+    pub add_columns: bool,
+    pub update_only_given: bool,
+    pub progress: Option<Progress>,
+}
+
+pub(crate) struct ReplacedFiles {
+    pub report: WriteReport,
+    /// The CREATE TABLE statement, if the table was missing.
+    pub created: Option<String>,
+    pub added_columns: Vec<String>,
+}
+
+pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result<ReplacedFiles> {
+    let name = table_name(context, &request.table)?;
+    let delete_when = request
+        .delete_when
+        .as_deref()
+        .map(parse::expression)
+        .transpose();
+    let delete_when = delete_when.map_err(|failure| failure.at("--delete-when"))?;
+    let stored = context
+        .transaction
+        .entry(&name)
+        .map(|_| write::writable(context, &name))
+        .transpose()?;
+    if request.on.is_empty()
+        && stored
+            .as_ref()
+            .is_none_or(|stored| stored.primary_key.is_empty())
+    {
+        let reason = if stored.is_some() {
+            "has no primary key"
+        } else {
+            "does not exist yet"
+        };
+        return Err(invalid(format!(
+            "table {name} {reason}; name the key columns with --on"
+        )));
+    }
+    let columns = stored.iter().flat_map(|stored| &stored.columns);
+    let target =
+        shape::file_target(columns.map(|column| (column.name.as_str(), &column.column_type)));
+    let input = context.open_files(
+        &request.files,
+        &request.input,
+        &[],
+        stored.as_ref().map(|_| &target),
+    )?;
+    let given = TableDefinition::new(file_columns(&input));
+    let files = request.files.join(", ");
+    let keys = stored
+        .as_ref()
+        .filter(|_| request.on.is_empty())
+        .map_or(&request.on, |stored| &stored.primary_key);
+    if let Some(key) = keys.iter().find(|key| find_column(&given, key).is_none()) {
+        let names: Vec<_> = given
+            .columns
+            .iter()
+            .map(|column| column.name.as_str())
+            .collect();
+        return Err(not_found(format!(
+            "{files}: the key column {key} is missing; the columns are {:.600}",
+            names.join(", ")
+        )));
+    }
+
+    let mut added_columns = Vec::new();
+    match &stored {
+        None => create_table(context, &name, given, request)?,
+        Some(stored) => {
+            check_cluster_key(&name, stored, request)?;
+            let matcher = Matcher::new(&name, stored, &Columns::ByName, delete_when.as_ref());
+            let is_new = |column: &ColumnDefinition| {
+                find_column(stored, &column.name).is_none()
+                    && !matcher.is_in_condition(&column.name)
+            };
+            for column in given.columns.into_iter().filter(is_new) {
+                if !request.add_columns {
+                    return Err(not_found(format!(
+                        "{files}: table {name} has no column {}; --add-columns adds it",
+                        column.name
+                    )));
+                }
+                added_columns.push(column.name.clone());
+                context.transaction.alter_table(
+                    &name,
+                    &Alteration::AddColumn {
+                        column,
+                        position: None,
+                    },
+                )?;
+            }
+        }
+    }
+
+    let definition = write::writable(context, &name)?;
+    let rows = with_progress(input, request.progress.clone());
+    let targets = Matcher::new(&name, &definition, &Columns::ByName, delete_when.as_ref())
+        .targets(&rows.names())?;
+    let run = if request.dry_run {
+        Run::Explain
+    } else {
+        Run::Apply
+    };
+    if request.update_only_given && targets.iter().flatten().count() < definition.columns.len() {
+        return Err(unsupported("--update-only-given is not available yet"));
+    }
+    let shape = Shape::new(context, &definition, &targets)?.with_delete_when(
+        context,
+        delete_when.as_ref(),
+        &rows.schema,
+    )?;
+    let mut write = context.write_request(
+        "REPLACE",
+        WriteMode::Replace {
+            keys: request.on.clone(),
+        },
+    );
+    if request.last_wins {
+        write.settings.duplicate_keys = DuplicateKeys::Last;
+    }
+    let report = write::store(context, &name, &write, rows, &shape, run)?;
+    let created = stored
+        .is_none()
+        .then(|| create::statement_text(&name, &definition));
+    Ok(ReplacedFiles {
+        report,
+        created,
+        added_columns,
+    })
+}
+
+/// The argument is `table` or `database.table`, not SQL, so it needs no quotes.
+fn table_name(context: &Context, text: &str) -> Result<TableName> {
+    let name = match text.split_once('.') {
+        Some((database, table)) => {
+            system::refuse_change(database)?;
+            TableName::new(catalog::stored_database(context, database)?, table)
+        }
+        None => TableName::new(&context.settings.database, text),
+    };
+    Ok(name)
+}
+
+fn file_columns(input: &Input) -> Vec<ColumnDefinition> {
+    let schema = input.schema();
+    let columns = schema.fields().iter().zip(input.column_types());
+    columns
+        .map(|(field, column_type)| ColumnDefinition::new(field.name(), column_type))
+        .collect()
+}
+
+fn create_table(
+    context: &Context,
+    name: &TableName,
+    mut definition: TableDefinition,
+    request: &ReplaceFiles,
+) -> Result<()> {
+    definition.primary_key.clone_from(&request.on);
+    if let Some(text) = &request.cluster_by {
+        definition.cluster_by = create::cluster_key(&definition, &parse::expression_list(text)?)?;
+    }
+    Ok(context.transaction.create_table(name, &definition)?)
+}
+
+/// The same command may be run again, but it never changes a table's cluster key in passing.
+fn check_cluster_key(
+    name: &TableName,
+    stored: &TableDefinition,
+    request: &ReplaceFiles,
+) -> Result<()> {
+    let Some(text) = &request.cluster_by else {
+        return Ok(());
+    };
+    let spell = |terms: Vec<String>| terms.join(",").to_lowercase().replace([' ', '"'], "");
+    let spell_terms = |terms: &[upfuse_storage::ClusterTerm]| {
+        spell(terms.iter().map(ToString::to_string).collect())
+    };
+    let current = if stored.cluster_by.is_empty() {
+        spell(stored.primary_key.clone())
+    } else {
+        spell_terms(&stored.cluster_by)
+    };
+    if current
+        == spell_terms(&create::cluster_key(
+            stored,
+            &parse::expression_list(text)?,
+        )?)
+    {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "table {name} exists with another cluster key; leave out --cluster-by, or run ALTER TABLE {name} CLUSTER BY ({text})"
+    )))
+}
+
+fn with_progress(input: Arc<Input>, progress: Option<Progress>) -> Rows {
+    let (total, mut read) = (input.row_count(), 0);
+    let mut rows = Rows::of_files(input);
+    if let Some(progress) = progress {
+        rows.batches = Box::new(rows.batches.inspect(move |batch| {
+            read += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
+            progress(read, total);
+        }));
+    }
+    rows
+}

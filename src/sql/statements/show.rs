@@ -1,0 +1,152 @@
+//! SHOW and DESCRIBE.
+
+use arrow::array::{AsArray, RecordBatch, StringViewArray};
+use arrow::compute::kernels::comparison::ilike;
+use arrow::compute::{cast, filter_record_batch};
+use arrow::datatypes::DataType;
+use upfuse_storage::engine::TableName;
+use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
+
+use super::{catalog, create};
+use crate::sql::context::Context;
+use crate::sql::error::Result;
+use crate::sql::parse::{self, Filter, Subject, quote_name, spell_type};
+use crate::sql::plan::Planner;
+use crate::sql::system::{self, Listing};
+
+pub(super) fn run(
+    context: &Context,
+    subject: &Subject,
+    filter: Option<&Filter>,
+) -> Result<RecordBatch> {
+    let rows = match subject {
+        Subject::Databases => system::databases(context)?,
+        Subject::Tables {
+            database,
+            full,
+            only_views,
+        } => tables(
+            context,
+            database.as_ref().unwrap_or(&context.settings.database),
+            *full,
+            *only_views,
+        )?,
+        Subject::Columns(name) => columns(&definition_of(context, &context.resolve(name))?)?,
+        Subject::QueryColumns(query) => columns(&TableDefinition::new(
+            Planner::new(context).query(query)?.columns(context)?,
+        ))?,
+        Subject::Create(name) => creation(context, &context.resolve(name))?,
+        Subject::CreateDatabase(name) => Listing::of(&[catalog::stored_database(context, name)?])
+            .text("Database", |name| name)
+            .text("Create Database", |name| {
+                format!("CREATE DATABASE {}", quote_name(name))
+            })
+            .finish()?,
+        Subject::Settings => system::settings(context)?,
+        Subject::Functions => system::function_names(context)?,
+        Subject::Metrics => context
+            .database
+            .metrics
+            .rows(context.database.storage.registry())?
+            .project(&[1, 2, 3, 4])?,
+    };
+    let kept = match filter {
+        None => return Ok(rows),
+        Some(Filter::Like(pattern)) => {
+            ilike(rows.column(0), &StringViewArray::new_scalar(pattern))?
+        }
+        Some(Filter::Where(condition)) => {
+            let flags = Planner::new(context)
+                .compile(condition, &rows.schema())?
+                .evaluate(&rows)?;
+            cast(&flags, &DataType::Boolean)?.as_boolean().clone()
+        }
+    };
+    Ok(filter_record_batch(&rows, &kept)?)
+}
+
+fn tables(context: &Context, database: &str, full: bool, only_views: bool) -> Result<RecordBatch> {
+    let mut entries: Vec<(String, &str)> = system::table_names(database)
+        .map(|name| (name.to_owned(), "SYSTEM VIEW"))
+        .collect();
+    if entries.is_empty() {
+        let stored = context.transaction.entries(database)?.into_iter();
+        entries
+            .extend(stored.map(|entry| (entry.name, entry.view.map_or("BASE TABLE", |_| "VIEW"))));
+    }
+    entries.retain(|(_, kind)| !only_views || *kind == "VIEW");
+    let listing = Listing::of(&entries).text(&format!("Tables_in_{database}"), |(name, _)| name);
+    if full {
+        listing.text("Table_type", |(_, kind)| kind).finish()
+    } else {
+        listing.finish()
+    }
+}
+
+/// The columns of a table, a view or a system table.
+pub(crate) fn definition_of(context: &Context, name: &TableName) -> Result<TableDefinition> {
+    if let Some(rows) = system::table(context, name)? {
+        let fields = rows.schema_ref().fields().iter();
+        let columns = fields.filter_map(|field| {
+            Some(ColumnDefinition::new(
+                field.name(),
+                ColumnType::from_arrow(field.data_type())?,
+            ))
+        });
+        return Ok(TableDefinition::new(columns.collect()));
+    }
+    let Some(sql) = context.transaction.entry(name).and_then(|entry| entry.view) else {
+        return Ok(context.transaction.table(name)?.definition());
+    };
+    let planned = Planner::new(context)
+        .within(&name.database)
+        .query(&*parse::query(&sql)?)?;
+    Ok(TableDefinition::new(planned.columns(context)?))
+}
+
+fn columns(definition: &TableDefinition) -> Result<RecordBatch> {
+    Listing::of(&definition.columns)
+        .text("Field", |column| &column.name)
+        .text("Type", |column| spell_type(&column.column_type))
+        .text("Null", |column| if column.nullable { "YES" } else { "NO" })
+        .text("Key", |column| {
+            if definition.primary_key.contains(&column.name) {
+                "PRI"
+            } else {
+                ""
+            }
+        })
+        .optional_text("Default", |column| column.default_sql.as_ref())
+        .text("Extra", |column| {
+            if definition.version_column.as_ref() == Some(&column.name) {
+                "version"
+            } else {
+                ""
+            }
+        })
+        .finish()
+}
+
+fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
+    let (name, text) = match context
+        .transaction
+        .entry(name)
+        .and_then(|entry| Some((entry.name, entry.view?)))
+    {
+        Some((name, sql)) => (
+            name.clone(),
+            format!("CREATE VIEW {} AS {sql}", quote_name(&name)),
+        ),
+        None => {
+            let table = context.transaction.table(name)?;
+            (
+                table.name().table.clone(),
+                create::statement_text(table.name(), &table.definition()),
+            )
+        }
+    };
+    Listing::of(&[()])
+        .text("Table", |()| &name)
+        .text("Create Table", |()| &text)
+        .finish()
+}

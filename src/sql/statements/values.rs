@@ -1,0 +1,233 @@
+//! VALUES, straight to arrays of the table's types. Literals are read from their text, so nothing
+//! passes through a float, and only cells that are expressions need DataFusion.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, ListArray, MapArray, StringViewArray, StructArray,
+    new_null_array,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{cast, concat, take};
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::{Expr, Value};
+use upfuse_storage::{ColumnDefinition, ColumnType};
+
+use super::shape::{DefaultValue, to_column};
+use crate::sql::context::Context;
+use crate::sql::error::{Result, invalid};
+use crate::sql::parse::Cell;
+use crate::sql::plan::Planner;
+
+/// One column of VALUES, as an array of `column`'s type.
+pub(super) fn column(
+    context: &Context,
+    cells: &[&Cell],
+    column: &ColumnDefinition,
+) -> Result<ArrayRef> {
+    Reader { context, column }.read(cells, &column.column_type)
+}
+
+/// The type for cells that fill no column, and that only DELETE WHEN reads.
+pub(super) fn own_type(context: &Context, cells: &[&Cell]) -> Result<ColumnType> {
+    let is_fraction =
+        |cell: &&Cell| matches!(cell, Cell::Number(digits) if digits.parse::<i64>().is_err());
+    Ok(
+        match cells
+            .iter()
+            .find(|cell| !matches!(cell, Cell::Null | Cell::Default))
+        {
+            Some(Cell::Number(_)) if cells.iter().any(is_fraction) => ColumnType::Float64,
+            Some(Cell::Number(_)) => ColumnType::Int64,
+            Some(Cell::Text(_)) => ColumnType::String,
+            Some(Cell::Expression(expr)) => {
+                ColumnType::from_arrow(&Planner::new(context).constant(expr)?.data_type())
+                    .unwrap_or(ColumnType::String)
+            }
+            _ => ColumnType::Boolean,
+        },
+    )
+}
+
+struct Reader<'a> {
+    context: &'a Context<'a>,
+    column: &'a ColumnDefinition,
+}
+
+impl Reader<'_> {
+    /// Reads the literals of each kind together, and then puts all values back in order.
+    fn read(&self, cells: &[&Cell], to: &ColumnType) -> Result<ArrayRef> {
+        let is_fraction =
+            |digits: &str| to.to_arrow().is_integer() && digits.contains(['.', 'e', 'E']);
+        let (mut texts, mut flags, mut defaults, mut others) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (row, cell) in (0_u32..).zip(cells) {
+            match cell {
+                Cell::Null => texts.push((row, None)),
+                Cell::Number(digits) if is_fraction(digits) => {
+                    others.push((row, self.whole_number(digits, to)?))
+                }
+                Cell::Number(digits) if to.to_arrow().is_temporal() => {
+                    return Err(invalid(format!(
+                        "column {} is {to}, and {digits} is a number; write the time in quotes",
+                        self.column.name
+                    )));
+                }
+                Cell::Number(text) | Cell::Text(text) => texts.push((row, Some(text.as_str()))),
+                Cell::Boolean(value) => flags.push((row, *value)),
+                Cell::Default => defaults.push(row),
+                Cell::Expression(expr) => others.push((row, self.expression(expr, to)?)),
+            }
+        }
+        let text_values = StringViewArray::from_iter(texts.iter().map(|(_, text)| *text));
+        let mut parts = vec![self.convert(Arc::new(text_values), to)?];
+        if texts.len() == cells.len() {
+            return Ok(parts.remove(0));
+        }
+        parts.push(self.convert(
+            Arc::new(BooleanArray::from_iter(
+                flags.iter().map(|(_, flag)| Some(*flag)),
+            )),
+            to,
+        )?);
+        if !defaults.is_empty() {
+            parts.push(self.convert(
+                DefaultValue::of(self.context, self.column)?.repeat(defaults.len())?,
+                to,
+            )?);
+        }
+        let rows = texts
+            .iter()
+            .map(|(row, _)| *row)
+            .chain(flags.iter().map(|(row, _)| *row));
+        let mut places = vec![0_u32; cells.len()];
+        for (place, row) in (0..).zip(
+            rows.chain(defaults)
+                .chain(others.iter().map(|(row, _)| *row)),
+        ) {
+            places[row as usize] = place;
+        }
+        parts.extend(others.into_iter().map(|(_, value)| value));
+        let all = concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        Ok(take(&all, &arrow::array::UInt32Array::from(places), None)?)
+    }
+
+    fn convert(&self, values: ArrayRef, to: &ColumnType) -> Result<ArrayRef> {
+        if values.null_count() == values.len() {
+            return Ok(new_null_array(&to.to_arrow(), values.len()));
+        }
+        to_column(&values, &self.column.name, to, &self.context.settings.zone)
+    }
+
+    /// `2.0` and `1e3` are integers too.
+    fn whole_number(&self, digits: &str, to: &ColumnType) -> Result<ArrayRef> {
+        let text: ArrayRef = Arc::new(StringViewArray::from(vec![digits]));
+        let whole = self.convert(
+            text.clone(),
+            &ColumnType::Decimal {
+                precision: 38,
+                scale: 0,
+            },
+        );
+        self.convert(whole.unwrap_or(text), to)
+    }
+
+    /// The members of `[...]`, `(...)` and `{...}` are cells again, read as the members' types.
+    fn expression(&self, expr: &Expr, to: &ColumnType) -> Result<ArrayRef> {
+        self.context.cancel().check()?;
+        let members = |exprs: Vec<&Expr>, to: &ColumnType| {
+            let cells: Vec<Cell> = exprs.into_iter().map(|expr| expr.clone().into()).collect();
+            self.read(&cells.iter().collect::<Vec<_>>(), to)
+        };
+        let one_row = |length| OffsetBuffer::from_lengths([length]);
+        match (expr, to, to.to_arrow()) {
+            (Expr::Array(list), ColumnType::Array(item), DataType::List(field)) => {
+                let items = members(list.elem.iter().collect(), item)?;
+                Ok(Arc::new(ListArray::try_new(
+                    field,
+                    one_row(items.len()),
+                    items,
+                    None,
+                )?))
+            }
+            (Expr::Tuple(values), ColumnType::Tuple(types), DataType::Struct(fields))
+                if values.len() == types.len() =>
+            {
+                let columns = values
+                    .iter()
+                    .zip(types)
+                    .map(|(value, (_, to))| members(vec![value], to));
+                Ok(Arc::new(StructArray::try_new(
+                    fields,
+                    columns.collect::<Result<_>>()?,
+                    None,
+                )?))
+            }
+            (
+                Expr::Dictionary(_) | Expr::Map(_),
+                ColumnType::Map(key, value),
+                DataType::Map(field, _),
+            ) => {
+                let (keys, values) = entries(expr);
+                let keys = members(keys.iter().collect(), key)?;
+                self.require_distinct(&keys)?;
+                let DataType::Struct(pair) = field.data_type() else {
+                    return Err(invalid("a map has no entries"));
+                };
+                let entries =
+                    StructArray::try_new(pair.clone(), vec![keys, members(values, value)?], None)?;
+                Ok(Arc::new(MapArray::try_new(
+                    field.clone(),
+                    one_row(entries.len()),
+                    entries,
+                    None,
+                    false,
+                )?))
+            }
+            _ => {
+                let value = Planner::new(self.context).constant(expr);
+                let value = value.map_err(|failure| {
+                    failure.at(format_args!("the value for column {}", self.column.name))
+                })?;
+                self.convert(value.to_array()?, to)
+            }
+        }
+    }
+
+    fn require_distinct(&self, keys: &ArrayRef) -> Result<()> {
+        use arrow::array::AsArray;
+        let texts = cast(keys, &DataType::Utf8View)?;
+        let mut seen = std::collections::HashSet::new();
+        match texts
+            .as_string_view()
+            .iter()
+            .flatten()
+            .all(|key| seen.insert(key))
+            && keys.null_count() == 0
+        {
+            true => Ok(()),
+            false => Err(invalid(format!(
+                "column {}: the keys of a map must differ, and cannot be NULL",
+                self.column.name
+            ))),
+        }
+    }
+}
+
+fn entries(braces: &Expr) -> (Vec<Expr>, Vec<&Expr>) {
+    match braces {
+        Expr::Map(map) => map
+            .entries
+            .iter()
+            .map(|entry| (entry.key.as_ref().clone(), entry.value.as_ref()))
+            .unzip(),
+        Expr::Dictionary(fields) => {
+            let key = |name: &str| Expr::value(Value::SingleQuotedString(name.to_owned()));
+            fields
+                .iter()
+                .map(|field| (key(&field.key.value), field.value.as_ref()))
+                .unzip()
+        }
+        _ => Default::default(),
+    }
+}

@@ -1,0 +1,356 @@
+//! INSERT and REPLACE: find the input, match its columns with the table's, and hand it to storage.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::sql::sqlparser::ast::{Expr, Query};
+use upfuse_storage::engine::{TableName, WriteMode};
+use upfuse_storage::{ColumnDefinition, DuplicateKeys, TableDefinition, WriteReport};
+
+use super::direct::{self, FileRead};
+use super::shape::{self, Shape, column_position, find_column};
+use super::{Run, values};
+use crate::input::Input;
+use crate::sql::context::Context;
+use crate::sql::error::{Result, failure, invalid, not_found};
+use crate::sql::parse::{Cell, Columns, Source, Write, WriteKind};
+use crate::sql::plan::{self, Order, Planned, Planner};
+use crate::sql::{scan, system};
+
+pub(super) struct Rows {
+    pub schema: SchemaRef,
+    pub batches: Box<dyn Iterator<Item = crate::Result<RecordBatch>>>,
+    /// The files, if the rows are all of theirs in order; errors then name a line.
+    pub files: Option<Arc<Input>>,
+}
+
+impl Rows {
+    pub(super) fn of_files(input: Arc<Input>) -> Self {
+        Self {
+            schema: input.schema(),
+            batches: input.read_all(),
+            files: Some(input),
+        }
+    }
+
+    pub(super) fn of_query(context: &Context, planned: &Planned, order: Order) -> Result<Self> {
+        planned.require_end()?;
+        let rows = planned.run(context, order)?;
+        Ok(Self {
+            schema: rows.schema(),
+            batches: Box::new(rows.blocking()),
+            files: None,
+        })
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.schema
+            .fields()
+            .iter()
+            .map(|field| field.name().clone())
+            .collect()
+    }
+}
+
+/// The definition of a table that can take rows.
+pub(crate) fn writable(context: &Context, name: &TableName) -> Result<TableDefinition> {
+    system::refuse_change(&name.database)?;
+    let definition = context.transaction.table(name)?.definition();
+    if scan::is_random(&definition) {
+        return Err(invalid(format!(
+            "table {name} has ENGINE = RANDOM, which stores no rows"
+        )));
+    }
+    Ok(definition)
+}
+
+pub(super) fn run(context: &Context, write: &Write, run: Run) -> Result<WriteReport> {
+    let name = context.resolve(&write.table);
+    let definition = writable(context, &name)?;
+    let (statement, mode, delete_when) = match &write.kind {
+        WriteKind::Insert => ("INSERT", WriteMode::Insert, None),
+        WriteKind::Overwrite => ("INSERT OVERWRITE", WriteMode::Insert, None),
+        WriteKind::Replace { keys, delete_when } => (
+            "REPLACE",
+            WriteMode::Replace { keys: keys.clone() },
+            delete_when.as_deref(),
+        ),
+    };
+    let matcher = Matcher::new(&name, &definition, &write.columns, delete_when);
+    let (rows, targets) = match &write.source {
+        Source::Values(rows) => literal_rows(context, rows, &matcher)?,
+        Source::Query(query) => query_rows(context, query, &matcher)?,
+    };
+    let shape = Shape::new(context, &definition, &targets)?.with_delete_when(
+        context,
+        delete_when,
+        &rows.schema,
+    )?;
+    if matches!(write.kind, WriteKind::Overwrite) && run == Run::Apply {
+        context.transaction.truncate_table(&name)?;
+    }
+    store(
+        context,
+        &name,
+        &context.write_request(statement, mode),
+        rows,
+        &shape,
+        run,
+    )
+}
+
+pub(super) fn store(
+    context: &Context,
+    name: &TableName,
+    request: &upfuse_storage::engine::WriteRequest,
+    rows: Rows,
+    shape: &Shape,
+    run: Run,
+) -> Result<WriteReport> {
+    let mut changes = rows.batches.map(|batch| Ok(shape.apply(&batch?)?));
+    let result = match run {
+        Run::Apply => context.transaction.write(name, request, &mut changes),
+        Run::Explain => context
+            .transaction
+            .explain_write(name, request, &mut changes),
+    };
+    result.map_err(|error| match (error.duplicate_rows(), rows.files) {
+        (Some((first, second)), Some(files)) => failure(
+            error.kind(),
+            format!(
+                "{} and {}: {error}",
+                files.locate(first),
+                files.locate(second)
+            ),
+        ),
+        _ => error.into(),
+    })
+}
+
+/// For each input column, the table column that it fills. Only DELETE WHEN reads the others.
+pub(super) type Targets = Vec<Option<usize>>;
+
+pub(super) struct Matcher<'a> {
+    name: &'a TableName,
+    definition: &'a TableDefinition,
+    columns: &'a Columns,
+    /// The names in DELETE WHEN, in lower case.
+    condition_names: Vec<String>,
+}
+
+impl<'a> Matcher<'a> {
+    pub(super) fn new(
+        name: &'a TableName,
+        definition: &'a TableDefinition,
+        columns: &'a Columns,
+        delete_when: Option<&Expr>,
+    ) -> Self {
+        Self {
+            name,
+            definition,
+            columns,
+            condition_names: delete_when.map(plan::column_names).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn is_in_condition(&self, name: &str) -> bool {
+        self.condition_names.contains(&name.to_lowercase())
+    }
+
+    fn by_name(&self, names: &[String]) -> Result<Targets> {
+        let target = |name: &String| match self.is_in_condition(name) {
+            true => Ok(find_column(self.definition, name)),
+            false => column_position(self.definition, name).map(Some),
+        };
+        names
+            .iter()
+            .map(target)
+            .collect::<Result<_>>()
+            .map_err(|failure| failure.at(self.name))
+    }
+
+    pub(super) fn targets(&self, input: &[String]) -> Result<Targets> {
+        let wanted: Targets = match self.columns {
+            Columns::ByName => return self.by_name(input),
+            Columns::Listed(names) => self.by_name(names)?,
+            Columns::All => (0..self.definition.columns.len()).map(Some).collect(),
+        };
+        // If the input is wider, leave out what DELETE WHEN names: first only the columns that the
+        // table lacks, and failing that all of them.
+        let is_foreign =
+            |name: &str| self.is_in_condition(name) && find_column(self.definition, name).is_none();
+        let rules: [&dyn Fn(&str) -> bool; 3] =
+            [&|_| false, &is_foreign, &|name| self.is_in_condition(name)];
+        for is_extra in rules {
+            if input.iter().filter(|name| !is_extra(name)).count() == wanted.len() {
+                let mut wanted = wanted.into_iter();
+                return Ok(input
+                    .iter()
+                    .map(|name| if is_extra(name) { None } else { wanted.next()? })
+                    .collect());
+            }
+        }
+        let (wanted, given) = (wanted.len(), input.len());
+        Err(invalid(match self.columns {
+            Columns::Listed(_) => {
+                format!("the column list has {wanted} columns, but the input has {given}")
+            }
+            _ => format!(
+                "table {} has {wanted} columns, but the input has {given}; list the columns to fill",
+                self.name
+            ),
+        }))
+    }
+}
+
+fn literal_rows(
+    context: &Context,
+    rows: &[Vec<Cell>],
+    matcher: &Matcher,
+) -> Result<(Rows, Targets)> {
+    let width = rows[0].len();
+    let table_names = matcher
+        .definition
+        .columns
+        .iter()
+        .map(|column| column.name.clone());
+    let mut names: Vec<String> = match matcher.columns {
+        Columns::ByName => {
+            return Err(invalid(
+                "BY NAME needs a query; the columns of VALUES have no names",
+            ));
+        }
+        Columns::Listed(names) => names.clone(),
+        Columns::All => table_names.collect(),
+    };
+    // Values past the table's own are the extra columns of DELETE WHEN.
+    let extras = matcher
+        .condition_names
+        .iter()
+        .filter(|extra| names.iter().all(|name| name.to_lowercase() != **extra));
+    let extras: Vec<_> = extras.cloned().collect();
+    names.extend(extras);
+    names.resize(width, String::new());
+    let targets = matcher.targets(&names)?;
+    let columns = targets
+        .iter()
+        .zip(names)
+        .enumerate()
+        .map(|(position, (target, name))| {
+            let cells: Vec<&Cell> = rows.iter().map(|row| &row[position]).collect();
+            let column = match target {
+                Some(target) => matcher.definition.columns[*target].clone(),
+                None => ColumnDefinition::new(name, values::own_type(context, &cells)?),
+            };
+            Ok((
+                column.name.clone(),
+                values::column(context, &cells, &column)?,
+                true,
+            ))
+        });
+    let batch = RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?;
+    Ok((
+        Rows {
+            schema: batch.schema(),
+            batches: Box::new([Ok(batch)].into_iter()),
+            files: None,
+        },
+        targets,
+    ))
+}
+
+fn query_rows(context: &Context, query: &Query, matcher: &Matcher) -> Result<(Rows, Targets)> {
+    if let Some(read) = direct::file_read(query) {
+        return file_rows(context, &read, matcher);
+    }
+    let last_wins = context.settings.write.duplicate_keys == DuplicateKeys::Last;
+    let order = if last_wins { Order::Kept } else { Order::Any };
+    let rows = Rows::of_query(context, &Planner::new(context).query(query)?, order)?;
+    let targets = matcher.targets(&rows.names())?;
+    Ok((rows, targets))
+}
+
+/// Text is read as the type of the column that it fills, so that `007` stays text and `1.10` exact.
+fn file_rows(context: &Context, read: &FileRead, matcher: &Matcher) -> Result<(Rows, Targets)> {
+    let columns = &matcher.definition.columns;
+    let open = |target| {
+        let patterns = std::slice::from_ref(&read.pattern);
+        let input = context.open_files(patterns, &context.settings.input, &[], Some(&target))?;
+        selected(input, read)
+    };
+    // Names nearly always agree with positions, which are only known once the file is open.
+    let guess = shape::file_target(
+        columns
+            .iter()
+            .map(|column| (column.name.as_str(), &column.column_type)),
+    );
+    let guessed = open(guess);
+    let names = match &guessed {
+        Ok((input, positions)) => names_at(input, positions),
+        Err(error) if read.pattern == "-" => return Err(error.0.clone().into()),
+        Err(error) => match open(arrow::datatypes::Schema::empty()) {
+            Ok((input, positions)) => names_at(&input, &positions),
+            Err(_) => return Err(error.0.clone().into()),
+        },
+    };
+    let targets = matcher.targets(&names)?;
+    let agrees = names
+        .iter()
+        .zip(&targets)
+        .all(|(name, target)| find_column(matcher.definition, name) == *target);
+    let (input, positions) = if agrees || read.pattern == "-" {
+        guessed?
+    } else {
+        let filled = names
+            .iter()
+            .zip(&targets)
+            .filter_map(|(name, target)| Some((name.as_str(), &columns[(*target)?].column_type)));
+        open(shape::file_target(filled))?
+    };
+    let mut rows = Rows::of_files(input);
+    if read.columns.is_some() {
+        rows.schema = Arc::new(rows.schema.project(&positions)?);
+        rows.batches = Box::new(rows.batches.map(move |batch| {
+            Ok(batch?
+                .project(&positions)
+                .map_err(crate::sql::error::Failure::from)?)
+        }));
+    }
+    Ok((rows, targets))
+}
+
+fn names_at(input: &Input, positions: &[usize]) -> Vec<String> {
+    let schema = input.schema();
+    positions
+        .iter()
+        .map(|&position| schema.field(position).name().clone())
+        .collect()
+}
+
+/// The input, with the positions of the columns that the query selects.
+fn selected(input: Arc<Input>, read: &FileRead) -> Result<(Arc<Input>, Vec<usize>)> {
+    let schema = input.schema();
+    let names: Vec<&str> = schema
+        .fields()
+        .iter()
+        .map(|field| field.name().as_str())
+        .collect();
+    let position = |wanted: &String| {
+        let found = names
+            .iter()
+            .position(|name| name.to_lowercase() == wanted.to_lowercase());
+        found.ok_or_else(|| {
+            not_found(format!(
+                "{} has no column {wanted}; its columns are {:.600}",
+                read.pattern,
+                names.join(", ")
+            ))
+        })
+    };
+    let positions = match &read.columns {
+        Some(columns) => columns.iter().map(position).collect::<Result<_>>()?,
+        None => (0..names.len()).collect(),
+    };
+    Ok((input, positions))
+}

@@ -1,0 +1,85 @@
+//! `system.metrics`: a view of the Prometheus registry with a zero point of its own, so that
+//! truncating it never makes a scraped counter go backwards.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Mutex, PoisonError};
+
+use arrow::array::RecordBatch;
+use prometheus::Registry;
+use prometheus::proto::MetricType;
+
+use super::Listing;
+use crate::sql::error::Result;
+
+#[derive(Default)]
+pub(crate) struct MetricsView {
+    /// By name and labels.
+    zero: Mutex<HashMap<(String, String), f64>>,
+}
+
+struct Sample {
+    key: (String, String),
+    kind: &'static str,
+    value: f64,
+}
+
+impl MetricsView {
+    pub(crate) fn truncate(&self, registry: &Registry) {
+        let totals = samples(registry)
+            .into_iter()
+            .filter(|sample| sample.kind != "gauge");
+        *self.zero.lock().unwrap_or_else(PoisonError::into_inner) =
+            totals.map(|sample| (sample.key, sample.value)).collect();
+    }
+
+    pub(crate) fn rows(&self, registry: &Registry) -> Result<RecordBatch> {
+        let zero = self.zero.lock().unwrap_or_else(PoisonError::into_inner);
+        Listing::of(&samples(registry))
+            .text("node", |_| "local")
+            .text("metric", |sample| &sample.key.0)
+            .text("kind", |sample| sample.kind)
+            .text("labels", |sample| &sample.key.1)
+            .float("value", |sample| {
+                Some(sample.value - zero.get(&sample.key).unwrap_or(&0.0))
+            })
+            .finish()
+    }
+}
+
+fn samples(registry: &Registry) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    for family in registry.gather() {
+        let name = family
+            .name()
+            .strip_suffix("_total")
+            .unwrap_or(family.name());
+        for metric in family.get_metric() {
+            let labels: BTreeMap<_, _> = metric
+                .get_label()
+                .iter()
+                .map(|label| (label.name(), label.value()))
+                .collect();
+            let labels = serde_json::to_string(&labels).unwrap_or_default();
+            let mut add = |suffix, kind, value| {
+                samples.push(Sample {
+                    key: (format!("{name}{suffix}"), labels.clone()),
+                    kind,
+                    value,
+                })
+            };
+            match family.get_field_type() {
+                MetricType::COUNTER => add("", "counter", metric.get_counter().get_value()),
+                MetricType::HISTOGRAM => {
+                    add(
+                        "_count",
+                        "histogram",
+                        metric.get_histogram().get_sample_count() as f64,
+                    );
+                    add("_sum", "histogram", metric.get_histogram().get_sample_sum());
+                }
+                _ => add("", "gauge", metric.get_gauge().get_value()),
+            }
+        }
+    }
+    samples
+}

@@ -1,0 +1,270 @@
+//! Lists of databases, tables, views and columns.
+
+use arrow::array::RecordBatch;
+use upfuse_storage::engine::{SnapshotInfo, TableName, TableState};
+use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
+
+use super::Listing;
+use crate::sql::context::Context;
+use crate::sql::error::Result;
+use crate::sql::parse::spell_type;
+use crate::sql::{scan, statements};
+
+const CATALOG: &str = "default";
+
+thread_local! {
+    static IS_PLANNING_VIEW: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+pub(super) struct Object {
+    pub name: TableName,
+    view: Option<String>,
+    pub table: Option<Table>,
+}
+
+pub(super) struct Table {
+    pub state: TableState,
+    definition: TableDefinition,
+    info: SnapshotInfo,
+}
+
+impl Object {
+    fn engine(&self) -> &'static str {
+        match &self.table {
+            Some(table) if scan::is_random(&table.definition) => "RANDOM",
+            Some(_) => "FUSE",
+            None => "VIEW",
+        }
+    }
+
+    fn number(&self, value: impl Fn(&SnapshotInfo) -> u64) -> Option<u64> {
+        self.table.as_ref().map(|table| value(&table.info))
+    }
+
+    fn comment(&self) -> Option<&String> {
+        self.table.as_ref()?.definition.options.get("comment")
+    }
+}
+
+pub(super) fn objects(context: &Context) -> Result<Vec<Object>> {
+    let mut objects = Vec::new();
+    for database in context.transaction.databases() {
+        for entry in context.transaction.entries(&database)? {
+            let name = TableName::new(&database, entry.name);
+            let state = entry
+                .view
+                .is_none()
+                .then(|| context.transaction.table(&name))
+                .transpose()?;
+            let table = state.map(|state| Table {
+                definition: state.definition(),
+                info: state.info(),
+                state,
+            });
+            objects.push(Object {
+                name,
+                view: entry.view,
+                table,
+            });
+        }
+    }
+    Ok(objects)
+}
+
+fn database_names(context: &Context) -> Vec<String> {
+    let mut names = context.transaction.databases();
+    names.extend(super::DATABASES.map(str::to_owned));
+    names.sort();
+    names
+}
+
+pub(crate) fn databases(context: &Context) -> Result<RecordBatch> {
+    Listing::of(&database_names(context))
+        .text("name", |name| name)
+        .finish()
+}
+
+pub(super) fn schemata(context: &Context) -> Result<RecordBatch> {
+    Listing::of(&database_names(context))
+        .text("catalog_name", |_| CATALOG)
+        .text("schema_name", |name| name)
+        .finish()
+}
+
+pub(super) fn tables(context: &Context) -> Result<RecordBatch> {
+    let joined = |parts: Vec<String>| (!parts.is_empty()).then(|| parts.join(", "));
+    Listing::of(&objects(context)?)
+        .text("database", |object| &object.name.database)
+        .text("name", |object| &object.name.table)
+        .text("engine", Object::engine)
+        .optional_text("primary_key", |object| {
+            joined(object.table.as_ref()?.definition.primary_key.clone())
+        })
+        .optional_text("cluster_by", |object| {
+            joined(
+                object
+                    .table
+                    .as_ref()?
+                    .definition
+                    .cluster_by
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect(),
+            )
+        })
+        .optional_count("num_rows", |object| object.number(|info| info.rows))
+        .optional_count("masked_rows", |object| {
+            object.number(|info| info.masked_rows)
+        })
+        .optional_count("number_of_segments", |object| {
+            object.number(|info| info.segments)
+        })
+        .optional_count("number_of_blocks", |object| {
+            object.number(|info| info.blocks)
+        })
+        .optional_count("data_compressed_size", |object| {
+            object.number(|info| info.bytes)
+        })
+        .time("updated_on", |object| {
+            Some(object.table.as_ref()?.info.time_us)
+        })
+        .optional_text("location", |object| {
+            Some(object.table.as_ref()?.state.location())
+        })
+        .optional_text("comment", Object::comment)
+        .finish()
+}
+
+/// The three columns that start most tables of `information_schema`.
+fn qualified<'a, T>(rows: &'a [T], name: fn(&T) -> &TableName) -> Listing<'a, T> {
+    Listing::of(rows)
+        .text("table_catalog", |_| CATALOG)
+        .text("table_schema", |row| &name(row).database)
+        .text("table_name", |row| &name(row).table)
+}
+
+pub(super) fn standard_tables(context: &Context) -> Result<RecordBatch> {
+    qualified(&objects(context)?, |object| &object.name)
+        .text("table_type", |object| {
+            if object.view.is_some() {
+                "VIEW"
+            } else {
+                "BASE TABLE"
+            }
+        })
+        .text("engine", Object::engine)
+        .optional_count("table_rows", |object| object.number(|info| info.rows))
+        .optional_count("data_length", |object| object.number(|info| info.bytes))
+        .optional_text("table_comment", Object::comment)
+        .finish()
+}
+
+pub(super) fn views(context: &Context) -> Result<RecordBatch> {
+    let mut views = objects(context)?;
+    views.retain(|object| object.view.is_some());
+    qualified(&views, |view| &view.name)
+        .optional_text("view_definition", |view| view.view.as_ref())
+        .finish()
+}
+
+struct Column {
+    table: TableName,
+    position: u64,
+    key_position: Option<u64>,
+    definition: ColumnDefinition,
+}
+
+impl Column {
+    fn decimal(&self) -> Option<(u64, u64)> {
+        let ColumnType::Decimal { precision, scale } = self.definition.column_type else {
+            return None;
+        };
+        Some((precision.into(), scale.into()))
+    }
+}
+
+fn all_columns(context: &Context) -> Result<Vec<Column>> {
+    let mut columns = Vec::new();
+    for object in objects(context)? {
+        let definition = match object.table {
+            Some(table) => table.definition,
+            // Planning a view over this very table comes back here, and needs no rows.
+            None if IS_PLANNING_VIEW.replace(true) => continue,
+            None => {
+                let definition = statements::definition_of(context, &object.name);
+                IS_PLANNING_VIEW.set(false);
+                // A view whose tables are gone has no columns.
+                definition.unwrap_or_else(|_| TableDefinition::new(Vec::new()))
+            }
+        };
+        for (position, column) in (1..).zip(definition.columns) {
+            let key = (1..)
+                .zip(&definition.primary_key)
+                .find(|(_, key)| **key == column.name);
+            let key_position = key.map(|(position, _)| position);
+            columns.push(Column {
+                table: object.name.clone(),
+                position,
+                key_position,
+                definition: column,
+            });
+        }
+    }
+    Ok(columns)
+}
+
+fn yes_or_no(column: &Column) -> &'static str {
+    if column.definition.nullable {
+        "YES"
+    } else {
+        "NO"
+    }
+}
+
+pub(super) fn columns(context: &Context) -> Result<RecordBatch> {
+    Listing::of(&all_columns(context)?)
+        .text("database", |column| &column.table.database)
+        .text("table", |column| &column.table.table)
+        .text("name", |column| &column.definition.name)
+        .text("type", |column| spell_type(&column.definition.column_type))
+        .text("is_nullable", yes_or_no)
+        .optional_text("default_expression", |column| {
+            column.definition.default_sql.as_ref()
+        })
+        .optional_text("comment", |column| column.definition.comment.as_ref())
+        .finish()
+}
+
+pub(super) fn standard_columns(context: &Context) -> Result<RecordBatch> {
+    let full_type = |column: &Column| spell_type(&column.definition.column_type);
+    qualified(&all_columns(context)?, |column| &column.table)
+        .text("column_name", |column| &column.definition.name)
+        .count("ordinal_position", |column| column.position)
+        .optional_text("column_default", |column| {
+            column.definition.default_sql.as_ref()
+        })
+        .text("is_nullable", yes_or_no)
+        .optional_text("data_type", |column| {
+            full_type(column).split('(').next().map(str::to_owned)
+        })
+        .text("column_type", full_type)
+        .optional_count("numeric_precision", |column| Some(column.decimal()?.0))
+        .optional_count("numeric_scale", |column| Some(column.decimal()?.1))
+        .text("column_key", |column| {
+            column.key_position.map_or("", |_| "PRI")
+        })
+        .optional_text("column_comment", |column| {
+            column.definition.comment.as_ref()
+        })
+        .finish()
+}
+
+pub(super) fn key_columns(context: &Context) -> Result<RecordBatch> {
+    let mut columns = all_columns(context)?;
+    columns.retain(|column| column.key_position.is_some());
+    qualified(&columns, |column| &column.table)
+        .text("constraint_name", |_| "PRIMARY")
+        .text("column_name", |column| &column.definition.name)
+        .optional_count("ordinal_position", |column| column.key_position)
+        .finish()
+}
