@@ -76,6 +76,12 @@ impl Error {
         Self::new(ErrorKind::Internal, format!("internal error: {message}"))
     }
 
+    pub(crate) fn conflict(table: impl fmt::Display) -> Self {
+        let message =
+            format!("another writer changed table {table} meanwhile: run the statement again");
+        Self::new(ErrorKind::Conflict, message)
+    }
+
     pub(crate) fn damaged(path: &str, cause: impl fmt::Display) -> Self {
         Self::new(
             ErrorKind::Damaged,

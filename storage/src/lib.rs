@@ -1,17 +1,78 @@
-//! The tables of upfuse without SQL.
+//! The tables of upfuse without SQL: Parquet blocks, masks, and a REPLACE whose cost follows the
+//! change.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use upfuse_storage::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+//! use upfuse_storage::{ColumnDefinition, ColumnType, Database, TableDefinition};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let location = folder.path().to_str().unwrap();
+//! let database = Database::open(location)?;
+//! let columns = ["id", "cents"].map(|name| ColumnDefinition::new(name, ColumnType::Int64));
+//! let definition = TableDefinition::new(columns.into()).with_primary_key(&["id"]);
+//! let orders = database.create_table("orders", &definition)?;
+//!
+//! let batch = |ids: Vec<i64>, cents: Vec<i64>| {
+//!     let column = |values| Arc::new(Int64Array::from(values)) as ArrayRef;
+//!     RecordBatch::try_from_iter([("id", column(ids)), ("cents", column(cents))])
+//! };
+//! orders.insert([batch(vec![1, 2], vec![100, 200])])?;
+//! let report = orders.replace(&["id"], [batch(vec![2, 3], vec![250, 300])])?;
+//! assert_eq!((report.rows_added, report.rows_replaced), (1, 1));
+//! assert_eq!(orders.row_count()?, 3);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Imports point down this list: `database` and `table`, `transaction`, `replace` (start reading
+//! there), `maintain`, `write`, `scan`, `prune`, `store`, `format`, `keys`, `types`.
 
 mod cancel;
+mod database;
 mod error;
+mod format;
+mod keys;
+mod maintain;
+mod metrics;
+mod options;
+mod pool;
+mod prune;
+mod replace;
 mod report;
+mod scan;
+mod store;
+mod table;
+mod transaction;
 mod types;
+mod write;
 
+/// The version of Arrow that batches are exchanged in.
+pub use arrow;
+pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
+pub use options::Options;
 pub use report::{DuplicateKeys, StageTimes, Strategy, WriteReport, WriteSettings};
+pub use table::{Scan, Table};
 pub use types::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition, TableName};
 
-/// What the `upfuse` crate builds on. It changes between versions.
+/// What the `upfuse` crate and the tests build on. It changes between versions.
 #[doc(hidden)]
 pub mod engine {
     pub use crate::cancel::Cancel;
+    pub use crate::format::decode_any;
+    pub use crate::format::envelope::FORMAT_VERSION;
+    pub use crate::maintain::UpkeepReport;
+    pub use crate::maintain::check::CheckFinding;
+    pub use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
+    pub use crate::options::{Clock, Expression, ExpressionCompiler};
+    pub use crate::prune::{Comparison, Predicate};
+    pub use crate::replace::{Change, WriteMode, WriteRequest};
+    pub use crate::scan::{BlockBatches, ScanColumn, ScanPlan, ScanRequest};
+    pub use crate::store::{Backend, Listed};
+    pub use crate::transaction::{
+        Alteration, At, BlockInfo, ClusteringInfo, Entry, Savepoint, SegmentInfo, SnapshotInfo,
+        TableState, Transaction,
+    };
     pub use crate::types::{TableName, conform};
 }

@@ -1,0 +1,157 @@
+//! A database: a folder or bucket prefix that holds tables.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::cancel::Cancel;
+use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
+use crate::store::{Backend, Store};
+use crate::transaction::{self, Transaction};
+use crate::{Error, ErrorKind, Options, Result, Table, TableDefinition, TableName};
+
+/// An open database. Clones share caches, and any number of threads and processes may write.
+///
+/// Calls block, and do their work on all cores. From async code, use `spawn_blocking`.
+#[derive(Clone)]
+pub struct Database {
+    store: Arc<Store>,
+}
+
+impl Database {
+    /// Opens a folder, which is created if needed, or `s3://bucket/prefix`.
+    pub fn open(location: &str) -> Result<Self> {
+        Self::open_with(location, Options::default())
+    }
+
+    /// Opens a database with options.
+    pub fn open_with(location: &str, options: Options) -> Result<Self> {
+        Ok(Self {
+            store: Arc::new(Store::open(location, options)?),
+        })
+    }
+
+    /// Creates an empty table. A plain name is one in the default database.
+    pub fn create_table(
+        &self,
+        name: impl Into<TableName>,
+        definition: &TableDefinition,
+    ) -> Result<Table> {
+        let name = name.into();
+        self.commit_with_retries(|transaction| transaction.create_table(&name, definition))?;
+        Ok(Table::new(self.clone(), name))
+    }
+
+    /// An existing table.
+    pub fn table(&self, name: impl Into<TableName>) -> Result<Table> {
+        let name = self.begin()?.table(&name.into())?.name().clone();
+        Ok(Table::new(self.clone(), name))
+    }
+
+    /// The names of all tables.
+    pub fn table_names(&self) -> Result<Vec<TableName>> {
+        let (transaction, mut names) = (self.begin()?, Vec::new());
+        for database in transaction.databases() {
+            let tables = transaction
+                .entries(&database)?
+                .into_iter()
+                .filter(|entry| entry.view.is_none());
+            names.extend(tables.map(|entry| TableName::new(&database, entry.name)));
+        }
+        Ok(names)
+    }
+
+    /// Drops a table. Its files go when its history expires.
+    pub fn drop_table(&self, name: impl Into<TableName>) -> Result<()> {
+        let name = name.into();
+        self.commit_with_retries(|transaction| transaction.drop_table(&name))
+    }
+
+    /// Deletes what only history older than `retain` needs, and gives the bytes freed. Upkeep does
+    /// this by itself, retaining 24 hours.
+    pub fn remove_history(&self, retain: Duration) -> Result<u64> {
+        let report = self.vacuum(&VacuumRequest {
+            retain,
+            ..VacuumRequest::default()
+        })?;
+        Ok(report.files.iter().map(|(_, bytes)| bytes).sum())
+    }
+
+    /// The database's folder as an absolute path, or its URL.
+    pub fn location(&self) -> &str {
+        &self.store.location
+    }
+
+    /// The memory limit in force, in bytes.
+    pub fn memory_limit(&self) -> u64 {
+        self.store.memory_limit
+    }
+
+    pub(crate) fn commit_with_retries(
+        &self,
+        change: impl Fn(&Transaction) -> Result<()>,
+    ) -> Result<()> {
+        self.retry(
+            &Cancel::default(),
+            |error: &Error| error.kind() == ErrorKind::Conflict,
+            || {
+                let transaction = self.begin()?;
+                change(&transaction)?;
+                transaction.commit().map(drop)
+            },
+        )
+    }
+}
+
+/// What the `upfuse` crate and the tests build on.
+#[doc(hidden)]
+impl Database {
+    pub fn open_on(backend: Arc<dyn Backend>, options: Options) -> Result<Self> {
+        Ok(Self {
+            store: Arc::new(Store::new(backend, "db".into(), options)?),
+        })
+    }
+
+    /// Begins a transaction at the newest commit.
+    pub fn begin(&self) -> Result<Transaction> {
+        Transaction::begin(&self.store)
+    }
+
+    pub fn vacuum(&self, request: &VacuumRequest) -> Result<VacuumReport> {
+        transaction::vacuum(&self.store, request)
+    }
+
+    pub fn registry(&self) -> &prometheus::Registry {
+        &self.store.metrics.registry
+    }
+
+    /// How long to wait after this attempt, counted from 0, met a conflict; `None` to give up.
+    pub fn backoff(&self, attempt: u32) -> Option<Duration> {
+        self.store.backoff(attempt)
+    }
+
+    /// Calls `attempt` until it ends in anything but a conflict, or the attempts run out.
+    pub fn retry<T, E>(
+        &self,
+        cancel: &Cancel,
+        is_conflict: impl Fn(&E) -> bool,
+        mut attempt: impl FnMut() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let mut failures = 0;
+        loop {
+            let result = attempt();
+            let is_due = result.as_ref().is_err_and(&is_conflict) && !cancel.is_cancelled();
+            match is_due.then(|| self.backoff(failures)).flatten() {
+                Some(pause) => self.store.clock.sleep(pause),
+                None => return result,
+            }
+            failures += 1;
+        }
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Database({})", self.location())
+    }
+}

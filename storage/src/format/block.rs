@@ -1,0 +1,234 @@
+//! Encoding rows as a block: one Parquet row group, with its bounds, key index and checksums.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field, TimeUnit, TimestampMicrosecondType};
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
+};
+use parquet::arrow::{ArrowSchemaConverter, PARQUET_FIELD_ID_META_KEY};
+use parquet::errors::ParquetError;
+use parquet::file::writer::SerializedFileWriter;
+
+use super::bounds::{Bounds, ClusterBounds, ColumnBounds, MAX_BOUND_BYTES};
+use super::checksums::Checksums;
+use super::encodings::{self, Profile};
+use super::key_index::{FingerprintShape, IndexForm, KeyIndex, encode_fences};
+use super::paths::Id;
+use super::schema::{Column, ColumnId, Schema};
+use super::segment::BlockMeta;
+use crate::keys::{Keys, Value};
+use crate::pool::Pool;
+use crate::{Error, Result};
+
+/// Keys smaller than this, once encoded, are quicker to read than fingerprints would be.
+const COMPACT_KEY_BYTES_PER_ROW: u64 = 3;
+/// Below this, handing columns to other threads costs more than encoding them.
+pub(crate) const MIN_PARALLEL_VALUES: usize = 16_384;
+
+/// The rows of one block, in their final order.
+pub(crate) struct BlockContent<'a> {
+    pub id: Id,
+    pub schema: &'a Schema,
+    pub columns: Vec<ArrayRef>,
+    /// The columns to index; none for no index.
+    pub index_key: &'a [ColumnId],
+    pub cluster: Option<ClusterBounds>,
+}
+
+struct EncodedColumn {
+    chunks: Vec<ArrowColumnChunk>,
+    bounds: Option<ColumnBounds>,
+}
+
+pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>, BlockMeta)> {
+    let BlockContent {
+        schema, columns, ..
+    } = &content;
+    let rows = columns.first().map_or(0, |column| column.len());
+    let pool = if rows * columns.len() < MIN_PARALLEL_VALUES {
+        &Pool::Inline
+    } else {
+        pool
+    };
+    let sizes: Vec<_> = columns.iter().map(value_bytes).collect();
+    let profiles = pool.map(columns.iter().zip(&sizes), |(array, &size)| {
+        Profile::of(array, size)
+    })?;
+
+    let fields: Vec<_> = schema.columns.iter().map(stored_field).collect();
+    let arrow_schema = Arc::new(arrow::datatypes::Schema::new(fields));
+    let descriptor = ArrowSchemaConverter::new()
+        .convert(&arrow_schema)
+        .map_err(failed)?;
+    let properties = Arc::new(encodings::properties(&descriptor, &profiles)?);
+    let mut file = SerializedFileWriter::new(Vec::new(), descriptor.root_schema_ptr(), properties)
+        .map_err(failed)?;
+    let leaf_writers = ArrowRowGroupWriterFactory::try_new(&file, arrow_schema.clone())
+        .and_then(|factory| factory.create_column_writers(0))
+        .map_err(failed)?;
+    let mut writers: Vec<Vec<_>> = columns.iter().map(|_| Vec::new()).collect();
+    for (leaf, writer) in leaf_writers.into_iter().enumerate() {
+        writers[descriptor.get_column_root_idx(leaf)].push(writer);
+    }
+    let encoded = pool.map(writers.into_iter().enumerate(), |(position, writers)| {
+        let (column, field) = (&schema.columns[position], arrow_schema.field(position));
+        encode_column(column, field, &columns[position], writers).map_err(failed)
+    })?;
+
+    let bytes_of = |column: &EncodedColumn| -> u64 {
+        column
+            .chunks
+            .iter()
+            .map(|chunk| chunk.close().bytes_written)
+            .sum()
+    };
+    let key_positions = schema.positions(content.index_key)?;
+    let key_bytes = key_positions
+        .iter()
+        .map(|&position| bytes_of(&encoded[position]))
+        .sum();
+    let expected_bytes = encoded.iter().map(bytes_of).sum::<u64>() as usize;
+    file.inner_mut()
+        .reserve(expected_bytes + rows * 5 + columns.len() * 2048);
+
+    let mut bounds = Vec::new();
+    let mut group = file.next_row_group().map_err(failed)?;
+    for column in encoded {
+        bounds.extend(column.bounds);
+        for chunk in column.chunks {
+            chunk.append_to_row_group(&mut group).map_err(failed)?;
+        }
+    }
+    group.close().map_err(failed)?;
+
+    let mut index = None;
+    if !key_positions.is_empty() {
+        let key: Vec<_> = key_positions
+            .iter()
+            .map(|&position| columns[position].clone())
+            .collect();
+        let form = write_index(&Keys::new(&key)?, key_bytes, &mut file)?;
+        index = Some(KeyIndex::new(schema.key_columns(content.index_key)?, form));
+    }
+    let footer = file.finish().map_err(failed)?;
+    let bytes = std::mem::take(file.inner_mut());
+    let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+    let tail_start = chunks.filter_map(|chunk| chunk.offset_index_offset()).min();
+    let meta = BlockMeta {
+        id: content.id,
+        rows: rows as u32,
+        memory_bytes: sizes.iter().sum::<usize>() as u64,
+        checksums: Checksums::of(&bytes),
+        tail_start: tail_start.unwrap_or(0) as u64,
+        bounds: Bounds::new(bounds),
+        cluster: content.cluster,
+        index,
+    };
+    Ok((bytes, meta))
+}
+
+/// What the values of an array take in memory, leaving out what only shares their buffers.
+pub(crate) fn value_bytes(array: &ArrayRef) -> usize {
+    let within = |offsets: &[i32], values: &ArrayRef| {
+        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+        offsets.len() * 4 + value_bytes(&values.slice(start, end - start))
+    };
+    match array.data_type() {
+        DataType::Utf8View => array.len() * 16 + array.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => array.len() * 16 + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::List(_) => within(
+            array.as_list::<i32>().offsets(),
+            array.as_list::<i32>().values(),
+        ),
+        DataType::Map(..) => {
+            let map = array.as_map();
+            within(map.offsets(), map.keys()) + within(map.offsets(), map.values())
+        }
+        DataType::Struct(_) => array.as_struct().columns().iter().map(value_bytes).sum(),
+        other => array.len() * other.primitive_width().unwrap_or(1),
+    }
+}
+
+fn stored_field(column: &Column) -> Field {
+    let data_type = match column.column_type.to_arrow() {
+        // So that other readers take them as moments, and not as local times.
+        DataType::Timestamp(unit, _) => DataType::Timestamp(unit, Some("UTC".into())),
+        other => other,
+    };
+    let id = [(
+        PARQUET_FIELD_ID_META_KEY.to_string(),
+        column.id.0.to_string(),
+    )];
+    Field::new(&column.stored_name, data_type, column.nullable)
+        .with_metadata(std::collections::HashMap::from(id))
+}
+
+fn encode_column(
+    column: &Column,
+    field: &Field,
+    array: &ArrayRef,
+    writers: Vec<ArrowColumnWriter>,
+) -> Result<EncodedColumn, ParquetError> {
+    let stored = match field.data_type() {
+        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
+            let moments = array.as_primitive::<TimestampMicrosecondType>().clone();
+            Arc::new(moments.with_timezone_opt(zone.clone()))
+        }
+        _ => array.clone(),
+    };
+    let mut chunks = Vec::new();
+    for (leaf, mut writer) in compute_leaves(field, &stored)?.iter().zip(writers) {
+        writer.write(leaf)?;
+        chunks.push(writer.close()?);
+    }
+    let bounds = chunks
+        .first()
+        .and_then(|chunk| bounds(column, array, chunk));
+    Ok(EncodedColumn { chunks, bounds })
+}
+
+fn bounds(column: &Column, array: &ArrayRef, chunk: &ArrowColumnChunk) -> Option<ColumnBounds> {
+    let range = match array.data_type() {
+        _ if !column.column_type.can_be_key() => return None,
+        _ if array.null_count() == array.len() => None,
+        // The writer has compared the text already, and cut its bounds safely where it could.
+        DataType::Utf8View | DataType::BinaryView => {
+            let statistics = chunk.close().metadata.statistics()?;
+            let short =
+                |bytes: &[u8]| (bytes.len() <= MAX_BOUND_BYTES).then(|| Value::Bytes(bytes.into()));
+            Some((
+                short(statistics.min_bytes_opt()?)?,
+                short(statistics.max_bytes_opt()?)?,
+            ))
+        }
+        _ => Some(Value::range(array)?),
+    };
+    Some(ColumnBounds {
+        column: column.id,
+        nulls: array.null_count() as u64,
+        range,
+    })
+}
+
+/// Fingerprints go between the row group and the footer, where Parquet readers never look.
+fn write_index(
+    keys: &Keys,
+    encoded_bytes: u64,
+    file: &mut SerializedFileWriter<Vec<u8>>,
+) -> Result<IndexForm> {
+    if encoded_bytes < keys.len() as u64 * COMPACT_KEY_BYTES_PER_ROW
+        && let Some(fences) = encode_fences(keys)
+    {
+        return Ok(IndexForm::Fences(fences));
+    }
+    let start = file.bytes_written() as u64;
+    let fingerprints = FingerprintShape::new(keys.len() as u32).encode(&keys.hashes(0..keys.len()));
+    file.write_all(&fingerprints).map_err(Error::internal)?;
+    Ok(IndexForm::Fingerprints(start))
+}
+
+fn failed(error: ParquetError) -> Error {
+    Error::internal(format!("a block could not be encoded: {error}"))
+}

@@ -1,0 +1,112 @@
+//! Choosing each column's Parquet encoding from its type and a sample of its values.
+
+use arrow::array::{Array, ArrayRef, UInt32Array};
+use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
+use parquet::schema::types::SchemaDescriptor;
+
+use super::ZONE_ROWS;
+use super::bounds::MAX_BOUND_BYTES;
+use crate::keys::{Keys, Lane};
+use crate::{Error, Result};
+
+/// Below this, setting up a compressor or dictionary costs more than it saves.
+const MIN_COMPRESSED_BYTES: usize = 16 * 1024;
+const SAMPLE_ROWS: usize = 512;
+/// The indexes into a dictionary this small are not worth compressing.
+const FEW_VALUES: usize = 256;
+
+/// What a sample says of a column.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Profile {
+    /// An estimate of the distinct values, where a dictionary pays.
+    dictionary_size: Option<usize>,
+    is_tiny: bool,
+    /// Sorted text, whose neighbours share prefixes.
+    is_sorted: bool,
+}
+
+impl Profile {
+    pub fn of(array: &ArrayRef, memory_bytes: usize) -> Result<Self> {
+        if memory_bytes < MIN_COMPRESSED_BYTES {
+            return Ok(Self {
+                is_tiny: true,
+                ..Self::default()
+            });
+        }
+        if array.data_type().is_nested() || array.len() < SAMPLE_ROWS {
+            return Ok(Self::default());
+        }
+        // One row from each stretch, at a varying offset, so that periodic data cannot fool it.
+        let stride = array.len() / SAMPLE_ROWS;
+        let rows = (0..SAMPLE_ROWS).map(|index| index * stride + index * index % stride);
+        let rows = rows
+            .filter(|&row| array.is_valid(row))
+            .map(|row| row as u32);
+        let sample = arrow::compute::take(array, &UInt32Array::from_iter_values(rows), None)?;
+        let keys = Keys::new(&[sample])?;
+        let mut hashes = keys.hashes(0..keys.len());
+        hashes.sort_unstable();
+        hashes.dedup();
+        let repeats = keys.len() - hashes.len();
+        let estimate = match repeats {
+            0 => usize::MAX,
+            _ if repeats * 2 > keys.len() => hashes.len(),
+            _ => keys.len() * keys.len() / (2 * repeats),
+        };
+        let is_sorted = (1..keys.len()).all(|row| keys.compare(row - 1, &keys, row).is_le());
+        let pays = match &keys.lanes()[0] {
+            // Deltas take about the bits of the range, and next to nothing for sorted values.
+            Lane::Words(words) if !array.data_type().is_floating() => {
+                let range = words.iter().max().zip(words.iter().min());
+                let range = range.map_or(0, |(greatest, least)| greatest - least);
+                !is_sorted && range / 16 > estimate as u64
+            }
+            _ => true,
+        };
+        Ok(Self {
+            dictionary_size: (pays && estimate <= array.len() / 8).then_some(estimate),
+            is_tiny: false,
+            is_sorted,
+        })
+    }
+}
+
+/// The properties of a block whose top-level columns have these profiles.
+pub(super) fn properties(
+    schema: &SchemaDescriptor,
+    profiles: &[Profile],
+) -> Result<WriterProperties> {
+    let zstd = Compression::ZSTD(ZstdLevel::try_new(1).map_err(Error::internal)?);
+    let mut properties = WriterProperties::builder()
+        .set_writer_version(WriterVersion::PARQUET_1_0)
+        .set_created_by(concat!("upfuse version ", env!("CARGO_PKG_VERSION")).into())
+        .set_data_page_row_count_limit(ZONE_ROWS as usize)
+        .set_write_batch_size(ZONE_ROWS as usize)
+        .set_statistics_enabled(EnabledStatistics::Page)
+        .set_statistics_truncate_length(Some(MAX_BOUND_BYTES))
+        .set_column_index_truncate_length(Some(MAX_BOUND_BYTES));
+    for (leaf, column) in schema.columns().iter().enumerate() {
+        let profile = profiles[schema.get_column_root_idx(leaf)];
+        let (encoding, compresses) = match column.physical_type() {
+            Type::INT32 | Type::INT64 => (Encoding::DELTA_BINARY_PACKED, false),
+            Type::BYTE_ARRAY if profile.is_sorted => (Encoding::DELTA_BYTE_ARRAY, true),
+            Type::BYTE_ARRAY => (Encoding::DELTA_LENGTH_BYTE_ARRAY, true),
+            _ => (Encoding::PLAIN, true),
+        };
+        let has_few_values = profile
+            .dictionary_size
+            .is_some_and(|size| size <= FEW_VALUES);
+        let compression = if compresses && !profile.is_tiny && !has_few_values {
+            zstd
+        } else {
+            Compression::UNCOMPRESSED
+        };
+        let path = || column.path().clone();
+        properties = properties
+            .set_column_encoding(path(), encoding)
+            .set_column_compression(path(), compression)
+            .set_column_dictionary_enabled(path(), profile.dictionary_size.is_some());
+    }
+    Ok(properties.build())
+}

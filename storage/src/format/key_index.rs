@@ -1,0 +1,185 @@
+//! The index that finds a key's row in a block, in one of two forms.
+//!
+//! *Fences* serve blocks sorted by compact fixed-width keys: the first and last key of each zone.
+//! *Fingerprints* serve all others: for each row, some bits of its key's hash beside its number.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::ZONE_ROWS;
+use super::schema::ColumnId;
+use crate::ColumnType;
+use crate::keys::{Keys, Lane};
+
+/// Changes whenever [`Keys::hashes`] or the words of a [`Lane`] do.
+const HASH_VERSION: u8 = 1;
+const ROWS_PER_BUCKET: u32 = 16;
+
+/// The columns of a key, and the types that they had when it was indexed.
+pub(crate) type KeyColumns = Vec<(ColumnId, ColumnType)>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct KeyIndex {
+    columns: KeyColumns,
+    hash_version: u8,
+    form: IndexForm,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum IndexForm {
+    /// Little-endian words: for each key column, each zone's first and last value.
+    Fences(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Where the fingerprints start in the block's file.
+    Fingerprints(u64),
+}
+
+impl KeyIndex {
+    pub fn new(columns: KeyColumns, form: IndexForm) -> Self {
+        Self {
+            columns,
+            hash_version: HASH_VERSION,
+            form,
+        }
+    }
+
+    /// The index, if it was built for this very key.
+    pub fn fitting(&self, key: &[(ColumnId, ColumnType)]) -> Option<&IndexForm> {
+        (self.hash_version == HASH_VERSION && self.columns == key).then_some(&self.form)
+    }
+
+    pub fn columns(&self) -> &KeyColumns {
+        &self.columns
+    }
+
+    pub fn bytes(&self, rows: u32) -> u64 {
+        match &self.form {
+            IndexForm::Fences(words) => words.len() as u64,
+            IndexForm::Fingerprints(_) => FingerprintShape::new(rows).bytes(),
+        }
+    }
+
+    pub(super) fn is_consistent(&self, rows: u32, file_bytes: u64) -> bool {
+        match &self.form {
+            _ if self.columns.is_empty() => false,
+            IndexForm::Fences(words) => {
+                words.len() == self.columns.len() * rows.div_ceil(ZONE_ROWS) as usize * 16
+            }
+            IndexForm::Fingerprints(start) => start.saturating_add(self.bytes(rows)) <= file_bytes,
+        }
+    }
+}
+
+/// The fences of `keys`, if they are words that strictly ascend.
+pub(crate) fn encode_fences(keys: &Keys) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for lane in keys.lanes() {
+        let Lane::Words(words) = lane else {
+            return None;
+        };
+        for zone in words.chunks(ZONE_ROWS as usize) {
+            bytes.extend(zone.first()?.to_le_bytes());
+            bytes.extend(zone.last()?.to_le_bytes());
+        }
+    }
+    keys.is_strictly_ascending().then_some(bytes)
+}
+
+/// Keys in which rows `2 * zone` and `2 * zone + 1` are that zone's first and last.
+pub(crate) fn decode_fences(bytes: &[u8], rows: u32) -> Keys {
+    let lanes = bytes
+        .chunks(rows.div_ceil(ZONE_ROWS) as usize * 16)
+        .map(|lane| {
+            let (words, _) = lane.as_chunks();
+            Lane::words(words.iter().map(|&word| u64::from_le_bytes(word)))
+        });
+    Keys::from_lanes(lanes.collect())
+}
+
+/// The layout of fingerprints, which follows from the number of rows.
+///
+/// Little-endian u32s: where each bucket starts, and where the last ends; then one entry per row,
+/// with the row in its low bits. A hash's high half picks the bucket and its low half fills the
+/// entry.
+#[derive(Clone, Copy)]
+pub(crate) struct FingerprintShape {
+    rows: u32,
+    buckets: u32,
+    row_mask: u32,
+}
+
+impl FingerprintShape {
+    pub fn new(rows: u32) -> Self {
+        Self {
+            rows,
+            buckets: rows.div_ceil(ROWS_PER_BUCKET).max(1),
+            row_mask: u32::MAX.unbounded_shr(rows.saturating_sub(1).leading_zeros()),
+        }
+    }
+
+    pub fn bytes(self) -> u64 {
+        (u64::from(self.buckets) + 1 + u64::from(self.rows)) * 4
+    }
+
+    #[inline]
+    fn bucket(self, hash: u64) -> usize {
+        (((hash >> 32) * u64::from(self.buckets)) >> 32) as usize
+    }
+
+    /// The fingerprints of rows with these hashes.
+    pub fn encode(self, hashes: &[u64]) -> Vec<u8> {
+        let mut starts = vec![0u32; self.buckets as usize + 1];
+        for &hash in hashes {
+            starts[self.bucket(hash) + 1] += 1;
+        }
+        for bucket in 1..starts.len() {
+            starts[bucket] += starts[bucket - 1];
+        }
+        let mut words: Vec<[u8; 4]> = starts.iter().map(|start| start.to_le_bytes()).collect();
+        let first_entry = words.len();
+        words.resize(first_entry + hashes.len(), [0; 4]);
+        for (row, &hash) in (0..).zip(hashes) {
+            let next = &mut starts[self.bucket(hash)];
+            words[first_entry + *next as usize] =
+                (hash as u32 & !self.row_mask | row).to_le_bytes();
+            *next += 1;
+        }
+        words.into_flattened()
+    }
+
+    /// The bytes that say where the bucket of `hash` lies.
+    #[inline]
+    pub fn directory_range(self, hash: u64) -> Range<usize> {
+        let start = self.bucket(hash) * 4;
+        start..start + 8
+    }
+
+    /// The bytes of a bucket, from those of [`Self::directory_range`].
+    #[inline]
+    pub fn bucket_range(self, directory: &[u8]) -> Range<usize> {
+        let at = |word| (self.buckets as usize + 1 + u32::from_le_bytes(word) as usize) * 4;
+        match directory.as_chunks().0 {
+            &[start, end] => at(start)..at(end),
+            _ => 0..0,
+        }
+    }
+
+    /// Calls `found` with each row of a bucket that may have this hash.
+    #[inline]
+    pub fn candidates_in(self, bucket: &[u8], hash: u64, mut found: impl FnMut(u32)) {
+        for &entry in bucket.as_chunks().0 {
+            let row = u32::from_le_bytes(entry) ^ (hash as u32 & !self.row_mask);
+            if row < self.rows {
+                found(row);
+            }
+        }
+    }
+
+    /// Calls `found` with each row of a whole index that may have this hash.
+    #[inline]
+    pub fn candidates(self, index: &[u8], hash: u64, found: impl FnMut(u32)) {
+        let directory = index.get(self.directory_range(hash)).unwrap_or_default();
+        let bucket = index.get(self.bucket_range(directory)).unwrap_or_default();
+        self.candidates_in(bucket, hash, found);
+    }
+}

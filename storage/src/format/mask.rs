@@ -1,0 +1,98 @@
+//! Masks, in the bytes of Delta Lake's deletion vectors.
+
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+
+use super::paths::Id;
+use crate::{Error, Result};
+
+const FILE_VERSION: u8 = 1;
+const MAGIC: [u8; 4] = 1_681_511_377u32.to_le_bytes();
+/// A portable 64-bit Roaring bitmap of rows below 2^32: one bucket, whose high half is zero.
+const ONE_BUCKET: [u8; 12] = [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+/// The length before a vector and the CRC-32 after it.
+const FRAME_BYTES: u64 = 8;
+
+/// Where a block's mask lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct MaskRef {
+    pub file: Id,
+    pub offset: u64,
+    /// The length of magic and bitmap.
+    pub bytes: u32,
+    /// How many rows it hides.
+    pub rows: u32,
+}
+
+impl MaskRef {
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.offset
+            ..self
+                .offset
+                .saturating_add(u64::from(self.bytes) + FRAME_BYTES)
+    }
+}
+
+/// One file that holds all of `masks`, and where each lies in it.
+pub(crate) fn encode<'a>(
+    file: Id,
+    masks: impl Iterator<Item = &'a RoaringBitmap>,
+) -> Result<(Vec<u8>, Vec<MaskRef>)> {
+    let (mut bytes, mut places, mut vector) = (vec![FILE_VERSION], Vec::new(), Vec::new());
+    for mask in masks {
+        vector.clear();
+        vector.extend(MAGIC.iter().chain(&ONE_BUCKET));
+        mask.serialize_into(&mut vector).map_err(Error::internal)?;
+        places.push(MaskRef {
+            file,
+            offset: bytes.len() as u64,
+            bytes: vector.len() as u32,
+            rows: mask.len() as u32,
+        });
+        bytes.extend_from_slice(&frame(&vector));
+    }
+    Ok((bytes, places))
+}
+
+pub(super) fn frame(vector: &[u8]) -> Vec<u8> {
+    let length = (vector.len() as u32).to_be_bytes();
+    [&length, vector, &crc32fast::hash(vector).to_be_bytes()].concat()
+}
+
+/// The mask in the bytes of [`MaskRef::range`].
+pub(crate) fn decode(bytes: &[u8]) -> Result<RoaringBitmap, &'static str> {
+    let (length, rest) = bytes.split_first_chunk().ok_or("it is too short")?;
+    let (vector, checksum) = rest.split_last_chunk().ok_or("it is too short")?;
+    if u32::from_be_bytes(*length) as usize != vector.len()
+        || u32::from_be_bytes(*checksum) != crc32fast::hash(vector)
+    {
+        return Err("the checksum of a mask does not match");
+    }
+    vector
+        .strip_prefix(&MAGIC)
+        .and_then(|bitmap| bitmap.strip_prefix(&ONE_BUCKET))
+        .and_then(|bitmap| RoaringBitmap::deserialize_from(bitmap).ok())
+        .ok_or("a mask is not a Roaring bitmap")
+}
+
+#[cfg(test)]
+mod tests {
+    use roaring::RoaringTreemap;
+
+    use super::*;
+
+    #[test]
+    fn a_mask_file_has_the_bytes_of_a_delta_deletion_vector() {
+        let mask = RoaringBitmap::from([3, 4, 70_000]);
+        let (file, places) = encode(Id::new(0, 0), [&mask].into_iter()).unwrap();
+        let end = file.len() - 4;
+        assert_eq!(file[0], 1);
+        assert_eq!(file[1..5], (end as u32 - 5).to_be_bytes());
+        assert_eq!(file[5..9], [0xd1, 0xd3, 0x39, 0x64]);
+        let portable = RoaringTreemap::deserialize_from(&file[9..end]).unwrap();
+        assert_eq!(portable.iter().collect::<Vec<_>>(), [3, 4, 70_000]);
+        assert_eq!(file[end..], crc32fast::hash(&file[5..end]).to_be_bytes());
+        assert_eq!(places[0].range(), 1..file.len() as u64);
+        assert_eq!(decode(&file[1..]), Ok(mask));
+    }
+}

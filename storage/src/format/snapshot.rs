@@ -1,0 +1,136 @@
+//! One state of one table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::bounds::Bounds;
+use super::envelope::require;
+use super::mask::MaskRef;
+use super::paths::{Id, TableId};
+use super::schema::{ColumnId, Schema};
+use super::segment::Block;
+use crate::WriteReport;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub table: TableId,
+    pub id: Id,
+    pub previous: Option<SnapshotRef>,
+    /// Changes when the rows do, and stays through upkeep.
+    pub rows_version: Id,
+    pub schema: Arc<Schema>,
+    pub segments: Vec<SegmentRef>,
+    /// The newest blocks, too few yet to be worth a segment.
+    pub loose: Vec<Block>,
+    /// The conflict key of the last REPLACE, which new blocks are indexed by.
+    pub last_key: Vec<ColumnId>,
+    /// The statements that led here from the previous snapshot.
+    pub writes: Vec<(String, WriteReport)>,
+    pub properties: BTreeMap<String, String>,
+}
+
+/// Where a snapshot is carried. The id exposes a stray commit that took a vacuumed number.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SnapshotRef {
+    pub commit: u64,
+    pub id: Id,
+}
+
+/// A segment, and what has happened to its blocks since it was written.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SegmentRef {
+    pub id: Id,
+    pub bounds: Arc<Bounds>,
+    /// With `changes` applied.
+    pub totals: Totals,
+    /// By position in the segment: the block's new mask, or `None` if it is gone.
+    pub changes: Arc<BTreeMap<u32, Option<MaskRef>>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Totals {
+    pub blocks: u64,
+    pub live_rows: u64,
+    pub masked_rows: u64,
+    pub file_bytes: u64,
+}
+
+impl Totals {
+    pub fn of<'a>(blocks: impl IntoIterator<Item = &'a Block>) -> Self {
+        blocks.into_iter().fold(Self::default(), |totals, block| {
+            totals.plus(Self {
+                blocks: 1,
+                live_rows: block.live_rows().into(),
+                masked_rows: block.masked_rows().into(),
+                file_bytes: block.meta.file_bytes(),
+            })
+        })
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            blocks: self.blocks.saturating_add(other.blocks),
+            live_rows: self.live_rows.saturating_add(other.live_rows),
+            masked_rows: self.masked_rows.saturating_add(other.masked_rows),
+            file_bytes: self.file_bytes.saturating_add(other.file_bytes),
+        }
+    }
+
+    pub fn stored_rows(self) -> u64 {
+        self.live_rows.saturating_add(self.masked_rows)
+    }
+}
+
+impl Snapshot {
+    pub fn empty(table: TableId, id: Id, schema: Arc<Schema>) -> Self {
+        Self {
+            table,
+            id,
+            previous: None,
+            rows_version: id,
+            schema,
+            segments: Vec::new(),
+            loose: Vec::new(),
+            last_key: Vec::new(),
+            writes: Vec::new(),
+            properties: BTreeMap::new(),
+        }
+    }
+
+    /// Removes all rows.
+    pub fn clear(&mut self, rows_version: Id) {
+        self.segments.clear();
+        self.loose.clear();
+        self.rows_version = rows_version;
+    }
+
+    pub fn totals(&self) -> Totals {
+        let segments = self.segments.iter().map(|segment| segment.totals);
+        segments.fold(Totals::of(&self.loose), Totals::plus)
+    }
+
+    /// The bounds of the whole table, for `columns`.
+    pub fn bounds(&self, columns: &[ColumnId]) -> Bounds {
+        let segments = self.segments.iter().map(|segment| &*segment.bounds);
+        let loose = self.loose.iter().map(|block| &block.meta.bounds);
+        Bounds::union(segments.chain(loose), |column| columns.contains(&column))
+    }
+
+    /// The key that new blocks are indexed by; empty if none is known.
+    pub fn index_key(&self) -> &[ColumnId] {
+        if self.schema.primary_key.is_empty() {
+            &self.last_key
+        } else {
+            &self.schema.primary_key
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), &'static str> {
+        self.schema.validate()?;
+        let known = |&id| self.schema.position(id).is_ok();
+        require(self.last_key.iter().all(known), "a key names no column")?;
+        self.loose.iter().try_for_each(Block::validate)
+    }
+}

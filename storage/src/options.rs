@@ -1,0 +1,95 @@
+//! What a database is opened with.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+
+use crate::Result;
+
+/// What to assume of a machine that does not say how much memory it has.
+const ASSUMED_MEMORY_BYTES: u64 = 4 << 30;
+
+/// Options for opening a database.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Bytes for sorting and caches; larger inputs spill to disk. Unless given, half of what the
+    /// machine or its container has.
+    pub memory_limit: Option<u64>,
+    #[doc(hidden)]
+    pub compiler: Option<Arc<dyn ExpressionCompiler>>,
+    #[doc(hidden)]
+    pub clock: Option<Arc<dyn Clock>>,
+    /// Fixes ids and waits, and keeps all work on the caller's thread, so that a run replays.
+    #[doc(hidden)]
+    pub seed: Option<u64>,
+}
+
+impl Options {
+    /// The same options with this memory limit, in bytes.
+    pub fn with_memory_limit(mut self, bytes: u64) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("memory_limit", &self.memory_limit)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A compiled cluster expression.
+pub type Expression = Arc<dyn Fn(&RecordBatch) -> Result<ArrayRef> + Send + Sync>;
+
+/// Evaluates the cluster expressions that are SQL text.
+pub trait ExpressionCompiler: Send + Sync {
+    /// `columns` is the schema of the batches that the result will be given.
+    fn compile(&self, text: &str, columns: &SchemaRef) -> Result<Expression>;
+}
+
+/// The source of time.
+pub trait Clock: Send + Sync {
+    /// Microseconds since 1970.
+    fn now_us(&self) -> i64;
+    /// Waits between attempts.
+    fn sleep(&self, duration: Duration);
+}
+
+pub(crate) struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now_us(&self) -> i64 {
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        since_1970.as_micros() as i64
+    }
+
+    fn sleep(&self, duration: Duration) {
+        std::thread::sleep(duration);
+    }
+}
+
+/// Half of the least that the machine and the control groups around this process allow.
+pub(crate) fn default_memory_limit() -> u64 {
+    let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
+    let machine = read("/proc/meminfo").lines().find_map(|line| {
+        let kilobytes = line.strip_prefix("MemTotal:")?.trim().strip_suffix("kB")?;
+        Some(kilobytes.trim().parse::<u64>().ok()? * 1024)
+    });
+    let groups = read("/proc/self/cgroup");
+    let own_group = groups
+        .lines()
+        .find_map(|line| line.strip_prefix("0::"))
+        .unwrap_or("/");
+    let limits = std::path::Path::new(own_group)
+        .ancestors()
+        .map(|group| format!("/sys/fs/cgroup{}/memory.max", group.display()))
+        .chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".into()])
+        .filter_map(|path| read(&path).trim().parse().ok());
+    limits.fold(machine.unwrap_or(ASSUMED_MEMORY_BYTES), u64::min) / 2
+}

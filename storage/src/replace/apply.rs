@@ -1,0 +1,255 @@
+//! Stage 7: drop, rewrite or mask each block in which rows matched.
+
+use std::sync::Arc;
+
+use roaring::{RoaringBitmap, RoaringTreemap};
+
+use super::chunk::Chunks;
+use super::input::Rules;
+use super::probe::Hits;
+use crate::format::ZONE_ROWS;
+use crate::format::segment::Block;
+use crate::scan::Sought;
+use crate::store::Edit;
+use crate::write::Target;
+use crate::{Result, Strategy, WriteReport};
+
+/// Rewriting this many blocks of a zone or less costs about what masking them does.
+const FEW_SMALL_BLOCKS: usize = 4;
+
+pub(super) struct Applied {
+    pub edit: Edit,
+    /// The counters of stages 2 to 7.
+    pub report: WriteReport,
+    pub removed_rows: u64,
+    pub replacing_rows: u64,
+    /// Input keys that lost to a stored version: chunk and key position.
+    pub losers: RoaringTreemap,
+    /// How many of those would have added a row.
+    pub losing_rows: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Action {
+    Drop,
+    Rewrite,
+    Mask,
+}
+
+/// A block's rows, and how many will be left.
+#[derive(Clone, Copy)]
+struct Loss {
+    rows: u32,
+    survivors: u32,
+}
+
+/// `auto` rewrites no more survivors than `budget`, so that its cost follows the input's size.
+fn choose(strategy: Strategy, losses: &[Loss], mut budget: u64) -> Vec<Action> {
+    let mut actions: Vec<_> = losses
+        .iter()
+        .map(|loss| match strategy {
+            _ if loss.survivors == 0 => Action::Drop,
+            Strategy::Rewrite => Action::Rewrite,
+            _ => Action::Mask,
+        })
+        .collect();
+    if strategy != Strategy::Auto {
+        return actions;
+    }
+    let mut masked: Vec<_> = (0..losses.len())
+        .filter(|&block| actions[block] == Action::Mask)
+        .collect();
+    let small = masked
+        .iter()
+        .filter(|&&block| losses[block].rows <= ZONE_ROWS)
+        .count();
+    masked.sort_by_key(|&block| losses[block].survivors);
+    for block in masked {
+        let Loss { rows, survivors } = losses[block];
+        let is_cheap = rows <= ZONE_ROWS && small <= FEW_SMALL_BLOCKS;
+        if is_cheap || (survivors < rows.div_ceil(2) && u64::from(survivors) <= budget) {
+            actions[block] = Action::Rewrite;
+            budget = budget.saturating_sub(survivors.into());
+        }
+    }
+    actions
+}
+
+pub(super) fn apply(
+    rules: &Rules,
+    target: &Target,
+    touched: Vec<&mut Hits>,
+    input_rows: u64,
+    report: WriteReport,
+) -> Result<Applied> {
+    let (mut applied, matched) = count(touched, report);
+    let loss = |hits: &&mut Hits| Loss {
+        rows: hits.placed.block.meta.rows,
+        survivors: hits
+            .placed
+            .block
+            .live_rows()
+            .saturating_sub(hits.rows.len() as u32),
+    };
+    let losses: Vec<_> = matched.iter().map(loss).collect();
+    let budget = input_rows
+        .max(applied.removed_rows)
+        .max(rules.schema.block_rows().into());
+    let actions = choose(rules.settings.strategy, &losses, budget);
+
+    let (report, edit) = (&mut applied.report, &mut applied.edit);
+    let (mut to_rewrite, mut to_mask) = (Vec::new(), Vec::new());
+    for ((hits, loss), action) in matched.into_iter().zip(losses).zip(actions) {
+        match action {
+            Action::Drop => {
+                report.whole_block_deletion += 1;
+                edit.changed.push((hits.placed.place, None));
+            }
+            Action::Rewrite => {
+                report.block_number_totally_loaded += 1;
+                report.row_number_totally_loaded += u64::from(hits.placed.block.live_rows());
+                report.row_number_write += u64::from(loss.survivors);
+                edit.changed.push((hits.placed.place, None));
+                to_rewrite.push(hits);
+            }
+            Action::Mask => {
+                report.block_number_masked += 1;
+                report.row_number_masked += hits.rows.len();
+                to_mask.push(hits);
+            }
+        }
+    }
+    if rules.dry_run {
+        report.block_number_write = report.block_number_totally_loaded;
+        return Ok(applied);
+    }
+    let gone =
+        |hits: &Hits| -> Result<_> { Ok(&*target.files.mask(&hits.placed.block)? | &hits.rows) };
+    let at_once = target.blocks_at_once(to_rewrite.iter().map(|hits| &hits.placed.block));
+    for group in to_rewrite.chunks_mut(at_once) {
+        let survivors = target.pool().map(group, |hits| {
+            if hits.rewritten.is_none() {
+                hits.rewritten = Some(target.rewrite_except(&hits.placed.block, &gone(hits)?)?);
+            }
+            Ok(hits.rewritten.clone().unwrap_or_default())
+        })?;
+        edit.added.extend(survivors.into_iter().flatten());
+    }
+    report.block_number_write = edit.added.len() as u64;
+    let masks = target
+        .pool()
+        .map(&to_mask, |hits| Ok(compressed(gone(hits)?)))?;
+    for (hits, mask) in to_mask.iter().zip(target.files.write_masks(&masks)?) {
+        edit.changed.push((hits.placed.place, Some(mask)));
+        hits.placed
+            .block
+            .mask
+            .inspect(|old| target.files.forget_mask(*old));
+    }
+    Ok(applied)
+}
+
+/// Counts the blocks that survived pruning, and keeps those with rows to remove.
+fn count(mut touched: Vec<&mut Hits>, mut report: WriteReport) -> (Applied, Vec<&mut Hits>) {
+    let (mut replacing, mut losers) = (RoaringTreemap::new(), RoaringTreemap::new());
+    for hits in &touched {
+        report.block_number_after_pruning += 1;
+        report.row_number_after_pruning += u64::from(hits.placed.block.live_rows());
+        match (hits.rows.is_empty(), hits.read_keys) {
+            (true, true) => report.block_of_zero_row_deleted += 1,
+            (true, false) => report.block_number_bloom_pruned += 1,
+            (false, _) => {}
+        }
+        replacing |= &hits.replacing;
+        losers |= &hits.losers;
+    }
+    let sum = |count: fn(&Hits) -> u64| touched.iter().map(|hits| count(hits)).sum::<u64>();
+    let applied = Applied {
+        edit: Edit::default(),
+        report,
+        removed_rows: sum(|hits| hits.rows.len()),
+        replacing_rows: replacing.len() + sum(|hits| hits.replacing_count),
+        losing_rows: sum(|hits| hits.losing_rows),
+        losers,
+    };
+    touched.retain(|hits| !hits.rows.is_empty());
+    (applied, touched)
+}
+
+fn compressed(mut mask: RoaringBitmap) -> Arc<RoaringBitmap> {
+    mask.optimize();
+    Arc::new(mask)
+}
+
+/// The appended blocks, with the rows that lost to a stored version masked.
+///
+/// Masking, and not leaving out, lets the blocks stand whichever snapshot the write lands on.
+pub(super) fn without_losers(
+    target: &Target,
+    chunks: &Chunks,
+    appended: &[Block],
+    losers: &RoaringTreemap,
+) -> Result<Vec<Block>> {
+    let mut blocks: Vec<_> = appended
+        .iter()
+        .map(|block| (block.clone(), RoaringBitmap::new()))
+        .collect();
+    for (number, keys) in losers.bitmaps() {
+        let all = &chunks.get(target, number as usize)?.sought;
+        let keys = all.keys.take(&keys.iter().collect::<Vec<_>>());
+        let sought = Sought::new(keys, all.columns.clone(), target.schema.clone());
+        target.pool().map(&mut blocks, |(block, lost)| {
+            lost.extend(
+                sought
+                    .find(&target.files, block)?
+                    .matches
+                    .iter()
+                    .map(|(row, _)| row),
+            );
+            Ok(())
+        })?;
+    }
+    blocks.retain(|(block, lost)| lost.len() < u64::from(block.meta.rows));
+    let mut masked: Vec<_> = blocks
+        .iter_mut()
+        .filter(|(_, lost)| !lost.is_empty())
+        .collect();
+    let masks: Vec<_> = masked
+        .iter_mut()
+        .map(|(_, lost)| compressed(std::mem::take(lost)))
+        .collect();
+    for ((block, _), mask) in masked.into_iter().zip(target.files.write_masks(&masks)?) {
+        block.mask = Some(mask);
+    }
+    Ok(blocks.into_iter().map(|(block, _)| block).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Action::{Drop, Mask, Rewrite};
+    use super::*;
+
+    fn auto(losses: &[(u32, u32)], budget: u64) -> Vec<Action> {
+        let losses: Vec<_> = losses
+            .iter()
+            .map(|&(rows, survivors)| Loss { rows, survivors })
+            .collect();
+        choose(Strategy::Auto, &losses, budget)
+    }
+
+    #[test]
+    fn auto_rewrites_small_blocks_only_while_they_are_few() {
+        assert_eq!(
+            auto(&[(100, 90), (100, 0), (100_000, 99_000)], 0),
+            [Rewrite, Drop, Mask]
+        );
+        assert_eq!(auto(&[(100, 90); 5], 1000), [Mask; 5]);
+    }
+
+    #[test]
+    fn auto_rewrites_the_emptiest_blocks_within_its_budget() {
+        let losses = [(100_000, 40_000), (100_000, 10_000), (100_000, 60_000)];
+        assert_eq!(auto(&losses, 1_000_000), [Rewrite, Rewrite, Mask]);
+        assert_eq!(auto(&losses, 20_000), [Mask, Rewrite, Mask]);
+    }
+}

@@ -1,0 +1,227 @@
+//! Before the stages: settling a write's rules, and reading and checking its input.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
+use roaring::RoaringTreemap;
+
+use super::{Change, WriteMode, WriteRequest, sort};
+use crate::format::key_index::KeyColumns;
+use crate::format::schema::{Column, ColumnId, Schema};
+use crate::format::snapshot::Snapshot;
+use crate::report::timed;
+use crate::types::{conform, describe_value};
+use crate::write::{Appender, Sorter, Target};
+use crate::{Error, Result, TableName, WriteReport, WriteSettings};
+
+/// A Parquet page, which holds whole values, ends at 2 GiB.
+const MAX_VALUE_BYTES: u32 = 256 << 20;
+
+/// What a write means for one table.
+pub(super) struct Rules {
+    pub table: TableName,
+    pub schema: Arc<Schema>,
+    /// The conflict key in index order; empty for a plain append.
+    pub key: Vec<ColumnId>,
+    pub key_positions: Vec<usize>,
+    pub key_columns: Arc<KeyColumns>,
+    /// Whether a match is removed; if not, it is an error.
+    pub replaces: bool,
+    /// The version column, if versions decide.
+    pub version: Option<ColumnId>,
+    pub settings: WriteSettings,
+    pub dry_run: bool,
+    updated_rows: Arc<AtomicU64>,
+}
+
+impl Rules {
+    pub fn new(
+        table: &TableName,
+        snapshot: &Snapshot,
+        request: &WriteRequest,
+        dry_run: bool,
+    ) -> Result<Self> {
+        let schema = &snapshot.schema;
+        let (key, replaces) = match &request.mode {
+            WriteMode::Insert => (schema.primary_key.clone(), false),
+            WriteMode::Replace { keys } => (conflict_key(table, schema, keys)?, true),
+        };
+        Ok(Self {
+            table: table.clone(),
+            schema: schema.clone(),
+            key_positions: schema.positions(&key)?,
+            key_columns: Arc::new(schema.key_columns(&key)?),
+            key,
+            replaces,
+            version: schema.version_column.filter(|_| replaces),
+            settings: request.settings.clone(),
+            dry_run,
+            updated_rows: request.updated_rows.clone(),
+        })
+    }
+
+    pub fn updated_rows(&self) -> u64 {
+        self.updated_rows.load(Ordering::Relaxed)
+    }
+
+    /// The position of the column that says which input rows only delete.
+    pub fn delete_column(&self) -> usize {
+        self.schema.columns.len()
+    }
+
+    /// `(ts, id) = ('2024-01-31 00:00:00', 7)`, from the key's columns.
+    pub fn describe_key(&self, columns: &[ArrayRef], row: usize) -> String {
+        let values: Vec<_> = columns
+            .iter()
+            .map(|column| describe_value(column, row))
+            .collect();
+        format!(
+            "({}) = ({})",
+            self.schema.names(&self.key).join(", "),
+            values.join(", ")
+        )
+    }
+
+    pub fn conflict(&self) -> Error {
+        Error::conflict(&self.table)
+    }
+}
+
+fn conflict_key(table: &TableName, schema: &Schema, names: &[String]) -> Result<Vec<ColumnId>> {
+    let key = schema.in_index_order(&schema.key(names, "conflict key")?);
+    match (key.is_empty(), schema.primary_key.is_empty()) {
+        (true, true) => Err(Error::invalid(format!(
+            "table {table} has no primary key, so REPLACE needs ON (columns) to name its conflict key"
+        ))),
+        (false, true) => Ok(key),
+        (is_left_out, false) if is_left_out || key == schema.primary_key => {
+            Ok(schema.primary_key.clone())
+        }
+        _ => Err(Error::invalid(format!(
+            "the conflict key ({}) is not the primary key ({}) of table {table}: name that key, or leave ON out",
+            names.join(", "),
+            schema.names(&schema.primary_key).join(", ")
+        ))),
+    }
+}
+
+pub(super) struct Input<'a> {
+    /// The rows of a write with a key: the table's columns, then the delete column.
+    pub sorter: Sorter<'a>,
+    pub removed: RoaringTreemap,
+}
+
+impl<'a> Input<'a> {
+    /// Rows of a write with no key go straight to `appender`.
+    pub fn read(
+        rules: &Rules,
+        target: &'a Target,
+        changes: &mut dyn Iterator<Item = Result<Change>>,
+        appender: &mut Appender<'_>,
+        report: &mut WriteReport,
+    ) -> Result<Self> {
+        let mut input = Self {
+            sorter: Sorter::new(target, rules.key_positions.clone()),
+            removed: RoaringTreemap::new(),
+        };
+        while let Some(change) = timed(&mut report.times.input, || changes.next()).transpose()? {
+            target.cancel.check()?;
+            if let Some(addresses) = &change.remove {
+                let mut addresses: Vec<_> = addresses.iter().flatten().collect();
+                addresses.sort_unstable();
+                addresses.dedup();
+                input.removed |=
+                    RoaringTreemap::from_sorted_iter(addresses).map_err(Error::internal)?;
+            }
+            let Some(batch) = change.rows.filter(|batch| batch.num_rows() > 0) else {
+                continue;
+            };
+            let deletes = delete_flags(rules, change.delete_when, batch.num_rows())?;
+            let first_row = report.original_row_number;
+            let mut columns = timed(&mut report.times.input, || {
+                checked(rules, &batch, &deletes, first_row)
+            })?;
+            report.original_row_number += batch.num_rows() as u64;
+            if rules.key.is_empty() {
+                report.rows_added += batch.num_rows() as u64;
+                if !rules.dry_run {
+                    timed(&mut report.times.append, || appender.push(columns))?;
+                }
+                continue;
+            }
+            columns.push(Arc::new(BooleanArray::new(deletes, None)));
+            input.sorter.buffer.push(columns)?;
+            if input.sorter.is_full() {
+                let order =
+                    |rows: &_, spilled| Ok(sort::sort(rules, target, rows, spilled)?.winners);
+                timed(&mut report.times.sort, || input.sorter.spill(&order))?;
+            }
+        }
+        Ok(input)
+    }
+}
+
+fn delete_flags(rules: &Rules, flags: Option<BooleanArray>, rows: usize) -> Result<BooleanBuffer> {
+    let Some(flags) = flags else {
+        return Ok(BooleanBuffer::new_unset(rows));
+    };
+    if flags.len() != rows || !rules.replaces {
+        return Err(Error::invalid(
+            "only a REPLACE can delete by key, with one flag for each row",
+        ));
+    }
+    Ok(flags.nulls().map_or(flags.values().clone(), |nulls| {
+        flags.values() & nulls.inner()
+    }))
+}
+
+fn checked(
+    rules: &Rules,
+    batch: &RecordBatch,
+    deletes: &BooleanBuffer,
+    first_row: u64,
+) -> Result<Vec<ArrayRef>> {
+    let Rules { table, schema, .. } = rules;
+    if batch.num_columns() != schema.columns.len() {
+        return Err(Error::invalid(format!(
+            "table {table} has {} columns, and the input has {}",
+            schema.columns.len(),
+            batch.num_columns()
+        )));
+    }
+    let check = |(column, array): (&Column, &ArrayRef)| {
+        let array = conform(array, &column.name, &column.column_type)?;
+        let refused = |row: usize, why: &str| {
+            let (name, row) = (&column.name, first_row + row as u64 + 1);
+            Err(Error::invalid(format!(
+                "column {name} of table {table} {why} in input row {row}"
+            )))
+        };
+        if !column.nullable && array.null_count() > 0 {
+            // A delete needs only what decides which row it removes.
+            let decides = rules.key.contains(&column.id) || rules.version == Some(column.id);
+            let is_refused = |&row: &usize| array.is_null(row) && (decides || !deletes.value(row));
+            if let Some(row) = (0..array.len()).find(is_refused) {
+                return refused(row, "is NOT NULL, but has NULL");
+            }
+        }
+        let views = match array.data_type() {
+            DataType::Utf8View => &array.as_string_view().views()[..],
+            DataType::BinaryView => array.as_binary_view().views(),
+            _ => &[],
+        };
+        match views.iter().position(|&view| view as u32 > MAX_VALUE_BYTES) {
+            Some(row) => refused(row, "has a value over the limit of 256 MiB"),
+            None => Ok(array),
+        }
+    };
+    schema
+        .columns
+        .iter()
+        .zip(batch.columns())
+        .map(check)
+        .collect()
+}

@@ -1,0 +1,231 @@
+//! The one write path. REPLACE, INSERT, DELETE, UPDATE and MERGE all pass through these stages.
+//!
+//! [`Prepared::new`] sorts the input and appends it as blocks, beside a first search for matches.
+//! [`Prepared::apply_to`] gives the next snapshot. After a lost race it runs again on the
+//! winner's snapshot, and repeats only the work on blocks that changed.
+
+mod apply;
+mod chunk;
+mod input;
+mod partition;
+mod probe;
+mod range_pruning;
+mod request;
+mod sort;
+mod table_pruning;
+
+use std::sync::Arc;
+
+pub use request::{Change, WriteMode, WriteRequest};
+
+use self::apply::Applied;
+use self::chunk::{Chunks, KeyChunk};
+use self::input::{Input, Rules};
+use self::probe::Matches;
+use crate::format::paths::Id;
+use crate::format::segment::Block;
+use crate::format::snapshot::{Snapshot, Totals};
+use crate::report::timed;
+use crate::store::TableFiles;
+use crate::write::{Appender, Target};
+use crate::{ErrorKind, Result, TableName, WriteReport};
+
+/// A write whose input is stored as blocks, and which no commit names yet.
+pub(crate) struct Prepared {
+    rules: Arc<Rules>,
+    target: Target,
+    /// The input's keys.
+    chunks: Chunks,
+    appended: Vec<Block>,
+    matches: Matches,
+    /// The counts that no snapshot changes, and the time so far.
+    report: WriteReport,
+    /// The result for one snapshot, worked out while appending.
+    early: Option<(Id, Applied)>,
+}
+
+impl Prepared {
+    /// With `dry_run` nothing is written, and the result serves only [`Self::explain`].
+    pub fn new(
+        name: &TableName,
+        files: TableFiles,
+        snapshot: &Snapshot,
+        request: &WriteRequest,
+        changes: &mut dyn Iterator<Item = Result<Change>>,
+        dry_run: bool,
+    ) -> Result<Self> {
+        let rules = Arc::new(Rules::new(name, snapshot, request, dry_run)?);
+        let index_key = if rules.key.is_empty() {
+            snapshot.index_key()
+        } else {
+            &rules.key
+        };
+        let target = Target::new(files, &snapshot.schema, index_key, &request.cancel)?;
+        let mut write = Self {
+            rules: rules.clone(),
+            target: target.clone(),
+            chunks: Chunks::default(),
+            appended: Vec::new(),
+            matches: Matches::default(),
+            report: WriteReport::default(),
+            early: None,
+        };
+        let mut appender = Appender::new(&target);
+        let mut append_time = Default::default();
+
+        let Input { sorter, removed } =
+            Input::read(&rules, &target, changes, &mut appender, &mut write.report)?;
+        write
+            .matches
+            .remove_addresses(&target.files, snapshot, &removed)?;
+        let is_only_chunk = !sorter.has_spilled();
+        sorter.finish(
+            &|rows, spilled| Ok(sort::sort(&rules, &target, rows, spilled)?.winners),
+            |rows| {
+                let chunk = timed(&mut write.report.times.sort, || {
+                    KeyChunk::new(
+                        &rules,
+                        &target,
+                        &rows,
+                        sort::sort(&rules, &target, &rows, !is_only_chunk)?,
+                    )
+                });
+                let (keys, added) = chunk?;
+                write.report.rows_added += added.len() as u64;
+                write.chunks.push(&target, keys, is_only_chunk)?;
+                let append = || match dry_run {
+                    true => Ok(()),
+                    false => timed(&mut append_time, || {
+                        appender.add_chunk(&rows, &added, is_only_chunk)
+                    }),
+                };
+                let search = || {
+                    if is_only_chunk {
+                        write.search_early(snapshot)
+                    } else {
+                        Ok(())
+                    }
+                };
+                let (appended, searched) = target.pool().join(append, search);
+                searched.and(appended)
+            },
+        )?;
+        write.appended = timed(&mut append_time, || appender.finish())?;
+        write.report.times.append += append_time;
+        Ok(write)
+    }
+
+    fn search_early(&mut self, snapshot: &Snapshot) -> Result<()> {
+        match self.remove_matches(snapshot) {
+            // The caller moves to a newer snapshot, and keeps the appended blocks.
+            Err(error) if error.kind() == ErrorKind::Expired => {}
+            applied => self.early = Some((snapshot.id, applied?)),
+        }
+        Ok(())
+    }
+
+    /// Stages 2 to 7: from the input's keys to the blocks dropped, rewritten and masked.
+    fn remove_matches(&mut self, snapshot: &Snapshot) -> Result<Applied> {
+        let (rules, target) = (&*self.rules, &self.target);
+        let mut report = WriteReport::default();
+        let mut search = self.matches.begin(&target.files, snapshot, rules)?;
+        for number in 0..self.chunks.len() {
+            let chunk = self.chunks.get(target, number)?;
+            let candidates = timed(&mut self.report.times.prune, || {
+                let rows = table_pruning::rows_within_table(&chunk, snapshot);
+                let partitions = partition::split(&chunk, &rows, target.pool());
+                report.row_number_after_table_level_pruning += rows.len() as u64;
+                report.partition_number += partitions.len() as u64;
+                range_pruning::overlapping_blocks(&target.files, snapshot, &chunk, &partitions)
+            })?;
+            timed(&mut self.report.times.probe, || {
+                search.probe(rules, target, number, &chunk, candidates)
+            })?;
+        }
+        let touched = search.finish();
+        let input_rows = self.report.original_row_number;
+        timed(&mut self.report.times.apply, || {
+            apply::apply(rules, target, touched, input_rows, report)
+        })
+    }
+
+    fn applied_to(&mut self, snapshot: &Snapshot) -> Result<Applied> {
+        match self.early.take() {
+            Some((id, applied)) if id == snapshot.id => Ok(applied),
+            _ => self.remove_matches(snapshot),
+        }
+    }
+
+    /// Stage 8: turns `snapshot` into the next one. Says whether it changed, and what was done.
+    pub fn apply_to(
+        &mut self,
+        files: &TableFiles,
+        snapshot: &mut Snapshot,
+    ) -> Result<(bool, WriteReport)> {
+        if snapshot.schema.version != self.target.schema.version {
+            return Err(self.rules.conflict());
+        }
+        self.target.files.follow(files);
+        let mut applied = self.applied_to(snapshot)?;
+        let appended =
+            apply::without_losers(&self.target, &self.chunks, &self.appended, &applied.losers)?;
+        let mut report = self.report(snapshot, &applied);
+        report.blocks_appended = appended.len() as u64;
+        applied.edit.added.extend(appended);
+        let is_changed = !applied.edit.is_empty();
+        if is_changed {
+            self.target.files.apply(snapshot, applied.edit)?;
+            snapshot.rows_version = self.target.files.store().new_id();
+            snapshot.last_key.clone_from(&self.target.index_key);
+        }
+        let [read, written] = self.target.files.take_traffic();
+        self.report.bytes_read += read;
+        self.report.bytes_written += written;
+        (report.bytes_read, report.bytes_written) =
+            (self.report.bytes_read, self.report.bytes_written);
+        Ok((is_changed, report))
+    }
+
+    /// What [`Self::apply_to`] would do.
+    pub fn explain(&mut self, snapshot: &Snapshot) -> Result<WriteReport> {
+        let applied = self.applied_to(snapshot)?;
+        let mut report = self.report(snapshot, &applied);
+        report.blocks_appended = (report.rows_added + report.rows_replaced)
+            .div_ceil(snapshot.schema.block_rows().into());
+        [report.bytes_read, report.bytes_written] = self.target.files.take_traffic();
+        Ok(report)
+    }
+
+    fn report(&self, before: &Snapshot, applied: &Applied) -> WriteReport {
+        let Totals {
+            blocks, live_rows, ..
+        } = before.totals();
+        let written = self.report.rows_added.saturating_sub(applied.losing_rows);
+        let replaced = (applied.replacing_rows + self.rules.updated_rows())
+            .min(written)
+            .min(applied.removed_rows);
+        let offered = self.report.rows_added + self.chunks.deletes();
+        WriteReport {
+            rows_added: written - replaced,
+            rows_replaced: replaced,
+            rows_deleted: applied.removed_rows - replaced,
+            rows_ignored: self.report.original_row_number.saturating_sub(offered)
+                + applied.losers.len(),
+            table_blocks: blocks,
+            table_rows: live_rows,
+            original_row_number: self.report.original_row_number,
+            times: self.report.times.clone(),
+            ..applied.report.clone()
+        }
+    }
+
+    /// Whether the write looked for stored rows, as a plain append does not.
+    pub fn is_search(&self) -> bool {
+        !self.rules.key.is_empty() || self.matches.has_addresses()
+    }
+
+    /// Blocks whose keys had to be read whole, for want of any key index.
+    pub fn unindexed_blocks(&self) -> Vec<Id> {
+        self.matches.unindexed_blocks()
+    }
+}

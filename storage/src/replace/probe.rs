@@ -1,0 +1,275 @@
+//! Stages 5 and 6: ask each block's key index, read the key pages that it leaves, and decide by
+//! version which side of each match stays.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use roaring::{RoaringBitmap, RoaringTreemap};
+
+use super::chunk::KeyChunk;
+use super::input::Rules;
+use crate::format::ZONE_ROWS;
+use crate::format::paths::Id;
+use crate::format::segment::Block;
+use crate::format::snapshot::Snapshot;
+use crate::scan::Found;
+use crate::store::{Place, Placed, TableFiles};
+use crate::write::Target;
+use crate::{Error, ErrorKind, Result};
+
+/// What a write found in one block. It holds for as long as the block keeps its mask.
+pub(super) struct Hits {
+    pub placed: Placed,
+    /// The live rows to remove.
+    pub rows: RoaringBitmap,
+    /// Input rows that take the place of a row here, where a key is stored once at most.
+    pub replacing_count: u64,
+    /// The same on other tables, where they must be told apart: chunk and key position.
+    pub replacing: RoaringTreemap,
+    /// Input keys that lost to a version here: chunk and key position.
+    pub losers: RoaringTreemap,
+    /// How many of those would have added a row.
+    pub losing_rows: u64,
+    pub read_keys: bool,
+    /// The survivors, once the block has been rewritten.
+    pub rewritten: Option<Vec<Block>>,
+    /// Whether the statement named rows here by address.
+    is_addressed: bool,
+    /// Whether the last search reached this block.
+    is_current: bool,
+    /// Whether every chunk has been looked for here.
+    is_complete: bool,
+}
+
+impl Hits {
+    fn new(placed: Placed) -> Self {
+        Self {
+            placed,
+            rows: RoaringBitmap::new(),
+            replacing_count: 0,
+            replacing: RoaringTreemap::new(),
+            losers: RoaringTreemap::new(),
+            losing_rows: 0,
+            read_keys: false,
+            rewritten: None,
+            is_addressed: false,
+            is_current: true,
+            is_complete: false,
+        }
+    }
+}
+
+/// The hits of a write by block, remembered from one snapshot to the next.
+#[derive(Default)]
+pub(super) struct Matches {
+    blocks: BTreeMap<Id, Hits>,
+    /// The snapshot in which the addressed blocks have their places.
+    addressed_in: Option<Id>,
+}
+
+impl Matches {
+    pub fn remove_addresses(
+        &mut self,
+        files: &TableFiles,
+        snapshot: &Snapshot,
+        addresses: &RoaringTreemap,
+    ) -> Result<()> {
+        for (address, rows) in addresses.bitmaps() {
+            let place = Place::from_address(address);
+            let block = files
+                .block_at(snapshot, place)?
+                .filter(|block| rows.max() < Some(block.meta.rows));
+            let block =
+                block.ok_or_else(|| Error::internal("a row address is not of this snapshot"))?;
+            let hits = Hits {
+                rows: rows - &*files.mask(&block)?,
+                is_addressed: true,
+                read_keys: true,
+                ..Hits::new(Placed { place, block })
+            };
+            self.blocks.insert(hits.placed.block.meta.id, hits);
+            self.addressed_in = Some(snapshot.id);
+        }
+        Ok(())
+    }
+
+    pub fn has_addresses(&self) -> bool {
+        self.addressed_in.is_some()
+    }
+
+    pub fn unindexed_blocks(&self) -> Vec<Id> {
+        let unindexed = |hits: &&Hits| !hits.is_addressed && hits.placed.block.meta.index.is_none();
+        self.blocks
+            .values()
+            .filter(unindexed)
+            .map(|hits| hits.placed.block.meta.id)
+            .collect()
+    }
+
+    /// Starts a search of `snapshot`.
+    pub fn begin(
+        &mut self,
+        files: &TableFiles,
+        snapshot: &Snapshot,
+        rules: &Rules,
+    ) -> Result<Search<'_>> {
+        self.blocks
+            .retain(|_, hits| hits.is_complete || hits.is_addressed);
+        self.blocks
+            .values_mut()
+            .for_each(|hits| hits.is_current = hits.is_addressed);
+        if self.addressed_in.is_some_and(|id| id != snapshot.id) {
+            // Upkeep may have moved the blocks within the snapshot; anything more is a conflict.
+            let now: BTreeMap<_, _> = files
+                .blocks(snapshot)?
+                .into_iter()
+                .map(|placed| (placed.block.meta.id, placed))
+                .collect();
+            for (id, hits) in self.blocks.iter_mut().filter(|(_, hits)| hits.is_addressed) {
+                let same = now
+                    .get(id)
+                    .filter(|placed| placed.block.mask == hits.placed.block.mask);
+                hits.placed.place = same.ok_or_else(|| rules.conflict())?.place;
+            }
+            self.addressed_in = Some(snapshot.id);
+        }
+        Ok(Search { matches: self })
+    }
+}
+
+pub(super) struct Search<'a> {
+    matches: &'a mut Matches,
+}
+
+impl<'a> Search<'a> {
+    pub fn probe(
+        &mut self,
+        rules: &Rules,
+        target: &Target,
+        number: usize,
+        chunk: &KeyChunk,
+        candidates: Vec<Placed>,
+    ) -> Result<()> {
+        let mut due = HashSet::new();
+        for placed in candidates {
+            let id = placed.block.meta.id;
+            match self.matches.blocks.get_mut(&id) {
+                Some(hits) if hits.placed.block.mask == placed.block.mask => {
+                    (hits.placed.place, hits.is_current) = (placed.place, true);
+                    if hits.is_complete {
+                        continue;
+                    }
+                }
+                _ => drop(self.matches.blocks.insert(id, Hits::new(placed))),
+            }
+            due.insert(id);
+        }
+        let due = self
+            .matches
+            .blocks
+            .iter_mut()
+            .filter(|(id, _)| due.contains(id));
+        target.pool().map(due, |(_, hits)| {
+            target.cancel.check()?;
+            let found = chunk.sought.find(&target.files, &hits.placed.block)?;
+            hits.read_keys |= found.read_keys;
+            match rules.replaces {
+                true => record(rules, target, number as u64, chunk, found, hits),
+                false => refuse_stored_key(rules, target, &found, hits),
+            }
+        })?;
+        Ok(())
+    }
+
+    /// The blocks that survived pruning, in the order of the snapshot.
+    pub fn finish(self) -> Vec<&'a mut Hits> {
+        self.matches.blocks.retain(|_, hits| hits.is_current);
+        let mut touched: Vec<_> = self.matches.blocks.values_mut().collect();
+        touched.iter_mut().for_each(|hits| hits.is_complete = true);
+        touched.sort_unstable_by_key(|hits| hits.placed.place);
+        touched
+    }
+}
+
+fn record(
+    rules: &Rules,
+    target: &Target,
+    chunk_number: u64,
+    chunk: &KeyChunk,
+    found: Found,
+    hits: &mut Hits,
+) -> Result<()> {
+    let mut matches = found.matches;
+    let numbered = |keys: Vec<u32>| {
+        let mut keys: Vec<_> = keys
+            .into_iter()
+            .map(|key| chunk_number << 32 | u64::from(key))
+            .collect();
+        keys.sort_unstable();
+        keys.dedup();
+        RoaringTreemap::from_sorted_iter(keys).map_err(Error::internal)
+    };
+    let adds_row = |key: &u32| !chunk.deletes.value(*key as usize);
+    if let (Some(column), Some(offered), false) =
+        (rules.version, &chunk.versions, matches.is_empty())
+    {
+        let mut zones: Vec<_> = matches.iter().map(|(row, _)| row / ZONE_ROWS).collect();
+        zones.dedup();
+        let columns = Arc::new(rules.schema.key_columns(&[column])?);
+        let stored =
+            target
+                .files
+                .zone_keys(&hits.placed.block.meta, &rules.schema, &columns, &zones)?;
+        let losers = matches.extract_if(.., |(row, key)| {
+            let stored = &stored[zones.partition_point(|zone| *zone < *row / ZONE_ROWS)].lanes()[0];
+            offered
+                .compare(*key as usize, stored, (*row % ZONE_ROWS) as usize)
+                .is_lt()
+        });
+        let losers: Vec<_> = losers.map(|(_, key)| key).collect();
+        hits.losing_rows += losers.iter().filter(|key| adds_row(key)).count() as u64;
+        hits.losers |= numbered(losers)?;
+        hits.read_keys = true;
+    }
+    let replacing = matches.iter().map(|(_, key)| *key).filter(adds_row);
+    match rules.schema.primary_key.is_empty() {
+        true => hits.replacing |= numbered(replacing.collect())?,
+        false => hits.replacing_count += replacing.count() as u64,
+    }
+    hits.rows |= RoaringBitmap::from_sorted_iter(matches.iter().map(|(row, _)| *row))
+        .map_err(Error::internal)?;
+    Ok(())
+}
+
+/// An INSERT may reuse only the keys of rows that its statement removes.
+fn refuse_stored_key(rules: &Rules, target: &Target, found: &Found, hits: &Hits) -> Result<()> {
+    let Some(&(row, _)) = found
+        .matches
+        .iter()
+        .find(|(row, _)| !hits.rows.contains(*row))
+    else {
+        return Ok(());
+    };
+    let columns: Vec<_> = rules
+        .key_positions
+        .iter()
+        .map(|&position| rules.schema.columns[position].clone())
+        .collect();
+    let mut stored = target.files.read_columns(
+        &hits.placed.block.meta,
+        &columns,
+        std::slice::from_ref(&(row..row + 1)),
+        1,
+    )?;
+    let (_, key) = stored
+        .next()
+        .ok_or_else(|| Error::internal("a matched row is not there"))??;
+    Err(Error::new(
+        ErrorKind::DuplicateKey,
+        format!(
+            "table {} already has a row with the primary key {}: use REPLACE to overwrite it",
+            rules.table,
+            rules.describe_key(&key, 0)
+        ),
+    ))
+}

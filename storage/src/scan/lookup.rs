@@ -1,0 +1,272 @@
+//! Finding the rows of a block that hold given keys. An index says where to look; values decide.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use crate::Result;
+use crate::format::ZONE_ROWS;
+use crate::format::key_index::{FingerprintShape, IndexForm, KeyColumns, decode_fences};
+use crate::format::schema::Schema;
+use crate::format::segment::{Block, BlockMeta};
+use crate::keys::{Keys, Lane, gallop};
+use crate::pool::Pool;
+use crate::prune::KeyBounds;
+use crate::store::TableFiles;
+
+/// Sorted lists closer in length than this are merged step by step, without branches.
+const MERGE_RATIO: usize = 6;
+
+/// Keys to look for: sorted, distinct and not NULL.
+pub(crate) struct Sought {
+    pub keys: Keys,
+    pub columns: Arc<KeyColumns>,
+    schema: Arc<Schema>,
+    hashes: OnceLock<Vec<u64>>,
+    fingerprints: OnceLock<Vec<u8>>,
+}
+
+/// The outcome for one block.
+#[derive(Default)]
+pub(crate) struct Found {
+    /// Each live row that matched, ascending, with the position of its key.
+    pub matches: Vec<(u32, u32)>,
+    /// Whether any key page had to be looked at.
+    pub read_keys: bool,
+}
+
+impl Sought {
+    pub fn new(keys: Keys, columns: Arc<KeyColumns>, schema: Arc<Schema>) -> Self {
+        Self {
+            keys,
+            columns,
+            schema,
+            hashes: OnceLock::new(),
+            fingerprints: OnceLock::new(),
+        }
+    }
+
+    /// From keys in any order, with repeats and NULLs.
+    pub fn distinct(
+        keys: &Keys,
+        columns: Arc<KeyColumns>,
+        schema: Arc<Schema>,
+        pool: &Pool,
+    ) -> Self {
+        let mut rows: Vec<_> = (0..keys.len() as u32)
+            .filter(|&row| !keys.is_null(row as usize))
+            .collect();
+        keys.sort(&mut rows, pool);
+        rows.dedup_by(|next, kept| keys.compare(*next as usize, keys, *kept as usize).is_eq());
+        Self::new(keys.take(&rows), columns, schema)
+    }
+
+    pub fn find(&self, files: &TableFiles, block: &Block) -> Result<Found> {
+        let meta = &*block.meta;
+        let index = meta
+            .index
+            .as_ref()
+            .and_then(|index| index.fitting(&self.columns));
+        let span = KeyBounds::new(&meta.bounds, &self.columns)
+            .map_or(0..0, |bounds| bounds.span(&self.keys));
+        let mut found = match index {
+            Some(IndexForm::Fences(fences)) => {
+                self.by_fences(files, meta, &decode_fences(fences, meta.rows), span)?
+            }
+            // With far more keys than rows, it is quicker to look the rows up among the keys.
+            Some(IndexForm::Fingerprints(start))
+                if span.len() <= (4 * meta.rows).max(ZONE_ROWS) as usize =>
+            {
+                self.by_fingerprints(files, block, *start, span)?
+            }
+            _ => self.by_reading_all(files, meta)?,
+        };
+        if block.mask.is_some() && !found.matches.is_empty() {
+            let mask = files.mask(block)?;
+            found.matches.retain(|(row, _)| !mask.contains(*row));
+        }
+        Ok(found)
+    }
+
+    fn hashes(&self) -> &[u64] {
+        self.hashes
+            .get_or_init(|| self.keys.hashes(0..self.keys.len()))
+    }
+
+    fn by_fences(
+        &self,
+        files: &TableFiles,
+        block: &BlockMeta,
+        fences: &Keys,
+        mut span: Range<usize>,
+    ) -> Result<Found> {
+        let mut found = Found::default();
+        let (mut zones, mut spans) = (Vec::new(), Vec::new());
+        for zone in 0..block.zones() {
+            let (first, last) = (2 * zone as usize, 2 * zone as usize + 1);
+            let start = gallop(span.clone(), |key| {
+                self.keys.compare(key, fences, first).is_lt()
+            });
+            span.start = gallop(start..span.end, |key| {
+                self.keys.compare(key, fences, last).is_le()
+            });
+            let (within, rows) = (start..span.start, block.zone_rows(zone));
+            if within.is_empty() {
+                continue;
+            }
+            match (
+                consecutive_from(fences, first, rows.len()),
+                self.keys.lanes().last(),
+            ) {
+                (Some(first_word), Some(Lane::Words(words))) => found.matches.extend(
+                    within.map(|key| (rows.start + (words[key] - first_word) as u32, key as u32)),
+                ),
+                _ => {
+                    zones.push(zone);
+                    spans.push(within);
+                }
+            }
+        }
+        if zones.is_empty() {
+            return Ok(found);
+        }
+        let stored = files.zone_keys(block, &self.schema, &self.columns, &zones)?;
+        for ((zone, span), stored) in zones.iter().zip(spans).zip(stored) {
+            intersect(
+                &self.keys,
+                span,
+                &stored,
+                zone * ZONE_ROWS,
+                &mut found.matches,
+            );
+        }
+        found.matches.sort();
+        found.read_keys = true;
+        Ok(found)
+    }
+
+    fn by_fingerprints(
+        &self,
+        files: &TableFiles,
+        block: &Block,
+        start: u64,
+        span: Range<usize>,
+    ) -> Result<Found> {
+        let mut candidates = Vec::new();
+        if !span.is_empty() {
+            files.search_fingerprints(
+                &block.meta,
+                start,
+                &self.hashes()[span.clone()],
+                |key, row| {
+                    candidates.push((row, (span.start + key) as u32));
+                },
+            )?;
+        }
+        if block.mask.is_some() && !candidates.is_empty() {
+            let mask = files.mask(block)?;
+            candidates.retain(|(row, _)| !mask.contains(*row));
+        }
+        candidates.sort_unstable();
+        let by_zone =
+            || candidates.chunk_by(|left, right| left.0 / ZONE_ROWS == right.0 / ZONE_ROWS);
+        let zones: Vec<_> = by_zone().map(|zone| zone[0].0 / ZONE_ROWS).collect();
+        let stored = files.zone_keys(&block.meta, &self.schema, &self.columns, &zones)?;
+        let mut matches = Vec::new();
+        for (zone, stored) in by_zone().zip(stored) {
+            matches.extend(
+                zone.iter()
+                    .filter(|&&(row, key)| self.equals(key, &stored, row % ZONE_ROWS)),
+            );
+        }
+        Ok(Found {
+            matches,
+            read_keys: !zones.is_empty(),
+        })
+    }
+
+    fn by_reading_all(&self, files: &TableFiles, block: &BlockMeta) -> Result<Found> {
+        let shape = FingerprintShape::new(self.keys.len() as u32);
+        let fingerprints = self
+            .fingerprints
+            .get_or_init(|| shape.encode(self.hashes()));
+        let zones: Vec<_> = (0..block.zones()).collect();
+        let mut matches = Vec::new();
+        for (zone, stored) in
+            (0..).zip(files.zone_keys(block, &self.schema, &self.columns, &zones)?)
+        {
+            for (row, hash) in (0..).zip(stored.hashes(0..stored.len())) {
+                shape.candidates(fingerprints, hash, |key| {
+                    if self.equals(key, &stored, row) {
+                        matches.push((zone * ZONE_ROWS + row, key));
+                    }
+                });
+            }
+        }
+        Ok(Found {
+            matches,
+            read_keys: true,
+        })
+    }
+
+    #[inline]
+    fn equals(&self, key: u32, stored: &Keys, row: u32) -> bool {
+        !stored.is_null(row as usize)
+            && self
+                .keys
+                .compare(key as usize, stored, row as usize)
+                .is_eq()
+    }
+}
+
+/// If a zone's keys differ only in their last column, and leave no gap there: the first of those
+/// words. Strictly ascending integers that fill their range are all known without being read.
+fn consecutive_from(fences: &Keys, first: usize, rows: usize) -> Option<u64> {
+    let (Lane::Words(words), leading) = fences.lanes().split_last()? else {
+        return None;
+    };
+    let has_no_gap = words[first + 1].checked_sub(words[first]) == Some(rows as u64 - 1);
+    let is_constant = |lane: &Lane| lane.compare(first, lane, first + 1).is_eq();
+    (has_no_gap && leading.iter().all(is_constant)).then(|| words[first])
+}
+
+/// Adds the rows of `stored` that equal a key in `span`. Both sides strictly ascend.
+fn intersect(
+    sought: &Keys,
+    span: Range<usize>,
+    stored: &Keys,
+    first_row: u32,
+    matches: &mut Vec<(u32, u32)>,
+) {
+    let (mut key, mut row) = (span.start, 0);
+    if let ([Lane::Words(sought)], [Lane::Words(stored)]) = (sought.lanes(), stored.lanes())
+        && span.len().max(stored.len()) < MERGE_RATIO * span.len().min(stored.len())
+    {
+        let (sought, stored) = (&sought[..span.end], &stored[..]);
+        while key < sought.len() && row < stored.len() {
+            let (wanted, held) = (sought[key], stored[row]);
+            if wanted == held {
+                matches.push((first_row + row as u32, key as u32));
+            }
+            key += usize::from(wanted <= held);
+            row += usize::from(held <= wanted);
+        }
+        return;
+    }
+    while key < span.end {
+        row = gallop(row..stored.len(), |row| {
+            stored.compare(row, sought, key).is_lt()
+        });
+        if row == stored.len() {
+            return;
+        }
+        if stored.compare(row, sought, key).is_eq() {
+            matches.push((first_row + row as u32, key as u32));
+            row += 1;
+            key += 1;
+        } else {
+            key = gallop(key + 1..span.end, |key| {
+                sought.compare(key, stored, row).is_lt()
+            });
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Reading rows: pruning by segment, block, key index and page, then applying masks.
+
+mod batches;
+mod lookup;
+mod plan;
+
+pub use batches::BlockBatches;
+pub(crate) use batches::{read_rows, rows_except};
+pub(crate) use lookup::{Found, Sought};
+pub use plan::{ScanColumn, ScanPlan, ScanRequest};

@@ -1,0 +1,100 @@
+//! One cache, bounded in bytes, of what has been read and decoded. Files never change, so nothing
+//! in it goes stale.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use super::Store;
+use crate::Result;
+use crate::format::mask::MaskRef;
+use crate::format::paths::Id;
+use crate::format::schema::ColumnId;
+
+/// What the cache itself spends on an entry.
+const ENTRY_BYTES: usize = 160;
+const TYPICAL_ENTRY_BYTES: u64 = 32 * 1024;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    Commit(u64),
+    Segment(Id),
+    Mask(MaskRef),
+    Footer(Id),
+    Fingerprints(Id),
+    ZoneBounds(Id, ColumnId),
+    ZoneKeys {
+        block: Id,
+        zone: u32,
+        columns: Arc<crate::format::key_index::KeyColumns>,
+    },
+}
+
+type Entry = (Arc<dyn Any + Send + Sync>, usize);
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl quick_cache::Weighter<Key, Entry> for ByBytes {
+    fn weight(&self, _: &Key, (_, bytes): &Entry) -> u64 {
+        (bytes + ENTRY_BYTES) as u64
+    }
+}
+
+pub(super) struct Cache(quick_cache::sync::Cache<Key, Entry, ByBytes>);
+
+impl Cache {
+    pub fn new(bytes: u64) -> Self {
+        let entries = (bytes / TYPICAL_ENTRY_BYTES) as usize;
+        Self(quick_cache::sync::Cache::with_weighter(
+            entries, bytes, ByBytes,
+        ))
+    }
+}
+
+impl Store {
+    pub(super) fn cached<T: Send + Sync + 'static>(&self, key: &Key) -> Option<Arc<T>> {
+        let found = self
+            .cache
+            .0
+            .get(key)
+            .and_then(|(value, _)| value.downcast().ok());
+        match found {
+            Some(_) => self.metrics.storage().cache_hits.inc(),
+            None => self.metrics.storage().cache_misses.inc(),
+        }
+        found
+    }
+
+    pub(super) fn remember<T: Send + Sync + 'static>(
+        &self,
+        key: Key,
+        value: &Arc<T>,
+        bytes: usize,
+    ) {
+        self.cache.0.insert(key, (value.clone(), bytes));
+    }
+
+    /// `load` gives the value, and the bytes that it takes in memory.
+    pub(super) fn cached_or<T: Send + Sync + 'static>(
+        &self,
+        key: Key,
+        load: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        if let Some(value) = self.cached(&key) {
+            return Ok(value);
+        }
+        let (value, bytes) = load()?;
+        let value = Arc::new(value);
+        self.remember(key, &value, bytes);
+        Ok(value)
+    }
+
+    pub(super) fn forget(&self, key: &Key) {
+        self.cache.0.remove(key);
+    }
+
+    /// Makes the next reads go to storage.
+    pub fn forget_cached(&self) {
+        self.cache.0.clear();
+    }
+}

@@ -1,0 +1,363 @@
+//! The sequence of commits: finding the newest, and publishing the next.
+//!
+//! This file alone decides the order in which things become durable.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::cache::Key;
+use super::{Pin, Store, lock};
+use crate::format::commit::{Commit, Hint};
+use crate::format::envelope;
+use crate::format::paths::{self, TableId};
+use crate::format::snapshot::{Snapshot, SnapshotRef};
+use crate::metrics::Request;
+use crate::{Error, ErrorKind, Result};
+
+/// Decoded metadata takes about this many times its stored size.
+pub(super) const DECODED_GROWTH: usize = 6;
+/// How often a create with an unclear answer is tried, and how often a reader lets VACUUM
+/// overtake it.
+const TRIES: u32 = 8;
+
+/// What became of an attempt to publish a commit.
+pub(crate) enum Published {
+    Durably,
+    /// Another writer took the number.
+    Lost,
+    /// The commit may exist, so its files must stay.
+    Unknown(Error),
+}
+
+enum Sync<'a> {
+    File(&'a str),
+    Folder(&'a str),
+}
+
+impl Store {
+    /// The newest commit, held against this process's VACUUM.
+    pub fn pin_latest(&self) -> Result<(Arc<Commit>, Pin)> {
+        // Pinning first leaves no moment in which VACUUM could overlook this reader.
+        let _earlier = self.pin_known_head();
+        let head = self.latest()?;
+        let pin = self.pins.pin(head.number);
+        Ok((head, pin))
+    }
+
+    pub fn pin_known_head(&self) -> (Option<Arc<Commit>>, Pin) {
+        let head = lock(&self.head);
+        (
+            head.clone(),
+            self.pins.pin(head.as_ref().map_or(0, |head| head.number)),
+        )
+    }
+
+    /// The newest commit that this process has seen, without asking the store.
+    pub fn known_head(&self) -> Option<Arc<Commit>> {
+        lock(&self.head).clone()
+    }
+
+    pub fn latest(&self) -> Result<Arc<Commit>> {
+        let known = self.known_head();
+        let mut start = match (self.read_hint()?, &known) {
+            (Some(hint), _) => hint,
+            (None, Some(known)) => known.number,
+            (None, None) => self.greatest_number(paths::COMMITS)?,
+        };
+        for _ in 0..TRIES {
+            let mut head = match &known {
+                Some(known) if known.number >= start => Some(known.clone()),
+                _ if start == 0 => Some(Arc::new(Commit::genesis())),
+                _ => self.read_commit(start)?,
+            };
+            while let Some(current) = &head
+                && let Some(next) = self.read_commit(current.number + 1)?
+            {
+                head = Some(next);
+            }
+            // Below the floor a gap does not mean the end, and a commit may be a stray one.
+            let floor = self.floor()?;
+            match head {
+                Some(head) if head.number >= floor => return Ok(self.advance_head(head)),
+                None if start >= floor => return Err(self.missing_commit(start)),
+                _ => start = floor,
+            }
+        }
+        Err(self.expired())
+    }
+
+    fn advance_head(&self, commit: Arc<Commit>) -> Arc<Commit> {
+        let mut head = lock(&self.head);
+        match &*head {
+            Some(newer) if newer.number >= commit.number => newer.clone(),
+            _ => head.insert(commit).clone(),
+        }
+    }
+
+    /// The hint is overwritten in place and never synced, so a torn one is only no help.
+    fn read_hint(&self) -> Result<Option<u64>> {
+        let Some(bytes) = self.read(paths::HINT, None)? else {
+            return Ok(None);
+        };
+        match envelope::decode::<Hint>(&self.full_path(paths::HINT), &bytes) {
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+            decoded => decoded.map(|hint| Some(hint.number())),
+        }
+    }
+
+    /// The number below which VACUUM may have deleted commits.
+    pub fn floor(&self) -> Result<u64> {
+        self.greatest_number(paths::FLOORS)
+    }
+
+    fn greatest_number(&self, folder: &str) -> Result<u64> {
+        let listed = self.list(folder)?;
+        Ok(listed
+            .iter()
+            .filter_map(|file| paths::number(&file.name))
+            .max()
+            .unwrap_or(0))
+    }
+
+    fn read_commit(&self, number: u64) -> Result<Option<Arc<Commit>>> {
+        let path = paths::commit(number);
+        let Some(bytes) = self.read(&path, None)? else {
+            return Ok(None);
+        };
+        let path = self.full_path(&path);
+        let commit = Arc::new(envelope::decode::<Commit>(&path, &bytes)?);
+        if commit.number != number {
+            return Err(Error::damaged(
+                &path,
+                format!("it holds commit {}", commit.number),
+            ));
+        }
+        self.remember(Key::Commit(number), &commit, bytes.len() * DECODED_GROWTH);
+        Ok(Some(commit))
+    }
+
+    /// A commit that history refers to.
+    pub fn commit(&self, number: u64) -> Result<Arc<Commit>> {
+        if let Some(commit) = self.cached(&Key::Commit(number)) {
+            return Ok(commit);
+        }
+        if let Some(commit) = self.read_commit(number)? {
+            return Ok(commit);
+        }
+        let is_past = number < self.floor()?;
+        let head = self.latest()?;
+        if is_past
+            && head
+                .catalog
+                .tables
+                .values()
+                .all(|table| table.oldest != number)
+        {
+            return Err(self.expired());
+        }
+        Err(self.missing_commit(number))
+    }
+
+    /// A snapshot, and the time of its commit.
+    pub fn snapshot(&self, table: TableId, at: SnapshotRef) -> Result<(Arc<Snapshot>, i64)> {
+        let commit = self.commit(at.commit)?;
+        match commit.snapshot(table) {
+            Some(snapshot) if snapshot.id == at.id => Ok((snapshot.clone(), commit.time_us)),
+            _ if at.commit < self.floor()? => Err(self.expired()),
+            _ => {
+                let path = self.full_path(&paths::commit(at.commit));
+                Err(Error::damaged(
+                    &path,
+                    format!("it lacks snapshot {}", at.id),
+                ))
+            }
+        }
+    }
+
+    fn missing_commit(&self, number: u64) -> Error {
+        self.missing(&paths::commit(number))
+    }
+
+    pub(super) fn missing(&self, path: &str) -> Error {
+        let message = format!(
+            "the file {} is missing: restore it from a backup",
+            self.full_path(path)
+        );
+        Error::new(ErrorKind::Damaged, message)
+    }
+
+    pub fn expired(&self) -> Error {
+        Error::new(
+            ErrorKind::Expired,
+            format!(
+                "VACUUM has removed the snapshot that this statement was reading in {}: run the \
+                 statement again, or let VACUUM retain more hours",
+                self.location
+            ),
+        )
+    }
+
+    /// Makes `files` durable, and then `commit`, unless its number is taken.
+    ///
+    /// An error means that the commit was not created.
+    pub(super) fn publish(&self, commit: Commit, files: &[String]) -> Result<Published> {
+        let (path, staged) = (
+            paths::commit(commit.number),
+            paths::staged_commit(commit.id),
+        );
+        let bytes = Bytes::from(envelope::encode(&commit)?);
+        let created = self
+            .stage(&staged, bytes.clone(), files)
+            .map(|()| self.create_once(&path, &staged, &bytes));
+        if !self.backend.is_remote() {
+            let _ = self.delete(&staged);
+        }
+        match created? {
+            Ok(true) => {}
+            Ok(false) => return Ok(Published::Lost),
+            Err(error) => return Ok(Published::Unknown(error)),
+        }
+        match self
+            .sync_commits()
+            .and_then(|()| self.is_in_history(&commit))
+        {
+            Ok(true) => {}
+            // The stray file is harmless below the floor, and the next VACUUM removes it.
+            Ok(false) => return Ok(Published::Lost),
+            Err(error) => return Ok(Published::Unknown(error)),
+        }
+        let (number, commit) = (commit.number, Arc::new(commit));
+        self.remember(Key::Commit(number), &commit, bytes.len() * DECODED_GROWTH);
+        self.advance_head(commit);
+        // Readers look past the hint, so the commit stands without it.
+        let _ = self.write_number(paths::HINT, number);
+        Ok(Published::Durably)
+    }
+
+    /// Syncs, side by side, all that must be durable before the commit gets its name.
+    fn stage(&self, staged: &str, bytes: Bytes, files: &[String]) -> Result<()> {
+        if self.backend.is_remote() {
+            return Ok(());
+        }
+        self.write(staged, bytes)?;
+        let folders: BTreeSet<_> = files.iter().map(|file| parent(file)).collect();
+        let files = files.iter().map(String::as_str).chain([staged]);
+        self.sync(files, folders, paths::COMMITS)
+    }
+
+    /// Syncs `files` and `folders`, and the entries that lead to those folders and to `reached`.
+    fn sync<'a>(
+        &self,
+        files: impl Iterator<Item = &'a str>,
+        mut folders: BTreeSet<&'a str>,
+        reached: &'a str,
+    ) -> Result<()> {
+        let mut unproven = Vec::new();
+        {
+            let durable = lock(&self.durable_folders);
+            for mut folder in folders.iter().copied().chain([reached]) {
+                while !folder.is_empty() && !durable.contains(folder) {
+                    unproven.push(folder);
+                    folder = parent(folder);
+                }
+            }
+        }
+        folders.extend(unproven.iter().map(|folder| parent(folder)));
+        let syncs = files
+            .map(Sync::File)
+            .chain(folders.into_iter().map(Sync::Folder));
+        self.sync_pool.map(syncs, |sync| {
+            self.metrics.count_request(Request::Sync);
+            match sync {
+                Sync::File(path) => self.backend.sync_file(path),
+                Sync::Folder(path) => self.backend.sync_folder(path),
+            }
+        })?;
+        lock(&self.durable_folders).extend(unproven.into_iter().map(String::from));
+        Ok(())
+    }
+
+    /// Makes the commits seen so far durable, whoever wrote them.
+    pub fn sync_commits(&self) -> Result<()> {
+        if self.backend.is_remote() {
+            return Ok(());
+        }
+        self.metrics.count_request(Request::Sync);
+        self.backend.sync_folder(paths::COMMITS)
+    }
+
+    /// A create can take effect and lose its answer, and a retry then collides with its own
+    /// success. So anything but a clear yes is settled by reading the file back.
+    fn create_once(&self, path: &str, staged: &str, bytes: &Bytes) -> Result<bool> {
+        let mut unclear: Option<Error> = None;
+        for attempt in 0..TRIES {
+            self.metrics.count_request(Request::Write);
+            match self.backend.create(path, staged, bytes.clone()) {
+                Ok(true) => return Ok(true),
+                Ok(false) if unclear.is_none() && !self.backend.is_remote() => return Ok(false),
+                Ok(false) => {}
+                Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
+                Err(error) => unclear = Some(error),
+            }
+            match self.read(path, None) {
+                Ok(Some(stored)) if stored == bytes => return Ok(true),
+                // Once VACUUM has freed the number, other bytes under it prove nothing, and
+                // `is_in_history` decides.
+                Ok(Some(_)) => return Ok(*path < *paths::commit(self.floor()?)),
+                Ok(None) => {}
+                Err(error) => unclear = Some(error),
+            }
+            self.clock.sleep(self.backoff(attempt).unwrap_or_default());
+        }
+        Err(unclear.unwrap_or_else(|| self.missing(path)))
+    }
+
+    /// A writer that stalled past a VACUUM can create a deleted number, which no reader will see.
+    fn is_in_history(&self, commit: &Commit) -> Result<bool> {
+        for _ in 0..TRIES {
+            let floor = self.floor()?;
+            if commit.number > floor {
+                return Ok(true);
+            }
+            let Some(oldest) = self.read_commit(floor)? else {
+                continue;
+            };
+            if self.floor()? > floor {
+                continue;
+            }
+            if oldest.number == commit.number {
+                return Ok(oldest.id == commit.id);
+            }
+            return oldest.descends_from(commit).ok_or_else(|| self.expired());
+        }
+        Err(self.expired())
+    }
+
+    fn write_number(&self, path: &str, number: u64) -> Result<()> {
+        self.write(path, envelope::encode(&Hint::new(number))?.into())
+    }
+
+    /// Durably announces that commits below `number` may go.
+    pub fn raise_floor(&self, number: u64) -> Result<()> {
+        let path = paths::floor(number);
+        self.write_number(&path, number)?;
+        if !self.backend.is_remote() {
+            self.sync(
+                [path.as_str()].into_iter(),
+                [paths::FLOORS].into(),
+                paths::FLOORS,
+            )?;
+        }
+        let listed = self.list(paths::FLOORS)?;
+        let older = listed.iter().filter_map(|file| paths::number(&file.name));
+        older
+            .filter(|&older| older < number)
+            .try_for_each(|older| self.delete(&paths::floor(older)))
+    }
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}

@@ -1,0 +1,179 @@
+//! All I/O: the backends, the commit protocol, checked reads, caches and spill files.
+
+mod backend;
+mod block_reader;
+mod cache;
+mod edit;
+mod local;
+mod log;
+mod pins;
+mod spill;
+mod table_files;
+mod workspace;
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub use backend::{Backend, Listed};
+pub(crate) use block_reader::ColumnBatches;
+pub(crate) use edit::Edit;
+pub(crate) use pins::Pin;
+pub(crate) use spill::{SpillFile, Spilled, compacted};
+pub(crate) use table_files::{Place, Placed, TableFiles};
+pub(crate) use workspace::Workspace;
+
+use crate::format::commit::Commit;
+use crate::format::paths::Id;
+use crate::metrics::{Metrics, Request};
+use crate::options::{Clock, ExpressionCompiler, SystemClock, default_memory_limit};
+use crate::pool::Pool;
+use crate::{Error, ErrorKind, Options, Result};
+
+const MIN_MEMORY_LIMIT: u64 = 1 << 20;
+/// Enough for a block, a mask file, their folder and the commit to be synced side by side.
+const SYNC_THREADS: usize = 4;
+const REMOTE_THREADS: usize = 16;
+const MAX_ATTEMPTS: u32 = 1000;
+
+/// One open database: its backend, and what all of its readers and writers share.
+pub(crate) struct Store {
+    backend: Arc<dyn Backend>,
+    pub location: String,
+    pub pool: Pool,
+    sync_pool: Pool,
+    pub clock: Arc<dyn Clock>,
+    random: Mutex<fastrand::Rng>,
+    pub compiler: Option<Arc<dyn ExpressionCompiler>>,
+    pub memory_limit: u64,
+    pub metrics: Metrics,
+    cache: cache::Cache,
+    pub pins: Arc<pins::Pins>,
+    /// The newest commit that this process has seen.
+    head: Mutex<Option<Arc<Commit>>>,
+    /// Writers of one process take turns, and leave racing to separate processes.
+    pub commit_turn: Mutex<()>,
+    /// Folders whose own entry is known to be durable.
+    durable_folders: Mutex<HashSet<String>>,
+}
+
+impl Store {
+    pub fn open(location: &str, options: Options) -> Result<Self> {
+        let (backend, location): (Arc<dyn Backend>, _) = match location.split_once("://") {
+            None | Some(("file", _)) => {
+                let folder = location.strip_prefix("file://").unwrap_or(location);
+                let local = local::Local::open(folder)?;
+                let location = local.root().display().to_string();
+                (Arc::new(local), location)
+            }
+            Some((scheme, _)) => {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    format!(
+                        "a database is a folder or s3://bucket/prefix, and cannot be at {scheme}://"
+                    ),
+                ));
+            }
+        };
+        Self::new(backend, location, options)
+    }
+
+    pub fn new(backend: Arc<dyn Backend>, location: String, options: Options) -> Result<Self> {
+        let memory_limit = options.memory_limit.unwrap_or_else(default_memory_limit);
+        if memory_limit < MIN_MEMORY_LIMIT {
+            return Err(Error::invalid(format!(
+                "a memory limit of {memory_limit} bytes is too small: give at least {MIN_MEMORY_LIMIT}"
+            )));
+        }
+        let (pool, sync_pool) = match options.seed {
+            Some(_) => (Pool::Inline, Pool::Inline),
+            None if backend.is_remote() => (Pool::waiting(REMOTE_THREADS), Pool::Inline),
+            None => (Pool::Shared, Pool::waiting(SYNC_THREADS)),
+        };
+        let seed = options.seed.unwrap_or_else(|| {
+            let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+            high ^ low
+        });
+        Ok(Self {
+            backend,
+            location,
+            pool,
+            sync_pool,
+            clock: options.clock.unwrap_or_else(|| Arc::new(SystemClock)),
+            random: Mutex::new(fastrand::Rng::with_seed(seed)),
+            compiler: options.compiler,
+            memory_limit,
+            metrics: Metrics::default(),
+            cache: cache::Cache::new(memory_limit / 4),
+            pins: Arc::default(),
+            head: Mutex::default(),
+            commit_turn: Mutex::default(),
+            durable_folders: Mutex::default(),
+        })
+    }
+
+    pub fn new_id(&self) -> Id {
+        Id::new(self.clock.now_us(), lock(&self.random).u128(..))
+    }
+
+    /// How long to wait before this attempt, counted from 0, is made again; `None` to give up.
+    pub fn backoff(&self, attempt: u32) -> Option<Duration> {
+        let longest_us = (250 << attempt.min(7)) as u64;
+        (attempt < MAX_ATTEMPTS)
+            .then(|| Duration::from_micros(lock(&self.random).u64(..longest_us)))
+    }
+
+    /// A path as messages and other programs need it.
+    pub fn full_path(&self, path: &str) -> String {
+        format!("{}/{path}", self.location)
+    }
+
+    fn read(&self, path: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
+        self.metrics.count_request(Request::Read);
+        let bytes = self.backend.read(path, range)?;
+        let length = bytes.as_ref().map_or(0, Bytes::len);
+        self.metrics.storage().bytes_read.inc_by(length as u64);
+        Ok(bytes)
+    }
+
+    fn write(&self, path: &str, bytes: Bytes) -> Result<()> {
+        self.metrics.count_request(Request::Write);
+        self.metrics
+            .storage()
+            .bytes_written
+            .inc_by(bytes.len() as u64);
+        self.backend.write(path, bytes)
+    }
+
+    pub fn list(&self, folder: &str) -> Result<Vec<Listed>> {
+        self.metrics.count_request(Request::List);
+        self.backend.list(folder)
+    }
+
+    pub fn delete(&self, path: &str) -> Result<()> {
+        self.metrics.count_request(Request::Delete);
+        self.backend.delete(path)
+    }
+
+    pub fn delete_empty_folder(&self, folder: &str) {
+        self.backend.delete_empty_folder(folder);
+    }
+
+    /// The system's temporary folder may be memory, so a local database spills beside its data.
+    fn spill_folder(&self) -> PathBuf {
+        let folder = PathBuf::from(&self.location);
+        if std::env::var_os("TMPDIR").is_none() && folder.is_absolute() && folder.is_dir() {
+            return folder;
+        }
+        std::env::temp_dir()
+    }
+}
+
+/// What our locks guard is whole between statements, so another thread's panic does not spoil it.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

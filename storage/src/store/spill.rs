@@ -1,0 +1,115 @@
+//! Batches set aside on disk. The file has no name, so it goes with the process, however that ends.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
+use arrow::buffer::{Buffer, MutableBuffer};
+use arrow::datatypes::DataType;
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+
+use super::Store;
+use super::local::failed;
+use crate::{Error, Result};
+
+pub(crate) struct SpillFile {
+    store: Arc<Store>,
+    file: File,
+    length: AtomicU64,
+}
+
+/// Where one batch lies in a [`SpillFile`].
+#[derive(Clone, Copy)]
+pub(crate) struct Spilled {
+    offset: u64,
+    bytes: usize,
+    checksum: u32,
+}
+
+impl SpillFile {
+    pub fn new(store: &Arc<Store>) -> Result<Self> {
+        let file = tempfile::tempfile_in(store.spill_folder());
+        Ok(Self {
+            file: file.map_err(|error| spill_failed(store, &error))?,
+            store: store.clone(),
+            length: AtomicU64::new(0),
+        })
+    }
+
+    pub fn write(&self, batch: &RecordBatch) -> Result<Spilled> {
+        let columns = batch
+            .columns()
+            .iter()
+            .map(compacted)
+            .collect::<Result<_>>()?;
+        let batch = RecordBatch::try_new(batch.schema(), columns)?;
+        let buffer = Vec::with_capacity(
+            batch
+                .columns()
+                .iter()
+                .map(crate::format::block::value_bytes)
+                .sum::<usize>()
+                * 9
+                / 8
+                + 4096,
+        );
+        let mut writer = StreamWriter::try_new(buffer, batch.schema_ref())?;
+        writer.write(&batch)?;
+        let bytes = writer.into_inner()?;
+        let offset = self.length.fetch_add(bytes.len() as u64, Relaxed);
+        let written = self.file.write_all_at(&bytes, offset);
+        written.map_err(|error| spill_failed(&self.store, &error))?;
+        self.store
+            .metrics
+            .storage()
+            .bytes_spilled
+            .inc_by(bytes.len() as u64);
+        Ok(Spilled {
+            offset,
+            bytes: bytes.len(),
+            checksum: crc32c::crc32c(&bytes),
+        })
+    }
+
+    pub fn read(&self, spilled: Spilled) -> Result<RecordBatch> {
+        let mut bytes = MutableBuffer::from_len_zeroed(spilled.bytes);
+        let read = self.file.read_exact_at(&mut bytes, spilled.offset);
+        read.map_err(|error| spill_failed(&self.store, &error))?;
+        if crc32c::crc32c(&bytes) != spilled.checksum {
+            return Err(spill_failed(
+                &self.store,
+                &io::Error::other("it changed on the disk"),
+            ));
+        }
+        // SAFETY: these are the bytes that `write` made from valid arrays, as the checksum shows.
+        let mut decoder = unsafe { StreamDecoder::new().with_skip_validation(true) };
+        let batch = decoder.decode(&mut Buffer::from(bytes))?;
+        batch.ok_or_else(|| Error::internal("a spilled batch is empty"))
+    }
+}
+
+/// Views share whole pages with other rows; this keeps only the bytes that they use.
+pub(crate) fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match array.data_type() {
+        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
+        nested if nested.is_nested() => {
+            let data = array.to_data();
+            let children = data
+                .child_data()
+                .iter()
+                .map(|child| Ok(compacted(&make_array(child.clone()))?.to_data()));
+            let children = children.collect::<Result<_>>()?;
+            make_array(data.into_builder().child_data(children).build()?)
+        }
+        _ => array.clone(),
+    })
+}
+
+fn spill_failed(store: &Store, error: &io::Error) -> Error {
+    failed("spill to a file in", &store.spill_folder(), error)
+}

@@ -1,0 +1,111 @@
+//! The files that a transaction has written and not yet committed.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+
+use super::log::Published;
+use super::{Pin, Store, TableFiles, lock};
+use crate::format::commit::Commit;
+use crate::format::paths::{TableFile, TableId};
+use crate::{Error, ErrorKind, Result};
+
+/// Keeps a transaction's starting point from VACUUM. When dropped, it deletes the files that no
+/// commit took.
+pub(crate) struct Workspace {
+    pub store: Arc<Store>,
+    /// With whether each is durable yet.
+    files: Mutex<BTreeMap<(TableId, TableFile), bool>>,
+    _pin: Pin,
+}
+
+impl Workspace {
+    /// VACUUM spares files that no commit names for this long, and no commit brings older ones.
+    pub const GRACE_US: i64 = 24 * 3_600_000_000;
+
+    pub fn new(store: Arc<Store>, pin: Pin) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            files: Mutex::default(),
+            _pin: pin,
+        })
+    }
+
+    pub(super) fn write(&self, table: TableId, file: TableFile, bytes: Bytes) -> Result<()> {
+        // Noted first, so that a file cut short by a full disk is removed too.
+        lock(&self.files).insert((table, file), false);
+        self.store.write(&file.path(table), bytes)
+    }
+
+    /// Publishes `commit` with the files that it uses; `false` if another writer took its number.
+    pub fn publish(self: &Arc<Self>, commit: Commit) -> Result<bool> {
+        let used = self.files_used_by(&commit)?;
+        let oldest_allowed = commit
+            .catalog
+            .orphans_before_us
+            .max(commit.time_us - Self::GRACE_US);
+        if used
+            .iter()
+            .any(|(_, file)| file.id().time_us() < oldest_allowed)
+        {
+            return Err(Error::new(
+                ErrorKind::Expired,
+                "this write was prepared more than a day before its commit, so VACUUM may have \
+                 removed its files: run it again, and check this machine's clock",
+            ));
+        }
+        let unsynced: Vec<_> = {
+            let files = lock(&self.files);
+            let unsynced = files
+                .iter()
+                .filter(|&(key, &synced)| !synced && used.contains(key));
+            unsynced
+                .map(|((table, file), _)| file.path(*table))
+                .collect()
+        };
+        let published = self.store.publish(commit, &unsynced)?;
+        let mut files = lock(&self.files);
+        if let Published::Lost = published {
+            files.extend(used.into_iter().map(|key| (key, true)));
+            return Ok(false);
+        }
+        files.retain(|key, _| !used.contains(key));
+        match published {
+            Published::Unknown(error) if error.kind() == ErrorKind::Unsupported => Err(error),
+            Published::Unknown(error) => Err(Error::new(
+                ErrorKind::Io,
+                format!(
+                    "the commit may or may not have taken effect, and is whole if it did; check \
+                     before you repeat it. The cause: {error}"
+                ),
+            )),
+            _ => Ok(true),
+        }
+    }
+
+    /// A redone or overruled statement leaves files that the commit does not need.
+    fn files_used_by(self: &Arc<Self>, commit: &Commit) -> Result<HashSet<(TableId, TableFile)>> {
+        let own: HashSet<_> = lock(&self.files).keys().copied().collect();
+        let mut used = HashSet::new();
+        for snapshot in &commit.snapshots {
+            let table = snapshot.table;
+            let is_own = |file| own.contains(&(table, file));
+            TableFiles::new(self, table, commit.number).visit_files(
+                snapshot,
+                |segment| is_own(TableFile::Segment(segment)),
+                |file| used.extend(is_own(file).then_some((table, file))),
+            )?;
+        }
+        Ok(used)
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        for (table, file) in lock(&self.files).keys() {
+            // What cannot be deleted now is left to VACUUM.
+            let _ = self.store.delete(&file.path(*table));
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Creating, dropping, renaming and listing databases, tables and views.
+
+use std::sync::Arc;
+
+use super::Transaction;
+use super::alter::{check_name, new_schema};
+use super::draft::Draft;
+use crate::format::commit::{Named, Namespace, TableRecord};
+use crate::format::paths::TableId;
+use crate::format::schema::fold_case;
+use crate::format::snapshot::{Snapshot, SnapshotRef};
+use crate::{Error, ErrorKind, Result, TableDefinition, TableName};
+
+/// A table or view in a database.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    /// Its name, as spelt at creation.
+    pub name: String,
+    /// A view's query; `None` for a table.
+    pub view: Option<String>,
+}
+
+impl Entry {
+    fn new(name: &str, named: &Named) -> Self {
+        let view = match named {
+            Named::View(sql) => Some(sql.clone()),
+            Named::Table(_) => None,
+        };
+        Self {
+            name: name.into(),
+            view,
+        }
+    }
+}
+
+impl Transaction {
+    /// The databases, by name.
+    pub fn databases(&self) -> Vec<String> {
+        self.draft()
+            .catalog
+            .databases
+            .values()
+            .map(|database| database.name.clone())
+            .collect()
+    }
+
+    /// The tables and views of a database, by name.
+    pub fn entries(&self, database: &str) -> Result<Vec<Entry>> {
+        let draft = self.draft();
+        let entries = draft.database(database)?.entries.values();
+        Ok(entries
+            .map(|(name, named)| Entry::new(name, named))
+            .collect())
+    }
+
+    /// The table or view of this name, if there is one.
+    pub fn entry(&self, name: &TableName) -> Option<Entry> {
+        self.draft()
+            .entry(name)
+            .ok()
+            .map(|(name, named)| Entry::new(&name.table, named))
+    }
+
+    /// Creates an empty database.
+    pub fn create_database(&self, name: &str) -> Result<()> {
+        check_name("database", name)?;
+        let name = name.to_string();
+        self.run(move |draft| add_database(draft, Namespace::new(&name)))
+    }
+
+    /// Drops a database and all in it, until VACUUM reversibly.
+    pub fn drop_database(&self, name: &str) -> Result<()> {
+        let (name, folded) = (name.to_string(), fold_case(name));
+        if folded == TableName::DEFAULT_DATABASE {
+            return Err(Error::invalid("the database default cannot be dropped"));
+        }
+        self.run(move |draft| {
+            let dropped = (draft.database(&name)?.clone(), draft.now_us());
+            draft.catalog_mut().databases.remove(&folded);
+            draft.catalog_mut().dropped_databases.push(dropped);
+            Ok(())
+        })
+    }
+
+    /// Brings back the database that was last dropped under this name.
+    pub fn undrop_database(&self, name: &str) -> Result<()> {
+        let name = name.to_string();
+        self.run(move |draft| {
+            let dropped = &mut draft.catalog_mut().dropped_databases;
+            let position = dropped
+                .iter()
+                .rposition(|(database, _)| fold_case(&database.name) == fold_case(&name));
+            let (database, _) =
+                dropped.remove(position.ok_or_else(|| nothing_dropped("database", &name))?);
+            add_database(draft, database)
+        })
+    }
+
+    /// Stores a view's query.
+    pub fn create_view(&self, name: &TableName, sql: &str) -> Result<()> {
+        let (name, sql) = (name.clone(), sql.to_string());
+        self.run(move |draft| add_entry(draft, &name, Named::View(sql.clone())))
+    }
+
+    /// Drops a view.
+    pub fn drop_view(&self, name: &TableName) -> Result<()> {
+        let name = name.clone();
+        self.run(move |draft| match remove_entry(draft, &name)? {
+            Named::View(_) => Ok(()),
+            Named::Table(_) => Err(Error::invalid(format!("{name} is a table, not a view"))),
+        })
+    }
+
+    /// Creates an empty table.
+    pub fn create_table(&self, name: &TableName, definition: &TableDefinition) -> Result<()> {
+        let (name, id) = (name.clone(), self.store().new_id());
+        let table = TableId(id.short());
+        let snapshot = Arc::new(Snapshot::empty(
+            table,
+            id,
+            Arc::new(new_schema(definition, id, None)?),
+        ));
+        self.run(move |draft| {
+            add_entry(draft, &name, Named::Table(table))?;
+            let record = TableRecord {
+                current: SnapshotRef {
+                    commit: draft.number(),
+                    id,
+                },
+                oldest: draft.number(),
+                restores: Vec::new(),
+                dropped: None,
+            };
+            draft.catalog_mut().tables.insert(table, record);
+            draft.put(snapshot.clone());
+            Ok(())
+        })
+    }
+
+    /// Drops a table, until VACUUM reversibly.
+    pub fn drop_table(&self, name: &TableName) -> Result<()> {
+        let name = name.clone();
+        self.run(move |draft| {
+            let (table, (spelt, _)) = (draft.table_id(&name)?, draft.entry(&name)?);
+            // Drops in one transaction still need an order.
+            let drops = draft
+                .catalog
+                .tables
+                .values()
+                .filter_map(|record| record.dropped.as_ref());
+            let time_us = drops.fold(draft.now_us(), |time_us, (_, other)| {
+                time_us.max(other.saturating_add(1))
+            });
+            draft.record_mut(table)?.dropped = Some((spelt, time_us));
+            remove_entry(draft, &name).map(drop)
+        })
+    }
+
+    /// Brings back the table that was last dropped under this name.
+    pub fn undrop_table(&self, name: &TableName) -> Result<()> {
+        let name = name.clone();
+        let folded = |name: &TableName| (fold_case(&name.database), fold_case(&name.table));
+        self.run(move |draft| {
+            let drops = draft
+                .catalog
+                .tables
+                .iter()
+                .filter_map(|(table, record)| Some((*table, record.dropped.clone()?)));
+            let last = drops
+                .filter(|(_, (other, _))| folded(other) == folded(&name))
+                .max_by_key(|(_, (_, time_us))| *time_us);
+            let (table, (spelt, _)) = last.ok_or_else(|| nothing_dropped("table", &name))?;
+            draft.record_mut(table)?.dropped = None;
+            add_entry(draft, &spelt, Named::Table(table))
+        })
+    }
+
+    /// Renames a table or view, perhaps into another database.
+    pub fn rename_table(&self, from: &TableName, to: &TableName) -> Result<()> {
+        let (from, to) = (from.clone(), to.clone());
+        self.run(move |draft| {
+            let named = remove_entry(draft, &from)?;
+            add_entry(draft, &to, named)
+        })
+    }
+
+    /// Removes all rows.
+    pub fn truncate_table(&self, name: &TableName) -> Result<()> {
+        self.change_table(name, |files, snapshot| {
+            snapshot.clear(files.store().new_id());
+            Ok(true)
+        })
+    }
+}
+
+fn add_database(draft: &mut Draft, database: Namespace) -> Result<()> {
+    if draft.database(&database.name).is_ok() {
+        let message = format!("database {} already exists", database.name);
+        return Err(Error::new(ErrorKind::AlreadyExists, message));
+    }
+    draft
+        .catalog_mut()
+        .databases
+        .insert(fold_case(&database.name), database);
+    Ok(())
+}
+
+fn add_entry(draft: &mut Draft, name: &TableName, named: Named) -> Result<()> {
+    check_name("table", &name.table)?;
+    let entries = &mut draft.database_mut(&name.database)?.entries;
+    let kind = match entries.insert(fold_case(&name.table), (name.table.clone(), named)) {
+        None => return Ok(()),
+        Some((_, Named::Table(_))) => "table",
+        Some((_, Named::View(_))) => "view",
+    };
+    Err(Error::new(
+        ErrorKind::AlreadyExists,
+        format!("{kind} {name} already exists"),
+    ))
+}
+
+fn remove_entry(draft: &mut Draft, name: &TableName) -> Result<Named> {
+    let named = draft.entry(name)?.1.clone();
+    draft
+        .database_mut(&name.database)?
+        .entries
+        .remove(&fold_case(&name.table));
+    Ok(named)
+}
+
+fn nothing_dropped(kind: &str, name: &impl std::fmt::Display) -> Error {
+    let message = format!("no {kind} {name} was dropped, or VACUUM has removed it");
+    Error::new(ErrorKind::NotFound, message)
+}

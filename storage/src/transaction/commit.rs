@@ -1,0 +1,138 @@
+//! Committing, and catching up with writers that got there first.
+
+use std::time::Instant;
+
+use super::Transaction;
+use super::draft::Draft;
+use crate::format::paths::{Id, TableId};
+use crate::store::lock;
+use crate::{Error, ErrorKind, Result, WriteReport};
+
+impl Transaction {
+    /// Publishes all changes as one durable commit, then does a bounded step of upkeep.
+    ///
+    /// Gives the report of each write, in order. After a conflict, begin again. Either way the
+    /// transaction is then empty.
+    pub fn commit(&self) -> Result<Vec<WriteReport>> {
+        let started = Instant::now();
+        let mut writes = self.publish()?.writes;
+        let commit_time = started.elapsed();
+        super::upkeep::after(self.store(), &writes);
+        if let Some(last) = writes.last_mut() {
+            last.report.times.commit = commit_time;
+            last.report.times.upkeep = started.elapsed() - commit_time;
+        }
+        for write in writes.iter().filter(|write| write.is_search) {
+            self.store().metrics.record_replace(&write.report);
+        }
+        Ok(writes.into_iter().map(|write| write.report).collect())
+    }
+
+    /// Commits without upkeep, and gives the draft that was published.
+    pub(super) fn publish(&self) -> Result<Draft> {
+        let published = self.publish_with_retries();
+        if published
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::Conflict)
+        {
+            self.store().metrics.commit().conflicts.inc();
+        }
+        let mut state = lock(&self.state);
+        state.draft = Draft::new(
+            self.workspace.clone(),
+            self.store()
+                .known_head()
+                .unwrap_or(state.draft.base.clone()),
+        );
+        state.steps.clear();
+        state.reads.clear();
+        published
+    }
+
+    fn publish_with_retries(&self) -> Result<Draft> {
+        let store = self.store();
+        let mut turn = None;
+        let mut attempt = 0;
+        loop {
+            if self.draft().is_changed() {
+                turn.get_or_insert_with(|| lock(&store.commit_turn));
+                self.catch_up()?;
+            }
+            let draft = self.draft();
+            if !draft.is_changed() {
+                // A write that found nothing to do rests on commits that may not be durable yet.
+                if !draft.writes.is_empty() && draft.base.number > 0 {
+                    store.sync_commits()?;
+                }
+                return Ok(draft);
+            }
+            if self.workspace.publish(draft.to_commit())? {
+                store.metrics.commit().published.inc();
+                return Ok(draft);
+            }
+            self.wait(attempt)?;
+            attempt += 1;
+        }
+    }
+
+    /// Moves the transaction onto the newest commit, and says whether that is a newer one.
+    pub(super) fn catch_up(&self) -> Result<bool> {
+        let mut attempt = 0;
+        loop {
+            let head = self.store().latest()?;
+            let state = self.savepoint();
+            if head.number <= state.draft.base.number {
+                return Ok(false);
+            }
+            self.store().metrics.commit().races_lost.inc();
+            let before = Draft::new(self.workspace.clone(), state.draft.base.clone());
+            let mut draft = Draft::new(self.workspace.clone(), head);
+            for (name, table) in &state.reads {
+                let is_same = before.table_id(name).ok() == draft.table_id(name).ok()
+                    && match (before.record(*table).ok(), draft.record(*table).ok()) {
+                        (Some(then), Some(now)) if then.current != now.current => {
+                            let then = versions(&before, *table)?;
+                            then.is_some() && then == versions(&draft, *table)?
+                        }
+                        (then, now) => then.is_some() == now.is_some(),
+                    };
+                if !is_same {
+                    return Err(Error::conflict(name));
+                }
+            }
+            let base_number = draft.base.number;
+            match state.steps.iter().try_for_each(|step| step(&mut draft)) {
+                Ok(()) => {
+                    lock(&self.state).draft = draft;
+                    return Ok(true);
+                }
+                Err(error)
+                    if error.kind() == ErrorKind::Expired
+                        && self.store().latest()?.number > base_number => {}
+                Err(error) => return Err(as_conflict(error)),
+            }
+            self.wait(attempt)?;
+            attempt += 1;
+        }
+    }
+}
+
+/// The versions of a table's rows and schema; `None` if its snapshot has been vacuumed.
+fn versions(draft: &Draft, table: TableId) -> Result<Option<(Id, Id)>> {
+    match draft.snapshot(table) {
+        Err(error) if error.kind() == ErrorKind::Expired => Ok(None),
+        snapshot => snapshot.map(|snapshot| Some((snapshot.rows_version, snapshot.schema.version))),
+    }
+}
+
+/// A statement that was sound and no longer is must be planned again, and may then take another
+/// way (`IF NOT EXISTS`) or fail for a reason of its own.
+fn as_conflict(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::AlreadyExists => Error::new(
+            ErrorKind::Conflict,
+            format!("another writer changed the database meanwhile, and now {error}"),
+        ),
+        _ => error,
+    }
+}

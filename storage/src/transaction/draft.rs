@@ -1,0 +1,170 @@
+//! The next commit, while it is being put together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::format::commit::{Catalog, Commit, Named, Namespace, TableRecord};
+use crate::format::paths::TableId;
+use crate::format::schema::fold_case;
+use crate::format::snapshot::{Snapshot, SnapshotRef};
+use crate::store::{TableFiles, Workspace};
+use crate::{Error, ErrorKind, Result, TableName};
+
+#[derive(Clone)]
+pub(super) struct Draft {
+    pub workspace: Arc<Workspace>,
+    pub base: Arc<Commit>,
+    /// Its table records describe `base`, until [`Self::to_commit`] adds `changed`.
+    pub catalog: Arc<Catalog>,
+    changed: BTreeMap<TableId, Arc<Snapshot>>,
+    /// The writes so far, in order.
+    pub writes: Vec<super::writes::Written>,
+}
+
+impl Draft {
+    pub fn new(workspace: Arc<Workspace>, base: Arc<Commit>) -> Self {
+        Self {
+            workspace,
+            catalog: Arc::new(base.catalog.clone()),
+            base,
+            changed: BTreeMap::new(),
+            writes: Vec::new(),
+        }
+    }
+
+    pub fn number(&self) -> u64 {
+        self.base.number + 1
+    }
+
+    /// Commit times never go backwards, and no two are equal.
+    pub fn now_us(&self) -> i64 {
+        self.workspace
+            .store
+            .clock
+            .now_us()
+            .max(self.base.time_us.saturating_add(1))
+    }
+
+    pub fn is_changed(&self) -> bool {
+        !self.changed.is_empty() || *self.catalog != self.base.catalog
+    }
+
+    pub fn has_changed(&self, table: TableId) -> bool {
+        self.changed.contains_key(&table)
+    }
+
+    pub fn catalog_mut(&mut self) -> &mut Catalog {
+        Arc::make_mut(&mut self.catalog)
+    }
+
+    pub fn database(&self, name: &str) -> Result<&Namespace> {
+        self.catalog
+            .databases
+            .get(&fold_case(name))
+            .ok_or_else(|| no_database(name))
+    }
+
+    pub fn database_mut(&mut self, name: &str) -> Result<&mut Namespace> {
+        self.catalog_mut()
+            .databases
+            .get_mut(&fold_case(name))
+            .ok_or_else(|| no_database(name))
+    }
+
+    /// The name as it was spelt at creation, and what it names.
+    pub fn entry(&self, name: &TableName) -> Result<(TableName, &Named)> {
+        let database = self.database(&name.database)?;
+        match database.entries.get(&fold_case(&name.table)) {
+            Some((spelt, named)) => Ok((TableName::new(&database.name, spelt), named)),
+            None => Err(Error::new(
+                ErrorKind::NotFound,
+                format!("there is no table {name}"),
+            )),
+        }
+    }
+
+    pub fn table_id(&self, name: &TableName) -> Result<TableId> {
+        match self.entry(name)?.1 {
+            Named::Table(table) => Ok(*table),
+            Named::View(_) => Err(Error::invalid(format!("{name} is a view, not a table"))),
+        }
+    }
+
+    pub fn record(&self, table: TableId) -> Result<&TableRecord> {
+        self.catalog
+            .tables
+            .get(&table)
+            .ok_or_else(|| Error::internal("the catalog lacks a table"))
+    }
+
+    pub fn record_mut(&mut self, table: TableId) -> Result<&mut TableRecord> {
+        self.catalog_mut()
+            .tables
+            .get_mut(&table)
+            .ok_or_else(|| Error::internal("the catalog lacks a table"))
+    }
+
+    pub fn files(&self, table: TableId) -> TableFiles {
+        let commit = self
+            .record(table)
+            .map_or(self.number(), |record| record.current.commit);
+        TableFiles::new(&self.workspace, table, commit)
+    }
+
+    pub fn snapshot(&self, table: TableId) -> Result<Arc<Snapshot>> {
+        Ok(self.snapshot_and_time(table)?.0)
+    }
+
+    pub fn snapshot_and_time(&self, table: TableId) -> Result<(Arc<Snapshot>, i64)> {
+        match (self.changed.get(&table), self.base.snapshot(table)) {
+            (Some(changed), _) => Ok((changed.clone(), self.now_us())),
+            (None, Some(carried)) => Ok((carried.clone(), self.base.time_us)),
+            (None, None) => self
+                .workspace
+                .store
+                .snapshot(table, self.record(table)?.current),
+        }
+    }
+
+    /// A copy of the table's snapshot, to be changed, given a new id and [`Self::put`] back.
+    pub fn next_snapshot(&self, table: TableId) -> Result<Snapshot> {
+        let mut next = Snapshot::clone(&*self.snapshot(table)?);
+        if !self.has_changed(table) {
+            next.previous = Some(self.record(table)?.current);
+            next.writes.clear();
+        }
+        Ok(next)
+    }
+
+    pub fn put(&mut self, snapshot: Arc<Snapshot>) {
+        self.changed.insert(snapshot.table, snapshot);
+    }
+
+    pub fn to_commit(&self) -> Commit {
+        let mut catalog = Catalog::clone(&self.catalog);
+        let time_us = self.now_us();
+        if self.base.number == 0 {
+            catalog.vacuumed_until_us = time_us;
+        }
+        for (table, snapshot) in &self.changed {
+            if let Some(record) = catalog.tables.get_mut(table) {
+                record.current = SnapshotRef {
+                    commit: self.number(),
+                    id: snapshot.id,
+                };
+            }
+        }
+        Commit {
+            number: self.number(),
+            id: self.workspace.store.new_id(),
+            time_us,
+            ancestors: self.base.lineage(),
+            catalog,
+            snapshots: self.changed.values().cloned().collect(),
+        }
+    }
+}
+
+fn no_database(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("there is no database {name}"))
+}

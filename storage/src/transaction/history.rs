@@ -1,0 +1,139 @@
+//! A table's present and past snapshots.
+
+use std::sync::Arc;
+
+use super::draft::Draft;
+use super::{TableState, Transaction};
+use crate::format::paths::{Id, TableId};
+use crate::format::schema::Schema;
+use crate::format::snapshot::{Snapshot, SnapshotRef};
+use crate::store::TableFiles;
+use crate::{Error, ErrorKind, Result, TableName};
+
+/// A point in a table's history.
+#[derive(Clone, Debug)]
+pub enum At {
+    /// The snapshot with this id.
+    Snapshot(String),
+    /// The snapshot that was current at this time, in microseconds since 1970.
+    Time(i64),
+}
+
+impl Transaction {
+    /// The table as this transaction sees it.
+    pub fn table(&self, name: &TableName) -> Result<TableState> {
+        let draft = self.draft();
+        let table = draft.table_id(name)?;
+        let (snapshot, time_us) = draft.snapshot_and_time(table)?;
+        let commit = if draft.has_changed(table) {
+            draft.number()
+        } else {
+            draft.record(table)?.current.commit
+        };
+        Ok(TableState {
+            files: draft.files(table),
+            name: draft.entry(name)?.0,
+            snapshot,
+            commit,
+            time_us,
+            past: None,
+        })
+    }
+
+    /// The table as it was.
+    pub fn table_at(&self, name: &TableName, at: &At) -> Result<TableState> {
+        let wanted = |state: &TableState| match at {
+            At::Snapshot(id) => Id::parse(id) == Some(state.snapshot.id),
+            At::Time(time_us) => state.time_us <= *time_us,
+        };
+        let mut history = committed_states(&self.draft(), name)?;
+        let found = history.find(|state| state.as_ref().map_or(true, wanted));
+        found.unwrap_or_else(|| {
+            let point = match at {
+                At::Snapshot(id) => format!("with the id {id}"),
+                At::Time(time_us) => match chrono::DateTime::from_timestamp_micros(*time_us) {
+                    Some(time) => format!("as early as {time}"),
+                    None => "as early as that".into(),
+                },
+            };
+            let message = format!(
+                "table {name} has no snapshot {point}: it never had, or VACUUM has removed it"
+            );
+            Err(Error::new(ErrorKind::NotFound, message))
+        })
+    }
+
+    /// The table's committed snapshots that VACUUM has left, newest first.
+    pub fn history(&self, name: &TableName) -> Result<Vec<TableState>> {
+        committed_states(&self.draft(), name)?.collect()
+    }
+
+    /// Makes an earlier snapshot, with its schema, current again. Later ones stay in the history.
+    pub fn flashback(&self, name: &TableName, at: &At) -> Result<()> {
+        let past = self.table_at(name, at)?;
+        let (table, commit, version) = (TableId(past.id()), past.commit, self.store().new_id());
+        let (restored, savepoint) = (past.snapshot.clone(), self.savepoint());
+        self.run(move |draft| {
+            if draft
+                .record(table)
+                .is_ok_and(|record| record.oldest <= commit)
+            {
+                let number = draft.number();
+                draft.record_mut(table)?.restores.push(number);
+                return Ok(());
+            }
+            Err(Error::new(
+                ErrorKind::NotFound,
+                "VACUUM has removed the snapshot to flash back to",
+            ))
+        })?;
+        let changed = self.change_table(name, move |files, snapshot| {
+            let mut schema = Schema {
+                version,
+                ..Schema::clone(&restored.schema)
+            };
+            schema.continue_from(&snapshot.schema);
+            *snapshot = Snapshot {
+                id: snapshot.id,
+                previous: snapshot.previous,
+                rows_version: files.store().new_id(),
+                schema: Arc::new(schema),
+                writes: std::mem::take(&mut snapshot.writes),
+                ..Snapshot::clone(&restored)
+            };
+            Ok(true)
+        });
+        changed.inspect_err(|_| self.restore(savepoint))
+    }
+}
+
+fn committed_states(
+    draft: &Draft,
+    name: &TableName,
+) -> Result<impl Iterator<Item = Result<TableState>> + use<>> {
+    let (table, name) = (draft.table_id(name)?, draft.entry(name)?.0);
+    let record = draft.base.catalog.tables.get(&table).cloned();
+    let mut next: Option<SnapshotRef> = record.as_ref().map(|record| record.current);
+    let oldest = record.map_or(0, |record| record.oldest);
+    let workspace = draft.workspace.clone();
+    Ok(std::iter::from_fn(move || {
+        let at = next.take().filter(|at| at.commit >= oldest)?;
+        let past = Some(Arc::new(workspace.store.pins.pin(at.commit)));
+        Some(
+            workspace
+                .store
+                .snapshot(table, at)
+                .map(|(snapshot, time_us)| {
+                    next = snapshot.previous;
+                    TableState {
+                        files: TableFiles::new(&workspace, table, at.commit),
+                        name: name.clone(),
+                        snapshot,
+                        commit: at.commit,
+                        time_us,
+                        past,
+                    }
+                }),
+        )
+    }))
+}

@@ -1,0 +1,181 @@
+//! Transactions: statements applied to a draft of the next commit.
+//!
+//! Each statement is kept as a step. If another writer takes the commit number, the steps are
+//! replayed on that writer's commit, provided that nothing which the transaction read has changed.
+
+mod alter;
+mod catalog;
+mod commit;
+mod draft;
+mod history;
+mod state;
+mod upkeep;
+mod writes;
+
+use std::sync::{Arc, Mutex};
+
+pub use alter::Alteration;
+pub use catalog::Entry;
+pub use history::At;
+pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState};
+pub(crate) use upkeep::vacuum;
+
+use self::draft::Draft;
+use crate::format::commit::Commit;
+use crate::format::paths::{Id, TableId};
+use crate::format::snapshot::Snapshot;
+use crate::store::{Pin, Store, TableFiles, Workspace, lock};
+use crate::{Error, ErrorKind, Result, TableName};
+
+/// One statement's effect on a draft. If it fails, the draft is thrown away.
+type Step = Arc<dyn Fn(&mut Draft) -> Result<()> + Send + Sync>;
+
+/// A transaction as it stood at one moment.
+#[derive(Clone)]
+pub struct Savepoint {
+    draft: Draft,
+    steps: Vec<Step>,
+    /// The tables whose rows the transaction has read.
+    reads: Vec<(TableName, TableId)>,
+}
+
+/// Changes to any tables that become one commit, or none. It reads its own writes.
+///
+/// Clones are handles to the same transaction. Dropping the last rolls it back.
+#[derive(Clone)]
+pub struct Transaction {
+    workspace: Arc<Workspace>,
+    /// Never held during I/O, so that a write's input can read the same transaction.
+    state: Arc<Mutex<Savepoint>>,
+}
+
+impl Transaction {
+    pub(crate) fn begin(store: &Arc<Store>) -> Result<Self> {
+        Ok(Self::on(store, store.pin_latest()?))
+    }
+
+    /// Begins without asking the store for newer commits; a commit still finds them.
+    fn at_known_head(store: &Arc<Store>) -> Result<Self> {
+        match store.pin_known_head() {
+            (Some(head), pin) => Ok(Self::on(store, (head, pin))),
+            (None, _) => Self::begin(store),
+        }
+    }
+
+    fn on(store: &Arc<Store>, (head, pin): (Arc<Commit>, Pin)) -> Self {
+        let workspace = Workspace::new(store.clone(), pin);
+        let state = Savepoint {
+            draft: Draft::new(workspace.clone(), head),
+            steps: Vec::new(),
+            reads: Vec::new(),
+        };
+        Self {
+            workspace,
+            state: Arc::new(Mutex::new(state)),
+        }
+    }
+
+    /// The present state, to go back to with [`Self::restore`].
+    pub fn savepoint(&self) -> Savepoint {
+        lock(&self.state).clone()
+    }
+
+    /// Undoes all since `savepoint`.
+    pub fn restore(&self, savepoint: Savepoint) {
+        *lock(&self.state) = savepoint;
+    }
+
+    /// Makes the commit fail with a conflict if others change this table's rows before it.
+    pub fn note_read(&self, table: &TableState) {
+        if !table.is_past() {
+            self.note(table.name(), TableId(table.id()));
+        }
+    }
+
+    fn note(&self, name: &TableName, table: TableId) {
+        let (read, reads) = ((name.clone(), table), &mut lock(&self.state).reads);
+        if !reads.contains(&read) {
+            reads.push(read);
+        }
+    }
+
+    fn store(&self) -> &Arc<Store> {
+        &self.workspace.store
+    }
+
+    fn draft(&self) -> Draft {
+        lock(&self.state).draft.clone()
+    }
+
+    /// Applies a step, and keeps it for replay.
+    fn run(&self, step: impl Fn(&mut Draft) -> Result<()> + Send + Sync + 'static) -> Result<()> {
+        for attempt in 0.. {
+            let mut draft = self.draft();
+            match step(&mut draft) {
+                Ok(()) => {
+                    lock(&self.state).draft = draft;
+                    break;
+                }
+                // Another process vacuumed our snapshot; the step may still fit a newer one.
+                Err(error) if error.kind() == ErrorKind::Expired && self.catch_up()? => {
+                    self.wait(attempt)?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        lock(&self.state).steps.push(Arc::new(step));
+        Ok(())
+    }
+
+    /// Applies a step that turns one table's snapshot into the next, and says whether it did.
+    /// On a snapshot that it has seen before it is not run again.
+    fn change_table(
+        &self,
+        name: &TableName,
+        change: impl FnMut(&TableFiles, &mut Snapshot) -> Result<bool> + Send + 'static,
+    ) -> Result<()> {
+        let (name, table) = (name.clone(), self.draft().table_id(name)?);
+        let change = Mutex::new((change, None::<(Id, Option<Arc<Snapshot>>)>));
+        self.run(move |draft| {
+            if draft.table_id(&name).ok() != Some(table) {
+                return Err(Error::conflict(&name));
+            }
+            let (change, last) = &mut *lock(&change);
+            let mut next = draft.next_snapshot(table)?;
+            let before = draft.snapshot(table)?.id;
+            let after = match last.take() {
+                Some((seen, after)) if seen == before => after,
+                _ => change(&draft.files(table), &mut next)?.then(|| {
+                    next.id = draft.workspace.store.new_id();
+                    Arc::new(next)
+                }),
+            };
+            *last = Some((before, after.clone()));
+            after.into_iter().for_each(|snapshot| draft.put(snapshot));
+            Ok(())
+        })
+    }
+
+    fn wait(&self, attempt: u32) -> Result<()> {
+        let pause = self
+            .store()
+            .backoff(attempt)
+            .ok_or_else(too_much_contention)?;
+        // The first redo is the winner's change alone, and usually quick enough to win.
+        if attempt > 0 {
+            self.store().clock.sleep(pause);
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Transaction({})", self.store().location)
+    }
+}
+
+fn too_much_contention() -> Error {
+    let message = "other writers kept committing first, and this one gave up: nothing was changed";
+    Error::new(ErrorKind::Conflict, message)
+}

@@ -1,0 +1,282 @@
+//! One snapshot of one table, to be read and described.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use crate::cancel::Cancel;
+use crate::format::paths::{self, TableFile};
+use crate::format::schema::{Column, Constant, Term};
+use crate::format::segment::Block;
+use crate::format::snapshot::Snapshot;
+use crate::maintain::check::{self, CheckFinding};
+use crate::maintain::plan::cluster_range;
+use crate::prune::Overlap;
+use crate::scan::{ScanPlan, ScanRequest};
+use crate::store::{Pin, TableFiles};
+use crate::{ClusterTerm, ColumnDefinition, Result, TableDefinition, TableName, WriteReport};
+
+/// A table at one snapshot. While it lives, VACUUM in this process leaves its files.
+#[derive(Clone)]
+pub struct TableState {
+    pub(super) files: TableFiles,
+    pub(super) name: TableName,
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) commit: u64,
+    pub(super) time_us: i64,
+    /// Set for a snapshot that was asked for from the history.
+    pub(super) past: Option<Arc<Pin>>,
+}
+
+/// What a snapshot holds.
+#[derive(Clone, Debug)]
+pub struct SnapshotInfo {
+    /// Its id.
+    pub id: String,
+    /// The id of the snapshot before it.
+    pub previous_id: Option<String>,
+    /// The number of its commit.
+    pub commit: u64,
+    /// The time of its commit, in microseconds since 1970.
+    pub time_us: i64,
+    /// The path of its commit within the database.
+    pub location: String,
+    /// Segments, counting its loose blocks as one.
+    pub segments: u64,
+    /// Blocks.
+    pub blocks: u64,
+    /// Live rows.
+    pub rows: u64,
+    /// Rows hidden by masks.
+    pub masked_rows: u64,
+    /// The size of the blocks.
+    pub bytes: u64,
+    /// The kind and the counts of each write that made it.
+    pub writes: Vec<(String, WriteReport)>,
+}
+
+/// What a segment holds.
+#[derive(Clone, Debug)]
+pub struct SegmentInfo {
+    /// Its path within the database; for loose blocks, that of the commit.
+    pub location: String,
+    /// Blocks.
+    pub blocks: u64,
+    /// Live rows.
+    pub rows: u64,
+    /// The size of the blocks.
+    pub bytes: u64,
+}
+
+/// What a block holds.
+#[derive(Clone, Debug)]
+pub struct BlockInfo {
+    /// Its path within the database, which is its `_block_name`.
+    pub name: String,
+    /// Live rows.
+    pub rows: u64,
+    /// Rows hidden by its mask.
+    pub masked_rows: u64,
+    /// The size of its file.
+    pub bytes: u64,
+    /// The size of its key index.
+    pub index_bytes: u64,
+}
+
+/// How well the blocks that are sorted by the present cluster key keep apart.
+#[derive(Clone, Debug, Default)]
+pub struct ClusteringInfo {
+    /// All blocks of the table.
+    pub blocks: u64,
+    /// Blocks of a single cluster value.
+    pub constant_blocks: u64,
+    /// How many others a block overlaps.
+    pub average_overlaps: f64,
+    /// How many blocks cover the most crowded value of a block.
+    pub average_depth: f64,
+    /// The number of blocks at each depth.
+    pub depth_histogram: BTreeMap<u64, u64>,
+}
+
+impl TableState {
+    /// The table's name, as spelt at creation.
+    pub fn name(&self) -> &TableName {
+        &self.name
+    }
+
+    /// The table's id, which a rename keeps.
+    pub fn id(&self) -> u64 {
+        self.snapshot.table.0
+    }
+
+    /// The columns.
+    pub fn schema(&self) -> SchemaRef {
+        self.snapshot.schema.to_arrow()
+    }
+
+    /// The exact number of live rows.
+    pub fn row_count(&self) -> u64 {
+        self.snapshot.totals().live_rows
+    }
+
+    /// The table's folder, as a path or URL.
+    pub fn location(&self) -> String {
+        self.files.store().full_path(&self.snapshot.table.folder())
+    }
+
+    /// The table's columns, keys and options.
+    pub fn definition(&self) -> TableDefinition {
+        let schema = &self.snapshot.schema;
+        let column = |column: &Column| ColumnDefinition {
+            name: column.name.clone(),
+            column_type: column.column_type.clone(),
+            nullable: column.nullable,
+            default_sql: column.default_sql.clone(),
+            default_value: column
+                .default_value
+                .as_ref()
+                .and_then(|value| Constant::repeat(Some(value), column, 1).ok()),
+            comment: column.comment.clone(),
+        };
+        let term = |term: &Term| {
+            let columns = schema.names(term.columns());
+            match term.clone() {
+                Term::Column(_) => ClusterTerm::Column(columns.concat()),
+                Term::YearMonthDay(_) => ClusterTerm::YearMonthDay(columns.concat()),
+                Term::YearMonth(_) => ClusterTerm::YearMonth(columns.concat()),
+                Term::Sql { text, result, .. } => ClusterTerm::Sql {
+                    text,
+                    columns,
+                    result,
+                },
+            }
+        };
+        TableDefinition {
+            columns: schema.columns.iter().map(column).collect(),
+            primary_key: schema.names(&schema.primary_key),
+            cluster_by: schema.cluster_by.iter().map(term).collect(),
+            row_per_block: schema.row_per_block,
+            version_column: schema.names(schema.version_column.as_slice()).pop(),
+            options: schema.options.clone(),
+        }
+    }
+
+    /// The snapshot's totals and origin.
+    pub fn info(&self) -> SnapshotInfo {
+        let (snapshot, totals) = (&self.snapshot, self.snapshot.totals());
+        SnapshotInfo {
+            id: snapshot.id.to_string(),
+            previous_id: snapshot.previous.map(|previous| previous.id.to_string()),
+            commit: self.commit,
+            time_us: self.time_us,
+            location: paths::commit(self.commit),
+            segments: snapshot.segments.len() as u64 + u64::from(!snapshot.loose.is_empty()),
+            blocks: totals.blocks,
+            rows: totals.live_rows,
+            masked_rows: totals.masked_rows,
+            bytes: totals.file_bytes,
+            writes: snapshot.writes.clone(),
+        }
+    }
+
+    /// The segments, and last the loose blocks, if there are any.
+    pub fn segments(&self) -> Result<Vec<SegmentInfo>> {
+        let snapshot = &self.snapshot;
+        let sealed = snapshot.segments.iter().map(|segment| {
+            (
+                TableFile::Segment(segment.id).path(snapshot.table),
+                segment.totals,
+            )
+        });
+        let loose = (
+            paths::commit(self.commit),
+            crate::format::snapshot::Totals::of(&snapshot.loose),
+        );
+        let segments = sealed
+            .chain([loose])
+            .filter(|(_, totals)| totals.blocks > 0);
+        let info = segments.map(|(location, totals)| SegmentInfo {
+            location,
+            blocks: totals.blocks,
+            rows: totals.live_rows,
+            bytes: totals.file_bytes,
+        });
+        Ok(info.collect())
+    }
+
+    /// The blocks.
+    pub fn blocks(&self) -> Result<Vec<BlockInfo>> {
+        let info = |block: Block| BlockInfo {
+            name: TableFile::Block(block.meta.id).path(self.snapshot.table),
+            rows: block.live_rows().into(),
+            masked_rows: block.masked_rows().into(),
+            bytes: block.meta.file_bytes(),
+            index_bytes: block
+                .meta
+                .index
+                .as_ref()
+                .map_or(0, |index| index.bytes(block.meta.rows)),
+        };
+        Ok(self.all_blocks()?.into_iter().map(info).collect())
+    }
+
+    /// How the blocks overlap along the cluster key.
+    pub fn clustering(&self) -> Result<ClusteringInfo> {
+        let blocks = self.all_blocks()?;
+        let ranges: Vec<_> = blocks
+            .iter()
+            .filter_map(|block| cluster_range(block, &self.snapshot.schema))
+            .collect();
+        let overlap = Overlap::new(&ranges);
+        let mut info = ClusteringInfo {
+            blocks: blocks.len() as u64,
+            ..ClusteringInfo::default()
+        };
+        for (position, range) in ranges.iter().enumerate() {
+            info.constant_blocks += u64::from(range.first == range.last);
+            info.average_overlaps += overlap.overlapping(position) as f64;
+            let depth = overlap.depth(position);
+            info.average_depth += f64::from(depth);
+            *info.depth_histogram.entry(depth.into()).or_default() += 1;
+        }
+        info.average_overlaps /= ranges.len().max(1) as f64;
+        info.average_depth /= ranges.len().max(1) as f64;
+        Ok(info)
+    }
+
+    /// Reads every file of the snapshot from storage, and checks it against its metadata.
+    pub fn check(&self, cancel: &Cancel) -> Result<Vec<CheckFinding>> {
+        self.files.store().forget_cached();
+        check::check(&self.files(), &self.snapshot, cancel)
+    }
+
+    /// Prunes the blocks for a scan.
+    pub fn plan_scan(&self, request: &ScanRequest) -> Result<ScanPlan> {
+        ScanPlan::new(self.files(), &self.snapshot, request, self.past.clone())
+    }
+
+    pub(super) fn is_past(&self) -> bool {
+        self.past.is_some()
+    }
+
+    pub(super) fn files(&self) -> TableFiles {
+        self.files.metered_anew()
+    }
+
+    pub(super) fn all_blocks(&self) -> Result<Vec<Block>> {
+        Ok(self
+            .files()
+            .blocks(&self.snapshot)?
+            .into_iter()
+            .map(|placed| placed.block)
+            .collect())
+    }
+}
+
+impl fmt::Debug for TableState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TableState({} at {})", self.name, self.snapshot.id)
+    }
+}

@@ -1,0 +1,224 @@
+//! Carrying out what `maintain` plans: upkeep after writes, COMPACT, RECLUSTER and VACUUM.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Transaction;
+use super::writes::Written;
+use crate::cancel::Cancel;
+use crate::format::schema::Schema;
+use crate::format::segment::Block;
+use crate::maintain::plan::{self, Reason, STEP_BLOCKS};
+use crate::maintain::vacuum::{DEFAULT_RETENTION, Horizon, VacuumReport, VacuumRequest};
+use crate::maintain::{Rewrite, UpkeepReport};
+use crate::store::{Edit, Store, Workspace};
+use crate::{Error, ErrorKind, Result, TableName};
+
+/// How long expired history may gather before upkeep removes it.
+const VACUUM_INTERVAL: Duration = Duration::from_secs(3600);
+
+impl Transaction {
+    /// Rewrites the blocks that are masked or not of full size as full ones.
+    pub fn compact(&self, name: &TableName, cancel: &Cancel) -> Result<UpkeepReport> {
+        self.reorganize(name, cancel, plan::to_compact)
+    }
+
+    /// Rewrites blocks until all but the last are full and none overlap.
+    pub fn recluster(&self, name: &TableName, cancel: &Cancel) -> Result<UpkeepReport> {
+        if self.table(name)?.snapshot.schema.cluster_key().is_empty() {
+            return Err(Error::invalid(format!(
+                "table {name} has no cluster key or primary key to sort by: give it one with ALTER TABLE … CLUSTER BY"
+            )));
+        }
+        self.reorganize(name, cancel, plan::to_recluster)
+    }
+
+    fn reorganize(
+        &self,
+        name: &TableName,
+        cancel: &Cancel,
+        choose: fn(Vec<Block>, &Schema) -> Vec<Block>,
+    ) -> Result<UpkeepReport> {
+        let state = self.table(name)?;
+        let rewritten = state
+            .all_blocks()
+            .and_then(|blocks| self.rewrite(name, choose(blocks, &state.snapshot.schema), cancel));
+        rewritten.map_err(|error| match error.kind() {
+            ErrorKind::Expired => Error::conflict(name),
+            _ => error,
+        })
+    }
+
+    fn rewrite(
+        &self,
+        name: &TableName,
+        blocks: Vec<Block>,
+        cancel: &Cancel,
+    ) -> Result<UpkeepReport> {
+        if blocks.is_empty() {
+            return Ok(UpkeepReport::default());
+        }
+        let state = self.table(name)?;
+        let rewrite = Rewrite::new(&state.files(), &state.snapshot, blocks, cancel)?;
+        let (report, version, table) = (
+            rewrite.report(),
+            state.snapshot.schema.version,
+            name.clone(),
+        );
+        self.change_table(name, move |files, snapshot| {
+            let edit = rewrite
+                .edit(files, snapshot)?
+                .filter(|_| snapshot.schema.version == version);
+            files.apply(snapshot, edit.ok_or_else(|| Error::conflict(&table))?)?;
+            Ok(true)
+        })?;
+        Ok(report)
+    }
+}
+
+/// The bounded work that follows a commit. It never fails the writer.
+pub(super) fn after(store: &Arc<Store>, writes: &[Written]) {
+    let mut writes: Vec<_> = writes.iter().filter(|write| write.wants_upkeep).collect();
+    if writes.is_empty() {
+        return;
+    }
+    writes.dedup_by(|next, kept| next.table == kept.table);
+    let counters = store.metrics.upkeep();
+    for write in writes {
+        if tidy_table(store, write).is_err() {
+            counters.abandoned.inc();
+        }
+    }
+    let expired_before_us =
+        store.clock.now_us() - (DEFAULT_RETENTION + VACUUM_INTERVAL).as_micros() as i64;
+    if store
+        .known_head()
+        .is_some_and(|head| head.catalog.vacuumed_until_us < expired_before_us)
+    {
+        match vacuum_once(store, &VacuumRequest::default(), true) {
+            Ok(_) => counters.vacuums.inc(),
+            Err(_) => counters.abandoned.inc(),
+        }
+    }
+}
+
+fn tidy_table(store: &Arc<Store>, write: &Written) -> Result<()> {
+    let (name, report) = (&write.table, &write.report);
+    let transaction = Transaction::at_known_head(store)?;
+    let mut done = Vec::new();
+    let block_rows = u64::from(transaction.table(name)?.snapshot.schema.block_rows());
+    let changed_rows = report.rows_added + report.rows_replaced + report.rows_deleted;
+    // Upkeep may cost a few times what the write did, and so keeps pace with any size of write.
+    for _ in 0..2 + changed_rows / (STEP_BLOCKS as u64 / 2 * block_rows) {
+        let state = transaction.table(name)?;
+        let (snapshot, totals) = (&state.snapshot, state.snapshot.totals());
+        if plan::is_left_alone(totals) {
+            break;
+        }
+        // Listing every block is left to writes that did as much work themselves.
+        let surveys = changed_rows >= block_rows / 4
+            || done
+                .iter()
+                .any(|(_, step): &(_, UpkeepReport)| step.rows_written >= block_rows / 4)
+            || !write.unindexed_blocks.is_empty()
+            || plan::needs_survey(totals, snapshot);
+        let blocks = if surveys {
+            state.all_blocks()?
+        } else {
+            snapshot.loose.clone()
+        };
+        let Some((reason, chosen)) =
+            plan::next_step(&blocks, totals, &snapshot.schema, &write.unindexed_blocks)
+        else {
+            break;
+        };
+        done.push((
+            reason,
+            transaction.rewrite(name, chosen, &Cancel::default())?,
+        ));
+    }
+    let merges_segments = !plan::small_segments(&transaction.table(name)?.snapshot).is_empty();
+    if merges_segments {
+        transaction.change_table(name, |files, snapshot| {
+            let merged_segments = plan::small_segments(snapshot);
+            files
+                .apply(
+                    snapshot,
+                    Edit {
+                        merged_segments,
+                        ..Edit::default()
+                    },
+                )
+                .map(|()| true)
+        })?;
+    }
+    transaction.publish()?;
+    let counters = store.metrics.upkeep();
+    counters.segment_merges.inc_by(merges_segments.into());
+    for (reason, step) in done {
+        match reason {
+            Reason::Merge => counters.merges.inc(),
+            Reason::Fold => counters.folds.inc(),
+            Reason::Recluster => counters.reclusters.inc(),
+            Reason::Reindex => counters.reindexes.inc(),
+        }
+        counters.blocks_read.inc_by(step.blocks_read);
+        counters.blocks_written.inc_by(step.blocks_written);
+        counters.rows_written.inc_by(step.rows_written);
+    }
+    Ok(())
+}
+
+pub(crate) fn vacuum(store: &Arc<Store>, request: &VacuumRequest) -> Result<VacuumReport> {
+    let mut attempt = 0;
+    loop {
+        match (vacuum_once(store, request, false), store.backoff(attempt)) {
+            // Another VACUUM removed history that this one was reading.
+            (Err(error), Some(pause)) if error.kind() == ErrorKind::Expired => {
+                store.clock.sleep(pause)
+            }
+            (result, _) => return result,
+        }
+        attempt += 1;
+    }
+}
+
+fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Result<VacuumReport> {
+    let transaction = Transaction::begin(store)?;
+    let start = transaction.draft();
+    let only = request
+        .table
+        .as_ref()
+        .map(|name| start.table_id(name))
+        .transpose()?;
+    let horizon = Horizon::find(store, &start.base, only, request.retain, is_step)?;
+    let workspace: &Arc<Workspace> = &transaction.workspace;
+    let expiring = horizon.clone();
+    transaction.run(move |draft| {
+        expiring.expire(draft.catalog_mut());
+        Ok(())
+    })?;
+    if !is_step {
+        let preview = horizon.doomed(workspace, &start.catalog, &transaction.draft().catalog)?;
+        if request.dry_run || preview.is_empty() {
+            return Ok(preview.report);
+        }
+    }
+    let published = transaction.publish()?;
+    // If another VACUUM had made the same change, its commit may not be durable yet.
+    store.sync_commits()?;
+    let doomed = horizon.doomed(workspace, &published.base.catalog, &published.catalog)?;
+    // History that another VACUUM has since given up may have been read from stray commits.
+    let head = store.latest()?;
+    let is_as_left = |(table, record): (_, &crate::format::commit::TableRecord)| {
+        head.catalog
+            .tables
+            .get(table)
+            .is_some_and(|now| now.oldest == record.oldest)
+    };
+    if !published.catalog.tables.iter().all(is_as_left) {
+        return Err(store.expired());
+    }
+    doomed.delete(store)?;
+    Ok(doomed.report)
+}

@@ -1,0 +1,92 @@
+//! Writes as steps of a transaction.
+
+use std::sync::{Arc, Mutex};
+
+use super::Transaction;
+use crate::format::paths::Id;
+use crate::replace::{Change, Prepared, WriteRequest};
+use crate::store::lock;
+use crate::{Error, Result, TableName, WriteReport};
+
+/// What one write did to a draft.
+#[derive(Clone)]
+pub(super) struct Written {
+    pub table: TableName,
+    pub report: WriteReport,
+    pub is_search: bool,
+    pub wants_upkeep: bool,
+    pub unindexed_blocks: Vec<Id>,
+}
+
+impl Transaction {
+    /// Adds, replaces and removes rows. On an error the transaction is as it was.
+    pub fn write(
+        &self,
+        name: &TableName,
+        request: &WriteRequest,
+        input: &mut dyn Iterator<Item = Result<Change>>,
+    ) -> Result<WriteReport> {
+        let mut prepared = self.prepare(name, request, input, false)?;
+        request.cancel.check()?;
+        let outcome = Arc::new(Mutex::new(None));
+        let (table, statement, auto_upkeep) = (
+            name.clone(),
+            request.statement.clone(),
+            request.settings.auto_upkeep,
+        );
+        let written = outcome.clone();
+        self.change_table(name, move |files, snapshot| {
+            let (is_changed, report) = prepared.apply_to(files, snapshot)?;
+            snapshot.writes.push((statement.clone(), report.clone()));
+            *lock(&written) = Some(Written {
+                table: table.clone(),
+                report,
+                is_search: prepared.is_search(),
+                wants_upkeep: auto_upkeep && is_changed,
+                unindexed_blocks: prepared.unindexed_blocks(),
+            });
+            Ok(is_changed)
+        })?;
+        self.run(move |draft| {
+            draft.writes.extend(lock(&outcome).clone());
+            Ok(())
+        })?;
+        let report = self.draft().writes.pop().map(|write| write.report);
+        report.ok_or_else(|| Error::internal("a write left no report"))
+    }
+
+    /// Takes a write through the stages that only read, and reports what the rest would do.
+    pub fn explain_write(
+        &self,
+        name: &TableName,
+        request: &WriteRequest,
+        input: &mut dyn Iterator<Item = Result<Change>>,
+    ) -> Result<WriteReport> {
+        let mut prepared = self.prepare(name, request, input, true)?;
+        let draft = self.draft();
+        prepared.explain(&*draft.snapshot(draft.table_id(name)?)?)
+    }
+
+    fn prepare(
+        &self,
+        name: &TableName,
+        request: &WriteRequest,
+        input: &mut dyn Iterator<Item = Result<Change>>,
+        dry_run: bool,
+    ) -> Result<Prepared> {
+        let state = self.table(name)?;
+        let mut input = input.inspect(|change| {
+            if change.as_ref().is_ok_and(|change| change.remove.is_some()) {
+                self.note_read(&state);
+            }
+        });
+        Prepared::new(
+            state.name(),
+            state.files(),
+            &state.snapshot,
+            request,
+            &mut input,
+            dry_run,
+        )
+    }
+}
