@@ -1,38 +1,55 @@
 //! Integer arithmetic that reports overflow. DataFusion's wraps around.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, Datum};
+use arrow::array::{ArrayRef, Datum, Scalar as Single};
 use arrow::compute::kernels::numeric;
-use arrow::error::ArrowError;
-use datafusion::logical_expr::{ColumnarValue, Operator, ScalarFunctionArgs, ScalarUDF};
+use datafusion::logical_expr::{ColumnarValue, Expr, Operator, ScalarFunctionArgs};
 
 use super::scalar::Scalar;
+use crate::sql::error::Result;
 
-type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
+const PREFIX: &str = "checked";
 
-/// The function to use for `op` on two integers of one type.
-pub(crate) fn checked(op: Operator) -> Option<Arc<ScalarUDF>> {
-    let (name, kernel): (_, Kernel) = match op {
-        Operator::Plus => ("add", numeric::add),
-        Operator::Minus => ("subtract", numeric::sub),
-        Operator::Multiply => ("multiply", numeric::mul),
-        _ => return None,
+/// `left op right` for two integers of one type, where `op` is `+`, `-` or `*`.
+///
+/// A chain becomes one call, with its operators in the function's name: DataFusion takes cubic
+/// time to plan nested calls.
+pub(crate) fn checked(left: Expr, op: Operator, right: Expr) -> Expr {
+    let (name, mut args) = match left {
+        Expr::ScalarFunction(call) if call.name().starts_with(PREFIX) => {
+            (format!("{}{op}", call.name()), call.args)
+        }
+        first => (format!("{PREFIX}{op}"), vec![first]),
     };
+    args.push(right);
+    let operators = name[PREFIX.len()..].to_owned();
     let body = move |call: &ScalarFunctionArgs| {
-        let values = match (&call.args[0], &call.args[1]) {
-            (ColumnarValue::Array(left), ColumnarValue::Scalar(right)) => {
-                kernel(left, &right.to_scalar()?)
-            }
-            (ColumnarValue::Scalar(left), ColumnarValue::Array(right)) => {
-                kernel(&left.to_scalar()?, right)
-            }
-            (left, right) => kernel(
-                &left.to_array(call.number_rows)?,
-                &right.to_array(call.number_rows)?,
-            ),
-        };
-        Ok(ColumnarValue::Array(values?))
+        let mut total = call.args[0].clone();
+        for (operator, operand) in operators.chars().zip(&call.args[1..]) {
+            let is_single = [&total, operand]
+                .iter()
+                .all(|value| matches!(value, ColumnarValue::Scalar(_)));
+            let left = if is_single {
+                Box::new(total.to_array(call.number_rows)?)
+            } else {
+                datum(&total)?
+            };
+            let kernel = match operator {
+                '+' => numeric::add,
+                '-' => numeric::sub,
+                _ => numeric::mul,
+            };
+            total = ColumnarValue::Array(kernel(left.as_ref(), datum(operand)?.as_ref())?);
+        }
+        Ok(total)
     };
-    Some(Scalar::new(name, 2..=2, |types| types[0].clone(), body).shared())
+    Scalar::new(&name, 2..=usize::MAX, |types| types[0].clone(), body)
+        .shared()
+        .call(args)
+}
+
+fn datum(value: &ColumnarValue) -> Result<Box<dyn Datum>> {
+    Ok(match value {
+        ColumnarValue::Array(array) => Box::new(ArrayRef::clone(array)),
+        ColumnarValue::Scalar(single) => Box::new(Single::new(single.to_array()?)),
+    })
 }

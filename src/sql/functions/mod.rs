@@ -15,7 +15,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 pub(crate) use arithmetic::checked;
 pub(crate) use calendar::to_timestamp;
 pub(crate) use json::{is_json, json_step, returns_json, to_json_text};
-pub(crate) use spelling::{call, fill, translate};
+pub(crate) use spelling::{call, fill, quote_unit, translate};
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found};

@@ -221,6 +221,7 @@ pub(crate) fn fill(template: &str, args: Vec<Expr>) -> Result<Expr> {
 /// Rewrites a call, whose name is in lower case, to the functions that exist.
 pub(crate) fn translate(mut function: Function) -> Result<Expr> {
     let name = function.name.to_string();
+    quote_unit(&mut function);
     if function.parameters != FunctionArguments::None {
         return Err(unsupported(format!(
             "{name}(...)(...) is not supported; give all arguments in one list"
@@ -255,11 +256,18 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
         _ => None,
     });
     let mut args: Vec<Expr> = args.collect();
-    let takes_unit = args.len() == 3 || matches!(name.as_str(), "date_trunc" | "date_part");
-    if TAKING_UNITS.contains(&name.as_str()) && takes_unit {
-        read_unit(&name, &mut args);
+    if let [unit, _, time] = &mut args[..]
+        && ["date_add", "date_sub", "dateadd", "timestampadd"].contains(&name.as_str())
+        && string(unit)
+            .and_then(Unit::named)
+            .is_some_and(Unit::is_below_a_day)
+    {
+        *time = call("to_timestamp", vec![time.clone()]);
     }
     match (name.as_str(), &args[..]) {
+        ("sum" | "avg", [value]) if is_condition(value) => {
+            expand(&name, function, vec![fill("CAST($1 AS BIGINT)", args)?])
+        }
         ("json_object", _) => Ok(call("to_json", vec![call("named_struct", args)])),
         ("getvariable", [name]) if string(name).is_some() => Ok(call(
             &format!("@{}", string(name).unwrap_or_default().to_lowercase()),
@@ -281,6 +289,23 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
     }
 }
 
+/// `sum(a > b)` counts the rows where it holds.
+fn is_condition(expr: &Expr) -> bool {
+    use datafusion::sql::sqlparser::ast::BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
+    match expr {
+        Expr::Nested(inner) => is_condition(inner),
+        Expr::BinaryOp { op, .. } => matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or),
+        _ => matches!(
+            expr,
+            Expr::IsNull(_)
+                | Expr::IsNotNull(_)
+                | Expr::InList { .. }
+                | Expr::Between { .. }
+                | Expr::Like { .. }
+        ),
+    }
+}
+
 fn string(expr: &Expr) -> Option<&str> {
     let Expr::Value(literal) = expr else {
         return None;
@@ -291,23 +316,18 @@ fn string(expr: &Expr) -> Option<&str> {
     Some(text)
 }
 
-fn read_unit(name: &str, args: &mut [Expr]) {
-    if let Some(Expr::Identifier(word)) = args.first()
+/// Turns the bare unit of `date_trunc(MONTH, d)` into a string.
+pub(crate) fn quote_unit(function: &mut Function) {
+    let name = function.name.to_string().to_lowercase();
+    if let FunctionArguments::List(list) = &mut function.args
+        && TAKING_UNITS.contains(&name.as_str())
+        && (list.args.len() == 3 || matches!(name.as_str(), "date_trunc" | "date_part"))
+        && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(first))) = list.args.first_mut()
+        && let Expr::Identifier(word) = first
         && word.quote_style.is_none()
         && Unit::named(&word.value).is_some()
     {
-        args[0] = text(&word.value);
-    }
-    let is_short = args
-        .first()
-        .and_then(string)
-        .and_then(Unit::named)
-        .is_some_and(Unit::is_below_a_day);
-    if let [_, _, time] = args
-        && is_short
-        && !name.ends_with("diff")
-    {
-        *time = call("to_timestamp", vec![time.clone()]);
+        *first = text(word.value.to_lowercase());
     }
 }
 

@@ -4,8 +4,8 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::is_word;
 use super::statement::{
-    CatalogChange, Column, ColumnChange, CreateTable, IfTaken, Name, Point, Position, Spelled,
-    Statement, TableChange,
+    CatalogChange, Column, ColumnChange, CreateTable, IfTaken, Maintenance, Name, Point, Position,
+    Spelled, Statement, TableChange,
 };
 use super::{Cursor, dialect, quote_always, types};
 use crate::sql::error::{Result, invalid, unsupported};
@@ -38,9 +38,17 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
             name,
             if_taken,
         }))
-    } else if cursor.sees(&["INDEX", "UNIQUE"]) {
+    } else if cursor.take("INDEX") {
+        // An index cannot change a result, so it is a hint: only its table must exist.
+        cursor.take("IF NOT EXISTS");
+        cursor.identifier()?;
+        cursor.expect("ON")?;
+        let table = cursor.name()?;
+        cursor.enclosed(|cursor| Ok((cursor.expression()?, cursor.take_any(&["ASC", "DESC"]))))?;
+        Ok(Statement::Maintain(Maintenance::Analyze(table)))
+    } else if cursor.sees(&["UNIQUE"]) {
         Err(unsupported(
-            "there are no secondary indexes; use PRIMARY KEY and CLUSTER BY",
+            "only a primary key can be unique; use ALTER TABLE t ADD PRIMARY KEY (...)",
         ))
     } else if cursor.sees(&["TEMP", "TEMPORARY"]) {
         Err(unsupported(

@@ -67,11 +67,18 @@ impl Level {
 /// Refuses, before any tree is built, a statement whose tree would be too deep even to drop.
 pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut level, mut outer) = (Level::default(), Vec::new());
-    let mut set_operations = 0;
+    let (mut set_operations, mut negations) = (0, 0);
     for TokenWithSpan { token, .. } in tokens {
         let keyword = match token {
             Token::Word(word) => word.keyword,
             _ => Keyword::NoKeyword,
+        };
+        // Past its depth, the parser would take NOT for a name and report something else.
+        negations = match (token, keyword) {
+            (_, Keyword::NOT) if negations == MAX_NESTING => return Err(too_deep()),
+            (_, Keyword::NOT) => negations + 1,
+            (Token::Whitespace(_), _) => negations,
+            _ => 0,
         };
         match (token, keyword) {
             (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, Keyword::CASE) => {

@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::keywords::{
 use upfuse_storage::ColumnType;
 
 pub(crate) use cursor::Cursor;
-pub(crate) use limits::{check_size, too_deep};
+pub(crate) use limits::{bound_depth, check_size, too_deep};
 pub(crate) use splitter::StatementSplitter;
 pub(crate) use statement::*;
 pub(crate) use types::spell as spell_type;

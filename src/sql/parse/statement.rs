@@ -95,7 +95,16 @@ pub(crate) enum Columns {
 pub(crate) enum Source {
     /// Rows of equal length.
     Values(Vec<Vec<Cell>>),
+    File(FileRead),
     Query(Box<Query>),
+}
+
+/// Columns of files, read as they are.
+pub(crate) struct FileRead {
+    pub pattern: String,
+    /// `None` is all of them.
+    pub columns: Option<Vec<String>>,
+    pub options: Options,
 }
 
 /// One value of VALUES. Literals stay text until the column's type is known.

@@ -1,10 +1,10 @@
 //! INSERT, REPLACE and COPY.
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, UnaryOperator, Value};
+use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, Value};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::is_word;
-use super::statement::{Cell, Columns, Source, Statement, Write, WriteKind};
+use super::statement::{Cell, Columns, FileRead, Options, Source, Statement, Write, WriteKind};
 use super::{Cursor, define, quote_always};
 use crate::sql::error::{Result, invalid, unsupported};
 
@@ -46,12 +46,7 @@ fn write(
     cursor.take("INTO");
     cursor.take("TABLE");
     let table = cursor.name()?;
-    let mut columns = Columns::All;
-    if *cursor.peek(0) == Token::LParen && !cursor.sees_query(0) {
-        columns = Columns::Listed(cursor.enclosed(Cursor::identifier)?);
-    } else if cursor.take("BY NAME") {
-        columns = Columns::ByName;
-    }
+    let columns = column_list(cursor)?;
     let kind = kind(cursor)?;
     let source = source(cursor)?;
     if cursor.sees(&["ON"]) {
@@ -167,27 +162,42 @@ impl From<Expr> for Cell {
 }
 
 pub(super) fn copy(cursor: &mut Cursor) -> Result<Statement> {
-    let loading =
-        || unsupported("to load a file, use INSERT INTO t SELECT * FROM 'file', or REPLACE");
-    if cursor.sees(&["INTO"]) {
-        return Err(loading());
-    }
     let query = if cursor.sees_query(0) {
         cursor.query()?
     } else {
-        whole_table(cursor)?
+        cursor.take("INTO");
+        let table = cursor.name()?;
+        let columns = column_list(cursor)?;
+        if cursor.take("FROM") {
+            let (pattern, options) = file_and_options(cursor)?;
+            let source = Source::File(FileRead {
+                pattern,
+                columns: None,
+                options,
+            });
+            return Ok(Statement::Write(Box::new(Write {
+                kind: WriteKind::Insert,
+                table,
+                columns,
+                source,
+            })));
+        }
+        let quoted = |names: Vec<&String>, separator| {
+            names
+                .into_iter()
+                .map(|name| quote_always(name))
+                .collect::<Vec<_>>()
+                .join(separator)
+        };
+        let list = match &columns {
+            Columns::Listed(names) => quoted(names.iter().collect(), ", "),
+            _ => "*".to_owned(),
+        };
+        let table = quoted(table.database.iter().chain([&table.table]).collect(), ".");
+        super::query(&format!("SELECT {list} FROM {table}"))?
     };
-    if cursor.sees(&["FROM"]) {
-        return Err(loading());
-    }
     cursor.expect("TO")?;
-    let path = cursor.string()?;
-    cursor.take_any(&["WITH", "OPTIONS"]);
-    let options = if cursor.at_end() {
-        Vec::new()
-    } else {
-        cursor.enclosed(define::option)?
-    };
+    let (path, options) = file_and_options(cursor)?;
     Ok(Statement::Copy {
         query,
         path,
@@ -195,13 +205,27 @@ pub(super) fn copy(cursor: &mut Cursor) -> Result<Statement> {
     })
 }
 
-fn whole_table(cursor: &mut Cursor) -> Result<Box<Query>> {
-    let name = cursor.name()?;
-    let parts: Vec<_> = name
-        .database
-        .iter()
-        .chain([&name.table])
-        .map(|part| quote_always(part))
-        .collect();
-    super::query(&format!("SELECT * FROM {}", parts.join(".")))
+fn file_and_options(cursor: &mut Cursor) -> Result<(String, Options)> {
+    let path = cursor.string()?;
+    cursor.take_any(&["WITH", "OPTIONS"]);
+    Ok((
+        path,
+        if cursor.at_end() {
+            Vec::new()
+        } else {
+            cursor.enclosed(define::option)?
+        },
+    ))
+}
+
+fn column_list(cursor: &mut Cursor) -> Result<Columns> {
+    Ok(
+        if *cursor.peek(0) == Token::LParen && !cursor.sees_query(0) {
+            Columns::Listed(cursor.enclosed(Cursor::identifier)?)
+        } else if cursor.take("BY NAME") {
+            Columns::ByName
+        } else {
+            Columns::All
+        },
+    )
 }

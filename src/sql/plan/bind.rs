@@ -149,6 +149,7 @@ impl<'a> Planner<'a> {
                     .for_each(|column| self.names.learn(&column.name.value, false));
             }
             _ => {
+                scope.listed += 1;
                 let columns = plan.schema().fields().iter();
                 scope
                     .columns

@@ -49,7 +49,7 @@ impl AnalyzerRule for BeforeCoercion {
         let zone = zone_of(config);
         let rule = |expr, schema: &DFSchema| {
             Ok(prefer_floats(
-                widen(convert(expr, schema, &zone), schema),
+                widen(convert(count_truth(expr, schema), schema, &zone), schema),
                 schema,
             ))
         };
@@ -153,6 +153,23 @@ fn convert(mut expr: Expr, schema: &DFSchema, zone: &Zone) -> Expr {
         }
         (operand @ Expr::Literal(..), to) if to.is_floating() => to_float(operand, to.clone()),
         _ => {}
+    }
+    expr
+}
+
+/// `flag = 1` counts true as 1.
+fn count_truth(mut expr: Expr, schema: &DFSchema) -> Expr {
+    if let Expr::BinaryExpr(BinaryExpr {
+        left,
+        op: Operator::Eq | Operator::NotEq,
+        right,
+    }) = &mut expr
+    {
+        match (type_of(left, schema), type_of(right, schema)) {
+            (DataType::Boolean, number) if number.is_integer() => recast(left, number),
+            (number, DataType::Boolean) if number.is_integer() => recast(right, number),
+            _ => {}
+        }
     }
     expr
 }
@@ -313,10 +330,10 @@ fn check_overflow(expr: Expr, schema: &DFSchema) -> Expr {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else {
         return expr;
     };
-    if let Some(checked) = functions::checked(op) {
+    if matches!(op, Operator::Plus | Operator::Minus | Operator::Multiply) {
         let found = type_of(&left, schema);
         if found.is_integer() && found == type_of(&right, schema) {
-            return checked.call(vec![*left, *right]);
+            return functions::checked(*left, op, *right);
         }
     }
     Expr::BinaryExpr(BinaryExpr { left, op, right })

@@ -8,6 +8,7 @@
 //! DataFusion sees every name in lower case, which is how names ignore letter case. The result's
 //! columns get their spelling back at the end.
 
+mod aliases;
 mod bind;
 mod coercion;
 mod execute;

@@ -7,10 +7,11 @@ use datafusion::sql::sqlparser::ast::{
     TableFactor, Value, WildcardAdditionalOptions,
 };
 
-use crate::sql::error::{Result, unsupported};
+use crate::sql::error::{Result, invalid, unsupported};
 use crate::sql::functions::{self, Environment, call, fill};
 
 const MAX_DECIMAL_DIGITS: usize = 38;
+const MAX_COLUMNS: usize = 4096;
 
 fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
     match clauses.iter().find(|(is_present, _)| *is_present) {
@@ -70,6 +71,11 @@ pub(super) fn select(select: &mut Select) -> Result<()> {
         ),
         (select.value_table_mode.is_some(), "SELECT AS"),
     ])?;
+    if select.projection.len() > MAX_COLUMNS {
+        return Err(invalid(format!(
+            "the select list is too long; the limit is {MAX_COLUMNS} columns"
+        )));
+    }
     if select.flavor == SelectFlavor::FromFirstNoSelect {
         select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
     }
@@ -82,9 +88,23 @@ pub(super) fn select(select: &mut Select) -> Result<()> {
                 [GroupByWithModifier::Cube] => Expr::Cube,
                 _ => return refuse_any(&[(true, "this form of GROUP BY")]),
             };
-            *keys = vec![grouping(keys.drain(..).map(|key| vec![key]).collect())];
+            let sets = keys
+                .drain(..)
+                .map(|key| vec![selected(&key, &select.projection).unwrap_or(key)]);
+            *keys = vec![grouping(sets.collect())];
             Ok(())
         }
+    }
+}
+
+/// What `GROUP BY 1` stands for. DataFusion looks positions up only outside ROLLUP and CUBE.
+fn selected(key: &Expr, items: &[SelectItem]) -> Option<Expr> {
+    let position: usize = key.to_string().parse().ok()?;
+    match items.get(position.checked_sub(1)?)? {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
+            Some(expr.clone())
+        }
+        _ => None,
     }
 }
 

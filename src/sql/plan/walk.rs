@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::names::internal_name;
-use super::{Planner, rewrite};
+use super::{Planner, aliases, rewrite};
 use crate::sql::error::{Failure, Result, invalid};
 use crate::sql::scan::HIDDEN_COLUMNS;
 
@@ -47,6 +47,8 @@ pub(super) struct Scope {
     pub tables: Vec<HiddenColumns>,
     /// The columns of the relations that are known before planning, with the relation's name.
     pub columns: Vec<(String, String)>,
+    /// How many of the `joined` relations have their `columns` listed.
+    pub listed: usize,
     joined: usize,
 }
 
@@ -184,6 +186,18 @@ impl Planner<'_> {
             }
         }
         self.names.alias(&mut select.projection, &starred);
+        // Only where every column in reach is known, so that an alias never hides one.
+        if scope.is_known() && self.walk.scopes.iter().all(Scope::is_known) {
+            let in_reach = || {
+                self.walk
+                    .scopes
+                    .iter()
+                    .chain([&scope])
+                    .flat_map(|scope| &scope.columns)
+            };
+            let columns: HashSet<&str> = in_reach().map(|(_, column)| column.as_str()).collect();
+            aliases::substitute(select, |name| columns.contains(name) || is_hidden(name))?;
+        }
         self.walk.scopes.push(scope);
         Ok(())
     }
@@ -233,6 +247,10 @@ impl Planner<'_> {
 }
 
 impl Scope {
+    fn is_known(&self) -> bool {
+        self.listed == self.joined
+    }
+
     /// Keeps hidden columns out of a `*`, and adds the known names that it stands for to `starred`.
     fn expand(
         &self,

@@ -3,12 +3,7 @@
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr, TableFactor};
 
 use crate::input::Input;
-
-pub(super) struct FileRead {
-    pub pattern: String,
-    /// `None` is `*`.
-    pub columns: Option<Vec<String>>,
-}
+use crate::sql::parse::FileRead;
 
 /// `SELECT * FROM 'file'` or `SELECT a, b FROM 'file'`, with nothing else.
 pub(super) fn file_read(query: &Query) -> Option<FileRead> {
@@ -51,5 +46,6 @@ pub(super) fn file_read(query: &Query) -> Option<FileRead> {
     (is_plain && Input::is_file_name(&file.value)).then(|| FileRead {
         pattern: file.value.clone(),
         columns,
+        options: Vec::new(),
     })
 }

@@ -8,13 +8,12 @@ use datafusion::sql::sqlparser::ast::{Expr, Query};
 use upfuse_storage::engine::{TableName, WriteMode};
 use upfuse_storage::{ColumnDefinition, DuplicateKeys, TableDefinition, WriteReport};
 
-use super::direct::{self, FileRead};
 use super::shape::{self, Shape, column_position, find_column};
-use super::{Run, values};
+use super::{Run, direct, values};
 use crate::input::Input;
 use crate::sql::context::Context;
 use crate::sql::error::{Result, failure, invalid, not_found};
-use crate::sql::parse::{Cell, Columns, Source, Write, WriteKind};
+use crate::sql::parse::{Cell, Columns, FileRead, Source, Write, WriteKind};
 use crate::sql::plan::{self, Order, Planned, Planner};
 use crate::sql::{scan, system};
 
@@ -80,6 +79,7 @@ pub(super) fn run(context: &Context, write: &Write, run: Run) -> Result<WriteRep
     let matcher = Matcher::new(&name, &definition, &write.columns, delete_when);
     let (rows, targets) = match &write.source {
         Source::Values(rows) => literal_rows(context, rows, &matcher)?,
+        Source::File(read) => file_rows(context, read, &matcher)?,
         Source::Query(query) => query_rows(context, query, &matcher)?,
     };
     let shape = Shape::new(context, &definition, &targets)?.with_delete_when(
@@ -276,7 +276,12 @@ fn file_rows(context: &Context, read: &FileRead, matcher: &Matcher) -> Result<(R
     let columns = &matcher.definition.columns;
     let open = |target| {
         let patterns = std::slice::from_ref(&read.pattern);
-        let input = context.open_files(patterns, &context.settings.input, &[], Some(&target))?;
+        let input = context.open_files(
+            patterns,
+            &context.settings.input,
+            &read.options,
+            Some(&target),
+        )?;
         selected(input, read)
     };
     // Names nearly always agree with positions, which are only known once the file is open.

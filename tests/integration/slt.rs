@@ -1,0 +1,90 @@
+//! Runs each file under `sqllogictests/` in a database of its own.
+//!
+//! `UPFUSE_TEST_LOCATION` puts the databases under a folder or an `s3://` prefix, and
+//! `UPFUSE_TEST_SLT` runs only the files whose path contains it. With `control substitution on`,
+//! `$files` is an empty folder.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use futures::executor::block_on;
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Record, Runner};
+use tempfile::TempDir;
+use upfuse::{Database, Outcome, Session};
+
+use crate::support::text_rows;
+
+struct Connection(Session);
+
+#[async_trait]
+impl AsyncDB for Connection {
+    type Error = upfuse::Error;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> upfuse::Result<DBOutput<DefaultColumnType>> {
+        Ok(match self.0.execute(sql).await? {
+            Outcome::Rows(stream) => {
+                let types = vec![DefaultColumnType::Any; stream.schema().fields().len()];
+                let batches: Vec<_> = futures::TryStreamExt::try_collect(stream).await?;
+                let mut rows = text_rows(&batches);
+                for value in rows.iter_mut().flatten().filter(|value| value.is_empty()) {
+                    *value = "(empty)".to_owned();
+                }
+                DBOutput::Rows { types, rows }
+            }
+            Outcome::Written(report) => DBOutput::StatementComplete(
+                report.rows_added + report.rows_replaced + report.rows_deleted,
+            ),
+            _ => DBOutput::StatementComplete(0),
+        })
+    }
+
+    async fn shutdown(&mut self) {}
+}
+
+/// Runs one file in a new database at `location`, and returns what went wrong.
+fn failures_of(file: &Path, location: &str, files: &Path) -> Vec<String> {
+    let database = Database::open(location).unwrap();
+    let mut runner = Runner::new(|| std::future::ready(Ok(Connection(database.session()))));
+    runner.set_var("files".to_owned(), files.display().to_string());
+    let records: Vec<Record<DefaultColumnType>> = sqllogictest::parse_file(file).unwrap();
+    let failures = records
+        .into_iter()
+        .filter_map(|record| block_on(runner.run_async(record)).err());
+    failures
+        .map(|failure| failure.display(false).to_string())
+        .collect()
+}
+
+/// Runs the files with their databases under `prefix`, or else in temporary folders.
+pub fn run_all(prefix: Option<&str>) {
+    let wanted = std::env::var("UPFUSE_TEST_SLT").unwrap_or_default();
+    let root = glob::Pattern::escape(env!("CARGO_MANIFEST_DIR"));
+    let files = glob::glob(&format!("{root}/sqllogictests/**/*.slt"))
+        .unwrap()
+        .map(Result::unwrap);
+    let files: Vec<PathBuf> = files
+        .filter(|file| file.to_string_lossy().contains(&wanted))
+        .collect();
+    assert!(!files.is_empty(), "no file matches");
+    let mut failures = Vec::new();
+    for file in files {
+        let folder = TempDir::new().unwrap();
+        let location = match prefix {
+            Some(prefix) => format!("{prefix}/slt-{:016x}", fastrand::u64(..)),
+            None => folder.path().join("database").display().to_string(),
+        };
+        failures.extend(failures_of(&file, &location, folder.path()));
+    }
+    assert!(
+        failures.is_empty(),
+        "{} records failed:\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
+}
+
+#[test]
+fn every_sqllogictest_passes() {
+    run_all(std::env::var("UPFUSE_TEST_LOCATION").ok().as_deref());
+}

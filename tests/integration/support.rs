@@ -1,0 +1,75 @@
+//! A database in a temporary folder, and sessions that return rows as text.
+
+use futures::executor::block_on;
+use tempfile::TempDir;
+use upfuse::arrow::array::RecordBatch;
+use upfuse::arrow::util::display::{ArrayFormatter, FormatOptions};
+use upfuse::{Database, Outcome, Session, WriteReport};
+
+const FORMAT: FormatOptions = FormatOptions::new()
+    .with_null("NULL")
+    .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
+    .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
+
+pub fn temporary_database() -> (Database, TempDir) {
+    let folder = TempDir::new().unwrap();
+    (
+        Database::open(folder.path().to_str().unwrap()).unwrap(),
+        folder,
+    )
+}
+
+pub fn text_rows(batches: &[RecordBatch]) -> Vec<Vec<String>> {
+    let mut rows = Vec::new();
+    for batch in batches {
+        let columns = batch.columns().iter();
+        let columns: Vec<_> = columns
+            .map(|column| ArrayFormatter::try_new(column, &FORMAT).unwrap())
+            .collect();
+        let row = |row| {
+            columns
+                .iter()
+                .map(|column| column.value(row).to_string())
+                .collect()
+        };
+        rows.extend((0..batch.num_rows()).map(row));
+    }
+    rows
+}
+
+/// A session whose calls block, and panic on an outcome that the test did not expect.
+pub struct Client(pub Session);
+
+impl Client {
+    pub fn of(database: &Database) -> Self {
+        Self(database.session())
+    }
+
+    /// Each row, with spaces between its values.
+    #[track_caller]
+    pub fn run(&mut self, sql: &str) -> Vec<String> {
+        match block_on(self.0.query(sql)) {
+            Ok(batches) => text_rows(&batches)
+                .iter()
+                .map(|row| row.join(" "))
+                .collect(),
+            Err(error) => panic!("{sql:.300}: {error}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn write(&mut self, sql: &str) -> WriteReport {
+        match block_on(self.0.execute(sql)) {
+            Ok(Outcome::Written(report)) => *report,
+            other => panic!("{sql:.300}: {other:?}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn error(&mut self, sql: &str) -> upfuse::Error {
+        match block_on(self.0.query(sql)) {
+            Ok(_) => panic!("{sql:.300}: no error"),
+            Err(error) => error,
+        }
+    }
+}
