@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_null_array};
-use datafusion::common::ScalarValue;
 use upfuse_storage::engine::{Alteration, TableName, WriteMode};
-use upfuse_storage::{ClusterTerm, ColumnType, ErrorKind, TableDefinition};
+use upfuse_storage::{ClusterTerm, ErrorKind, TableDefinition};
 
 use super::catalog::changeable;
 use super::shape::{Shape, column_position, find_column};
@@ -16,6 +14,8 @@ use crate::sql::error::{Result, invalid, unsupported};
 use crate::sql::parse::{self, Column, ColumnChange, Name, Position, Spelled, TableChange};
 use crate::sql::plan::{self, Order, Planner};
 use crate::sql::scan::StoredTable;
+
+const DEFAULT_BLOCK_ROWS: u32 = 131_072;
 
 pub(super) fn run(
     context: &Context,
@@ -97,9 +97,10 @@ impl Table<'_> {
             TableChange::UnsetOptions(names) => self.change_options(|definition| {
                 for name in names {
                     match name.to_lowercase().as_str() {
-                        "row_per_block" => definition.row_per_block = None,
+                        "row_per_block" => definition.row_per_block = Some(DEFAULT_BLOCK_ROWS),
                         "version_column" => definition.version_column = None,
-                        name => _ = definition.options.remove(name),
+                        // An empty option counts as not set.
+                        name => create::set_option(definition, name, "")?,
                     }
                 }
                 Ok(())
@@ -131,7 +132,7 @@ impl Table<'_> {
                 "add the column, fill it, and then ADD PRIMARY KEY (column)",
             ));
         }
-        let mut column = create::column(self.context, parsed)?;
+        let column = create::column(self.context, parsed)?;
         let position = match position {
             Position::First => 0,
             Position::After(name) => column_position(&self.definition, name)? + 1,
@@ -142,21 +143,10 @@ impl Table<'_> {
             self.definition.columns.insert(position, column);
             return self.rewrite();
         }
-        let needs_zero = !column.nullable && column.default_value.is_none();
-        let plain = column.clone();
-        if needs_zero {
-            column.default_value = Some(zero(&column.column_type)?);
-        }
         self.alter(Alteration::AddColumn {
             column,
             position: Some(position),
-        })?;
-        // The zero is for the rows that exist; new ones must give a value.
-        if needs_zero {
-            self.alter(Alteration::ModifyColumn(plain))
-        } else {
-            Ok(())
-        }
+        })
     }
 
     fn change_column(mut self, name: &str, change: &ColumnChange) -> Result<()> {
@@ -263,30 +253,5 @@ fn spelled(text: &str) -> Result<Spelled> {
     Ok(Spelled {
         expr: parse::expression(text)?,
         text: text.to_owned(),
-    })
-}
-
-/// 0, false, empty, the start of 1970, or JSON's null.
-fn zero(column_type: &ColumnType) -> Result<ArrayRef> {
-    let data_type = column_type.to_arrow();
-    Ok(match column_type {
-        ColumnType::Json => ScalarValue::Utf8View(Some("null".to_owned())).to_array()?,
-        ColumnType::Array(_) | ColumnType::Map(..) => arrow::array::make_array(
-            new_null_array(&data_type, 1)
-                .to_data()
-                .into_builder()
-                .nulls(None)
-                .build()?,
-        ),
-        ColumnType::Tuple(fields) => {
-            let members = fields
-                .iter()
-                .map(|(name, field)| Ok((name.as_str(), zero(field)?)));
-            let tuple: ArrayRef = Arc::new(arrow::array::StructArray::try_from(
-                members.collect::<Result<Vec<_>>>()?,
-            )?);
-            upfuse_storage::engine::conform(&tuple, "", column_type)?
-        }
-        _ => ScalarValue::new_default(&data_type)?.to_array()?,
     })
 }

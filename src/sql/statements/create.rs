@@ -310,7 +310,7 @@ pub(super) fn statement_text(name: &TableName, definition: &TableDefinition) -> 
         .options
         .iter()
         .map(|(name, value)| (name.as_str(), value))
-        .filter(|(name, _)| *name != "engine");
+        .filter(|(name, value)| *name != "engine" && !value.is_empty());
     text.extend(
         version
             .into_iter()
