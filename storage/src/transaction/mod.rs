@@ -10,6 +10,7 @@ mod draft;
 mod history;
 mod state;
 mod upkeep;
+mod vacuum;
 mod writes;
 
 use std::sync::{Arc, Mutex};
@@ -18,7 +19,7 @@ pub use alter::Alteration;
 pub use catalog::Entry;
 pub use history::At;
 pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState};
-pub(crate) use upkeep::vacuum;
+pub(crate) use vacuum::vacuum;
 
 use self::draft::Draft;
 use crate::format::commit::Commit;

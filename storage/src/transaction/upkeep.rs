@@ -1,7 +1,6 @@
-//! Carrying out what `maintain` plans: upkeep after writes, COMPACT, RECLUSTER and VACUUM.
+//! Carrying out what `maintain` plans: upkeep after writes, COMPACT and RECLUSTER.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Transaction;
 use super::writes::Written;
@@ -9,13 +8,9 @@ use crate::cancel::Cancel;
 use crate::format::schema::Schema;
 use crate::format::segment::Block;
 use crate::maintain::plan::{self, Reason, STEP_BLOCKS};
-use crate::maintain::vacuum::{DEFAULT_RETENTION, Horizon, VacuumReport, VacuumRequest};
 use crate::maintain::{Rewrite, UpkeepReport};
-use crate::store::{Edit, Store, Workspace};
+use crate::store::{Edit, Store};
 use crate::{Error, ErrorKind, Result, TableName};
-
-/// How long expired history may gather before upkeep removes it.
-const VACUUM_INTERVAL: Duration = Duration::from_secs(3600);
 
 impl Transaction {
     /// Rewrites the blocks that are masked or not of full size as full ones.
@@ -89,17 +84,7 @@ pub(super) fn after(store: &Arc<Store>, writes: &[Written]) {
             counters.abandoned.inc();
         }
     }
-    let expired_before_us =
-        store.clock.now_us() - (DEFAULT_RETENTION + VACUUM_INTERVAL).as_micros() as i64;
-    if store
-        .known_head()
-        .is_some_and(|head| head.catalog.vacuumed_until_us < expired_before_us)
-    {
-        match vacuum_once(store, &VacuumRequest::default(), true) {
-            Ok(_) => counters.vacuums.inc(),
-            Err(_) => counters.abandoned.inc(),
-        }
-    }
+    super::vacuum::step_if_due(store);
 }
 
 fn tidy_table(store: &Arc<Store>, write: &Written) -> Result<()> {
@@ -167,58 +152,4 @@ fn tidy_table(store: &Arc<Store>, write: &Written) -> Result<()> {
         counters.rows_written.inc_by(step.rows_written);
     }
     Ok(())
-}
-
-pub(crate) fn vacuum(store: &Arc<Store>, request: &VacuumRequest) -> Result<VacuumReport> {
-    let mut attempt = 0;
-    loop {
-        match (vacuum_once(store, request, false), store.backoff(attempt)) {
-            // Another VACUUM removed history that this one was reading.
-            (Err(error), Some(pause)) if error.kind() == ErrorKind::Expired => {
-                store.clock.sleep(pause)
-            }
-            (result, _) => return result,
-        }
-        attempt += 1;
-    }
-}
-
-fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Result<VacuumReport> {
-    let transaction = Transaction::begin(store)?;
-    let start = transaction.draft();
-    let only = request
-        .table
-        .as_ref()
-        .map(|name| start.table_id(name))
-        .transpose()?;
-    let horizon = Horizon::find(store, &start.base, only, request.retain, is_step)?;
-    let workspace: &Arc<Workspace> = &transaction.workspace;
-    let expiring = horizon.clone();
-    transaction.run(move |draft| {
-        expiring.expire(draft.catalog_mut());
-        Ok(())
-    })?;
-    if !is_step {
-        let preview = horizon.doomed(workspace, &start.catalog, &transaction.draft().catalog)?;
-        if request.dry_run || preview.is_empty() {
-            return Ok(preview.report);
-        }
-    }
-    let published = transaction.publish()?;
-    // If another VACUUM had made the same change, its commit may not be durable yet.
-    store.sync_commits()?;
-    let doomed = horizon.doomed(workspace, &published.base.catalog, &published.catalog)?;
-    // History that another VACUUM has since given up may have been read from stray commits.
-    let head = store.latest()?;
-    let is_as_left = |(table, record): (_, &crate::format::commit::TableRecord)| {
-        head.catalog
-            .tables
-            .get(table)
-            .is_some_and(|now| now.oldest == record.oldest)
-    };
-    if !published.catalog.tables.iter().all(is_as_left) {
-        return Err(store.expired());
-    }
-    doomed.delete(store)?;
-    Ok(doomed.report)
 }
