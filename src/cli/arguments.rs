@@ -34,7 +34,13 @@ pub(super) struct SqlArguments {
     #[arg(value_name = "DB")]
     pub database: String,
     /// Statements to run, separated by semicolons
-    #[arg(short, long, value_name = "SQL", conflicts_with = "file", allow_hyphen_values = true)]
+    #[arg(
+        short,
+        long,
+        value_name = "SQL",
+        conflicts_with = "file",
+        allow_hyphen_values = true
+    )]
     pub command: Option<String>,
     /// A file of statements to run
     #[arg(short, long)]
@@ -159,7 +165,11 @@ impl ReplaceArguments {
             table: self.table.clone(),
             files: self.files.clone(),
             input: self.reading.options()?,
-            on: self.on.iter().map(|column| column.trim().to_owned()).collect(),
+            on: self
+                .on
+                .iter()
+                .map(|column| column.trim().to_owned())
+                .collect(),
             cluster_by: self.cluster_by.clone(),
             dry_run: self.dry_run,
             delete_when: self.delete_when.clone(),
@@ -203,14 +213,20 @@ pub(super) fn exit_with_usage(command: &str, error: &Error) -> ! {
     let mut program = Arguments::command();
     program.build();
     let mut command = program.find_subcommand(command).unwrap_or(&program).clone();
-    command.error(clap::error::ErrorKind::InvalidValue, error).exit()
+    command
+        .error(clap::error::ErrorKind::InvalidValue, error)
+        .exit()
 }
 
 /// Reads a size such as `512MB` or `1.5G`. Units are powers of 1024.
 fn parse_size(text: &str) -> Result<u64, String> {
     const LEAST_BYTES: f64 = (1 << 20) as f64;
     let lower = text.trim().to_ascii_lowercase();
-    let (number, unit) = lower.split_at(lower.find(|first: char| first.is_ascii_alphabetic()).unwrap_or(lower.len()));
+    let (number, unit) = lower.split_at(
+        lower
+            .find(|first: char| first.is_ascii_alphabetic())
+            .unwrap_or(lower.len()),
+    );
     let power = match unit {
         "" | "b" => Some(0),
         "k" | "kb" | "kib" => Some(1),
@@ -219,7 +235,12 @@ fn parse_size(text: &str) -> Result<u64, String> {
         "t" | "tb" | "tib" => Some(4),
         _ => None,
     };
-    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power));
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| number * 1024f64.powi(power));
     match bytes {
         Some(bytes) if bytes >= LEAST_BYTES => Ok(bytes as u64),
         Some(_) => Err("the least is 1MB; give a number and a unit, such as 512MB".into()),

@@ -7,7 +7,10 @@ use crate::output::escape_controls;
 
 /// Prints lines that may quote users' text. A closed standard error is no reason to fail.
 pub(super) fn say(lines: &str) {
-    let text: String = lines.split('\n').flat_map(|line| [escape_controls(line), "\n".into()]).collect();
+    let text: String = lines
+        .split('\n')
+        .flat_map(|line| [escape_controls(line), "\n".into()])
+        .collect();
     let _ = io::stderr().write_all(text.as_bytes());
 }
 

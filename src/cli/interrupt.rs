@@ -28,12 +28,16 @@ pub(super) struct Interrupts(Arc<Mutex<State>>);
 impl Interrupts {
     pub fn watch(canceller: Canceller) -> Result<Self> {
         let interrupts = Self::default();
-        interrupts.clone().start(canceller).map_err(|error| Error::new(ErrorKind::Io, format!("cannot listen for Ctrl-C: {error}")))?;
+        interrupts.clone().start(canceller).map_err(|error| {
+            Error::new(ErrorKind::Io, format!("cannot listen for Ctrl-C: {error}"))
+        })?;
         Ok(interrupts)
     }
 
     fn start(self, canceller: Canceller) -> io::Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let entered = runtime.enter();
         #[cfg(unix)]
         let mut presses = {
@@ -53,7 +57,9 @@ impl Interrupts {
                 }
             }
         };
-        std::thread::Builder::new().name("upfuse-signals".into()).spawn(move || runtime.block_on(listen))?;
+        std::thread::Builder::new()
+            .name("upfuse-signals".into())
+            .spawn(move || runtime.block_on(listen))?;
         Ok(())
     }
 
@@ -94,7 +100,11 @@ impl Interrupts {
 
     /// Fails after a press, within [`Self::during`].
     pub fn check(&self) -> Result<()> {
-        if self.state().pressed { Err(cancelled()) } else { Ok(()) }
+        if self.state().pressed {
+            Err(cancelled())
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -22,18 +22,29 @@ use crate::{Database, Options, Result};
 
 /// Runs the command line. The status is 0 when done, 1 on failure and 2 on wrong usage.
 pub fn main() -> ExitCode {
-    let Arguments { command, memory_limit } = Arguments::parse();
+    let Arguments {
+        command,
+        memory_limit,
+    } = Arguments::parse();
     hide_handled_panics();
     let mut options = Options::default();
     options.memory_limit = memory_limit;
-    let open = |location: &str, format: TextFormat| Runner::new(&Database::open_with(location, options.clone())?, format);
+    let open = |location: &str, format: TextFormat| {
+        Runner::new(&Database::open_with(location, options.clone())?, format)
+    };
     let outcome = match command {
-        Command::Sql(arguments) => open(&arguments.database, arguments.format.into()).and_then(|mut runner| sql(&mut runner, &arguments)),
+        Command::Sql(arguments) => open(&arguments.database, arguments.format.into())
+            .and_then(|mut runner| sql(&mut runner, &arguments)),
         Command::Replace(arguments) => {
-            let request = arguments.request().unwrap_or_else(|error| arguments::exit_with_usage("replace", &error));
-            open(&arguments.database, TextFormat::Table).and_then(|mut runner| replace::run(&mut runner, request))
+            let request = arguments
+                .request()
+                .unwrap_or_else(|error| arguments::exit_with_usage("replace", &error));
+            open(&arguments.database, TextFormat::Table)
+                .and_then(|mut runner| replace::run(&mut runner, request))
         }
-        Command::Demo(arguments) => demo::run(&arguments, &|location| open(location, TextFormat::Table)),
+        Command::Demo(arguments) => {
+            demo::run(&arguments, &|location| open(location, TextFormat::Table))
+        }
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -9,8 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::console::say;
 use super::report;
 use super::runner::Runner;
-use crate::sql::{ReplaceFiles, ReplacedFiles};
 use crate::Result;
+use crate::sql::{ReplaceFiles, ReplacedFiles};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const WAITING: &str = "{spinner} {msg} ({elapsed})";
@@ -18,9 +18,15 @@ const READING: &str = "{spinner} Reading {wide_bar} {human_pos} of {human_len} r
 
 pub(super) fn run(runner: &mut Runner, mut request: ReplaceFiles) -> Result<()> {
     let started = Instant::now();
-    let bar = if io::stderr().is_terminal() { start_bar() } else { ProgressBar::hidden() };
+    let bar = if io::stderr().is_terminal() {
+        start_bar()
+    } else {
+        ProgressBar::hidden()
+    };
     let (for_notes, for_rows) = (bar.clone(), bar.clone());
-    request.input.notes = Some(Arc::new(move |note| for_notes.suspend(|| say(&format!("note: {note}")))));
+    request.input.notes = Some(Arc::new(move |note| {
+        for_notes.suspend(|| say(&format!("note: {note}")))
+    }));
     request.progress = Some(Arc::new(move |rows, total| advance(&for_rows, rows, total)));
     let (table, dry_run) = (request.table.clone(), request.dry_run);
     let outcome = runner.replace_files(request);
@@ -35,7 +41,9 @@ fn style(template: &str) -> ProgressStyle {
 }
 
 fn start_bar() -> ProgressBar {
-    let bar = ProgressBar::no_length().with_style(style(WAITING)).with_message("Checking the files");
+    let bar = ProgressBar::no_length()
+        .with_style(style(WAITING))
+        .with_message("Checking the files");
     bar.enable_steady_tick(REDRAW_EVERY);
     bar
 }
@@ -57,10 +65,17 @@ fn advance(bar: &ProgressBar, rows: u64, total: Option<u64>) {
 fn summary(table: &str, replaced: &ReplacedFiles, dry_run: bool, elapsed: Duration) -> String {
     let mut lines = Vec::new();
     if let Some(definition) = &replaced.created {
-        lines.push(format!("{} the table: {definition}", if dry_run { "Would create" } else { "Created" }));
+        lines.push(format!(
+            "{} the table: {definition}",
+            if dry_run { "Would create" } else { "Created" }
+        ));
     }
     if !replaced.added_columns.is_empty() {
-        lines.push(format!("{} the columns: {}", if dry_run { "Would add" } else { "Added" }, replaced.added_columns.join(", ")));
+        lines.push(format!(
+            "{} the columns: {}",
+            if dry_run { "Would add" } else { "Added" },
+            replaced.added_columns.join(", ")
+        ));
     }
     let (changes, elapsed) = (report::changes(&replaced.report), report::duration(elapsed));
     lines.push(if dry_run {

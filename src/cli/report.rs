@@ -7,7 +7,11 @@ use crate::output::grouped;
 
 /// "1 row", "2,000 rows".
 pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 pub(super) fn duration(elapsed: Duration) -> String {
@@ -29,8 +33,15 @@ pub(super) fn size(bytes: u64) -> String {
 
 /// "3 rows added, 2 replaced", and the rarer counts if there are any.
 pub(super) fn changes(report: &WriteReport) -> String {
-    let mut text = format!("{} added, {} replaced", counted(report.rows_added, "row"), grouped(report.rows_replaced));
-    for (count, what) in [(report.rows_deleted, "deleted"), (report.rows_ignored, "superseded")] {
+    let mut text = format!(
+        "{} added, {} replaced",
+        counted(report.rows_added, "row"),
+        grouped(report.rows_replaced)
+    );
+    for (count, what) in [
+        (report.rows_deleted, "deleted"),
+        (report.rows_ignored, "superseded"),
+    ] {
         if count > 0 {
             text += &format!(", {} {what}", grouped(count));
         }
@@ -42,7 +53,9 @@ pub(super) fn changes(report: &WriteReport) -> String {
 pub(super) fn funnel(report: &WriteReport, dry_run: bool) -> Vec<String> {
     let mut lines = Vec::new();
     if report.table_blocks > 0 {
-        let searched = report.block_number_after_pruning.saturating_sub(report.block_number_bloom_pruned);
+        let searched = report
+            .block_number_after_pruning
+            .saturating_sub(report.block_number_bloom_pruned);
         lines.push(format!(
             "  input    {}, {} within the table's key bounds",
             counted(report.original_row_number, "row"),
@@ -51,7 +64,11 @@ pub(super) fn funnel(report: &WriteReport, dry_run: bool) -> Vec<String> {
         lines.push(format!(
             "  blocks   {} stored: {} skipped by bounds, {} by key filter, {} searched",
             grouped(report.table_blocks),
-            grouped(report.table_blocks.saturating_sub(report.block_number_after_pruning)),
+            grouped(
+                report
+                    .table_blocks
+                    .saturating_sub(report.block_number_after_pruning)
+            ),
             grouped(report.block_number_bloom_pruned),
             grouped(searched)
         ));
@@ -68,7 +85,10 @@ pub(super) fn funnel(report: &WriteReport, dry_run: bool) -> Vec<String> {
             "  storage  read {}, wrote {} with {}",
             size(report.bytes_read),
             size(report.bytes_written),
-            counted(report.blocks_appended + report.block_number_write, "new block")
+            counted(
+                report.blocks_appended + report.block_number_write,
+                "new block"
+            )
         ));
     }
     lines

@@ -26,7 +26,13 @@ impl Runner {
     pub fn new(database: &Database, format: TextFormat) -> Result<Self> {
         let session = database.session();
         let interrupts = Interrupts::watch(session.canceller())?;
-        Ok(Self { session, interrupts, format, timing: false, stopped: None })
+        Ok(Self {
+            session,
+            interrupts,
+            format,
+            timing: false,
+            stopped: None,
+        })
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -50,7 +56,9 @@ impl Runner {
     }
 
     pub fn replace_files(&mut self, request: ReplaceFiles) -> Result<ReplacedFiles> {
-        self.interrupts.during(|| block_on(self.session.replace_files(request))).0
+        self.interrupts
+            .during(|| block_on(self.session.replace_files(request)))
+            .0
     }
 
     fn execute(&mut self, statement: &str) -> Result<()> {
@@ -64,7 +72,10 @@ impl Runner {
             _ => self.timing.then(|| "Done".to_owned()),
         };
         if let Some(summary) = summary {
-            say(&format!("{summary} ({})", report::duration(started.elapsed())));
+            say(&format!(
+                "{summary} ({})",
+                report::duration(started.elapsed())
+            ));
         }
         Ok(())
     }
@@ -81,13 +92,19 @@ impl Runner {
             }
             count += batch.num_rows() as u64;
         }
-        writer.finish().or_else(|error| self.output_failed(&error)).map(|()| count)
+        writer
+            .finish()
+            .or_else(|error| self.output_failed(&error))
+            .map(|()| count)
     }
 
     /// A reader such as `head` may leave when it has enough. That fails only statements still to come.
     fn output_failed(&mut self, error: &io::Error) -> Result<()> {
         if error.kind() != io::ErrorKind::BrokenPipe {
-            return Err(Error::new(ErrorKind::Io, format!("cannot write to standard output: {error}")));
+            return Err(Error::new(
+                ErrorKind::Io,
+                format!("cannot write to standard output: {error}"),
+            ));
         }
         let message = "standard output was closed, so the remaining statements did not run";
         self.stopped = Some(Error::new(ErrorKind::Io, message));

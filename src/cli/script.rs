@@ -30,21 +30,34 @@ pub(super) fn run(runner: &mut Runner, script: &mut dyn BufRead, name: Option<&s
     loop {
         let read = script.take(PIECE_BYTES).read_until(b'\n', &mut piece);
         let at_end = read.map_err(|error| unreadable(name.unwrap_or_default(), &error))? == 0;
-        let text = whole_characters(&piece, at_end).ok_or_else(|| refusal(line, "this is not UTF-8 text; save the script as UTF-8"))?;
+        let text = whole_characters(&piece, at_end)
+            .ok_or_else(|| refusal(line, "this is not UTF-8 text; save the script as UTF-8"))?;
         if !splitter.has_partial() {
             first_line = line;
         }
-        splitter.push(if line == 1 && unfinished_bytes == 0 { text.trim_start_matches('\u{feff}') } else { text });
+        splitter.push(if line == 1 && unfinished_bytes == 0 {
+            text.trim_start_matches('\u{feff}')
+        } else {
+            text
+        });
         unfinished_bytes += text.len();
-        while let Some(statement) = splitter.next_statement().or_else(|| at_end.then(|| splitter.finish())?) {
-            runner.run(&statement).map_err(|error| at_line(first_line, error))?;
+        while let Some(statement) = splitter
+            .next_statement()
+            .or_else(|| at_end.then(|| splitter.finish())?)
+        {
+            runner
+                .run(&statement)
+                .map_err(|error| at_line(first_line, error))?;
             (first_line, unfinished_bytes) = (line, 0);
         }
         if at_end {
             return Ok(());
         }
         if unfinished_bytes > MAX_UNFINISHED_BYTES {
-            return Err(refusal(first_line, "the statement is longer than the limit of 64 MiB; split it, or load the rows from a file"));
+            return Err(refusal(
+                first_line,
+                "the statement is longer than the limit of 64 MiB; split it, or load the rows from a file",
+            ));
         }
         line += u64::from(text.ends_with('\n'));
         piece.drain(..text.len());
@@ -55,7 +68,9 @@ pub(super) fn run(runner: &mut Runner, script: &mut dyn BufRead, name: Option<&s
 fn whole_characters(piece: &[u8], at_end: bool) -> Option<&str> {
     match std::str::from_utf8(piece) {
         Ok(text) => Some(text),
-        Err(error) if error.error_len().is_none() && !at_end => std::str::from_utf8(&piece[..error.valid_up_to()]).ok(),
+        Err(error) if error.error_len().is_none() && !at_end => {
+            std::str::from_utf8(&piece[..error.valid_up_to()]).ok()
+        }
         Err(_) => None,
     }
 }

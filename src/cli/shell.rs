@@ -27,14 +27,23 @@ End each statement with a semicolon; it may span lines. For example:
 
 pub(super) fn run(runner: &mut Runner, location: &str) -> Result<()> {
     // Prompts go to the terminal itself, so that standard output can be redirected.
-    let config = Config::builder().behavior(Behavior::PreferTerm).max_history_size(HISTORY_ENTRIES);
-    let mut editor = config.and_then(|config| DefaultEditor::with_config(config.build())).map_err(terminal_failed)?;
+    let config = Config::builder()
+        .behavior(Behavior::PreferTerm)
+        .max_history_size(HISTORY_ENTRIES);
+    let mut editor = config
+        .and_then(|config| DefaultEditor::with_config(config.build()))
+        .map_err(terminal_failed)?;
     let history = history_path();
     // The shell works without a history file, so failures to read or write one pass in silence.
-    history.iter().for_each(|path| drop(editor.load_history(path)));
+    history
+        .iter()
+        .for_each(|path| drop(editor.load_history(path)));
     runner.interrupts.enter_shell();
     runner.timing = true;
-    say(&format!("upfuse {} on {location}. End statements with a semicolon; type help for more.", env!("CARGO_PKG_VERSION")));
+    say(&format!(
+        "upfuse {} on {location}. End statements with a semicolon; type help for more.",
+        env!("CARGO_PKG_VERSION")
+    ));
 
     let (mut splitter, mut entry) = (StatementSplitter::new(), String::new());
     loop {
@@ -65,11 +74,16 @@ pub(super) fn run(runner: &mut Runner, location: &str) -> Result<()> {
             continue;
         }
         let _ = editor.add_history_entry(std::mem::take(&mut entry).trim());
-        history.iter().for_each(|path| drop(editor.append_history(path)));
+        history
+            .iter()
+            .for_each(|path| drop(editor.append_history(path)));
         runner.resume();
         // As in a script, the statements after a failing one do not run.
         let statements: Vec<String> = std::iter::from_fn(|| splitter.next_statement()).collect();
-        if let Err(error) = statements.iter().try_for_each(|statement| runner.run(statement)) {
+        if let Err(error) = statements
+            .iter()
+            .try_for_each(|statement| runner.run(statement))
+        {
             if error.kind() == ErrorKind::Cancelled {
                 // The terminal has echoed ^C on the current line.
                 say("");
@@ -87,7 +101,9 @@ fn run_command(runner: &mut Runner, line: &str) -> bool {
             Ok(format) => runner.format = format.into(),
             Err(_) => say("error: \\format takes table, csv or json"),
         },
-        [command, ..] if command.starts_with(['\\', '.']) => say(&format!("error: there is no command {command}; type help")),
+        [command, ..] if command.starts_with(['\\', '.']) => {
+            say(&format!("error: there is no command {command}; type help"))
+        }
         _ => return false,
     }
     true

@@ -7,9 +7,9 @@ use std::path::Path;
 use self::orders::{Change, Shop};
 use super::arguments::DemoArguments;
 use super::console::say;
+use super::replace;
 use super::report::{counted, size};
 use super::runner::Runner;
-use super::replace;
 use crate::input::InputOptions;
 use crate::output::{OutputOptions, write_file};
 use crate::sql::ReplaceFiles;
@@ -27,7 +27,12 @@ struct Step {
 }
 
 const STEPS: [Step; 4] = [
-    Step { story: "Load a year of orders", file: "orders.parquet", change: Change::Load, delete_when: None },
+    Step {
+        story: "Load a year of orders",
+        file: "orders.parquet",
+        change: Change::Load,
+        delete_when: None,
+    },
     Step {
         story: "The latest export: open orders have moved on, and new ones came in. Old blocks are never read",
         file: "latest.csv",
@@ -50,16 +55,34 @@ const STEPS: [Step; 4] = [
 
 pub(super) fn run(arguments: &DemoArguments, open: &dyn Fn(&str) -> Result<Runner>) -> Result<()> {
     let scratch = tempfile::Builder::new().prefix("upfuse-demo-").tempdir();
-    let scratch = scratch.map_err(|error| Error::new(ErrorKind::Io, format!("cannot make a temporary folder: {error}")))?;
-    let location = arguments.database.clone().unwrap_or_else(|| scratch.path().join("db").display().to_string());
+    let scratch = scratch.map_err(|error| {
+        Error::new(
+            ErrorKind::Io,
+            format!("cannot make a temporary folder: {error}"),
+        )
+    })?;
+    let location = arguments
+        .database
+        .clone()
+        .unwrap_or_else(|| scratch.path().join("db").display().to_string());
     let mut runner = open(&location)?;
-    let shop = Shop { seed: arguments.seed, orders: arguments.rows.into() };
+    let shop = Shop {
+        seed: arguments.seed,
+        orders: arguments.rows.into(),
+    };
     let shown = arguments.database.as_deref().unwrap_or("DB");
     // All of it counts as running, so that Ctrl-C unwinds and the temporary folder is removed.
-    runner.interrupts.clone().during(|| tell(&mut runner, &shop, scratch.path(), shown)).0?;
+    runner
+        .interrupts
+        .clone()
+        .during(|| tell(&mut runner, &shop, scratch.path(), shown))
+        .0?;
     say(&match &arguments.database {
         Some(location) => format!("\nThe table is yours to try: upfuse sql {location}"),
-        None => "\nTo keep the table and try it, name a folder: upfuse demo ./shop && upfuse sql ./shop".to_owned(),
+        None => {
+            "\nTo keep the table and try it, name a folder: upfuse demo ./shop && upfuse sql ./shop"
+                .to_owned()
+        }
     });
     Ok(())
 }
@@ -67,14 +90,34 @@ pub(super) fn run(arguments: &DemoArguments, open: &dyn Fn(&str) -> Result<Runne
 fn tell(runner: &mut Runner, shop: &Shop, scratch: &Path, location: &str) -> Result<()> {
     runner.run(&format!("DROP TABLE IF EXISTS {TABLE}"))?;
     for (number, step) in STEPS.iter().enumerate() {
-        say(&format!("{}{}. {}.", if number == 0 { "" } else { "\n" }, number + 1, step.story));
+        say(&format!(
+            "{}{}. {}.",
+            if number == 0 { "" } else { "\n" },
+            number + 1,
+            step.story
+        ));
         let path = scratch.join(step.file).display().to_string();
-        let mut batches = shop.batches(step.change).map(|batch| runner.interrupts.check().and(batch));
-        let rows = write_file(&path, &OutputOptions::default(), orders::schema(), &mut batches)?;
+        let mut batches = shop
+            .batches(step.change)
+            .map(|batch| runner.interrupts.check().and(batch));
+        let rows = write_file(
+            &path,
+            &OutputOptions::default(),
+            orders::schema(),
+            &mut batches,
+        )?;
         drop(batches);
         let bytes = std::fs::metadata(&path).map_or(0, |facts| facts.len());
-        let flag = step.delete_when.map(|condition| format!(" --delete-when \"{condition}\"")).unwrap_or_default();
-        say(&format!("$ upfuse replace {location} {TABLE} {} --on {KEY}{flag}   # {}, {}", step.file, counted(rows, "row"), size(bytes)));
+        let flag = step
+            .delete_when
+            .map(|condition| format!(" --delete-when \"{condition}\""))
+            .unwrap_or_default();
+        say(&format!(
+            "$ upfuse replace {location} {TABLE} {} --on {KEY}{flag}   # {}, {}",
+            step.file,
+            counted(rows, "row"),
+            size(bytes)
+        ));
         let request = ReplaceFiles {
             table: TABLE.to_owned(),
             files: vec![path],
@@ -90,7 +133,10 @@ fn tell(runner: &mut Runner, shop: &Shop, scratch: &Path, location: &str) -> Res
         };
         replace::run(runner, request)?;
     }
-    say(&format!("\n{}. Queries see one row per order at once.\n$ upfuse sql {location} -c \"{QUERY}\"", STEPS.len() + 1));
+    say(&format!(
+        "\n{}. Queries see one row per order at once.\n$ upfuse sql {location} -c \"{QUERY}\"",
+        STEPS.len() + 1
+    ));
     runner.timing = true;
     runner.run(QUERY)
 }

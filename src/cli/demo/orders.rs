@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Decimal128Array, Int32Array, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray};
+use arrow::array::{
+    ArrayRef, Decimal128Array, Int32Array, Int64Array, RecordBatch, StringViewArray,
+    TimestampMicrosecondArray,
+};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use fastrand::Rng;
 use upfuse_storage::ColumnType;
@@ -13,8 +16,14 @@ const BATCH_ROWS: u64 = 64 * 1024;
 /// 2024-01-01, and the length of that year.
 const OPENING_S: u64 = 1_704_067_200;
 const YEAR_S: u64 = 366 * 86_400;
-const MONEY: ColumnType = ColumnType::Decimal { precision: 10, scale: 2 };
-const CITIES: [&str; 12] = ["London", "Berlin", "Paris", "Madrid", "Warsaw", "Milan", "Vienna", "Zürich", "Lisbon", "Dublin", "Kraków", "Malmö"];
+const MONEY: ColumnType = ColumnType::Decimal {
+    precision: 10,
+    scale: 2,
+};
+const CITIES: [&str; 12] = [
+    "London", "Berlin", "Paris", "Madrid", "Warsaw", "Milan", "Vienna", "Zürich", "Lisbon",
+    "Dublin", "Kraków", "Malmö",
+];
 
 /// Which file to make.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +61,11 @@ pub(super) fn schema() -> SchemaRef {
         ("total", MONEY),
         ("status", ColumnType::String),
     ];
-    Arc::new(Schema::new(columns.map(|(name, column_type)| Field::new(name, column_type.to_arrow(), false)).to_vec()))
+    Arc::new(Schema::new(
+        columns
+            .map(|(name, column_type)| Field::new(name, column_type.to_arrow(), false))
+            .to_vec(),
+    ))
 }
 
 impl Shop {
@@ -61,13 +74,17 @@ impl Shop {
         let mut ids: Vec<u64> = match change {
             Change::Load => {
                 let starts = (1..=self.orders).step_by(BATCH_ROWS as usize);
-                return Box::new(starts.map(move |start| self.batch(start..=self.orders.min(start + BATCH_ROWS - 1), change)));
+                return Box::new(starts.map(move |start| {
+                    self.batch(start..=self.orders.min(start + BATCH_ROWS - 1), change)
+                }));
             }
             Change::Latest => (self.orders - open + 1..=self.orders + open).collect(),
             // One from each stretch of the settled orders, so that no id repeats.
             Change::Refunds => {
                 let stretch = (self.orders - open) / 100;
-                (0..100).map(|index| index * stretch + random.u64(1..=stretch)).collect()
+                (0..100)
+                    .map(|index| index * stretch + random.u64(1..=stretch))
+                    .collect()
             }
             Change::Fraud => (self.orders / 3..).step_by(7).take(40).collect(),
         };
@@ -81,19 +98,42 @@ impl Shop {
     }
 
     fn order(&self, id: u64, change: Change) -> Order {
-        let mut random = Rng::with_seed(self.seed.rotate_left(32) ^ id.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let mut random =
+            Rng::with_seed(self.seed.rotate_left(32) ^ id.wrapping_mul(0x9e37_79b9_7f4a_7c15));
         // The smaller of two draws favours big cities, regular customers and small baskets.
         let mut skewed = |limit: u64| random.u64(..limit).min(random.u64(..limit));
-        let (customer, city, items) = (skewed(self.orders / 8) + 1, skewed(CITIES.len() as u64), skewed(6) + 1);
+        let (customer, city, items) = (
+            skewed(self.orders / 8) + 1,
+            skewed(CITIES.len() as u64),
+            skewed(6) + 1,
+        );
         let cents = items * (499 + 100 * skewed(80));
         let is_early = random.bool();
         let status = match change {
             Change::Refunds => "refunded",
             Change::Fraud => "fraud",
             _ if id > self.orders => "placed",
-            _ if id <= self.orders - self.open_orders() => if random.u8(..40) == 0 { "cancelled" } else { "delivered" },
-            Change::Load => if is_early { "paid" } else { "shipped" },
-            Change::Latest => if is_early { "shipped" } else { "delivered" },
+            _ if id <= self.orders - self.open_orders() => {
+                if random.u8(..40) == 0 {
+                    "cancelled"
+                } else {
+                    "delivered"
+                }
+            }
+            Change::Load => {
+                if is_early {
+                    "paid"
+                } else {
+                    "shipped"
+                }
+            }
+            Change::Latest => {
+                if is_early {
+                    "shipped"
+                } else {
+                    "delivered"
+                }
+            }
         };
         Order {
             id: id as i64,
@@ -111,13 +151,27 @@ impl Shop {
         let each = || orders.iter();
         let columns: Vec<ArrayRef> = vec![
             Arc::new(Int64Array::from_iter_values(each().map(|order| order.id))),
-            Arc::new(TimestampMicrosecondArray::from_iter_values(each().map(|order| order.placed_us))),
-            Arc::new(Int64Array::from_iter_values(each().map(|order| order.customer))),
-            Arc::new(StringViewArray::from_iter_values(each().map(|order| order.city))),
-            Arc::new(Int32Array::from_iter_values(each().map(|order| order.items))),
-            Arc::new(Decimal128Array::from_iter_values(each().map(|order| order.cents)).with_data_type(MONEY.to_arrow())),
-            Arc::new(StringViewArray::from_iter_values(each().map(|order| order.status))),
+            Arc::new(TimestampMicrosecondArray::from_iter_values(
+                each().map(|order| order.placed_us),
+            )),
+            Arc::new(Int64Array::from_iter_values(
+                each().map(|order| order.customer),
+            )),
+            Arc::new(StringViewArray::from_iter_values(
+                each().map(|order| order.city),
+            )),
+            Arc::new(Int32Array::from_iter_values(
+                each().map(|order| order.items),
+            )),
+            Arc::new(
+                Decimal128Array::from_iter_values(each().map(|order| order.cents))
+                    .with_data_type(MONEY.to_arrow()),
+            ),
+            Arc::new(StringViewArray::from_iter_values(
+                each().map(|order| order.status),
+            )),
         ];
-        RecordBatch::try_new(schema(), columns).map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))
+        RecordBatch::try_new(schema(), columns)
+            .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))
     }
 }
