@@ -31,6 +31,34 @@ pub(super) fn take_words(parser: &mut Parser, words: &str) -> bool {
     found
 }
 
+/// The tokenizer reads the `.1` of `pair.1` as a fraction.
+fn split_positions(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let is_position = |before: &Token, token: &Token| {
+        matches!(token, Token::Number(digits, _) if digits.starts_with('.'))
+            && matches!(before, Token::Word(_) | Token::RParen | Token::RBracket)
+            && !is_word(before, "SELECT")
+    };
+    if !tokens
+        .windows(2)
+        .any(|pair| is_position(&pair[0].token, &pair[1].token))
+    {
+        return tokens;
+    }
+    let mut split: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    for mut next in tokens {
+        if split
+            .last()
+            .is_some_and(|before| is_position(&before.token, &next.token))
+            && let Token::Number(digits, _) = &mut next.token
+        {
+            digits.remove(0);
+            split.push(TokenWithSpan::new(Token::Period, next.span));
+        }
+        split.push(next);
+    }
+    split
+}
+
 impl Cursor {
     pub(crate) fn new(text: &str) -> Result<Self> {
         limits::check_size(text)?;
@@ -38,7 +66,7 @@ impl Cursor {
             .tokenize_with_location()
             .map_err(ParserError::from)?;
         limits::check_tokens(&tokens)?;
-        Ok(Self::over(tokens))
+        Ok(Self::over(split_positions(tokens)))
     }
 
     pub(super) fn over(tokens: Vec<TokenWithSpan>) -> Self {

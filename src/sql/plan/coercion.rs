@@ -24,7 +24,7 @@ use crate::sql::functions;
 use crate::sql::settings::Zone;
 
 /// Functions whose arguments are brought to one type.
-const UNIFYING: &[&str] = &[
+pub(super) const UNIFYING: &[&str] = &[
     "coalesce",
     "nullif",
     "nvl",
@@ -49,7 +49,7 @@ impl AnalyzerRule for BeforeCoercion {
         let zone = zone_of(config);
         let rule = |expr, schema: &DFSchema| {
             Ok(prefer_floats(
-                widen(convert(count_truth(expr, schema), schema, &zone), schema),
+                widen(convert(expr, schema, &zone), schema),
                 schema,
             ))
         };
@@ -122,11 +122,11 @@ fn rewrite(
 }
 
 /// The type of `expr`; a mistake in it is left for DataFusion to report.
-fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
+pub(super) fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
     expr.get_type(schema).unwrap_or(DataType::Null)
 }
 
-fn recast(expr: &mut Expr, to: DataType) {
+pub(super) fn recast(expr: &mut Expr, to: DataType) {
     *expr = cast(std::mem::take(expr), to);
 }
 
@@ -153,23 +153,6 @@ fn convert(mut expr: Expr, schema: &DFSchema, zone: &Zone) -> Expr {
         }
         (operand @ Expr::Literal(..), to) if to.is_floating() => to_float(operand, to.clone()),
         _ => {}
-    }
-    expr
-}
-
-/// `flag = 1` counts true as 1.
-fn count_truth(mut expr: Expr, schema: &DFSchema) -> Expr {
-    if let Expr::BinaryExpr(BinaryExpr {
-        left,
-        op: Operator::Eq | Operator::NotEq,
-        right,
-    }) = &mut expr
-    {
-        match (type_of(left, schema), type_of(right, schema)) {
-            (DataType::Boolean, number) if number.is_integer() => recast(left, number),
-            (number, DataType::Boolean) if number.is_integer() => recast(right, number),
-            _ => {}
-        }
     }
     expr
 }

@@ -1,16 +1,17 @@
-//! Subscripts and `||` on the types for which DataFusion has none.
+//! Operators and subscripts on types that DataFusion would refuse while it plans.
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{
-    ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr,
+    ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, RawScalarExpr,
 };
-use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, lit};
 use datafusion::prelude::get_field;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
+use super::coercion::{UNIFYING, recast, type_of};
 use crate::sql::functions;
 
 #[derive(Debug)]
@@ -22,9 +23,47 @@ impl ExprPlanner for Operators {
         mut raw: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        let is_number = |expr: &Expr| expr.get_type(schema).is_ok_and(|found| found.is_numeric());
-        if raw.op == BinaryOperator::StringConcat && is_number(&raw.right) && is_number(&raw.left) {
-            raw.left = cast(raw.left, DataType::Utf8View);
+        let is_equality = matches!(raw.op, BinaryOperator::Eq | BinaryOperator::NotEq);
+        if is_equality || raw.op == BinaryOperator::StringConcat {
+            match (type_of(&raw.left, schema), type_of(&raw.right, schema)) {
+                // `flag = 1` counts true as 1.
+                (DataType::Boolean, number) if is_equality && number.is_integer() => {
+                    recast(&mut raw.left, number)
+                }
+                (number, DataType::Boolean) if is_equality && number.is_integer() => {
+                    recast(&mut raw.right, number)
+                }
+                (left, right) if !is_equality && left.is_numeric() && right.is_numeric() => {
+                    recast(&mut raw.left, DataType::Utf8View);
+                }
+                _ => {}
+            }
+        }
+        Ok(PlannerResult::Original(raw))
+    }
+
+    /// In `coalesce(ts, '2024-01-01')`, the literal is a time.
+    fn plan_scalar(
+        &self,
+        mut raw: RawScalarExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawScalarExpr>> {
+        let is_text = |arg: &Expr| {
+            arg.as_literal()
+                .is_some_and(|value| value.data_type().is_string())
+        };
+        if UNIFYING.contains(&raw.func.name())
+            && raw.args.iter().any(is_text)
+            && let Some(time) = raw
+                .args
+                .iter()
+                .map(|arg| type_of(arg, schema))
+                .find(DataType::is_temporal)
+        {
+            raw.args
+                .iter_mut()
+                .filter(|arg| is_text(arg))
+                .for_each(|arg| recast(arg, time.clone()));
         }
         Ok(PlannerResult::Original(raw))
     }

@@ -33,7 +33,14 @@ pub(crate) fn function(context: &Context, name: &str, table: &TableName) -> Resu
 }
 
 fn snapshots(history: &[TableState]) -> Result<RecordBatch> {
-    Listing::of(&history.iter().map(TableState::info).collect::<Vec<_>>())
+    let mut snapshots: Vec<_> = history.iter().map(TableState::info).collect();
+    // As in Databend, a table's history starts with its first change, not with its creation.
+    let created = snapshots
+        .pop_if(|info| info.previous_id.is_none() && info.writes.is_empty() && info.rows == 0);
+    if let Some(first) = snapshots.last_mut().filter(|_| created.is_some()) {
+        first.previous_id = None;
+    }
+    Listing::of(&snapshots)
         .text("snapshot_id", |info| &info.id)
         .text("snapshot_location", |info| &info.location)
         .optional_text("previous_snapshot_id", |info| info.previous_id.as_ref())
