@@ -225,11 +225,7 @@ impl Horizon {
         let oldest = carried(record.oldest)?;
         // Between restores a table only loses old files, so these snapshots name all that it needs.
         for start in [record.oldest].iter().chain(&record.restores) {
-            files.visit_files(
-                &*carried(*start)?,
-                |_| true,
-                |file| needed.extend([file]),
-            )?;
+            files.visit_files(&*carried(*start)?, |_| true, |file| needed.extend([file]))?;
         }
         if !self.is_step {
             visit_history(&files, Some(record.current), record.oldest, &mut needed)?;

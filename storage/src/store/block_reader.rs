@@ -317,7 +317,7 @@ impl TableFiles {
             Some(index) => index,
             // A few keys read their own buckets, which is far less than the whole index.
             None if !store.backend.is_remote()
-                && hashes.len() as u64 * 8 * block.checksums.range_bytes() < shape.bytes() =>
+                && hashes.len() as u64 * 4 * block.checksums.range_bytes() < shape.bytes() =>
             {
                 let wanted = hashes
                     .iter()

@@ -1,0 +1,10 @@
+//! The storage engine through its own interface, without SQL.
+
+mod key_index;
+mod model;
+mod property;
+mod setup;
+mod spill;
+mod tables;
+mod upkeep;
+mod values;
