@@ -41,6 +41,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     duplicate_rows: Option<(u64, u64)>,
+    input_row: Option<u64>,
 }
 
 impl Error {
@@ -50,6 +51,7 @@ impl Error {
             kind,
             message: message.into(),
             duplicate_rows: None,
+            input_row: None,
         }
     }
 
@@ -61,6 +63,16 @@ impl Error {
     /// For a key repeated in one input: the positions of its two rows, counted from 0.
     pub fn duplicate_rows(&self) -> Option<(u64, u64)> {
         self.duplicate_rows
+    }
+
+    /// For a row that a table refused: its position in the input, counted from 0.
+    pub fn input_row(&self) -> Option<u64> {
+        self.input_row
+    }
+
+    pub(crate) fn with_input_row(mut self, row: Option<u64>) -> Self {
+        self.input_row = row;
+        self
     }
 
     pub(crate) fn with_duplicate_rows(mut self, first: u64, second: u64) -> Self {

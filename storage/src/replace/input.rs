@@ -193,12 +193,17 @@ fn checked(
         )));
     }
     let check = |(column, array): (&Column, &ArrayRef)| {
-        let array = conform(array, &column.name, &column.column_type)?;
+        let array = conform(array, &column.name, &column.column_type).map_err(|error| {
+            let row = error.input_row().map(|row| first_row + row);
+            error.with_input_row(row)
+        })?;
         let refused = |row: usize, why: &str| {
-            let (name, row) = (&column.name, first_row + row as u64 + 1);
-            Err(Error::invalid(format!(
-                "column {name} of table {table} {why} in input row {row}"
-            )))
+            let (name, row) = (&column.name, first_row + row as u64);
+            let message = format!(
+                "column {name} of table {table} {why} in input row {}",
+                row + 1
+            );
+            Err(Error::invalid(message).with_input_row(Some(row)))
         };
         if !column.nullable && array.null_count() > 0 {
             // A delete needs only what decides which row it removes.

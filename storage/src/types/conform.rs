@@ -38,6 +38,14 @@ type Fitted<T = ArrayRef> = std::result::Result<T, Misfit>;
 /// the value. Only a fraction on its way into FLOAT or DOUBLE takes the nearest value.
 pub fn conform(array: &ArrayRef, column: &str, to: &ColumnType) -> Result<ArrayRef> {
     fit(array, to).map_err(|misfit| {
+        let row = match &misfit {
+            Misfit::Value(values, row)
+                if values.len() == array.len() && !array.data_type().is_nested() =>
+            {
+                Some(*row as u64)
+            }
+            _ => None,
+        };
         Error::invalid(match misfit {
             Misfit::Type => {
                 let given = ColumnType::from_arrow(array.data_type())
@@ -49,6 +57,7 @@ pub fn conform(array: &ArrayRef, column: &str, to: &ColumnType) -> Result<ArrayR
                 describe_value(&values, row)
             ),
         })
+        .with_input_row(row)
     })
 }
 
@@ -209,8 +218,7 @@ fn parsed(text: &ArrayRef, target: &DataType) -> Fitted {
             Ok(moments) => reversible(text, &moments, target),
             // Forms such as 2024-1-5 parse only as dates.
             Err(_) => {
-                let mut values = text.as_string_view().iter();
-                for (row, value) in values.by_ref().enumerate() {
+                for (row, value) in text.as_string_view().iter().enumerate() {
                     if value.is_some_and(|value| value.len() > "2024-01-05".len()) {
                         let one = text.slice(row, 1);
                         reversible(&one, &converted(&one, &micros)?, target)?;
