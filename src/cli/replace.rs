@@ -18,7 +18,9 @@ const READING: &str = "{spinner} Reading {wide_bar} {human_pos} of {human_len} r
 
 pub(super) fn run(runner: &mut Runner, mut request: ReplaceFiles) -> Result<()> {
     let started = Instant::now();
-    let bar = if io::stderr().is_terminal() {
+    // A bar would draw over rows that are being typed.
+    let is_typed = io::stdin().is_terminal() && request.files.iter().any(|file| file == "-");
+    let bar = if io::stderr().is_terminal() && !is_typed {
         start_bar()
     } else {
         ProgressBar::hidden()
@@ -66,7 +68,7 @@ fn summary(table: &str, replaced: &ReplacedFiles, dry_run: bool, elapsed: Durati
     let mut lines = Vec::new();
     if let Some(definition) = &replaced.created {
         lines.push(format!(
-            "{} the table: {definition}",
+            "{} the table:\n{definition}",
             if dry_run { "Would create" } else { "Created" }
         ));
     }

@@ -10,7 +10,7 @@ use super::console::say;
 use super::replace;
 use super::report::{counted, size};
 use super::runner::Runner;
-use crate::input::InputOptions;
+
 use crate::output::{OutputOptions, write_file};
 use crate::sql::ReplaceFiles;
 use crate::{Error, ErrorKind, Result};
@@ -121,15 +121,11 @@ fn tell(runner: &mut Runner, shop: &Shop, scratch: &Path, location: &str) -> Res
         let request = ReplaceFiles {
             table: TABLE.to_owned(),
             files: vec![path],
-            input: InputOptions::default(),
+
             on: vec![KEY.to_owned()],
-            cluster_by: None,
-            dry_run: false,
+
             delete_when: step.delete_when.map(str::to_owned),
-            last_wins: false,
-            add_columns: false,
-            update_only_given: false,
-            progress: None,
+            ..ReplaceFiles::default()
         };
         replace::run(runner, request)?;
     }

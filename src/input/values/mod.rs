@@ -1,11 +1,12 @@
 //! From text to typed values. Pure: nothing here reads a file.
 //!
-//! `evidence` looks at all values of a column and decides its type and its [`Spelling`]; `convert`
-//! then makes arrays, and refuses any value that it would have to cut or round. Both stand on the
-//! parsers in `number` and `moment`.
+//! `evidence` looks at all values of a column, and `decision` gives it a type and a [`Spelling`].
+//! `convert` then makes arrays, and refuses any value that it would have to cut or round. They
+//! stand on the parsers in `number` and `moment`.
 
 mod cells;
 mod convert;
+mod decision;
 mod evidence;
 mod moment;
 mod nested;
@@ -13,7 +14,8 @@ mod number;
 
 pub(super) use self::cells::{Cell, Cells, Kind};
 pub(super) use self::convert::convert;
-pub(super) use self::evidence::{Evidence, Example, Setting, Survey};
+pub(super) use self::decision::Setting;
+pub(super) use self::evidence::{Evidence, Example, Survey};
 pub(super) use self::nested::{Members, json_cell};
 pub(super) use self::number::is_number;
 
