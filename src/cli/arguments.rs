@@ -13,7 +13,8 @@ use crate::{Error, Result};
 pub(super) struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// Memory to stay within, such as 512MB; larger work spills to disk [default: a share of the machine's]
+    /// Memory to stay within, such as 512MB; larger work spills to disk [default: a share of the
+    /// machine's]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<u64>,
 }
@@ -152,7 +153,8 @@ pub(super) struct DemoArguments {
     #[arg(value_name = "DB")]
     pub database: Option<String>,
     /// How many orders to start with
-    #[arg(long, default_value_t = 3_000_000, value_parser = clap::value_parser!(u32).range(1000..=1_000_000_000))]
+    #[arg(long, default_value_t = 3_000_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1000..=1_000_000_000))]
     pub rows: u32,
     /// The same seed gives the same orders
     #[arg(long, default_value_t = 1)]

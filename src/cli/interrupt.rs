@@ -41,7 +41,8 @@ impl Interrupts {
         let entered = runtime.enter();
         #[cfg(unix)]
         let mut presses = {
-            // With a handler for SIGXFSZ, passing a limit on file size is a write error, not sudden death.
+            // With a handler for SIGXFSZ, passing a limit on file size is a write error, not sudden
+            // death.
             const SIGXFSZ: i32 = 25;
             let _ = signal(SignalKind::from_raw(SIGXFSZ));
             signal(SignalKind::interrupt())?

@@ -98,7 +98,8 @@ impl Runner {
             .map(|()| count)
     }
 
-    /// A reader such as `head` may leave when it has enough. That fails only statements still to come.
+    /// A reader such as `head` may leave when it has enough. That fails only statements still to
+    /// come.
     fn output_failed(&mut self, error: &io::Error) -> Result<()> {
         if error.kind() != io::ErrorKind::BrokenPipe {
             return Err(Error::new(

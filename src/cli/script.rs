@@ -56,7 +56,8 @@ pub(super) fn run(runner: &mut Runner, script: &mut dyn BufRead, name: Option<&s
         if unfinished_bytes > MAX_UNFINISHED_BYTES {
             return Err(refusal(
                 first_line,
-                "the statement is longer than the limit of 64 MiB; split it, or load the rows from a file",
+                "the statement is longer than the limit of 64 MiB; split it, or load the rows \
+                 from a file",
             ));
         }
         line += u64::from(text.ends_with('\n'));

@@ -55,7 +55,8 @@ pub(super) fn check_names(file: &str, names: &[String]) -> Result<()> {
     for (position, name) in names.iter().enumerate() {
         if let Some(first) = seen.insert(key_of(name), position) {
             return Err(invalid(format!(
-                "{file} has the column {} twice (columns {} and {}; letter case does not count); rename one",
+                "{file} has the column {} twice (columns {} and {}; letter case does not count); \
+                 rename one",
                 super::shown(name),
                 first + 1,
                 position + 1
@@ -218,7 +219,8 @@ fn check_complete(
             .find(|draft| !keys.contains(&key_of(&draft.name)))
         {
             return Err(invalid(format!(
-                "{} has no column {}, but {} has; files that are read together need the same columns",
+                "{} has no column {}, but {} has; files that are read together need the same \
+                 columns",
                 file.name(),
                 missing.name,
                 files[missing.first_file].name()
@@ -228,7 +230,8 @@ fn check_complete(
     Ok(())
 }
 
-/// The type for a column that two Parquet files store differently. Values are checked against it as they are read.
+/// The type for a column that two Parquet files store differently. Values are checked against it as
+/// they are read.
 fn wider(first: Option<ColumnType>, second: Option<ColumnType>) -> Option<ColumnType> {
     let (Some(first), Some(second)) = (&first, &second) else {
         return first.or(second);

@@ -94,7 +94,8 @@ impl Source {
         let no_room = |error: io::Error| {
             let folder = std::env::temp_dir();
             let message = format!(
-                "cannot keep a temporary copy of {name} in {}: {error}; set TMPDIR to a folder with room",
+                "cannot keep a temporary copy of {name} in {}: {error}; set TMPDIR to a folder \
+                 with room",
                 folder.display()
             );
             Error::new(ErrorKind::Io, message)
@@ -150,8 +151,8 @@ impl Source {
             return Ok(());
         }
         Err(invalid(format!(
-            "{} unpacks to more than {} MB and more than {MAX_UNPACK_RATIO} times its size, which is the \
-             limit; if that is right, unpack it first",
+            "{} unpacks to more than {} MB and more than {MAX_UNPACK_RATIO} times its size, \
+             which is the limit; if that is right, unpack it first",
             self.name,
             ALWAYS_UNPACKED_BYTES >> 20
         )))

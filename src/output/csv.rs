@@ -66,7 +66,8 @@ impl CsvEncoder {
             text.push_str(&escape_controls(&value));
         }
         let value = &text[start..];
-        // A spreadsheet splits at the delimiter of its own locale, which could start a new cell with `=`.
+        // A spreadsheet splits at the delimiter of its own locale, which could start a new cell
+        // with `=`.
         let any_delimiter = any_delimiter || spreadsheet_safe;
         let is_special = |byte: u8| {
             byte == delimiter
@@ -99,7 +100,8 @@ impl Encoder for CsvEncoder {
             .iter()
             .map(|array| (TextColumn::new(array), holds_text(array.data_type())))
             .collect();
-        // With one column, the header shows no delimiter, so a reader would look for one in the values.
+        // With one column, the header shows no delimiter, so a reader would look for one in the
+        // values.
         let any_delimiter = columns.len() == 1 && self.style.marks_null_rows;
         for row in 0..batch.num_rows() {
             let (row_start, mut all_null) = (text.len(), true);

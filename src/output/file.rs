@@ -75,7 +75,8 @@ impl OutputOptions {
             "spreadsheet_safe" => self.spreadsheet_safe = switch()?,
             _ => {
                 return Err(invalid(format!(
-                    "there is no output option {name}; there are format, compression, delimiter, header and spreadsheet_safe"
+                    "there is no output option {name}; there are format, compression, delimiter, \
+                     header and spreadsheet_safe"
                 )));
             }
         }
@@ -92,9 +93,15 @@ impl OutputOptions {
         let by_name = extensions
             .next_if(|last| compression_named(last).is_some())
             .and_then(compression_named);
-        let format = self.format.or_else(|| format_named(extensions.next()?)).ok_or_else(|| {
-            invalid(format!("the name {path} does not tell a format; end it in .parquet, .csv, .tsv or .jsonl, or add (FORMAT csv)"))
-        })?;
+        let format = self
+            .format
+            .or_else(|| format_named(extensions.next()?))
+            .ok_or_else(|| {
+                invalid(format!(
+                    "the name {path} does not tell a format; end it in .parquet, .csv, \
+                .tsv or .jsonl, or add (FORMAT csv)"
+                ))
+            })?;
         let compression = self.compression.or(by_name);
         if !matches!(format, Format::Csv | Format::Tsv)
             && (self.delimiter.is_some() || self.header.is_some() || self.spreadsheet_safe)
@@ -138,7 +145,8 @@ fn invalid(message: impl Into<String>) -> Error {
 
 type Batches<'a> = &'a mut dyn Iterator<Item = Result<RecordBatch>>;
 
-/// Writes all batches to `path` and returns the number of rows. After a failure, `path` is as it was.
+/// Writes all batches to `path` and returns the number of rows. After a failure, `path` is as it
+/// was.
 pub(crate) fn write_file(
     path: &str,
     options: &OutputOptions,

@@ -218,7 +218,8 @@ fn key_text(name: &str) -> String {
     text + ":"
 }
 
-/// Makes a JSON string of the end of `text`. All control characters are escaped, so it is safe on a terminal.
+/// Makes a JSON string of the end of `text`. All control characters are escaped, so it is safe on a
+/// terminal.
 fn quote_from(start: usize, text: &mut String) {
     if !text[start..]
         .contains(|character: char| matches!(character, '"' | '\\') || character.is_control())

@@ -39,7 +39,8 @@ trait Encoder: Send {
 pub(crate) struct RowWriter<W> {
     out: W,
     encoder: Box<dyn Encoder>,
-    /// Encoded and not yet written. A header waits here, so a query that fails at once prints nothing.
+    /// Encoded and not yet written. A header waits here, so a query that fails at once prints
+    /// nothing.
     text: String,
 }
 

@@ -120,7 +120,8 @@ impl Encoder for TableEncoder {
     }
 }
 
-/// Shows as escapes the characters that would move a terminal's cursor, restyle it or reorder its text.
+/// Shows as escapes the characters that would move a terminal's cursor, restyle it or reorder its
+/// text.
 pub(crate) fn escape_controls(text: &str) -> Cow<'_, str> {
     let acts = |character: char| {
         character.is_control()

@@ -67,7 +67,8 @@ impl<'a> TextColumn<'a> {
             return false;
         }
         let start = text.len();
-        // Writing to a `String` cannot fail, and Arrow prints a value that it cannot format as an error text.
+        // Writing to a `String` cannot fail, and Arrow prints a value that it cannot format as an
+        // error text.
         let _ = match &self.form {
             Form::Text(values) => text.write_str(values.value(row)),
             Form::Timestamp(values) => write_timestamp(values[row], text),

@@ -17,7 +17,8 @@ use crate::{Error, ErrorKind, Result};
 
 const TABLE: &str = "demo_orders";
 const KEY: &str = "order_id";
-const QUERY: &str = "SELECT status, count(*) AS orders, round(avg(total), 2) AS average FROM demo_orders GROUP BY status ORDER BY orders DESC";
+const QUERY: &str = "SELECT status, count(*) AS orders, round(avg(total), 2) AS average FROM \
+    demo_orders GROUP BY status ORDER BY orders DESC";
 
 struct Step {
     story: &'static str,
@@ -34,13 +35,15 @@ const STEPS: [Step; 4] = [
         delete_when: None,
     },
     Step {
-        story: "The latest export: open orders have moved on, and new ones came in. Old blocks are never read",
+        story: "The latest export: open orders have moved on, and new ones came in. Old blocks \
+            are never read",
         file: "latest.csv",
         change: Change::Latest,
         delete_when: None,
     },
     Step {
-        story: "Refunds from all over the year. The old rows are masked, so their blocks are not rewritten",
+        story: "Refunds from all over the year. The old rows are masked, so their blocks are not \
+            rewritten",
         file: "refunds.jsonl",
         change: Change::Refunds,
         delete_when: None,

@@ -1,4 +1,5 @@
-//! Made-up orders. Each is a function of the seed and its id, so a change file needs no memory of the load.
+//! Made-up orders. Each is a function of the seed and its id, so a change file needs no memory of
+//! the load.
 
 use std::sync::Arc;
 

@@ -111,7 +111,8 @@ impl Dialect {
     }
 }
 
-/// The quote that closes a field whose text starts at `at`, and whether doubled quotes came before it.
+/// The quote that closes a field whose text starts at `at`, and whether doubled quotes came before
+/// it.
 fn closing_quote(bytes: &[u8], mut at: usize) -> Option<(usize, bool)> {
     let mut doubled = false;
     loop {
@@ -166,7 +167,7 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// Reads the next record. Fields past the first `most` are only kept if they are the last or hold text.
+    /// Reads the next record. Fields past the first `most` are kept only if they hold text.
     pub fn read(&mut self, fields: &mut Vec<Cell>, most: usize) -> Result<(), QuoteFault> {
         let (bytes, dialect) = (self.text.as_bytes(), self.dialect);
         let mut at = self.offset;
@@ -340,7 +341,8 @@ impl Delimited {
             ),
         };
         format!(
-            "the row has {found} but the header has {required}; {detail} (--delimiter and --skip-rows say how the file is laid out)"
+            "the row has {found} but the header has {required}; {detail} (--delimiter and \
+             --skip-rows say how the file is laid out)"
         )
     }
 }

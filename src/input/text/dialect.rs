@@ -150,7 +150,8 @@ fn choose(name: &str, sample_with: &dyn Fn(u8) -> Result<Sample>) -> Result<Samp
             )))
         }
         (Some(best), _) => Ok(best),
-        // One column. A comma in it is part of a number, or else a fault that the usual rules will name.
+        // One column. A comma in it is part of a number, or else a fault that the usual rules will
+        // name.
         (None, _) => {
             let lines = sample_with(NO_DELIMITER)?;
             let values = lines.rows.iter().skip(1).flat_map(|row| &row.cells);

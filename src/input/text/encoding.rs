@@ -112,7 +112,7 @@ fn has_foreign_bytes(source: &Source) -> Result<bool> {
                 .iter()
                 .any(|byte| matches!(byte, 0x81 | 0x8d | 0x8f | 0x90 | 0x9d));
             // "ß“" and "É»" are valid UTF-8 by accident, for characters of rare scripts.
-            let accident = |character: char| matches!(character, '\u{180}'..='\u{36f}' | '\u{700}'..='\u{7ff}');
+            let accident = |c: char| matches!(c, '\u{180}'..='\u{36f}' | '\u{700}'..='\u{7ff}');
             if undefined
                 || run
                     .valid()

@@ -140,7 +140,8 @@ impl Header {
             && let Some(first) = row.texts().next().filter(|first| is_number(first))
         {
             return Err(invalid(format!(
-                "{file}: the first row starts with {}, which looks like a value rather than a column name; say whether it is the header with {}",
+                "{file}: the first row starts with {}, which looks like a value rather than a \
+                 column name; say whether it is the header with {}",
                 shown(first),
                 option_hint("header", &["no", "yes"])
             )));

@@ -116,7 +116,8 @@ impl Scanner {
                         return Err((
                             offset,
                             format!(
-                                "a value nests more than {MAX_NESTING} levels deep, which is the limit"
+                                "a value nests more than {MAX_NESTING} levels deep, which is the \
+                                 limit"
                             ),
                         ));
                     }
@@ -157,7 +158,8 @@ impl Scanner {
                 return Err((
                     offset,
                     format!(
-                        "expected a JSON object such as {{\"id\": 1}} for the next row, but found {found}"
+                        "expected a JSON object such as {{\"id\": 1}} for the next row, but \
+                         found {found}"
                     ),
                 ));
             }
@@ -258,7 +260,12 @@ pub(super) fn cells(source: &Source, range: Range<u64>) -> Result<Cells> {
             );
         }
         if row * cells.names.len() > MAX_CHUNK_CELLS {
-            return Err(fault(start, "the records so far have too many different keys, and too few each, to be read as a table".into()));
+            return Err(fault(
+                start,
+                "the records so far have too many different keys, and too \
+                few each, to be read as a table"
+                    .into(),
+            ));
         }
         cells.places.push(start as u32);
     }

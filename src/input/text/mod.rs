@@ -32,6 +32,9 @@ use super::{InputOptions, MAX_RECORD_BYTES, invalid, shown};
 /// About 64k rows of a typical table, and as many bytes of a wide one.
 const CHUNK_BYTES: u64 = 4 << 20;
 
+/// About how many chunks the survey holds at once, however many cores there are.
+const MAX_SURVEYORS: usize = 8;
+
 pub(super) struct TextFile {
     source: Source,
     layout: Layout,
@@ -130,7 +133,7 @@ impl TextFile {
                 [only] => vec![survey_chunk(*only)],
                 _ => round
                     .par_iter()
-                    .with_max_len(1)
+                    .with_min_len(round.len() / MAX_SURVEYORS)
                     .map(|&chunk| survey_chunk(chunk))
                     .collect(),
             };

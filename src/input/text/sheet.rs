@@ -65,7 +65,10 @@ impl Sheet {
         };
         if position > 0 {
             let place = sheet.place(grid.rows[position].0);
-            options.note(&format!("{place}: took this as the header, and what is above as a title (--skip-rows overrides)"));
+            options.note(&format!(
+                "{place}: took this as the header, and what is above as a \
+                title (--skip-rows overrides)"
+            ));
         }
         for (number, values) in &grid.rows[position + usize::from(options.header != Some(false))..]
         {
@@ -230,7 +233,8 @@ impl Grid {
                 || grid.text.len() > MAX_SHEET_TEXT_BYTES
             {
                 return Err(invalid(format!(
-                    "{title} has more than 50 million cells or 1 GB of text, which is the limit; save it as CSV"
+                    "{title} has more than 50 million cells or 1 GB of text, which is the limit; \
+                     save it as CSV"
                 )));
             }
         }
@@ -310,6 +314,7 @@ fn moment_text(value: &ExcelDateTime) -> Option<String> {
 
 fn damaged(name: &str, cause: impl std::fmt::Display) -> Error {
     invalid(format!(
-        "{name} is damaged or is not an .xlsx workbook (other ZIP archives must be unpacked first): {cause}"
+        "{name} is damaged or is not an .xlsx workbook (other ZIP archives must be unpacked \
+         first): {cause}"
     ))
 }

@@ -8,7 +8,8 @@ pub(in crate::input) enum Kind {
     Null,
     /// A field without quotes: any type, in any spelling.
     Bare,
-    /// A field in quotes, or text in a sheet. It too may be any type: some programs quote everything.
+    /// A field in quotes, or text in a sheet. It too may be any type: some programs quote
+    /// everything.
     Quoted,
     /// A JSON string: text, or a date or time, for which JSON has no syntax.
     Text,

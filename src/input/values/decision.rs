@@ -15,7 +15,8 @@ use crate::input::{InputOptions, invalid};
 /// What a decision may draw on besides the column itself.
 pub(in crate::input) struct Setting<'a> {
     options: &'a InputOptions,
-    /// Whether `1.234` may be a thousand. Elsewhere a lone point is a decimal point, as in all of computing.
+    /// Whether `1.234` may be a thousand. Elsewhere a lone point is a decimal point, as in all of
+    /// computing.
     decimal_commas_likely: bool,
     locate: &'a dyn Fn(&Example) -> String,
 }
@@ -61,7 +62,8 @@ impl<'a> Setting<'a> {
         let [first, second] =
             examples.map(|example| format!("{} ({})", example.text, (self.locate)(example)));
         invalid(format!(
-            "the column {column} mixes two {what}: {first} and {second}; mend the file, or keep the column as text with {}",
+            "the column {column} mixes two {what}: {first} and {second}; mend the file, or keep \
+             the column as text with {}",
             option_hint("text_columns", &[column])
         ))
     }
@@ -134,7 +136,8 @@ impl Evidence {
             }
             (None, Some(_), _) => Ok(DecimalMark::Comma),
             (None, None, Some(either)) => {
-                let doubt = "is ambiguous: its separator may be a decimal mark or group thousands, and no other value tells";
+                let doubt = "is ambiguous: its separator may be a decimal mark or group \
+                    thousands, and no other value tells";
                 Err(setting.doubt(column, either, doubt, "decimal_mark", &["point", "comma"]))
             }
             _ => Ok(DecimalMark::Point),

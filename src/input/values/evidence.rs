@@ -88,7 +88,8 @@ impl Survey<'_> {
         };
         evidence.has_nested = values.cells.iter().any(|cell| cell.kind == Kind::Nested);
         for (row, &cell) in values.cells.iter().enumerate() {
-            // With a known type only the spelling is open; bad values are named when they are converted.
+            // With a known type only the spelling is open; bad values are named when they are
+            // converted.
             let open = known.unwrap_or(ALL_TYPES & !evidence.ruled_out);
             if open == 0 {
                 break;
@@ -203,7 +204,8 @@ impl Evidence {
         self.examples[sign as usize].as_ref()
     }
 
-    /// Returns which of the `open` types the value has (at most one), and what it shows of the spelling.
+    /// Returns which of the `open` types the value has (at most one), and what it shows of the
+    /// spelling.
     #[inline]
     fn observe(
         &mut self,

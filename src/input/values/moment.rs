@@ -34,7 +34,8 @@ const WEEKDAYS: [&str; 7] = [
 /// A date, perhaps with a time. At least one of its two readings is a real day.
 #[derive(Clone, Copy)]
 pub(super) struct Moment {
-    /// Days since 1970 if the day comes before the month. The two are equal where the form leaves no doubt.
+    /// Days since 1970 if the day comes before the month. The two are equal where the form leaves
+    /// no doubt.
     pub day_first: Option<i32>,
     pub month_first: Option<i32>,
     /// The year has two digits, and no base year was given to place it.

@@ -46,7 +46,8 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 }
 
-/// Adds a JSON value to the text of a chunk. Numbers keep their digits; nested values lose only layout.
+/// Adds a JSON value to the text of a chunk. Numbers keep their digits; nested values lose only
+/// layout.
 pub(in crate::input) fn json_cell(value: &RawValue, text: &mut String) -> Result<Cell, String> {
     let raw = value.get();
     Ok(match raw.as_bytes()[0] {

@@ -18,7 +18,8 @@ pub(super) struct Number<'a> {
     exponent: i32,
     /// Whether it has a mark or an exponent.
     pub is_fractional: bool,
-    /// Whether it is more likely a code than an amount: `007`, `+4930123456`, `10.100.200.250`, `(1)`.
+    /// Whether it is more likely a code than an amount: `007`, `+4930123456`, `10.100.200.250`,
+    /// `(1)`.
     pub is_code: bool,
 }
 
