@@ -1,4 +1,4 @@
-//! Reading parts of a block. Every byte passes its checksum before Parquet sees it.
+//! Decoding chosen columns and pages of a block.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -8,80 +8,26 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{
     DataType, Field, FieldRef, Schema as ArrowSchema, TimestampMicrosecondType,
 };
-use bytes::{Buf, Bytes};
-use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
 };
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use parquet::errors::{ParquetError, Result as ParquetResult};
-use parquet::file::metadata::{ColumnChunkMask, PageIndexPolicy, ParquetMetaDataReader};
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 
 use super::TableFiles;
 use super::cache::Key;
-use crate::format::ZONE_ROWS;
-use crate::format::bounds::ColumnBounds;
-use crate::format::key_index::{FingerprintShape, KeyColumns};
+use super::checked_reads::Pieces;
 use crate::format::paths::TableFile;
-use crate::format::schema::{Column, ColumnId, Constant, Schema};
+use crate::format::schema::{Column, ColumnId, Constant};
 use crate::format::segment::BlockMeta;
-use crate::keys::{Keys, Value};
 use crate::{Error, Result};
 
-/// Reads closer than this become one: a request costs about as much as these bytes.
-const LOCAL_GAP_BYTES: u64 = 16 * 1024;
-const REMOTE_GAP_BYTES: u64 = 1024 * 1024;
-
-/// Checked parts of one block's file.
-#[derive(Clone)]
-pub(crate) struct Pieces {
-    file_bytes: u64,
-    /// By ascending offset.
-    pieces: Vec<(u64, Bytes)>,
-}
-
-impl Pieces {
-    fn from(&self, start: u64) -> ParquetResult<Bytes> {
-        let after = self.pieces.partition_point(|(offset, _)| *offset <= start);
-        match self.pieces[..after].last() {
-            Some((offset, bytes)) if start - offset <= bytes.len() as u64 => {
-                Ok(bytes.slice((start - offset) as usize..))
-            }
-            _ => Err(ParquetError::EOF(format!("byte {start} was not read"))),
-        }
-    }
-}
-
-impl Length for Pieces {
-    fn len(&self) -> u64 {
-        self.file_bytes
-    }
-}
-
-impl ChunkReader for Pieces {
-    type T = bytes::buf::Reader<Bytes>;
-
-    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
-        Ok(self.from(start)?.reader())
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
-        let bytes = self.from(start)?;
-        if length > bytes.len() {
-            return Err(ParquetError::EOF(format!(
-                "the bytes from {start} were not all read"
-            )));
-        }
-        Ok(bytes.slice(..length))
-    }
-}
-
-struct Footer {
-    metadata: ArrowReaderMetadata,
+pub(super) struct Footer {
+    pub metadata: ArrowReaderMetadata,
     /// The position of each column among the file's top-level fields.
-    roots: HashMap<ColumnId, usize>,
+    pub roots: HashMap<ColumnId, usize>,
     /// A small file comes whole with its footer, and is not read again.
     whole_file: Option<Pieces>,
 }
@@ -139,52 +85,7 @@ fn current_form(stored: &ArrayRef, column: &Column) -> Result<ArrayRef> {
 }
 
 impl TableFiles {
-    /// Reads `ranges` of a block, widened to its checksums, and checks them.
-    pub fn read_checked(
-        &self,
-        block: &BlockMeta,
-        ranges: impl IntoIterator<Item = Range<u64>>,
-    ) -> Result<Pieces> {
-        let mut ranges: Vec<_> = ranges
-            .into_iter()
-            .map(|range| block.checksums.widen(&range))
-            .collect();
-        ranges.sort_unstable_by_key(|range| range.start);
-        let gap = if self.store().backend.is_remote() {
-            REMOTE_GAP_BYTES
-        } else {
-            LOCAL_GAP_BYTES
-        };
-        ranges.dedup_by(|next, merged| {
-            let is_near = next.start <= merged.end + gap;
-            if is_near {
-                merged.end = merged.end.max(next.end);
-            }
-            is_near
-        });
-        let file = TableFile::Block(block.id);
-        let pieces = ranges
-            .into_iter()
-            .filter(|range| !range.is_empty())
-            .map(|range| {
-                let bytes = self.read(file, Some(range.clone()))?;
-                block
-                    .checksums
-                    .verify(&range, &bytes)
-                    .map_err(|cause| self.damaged(file, cause))?;
-                Ok((range.start, bytes))
-            });
-        Ok(Pieces {
-            file_bytes: block.file_bytes(),
-            pieces: pieces.collect::<Result<_>>()?,
-        })
-    }
-
-    fn undecodable(&self, block: &BlockMeta) -> impl Fn(ParquetError) -> Error {
-        move |error| self.damaged(TableFile::Block(block.id), error)
-    }
-
-    fn footer(&self, block: &BlockMeta) -> Result<Arc<Footer>> {
+    pub(super) fn footer(&self, block: &BlockMeta) -> Result<Arc<Footer>> {
         self.store().cached_or(Key::Footer(block.id), || {
             let is_small = block.file_bytes() <= 2 * block.checksums.range_bytes();
             let start = if is_small { 0 } else { block.tail_start };
@@ -252,132 +153,6 @@ impl TableFiles {
         }
         batches.reader = Some(builder.build().map_err(self.undecodable(block))?);
         Ok(batches)
-    }
-
-    /// The values of `key` in each of `zones`, which must ascend.
-    pub fn zone_keys(
-        &self,
-        block: &BlockMeta,
-        schema: &Schema,
-        key: &Arc<KeyColumns>,
-        zones: &[u32],
-    ) -> Result<Vec<Arc<Keys>>> {
-        let cache_key = |zone| Key::ZoneKeys {
-            block: block.id,
-            zone,
-            columns: key.clone(),
-        };
-        let store = self.store();
-        let cached: Vec<Option<Arc<Keys>>> = zones
-            .iter()
-            .map(|&zone| store.cached(&cache_key(zone)))
-            .collect();
-        let missing = zones.iter().zip(&cached).filter(|(_, keys)| keys.is_none());
-        let missing: Vec<_> = missing.map(|(&zone, _)| block.zone_rows(zone)).collect();
-        if missing.is_empty() {
-            return Ok(cached.into_iter().flatten().collect());
-        }
-        let columns = key.iter().map(|(id, _)| schema.column(*id).cloned());
-        let columns = columns.collect::<Result<Vec<_>>>()?;
-        let mut batches = self.read_columns(block, &columns, &missing, ZONE_ROWS as usize)?;
-        let filled = zones.iter().zip(cached).map(|(&zone, keys)| {
-            if let Some(keys) = keys {
-                return Ok(keys);
-            }
-            let (_, columns) = batches
-                .next()
-                .ok_or_else(|| Error::internal("a zone has no rows"))??;
-            let keys = Arc::new(Keys::new(&columns)?);
-            store.remember(cache_key(zone), &keys, keys.memory_bytes());
-            Ok(keys)
-        });
-        filled.collect()
-    }
-
-    /// Calls `found` with each position in `hashes` and each row that may have that hash.
-    pub fn search_fingerprints(
-        &self,
-        block: &BlockMeta,
-        start: u64,
-        hashes: &[u64],
-        mut found: impl FnMut(usize, u32),
-    ) -> Result<()> {
-        let shape = FingerprintShape::new(block.rows);
-        let in_file = |range: Range<usize>| start + range.start as u64..start + range.end as u64;
-        let bytes_of = |pieces: &Pieces, range: Range<usize>| {
-            let bytes = pieces.get_bytes(start + range.start as u64, range.len());
-            if range.is_empty() {
-                Ok(Bytes::new())
-            } else {
-                bytes.map_err(self.undecodable(block))
-            }
-        };
-        let (store, key) = (self.store(), Key::Fingerprints(block.id));
-        let index = match store.cached::<Bytes>(&key) {
-            Some(index) => index,
-            // A few keys read their own buckets, which is far less than the whole index.
-            None if !store.backend.is_remote()
-                && hashes.len() as u64 * 4 * block.checksums.range_bytes() < shape.bytes() =>
-            {
-                let wanted = hashes
-                    .iter()
-                    .map(|&hash| in_file(shape.directory_range(hash)));
-                let directory = self.read_checked(block, wanted)?;
-                for (position, &hash) in hashes.iter().enumerate() {
-                    let bucket =
-                        shape.bucket_range(&bytes_of(&directory, shape.directory_range(hash))?);
-                    let pieces = self.read_checked(block, Some(in_file(bucket.clone())))?;
-                    shape.candidates_in(&bytes_of(&pieces, bucket)?, hash, |row| {
-                        found(position, row)
-                    });
-                }
-                return Ok(());
-            }
-            None => {
-                let whole = 0..shape.bytes() as usize;
-                let pieces = self.read_checked(block, Some(in_file(whole.clone())))?;
-                let index = Arc::new(bytes_of(&pieces, whole)?);
-                store.remember(
-                    key,
-                    &index,
-                    pieces.pieces.iter().map(|(_, bytes)| bytes.len()).sum(),
-                );
-                index
-            }
-        };
-        for (position, &hash) in hashes.iter().enumerate() {
-            shape.candidates(&index, hash, |row| found(position, row));
-        }
-        Ok(())
-    }
-
-    /// A column's bounds in each zone, from the Parquet page index; `None` where it cannot say.
-    pub fn zone_bounds(
-        &self,
-        block: &BlockMeta,
-        column: ColumnId,
-    ) -> Result<Arc<Vec<Option<ColumnBounds>>>> {
-        self.store()
-            .cached_or(Key::ZoneBounds(block.id, column), || {
-                let footer = self.footer(block)?;
-                let descriptor = footer.metadata.parquet_schema();
-                let root = footer.roots.get(&column).copied();
-                let leaf = (0..descriptor.num_columns())
-                    .find(|&leaf| Some(descriptor.get_column_root_idx(leaf)) == root);
-                let chunks = footer.metadata.metadata().row_group(0).columns();
-                let start = leaf.and_then(|leaf| chunks[leaf].column_index_offset());
-                let zones = match (root, leaf, start) {
-                    (Some(root), Some(leaf), Some(start)) => {
-                        let tail =
-                            self.read_checked(block, Some(start as u64..block.file_bytes()))?;
-                        let field = footer.metadata.schema().field(root);
-                        decode_zone_bounds(block, &tail, column, field, leaf)
-                            .map_err(self.undecodable(block))?
-                    }
-                    _ => vec![None; block.zones() as usize],
-                };
-                Ok((zones, block.zones() as usize * 128))
-            })
     }
 }
 
@@ -449,65 +224,4 @@ fn page_ranges(
         }
     }
     ranges
-}
-
-fn decode_zone_bounds(
-    block: &BlockMeta,
-    tail: &Pieces,
-    column: ColumnId,
-    field: &Field,
-    leaf: usize,
-) -> ParquetResult<Vec<Option<ColumnBounds>>> {
-    let metadata = ParquetMetaDataReader::new()
-        .with_page_index_policy(PageIndexPolicy::Optional)
-        .with_page_index_mask(ColumnChunkMask::columns([leaf]))
-        .parse_and_finish(tail)?;
-    let mut zones = vec![None; block.zones() as usize];
-    let Some(index) = metadata
-        .page_index()
-        .filter(|_| !field.data_type().is_nested())
-    else {
-        return Ok(zones);
-    };
-    let converter = StatisticsConverter::from_column_index(
-        leaf,
-        field,
-        metadata.file_metadata().schema_descr(),
-    )?;
-    let lows = converter.data_page_mins(index.as_ref(), [&0])?;
-    let highs = converter.data_page_maxes(index.as_ref(), [&0])?;
-    let nulls = converter.data_page_null_counts(index.as_ref(), [&0])?;
-    let nans = converter.data_page_nan_counts(index.as_ref(), [&0])?;
-    let pages = index
-        .offset_index(0, leaf)
-        .map_or(&[][..], |pages| pages.page_locations());
-    if [lows.len(), highs.len(), nulls.len(), nans.len()] != [pages.len(); 4] {
-        return Ok(zones);
-    }
-    for (page, location) in pages.iter().enumerate() {
-        let end = pages
-            .get(page + 1)
-            .map_or(block.rows.into(), |next| next.first_row_index);
-        let zone = (location.first_row_index / i64::from(ZONE_ROWS)) as u32;
-        // Very long values split a zone into several pages; such zones are simply read.
-        let is_zone = zone < block.zones()
-            && block.zone_rows(zone) == (location.first_row_index as u32..end as u32);
-        let may_hide_nan =
-            field.data_type().is_floating() && (nans.is_null(page) || nans.value(page) > 0);
-        if !is_zone || may_hide_nan || nulls.is_null(page) {
-            continue;
-        }
-        let (nulls, range) = (
-            nulls.value(page),
-            Value::at(&lows, page).zip(Value::at(&highs, page)),
-        );
-        if range.is_some() || nulls == block.zone_rows(zone).len() as u64 {
-            zones[zone as usize] = Some(ColumnBounds {
-                column,
-                nulls,
-                range,
-            });
-        }
-    }
-    Ok(zones)
 }

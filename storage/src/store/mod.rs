@@ -3,13 +3,16 @@
 mod backend;
 mod block_reader;
 mod cache;
+mod checked_reads;
 mod edit;
+mod key_reader;
 mod local;
 mod log;
 mod pins;
 mod spill;
 mod table_files;
 mod workspace;
+mod zone_bounds;
 
 use std::collections::HashSet;
 use std::ops::Range;

@@ -1,0 +1,111 @@
+//! Reading byte ranges of a block. Every byte passes its checksum before anything decodes it.
+
+use std::ops::Range;
+
+use bytes::{Buf, Bytes};
+use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::TableFiles;
+use crate::format::paths::TableFile;
+use crate::format::segment::BlockMeta;
+use crate::{Error, Result};
+
+/// Reads closer than this become one: a request costs about as much as these bytes.
+const LOCAL_GAP_BYTES: u64 = 16 * 1024;
+const REMOTE_GAP_BYTES: u64 = 1024 * 1024;
+
+/// Checked parts of one block's file.
+#[derive(Clone)]
+pub(crate) struct Pieces {
+    file_bytes: u64,
+    /// By ascending offset.
+    pieces: Vec<(u64, Bytes)>,
+}
+
+impl Pieces {
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.pieces.iter().map(|(_, bytes)| bytes.len()).sum()
+    }
+
+    fn starting_at(&self, start: u64) -> ParquetResult<Bytes> {
+        let after = self.pieces.partition_point(|(offset, _)| *offset <= start);
+        match self.pieces[..after].last() {
+            Some((offset, bytes)) if start - offset <= bytes.len() as u64 => {
+                Ok(bytes.slice((start - offset) as usize..))
+            }
+            _ => Err(ParquetError::EOF(format!("byte {start} was not read"))),
+        }
+    }
+}
+
+impl Length for Pieces {
+    fn len(&self) -> u64 {
+        self.file_bytes
+    }
+}
+
+impl ChunkReader for Pieces {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
+        Ok(self.starting_at(start)?.reader())
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
+        let bytes = self.starting_at(start)?;
+        if length > bytes.len() {
+            return Err(ParquetError::EOF(format!(
+                "the bytes from {start} were not all read"
+            )));
+        }
+        Ok(bytes.slice(..length))
+    }
+}
+
+impl TableFiles {
+    /// Reads `ranges` of a block, widened to its checksums, and checks them.
+    pub fn read_checked(
+        &self,
+        block: &BlockMeta,
+        ranges: impl IntoIterator<Item = Range<u64>>,
+    ) -> Result<Pieces> {
+        let mut ranges: Vec<_> = ranges
+            .into_iter()
+            .map(|range| block.checksums.widen(&range))
+            .collect();
+        ranges.sort_unstable_by_key(|range| range.start);
+        let gap = if self.store().backend.is_remote() {
+            REMOTE_GAP_BYTES
+        } else {
+            LOCAL_GAP_BYTES
+        };
+        ranges.dedup_by(|next, merged| {
+            let is_near = next.start <= merged.end + gap;
+            if is_near {
+                merged.end = merged.end.max(next.end);
+            }
+            is_near
+        });
+        let file = TableFile::Block(block.id);
+        let pieces = ranges
+            .into_iter()
+            .filter(|range| !range.is_empty())
+            .map(|range| {
+                let bytes = self.read(file, Some(range.clone()))?;
+                block
+                    .checksums
+                    .verify(&range, &bytes)
+                    .map_err(|cause| self.damaged(file, cause))?;
+                Ok((range.start, bytes))
+            });
+        Ok(Pieces {
+            file_bytes: block.file_bytes(),
+            pieces: pieces.collect::<Result<_>>()?,
+        })
+    }
+
+    pub(super) fn undecodable(&self, block: &BlockMeta) -> impl Fn(ParquetError) -> Error {
+        move |error| self.damaged(TableFile::Block(block.id), error)
+    }
+}
