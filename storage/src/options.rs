@@ -26,6 +26,9 @@ pub struct Options {
     /// Fixes ids and waits, and keeps all work on the caller's thread, so that a run replays.
     #[doc(hidden)]
     pub seed: Option<u64>,
+    /// The `AWS_*` variables to use in place of the environment's, for tests.
+    #[doc(hidden)]
+    pub aws_variables: Option<std::collections::BTreeMap<String, String>>,
 }
 
 impl Options {

@@ -9,6 +9,8 @@ mod key_reader;
 mod local;
 mod log;
 mod pins;
+#[cfg(feature = "s3")]
+mod s3;
 mod spill;
 mod table_files;
 mod workspace;
@@ -73,6 +75,19 @@ impl Store {
                 let location = local.root().display().to_string();
                 (Arc::new(local), location)
             }
+            #[cfg(feature = "s3")]
+            Some(("s3", path)) => {
+                let bucket = s3::Bucket::open(path, options.aws_variables.clone())?;
+                let (location, requests) = (bucket.location.clone(), bucket.requests.clone());
+                let store = Self::new(Arc::new(bucket), location, options)?;
+                let registered = store.metrics.registry.register(Box::new(requests));
+                return registered.map(|()| store).map_err(Error::internal);
+            }
+            #[cfg(not(feature = "s3"))]
+            Some(("s3", _)) => {
+                let message = "this upfuse was built without the feature s3";
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
             Some((scheme, _)) => {
                 return Err(Error::new(
                     ErrorKind::Unsupported,
@@ -119,8 +134,12 @@ impl Store {
         })
     }
 
+    /// An id is never older than the newest commit, so a clock that once ran ahead does not make
+    /// every later file look like an old orphan.
     pub fn new_id(&self) -> Id {
-        Id::new(self.clock.now_us(), lock(&self.random).u128(..))
+        let newest_us = lock(&self.head).as_ref().map_or(0, |head| head.time_us);
+        let time_us = self.clock.now_us().max(newest_us);
+        Id::new(time_us, lock(&self.random).u128(..))
     }
 
     /// How long to wait before this attempt, counted from 0, is made again; `None` to give up.
