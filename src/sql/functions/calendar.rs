@@ -4,8 +4,14 @@
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, ArrayRef, AsArray, Date32Array, Int64Array, TimestampMicrosecondArray};
-use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit, TimestampMicrosecondType};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Date32Array, Int64Array, IntervalMonthDayNanoArray,
+    TimestampMicrosecondArray,
+};
+use arrow::datatypes::{
+    DataType, Float64Type, Int64Type, IntervalMonthDayNano, IntervalUnit, TimeUnit,
+    TimestampMicrosecondType,
+};
 use chrono::{
     DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Timelike,
 };
@@ -36,7 +42,7 @@ const PARTS: &[(&[&str], Part)] = &[
         (time.month0() / 3 + 1).into()
     }),
     (&["month", "to_month"], |time| time.month().into()),
-    (&["weekofyear", "to_week_of_year"], |time| {
+    (&["week", "weekofyear", "to_week_of_year"], |time| {
         time.iso_week().week().into()
     }),
     (&["day", "dayofmonth", "to_day_of_month"], |time| {
@@ -94,6 +100,25 @@ pub(super) fn find(name: &str, zone: &Zone) -> Option<Arc<ScalarUDF>> {
             };
             Scalar::of_arrays(name, 3..=3, returns, move |args| clock.add(args))
         }
+        "to_interval" => Scalar::of_arrays(
+            name,
+            2..=2,
+            |_| DataType::Interval(IntervalUnit::MonthDayNano),
+            |args| {
+                let counts = strict_cast(&args[1], &DataType::Int64)?;
+                let pairs = Unit::all(&args[0])?
+                    .into_iter()
+                    .zip(counts.as_primitive::<Int64Type>());
+                let intervals = pairs.map(|(unit, count)| {
+                    unit.zip(count)
+                        .map(|(unit, count)| unit.times(count).ok_or_else(out_of_range))
+                        .transpose()
+                });
+                Ok(Arc::new(
+                    intervals.collect::<Result<IntervalMonthDayNanoArray>>()?,
+                ))
+            },
+        ),
         "date_diff" | "timestampdiff" => {
             let count = if name == "date_diff" {
                 Unit::boundaries
@@ -382,6 +407,19 @@ impl Unit {
                 }
             }
         }
+    }
+
+    fn times(self, count: i64) -> Option<IntervalMonthDayNano> {
+        let total = |each: i64| each.checked_mul(count);
+        Some(match self {
+            Self::Months(months) => {
+                IntervalMonthDayNano::new(total(months)?.try_into().ok()?, 0, 0)
+            }
+            Self::Micros(us @ DAY_US..) => {
+                IntervalMonthDayNano::new(0, total(us / DAY_US)?.try_into().ok()?, 0)
+            }
+            Self::Micros(us) => IntervalMonthDayNano::new(0, 0, total(us * 1000)?),
+        })
     }
 
     fn boundaries(self, from: NaiveDateTime, to: NaiveDateTime) -> i64 {

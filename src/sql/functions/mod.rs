@@ -3,6 +3,7 @@
 mod arithmetic;
 mod calendar;
 mod json;
+mod rows;
 mod scalar;
 mod spelling;
 
@@ -15,7 +16,9 @@ use datafusion::sql::sqlparser::ast::Expr;
 pub(crate) use arithmetic::checked;
 pub(crate) use calendar::to_timestamp;
 pub(crate) use json::{is_json, json_step, returns_json, to_json_text};
-pub(crate) use spelling::{call, fill, quote_unit, translate};
+pub(crate) use rows::{only_item, row_key};
+pub(crate) use scalar::printed;
+pub(crate) use spelling::{as_time, call, fill, quote_unit, translate};
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found};
@@ -91,6 +94,7 @@ pub(crate) fn find(name: &str, environment: &Environment) -> Option<Arc<ScalarUD
                 .map_or("", |settings| &settings.database),
         ),
         "version" => text(concat!("upfuse ", env!("CARGO_PKG_VERSION"))),
+        rows::COMPLETE_ROW_KEY => return Some(rows::complete_row_key()),
         "sleep" => return Some(scalar::sleep(environment.cancel.clone())),
         _ => return calendar::find(name, zone).or_else(|| json::find(name)),
     };

@@ -167,3 +167,12 @@ pub(super) fn sleep(cancel: Cancel) -> Arc<ScalarUDF> {
         .with_volatility(Volatility::Volatile)
         .shared()
 }
+
+/// Values as the text that the command line shows. Arrow's cast puts a `T` into timestamps.
+pub(crate) fn printed() -> Arc<ScalarUDF> {
+    let body = |args: &[ArrayRef]| {
+        let texts = (0..args[0].len()).map(|row| crate::output::value_text(&args[0], row));
+        Ok(Arc::new(arrow::array::StringViewArray::from_iter(texts)) as ArrayRef)
+    };
+    Scalar::of_arrays("printed", 1..=1, |_| DataType::Utf8View, body).shared()
+}

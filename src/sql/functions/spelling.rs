@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-    Value, visit_expressions_mut,
+    CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, Value, visit_expressions_mut,
 };
 
 use super::calendar::Unit;
@@ -87,6 +87,21 @@ const TEMPLATES: &[(&[&str], usize, &str)] = &[
         "CAST(now() AS DATE)",
     ),
     (&["current_time", "curtime"], 0, "CAST(now() AS TIME)"),
+    (
+        &["convert_tz"],
+        3,
+        "to_local_time((to_local_time(to_timestamp($1)) AT TIME ZONE $2) AT TIME ZONE $3)",
+    ),
+    (
+        &["regexp_extract", "regexp_substr"],
+        2,
+        "(regexp_match($1, '(' || $2 || ')'))[1]",
+    ),
+    (
+        &["regexp_extract"],
+        3,
+        "(regexp_match($1, '(' || $2 || ')'))[$3 + 1]",
+    ),
     (&["date", "to_date"], 1, "CAST($1 AS DATE)"),
     (&["date_add", "adddate"], 2, "$1 + $2"),
     (&["date_sub", "subdate"], 2, "$1 - $2"),
@@ -171,7 +186,14 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
         .flat_map(|(names, ..)| names.iter().copied());
     templates
         .chain(RENAMES.iter().map(|(name, _)| *name))
-        .chain(["group_concat", "json_object", "date_format"])
+        .chain([
+            "group_concat",
+            "json_object",
+            "date_format",
+            "str_to_date",
+            "sha2",
+            "getvariable",
+        ])
 }
 
 fn unnamed(expr: Expr) -> FunctionArg {
@@ -238,6 +260,17 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
         list.args
             .push(FunctionArg::Unnamed(FunctionArgExpr::Wildcard));
     }
+    if name == "count" && list.args.len() > 1 {
+        let mut key = call(super::rows::COMPLETE_ROW_KEY, Vec::new());
+        if let Expr::Function(Function {
+            args: FunctionArguments::List(values),
+            ..
+        }) = &mut key
+        {
+            values.args = std::mem::take(&mut list.args);
+        }
+        list.args = vec![unnamed(key)];
+    }
     if name == "group_concat" || name == "string_agg" || name == "listagg" {
         join_text(list)?;
         rename(&mut function, "string_agg");
@@ -267,6 +300,19 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
     match (name.as_str(), &args[..]) {
         ("sum" | "avg", [value]) if is_condition(value) => {
             expand(&name, function, vec![fill("CAST($1 AS BIGINT)", args)?])
+        }
+        ("dayofweek" | "weekday", _) => Err(unsupported(format!(
+            "engines disagree on what {name} counts from; use isodow(d), where Monday is 1, or extract(dow FROM d), where Sunday is 0"
+        ))),
+        ("date_add" | "date_sub" | "adddate" | "subdate", [_, _]) => {
+            let time = as_time(args.remove(0));
+            args.insert(0, time);
+            expand(&name, function, args)
+        }
+        ("sha2", [_, bits])
+            if ["224", "256", "384", "512"].contains(&bits.to_string().as_str()) =>
+        {
+            fill(&format!("encode(sha{bits}($1), 'hex')"), args)
         }
         ("json_object", _) => Ok(call("to_json", vec![call("named_struct", args)])),
         ("getvariable", [name]) if string(name).is_some() => Ok(call(
@@ -303,6 +349,21 @@ fn is_condition(expr: &Expr) -> bool {
                 | Expr::Between { .. }
                 | Expr::Like { .. }
         ),
+    }
+}
+
+/// A string literal that an interval is added to is a date or a timestamp.
+pub(crate) fn as_time(expr: Expr) -> Expr {
+    let data_type = match string(&expr).map(str::len) {
+        Some(..=10) => DataType::Date,
+        Some(_) => DataType::Datetime(None),
+        None => return expr,
+    };
+    Expr::Cast {
+        kind: CastKind::Cast,
+        expr: Box::new(expr),
+        data_type,
+        format: None,
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) fn take_words(parser: &mut Parser, words: &str) -> bool {
     found
 }
 
-/// The tokenizer reads the `.1` of `pair.1` as a fraction.
+/// Turns `pair.1`, whose `.1` the tokenizer reads as a fraction, into `pair[1]`.
 fn split_positions(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let is_position = |before: &Token, token: &Token| {
         matches!(token, Token::Number(digits, _) if digits.starts_with('.'))
@@ -51,8 +51,11 @@ fn split_positions(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             .is_some_and(|before| is_position(&before.token, &next.token))
             && let Token::Number(digits, _) = &mut next.token
         {
-            digits.remove(0);
-            split.push(TokenWithSpan::new(Token::Period, next.span));
+            let position = Token::Number(digits.split_off(1), false);
+            split.extend(
+                [Token::LBracket, position].map(|token| TokenWithSpan::new(token, next.span)),
+            );
+            next.token = Token::RBracket;
         }
         split.push(next);
     }
@@ -65,8 +68,9 @@ impl Cursor {
         let tokens = Tokenizer::new(&Upfuse, text.trim_start_matches('\u{feff}'))
             .tokenize_with_location()
             .map_err(ParserError::from)?;
+        let tokens = split_positions(tokens);
         limits::check_tokens(&tokens)?;
-        Ok(Self::over(split_positions(tokens)))
+        Ok(Self::over(tokens))
     }
 
     pub(super) fn over(tokens: Vec<TokenWithSpan>) -> Self {

@@ -16,8 +16,9 @@ use upfuse_storage::ColumnType;
 use upfuse_storage::engine::{At, TableName};
 
 use super::Planner;
-use super::names::internal_name;
-use super::walk::{HiddenColumns, Scope};
+use super::names::{internal_name, is_internal_name};
+use super::scope::HiddenColumns;
+use super::walk::Columns;
 use crate::input::Input;
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid, unsupported};
@@ -49,7 +50,8 @@ fn scan_of(name: TableReference, source: Arc<dyn TableProvider>) -> Result<Logic
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn bind(&mut self, relation: &mut TableFactor, scope: &mut Scope) -> Result<()> {
+    /// Returns the name and the columns that the relation has before its alias applies.
+    pub(super) fn bind(&mut self, relation: &mut TableFactor) -> Result<(String, Columns)> {
         let TableFactor::Table {
             name,
             alias,
@@ -58,7 +60,7 @@ impl<'a> Planner<'a> {
             ..
         } = relation
         else {
-            return Ok(());
+            return Ok(Default::default());
         };
         let parts: Vec<&Ident> = name.0.iter().filter_map(|part| part.as_ident()).collect();
         let (database, last) = match parts[..] {
@@ -92,10 +94,13 @@ impl<'a> Planner<'a> {
             .walk
             .with_queries
             .iter()
-            .rfind(|(name, _)| is_bare && *name == lower);
-        if let Some(&(_, relations)) = with_query {
+            .rfind(|query| is_bare && query.name == lower);
+        if let Some((relations, columns)) =
+            with_query.map(|query| (query.relations, query.columns.clone()))
+        {
             refuse_point()?;
-            return self.walk.count_relations(relations);
+            self.walk.count_relations(relations)?;
+            return Ok((lower, columns));
         }
         let context = self
             .context
@@ -107,6 +112,7 @@ impl<'a> Planner<'a> {
         let table = written.within(&self.database);
         let entry = context.transaction.entry(&table);
         let is_file = written.database.is_none()
+            && args.is_none()
             && (last.quote_style == Some('\'') || entry.is_none())
             && (Input::is_file_name(&last.value)
                 || last.quote_style == Some('\'') && entry.is_none());
@@ -121,12 +127,14 @@ impl<'a> Planner<'a> {
             refuse_point()?;
             match self.table_function(context, &lower, &args.args)? {
                 Some(source) => scan_of(reference, source)?,
-                None => return Ok(()),
+                None => return Ok((format!("{lower}()"), Some(vec!["value".to_owned()]))),
             }
         } else if is_file {
             refuse_point()?;
             let source = self.files(context, std::slice::from_ref(&written.table), &[])?;
             scan_of(TableReference::bare(file_stem(&lower)), source)?
+        } else if is_bare && lower == "dual" && entry.is_none() {
+            LogicalPlanBuilder::empty(true).build()?
         } else if let Some(rows) = system::table(context, &table)? {
             refuse_point()?;
             scan_of(reference, self.listed(rows)?)?
@@ -136,26 +144,19 @@ impl<'a> Planner<'a> {
                 .alias(reference)?
                 .build()?
         } else {
-            scan_of(
-                reference,
-                self.table(context, &table, point, &qualifier, scope)?,
-            )?
+            scan_of(reference, self.table(context, &table, point, &qualifier)?)?
         };
-        match alias {
-            Some(alias) if !alias.columns.is_empty() => {
-                alias
-                    .columns
-                    .iter()
-                    .for_each(|column| self.names.learn(&column.name.value, false));
-            }
-            _ => {
-                scope.listed += 1;
-                let columns = plan.schema().fields().iter();
-                scope
-                    .columns
-                    .extend(columns.map(|field| (qualifier.clone(), field.name().clone())));
-            }
-        }
+        let columns = plan
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name().clone());
+        let columns = columns.filter(|name| !is_internal_name(name)).collect();
+        let own_name = if is_file {
+            file_stem(&lower).to_owned()
+        } else {
+            lower
+        };
         *name = vec![Ident::with_quote(
             BOUND_QUOTE,
             self.relations.len().to_string(),
@@ -163,7 +164,8 @@ impl<'a> Planner<'a> {
         .into();
         *args = None;
         self.relations.push(plan);
-        self.walk.count_relations(1)
+        self.walk.count_relations(1)?;
+        Ok((own_name, Some(columns)))
     }
 
     fn table(
@@ -172,7 +174,6 @@ impl<'a> Planner<'a> {
         name: &TableName,
         point: Option<Point>,
         qualifier: &str,
-        scope: &mut Scope,
     ) -> Result<Arc<dyn TableProvider>> {
         let state = match &point {
             Some(point) => context
@@ -202,7 +203,7 @@ impl<'a> Planner<'a> {
             for name in &names {
                 table = table.with_hidden(name, &internal_name(name, number));
             }
-            scope.tables.push(HiddenColumns {
+            self.walk.scope().hidden.push(HiddenColumns {
                 qualifier: qualifier.to_owned(),
                 number,
                 names,

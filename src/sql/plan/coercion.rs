@@ -11,6 +11,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, ScalarValue};
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
@@ -151,6 +152,11 @@ fn convert(mut expr: Expr, schema: &DFSchema, zone: &Zone) -> Expr {
         (operand, DataType::Timestamp(..)) if type_of(operand, schema).is_numeric() => {
             *operand = functions::to_timestamp(zone).call(vec![std::mem::take(operand)]);
         }
+        (operand, to)
+            if to.is_string() && matches!(type_of(operand, schema), DataType::Timestamp(..)) =>
+        {
+            *operand = functions::printed().call(vec![std::mem::take(operand)]);
+        }
         (operand @ Expr::Literal(..), to) if to.is_floating() => to_float(operand, to.clone()),
         _ => {}
     }
@@ -217,6 +223,23 @@ fn prefer_floats(mut expr: Expr, schema: &DFSchema) -> Expr {
             vec![&mut binary.left, &mut binary.right]
         }
         Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
+        Expr::InSubquery(InSubquery {
+            expr: value,
+            subquery,
+            ..
+        }) => {
+            let theirs = subquery.subquery.schema().fields();
+            match (
+                type_of(value, schema),
+                theirs.first().map(|field| field.data_type()),
+            ) {
+                (ours, Some(theirs)) if ours.is_decimal() && theirs.is_floating() => {
+                    to_float(value, DataType::Float64)
+                }
+                _ => {}
+            }
+            return expr;
+        }
         Expr::InList(list) => list.list.iter_mut().chain([list.expr.as_mut()]).collect(),
         Expr::ScalarFunction(call) if UNIFYING.contains(&call.name()) => {
             call.args.iter_mut().collect()

@@ -11,12 +11,14 @@
 mod aliases;
 mod bind;
 mod coercion;
+mod correlation;
 mod execute;
 mod expression;
 mod names;
 mod operators;
 mod provider;
 mod rewrite;
+mod scope;
 mod walk;
 
 use std::sync::{Arc, OnceLock};
@@ -128,6 +130,7 @@ pub(crate) fn base_state() -> &'static SessionState {
         options.optimizer.enable_round_robin_repartition = false;
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(coercion::BeforeCoercion));
+        rules.insert(0, Arc::new(correlation::Correlation));
         rules.push(Arc::new(coercion::AfterCoercion));
         SessionStateBuilder::new_with_default_features()
             .with_config(config)

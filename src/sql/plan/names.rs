@@ -65,10 +65,10 @@ impl OutputNames {
         self.known.get(name).is_some_and(|known| known.is_json)
     }
 
-    /// Names each expression by its text, and makes repeated names unique. `starred` holds the
-    /// names that a `*` in the list stands for.
-    pub(super) fn alias(&mut self, items: &mut [SelectItem], starred: &HashSet<String>) {
-        let mut taken = starred.clone();
+    /// Names each expression by its text, and makes repeated names unique. `reserved` holds
+    /// names that are in use already, such as those that a `*` in the list stands for.
+    pub(super) fn alias(&mut self, items: &mut [SelectItem], reserved: &HashSet<String>) {
+        let mut taken = reserved.clone();
         let mut qualified = HashSet::new();
         for item in items {
             let (expr, alias) = match item {
@@ -95,10 +95,11 @@ impl OutputNames {
                 let twin = qualified
                     .iter()
                     .any(|(other, _)| *other == name.to_lowercase());
-                qualified.insert((name.to_lowercase(), expr.to_string().to_lowercase())) && twin
+                (is_new || twin)
+                    && qualified.insert((name.to_lowercase(), expr.to_string().to_lowercase()))
             };
             if is_new || is_distinct {
-                if is_bare && !super::walk::is_hidden(&name) {
+                if is_bare && !super::scope::is_hidden(&name) {
                     continue;
                 }
             } else {

@@ -4,11 +4,13 @@ use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::functions_nested::array_has::array_has_udf;
+use datafusion::functions_nested::length::array_length_udf;
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, RawScalarExpr,
 };
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, lit};
-use datafusion::prelude::get_field;
+use datafusion::prelude::{array_element, get_field, map_extract};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::coercion::{UNIFYING, recast, type_of};
@@ -42,12 +44,26 @@ impl ExprPlanner for Operators {
         Ok(PlannerResult::Original(raw))
     }
 
-    /// In `coalesce(ts, '2024-01-01')`, the literal is a time.
     fn plan_scalar(
         &self,
         mut raw: RawScalarExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawScalarExpr>> {
+        // These would otherwise turn a list into text, and measure or search that.
+        let on_lists = match raw.func.name() {
+            "character_length" => Some(array_length_udf()),
+            "contains" => Some(array_has_udf()),
+            _ => None,
+        };
+        if let Some(on_lists) = on_lists
+            && raw
+                .args
+                .first()
+                .is_some_and(|first| type_of(first, schema).is_list())
+        {
+            raw.func = on_lists;
+        }
+        // In `coalesce(ts, '2024-01-01')`, the literal is a time.
         let is_text = |arg: &Expr| {
             arg.as_literal()
                 .is_some_and(|value| value.data_type().is_string())
@@ -81,6 +97,9 @@ impl ExprPlanner for Operators {
         Ok(match (raw.expr.get_type(schema)?, &key) {
             (DataType::Utf8View | DataType::Utf8, _) => {
                 PlannerResult::Planned(functions::json_step(false).call(vec![raw.expr, key]))
+            }
+            (DataType::Map(..), _) => {
+                PlannerResult::Planned(array_element(map_extract(raw.expr, key), lit(1_i64)))
             }
             (DataType::Struct(fields), Expr::Literal(ScalarValue::Int64(Some(position)), _))
                 if (1..=fields.len() as i64).contains(position) =>

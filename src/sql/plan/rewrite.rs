@@ -3,8 +3,8 @@
 
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, GroupByExpr,
-    GroupByWithModifier, JsonPathElem, LimitClause, Query, Select, SelectFlavor, SelectItem,
-    TableFactor, Value, WildcardAdditionalOptions,
+    GroupByWithModifier, Interval, JsonPathElem, LimitClause, Query, Select, SelectFlavor,
+    SelectItem, SetExpr, TableFactor, UnaryOperator, Value, WildcardAdditionalOptions,
 };
 
 use crate::sql::error::{Result, invalid, unsupported};
@@ -24,8 +24,34 @@ fn text(value: impl Into<String>) -> Expr {
     Expr::value(Value::SingleQuotedString(value.into()))
 }
 
+/// `WHERE n` and `NOT n` take a number that is not 0 as true.
+fn as_condition(expr: &mut Expr) {
+    if matches!(
+        expr,
+        Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_)
+    ) {
+        *expr = cast(
+            std::mem::replace(expr, Expr::value(Value::Null)),
+            DataType::Boolean,
+        );
+    }
+}
+
+fn cast(expr: Expr, data_type: DataType) -> Expr {
+    Expr::Cast {
+        kind: CastKind::Cast,
+        expr: Box::new(expr),
+        data_type,
+        format: None,
+    }
+}
+
 pub(super) fn query(query: &mut Query) -> Result<()> {
     refuse_any(&[
+        (
+            matches!(*query.body, SetExpr::Insert(_)),
+            "WITH before INSERT (write INSERT INTO t WITH ...)",
+        ),
         (query.for_clause.is_some(), "FOR XML or FOR JSON"),
         (
             query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties),
@@ -76,6 +102,7 @@ pub(super) fn select(select: &mut Select) -> Result<()> {
             "the select list is too long; the limit is {MAX_COLUMNS} columns"
         )));
     }
+    select.selection.iter_mut().for_each(as_condition);
     if select.flavor == SelectFlavor::FromFirstNoSelect {
         select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
     }
@@ -145,12 +172,10 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
         Expr::Value(literal) => match &literal.value {
             Value::Placeholder(name) => environment.variable(name)?,
             // Other numbers are exact decimals.
-            Value::Number(digits, _) if is_approximate(digits) => Expr::Cast {
-                kind: CastKind::Cast,
-                expr: Box::new(text(digits.replace('_', ""))),
-                data_type: DataType::Double(ExactNumberInfo::None),
-                format: None,
-            },
+            Value::Number(digits, _) if is_approximate(digits) => cast(
+                text(digits.replace('_', "")),
+                DataType::Double(ExactNumberInfo::None),
+            ),
             _ => Expr::Value(literal),
         },
         Expr::Cast {
@@ -178,12 +203,7 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
             data_type: Some(data_type),
             charset: None,
             ..
-        } => Expr::Cast {
-            kind: CastKind::Cast,
-            expr,
-            data_type,
-            format: None,
-        },
+        } => cast(*expr, data_type),
         Expr::JsonAccess { value, path } => path.path.into_iter().fold(*value, |value, step| {
             let key = match step {
                 JsonPathElem::Dot { key, .. } => text(key),
@@ -195,17 +215,56 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
             root,
             mut access_chain,
         } => {
+            // Dots straight after a name may still be part of a qualified name.
+            let mut is_field = !matches!(*root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
             for step in &mut access_chain {
-                // The unnamed fields of a tuple are called 1, 2 and so on.
-                if let AccessExpr::Dot(Expr::Value(literal)) = step
-                    && let Value::Number(position, _) = &literal.value
-                {
-                    *step = AccessExpr::Dot(text(position));
+                match step {
+                    AccessExpr::Dot(Expr::Identifier(name)) if is_field => {
+                        *step = AccessExpr::Dot(text(&name.value))
+                    }
+                    AccessExpr::Dot(Expr::Identifier(_)) => {}
+                    _ => is_field = true,
                 }
             }
             Expr::CompoundFieldAccess { root, access_chain }
         }
-        Expr::BinaryOp { left, op, right } => match op {
+        Expr::UnaryOp {
+            op: UnaryOperator::Not,
+            mut expr,
+        } => {
+            as_condition(&mut expr);
+            Expr::UnaryOp {
+                op: UnaryOperator::Not,
+                expr,
+            }
+        }
+        Expr::Interval(interval) => self::interval(interval),
+        Expr::Collate { expr, collation } => {
+            let name = collation.to_string();
+            let is_bytewise =
+                name.ends_with("_bin") || matches!(name.trim_matches('"'), "binary" | "c");
+            refuse_any(&[(
+                !is_bytewise,
+                "a collation other than by bytes (use lower or ILIKE)",
+            )])?;
+            *expr
+        }
+        Expr::BinaryOp {
+            mut left,
+            op,
+            mut right,
+        } => match op {
+            BinaryOperator::And | BinaryOperator::Or => {
+                as_condition(&mut left);
+                as_condition(&mut right);
+                Expr::BinaryOp { left, op, right }
+            }
+            BinaryOperator::Plus | BinaryOperator::Minus => {
+                if matches!(*right, Expr::Interval(_)) {
+                    *left = functions::as_time(*left);
+                }
+                Expr::BinaryOp { left, op, right }
+            }
             BinaryOperator::Arrow => call("json_get", vec![*left, *right]),
             BinaryOperator::LongArrow => call("json_get_text", vec![*left, *right]),
             BinaryOperator::Xor => fill(
@@ -232,6 +291,22 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
         other => other,
     };
     Ok(())
+}
+
+/// DataFusion takes only a literal count, and in a window frame only a quoted one.
+fn interval(mut interval: Interval) -> Expr {
+    match (interval.value.as_ref(), &interval.leading_field) {
+        (Expr::Value(literal), _) => {
+            if let Value::Number(digits, _) = &literal.value {
+                *interval.value = text(digits);
+            }
+        }
+        (Expr::BinaryOp { .. }, _) | (_, None) => {}
+        (_, Some(unit)) => {
+            return call("to_interval", vec![text(unit.to_string()), *interval.value]);
+        }
+    }
+    Expr::Interval(interval)
 }
 
 fn is_approximate(digits: &str) -> bool {

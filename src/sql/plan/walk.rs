@@ -1,62 +1,61 @@
 //! One walk over a query before DataFusion plans it, which keeps track of what names mean.
 //!
-//! DataFusion has no hidden columns. So a table only gets them if the statement names one, each
-//! under a name unique to that table, which every `*` beside it then excludes.
+//! The visitor would reach a select list before its FROM, and an ORDER BY after its SELECT has
+//! ended. So those clauses are taken out, walked in the order in which names come into reach, and
+//! put back.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    ExceptSelectItem, Expr, Ident, OrderBy, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, TableFactor, TableWithJoins, Visit, VisitMut,
-    VisitorMut, WildcardAdditionalOptions, With, visit_expressions,
+    Expr, Ident, OrderBy, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
+    TableWithJoins, Visit, VisitMut, VisitorMut, With, visit_expressions,
 };
 
 use super::names::internal_name;
+use super::scope::{Scope, is_hidden};
 use super::{Planner, aliases, rewrite};
 use crate::sql::error::{Failure, Result, invalid};
-use crate::sql::scan::HIDDEN_COLUMNS;
 
 const MAX_JOINED_TABLES: usize = 64;
 /// Counted with every use of a view or WITH query expanded, which can double at each level.
 const MAX_RELATIONS: usize = 5000;
 
-pub(super) fn is_hidden(name: &str) -> bool {
-    HIDDEN_COLUMNS
-        .iter()
-        .any(|hidden| name.eq_ignore_ascii_case(hidden))
-}
+/// The lower-case names of a relation's columns, if they are known before planning.
+pub(super) type Columns = Option<Vec<String>>;
 
 #[derive(Default)]
 pub(super) struct Walk {
     /// Whether the statement names a hidden column.
     pub wants_hidden: bool,
-    /// WITH queries in reach, each with the number of relations that it expands to.
-    pub with_queries: Vec<(String, usize)>,
+    pub with_queries: Vec<WithQuery>,
     pub relation_count: usize,
     /// The FROM clauses around the current place, innermost last.
     scopes: Vec<Scope>,
+    held_from: Vec<Vec<TableWithJoins>>,
     /// The FROM clause of the SELECT just left, which its ORDER BY still sees.
     left_scope: Scope,
-    /// The clauses taken out of the queries around the current place, to be walked in order.
-    held: Vec<(Option<With>, Option<OrderBy>, usize)>,
+    /// The queries around the current place, innermost last.
+    queries: Vec<OpenQuery>,
+    /// The columns of the query just left.
+    left_columns: Columns,
+}
+
+pub(super) struct WithQuery {
+    pub name: String,
+    pub columns: Columns,
+    /// How many relations it expands to.
+    pub relations: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Scope {
-    pub tables: Vec<HiddenColumns>,
-    /// The columns of the relations that are known before planning, with the relation's name.
-    pub columns: Vec<(String, String)>,
-    /// How many of the `joined` relations have their `columns` listed.
-    pub listed: usize,
-    joined: usize,
-}
-
-pub(super) struct HiddenColumns {
-    /// The table's name or alias.
-    pub qualifier: String,
-    pub number: usize,
-    pub names: Vec<&'static str>,
+struct OpenQuery {
+    with: Option<With>,
+    order_by: Option<OrderBy>,
+    outer_with_queries: usize,
+    /// Its first SELECT names its columns.
+    awaits_columns: bool,
+    columns: Columns,
 }
 
 impl Walk {
@@ -70,34 +69,20 @@ impl Walk {
         Ok(())
     }
 
-    /// The unique name of a hidden column, if `column` is one here.
-    fn hidden_name(&self, qualifier: Option<&Ident>, column: &Ident) -> Result<Option<String>> {
-        if !is_hidden(&column.value) {
-            return Ok(None);
+    /// The innermost FROM clause.
+    pub(super) fn scope(&mut self) -> &mut Scope {
+        if self.scopes.is_empty() {
+            self.scopes.push(Scope::default());
         }
-        let name = column.value.to_lowercase();
-        let reach = if qualifier.is_some() {
-            self.scopes.len()
-        } else {
-            1
-        };
-        for scope in self.scopes.iter().rev().take(reach) {
-            let mut owners = scope.tables.iter().filter(|table| {
-                table.names.contains(&name.as_str())
-                    && qualifier.is_none_or(|given| given.value.to_lowercase() == table.qualifier)
-            });
-            match (owners.next(), owners.next()) {
-                (Some(table), None) => return Ok(Some(internal_name(&name, table.number))),
-                (Some(table), Some(_)) => {
-                    let example = &table.qualifier;
-                    return Err(invalid(format!(
-                        "{name} is ambiguous; write {example}.{name}"
-                    )));
-                }
-                _ => {}
-            }
-        }
-        Ok(None)
+        let last = self.scopes.len() - 1;
+        &mut self.scopes[last]
+    }
+
+    /// Whether the place is the first part of the query around it. True only once.
+    fn claims_columns(&mut self) -> bool {
+        self.queries
+            .last_mut()
+            .is_some_and(|query| std::mem::take(&mut query.awaits_columns))
     }
 }
 
@@ -119,166 +104,302 @@ impl Planner<'_> {
         tree.visit(self).break_value().map_or(Ok(()), Err)
     }
 
+    /// The columns of a relation once `alias` has named them.
+    fn renamed(&mut self, columns: Columns, alias: &TableAlias) -> Columns {
+        alias
+            .columns
+            .iter()
+            .for_each(|column| self.names.learn(&column.name.value, false));
+        let given = alias
+            .columns
+            .iter()
+            .map(|column| column.name.value.to_lowercase());
+        if alias.columns.is_empty() {
+            columns
+        } else {
+            Some(given.collect())
+        }
+    }
+
     fn enter_query(&mut self, query: &mut Query) -> Result<()> {
         rewrite::query(query)?;
-        let reach = self.walk.with_queries.len();
-        let mut with = query.with.take();
+        let mut open = OpenQuery {
+            outer_with_queries: self.walk.with_queries.len(),
+            ..OpenQuery::default()
+        };
+        (open.with, open.order_by) = (query.with.take(), query.order_by.take());
+        self.walk.queries.push(OpenQuery::default());
         if let Some(With {
             recursive,
             cte_tables,
             ..
-        }) = &mut with
+        }) = &mut open.with
         {
             for table in cte_tables {
-                table
-                    .alias
-                    .columns
-                    .iter()
-                    .for_each(|column| self.names.learn(&column.name.value, false));
-                self.walk_over(&mut table.alias)?;
-                let (name, before) = (table.alias.name.value.clone(), self.walk.relation_count);
+                let (name, before) = (
+                    table.alias.name.value.to_lowercase(),
+                    self.walk.relation_count,
+                );
+                let listed = self.renamed(None, &table.alias);
                 if *recursive {
-                    self.walk.with_queries.push((name.clone(), 1));
+                    self.walk.with_queries.push(WithQuery {
+                        name: name.clone(),
+                        columns: listed.clone(),
+                        relations: 1,
+                    });
                 }
-                self.walk_over(&mut table.query)?;
-                self.walk
-                    .with_queries
-                    .push((name, self.walk.relation_count - before));
+                self.walk_over(table)?;
+                let columns = listed.or(self.walk.left_columns.take());
+                self.walk.with_queries.push(WithQuery {
+                    name,
+                    columns,
+                    relations: self.walk.relation_count - before,
+                });
             }
         }
-        self.walk.held.push((with, query.order_by.take(), reach));
+        self.walk.queries.pop();
+        match query.body.as_ref() {
+            SetExpr::Values(values) => {
+                open.columns = values.rows.first().map(|row| {
+                    (1..=row.len())
+                        .map(|number| format!("column{number}"))
+                        .collect()
+                });
+            }
+            // With BY NAME, later parts add columns.
+            SetExpr::SetOperation { set_quantifier, .. }
+                if set_quantifier.to_string().ends_with("NAME") => {}
+            _ => open.awaits_columns = true,
+        }
+        self.walk.queries.push(open);
         Ok(())
     }
 
     fn leave_query(&mut self, query: &mut Query) -> Result<()> {
-        let (with, mut order_by, reach) = self.walk.held.pop().unwrap_or_default();
-        let scope = std::mem::take(&mut self.walk.left_scope);
+        let mut open = self
+            .walk
+            .queries
+            .last_mut()
+            .map(std::mem::take)
+            .unwrap_or_default();
+        let mut scope = std::mem::take(&mut self.walk.left_scope);
+        scope.forget(open.columns.as_deref().unwrap_or_default());
         let is_select = matches!(*query.body, SetExpr::Select(_));
         self.walk
             .scopes
             .push(if is_select { scope } else { Scope::default() });
-        self.walk_over(&mut order_by)?;
+        self.walk_over(&mut open.order_by)?;
         self.walk.scopes.pop();
-        self.walk.with_queries.truncate(reach);
-        (query.with, query.order_by) = (with, order_by);
+        self.walk.queries.pop();
+        self.walk.with_queries.truncate(open.outer_with_queries);
+        if self.walk.claims_columns()
+            && let Some(outer) = self.walk.queries.last_mut()
+        {
+            outer.columns.clone_from(&open.columns);
+        }
+        (query.with, query.order_by, self.walk.left_columns) =
+            (open.with, open.order_by, open.columns);
         Ok(())
     }
 
     fn enter_select(&mut self, select: &mut Select) -> Result<()> {
         rewrite::select(select)?;
         self.walk.count_relations(1)?;
-        let mut scope = Scope::default();
-        for from in &mut select.from {
-            self.bind_joined(from, &mut scope)?;
+        let names_query = self.walk.claims_columns();
+        self.walk.scopes.push(Scope::default());
+        let mut from = std::mem::take(&mut select.from);
+        from.iter_mut()
+            .try_for_each(|joined| self.walk_joined(joined))?;
+        self.walk.held_from.push(from);
+
+        let scope = self.walk.scope();
+        select.projection = scope.spell_out(std::mem::take(&mut select.projection))?;
+        let stars: Vec<Columns> = select
+            .projection
+            .iter_mut()
+            .map(|item| scope.expand(item))
+            .collect();
+        let is_known = scope.names().is_some() || stars.iter().all(Option::is_none);
+        let mut taken: HashSet<String> = stars.iter().flatten().flatten().cloned().collect();
+        if let [outermost] = &self.walk.queries[..]
+            && self.view_depth == 0
+        {
+            taken.extend(sorted_by_qualified(
+                outermost.order_by.as_ref(),
+                &select.projection,
+            ));
         }
-        let mut starred = HashSet::new();
-        for item in &mut select.projection {
-            match item {
-                SelectItem::Wildcard(options) => scope.expand(None, options, &mut starred),
-                SelectItem::QualifiedWildcard(
-                    SelectItemQualifiedWildcardKind::ObjectName(name),
-                    options,
-                ) => {
-                    let qualifier = name.0.last().and_then(|part| part.as_ident());
-                    scope.expand(qualifier, options, &mut starred);
-                }
-                _ => {}
-            }
+        self.names.alias(&mut select.projection, &taken);
+        if names_query && let Some(query) = self.walk.queries.last_mut() {
+            query.columns = output_columns(&select.projection, stars).filter(|_| is_known);
         }
-        self.names.alias(&mut select.projection, &starred);
         // Only where every column in reach is known, so that an alias never hides one.
-        if scope.is_known() && self.walk.scopes.iter().all(Scope::is_known) {
-            let in_reach = || {
-                self.walk
-                    .scopes
-                    .iter()
-                    .chain([&scope])
-                    .flat_map(|scope| &scope.columns)
-            };
-            let columns: HashSet<&str> = in_reach().map(|(_, column)| column.as_str()).collect();
+        if let Some(in_reach) = self
+            .walk
+            .scopes
+            .iter()
+            .map(Scope::names)
+            .collect::<Option<Vec<_>>>()
+        {
+            let columns: HashSet<&str> = in_reach.into_iter().flatten().collect();
             aliases::substitute(select, |name| columns.contains(name) || is_hidden(name))?;
         }
-        self.walk.scopes.push(scope);
         Ok(())
     }
 
-    fn bind_joined(&mut self, from: &mut TableWithJoins, scope: &mut Scope) -> Result<()> {
-        let joined = from.joins.iter_mut().map(|join| &mut join.relation);
-        for relation in std::iter::once(&mut from.relation).chain(joined) {
-            scope.joined += 1;
-            if scope.joined > MAX_JOINED_TABLES {
-                return Err(invalid(format!(
-                    "a FROM clause joins too many tables; the limit is {MAX_JOINED_TABLES}"
-                )));
-            }
-            rewrite::relation(relation)?;
-            match relation {
-                TableFactor::NestedJoin {
-                    table_with_joins, ..
-                } => self.bind_joined(table_with_joins, scope)?,
-                TableFactor::Derived {
-                    alias: Some(alias), ..
-                } => {
-                    alias
-                        .columns
-                        .iter()
-                        .for_each(|column| self.names.learn(&column.name.value, false));
-                }
-                _ => self.bind(relation, scope)?,
-            }
+    fn walk_joined(&mut self, from: &mut TableWithJoins) -> Result<()> {
+        let left = self.walk.scope().width();
+        self.walk_relation(&mut from.relation)?;
+        for join in &mut from.joins {
+            let right = self.walk.scope().width();
+            self.walk_relation(&mut join.relation)?;
+            self.walk_over(&mut join.join_operator)?;
+            self.walk
+                .scope()
+                .join(&mut join.join_operator, left, right)?;
         }
         Ok(())
+    }
+
+    fn walk_relation(&mut self, relation: &mut TableFactor) -> Result<()> {
+        self.walk.scope().relations += 1;
+        if self.walk.scope().relations > MAX_JOINED_TABLES {
+            return Err(invalid(format!(
+                "a FROM clause joins too many tables; the limit is {MAX_JOINED_TABLES}"
+            )));
+        }
+        rewrite::relation(relation)?;
+        let (qualifier, columns, alias) = match relation {
+            TableFactor::NestedJoin {
+                table_with_joins,
+                alias,
+            } => {
+                self.walk_joined(table_with_joins)?;
+                if alias.is_some() {
+                    self.walk.scope().add("", None);
+                }
+                return self.walk_over(alias);
+            }
+            TableFactor::Derived {
+                subquery, alias, ..
+            } => {
+                self.walk_over(subquery)?;
+                let name =
+                    Ident::with_quote('"', internal_name("subquery", self.walk.relation_count));
+                alias.get_or_insert(TableAlias {
+                    explicit: true,
+                    name,
+                    columns: Vec::new(),
+                    at: None,
+                });
+                (String::new(), self.walk.left_columns.take(), alias)
+            }
+            TableFactor::Table { .. } => {
+                let (qualifier, columns) = self.bind(relation)?;
+                let TableFactor::Table {
+                    name, args, alias, ..
+                } = relation
+                else {
+                    return Ok(());
+                };
+                self.walk_over(name)?;
+                self.walk_over(args)?;
+                (qualifier, columns, alias)
+            }
+            TableFactor::UNNEST {
+                array_exprs, alias, ..
+            } => {
+                self.walk_over(array_exprs)?;
+                (String::new(), None, alias)
+            }
+            other => {
+                self.walk.scope().add("", None);
+                return self.walk_over(other);
+            }
+        };
+        let (qualifier, columns) = match alias {
+            Some(alias) => (
+                alias.name.value.to_lowercase(),
+                self.renamed(columns, alias),
+            ),
+            None => (qualifier, columns),
+        };
+        self.walk.scope().add(&qualifier, columns);
+        self.walk_over(alias)
     }
 
     fn enter_expression(&mut self, expr: &mut Expr) -> Result<()> {
         let (qualifier, column) = match expr {
             Expr::Identifier(column) => (None, column),
             Expr::CompoundIdentifier(parts) => match &mut parts[..] {
-                [.., qualifier, column] => (Some(&*qualifier), column),
+                [.., qualifier, column] => (Some(qualifier.value.to_lowercase()), column),
                 _ => return Ok(()),
             },
             _ => return Ok(()),
         };
-        if let Some(name) = self.walk.hidden_name(qualifier, column)? {
-            *column = Ident::with_quote('"', name);
+        let name = column.value.to_lowercase();
+        if is_hidden(&name) {
+            let reach = if qualifier.is_some() { usize::MAX } else { 1 };
+            for scope in self.walk.scopes.iter().rev().take(reach) {
+                if let Some(unique) = scope.hidden_name(qualifier.as_deref(), &name)? {
+                    *column = Ident::with_quote('"', unique);
+                    break;
+                }
+            }
+        } else if qualifier.is_none()
+            && let Some(value) = self
+                .walk
+                .scopes
+                .last()
+                .and_then(|scope| scope.shared(&name))
+        {
+            *expr = value;
         }
         Ok(())
     }
 }
 
-impl Scope {
-    fn is_known(&self) -> bool {
-        self.listed == self.joined
-    }
-
-    /// Keeps hidden columns out of a `*`, and adds the known names that it stands for to `starred`.
-    fn expand(
-        &self,
-        qualifier: Option<&Ident>,
-        options: &mut WildcardAdditionalOptions,
-        starred: &mut HashSet<String>,
-    ) {
-        let covers =
-            |relation: &str| qualifier.is_none_or(|given| given.value.to_lowercase() == relation);
-        if options.opt_exclude.is_none() && options.opt_except.is_none() {
-            let columns = self.columns.iter().filter(|(relation, _)| covers(relation));
-            starred.extend(columns.map(|(_, column)| column.clone()));
-        }
-        for table in self.tables.iter().filter(|table| covers(&table.qualifier)) {
-            for name in &table.names {
-                let hidden = Ident::with_quote('"', internal_name(name, table.number));
-                match &mut options.opt_except {
-                    Some(except) => except.additional_elements.push(hidden),
-                    none => {
-                        *none = Some(ExceptSelectItem {
-                            first_element: hidden,
-                            additional_elements: Vec::new(),
-                        })
-                    }
+/// The aliases that ORDER BY names only with a table in front, as in
+/// `SELECT upper(s) AS s FROM t ORDER BY t.s`. DataFusion cannot hold both names at once.
+fn sorted_by_qualified(order_by: Option<&OrderBy>, items: &[SelectItem]) -> Vec<String> {
+    let (mut qualified, mut bare) = (Vec::new(), Vec::new());
+    if let Some(order_by) = order_by {
+        _ = visit_expressions(order_by, |expr| {
+            match expr {
+                Expr::CompoundIdentifier(parts) => {
+                    qualified.extend(parts.last().map(|name| name.value.to_lowercase()))
                 }
+                Expr::Identifier(name) => bare.push(name.value.to_lowercase()),
+                _ => {}
             }
+            ControlFlow::<()>::Continue(())
+        });
+    }
+    let aliases = items.iter().filter_map(|item| match item {
+        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.to_lowercase()),
+        _ => None,
+    });
+    aliases
+        .filter(|alias| qualified.contains(alias) && !bare.contains(alias))
+        .collect()
+}
+
+/// `stars` has the names of each item that is a `*`. DataFusion renames columns that repeat.
+fn output_columns(items: &[SelectItem], stars: Vec<Columns>) -> Columns {
+    let mut names = Vec::new();
+    for (item, star) in items.iter().zip(stars) {
+        match item {
+            SelectItem::ExprWithAlias { alias: name, .. }
+            | SelectItem::UnnamedExpr(Expr::Identifier(name)) => {
+                names.push(name.value.to_lowercase())
+            }
+            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
+                names.push(parts.last()?.value.to_lowercase())
+            }
+            _ => names.extend(star?),
         }
     }
+    (names.iter().collect::<HashSet<_>>().len() == names.len()).then_some(names)
 }
 
 fn flow(result: Result<()>) -> ControlFlow<Failure> {
@@ -300,7 +421,8 @@ impl VisitorMut for Planner<'_> {
         flow(self.enter_select(select))
     }
 
-    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Failure> {
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Failure> {
+        select.from = self.walk.held_from.pop().unwrap_or_default();
         self.walk.left_scope = self.walk.scopes.pop().unwrap_or_default();
         ControlFlow::Continue(())
     }

@@ -39,6 +39,11 @@ pub(crate) fn to_column(
             }
             instants
         }
+        (DataType::Timestamp(..), ColumnType::String) => {
+            Arc::new(arrow::array::StringViewArray::from_iter(
+                (0..values.len()).map(|row| crate::output::value_text(values, row)),
+            ))
+        }
         // The day of a timestamp is that of the session's zone.
         (DataType::Timestamp(_, Some(_)), ColumnType::Date) => cast(values, &DataType::Date32)
             .ok()
@@ -200,7 +205,9 @@ impl Shape {
                 Fill::Default(default) => default.repeat(input.num_rows())?,
             };
             // Storage converts and checks the rest.
-            let values = match column.column_type == ColumnType::Json || self.zone.is_some() {
+            let values = match matches!(column.column_type, ColumnType::Json | ColumnType::String)
+                || self.zone.is_some()
+            {
                 true => to_column(&values, &column.name, &column.column_type, &self.zone)?,
                 false => values,
             };

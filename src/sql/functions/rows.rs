@@ -1,0 +1,74 @@
+//! Functions that rewritten queries use on whole rows and subquery results.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, UInt32Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::take;
+use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, SortField};
+use datafusion::logical_expr::ScalarUDF;
+
+use super::scalar::Scalar;
+use crate::sql::error::{Result, invalid};
+
+/// Like [`row_key`], but NULL if any value is: what `count(DISTINCT a, b)` counts.
+pub(super) const COMPLETE_ROW_KEY: &str = "complete_row_key";
+
+/// Bytes that are equal where all the arguments are equal or both NULL.
+pub(crate) fn row_key() -> Arc<ScalarUDF> {
+    Scalar::of_arrays(
+        "row_key",
+        1..=usize::MAX,
+        |_| DataType::Binary,
+        |args| encode(args, None),
+    )
+    .shared()
+}
+
+pub(super) fn complete_row_key() -> Arc<ScalarUDF> {
+    let body = |args: &[ArrayRef]| {
+        let nulls = args.iter().fold(None, |nulls, arg| {
+            NullBuffer::union(nulls.as_ref(), arg.logical_nulls().as_ref())
+        });
+        encode(args, nulls)
+    };
+    Scalar::of_arrays(COMPLETE_ROW_KEY, 1..=usize::MAX, |_| DataType::Binary, body).shared()
+}
+
+fn encode(columns: &[ArrayRef], nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    let fields = columns
+        .iter()
+        .map(|column| SortField::new(column.data_type().clone()));
+    let rows = RowConverter::new(fields.collect())?.convert_columns(columns)?;
+    let (offsets, bytes, _) = rows.try_into_binary()?.into_parts();
+    Ok(Arc::new(BinaryArray::try_new(offsets, bytes, nulls)?))
+}
+
+/// The one item of the list that a subquery gathered, or NULL if it found no row.
+pub(crate) fn only_item() -> Arc<ScalarUDF> {
+    let returns = |types: &[DataType]| match &types[0] {
+        DataType::List(item) => item.data_type().clone(),
+        other => other.clone(),
+    };
+    let body = |args: &[ArrayRef]| {
+        let Some(lists) = args[0].as_list_opt::<i32>() else {
+            return Ok(args[0].clone());
+        };
+        let first = |row| match lists.is_valid(row).then(|| lists.value_length(row)) {
+            None | Some(0) => Ok(None),
+            Some(1) => Ok(Some(lists.value_offsets()[row] as u32)),
+            Some(_) => Err(invalid(
+                "more than one row was found where one value is needed",
+            )),
+        };
+        Ok(take(
+            lists.values(),
+            &(0..lists.len())
+                .map(first)
+                .collect::<Result<UInt32Array>>()?,
+            None,
+        )?)
+    };
+    Scalar::of_arrays("subquery", 1..=1, returns, body).shared()
+}
