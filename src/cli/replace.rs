@@ -9,8 +9,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::console::say;
 use super::report;
 use super::runner::Runner;
-use crate::Result;
+
 use crate::sql::{ReplaceFiles, ReplacedFiles};
+use crate::{Error, Result};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const WAITING: &str = "{spinner} {msg} ({elapsed})";
@@ -33,9 +34,17 @@ pub(super) fn run(runner: &mut Runner, mut request: ReplaceFiles) -> Result<()> 
     let (table, dry_run) = (request.table.clone(), request.dry_run);
     let outcome = runner.replace_files(request);
     bar.finish_and_clear();
-    let replaced = outcome?;
+    let replaced = outcome.map_err(with_flag_for_setting)?;
     say(&summary(&table, &replaced, dry_run, started.elapsed()));
     Ok(())
+}
+
+/// This command has no SET, so advice to use one names the flag that does the same.
+fn with_flag_for_setting(error: Error) -> Error {
+    let message = error
+        .to_string()
+        .replace("SET replace_duplicate_keys = 'last'", "--last-wins");
+    Error::new(error.kind(), message)
 }
 
 fn style(template: &str) -> ProgressStyle {

@@ -12,7 +12,7 @@ use super::shape::{self, Shape, column_position, find_column};
 use super::{Run, direct, values};
 use crate::input::Input;
 use crate::sql::context::Context;
-use crate::sql::error::{Result, failure, invalid, not_found};
+use crate::sql::error::{Failure, Result, failure, invalid, not_found};
 use crate::sql::parse::{Cell, Columns, FileRead, Source, Write, WriteKind};
 use crate::sql::plan::{self, Order, Planned, Planner};
 use crate::sql::{scan, system};
@@ -115,17 +115,24 @@ pub(super) fn store(
             .transaction
             .explain_write(name, request, &mut changes),
     };
-    result.map_err(|error| match (error.duplicate_rows(), rows.files) {
-        (Some((first, second)), Some(files)) => failure(
-            error.kind(),
-            format!(
-                "{} and {}: {error}",
-                files.locate(first),
-                files.locate(second)
-            ),
-        ),
-        _ => error.into(),
+    result.map_err(|error| match rows.files {
+        Some(files) => placed_in_files(error, &files),
+        None => error.into(),
     })
+}
+
+/// Storage counts input rows, which a header or a second file throws off; people look for lines.
+fn placed_in_files(error: upfuse_storage::Error, files: &Input) -> Failure {
+    let (place, counted) = match (error.duplicate_rows(), error.input_row()) {
+        (Some((first, second)), _) => (
+            format!("{} and {}", files.locate(first), files.locate(second)),
+            format!(", in rows {} and {}", first + 1, second + 1),
+        ),
+        (None, Some(row)) => (files.locate(row), format!(" in input row {}", row + 1)),
+        (None, None) => return error.into(),
+    };
+    let message = error.to_string().replace(&counted, "");
+    failure(error.kind(), format!("{place}: {message}"))
 }
 
 /// For each input column, the table column that it fills. Only DELETE WHEN reads the others.
