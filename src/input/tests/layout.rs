@@ -89,6 +89,19 @@ fn a_header_is_not_mistaken_for_a_title() {
 }
 
 #[test]
+fn the_tables_names_find_a_header_under_any_title() {
+    let table = [("id", ColumnType::Int32), ("name", ColumnType::String)];
+    for title in ["Exported by,Ann", "Name"] {
+        let files = csv(format!("{title}\nid,name\n1,a\n")).into_table(&table);
+        assert_eq!(files.read(), ["id INT, name STRING", "1|a"]);
+    }
+    assert_eq!(
+        csv("Report\nid\n1\n").into_table(&table).read(),
+        ["id INT", "1"]
+    );
+}
+
+#[test]
 fn options_override_the_layout() {
     csv("1,a\n2,b\n").assert_refused(&["--header no"]);
     let table = [("id", ColumnType::Int32), ("name", ColumnType::String)];

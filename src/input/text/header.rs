@@ -89,9 +89,10 @@ pub(super) fn header_position(
         let (header, below) = (&rows[position], &rows[position + 1..]);
         let fitting = below.iter().filter(|row| row.fits_under(header)).count();
         let is_known = names_known(header) == header.filled();
-        let above = |row: &Row| {
-            (row.could_be_title_of(header) || is_known && row.filled() == 1)
-                && names_known(row) == 0
+        // The table's own names are better evidence than the shape of the rows.
+        let above = |row: &Row| match names_known(row) {
+            0 => is_known || row.could_be_title_of(header),
+            _ => is_known && row.filled() == 1 && header.filled() > 1,
         };
         (is_known
             || header.reads_as_names()
