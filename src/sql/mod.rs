@@ -12,6 +12,7 @@
 
 mod context;
 mod database;
+mod dml;
 mod error;
 mod functions;
 mod memory;

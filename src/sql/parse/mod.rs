@@ -6,6 +6,7 @@ mod cursor;
 mod define;
 mod dialect;
 mod limits;
+mod mutate;
 mod splitter;
 mod statement;
 mod types;
@@ -19,6 +20,7 @@ use upfuse_storage::ColumnType;
 
 pub(crate) use cursor::Cursor;
 pub(crate) use limits::{bound_depth, check_size, too_deep};
+pub(crate) use mutate::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
 pub(crate) use splitter::StatementSplitter;
 pub(crate) use statement::*;
 pub(crate) use types::spell as spell_type;
@@ -88,6 +90,9 @@ fn plain_statement(cursor: &mut Cursor) -> Result<Statement> {
         ("OPTIMIZE", admin::optimize),
         ("VACUUM", admin::vacuum),
     ];
+    if let Some(mutation) = mutate::mutation(cursor)? {
+        return Ok(Statement::Mutation(Box::new(mutation)));
+    }
     if cursor.sees_query(0) {
         return Ok(Statement::Query(cursor.query()?));
     }

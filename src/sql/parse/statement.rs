@@ -7,6 +7,7 @@ use upfuse_storage::engine::TableName;
 pub(crate) enum Statement {
     Query(Box<Query>),
     Write(Box<Write>),
+    Mutation(Box<super::Mutation>),
     Explain {
         analyze: bool,
         statement: Box<Statement>,

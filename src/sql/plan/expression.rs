@@ -76,12 +76,17 @@ impl Planner<'_> {
     }
 
     /// Compiles an expression of one row of `columns`.
-    pub(crate) fn compile(mut self, expr: &ast::Expr, columns: &Schema) -> Result<Compiled> {
+    pub(crate) fn compile(self, expr: &ast::Expr, columns: &Schema) -> Result<Compiled> {
+        let schema = scan::query_schema(columns, &self.environment.zone);
+        self.compile_over(expr, DFSchema::try_from(schema)?)
+    }
+
+    /// The same for columns that are already as a query sees them, and may have qualifiers.
+    pub(crate) fn compile_over(mut self, expr: &ast::Expr, columns: DFSchema) -> Result<Compiled> {
         if has_subquery(expr) {
             return Err(invalid("a subquery cannot be used here"));
         }
-        let schema = scan::query_schema(columns, &self.environment.zone);
-        let columns = Arc::new(DFSchema::try_from(schema.clone())?);
+        let (schema, columns) = (columns.inner().clone(), Arc::new(columns));
         let mut prepared = expr.clone();
         self.prepare(&mut prepared)?;
         let provider = self.provider()?;

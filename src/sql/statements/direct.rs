@@ -6,7 +6,7 @@ use crate::input::Input;
 use crate::sql::parse::FileRead;
 
 /// `SELECT * FROM 'file'` or `SELECT a, b FROM 'file'`, with nothing else.
-pub(super) fn file_read(query: &Query) -> Option<FileRead> {
+pub(crate) fn file_read(query: &Query) -> Option<FileRead> {
     let mut body = query.body.as_ref();
     while let SetExpr::Query(inner) = body {
         body = &inner.body;

@@ -7,6 +7,7 @@ use upfuse_storage::WriteReport;
 
 use super::{Effect, Run, write};
 use crate::sql::context::Context;
+use crate::sql::dml;
 use crate::sql::error::{Result, unsupported};
 use crate::sql::parse::Statement;
 use crate::sql::plan::Planner;
@@ -28,6 +29,12 @@ pub(super) fn run(context: &Context, statement: &Statement, analyze: bool) -> Re
         }
         Statement::Write(write) => {
             Ok(funnel(&write::run(context, write, Run::Explain)?, false)?.into())
+        }
+        Statement::Mutation(mutation) if analyze => {
+            Ok(Effect::Analyzed(dml::run(context, mutation, Run::Apply)?))
+        }
+        Statement::Mutation(mutation) => {
+            Ok(funnel(&dml::run(context, mutation, Run::Explain)?, false)?.into())
         }
         _ => Err(unsupported(
             "EXPLAIN takes a query or a statement that writes rows",

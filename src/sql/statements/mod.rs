@@ -17,16 +17,19 @@ use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use upfuse_storage::WriteReport;
 
+pub(crate) use direct::file_read;
 pub(crate) use replace_files::{ReplaceFiles, ReplacedFiles, replace_files};
-pub(crate) use shape::to_column;
+pub(crate) use shape::{DefaultValue, column_position, file_target, find_column, to_column};
 pub(crate) use show::definition_of;
+pub(crate) use values::column as literal_column;
+pub(crate) use write::{Rows, writable};
 
 use super::context::Context;
 use super::error::{Result, invalid, unsupported};
 use super::parse::{self, Cell, Options, SessionChange, Statement};
 use super::plan::{Order, Planner};
 use super::settings::Settings;
-use super::{Outcome, RowStream, system};
+use super::{Outcome, RowStream, dml, system};
 use crate::output::{self, OutputOptions};
 
 /// What a statement did, before its commit.
@@ -74,6 +77,9 @@ pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
                 .run(context, Order::Any)?,
         )),
         Statement::Write(write) => Ok(Effect::Written(write::run(context, write, Run::Apply)?)),
+        Statement::Mutation(mutation) => {
+            Ok(Effect::Written(dml::run(context, mutation, Run::Apply)?))
+        }
         Statement::Explain { analyze, statement } => explain::run(context, statement, *analyze),
         Statement::Copy {
             query,

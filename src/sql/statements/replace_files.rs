@@ -10,9 +10,9 @@ use super::write::{self, Matcher, Rows};
 use super::{Run, catalog, create};
 use crate::input::{Input, InputOptions};
 use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid, not_found, unsupported};
+use crate::sql::error::{Result, invalid, not_found};
 use crate::sql::parse::{self, Columns};
-use crate::sql::system;
+use crate::sql::{dml, system};
 
 /// Hears how many rows have been read, and of how many.
 pub(crate) type Progress = Arc<dyn Fn(u64, Option<u64>) + Send + Sync>;
@@ -123,8 +123,8 @@ pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result
     }
 
     let definition = write::writable(context, &name)?;
-    let rows = with_progress(input, request.progress.clone());
-    let targets = Matcher::new(&name, &definition, &Columns::ByName, delete_when.as_ref())
+    let mut rows = with_progress(input, request.progress.clone());
+    let mut targets = Matcher::new(&name, &definition, &Columns::ByName, delete_when.as_ref())
         .targets(&rows.names())?;
     let run = if request.dry_run {
         Run::Explain
@@ -132,7 +132,7 @@ pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result
         Run::Apply
     };
     if request.update_only_given && targets.iter().flatten().count() < definition.columns.len() {
-        return Err(unsupported("--update-only-given is not available yet"));
+        rows = dml::with_stored_columns(context, &name, keys, rows, &mut targets)?;
     }
     let shape = Shape::new(context, &definition, &targets)?.with_delete_when(
         context,

@@ -232,7 +232,7 @@ impl Shape {
 }
 
 /// The table's columns as types to read a text file with.
-pub(super) fn file_target<'a>(columns: impl Iterator<Item = (&'a str, &'a ColumnType)>) -> Schema {
+pub(crate) fn file_target<'a>(columns: impl Iterator<Item = (&'a str, &'a ColumnType)>) -> Schema {
     let field = |(name, column_type): (&str, &ColumnType)| {
         let field = Field::new(name, column_type.to_arrow(), true);
         Arc::new(if *column_type == ColumnType::Json {

@@ -20,7 +20,7 @@ use crate::sql::parse::Cell;
 use crate::sql::plan::Planner;
 
 /// One column of VALUES, as an array of `column`'s type.
-pub(super) fn column(
+pub(crate) fn column(
     context: &Context,
     cells: &[&Cell],
     column: &ColumnDefinition,

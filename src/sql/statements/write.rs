@@ -17,7 +17,7 @@ use crate::sql::parse::{Cell, Columns, FileRead, Source, Write, WriteKind};
 use crate::sql::plan::{self, Order, Planned, Planner};
 use crate::sql::{scan, system};
 
-pub(super) struct Rows {
+pub(crate) struct Rows {
     pub schema: SchemaRef,
     pub batches: Box<dyn Iterator<Item = crate::Result<RecordBatch>>>,
     /// The files, if the rows are all of theirs in order; errors then name a line.

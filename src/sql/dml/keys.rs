@@ -1,0 +1,145 @@
+//! The equalities of ON by which storage can find rows, as it does for REPLACE.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::Expr;
+use upfuse_storage::ColumnType;
+
+use super::evaluator::Evaluator;
+use super::scope::{Mentions, Scope, equalities};
+use super::target::Target;
+use crate::sql::error::Result;
+use crate::sql::statements::{find_column, to_column};
+
+/// A column of the table that must equal a value of the source row.
+pub(super) struct Key {
+    /// Its position in the table.
+    pub column: usize,
+    pub value: Evaluator,
+    /// Whether storage is asked for it. An index serves one exact set of columns.
+    is_sought: bool,
+}
+
+pub(super) struct Keys {
+    pub keys: Vec<Key>,
+    /// Whether ON says nothing else, and means by equal just what the keys' bytes do.
+    pub are_whole: bool,
+}
+
+/// The keys of one chunk of the source, in the types of their columns.
+pub(super) struct KeyValues {
+    pub all: Vec<ArrayRef>,
+    pub sought: RecordBatch,
+}
+
+impl Keys {
+    /// `pair` is the target's columns followed by those of `source`.
+    pub(super) fn of(target: &Target, on: &Expr, pair: &Scope, source: &Scope) -> Self {
+        let (mut keys, mut are_whole) = (Vec::<Key>::new(), true);
+        for sides in equalities(on) {
+            let key = sides.and_then(|[left, right]| {
+                Key::of(target, left, right, pair, source)
+                    .or_else(|| Key::of(target, right, left, pair, source))
+            });
+            match key.filter(|key| keys.iter().all(|other| other.column != key.column)) {
+                Some(key) => {
+                    let column_type = &target.definition.columns[key.column].column_type;
+                    are_whole &= !column_type.to_arrow().is_floating();
+                    keys.push(key);
+                }
+                None => are_whole = false,
+            }
+        }
+        let primary = primary_key(target);
+        let is_key = |column: &usize| keys.iter().any(|key| key.column == *column);
+        if !primary.is_empty() && primary.iter().all(is_key) {
+            for key in &mut keys {
+                key.is_sought = primary.contains(&key.column);
+            }
+        }
+        Self { keys, are_whole }
+    }
+
+    /// `None` if the keys cannot narrow the search: none is sought, or a value of this chunk does
+    /// not convert exactly. The query engine then compares them by its own rules.
+    pub(super) fn values(&self, target: &Target, chunk: &RecordBatch) -> Result<Option<KeyValues>> {
+        let (mut all, mut sought) = (Vec::new(), Vec::new());
+        for key in &self.keys {
+            let column = &target.definition.columns[key.column];
+            let (to, zone) = (&column.column_type, &target.context.settings.zone);
+            let converted = key.value.evaluate(target, chunk).and_then(|values| {
+                match values.data_type().is_integer() && to.to_arrow().is_integer() {
+                    // What is out of range becomes NULL, which equals nothing.
+                    true => Ok(cast(&values, &to.to_arrow())?),
+                    false => to_column(&values, &column.name, to, zone),
+                }
+            });
+            let Ok(values) = converted else {
+                return Ok(None);
+            };
+            if key.is_sought {
+                sought.push((&column.name, values.clone(), true));
+            }
+            all.push(values);
+        }
+        if sought.is_empty() {
+            return Ok(None);
+        }
+        let sought = RecordBatch::try_from_iter_with_nullable(sought)?;
+        Ok(Some(KeyValues { all, sought }))
+    }
+}
+
+impl Key {
+    fn of(
+        target: &Target,
+        stored: &Expr,
+        given: &Expr,
+        pair: &Scope,
+        source: &Scope,
+    ) -> Option<Self> {
+        let position = pair.resolve(stored)?;
+        if pair.qualifiers[position] != target.qualifier {
+            return None;
+        }
+        let column = find_column(&target.definition, pair.schema.field(position).name())?;
+        // It must mean the same with the target in reach, and without.
+        Evaluator::new(target, pair, given).ok()?;
+        let value = Evaluator::new(target, source, given).ok()?;
+        let is_repeatable = match &value {
+            Evaluator::Column(..) => true,
+            Evaluator::Compiled(compiled) => compiled.is_deterministic,
+            Evaluator::Queried(..) => false,
+        };
+        let to = &target.definition.columns[column].column_type;
+        (is_repeatable && compares_as(value.data_type(), to)).then(|| Self {
+            column,
+            value,
+            is_sought: !Mentions::of(given).is_empty(),
+        })
+    }
+}
+
+pub(super) fn primary_key(target: &Target) -> Vec<usize> {
+    let names = target.definition.primary_key.iter();
+    names
+        .filter_map(|name| find_column(&target.definition, name))
+        .collect()
+}
+
+/// Whether a value of type `from` equals a stored one just when its exact conversion does.
+fn compares_as(from: &DataType, to: &ColumnType) -> bool {
+    let stored = to.to_arrow();
+    let is_exact = |number: &DataType| number.is_integer() || number.is_decimal();
+    to.can_be_key()
+        && match to {
+            ColumnType::String => from.is_string(),
+            ColumnType::Binary => from.is_binary(),
+            ColumnType::Date => from.is_string() || *from == stored,
+            ColumnType::Timestamp => {
+                from.is_string() || matches!(from, DataType::Date32 | DataType::Timestamp(..))
+            }
+            _ => *from == stored || is_exact(from) && is_exact(&stored),
+        }
+}

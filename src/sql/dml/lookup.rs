@@ -1,0 +1,164 @@
+//! Finds the stored rows that have given keys, and pairs each with the position of its key.
+
+use std::hash::BuildHasher;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::take_record_batch;
+use arrow::row::{Row, RowConverter, Rows, SortField};
+use datafusion::common::hash_utils::RandomState;
+use rayon::prelude::*;
+use upfuse_storage::engine::{Cancel, ScanColumn, ScanPlan, ScanRequest, TableState};
+
+use super::{Stream, flatten};
+use crate::sql::error::Result;
+
+const NONE: u32 = u32::MAX;
+/// How many rows of a block are decoded ahead, beside those of other blocks.
+const ROWS_AHEAD: usize = 16_384;
+
+/// Stored rows, and for each the position of the source row that it matches.
+pub(super) type Pairs = (RecordBatch, UInt32Array);
+
+pub(super) struct Lookup<'a> {
+    pub state: &'a TableState,
+    pub cancel: &'a Cancel,
+    /// The table's columns to return, after the row's address. They include `key_columns`.
+    pub columns: &'a [usize],
+    pub key_columns: &'a [usize],
+}
+
+impl Lookup<'_> {
+    /// `sought` holds some or all of `keys`, under the names of their columns.
+    ///
+    /// Where a key repeats on both sides, not every combination is listed, which could be
+    /// quadratic: each stored row and each source row is in at least one pair, and the first
+    /// stored row is paired with all of the source rows.
+    pub(super) fn pairs(
+        &self,
+        keys: &[ArrayRef],
+        sought: RecordBatch,
+    ) -> Result<Stream<'static, Pairs>> {
+        let columns = self
+            .columns
+            .iter()
+            .map(|&position| ScanColumn::Column(position));
+        let plan = self.state.plan_scan(&ScanRequest {
+            columns: std::iter::once(ScanColumn::RowAddress)
+                .chain(columns)
+                .collect(),
+            predicate: None,
+            keys: Some(sought),
+        })?;
+        if plan.parts() == 0 {
+            return Ok(Box::new(std::iter::empty()));
+        }
+        let place = |key| self.columns.iter().position(|column| column == key);
+        let places: Vec<_> = self.key_columns.iter().filter_map(place).collect();
+        let mut index = KeyIndex::new(keys)?;
+        Ok(Box::new(read(plan, self.cancel.clone()).map(
+            move |stored| {
+                let stored = stored?;
+                let keys = places.iter().map(|place| stored.column(place + 1).clone());
+                index.pairs(&keys.collect::<Vec<_>>(), &stored)
+            },
+        )))
+    }
+}
+
+/// Reads a few blocks at a time, on all cores.
+fn read(plan: ScanPlan, cancel: Cancel) -> impl Iterator<Item = Result<RecordBatch>> {
+    let parts = plan.parts();
+    let step = if parts == 1 {
+        1
+    } else {
+        2 * rayon::current_num_threads()
+    };
+    let open = move |part| -> Result<_> {
+        cancel.check()?;
+        let (mut rest, mut ahead, mut rows) = (plan.read(part)?.fuse(), Vec::new(), 0);
+        while rows < ROWS_AHEAD
+            && let Some(batch) = rest.next().transpose()?
+        {
+            rows += batch.num_rows();
+            ahead.push(Ok(batch));
+        }
+        Ok(ahead.into_iter().chain(rest).map(|batch| Ok(batch?)))
+    };
+    (0..parts)
+        .step_by(step)
+        .flat_map(move |first| match first..parts.min(first + step) {
+            window if window.len() == 1 => vec![open(first)],
+            window => window.into_par_iter().map(&open).collect(),
+        })
+        .flat_map(flatten)
+}
+
+/// A hash table of the positions of keys.
+struct KeyIndex {
+    converter: RowConverter,
+    keys: Rows,
+    hasher: RandomState,
+    /// Open addressing; each slot holds the first position of one key.
+    slots: Vec<u32>,
+    /// For each position, another with the same key that has not been paired yet.
+    repeats: Vec<u32>,
+}
+
+impl KeyIndex {
+    fn new(keys: &[ArrayRef]) -> Result<Self> {
+        let fields = keys
+            .iter()
+            .map(|key| SortField::new(key.data_type().clone()));
+        let converter = RowConverter::new(fields.collect())?;
+        let rows = converter.convert_columns(keys)?;
+        let count = rows.num_rows();
+        let nulls = keys.iter().fold(None, |nulls, key| {
+            NullBuffer::union(nulls.as_ref(), key.logical_nulls().as_ref())
+        });
+        let mut index = Self {
+            converter,
+            keys: rows,
+            hasher: RandomState::default(),
+            slots: vec![NONE; (2 * count + 1).next_power_of_two()],
+            repeats: vec![NONE; count],
+        };
+        for position in (0..count).rev() {
+            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(position)) {
+                let slot = index.slot_of(index.keys.row(position));
+                index.repeats[position] =
+                    std::mem::replace(&mut index.slots[slot], position as u32);
+            }
+        }
+        Ok(index)
+    }
+
+    /// The slot that holds `key`, or the free one that would.
+    fn slot_of(&self, key: Row) -> usize {
+        let mask = self.slots.len() - 1;
+        let mut slot = self.hasher.hash_one(key.data()) as usize & mask;
+        while self.slots[slot] != NONE && self.keys.row(self.slots[slot] as usize) != key {
+            slot = (slot + 1) & mask;
+        }
+        slot
+    }
+
+    fn pairs(&mut self, keys: &[ArrayRef], stored: &RecordBatch) -> Result<Pairs> {
+        let capacity = stored.num_rows();
+        let (mut rows, mut positions) =
+            (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
+        for (row, key) in (0_u32..).zip(&self.converter.convert_columns(keys)?) {
+            let mut position = self.slots[self.slot_of(key)];
+            while position != NONE {
+                rows.push(row);
+                positions.push(position);
+                position = std::mem::replace(&mut self.repeats[position as usize], NONE);
+            }
+        }
+        let stored = match rows.iter().copied().eq(0..capacity as u32) {
+            true => stored.clone(),
+            false => take_record_batch(stored, &UInt32Array::from(rows))?,
+        };
+        Ok((stored, positions.into()))
+    }
+}

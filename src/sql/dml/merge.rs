@@ -1,0 +1,340 @@
+//! MERGE: for each chunk of the source, the rows that match and then those that do not; at the
+//! end, the target rows that nothing matched.
+
+use std::cell::RefCell;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{BatchCoalescer, filter_record_batch, take_arrays};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
+use datafusion::sql::sqlparser::ast::{BinaryOperator as Operator, Expr, visit_expressions};
+use upfuse_storage::engine::{Change, WriteMode, WriteRequest};
+use upfuse_storage::{DuplicateKeys, ErrorKind, WriteReport};
+
+use super::clauses::{Clauses, mention};
+use super::evaluator::inspect;
+use super::keys::{Keys, primary_key};
+use super::lookup::Lookup;
+use super::scope::{Mentions, Scope};
+use super::seen::{Repeats, Seen};
+use super::select::{Select, batches, joined};
+use super::source::{Source, chunks};
+use super::target::Target;
+use super::{Stream, flatten};
+use crate::sql::error::Result;
+use crate::sql::parse::{Case, Clause, Merge};
+use crate::sql::scan;
+
+const BATCH_ROWS: usize = 8192;
+/// For clauses that run a query for each batch.
+const LARGE_BATCH_ROWS: usize = 16 * BATCH_ROWS;
+
+pub(super) fn run(target: &Target, statement: &Merge, repeats: Repeats) -> Result<WriteReport> {
+    let (mut merging, mut source) = Merging::open(target, statement)?;
+    if let Some(key) = merging.replace_key() {
+        if let Some(report) = merging.try_as_replace(key, source)? {
+            return Ok(report);
+        }
+        (merging, source) = Merging::open(target, statement)?;
+    }
+    merging.write(source, repeats)
+}
+
+struct Merging<'a> {
+    target: &'a Target<'a>,
+    statement: &'a Merge,
+    /// The table's columns that a match needs.
+    columns: Vec<usize>,
+    /// The address and those columns.
+    stored: Scope,
+    source: Scope,
+    /// `stored`, then `source`.
+    pair: Scope,
+    keys: Keys,
+    matched: Clauses,
+    only_in_source: Clauses,
+    only_in_target: (Clauses, Scope),
+}
+
+fn clauses_of(statement: &Merge, case: Case) -> impl Iterator<Item = &Clause> + Clone {
+    let clauses = statement.clauses.iter();
+    clauses.filter(move |clause| clause.case == case)
+}
+
+impl<'a> Merging<'a> {
+    fn open(
+        target: &'a Target,
+        statement: &'a Merge,
+    ) -> Result<(Self, Stream<'static, RecordBatch>)> {
+        match Self::open_reading(target, statement, &Mentions::default()) {
+            // With all columns in reach, the error lists them all.
+            Err(failure) if failure.0.kind() == ErrorKind::NotFound => {
+                Self::open_reading(target, statement, &Mentions::everything())
+            }
+            opened => opened,
+        }
+    }
+
+    fn open_reading(
+        target: &'a Target,
+        statement: &'a Merge,
+        at_least: &Mentions,
+    ) -> Result<(Self, Stream<'static, RecordBatch>)> {
+        let mentions = |cases: &[Case]| -> Result<Mentions> {
+            let mut mentions = at_least.clone();
+            if cases.contains(&Case::Matched) {
+                mentions.add_all(&statement.on);
+            }
+            for clause in cases.iter().flat_map(|&case| clauses_of(statement, case)) {
+                mention(target, clause, &mut mentions)?;
+            }
+            Ok(mentions)
+        };
+        let bind = |case, scope: &Scope, source_start| {
+            Clauses::new(target, clauses_of(statement, case), scope, source_start)
+        };
+        inspect(&statement.on)?;
+        let of_source = mentions(&[Case::Matched, Case::OnlyInSource])?;
+        let Source {
+            scope: source,
+            batches,
+        } = Source::open(target, statement, &of_source)?;
+        let columns = target.positions(&mentions(&[Case::Matched])?);
+        let stored = target.scope(&columns);
+        let pair = stored.followed_by(&source);
+        let alone = target.scope(&target.positions(&mentions(&[Case::OnlyInTarget])?));
+        let merging = Self {
+            target,
+            statement,
+            keys: Keys::of(target, &statement.on, &pair, &source),
+            matched: bind(Case::Matched, &pair, stored.width())?,
+            only_in_source: bind(Case::OnlyInSource, &source, 0)?,
+            only_in_target: (bind(Case::OnlyInTarget, &alone, alone.width())?, alone),
+            columns,
+            stored,
+            source,
+            pair,
+        };
+        if !merging.keys.are_whole {
+            // A mistake in ON is an error even if the source is empty.
+            let no_rows = RecordBatch::new_empty(merging.source.schema.clone());
+            let planned = merging.join(&no_rows, None)?.plan(target)?;
+            planned.analyzed(target.context)?;
+        }
+        Ok((merging, batches))
+    }
+
+    /// The conflict key, if matched and new rows alike become copies of their source row.
+    fn replace_key(&self) -> Option<Vec<String>> {
+        let (definition, keys) = (&self.target.definition, &self.keys.keys);
+        let (inserted, updated) = (
+            self.only_in_source.copied_positions()?,
+            self.matched.copied_positions()?,
+        );
+        let is_key = |column: usize| keys.iter().any(|key| key.column == column);
+        let is_copy = |column: usize| match updated[column].checked_sub(self.stored.width()) {
+            Some(position) => position == inserted[column],
+            None => is_key(column) && self.columns[updated[column] - 1] == column,
+        };
+        let primary = primary_key(self.target);
+        let is_replace = self.keys.are_whole
+            && self.only_in_target.0.is_empty()
+            && definition.version_column.is_none()
+            && (0..inserted.len()).all(is_copy)
+            && keys
+                .iter()
+                .all(|key| key.value.as_column() == Some(inserted[key.column]))
+            && (primary.is_empty()
+                || primary.len() == keys.len() && primary.into_iter().all(is_key));
+        let names = keys
+            .iter()
+            .map(|key| definition.columns[key.column].name.clone());
+        is_replace.then(|| names.collect())
+    }
+
+    /// REPLACE differs only where a key repeats, in the source or in the table. It then changes
+    /// nothing, and returns `None`.
+    fn try_as_replace(
+        &self,
+        keys: Vec<String>,
+        source: Stream<RecordBatch>,
+    ) -> Result<Option<WriteReport>> {
+        let (target, transaction) = (self.target, &self.target.context.transaction);
+        if target.definition.primary_key.is_empty() {
+            // Another writer could store a key twice before this one commits.
+            target.note_read();
+        }
+        let mut request = target.request(WriteMode::Replace { keys });
+        request.settings.duplicate_keys = DuplicateKeys::Error;
+        let before = transaction.savepoint();
+        match target.write(
+            &request,
+            self.only_in_source.apply(target, &request, source),
+        ) {
+            Ok(report) if report.rows_deleted == 0 => return Ok(Some(report)),
+            Err(failure) if failure.0.kind() != ErrorKind::DuplicateKey => return Err(failure),
+            _ => transaction.restore(before),
+        }
+        Ok(None)
+    }
+
+    fn write(&self, source: Stream<RecordBatch>, repeats: Repeats) -> Result<WriteReport> {
+        let target = self.target;
+        target.note_read();
+        let request = target.request(WriteMode::Insert);
+        let on = Mentions::of(&self.statement.on);
+        let seen = RefCell::new(Seen::new(target, &self.stored, &on, repeats));
+        let from_source = chunks(target.context, source).flat_map(|chunk| {
+            flatten(chunk.and_then(|chunk| self.changes_of(chunk, &request, &seen)))
+        });
+        let rest = std::iter::once_with(|| self.changes_without_source(&request, &seen));
+        target.write(&request, from_source.chain(rest.flat_map(flatten)))
+    }
+
+    fn changes_of<'b>(
+        &'b self,
+        chunk: RecordBatch,
+        request: &'b WriteRequest,
+        seen: &'b RefCell<Seen>,
+    ) -> Result<Stream<'b, Change>> {
+        let is_new = Rc::new(RefCell::new(vec![true; chunk.num_rows()]));
+        let (source, marks) = (chunk.clone(), is_new.clone());
+        let pairs = self.matches(&chunk)?.map(move |matches| {
+            let matches = matches?;
+            let width = self.stored.width();
+            let mut marks = marks.borrow_mut();
+            for &position in matches.column(width).as_primitive::<UInt32Type>().values() {
+                marks[position as usize] = false;
+            }
+            let matches = seen.borrow_mut().admit(matches)?;
+            let mut columns = matches.columns()[..width].to_vec();
+            columns.extend(take_arrays(source.columns(), matches.column(width), None)?);
+            self.pair.batch(columns, matches.num_rows())
+        });
+        let new_rows = std::iter::once_with(move || {
+            Ok(filter_record_batch(
+                &chunk,
+                &BooleanArray::from(is_new.take()),
+            )?)
+        });
+        let changes = self.matched.apply(self.target, request, pairs);
+        Ok(Box::new(changes.chain(self.only_in_source.apply(
+            self.target,
+            request,
+            new_rows,
+        ))))
+    }
+
+    /// Batches of `stored`, with the position of the matching row of `chunk` as a last column.
+    fn matches(&self, chunk: &RecordBatch) -> Result<Stream<'static, RecordBatch>> {
+        let mut fields = self.stored.schema.fields().to_vec();
+        fields.push(Arc::new(Field::new("", DataType::UInt32, true)));
+        let schema = Arc::new(Schema::new(fields));
+        let matches: Stream<RecordBatch> = match self.keys.values(self.target, chunk)? {
+            Some(values) if self.keys.are_whole => {
+                let key_columns: Vec<_> = self.keys.keys.iter().map(|key| key.column).collect();
+                let lookup = Lookup {
+                    state: &self.target.state,
+                    cancel: self.target.context.cancel(),
+                    columns: &self.columns,
+                    key_columns: &key_columns,
+                };
+                let (stored, schema) = (self.stored.schema.clone(), schema.clone());
+                Box::new(lookup.pairs(&values.all, values.sought)?.map(move |pairs| {
+                    let (rows, positions) = pairs?;
+                    let mut columns = scan::relabel(&rows, &stored)?.columns().to_vec();
+                    columns.push(Arc::new(positions));
+                    scan::batch_of(schema.clone(), columns, rows.num_rows())
+                }))
+            }
+            values => {
+                let join = self.join(chunk, values.map(|values| values.sought))?;
+                Box::new(batches(join.run(self.target)?))
+            }
+        };
+        Ok(coalesced(matches, schema, &self.matched))
+    }
+
+    /// The query for matches, where ON is more than keys.
+    fn join(&self, chunk: &RecordBatch, keys: Option<RecordBatch>) -> Result<Select> {
+        let mut select = Select::default();
+        let position = select.add_rows(self.target, &self.source, chunk)?;
+        self.target.add_to(&mut select, &self.stored, keys)?;
+        select.items.push(position);
+        select.conditions.push(self.statement.on.clone());
+        Ok(select)
+    }
+
+    fn changes_without_source<'b>(
+        &'b self,
+        request: &'b WriteRequest,
+        seen: &'b RefCell<Seen>,
+    ) -> Result<Stream<'b, Change>> {
+        let (clauses, scope) = &self.only_in_target;
+        if clauses.is_empty() {
+            return Ok(Box::new(std::iter::empty()));
+        }
+        let mut select = Select::default();
+        self.target.add_to(&mut select, scope, None)?;
+        let conditions = clauses_of(self.statement, Case::OnlyInTarget)
+            .map(|clause| clause.condition.as_ref().filter(|expr| only_compares(expr)));
+        if let Some(conditions) = conditions.collect::<Option<Vec<_>>>() {
+            let mut any = joined(conditions.into_iter(), &Operator::Or);
+            crate::sql::parse::bound_depth(&mut any)?;
+            select.conditions.extend(any);
+        }
+        let rows = batches(select.run(self.target)?).map(|rows| seen.borrow().others(&rows?));
+        let rows = coalesced(rows, scope.schema.clone(), clauses);
+        Ok(clauses.apply(self.target, request, rows))
+    }
+}
+
+/// Whether `condition` may prune the scan, which tests it on matched rows too: it cannot fail on
+/// one row's value, and gives the same answer twice.
+fn only_compares(condition: &Expr) -> bool {
+    use Operator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
+    let other = visit_expressions(condition, |part| match part {
+        Expr::BinaryOp {
+            op: And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq,
+            ..
+        }
+        | Expr::Identifier(_)
+        | Expr::CompoundIdentifier(_)
+        | Expr::Value(_)
+        | Expr::TypedString(_)
+        | Expr::Nested(_)
+        | Expr::Between { .. }
+        | Expr::InList { .. }
+        | Expr::IsNull(_)
+        | Expr::IsNotNull(_) => ControlFlow::Continue(()),
+        _ => ControlFlow::Break(()),
+    });
+    other.is_continue() && super::scope::as_column(condition).is_none()
+}
+
+/// Full batches for `clauses`. Copying also lets go of the pages that scattered rows came from.
+fn coalesced<'a>(
+    batches: impl Iterator<Item = Result<RecordBatch>> + 'a,
+    schema: SchemaRef,
+    clauses: &Clauses,
+) -> Stream<'a, RecordBatch> {
+    let rows = if clauses.run_queries() {
+        LARGE_BATCH_ROWS
+    } else {
+        BATCH_ROWS
+    };
+    let (mut full, mut batches) = (BatchCoalescer::new(schema, rows), batches.fuse());
+    let mut next = move || -> Result<Option<RecordBatch>> {
+        while !full.has_completed_batch() {
+            let Some(batch) = batches.next() else {
+                full.finish_buffered_batch()?;
+                break;
+            };
+            full.push_batch(batch?)?;
+        }
+        Ok(full.next_completed_batch())
+    };
+    Box::new(std::iter::from_fn(move || next().transpose()))
+}

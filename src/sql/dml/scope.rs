@@ -1,0 +1,185 @@
+//! The columns that an expression can name, and those that a statement does name.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Ident, visit_expressions};
+
+use crate::sql::error::Result;
+use crate::sql::scan;
+use crate::sql::settings::Zone;
+
+/// The columns of a batch, each with the name of its relation. All names are in lower case.
+#[derive(Clone)]
+pub(super) struct Scope {
+    pub qualifiers: Vec<String>,
+    pub schema: SchemaRef,
+}
+
+impl Scope {
+    pub(super) fn new<'a>(
+        columns: impl Iterator<Item = (&'a str, &'a Field)>,
+        zone: &Zone,
+    ) -> Self {
+        let (qualifiers, fields): (_, Vec<_>) = columns
+            .map(|(qualifier, field)| {
+                let data_type = scan::in_zone(field.data_type(), zone);
+                let field = Field::new(field.name().to_lowercase(), data_type, true);
+                (qualifier.to_owned(), field)
+            })
+            .unzip();
+        Self {
+            qualifiers,
+            schema: Arc::new(Schema::new(fields)),
+        }
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.qualifiers.len()
+    }
+
+    pub(super) fn followed_by(&self, other: &Self) -> Self {
+        let fields = self.schema.fields().iter().chain(other.schema.fields());
+        Self {
+            qualifiers: [&self.qualifiers[..], &other.qualifiers].concat(),
+            schema: Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>())),
+        }
+    }
+
+    fn names(&self) -> impl Iterator<Item = (&String, &String)> {
+        let names = self.schema.fields().iter().map(|field| field.name());
+        self.qualifiers.iter().zip(names)
+    }
+
+    /// The position of a column, if exactly one has this name.
+    pub(super) fn position(&self, qualifier: Option<&str>, name: &str) -> Option<usize> {
+        let name = name.to_lowercase();
+        let mut found = self.names().enumerate().filter(|(_, (owner, column))| {
+            **column == name && qualifier.is_none_or(|qualifier| qualifier == *owner)
+        });
+        let (position, _) = found.next()?;
+        found.next().is_none().then_some(position)
+    }
+
+    /// The position of the column that `expr` is, if it is no more than that.
+    pub(super) fn resolve(&self, expr: &Expr) -> Option<usize> {
+        let (qualifier, name) = as_column(expr)?;
+        self.position(qualifier.as_deref(), &name)
+    }
+
+    pub(super) fn references(&self) -> impl Iterator<Item = Expr> {
+        self.names()
+            .map(|(qualifier, name)| reference(qualifier, name))
+    }
+
+    pub(super) fn qualified_schema(&self) -> Result<DFSchema> {
+        let qualifiers = self.qualifiers.iter();
+        let qualifiers = qualifiers.map(|qualifier| Some(TableReference::bare(qualifier.as_str())));
+        Ok(DFSchema::from_field_specific_qualified_schema(
+            qualifiers.collect(),
+            &self.schema,
+        )?)
+    }
+
+    pub(super) fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        scan::batch_of(self.schema.clone(), columns, rows)
+    }
+}
+
+pub(super) fn reference(qualifier: &str, name: &str) -> Expr {
+    let parts = [qualifier, name].map(|part| Ident::with_quote('"', part));
+    Expr::CompoundIdentifier(parts.into())
+}
+
+pub(super) fn equality(left: Expr, right: Expr) -> Expr {
+    Expr::BinaryOp {
+        left: Box::new(left),
+        op: BinaryOperator::Eq,
+        right: Box::new(right),
+    }
+}
+
+/// The qualifier and name, in lower case, of an expression that is only a column.
+pub(super) fn as_column(expr: &Expr) -> Option<(Option<String>, String)> {
+    let lower = |name: &Ident| name.value.to_lowercase();
+    match expr {
+        Expr::Nested(inner) => as_column(inner),
+        Expr::Identifier(name) if !name.value.starts_with('@') => Some((None, lower(name))),
+        Expr::CompoundIdentifier(parts) if parts.len() == 2 => {
+            Some((Some(lower(&parts[0])), lower(&parts[1])))
+        }
+        _ => None,
+    }
+}
+
+/// For each term that AND joins in `condition`: its two sides, if it is an equality.
+pub(super) fn equalities(condition: &Expr) -> Vec<Option<[&Expr; 2]>> {
+    let (mut found, mut pending) = (Vec::new(), vec![condition]);
+    while let Some(term) = pending.pop() {
+        match term {
+            Expr::Nested(inner) => pending.push(inner),
+            Expr::BinaryOp { left, op, right } => match op {
+                BinaryOperator::And => pending.extend([right.as_ref(), left]),
+                BinaryOperator::Eq => found.push(Some([left.as_ref(), right])),
+                _ => found.push(None),
+            },
+            _ => found.push(None),
+        }
+    }
+    found
+}
+
+/// The names that may be columns. It errs towards too many, which only costs reading them.
+#[derive(Clone, Default)]
+pub(super) struct Mentions {
+    names: HashSet<(Option<String>, String)>,
+    is_everything: bool,
+}
+
+impl Mentions {
+    pub(super) fn everything() -> Self {
+        Self {
+            is_everything: true,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn of(expr: &Expr) -> Self {
+        let mut mentions = Self::default();
+        mentions.add_all(expr);
+        mentions
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        !self.is_everything && self.names.is_empty()
+    }
+
+    pub(super) fn add(&mut self, qualifier: Option<&str>, name: &str) {
+        self.names
+            .insert((qualifier.map(str::to_lowercase), name.to_lowercase()));
+    }
+
+    pub(super) fn add_all(&mut self, expr: &Expr) {
+        _ = visit_expressions(expr, |part| {
+            match part {
+                Expr::Identifier(name) => self.add(None, &name.value),
+                // Either a relation and its column, or a column and its field.
+                Expr::CompoundIdentifier(parts) if parts.len() > 1 => {
+                    self.add(None, &parts[0].value);
+                    self.add(Some(&parts[0].value), &parts[1].value);
+                }
+                _ => {}
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
+
+    pub(super) fn includes(&self, qualifier: &str, name: &str) -> bool {
+        let has = |qualifier| self.names.contains(&(qualifier, name.to_owned()));
+        self.is_everything || has(None) || has(Some(qualifier.to_owned()))
+    }
+}

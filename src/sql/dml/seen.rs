@@ -1,0 +1,131 @@
+//! The target rows that have been matched, so that none is changed twice.
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::UInt64Type;
+use roaring::RoaringTreemap;
+use upfuse_storage::ErrorKind;
+
+use super::scope::{Mentions, Scope};
+use super::target::Target;
+use crate::output::value_text;
+use crate::sql::error::{Failure, Result, failure};
+use crate::sql::parse::{Action, Case, Clause};
+
+/// What it means when a second source row matches a target row.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Repeats {
+    Refused,
+    /// Every match would do the same to the row.
+    Ignored,
+}
+
+impl Repeats {
+    pub(super) fn of(clauses: &[Clause]) -> Self {
+        match clauses.iter().find(|clause| clause.case == Case::Matched) {
+            None
+            | Some(Clause {
+                condition: None,
+                action: Action::Delete,
+                ..
+            }) => Self::Ignored,
+            Some(_) => Self::Refused,
+        }
+    }
+}
+
+/// It takes batches whose first column is the target row's address.
+pub(super) struct Seen {
+    addresses: RoaringTreemap,
+    repeats: Repeats,
+    /// The names and positions of the columns by which an error shows a row.
+    shown: Vec<(String, usize)>,
+    table: String,
+}
+
+fn addresses(rows: &RecordBatch) -> &[u64] {
+    rows.column(0).as_primitive::<UInt64Type>().values()
+}
+
+impl Seen {
+    /// `scope` is the target's columns, and `on` what the match condition mentions.
+    pub(super) fn new(target: &Target, scope: &Scope, on: &Mentions, repeats: Repeats) -> Self {
+        let names = scope
+            .schema
+            .fields()
+            .iter()
+            .map(|field| field.name().clone());
+        Self {
+            addresses: RoaringTreemap::new(),
+            repeats,
+            shown: (names.zip(0..).skip(1))
+                .filter(|(name, _)| on.includes(target.qualifier, name))
+                .collect(),
+            table: target.state.name().to_string(),
+        }
+    }
+
+    /// Notes `rows`, and returns those that are matched for the first time.
+    pub(super) fn admit(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
+        let mut sorted = addresses(&rows).to_vec();
+        sorted.sort_unstable();
+        if let Ok(new) = RoaringTreemap::from_sorted_iter(sorted)
+            && new.is_disjoint(&self.addresses)
+        {
+            self.addresses |= new;
+            return Ok(rows);
+        }
+        let is_first = addresses(&rows)
+            .iter()
+            .map(|&address| self.addresses.insert(address));
+        let is_first: Vec<_> = is_first.collect();
+        match is_first.iter().position(|is_first| !is_first) {
+            Some(row) if self.repeats == Repeats::Refused => Err(self.matched_twice(&rows, row)),
+            _ => Ok(filter_record_batch(&rows, &BooleanArray::from(is_first))?),
+        }
+    }
+
+    /// The rows that nothing has matched.
+    pub(super) fn others(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let is_other = addresses(rows)
+            .iter()
+            .map(|&address| !self.addresses.contains(address));
+        let is_other = BooleanArray::from(is_other.collect::<Vec<_>>());
+        Ok(filter_record_batch(rows, &is_other)?)
+    }
+
+    fn matched_twice(&self, rows: &RecordBatch, row: usize) -> Failure {
+        let shown = self
+            .shown
+            .iter()
+            .map(|(name, position)| (name.as_str(), *position));
+        let which = match self.shown.is_empty() {
+            true => "a row".to_owned(),
+            false => format!("the row with {}", describe(rows, row, shown)),
+        };
+        failure(
+            ErrorKind::DuplicateKey,
+            format!(
+                "{which} of table {} is matched by more than one source row; \
+                 keep one source row for each, with GROUP BY or row_number()",
+                self.table
+            ),
+        )
+    }
+}
+
+/// `(day, id) = (2024-01-31, 7)`, from the named columns of one row.
+pub(super) fn describe<'a>(
+    rows: &RecordBatch,
+    row: usize,
+    columns: impl Iterator<Item = (&'a str, usize)>,
+) -> String {
+    let (names, values): (Vec<_>, Vec<_>) = columns
+        .map(|(name, position)| {
+            let text = value_text(rows.column(position), row);
+            let text = format!("{:.100}", text.as_deref().unwrap_or("NULL"));
+            (name, text.replace(char::is_control, "\u{fffd}"))
+        })
+        .unzip();
+    format!("({}) = ({})", names.join(", "), values.join(", "))
+}

@@ -1,0 +1,111 @@
+//! The table that a statement changes.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field};
+use datafusion::sql::sqlparser::ast::With;
+use upfuse_storage::engine::{Change, TableState, WriteMode, WriteRequest};
+use upfuse_storage::{TableDefinition, WriteReport};
+
+use super::scope::{Mentions, Scope};
+use super::select::Select;
+use crate::sql::context::Context;
+use crate::sql::error::Result;
+use crate::sql::parse::{Action, Mutation, MutationKind};
+use crate::sql::scan::{HIDDEN_COLUMNS, StoredTable};
+use crate::sql::statements::{Run, find_column, writable};
+
+/// The column of row addresses. No column of a table can have this name.
+pub(super) const ADDRESS: &str = "address\u{1f}";
+
+pub(super) struct Target<'a> {
+    pub context: &'a Context<'a>,
+    pub state: TableState,
+    pub definition: TableDefinition,
+    pub qualifier: &'a str,
+    pub with: Option<&'a With>,
+    statement: &'static str,
+    run: Run,
+}
+
+impl<'a> Target<'a> {
+    pub(super) fn new(context: &'a Context<'a>, mutation: &'a Mutation, run: Run) -> Result<Self> {
+        Ok(Self {
+            context,
+            definition: writable(context, &context.resolve(&mutation.table))?,
+            state: context.table(&mutation.table)?,
+            qualifier: &mutation.qualifier,
+            with: mutation.with.as_ref(),
+            statement: match &mutation.kind {
+                MutationKind::Merge(_) => "MERGE",
+                MutationKind::Filtered(filtered) => match filtered.action {
+                    Action::Delete => "DELETE",
+                    _ => "UPDATE",
+                },
+            },
+            run,
+        })
+    }
+
+    /// The positions of the columns that are mentioned.
+    pub(super) fn positions(&self, mentions: &Mentions) -> Vec<usize> {
+        let columns = self.definition.columns.iter().enumerate();
+        columns
+            .filter(|(_, column)| mentions.includes(self.qualifier, &column.name.to_lowercase()))
+            .map(|(position, _)| position)
+            .collect()
+    }
+
+    /// The address, then the columns at `positions`.
+    pub(super) fn scope(&self, positions: &[usize]) -> Scope {
+        let schema = self.state.schema();
+        let address = Field::new(ADDRESS, DataType::UInt64, true);
+        let columns = positions.iter().map(|&position| schema.field(position));
+        let columns = std::iter::once(&address).chain(columns);
+        let zone = &self.context.settings.zone;
+        Scope::new(columns.map(|field| (self.qualifier, field)), zone)
+    }
+
+    /// Adds the table to `select`, and the columns of `scope` to its list. With `keys`, only the
+    /// rows that equal one of them are read.
+    pub(super) fn add_to(
+        &self,
+        select: &mut Select,
+        scope: &Scope,
+        keys: Option<RecordBatch>,
+    ) -> Result<()> {
+        let mut table = StoredTable::new(self.state.clone(), &self.context.settings.zone)
+            .with_hidden("_row_id", ADDRESS);
+        for hidden in HIDDEN_COLUMNS {
+            if find_column(&self.definition, hidden).is_none() {
+                table = table.with_hidden(hidden, hidden);
+            }
+        }
+        table.keys = keys;
+        select.items.extend(scope.references());
+        select.add_source(self.qualifier, Arc::new(table))
+    }
+
+    /// Makes the statement run again if another writer changes the table's rows first.
+    pub(super) fn note_read(&self) {
+        self.context.transaction.note_read(&self.state);
+    }
+
+    pub(super) fn request(&self, mode: WriteMode) -> WriteRequest {
+        self.context.write_request(self.statement, mode)
+    }
+
+    pub(super) fn write(
+        &self,
+        request: &WriteRequest,
+        changes: impl Iterator<Item = Result<Change>>,
+    ) -> Result<WriteReport> {
+        let mut changes = changes.map(|change| Ok(change?));
+        let (transaction, name) = (&self.context.transaction, self.state.name());
+        Ok(match self.run {
+            Run::Apply => transaction.write(name, request, &mut changes),
+            Run::Explain => transaction.explain_write(name, request, &mut changes),
+        }?)
+    }
+}

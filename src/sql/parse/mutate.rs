@@ -1,0 +1,380 @@
+//! DELETE, UPDATE and MERGE.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{
+    Expr, TableFactor, TableWithJoins, With, visit_expressions_mut,
+};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::Cursor;
+use super::cursor::{is_word, take_words};
+use super::limits::bound_depth;
+use super::statement::{Cell, Name};
+use crate::sql::error::{Result, invalid, unsupported};
+
+const VERBS: &[&str] = &["DELETE", "UPDATE", "MERGE"];
+
+pub(crate) struct Mutation {
+    pub with: Option<With>,
+    pub table: Name,
+    /// What expressions call the table: its alias or its name, in lower case.
+    pub qualifier: String,
+    pub kind: MutationKind,
+}
+
+pub(crate) enum MutationKind {
+    Filtered(Box<Filtered>),
+    Merge(Box<Merge>),
+}
+
+/// DELETE or UPDATE.
+pub(crate) struct Filtered {
+    /// The relations of USING or FROM.
+    pub others: Vec<TableWithJoins>,
+    pub condition: Option<Expr>,
+    pub action: Action,
+}
+
+pub(crate) struct Merge {
+    pub source: TableWithJoins,
+    pub on: Expr,
+    pub clauses: Vec<Clause>,
+}
+
+/// One WHEN.
+pub(crate) struct Clause {
+    pub case: Case,
+    pub condition: Option<Expr>,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Case {
+    Matched,
+    /// NOT MATCHED.
+    OnlyInSource,
+    /// NOT MATCHED BY SOURCE.
+    OnlyInTarget,
+}
+
+#[derive(Clone)]
+pub(crate) enum Action {
+    Nothing,
+    Delete,
+    Update(Assigned),
+    Insert(Assigned),
+}
+
+/// Where the columns of a new row get their values.
+#[derive(Clone)]
+pub(crate) enum Assigned {
+    /// `*`: each from the source column of its name.
+    ByName,
+    /// Each from the source column at its position.
+    ByPosition,
+    /// A value for every column, in the table's order.
+    All(Vec<Cell>),
+    Listed(Vec<(String, Cell)>),
+}
+
+/// Reads the statement if it is one of the three; otherwise it takes nothing.
+pub(super) fn mutation(cursor: &mut Cursor) -> Result<Option<Mutation>> {
+    let mut with = match cursor.sees(&["WITH"]) {
+        true => cursor.parser.maybe_parse(with_before_verb)?,
+        false => None,
+    };
+    bound_depth(&mut with)?;
+    let read = if cursor.take_any(&["DELETE FROM", "DELETE"]) {
+        delete
+    } else if cursor.take("UPDATE") {
+        update
+    } else if cursor.take_any(&["MERGE INTO", "MERGE"]) {
+        merge
+    } else {
+        return Ok(None);
+    };
+    let table = cursor.name()?;
+    let has_alias = cursor.take("AS")
+        || matches!(cursor.peek(0), Token::Word(_))
+            && !cursor.sees(&["WHERE", "USING", "SET", "ORDER", "LIMIT", "RETURNING"]);
+    let qualifier = match has_alias {
+        true => cursor.identifier()?.to_lowercase(),
+        false => table.table.to_lowercase(),
+    };
+    let kind = read(cursor, &qualifier)?;
+    if cursor.sees(&["ORDER", "LIMIT"]) {
+        return Err(unsupported(
+            "ORDER BY and LIMIT are not supported here; \
+             write WHERE key IN (SELECT key FROM t ORDER BY ... LIMIT ...)",
+        ));
+    }
+    if cursor.sees(&["RETURNING"]) {
+        return Err(unsupported("RETURNING is not supported"));
+    }
+    let mut mutation = Mutation {
+        with,
+        table,
+        qualifier,
+        kind,
+    };
+    mutation.drop_database_qualifiers();
+    Ok(Some(mutation))
+}
+
+fn with_before_verb(parser: &mut Parser) -> Result<With, ParserError> {
+    parser.advance_token();
+    let with = With {
+        with_token: AttachedToken::empty(),
+        recursive: take_words(parser, "RECURSIVE"),
+        cte_tables: parser.parse_comma_separated(Parser::parse_cte)?,
+    };
+    let next = parser.peek_token_ref();
+    match VERBS.iter().any(|verb| is_word(&next.token, verb)) {
+        true => Ok(with),
+        false => parser.expected_ref("DELETE, UPDATE or MERGE", next),
+    }
+}
+
+fn delete(cursor: &mut Cursor, _: &str) -> Result<MutationKind> {
+    filtered(cursor, "USING", Action::Delete)
+}
+
+fn update(cursor: &mut Cursor, qualifier: &str) -> Result<MutationKind> {
+    cursor.expect("SET")?;
+    let action = Action::Update(assignments(cursor, qualifier)?);
+    filtered(cursor, "FROM", action)
+}
+
+fn filtered(cursor: &mut Cursor, before_others: &str, action: Action) -> Result<MutationKind> {
+    let others = match cursor.take(before_others) {
+        true => cursor.list(|cursor| Ok(cursor.parser.parse_table_and_joins()?))?,
+        false => Vec::new(),
+    };
+    let mut filtered = Filtered {
+        others,
+        condition: condition_after(cursor, "WHERE")?,
+        action,
+    };
+    bound_depth(&mut filtered.others)?;
+    Ok(MutationKind::Filtered(Box::new(filtered)))
+}
+
+fn condition_after(cursor: &mut Cursor, word: &str) -> Result<Option<Expr>> {
+    cursor.take(word).then(|| cursor.expression()).transpose()
+}
+
+fn merge(cursor: &mut Cursor, qualifier: &str) -> Result<MutationKind> {
+    cursor.expect("USING")?;
+    let mut source = TableWithJoins {
+        relation: cursor.parser.parse_table_factor()?,
+        joins: Vec::new(),
+    };
+    bound_depth(&mut source)?;
+    cursor.expect("ON")?;
+    let on = cursor.expression()?;
+    let mut clauses: Vec<Clause> = Vec::new();
+    // The cases that a clause without a condition has used up.
+    let mut closed = Vec::new();
+    while clauses.is_empty() || cursor.sees(&["WHEN"]) {
+        let clause = clause(cursor, qualifier)?;
+        if closed.contains(&clause.case) {
+            return Err(invalid(format!(
+                "WHEN clause {} can never apply, because an earlier one of its kind has no condition",
+                clauses.len() + 1
+            )));
+        }
+        closed.extend(clause.condition.is_none().then_some(clause.case));
+        clauses.push(clause);
+    }
+    Ok(MutationKind::Merge(Box::new(Merge {
+        source,
+        on,
+        clauses,
+    })))
+}
+
+fn clause(cursor: &mut Cursor, qualifier: &str) -> Result<Clause> {
+    let case = if cursor.take("WHEN MATCHED") {
+        Case::Matched
+    } else if cursor.take("WHEN NOT MATCHED BY SOURCE") {
+        Case::OnlyInTarget
+    } else if cursor.take_any(&["WHEN NOT MATCHED BY TARGET", "WHEN NOT MATCHED"]) {
+        Case::OnlyInSource
+    } else {
+        return Err(cursor.expected("WHEN MATCHED or WHEN NOT MATCHED"));
+    };
+    let condition = condition_after(cursor, "AND")?;
+    cursor.expect("THEN")?;
+    let action = if cursor.take("DO NOTHING") {
+        Action::Nothing
+    } else if case == Case::OnlyInSource {
+        cursor.expect("INSERT")?;
+        Action::Insert(inserted(cursor, qualifier)?)
+    } else if cursor.take("DELETE") {
+        Action::Delete
+    } else if cursor.take("UPDATE") {
+        let has_set = cursor.take("SET");
+        Action::Update(match case == Case::Matched && takes_star(cursor) {
+            true => Assigned::ByName,
+            false if has_set => assignments(cursor, qualifier)?,
+            false => return Err(cursor.expected("SET")),
+        })
+    } else {
+        return Err(cursor.expected("UPDATE or DELETE"));
+    };
+    Ok(Clause {
+        case,
+        condition,
+        action,
+    })
+}
+
+fn takes_star(cursor: &mut Cursor) -> bool {
+    cursor.take_token(Token::Mul) || cursor.take("BY NAME")
+}
+
+fn inserted(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {
+    if takes_star(cursor) {
+        return Ok(Assigned::ByName);
+    }
+    if cursor.take("DEFAULT VALUES") {
+        return Ok(Assigned::Listed(Vec::new()));
+    }
+    if cursor.take("VALUES") {
+        return Ok(Assigned::All(cursor.enclosed(value)?));
+    }
+    if *cursor.peek(0) != Token::LParen {
+        cursor.take_any(&["ROW", "BY POSITION"]);
+        return Ok(Assigned::ByPosition);
+    }
+    let columns = cursor.enclosed(|cursor| column(cursor, qualifier))?;
+    cursor.expect("VALUES")?;
+    Ok(Assigned::Listed(paired(columns, cursor.enclosed(value)?)?))
+}
+
+/// `a = 1, (b, c) = (2, 3)`.
+fn assignments(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {
+    let groups = cursor.list(|cursor| {
+        if *cursor.peek(0) != Token::LParen {
+            let column = column(cursor, qualifier)?;
+            cursor.expect_token(Token::Eq)?;
+            return Ok(vec![(column, value(cursor)?)]);
+        }
+        let columns = cursor.enclosed(|cursor| column(cursor, qualifier))?;
+        cursor.expect_token(Token::Eq)?;
+        if cursor.sees_query(0) {
+            return Err(unsupported(
+                "a subquery cannot set several columns; use UPDATE ... FROM",
+            ));
+        }
+        paired(columns, cursor.enclosed(value)?)
+    })?;
+    Ok(Assigned::Listed(groups.concat()))
+}
+
+fn paired(columns: Vec<String>, values: Vec<Cell>) -> Result<Vec<(String, Cell)>> {
+    if columns.len() != values.len() {
+        return Err(invalid(format!(
+            "the column list has {} columns, but {} values are given",
+            columns.len(),
+            values.len()
+        )));
+    }
+    Ok(columns.into_iter().zip(values).collect())
+}
+
+fn column(cursor: &mut Cursor, qualifier: &str) -> Result<String> {
+    let first = cursor.identifier()?;
+    if !cursor.take_token(Token::Period) {
+        return Ok(first);
+    }
+    let column = cursor.identifier()?;
+    if first.to_lowercase() != qualifier {
+        return Err(invalid(format!(
+            "cannot assign to {first}.{column}: the table that changes is called {qualifier} here"
+        )));
+    }
+    Ok(column)
+}
+
+fn value(cursor: &mut Cursor) -> Result<Cell> {
+    if *cursor.peek(1) != Token::Period && cursor.take("DEFAULT") {
+        return Ok(Cell::Default);
+    }
+    Ok(cursor.expression()?.into())
+}
+
+impl Action {
+    pub(crate) fn assigned(&self) -> Option<&Assigned> {
+        match self {
+            Self::Update(assigned) | Self::Insert(assigned) => Some(assigned),
+            Self::Nothing | Self::Delete => None,
+        }
+    }
+
+    pub(crate) fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let cells: Vec<&mut Cell> = match self {
+            Self::Insert(Assigned::All(cells)) => cells.iter_mut().collect(),
+            Self::Insert(Assigned::Listed(pairs)) | Self::Update(Assigned::Listed(pairs)) => {
+                pairs.iter_mut().map(|(_, cell)| cell).collect()
+            }
+            _ => Vec::new(),
+        };
+        cells.into_iter().filter_map(|cell| match cell {
+            Cell::Expression(expr) => Some(expr.as_mut()),
+            _ => None,
+        })
+    }
+}
+
+impl Mutation {
+    /// Turns `shop.orders.id` into `orders.id` where the statement names `shop.orders`: its
+    /// relations are known by one name from here on.
+    fn drop_database_qualifiers(&mut self) {
+        let (relations, expressions): (&[TableWithJoins], Vec<&mut Expr>) = match &mut self.kind {
+            MutationKind::Filtered(filtered) => {
+                let values = filtered.action.expressions_mut();
+                let expressions = values.chain(&mut filtered.condition);
+                (&filtered.others, expressions.collect())
+            }
+            MutationKind::Merge(merge) => {
+                let clauses = merge.clauses.iter_mut();
+                let expressions = clauses
+                    .flat_map(|clause| clause.action.expressions_mut().chain(&mut clause.condition))
+                    .chain([&mut merge.on]);
+                (std::slice::from_ref(&merge.source), expressions.collect())
+            }
+        };
+        let joined = relations.iter().flat_map(|from| &from.joins);
+        let factors = relations.iter().map(|from| &from.relation);
+        let factors = factors.chain(joined.map(|join| &join.relation));
+        let others = factors.filter_map(|factor| match factor {
+            TableFactor::Table { name, .. } => {
+                let [database, table] = &name.0[..] else {
+                    return None;
+                };
+                Some([&database.as_ident()?.value, &table.as_ident()?.value])
+            }
+            _ => None,
+        });
+        let own = self.table.database.iter();
+        let names = others.chain(own.map(|database| [database, &self.table.table]));
+        let names: Vec<_> = names
+            .map(|name| name.map(|part| part.to_lowercase()))
+            .collect();
+        for expr in expressions {
+            _ = visit_expressions_mut(expr, |part| {
+                if let Expr::CompoundIdentifier(parts) = part
+                    && let [database, table, _, ..] = &parts[..]
+                    && names.contains(&[database, table].map(|part| part.value.to_lowercase()))
+                {
+                    parts.remove(0);
+                }
+                ControlFlow::<()>::Continue(())
+            });
+        }
+    }
+}
