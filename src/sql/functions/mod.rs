@@ -6,6 +6,7 @@ mod json;
 mod rows;
 mod scalar;
 mod spelling;
+mod sum;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ pub(crate) use json::{is_json, json_step, returns_json, to_json_text};
 pub(crate) use rows::{only_item, row_key};
 pub(crate) use scalar::printed;
 pub(crate) use spelling::{as_time, call, fill, quote_unit, translate};
+pub(crate) use sum::exact_sum;
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found};

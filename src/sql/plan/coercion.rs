@@ -332,7 +332,14 @@ fn union_of_floats(node: LogicalPlan) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Union(union))
 }
 
-fn check_overflow(expr: Expr, schema: &DFSchema) -> Expr {
+fn check_overflow(mut expr: Expr, schema: &DFSchema) -> Expr {
+    if let Expr::AggregateFunction(call) = &mut expr
+        && call.func.name() == "sum"
+        && !call.params.distinct
+        && matches!(&call.params.args[..], [value] if matches!(type_of(value, schema), DataType::Int64 | DataType::UInt64))
+    {
+        call.func = functions::exact_sum();
+    }
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else {
         return expr;
     };

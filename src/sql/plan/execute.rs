@@ -1,15 +1,18 @@
 //! Runs a planned query.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
+use datafusion::error::DataFusionError;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{Distinct, LogicalPlan};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::StreamExt;
 use tokio::sync::mpsc;
@@ -46,6 +49,8 @@ struct Executable {
     plan: Arc<dyn ExecutionPlan>,
     task: Arc<TaskContext>,
     schema: SchemaRef,
+    /// For planning again with joins that can spill; absent if rows must keep their order.
+    fallback: Option<(SessionState, LogicalPlan)>,
 }
 
 impl Planned {
@@ -159,6 +164,7 @@ impl Planned {
             schema: Arc::new(Schema::new(named.collect::<Vec<_>>())),
             plan,
             task,
+            fallback: (order == Order::Any).then(|| (state, self.plan.clone())),
         })
     }
 }
@@ -245,8 +251,45 @@ impl Executable {
         Ok(RowStream::new(schema, rows))
     }
 
+    /// A hash join is the fastest, but cannot spill. If one runs out of memory before any row has
+    /// left, the query starts again with joins that sort.
+    async fn produce(mut self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {
+        let mut has_sent = false;
+        let result = self.send_all(&sender, &mut has_sent).await;
+        let is_full = matches!(&result, Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)));
+        let has_hash_join = || self.plan.exists(|step| Ok(step.is::<HashJoinExec>()));
+        let retries = is_full && !has_sent && has_hash_join()?;
+        let Some((mut state, plan)) = self.fallback.take().filter(|_| retries) else {
+            return Ok(result?);
+        };
+        let options = state.config_mut().options_mut();
+        options.optimizer.prefer_hash_join = false;
+        // DataFusion plans such a join only for several partitions.
+        options.execution.target_partitions = 2;
+        self.plan = Arc::new(CoalescePartitionsExec::new(
+            state.create_physical_plan(&plan).await?,
+        ));
+        self.await_memory().await;
+        Ok(self.send_all(&sender, &mut has_sent).await?)
+    }
+
+    /// The tasks of a failed plan give their memory back a moment after it is dropped.
+    async fn await_memory(&self) {
+        const PATIENCE_MS: usize = 200;
+        for _ in 0..PATIENCE_MS {
+            if self.task.memory_pool().reserved() == 0 {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
     /// Partitions are read one after another, which keeps the order of UNION ALL.
-    async fn produce(self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {
+    async fn send_all(
+        &self,
+        sender: &mpsc::Sender<RecordBatch>,
+        has_sent: &mut bool,
+    ) -> Result<(), DataFusionError> {
         for partition in 0..self.plan.output_partitioning().partition_count() {
             let mut batches = self.plan.execute(partition, self.task.clone())?;
             while let Some(batch) = batches.next().await {
@@ -257,6 +300,7 @@ impl Executable {
                 {
                     return Ok(());
                 }
+                *has_sent = true;
             }
         }
         Ok(())
