@@ -22,9 +22,18 @@ pub(crate) struct MaskRef {
     pub bytes: u32,
     /// How many rows it hides.
     pub rows: u32,
+    /// Its CRC-32 once more, which tells it from a sound mask in a file that took this one's name.
+    checksum: u32,
 }
 
 impl MaskRef {
+    /// The mask, from the bytes of [`Self::range`].
+    pub fn decode(&self, bytes: &[u8]) -> Result<RoaringBitmap, &'static str> {
+        let mask = decode(bytes)?;
+        let is_this = bytes.ends_with(&self.checksum.to_be_bytes());
+        is_this.then_some(mask).ok_or("it holds another mask")
+    }
+
     pub fn range(&self) -> std::ops::Range<u64> {
         self.offset
             ..self
@@ -48,6 +57,7 @@ pub(crate) fn encode<'a>(
             offset: bytes.len() as u64,
             bytes: vector.len() as u32,
             rows: mask.len() as u32,
+            checksum: crc32fast::hash(&vector),
         });
         bytes.extend_from_slice(&frame(&vector));
     }
@@ -59,8 +69,7 @@ pub(super) fn frame(vector: &[u8]) -> Vec<u8> {
     [&length, vector, &crc32fast::hash(vector).to_be_bytes()].concat()
 }
 
-/// The mask in the bytes of [`MaskRef::range`].
-pub(crate) fn decode(bytes: &[u8]) -> Result<RoaringBitmap, &'static str> {
+pub(super) fn decode(bytes: &[u8]) -> Result<RoaringBitmap, &'static str> {
     let (length, rest) = bytes.split_first_chunk().ok_or("it is too short")?;
     let (vector, checksum) = rest.split_last_chunk().ok_or("it is too short")?;
     if u32::from_be_bytes(*length) as usize != vector.len()

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
@@ -62,7 +63,10 @@ impl Store {
     pub fn latest(&self) -> Result<Arc<Commit>> {
         let known = self.known_head();
         let mut start = match (self.read_hint()?, &known) {
-            (Some(hint), _) => hint,
+            (Some(hint), _) => {
+                self.durable_commit.fetch_max(hint, Relaxed);
+                hint
+            }
             (None, Some(known)) => known.number,
             (None, None) => self.greatest_number(paths::COMMITS)?,
         };
@@ -72,13 +76,22 @@ impl Store {
                 _ if start == 0 => Some(Arc::new(Commit::genesis())),
                 _ => self.read_commit(start)?,
             };
+            let mut stranger = None;
             while let Some(current) = &head
                 && let Some(next) = self.read_commit(current.number + 1)?
             {
+                if next.descends_from(current) != Some(true) {
+                    stranger = Some(next.number);
+                }
                 head = Some(next);
             }
             // Below the floor a gap does not mean the end, and a commit may be a stray one.
             let floor = self.floor()?;
+            if let Some(number) = stranger.filter(|&number| number > floor) {
+                let path = self.full_path(&paths::commit(number));
+                let cause = "it does not follow from the commit before it";
+                return Err(Error::damaged(&path, cause));
+            }
             match head {
                 Some(head) if head.number >= floor => return Ok(self.advance_head(head)),
                 None if start >= floor => return Err(self.missing_commit(start)),
@@ -209,7 +222,7 @@ impl Store {
         );
         let bytes = Bytes::from(envelope::encode(&commit)?);
         let created = self
-            .stage(&staged, bytes.clone(), files)
+            .stage(&staged, bytes.clone(), files, commit.number - 1)
             .map(|()| self.create_once(&path, &staged, &bytes));
         if !self.backend.is_remote() {
             let _ = self.delete(&staged);
@@ -230,6 +243,7 @@ impl Store {
         }
         let (number, commit) = (commit.number, Arc::new(commit));
         self.remember(Key::Commit(number), &commit, bytes.len() * DECODED_GROWTH);
+        self.durable_commit.fetch_max(number, Relaxed);
         self.advance_head(commit);
         // Readers look past the hint, so the commit stands without it.
         let _ = self.write_number(paths::HINT, number);
@@ -237,12 +251,16 @@ impl Store {
     }
 
     /// Syncs, side by side, all that must be durable before the commit gets its name.
-    fn stage(&self, staged: &str, bytes: Bytes, files: &[String]) -> Result<()> {
+    fn stage(&self, staged: &str, bytes: Bytes, files: &[String], base: u64) -> Result<()> {
         if self.backend.is_remote() {
             return Ok(());
         }
         self.write(staged, bytes)?;
-        let folders: BTreeSet<_> = files.iter().map(|file| parent(file)).collect();
+        let mut folders: BTreeSet<_> = files.iter().map(|file| parent(file)).collect();
+        // Else a loss of power could keep this commit and drop the one that it builds on.
+        if base > self.durable_commit.load(Relaxed) {
+            folders.insert(paths::COMMITS);
+        }
         let files = files.iter().map(String::as_str).chain([staged]);
         self.sync(files, folders, paths::COMMITS)
     }

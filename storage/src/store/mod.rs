@@ -19,6 +19,7 @@ mod zone_bounds;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -60,6 +61,8 @@ pub(crate) struct Store {
     pub pins: Arc<pins::Pins>,
     /// The newest commit that this process has seen.
     head: Mutex<Option<Arc<Commit>>>,
+    /// The newest commit whose name is known to be synced.
+    durable_commit: AtomicU64,
     /// Writers of one process take turns, and leave racing to separate processes.
     pub commit_turn: Mutex<()>,
     /// Folders whose own entry is known to be durable.
@@ -129,6 +132,7 @@ impl Store {
             cache: cache::Cache::new(memory_limit / 4),
             pins: Arc::default(),
             head: Mutex::default(),
+            durable_commit: AtomicU64::new(0),
             commit_turn: Mutex::default(),
             durable_folders: Mutex::default(),
         })

@@ -244,7 +244,9 @@ impl TableFiles {
         self.store().cached_or(Key::Mask(place), || {
             let file = TableFile::Masks(place.file);
             let bytes = self.read(file, Some(place.range()))?;
-            let mask = mask::decode(&bytes).map_err(|cause| self.damaged(file, cause))?;
+            let mask = place
+                .decode(&bytes)
+                .map_err(|cause| self.damaged(file, cause))?;
             if mask.len() != u64::from(place.rows) || mask.max() >= Some(block.meta.rows) {
                 return Err(self.damaged(file, "a mask does not fit its block"));
             }

@@ -41,19 +41,12 @@ impl Workspace {
     /// Publishes `commit` with the files that it uses; `false` if another writer took its number.
     pub fn publish(self: &Arc<Self>, commit: Commit) -> Result<bool> {
         let used = self.files_used_by(&commit)?;
-        let oldest_allowed = commit
-            .catalog
-            .orphans_before_us
-            .max(commit.time_us - Self::GRACE_US);
-        if used
-            .iter()
-            .any(|(_, file)| file.id().time_us() < oldest_allowed)
+        let oldest_us = used.iter().map(|(_, file)| file.id().time_us()).min();
+        let is_older_than = |time_us| oldest_us.is_some_and(|oldest_us| oldest_us < time_us);
+        if is_older_than(commit.catalog.orphans_before_us)
+            || is_older_than(commit.time_us - Self::GRACE_US)
         {
-            return Err(Error::new(
-                ErrorKind::Expired,
-                "this write was prepared more than a day before its commit, so VACUUM may have \
-                 removed its files: run it again, and check this machine's clock",
-            ));
+            return Err(prepared_too_long_ago());
         }
         let unsynced: Vec<_> = {
             let files = lock(&self.files);
@@ -64,7 +57,14 @@ impl Workspace {
                 .map(|((table, file), _)| file.path(*table))
                 .collect()
         };
-        let published = self.store.publish(commit, &unsynced)?;
+        let staged_us = oldest_us.unwrap_or(commit.id.time_us());
+        let published = self.store.publish(commit, &unsynced).map_err(|error| {
+            // A writer that stalls just here finds its files gone when it syncs them.
+            match staged_us < self.store.clock.now_us() - Self::GRACE_US {
+                true => prepared_too_long_ago(),
+                false => error,
+            }
+        })?;
         let mut files = lock(&self.files);
         if let Published::Lost = published {
             files.extend(used.into_iter().map(|key| (key, true)));
@@ -99,6 +99,14 @@ impl Workspace {
         }
         Ok(used)
     }
+}
+
+fn prepared_too_long_ago() -> Error {
+    Error::new(
+        ErrorKind::Expired,
+        "this write was prepared more than a day before its commit, so VACUUM may have removed \
+         its files: run it again, and check this machine's clock",
+    )
 }
 
 impl Drop for Workspace {

@@ -249,7 +249,7 @@ impl TableState {
     /// Reads every file of the snapshot from storage, and checks it against its metadata.
     pub fn check(&self, cancel: &Cancel) -> Result<Vec<CheckFinding>> {
         self.files.store().forget_cached();
-        check::check(&self.files(), &self.snapshot, cancel)
+        check::check(&self.files(), &self.snapshot, self.commit, cancel)
     }
 
     /// Prunes the blocks for a scan.

@@ -1,5 +1,9 @@
 //! CHECK TABLE: reading everything, and comparing it with what the metadata claims.
 
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
@@ -38,9 +42,15 @@ type Faults = Vec<(&'static str, String)>;
 pub(crate) fn check(
     files: &TableFiles,
     snapshot: &Snapshot,
+    commit: u64,
     cancel: &Cancel,
 ) -> Result<Vec<CheckFinding>> {
     let mut faults = Faults::new();
+    // This process has these in memory, but the next one to open the database needs their files.
+    let newest = files.store().known_head().map_or(0, |head| head.number);
+    for number in BTreeSet::from([commit.min(newest), newest]).range(1..) {
+        unless_damaged(files.store().commit(*number), &mut faults)?;
+    }
     let mut blocks = snapshot.loose.clone();
     for segment in &snapshot.segments {
         let Some(listed) = unless_damaged(files.segment_blocks(segment), &mut faults)? else {

@@ -1,0 +1,9 @@
+//! Tests that nothing is lost: crashes, racing writers, damaged files, VACUUM and S3.
+
+mod damage;
+mod fixture;
+#[cfg(feature = "s3")]
+mod s3;
+mod simulation;
+mod support;
+mod vacuum;
