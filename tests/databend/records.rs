@@ -1,10 +1,15 @@
 //! Reads the records of a file. It passes over what it does not know, such as `control` lines.
 
+use std::io;
+use std::path::Path;
+
+const MAX_INCLUDE_DEPTH: usize = 8;
 /// The suite runs over several protocols, and a record may be meant for one of them.
 const PROTOCOL: &str = "mysql";
 
 pub struct Record {
-    pub line: usize,
+    /// The file and line.
+    pub place: String,
     pub sql: String,
     pub expected: Expected,
     /// Whether the file itself asks for the rows to be sorted.
@@ -44,7 +49,14 @@ pub fn squeezed(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-pub fn parse(text: &str) -> Vec<Record> {
+/// With the records of the files that it includes.
+pub fn read(file: &Path) -> io::Result<Vec<Record>> {
+    read_within(file, MAX_INCLUDE_DEPTH)
+}
+
+fn read_within(file: &Path, depth_left: usize) -> io::Result<Vec<Record>> {
+    let name = file.file_name().unwrap_or_default().display();
+    let text = String::from_utf8_lossy(&std::fs::read(file)?).into_owned();
     let mut records = Vec::new();
     let mut lines = (1..).zip(text.lines());
     let mut applies = true;
@@ -53,6 +65,12 @@ pub fn parse(text: &str) -> Vec<Record> {
         match words[..] {
             ["onlyif", protocol, ..] => applies &= protocol == PROTOCOL,
             ["skipif", protocol, ..] => applies &= protocol != PROTOCOL,
+            ["include", other] => match file.with_file_name("").join(other) {
+                other if depth_left > 0 && other.is_file() => {
+                    records.extend(read_within(&other, depth_left - 1)?)
+                }
+                _ => println!("{name}:{line}: cannot include {other}"),
+            },
             ["halt"] if applies => break,
             ["halt"] => applies = true,
             [kind @ ("statement" | "query"), ..] => {
@@ -70,7 +88,7 @@ pub fn parse(text: &str) -> Vec<Record> {
                 };
                 if std::mem::replace(&mut applies, true) {
                     records.push(Record {
-                        line,
+                        place: format!("{name}:{line}"),
                         sql: sql.join("\n"),
                         expected,
                         sorts: words.contains(&"rowsort"),
@@ -80,5 +98,5 @@ pub fn parse(text: &str) -> Vec<Record> {
             _ => {}
         }
     }
-    records
+    Ok(records)
 }

@@ -44,7 +44,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     let mut total = Score::default();
     for file in test_files(Path::new(&folder))? {
         let name = file.strip_prefix(&folder)?.display().to_string();
-        let score = score_file(&file, &name)?;
+        let score = score_file(&file)?;
         score.print(&name);
         total.right += score.right;
         total.wrong += score.wrong;
@@ -79,11 +79,11 @@ fn test_files(folder: &Path) -> Result<Vec<PathBuf>, Box<dyn Error>> {
     Ok(files)
 }
 
-fn score_file(file: &Path, name: &str) -> Result<Score, Box<dyn Error>> {
+fn score_file(file: &Path) -> Result<Score, Box<dyn Error>> {
     let folder = tempfile::tempdir()?;
     let mut session = Database::open(&folder.path().to_string_lossy())?.session();
     let mut score = Score::default();
-    for record in records::parse(&String::from_utf8_lossy(&std::fs::read(file)?)) {
+    for record in records::read(file)? {
         let result = block_on(rows_of(&mut session, &record.sql));
         if !record.is_scored() {
             continue;
@@ -93,7 +93,7 @@ fn score_file(file: &Path, name: &str) -> Result<Score, Box<dyn Error>> {
             Some(fault) => {
                 score.wrong += 1;
                 let sql = records::squeezed(&record.sql);
-                println!("FAILED {name}:{}\n    {sql:.400}\n    {fault}", record.line);
+                println!("FAILED {}\n    {sql:.400}\n    {fault}", record.place);
             }
         }
     }

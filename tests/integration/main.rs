@@ -1,7 +1,9 @@
 //! Tests of upfuse from the outside, as one binary with a module per topic.
 
 mod command;
+mod differential;
 mod library;
 mod limits;
+mod mutations;
 mod slt;
 mod support;

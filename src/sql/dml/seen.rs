@@ -3,6 +3,7 @@
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::UInt64Type;
+use datafusion::sql::sqlparser::ast::{Expr, Value};
 use roaring::RoaringTreemap;
 use upfuse_storage::ErrorKind;
 
@@ -22,14 +23,15 @@ pub(super) enum Repeats {
 
 impl Repeats {
     pub(super) fn of(clauses: &[Clause]) -> Self {
-        match clauses.iter().find(|clause| clause.case == Case::Matched) {
-            None
-            | Some(Clause {
-                condition: None,
-                action: Action::Delete,
-                ..
-            }) => Self::Ignored,
-            Some(_) => Self::Refused,
+        let is_true = |expr: &Expr| matches!(expr, Expr::Value(literal) if literal.value == Value::Boolean(true));
+        let only_deletes = |clause: &Clause| {
+            matches!(clause.action, Action::Delete) && clause.condition.as_ref().is_none_or(is_true)
+        };
+        let first = clauses.iter().find(|clause| clause.case == Case::Matched);
+        if first.is_none_or(only_deletes) {
+            Self::Ignored
+        } else {
+            Self::Refused
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod calendar;
+mod databend;
 mod json;
 mod rows;
 mod scalar;

@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::calendar::Unit;
+use super::databend;
 use crate::sql::error::{Result, unsupported};
 use crate::sql::parse;
 
@@ -183,6 +184,7 @@ const TAKING_UNITS: &[&str] = &[
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
     let templates = TEMPLATES
         .iter()
+        .chain(databend::TEMPLATES)
         .flat_map(|(names, ..)| names.iter().copied());
     templates
         .chain(RENAMES.iter().map(|(name, _)| *name))
@@ -193,6 +195,7 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
             "str_to_date",
             "sha2",
             "getvariable",
+            "multi_if",
         ])
 }
 
@@ -314,6 +317,7 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
         {
             fill(&format!("encode(sha{bits}($1), 'hex')"), args)
         }
+        _ if databend::is_choice(&name, args.len()) => Ok(databend::choice(args)),
         ("json_object", _) => Ok(call("to_json", vec![call("named_struct", args)])),
         ("getvariable", [name]) if string(name).is_some() => Ok(call(
             &format!("@{}", string(name).unwrap_or_default().to_lowercase()),
@@ -443,7 +447,7 @@ fn join_text(list: &mut FunctionArgumentList) -> Result<()> {
 fn expand(name: &str, mut function: Function, args: Vec<Expr>) -> Result<Expr> {
     let fits =
         |(names, count, _): &&(&[&str], usize, &str)| names.contains(&name) && *count == args.len();
-    let Some((.., template)) = TEMPLATES.iter().find(fits) else {
+    let Some((.., template)) = TEMPLATES.iter().chain(databend::TEMPLATES).find(fits) else {
         if let FunctionArguments::List(list) = &mut function.args {
             list.args = args.into_iter().map(unnamed).collect();
         }

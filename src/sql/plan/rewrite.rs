@@ -276,6 +276,15 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
             }
             _ => Expr::BinaryOp { left, op, right },
         },
+        // DataFusion takes only a name or a literal as the first member of `(a, b)`.
+        Expr::Tuple(members)
+            if !matches!(
+                members.first(),
+                None | Some(Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_))
+            ) =>
+        {
+            call("struct", members)
+        }
         Expr::RLike {
             negated,
             expr,

@@ -8,6 +8,7 @@ use upfuse_storage::engine::{TableName, TableState};
 use super::{Listing, milliseconds, objects};
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid};
+use crate::sql::parse;
 
 pub(crate) const FUNCTIONS: &[&str] = &[
     "clustering_information",
@@ -71,7 +72,12 @@ fn clustering(context: &Context, state: &TableState) -> Result<RecordBatch> {
     let definition = state.definition();
     let key = match &definition.cluster_by[..] {
         [] => definition.primary_key.clone(),
-        terms => terms.iter().map(ToString::to_string).collect(),
+        terms => {
+            // With even spacing, however the expression was written.
+            let spaced =
+                |text: String| parse::expression(&text).map_or(text, |expr| expr.to_string());
+            terms.iter().map(ToString::to_string).map(spaced).collect()
+        }
     };
     if key.is_empty() {
         return Err(invalid(format!(
