@@ -84,15 +84,20 @@ pub(crate) fn default_memory_limit() -> u64 {
         let kilobytes = line.strip_prefix("MemTotal:")?.trim().strip_suffix("kB")?;
         Some(kilobytes.trim().parse::<u64>().ok()? * 1024)
     });
-    let groups = read("/proc/self/cgroup");
-    let own_group = groups
-        .lines()
-        .find_map(|line| line.strip_prefix("0::"))
-        .unwrap_or("/");
-    let limits = std::path::Path::new(own_group)
-        .ancestors()
-        .map(|group| format!("/sys/fs/cgroup{}/memory.max", group.display()))
-        .chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".into()])
-        .filter_map(|path| read(&path).trim().parse().ok());
-    limits.fold(machine.unwrap_or(ASSUMED_MEMORY_BYTES), u64::min) / 2
+    let mut least = machine.unwrap_or(ASSUMED_MEMORY_BYTES);
+    for line in read("/proc/self/cgroup").lines() {
+        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
+            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
+            _ => continue,
+        };
+        let limits = std::path::Path::new(group).ancestors().filter_map(|group| {
+            read(&format!("{root}{}/{file}", group.display()))
+                .trim()
+                .parse()
+                .ok()
+        });
+        least = limits.fold(least, u64::min);
+    }
+    least / 2
 }

@@ -9,6 +9,7 @@ use parquet::arrow::arrow_writer::{
 };
 use parquet::arrow::{ArrowSchemaConverter, PARQUET_FIELD_ID_META_KEY};
 use parquet::errors::ParquetError;
+use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 
 use super::bounds::{Bounds, ClusterBounds, ColumnBounds, MAX_BOUND_BYTES};
@@ -22,8 +23,8 @@ use crate::keys::{Keys, Value};
 use crate::pool::Pool;
 use crate::{Error, Result};
 
-/// Keys smaller than this, once encoded, are quicker to read than fingerprints would be.
-const COMPACT_KEY_BYTES_PER_ROW: u64 = 3;
+/// Keys that encode to less than this are about as quick to read as fingerprints would be.
+const COMPACT_KEY_BYTES_PER_VALUE: usize = 4;
 /// Below this, handing columns to other threads costs more than encoding them.
 pub(crate) const MIN_PARALLEL_VALUES: usize = 16_384;
 
@@ -183,33 +184,39 @@ fn encode_column(
         writer.write(leaf)?;
         chunks.push(writer.close()?);
     }
-    let bounds = chunks
-        .first()
-        .and_then(|chunk| bounds(column, array, chunk));
-    Ok(EncodedColumn { chunks, bounds })
-}
-
-fn bounds(column: &Column, array: &ArrayRef, chunk: &ArrowColumnChunk) -> Option<ColumnBounds> {
-    let range = match array.data_type() {
-        _ if !column.column_type.can_be_key() => return None,
-        _ if array.null_count() == array.len() => None,
-        // The writer has compared the text already, and cut its bounds safely where it could.
-        DataType::Utf8View | DataType::BinaryView => {
-            let statistics = chunk.close().metadata.statistics()?;
-            let short =
-                |bytes: &[u8]| (bytes.len() <= MAX_BOUND_BYTES).then(|| Value::Bytes(bytes.into()));
-            Some((
-                short(statistics.min_bytes_opt()?)?,
-                short(statistics.max_bytes_opt()?)?,
-            ))
-        }
-        _ => Some(Value::range(array)?),
-    };
-    Some(ColumnBounds {
+    let bounds = column.column_type.can_be_key().then(|| ColumnBounds {
         column: column.id,
         nulls: array.null_count() as u64,
-        range,
+        range: Value::range(array),
+    });
+    if let (Some(bounds), [chunk]) = (&bounds, chunks.as_mut_slice()) {
+        add_missing_statistics(chunk, bounds)?;
+    }
+    Ok(EncodedColumn {
+        chunks,
+        bounds: bounds.and_then(ColumnBounds::shortened),
     })
+}
+
+/// Gives other readers the statistics that the writer was told not to gather row by row.
+fn add_missing_statistics(
+    chunk: &mut ArrowColumnChunk,
+    bounds: &ColumnBounds,
+) -> Result<(), ParquetError> {
+    let metadata = &mut chunk.close_mut().metadata;
+    if let (None, Some((Value::Bytes(low), Value::Bytes(high)))) =
+        (metadata.statistics(), &bounds.range)
+        && low.len().max(high.len()) <= MAX_BOUND_BYTES
+    {
+        let [low, high] = [low, high].map(|value| Some(value.clone().into()));
+        let statistics = Statistics::byte_array(low, high, None, Some(bounds.nulls), false);
+        *metadata = metadata
+            .clone()
+            .into_builder()
+            .set_statistics(statistics)
+            .build()?;
+    }
+    Ok(())
 }
 
 /// Fingerprints go between the row group and the footer, where Parquet readers never look.
@@ -218,7 +225,7 @@ fn write_index(
     encoded_bytes: u64,
     file: &mut SerializedFileWriter<Vec<u8>>,
 ) -> Result<IndexForm> {
-    if encoded_bytes < keys.len() as u64 * COMPACT_KEY_BYTES_PER_ROW
+    if encoded_bytes < (keys.len() * keys.lanes().len() * COMPACT_KEY_BYTES_PER_VALUE) as u64
         && let Some(fences) = encode_fences(keys)
     {
         return Ok(IndexForm::Fences(fences));

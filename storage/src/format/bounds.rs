@@ -18,6 +18,21 @@ pub(crate) struct ColumnBounds {
 }
 
 impl ColumnBounds {
+    /// Cuts long text, raising the upper bound to make up for it; `None` if it cannot be raised.
+    pub fn shortened(mut self) -> Option<Self> {
+        if let Some((Value::Bytes(low), Value::Bytes(high))) = &mut self.range {
+            low.truncate(MAX_BOUND_BYTES);
+            if high.len() > MAX_BOUND_BYTES {
+                let last = high[..MAX_BOUND_BYTES]
+                    .iter()
+                    .rposition(|&byte| byte < u8::MAX)?;
+                high.truncate(last + 1);
+                high[last] += 1;
+            }
+        }
+        Some(self)
+    }
+
     pub fn contains(&self, inner: &Self) -> bool {
         let mut widened = self.clone();
         widened.widen(inner);

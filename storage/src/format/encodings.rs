@@ -24,6 +24,8 @@ pub(super) struct Profile {
     is_tiny: bool,
     /// Sorted text, whose neighbours share prefixes.
     is_sorted: bool,
+    /// Whether values rise or repeat over long stretches, so that the bounds of pages differ.
+    has_runs: bool,
 }
 
 impl Profile {
@@ -54,7 +56,10 @@ impl Profile {
             _ if repeats * 2 > keys.len() => hashes.len(),
             _ => keys.len() * keys.len() / (2 * repeats),
         };
-        let is_sorted = (1..keys.len()).all(|row| keys.compare(row - 1, &keys, row).is_le());
+        let falls = (1..keys.len())
+            .filter(|&row| keys.compare(row - 1, &keys, row).is_gt())
+            .count();
+        let is_sorted = falls == 0;
         let pays = match &keys.lanes()[0] {
             // Deltas take about the bits of the range, and next to nothing for sorted values.
             Lane::Words(words) if !array.data_type().is_floating() => {
@@ -68,6 +73,7 @@ impl Profile {
             dictionary_size: (pays && estimate <= array.len() / 8).then_some(estimate),
             is_tiny: false,
             is_sorted,
+            has_runs: falls * 8 < keys.len(),
         })
     }
 }
@@ -103,6 +109,10 @@ pub(super) fn properties(
             Compression::UNCOMPRESSED
         };
         let path = || column.path().clone();
+        // Text in no order spans about the same range in every page, and is slow to compare.
+        if encoding == Encoding::DELTA_LENGTH_BYTE_ARRAY && !profile.has_runs {
+            properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
+        }
         properties = properties
             .set_column_encoding(path(), encoding)
             .set_column_compression(path(), compression)

@@ -142,13 +142,9 @@ impl Lane {
     pub fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
         match (self, other) {
             (Self::Words(left), Self::Words(right)) => left[row].cmp(&right[other_row]),
-            (Self::Bytes(left), Self::Bytes(right)) => {
-                // A view starts with four bytes of its value, which spares most reads of the rest.
-                let prefix = |view: u128| ((view >> 32) as u32).swap_bytes();
-                prefix(left.views()[row])
-                    .cmp(&prefix(right.views()[other_row]))
-                    .then_with(|| left.value(row).cmp(right.value(other_row)))
-            }
+            (Self::Bytes(left), Self::Bytes(right)) => view_prefix(left.views()[row])
+                .cmp(&view_prefix(right.views()[other_row]))
+                .then_with(|| left.value(row).cmp(right.value(other_row))),
             (Self::Words(_), Self::Bytes(_)) => Ordering::Less,
             (Self::Bytes(_), Self::Words(_)) => Ordering::Greater,
         }
@@ -186,6 +182,12 @@ impl Lane {
             Self::Bytes(bytes) => bytes.get_buffer_memory_size(),
         }
     }
+}
+
+/// The first four bytes of a value, which its view holds and which spare most reads of the rest.
+#[inline]
+pub(super) fn view_prefix(view: u128) -> u32 {
+    ((view >> 32) as u32).swap_bytes()
 }
 
 /// `views` must each be empty or come from `bytes`.

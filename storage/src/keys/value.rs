@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryViewArray};
 use arrow::datatypes::{self as types, DataType, TimeUnit};
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::lane::{float_word, word_float};
+use super::lane::{float_word, view_prefix, word_float};
 
 /// A value of any key type, ordered as its column is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,17 +95,13 @@ impl Value {
             let (low, high) = extremes(values.map(|value| float_word(value.into())))?;
             Some((Value::Float(low), Value::Float(high)))
         }
-        let bytes =
-            |(low, high): (&[u8], &[u8])| (Self::Bytes(low.into()), Self::Bytes(high.into()));
         with_integers!(array, integers(array),
             DataType::Boolean => extremes(array.as_boolean().iter().flatten())
                 .map(|(low, high)| (Self::Integer(low.into()), Self::Integer(high.into()))),
             DataType::Float32 => floats::<types::Float32Type>(array),
             DataType::Float64 => floats::<types::Float64Type>(array),
-            DataType::Utf8View => {
-                extremes(array.as_string_view().iter().flatten().map(str::as_bytes)).map(bytes)
-            },
-            DataType::BinaryView => extremes(array.as_binary_view().iter().flatten()).map(bytes),
+            DataType::Utf8View => byte_extremes(&array.as_string_view().clone().to_binary_view()),
+            DataType::BinaryView => byte_extremes(array.as_binary_view()),
             _ => None,
         )
     }
@@ -127,6 +123,26 @@ impl Value {
             _ => None,
         }
     }
+}
+
+/// Compares the four bytes in each view first, and reads only the values that tie with an extreme.
+fn byte_extremes(array: &BinaryViewArray) -> Option<(Value, Value)> {
+    let views = array.views();
+    let mut rows = (0..array.len()).filter(|&row| array.is_valid(row));
+    let first = rows.next()?;
+    let (mut low, mut high) = (first, first);
+    let (mut low_prefix, mut high_prefix) = (view_prefix(views[first]), view_prefix(views[first]));
+    for row in rows {
+        let (view, prefix) = (views[row], view_prefix(views[row]));
+        if prefix <= low_prefix && view != views[low] && array.value(row) < array.value(low) {
+            (low, low_prefix) = (row, prefix);
+        }
+        if prefix >= high_prefix && view != views[high] && array.value(row) > array.value(high) {
+            (high, high_prefix) = (row, prefix);
+        }
+    }
+    let value = |row| Value::Bytes(array.value(row).into());
+    Some((value(low), value(high)))
 }
 
 impl Serialize for Value {

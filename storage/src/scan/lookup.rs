@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::rows_except;
 use crate::Result;
 use crate::format::ZONE_ROWS;
 use crate::format::key_index::{FingerprintShape, IndexForm, KeyColumns, decode_fences};
@@ -80,10 +81,7 @@ impl Sought {
             }
             _ => self.by_reading_all(files, meta)?,
         };
-        if block.mask.is_some() && !found.matches.is_empty() {
-            let mask = files.mask(block)?;
-            found.matches.retain(|(row, _)| !mask.contains(*row));
-        }
+        keep_live(files, block, &mut found.matches)?;
         Ok(found)
     }
 
@@ -162,10 +160,7 @@ impl Sought {
                 },
             )?;
         }
-        if block.mask.is_some() && !candidates.is_empty() {
-            let mask = files.mask(block)?;
-            candidates.retain(|(row, _)| !mask.contains(*row));
-        }
+        keep_live(files, block, &mut candidates)?;
         candidates.sort_unstable();
         let by_zone =
             || candidates.chunk_by(|left, right| left.0 / ZONE_ROWS == right.0 / ZONE_ROWS);
@@ -216,6 +211,24 @@ impl Sought {
                 .compare(key as usize, stored, row as usize)
                 .is_eq()
     }
+}
+
+/// Drops the pairs whose row is masked.
+fn keep_live(files: &TableFiles, block: &Block, pairs: &mut Vec<(u32, u32)>) -> Result<()> {
+    if block.mask.is_none() || pairs.is_empty() {
+        return Ok(());
+    }
+    let mask = files.mask(block)?;
+    // A search of the mask costs about what unpacking sixteen of its rows does.
+    let is_worth_unpacking = pairs.len() as u64 * 16 > mask.len();
+    match is_worth_unpacking
+        .then(|| rows_except(&block.meta, &mask))
+        .flatten()
+    {
+        Some(live) => pairs.retain(|(row, _)| live.value(*row as usize)),
+        None => pairs.retain(|(row, _)| !mask.contains(*row)),
+    }
+    Ok(())
 }
 
 /// If a zone's keys differ only in their last column, and leave no gap there: the first of those

@@ -1,5 +1,6 @@
 //! Evaluating a table's cluster key.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, UInt32Array};
@@ -152,9 +153,15 @@ fn shortened(terms: &[ArrayRef], row: usize) -> ClusterValue {
 }
 
 fn calendar(array: &ArrayRef, divisor: i32) -> Result<ArrayRef> {
+    // Neighbouring rows mostly share their day.
+    let last = Cell::new((0, 19_700_101 / divisor));
     let number = |day: i32| {
-        let date = NaiveDate::from_epoch_days(day).unwrap_or_default();
-        (date.year() * 10_000 + date.month() as i32 * 100 + date.day() as i32) / divisor
+        if last.get().0 != day {
+            let date = NaiveDate::from_epoch_days(day).unwrap_or_default();
+            let number = date.year() * 10_000 + date.month() as i32 * 100 + date.day() as i32;
+            last.set((day, number / divisor));
+        }
+        last.get().1
     };
     let numbers: Int32Array = match array.as_primitive_opt::<TimestampMicrosecondType>() {
         Some(moments) => moments.unary(|micros| number(micros.div_euclid(MICROS_PER_DAY) as i32)),
