@@ -96,6 +96,16 @@ impl KeyChunk {
         }
         Ok((chunk, winners))
     }
+
+    fn memory_bytes(&self) -> usize {
+        let split = match &self.split {
+            Split::By(values) => values.memory_bytes(),
+            _ => 0,
+        };
+        self.sought.keys.memory_bytes()
+            + self.versions.as_ref().map_or(0, Lane::memory_bytes)
+            + split
+    }
 }
 
 enum Held {
@@ -110,12 +120,13 @@ enum Held {
     },
 }
 
-/// All of an input's chunks; on disk, if there are several.
+/// All of an input's chunks; on disk, past their share of the memory limit.
 #[derive(Default)]
 pub(super) struct Chunks {
     held: Vec<Held>,
     file: Option<SpillFile>,
     deletes: u64,
+    memory_bytes: usize,
 }
 
 impl Chunks {
@@ -133,7 +144,8 @@ impl Chunks {
         if chunk.deletes.is_empty() {
             return Ok(());
         }
-        if is_only_chunk {
+        self.memory_bytes += chunk.memory_bytes();
+        if is_only_chunk || self.memory_bytes as u64 <= target.files.store().memory_limit / 16 {
             self.held.push(Held::InMemory(Arc::new(chunk)));
             return Ok(());
         }

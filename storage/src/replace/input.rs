@@ -1,4 +1,4 @@
-//! Before the stages: settling a write's rules, and reading and checking its input.
+//! Before the stages: settling a write's rules, and checking its input.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,16 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
-use roaring::RoaringTreemap;
 
-use super::{Change, WriteMode, WriteRequest, sort};
+use super::{WriteMode, WriteRequest};
 use crate::format::key_index::KeyColumns;
 use crate::format::schema::{Column, ColumnId, Schema};
 use crate::format::snapshot::Snapshot;
-use crate::report::timed;
 use crate::types::{conform, describe_value};
-use crate::write::{Appender, Sorter, Target};
-use crate::{Error, Result, TableName, WriteReport, WriteSettings};
+use crate::{Error, Result, TableName, WriteSettings};
 
 /// A Parquet page, which holds whole values, ends at 2 GiB.
 const MAX_VALUE_BYTES: u32 = 256 << 20;
@@ -108,62 +105,6 @@ fn conflict_key(table: &TableName, schema: &Schema, names: &[String]) -> Result<
     }
 }
 
-pub(super) struct Input<'a> {
-    /// The rows of a write with a key: the table's columns, then the delete column.
-    pub sorter: Sorter<'a>,
-    pub removed: RoaringTreemap,
-}
-
-impl<'a> Input<'a> {
-    /// Rows of a write with no key go straight to `appender`.
-    pub fn read(
-        rules: &Rules,
-        target: &'a Target,
-        changes: &mut dyn Iterator<Item = Result<Change>>,
-        appender: &mut Appender<'_>,
-        report: &mut WriteReport,
-    ) -> Result<Self> {
-        let mut input = Self {
-            sorter: Sorter::new(target, rules.key_positions.clone()),
-            removed: RoaringTreemap::new(),
-        };
-        while let Some(change) = timed(&mut report.times.input, || changes.next()).transpose()? {
-            target.cancel.check()?;
-            if let Some(addresses) = &change.remove {
-                let mut addresses: Vec<_> = addresses.iter().flatten().collect();
-                addresses.sort_unstable();
-                addresses.dedup();
-                input.removed |=
-                    RoaringTreemap::from_sorted_iter(addresses).map_err(Error::internal)?;
-            }
-            let Some(batch) = change.rows.filter(|batch| batch.num_rows() > 0) else {
-                continue;
-            };
-            let deletes = delete_flags(rules, change.delete_when, batch.num_rows())?;
-            let first_row = report.original_row_number;
-            let mut columns = timed(&mut report.times.input, || {
-                checked(rules, &batch, &deletes, first_row)
-            })?;
-            report.original_row_number += batch.num_rows() as u64;
-            if rules.key.is_empty() {
-                report.rows_added += batch.num_rows() as u64;
-                if !rules.dry_run {
-                    timed(&mut report.times.append, || appender.push(columns))?;
-                }
-                continue;
-            }
-            columns.push(Arc::new(BooleanArray::new(deletes, None)));
-            input.sorter.buffer.push(columns)?;
-            if input.sorter.is_full() {
-                let order =
-                    |rows: &_, spilled| Ok(sort::sort(rules, target, rows, spilled)?.winners);
-                timed(&mut report.times.sort, || input.sorter.spill(&order))?;
-            }
-        }
-        Ok(input)
-    }
-}
-
 fn delete_flags(rules: &Rules, flags: Option<BooleanArray>, rows: usize) -> Result<BooleanBuffer> {
     let Some(flags) = flags else {
         return Ok(BooleanBuffer::new_unset(rows));
@@ -178,12 +119,14 @@ fn delete_flags(rules: &Rules, flags: Option<BooleanArray>, rows: usize) -> Resu
     }))
 }
 
-fn checked(
+/// The batch as the table's columns, and then the delete column.
+pub(super) fn checked(
     rules: &Rules,
     batch: &RecordBatch,
-    deletes: &BooleanBuffer,
+    delete_when: Option<BooleanArray>,
     first_row: u64,
 ) -> Result<Vec<ArrayRef>> {
+    let deletes = delete_flags(rules, delete_when, batch.num_rows())?;
     let Rules { table, schema, .. } = rules;
     if batch.num_columns() != schema.columns.len() {
         return Err(Error::invalid(format!(
@@ -223,10 +166,8 @@ fn checked(
             None => Ok(array),
         }
     };
-    schema
-        .columns
-        .iter()
-        .zip(batch.columns())
-        .map(check)
-        .collect()
+    let columns = schema.columns.iter().zip(batch.columns()).map(check);
+    let mut columns = columns.collect::<Result<Vec<_>>>()?;
+    columns.push(Arc::new(BooleanArray::new(deletes, None)));
+    Ok(columns)
 }

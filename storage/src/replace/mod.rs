@@ -7,6 +7,7 @@
 mod apply;
 mod chunk;
 mod input;
+mod intake;
 mod partition;
 mod probe;
 mod range_pruning;
@@ -19,15 +20,16 @@ use std::sync::Arc;
 pub use request::{Change, WriteMode, WriteRequest};
 
 use self::apply::Applied;
-use self::chunk::{Chunks, KeyChunk};
-use self::input::{Input, Rules};
+use self::chunk::Chunks;
+use self::input::Rules;
+use self::intake::Intake;
 use self::probe::Matches;
 use crate::format::paths::Id;
 use crate::format::segment::Block;
 use crate::format::snapshot::{Snapshot, Totals};
 use crate::report::timed;
 use crate::store::TableFiles;
-use crate::write::{Appender, Target};
+use crate::write::Target;
 use crate::{ErrorKind, Result, TableName, WriteReport};
 
 /// A write whose input is stored as blocks, and which no commit names yet.
@@ -70,48 +72,7 @@ impl Prepared {
             report: WriteReport::default(),
             early: None,
         };
-        let mut appender = Appender::new(&target);
-        let mut append_time = Default::default();
-
-        let Input { sorter, removed } =
-            Input::read(&rules, &target, changes, &mut appender, &mut write.report)?;
-        write
-            .matches
-            .remove_addresses(&target.files, snapshot, &removed)?;
-        let is_only_chunk = !sorter.has_spilled();
-        sorter.finish(
-            &|rows, spilled| Ok(sort::sort(&rules, &target, rows, spilled)?.winners),
-            |rows| {
-                let chunk = timed(&mut write.report.times.sort, || {
-                    KeyChunk::new(
-                        &rules,
-                        &target,
-                        &rows,
-                        sort::sort(&rules, &target, &rows, !is_only_chunk)?,
-                    )
-                });
-                let (keys, added) = chunk?;
-                write.report.rows_added += added.len() as u64;
-                write.chunks.push(&target, keys, is_only_chunk)?;
-                let append = || match dry_run {
-                    true => Ok(()),
-                    false => timed(&mut append_time, || {
-                        appender.add_chunk(&rows, &added, is_only_chunk)
-                    }),
-                };
-                let search = || {
-                    if is_only_chunk {
-                        write.search_early(snapshot)
-                    } else {
-                        Ok(())
-                    }
-                };
-                let (appended, searched) = target.pool().join(append, search);
-                searched.and(appended)
-            },
-        )?;
-        write.appended = timed(&mut append_time, || appender.finish())?;
-        write.report.times.append += append_time;
+        Intake::new(&rules, &target, snapshot, &mut write).read(changes)?;
         Ok(write)
     }
 

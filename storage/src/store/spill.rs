@@ -14,6 +14,7 @@ use arrow::ipc::writer::StreamWriter;
 
 use super::Store;
 use super::local::failed;
+use crate::format::block::value_bytes;
 use crate::{Error, Result};
 
 pub(crate) struct SpillFile {
@@ -48,14 +49,7 @@ impl SpillFile {
             .collect::<Result<_>>()?;
         let batch = RecordBatch::try_new(batch.schema(), columns)?;
         let buffer = Vec::with_capacity(
-            batch
-                .columns()
-                .iter()
-                .map(crate::format::block::value_bytes)
-                .sum::<usize>()
-                * 9
-                / 8
-                + 4096,
+            batch.columns().iter().map(value_bytes).sum::<usize>() * 9 / 8 + 4096,
         );
         let mut writer = StreamWriter::try_new(buffer, batch.schema_ref())?;
         writer.write(&batch)?;
@@ -95,6 +89,7 @@ impl SpillFile {
 /// Views share whole pages with other rows; this keeps only the bytes that they use.
 pub(crate) fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(match array.data_type() {
+        DataType::Utf8View | DataType::BinaryView if is_compact(array) => array.clone(),
         DataType::Utf8View => Arc::new(array.as_string_view().gc()),
         DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
         nested if nested.is_nested() => {
@@ -108,6 +103,11 @@ pub(crate) fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
         }
         _ => array.clone(),
     })
+}
+
+fn is_compact(views: &ArrayRef) -> bool {
+    let buffers: usize = views.to_data().buffers()[1..].iter().map(Buffer::len).sum();
+    buffers + views.len() * 16 <= value_bytes(views)
 }
 
 fn spill_failed(store: &Store, error: &io::Error) -> Error {

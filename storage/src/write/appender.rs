@@ -18,7 +18,7 @@ const PIECES_PER_LIMIT: usize = 64;
 
 /// Writes all the rows that it is given as full blocks that do not overlap.
 ///
-/// Use either [`Self::push`] or [`Self::add_chunk`], not both.
+/// Use only one of [`Self::push`], [`Self::add_chunk`] and [`Self::add_in_order`].
 pub(crate) struct Appender<'a> {
     target: &'a Target,
     sorter: Option<Sorter<'a>>,
@@ -95,6 +95,27 @@ impl<'a> Appender<'a> {
             .try_for_each(|piece| {
                 self.push(rows.gather(piece, schema.columns.len(), self.target.pool())?)
             })
+    }
+
+    /// Adds `order` of `rows`, which is cluster order and follows all earlier rows.
+    pub fn add_in_order(&mut self, rows: &Rows, order: &[u32]) -> Result<()> {
+        self.cutter.cut(rows, order, false)
+    }
+
+    /// Hands back what [`Self::add_in_order`] was given, in that order.
+    pub fn take_back(self, mut batch: impl FnMut(Vec<ArrayRef>) -> Result<()>) -> Result<()> {
+        for block in &self.cutter.blocks {
+            self.target
+                .read_except(block, &Default::default())?
+                .into_iter()
+                .try_for_each(&mut batch)?;
+        }
+        let remainder = self.cutter.remainder;
+        if remainder.is_empty() {
+            Ok(())
+        } else {
+            batch(remainder)
+        }
     }
 
     pub fn finish(mut self) -> Result<Vec<Block>> {

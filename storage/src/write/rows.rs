@@ -11,6 +11,8 @@ use crate::store::compacted;
 
 /// What an array costs beyond its values.
 const ARRAY_BYTES: usize = 256;
+/// About what a processor's cache holds.
+const CACHE_BYTES: usize = 32 << 20;
 /// A batch is found from a row through a table with one entry per this many rows.
 const STRIDE_BITS: u32 = 10;
 
@@ -50,6 +52,10 @@ impl Rows {
 
     pub fn len(&self) -> usize {
         self.ends.last().copied().unwrap_or(0)
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = &[ArrayRef]> {
+        self.batches.iter().map(Vec::as_slice)
     }
 
     pub fn width(&self) -> usize {
@@ -100,7 +106,13 @@ impl Rows {
                 .iter()
                 .map(|batch| batch[column].as_ref())
                 .collect();
-            Ok(interleave(&arrays, &places)?)
+            let gathered = interleave(&arrays, &places)?;
+            // One tight loop overlaps its cache misses; the passes that encode the text would not.
+            if self.bytes > CACHE_BYTES {
+                compacted(&gathered)
+            } else {
+                Ok(gathered)
+            }
         })
     }
 
