@@ -1,6 +1,6 @@
 //! The threads that work runs on.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 
@@ -42,9 +42,10 @@ impl Pool {
         first: impl FnOnce() -> A + Send,
         second: impl FnOnce() -> B + Send,
     ) -> (A, B) {
-        match self {
-            Self::Inline => (first(), second()),
-            _ => self.install(|| rayon::join(first, second)),
+        match self.own_threads() {
+            _ if matches!(self, Self::Inline) => (first(), second()),
+            Some(threads) => threads.join(first, second),
+            None => rayon::join(first, second),
         }
     }
 
@@ -52,18 +53,48 @@ impl Pool {
     pub fn map<T: Send, R: Send>(
         &self,
         items: impl IntoIterator<Item = T>,
-        work: impl Fn(T) -> Result<R> + Send + Sync,
+        work: impl Fn(T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        let items: Vec<T> = items.into_iter().collect();
-        if items.len() < 2 || matches!(self, Self::Inline) {
-            return items.into_iter().map(work).collect();
-        }
-        self.install(|| items.into_par_iter().with_max_len(1).map(work).collect())
+        let slots: Vec<_> = items
+            .into_iter()
+            .map(|item| Mutex::new((Some(item), None)))
+            .collect();
+        self.for_each_index(slots.len(), &|index| {
+            let (item, result) = &mut *slots[index].lock().unwrap_or_else(PoisonError::into_inner);
+            *result = item.take().map(&work).transpose()?;
+            Ok(())
+        })?;
+        Ok(slots
+            .into_iter()
+            .filter_map(|slot| slot.into_inner().ok()?.1)
+            .collect())
     }
 
-    fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
+    /// Not generic, so that rayon's machinery is compiled once and not for every caller.
+    fn for_each_index(
+        &self,
+        count: usize,
+        work: &(dyn Fn(usize) -> Result<()> + Sync),
+    ) -> Result<()> {
+        if count < 2 || matches!(self, Self::Inline) {
+            return (0..count).try_for_each(work);
+        }
+        let spread = || {
+            (0..count)
+                .into_par_iter()
+                .with_max_len(1)
+                .try_for_each(work)
+        };
+        match self.own_threads() {
+            Some(threads) => threads.install(spread),
+            None => spread(),
+        }
+    }
+
+    /// `None` also if the threads could not be started, and then the shared ones serve.
+    fn own_threads(&self) -> Option<&rayon::ThreadPool> {
         let Self::Waiting { threads, started } = self else {
-            return work();
+            return None;
         };
         let start = || {
             rayon::ThreadPoolBuilder::new()
@@ -71,9 +102,6 @@ impl Pool {
                 .build()
                 .ok()
         };
-        match started.get_or_init(start) {
-            Some(pool) => pool.install(work),
-            None => work(),
-        }
+        started.get_or_init(start).as_ref()
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::format::ZONE_ROWS;
-use crate::format::bounds::ClusterBounds;
+use crate::format::bounds::{ClusterBounds, MAX_BOUND_BYTES};
 use crate::format::paths::Id;
-use crate::format::schema::{DEFAULT_BLOCK_ROWS, Schema};
-use crate::format::segment::{Block, SEGMENT_BLOCKS};
+use crate::format::schema::{DEFAULT_BLOCK_ROWS, Schema, Term};
+use crate::format::segment::{BLOCK_MEMORY_BYTES, Block, SEGMENT_BLOCKS};
 use crate::format::snapshot::{Snapshot, Totals};
+use crate::keys::Value;
 use crate::prune::Overlap;
 
 /// The most full blocks' worth of rows that one step rewrites; also how many it merges at least.
@@ -80,6 +81,32 @@ pub(crate) fn cluster_range<'a>(block: &'a Block, schema: &Schema) -> Option<&'a
         .cluster
         .as_ref()
         .filter(|range| range.key == schema.cluster_key_id)
+}
+
+/// A range that holds a block's cluster values, even if an earlier cluster key sorted it.
+pub(crate) fn widest_cluster_range(block: &Block, schema: &Schema) -> ClusterBounds {
+    if let Some(range) = cluster_range(block, schema) {
+        return range.clone();
+    }
+    let (mut first, mut last) = (Vec::new(), Vec::new());
+    for term in schema.cluster_key() {
+        let bounds = match term {
+            Term::Column(column) => block.meta.bounds.of(column),
+            _ => None,
+        };
+        let Some(bounds) = bounds else {
+            last.push(Some(Value::Bytes(vec![u8::MAX; MAX_BOUND_BYTES + 1])));
+            break;
+        };
+        let (low, high) = bounds.range.clone().unzip();
+        first.push(low.filter(|_| bounds.nulls == 0));
+        last.push(high);
+    }
+    ClusterBounds {
+        key: schema.cluster_key_id,
+        first,
+        last,
+    }
 }
 
 fn in_cluster_order(mut chosen: Vec<usize>, blocks: &[Block], schema: &Schema) -> Vec<usize> {
@@ -192,8 +219,8 @@ pub(crate) fn small_segments(snapshot: &Snapshot) -> Vec<u32> {
 }
 
 fn is_full(block: &Block, schema: &Schema) -> bool {
-    let is_full = block.meta.rows == schema.block_rows()
-        || block.meta.memory_bytes >= crate::format::segment::BLOCK_MEMORY_BYTES / 2;
+    let is_full =
+        block.meta.rows == schema.block_rows() || block.meta.memory_bytes >= BLOCK_MEMORY_BYTES / 2;
     is_full && block.meta.rows <= schema.block_rows() && block.mask.is_none()
 }
 

@@ -12,7 +12,7 @@ use crate::format::schema::{Column, Constant, Term};
 use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
 use crate::maintain::check::{self, CheckFinding};
-use crate::maintain::plan::cluster_range;
+use crate::maintain::plan::widest_cluster_range;
 use crate::prune::Overlap;
 use crate::scan::{ScanPlan, ScanRequest};
 use crate::store::{Pin, TableFiles};
@@ -85,7 +85,7 @@ pub struct BlockInfo {
     pub index_bytes: u64,
 }
 
-/// How well the blocks that are sorted by the present cluster key keep apart.
+/// How well the blocks keep apart along the present cluster key.
 #[derive(Clone, Debug, Default)]
 pub struct ClusteringInfo {
     /// All blocks of the table.
@@ -225,10 +225,12 @@ impl TableState {
     /// How the blocks overlap along the cluster key.
     pub fn clustering(&self) -> Result<ClusteringInfo> {
         let blocks = self.all_blocks()?;
-        let ranges: Vec<_> = blocks
-            .iter()
-            .filter_map(|block| cluster_range(block, &self.snapshot.schema))
+        let schema = &self.snapshot.schema;
+        let clustered = blocks.iter().filter(|_| !schema.cluster_key().is_empty());
+        let ranges: Vec<_> = clustered
+            .map(|block| widest_cluster_range(block, schema))
             .collect();
+        let ranges: Vec<_> = ranges.iter().collect();
         let overlap = Overlap::new(&ranges);
         let mut info = ClusteringInfo {
             blocks: blocks.len() as u64,
