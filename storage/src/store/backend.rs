@@ -33,6 +33,11 @@ pub trait Backend: Send + Sync {
     /// Makes the names in a folder durable.
     fn sync_folder(&self, folder: &str) -> Result<()>;
 
+    /// Fails if [`Self::create`] is sure to fail, or could not be trusted.
+    fn check_writable(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Atomically makes `path` hold `bytes`, unless it exists; says whether it did. On a disk,
     /// `staged` already holds the bytes. After an error, the file may or may not exist.
     fn create(&self, path: &str, staged: &str, bytes: Bytes) -> Result<bool>;

@@ -230,6 +230,7 @@ impl Store {
         match created? {
             Ok(true) => {}
             Ok(false) => return Ok(Published::Lost),
+            Err(error) if self.never_existed(commit.number) => return Err(error),
             Err(error) => return Ok(Published::Unknown(error)),
         }
         match self
@@ -253,7 +254,7 @@ impl Store {
     /// Syncs, side by side, all that must be durable before the commit gets its name.
     fn stage(&self, staged: &str, bytes: Bytes, files: &[String], base: u64) -> Result<()> {
         if self.backend.is_remote() {
-            return Ok(());
+            return self.backend.check_writable();
         }
         self.write(staged, bytes)?;
         let mut folders: BTreeSet<_> = files.iter().map(|file| parent(file)).collect();
@@ -316,7 +317,6 @@ impl Store {
                 Ok(true) => return Ok(true),
                 Ok(false) if unclear.is_none() && !self.backend.is_remote() => return Ok(false),
                 Ok(false) => {}
-                Err(error) if error.kind() == ErrorKind::Unsupported => return Err(error),
                 Err(error) => unclear = Some(error),
             }
             match self.read(path, None) {
@@ -330,6 +330,13 @@ impl Store {
             self.clock.sleep(self.backoff(attempt).unwrap_or_default());
         }
         Err(unclear.unwrap_or_else(|| self.missing(path)))
+    }
+
+    /// Only a disk can prove this: a request to an object store may still be on its way.
+    fn never_existed(&self, number: u64) -> bool {
+        !self.backend.is_remote()
+            && matches!(self.read(&paths::commit(number), None), Ok(None))
+            && self.floor().is_ok_and(|floor| floor <= number)
     }
 
     /// A writer that stalled past a VACUUM can create a deleted number, which no reader will see.
@@ -362,11 +369,13 @@ impl Store {
         let path = paths::floor(number);
         self.write_number(&path, number)?;
         if !self.backend.is_remote() {
-            self.sync(
-                [path.as_str()].into_iter(),
-                [paths::FLOORS].into(),
-                paths::FLOORS,
-            )?;
+            let file = [path.as_str()].into_iter();
+            let synced = self.sync(file, [paths::FLOORS].into(), paths::FLOORS);
+            // Another VACUUM has replaced this floor with a higher one.
+            if synced.is_err() && self.floor()? > number {
+                return Err(self.expired());
+            }
+            synced?;
         }
         let listed = self.list(paths::FLOORS)?;
         let older = listed.iter().filter_map(|file| paths::number(&file.name));

@@ -72,7 +72,6 @@ impl Workspace {
         }
         files.retain(|key, _| !used.contains(key));
         match published {
-            Published::Unknown(error) if error.kind() == ErrorKind::Unsupported => Err(error),
             Published::Unknown(error) => Err(Error::new(
                 ErrorKind::Io,
                 format!(

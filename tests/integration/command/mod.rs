@@ -1,5 +1,8 @@
 //! The `upfuse` binary, run as a user would.
 
+#[cfg(target_os = "linux")]
+mod crashes;
+mod racing;
 mod real_files;
 mod replace;
 mod sql;

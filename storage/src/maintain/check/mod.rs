@@ -114,13 +114,13 @@ fn findings(
         .count();
     let uniqueness = match snapshot.schema.primary_key.is_empty() {
         true => "the table has no primary key".into(),
-        false => format!("{} distinct keys", totals.live_rows),
+        false => format!("distinct keys: {}", totals.live_rows),
     };
     let passed = [
         (
             CHECKSUMS,
             format!(
-                "{} blocks of {} bytes, their masks, and {} segments",
+                "blocks with their masks: {} ({} bytes); segments: {}",
                 totals.blocks,
                 totals.file_bytes,
                 snapshot.segments.len()
@@ -129,19 +129,19 @@ fn findings(
         (
             COUNTS,
             format!(
-                "{} live rows, {} masked",
+                "live rows: {}; masked: {}",
                 totals.live_rows, totals.masked_rows
             ),
         ),
         (
             BOUNDS,
             format!(
-                "{} columns in {} blocks",
+                "columns: {}; blocks: {}",
                 snapshot.schema.columns.len(),
                 totals.blocks
             ),
         ),
-        (KEY_INDEXES, format!("{indexed} blocks have one")),
+        (KEY_INDEXES, format!("blocks that have one: {indexed}")),
         (KEY_UNIQUENESS, uniqueness),
     ];
     let mut findings = Vec::new();

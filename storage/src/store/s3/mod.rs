@@ -108,17 +108,6 @@ impl Bucket {
         created.ok_or_else(|| self.unconditional())
     }
 
-    /// On a store that ignores the condition, racing writers would overwrite each other's commits.
-    fn require_conditions(&self) -> Result<()> {
-        let mut is_proven = lock(&self.honours_conditions);
-        let create = || self.put_if_absent(PROBE, Bytes::from_static(b"upfuse\n"));
-        if !*is_proven && create()? && create()? {
-            return Err(self.unconditional());
-        }
-        *is_proven = true;
-        Ok(())
-    }
-
     fn unconditional(&self) -> Error {
         Error::new(
             ErrorKind::Unsupported,
@@ -152,7 +141,7 @@ impl Backend for Bucket {
     }
 
     fn write(&self, path: &str, bytes: Bytes) -> Result<()> {
-        self.require_conditions()?;
+        self.check_writable()?;
         let (operator, key) = (self.uploader(&bytes), path.to_owned());
         self.call("write", path, async move {
             if bytes.len() <= 2 * PART_BYTES {
@@ -184,8 +173,18 @@ impl Backend for Bucket {
         Ok(())
     }
 
+    /// On a store that ignores the condition, racing writers would overwrite each other's commits.
+    fn check_writable(&self) -> Result<()> {
+        let mut is_proven = lock(&self.honours_conditions);
+        let create = || self.put_if_absent(PROBE, Bytes::from_static(b"upfuse\n"));
+        if !*is_proven && create()? && create()? {
+            return Err(self.unconditional());
+        }
+        *is_proven = true;
+        Ok(())
+    }
+
     fn create(&self, path: &str, _staged: &str, bytes: Bytes) -> Result<bool> {
-        self.require_conditions()?;
         self.put_if_absent(path, bytes)
     }
 

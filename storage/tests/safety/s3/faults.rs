@@ -48,6 +48,21 @@ fn a_store_without_conditional_writes_is_read_and_never_written() {
 }
 
 #[test]
+fn keys_that_may_only_read_get_a_plain_refusal() {
+    let mock = loaded();
+    mock.behave(|request| match request.method.as_str() {
+        "GET" => Conduct::Sound,
+        _ => Conduct::Refuse(403, "AccessDenied", "read only".into()),
+    });
+    let message = open(&mock).drop_table("t").unwrap_err().to_string();
+    assert!(
+        message.starts_with("cannot write") && message.contains("AccessDenied"),
+        "{message}"
+    );
+    assert_eq!(read(&open(&mock), "t").unwrap(), rows([0], 1));
+}
+
+#[test]
 fn a_commit_whose_answer_is_lost_takes_effect_once() {
     let mock = loaded();
     let mut answered = std::collections::HashSet::new();

@@ -60,7 +60,10 @@ fn open(seat: &Seat, random: &mut Rng) -> Database {
 fn begin_statement(seat: &Seat) -> usize {
     let mut world = seat.world();
     let (number, now_us) = (world.model.begin(), world.now_us);
+    let chance = world.chances.fault;
+    let cannot_create = world.happens(chance);
     let process = &mut world.processes[seat.process];
+    process.cannot_create = cannot_create;
     (process.statement, process.met_fault, process.started_us) = (number, false, now_us);
     number
 }

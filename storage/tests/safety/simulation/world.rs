@@ -33,7 +33,7 @@ const MAX_CALLS: usize = 100_000;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Chances {
     switch: f64,
-    fault: f64,
+    pub fault: f64,
     stall: f64,
     kill: f64,
     power_loss: f64,
@@ -61,6 +61,8 @@ pub struct Process {
     pub is_killed: bool,
     /// Whether a call of its present statement has been made to fail.
     pub met_fault: bool,
+    /// Whether all creates of its present statement fail, as on a full disk.
+    pub cannot_create: bool,
     pub statement: usize,
     pub started_us: i64,
     /// Whether its present statement changes what a table is, which others must then see anew.
@@ -137,7 +139,7 @@ impl World {
         }
     }
 
-    fn happens(&mut self, chance: f64) -> bool {
+    pub fn happens(&mut self, chance: f64) -> bool {
         self.random.f64() < chance
     }
 
@@ -337,6 +339,10 @@ impl Backend for Seat {
 
     fn create(&self, path: &str, staged: &str, bytes: Bytes) -> Result<bool> {
         self.call(format!("create {path}"), |world| {
+            if world.processes[self.process].cannot_create {
+                world.processes[self.process].met_fault = true;
+                return None;
+            }
             let statement = world.processes[self.process].statement;
             if world.processes[self.process].redefines {
                 world.last_redefined_us = world.now_us + MAX_LATENESS as i64 * CALL_US;

@@ -1,0 +1,117 @@
+//! Processes that write one database at once, in a folder and on MinIO.
+
+use std::process::Command;
+
+use super::{Desk, Run};
+
+const WRITERS: usize = 4;
+const KEYS: usize = 60;
+
+/// Each round adds 1 to a counter that all share, and replaces a third of the keys. One writer
+/// also compacts. `sql` makes the command that runs a script.
+fn race(rounds: usize, sql: impl Fn(&str) -> Command) {
+    let run = |script: &str| Run::from(sql(script).output().unwrap()).succeeds(&[]).out;
+    run(
+        "CREATE TABLE c (id INT, n BIGINT, PRIMARY KEY (id)); INSERT INTO c VALUES (1, 0);
+         CREATE TABLE t (id BIGINT, writer INT, round INT) CLUSTER BY (id) row_per_block = 3",
+    );
+    let script = |writer: usize| -> String {
+        let round = |round: usize| {
+            let keys = (round % 3..KEYS).step_by(3);
+            let rows: Vec<_> = keys
+                .map(|id| format!("({id}, {writer}, {round})"))
+                .collect();
+            let compacts = writer == 0 && round % 5 == 4;
+            format!(
+                "REPLACE INTO c SELECT id, n + 1 FROM c; REPLACE INTO t ON (id) VALUES {}; {}",
+                rows.join(","),
+                if compacts {
+                    "OPTIMIZE TABLE t COMPACT;"
+                } else {
+                    ""
+                }
+            )
+        };
+        (0..rounds).map(round).collect()
+    };
+    let start = |writer| sql(&script(writer)).spawn().unwrap();
+    let writers: Vec<_> = (0..WRITERS).map(start).collect();
+    let ended = writers.into_iter().map(|writer| writer.wait_with_output());
+    for output in ended.collect::<Vec<_>>() {
+        Run::from(output.unwrap()).succeeds(&[]);
+    }
+    let totals = run(
+        "SELECT n, (SELECT count(*) FROM t) AS r, (SELECT count(DISTINCT id) FROM t) AS k,
+                (SELECT count(*) FROM (SELECT DISTINCT id % 3, writer, round FROM t)) AS writes,
+                (SELECT min(round) FROM t) AS oldest
+         FROM c",
+    );
+    // Each third of the keys comes from one statement, and that is some writer's last for them.
+    let expected = format!("{},{KEYS},{KEYS},3,{}", WRITERS * rounds, rounds - 3);
+    assert_eq!(totals.lines().nth(1), Some(&*expected));
+}
+
+fn race_in_a_folder(rounds: usize) {
+    let desk = Desk::new();
+    race(rounds, |script| {
+        desk.command(&["sql", "db", "--format", "csv", "-c", script])
+    });
+}
+
+#[test]
+fn four_writers_leave_one_row_per_key_and_an_exact_counter() {
+    race_in_a_folder(6);
+}
+
+#[test]
+#[ignore = "makes 800 racing commits"]
+fn four_writers_that_hammer_one_row_all_finish() {
+    race_in_a_folder(100);
+}
+
+#[cfg(feature = "s3")]
+mod minio {
+    use super::*;
+
+    fn variable(name: &str) -> String {
+        std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run scripts/test"))
+    }
+
+    fn new_location() -> String {
+        let bucket = variable("UPFUSE_TEST_S3_BUCKET");
+        format!("s3://{bucket}/{:016x}", fastrand::u64(..))
+    }
+
+    /// Leaves `command` no way to any other store, whatever the caller's environment holds.
+    fn on_minio(mut command: Command) -> Command {
+        let endpoint = variable("UPFUSE_TEST_S3_ENDPOINT");
+        assert!(endpoint.starts_with("http://127.0.0.1:"));
+        let keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+        command
+            .env_clear()
+            .envs(keys.map(|name| (name, variable(name))))
+            .env("AWS_ENDPOINT_URL", endpoint)
+            .env("AWS_EC2_METADATA_DISABLED", "true");
+        command
+    }
+
+    #[test]
+    #[ignore = "needs MinIO"]
+    fn four_writers_leave_one_row_per_key_and_an_exact_counter() {
+        let (desk, location) = (Desk::new(), new_location());
+        race(15, |script| {
+            on_minio(desk.command(&["sql", &location, "--format", "csv", "-c", script]))
+        });
+    }
+
+    /// In a process of its own, since the endpoint comes from the environment.
+    #[test]
+    #[ignore = "needs MinIO"]
+    fn every_sqllogictest_passes() {
+        let mut command = on_minio(Command::new(std::env::current_exe().unwrap()));
+        command.args(["--exact", "slt::every_sqllogictest_passes"]);
+        let output = command.env("UPFUSE_TEST_LOCATION", new_location()).output();
+        let run = Run::from(output.unwrap());
+        assert!(run.out.contains("ok. 1 passed"), "{}{}", run.out, run.err);
+    }
+}
