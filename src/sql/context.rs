@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use datafusion::catalog::TableProvider;
 use upfuse_storage::engine::{Cancel, TableName, TableState, Transaction, WriteMode, WriteRequest};
 
 use super::Database;
@@ -20,6 +21,8 @@ pub(crate) struct Context<'a> {
     pub settings: &'a Settings,
     pub interrupt: &'a Interrupt,
     pub files: &'a OpenFiles,
+    /// Rows that the statement has made for its own queries to read, by name.
+    pub given: &'a [(String, Arc<dyn TableProvider>)],
     /// Whether a commit may depend on the rows that this statement reads.
     pub tracks_reads: bool,
     /// What `now()` returns.

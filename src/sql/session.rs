@@ -171,6 +171,7 @@ impl State {
             settings: &self.settings,
             interrupt,
             files: &files,
+            given: &[],
             tracks_reads: writes || self.transaction.is_some(),
             started_us: chrono::Utc::now().timestamp_micros(),
         };

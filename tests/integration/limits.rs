@@ -28,6 +28,7 @@ fn statements_past_a_limit_are_refused_by_naming_it() {
     );
     for sql in [
         format!("SELECT '{}'", "x".repeat(65 << 20)),
+        "CREATE TABLE t AS SELECT repeat('x', 70000000) AS s".to_owned(),
         format!("SELECT {}", nest("(", "1", ")", 50_000)),
         format!("SELECT {}", nest("[", "1", "]", 50_000)),
         format!("SELECT {}", nest("CASE WHEN true THEN ", "1", " END", 5000)),

@@ -8,6 +8,8 @@ mod rows;
 mod scalar;
 mod spelling;
 mod sum;
+mod synonyms;
+mod unit;
 
 use std::sync::Arc;
 
@@ -18,7 +20,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 pub(crate) use arithmetic::checked;
 pub(crate) use calendar::to_timestamp;
 pub(crate) use json::{is_json, json_step, returns_json, to_json_text};
-pub(crate) use rows::{only_item, row_key};
+pub(crate) use rows::{complete_row_keys, only_item, row_key};
 pub(crate) use scalar::printed;
 pub(crate) use spelling::{as_time, call, fill, quote_unit, translate};
 pub(crate) use sum::exact_sum;

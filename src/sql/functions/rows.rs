@@ -21,28 +21,31 @@ pub(crate) fn row_key() -> Arc<ScalarUDF> {
         "row_key",
         1..=usize::MAX,
         |_| DataType::Binary,
-        |args| encode(args, None),
+        |args| Ok(Arc::new(row_keys(args)?)),
     )
     .shared()
 }
 
 pub(super) fn complete_row_key() -> Arc<ScalarUDF> {
-    let body = |args: &[ArrayRef]| {
-        let nulls = args.iter().fold(None, |nulls, arg| {
-            NullBuffer::union(nulls.as_ref(), arg.logical_nulls().as_ref())
-        });
-        encode(args, nulls)
-    };
+    let body = |args: &[ArrayRef]| Ok(Arc::new(complete_row_keys(args)?) as ArrayRef);
     Scalar::of_arrays(COMPLETE_ROW_KEY, 1..=usize::MAX, |_| DataType::Binary, body).shared()
 }
 
-fn encode(columns: &[ArrayRef], nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+pub(crate) fn complete_row_keys(columns: &[ArrayRef]) -> Result<BinaryArray> {
+    let nulls = columns.iter().fold(None, |nulls, column| {
+        NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref())
+    });
+    let (offsets, bytes, _) = row_keys(columns)?.into_parts();
+    Ok(BinaryArray::try_new(offsets, bytes, nulls)?)
+}
+
+fn row_keys(columns: &[ArrayRef]) -> Result<BinaryArray> {
     let fields = columns
         .iter()
         .map(|column| SortField::new(column.data_type().clone()));
-    let rows = RowConverter::new(fields.collect())?.convert_columns(columns)?;
-    let (offsets, bytes, _) = rows.try_into_binary()?.into_parts();
-    Ok(Arc::new(BinaryArray::try_new(offsets, bytes, nulls)?))
+    Ok(RowConverter::new(fields.collect())?
+        .convert_columns(columns)?
+        .try_into_binary()?)
 }
 
 /// The one item of the list that a subquery gathered, or NULL if it found no row.

@@ -2,6 +2,7 @@
 //! because it does not know Databend's forms; queries and expressions are left to it.
 
 mod admin;
+mod conflict;
 mod cursor;
 mod define;
 mod dialect;

@@ -45,6 +45,7 @@ pub(crate) struct Merge {
 }
 
 /// One WHEN.
+#[derive(Clone)]
 pub(crate) struct Clause {
     pub case: Case,
     pub condition: Option<Expr>,
@@ -256,7 +257,7 @@ fn inserted(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {
 }
 
 /// `a = 1, (b, c) = (2, 3)`.
-fn assignments(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {
+pub(super) fn assignments(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {
     let groups = cursor.list(|cursor| {
         if *cursor.peek(0) != Token::LParen {
             let column = column(cursor, qualifier)?;

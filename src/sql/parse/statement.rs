@@ -79,11 +79,21 @@ pub(crate) struct Write {
 
 pub(crate) enum WriteKind {
     Insert,
+    Upsert(Box<OnConflict>),
     Overwrite,
     Replace {
         keys: Vec<String>,
         delete_when: Option<Box<Expr>>,
     },
+}
+
+/// What an INSERT does where a key is taken.
+pub(crate) struct OnConflict {
+    /// Empty for the primary key.
+    pub keys: Vec<String>,
+    /// What expressions call the row that was to be inserted.
+    pub incoming: String,
+    pub clause: super::Clause,
 }
 
 /// Which table columns the input fills.

@@ -4,18 +4,19 @@ use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, Value};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::is_word;
-use super::statement::{Cell, Columns, FileRead, Options, Source, Statement, Write, WriteKind};
-use super::{Cursor, define, quote_always};
-use crate::sql::error::{Result, invalid, unsupported};
+use super::statement::{
+    Cell, Columns, FileRead, OnConflict, Options, Source, Statement, Write, WriteKind,
+};
+use super::{Cursor, conflict, define, quote_always};
+use crate::sql::error::{Result, invalid};
 
 pub(super) fn insert(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.take("OR REPLACE") {
         return replace(cursor);
     }
-    if cursor.take_any(&["IGNORE", "OR IGNORE"]) {
-        return Err(no_conflict_clause());
-    }
-    let kind = if cursor.take("OVERWRITE") {
+    let kind = if cursor.take_any(&["IGNORE", "OR IGNORE"]) {
+        WriteKind::Upsert(Box::new(OnConflict::keep_stored()))
+    } else if cursor.take("OVERWRITE") {
         WriteKind::Overwrite
     } else {
         WriteKind::Insert
@@ -47,10 +48,12 @@ fn write(
     cursor.take("TABLE");
     let table = cursor.name()?;
     let columns = column_list(cursor)?;
-    let kind = kind(cursor)?;
+    let mut kind = kind(cursor)?;
     let source = source(cursor)?;
-    if cursor.sees(&["ON"]) {
-        return Err(no_conflict_clause());
+    if matches!(kind, WriteKind::Insert)
+        && let Some(conflict) = conflict::on_conflict(cursor, &table)?
+    {
+        kind = WriteKind::Upsert(Box::new(conflict));
     }
     Ok(Statement::Write(Box::new(Write {
         kind,
@@ -58,13 +61,6 @@ fn write(
         columns,
         source,
     })))
-}
-
-fn no_conflict_clause() -> crate::sql::error::Failure {
-    unsupported(
-        "IGNORE, ON CONFLICT and ON DUPLICATE KEY after the rows are not supported; \
-         use REPLACE INTO t ON (keys) ... to overwrite rows, or MERGE INTO to keep old values",
-    )
 }
 
 /// Cuts the condition out before parsing it: `gone (SELECT ...)` would read as a function call.

@@ -6,10 +6,10 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{DataType, Field};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, ScalarValue};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -21,6 +21,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
+use super::times::{microseconds, move_time, move_times_of};
 use crate::sql::functions;
 use crate::sql::settings::Zone;
 
@@ -350,73 +351,4 @@ fn check_overflow(mut expr: Expr, schema: &DFSchema) -> Expr {
         }
     }
     Expr::BinaryExpr(BinaryExpr { left, op, right })
-}
-
-/// Our type for a timestamp or time, if `found` is another.
-fn microseconds(found: &DataType, zone: &Zone) -> Option<DataType> {
-    let ours = match found {
-        DataType::Timestamp(_, own) => {
-            DataType::Timestamp(TimeUnit::Microsecond, own.clone().or(zone.clone()))
-        }
-        DataType::Time32(_) | DataType::Time64(_) => DataType::Time64(TimeUnit::Microsecond),
-        _ => return None,
-    };
-    (ours != *found).then_some(ours)
-}
-
-fn move_time(
-    mut expr: Expr,
-    schema: &DFSchema,
-    retype: impl Fn(&DataType) -> Option<DataType>,
-) -> Expr {
-    match &mut expr {
-        Expr::Cast(Cast { field, .. })
-        | Expr::TryCast(TryCast { field, .. })
-        | Expr::OuterReferenceColumn(field, _) => {
-            if let Some(ours) = retype(field.data_type()) {
-                Arc::make_mut(field).set_data_type(ours);
-            }
-        }
-        Expr::Literal(..)
-        | Expr::ScalarFunction(_)
-        | Expr::BinaryExpr(BinaryExpr {
-            op: Operator::Plus, ..
-        }) => {
-            if let Some(ours) = retype(&type_of(&expr, schema)) {
-                recast(&mut expr, ours);
-            }
-        }
-        _ => {}
-    }
-    expr
-}
-
-/// These nodes keep the schema that they were built with.
-fn move_times_of(
-    mut node: LogicalPlan,
-    retype: impl Fn(&DataType) -> Option<DataType>,
-) -> Result<LogicalPlan> {
-    let (schema, first_input): (&mut DFSchemaRef, _) = match &mut node {
-        LogicalPlan::Union(union) => (&mut union.schema, union.inputs.first()),
-        LogicalPlan::Values(values) => (&mut values.schema, None),
-        _ => return Ok(node),
-    };
-    let fields = schema
-        .iter()
-        .enumerate()
-        .map(|(position, (qualifier, field))| {
-            let found = first_input
-                .map_or(field, |input| input.schema().field(position))
-                .data_type();
-            let ours = retype(found).unwrap_or_else(|| found.clone());
-            (
-                qualifier.cloned(),
-                Arc::new(field.as_ref().clone().with_data_type(ours)),
-            )
-        });
-    *schema = Arc::new(DFSchema::new_with_metadata(
-        fields.collect(),
-        schema.metadata().clone(),
-    )?);
-    Ok(node)
 }

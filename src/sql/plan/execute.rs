@@ -266,6 +266,10 @@ impl Executable {
         options.optimizer.prefer_hash_join = false;
         // DataFusion plans such a join only for several partitions.
         options.execution.target_partitions = 2;
+        // Each of its many sorts must be able to hold a few batches.
+        options.set("datafusion.execution.batch_size", "1024")?;
+        options.execution.sort_spill_reservation_bytes /= 4;
+        self.task = Arc::new(TaskContext::from(&state).with_runtime(self.task.runtime_env()));
         self.plan = Arc::new(CoalescePartitionsExec::new(
             state.create_physical_plan(&plan).await?,
         ));

@@ -59,7 +59,7 @@ pub(crate) fn column_names(expr: &ast::Expr) -> Vec<String> {
     names
 }
 
-pub(super) fn has_subquery(expr: &ast::Expr) -> bool {
+pub(crate) fn has_subquery(expr: &ast::Expr) -> bool {
     let found = visit_expressions(expr, |part| match part {
         ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
             ControlFlow::Break(())

@@ -19,6 +19,7 @@ mod operators;
 mod provider;
 mod rewrite;
 mod scope;
+mod times;
 mod walk;
 
 use std::sync::{Arc, OnceLock};
@@ -33,7 +34,7 @@ use datafusion::sql::sqlparser::ast::{Query, Statement};
 
 pub(crate) use bind::history_point;
 pub(crate) use execute::{Order, Planned};
-pub(crate) use expression::{ClusterCompiler, Compiled, column_names};
+pub(crate) use expression::{ClusterCompiler, Compiled, column_names, has_subquery};
 pub(crate) use names::is_internal_name;
 
 use super::context::Context;
@@ -76,7 +77,9 @@ impl<'a> Planner<'a> {
             context,
             environment,
             database,
-            given: Vec::new(),
+            given: context
+                .map(|context| context.given.to_vec())
+                .unwrap_or_default(),
             relations: Vec::new(),
             names: names::OutputNames::default(),
             walk: walk::Walk::default(),

@@ -8,11 +8,11 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, OrderBy, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor,
-    TableWithJoins, Visit, VisitMut, VisitorMut, With, visit_expressions,
+    Expr, Ident, OrderBy, Query, Select, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit,
+    VisitMut, VisitorMut, With, visit_expressions,
 };
 
-use super::names::internal_name;
+use super::names::{internal_name, output_columns, sorted_by_qualified};
 use super::scope::{Scope, is_hidden};
 use super::{Planner, aliases, rewrite};
 use crate::sql::error::{Failure, Result, invalid};
@@ -357,49 +357,6 @@ impl Planner<'_> {
         }
         Ok(())
     }
-}
-
-/// The aliases that ORDER BY names only with a table in front, as in
-/// `SELECT upper(s) AS s FROM t ORDER BY t.s`. DataFusion cannot hold both names at once.
-fn sorted_by_qualified(order_by: Option<&OrderBy>, items: &[SelectItem]) -> Vec<String> {
-    let (mut qualified, mut bare) = (Vec::new(), Vec::new());
-    if let Some(order_by) = order_by {
-        _ = visit_expressions(order_by, |expr| {
-            match expr {
-                Expr::CompoundIdentifier(parts) => {
-                    qualified.extend(parts.last().map(|name| name.value.to_lowercase()))
-                }
-                Expr::Identifier(name) => bare.push(name.value.to_lowercase()),
-                _ => {}
-            }
-            ControlFlow::<()>::Continue(())
-        });
-    }
-    let aliases = items.iter().filter_map(|item| match item {
-        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.to_lowercase()),
-        _ => None,
-    });
-    aliases
-        .filter(|alias| qualified.contains(alias) && !bare.contains(alias))
-        .collect()
-}
-
-/// `stars` has the names of each item that is a `*`. DataFusion renames columns that repeat.
-fn output_columns(items: &[SelectItem], stars: Vec<Columns>) -> Columns {
-    let mut names = Vec::new();
-    for (item, star) in items.iter().zip(stars) {
-        match item {
-            SelectItem::ExprWithAlias { alias: name, .. }
-            | SelectItem::UnnamedExpr(Expr::Identifier(name)) => {
-                names.push(name.value.to_lowercase())
-            }
-            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
-                names.push(parts.last()?.value.to_lowercase())
-            }
-            _ => names.extend(star?),
-        }
-    }
-    (names.iter().collect::<HashSet<_>>().len() == names.len()).then_some(names)
 }
 
 fn flow(result: Result<()>) -> ControlFlow<Failure> {

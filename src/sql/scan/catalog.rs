@@ -94,6 +94,7 @@ fn source(database: &Database, name: &TableName) -> Result<Option<Arc<dyn TableP
             settings: &Settings::default(),
             interrupt: &Interrupt::default(),
             files: &OpenFiles::default(),
+            given: &[],
             tracks_reads: false,
             started_us: chrono::Utc::now().timestamp_micros(),
         };

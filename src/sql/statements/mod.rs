@@ -2,6 +2,7 @@
 
 mod alter;
 mod catalog;
+mod conflict;
 mod create;
 mod direct;
 mod explain;

@@ -16,6 +16,8 @@ use crate::sql::plan::{Compiled, Planner};
 use crate::sql::settings::Zone;
 use crate::sql::{functions, parse, scan};
 
+const MAX_VALUE_BYTES: usize = 64 << 20;
+
 /// Brings values to a column's type, exactly or not at all. Wall times are read in `zone`.
 pub(crate) fn to_column(
     values: &ArrayRef,
@@ -53,7 +55,29 @@ pub(crate) fn to_column(
             .unwrap_or_else(|| values.clone()),
         _ => values.clone(),
     };
-    Ok(conform(&values, column, to)?)
+    let values = conform(&values, column, to)?;
+    check_lengths(&values, column)?;
+    Ok(values)
+}
+
+fn check_lengths(values: &ArrayRef, column: &str) -> Result<()> {
+    let views = match values.data_type() {
+        _ if values.get_buffer_memory_size() <= MAX_VALUE_BYTES => return Ok(()),
+        DataType::Utf8View => values.as_string_view().views(),
+        DataType::BinaryView => values.as_binary_view().views(),
+        _ => return Ok(()),
+    };
+    // A view starts with its value's length.
+    if views
+        .iter()
+        .any(|view| *view as u32 as usize > MAX_VALUE_BYTES)
+    {
+        return Err(invalid(format!(
+            "a value for column {column} is longer than the limit of {} MiB",
+            MAX_VALUE_BYTES >> 20
+        )));
+    }
+    Ok(())
 }
 
 /// The position of a column, ignoring case.
@@ -205,11 +229,17 @@ impl Shape {
                 Fill::Default(default) => default.repeat(input.num_rows())?,
             };
             // Storage converts and checks the rest.
-            let values = match matches!(column.column_type, ColumnType::Json | ColumnType::String)
-                || self.zone.is_some()
-            {
-                true => to_column(&values, &column.name, &column.column_type, &self.zone)?,
-                false => values,
+            let is_plain = match column.column_type {
+                ColumnType::Json => false,
+                ColumnType::String | ColumnType::Binary => {
+                    !values.data_type().is_temporal()
+                        && values.get_buffer_memory_size() <= MAX_VALUE_BYTES
+                }
+                _ => self.zone.is_none(),
+            };
+            let values = match is_plain {
+                true => values,
+                false => to_column(&values, &column.name, &column.column_type, &self.zone)?,
             };
             Ok((column.name.as_str(), values, true))
         });

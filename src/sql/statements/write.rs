@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{Expr, Query};
 use upfuse_storage::engine::{TableName, WriteMode};
 use upfuse_storage::{ColumnDefinition, DuplicateKeys, TableDefinition, WriteReport};
 
+use super::conflict::Upsert;
 use super::shape::{self, Shape, column_position, find_column};
 use super::{Run, direct, values};
 use crate::input::Input;
@@ -68,7 +69,7 @@ pub(super) fn run(context: &Context, write: &Write, run: Run) -> Result<WriteRep
     let name = context.resolve(&write.table);
     let definition = writable(context, &name)?;
     let (statement, mode, delete_when) = match &write.kind {
-        WriteKind::Insert => ("INSERT", WriteMode::Insert, None),
+        WriteKind::Insert | WriteKind::Upsert(_) => ("INSERT", WriteMode::Insert, None),
         WriteKind::Overwrite => ("INSERT OVERWRITE", WriteMode::Insert, None),
         WriteKind::Replace { keys, delete_when } => (
             "REPLACE",
@@ -87,6 +88,15 @@ pub(super) fn run(context: &Context, write: &Write, run: Run) -> Result<WriteRep
         delete_when,
         &rows.schema,
     )?;
+    if let WriteKind::Upsert(conflict) = &write.kind {
+        let upsert = Upsert {
+            context,
+            table: &write.table,
+            definition: &definition,
+            conflict,
+        };
+        return upsert.run(rows, &shape, run);
+    }
     if matches!(write.kind, WriteKind::Overwrite) && run == Run::Apply {
         context.transaction.truncate_table(&name)?;
     }

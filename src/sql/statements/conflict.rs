@@ -1,0 +1,223 @@
+//! INSERT with ON CONFLICT, ON DUPLICATE KEY UPDATE or IGNORE, which runs as a MERGE of its rows.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::datasource::MemTable;
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, visit_expressions_mut,
+};
+use upfuse_storage::{ErrorKind, TableDefinition, WriteReport};
+
+use super::Run;
+use super::shape::{Shape, column_position, find_column, to_column};
+use super::write::Rows;
+use crate::output::value_text;
+use crate::sql::context::Context;
+use crate::sql::error::{Result, failure, invalid};
+use crate::sql::parse::{
+    self, Action, Assigned, Case, Clause, MutationKind, Name, OnConflict, Statement, quote_always,
+};
+use crate::sql::{dml, functions, plan, scan};
+
+/// What the MERGE calls the rows. No table can be meant by it.
+const SOURCE: &str = "incoming\u{1f}";
+
+pub(super) struct Upsert<'a> {
+    pub context: &'a Context<'a>,
+    pub table: &'a Name,
+    pub definition: &'a TableDefinition,
+    pub conflict: &'a OnConflict,
+}
+
+impl Upsert<'_> {
+    pub(super) fn run(&self, rows: Rows, shape: &Shape, run: Run) -> Result<WriteReport> {
+        let keys = self.keys()?;
+        let stored = self.context.table(self.table)?.schema();
+        let fields = stored
+            .fields()
+            .iter()
+            .map(|field| field.as_ref().clone().with_nullable(true));
+        let schema = scan::query_schema(
+            &Schema::new(fields.collect::<Vec<_>>()),
+            &self.context.settings.zone,
+        );
+        let batches = self.distinct_rows(rows, shape, &schema, &keys)?;
+        let given = [(
+            SOURCE.to_owned(),
+            Arc::new(MemTable::try_new(schema, vec![batches])?) as _,
+        )];
+        let context = Context {
+            given: &given,
+            transaction: self.context.transaction.clone(),
+            ..*self.context
+        };
+        dml::run(&context, &*self.merge(&keys)?, run)
+    }
+
+    fn keys(&self) -> Result<Vec<usize>> {
+        let positions = |names: &[String]| {
+            let positions = names
+                .iter()
+                .map(|name| column_position(self.definition, name));
+            positions.collect::<Result<std::collections::BTreeSet<_>>>()
+        };
+        let (primary, named) = (
+            positions(&self.definition.primary_key)?,
+            positions(&self.conflict.keys)?,
+        );
+        match (primary.is_empty(), named.is_empty()) {
+            (true, true) => Err(invalid(format!(
+                "table {} has no primary key; name the key with ON CONFLICT (columns)",
+                self.table.table
+            ))),
+            (false, false) if primary != named => Err(invalid(format!(
+                "ON CONFLICT must name the primary key, ({})",
+                self.definition.primary_key.join(", ")
+            ))),
+            _ => Ok(primary.union(&named).copied().collect()),
+        }
+    }
+
+    /// Whole rows of the table's types. DO NOTHING keeps the first row of each key.
+    fn distinct_rows(
+        &self,
+        rows: Rows,
+        shape: &Shape,
+        schema: &SchemaRef,
+        keys: &[usize],
+    ) -> Result<Vec<RecordBatch>> {
+        let budget = self.context.database.storage.memory_limit() / 4;
+        let (mut batches, mut seen, mut bytes) = (Vec::new(), HashSet::new(), 0);
+        for batch in rows.batches {
+            let Some(batch) = shape.apply(&batch?)?.rows else {
+                continue;
+            };
+            let typed =
+                batch
+                    .columns()
+                    .iter()
+                    .zip(&self.definition.columns)
+                    .map(|(values, column)| {
+                        let values = to_column(values, &column.name, &column.column_type, &None)?;
+                        Ok(scan::with_zone(&values, &self.context.settings.zone))
+                    });
+            let batch = scan::batch_of(
+                schema.clone(),
+                typed.collect::<Result<_>>()?,
+                batch.num_rows(),
+            )?;
+            let key: Vec<ArrayRef> = keys.iter().map(|&key| batch.column(key).clone()).collect();
+            let encoded = functions::complete_row_keys(&key)?;
+            let is_first = encoded
+                .iter()
+                .map(|key| Some(key.is_none_or(|key| seen.insert(key.to_vec()))));
+            let is_first = BooleanArray::from_iter(is_first);
+            if let Some(row) = is_first.values().iter().position(|is_first| !is_first)
+                && !matches!(self.conflict.clause.action, Action::Nothing)
+            {
+                let values: Vec<_> = key
+                    .iter()
+                    .filter_map(|column| value_text(column, row))
+                    .collect();
+                let message = format!(
+                    "the key ({:.200}) is in the input twice, so it is not clear how to update its row",
+                    values.join(", ")
+                );
+                return Err(failure(ErrorKind::DuplicateKey, message));
+            }
+
+            bytes += (batch.get_array_memory_size()
+                + encoded.value_data().len()
+                + batch.num_rows() * 2 * size_of::<Vec<u8>>()) as u64;
+            if bytes > budget {
+                return Err(invalid(
+                    "the rows of an INSERT with a conflict clause must fit a quarter of the memory limit; use MERGE or REPLACE",
+                ));
+            }
+            batches.push(filter_record_batch(&batch, &is_first)?);
+        }
+        Ok(batches)
+    }
+
+    fn merge(&self, keys: &[usize]) -> Result<Box<parse::Mutation>> {
+        let (stored, incoming) = (
+            quote_always(&self.table.table),
+            quote_always(&self.conflict.incoming),
+        );
+        let equalities = keys.iter().map(|&key| {
+            let column = quote_always(&self.definition.columns[key].name);
+            format!("{stored}.{column} = {incoming}.{column}")
+        });
+        let text = format!(
+            "MERGE INTO {stored} USING {} AS {incoming} ON {} WHEN MATCHED THEN DO NOTHING",
+            quote_always(SOURCE),
+            equalities.collect::<Vec<_>>().join(" AND ")
+        );
+        let mut matched = self.conflict.clause.clone();
+        for expr in matched
+            .action
+            .expressions_mut()
+            .chain(&mut matched.condition)
+        {
+            self.qualify(expr);
+        }
+        let new = Clause {
+            case: Case::OnlyInSource,
+            condition: None,
+            action: Action::Insert(Assigned::ByName),
+        };
+        let Statement::Mutation(mut mutation) = parse::statement(&text)? else {
+            return Err(failure(
+                ErrorKind::Internal,
+                "a MERGE was read as another statement",
+            ));
+        };
+        mutation.table = self.table.clone();
+        if let MutationKind::Merge(merge) = &mut mutation.kind {
+            merge.clauses = vec![matched, new];
+        }
+        Ok(mutation)
+    }
+
+    /// A bare column is the stored row's, and MySQL's `VALUES(column)` the incoming row's.
+    fn qualify(&self, expr: &mut Expr) {
+        let of = |table: &str, column: &Ident| {
+            Expr::CompoundIdentifier(vec![Ident::with_quote('"', table), column.clone()])
+        };
+        // Inside a subquery, a bare name may be one of its own columns.
+        let qualifies_bare = !plan::has_subquery(expr);
+        _ = visit_expressions_mut(expr, |part| {
+            match part {
+                Expr::Identifier(name)
+                    if qualifies_bare && find_column(self.definition, &name.value).is_some() =>
+                {
+                    *part = of(&self.table.table, name);
+                }
+                Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("VALUES") => {
+                    if let FunctionArguments::List(list) = &call.args
+                        && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(column))] =
+                            &list.args[..]
+                        && let Some(name) = last_name(column)
+                    {
+                        *part = of(&self.conflict.incoming, name);
+                    }
+                }
+                _ => {}
+            }
+            ControlFlow::<()>::Continue(())
+        });
+    }
+}
+
+fn last_name(column: &Expr) -> Option<&Ident> {
+    match column {
+        Expr::Identifier(name) => Some(name),
+        Expr::CompoundIdentifier(parts) => parts.last(),
+        _ => None,
+    }
+}
