@@ -1,5 +1,6 @@
 //! Sessions: settings, transactions, cancellation, and running a statement again after a conflict.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -15,6 +16,10 @@ use super::runtime::{self, Interrupt};
 use super::settings::Settings;
 use super::statements::{self, ReplaceFiles, ReplacedFiles};
 use super::{Database, Outcome};
+
+/// A write starts again if another process vacuums its snapshot away. Not for long, because it may
+/// be asking for history that is gone for good.
+const MAX_EXPIRED_RUNS: u32 = 8;
 
 /// Runs statements one after another. Dropping it rolls back an open transaction.
 ///
@@ -183,8 +188,13 @@ impl State {
                 .inspect_err(|_| transaction.restore(before));
         }
         let storage = &self.database.storage;
-        let is_conflict = |failure: &Failure| failure.0.kind() == ErrorKind::Conflict;
-        storage.retry(interrupt.flag(), is_conflict, || {
+        let expired = Cell::new(0);
+        let may_run_again = |failure: &Failure| match failure.0.kind() {
+            ErrorKind::Conflict => true,
+            ErrorKind::Expired if writes => expired.replace(expired.get() + 1) < MAX_EXPIRED_RUNS,
+            _ => false,
+        };
+        storage.retry(interrupt.flag(), may_run_again, || {
             let context = context(storage.begin()?);
             let value = work(&context)?;
             if !writes {
