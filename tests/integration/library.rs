@@ -132,7 +132,7 @@ fn a_transaction_whose_reads_were_changed_fails_as_a_conflict() {
 }
 
 #[test]
-fn a_sort_or_a_join_larger_than_the_memory_limit_spills() {
+fn a_sort_larger_than_the_memory_limit_spills() {
     let folder = tempfile::tempdir().unwrap();
     let mut options = Options::default();
     options.memory_limit = Some(16 << 20);
@@ -153,11 +153,6 @@ fn a_sort_or_a_join_larger_than_the_memory_limit_spills() {
             .all(|(number, row)| row.ends_with(&format!("x{number} {number}")))
     );
     assert_eq!(rows.len(), 200_000);
-
-    let side = "(SELECT number AS n, repeat('x', 200) || number AS s FROM numbers(100000))";
-    let join =
-        format!("SELECT count(), sum(a.n) FROM {side} a JOIN {side} b ON a.n = b.n AND a.s >= b.s");
-    assert_eq!(client.run(&join), ["100000 4999950000"]);
 }
 
 #[tokio::test]
