@@ -50,6 +50,23 @@ fn a_statement_reads_only_the_blocks_that_hold_its_rows() {
 }
 
 #[test]
+fn a_condition_on_the_other_table_prunes_that_table_too() {
+    let (database, _folder) = temporary_database();
+    let mut client = Client::of(&database);
+    for table in ["t", "s"] {
+        client.run(&format!(
+            "CREATE TABLE {table} row_per_block = 100 AS SELECT number AS id FROM numbers(1000)"
+        ));
+    }
+    let before = blocks_read(&mut client);
+    let report = client.write("DELETE FROM t USING s WHERE t.id = s.id AND s.id < 10");
+    assert_eq!(
+        (report.rows_deleted, blocks_read(&mut client) - before),
+        (10, 2)
+    );
+}
+
+#[test]
 fn merge_reads_only_the_columns_that_its_clauses_use() {
     let (database, folder) = temporary_database();
     let mut client = Client::of(&database);
@@ -148,7 +165,7 @@ fn concurrent_statements_lose_no_update() {
     std::thread::scope(|threads| {
         for statement in ["UPDATE t SET n = n + 1 WHERE id = 0", increment, increment] {
             let mut client = Client::of(&Database::open(folder.path().to_str().unwrap()).unwrap());
-            threads.spawn(move || (0..ROUNDS).for_each(|_| drop(client.write(statement))));
+            threads.spawn(move || (0..ROUNDS).for_each(|_| _ = client.write(statement)));
         }
     });
     let expected = [format!("0 {}", 3 * ROUNDS), format!("1 {}", 2 * ROUNDS)];

@@ -167,9 +167,8 @@ impl Binder<'_> {
                 Value::Fixed(DefaultValue::of(target.context, column)?)
             }
             Given::SourceByName => {
-                let found = fields
-                    .iter()
-                    .position(|field| *field.name() == column.name.to_lowercase());
+                let name = column.name.to_lowercase();
+                let found = fields.iter().position(|field| *field.name() == name);
                 from_source(found.ok_or_else(|| {
                     not_found(format!(
                         "* needs every column of table {} in the source, which has no column {}; \

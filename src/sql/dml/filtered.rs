@@ -8,11 +8,12 @@ use upfuse_storage::WriteReport;
 use upfuse_storage::engine::WriteMode;
 
 use super::clauses::{Clauses, is_nested_literal, mention};
+use super::conditions::{equality, joined};
 use super::evaluator::inspect;
 use super::merge;
-use super::scope::{Mentions, Scope, equality, reference};
+use super::scope::{Mentions, Scope, reference};
 use super::seen::{Repeats, Seen};
-use super::select::{self, Select, batches, joined};
+use super::select::{self, Select, batches};
 use super::target::Target;
 use crate::sql::error::Result;
 use crate::sql::parse::{Case, Clause, Filtered, Merge, quote_always};
@@ -32,7 +33,7 @@ pub(super) fn run(target: &Target, statement: &Filtered) -> Result<WriteReport> 
         .condition
         .clone()
         .unwrap_or(Expr::value(Value::Boolean(true)));
-    // As a MERGE, the other relation's keys prune the table, and its size is bounded by nothing.
+    // As a MERGE, the other relation's keys prune the table, and it need not fit in memory.
     let joined = match &statement.others[..] {
         [] => take_listed(target, &mut on)?.map(|source| (source, Repeats::Ignored)),
         [source] => Some((source.clone(), repeats)),

@@ -6,8 +6,9 @@ use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::Expr;
 use upfuse_storage::ColumnType;
 
+use super::conditions::{sides, terms};
 use super::evaluator::Evaluator;
-use super::scope::{Mentions, Scope, equalities};
+use super::scope::{Mentions, Scope};
 use super::target::Target;
 use crate::sql::error::Result;
 use crate::sql::statements::{find_column, to_column};
@@ -37,8 +38,8 @@ impl Keys {
     /// `pair` is the target's columns followed by those of `source`.
     pub(super) fn of(target: &Target, on: &Expr, pair: &Scope, source: &Scope) -> Self {
         let (mut keys, mut are_whole) = (Vec::<Key>::new(), true);
-        for sides in equalities(on) {
-            let key = sides.and_then(|[left, right]| {
+        for term in terms(on) {
+            let key = sides(term).and_then(|[left, right]| {
                 Key::of(target, left, right, pair, source)
                     .or_else(|| Key::of(target, right, left, pair, source))
             });

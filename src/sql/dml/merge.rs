@@ -2,24 +2,24 @@
 //! end, the target rows that nothing matched.
 
 use std::cell::RefCell;
-use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{BatchCoalescer, filter_record_batch, take_arrays};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
-use datafusion::sql::sqlparser::ast::{BinaryOperator as Operator, Expr, visit_expressions};
+use datafusion::sql::sqlparser::ast::BinaryOperator;
 use upfuse_storage::engine::{Change, WriteMode, WriteRequest};
 use upfuse_storage::{DuplicateKeys, ErrorKind, WriteReport};
 
 use super::clauses::{Clauses, mention};
+use super::conditions::{joined, only_compares};
 use super::evaluator::inspect;
 use super::keys::{Keys, primary_key};
 use super::lookup::Lookup;
 use super::scope::{Mentions, Scope};
 use super::seen::{Repeats, Seen};
-use super::select::{Select, batches, joined};
+use super::select::{Select, batches};
 use super::source::{Source, chunks};
 use super::target::Target;
 use super::{Stream, flatten};
@@ -278,40 +278,18 @@ impl<'a> Merging<'a> {
         }
         let mut select = Select::default();
         self.target.add_to(&mut select, scope, None)?;
+        // They prune the scan, at the price of being tested on matched rows too.
         let conditions = clauses_of(self.statement, Case::OnlyInTarget)
             .map(|clause| clause.condition.as_ref().filter(|expr| only_compares(expr)));
         if let Some(conditions) = conditions.collect::<Option<Vec<_>>>() {
-            let mut any = joined(conditions.into_iter(), &Operator::Or);
-            crate::sql::parse::bound_depth(&mut any)?;
-            select.conditions.extend(any);
+            select
+                .conditions
+                .extend(joined(conditions.into_iter(), &BinaryOperator::Or));
         }
         let rows = batches(select.run(self.target)?).map(|rows| seen.borrow().others(&rows?));
         let rows = coalesced(rows, scope.schema.clone(), clauses);
         Ok(clauses.apply(self.target, request, rows))
     }
-}
-
-/// Whether `condition` may prune the scan, which tests it on matched rows too: it cannot fail on
-/// one row's value, and gives the same answer twice.
-fn only_compares(condition: &Expr) -> bool {
-    use Operator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
-    let other = visit_expressions(condition, |part| match part {
-        Expr::BinaryOp {
-            op: And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq,
-            ..
-        }
-        | Expr::Identifier(_)
-        | Expr::CompoundIdentifier(_)
-        | Expr::Value(_)
-        | Expr::TypedString(_)
-        | Expr::Nested(_)
-        | Expr::Between { .. }
-        | Expr::InList { .. }
-        | Expr::IsNull(_)
-        | Expr::IsNotNull(_) => ControlFlow::Continue(()),
-        _ => ControlFlow::Break(()),
-    });
-    other.is_continue() && super::scope::as_column(condition).is_none()
 }
 
 /// Full batches for `clauses`. Copying also lets go of the pages that scattered rows came from.

@@ -10,6 +10,7 @@
 //! - [`clauses`] turns the rows found into changes.
 
 mod clauses;
+mod conditions;
 mod evaluator;
 mod fill;
 mod filtered;

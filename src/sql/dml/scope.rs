@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, TableReference};
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Ident, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions};
 
 use crate::sql::error::Result;
 use crate::sql::scan;
@@ -95,14 +95,6 @@ pub(super) fn reference(qualifier: &str, name: &str) -> Expr {
     Expr::CompoundIdentifier(parts.into())
 }
 
-pub(super) fn equality(left: Expr, right: Expr) -> Expr {
-    Expr::BinaryOp {
-        left: Box::new(left),
-        op: BinaryOperator::Eq,
-        right: Box::new(right),
-    }
-}
-
 /// The qualifier and name, in lower case, of an expression that is only a column.
 pub(super) fn as_column(expr: &Expr) -> Option<(Option<String>, String)> {
     let lower = |name: &Ident| name.value.to_lowercase();
@@ -114,23 +106,6 @@ pub(super) fn as_column(expr: &Expr) -> Option<(Option<String>, String)> {
         }
         _ => None,
     }
-}
-
-/// For each term that AND joins in `condition`: its two sides, if it is an equality.
-pub(super) fn equalities(condition: &Expr) -> Vec<Option<[&Expr; 2]>> {
-    let (mut found, mut pending) = (Vec::new(), vec![condition]);
-    while let Some(term) = pending.pop() {
-        match term {
-            Expr::Nested(inner) => pending.push(inner),
-            Expr::BinaryOp { left, op, right } => match op {
-                BinaryOperator::And => pending.extend([right.as_ref(), left]),
-                BinaryOperator::Eq => found.push(Some([left.as_ref(), right])),
-                _ => found.push(None),
-            },
-            _ => found.push(None),
-        }
-    }
-    found
 }
 
 /// The names that may be columns. It errs towards too many, which only costs reading them.
@@ -176,6 +151,12 @@ impl Mentions {
             }
             ControlFlow::<()>::Continue(())
         });
+    }
+
+    pub(super) fn names_relation(&self, qualifier: &str) -> bool {
+        self.names
+            .iter()
+            .any(|(owner, _)| owner.as_deref() == Some(qualifier))
     }
 
     pub(super) fn includes(&self, qualifier: &str, name: &str) -> bool {

@@ -10,7 +10,8 @@ use datafusion::sql::sqlparser::ast::{
     WildcardAdditionalOptions,
 };
 
-use super::scope::{Scope, equality, reference};
+use super::conditions::{equality, joined};
+use super::scope::{Scope, reference};
 use super::target::Target;
 use crate::sql::RowStream;
 use crate::sql::error::{Result, invalid};
@@ -104,6 +105,7 @@ impl Select {
         };
         select.from.clone_from(&self.from);
         select.selection = joined(self.conditions.iter(), &BinaryOperator::And);
+        parse::bound_depth(&mut select.selection)?;
         Ok(query)
     }
 
@@ -122,17 +124,6 @@ impl Select {
     pub(super) fn run(&self, target: &Target) -> Result<RowStream> {
         self.plan(target)?.run(target.context, Order::Any)
     }
-}
-
-pub(super) fn joined<'a>(
-    terms: impl Iterator<Item = &'a Expr>,
-    op: &BinaryOperator,
-) -> Option<Expr> {
-    terms.cloned().reduce(|left, right| Expr::BinaryOp {
-        left: Box::new(left),
-        op: op.clone(),
-        right: Box::new(right),
-    })
 }
 
 pub(super) fn batches(rows: RowStream) -> impl Iterator<Item = Result<RecordBatch>> + 'static {

@@ -1,21 +1,22 @@
 //! The rows of a MERGE's source.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::Field;
 use datafusion::logical_expr::{Expr as PlanExpr, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{TableFactor, TableWithJoins};
+use datafusion::sql::sqlparser::ast::{Expr, TableFactor, TableWithJoins};
 
 use super::Stream;
 use super::clauses::{Given, given};
-use super::scope::{Mentions, Scope, as_column, equalities};
+use super::conditions::{only_compares, sides, terms};
+use super::scope::{Mentions, Scope, as_column};
 use super::select::{Select, batches};
 use super::target::Target;
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid};
-use crate::sql::parse::{Assigned, Cell, FileRead, Merge};
+use crate::sql::parse::{Assigned, Case, Cell, FileRead, Merge};
 use crate::sql::plan::Order;
-use crate::sql::scan;
+use crate::sql::scan::{self, HIDDEN_COLUMNS};
 use crate::sql::statements::{file_read, file_target, find_column};
 
 /// The qualifier of a subquery without an alias.
@@ -53,7 +54,7 @@ impl Source {
         };
         let source = match file {
             Some(source) => source,
-            None => Self::of_query(target, &merge.source, by_name, is_wanted)?,
+            None => Self::of_query(target, merge, by_name, is_wanted)?,
         };
         let mut qualifiers = source.scope.qualifiers.iter();
         if qualifiers.any(|qualifier| qualifier == target.qualifier) {
@@ -113,11 +114,30 @@ impl Source {
 
     fn of_query(
         target: &Target,
-        relation: &TableWithJoins,
+        merge: &Merge,
         by_name: bool,
         is_wanted: impl Fn(&str, &str) -> bool,
     ) -> Result<Self> {
-        let mut planned = Select::all_of(relation.clone()).plan(target)?;
+        let mut select = Select::all_of(merge.source.clone());
+        // Where rows without a match do nothing, ON can prune the source too.
+        if merge
+            .clauses
+            .iter()
+            .all(|clause| clause.case != Case::OnlyInSource)
+        {
+            let is_of_source = |term: &&Expr| {
+                let mentions = Mentions::of(term);
+                let is_hidden = |name: &&str| mentions.includes(target.qualifier, name);
+                only_compares(term)
+                    && !mentions.names_relation(target.qualifier)
+                    && !HIDDEN_COLUMNS.iter().any(is_hidden)
+                    && target.positions(&mentions).is_empty()
+            };
+            select
+                .conditions
+                .extend(terms(&merge.on).into_iter().filter(is_of_source).cloned());
+        }
+        let mut planned = select.plan(target)?;
         if by_name && let Some(name) = planned.repeated_name() {
             return Err(invalid(format!(
                 "the source has two columns called {name}, so * is ambiguous"
@@ -199,7 +219,7 @@ fn copied_columns(target: &Target, merge: &Merge) -> Result<Vec<bool>> {
     let columns = &target.definition.columns;
     let name_of = |expr| as_column(expr).map(|(_, name)| name);
     let mut copied = vec![false; columns.len()];
-    for [left, right] in equalities(&merge.on).into_iter().flatten() {
+    for [left, right] in terms(&merge.on).into_iter().filter_map(sides) {
         let shared = name_of(left).filter(|name| name_of(right).as_ref() == Some(name));
         if let Some(position) = shared.and_then(|name| find_column(&target.definition, &name)) {
             copied[position] = true;
@@ -225,6 +245,17 @@ fn copied_columns(target: &Target, merge: &Merge) -> Result<Vec<bool>> {
     Ok(copied)
 }
 
+/// Batches are often slices of a larger one, whose buffers must not count for each of them.
+fn own_bytes(column: &ArrayRef) -> usize {
+    match column.as_string_view_opt() {
+        Some(texts) => texts.views().inner().len() + texts.total_buffer_bytes_used(),
+        None => column
+            .to_data()
+            .get_slice_memory_size()
+            .unwrap_or(column.get_array_memory_size()),
+    }
+}
+
 /// Gathers batches into chunks that fit a share of the memory limit.
 pub(super) fn chunks<'a>(
     context: &Context,
@@ -242,7 +273,8 @@ pub(super) fn chunks<'a>(
             };
             if batch.num_rows() > 0 {
                 rows += batch.num_rows();
-                bytes += batch.get_array_memory_size() + batch.num_rows() * LOOKUP_BYTES_PER_ROW;
+                bytes += batch.columns().iter().map(own_bytes).sum::<usize>()
+                    + batch.num_rows() * LOOKUP_BYTES_PER_ROW;
                 held.push(batch);
             }
         }

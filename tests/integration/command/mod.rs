@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod crashes;
+mod only_given;
 mod racing;
 mod real_files;
 mod replace;

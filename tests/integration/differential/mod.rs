@@ -3,6 +3,7 @@
 //! `UPFUSE_TEST_SEEDS=500` runs that many seeds, and `UPFUSE_TEST_SEEDS=17..18` replays one.
 
 mod expressions;
+mod merge;
 mod model;
 mod statements;
 
@@ -15,7 +16,8 @@ use self::model::{Counts, Model};
 use self::statements::{Generator, Step};
 use crate::support::{Client, temporary_database, text_rows};
 
-const DEFAULT_SEEDS: u64 = 6;
+/// One for each kind of primary key.
+const DEFAULT_SEEDS: u64 = 3;
 const STEPS: usize = 40;
 
 fn seeds() -> Range<u64> {

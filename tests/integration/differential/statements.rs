@@ -31,10 +31,10 @@ fn only_ours(ours: String) -> Step {
 }
 
 pub struct Generator {
-    rng: Rng,
+    pub rng: Rng,
     primary_key: &'static [&'static str],
     /// The columns that ALTER has added after `id`, `tag` and `v`, with their defaults.
-    extras: Vec<(String, String)>,
+    pub extras: Vec<(String, String)>,
     names_used: u32,
 }
 
@@ -144,7 +144,7 @@ impl Generator {
             .collect()
     }
 
-    fn reach(&self, table: &str) -> Reach {
+    pub fn reach(&self, table: &str) -> Reach {
         let mut columns = self.columns();
         columns.truncate(if table == "t" { usize::MAX } else { 3 });
         let columns = columns.iter().map(|column| format!("{table}.{column}"));
@@ -207,7 +207,7 @@ impl Generator {
     }
 
     /// The list after SET, and the whole new row.
-    fn assignments(&mut self, reach: &Reach) -> (String, String) {
+    pub fn assignments(&mut self, reach: &Reach) -> (String, String) {
         let (mut list, mut row) = (Vec::new(), Vec::new());
         let certain = self.rng.usize(2..self.columns().len());
         for (position, column) in self.columns().into_iter().enumerate() {
@@ -226,7 +226,7 @@ impl Generator {
     }
 
     /// A whole row, from the values of its first three columns.
-    fn with_defaults(&self, values: &str) -> String {
+    pub fn with_defaults(&self, values: &str) -> String {
         let defaults = self.extras.iter().map(|(_, default)| default.as_str());
         [values]
             .into_iter()
@@ -247,7 +247,7 @@ impl Generator {
         terms.collect::<Vec<_>>().join(" AND ")
     }
 
-    fn match_condition(&mut self) -> String {
+    pub fn match_condition(&mut self) -> String {
         let (keys, pair) = (
             Self::equal_keys(self.key()),
             self.reach("t").and(&self.reach("s")),
@@ -258,11 +258,12 @@ impl Generator {
             2 => "t.id + 1 = s.id".to_owned(),
             3 => "t.id BETWEEN s.id AND s.id + 1 AND t.v < s.v".to_owned(),
             4 => format!("t.id = s.id AND t.tag = {}", text(&mut self.rng)),
+            5 => format!("{keys} AND {}", self.reach("s").comparison(&mut self.rng)),
             _ => keys,
         }
     }
 
-    fn matched_twice(on: &str) -> String {
+    pub fn matched_twice(on: &str) -> String {
         format!("SELECT 1 FROM t, s WHERE {on} GROUP BY t.rowid HAVING count(*) > 1")
     }
 
@@ -311,95 +312,5 @@ impl Generator {
                 )],
             },
         }
-    }
-
-    fn merge(&mut self) -> Step {
-        let (on, target, source) = (self.match_condition(), self.reach("t"), self.reach("s"));
-        let is_upsert = self.extras.is_empty() && self.rng.u32(..4) == 0;
-        let cases = [
-            (
-                "MATCHED",
-                target.and(&source),
-                format!("t, s WHERE ({on})"),
-                3,
-            ),
-            (
-                "NOT MATCHED",
-                source,
-                format!("s WHERE NOT EXISTS (SELECT 1 FROM t WHERE {on})"),
-                3,
-            ),
-            (
-                "NOT MATCHED BY SOURCE",
-                target,
-                format!("t WHERE NOT EXISTS (SELECT 1 FROM s WHERE {on})"),
-                2,
-            ),
-        ];
-        let (mut clauses, mut theirs) = (String::new(), Write::default());
-        for (case, reach, mut rest, most) in cases {
-            let count = match case {
-                _ if is_upsert => most - 2,
-                "NOT MATCHED" if clauses.is_empty() => 1,
-                _ => self.rng.usize(..most),
-            };
-            for number in 1..=count {
-                let is_open = number == count && (is_upsert || most == 3 && self.rng.bool());
-                let condition = if is_open {
-                    "1".to_owned()
-                } else {
-                    reach.condition(&mut self.rng, 1)
-                };
-                let rows = format!("FROM {rest} AND ({condition})");
-                rest += &format!(" AND NOT coalesce({condition}, 0)");
-                let action = self.action(case, &reach, is_upsert, &rows, &mut theirs);
-                if case == "MATCHED" && !(count == 1 && is_open && action == "DELETE") {
-                    theirs.refusals.push(Self::matched_twice(&on));
-                }
-                let condition = if is_open {
-                    String::new()
-                } else {
-                    format!(" AND {condition}")
-                };
-                clauses += &format!(" WHEN {case}{condition} THEN {action}");
-            }
-        }
-        let source = pick(&mut self.rng, &["s", "(SELECT * FROM s) AS s"]);
-        let ours = format!("MERGE INTO t USING {source} ON {on}{clauses}");
-        Step::Write { ours, theirs }
-    }
-
-    /// What follows THEN. Its effect on `rows` is added to `theirs`.
-    fn action(
-        &mut self,
-        case: &str,
-        reach: &Reach,
-        copies: bool,
-        rows: &str,
-        theirs: &mut Write,
-    ) -> String {
-        const COPIED: &str = "s.id, s.tag, s.v";
-        if case == "NOT MATCHED" {
-            let values = format!("s.id, s.tag, {}", reach.number(&mut self.rng, 1));
-            let row = if copies {
-                COPIED.to_owned()
-            } else {
-                self.with_defaults(&values)
-            };
-            theirs.added.push(format!("SELECT 0, {row} {rows}"));
-            return if copies {
-                "INSERT *".to_owned()
-            } else {
-                format!("INSERT (id, tag, v) VALUES ({values})")
-            };
-        }
-        theirs.removed.push(format!("SELECT t.rowid {rows}"));
-        let (list, row) = match self.rng.u32(..3) {
-            _ if copies => ("*".to_owned(), COPIED.to_owned()),
-            0 => return "DELETE".to_owned(),
-            _ => self.assignments(reach),
-        };
-        theirs.added.push(format!("SELECT 1, {row} {rows}"));
-        format!("UPDATE SET {list}")
     }
 }

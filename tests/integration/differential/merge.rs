@@ -1,0 +1,97 @@
+//! Random MERGE statements.
+
+use super::expressions::{Reach, pick};
+use super::model::Write;
+use super::statements::{Generator, Step};
+
+impl Generator {
+    pub fn merge(&mut self) -> Step {
+        let (on, target, source) = (self.match_condition(), self.reach("t"), self.reach("s"));
+        let is_upsert = self.extras.is_empty() && self.rng.u32(..4) == 0;
+        let cases = [
+            (
+                "MATCHED",
+                target.and(&source),
+                format!("t, s WHERE ({on})"),
+                3,
+            ),
+            (
+                "NOT MATCHED",
+                source,
+                format!("s WHERE NOT EXISTS (SELECT 1 FROM t WHERE {on})"),
+                3,
+            ),
+            (
+                "NOT MATCHED BY SOURCE",
+                target,
+                format!("t WHERE NOT EXISTS (SELECT 1 FROM s WHERE {on})"),
+                2,
+            ),
+        ];
+        let (mut clauses, mut theirs) = (String::new(), Write::default());
+        for (case, reach, mut rest, most) in cases {
+            let count = match case {
+                _ if is_upsert => most - 2,
+                "NOT MATCHED" if clauses.is_empty() => 1,
+                _ => self.rng.usize(..most),
+            };
+            for number in 1..=count {
+                let is_open = number == count && (is_upsert || most == 3 && self.rng.bool());
+                let condition = if is_open {
+                    "1".to_owned()
+                } else {
+                    reach.condition(&mut self.rng, 1)
+                };
+                let rows = format!("FROM {rest} AND ({condition})");
+                rest += &format!(" AND NOT coalesce({condition}, 0)");
+                let action = self.action(case, &reach, is_upsert, &rows, &mut theirs);
+                if case == "MATCHED" && !(count == 1 && is_open && action == "DELETE") {
+                    theirs.refusals.push(Self::matched_twice(&on));
+                }
+                let condition = if is_open {
+                    String::new()
+                } else {
+                    format!(" AND {condition}")
+                };
+                clauses += &format!(" WHEN {case}{condition} THEN {action}");
+            }
+        }
+        let source = pick(&mut self.rng, &["s", "(SELECT * FROM s) AS s"]);
+        let ours = format!("MERGE INTO t USING {source} ON {on}{clauses}");
+        Step::Write { ours, theirs }
+    }
+
+    /// What follows THEN. Its effect on `rows` is added to `theirs`.
+    fn action(
+        &mut self,
+        case: &str,
+        reach: &Reach,
+        copies: bool,
+        rows: &str,
+        theirs: &mut Write,
+    ) -> String {
+        const COPIED: &str = "s.id, s.tag, s.v";
+        if case == "NOT MATCHED" {
+            let values = format!("s.id, s.tag, {}", reach.number(&mut self.rng, 1));
+            let row = if copies {
+                COPIED.to_owned()
+            } else {
+                self.with_defaults(&values)
+            };
+            theirs.added.push(format!("SELECT 0, {row} {rows}"));
+            return if copies {
+                "INSERT *".to_owned()
+            } else {
+                format!("INSERT (id, tag, v) VALUES ({values})")
+            };
+        }
+        theirs.removed.push(format!("SELECT t.rowid {rows}"));
+        let (list, row) = match self.rng.u32(..3) {
+            _ if copies => ("*".to_owned(), COPIED.to_owned()),
+            0 => return "DELETE".to_owned(),
+            _ => self.assignments(reach),
+        };
+        theirs.added.push(format!("SELECT 1, {row} {rows}"));
+        format!("UPDATE SET {list}")
+    }
+}
