@@ -162,6 +162,20 @@ fn two_hundred_killed_writers_leave_only_whole_commits() {
 }
 
 #[test]
+fn a_damaged_block_fails_a_query_and_check_table_by_name() {
+    let desk = Desk::new();
+    desk.client().run("CREATE TABLE t AS SELECT 'stored' AS s");
+    let block = desk.stored("**/*.parquet").pop_first().unwrap();
+    let mut bytes = std::fs::read(&block).unwrap();
+    bytes[30] ^= 1;
+    std::fs::write(&block, bytes).unwrap();
+    let name = block.file_name().unwrap().to_str().unwrap();
+    for statement in ["SELECT s FROM t", "CHECK TABLE t"] {
+        desk.sql(statement).fails(&[name, "checksum"]);
+    }
+}
+
+#[test]
 fn a_killed_write_or_query_leaves_no_spill_file() {
     let desk = Desk::new();
     desk.client()

@@ -36,6 +36,9 @@ impl Circumstances {
             ErrorKind::Io => process.met_fault || (is_unclear(error) && (outlived || took_a_day)),
             ErrorKind::Expired => outlived || took_a_day || needs_past,
             ErrorKind::NotFound if needs_past => true,
+            ErrorKind::NotFound if self.kind == Kind::Vacuum => {
+                states.iter().any(|state| state.tables.len() < TABLES.len())
+            }
             ErrorKind::NotFound | ErrorKind::AlreadyExists | ErrorKind::DuplicateKey => {
                 world.model.could_fail(self.statement)
             }

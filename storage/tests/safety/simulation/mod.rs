@@ -6,6 +6,7 @@
 mod disk;
 mod judge;
 mod model;
+mod seat;
 mod workload;
 mod world;
 
@@ -21,8 +22,9 @@ use upfuse_storage::{Database, Options, WriteSettings};
 use self::disk::Disk;
 use self::judge::Circumstances;
 use self::model::{Model, State};
+use self::seat::Seat;
 use self::workload::{BLOCK_ROWS, KEYS, Kind, NUMBERS, Statement, TABLES};
-use self::world::{Chances, Seat, World};
+use self::world::{Chances, World};
 use crate::support::{self, Rows};
 
 const STATEMENTS_PER_PROCESS: usize = 7;

@@ -12,7 +12,7 @@ use upfuse_storage::{Database, Error, ErrorKind, Result, Strategy, WriteSettings
 
 use super::Plant;
 use super::model::State;
-use super::world::Seat;
+use super::seat::Seat;
 use crate::support::{self, HOUR_US, Rows, TEXT_KEYED, rows_of, scan};
 
 pub const NUMBERS: &str = "numbers";
@@ -271,7 +271,6 @@ impl Statement<'_> {
 
     fn vacuum(&mut self, table: &'static str) -> Result<()> {
         let only = (self.random.u8(..4) == 0).then_some(table);
-        only.inspect(|table| self.expect_table(table));
         let retention_us = [0, 0, 0, 150_000, 24 * HOUR_US][self.random.usize(..5)];
         self.vacuum_retaining(only, retention_us)
     }

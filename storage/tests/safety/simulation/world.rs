@@ -1,18 +1,13 @@
-//! The scheduler, clock and faulty store that simulated processes run on.
+//! What simulated processes share: the disk, the model, the time and the schedule.
 //!
 //! Each process is a thread, and only one runs at a time. At every call to the store the seed
 //! picks who goes on, and what goes wrong: a call fails before or after its effect, a request
 //! arrives late, a process stalls or is killed, hours pass, or the machine loses power.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use upfuse_storage::engine::{Backend, Clock, Listed};
-use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::Plant;
 use super::disk::Disk;
@@ -24,9 +19,9 @@ pub const START_US: i64 = 1_800_000_000_000_000;
 /// How far a process's clock is off, at most.
 pub const SKEW_US: i64 = 2_000;
 pub const DEFAULT_RETENTION_US: i64 = 24 * HOUR_US;
-const CALL_US: i64 = 1_000;
+pub const CALL_US: i64 = 1_000;
 /// In calls.
-const MAX_LATENESS: usize = 40;
+pub const MAX_LATENESS: usize = 40;
 const MAX_CALLS: usize = 100_000;
 
 /// The chance of each mishap at a call. Each seed has its own, and lacks some altogether.
@@ -71,8 +66,8 @@ pub struct Process {
     pub retention_us: i64,
     /// The latest time up to which it may have given up history.
     pub expired_until_us: i64,
-    stalled_until: usize,
-    skew_us: i64,
+    pub stalled_until: usize,
+    pub skew_us: i64,
 }
 
 /// A conditional PUT that its sender has given up on.
@@ -97,8 +92,8 @@ pub struct World {
     pub violation: Option<String>,
     /// How often each notable thing happened.
     pub events: BTreeMap<&'static str, u64>,
-    running: usize,
-    calls: usize,
+    pub running: usize,
+    pub calls: usize,
     late: Vec<LateRequest>,
 }
 
@@ -159,7 +154,7 @@ impl World {
     }
 
     /// Lets time pass before a call. The moments around a commit's creation draw more mishaps.
-    fn befall(&mut self, process: usize, call: &str) {
+    pub fn befall(&mut self, process: usize, call: &str) {
         let is_delicate = call.starts_with("create") || call == "sync_folder commits";
         let (chances, weight) = (self.chances, if is_delicate { 12.0 } else { 1.0 });
         self.calls += 1;
@@ -189,7 +184,7 @@ impl World {
         }
     }
 
-    fn pick_next(&mut self, last: usize) {
+    pub fn pick_next(&mut self, last: usize) {
         let waiting = (0..PROCESSES).filter(|&process| !self.processes[process].is_finished);
         let (ready, stalled): (Vec<_>, Vec<_>) =
             waiting.partition(|&process| self.processes[process].stalled_until <= self.calls);
@@ -205,7 +200,23 @@ impl World {
         self.running = self.random.choice(ready).or(first_awake).unwrap_or(last);
     }
 
-    fn create(&mut self, statement: usize, path: &str, staged: &str, bytes: Bytes) -> Option<bool> {
+    /// Has a conditional PUT take effect some calls from now.
+    pub fn create_late(&mut self, statement: usize, path: &str, bytes: Bytes) {
+        self.late.push(LateRequest {
+            arrival: self.calls + self.random.usize(..MAX_LATENESS),
+            statement,
+            path: path.into(),
+            bytes,
+        });
+    }
+
+    pub fn create(
+        &mut self,
+        statement: usize,
+        path: &str,
+        staged: &str,
+        bytes: Bytes,
+    ) -> Option<bool> {
         if self.disk.exists(path) && self.plant != Some(Plant::OverwriteCommits) {
             self.note("race lost");
             return Some(false);
@@ -221,184 +232,5 @@ impl World {
         let verdict = self.model.created(statement, number);
         self.judge(verdict);
         Some(true)
-    }
-}
-
-/// One process's view of the world.
-#[derive(Clone)]
-pub struct Seat {
-    pub process: usize,
-    shared: Arc<(Mutex<World>, [Condvar; PROCESSES])>,
-}
-
-impl Seat {
-    pub fn all(world: World) -> [Self; PROCESSES] {
-        let shared = Arc::new((Mutex::new(world), Default::default()));
-        std::array::from_fn(|process| Self {
-            process,
-            shared: Arc::clone(&shared),
-        })
-    }
-
-    pub fn world(&self) -> MutexGuard<'_, World> {
-        let world = self.shared.0.lock();
-        world.unwrap_or_else(std::sync::PoisonError::into_inner)
-    }
-
-    pub fn wait_for_turn<'a>(&self, world: MutexGuard<'a, World>) -> MutexGuard<'a, World> {
-        let turn = &self.shared.1[self.process];
-        let world = turn.wait_while(world, |world| world.running != self.process);
-        world.unwrap_or_else(std::sync::PoisonError::into_inner)
-    }
-
-    fn hand_over(&self, world: &mut World) {
-        world.pick_next(self.process);
-        if world.running != self.process {
-            self.shared.1[world.running].notify_one();
-        }
-    }
-
-    pub fn finish(&self) {
-        let mut world = self.world();
-        world.processes[self.process].is_finished = true;
-        self.hand_over(&mut world);
-    }
-
-    /// Makes this the only process, with nothing going wrong any more.
-    pub fn carry_on_alone(&self) {
-        let mut world = self.world();
-        world.processes[self.process].is_finished = false;
-        world.running = self.process;
-        world.chances = Chances::default();
-    }
-
-    /// `effect` gives `None` where the operating system would say that a file does not exist.
-    fn call<T>(&self, call: String, effect: impl FnOnce(&mut World) -> Option<T>) -> Result<T> {
-        let failure = |cause: &str| Error::new(ErrorKind::Io, format!("{call}: {cause}"));
-        let is_over =
-            |world: &World| world.processes[self.process].is_killed || world.violation.is_some();
-        let mut world = self.world();
-        if !is_over(&world) {
-            world.befall(self.process, &call);
-            self.hand_over(&mut world);
-            world = self.wait_for_turn(world);
-        }
-        if is_over(&world) {
-            return Err(failure("killed"));
-        }
-        world.trace.push(format!("{} {call}", self.process));
-        let weight = if call.starts_with("create") { 8.0 } else { 1.0 };
-        let chance = world.chances.fault * weight;
-        if !world.happens(chance) {
-            return effect(&mut world).ok_or_else(|| failure("no such file"));
-        }
-        world.processes[self.process].met_fault = true;
-        if world.random.bool() {
-            effect(&mut world);
-            world.note("answer lost");
-        } else {
-            world.note("call failed");
-        }
-        Err(failure("injected fault"))
-    }
-}
-
-impl Backend for Seat {
-    fn is_remote(&self) -> bool {
-        self.world().is_remote
-    }
-
-    fn read(&self, path: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
-        let whole = self.call(format!("read {path}"), |world| Some(world.disk.read(path)))?;
-        Ok(whole.map(|bytes| {
-            let Range { start, end } = range.unwrap_or(0..u64::MAX);
-            bytes.slice(bytes.len().min(start as usize)..bytes.len().min(end as usize))
-        }))
-    }
-
-    fn write(&self, path: &str, bytes: Bytes) -> Result<()> {
-        self.call(format!("write {path}"), |world| {
-            world.disk.write(path, bytes);
-            Some(())
-        })
-    }
-
-    fn sync_file(&self, path: &str) -> Result<()> {
-        self.call(format!("sync_file {path}"), |world| match world.plant {
-            Some(Plant::SkipFileSync(kind)) if path.ends_with(kind) => Some(()),
-            _ => world.disk.sync_file(path),
-        })
-    }
-
-    fn sync_folder(&self, folder: &str) -> Result<()> {
-        self.call(format!("sync_folder {folder}"), |world| match world.plant {
-            Some(Plant::SkipFolderSync(kind)) if folder.starts_with(kind) => Some(()),
-            _ => world.disk.sync_folder(folder),
-        })
-    }
-
-    fn create(&self, path: &str, staged: &str, bytes: Bytes) -> Result<bool> {
-        self.call(format!("create {path}"), |world| {
-            if world.processes[self.process].cannot_create {
-                world.processes[self.process].met_fault = true;
-                return None;
-            }
-            let statement = world.processes[self.process].statement;
-            if world.processes[self.process].redefines {
-                world.last_redefined_us = world.now_us + MAX_LATENESS as i64 * CALL_US;
-            }
-            if !world.is_remote || !world.happens(world.chances.fault * 8.0) {
-                return world.create(statement, path, staged, bytes);
-            }
-            world.processes[self.process].met_fault = true;
-            if world.random.bool() {
-                world.note("retry met its own success");
-                return world.create(statement, path, staged, bytes).map(|_| false);
-            }
-            let late = LateRequest {
-                arrival: world.calls + world.random.usize(..MAX_LATENESS),
-                statement,
-                path: path.into(),
-                bytes,
-            };
-            world.late.push(late);
-            None
-        })
-    }
-
-    fn list(&self, folder: &str) -> Result<Vec<Listed>> {
-        self.call(format!("list {folder}"), |world| {
-            let mut listed = world.disk.list(folder);
-            world.random.shuffle(&mut listed);
-            listed.retain(|_| folder != "floors" || world.plant != Some(Plant::IgnoreFloor));
-            Some(listed)
-        })
-    }
-
-    fn delete(&self, path: &str) -> Result<()> {
-        self.call(format!("delete {path}"), |world| {
-            world.disk.delete(path);
-            Some(())
-        })
-    }
-
-    fn delete_empty_folder(&self, folder: &str) {
-        let _ = self.delete(folder);
-    }
-}
-
-impl Clock for Seat {
-    fn now_us(&self) -> i64 {
-        let mut world = self.world();
-        let now_us = world.now_us;
-        let process = &mut world.processes[self.process];
-        process.expired_until_us = process.expired_until_us.max(now_us - process.retention_us);
-        now_us + process.skew_us
-    }
-
-    fn sleep(&self, duration: Duration) {
-        let mut world = self.world();
-        let calls = duration.as_micros() as usize / CALL_US as usize;
-        world.processes[self.process].stalled_until = world.calls + calls;
     }
 }
