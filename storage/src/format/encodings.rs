@@ -26,6 +26,8 @@ pub(super) struct Profile {
     is_sorted: bool,
     /// Whether values rise or repeat over long stretches, so that the bounds of pages differ.
     has_runs: bool,
+    /// Integers that move in a few large steps, as regular timestamps do: their deltas compress.
+    has_few_steps: bool,
 }
 
 impl Profile {
@@ -74,8 +76,25 @@ impl Profile {
             is_tiny: false,
             is_sorted,
             has_runs: falls * 8 < keys.len(),
+            has_few_steps: has_few_steps(
+                &array.slice((array.len() - SAMPLE_ROWS) / 2, SAMPLE_ROWS),
+            )?,
         })
     }
+}
+
+fn has_few_steps(neighbours: &ArrayRef) -> Result<bool> {
+    let Lane::Words(words) = Lane::new(neighbours)? else {
+        return Ok(false);
+    };
+    let mut steps: Vec<_> = words
+        .windows(2)
+        .map(|pair| pair[1].wrapping_sub(pair[0]) as i64)
+        .collect();
+    steps.sort_unstable();
+    steps.dedup();
+    let spread = steps[steps.len() - 1].abs_diff(steps[0]);
+    Ok(steps.len() <= SAMPLE_ROWS / 4 && spread / 256 > steps.len() as u64)
 }
 
 /// The properties of a block whose top-level columns have these profiles.
@@ -95,7 +114,7 @@ pub(super) fn properties(
     for (leaf, column) in schema.columns().iter().enumerate() {
         let profile = profiles[schema.get_column_root_idx(leaf)];
         let (encoding, compresses) = match column.physical_type() {
-            Type::INT32 | Type::INT64 => (Encoding::DELTA_BINARY_PACKED, false),
+            Type::INT32 | Type::INT64 => (Encoding::DELTA_BINARY_PACKED, profile.has_few_steps),
             Type::BYTE_ARRAY if profile.is_sorted => (Encoding::DELTA_BYTE_ARRAY, true),
             Type::BYTE_ARRAY => (Encoding::DELTA_LENGTH_BYTE_ARRAY, true),
             _ => (Encoding::PLAIN, true),

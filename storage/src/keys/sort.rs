@@ -22,13 +22,16 @@ const MIN_PARALLEL_ROWS: usize = 32_768;
 impl Keys {
     /// Sorts `rows` by their keys. Rows with equal keys keep their order.
     pub fn sort(&self, rows: &mut [u32], pool: &Pool) {
+        self.sort_noting_ties(rows, pool);
+    }
+
+    /// Like [`Self::sort`]; `false` proves that no two rows have equal keys.
+    pub fn sort_noting_ties(&self, rows: &mut [u32], pool: &Pool) -> bool {
         let sorted = match self.lanes() {
             [Lane::Words(words)] => rows.is_sorted_by_key(|&row| words[row as usize]),
             _ => rows.is_sorted_by(|&before, &after| self.compare_rows(before, after).is_le()),
         };
-        if !sorted {
-            self.sort_packed(rows, pool, 0);
-        }
+        sorted || self.sort_packed(rows, pool, 0)
     }
 
     #[inline]
@@ -36,10 +39,13 @@ impl Keys {
         self.compare(left as usize, self, right as usize)
     }
 
-    fn sort_packed(&self, rows: &mut [u32], pool: &Pool, repackings: u32) {
+    /// Says whether any keys are equal.
+    fn sort_packed(&self, rows: &mut [u32], pool: &Pool, repackings: u32) -> bool {
         if rows.len() <= FEW_ROWS || repackings > MAX_REPACKINGS {
             rows.sort_by(|&left, &right| self.compare_rows(left, right));
-            return;
+            return rows
+                .windows(2)
+                .any(|pair| self.compare_rows(pair[0], pair[1]).is_eq());
         }
         let position_bits = bits_for(rows.len() as u64 - 1);
         let packing = Packing::plan(self.lanes(), rows, u128::BITS - position_bits);
@@ -52,26 +58,26 @@ impl Keys {
             } else {
                 sort_in_parallel(&mut packed, pool, pool.threads());
             }
-            for (row, packed) in rows.iter_mut().zip(packed) {
+            for (row, &packed) in rows.iter_mut().zip(&packed) {
                 *row = before[position(packed)];
             }
-            return;
+            return packed
+                .windows(2)
+                .any(|pair| (pair[0] ^ pair[1]) >> position_bits == 0);
         }
         let mut packed: Vec<u128> = packing.pack(rows, position_bits);
         sort_in_parallel(&mut packed, pool, pool.threads());
         for (row, &packed) in rows.iter_mut().zip(&packed) {
             *row = before[position(packed as u64)];
         }
-        if packing.is_exact {
-            return;
+        let (mut start, mut has_ties) = (0, false);
+        for alike in packed.chunk_by(|left, right| (left ^ right) >> position_bits == 0) {
+            let rows = &mut rows[start..start + alike.len()];
+            has_ties |= alike.len() > 1
+                && (packing.is_exact || self.sort_packed(rows, pool, repackings + 1));
+            start += alike.len();
         }
-        let mut start = 0;
-        for ties in packed.chunk_by(|left, right| left >> position_bits == right >> position_bits) {
-            if ties.len() > 1 {
-                self.sort_packed(&mut rows[start..start + ties.len()], pool, repackings + 1);
-            }
-            start += ties.len();
-        }
+        has_ties
     }
 }
 
@@ -300,7 +306,11 @@ mod tests {
                 values.collect::<Vec<_>>()
             });
             let keys = Keys::for_ordering(&columns).unwrap();
-            keys.sort(&mut sorted, &Pool::Shared);
+            let may_tie = keys.sort_noting_ties(&mut sorted, &Pool::Shared);
+            let ties = sorted
+                .windows(2)
+                .any(|pair| keys.compare_rows(pair[0], pair[1]).is_eq());
+            assert!(may_tie || !ties, "seed {seed}");
             assert_eq!(sorted, expected, "seed {seed}");
         }
     }

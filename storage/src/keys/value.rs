@@ -130,6 +130,8 @@ fn byte_extremes(array: &BinaryViewArray) -> Option<(Value, Value)> {
     let views = array.views();
     let mut rows = (0..array.len()).filter(|&row| array.is_valid(row));
     let first = rows.next()?;
+    // With the last row early, sorted values do not each raise the greatest.
+    let rows = rows.next_back().into_iter().chain(rows);
     let (mut low, mut high) = (first, first);
     let (mut low_prefix, mut high_prefix) = (view_prefix(views[first]), view_prefix(views[first]));
     for row in rows {

@@ -29,8 +29,7 @@ pub(super) fn sort(rules: &Rules, target: &Target, rows: &Rows, spilled: bool) -
     let versions = versions.transpose()?;
     let mut winners = rows.in_input_order();
     let is_input_order = ordering.is_strictly_ascending();
-    if !is_input_order {
-        ordering.sort(&mut winners, target.pool());
+    if !is_input_order && ordering.sort_noting_ties(&mut winners, target.pool()) {
         let tolerates = rules.replaces
             && (versions.is_some() || rules.settings.duplicate_keys == DuplicateKeys::Last);
         let mut repeated = None;

@@ -14,8 +14,9 @@ use crate::pool::Pool;
 use crate::prune::KeyBounds;
 use crate::store::TableFiles;
 
-/// Sorted lists closer in length than this are merged step by step, without branches.
-const MERGE_RATIO: usize = 6;
+/// With this many keys for one zone, sieving its rows beats searching for each key.
+const SIEVED_KEYS: Range<usize> = 96..16_384;
+const SIEVE_BITS: u32 = 17;
 
 /// Keys to look for: sorted, distinct and not NULL.
 pub(crate) struct Sought {
@@ -250,21 +251,26 @@ fn intersect(
     first_row: u32,
     matches: &mut Vec<(u32, u32)>,
 ) {
-    let (mut key, mut row) = (span.start, 0);
-    if let ([Lane::Words(sought)], [Lane::Words(stored)]) = (sought.lanes(), stored.lanes())
-        && span.len().max(stored.len()) < MERGE_RATIO * span.len().min(stored.len())
+    if SIEVED_KEYS.contains(&span.len())
+        && let (Some(Lane::Words(wanted)), Some(Lane::Words(held))) =
+            (sought.lanes().last(), stored.lanes().last())
     {
-        let (sought, stored) = (&sought[..span.end], &stored[..]);
-        while key < sought.len() && row < stored.len() {
-            let (wanted, held) = (sought[key], stored[row]);
-            if wanted == held {
-                matches.push((first_row + row as u32, key as u32));
+        let (rows, mut key) = (sieve(&wanted[span.clone()], held), span.start);
+        let (wanted, held, is_one_column) = (&wanted[..], &held[..], sought.lanes().len() == 1);
+        for row in rows {
+            let compare = |key: usize| match is_one_column {
+                true => wanted[key].cmp(&held[row as usize]),
+                false => sought.compare(key, stored, row as usize),
+            };
+            key = gallop(key..span.end, |key| compare(key).is_lt());
+            if key < span.end && compare(key).is_eq() {
+                matches.push((first_row + row, key as u32));
+                key += 1;
             }
-            key += usize::from(wanted <= held);
-            row += usize::from(held <= wanted);
         }
         return;
     }
+    let (mut key, mut row) = (span.start, 0);
     while key < span.end {
         row = gallop(row..stored.len(), |row| {
             stored.compare(row, sought, key).is_lt()
@@ -282,4 +288,21 @@ fn intersect(
             });
         }
     }
+}
+
+/// The positions in `held` whose words may be among `wanted`. No step waits on the one before or
+/// branches, as each step of a merge would.
+fn sieve(wanted: &[u64], held: &[u64]) -> Vec<u32> {
+    let slot = |word: u64| (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SIEVE_BITS)) as usize;
+    let mut bits = [0u64; 1 << (SIEVE_BITS - 6)];
+    for &word in wanted {
+        bits[slot(word) / 64] |= 1 << (slot(word) % 64);
+    }
+    let (mut passed, mut count) = (vec![0; held.len()], 0);
+    for (row, &word) in (0..).zip(held) {
+        passed[count] = row;
+        count += (bits[slot(word) / 64] >> (slot(word) % 64)) as usize & 1;
+    }
+    passed.truncate(count);
+    passed
 }

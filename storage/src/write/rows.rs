@@ -11,8 +11,8 @@ use crate::store::compacted;
 
 /// What an array costs beyond its values.
 const ARRAY_BYTES: usize = 256;
-/// About what a processor's cache holds.
-const CACHE_BYTES: usize = 32 << 20;
+/// Past this, rows gathered in any order are far apart in memory.
+const SCATTERED_BYTES: usize = 256 << 20;
 /// A batch is found from a row through a table with one entry per this many rows.
 const STRIDE_BITS: u32 = 10;
 
@@ -108,7 +108,7 @@ impl Rows {
                 .collect();
             let gathered = interleave(&arrays, &places)?;
             // One tight loop overlaps its cache misses; the passes that encode the text would not.
-            if self.bytes > CACHE_BYTES {
+            if self.bytes > SCATTERED_BYTES {
                 compacted(&gathered)
             } else {
                 Ok(gathered)
