@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
 use futures::Stream;
 
+const NARROW_MERGE_FILES: usize = 4;
 const READ_BYTES: u64 = 128 << 10;
 
 /// Queries get half of the limit: the write that one feeds, and the caches, need the rest.
@@ -21,11 +22,21 @@ pub(crate) fn query_bytes(memory_limit: u64) -> usize {
 }
 
 pub(crate) fn query_resources(memory_limit: u64) -> Result<Arc<RuntimeEnv>> {
+    resources(Arc::new(FairSpillPool::new(query_bytes(memory_limit)))).build_arc()
+}
+
+/// For a query with many sorts. Otherwise the first to merge its files takes the whole pool.
+pub(crate) fn with_narrow_merges(pool: Arc<dyn MemoryPool>) -> Result<Arc<RuntimeEnv>> {
+    resources(pool)
+        .with_max_spill_merge_fan_in(NARROW_MERGE_FILES)
+        .build_arc()
+}
+
+fn resources(pool: Arc<dyn MemoryPool>) -> RuntimeEnvBuilder {
     let spills = DiskManagerMode::Custom(Arc::new(NamelessFiles));
     RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(FairSpillPool::new(query_bytes(memory_limit))))
+        .with_memory_pool(pool)
         .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(spills))
-        .build_arc()
 }
 
 /// Files without a name, which the system frees however the process ends.

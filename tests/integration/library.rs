@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::executor::block_on;
+use tempfile::TempDir;
 use upfuse::datafusion::prelude::SessionContext;
 use upfuse::{Database, ErrorKind, Options, Outcome};
 
@@ -131,13 +132,26 @@ fn a_transaction_whose_reads_were_changed_fails_as_a_conflict() {
     assert_eq!(first.run("SELECT n FROM t"), ["7"]);
 }
 
+fn client_with_memory(mebibytes: u64) -> (Client, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let mut options = Options::default();
+    options.memory_limit = Some(mebibytes << 20);
+    let database = Database::open_with(folder.path().to_str().unwrap(), options).unwrap();
+    (Client::of(&database), folder)
+}
+
+#[test]
+fn a_join_whose_hash_table_does_not_fit_still_finishes() {
+    let (mut client, _folder) = client_with_memory(48);
+    let side = "(SELECT number AS n, repeat('x', 200) || number AS s FROM numbers(150000))";
+    let join =
+        format!("SELECT count(), sum(a.n) FROM {side} a JOIN {side} b ON a.n = b.n AND a.s >= b.s");
+    assert_eq!(client.run(&join), ["150000 11249925000"]);
+}
+
 #[test]
 fn a_sort_larger_than_the_memory_limit_spills() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut options = Options::default();
-    options.memory_limit = Some(16 << 20);
-    let mut client =
-        Client::of(&Database::open_with(folder.path().to_str().unwrap(), options).unwrap());
+    let (mut client, _folder) = client_with_memory(16);
     let sort = "SELECT repeat('x', 100) || number, number FROM numbers(200000) ORDER BY -number";
     let plan = client.run(&format!("EXPLAIN ANALYZE {sort}")).join("\n");
     let sorting = plan.lines().find(|line| line.contains("SortExec")).unwrap();

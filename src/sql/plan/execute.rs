@@ -269,7 +269,8 @@ impl Executable {
         // Each of its many sorts must be able to hold a few batches.
         options.set("datafusion.execution.batch_size", "1024")?;
         options.execution.sort_spill_reservation_bytes /= 4;
-        self.task = Arc::new(TaskContext::from(&state).with_runtime(self.task.runtime_env()));
+        let resources = memory::with_narrow_merges(self.task.memory_pool().clone())?;
+        self.task = Arc::new(TaskContext::from(&state).with_runtime(resources));
         self.plan = Arc::new(CoalescePartitionsExec::new(
             state.create_physical_plan(&plan).await?,
         ));
