@@ -57,14 +57,23 @@ impl Workspace {
                 .map(|((table, file), _)| file.path(*table))
                 .collect()
         };
-        let staged_us = oldest_us.unwrap_or(commit.id.time_us());
-        let published = self.store.publish(commit, &unsynced).map_err(|error| {
-            // A writer that stalls just here finds its files gone when it syncs them.
-            match staged_us < self.store.clock.now_us() - Self::GRACE_US {
-                true => prepared_too_long_ago(),
+        let (number, staged_us) = (commit.number, oldest_us.unwrap_or(commit.id.time_us()));
+        // A writer that stalls just here may find, when it syncs, that VACUUM took its files.
+        let explain = |error| {
+            if staged_us < self.store.clock.now_us() - Self::GRACE_US {
+                return prepared_too_long_ago();
+            }
+            let is_purged = self.store.latest().is_ok_and(|head| {
+                let is_gone = |(table, _): &(_, _)| !head.catalog.tables.contains_key(table);
+                head.number >= number && used.iter().any(is_gone)
+            });
+            let message = "another writer dropped a table meanwhile: run the statement again";
+            match is_purged {
+                true => Error::new(ErrorKind::Conflict, message),
                 false => error,
             }
-        })?;
+        };
+        let published = self.store.publish(commit, &unsynced).map_err(explain)?;
         let mut files = lock(&self.files);
         if let Published::Lost = published {
             files.extend(used.into_iter().map(|key| (key, true)));
