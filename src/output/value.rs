@@ -2,12 +2,13 @@
 
 use std::fmt::Write;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{Array, AsArray, StringViewArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use arrow::temporal_conversions::timestamp_us_to_datetime;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use chrono::Timelike;
+use chrono::{Datelike, Offset, TimeZone, Timelike};
 
 use super::json::JsonColumn;
 
@@ -31,6 +32,7 @@ pub(super) struct TextColumn<'a> {
 enum Form<'a> {
     Text(&'a StringViewArray),
     Timestamp(&'a [i64]),
+    Zoned(&'a [i64], Tz),
     /// Arrow prints bytes in lower case; SQL dialects print them in upper case.
     Bytes(ArrayFormatter<'a>),
     Nested(Box<JsonColumn<'a>>),
@@ -46,6 +48,10 @@ impl<'a> TextColumn<'a> {
             DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None) => Ok(
                 Form::Timestamp(array.as_primitive::<TimestampMicrosecondType>().values()),
             ),
+            DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, Some(zone)) => {
+                let values = array.as_primitive::<TimestampMicrosecondType>().values();
+                zone.parse().map(|zone| Form::Zoned(values, zone))
+            }
             DataType::Binary
             | DataType::LargeBinary
             | DataType::BinaryView
@@ -72,6 +78,7 @@ impl<'a> TextColumn<'a> {
         let _ = match &self.form {
             Form::Text(values) => text.write_str(values.value(row)),
             Form::Timestamp(values) => write_timestamp(values[row], text),
+            Form::Zoned(values, zone) => write_zoned(values[row], zone, text),
             Form::Bytes(formatter) | Form::Other(formatter) => {
                 write!(text, "{}", formatter.value(row))
             }
@@ -86,6 +93,27 @@ impl<'a> TextColumn<'a> {
         }
         true
     }
+}
+
+/// Falls back on UTC where the local form would not read back: an offset with seconds, as zones had
+/// before standard time, or a year outside 1 to 9999.
+fn write_zoned(micros: i64, zone: &Tz, text: &mut String) -> std::fmt::Result {
+    let local = |seconds: i32| micros.saturating_add(i64::from(seconds) * 1_000_000);
+    let reads_back = |&seconds: &i32| {
+        let moment = timestamp_us_to_datetime(local(seconds));
+        seconds % 60 == 0 && moment.is_some_and(|moment| (1..=9999).contains(&moment.year()))
+    };
+    let seconds = timestamp_us_to_datetime(micros)
+        .map(|moment| {
+            zone.offset_from_utc_datetime(&moment)
+                .fix()
+                .local_minus_utc()
+        })
+        .filter(reads_back)
+        .unwrap_or(0);
+    write_timestamp(local(seconds), text)?;
+    let (sign, minutes) = (if seconds < 0 { '-' } else { '+' }, seconds.abs() / 60);
+    write!(text, "{sign}{:02}:{:02}", minutes / 60, minutes % 60)
 }
 
 /// The same text as `FORMAT` gives, without parsing a pattern for each value.
@@ -106,5 +134,28 @@ fn write_timestamp(micros: i64, text: &mut String) -> std::fmt::Result {
         0 => Ok(()),
         fraction if fraction % 1000 == 0 => write!(text, ".{:03}", fraction / 1000),
         fraction => write!(text, ".{fraction:06}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::TimestampMicrosecondArray;
+
+    use super::value_text;
+
+    #[test]
+    fn a_zoned_time_is_printed_in_a_form_that_reads_back() {
+        let seconds = [0, -5_364_662_400, 253_402_300_799];
+        let moments = TimestampMicrosecondArray::from(seconds.map(|s| s * 1_000_000).to_vec())
+            .with_timezone("Asia/Tokyo");
+        let texts = [0, 1, 2].map(|row| value_text(&moments, row).unwrap());
+        assert_eq!(
+            texts,
+            [
+                "1970-01-01 09:00:00+09:00",
+                "1800-01-01 00:00:00+00:00",
+                "9999-12-31 23:59:59+00:00"
+            ]
+        );
     }
 }

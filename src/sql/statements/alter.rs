@@ -153,6 +153,8 @@ impl Table<'_> {
         let position = column_position(&self.definition, name)?;
         let old = self.definition.columns[position].clone();
         let mut column = old.clone();
+        let is_key = self.definition.primary_key.contains(&old.name)
+            || self.definition.version_column.as_ref() == Some(&old.name);
         match change {
             ColumnChange::Define(parsed) if parsed.primary_key => {
                 return Err(unsupported("write ADD PRIMARY KEY (column)"));
@@ -160,8 +162,6 @@ impl Table<'_> {
             ColumnChange::Define(parsed) => {
                 column = create::column(self.context, parsed)?;
                 column.name.clone_from(&old.name);
-                let is_key = self.definition.primary_key.contains(&old.name)
-                    || self.definition.version_column.as_ref() == Some(&old.name);
                 column.nullable = parsed.nullable.unwrap_or(!is_key);
             }
             ColumnChange::Type(column_type) => {
@@ -174,6 +174,12 @@ impl Table<'_> {
                 create::set_default(self.context, &mut column, default.as_deref())?
             }
             ColumnChange::Comment(comment) => column.comment = Some(comment.clone()),
+        }
+        if is_key && column.nullable {
+            return Err(invalid(format!(
+                "column {} must stay NOT NULL while it is in the primary key or is the version column",
+                old.name
+            )));
         }
         match self.alter(Alteration::ModifyColumn(column.clone())) {
             Err(failure) if failure.0.kind() == ErrorKind::Unsupported => {

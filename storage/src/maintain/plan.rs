@@ -18,7 +18,7 @@ const MAX_STEP_FILES: usize = 256;
 /// A table of up to this many blocks, and one default block of rows, is left alone.
 const FEW_BLOCKS: u64 = 16;
 /// Masks are folded in while more than this share of the stored rows is dead.
-const MAX_DEAD_SHARE: f64 = 0.18;
+const MAX_DEAD_SHARE: f64 = 0.2;
 /// Blocks are sorted together once more than this many cover one cluster value.
 const MAX_DEPTH: usize = 20;
 

@@ -62,12 +62,11 @@ impl KeyChunk {
         let split = match target.cluster.plain_column(0) {
             _ if !rules.settings.partitioning || target.cluster.len() == 0 => Split::Whole,
             Some(column) if column == rules.key_positions[0] => Split::ByFirstColumn,
-            _ => {
-                let leftmost = target
-                    .cluster
-                    .evaluate(0, |position| rows.column(position))?;
-                Split::By(Keys::for_ordering(&[leftmost])?.take(keyed))
-            }
+            _ => match target.cluster.evaluate(0, |position| rows.column(position)) {
+                Ok(leftmost) => Split::By(Keys::for_ordering(&[leftmost])?.take(keyed)),
+                // It may fail on a row that is never stored, and pruning must not fail a write.
+                Err(_) => Split::Whole,
+            },
         };
         let flags = rows.column(rules.delete_column())?;
         let flags = flags.as_boolean().values();
@@ -125,7 +124,6 @@ enum Held {
 pub(super) struct Chunks {
     held: Vec<Held>,
     file: Option<SpillFile>,
-    deletes: u64,
     memory_bytes: usize,
 }
 
@@ -134,13 +132,7 @@ impl Chunks {
         self.held.len()
     }
 
-    /// How many keys only delete.
-    pub fn deletes(&self) -> u64 {
-        self.deletes
-    }
-
     pub fn push(&mut self, target: &Target, chunk: KeyChunk, is_only_chunk: bool) -> Result<()> {
-        self.deletes += chunk.deletes.count_set_bits() as u64;
         if chunk.deletes.is_empty() {
             return Ok(());
         }

@@ -162,8 +162,11 @@ impl<'a> Intake<'a> {
         let terms = (0..cluster.len()).filter(|_| !cluster.follows(&rules.key_positions));
         let terms =
             terms.map(|term| cluster.evaluate(term, |position| Ok(batch[position].clone())));
-        Ok(ascends(&key, last_key, true)?
-            && ascends(&terms.collect::<Result<Vec<_>>>()?, last_cluster, false)?)
+        // A failing expression is an error only if the row turns out to be stored.
+        let Ok(terms) = terms.collect::<Result<Vec<_>>>() else {
+            return Ok(false);
+        };
+        Ok(ascends(&key, last_key, true)? && ascends(&terms, last_cluster, false)?)
     }
 
     /// Takes all rows so far, which end with `rows`, the way of unordered input.
@@ -211,14 +214,13 @@ impl<'a> Intake<'a> {
         let added = if rules.key.is_empty() || rows.len() == 0 {
             rows.in_input_order()
         } else {
-            let (keys, added) = timed(&mut write.report.times.sort, || {
-                KeyChunk::new(
-                    rules,
-                    target,
-                    rows,
-                    sort::sort(rules, target, rows, chunk == Chunk::Merged)?,
-                )
+            let sort_time = &mut write.report.times.sort;
+            let sorted = timed(sort_time, || {
+                sort::sort(rules, target, rows, chunk == Chunk::Merged)
             })?;
+            let winners = sorted.winners.len();
+            let (keys, added) = timed(sort_time, || KeyChunk::new(rules, target, rows, sorted))?;
+            write.deleting_rows += (winners - added.len()) as u64;
             write.chunks.push(target, keys, chunk == Chunk::Only)?;
             added
         };

@@ -39,6 +39,8 @@ pub(crate) struct Prepared {
     /// The input's keys.
     chunks: Chunks,
     appended: Vec<Block>,
+    /// Input rows that won their key and only delete it.
+    deleting_rows: u64,
     matches: Matches,
     /// The counts that no snapshot changes, and the time so far.
     report: WriteReport,
@@ -68,6 +70,7 @@ impl Prepared {
             target: target.clone(),
             chunks: Chunks::default(),
             appended: Vec::new(),
+            deleting_rows: 0,
             matches: Matches::default(),
             report: WriteReport::default(),
             early: None,
@@ -165,7 +168,7 @@ impl Prepared {
         let replaced = (applied.replacing_rows + self.rules.updated_rows())
             .min(written)
             .min(applied.removed_rows);
-        let offered = self.report.rows_added + self.chunks.deletes();
+        let offered = self.report.rows_added + self.deleting_rows;
         WriteReport {
             rows_added: written - replaced,
             rows_replaced: replaced,

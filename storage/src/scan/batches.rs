@@ -21,13 +21,13 @@ use crate::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
 
-/// A set bit for each row of a block that is not in `gone`; `None` if that is all of them.
+/// A set bit for each row of a block that is not among its `gone` rows; `None` if that is all.
 pub(crate) fn rows_except(block: &BlockMeta, gone: &RoaringBitmap) -> Option<BooleanBuffer> {
     if gone.is_empty() {
         return None;
     }
     let mut bytes = vec![u8::MAX; block.rows.div_ceil(8) as usize];
-    gone.range(..block.rows)
+    gone.iter()
         .for_each(|row| bytes[row as usize / 8] &= !(1 << (row % 8)));
     Some(BooleanBuffer::new(bytes.into(), 0, block.rows as usize))
 }

@@ -102,8 +102,26 @@ fn fit(array: &ArrayRef, to: &ColumnType) -> Fitted {
     };
     match first_out_of_range(&fitted) {
         Some(row) => Err(Misfit::Value(array.clone(), row)),
-        None => Ok(fitted),
+        None => Ok(with_one_nan(fitted)),
     }
+}
+
+/// Arithmetic makes NaNs with the sign bit set, which Arrow would sort below every number.
+fn with_one_nan(array: ArrayRef) -> ArrayRef {
+    fn replace<T: ArrowPrimitiveType>(array: &ArrayRef, nan: T::Native) -> Option<ArrayRef> {
+        let floats = array.as_primitive_opt::<T>()?;
+        let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
+        let has_nan = floats
+            .values()
+            .iter()
+            .fold(false, |found, &value| found | is_nan(value));
+        has_nan.then(|| {
+            Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value })) as _
+        })
+    }
+    replace::<Float64Type>(&array, f64::NAN)
+        .or_else(|| replace::<Float32Type>(&array, f32::NAN))
+        .unwrap_or(array)
 }
 
 fn all_null(array: &ArrayRef, target: &DataType) -> Option<ArrayRef> {
@@ -227,7 +245,21 @@ fn parsed(text: &ArrayRef, target: &DataType) -> Fitted {
                 converted(text, target)
             }
         },
-        DataType::Float32 => nearest_float(text, target),
+        DataType::Float32 | DataType::Float64 => {
+            let is_inexact = |whole: i128| match target {
+                DataType::Float32 => whole as f32 as i128 != whole,
+                _ => whole as f64 as i128 != whole,
+            };
+            let mut values = text.as_string_view().iter();
+            match values.position(|value| {
+                value
+                    .and_then(|value| value.trim().parse().ok())
+                    .is_some_and(is_inexact)
+            }) {
+                Some(row) => Err(Misfit::Value(text.clone(), row)),
+                None => nearest_float(text, target),
+            }
+        }
         _ => converted(text, target),
     }
 }

@@ -81,12 +81,12 @@ impl<'a> Appender<'a> {
         if order.is_empty() || cluster.follows(&schema.positions(index_key)?) {
             return self.cutter.cut(rows, order, is_only_chunk);
         }
-        if is_only_chunk {
-            let terms = (0..cluster.len())
-                .map(|term| cluster.evaluate(term, |position| rows.column(position)));
+        let terms =
+            (0..cluster.len()).map(|term| cluster.evaluate(term, |position| rows.column(position)));
+        // If an expression fails, perhaps on a row outside `order`, the way below finds out.
+        if is_only_chunk && let Ok(terms) = terms.collect::<Result<Vec<_>>>() {
             let mut order = order.to_vec();
-            Keys::for_ordering(&terms.collect::<Result<Vec<_>>>()?)?
-                .sort(&mut order, self.target.pool());
+            Keys::for_ordering(&terms)?.sort(&mut order, self.target.pool());
             return self.cutter.cut(rows, &order, true);
         }
         let piece_bytes = self.target.files.store().memory_limit as usize / PIECES_PER_LIMIT;

@@ -111,3 +111,32 @@ fn blocks_loaded_before_the_key_was_known_get_an_index() {
     );
     assert_eq!(fixture.sum_of_n(), 140_002);
 }
+
+#[test]
+#[ignore = "takes ten seconds in a debug build"]
+fn a_million_composite_keys_go_in_at_once_and_one_more_reads_next_to_nothing() {
+    let mut fixture = Fixture::new(ColumnType::Int64, |table| {
+        table.primary_key = vec!["n".into(), "id".into()]
+    });
+    let input = |tenants: std::ops::Range<i64>| {
+        tenants
+            .rev()
+            .map(|tenant| batch((0..1000).map(|row| row * 7), tenant))
+    };
+    fixture.table.replace(&[], input(0..1000)).unwrap();
+    let report = fixture.table.replace(&[], input(500..1500)).unwrap();
+    assert_eq!(
+        (report.rows_replaced, report.rows_added),
+        (500_000, 500_000)
+    );
+    fixture.reopen();
+    let report = fixture.table.replace(&[], [batch([70], 20)]).unwrap();
+    assert_eq!(
+        (report.rows_replaced, report.block_number_after_pruning),
+        (1, 1)
+    );
+    assert!(
+        report.bytes_read + report.bytes_written < 100_000,
+        "{report:?}"
+    );
+}

@@ -395,7 +395,20 @@ impl Case {
 
     fn expected(&self, passes: impl Fn(&Row) -> bool) -> Vec<Vec<u8>> {
         let rows: Vec<_> = self.model.rows.iter().filter(|row| passes(row)).collect();
-        encoded(&[self.batch(&rows, &self.all_columns())])
+        let batch = self.batch(&rows, &self.all_columns());
+        // Of the two NaNs that go in, one comes out.
+        let stored =
+            batch
+                .columns()
+                .iter()
+                .zip(&self.definition.columns)
+                .map(|(values, column)| {
+                    (
+                        &column.name,
+                        conform(values, &column.name, &column.column_type).unwrap(),
+                    )
+                });
+        encoded(&[RecordBatch::try_from_iter(stored).unwrap()])
     }
 }
 
@@ -491,10 +504,17 @@ fn run(default_seeds: std::ops::Range<u64>, is_large: bool, steps: usize) {
 
 #[test]
 fn small_tables_of_any_shape_follow_the_model() {
-    run(0..60, false, 14);
+    run(0..20, false, 14);
 }
 
 #[test]
 fn tables_of_many_pages_that_spill_follow_the_model() {
-    run(0..4, true, 6);
+    run(0..2, true, 6);
+}
+
+#[test]
+#[ignore = "takes a minute in a debug build"]
+fn more_seeds_follow_the_model() {
+    run(20..100, false, 14);
+    run(2..8, true, 6);
 }

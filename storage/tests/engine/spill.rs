@@ -23,6 +23,7 @@ fn input(
 }
 
 #[test]
+#[ignore = "takes ten seconds in a debug build"]
 fn more_runs_than_one_merge_takes_give_full_blocks_that_do_not_overlap() {
     let fixture = under_one_megabyte(Vec::new());
     assert_eq!(

@@ -104,7 +104,10 @@ fn values_are_converted_exactly_or_refused_by_name() {
         precision: 5,
         scale: 2,
     };
-    let cases: [(ArrayRef, ColumnType, Option<&str>); 16] = [
+    let cases: [(ArrayRef, ColumnType, Option<&str>); 19] = [
+        (text("9007199254740993"), ColumnType::Float64, None),
+        (text("16777217"), ColumnType::Float32, None),
+        (text("0.1"), ColumnType::Float32, Some("0.1")),
         (text("1.50"), money.clone(), Some("1.50")),
         (text("1.505"), money.clone(), None),
         (text("1000"), money.clone(), None),

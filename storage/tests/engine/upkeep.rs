@@ -54,7 +54,7 @@ fn scattered_updates_leave_masks_overlap_and_each_step_bounded() {
             fixture.state().info(),
             fixture.state().clustering().unwrap(),
         );
-        assert!(info.masked_rows < 2800 && info.blocks < 150, "{info:?}");
+        assert!(info.masked_rows < 3000 && info.blocks < 150, "{info:?}");
         assert!(clustering.average_depth < 24.0, "{clustering:?}");
     }
     assert!(fixture.metric("fuse_upkeep_folds") > 0);
