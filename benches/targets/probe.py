@@ -26,8 +26,9 @@ class Timings:
 def probe(database: Database, holds: Totals, batches: Sequence[InputFile], repeat: int) -> Timings:
     """Leaves `database`, whose table has the totals `holds`, as it is."""
     singles_s, series_s = [], []
-    for _ in range(repeat):
-        copy = database.copy(f"{database.folder.name}-probed")
+    # No copy is deleted between runs: ext4 creates files slowly just after thousands have gone.
+    copies = [database.copy(f"{database.folder.name}-probed-{run}") for run in range(repeat)]
+    for copy in copies:
         singles_s.append(copy.upsert("single", SERIAL, batches[:1]).seconds)
         series_s.append(copy.upsert("series", SERIAL, batches[1:]).seconds / len(batches[1:]))
         copy.check(batches[-1].after)
