@@ -78,7 +78,8 @@ impl Sought {
             Some(IndexForm::Fingerprints(start))
                 if span.len() <= (4 * meta.rows).max(ZONE_ROWS) as usize =>
             {
-                self.by_fingerprints(files, block, *start, span)?
+                // This way drops masked rows early, to spare reading their pages.
+                return self.by_fingerprints(files, block, *start, span);
             }
             _ => self.by_reading_all(files, meta)?,
         };

@@ -18,7 +18,7 @@ use arrow::util::display::array_value_to_string;
 use super::ColumnType;
 use crate::{Error, Result};
 
-const MICROS_PER_DAY: i64 = 86_400_000_000;
+pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// 0001-01-01 to 9999-12-31, in days since 1970.
 const DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
 const MAX_SHOWN_CHARS: usize = 100;

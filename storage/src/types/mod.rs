@@ -6,5 +6,5 @@ mod definition;
 
 pub use column_type::ColumnType;
 pub use conform::conform;
-pub(crate) use conform::describe_value;
+pub(crate) use conform::{MICROS_PER_DAY, describe_value};
 pub use definition::{ClusterTerm, ColumnDefinition, TableDefinition, TableName};

@@ -11,10 +11,8 @@ use crate::format::bounds::{ClusterBounds, ClusterValue, MAX_BOUND_BYTES};
 use crate::format::schema::{Schema, Term};
 use crate::keys::Value;
 use crate::options::{Expression, ExpressionCompiler};
-use crate::types::conform;
+use crate::types::{MICROS_PER_DAY, conform};
 use crate::{ColumnType, Error, Result};
-
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 enum Compiled {
     Column(usize),
