@@ -1,5 +1,5 @@
-# Shell functions that install tools into a folder, without root. Source this file; each function
-# does nothing when its work is already done.
+# Shell functions that install tools, all but one into a folder and without root. Source this file;
+# each function does nothing when its work is already done.
 
 scripts_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
@@ -25,19 +25,19 @@ find_python() {
     return 1
 }
 
-# conda_install DIR SPEC: installs one conda-forge package, so that its programs are in DIR/bin.
+# conda_install DIR SPEC...: installs conda-forge packages, so that their programs are in DIR/bin.
 conda_install() {
-    local dir=$1 spec=$2 client python
+    local dir=$1 spec=${*:2} client python
     [[ $(cat "$dir/.installed" 2>/dev/null) == "$spec" ]] && return
     echo "Installing $spec from conda-forge into $dir" >&2
     rm -rf "$dir"
     if client=$(find_conda); then
-        "$client" create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge "$spec" >&2
+        "$client" create --quiet --yes --prefix "$dir" --override-channels --channel conda-forge "${@:2}" >&2
     elif python=$(find_python 10 14); then
         # py-rattler is the conda project's own installer library, and comes from PyPI.
         "$python" -m venv "$dir-installer" &&
             "$dir-installer/bin/python" -m pip install --quiet py-rattler==0.30.0 >&2 &&
-            "$dir-installer/bin/python" "$scripts_dir/conda_install.py" "$dir" "$spec"
+            "$dir-installer/bin/python" "$scripts_dir/conda_install.py" "$dir" "${@:2}"
     else
         false
     fi || fail "could not install $spec from conda-forge." \
@@ -59,4 +59,56 @@ python_env() {
         "$dir/bin/python" -m pip install --quiet --no-compile --requirement "$requirements" >&2 ||
         fail "could not install the packages of $requirements."
     cp "$requirements" "$dir/.installed"
+}
+
+# system_install PACKAGE...: installs Debian packages for the whole machine, through sudo if need be.
+system_install() {
+    local as_root=()
+    (($# > 0)) || return 0
+    command -v apt-get >/dev/null || fail "install these first (by their Debian names): $*"
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing $* with apt-get" >&2
+    "${as_root[@]}" apt-get update --quiet >&2 &&
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+            apt-get install --quiet --yes --no-install-recommends "$@" >&2 ||
+        fail "could not install $*."
+}
+
+# debian_unpack DIR PACKAGE...: unpacks Debian packages, and what the machine lacks for them, so that
+# their programs are in DIR/bin. Installing them would start services, or replace a user's MySQL.
+debian_unpack() {
+    local dir=$1 needed=() file
+    shift
+    [[ $(cat "$dir/.installed" 2>/dev/null) == "$*" ]] && return
+    command -v apt-get >/dev/null || fail "the tests need Debian's $*, and apt-get is not on PATH."
+    echo "Unpacking Debian's $* into $dir" >&2
+    rm -rf "$dir"
+    mkdir -p "$dir"/{bin,debs,lists/partial,cache}
+    local apt=(apt-get --quiet=2 -o "Dir::State::Lists=$dir/lists" -o "Dir::Cache=$dir/cache"
+        -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
+    "${apt[@]}" update >&2 || fail "could not read Debian's package lists."
+    mapfile -t needed < <("${apt[@]}" --simulate --no-install-recommends install "$@" |
+        awk '$1 == "Inst" { print $2 }')
+    (cd "$dir/debs" && "${apt[@]}" download "$@" "${needed[@]}" >&2) || fail "could not download $*."
+    for file in "$dir"/debs/*.deb; do
+        dpkg-deb --extract "$file" "$dir/root"
+    done
+    rm -rf "$dir"/{debs,lists,cache}
+    local libraries=$dir/root/usr/lib/$(uname -m)-linux-gnu
+    for file in "$dir"/root/usr/{bin,sbin}/*; do
+        printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$libraries" "$file" \
+            >"$dir/bin/${file##*/}"
+    done
+    chmod +x "$dir"/bin/*
+    echo "$*" >"$dir/.installed"
+}
+
+# npm_install DIR SPEC: installs one npm package into DIR/node_modules.
+npm_install() {
+    local dir=$1 spec=$2
+    [[ $(cat "$dir/.installed" 2>/dev/null) == "$spec" ]] && return
+    echo "Installing $spec from npm into $dir" >&2
+    mkdir -p "$dir"
+    npm install --silent --ignore-scripts --prefix "$dir" "$spec" >&2 || fail "could not install $spec."
+    echo "$spec" >"$dir/.installed"
 }

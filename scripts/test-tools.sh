@@ -1,0 +1,28 @@
+# The servers and clients that the tests and benchmarks drive. Source this file, then call
+# install_test_tools: it installs what is missing, and exports where each program is.
+
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+tools=$(dirname "$scripts_dir")/target/test-tools
+
+install_test_tools() {
+    local missing=()
+    command -v chromium >/dev/null || missing+=(chromium fonts-dejavu-core)
+    command -v java >/dev/null || missing+=(default-jre-headless)
+    command -v npm >/dev/null || missing+=(nodejs npm)
+    command -v openssl >/dev/null || missing+=(openssl)
+    system_install "${missing[@]}"
+
+    mkdir -p "$tools"
+    python_env "$tools/python" "$scripts_dir/requirements-test.txt" 11 13
+    conda_install "$tools/minio" minio-server=2025.01.20.14.49.07
+    conda_install "$tools/mysql" mysql-server=8.4 mysql-client=8.4
+    conda_install "$tools/postgres" postgresql=18
+    conda_install "$tools/postgres15" postgresql=15
+    debian_unpack "$tools/mariadb" mariadb-server-core mariadb-client-core
+    debian_unpack "$tools/prometheus" prometheus
+    npm_install "$tools/node" mysql2@3.27.0
+
+    export UPFUSE_TEST_TOOLS=$tools
+    export UPFUSE_TEST_PYTHON=$tools/python/bin/python
+    export UPFUSE_FLIGHTS_DIR=$tools/flights
+}
