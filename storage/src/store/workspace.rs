@@ -1,6 +1,7 @@
 //! The files that a transaction has written and not yet committed.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -15,6 +16,8 @@ use crate::{Error, ErrorKind, Result};
 /// commit took.
 pub(crate) struct Workspace {
     pub store: Arc<Store>,
+    /// Whether the transaction may write databases that have an owner.
+    pub acts_as_owner: AtomicBool,
     /// With whether each is durable yet.
     files: Mutex<BTreeMap<(TableId, TableFile), bool>>,
     _pin: Pin,
@@ -27,6 +30,7 @@ impl Workspace {
     pub fn new(store: Arc<Store>, pin: Pin) -> Arc<Self> {
         Arc::new(Self {
             store,
+            acts_as_owner: AtomicBool::new(false),
             files: Mutex::default(),
             _pin: pin,
         })

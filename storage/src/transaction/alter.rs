@@ -59,6 +59,12 @@ pub enum Alteration {
 impl Transaction {
     /// Changes a table's definition.
     pub fn alter_table(&self, name: &TableName, change: &Alteration) -> Result<()> {
+        if !matches!(
+            change,
+            Alteration::ClusterBy(_) | Alteration::SetOptions { .. }
+        ) {
+            self.require_writable(name)?;
+        }
         let before = self.table(name)?.snapshot.schema.clone();
         let version = self.store().new_id();
         let after = Arc::new(altered(&before, change, version)?);

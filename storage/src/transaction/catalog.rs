@@ -36,10 +36,12 @@ impl Entry {
 impl Transaction {
     /// The databases, by name.
     pub fn databases(&self) -> Vec<String> {
-        self.draft()
+        let draft = self.draft();
+        draft
             .catalog
             .databases
             .values()
+            .filter(|database| !draft.is_hidden(&database.name))
             .map(|database| database.name.clone())
             .collect()
     }
@@ -75,6 +77,7 @@ impl Transaction {
             return Err(Error::invalid("the database default cannot be dropped"));
         }
         self.run(move |draft| {
+            draft.require_writable(&name)?;
             let dropped = (draft.database(&name)?.clone(), draft.now_us());
             draft.catalog_mut().databases.remove(&folded);
             draft.catalog_mut().dropped_databases.push(dropped);
@@ -186,6 +189,7 @@ impl Transaction {
 
     /// Removes all rows.
     pub fn truncate_table(&self, name: &TableName) -> Result<()> {
+        self.require_writable(name)?;
         self.change_table(name, |files, snapshot| {
             snapshot.clear(files.store().new_id());
             Ok(true)
@@ -194,7 +198,12 @@ impl Transaction {
 }
 
 fn add_database(draft: &mut Draft, database: Namespace) -> Result<()> {
-    if draft.database(&database.name).is_ok() {
+    draft.require_writable(&database.name)?;
+    if draft
+        .catalog
+        .databases
+        .contains_key(&fold_case(&database.name))
+    {
         let message = format!("database {} already exists", database.name);
         return Err(Error::new(ErrorKind::AlreadyExists, message));
     }

@@ -61,10 +61,12 @@ impl Draft {
         self.catalog
             .databases
             .get(&fold_case(name))
+            .filter(|_| !self.is_hidden(name))
             .ok_or_else(|| no_database(name))
     }
 
     pub fn database_mut(&mut self, name: &str) -> Result<&mut Namespace> {
+        self.require_writable(name)?;
         self.catalog_mut()
             .databases
             .get_mut(&fold_case(name))

@@ -70,6 +70,7 @@ impl Transaction {
 
     /// Makes an earlier snapshot, with its schema, current again. Later ones stay in the history.
     pub fn flashback(&self, name: &TableName, at: &At) -> Result<()> {
+        self.require_writable(name)?;
         let past = self.table_at(name, at)?;
         let (table, commit, version) = (TableId(past.id()), past.commit, self.store().new_id());
         let (restored, savepoint) = (past.snapshot.clone(), self.savepoint());

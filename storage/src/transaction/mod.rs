@@ -8,6 +8,8 @@ mod catalog;
 mod commit;
 mod draft;
 mod history;
+mod ownership;
+mod properties;
 mod state;
 mod upkeep;
 mod vacuum;

@@ -26,6 +26,7 @@ impl Transaction {
         request: &WriteRequest,
         input: &mut dyn Iterator<Item = Result<Change>>,
     ) -> Result<WriteReport> {
+        self.require_writable(name)?;
         let mut prepared = self.prepare(name, request, input, false)?;
         request.cancel.check()?;
         let outcome = Arc::new(Mutex::new(None));

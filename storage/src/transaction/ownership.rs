@@ -1,0 +1,61 @@
+//! Databases that one writer, a mirror, keeps to itself.
+//!
+//! Others may read such a database, and change how its tables are laid out, but not what they hold.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Transaction;
+use super::draft::Draft;
+use crate::format::schema::fold_case;
+use crate::{Error, Result, TableName};
+
+const OWNER: &str = "owner/";
+const HIDDEN: &str = "hidden/";
+
+impl Transaction {
+    /// Lets this transaction see hidden databases and write owned ones.
+    pub fn act_as_owner(&self) {
+        self.workspace.acts_as_owner.store(true, Relaxed);
+    }
+
+    /// Keeps other writers out of a database, or lets them in again. Refusals name the `owner`.
+    pub fn set_owner(&self, database: &str, owner: Option<&str>) -> Result<()> {
+        self.set_property(&key(OWNER, database), owner)
+    }
+
+    /// Hides a database from all but owners, or shows it again.
+    pub fn set_hidden(&self, database: &str, is_hidden: bool) -> Result<()> {
+        self.set_property(&key(HIDDEN, database), is_hidden.then_some(""))
+    }
+
+    /// A step that fails if the table's database has an owner, now or by the time of the commit.
+    pub(super) fn require_writable(&self, name: &TableName) -> Result<()> {
+        let database = name.database.clone();
+        self.run(move |draft| draft.require_writable(&database))
+    }
+}
+
+impl Draft {
+    pub fn require_writable(&self, database: &str) -> Result<()> {
+        match self.mark(OWNER, database) {
+            Some(owner) => Err(Error::invalid(format!(
+                "database {database} is read-only: it belongs to {owner}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_hidden(&self, database: &str) -> bool {
+        self.mark(HIDDEN, database).is_some()
+    }
+
+    fn mark(&self, kind: &str, database: &str) -> Option<&String> {
+        let properties = &self.catalog.properties;
+        let applies = !properties.is_empty() && !self.workspace.acts_as_owner.load(Relaxed);
+        applies.then(|| properties.get(&key(kind, database)))?
+    }
+}
+
+fn key(kind: &str, database: &str) -> String {
+    format!("{kind}{}", fold_case(database))
+}

@@ -1,0 +1,65 @@
+//! Named texts that a commit carries for the layers above, such as a mirror's position.
+
+use super::{TableState, Transaction};
+use crate::{Error, ErrorKind, Result, TableName};
+
+impl Transaction {
+    /// The number of the commit that this transaction builds on; 0 in an empty database.
+    pub fn base_commit(&self) -> u64 {
+        self.draft().base.number
+    }
+
+    /// One property of the whole database. Every commit repeats these, so they must stay small.
+    pub fn property(&self, key: &str) -> Option<String> {
+        self.draft().catalog.properties.get(key).cloned()
+    }
+
+    /// The properties whose keys start with `prefix`, by the rest of their keys.
+    pub fn properties(&self, prefix: &str) -> Vec<(String, String)> {
+        let draft = self.draft();
+        let all = draft.catalog.properties.iter();
+        all.filter_map(|(key, value)| Some((key.strip_prefix(prefix)?.to_owned(), value.clone())))
+            .collect()
+    }
+
+    /// Sets a property, or removes it. The commit is a conflict if another writer changes it first.
+    pub fn set_property(&self, key: &str, value: Option<&str>) -> Result<()> {
+        let (seen, key, value) = (self.property(key), key.to_owned(), value.map(String::from));
+        self.run(move |draft| {
+            if draft.catalog.properties.get(&key) != seen.as_ref() {
+                let message = format!("another writer changed {key} meanwhile");
+                return Err(Error::new(ErrorKind::Conflict, message));
+            }
+            let properties = &mut draft.catalog_mut().properties;
+            match &value {
+                Some(value) => properties.insert(key.clone(), value.clone()),
+                None => properties.remove(&key),
+            };
+            Ok(())
+        })
+    }
+
+    /// Sets a property of one table, or removes it. It is part of the table's snapshot.
+    pub fn set_table_property(
+        &self,
+        name: &TableName,
+        key: &str,
+        value: Option<&str>,
+    ) -> Result<()> {
+        let (key, value) = (key.to_owned(), value.map(String::from));
+        self.change_table(name, move |_, snapshot| {
+            let before = match &value {
+                Some(value) => snapshot.properties.insert(key.clone(), value.clone()),
+                None => snapshot.properties.remove(&key),
+            };
+            Ok(before != value)
+        })
+    }
+}
+
+impl TableState {
+    /// One property of this table.
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.snapshot.properties.get(key).map(String::as_str)
+    }
+}
