@@ -27,6 +27,8 @@
 #[doc(hidden)]
 pub mod cli;
 mod input;
+#[cfg(feature = "mirror")]
+mod mirror;
 mod output;
 mod sql;
 

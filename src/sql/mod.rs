@@ -16,6 +16,7 @@ mod dml;
 mod error;
 mod functions;
 mod memory;
+pub(crate) mod mirrors;
 mod outcome;
 mod parse;
 mod plan;

@@ -4,6 +4,8 @@ mod command;
 mod differential;
 mod library;
 mod limits;
+#[cfg(feature = "mirror")]
+mod mirror;
 mod mutations;
 mod slt;
 mod support;

@@ -1,0 +1,5 @@
+//! A live, exact copy of a MySQL database or a PostgreSQL schema.
+
+mod mysql;
+mod postgres;
+mod source;

@@ -1,0 +1,200 @@
+//! What a mirror needs of a source, whichever server it is.
+//!
+//! Every call blocks, gives up on a server that stays silent, and returns soon after the source's
+//! [`Cancel`](upfuse_storage::engine::Cancel) is raised.
+
+mod changes;
+mod endpoint;
+mod rows;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use serde::{Deserialize, Serialize};
+use upfuse_storage::Error;
+
+pub(super) use self::changes::{Changes, RowKind, RowOrigin, TableChanges};
+pub(super) use self::endpoint::{Endpoint, Flavor, TlsMode};
+pub(super) use self::rows::{ColumnBuilder, RowsBuilder};
+pub(super) use self::table::{
+    Action, ColumnOrigin, ForeignKey, SchemaChange, Selection, SourceColumn, SourceTable,
+};
+
+pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
+
+/// What went wrong, by what the mirror does next.
+#[derive(Clone, Debug)]
+pub(super) enum Fault {
+    /// The server is away or busy. Drop what is not committed, wait, and connect again.
+    Unreachable(String),
+    /// The copy of this table has to start again, for this reason.
+    CopyAgain { table: String, reason: String },
+    /// Going on could give a wrong row, or cannot help. The message says what to do.
+    Fatal(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+/// A place between two transactions of the source's log.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Position {
+    /// Rises along the log. A reader at or past it has seen all that came before.
+    pub order: u64,
+    /// As the source writes it, for people.
+    pub text: String,
+    /// What else the source needs to go on from here.
+    pub resume: String,
+}
+
+/// The source, as one mirror or one `verify` uses it.
+pub(super) trait Source: Send + Sync {
+    /// The name of the database or schema that is mirrored.
+    fn database(&self) -> &str;
+
+    /// Lists the selected tables as they are now, and checks settings, privileges and types.
+    fn survey(&self) -> Result<Survey>;
+
+    /// Ties a mirror to this server, and returns what to store for the next call. `mirror_id` is
+    /// stored before the first call, and names whatever is made on the server. With `stored` it
+    /// fails if this is not the same server and log.
+    fn attach(&self, mirror_id: u64, stored: Option<&str>) -> Result<String>;
+
+    /// For `verify`, in place of `attach`: from now on `follow` can start at any position that the
+    /// mirror has stored or will store, and neither disturbs nor moves that mirror.
+    fn borrow_log(&self, mirror_id: u64, stored: &str) -> Result<()>;
+
+    /// Removes what the mirror made on the server, and says what that was.
+    fn detach(&self, mirror_id: u64) -> Result<Vec<String>>;
+
+    /// What stays on the server after the mirror exits, as a sentence.
+    fn leftovers(&self) -> Option<String>;
+
+    /// Cuts a table into about `ranges` key ranges of similar row counts, which cover every key.
+    fn split(&self, table: &SourceTable, ranges: usize) -> Result<Vec<KeyRange>>;
+
+    /// Opens `workers` readers that all see `tables` at one position, from which `follow` gives
+    /// their changes.
+    fn snapshot(&self, tables: &[String], workers: usize) -> Result<Snapshot>;
+
+    /// Reads the changes to `tables`, which are described as of `from`, and notices new tables.
+    /// With `until`, it gives exactly the transactions before that position and then `Event::End`.
+    fn follow(
+        &self,
+        from: &Position,
+        tables: &[Arc<SourceTable>],
+        until: Option<&Position>,
+    ) -> Result<Box<dyn Log>>;
+
+    /// A connection of its own, for asking the position.
+    fn prober(&self) -> Result<Box<dyn Prober>>;
+}
+
+/// The state of the source before a copy.
+#[derive(Debug, Default)]
+pub(super) struct Survey {
+    /// The selected tables that can be mirrored, with their estimated rows.
+    pub tables: Vec<(SourceTable, u64)>,
+    pub problems: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+}
+
+/// Something wrong on the source, with the command or flag that fixes it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Problem {
+    /// The table, if the problem is with that table alone.
+    pub table: Option<String>,
+    pub what: String,
+    pub fix: String,
+}
+
+/// Keys from `start` up to but without `end`, as texts that only the source reads.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct KeyRange {
+    pub start: Option<String>,
+    pub end: Option<String>,
+}
+
+/// One point in time, open for reading.
+pub(super) struct Snapshot {
+    pub position: Position,
+    /// The source's clock just before and just after the position was taken.
+    pub between_us: (i64, i64),
+    /// The tables asked for, as of `position`. Those that no longer exist are left out.
+    pub tables: Vec<Arc<SourceTable>>,
+    pub readers: Vec<Box<dyn RangeReader>>,
+    /// How long the source's writers were held up, if they were.
+    pub locked_for: Option<Duration>,
+}
+
+/// One connection inside a [`Snapshot`].
+pub(super) trait RangeReader: Send {
+    /// Hands over the rows of one range, in batches of a few megabytes at most. After any fault the
+    /// reader is of no further use.
+    fn read(
+        &mut self,
+        table: &SourceTable,
+        range: &KeyRange,
+        sink: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()>;
+}
+
+/// The source's log, from some position on.
+pub(super) trait Log: Send {
+    /// Reads up to the next event, adding row changes to `changes`. Gives `Event::Idle` if nothing
+    /// arrives within `wait`.
+    fn next(&mut self, changes: &mut Changes, wait: Duration) -> Result<Event>;
+
+    /// The position of the last `Event::Boundary`, or where reading began.
+    fn position(&self) -> Position;
+
+    /// At a boundary at or past the probe's position: the schema changes that the probe saw and the
+    /// log has not told of. The mirror applies them before it counts the probe as reached.
+    fn settle(&mut self, probe: &Probe) -> Result<Vec<SchemaChange>>;
+
+    /// Lets the source free its log before `position`, which is durable in the mirror.
+    fn confirm(&mut self, position: &Position) -> Result<()>;
+}
+
+/// One step along the log.
+#[derive(Debug)]
+pub(super) enum Event {
+    /// Rows of a transaction that has not ended yet were added.
+    Rows,
+    /// Comes after the rows added so far. The log already reads by the new schema.
+    Schema(SchemaChange),
+    /// All that was given so far is whole transactions, and nothing else lies before `order`. Also
+    /// sent when only other tables were written.
+    Boundary {
+        order: u64,
+        /// When the transaction that ends here committed, if the log tells.
+        committed_us: Option<i64>,
+    },
+    Idle,
+    /// `until` is reached.
+    End,
+}
+
+/// Asks the source how far it is.
+pub(super) trait Prober: Send {
+    /// One round trip where the source allows it.
+    fn probe(&mut self) -> Result<Probe>;
+}
+
+/// The source's position at one moment.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Probe {
+    /// The source's clock. All that it had acknowledged by then lies before `order`.
+    pub time_us: i64,
+    /// The log reaches this soon, even if nobody writes.
+    pub order: u64,
+    /// Log that the source keeps only for this mirror.
+    pub retained_log_bytes: Option<u64>,
+    /// What the source saw of its catalog, for `Log::settle`.
+    pub catalog: String,
+}

@@ -1,0 +1,106 @@
+//! A source's tables as the mirror sees them, and how they change.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use serde::{Deserialize, Serialize};
+use upfuse_storage::ColumnType;
+
+/// A table at one position. It is stored with the mirrored table, in the same commit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SourceTable {
+    pub name: String,
+    /// The mirrored columns, in the order of every batch. Excluded ones are not among them.
+    pub columns: Vec<SourceColumn>,
+    /// Positions in `columns` of a key that is unique after every row change and never NULL.
+    /// Empty if there is none; deletes and updates then carry the whole old row.
+    pub key: Vec<usize>,
+    /// Those with an action that changes this table's rows and is not logged.
+    pub foreign_keys: Vec<ForeignKey>,
+    /// Whatever else the source must remember to read this table's log.
+    pub detail: serde_json::Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SourceColumn {
+    pub name: String,
+    pub column_type: ColumnType,
+    /// Also true where some source value, such as a zero date, is mirrored as NULL.
+    pub nullable: bool,
+}
+
+/// A reference to a mirrored table, which may be the same one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ForeignKey {
+    pub columns: Vec<String>,
+    pub parent: String,
+    pub parent_columns: Vec<String>,
+    pub on_delete: Action,
+    pub on_update: Action,
+    /// False if the source may call values equal whose bytes differ, as most collations do.
+    pub compares_bytes: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Action {
+    Nothing,
+    Cascade,
+    SetNull,
+}
+
+/// A change to the followed tables other than to single rows.
+#[derive(Clone, Debug)]
+pub(crate) enum SchemaChange {
+    /// A new table, known to be empty.
+    Create(Arc<SourceTable>),
+    Drop(String),
+    Truncate(String),
+    /// The table `from` becomes `to`, with the same rows and key. Its name may differ, and a column
+    /// may be renamed, moved, widened, made nullable, added or left out.
+    Alter {
+        from: String,
+        to: Arc<SourceTable>,
+        /// One for each column of `to`.
+        origins: Vec<ColumnOrigin>,
+    },
+    /// The log no longer gives this table's changes, or never did: it must be copied. The name
+    /// may be out of date by the time of the copy.
+    Lost {
+        table: String,
+        reason: String,
+    },
+}
+
+/// Where the values of a column come from after a [`SchemaChange::Alter`].
+#[derive(Clone, Debug)]
+pub(crate) enum ColumnOrigin {
+    /// The column that had this position.
+    Kept(usize),
+    /// Every older row reads this array's one value.
+    Added(ArrayRef),
+}
+
+/// The tables and columns that the user asked for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Selection {
+    /// Empty for all, those created later included.
+    pub tables: Vec<String>,
+    /// Each `table` or `table.column`.
+    pub excluded: Vec<String>,
+}
+
+impl Selection {
+    pub fn has_table(&self, table: &str) -> bool {
+        let names = |list: &[String]| list.iter().any(|name| is_same_name(name, table));
+        (self.tables.is_empty() || names(&self.tables)) && !names(&self.excluded)
+    }
+
+    pub fn has_column(&self, table: &str, column: &str) -> bool {
+        let path = format!("{table}.{column}");
+        !self.excluded.iter().any(|name| is_same_name(name, &path))
+    }
+}
+
+fn is_same_name(left: &str, right: &str) -> bool {
+    left.to_lowercase() == right.to_lowercase()
+}

@@ -1,0 +1,127 @@
+//! What SQL knows of mirrors: the record that each keeps in every commit, and the running ones.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use upfuse_storage::engine::{Cancel, Transaction};
+use upfuse_storage::{Error, ErrorKind, Result};
+
+const PROPERTY_PREFIX: &str = "mirror/";
+
+/// A mirrored database as of one commit. Times are microseconds on the source's clock.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct MirrorRecord {
+    pub database: String,
+    /// The source's URL, without a password.
+    pub source: String,
+    /// The source position, as the source writes it. Empty until the first copy has ended.
+    pub position: String,
+    /// Counts the commits that changed what readers see. The two times below describe the last.
+    pub batch: u64,
+    /// No change of that batch was committed on the source before this. It never falls.
+    pub first_change_us: i64,
+    /// Nothing in the mirror was committed on the source after this. It never falls.
+    pub last_change_us: i64,
+    /// Every transaction that the source had acknowledged by this time is in the mirror.
+    pub safe_us: i64,
+    /// The source's clock minus ours.
+    pub clock_offset_us: i64,
+    /// Tables that cannot be read until they have been copied, each with the reason.
+    pub copying: Vec<(String, String)>,
+}
+
+impl MirrorRecord {
+    /// The records of all mirrors, as `transaction` sees them.
+    pub(crate) fn all(transaction: &Transaction) -> Result<Vec<Self>> {
+        let stored = transaction.properties(PROPERTY_PREFIX);
+        stored.iter().map(|(_, text)| Self::decode(text)).collect()
+    }
+
+    /// The record of `database`, if it is a mirror.
+    pub(crate) fn of(transaction: &Transaction, database: &str) -> Result<Option<Self>> {
+        let stored = transaction.property(&Self::key(database));
+        stored.as_deref().map(Self::decode).transpose()
+    }
+
+    pub(crate) fn store(&self, transaction: &Transaction) -> Result<()> {
+        let text = serde_json::to_string(self)
+            .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
+        transaction.set_property(&Self::key(&self.database), Some(&text))
+    }
+
+    pub(crate) fn remove(transaction: &Transaction, database: &str) -> Result<()> {
+        transaction.set_property(&Self::key(database), None)
+    }
+
+    fn key(database: &str) -> String {
+        format!("{PROPERTY_PREFIX}{}", database.to_lowercase())
+    }
+
+    fn decode(text: &str) -> Result<Self> {
+        serde_json::from_str(text).map_err(|error| {
+            let message = format!("a mirror's stored record cannot be read: {error}");
+            Error::new(ErrorKind::Damaged, message)
+        })
+    }
+}
+
+/// A mirror that runs in this process.
+pub(crate) trait LiveMirror: Send + Sync {
+    /// The mirrored database.
+    fn database(&self) -> &str;
+
+    fn status(&self) -> MirrorStatus;
+
+    /// The newest commit holds every transaction that the source had acknowledged by this time on
+    /// its clock. Costs one atomic load. `None` until the first copy has ended.
+    fn safe_us(&self) -> Option<i64>;
+
+    /// The source's clock minus ours, as last measured.
+    fn clock_offset_us(&self) -> i64;
+
+    /// Returns once the newest commit holds all that the source had acknowledged before this call.
+    /// Callers at the same time share one request, which is sent after they all began.
+    fn catch_up(&self, timeout: Duration, cancel: &Cancel) -> Result<(), NotFresh>;
+}
+
+/// Why [`LiveMirror::catch_up`] gave up.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum NotFresh {
+    /// The source did not give its position in time; with the last error, if there was one.
+    NoAnswer(Option<String>),
+    /// It did, but the mirror had not applied that position in time.
+    Behind,
+    /// The mirror has stopped, for this reason.
+    Stopped(String),
+    Cancelled,
+}
+
+/// What `system.mirror`, the metrics and the dashboard show of a running mirror.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct MirrorStatus {
+    /// `checking`, `copying`, `following`, `reconnecting` or `stopped`.
+    pub phase: &'static str,
+    pub position: String,
+    /// The source's present time minus the safe time.
+    pub lag_seconds: Option<f64>,
+    /// Rows copied or changes applied, over the last few seconds.
+    pub rows_per_second: f64,
+    pub rows_copied: u64,
+    /// Row changes read from the log.
+    pub changes_read: u64,
+    /// What was left of them to write. The coalescing ratio is `changes_read` over this.
+    pub changes_written: u64,
+    pub batches: u64,
+    pub reconnects: u64,
+    /// Times that the source was asked for its position, by the timer or for readers.
+    pub position_requests: u64,
+    /// Calls of `catch_up` that were served by a request sent for another.
+    pub position_requests_shared: u64,
+    /// Log that the source keeps only for this mirror.
+    pub retained_log_bytes: Option<u64>,
+    /// Per table being copied: its name, rows so far, and the estimated rows in all.
+    pub copies: Vec<(String, u64, u64)>,
+    /// Why it is reconnecting or has stopped.
+    pub error: Option<String>,
+}

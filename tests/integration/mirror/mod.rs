@@ -1,0 +1,1 @@
+//! `upfuse mirror` and `upfuse verify` against real servers, which `scripts/test` installs.
