@@ -7,6 +7,7 @@ use datafusion::catalog::CatalogProvider;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use upfuse_storage::{Options, Result};
 
+use super::mirrors::LiveMirrors;
 use super::plan::ClusterCompiler;
 use super::scan::Catalog;
 use super::system::MetricsView;
@@ -15,8 +16,9 @@ use super::{Session, error, memory};
 /// A folder or an `s3://` prefix of tables. Clones share caches, metrics and the memory limit.
 #[derive(Clone)]
 pub struct Database {
-    pub(super) storage: upfuse_storage::Database,
+    pub(crate) storage: upfuse_storage::Database,
     pub(super) metrics: Arc<MetricsView>,
+    pub(super) mirrors: Arc<LiveMirrors>,
     resources: Arc<OnceLock<Arc<RuntimeEnv>>>,
 }
 
@@ -32,6 +34,7 @@ impl Database {
         Ok(Self {
             storage: upfuse_storage::Database::open_with(location, options)?,
             metrics: Arc::default(),
+            mirrors: Arc::default(),
             resources: Arc::default(),
         })
     }

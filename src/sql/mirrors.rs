@@ -1,10 +1,13 @@
 //! What SQL knows of mirrors: the record that each keeps in every commit, and the running ones.
 
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use upfuse_storage::engine::{Cancel, Transaction};
 use upfuse_storage::{Error, ErrorKind, Result};
+
+use super::Database;
 
 const PROPERTY_PREFIX: &str = "mirror/";
 
@@ -83,6 +86,38 @@ pub(crate) trait LiveMirror: Send + Sync {
     /// Returns once the newest commit holds all that the source had acknowledged before this call.
     /// Callers at the same time share one request, which is sent after they all began.
     fn catch_up(&self, timeout: Duration, cancel: &Cancel) -> Result<(), NotFresh>;
+}
+
+/// The mirrors that run in this process.
+#[derive(Default)]
+pub(super) struct LiveMirrors(RwLock<Arc<[Arc<dyn LiveMirror>]>>);
+
+impl Database {
+    /// From now on, reads of the mirror's database are fresh. It takes the place of an earlier
+    /// mirror of that database.
+    pub(crate) fn register_mirror(&self, mirror: Arc<dyn LiveMirror>) {
+        let database = mirror.database().to_owned();
+        self.replace_mirror(&database, Some(mirror));
+    }
+
+    /// Reads of `database` see what is stored again.
+    pub(crate) fn unregister_mirror(&self, database: &str) {
+        self.replace_mirror(database, None);
+    }
+
+    pub(crate) fn live_mirrors(&self) -> Arc<[Arc<dyn LiveMirror>]> {
+        let mirrors = self.mirrors.0.read();
+        mirrors.unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn replace_mirror(&self, database: &str, mirror: Option<Arc<dyn LiveMirror>>) {
+        let mirrors = self.mirrors.0.write();
+        let mut mirrors = mirrors.unwrap_or_else(PoisonError::into_inner);
+        let others = mirrors
+            .iter()
+            .filter(|other| other.database().to_lowercase() != database.to_lowercase());
+        *mirrors = others.cloned().chain(mirror).collect();
+    }
 }
 
 /// Why [`LiveMirror::catch_up`] gave up.
