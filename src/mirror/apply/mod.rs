@@ -1,0 +1,119 @@
+//! Turns a source's changes into writes on one transaction.
+
+mod stored;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use upfuse_storage::Result;
+use upfuse_storage::engine::{Cancel, Transaction};
+
+pub(super) use self::stored::{create_table, keep_layout, stored_tables};
+use super::source::{SchemaChange, SourceTable, TableChanges};
+
+/// The tables that changes apply to. It outlives each transaction.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Followed {
+    /// The visible database, where new tables are created.
+    pub database: String,
+    /// By their names on the source. Changes to any other table are left out.
+    pub tables: BTreeMap<String, FollowedTable>,
+    /// Tables of the source that are not followed until they have been copied.
+    pub uncopied: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct FollowedTable {
+    pub table: Arc<SourceTable>,
+    /// Where it is stored, under its name on the source.
+    pub database: String,
+    /// Whether some of its rows were copied at a later position than the changes now applied.
+    pub is_replaying: bool,
+}
+
+/// A table that is no longer followed, and must be copied again. What was stored of it is left.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Lost {
+    pub table: String,
+    pub reason: String,
+}
+
+/// What an [`Applier`] has done so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Counts {
+    /// Inserts, updates and deletes in the log.
+    pub changes_read: u64,
+    /// Rows upserted or deleted after coalescing, those of foreign-key actions included.
+    pub rows_written: u64,
+    pub writes: u64,
+}
+
+/// Applies changes to one transaction, which acts as owner, and never commits it. After an error
+/// both are of no further use.
+pub(super) struct Applier {
+    transaction: Transaction,
+    cancel: Cancel,
+    /// May be changed between calls.
+    pub followed: Followed,
+    pub counts: Counts,
+    lost: Vec<Lost>,
+}
+
+impl Applier {
+    pub fn new(transaction: Transaction, followed: Followed, cancel: Cancel) -> Self {
+        Self {
+            transaction,
+            cancel,
+            followed,
+            counts: Counts::default(),
+            lost: Vec::new(),
+        }
+    }
+
+    /// Applies row changes, as one write for each table.
+    pub fn apply(&mut self, _changes: Vec<TableChanges>) -> Result<()> {
+        todo!()
+    }
+
+    /// Applies a schema change, which comes after all rows applied so far.
+    pub fn change_schema(&mut self, _change: SchemaChange) -> Result<()> {
+        todo!()
+    }
+
+    /// The tables lost since the last call.
+    pub fn take_lost(&mut self) -> Vec<Lost> {
+        std::mem::take(&mut self.lost)
+    }
+}
+
+impl Followed {
+    /// Stops following a table, and with it those that its foreign-key actions reach.
+    pub fn lose(&mut self, table: &str, reason: &str) -> Vec<Lost> {
+        self.tables.remove(table);
+        self.uncopied.insert(table.to_owned());
+        let mut lost = vec![Lost {
+            table: table.to_owned(),
+            reason: reason.to_owned(),
+        }];
+        lost.extend(self.lose_orphans());
+        lost
+    }
+
+    /// Without a parent's changes, its actions on its children are unknown.
+    fn lose_orphans(&mut self) -> Vec<Lost> {
+        let mut lost = Vec::new();
+        while let Some((child, parent)) = self.tables.iter().find_map(|(name, followed)| {
+            let mut parents = followed.table.foreign_keys.iter().map(|key| &key.parent);
+            let parent = parents.find(|parent| self.uncopied.contains(*parent))?;
+            Some((name.clone(), parent.clone()))
+        }) {
+            self.tables.remove(&child);
+            self.uncopied.insert(child.clone());
+            lost.push(Lost {
+                table: child,
+                reason: format!("it has a foreign key to {parent}, which is copied again"),
+            });
+        }
+        lost
+    }
+}
