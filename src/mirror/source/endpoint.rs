@@ -112,6 +112,7 @@ impl Endpoint {
 
     /// Checks as much of the server's certificate as the mode asks.
     pub fn tls_config(&self) -> Result<ClientConfig> {
+        #[allow(deprecated, reason = "the other provider needs a large C build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = Verifier {
             authorities: match self.tls >= TlsMode::VerifyCa {
