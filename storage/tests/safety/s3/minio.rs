@@ -10,6 +10,10 @@ use upfuse_storage::{ColumnDefinition, ColumnType, Database, TableDefinition};
 use super::REQUESTS;
 use crate::support::{Rows, TEXT_KEYED, counter, create, read, rows, upsert};
 
+/// Unlike the requests that are sent, these do not depend on timing: MinIO hangs up after refusing
+/// a conditional PUT, and a request that meets the closing connection is sent again.
+const CALLS: &str = "fuse_storage_requests_total";
+
 fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run scripts/test"))
 }
@@ -48,10 +52,17 @@ fn an_upsert_makes_a_few_requests_for_each_block_and_a_constant() {
             let firsts: Vec<_> = blocks.by_ref().take(touched).collect();
             let change = |offset| rows(firsts.iter().map(|first| first + offset), 0);
             let requests = |database: &Database, offset| {
-                let before = counter(database, REQUESTS);
+                let counts = || [CALLS, REQUESTS].map(|name| counter(database, name));
+                let before = counts();
                 let report = upsert(database, table, &change(offset)).unwrap();
                 assert_eq!(report.block_number_masked, touched as u64);
-                counter(database, REQUESTS) - before
+                let after = counts();
+                let (calls, sent) = (after[0] - before[0], after[1] - before[1]);
+                assert!(
+                    (calls..2 * calls).contains(&sent),
+                    "{calls} calls, {sent} sent"
+                );
+                calls
             };
             let database = open(&location);
             let (cold, warm) = (requests(&database, 0), requests(&database, 1));
@@ -60,7 +71,7 @@ fn an_upsert_makes_a_few_requests_for_each_block_and_a_constant() {
                 "{table}, {touched} of 20 blocks: {cold} requests in a new process, {warm} in the \
                  same again, {masked} in a new one once they have masks"
             );
-            assert!(cold.max(masked) <= 16 + 4 * touched as u64 && warm <= 12);
+            assert!(cold.max(masked) <= 15 + 4 * touched as u64 && warm <= 12);
         }
     }
 }
