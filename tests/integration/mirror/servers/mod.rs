@@ -1,5 +1,7 @@
 //! The source servers that tests start, each on a free loopback port.
 
+pub mod mysql;
+pub mod mysql_database;
 pub mod postgres;
 pub mod proxy;
 
@@ -49,18 +51,14 @@ pub trait Server: Send + Sync {
 
 /// One connection to a [`Server`].
 pub trait Session: Send {
-    /// Runs `;`-separated statements, and gives the rows of all of them as the server prints them.
-    fn try_run(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>, String>;
+    /// Runs `;`-separated statements. Gives each row, with spaces between its values and `NULL`
+    /// for NULL.
+    fn try_run(&mut self, sql: &str) -> Result<Vec<String>, String>;
 
-    /// Each row, with spaces between its values and `NULL` for NULL.
     #[track_caller]
     fn run(&mut self, sql: &str) -> Vec<String> {
-        let line = |row: Vec<Option<String>>| {
-            let values = row.iter().map(|value| value.as_deref().unwrap_or("NULL"));
-            values.collect::<Vec<_>>().join(" ")
-        };
         match self.try_run(sql) {
-            Ok(rows) => rows.into_iter().map(line).collect(),
+            Ok(rows) => rows,
             Err(error) => panic!("{sql:.300}: {error}"),
         }
     }

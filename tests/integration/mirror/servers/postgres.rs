@@ -325,12 +325,12 @@ fn connect(port: u16, database: &str) -> Result<Box<dyn Session>, String> {
 
 impl Session for Connection {
     /// The statements of one call form one transaction, unless they say otherwise.
-    fn try_run(&mut self, sql: &str) -> Result<Vec<Vec<Option<String>>>, String> {
+    fn try_run(&mut self, sql: &str) -> Result<Vec<String>, String> {
         let messages = self.runtime.block_on(self.client.simple_query(sql));
         let row = |message| match message {
             SimpleQueryMessage::Row(row) => {
-                let value = |column| row.get(column).map(str::to_owned);
-                Some((0..row.len()).map(value).collect())
+                let value = |column| row.get(column).unwrap_or("NULL");
+                Some((0..row.len()).map(value).collect::<Vec<_>>().join(" "))
             }
             _ => None,
         };
