@@ -30,6 +30,8 @@ mod input;
 #[cfg(feature = "mirror")]
 mod mirror;
 mod output;
+#[cfg(feature = "server")]
+mod server;
 mod sql;
 
 pub use datafusion;

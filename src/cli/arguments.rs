@@ -25,6 +25,9 @@ pub(super) enum Command {
     Sql(SqlArguments),
     /// Upsert Parquet, CSV, JSON or Excel files into a table, in one commit
     Replace(Box<ReplaceArguments>),
+    /// Serve MySQL clients, Prometheus and the dashboard
+    #[cfg(feature = "server")]
+    Serve(Box<super::serve::ServeArguments>),
     /// Generate a table of orders, upsert changes into it, and show what each one cost
     Demo(DemoArguments),
 }
@@ -221,7 +224,7 @@ pub(super) fn exit_with_usage(command: &str, error: &Error) -> ! {
 }
 
 /// Reads a size such as `512MB` or `1.5G`. Units are powers of 1024.
-fn parse_size(text: &str) -> Result<u64, String> {
+pub(super) fn parse_size(text: &str) -> Result<u64, String> {
     const LEAST_BYTES: f64 = (1 << 20) as f64;
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) = lower.split_at(

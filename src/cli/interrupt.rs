@@ -41,10 +41,7 @@ impl Interrupts {
         let entered = runtime.enter();
         #[cfg(unix)]
         let mut presses = {
-            // With a handler for SIGXFSZ, passing a limit on file size is a write error, not sudden
-            // death.
-            const SIGXFSZ: i32 = 25;
-            let _ = signal(SignalKind::from_raw(SIGXFSZ));
+            survive_file_size_limit();
             signal(SignalKind::interrupt())?
         };
         #[cfg(windows)]
@@ -113,7 +110,14 @@ pub(super) fn cancelled() -> Error {
     Error::new(ErrorKind::Cancelled, "cancelled")
 }
 
-fn give_up() -> ! {
+/// With a handler for SIGXFSZ, passing a limit on file size is a write error, not sudden death.
+#[cfg(unix)]
+pub(super) fn survive_file_size_limit() {
+    const SIGXFSZ: i32 = 25;
+    let _ = signal(SignalKind::from_raw(SIGXFSZ));
+}
+
+pub(super) fn give_up() -> ! {
     say("error: cancelled; a write that was under way is either complete or absent");
     std::process::exit(1)
 }

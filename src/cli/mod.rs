@@ -8,6 +8,8 @@ mod replace;
 mod report;
 mod runner;
 mod script;
+#[cfg(feature = "server")]
+mod serve;
 mod shell;
 
 use std::io::{self, IsTerminal};
@@ -42,6 +44,8 @@ pub fn main() -> ExitCode {
             open(&arguments.database, TextFormat::Table)
                 .and_then(|mut runner| replace::run(&mut runner, request))
         }
+        #[cfg(feature = "server")]
+        Command::Serve(arguments) => serve::run(&arguments, options.clone()),
         Command::Demo(arguments) => {
             demo::run(&arguments, &|location| open(location, TextFormat::Table))
         }

@@ -7,5 +7,7 @@ mod limits;
 #[cfg(feature = "mirror")]
 mod mirror;
 mod mutations;
+#[cfg(feature = "server")]
+mod server;
 mod slt;
 mod support;

@@ -1,0 +1,163 @@
+//! `upfuse serve`.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+#[cfg(unix)]
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::arguments::parse_size;
+use super::console::say;
+use crate::server::{Limits, Password, Server, ServerOptions, Shutdown};
+use crate::{Database, Error, ErrorKind, Options, Result};
+
+/// The most that the protocol allows.
+const MAX_PACKET_BYTES: u64 = 1 << 30;
+
+#[derive(Args)]
+pub(super) struct ServeArguments {
+    /// A folder, created on first use, or s3://bucket/prefix
+    #[arg(value_name = "DB")]
+    database: String,
+    /// Where to serve the MySQL protocol, for user root; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3307")]
+    mysql: String,
+    /// Where to serve the dashboard, /metrics and /health
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8000")]
+    http: String,
+    /// The one folder in which clients may read and write files [default: none]
+    #[arg(long, value_name = "DIR")]
+    files: Option<PathBuf>,
+    /// A file that holds the password [default: the variable UPFUSE_PASSWORD]
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// A PEM certificate chain; both ports then require TLS
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    limits: LimitArguments,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+struct LimitArguments {
+    /// Open connections on each port
+    #[arg(long, value_name = "N", default_value_t = 256)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    max_connections: u16,
+    /// The largest statement, or set of parameters, that a client may send; at most 1GB
+    #[arg(long, value_name = "SIZE", default_value = "64MB", value_parser = parse_packet_size)]
+    max_packet: usize,
+    /// Seconds that a client has to log in
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
+    login_timeout: Duration,
+    /// Seconds that a client may stall while it sends a packet or reads a result
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = parse_seconds)]
+    network_timeout: Duration,
+    /// Seconds after which a statement is stopped and rolled back [default: never]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    statement_timeout: Option<Duration>,
+    /// Seconds that running statements and open transactions get to finish after SIGTERM
+    #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = parse_seconds)]
+    drain_timeout: Duration,
+}
+
+impl ServeArguments {
+    fn options(&self) -> Result<ServerOptions> {
+        Ok(ServerOptions {
+            mysql: self.mysql.clone(),
+            http: self.http.clone(),
+            password: Password::load(self.password_file.as_deref())?,
+            tls: self.tls_cert.clone().zip(self.tls_key.clone()),
+            files: self.files.clone(),
+            limits: Limits {
+                max_connections: self.limits.max_connections.into(),
+                max_packet_bytes: self.limits.max_packet,
+                login_timeout: self.limits.login_timeout,
+                network_timeout: self.limits.network_timeout,
+                statement_timeout: self.limits.statement_timeout,
+                drain_timeout: self.limits.drain_timeout,
+            },
+        })
+    }
+}
+
+pub(super) fn run(arguments: &ServeArguments, options: Options) -> Result<()> {
+    let server_options = arguments.options()?;
+    let database = Database::open_with(&arguments.database, options)?;
+    let cannot_start =
+        |error: io::Error| Error::new(ErrorKind::Io, format!("cannot start the server: {error}"));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .thread_name("upfuse-server")
+        .enable_all()
+        .build()
+        .map_err(cannot_start)?;
+    let shutdown = Shutdown::default();
+    let outcome = runtime.block_on(async {
+        stop_on_signals(shutdown.clone()).map_err(cannot_start)?;
+        let scheme = match server_options.tls {
+            Some(_) => "https",
+            None => "http",
+        };
+        let server = Server::bind(database.clone(), server_options, shutdown.clone()).await?;
+        let (mysql, http) = server.addresses()?;
+        say(&format!("MySQL protocol: {mysql}"));
+        say(&format!("Dashboard: {scheme}://{http}"));
+        server.run().await;
+        Ok(())
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+/// The first SIGTERM or Ctrl-C drains. A second ends the process, which is safe: a commit is whole
+/// or absent.
+fn stop_on_signals(shutdown: Shutdown) -> io::Result<()> {
+    #[cfg(unix)]
+    let (mut terminate, mut interrupt) = {
+        super::interrupt::survive_file_size_limit();
+        (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        )
+    };
+    #[cfg(windows)]
+    let (mut terminate, mut interrupt) = (
+        tokio::signal::windows::ctrl_shutdown()?,
+        tokio::signal::windows::ctrl_c()?,
+    );
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            if shutdown.has_begun() {
+                super::interrupt::give_up();
+            }
+            shutdown.begin();
+            say("Stopping: no new connections; running statements may finish.");
+        }
+    });
+    Ok(())
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, String> {
+    const YEAR_SECONDS: f64 = 365.0 * 86_400.0;
+    match text.parse() {
+        Ok(seconds @ 0.001..=YEAR_SECONDS) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("give a number of seconds above 0, such as 30 or 0.5".into()),
+    }
+}
+
+fn parse_packet_size(text: &str) -> Result<usize, String> {
+    match parse_size(text)? {
+        bytes @ ..=MAX_PACKET_BYTES => Ok(bytes as usize),
+        _ => Err("the most is 1GB".into()),
+    }
+}

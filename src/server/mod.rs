@@ -1,0 +1,109 @@
+//! `upfuse serve`: the MySQL protocol on one port, metrics and the dashboard on another.
+//!
+//! [`Server::bind`] checks the options and takes the ports. [`Server::run`] serves both until its
+//! [`Shutdown`] begins, and then waits for the statements that are still running.
+
+mod http;
+mod mysql;
+mod options;
+mod password;
+mod processes;
+mod shutdown;
+mod tls;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+pub(crate) use self::options::{Limits, ServerOptions};
+pub(crate) use self::password::Password;
+use self::processes::Processes;
+pub(crate) use self::shutdown::Shutdown;
+use crate::{Database, Error, ErrorKind, Result};
+
+/// The one user name, on both ports.
+const USER: &str = "root";
+
+/// What all connections of both ports share.
+struct Shared {
+    database: Database,
+    /// `None` lets everybody in, and is allowed on loopback only.
+    password: Option<Password>,
+    tls: Option<TlsAcceptor>,
+    processes: Processes,
+    shutdown: Shutdown,
+    limits: Limits,
+}
+
+pub(crate) struct Server {
+    mysql: TcpListener,
+    http: TcpListener,
+    shared: Arc<Shared>,
+}
+
+impl Server {
+    pub(crate) async fn bind(
+        database: Database,
+        options: ServerOptions,
+        shutdown: Shutdown,
+    ) -> Result<Self> {
+        let tls = options.tls.as_ref();
+        let tls = tls
+            .map(|(chain, key)| tls::acceptor(chain, key))
+            .transpose()?;
+        let is_guarded = options.password.is_some();
+        Ok(Self {
+            mysql: listen("--mysql", &options.mysql, is_guarded).await?,
+            http: listen("--http", &options.http, is_guarded).await?,
+            shared: Arc::new(Shared {
+                database,
+                password: options.password,
+                tls,
+                processes: Processes::default(),
+                shutdown,
+                limits: options.limits,
+            }),
+        })
+    }
+
+    /// Where the MySQL protocol and HTTP are served.
+    pub(crate) fn addresses(&self) -> Result<(SocketAddr, SocketAddr)> {
+        let address = |listener: &TcpListener| {
+            listener
+                .local_addr()
+                .map_err(|error| Error::new(ErrorKind::Io, format!("cannot read a port: {error}")))
+        };
+        Ok((address(&self.mysql)?, address(&self.http)?))
+    }
+
+    pub(crate) async fn run(self) {
+        let http = tokio::spawn(http::serve(self.http, self.shared.clone()));
+        mysql::serve(self.mysql, self.shared).await;
+        // HTTP changes nothing, so there is nothing to wait for.
+        http.abort();
+    }
+}
+
+async fn listen(flag: &str, address: &str, is_guarded: bool) -> Result<TcpListener> {
+    let refusal = |kind, cause: &dyn std::fmt::Display| {
+        Error::new(kind, format!("cannot listen on {flag} {address}: {cause}"))
+    };
+    let places: Vec<SocketAddr> = tokio::net::lookup_host(address)
+        .await
+        .map_err(|error| {
+            let cause = format!("{error}; give a host and a port, such as 127.0.0.1:3307");
+            refusal(ErrorKind::Invalid, &cause)
+        })?
+        .collect();
+    let is_local = |place: &SocketAddr| place.ip().to_canonical().is_loopback();
+    if !is_guarded && !places.iter().all(is_local) {
+        let cause = "with no password, anyone who reaches the port could read and change all data, \
+            so only loopback addresses are allowed; set UPFUSE_PASSWORD or give --password-file";
+        return Err(refusal(ErrorKind::Invalid, &cause));
+    }
+    TcpListener::bind(&places[..])
+        .await
+        .map_err(|error| refusal(ErrorKind::Io, &error))
+}

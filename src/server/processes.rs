@@ -1,0 +1,4 @@
+//! The open MySQL connections, for SHOW PROCESSLIST and KILL.
+
+#[derive(Default)]
+pub(super) struct Processes {}
