@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::cancel::Cancel;
 use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
+use crate::metrics::Trace;
 use crate::store::{Backend, Store};
 use crate::transaction::{self, Transaction};
 use crate::{Error, ErrorKind, Options, Result, Table, TableDefinition, TableName};
@@ -125,6 +126,16 @@ impl Database {
         &self.store.metrics.registry
     }
 
+    /// From the first call on, every metric is in the registry and commits are traced.
+    pub fn watch(&self) -> &Trace {
+        self.store.metrics.watch()
+    }
+
+    /// The bytes in the cache, and the most that it may hold.
+    pub fn cache_bytes(&self) -> (u64, u64) {
+        self.store.cache_bytes()
+    }
+
     /// How long to wait after this attempt, counted from 0, met a conflict; `None` to give up.
     pub fn backoff(&self, attempt: u32) -> Option<Duration> {
         self.store.backoff(attempt)
@@ -145,6 +156,7 @@ impl Database {
                 Some(pause) => self.store.clock.sleep(pause),
                 None => return result,
             }
+            self.store.metrics.commit().retries.inc();
             failures += 1;
         }
     }

@@ -65,11 +65,13 @@ pub mod engine {
     pub use crate::maintain::UpkeepReport;
     pub use crate::maintain::check::CheckFinding;
     pub use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
+    pub use crate::metrics::{CommitTimes, SECONDS_BUCKETS, Trace};
     pub use crate::options::{Clock, Expression, ExpressionCompiler};
     pub use crate::prune::{Comparison, Predicate};
     pub use crate::replace::{Change, WriteMode, WriteRequest};
     pub use crate::scan::{BlockBatches, ScanColumn, ScanPlan, ScanRequest};
     pub use crate::store::{Backend, Listed};
+    pub use crate::transaction::block_map::{Axis, BlockMap, Crowding, Fate, MappedBlock};
     pub use crate::transaction::{
         Alteration, At, BlockInfo, ClusteringInfo, Entry, Savepoint, SegmentInfo, SnapshotInfo,
         TableState, Transaction,

@@ -156,6 +156,10 @@ pub struct StageTimes {
     pub commit: Duration,
     /// Upkeep after the commit.
     pub upkeep: Duration,
+    /// From the start of the write until it was ready to commit. Since stages run side by side,
+    /// this is not their sum.
+    #[serde(default)]
+    pub before_commit: Duration,
 }
 
 impl StageTimes {

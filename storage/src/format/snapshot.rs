@@ -29,6 +29,10 @@ pub(crate) struct Snapshot {
     /// The statements that led here from the previous snapshot.
     pub writes: Vec<(String, WriteReport)>,
     pub properties: BTreeMap<String, String>,
+    /// The short ids of the blocks that `writes` rewrote, and of those made of their survivors.
+    /// Only the block map reads it: the rest of what they did shows against the previous snapshot.
+    #[serde(default)]
+    pub rewritten: Vec<u64>,
 }
 
 /// Where a snapshot is carried. The id exposes a stray commit that took a vacuumed number.
@@ -96,6 +100,7 @@ impl Snapshot {
             last_key: Vec::new(),
             writes: Vec::new(),
             properties: BTreeMap::new(),
+            rewritten: Vec::new(),
         }
     }
 

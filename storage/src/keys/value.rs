@@ -4,10 +4,12 @@ use std::fmt;
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryViewArray};
 use arrow::datatypes::{self as types, DataType, TimeUnit};
+use chrono::DateTime;
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::lane::{float_word, view_prefix, word_float};
+use crate::ColumnType;
 
 /// A value of any key type, ordered as its column is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -122,6 +124,38 @@ impl Value {
             Self::Bytes(bytes) => Some(bytes),
             _ => None,
         }
+    }
+
+    /// For people to read, as a value of `column_type`.
+    pub fn describe(&self, column_type: &ColumnType) -> String {
+        let integer = match self {
+            Self::Integer(integer) => *integer,
+            Self::Float(word) => return format!("{:?}", word_float(*word)),
+            Self::Bytes(bytes) if *column_type == ColumnType::Binary => {
+                let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+                return format!("x'{digits}'");
+            }
+            Self::Bytes(bytes) => return format!("'{}'", String::from_utf8_lossy(bytes)),
+        };
+        let moment = |unit_us: i128| {
+            let micros = i64::try_from(integer.checked_mul(unit_us)?).ok()?;
+            Some(DateTime::from_timestamp_micros(micros)?.naive_utc())
+        };
+        let described = match *column_type {
+            ColumnType::Boolean => Some((integer != 0).to_string()),
+            ColumnType::Date => moment(86_400_000_000).map(|moment| moment.date().to_string()),
+            ColumnType::Timestamp => moment(1).map(|moment| moment.to_string()),
+            ColumnType::Time => moment(1).map(|moment| moment.time().to_string()),
+            ColumnType::Decimal { scale, .. } if scale > 0 => {
+                let scale = usize::from(scale);
+                let digits = format!("{:0width$}", integer.unsigned_abs(), width = scale + 1);
+                let (whole, fraction) = digits.split_at(digits.len() - scale);
+                let sign = if integer < 0 { "-" } else { "" };
+                Some(format!("{sign}{whole}.{fraction}"))
+            }
+            _ => None,
+        };
+        described.unwrap_or_else(|| integer.to_string())
     }
 }
 

@@ -19,6 +19,8 @@ const FEW_SMALL_BLOCKS: usize = 4;
 
 pub(super) struct Applied {
     pub edit: Edit,
+    /// The short ids of the rewritten blocks, before and after.
+    pub rewritten: Vec<u64>,
     /// The counters of stages 2 to 7.
     pub report: WriteReport,
     pub removed_rows: u64,
@@ -136,6 +138,9 @@ pub(super) fn apply(
         edit.added.extend(survivors.into_iter().flatten());
     }
     report.block_number_write = edit.added.len() as u64;
+    let before = to_rewrite.iter().map(|hits| &hits.placed.block);
+    let rewritten = before.chain(&edit.added).map(|block| block.meta.id.short());
+    applied.rewritten.extend(rewritten);
     let masks = target
         .pool()
         .map(&to_mask, |hits| Ok(compressed(gone(hits)?)))?;
@@ -166,6 +171,7 @@ fn count(mut touched: Vec<&mut Hits>, mut report: WriteReport) -> (Applied, Vec<
     let sum = |count: fn(&Hits) -> u64| touched.iter().map(|hits| count(hits)).sum::<u64>();
     let applied = Applied {
         edit: Edit::default(),
+        rewritten: Vec::new(),
         report,
         removed_rows: sum(|hits| hits.rows.len()),
         replacing_rows: replacing.len() + sum(|hits| hits.replacing_count),

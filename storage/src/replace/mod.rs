@@ -141,6 +141,7 @@ impl Prepared {
             self.target.files.apply(snapshot, applied.edit)?;
             snapshot.rows_version = self.target.files.store().new_id();
             snapshot.last_key.clone_from(&self.target.index_key);
+            snapshot.rewritten.extend(applied.rewritten);
         }
         let [read, written] = self.target.files.take_traffic();
         self.report.bytes_read += read;

@@ -93,6 +93,10 @@ impl Store {
         self.cache.0.remove(key);
     }
 
+    pub fn cache_bytes(&self) -> (u64, u64) {
+        (self.cache.0.weight(), self.cache.0.capacity())
+    }
+
     /// Makes the next reads go to storage.
     pub fn forget_cached(&self) {
         self.cache.0.clear();

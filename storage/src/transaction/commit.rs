@@ -15,16 +15,22 @@ impl Transaction {
     /// transaction is then empty.
     pub fn commit(&self) -> Result<Vec<WriteReport>> {
         let started = Instant::now();
-        let mut writes = self.publish()?.writes;
+        let (number, mut writes) = self.publish().map(|draft| {
+            let number = draft.is_changed().then(|| draft.number());
+            (number, draft.writes)
+        })?;
         let commit_time = started.elapsed();
         super::upkeep::after(self.store(), &writes);
         if let Some(last) = writes.last_mut() {
             last.report.times.commit = commit_time;
             last.report.times.upkeep = started.elapsed() - commit_time;
         }
+        let metrics = &self.store().metrics;
         for write in writes.iter().filter(|write| write.is_search) {
-            self.store().metrics.record_replace(&write.report);
+            metrics.record_replace(&write.report);
         }
+        let reports = writes.iter().map(|write| (&write.table, &write.report));
+        metrics.record_writes(number, reports);
         Ok(writes.into_iter().map(|write| write.report).collect())
     }
 

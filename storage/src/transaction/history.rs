@@ -100,6 +100,7 @@ impl Transaction {
                 rows_version: files.store().new_id(),
                 schema: Arc::new(schema),
                 writes: std::mem::take(&mut snapshot.writes),
+                rewritten: std::mem::take(&mut snapshot.rewritten),
                 ..Snapshot::clone(&restored)
             };
             Ok(true)

@@ -4,6 +4,7 @@
 //! replayed on that writer's commit, provided that nothing which the transaction read has changed.
 
 mod alter;
+pub(crate) mod block_map;
 mod catalog;
 mod commit;
 mod draft;

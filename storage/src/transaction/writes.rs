@@ -1,6 +1,7 @@
 //! Writes as steps of a transaction.
 
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use super::Transaction;
 use crate::format::paths::Id;
@@ -27,6 +28,7 @@ impl Transaction {
         input: &mut dyn Iterator<Item = Result<Change>>,
     ) -> Result<WriteReport> {
         self.require_writable(name)?;
+        let (started, mut elapsed) = (Instant::now(), None);
         let mut prepared = self.prepare(name, request, input, false)?;
         request.cancel.check()?;
         let outcome = Arc::new(Mutex::new(None));
@@ -37,7 +39,9 @@ impl Transaction {
         );
         let written = outcome.clone();
         self.change_table(name, move |files, snapshot| {
-            let (is_changed, report) = prepared.apply_to(files, snapshot)?;
+            let (is_changed, mut report) = prepared.apply_to(files, snapshot)?;
+            // A replay after a lost race is part of the commit's time.
+            report.times.before_commit = *elapsed.get_or_insert_with(|| started.elapsed());
             snapshot.writes.push((statement.clone(), report.clone()));
             *lock(&written) = Some(Written {
                 table: table.clone(),
