@@ -1,0 +1,3 @@
+//! Copying tables.
+
+pub(super) mod ranges;

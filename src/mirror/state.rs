@@ -1,0 +1,130 @@
+//! What a mirror stores about itself, in the same commits as its rows.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use upfuse_storage::engine::Transaction;
+use upfuse_storage::{Error, ErrorKind, Result};
+
+use super::source::{Endpoint, Flavor, Position, Selection};
+
+/// All that a mirror needs to go on, beside its tables and its `MirrorRecord`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct MirrorState {
+    /// Names what the mirror makes on the source.
+    pub mirror_id: u64,
+    /// The kind of server and the database on it. The host may change.
+    pub origin: String,
+    /// What `Source::attach` gave.
+    pub attachment: Option<String>,
+    pub selection: Selection,
+    /// Where the visible tables stand. `None` until the first copy has ended.
+    pub position: Option<Position>,
+}
+
+impl MirrorState {
+    /// The state of the mirror of `endpoint`. Fails if its name belongs to another source's mirror.
+    pub fn load(transaction: &Transaction, endpoint: &Endpoint) -> Result<Option<Self>> {
+        let (database, origin) = (database_name(endpoint), origin(endpoint));
+        match Self::of(transaction, database)? {
+            Some(state) if state.origin.to_lowercase() != origin.to_lowercase() => {
+                let message = format!(
+                    "database {database} already mirrors the {}, not the {origin}: mirror this \
+                     source into another folder",
+                    state.origin
+                );
+                Err(Error::new(ErrorKind::AlreadyExists, message))
+            }
+            state => Ok(state),
+        }
+    }
+
+    pub fn of(transaction: &Transaction, database: &str) -> Result<Option<Self>> {
+        let stored = transaction.property(&state_key(database));
+        stored.as_deref().map(decode).transpose()
+    }
+
+    pub fn new(endpoint: &Endpoint) -> Self {
+        Self {
+            mirror_id: fastrand::u64(1..),
+            origin: origin(endpoint),
+            ..Self::default()
+        }
+    }
+
+    pub fn store(&self, transaction: &Transaction, database: &str) -> Result<()> {
+        transaction.set_property(&state_key(database), Some(&encode(self)?))
+    }
+
+    pub fn remove(transaction: &Transaction, database: &str) -> Result<()> {
+        transaction.set_property(&state_key(database), None)?;
+        transaction.set_property(&fence_key(database), None)
+    }
+}
+
+/// One run's right to write a mirrored database. The run that started last has it.
+#[derive(Clone)]
+pub(super) struct Fence {
+    database: String,
+    token: String,
+}
+
+impl Fence {
+    pub fn new(database: &str) -> Self {
+        Self {
+            database: database.to_owned(),
+            token: format!("{:016x}", fastrand::u64(..)),
+        }
+    }
+
+    /// Once `transaction` commits, no earlier run can.
+    pub fn raise(&self, transaction: &Transaction) -> Result<()> {
+        transaction.set_property(&fence_key(&self.database), Some(&self.token))
+    }
+
+    /// Fails if another run has taken over, and makes the commit fail if one does before it.
+    pub fn hold(&self, transaction: &Transaction) -> Result<()> {
+        let database = &self.database;
+        let message = match transaction.property(&fence_key(database)) {
+            Some(token) if token == self.token => return self.raise(transaction),
+            Some(_) => format!("another mirror has taken over {database}, so this one has stopped"),
+            None => format!("the mirror of {database} was detached, so it has stopped"),
+        };
+        Err(Error::new(ErrorKind::Invalid, message))
+    }
+}
+
+/// The name that the mirrored database has here.
+pub(super) fn database_name(endpoint: &Endpoint) -> &str {
+    match endpoint.flavor {
+        Flavor::MySql => &endpoint.database,
+        Flavor::Postgres => &endpoint.schema,
+    }
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value)
+        .map_err(|error| Error::new(ErrorKind::Internal, format!("internal error: {error}")))
+}
+
+pub(super) fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| {
+        let message = format!("a mirror's stored state cannot be read: {error}");
+        Error::new(ErrorKind::Damaged, message)
+    })
+}
+
+fn origin(endpoint: &Endpoint) -> String {
+    match endpoint.flavor {
+        Flavor::MySql => format!("MySQL database {}", endpoint.database),
+        Flavor::Postgres => format!("PostgreSQL database {}", endpoint.database),
+    }
+}
+
+fn state_key(database: &str) -> String {
+    format!("mirror-state/{}", database.to_lowercase())
+}
+
+fn fence_key(database: &str) -> String {
+    format!("mirror-fence/{}", database.to_lowercase())
+}
