@@ -14,6 +14,7 @@ install_test_tools() {
 
     mkdir -p "$tools"
     python_env "$tools/python" "$scripts_dir/requirements-test.txt" 11 13
+    python_env "$tools/lake" "$scripts_dir/requirements-lake.txt" 11 13
     conda_install "$tools/minio" minio-server=2025.01.20.14.49.07
     conda_install "$tools/mysql" mysql-server=8.4 mysql-client=8.4
     conda_install "$tools/postgres" postgresql=18
