@@ -25,6 +25,8 @@ pub(crate) struct Context<'a> {
     pub given: &'a [(String, Arc<dyn TableProvider>)],
     /// Whether a commit may depend on the rows that this statement reads.
     pub tracks_reads: bool,
+    /// Whether the transaction holds this statement alone, and commits when it ends.
+    pub commits_next: bool,
     /// What `now()` returns.
     pub started_us: i64,
 }

@@ -178,6 +178,7 @@ impl State {
             files: &files,
             given: &[],
             tracks_reads: writes || self.transaction.is_some(),
+            commits_next: writes && self.transaction.is_none(),
             started_us: chrono::Utc::now().timestamp_micros(),
         };
         if let Some(transaction) = &self.transaction {

@@ -8,7 +8,7 @@ use crate::cancel::Cancel;
 use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
 use crate::metrics::Trace;
 use crate::store::{Backend, Store};
-use crate::transaction::{self, Transaction};
+use crate::transaction::{self, SmallWrites, Transaction};
 use crate::{Error, ErrorKind, Options, Result, Table, TableDefinition, TableName};
 
 /// An open database. Clones share caches, and any number of threads and processes may write.
@@ -17,6 +17,7 @@ use crate::{Error, ErrorKind, Options, Result, Table, TableDefinition, TableName
 #[derive(Clone)]
 pub struct Database {
     store: Arc<Store>,
+    small_writes: SmallWrites,
 }
 
 impl Database {
@@ -27,9 +28,14 @@ impl Database {
 
     /// Opens a database with options.
     pub fn open_with(location: &str, options: Options) -> Result<Self> {
-        Ok(Self {
-            store: Arc::new(Store::open(location, options)?),
-        })
+        Ok(Self::on(Store::open(location, options)?))
+    }
+
+    fn on(store: Store) -> Self {
+        Self {
+            store: Arc::new(store),
+            small_writes: SmallWrites::default(),
+        }
     }
 
     /// Creates an empty table. A plain name is one in the default database.
@@ -108,14 +114,12 @@ impl Database {
 #[doc(hidden)]
 impl Database {
     pub fn open_on(backend: Arc<dyn Backend>, options: Options) -> Result<Self> {
-        Ok(Self {
-            store: Arc::new(Store::new(backend, "db".into(), options)?),
-        })
+        Ok(Self::on(Store::new(backend, "db".into(), options)?))
     }
 
     /// Begins a transaction at the newest commit.
     pub fn begin(&self) -> Result<Transaction> {
-        Transaction::begin(&self.store)
+        Ok(Transaction::begin(&self.store)?.sharing(&self.small_writes))
     }
 
     pub fn vacuum(&self, request: &VacuumRequest) -> Result<VacuumReport> {

@@ -29,7 +29,7 @@ pub enum DuplicateKeys {
 }
 
 /// The settings of a write. Only `duplicate_keys` can change a result.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct WriteSettings {
     /// Whether matched rows are masked or their blocks rewritten.

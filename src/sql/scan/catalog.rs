@@ -96,6 +96,7 @@ fn source(database: &Database, name: &TableName) -> Result<Option<Arc<dyn TableP
             files: &OpenFiles::default(),
             given: &[],
             tracks_reads: false,
+            commits_next: false,
             started_us: chrono::Utc::now().timestamp_micros(),
         };
         let planned = Planner::new(&context)

@@ -1,6 +1,7 @@
-//! INSERT with ON CONFLICT, ON DUPLICATE KEY UPDATE or IGNORE, which runs as a MERGE of its rows.
+//! INSERT with ON CONFLICT, ON DUPLICATE KEY UPDATE or IGNORE, which runs as a MERGE of its rows
+//! unless it is a REPLACE in other words.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use datafusion::datasource::MemTable;
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, visit_expressions_mut,
 };
-use upfuse_storage::{ErrorKind, TableDefinition, WriteReport};
+use upfuse_storage::{ColumnType, ErrorKind, TableDefinition, WriteReport};
 
 use super::Run;
 use super::shape::{Shape, column_position, find_column, to_column};
@@ -20,7 +21,8 @@ use crate::output::value_text;
 use crate::sql::context::Context;
 use crate::sql::error::{Result, failure, invalid};
 use crate::sql::parse::{
-    self, Action, Assigned, Case, Clause, MutationKind, Name, OnConflict, Statement, quote_always,
+    self, Action, Assigned, Case, Cell, Clause, MutationKind, Name, OnConflict, Statement,
+    quote_always,
 };
 use crate::sql::{dml, functions, plan, scan};
 
@@ -59,12 +61,58 @@ impl Upsert<'_> {
         dml::run(&context, &*self.merge(&keys)?, run)
     }
 
+    /// Whether every column outside the primary key takes its incoming value, as in a REPLACE.
+    pub(super) fn is_replace(&self) -> Result<bool> {
+        let (definition, clause) = (self.definition, &self.conflict.clause);
+        let Action::Update(Assigned::Listed(assignments)) = &clause.action else {
+            return Ok(false);
+        };
+        let key: BTreeSet<_> = self.keys()?.into_iter().collect();
+        let mut assigned = BTreeSet::new();
+        for (name, value) in assignments {
+            let column = find_column(definition, name);
+            if column.is_none() || column != self.incoming_column(value) || !assigned.insert(column)
+            {
+                return Ok(false);
+            }
+        }
+        let is_covered = |column| key.contains(&column) || assigned.contains(&Some(column));
+        // A stored -0.0 equals an incoming 0.0, and an update would keep it.
+        let is_float = |&column: &usize| {
+            let column_type = &definition.columns[column].column_type;
+            matches!(column_type, ColumnType::Float32 | ColumnType::Float64)
+        };
+        Ok((0..definition.columns.len()).all(is_covered)
+            && clause.condition.is_none()
+            && !definition.primary_key.is_empty()
+            && definition.version_column.is_none()
+            && !key.iter().any(is_float))
+    }
+
+    /// The column, if `value` is just that column of the incoming row.
+    fn incoming_column(&self, value: &Cell) -> Option<usize> {
+        let Cell::Expression(expr) = value else {
+            return None;
+        };
+        let mut expr = Expr::clone(expr);
+        self.qualify(&mut expr);
+        match &expr {
+            Expr::CompoundIdentifier(parts) => match &parts[..] {
+                [table, column] if table.value.eq_ignore_ascii_case(&self.conflict.incoming) => {
+                    find_column(self.definition, &column.value)
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     fn keys(&self) -> Result<Vec<usize>> {
         let positions = |names: &[String]| {
             let positions = names
                 .iter()
                 .map(|name| column_position(self.definition, name));
-            positions.collect::<Result<std::collections::BTreeSet<_>>>()
+            positions.collect::<Result<BTreeSet<_>>>()
         };
         let (primary, named) = (
             positions(&self.definition.primary_key)?,

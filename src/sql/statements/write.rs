@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
-use upfuse_storage::engine::{TableName, WriteMode};
+use upfuse_storage::engine::{Change, TableName, WriteMode, WriteRequest};
 use upfuse_storage::{ColumnDefinition, DuplicateKeys, TableDefinition, WriteReport};
 
 use super::conflict::Upsert;
@@ -88,6 +88,8 @@ pub(super) fn run(context: &Context, write: &Write, run: Run) -> Result<WriteRep
         delete_when,
         &rows.schema,
     )?;
+    let mut request = context.write_request(statement, mode);
+    let is_literal = matches!(write.source, Source::Values(_)) && run == Run::Apply;
     if let WriteKind::Upsert(conflict) = &write.kind {
         let upsert = Upsert {
             context,
@@ -95,25 +97,41 @@ pub(super) fn run(context: &Context, write: &Write, run: Run) -> Result<WriteRep
             definition: &definition,
             conflict,
         };
-        return upsert.run(rows, &shape, run);
+        if !(is_literal && upsert.is_replace()?) {
+            return upsert.run(rows, &shape, run);
+        }
+        request.mode = WriteMode::Replace { keys: Vec::new() };
+        request.settings.duplicate_keys = DuplicateKeys::Error;
     }
     if matches!(write.kind, WriteKind::Overwrite) && run == Run::Apply {
         context.transaction.truncate_table(&name)?;
     }
-    store(
-        context,
-        &name,
-        &context.write_request(statement, mode),
-        rows,
-        &shape,
-        run,
-    )
+    match is_literal {
+        true => store_literals(context, &name, &request, rows, &shape),
+        false => store(context, &name, &request, rows, &shape, run),
+    }
+}
+
+/// VALUES are one batch, and often so small that they gain by sharing a commit.
+fn store_literals(
+    context: &Context,
+    name: &TableName,
+    request: &WriteRequest,
+    mut rows: Rows,
+    shape: &Shape,
+) -> Result<WriteReport> {
+    let change = match rows.batches.next() {
+        Some(batch) => shape.apply(&batch?)?,
+        None => Change::default(),
+    };
+    let transaction = &context.transaction;
+    Ok(transaction.write_sharing(name, request, change, context.commits_next)?)
 }
 
 pub(super) fn store(
     context: &Context,
     name: &TableName,
-    request: &upfuse_storage::engine::WriteRequest,
+    request: &WriteRequest,
     rows: Rows,
     shape: &Shape,
     run: Run,

@@ -54,6 +54,7 @@ counter_family!(StorageCounters, "fuse_storage_",
 );
 counter_family!(CommitCounters, "fuse_commit_",
     published: "Commits published",
+    shared_writes: "Small writes that shared a commit with others",
     races_lost: "Times that a writer redid its work on a newer commit",
     conflicts: "Commits refused because what they read had changed",
     retries: "Times that a statement was run again after a conflict",

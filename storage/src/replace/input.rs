@@ -31,6 +31,7 @@ pub(super) struct Rules {
     pub version: Option<ColumnId>,
     pub settings: WriteSettings,
     pub dry_run: bool,
+    pub tells_fates: bool,
     updated_rows: Arc<AtomicU64>,
 }
 
@@ -56,6 +57,7 @@ impl Rules {
             version: schema.version_column.filter(|_| replaces),
             settings: request.settings.clone(),
             dry_run,
+            tells_fates: request.tells_fates,
             updated_rows: request.updated_rows.clone(),
         })
     }
@@ -117,6 +119,17 @@ fn delete_flags(rules: &Rules, flags: Option<BooleanArray>, rows: usize) -> Resu
     Ok(flags.nulls().map_or(flags.values().clone(), |nulls| {
         flags.values() & nulls.inner()
     }))
+}
+
+/// The columns of the conflict key, in the table's types.
+pub(super) fn key_columns(rules: &Rules, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    let typed = |&position: &usize| {
+        let column = &rules.schema.columns[position];
+        let values = batch.columns().get(position);
+        let values = values.ok_or_else(|| Error::invalid("the input lacks a key column"))?;
+        conform(values, &column.name, &column.column_type)
+    };
+    rules.key_positions.iter().map(typed).collect()
 }
 
 /// The batch as the table's columns, and then the delete column.

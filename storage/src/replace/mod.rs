@@ -6,6 +6,7 @@
 
 mod apply;
 mod chunk;
+mod fates;
 mod input;
 mod intake;
 mod partition;
@@ -17,6 +18,7 @@ mod table_pruning;
 
 use std::sync::Arc;
 
+pub(crate) use fates::{Fate, Fates, key_hashes};
 pub use request::{Change, WriteMode, WriteRequest};
 
 use self::apply::Applied;

@@ -26,6 +26,8 @@ pub(super) struct Hits {
     pub replacing_count: u64,
     /// The same on other tables, where they must be told apart: chunk and key position.
     pub replacing: RoaringTreemap,
+    /// If the write tells fates, the chunk and key position behind each of `rows`.
+    pub removing: Vec<u64>,
     /// Input keys that lost to a version here: chunk and key position.
     pub losers: RoaringTreemap,
     /// How many of those would have added a row.
@@ -48,6 +50,7 @@ impl Hits {
             rows: RoaringBitmap::new(),
             replacing_count: 0,
             replacing: RoaringTreemap::new(),
+            removing: Vec::new(),
             losers: RoaringTreemap::new(),
             losing_rows: 0,
             read_keys: false,
@@ -91,6 +94,10 @@ impl Matches {
             self.addressed_in = Some(snapshot.id);
         }
         Ok(())
+    }
+
+    pub fn hits(&self) -> impl Iterator<Item = &Hits> {
+        self.blocks.values()
     }
 
     pub fn has_addresses(&self) -> bool {
@@ -230,6 +237,11 @@ fn record(
         hits.losing_rows += losers.iter().filter(|key| adds_row(key)).count() as u64;
         hits.losers |= numbered(losers)?;
         hits.read_keys = true;
+    }
+    if rules.tells_fates {
+        let keys = matches.iter().map(|(_, key)| u64::from(*key));
+        hits.removing
+            .extend(keys.map(|key| chunk_number << 32 | key));
     }
     let replacing = matches.iter().map(|(_, key)| *key).filter(adds_row);
     match rules.schema.primary_key.is_empty() {

@@ -9,7 +9,7 @@ use crate::WriteSettings;
 use crate::cancel::Cancel;
 
 /// What becomes of a stored row whose key is in the input.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum WriteMode {
     /// It is an error, on a table with a primary key; any other table has no key to compare.
     #[default]
@@ -34,6 +34,8 @@ pub struct WriteRequest {
     pub statement: String,
     /// How many removed rows came back as added ones. Read once the input has ended.
     pub updated_rows: Arc<AtomicU64>,
+    /// Whether to note what each key met, for statements that share this write.
+    pub tells_fates: bool,
 }
 
 /// A piece of a write's input.

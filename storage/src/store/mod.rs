@@ -38,7 +38,7 @@ use crate::format::paths::Id;
 use crate::metrics::{Metrics, Request};
 use crate::options::{Clock, ExpressionCompiler, SystemClock, default_memory_limit};
 use crate::pool::Pool;
-use crate::{Error, ErrorKind, Options, Result};
+use crate::{Error, ErrorKind, Options, Result, TableName};
 
 const MIN_MEMORY_LIMIT: u64 = 1 << 20;
 /// Enough for a block, a mask file, their folder and the commit to be synced side by side.
@@ -65,6 +65,7 @@ pub(crate) struct Store {
     durable_commit: AtomicU64,
     /// Writers of one process take turns, and leave racing to separate processes.
     pub commit_turn: Mutex<()>,
+    pub tables_in_upkeep: Mutex<HashSet<TableName>>,
     /// Folders whose own entry is known to be durable.
     durable_folders: Mutex<HashSet<String>>,
 }
@@ -134,6 +135,7 @@ impl Store {
             head: Mutex::default(),
             durable_commit: AtomicU64::new(0),
             commit_turn: Mutex::default(),
+            tables_in_upkeep: Mutex::default(),
             durable_folders: Mutex::default(),
         })
     }

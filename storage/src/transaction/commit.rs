@@ -1,11 +1,14 @@
 //! Committing, and catching up with writers that got there first.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::Transaction;
 use super::draft::Draft;
+use super::sharing::Lead;
+use super::writes::Written;
 use crate::format::paths::{Id, TableId};
-use crate::store::lock;
+use crate::store::{Store, lock};
 use crate::{Error, ErrorKind, Result, WriteReport};
 
 impl Transaction {
@@ -14,24 +17,29 @@ impl Transaction {
     /// Gives the report of each write, in order. After a conflict, begin again. Either way the
     /// transaction is then empty.
     pub fn commit(&self) -> Result<Vec<WriteReport>> {
+        match self.take_offer() {
+            Some(offer) => self.commit_offer(offer),
+            None => self.commit_alone(None),
+        }
+    }
+
+    /// Small writes gather behind `lead` until the commit is durable.
+    pub(super) fn commit_alone(&self, lead: Option<Lead>) -> Result<Vec<WriteReport>> {
+        let committed = self.commit_without_upkeep()?;
+        drop(lead);
+        Ok(committed.finish(self.store()))
+    }
+
+    pub(super) fn commit_without_upkeep(&self) -> Result<Committed> {
         let started = Instant::now();
-        let (number, mut writes) = self.publish().map(|draft| {
-            let number = draft.is_changed().then(|| draft.number());
-            (number, draft.writes)
-        })?;
-        let commit_time = started.elapsed();
-        super::upkeep::after(self.store(), &writes);
-        if let Some(last) = writes.last_mut() {
-            last.report.times.commit = commit_time;
-            last.report.times.upkeep = started.elapsed() - commit_time;
+        let mut draft = self.publish()?;
+        if let Some(last) = draft.writes.last_mut() {
+            last.report.times.commit = started.elapsed();
         }
-        let metrics = &self.store().metrics;
-        for write in writes.iter().filter(|write| write.is_search) {
-            metrics.record_replace(&write.report);
-        }
-        let reports = writes.iter().map(|write| (&write.table, &write.report));
-        metrics.record_writes(number, reports);
-        Ok(writes.into_iter().map(|write| write.report).collect())
+        Ok(Committed {
+            number: draft.is_changed().then(|| draft.number()),
+            writes: draft.writes,
+        })
     }
 
     /// Commits without upkeep, and gives the draft that was published.
@@ -43,6 +51,11 @@ impl Transaction {
         {
             self.store().metrics.commit().conflicts.inc();
         }
+        self.reset();
+        published
+    }
+
+    pub(super) fn reset(&self) {
         let mut state = lock(&self.state);
         state.draft = Draft::new(
             self.workspace.clone(),
@@ -52,7 +65,6 @@ impl Transaction {
         );
         state.steps.clear();
         state.reads.clear();
-        published
     }
 
     fn publish_with_retries(&self) -> Result<Draft> {
@@ -120,6 +132,30 @@ impl Transaction {
             self.wait(attempt)?;
             attempt += 1;
         }
+    }
+}
+
+/// Writes that are durable.
+pub(super) struct Committed {
+    /// `None` if they changed nothing.
+    number: Option<u64>,
+    pub writes: Vec<Written>,
+}
+
+impl Committed {
+    /// Does a step of upkeep, and adds the writes to the metrics.
+    pub fn finish(self, store: &Arc<Store>) -> Vec<WriteReport> {
+        let (Self { number, mut writes }, started) = (self, Instant::now());
+        super::upkeep::after(store, &writes);
+        if let Some(last) = writes.last_mut() {
+            last.report.times.upkeep = started.elapsed();
+        }
+        for write in writes.iter().filter(|write| write.is_search) {
+            store.metrics.record_replace(&write.report);
+        }
+        let reports = writes.iter().map(|write| (&write.table, &write.report));
+        store.metrics.record_writes(number, reports);
+        writes.into_iter().map(|write| write.report).collect()
     }
 }
 

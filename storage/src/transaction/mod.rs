@@ -11,6 +11,7 @@ mod draft;
 mod history;
 mod ownership;
 mod properties;
+mod sharing;
 mod state;
 mod upkeep;
 mod vacuum;
@@ -21,6 +22,7 @@ use std::sync::{Arc, Mutex};
 pub use alter::Alteration;
 pub use catalog::Entry;
 pub use history::At;
+pub(crate) use sharing::Queue as SmallWrites;
 pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState};
 pub(crate) use vacuum::vacuum;
 
@@ -41,6 +43,8 @@ pub struct Savepoint {
     steps: Vec<Step>,
     /// The tables whose rows the transaction has read.
     reads: Vec<(TableName, TableId)>,
+    /// Set while all that the transaction does is one small write.
+    offer: Option<sharing::Offer>,
 }
 
 /// Changes to any tables that become one commit, or none. It reads its own writes.
@@ -51,6 +55,7 @@ pub struct Transaction {
     workspace: Arc<Workspace>,
     /// Never held during I/O, so that a write's input can read the same transaction.
     state: Arc<Mutex<Savepoint>>,
+    small_writes: SmallWrites,
 }
 
 impl Transaction {
@@ -72,10 +77,12 @@ impl Transaction {
             draft: Draft::new(workspace.clone(), head),
             steps: Vec::new(),
             reads: Vec::new(),
+            offer: None,
         };
         Self {
             workspace,
             state: Arc::new(Mutex::new(state)),
+            small_writes: SmallWrites::default(),
         }
     }
 
@@ -113,6 +120,7 @@ impl Transaction {
 
     /// Applies a step, and keeps it for replay.
     fn run(&self, step: impl Fn(&mut Draft) -> Result<()> + Send + Sync + 'static) -> Result<()> {
+        self.withdraw_offer()?;
         for attempt in 0.. {
             let mut draft = self.draft();
             match step(&mut draft) {

@@ -9,7 +9,7 @@ use crate::format::schema::Schema;
 use crate::format::segment::Block;
 use crate::maintain::plan::{self, Reason, STEP_BLOCKS};
 use crate::maintain::{Rewrite, UpkeepReport};
-use crate::store::{Edit, Store};
+use crate::store::{Edit, Store, lock};
 use crate::{Error, ErrorKind, Result, TableName};
 
 impl Transaction {
@@ -80,11 +80,30 @@ pub(super) fn after(store: &Arc<Store>, writes: &[Written]) {
     writes.dedup_by(|next, kept| next.table == kept.table);
     let counters = store.metrics.upkeep();
     for write in writes {
-        if tidy_table(store, write).is_err() {
+        // Two threads would choose the same blocks, and one would have to give up.
+        if let Some(_turn) = Turn::take(store, &write.table)
+            && tidy_table(store, write).is_err()
+        {
             counters.abandoned.inc();
         }
     }
     super::vacuum::step_if_due(store);
+}
+
+/// One thread's claim on a table's upkeep.
+struct Turn<'a>(&'a Store, &'a TableName);
+
+impl<'a> Turn<'a> {
+    fn take(store: &'a Store, table: &'a TableName) -> Option<Self> {
+        let is_free = lock(&store.tables_in_upkeep).insert(table.clone());
+        is_free.then(|| Self(store, table))
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.tables_in_upkeep).remove(self.1);
+    }
 }
 
 fn tidy_table(store: &Arc<Store>, write: &Written) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::Transaction;
 use crate::format::paths::Id;
-use crate::replace::{Change, Prepared, WriteRequest};
+use crate::replace::{Change, Fates, Prepared, WriteRequest};
 use crate::store::lock;
 use crate::{Error, Result, TableName, WriteReport};
 
@@ -17,6 +17,7 @@ pub(super) struct Written {
     pub is_search: bool,
     pub wants_upkeep: bool,
     pub unindexed_blocks: Vec<Id>,
+    pub fates: Arc<Fates>,
 }
 
 impl Transaction {
@@ -49,6 +50,7 @@ impl Transaction {
                 is_search: prepared.is_search(),
                 wants_upkeep: auto_upkeep && is_changed,
                 unindexed_blocks: prepared.unindexed_blocks(),
+                fates: Arc::new(prepared.fates()?),
             });
             Ok(is_changed)
         })?;

@@ -4,6 +4,7 @@ mod key_index;
 mod model;
 mod property;
 mod setup;
+mod sharing;
 mod spill;
 mod tables;
 mod upkeep;
