@@ -16,6 +16,8 @@ pub(crate) use self::file::{OutputOptions, write_file};
 use self::json::JsonEncoder;
 use self::table::TableEncoder;
 pub(crate) use self::table::{escape_controls, grouped};
+#[cfg(feature = "server")]
+pub(crate) use self::value::TextColumn;
 pub(crate) use self::value::value_text;
 
 /// Rows are encoded this many at a time, so that the text of a large batch is never held whole.

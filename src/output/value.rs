@@ -24,7 +24,7 @@ pub(crate) fn value_text(array: &dyn Array, row: usize) -> Option<String> {
 }
 
 /// Prints the values of one array.
-pub(super) struct TextColumn<'a> {
+pub(crate) struct TextColumn<'a> {
     nulls: Option<NullBuffer>,
     form: Form<'a>,
 }

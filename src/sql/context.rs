@@ -77,6 +77,10 @@ impl Context<'_> {
         for (name, value) in overrides {
             options.set(name, value)?;
         }
+        let patterns = match &self.settings.client {
+            Some(client) => &client.peer.files.readable(patterns, self.cancel())?,
+            None => patterns,
+        };
         let input = Arc::new(Input::open(patterns, &options, target)?);
         self.files.0.borrow_mut().insert(key, input.clone());
         Ok(input)

@@ -10,6 +10,7 @@
 //! 4. A query goes through [`plan`], which binds its names to the sources of [`scan`] and
 //!    [`system`]. Literal VALUES and plain file reads skip planning and go straight to storage.
 
+pub(crate) mod client;
 mod context;
 mod database;
 mod dml;
@@ -31,5 +32,9 @@ pub use database::Database;
 pub use outcome::{Outcome, RowStream};
 pub(crate) use parse::StatementSplitter;
 pub use parse::check_syntax;
+#[cfg(feature = "server")]
+pub(crate) use parse::mysql::{Outline, Parameter, Quoting};
+#[cfg(feature = "server")]
+pub(crate) use session::Status;
 pub use session::{Canceller, Session};
 pub(crate) use statements::{ReplaceFiles, ReplacedFiles};

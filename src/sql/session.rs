@@ -1,5 +1,8 @@
 //! Sessions: settings, transactions, cancellation, and running a statement again after a conflict.
 
+#[cfg(feature = "server")]
+mod client;
+
 use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,6 +12,8 @@ use futures::TryStreamExt;
 use upfuse_storage::engine::Transaction;
 use upfuse_storage::{ErrorKind, WriteReport};
 
+#[cfg(feature = "server")]
+pub(crate) use self::client::Status;
 use super::context::{Context, OpenFiles};
 use super::error::{Failure, Result, failure, invalid};
 use super::parse::{self, Control, Statement};
@@ -123,7 +128,11 @@ impl Canceller {
 
 impl State {
     fn execute(&mut self, text: &str, interrupt: &Interrupt) -> Result<Outcome> {
-        let statement = match parse::statement(text)? {
+        self.run_statement(parse::statement(text)?, interrupt)
+    }
+
+    fn run_statement(&mut self, statement: Statement, interrupt: &Interrupt) -> Result<Outcome> {
+        let statement = match statement {
             Statement::Control(control) => return self.control(&control, interrupt),
             statement => statement,
         };

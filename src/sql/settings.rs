@@ -7,6 +7,7 @@ use arrow::array::timezone::Tz;
 use datafusion::common::ScalarValue;
 use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
 
+use super::client::Client;
 use super::error::{Result, invalid, not_found};
 use crate::input::InputOptions;
 
@@ -81,6 +82,8 @@ pub(crate) struct Settings {
     pub max_threads: Option<usize>,
     /// User variables, by lower-case name without `@` or `$`.
     pub variables: BTreeMap<String, ScalarValue>,
+    /// Set for a connection to the server.
+    pub client: Option<Client>,
     /// The settings that were set, as text.
     given: BTreeMap<String, String>,
 }
@@ -101,6 +104,7 @@ impl Default for Settings {
             zone: None,
             max_threads: None,
             variables: BTreeMap::new(),
+            client: None,
             given: BTreeMap::new(),
         }
     }
@@ -109,6 +113,11 @@ impl Default for Settings {
 impl Settings {
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let name = canonical(name);
+        if let Some(client) = &mut self.client
+            && client.set(&name, Some(value))?
+        {
+            return Ok(());
+        }
         let word = value.to_lowercase();
         let expected = |values| invalid(format!("{name} must be {values}, not '{value}'"));
         let flag = || match word.as_str() {
@@ -142,7 +151,9 @@ impl Settings {
                 "mask" => self.write.strategy = Strategy::Mask,
                 _ => return Err(expected("'auto', 'rewrite' or 'mask'")),
             },
-            "time_zone" if ["utc", "+00:00", "z"].contains(&word.as_str()) => self.zone = None,
+            "time_zone" if ["utc", "+00:00", "z", "system"].contains(&word.as_str()) => {
+                self.zone = None
+            }
             "time_zone" => match value.parse::<Tz>() {
                 Ok(_) => self.zone = Some(value.into()),
                 Err(_) => return Err(expected("a zone such as 'Europe/Berlin' or '+08:00'")),
@@ -160,12 +171,18 @@ impl Settings {
     /// Returns a setting to its default.
     pub(crate) fn unset(&mut self, name: &str) -> Result<()> {
         let name = canonical(name);
+        if let Some(client) = &mut self.client
+            && client.set(&name, None)?
+        {
+            return Ok(());
+        }
         if !HINTS.iter().any(|hint| name.starts_with(hint)) {
             self.get(&name)?;
         }
         let mut reset = Self {
             database: self.database.clone(),
             variables: self.variables.clone(),
+            client: self.client.clone(),
             ..Self::default()
         };
         for (other, value) in self.given.iter().filter(|(other, _)| **other != name) {
@@ -181,6 +198,19 @@ impl Settings {
         setting
             .map(|setting| setting.value)
             .ok_or_else(|| unknown(&name))
+    }
+
+    /// What `@@name` gives. Clients expect numbers from MySQL's numeric variables.
+    pub(crate) fn value(&self, name: &str) -> Result<ScalarValue> {
+        let (client, name) = (self.client.as_ref(), canonical(name));
+        Ok(match client.and_then(|client| client.variable(&name)) {
+            Some(_) if name == "socket" => ScalarValue::Utf8View(None),
+            Some(text) => match text.parse::<i64>() {
+                Ok(number) => number.into(),
+                Err(_) => ScalarValue::Utf8View(Some(text)),
+            },
+            None => ScalarValue::Utf8View(Some(self.get(&name)?)),
+        })
     }
 
     pub(crate) fn list(&self) -> Vec<Setting> {
@@ -213,7 +243,10 @@ impl Settings {
 }
 
 fn canonical(name: &str) -> String {
-    match name.to_lowercase().as_str() {
+    let name = name.to_lowercase();
+    let scopes = ["session.", "local.", "global."];
+    let bare = scopes.iter().find_map(|scope| name.strip_prefix(scope));
+    match bare.unwrap_or(&name) {
         "timezone" => "time_zone",
         "threads" => "max_threads",
         "enable_compact_after_write" | "enable_recluster_after_write" => "enable_auto_upkeep",

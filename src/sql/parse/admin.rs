@@ -1,20 +1,14 @@
-//! SHOW, DESCRIBE, SET and the statements of upkeep.
+//! SHOW, DESCRIBE, KILL and the statements of upkeep.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::statement::{Cell, Control, Filter, Maintenance, SessionChange, Statement, Subject};
-use super::{Cursor, quote_string, write};
-use crate::sql::error::{Result, unsupported};
+use super::statement::{Filter, Maintenance, MySqlSubject, Name, Statement, Subject};
+use super::{Cursor, quote_string};
+use crate::sql::error::Result;
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
     let full = cursor.take("FULL");
-    cursor.take("SESSION");
-    let database = |cursor: &mut Cursor| {
-        cursor
-            .take_any(&["FROM", "IN"])
-            .then(|| cursor.identifier())
-            .transpose()
-    };
+    cursor.take_any(&["SESSION", "GLOBAL"]);
     let subject = if cursor.take_any(&["DATABASES", "SCHEMAS"]) {
         Subject::Databases
     } else if cursor.sees(&["TABLES", "VIEWS"]) {
@@ -25,9 +19,12 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
             only_views,
         }
     } else if cursor.take_any(&["COLUMNS FROM", "COLUMNS IN", "FIELDS FROM", "FIELDS IN"]) {
-        let mut name = cursor.name()?;
-        name.database = database(cursor)?.or(name.database);
-        Subject::Columns(name)
+        Subject::Columns {
+            table: table_in_database(cursor)?,
+            full,
+        }
+    } else if let Some(subject) = mysql_subject(cursor, full)? {
+        Subject::MySql(subject)
     } else if cursor.take_any(&["CREATE TABLE", "CREATE VIEW"]) {
         Subject::Create(cursor.name()?)
     } else if cursor.take("CREATE DATABASE") {
@@ -40,7 +37,7 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
         Subject::Metrics
     } else {
         return Err(cursor.expected(
-            "DATABASES, TABLES, VIEWS, COLUMNS FROM, CREATE TABLE, SETTINGS, FUNCTIONS or METRICS",
+            "DATABASES, TABLES, VIEWS, COLUMNS FROM, CREATE TABLE, SETTINGS, FUNCTIONS, METRICS or PROCESSLIST",
         ));
     };
     let filter = if cursor.take("LIKE") {
@@ -53,6 +50,40 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
     Ok(Statement::Show { subject, filter })
 }
 
+fn database(cursor: &mut Cursor) -> Result<Option<String>> {
+    cursor
+        .take_any(&["FROM", "IN"])
+        .then(|| cursor.identifier())
+        .transpose()
+}
+
+fn table_in_database(cursor: &mut Cursor) -> Result<Name> {
+    let mut name = cursor.name()?;
+    name.database = database(cursor)?.or(name.database);
+    Ok(name)
+}
+
+fn mysql_subject(cursor: &mut Cursor, full: bool) -> Result<Option<MySqlSubject>> {
+    Ok(Some(if cursor.is_mysql && cursor.take("VARIABLES") {
+        MySqlSubject::Variables
+    } else if cursor.take("STATUS") {
+        MySqlSubject::Status
+    } else if cursor.take_any(&["WARNINGS", "ERRORS"]) {
+        MySqlSubject::Warnings
+    } else if cursor.take("PROCESSLIST") {
+        MySqlSubject::Processes { full }
+    } else if cursor.take_any(&["INDEX", "INDEXES", "KEYS"]) {
+        cursor.take_any(&["FROM", "IN"]);
+        MySqlSubject::Indexes(table_in_database(cursor)?)
+    } else if cursor.take_any(&["CHARACTER SET", "CHARSET"]) {
+        MySqlSubject::Charsets
+    } else if cursor.take("COLLATION") {
+        MySqlSubject::Collations
+    } else {
+        return Ok(None);
+    }))
+}
+
 pub(super) fn describe(cursor: &mut Cursor) -> Result<Statement> {
     cursor.take_any(&["TABLE", "VIEW"]);
     let subject = if cursor.sees_query(0) {
@@ -61,7 +92,10 @@ pub(super) fn describe(cursor: &mut Cursor) -> Result<Statement> {
         let file = quote_string(&cursor.string()?);
         Subject::QueryColumns(super::query(&format!("SELECT * FROM {file}"))?)
     } else {
-        Subject::Columns(cursor.name()?)
+        Subject::Columns {
+            table: cursor.name()?,
+            full: false,
+        }
     };
     Ok(Statement::Show {
         subject,
@@ -69,58 +103,13 @@ pub(super) fn describe(cursor: &mut Cursor) -> Result<Statement> {
     })
 }
 
-pub(super) fn set(cursor: &mut Cursor) -> Result<Statement> {
-    if cursor.sees(&["GLOBAL"]) {
-        return Err(unsupported(
-            "settings last for one session; leave out GLOBAL",
-        ));
-    }
-    let are_variables = cursor.take("VARIABLE");
-    let changes = cursor.list(|cursor| {
-        if cursor.take("TIME ZONE") {
-            return setting("time_zone".to_owned(), cursor);
-        }
-        cursor.take_any(&["SESSION", "LOCAL"]);
-        let mut name = cursor.identifier()?.to_lowercase();
-        if name == "@@session" && cursor.take_token(Token::Period) {
-            name = cursor.identifier()?;
-        }
-        if !cursor.take_token(Token::Assignment) && !cursor.take("TO") {
-            cursor.expect_token(Token::Eq)?;
-        }
-        let bare = name.trim_start_matches('@').to_owned();
-        match are_variables || name.len() == bare.len() + 1 {
-            true => Ok(SessionChange::Variable(bare, write::cell(cursor)?)),
-            false => setting(bare, cursor),
-        }
-    })?;
-    Ok(Statement::Control(Control::Set(changes)))
-}
-
-fn setting(name: String, cursor: &mut Cursor) -> Result<SessionChange> {
-    let is_last = matches!(cursor.peek(1), Token::Comma | Token::SemiColon | Token::EOF);
-    let value = match cursor.peek(0) {
-        Token::Word(_) if cursor.sees(&["DEFAULT"]) => cursor.identifier().map(|_| None)?,
-        Token::Word(word) if is_last && !word.value.starts_with('@') => {
-            Some(Cell::Text(cursor.identifier()?))
-        }
-        _ => Some(write::cell(cursor)?),
-    };
-    Ok(SessionChange::Setting(name, value))
-}
-
-pub(super) fn unset(cursor: &mut Cursor) -> Result<Statement> {
-    let are_variables = cursor.take("VARIABLE");
-    cursor.take("SESSION");
-    let names = match cursor.peek(0) {
-        Token::LParen => cursor.enclosed(Cursor::identifier)?,
-        _ => cursor.list(Cursor::identifier)?,
-    };
-    let changes = names.into_iter().map(|name| match are_variables {
-        true => SessionChange::Variable(name.to_lowercase(), Cell::Null),
-        false => SessionChange::Setting(name, None),
-    });
-    Ok(Statement::Control(Control::Set(changes.collect())))
+pub(super) fn kill(cursor: &mut Cursor) -> Result<Statement> {
+    let only_statement = cursor.take("QUERY");
+    cursor.take("CONNECTION");
+    Ok(Statement::Kill {
+        connection: cursor.parser.parse_literal_uint()?,
+        only_statement,
+    })
 }
 
 pub(super) fn optimize(cursor: &mut Cursor) -> Result<Statement> {

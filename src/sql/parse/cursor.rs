@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::dialect::Upfuse;
 use super::limits;
@@ -13,6 +13,8 @@ use crate::sql::error::{Failure, Result};
 
 pub(crate) struct Cursor {
     pub parser: Parser<'static>,
+    /// Whether the statement comes from a MySQL client.
+    pub is_mysql: bool,
 }
 
 /// Whether `token` is `word`, unquoted and in any letter case.
@@ -62,12 +64,35 @@ fn split_positions(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     split
 }
 
+/// Makes one word of `@@session.name`, which would otherwise read as a table's column.
+fn join_scopes(tokens: &mut [TokenWithSpan]) {
+    for start in 0..tokens.len().saturating_sub(2) {
+        if let [scope, period, name, ..] = &mut tokens[start..]
+            && period.token == Token::Period
+            && ["@@session", "@@local", "@@global"]
+                .iter()
+                .any(|word| is_word(&scope.token, word))
+            && let (Token::Word(scope), Token::Word(word)) = (&mut scope.token, &name.token)
+            && word.quote_style.is_none()
+        {
+            scope.value = format!("{}.{}", scope.value, word.value);
+            period.token = Token::Whitespace(Whitespace::Space);
+            name.token = Token::Whitespace(Whitespace::Space);
+        }
+    }
+}
+
 impl Cursor {
     pub(crate) fn new(text: &str) -> Result<Self> {
         limits::check_size(text)?;
         let tokens = Tokenizer::new(&Upfuse, text.trim_start_matches('\u{feff}'))
             .tokenize_with_location()
             .map_err(ParserError::from)?;
+        Self::checked(tokens)
+    }
+
+    pub(super) fn checked(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        join_scopes(&mut tokens);
         let tokens = split_positions(tokens);
         limits::check_tokens(&tokens)?;
         Ok(Self::over(tokens))
@@ -77,6 +102,7 @@ impl Cursor {
         let parser = Parser::new(&Upfuse).with_recursion_limit(limits::PARSER_RECURSION);
         Self {
             parser: parser.with_tokens_with_locations(tokens),
+            is_mysql: false,
         }
     }
 

@@ -34,6 +34,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
         cursor
             .take("ENGINE")
             .then(|| (cursor.take_token(Token::Eq), cursor.take("DEFAULT")));
+        while cursor.is_mysql && take_text_options(cursor)? {}
         Ok(Statement::Catalog(CatalogChange::CreateDatabase {
             name,
             if_taken,
@@ -185,6 +186,10 @@ fn column(cursor: &mut Cursor) -> Result<Column> {
             column.default = Some(cursor.spelled(dialect::default_precedence())?);
         } else if cursor.take("COMMENT") {
             column.comment = Some(cursor.string()?);
+        } else if cursor.is_mysql && cursor.take("AUTO_INCREMENT") {
+            // SQLAlchemy puts this on every integer key. A row without a value is refused.
+            column.nullable = Some(false);
+        } else if cursor.is_mysql && take_text_options(cursor)? {
         } else if cursor.sees(&[
             "UNIQUE",
             "CHECK",
@@ -198,6 +203,28 @@ fn column(cursor: &mut Cursor) -> Result<Column> {
         } else {
             return Ok(column);
         }
+    }
+}
+
+/// Takes a character set or collation, if it is UTF-8 compared by bytes, as all text here is.
+fn take_text_options(cursor: &mut Cursor) -> Result<bool> {
+    let is_collation = cursor.take_any(&["DEFAULT COLLATE", "COLLATE"]);
+    let charset = [
+        "DEFAULT CHARACTER SET",
+        "DEFAULT CHARSET",
+        "CHARACTER SET",
+        "CHARSET",
+    ];
+    if !is_collation && !cursor.take_any(&charset) {
+        return Ok(false);
+    }
+    cursor.take_token(Token::Eq);
+    let name = cursor.option_value()?.to_lowercase();
+    match is_collation && !name.ends_with("_bin") {
+        true => Err(unsupported(format!(
+            "text compares by bytes, so COLLATE {name} cannot be honoured; use utf8mb4_bin"
+        ))),
+        false => Ok(true),
     }
 }
 
@@ -220,6 +247,11 @@ pub(super) fn option(cursor: &mut Cursor) -> Result<(String, String)> {
 }
 
 pub(super) fn drop_object(cursor: &mut Cursor) -> Result<Statement> {
+    if cursor.is_mysql && cursor.take("INDEX") {
+        cursor.identifier()?;
+        cursor.expect("ON")?;
+        return Ok(Statement::Maintain(Maintenance::Analyze(cursor.name()?)));
+    }
     let change = if cursor.take("TABLE") {
         let if_exists = cursor.take("IF EXISTS");
         CatalogChange::DropTables {

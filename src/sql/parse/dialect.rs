@@ -15,6 +15,8 @@ use super::types;
 
 type Parsed<T> = Result<T, ParserError>;
 
+const USER_WORDS: [&str; 3] = ["USER", "CURRENT_USER", "SESSION_USER"];
+
 #[derive(Debug)]
 pub(super) struct Upfuse;
 
@@ -63,6 +65,13 @@ impl Dialect for Upfuse {
             (_, Token::LParen) if is_word(first, "TRY_CAST") => {
                 Some(cast(parser, CastKind::TryCast))
             }
+            // `sqlparser` takes these words for calls without parentheses, even a column `user`.
+            (_, Token::LParen) if USER_WORDS.iter().any(|word| is_word(first, word)) => Some(
+                parser
+                    .parse_identifier()
+                    .and_then(|name| parser.parse_function(vec![name].into())),
+            ),
+            _ if is_word(first, "USER") => Some(parser.parse_identifier().map(Expr::Identifier)),
             _ => None,
         }
     }

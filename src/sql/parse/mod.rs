@@ -8,6 +8,8 @@ mod define;
 mod dialect;
 mod limits;
 mod mutate;
+pub(crate) mod mysql;
+mod set;
 mod splitter;
 mod statement;
 mod types;
@@ -22,6 +24,7 @@ use upfuse_storage::ColumnType;
 pub(crate) use cursor::Cursor;
 pub(crate) use limits::{bound_depth, check_size, too_deep};
 pub(crate) use mutate::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
+pub(crate) use set::NEXT_TRANSACTION_READ_ONLY;
 pub(crate) use splitter::StatementSplitter;
 pub(crate) use statement::*;
 pub(crate) use types::spell as spell_type;
@@ -36,15 +39,17 @@ pub fn check_syntax(text: &str) -> crate::Result<()> {
 }
 
 pub(crate) fn statement(text: &str) -> Result<Statement> {
-    whole(text, |cursor| {
-        if !cursor.take("EXPLAIN") {
-            return plain_statement(cursor);
-        }
-        let analyze = cursor.take("ANALYZE");
-        Ok(Statement::Explain {
-            analyze,
-            statement: Box::new(plain_statement(cursor)?),
-        })
+    whole(text, any_statement)
+}
+
+fn any_statement(cursor: &mut Cursor) -> Result<Statement> {
+    if !cursor.take("EXPLAIN") {
+        return plain_statement(cursor);
+    }
+    let analyze = cursor.take("ANALYZE");
+    Ok(Statement::Explain {
+        analyze,
+        statement: Box::new(plain_statement(cursor)?),
     })
 }
 
@@ -85,9 +90,10 @@ fn plain_statement(cursor: &mut Cursor) -> Result<Statement> {
         ("SHOW", admin::show),
         ("DESCRIBE", admin::describe),
         ("DESC", admin::describe),
-        ("SET", admin::set),
-        ("UNSET", admin::unset),
-        ("RESET", admin::unset),
+        ("SET", set::set),
+        ("UNSET", set::unset),
+        ("RESET", set::unset),
+        ("KILL", admin::kill),
         ("OPTIMIZE", admin::optimize),
         ("VACUUM", admin::vacuum),
     ];

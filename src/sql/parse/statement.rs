@@ -29,6 +29,10 @@ pub(crate) enum Statement {
         subject: Subject,
         filter: Option<Filter>,
     },
+    Kill {
+        connection: u64,
+        only_statement: bool,
+    },
     Control(Control),
 }
 
@@ -36,7 +40,11 @@ impl Statement {
     /// Whether the statement may leave something to commit.
     pub(crate) fn writes(&self) -> bool {
         match self {
-            Self::Query(_) | Self::Copy { .. } | Self::Show { .. } | Self::Control(_) => false,
+            Self::Query(_)
+            | Self::Copy { .. }
+            | Self::Show { .. }
+            | Self::Kill { .. }
+            | Self::Control(_) => false,
             Self::Explain { analyze, statement } => *analyze && statement.writes(),
             _ => true,
         }
@@ -251,13 +259,28 @@ pub(crate) enum Subject {
         full: bool,
         only_views: bool,
     },
-    Columns(Name),
+    Columns {
+        table: Name,
+        full: bool,
+    },
     QueryColumns(Box<Query>),
     Create(Name),
     CreateDatabase(String),
     Settings,
     Functions,
     Metrics,
+    MySql(MySqlSubject),
+}
+
+/// What only MySQL's clients ask for.
+pub(crate) enum MySqlSubject {
+    Variables,
+    Status,
+    Warnings,
+    Processes { full: bool },
+    Indexes(Name),
+    Charsets,
+    Collations,
 }
 
 pub(crate) enum Filter {
@@ -277,5 +300,7 @@ pub(crate) enum SessionChange {
     Use(String),
     /// `None` restores the default.
     Setting(String, Option<Cell>),
+    /// A setting for all sessions.
+    Global(String, Option<Cell>),
     Variable(String, Cell),
 }

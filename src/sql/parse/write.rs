@@ -47,9 +47,20 @@ fn write(
     cursor.take("INTO");
     cursor.take("TABLE");
     let table = cursor.name()?;
-    let columns = column_list(cursor)?;
+    let mut columns = column_list(cursor)?;
     let mut kind = kind(cursor)?;
-    let source = source(cursor)?;
+    let source = if matches!(columns, Columns::All) && cursor.is_mysql && cursor.take("SET") {
+        let pairs = cursor.list(|cursor| {
+            let name = cursor.identifier()?;
+            cursor.expect_token(Token::Eq)?;
+            Ok((name, cell(cursor)?))
+        })?;
+        let (names, row) = pairs.into_iter().unzip();
+        columns = Columns::Listed(names);
+        Source::Values(vec![row])
+    } else {
+        source(cursor)?
+    };
     if matches!(kind, WriteKind::Insert)
         && let Some(conflict) = conflict::on_conflict(cursor, &table)?
     {

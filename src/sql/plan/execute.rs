@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::DataFusionError;
@@ -61,6 +61,25 @@ impl Planned {
     /// Starts the query.
     pub(crate) fn run(&self, context: &Context, order: Order) -> Result<RowStream> {
         self.executable(context, order)?.start(context.interrupt)
+    }
+
+    /// The columns that [`run`](Self::run) would give.
+    #[cfg(feature = "server")]
+    pub(crate) fn schema(&self, context: &Context) -> Result<SchemaRef> {
+        Ok(self.named(self.analyzed(context)?.schema().fields()))
+    }
+
+    fn named(&self, fields: &Fields) -> SchemaRef {
+        let named = fields.iter().map(|field| {
+            let name = self.names.spelling(field.name());
+            let named = Field::new(name, field.data_type().clone(), true);
+            if field.data_type().is_string() && self.names.is_json(field.name()) {
+                scan::as_json(named)
+            } else {
+                named
+            }
+        });
+        Arc::new(Schema::new(named.collect::<Vec<_>>()))
     }
 
     pub(crate) fn repeated_name(&self) -> Option<String> {
@@ -147,21 +166,8 @@ impl Planned {
             plan = Arc::new(CoalescePartitionsExec::new(plan));
         }
         let task = Arc::new(TaskContext::from(&state).with_runtime(context.database.resources()?));
-        let fields = plan.schema().fields().clone();
-        let named = fields.iter().map(|field| {
-            let named = Field::new(
-                self.names.spelling(field.name()),
-                field.data_type().clone(),
-                true,
-            );
-            if field.data_type().is_string() && self.names.is_json(field.name()) {
-                scan::as_json(named)
-            } else {
-                named
-            }
-        });
         Ok(Executable {
-            schema: Arc::new(Schema::new(named.collect::<Vec<_>>())),
+            schema: self.named(plan.schema().fields()),
             plan,
             task,
             fallback: (order == Order::Any).then(|| (state, self.plan.clone())),

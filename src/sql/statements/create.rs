@@ -250,26 +250,30 @@ fn cluster_term(definition: &TableDefinition, term: &Spelled) -> Result<ClusterT
 }
 
 /// The statement that would create the table.
-pub(super) fn statement_text(name: &TableName, definition: &TableDefinition) -> String {
-    use crate::sql::parse::{quote_name, quote_string, spell_type};
+pub(super) fn statement_text(
+    context: &Context,
+    name: &TableName,
+    definition: &TableDefinition,
+) -> String {
+    let spelling = super::Spelling(context);
     let column = |column: &ColumnDefinition| {
         let mut text = format!(
             "{} {}",
-            quote_name(&column.name),
-            spell_type(&column.column_type)
+            spelling.name(&column.name),
+            spelling.column_type(&column.column_type)
         );
         text.extend((!column.nullable).then_some(" NOT NULL"));
         text.extend(
             column
                 .default_sql
                 .as_ref()
-                .map(|sql| format!(" DEFAULT {sql}")),
+                .map(|sql| format!(" DEFAULT {}", spelling.default(sql))),
         );
         text.extend(
             column
                 .comment
                 .as_ref()
-                .map(|comment| format!(" COMMENT {}", quote_string(comment))),
+                .map(|comment| format!(" COMMENT {}", spelling.string(comment))),
         );
         text
     };
@@ -279,18 +283,18 @@ pub(super) fn statement_text(name: &TableName, definition: &TableDefinition) -> 
         definition
             .primary_key
             .iter()
-            .map(|name| quote_name(name))
+            .map(|name| spelling.name(name))
             .collect(),
     );
     elements.extend(key.map(|key| format!("PRIMARY KEY ({key})")));
     let mut text = format!(
         "CREATE TABLE {} (\n  {}\n)",
-        quote_name(&name.table),
+        spelling.name(&name.table),
         elements.join(",\n  ")
     );
     let term = |term: &ClusterTerm| match term {
-        ClusterTerm::Column(name) => quote_name(name),
-        other => other.to_string(),
+        ClusterTerm::Column(name) => spelling.name(name),
+        other => spelling.sql(&other.to_string()),
     };
     text.extend(scan::is_random(definition).then_some(" ENGINE = RANDOM"));
     text.extend(
@@ -315,7 +319,7 @@ pub(super) fn statement_text(name: &TableName, definition: &TableDefinition) -> 
         version
             .into_iter()
             .chain(hints)
-            .map(|(name, value)| format!(" {name} = {}", quote_string(value))),
+            .map(|(name, value)| format!(" {name} = {}", spelling.string(value))),
     );
     text
 }

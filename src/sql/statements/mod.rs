@@ -10,6 +10,8 @@ mod maintain;
 mod replace_files;
 mod shape;
 mod show;
+mod show_mysql;
+mod spelling;
 mod values;
 mod write;
 
@@ -22,16 +24,20 @@ pub(crate) use direct::file_read;
 pub(crate) use replace_files::{ReplaceFiles, ReplacedFiles, replace_files};
 pub(crate) use shape::{DefaultValue, column_position, file_target, find_column, to_column};
 pub(crate) use show::definition_of;
+pub(crate) use show_mysql::processes;
+pub(crate) use spelling::Spelling;
 pub(crate) use values::column as literal_column;
 pub(crate) use write::{Rows, writable};
 
 use super::context::Context;
-use super::error::{Result, invalid, unsupported};
+use super::error::{Result, invalid, not_found, unsupported};
 use super::parse::{self, Cell, Options, SessionChange, Statement};
 use super::plan::{Order, Planner};
 use super::settings::Settings;
 use super::{Outcome, RowStream, dml, system};
 use crate::output::{self, OutputOptions};
+
+const MAX_CLIENT_VARIABLE_BYTES: usize = 4 << 20;
 
 /// What a statement did, before its commit.
 pub(crate) enum Effect {
@@ -98,11 +104,26 @@ pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
         Statement::Show { subject, filter } => {
             Ok(show::run(context, subject, filter.as_ref())?.into())
         }
+        Statement::Kill {
+            connection,
+            only_statement,
+        } => match &context.settings.client {
+            Some(client) if client.peer.connections.kill(*connection, *only_statement) => {
+                Ok(Effect::Done)
+            }
+            _ => Err(not_found(format!(
+                "there is no connection {connection}; SHOW PROCESSLIST lists them"
+            ))),
+        },
         Statement::Control(_) => Err(unsupported("this statement can only be run by itself")),
     }
 }
 
 fn copy(context: &Context, query: &Query, path: &str, options: &Options) -> Result<Effect> {
+    let path = match &context.settings.client {
+        Some(client) => &client.peer.files.writable(path)?,
+        None => path,
+    };
     let mut output = OutputOptions::default();
     for (name, value) in options {
         output.set(name, value)?;
@@ -129,11 +150,23 @@ pub(crate) fn changed_settings(context: &Context, changes: &[SessionChange]) -> 
                 settings.set(name, &cell_text(context, value)?)?
             }
             SessionChange::Setting(name, None) => settings.unset(name)?,
+            SessionChange::Global(..) => {
+                return Err(unsupported(
+                    "settings last for one session; leave out GLOBAL",
+                ));
+            }
             SessionChange::Variable(name, value) => {
                 settings
                     .variables
                     .insert(name.clone(), cell_value(context, value)?);
             }
+        }
+    }
+    if settings.client.is_some() {
+        let sizes = settings.variables.iter();
+        let bytes: usize = sizes.map(|(name, value)| name.len() + value.size()).sum();
+        if bytes > MAX_CLIENT_VARIABLE_BYTES {
+            return Err(invalid("a connection's variables can hold 4 MiB at most"));
         }
     }
     Ok(settings)

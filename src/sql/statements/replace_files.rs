@@ -151,7 +151,7 @@ pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result
     let report = write::store(context, &name, &write, rows, &shape, run)?;
     let created = stored
         .is_none()
-        .then(|| create::statement_text(&name, &definition));
+        .then(|| create::statement_text(context, &name, &definition));
     Ok(ReplacedFiles {
         report,
         created,

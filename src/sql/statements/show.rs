@@ -7,10 +7,11 @@ use arrow::datatypes::DataType;
 use upfuse_storage::engine::TableName;
 use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
 
-use super::{catalog, create};
+use super::spelling::Spelling;
+use super::{catalog, create, show_mysql};
 use crate::sql::context::Context;
 use crate::sql::error::Result;
-use crate::sql::parse::{self, Filter, Subject, quote_name, spell_type};
+use crate::sql::parse::{self, Filter, Subject};
 use crate::sql::plan::Planner;
 use crate::sql::system::{self, Listing};
 
@@ -20,6 +21,10 @@ pub(super) fn run(
     filter: Option<&Filter>,
 ) -> Result<RecordBatch> {
     let rows = match subject {
+        Subject::Databases if context.settings.client.is_some() => {
+            let names = system::databases(context)?.column(0).clone();
+            RecordBatch::try_from_iter([("Database", names)])?
+        }
         Subject::Databases => system::databases(context)?,
         Subject::Tables {
             database,
@@ -31,15 +36,20 @@ pub(super) fn run(
             *full,
             *only_views,
         )?,
-        Subject::Columns(name) => columns(&definition_of(context, &context.resolve(name))?)?,
-        Subject::QueryColumns(query) => columns(&TableDefinition::new(
-            Planner::new(context).query(query)?.columns(context)?,
-        ))?,
+        Subject::Columns { table, full } => {
+            let definition = definition_of(context, &context.resolve(table))?;
+            show_mysql::columns(context, &definition, *full)?
+        }
+        Subject::QueryColumns(query) => {
+            let columns = Planner::new(context).query(query)?.columns(context)?;
+            show_mysql::columns(context, &TableDefinition::new(columns), false)?
+        }
+        Subject::MySql(subject) => show_mysql::run(context, subject)?,
         Subject::Create(name) => creation(context, &context.resolve(name))?,
         Subject::CreateDatabase(name) => Listing::of(&[catalog::stored_database(context, name)?])
             .text("Database", |name| name)
             .text("Create Database", |name| {
-                format!("CREATE DATABASE {}", quote_name(name))
+                format!("CREATE DATABASE {}", Spelling(context).name(name))
             })
             .finish()?,
         Subject::Settings => system::settings(context)?,
@@ -104,30 +114,8 @@ pub(crate) fn definition_of(context: &Context, name: &TableName) -> Result<Table
     Ok(TableDefinition::new(planned.columns(context)?))
 }
 
-fn columns(definition: &TableDefinition) -> Result<RecordBatch> {
-    Listing::of(&definition.columns)
-        .text("Field", |column| &column.name)
-        .text("Type", |column| spell_type(&column.column_type))
-        .text("Null", |column| if column.nullable { "YES" } else { "NO" })
-        .text("Key", |column| {
-            if definition.primary_key.contains(&column.name) {
-                "PRI"
-            } else {
-                ""
-            }
-        })
-        .optional_text("Default", |column| column.default_sql.as_ref())
-        .text("Extra", |column| {
-            if definition.version_column.as_ref() == Some(&column.name) {
-                "version"
-            } else {
-                ""
-            }
-        })
-        .finish()
-}
-
 fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
+    let spelling = Spelling(context);
     let (name, text) = match context
         .transaction
         .entry(name)
@@ -135,13 +123,17 @@ fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
     {
         Some((name, sql)) => (
             name.clone(),
-            format!("CREATE VIEW {} AS {sql}", quote_name(&name)),
+            format!(
+                "CREATE VIEW {} AS {}",
+                spelling.name(&name),
+                spelling.sql(&sql)
+            ),
         ),
         None => {
             let table = context.transaction.table(name)?;
             (
                 table.name().table.clone(),
-                create::statement_text(table.name(), &table.definition()),
+                create::statement_text(context, table.name(), &table.definition()),
             )
         }
     };

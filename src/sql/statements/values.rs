@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BooleanArray, ListArray, MapArray, StringViewArray, StructArray,
-    new_null_array,
+    Array, ArrayRef, BinaryViewArray, BooleanArray, ListArray, MapArray, StringViewArray,
+    StructArray, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{cast, concat, take};
@@ -141,6 +141,13 @@ impl Reader<'_> {
         };
         let one_row = |length| OffsetBuffer::from_lengths([length]);
         match (expr, to, to.to_arrow()) {
+            // Clients send all bytes this way, and planning each value would be slow.
+            (Expr::Value(literal), ..)
+                if let Value::HexStringLiteral(digits) = &literal.value
+                    && let Some(bytes) = from_hex(digits) =>
+            {
+                self.convert(Arc::new(BinaryViewArray::from_iter_values([bytes])), to)
+            }
             (Expr::Array(list), ColumnType::Array(item), DataType::List(field)) => {
                 let items = members(list.elem.iter().collect(), item)?;
                 Ok(Arc::new(ListArray::try_new(
@@ -212,6 +219,12 @@ impl Reader<'_> {
             ))),
         }
     }
+}
+
+fn from_hex(digits: &str) -> Option<Vec<u8>> {
+    let digit = |digit: &u8| char::from(*digit).to_digit(16);
+    let byte = |pair: &[u8]| Some((digit(pair.first()?)? * 16 + digit(pair.get(1)?)?) as u8);
+    digits.as_bytes().chunks(2).map(byte).collect()
 }
 
 fn entries(braces: &Expr) -> (Vec<Expr>, Vec<&Expr>) {

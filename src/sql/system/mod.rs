@@ -29,6 +29,9 @@ const TABLES: &[(&str, &str, Rows)] = &[
         "key_column_usage",
         objects::key_columns,
     ),
+    ("information_schema", "processlist", |context| {
+        super::statements::processes(context, true)
+    }),
     ("information_schema", "schemata", objects::schemata),
     ("information_schema", "tables", objects::standard_tables),
     ("information_schema", "views", objects::views),

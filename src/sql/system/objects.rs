@@ -236,7 +236,8 @@ pub(super) fn columns(context: &Context) -> Result<RecordBatch> {
 }
 
 pub(super) fn standard_columns(context: &Context) -> Result<RecordBatch> {
-    let full_type = |column: &Column| spell_type(&column.definition.column_type);
+    let spelling = statements::Spelling(context);
+    let full_type = |column: &Column| spelling.column_type(&column.definition.column_type);
     qualified(&all_columns(context)?, |column| &column.table)
         .text("column_name", |column| &column.definition.name)
         .count("ordinal_position", |column| column.position)

@@ -1,0 +1,258 @@
+//! Confines the files of a client to one folder.
+//!
+//! Paths, links and globs are followed here a name at a time, and never a step outside the folder.
+//! So a refusal cannot tell what exists out there.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use upfuse_storage::ErrorKind;
+use upfuse_storage::engine::Cancel;
+
+use crate::sql::error::{Failure, Result, failure, invalid, not_found};
+
+const MAX_LINKS: usize = 40;
+const MAX_PATH_BYTES: usize = 4096;
+/// Links to folders can make a short pattern match without end.
+const MAX_MATCHES: usize = 1_000_000;
+
+pub(crate) struct FileGuard {
+    /// `None` allows no file at all.
+    root: Option<Root>,
+    /// Real paths of the server's own files and folders, which may lie in the root.
+    private: Vec<PathBuf>,
+}
+
+struct Root {
+    real: PathBuf,
+    /// As it was given, made absolute.
+    spelled: PathBuf,
+}
+
+impl FileGuard {
+    pub(crate) fn new(folder: Option<&Path>, private: &[&Path]) -> crate::Result<Self> {
+        let private: Vec<_> = private.iter().filter_map(|path| real(path)).collect();
+        let Some(folder) = folder else {
+            return Ok(Self {
+                root: None,
+                private,
+            });
+        };
+        let unusable = |cause: &dyn std::fmt::Display| {
+            invalid(format!("cannot use --files {}: {cause}", folder.display()))
+        };
+        let root = Root {
+            real: fs::canonicalize(folder).map_err(|error| unusable(&error))?,
+            spelled: std::path::absolute(folder).map_err(|error| unusable(&error))?,
+        };
+        if !root.real.is_dir() {
+            return Err(unusable(&"it is not a folder").into());
+        }
+        if private.iter().any(|path| root.real.starts_with(path)) {
+            return Err(unusable(&"it lies in the database's own folder").into());
+        }
+        Ok(Self {
+            root: Some(root),
+            private,
+        })
+    }
+
+    /// The real paths of the regular files that `patterns` name.
+    pub(crate) fn readable(&self, patterns: &[String], cancel: &Cancel) -> Result<Vec<String>> {
+        let mut paths = Vec::new();
+        for pattern in patterns {
+            let walk = self.walk(pattern)?;
+            let literal = walk.follow(&walk.root.real, Path::new(pattern), &mut 0);
+            let is_glob = pattern.contains(['*', '?', '[']);
+            let found = match literal {
+                Ok(path) if path.exists() => vec![path],
+                _ if is_glob => walk.matches(cancel)?,
+                Ok(_) => return Err(walk.missing()),
+                Err(failure) => return Err(failure),
+            };
+            for path in found {
+                paths.push(walk.regular(path)?);
+            }
+        }
+        Ok(paths)
+    }
+
+    /// The real path of a regular file, or of one that does not exist yet.
+    pub(crate) fn writable(&self, path: &str) -> Result<String> {
+        let walk = self.walk(path)?;
+        walk.regular(walk.follow(&walk.root.real, Path::new(path), &mut 0)?)
+    }
+
+    fn walk<'a>(&'a self, given: &'a str) -> Result<Walk<'a>> {
+        let refusal = |cause: &str| invalid(format!("the server refuses {given:.200}: {cause}"));
+        let root = self.root.as_ref().ok_or_else(|| {
+            refusal("it was started without --files, so clients read and write no files")
+        })?;
+        if given == "-" || given.contains("://") || given.len() > MAX_PATH_BYTES {
+            return Err(refusal("give the path of a file under its --files folder"));
+        }
+        Ok(Walk {
+            root,
+            private: &self.private,
+            given,
+        })
+    }
+}
+
+/// Where `path` is, or will be once it is made.
+fn real(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    path.ancestors().find_map(|known| {
+        Some(
+            fs::canonicalize(known)
+                .ok()?
+                .join(path.strip_prefix(known).ok()?)
+                .components()
+                .collect(),
+        )
+    })
+}
+
+/// The search for one path or pattern. Every path that it holds is real, and in the root.
+struct Walk<'a> {
+    root: &'a Root,
+    private: &'a [PathBuf],
+    given: &'a str,
+}
+
+impl Walk<'_> {
+    fn refusal(&self, cause: &str) -> Failure {
+        invalid(format!("the server refuses {}: {cause}", self.given))
+    }
+
+    fn outside(&self) -> Failure {
+        self.refusal("it leads out of the --files folder")
+    }
+
+    fn missing(&self) -> Failure {
+        not_found(format!("there is no file {}", self.given))
+    }
+
+    fn unreadable(&self, error: &io::Error) -> Failure {
+        failure(
+            ErrorKind::Io,
+            format!("cannot read {}: {error}", self.given),
+        )
+    }
+
+    fn is_private(&self, path: &Path) -> bool {
+        self.private.iter().any(|private| path.starts_with(private))
+    }
+
+    /// The folder that `path` starts from, and the rest of it.
+    fn start<'p>(&self, from: &Path, path: &'p Path) -> Result<(PathBuf, &'p Path)> {
+        if !path.has_root() {
+            return Ok((from.to_owned(), path));
+        }
+        let rest = path
+            .strip_prefix(&self.root.real)
+            .or_else(|_| path.strip_prefix(&self.root.spelled));
+        Ok((self.root.real.clone(), rest.map_err(|_| self.outside())?))
+    }
+
+    /// Follows `path` from the folder `from`. What it leads to may be missing.
+    fn follow(&self, from: &Path, path: &Path, links: &mut usize) -> Result<PathBuf> {
+        let (mut place, path) = self.start(from, path)?;
+        for part in path.components() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir if place != self.root.real => _ = place.pop(),
+                Component::Normal(name) => place = self.enter(&place, name, links)?,
+                _ => return Err(self.outside()),
+            }
+        }
+        Ok(place)
+    }
+
+    fn enter(&self, folder: &Path, name: &OsStr, links: &mut usize) -> Result<PathBuf> {
+        let path = folder.join(name);
+        if self.is_private(&path) {
+            return Err(self.refusal("the database and the server's secrets are not for clients"));
+        }
+        if !path.is_symlink() {
+            return Ok(path);
+        }
+        *links += 1;
+        if *links > MAX_LINKS {
+            return Err(self.refusal("it leads through too many links"));
+        }
+        let target = fs::read_link(&path).map_err(|error| self.unreadable(&error))?;
+        self.follow(folder, &target, links)
+    }
+
+    /// Refuses a folder, and a pipe or a device, which could block for ever.
+    fn regular(&self, path: PathBuf) -> Result<String> {
+        if path.exists() && !path.is_file() {
+            return Err(self.refusal("it is not a regular file"));
+        }
+        let text = path.into_os_string().into_string();
+        text.map_err(|_| self.refusal("a file's name is not UTF-8"))
+    }
+
+    fn matches(&self, cancel: &Cancel) -> Result<Vec<PathBuf>> {
+        let (start, pattern) = self.start(&self.root.real, Path::new(self.given))?;
+        let mut places = vec![start];
+        for part in pattern.components() {
+            let mut next = Vec::new();
+            for folder in places.iter().filter(|place| place.is_dir()) {
+                cancel.check()?;
+                self.step(folder, part.as_os_str(), &mut next)?;
+                if next.len() > MAX_MATCHES {
+                    return Err(self.refusal("it matches more than a million names"));
+                }
+            }
+            places = next;
+        }
+        places.retain(|place| place.exists() && !place.is_dir());
+        if places.is_empty() {
+            return Err(not_found(format!("no file matches {}", self.given)));
+        }
+        Ok(places)
+    }
+
+    /// Adds what one part of the pattern matches in `folder`.
+    fn step(&self, folder: &Path, part: &OsStr, found: &mut Vec<PathBuf>) -> Result<()> {
+        let text = part.to_string_lossy();
+        if !text.contains(['*', '?', '[']) {
+            found.push(self.follow(folder, Path::new(part), &mut 0)?);
+            return Ok(());
+        }
+        let pattern = glob::Pattern::new(&text).map_err(|error| {
+            let given = self.given;
+            invalid(format!("'{given}' is not a valid file pattern: {error}"))
+        })?;
+        // As in a shell, `*` leaves hidden files alone.
+        let rules = glob::MatchOptions {
+            require_literal_leading_dot: true,
+            ..glob::MatchOptions::new()
+        };
+        let mut names = fs::read_dir(folder)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
+            .map_err(|error| self.unreadable(&error))
+            .map(|names: Vec<_>| names)?;
+        names.retain(|name| {
+            pattern.matches_with(&name.to_string_lossy(), rules)
+                && !self.is_private(&folder.join(name))
+        });
+        names.sort();
+        if text == "**" {
+            found.push(folder.to_owned());
+        }
+        for name in names {
+            let path = folder.join(&name);
+            if text != "**" {
+                found.push(self.enter(folder, &name, &mut 0)?);
+            } else if !path.is_symlink() && path.is_dir() {
+                self.step(&path, part, found)?;
+            }
+        }
+        Ok(())
+    }
+}

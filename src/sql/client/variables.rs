@@ -1,0 +1,182 @@
+//! MySQL's system variables, as far as clients read and set them.
+
+use std::time::Duration;
+
+use super::{Client, SERVER_VERSION};
+use crate::sql::error::{Result, invalid, unsupported};
+
+/// What a variable can be set to.
+#[derive(Clone, Copy, PartialEq)]
+enum Takes {
+    /// Only the value that it has.
+    Same,
+    Flag,
+    Count,
+    /// UTF-8, by any of its names.
+    Charset,
+    Text,
+}
+
+use Takes::{Charset, Count, Flag, Same, Text};
+
+const COLLATION: &str = "utf8mb4_bin";
+const SQL_MODE: &str = "PIPES_AS_CONCAT,ONLY_FULL_GROUP_BY,NO_AUTO_VALUE_ON_ZERO,\
+    STRICT_ALL_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE";
+
+/// Name, default and what it takes. Those that [`Client`] does not read cannot change a result.
+const VARIABLES: &[(&str, &str, Takes)] = &[
+    ("auto_increment_increment", "1", Count),
+    ("auto_increment_offset", "1", Count),
+    ("autocommit", "1", Flag),
+    ("character_set_client", "utf8mb4", Charset),
+    ("character_set_connection", "utf8mb4", Charset),
+    ("character_set_database", "utf8mb4", Charset),
+    ("character_set_results", "utf8mb4", Charset),
+    ("character_set_server", "utf8mb4", Charset),
+    ("character_set_system", "utf8mb4", Same),
+    ("collation_connection", COLLATION, Text),
+    ("collation_database", COLLATION, Same),
+    ("collation_server", COLLATION, Same),
+    ("default_storage_engine", "FUSE", Text),
+    ("foreign_key_checks", "1", Flag),
+    ("init_connect", "", Same),
+    ("innodb_lock_wait_timeout", "50", Count),
+    ("interactive_timeout", "28800", Count),
+    ("license", "Apache-2.0", Same),
+    ("lock_wait_timeout", "31536000", Count),
+    ("lower_case_table_names", "2", Same),
+    ("max_allowed_packet", "", Same),
+    ("max_connections", "", Same),
+    ("max_execution_time", "0", Count),
+    ("net_buffer_length", "16384", Same),
+    ("net_read_timeout", "60", Count),
+    ("net_write_timeout", "60", Count),
+    ("performance_schema", "0", Same),
+    ("read_only", "0", Same),
+    ("session_track_schema", "0", Flag),
+    ("session_track_system_variables", "", Text),
+    ("socket", "", Same),
+    ("sql_auto_is_null", "0", Same),
+    ("sql_log_bin", "0", Flag),
+    ("sql_mode", SQL_MODE, Text),
+    ("sql_notes", "1", Flag),
+    ("sql_quote_show_create", "1", Same),
+    ("sql_safe_updates", "0", Same),
+    ("sql_select_limit", "18446744073709551615", Same),
+    ("sql_warnings", "0", Flag),
+    ("system_time_zone", "UTC", Same),
+    ("transaction_isolation", "REPEATABLE-READ", Text),
+    ("transaction_read_only", "0", Flag),
+    ("unique_checks", "1", Flag),
+    ("version", SERVER_VERSION, Same),
+    ("version_comment", "upfuse", Same),
+    ("version_compile_machine", std::env::consts::ARCH, Same),
+    ("version_compile_os", std::env::consts::OS, Same),
+    ("wait_timeout", "28800", Count),
+];
+
+fn find(name: &str) -> Option<(&'static str, &'static str, Takes)> {
+    let name = match name {
+        "tx_isolation" => "transaction_isolation",
+        "tx_read_only" => "transaction_read_only",
+        "names" => "character_set_client",
+        name => name,
+    };
+    VARIABLES.iter().find(|(known, ..)| *known == name).copied()
+}
+
+impl Client {
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+        let (name, default, _) = find(name)?;
+        Some(match name {
+            "max_allowed_packet" => self.peer.max_packet_bytes.to_string(),
+            "max_connections" => self.peer.max_connections.to_string(),
+            _ => self.given.get(name).map_or(default, String::as_str).into(),
+        })
+    }
+
+    /// Names and values, as SHOW VARIABLES spells them.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (String, String)> {
+        VARIABLES.iter().filter_map(|&(name, _, takes)| {
+            let value = match (takes, self.variable(name)?) {
+                (Flag, value) if value == "1" => "ON".to_owned(),
+                (Flag, _) => "OFF".to_owned(),
+                (_, value) => value,
+            };
+            Some((name.to_owned(), value))
+        })
+    }
+
+    /// `None` restores the default. Returns whether there is such a variable.
+    pub(crate) fn set(&mut self, name: &str, value: Option<&str>) -> Result<bool> {
+        if name == crate::sql::parse::NEXT_TRANSACTION_READ_ONLY {
+            self.next_is_read_only = value.map(|value| value == "1");
+            return Ok(true);
+        }
+        let Some((name, _, takes)) = find(name) else {
+            return Ok(false);
+        };
+        match value {
+            Some(value) => _ = self.given.insert(name, self.checked(name, takes, value)?),
+            None => _ = self.given.remove(name),
+        }
+        self.autocommit = self.count("autocommit") == Some(1);
+        let modes = self.variable("sql_mode").unwrap_or_default();
+        let has = |mode: &str| modes.split(',').any(|given| given.trim() == mode);
+        self.quoting.ansi_quotes = has("ANSI_QUOTES") || has("ANSI");
+        self.quoting.no_backslash_escapes = has("NO_BACKSLASH_ESCAPES");
+        Ok(true)
+    }
+
+    fn checked(&self, name: &str, takes: Takes, value: &str) -> Result<String> {
+        const MAX_VALUE_BYTES: usize = 1024;
+        let expected = |values| invalid(format!("{name} must be {values}, not '{value:.80}'"));
+        let word = value.to_lowercase();
+        let plain = match word.as_str() {
+            "true" | "on" => "1",
+            "false" | "off" => "0",
+            other => other,
+        };
+        let current = self.variable(name).unwrap_or_default();
+        match (takes, plain) {
+            (Same, _) if current.eq_ignore_ascii_case(plain) => Ok(current),
+            (Same, _) => Err(unsupported(format!("{name} is a read only variable"))),
+            (Flag, "0" | "1") => Ok(plain.to_owned()),
+            (Flag, _) => Err(expected("1 or 0")),
+            (Count, _) if word.parse::<u32>().is_ok() => Ok(word),
+            (Count, _) => Err(expected("a whole number")),
+            (Charset, "utf8" | "utf8mb3" | "utf8mb4" | "ascii" | "binary" | "null") => Ok(current),
+            (Charset, _) => Err(unsupported(format!(
+                "unknown character set {value:.80}; all text is utf8mb4"
+            ))),
+            (Text, _) if value.len() > MAX_VALUE_BYTES => Err(expected("at most 1024 bytes")),
+            (Text, _) if name == "sql_mode" && word == "ansi" => Ok("ANSI,ANSI_QUOTES".to_owned()),
+            (Text, _) if name == "sql_mode" => Ok(value.to_uppercase()),
+            (Text, _) => Ok(value.to_owned()),
+        }
+    }
+
+    /// A number that was set, or its default.
+    fn count(&self, name: &str) -> Option<u64> {
+        match self.given.get(name) {
+            Some(value) => value.parse().ok(),
+            None => find(name)?.1.parse().ok(),
+        }
+    }
+
+    /// A session can shorten the server's timeout, but not lift it.
+    pub(crate) fn statement_timeout(&self) -> Option<Duration> {
+        let own = self.count("max_execution_time").filter(|&ms| ms > 0);
+        let own = own.map(Duration::from_millis);
+        own.into_iter().chain(self.peer.statement_timeout).min()
+    }
+
+    pub(crate) fn idle_timeout(&self) -> Duration {
+        Duration::from_secs(self.count("wait_timeout").unwrap_or_default().max(1))
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.next_is_read_only
+            .unwrap_or_else(|| self.count("transaction_read_only") == Some(1))
+    }
+}

@@ -1,0 +1,83 @@
+//! Text as MySQL's clients write it: backslash escapes, strings in double quotes, bytes that are
+//! not UTF-8, `#` and `/*! */` comments, and `?` for parameters.
+//!
+//! Only the way from bytes to tokens differs; the grammar is the same as for any session. A
+//! parameter becomes a token directly, so no value is ever read as SQL.
+
+#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
+
+mod pieces;
+mod spelling;
+mod tokens;
+
+use self::pieces::{Kind, Pieces};
+pub(crate) use self::tokens::Parameter;
+use super::{Cursor, Statement};
+use crate::sql::error::Result;
+
+/// The part of `sql_mode` that decides what quotes mean.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Quoting {
+    /// Double quotes hold a name, not a string.
+    pub ansi_quotes: bool,
+    pub no_backslash_escapes: bool,
+}
+
+/// The first statement of some text, found without parsing it.
+pub(crate) struct Outline {
+    /// Up to its semicolon, or to the end of the text.
+    pub length: usize,
+    /// Where the next statement starts, unless only comments and semicolons follow.
+    pub next: Option<usize>,
+    /// The first word in upper case; `None` if there is nothing but comments.
+    pub verb: Option<String>,
+    pub parameters: usize,
+}
+
+impl Outline {
+    pub(crate) fn of(text: &[u8], quoting: Quoting) -> Self {
+        const LONGEST_VERB: usize = 16;
+        let mut outline = Self {
+            length: text.len(),
+            next: None,
+            verb: None,
+            parameters: 0,
+        };
+        let (mut pieces, mut end) = (Pieces::new(text, quoting), 0);
+        for piece in pieces.by_ref() {
+            if piece.kind == Kind::Semicolon {
+                outline.length = end;
+                break;
+            }
+            end += piece.bytes.len();
+            outline.parameters += usize::from(piece.kind == Kind::Parameter);
+            if outline.verb.is_none() && !piece.is_blank() {
+                let letters = piece.bytes.iter().map(|&byte| char::from(byte));
+                let word = letters
+                    .skip_while(|letter| letter.is_ascii_whitespace() || *letter == '(')
+                    .take_while(char::is_ascii_alphabetic)
+                    .take(LONGEST_VERB);
+                outline.verb = Some(word.collect::<String>().to_ascii_uppercase());
+            }
+        }
+        if pieces.any(|piece| piece.kind != Kind::Semicolon && !piece.is_blank()) {
+            outline.next = Some(outline.length + 1);
+        }
+        outline
+    }
+}
+
+/// Parses one statement, with `parameters` in the places of its question marks.
+pub(crate) fn statement(
+    text: &[u8],
+    quoting: Quoting,
+    parameters: &[Parameter],
+    max_tokens: usize,
+) -> Result<Statement> {
+    let tokens = tokens::read(text, quoting, parameters, max_tokens)?;
+    let mut cursor = Cursor::checked(tokens)?;
+    cursor.is_mysql = true;
+    let statement = super::any_statement(&mut cursor)?;
+    cursor.finish()?;
+    Ok(statement)
+}

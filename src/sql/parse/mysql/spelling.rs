@@ -1,0 +1,42 @@
+//! Writes SQL that a MySQL client, and its session here, read back the same.
+
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+
+use super::Quoting;
+use crate::sql::parse::dialect::Upfuse;
+use crate::sql::parse::{quote_always, quote_string};
+
+impl Quoting {
+    pub(crate) fn name(self, name: &str) -> String {
+        match self.ansi_quotes {
+            true => quote_always(name),
+            false => format!("`{}`", name.replace('`', "``")),
+        }
+    }
+
+    pub(crate) fn string(self, text: &str) -> String {
+        let quoted = quote_string(text);
+        match self.no_backslash_escapes {
+            true => quoted,
+            // Programs read SHOW CREATE TABLE by the line.
+            false => quoted
+                .replace('\\', r"\\")
+                .replace('\n', r"\n")
+                .replace('\r', r"\r"),
+        }
+    }
+
+    /// Respells stored SQL, such as a view or a default.
+    pub(crate) fn sql(self, stored: &str) -> String {
+        let Ok(tokens) = Tokenizer::new(&Upfuse, stored).tokenize() else {
+            return stored.to_owned();
+        };
+        let spell = |token| match token {
+            Token::SingleQuotedString(text) => self.string(&text),
+            Token::DollarQuotedString(text) => self.string(&text.value),
+            Token::Word(word) if word.quote_style.is_some() => self.name(&word.value),
+            token => token.to_string(),
+        };
+        tokens.into_iter().map(spell).collect()
+    }
+}

@@ -1,0 +1,211 @@
+//! From pieces and parameters to the parser's tokens.
+
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{
+    Location, Token, TokenWithSpan, Tokenizer, Whitespace,
+};
+
+use super::Quoting;
+use super::pieces::{Kind, Piece, Pieces};
+use crate::sql::error::{Failure, Result, invalid};
+use crate::sql::parse::dialect::Upfuse;
+
+const SPACE: Token = Token::Whitespace(Whitespace::Space);
+/// The tokens of one piece of code are made at once, before they can be counted.
+const MAX_UNBROKEN_BYTES: usize = 256 << 10;
+/// Prefixes of a string that change nothing, as all text is UTF-8.
+const TEXT_PREFIXES: &[&str] = &["_ascii", "_utf8", "_utf8mb3", "_utf8mb4"];
+
+/// The value for one `?`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Parameter {
+    Null,
+    /// As a literal would spell it, perhaps with a minus sign.
+    Number(String),
+    /// A string, or bytes if it is not UTF-8.
+    Text(Vec<u8>),
+    Bytes(Vec<u8>),
+}
+
+pub(super) fn read(
+    text: &[u8],
+    quoting: Quoting,
+    parameters: &[Parameter],
+    max_tokens: usize,
+) -> Result<Vec<TokenWithSpan>> {
+    let mut reader = Reader {
+        tokens: Vec::new(),
+        place: Location::new(1, 1),
+        quoting,
+    };
+    let mut parameters = parameters.iter();
+    for Piece { kind, bytes } in Pieces::new(text, quoting) {
+        match kind {
+            Kind::Code => reader.code(bytes)?,
+            Kind::Comment => reader.push(SPACE),
+            Kind::Text => reader.text(bytes)?,
+            Kind::Name => {
+                let name = unquoted(bytes, false);
+                reader.push(Token::make_word(reader.utf8(&name)?, Some('`')));
+            }
+            Kind::Parameter => match parameters.next() {
+                Some(parameter) => reader.parameter(parameter),
+                None => return Err(reader.fault("a ? needs a prepared statement")),
+            },
+            Kind::Semicolon => reader.push(Token::SemiColon),
+            Kind::Unfinished => return Err(reader.fault("a quote or comment is not closed")),
+        }
+        if reader.tokens.len() > max_tokens {
+            return Err(invalid(format!(
+                "the statement has more than {max_tokens} words and signs, which needs more memory than the limit allows; split it, or raise --memory-limit"
+            )));
+        }
+        reader.pass(bytes);
+    }
+    Ok(reader.tokens)
+}
+
+struct Reader {
+    tokens: Vec<TokenWithSpan>,
+    /// Where the current piece starts.
+    place: Location,
+    quoting: Quoting,
+}
+
+impl Reader {
+    fn push(&mut self, token: Token) {
+        let span = self.place.span_to(self.place);
+        self.tokens.push(TokenWithSpan::new(token, span));
+    }
+
+    fn pass(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            match byte {
+                b'\n' => self.place = Location::new(self.place.line + 1, 1),
+                0x80..0xc0 => {}
+                _ => self.place.column += 1,
+            }
+        }
+    }
+
+    fn fault(&self, what: &str) -> Failure {
+        ParserError::TokenizerError(format!("{what}{}", self.place)).into()
+    }
+
+    fn utf8<'a>(&self, bytes: &'a [u8]) -> Result<&'a str> {
+        str::from_utf8(bytes).map_err(|_| self.fault("the text is not UTF-8"))
+    }
+
+    fn code(&mut self, bytes: &[u8]) -> Result<()> {
+        if bytes.len() > MAX_UNBROKEN_BYTES {
+            return Err(self.fault("more than 256 KiB have no space or comma between them"));
+        }
+        // A view stores its tokens as text, in which `--` would start a comment.
+        let follows_minus = matches!(self.tokens.last(), Some(last) if last.token == Token::Minus);
+        if follows_minus {
+            self.push(SPACE);
+        }
+        let start = self.place;
+        let shift = |within: Location| match within.line {
+            1 => Location::new(start.line, start.column + within.column - 1),
+            line => Location::new(start.line + line - 1, within.column),
+        };
+        let placed = |TokenWithSpan { token, span }| {
+            TokenWithSpan::new(token, shift(span.start).span_to(shift(span.end)))
+        };
+        Tokenizer::new(&Upfuse, self.utf8(bytes)?)
+            .tokenize_with_location_into_buf_with_mapper(&mut self.tokens, placed)
+            .map_err(|mut error| {
+                error.location = shift(error.location);
+                ParserError::from(error).into()
+            })
+    }
+
+    fn text(&mut self, quoted: &[u8]) -> Result<()> {
+        let value = unquoted(quoted, !self.quoting.no_backslash_escapes);
+        let token = match self.take_prefix(false, &["x", "n", "e"]) {
+            Some("x") if value.len() % 2 == 1 || !value.iter().all(u8::is_ascii_hexdigit) => {
+                return Err(self.fault("X'...' takes pairs of hexadecimal digits"));
+            }
+            Some("x") => {
+                self.take_prefix(true, &["_binary"]);
+                Token::HexStringLiteral(self.utf8(&value)?.to_owned())
+            }
+            _ if self.take_prefix(true, &["_binary"]).is_some() => bytes_token(&value),
+            _ if self.take_prefix(false, &["b"]).is_some() => {
+                return Err(self.fault("there are no bit strings; write a number or X'...'"));
+            }
+            _ => {
+                self.take_prefix(true, TEXT_PREFIXES);
+                text_token(value)
+            }
+        };
+        self.push(token);
+        Ok(())
+    }
+
+    /// Takes back the last word if it is one of `words`.
+    fn take_prefix(&mut self, skips_space: bool, words: &[&'static str]) -> Option<&'static str> {
+        let is_passed = |token: &Token| skips_space && matches!(token, Token::Whitespace(_));
+        let position = self
+            .tokens
+            .iter()
+            .rposition(|last| !is_passed(&last.token))?;
+        let last = &self.tokens[position].token;
+        let word = words
+            .iter()
+            .find(|word| crate::sql::parse::cursor::is_word(last, word))?;
+        self.tokens.truncate(position);
+        Some(word)
+    }
+
+    fn parameter(&mut self, parameter: &Parameter) {
+        self.push(SPACE);
+        self.push(match parameter {
+            Parameter::Null => Token::make_keyword("NULL"),
+            Parameter::Number(digits) => Token::Number(digits.clone(), false),
+            Parameter::Text(bytes) => text_token(bytes.clone()),
+            Parameter::Bytes(bytes) => bytes_token(bytes),
+        });
+    }
+}
+
+fn text_token(bytes: Vec<u8>) -> Token {
+    match String::from_utf8(bytes) {
+        Ok(text) => Token::SingleQuotedString(text),
+        Err(error) => bytes_token(error.as_bytes()),
+    }
+}
+
+fn bytes_token(bytes: &[u8]) -> Token {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    let digits = digits.map(|digit| char::from(b"0123456789ABCDEF"[usize::from(digit)]));
+    Token::HexStringLiteral(digits.collect())
+}
+
+/// `quoted` is a whole piece, so every escape and doubled quote in it is complete.
+fn unquoted(quoted: &[u8], has_escapes: bool) -> Vec<u8> {
+    let [quote, inside @ .., _] = quoted else {
+        return Vec::new();
+    };
+    let mut value = Vec::with_capacity(inside.len());
+    let mut bytes = inside.iter().copied();
+    while let Some(byte) = bytes.next() {
+        if byte != *quote && !(has_escapes && byte == b'\\') {
+            value.push(byte);
+            continue;
+        }
+        match bytes.next() {
+            Some(b'0') => value.push(0),
+            Some(b'b') => value.push(8),
+            Some(b'n') => value.push(b'\n'),
+            Some(b'r') => value.push(b'\r'),
+            Some(b't') => value.push(b'\t'),
+            Some(b'Z') => value.push(26),
+            // These two keep their backslash, for LIKE.
+            Some(wildcard @ (b'%' | b'_')) => value.extend([b'\\', wildcard]),
+            other => value.extend(other),
+        }
+    }
+    value
+}

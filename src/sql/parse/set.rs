@@ -1,0 +1,102 @@
+//! SET and UNSET.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::statement::{Cell, Control, SessionChange, Statement};
+use super::{Cursor, write};
+use crate::sql::error::Result;
+
+/// What SET TRANSACTION changes when it has no SESSION.
+pub(crate) const NEXT_TRANSACTION_READ_ONLY: &str = "next transaction read only";
+
+pub(super) fn set(cursor: &mut Cursor) -> Result<Statement> {
+    let changes = if cursor.take("SESSION TRANSACTION") {
+        cursor.list(|cursor| transaction_trait(cursor, "transaction_read_only"))?
+    } else if cursor.take("TRANSACTION") {
+        cursor.list(|cursor| transaction_trait(cursor, NEXT_TRANSACTION_READ_ONLY))?
+    } else {
+        let are_variables = cursor.take("VARIABLE");
+        cursor.list(|cursor| change(cursor, are_variables))?
+    };
+    Ok(Statement::Control(Control::Set(changes)))
+}
+
+fn transaction_trait(cursor: &mut Cursor, read_only: &str) -> Result<SessionChange> {
+    const LEVELS: [&str; 4] = [
+        "READ UNCOMMITTED",
+        "READ COMMITTED",
+        "REPEATABLE READ",
+        "SERIALIZABLE",
+    ];
+    let (name, value) = if cursor.take("READ ONLY") {
+        (read_only, "1".to_owned())
+    } else if cursor.take("READ WRITE") {
+        (read_only, "0".to_owned())
+    } else {
+        cursor.expect("ISOLATION LEVEL")?;
+        let level = LEVELS.into_iter().find(|level| cursor.take(level));
+        let level = level.ok_or_else(|| cursor.expected("an isolation level"))?;
+        ("transaction_isolation", level.replace(' ', "-"))
+    };
+    Ok(SessionChange::Setting(
+        name.to_owned(),
+        Some(Cell::Text(value)),
+    ))
+}
+
+fn change(cursor: &mut Cursor, is_variable: bool) -> Result<SessionChange> {
+    if cursor.take("TIME ZONE") {
+        return Ok(SessionChange::Setting("time_zone".into(), value(cursor)?));
+    }
+    if !is_variable && cursor.take_any(&["NAMES", "CHARACTER SET", "CHARSET"]) {
+        let charset = match cursor.take("DEFAULT") {
+            true => None,
+            false => Some(Cell::Text(cursor.option_value()?)),
+        };
+        if cursor.take("COLLATE") {
+            cursor.option_value()?;
+        }
+        return Ok(SessionChange::Setting("names".into(), charset));
+    }
+    let is_global = cursor.take("GLOBAL");
+    cursor.take_any(&["SESSION", "LOCAL"]);
+    let name = cursor.identifier()?.to_lowercase();
+    if !cursor.take_token(Token::Assignment) && !cursor.take("TO") {
+        cursor.expect_token(Token::Eq)?;
+    }
+    let bare = name.trim_start_matches('@');
+    if is_variable || name.len() == bare.len() + 1 {
+        return Ok(SessionChange::Variable(bare.into(), write::cell(cursor)?));
+    }
+    Ok(match bare.strip_prefix("global.") {
+        Some(bare) => SessionChange::Global(bare.into(), value(cursor)?),
+        None if is_global => SessionChange::Global(bare.into(), value(cursor)?),
+        None => SessionChange::Setting(bare.into(), value(cursor)?),
+    })
+}
+
+/// `None` is DEFAULT.
+fn value(cursor: &mut Cursor) -> Result<Option<Cell>> {
+    let is_last = matches!(cursor.peek(1), Token::Comma | Token::SemiColon | Token::EOF);
+    Ok(match cursor.peek(0) {
+        Token::Word(_) if cursor.sees(&["DEFAULT"]) => cursor.identifier().map(|_| None)?,
+        Token::Word(word) if is_last && !word.value.starts_with('@') => {
+            Some(Cell::Text(cursor.identifier()?))
+        }
+        _ => Some(write::cell(cursor)?),
+    })
+}
+
+pub(super) fn unset(cursor: &mut Cursor) -> Result<Statement> {
+    let are_variables = cursor.take("VARIABLE");
+    cursor.take("SESSION");
+    let names = match cursor.peek(0) {
+        Token::LParen => cursor.enclosed(Cursor::identifier)?,
+        _ => cursor.list(Cursor::identifier)?,
+    };
+    let changes = names.into_iter().map(|name| match are_variables {
+        true => SessionChange::Variable(name.to_lowercase(), Cell::Null),
+        false => SessionChange::Setting(name, None),
+    });
+    Ok(Statement::Control(Control::Set(changes.collect())))
+}

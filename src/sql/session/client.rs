@@ -1,0 +1,243 @@
+//! The session of a server's client, with MySQL's rules for transactions and for counting rows.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use datafusion::sql::sqlparser::ast::visit_relations;
+use upfuse_storage::{ErrorKind, WriteReport};
+
+use super::{Session, State, lock};
+use crate::sql::client::{Client, Peer};
+use crate::sql::context::Context;
+use crate::sql::error::{Result, invalid};
+use crate::sql::parse::mysql::{self, Parameter, Quoting};
+use crate::sql::parse::{self, Action, Control, MutationKind, SessionChange, Statement, WriteKind};
+use crate::sql::plan::Planner;
+use crate::sql::runtime::Interrupt;
+use crate::sql::{Database, Outcome};
+
+/// A token and its share of the parsed statement take about a quarter of this.
+const MEMORY_PER_TOKEN: u64 = 512;
+
+/// What the server needs to know of a session between two statements.
+pub(crate) struct Status {
+    pub in_transaction: bool,
+    pub autocommit: bool,
+    pub quoting: Quoting,
+    pub database: String,
+    pub statement_timeout: Option<Duration>,
+    pub idle_timeout: Duration,
+    pub affected_rows: u64,
+}
+
+impl Session {
+    pub(crate) fn for_client(database: &Database, peer: Arc<Peer>) -> Self {
+        let session = database.session();
+        lock(&session.state).settings.client = Some(Client::new(peer));
+        session
+    }
+
+    /// Waits for a running statement, so ask only between two.
+    pub(crate) fn status(&self) -> Status {
+        let state = lock(&self.state);
+        let client = state.settings.client.as_ref();
+        Status {
+            in_transaction: state.transaction.is_some(),
+            autocommit: client.is_none_or(|client| client.autocommit),
+            quoting: state.quoting(),
+            database: state.settings.database.clone(),
+            statement_timeout: client.and_then(Client::statement_timeout),
+            idle_timeout: client.map_or(Duration::MAX, Client::idle_timeout),
+            affected_rows: client.map_or(0, |client| client.affected_rows),
+        }
+    }
+
+    /// Like [`execute`](Self::execute), for one statement as a MySQL client writes it.
+    pub(crate) async fn execute_mysql(
+        &mut self,
+        text: Bytes,
+        parameters: Vec<Parameter>,
+    ) -> crate::Result<Outcome> {
+        self.run(move |state, interrupt| {
+            let statement = state.parse_mysql(&text, &parameters)?;
+            drop((text, parameters));
+            state.run_for_client(statement, interrupt)
+        })
+        .await
+    }
+
+    pub(crate) async fn use_database(&mut self, name: String) -> crate::Result<()> {
+        let change = Control::Set(vec![SessionChange::Use(name)]);
+        self.run(move |state, interrupt| state.control(&change, interrupt).map(drop))
+            .await
+    }
+
+    /// Checks a statement without running it. Returns the columns of its rows, if it has any that
+    /// can be told before its `parameters` have values.
+    pub(crate) async fn describe_mysql(
+        &mut self,
+        text: Bytes,
+        parameters: usize,
+    ) -> crate::Result<Option<SchemaRef>> {
+        self.run(move |state, interrupt| {
+            // No one value fits every place: LIMIT wants a number, and LIKE a string.
+            let stand_ins = [
+                Parameter::Text(b"1".to_vec()),
+                Parameter::Number("1".to_owned()),
+                Parameter::Null,
+            ];
+            let tries = if parameters == 0 { 1 } else { stand_ins.len() };
+            let (mut refusal, mut has_parsed) = (None, false);
+            for stand_in in stand_ins.into_iter().take(tries) {
+                let parsed = state.parse_mysql(&text, &vec![stand_in; parameters]);
+                has_parsed |= parsed.is_ok();
+                match parsed.and_then(|statement| state.columns(statement, interrupt)) {
+                    Ok(columns) => return Ok(columns),
+                    Err(failure) => refusal = Some(failure),
+                }
+            }
+            // Any other failure may be the fault of the stand-ins.
+            let is_certain = |error: &crate::Error| {
+                let names_nothing = [
+                    "unknown column",
+                    "there is no table",
+                    "there is no database",
+                ];
+                let message = error.to_string();
+                error.kind() == ErrorKind::Cancelled
+                    || names_nothing.iter().any(|start| message.starts_with(start))
+            };
+            match refusal {
+                Some(failure) if parameters == 0 || !has_parsed || is_certain(&failure.0) => {
+                    Err(failure)
+                }
+                _ => Ok(None),
+            }
+        })
+        .await
+    }
+}
+
+impl State {
+    fn quoting(&self) -> Quoting {
+        let client = self.settings.client.as_ref();
+        client.map(|client| client.quoting).unwrap_or_default()
+    }
+
+    fn autocommits(&self) -> bool {
+        let client = self.settings.client.as_ref();
+        client.is_none_or(|client| client.autocommit)
+    }
+
+    fn parse_mysql(&self, text: &[u8], parameters: &[Parameter]) -> Result<Statement> {
+        let max_tokens = self.database.storage.memory_limit() / MEMORY_PER_TOKEN;
+        let max_tokens = usize::try_from(max_tokens).unwrap_or(usize::MAX);
+        mysql::statement(text, self.quoting(), parameters, max_tokens)
+    }
+
+    fn columns(
+        &mut self,
+        statement: Statement,
+        interrupt: &Interrupt,
+    ) -> Result<Option<SchemaRef>> {
+        match &statement {
+            Statement::Query(query) => {
+                let work = |context: &Context| Planner::new(context).query(query)?.schema(context);
+                Ok(Some(self.transact(interrupt, false, work)?.0))
+            }
+            Statement::Show { .. } => match self.run_statement(statement, interrupt)? {
+                Outcome::Rows(rows) => Ok(Some(rows.schema())),
+                _ => Ok(None),
+            },
+            _ => Ok(None),
+        }
+    }
+
+    fn run_for_client(&mut self, statement: Statement, interrupt: &Interrupt) -> Result<Outcome> {
+        let client = self.settings.client.as_ref();
+        if statement.writes() && client.is_some_and(Client::is_read_only) {
+            return Err(invalid("a READ ONLY transaction cannot write"));
+        }
+        let effect = TransactionEffect::of(&statement);
+        let (did_autocommit, count) = (self.autocommits(), row_counter(&statement));
+        match effect {
+            TransactionEffect::CommitsFirst if self.transaction.is_some() => {
+                self.control(&Control::Commit, interrupt)?;
+            }
+            TransactionEffect::Opens if !did_autocommit && self.transaction.is_none() => {
+                self.run_statement(parse::statement("BEGIN")?, interrupt)?;
+            }
+            _ => {}
+        }
+        let outcome = self.run_statement(statement, interrupt);
+        if let Some(client) = &mut self.settings.client {
+            client.affected_rows = match &outcome {
+                Ok(Outcome::Written(report)) => count(report),
+                _ => 0,
+            };
+            if self.transaction.is_none() && effect != TransactionEffect::None {
+                client.next_is_read_only = None;
+            }
+        }
+        if self.autocommits() && !did_autocommit {
+            self.control(&Control::Commit, interrupt)?;
+        }
+        outcome
+    }
+}
+
+/// How a statement bears on the transaction, besides what it says.
+#[derive(Clone, Copy, PartialEq)]
+enum TransactionEffect {
+    None,
+    /// With `autocommit = 0`, it opens one.
+    Opens,
+    CommitsFirst,
+    Ends,
+}
+
+impl TransactionEffect {
+    fn of(statement: &Statement) -> Self {
+        match statement {
+            // A client's probes and pings must not pin a snapshot.
+            Statement::Query(query) => match visit_relations(query, |_| ControlFlow::Break(())) {
+                ControlFlow::Break(()) => Self::Opens,
+                ControlFlow::Continue(()) => Self::None,
+            },
+            Statement::Write(_) | Statement::Mutation(_) | Statement::Copy { .. } => Self::Opens,
+            Statement::Explain { statement, .. } => match Self::of(statement) {
+                Self::None => Self::None,
+                _ => Self::Opens,
+            },
+            Statement::CreateTable(_)
+            | Statement::Alter { .. }
+            | Statement::Catalog(_)
+            | Statement::Maintain(_)
+            | Statement::Control(Control::Begin { .. }) => Self::CommitsFirst,
+            Statement::Control(Control::Commit | Control::Rollback) => Self::Ends,
+            _ => Self::None,
+        }
+    }
+}
+
+/// MySQL counts a row that an upsert replaces twice: once deleted, and once inserted.
+fn row_counter(statement: &Statement) -> fn(&WriteReport) -> u64 {
+    match statement {
+        Statement::Write(write) if matches!(write.kind, WriteKind::Overwrite) => {
+            |report| report.rows_added + report.rows_replaced
+        }
+        Statement::Write(_) => {
+            |report| report.rows_added + 2 * report.rows_replaced + report.rows_deleted
+        }
+        Statement::Mutation(mutation)
+            if matches!(&mutation.kind, MutationKind::Filtered(filtered)
+                if matches!(filtered.action, Action::Update(_))) =>
+        {
+            |report| report.rows_added + report.rows_replaced
+        }
+        _ => |report| report.rows_added + report.rows_replaced + report.rows_deleted,
+    }
+}
