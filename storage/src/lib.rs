@@ -70,7 +70,7 @@ pub mod engine {
     pub use crate::prune::{Comparison, Predicate};
     pub use crate::replace::{Change, WriteMode, WriteRequest};
     pub use crate::scan::{BlockBatches, ScanColumn, ScanPlan, ScanRequest};
-    pub use crate::store::{Backend, Listed};
+    pub use crate::store::{Backend, Listed, compacted};
     pub use crate::transaction::block_map::{Axis, BlockMap, Crowding, Fate, MappedBlock};
     pub use crate::transaction::{
         Alteration, At, BlockInfo, ClusteringInfo, Entry, Savepoint, SegmentInfo, SnapshotInfo,

@@ -123,7 +123,7 @@ enum Held {
 #[derive(Default)]
 pub(super) struct Chunks {
     held: Vec<Held>,
-    file: Option<SpillFile>,
+    file: Option<Arc<SpillFile>>,
     memory_bytes: usize,
 }
 
@@ -141,6 +141,27 @@ impl Chunks {
             self.held.push(Held::InMemory(Arc::new(chunk)));
             return Ok(());
         }
+        let spilled = self.spill(target, &chunk)?;
+        self.held.push(spilled);
+        Ok(())
+    }
+
+    /// The memory that the chunks take, or took before some were spilled.
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    /// Moves all chunks to disk.
+    pub fn spill_all(&mut self, target: &Target) -> Result<()> {
+        for number in 0..self.held.len() {
+            if let Held::InMemory(chunk) = &self.held[number] {
+                self.held[number] = self.spill(target, &chunk.clone())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn spill(&mut self, target: &Target, chunk: &KeyChunk) -> Result<Held> {
         let (split, split_lanes) = match &chunk.split {
             Split::By(values) => (None, values.lanes()),
             other => (Some(other.clone()), &[][..]),
@@ -161,15 +182,14 @@ impl Chunks {
         )?;
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(SpillFile::new(target.files.store())?),
+            none => none.insert(target.files.workspace().spill_file()?),
         };
-        self.held.push(Held::Spilled {
+        Ok(Held::Spilled {
             batch: file.write(&batch)?,
             key: chunk.sought.columns.clone(),
             has_versions: chunk.versions.is_some(),
             split,
-        });
-        Ok(())
+        })
     }
 
     pub fn get(&self, target: &Target, number: usize) -> Result<Arc<KeyChunk>> {

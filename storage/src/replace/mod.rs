@@ -48,6 +48,8 @@ pub(crate) struct Prepared {
     report: WriteReport,
     /// The result for one snapshot, worked out while appending.
     early: Option<(Id, Applied)>,
+    /// Whether its keys are kept on disk; `None` until it is first applied.
+    is_set_aside: Option<bool>,
 }
 
 impl Prepared {
@@ -76,6 +78,7 @@ impl Prepared {
             matches: Matches::default(),
             report: WriteReport::default(),
             early: None,
+            is_set_aside: None,
         };
         Intake::new(&rules, &target, snapshot, &mut write).read(changes)?;
         Ok(write)
@@ -151,6 +154,21 @@ impl Prepared {
         (report.bytes_read, report.bytes_written) =
             (self.report.bytes_read, self.report.bytes_written);
         Ok((is_changed, report))
+    }
+
+    /// Keeps a transaction of many writes within the memory limit: past their share, each keeps on
+    /// disk what it needs to be applied again.
+    pub fn set_aside(&mut self) -> Result<()> {
+        let bytes = self.chunks.memory_bytes() + self.matches.memory_bytes();
+        self.is_set_aside = match self.is_set_aside {
+            None => Some(!self.target.files.workspace().may_keep(bytes as u64)),
+            decided => decided,
+        };
+        if self.is_set_aside == Some(true) {
+            self.matches.forget_found();
+            self.chunks.spill_all(&self.target)?;
+        }
+        Ok(())
     }
 
     /// What [`Self::apply_to`] would do.

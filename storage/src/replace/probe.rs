@@ -100,6 +100,16 @@ impl Matches {
         self.blocks.values()
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        let of_block = |hits: &Hits| size_of::<Hits>() + hits.rows.serialized_size();
+        self.blocks.values().map(of_block).sum()
+    }
+
+    /// Forgets all that another search can find again.
+    pub fn forget_found(&mut self) {
+        self.blocks.retain(|_, hits| hits.is_addressed);
+    }
+
     pub fn has_addresses(&self) -> bool {
         self.addressed_in.is_some()
     }

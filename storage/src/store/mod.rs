@@ -29,7 +29,8 @@ pub use backend::{Backend, Listed};
 pub(crate) use block_reader::ColumnBatches;
 pub(crate) use edit::Edit;
 pub(crate) use pins::Pin;
-pub(crate) use spill::{SpillFile, Spilled, compacted};
+pub use spill::compacted;
+pub(crate) use spill::{SpillFile, Spilled};
 pub(crate) use table_files::{Place, Placed, TableFiles};
 pub(crate) use workspace::Workspace;
 

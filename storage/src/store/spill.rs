@@ -87,7 +87,7 @@ impl SpillFile {
 }
 
 /// Views share whole pages with other rows; this keeps only the bytes that they use.
-pub(crate) fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
+pub fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(match array.data_type() {
         DataType::Utf8View | DataType::BinaryView if is_compact(array) => array.clone(),
         DataType::Utf8View => Arc::new(array.as_string_view().gc()),

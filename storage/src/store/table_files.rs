@@ -74,6 +74,10 @@ impl TableFiles {
         }
     }
 
+    pub fn workspace(&self) -> &Workspace {
+        &self.workspace
+    }
+
     /// The same files, with a count of their own.
     pub fn metered_anew(&self) -> Self {
         Self::new(&self.workspace, self.table, self.commit)

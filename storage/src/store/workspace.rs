@@ -1,13 +1,13 @@
 //! The files that a transaction has written and not yet committed.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
 use super::log::Published;
-use super::{Pin, Store, TableFiles, lock};
+use super::{Pin, SpillFile, Store, TableFiles, lock};
 use crate::format::commit::Commit;
 use crate::format::paths::{TableFile, TableId};
 use crate::{Error, ErrorKind, Result};
@@ -20,6 +20,10 @@ pub(crate) struct Workspace {
     pub acts_as_owner: AtomicBool,
     /// With whether each is durable yet.
     files: Mutex<BTreeMap<(TableId, TableFile), bool>>,
+    /// The memory that finished writes keep, to be redone after a lost race.
+    kept_bytes: AtomicU64,
+    /// Where they keep the rest. One file serves all, since there may be thousands.
+    spill: Mutex<Option<Arc<SpillFile>>>,
     _pin: Pin,
 }
 
@@ -32,7 +36,23 @@ impl Workspace {
             store,
             acts_as_owner: AtomicBool::new(false),
             files: Mutex::default(),
+            kept_bytes: AtomicU64::new(0),
+            spill: Mutex::default(),
             _pin: pin,
+        })
+    }
+
+    /// Whether a finished write may keep this much in memory. The first always may.
+    pub fn may_keep(&self, bytes: u64) -> bool {
+        let earlier = self.kept_bytes.fetch_add(bytes, Relaxed);
+        earlier == 0 || earlier + bytes <= self.store.memory_limit / 16
+    }
+
+    pub fn spill_file(&self) -> Result<Arc<SpillFile>> {
+        let file = &mut *lock(&self.spill);
+        Ok(match file {
+            Some(file) => file.clone(),
+            None => file.insert(Arc::new(SpillFile::new(&self.store)?)).clone(),
         })
     }
 

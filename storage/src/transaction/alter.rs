@@ -43,6 +43,8 @@ pub enum Alteration {
     /// Widens a column, lets it hold NULL, or changes its default or comment. Any other change
     /// needs the rows rewritten, and is [`ErrorKind::Unsupported`].
     ModifyColumn(ColumnDefinition),
+    /// Puts the columns, all of which it names, in this order.
+    OrderColumns(Vec<String>),
     /// Gives the table a new definition and no rows, keeping its history.
     Redefine(TableDefinition),
     /// Changes the cluster key, or drops it if empty.
@@ -175,6 +177,17 @@ fn altered(before: &Schema, change: &Alteration, version: Id) -> Result<Schema> 
         Alteration::ModifyColumn(definition) => {
             let old = before.named(&definition.name)?;
             schema.columns[before.position(old.id)?] = modified(before, old, definition)?;
+        }
+        Alteration::OrderColumns(names) => {
+            let ids = names.iter().map(|name| Ok(before.named(name)?.id));
+            let ids = ids.collect::<Result<Vec<_>>>()?;
+            let place = |column: &Column| ids.iter().position(|id| *id == column.id);
+            if ids.len() != before.columns.len()
+                || before.columns.iter().any(|column| place(column).is_none())
+            {
+                return Err(Error::invalid("a new order must name each column once"));
+            }
+            schema.columns.sort_by_cached_key(place);
         }
         Alteration::ClusterBy(terms) => set_cluster_key(&mut schema, terms)?,
         Alteration::SetOptions {

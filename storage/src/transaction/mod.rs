@@ -86,6 +86,11 @@ impl Transaction {
         }
     }
 
+    /// The database's memory limit, in bytes.
+    pub fn memory_limit(&self) -> u64 {
+        self.store().memory_limit
+    }
+
     /// The present state, to go back to with [`Self::restore`].
     pub fn savepoint(&self) -> Savepoint {
         lock(&self.state).clone()

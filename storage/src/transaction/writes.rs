@@ -52,6 +52,7 @@ impl Transaction {
                 unindexed_blocks: prepared.unindexed_blocks(),
                 fates: Arc::new(prepared.fates()?),
             });
+            prepared.set_aside()?;
             Ok(is_changed)
         })?;
         self.run(move |draft| {
