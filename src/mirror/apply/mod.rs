@@ -1,15 +1,29 @@
 //! Turns a source's changes into writes on one transaction.
+//!
+//! `rows` has the steps for row changes: `coalesce` and `actions` work out each row's last state,
+//! `lookup` reads the stored rows that this depends on, and each table is written once. `schema`
+//! applies all other changes. A table for which either cannot be exact is *lost*, never guessed at.
 
+mod actions;
+mod cells;
+mod coalesce;
+mod collation;
+mod link;
+mod log;
+mod lookup;
+mod rows;
+mod schema;
 mod stored;
+mod table;
+mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use upfuse_storage::Result;
 use upfuse_storage::engine::{Cancel, Transaction};
 
 pub(super) use self::stored::{create_table, keep_layout, stored_tables};
-use super::source::{SchemaChange, SourceTable, TableChanges};
+use super::source::SourceTable;
 
 /// The tables that changes apply to. It outlives each transaction.
 #[derive(Clone, Debug, Default)]
@@ -70,14 +84,8 @@ impl Applier {
         }
     }
 
-    /// Applies row changes, as one write for each table.
-    pub fn apply(&mut self, _changes: Vec<TableChanges>) -> Result<()> {
-        todo!()
-    }
-
-    /// Applies a schema change, which comes after all rows applied so far.
-    pub fn change_schema(&mut self, _change: SchemaChange) -> Result<()> {
-        todo!()
+    fn lose(&mut self, table: &str, reason: &str) {
+        self.lost.extend(self.followed.lose(table, reason));
     }
 
     /// The tables lost since the last call.

@@ -1,0 +1,146 @@
+//! CASCADE and SET NULL, which InnoDB carries out without logging the rows that they change.
+
+use super::cells::Row;
+use super::coalesce::Coalescer;
+use super::table::Extent;
+use super::values::Zeros;
+use crate::mirror::source::Action;
+
+/// Several times what a source allows, so that only a cycle gets here.
+const MAX_LEVELS: u32 = 100;
+
+/// A row that was updated or deleted, and whose children are still to be dealt with.
+#[derive(Clone, Copy)]
+pub(super) struct Consequence {
+    table: usize,
+    old: Row,
+    new: Option<Row>,
+    level: u32,
+}
+
+/// An action on one row.
+#[derive(Clone, Copy)]
+pub(super) struct Hit {
+    change: usize,
+    link: usize,
+    /// Whether it changed a column that decides what other actions do.
+    redirects: bool,
+}
+
+impl Coalescer<'_> {
+    pub fn act_on_children(&mut self, table: usize, old: Row, new: Option<Row>, cascades: bool) {
+        self.consequences.push(Consequence {
+            table,
+            old,
+            new,
+            level: 0,
+        });
+        while let Some(cause) = self.consequences.pop() {
+            for position in 0..self.tables[cause.table].to_children.len() {
+                let link = self.tables[cause.table].to_children[position];
+                self.act(link, cause, cascades);
+            }
+        }
+    }
+
+    fn act(&mut self, through: usize, cause: Consequence, cascades: bool) {
+        let (link, cells) = (&mut self.links[through], &self.cells);
+        let action = link.action(cause.new.is_none());
+        if (cascades && action == Action::Nothing)
+            || cells.has_null(cause.old, &link.parent_columns)
+        {
+            return;
+        }
+        cells.encode(
+            cause.old,
+            &link.parent_columns,
+            Zeros::Equal,
+            &mut link.scratch,
+        );
+        if let Some(new) = cause.new.filter(|_| !link.parent_columns.is_empty()) {
+            cells.encode(new, &link.parent_columns, Zeros::Equal, &mut self.scratch);
+            if self.scratch == link.scratch {
+                return;
+            }
+        }
+        let number = link.number();
+        let (value, child) = (&mut link.values[number], &mut self.tables[link.child]);
+        if !cascades {
+            value.may_be_orphaned = true;
+            return;
+        }
+        if let Some(obstacle) = &link.obstacle {
+            return child.lose(obstacle);
+        }
+        if cause.level >= MAX_LEVELS {
+            return child.lose("its foreign-key actions go round in a circle");
+        }
+        value.acting_parent = Some(cause.old);
+        let deletes = cause.new.is_none() && action == Action::Cascade;
+        let needed = match deletes && child.has_key() {
+            true => Extent::Keys,
+            false => Extent::Whole,
+        };
+        if value.extent < needed {
+            link.missing.push((number, cause.old));
+            link.missing_extent = link.missing_extent.max(needed);
+        }
+        while let Some(identity) = self.links[through].next_child(number) {
+            self.act_on_row(through, number, identity, cause, action);
+        }
+    }
+
+    fn act_on_row(
+        &mut self,
+        through: usize,
+        number: usize,
+        identity: usize,
+        cause: Consequence,
+        action: Action,
+    ) {
+        let (link, cells) = (&mut self.links[through], &mut self.cells);
+        let (table, child) = (link.child, &mut self.tables[link.child]);
+        let deletes = cause.new.is_none() && action == Action::Cascade;
+        let hit = Hit {
+            change: self.change,
+            link: through,
+            redirects: !deletes && link.shares_columns,
+        };
+        let hits = &mut self.hits[table];
+        hits.resize(child.states.len(), None);
+        // The log does not tell in which order the source went through the foreign keys.
+        if hits[identity].is_some_and(|earlier| {
+            earlier.change == hit.change
+                && earlier.link != hit.link
+                && (earlier.redirects || hit.redirects)
+        }) {
+            return child.lose("two foreign-key actions met in one row, in an unknown order");
+        }
+        let Some((old, copies)) = child.present(identity) else {
+            return;
+        };
+        cells.encode(old, &link.columns, Zeros::Equal, &mut link.scratch);
+        if link.scratch != link.numbers.get(number) {
+            return;
+        }
+        hits[identity] = Some(hit);
+        child.count(identity, old, -copies);
+        let new = (!deletes).then(|| {
+            let parent = cause.new.filter(|_| action == Action::Cascade);
+            let pairs = link.columns.iter().zip(&link.parent_columns);
+            let changes = pairs.map(|(&column, &from)| (column, parent.map(|row| (row, from))));
+            cells.patch(old, child.source.columns.len(), changes)
+        });
+        if !child.to_children.is_empty() {
+            self.consequences.push(Consequence {
+                table,
+                old,
+                new,
+                level: cause.level + 1,
+            });
+        }
+        if let Some(new) = new {
+            self.add(table, new, copies);
+        }
+    }
+}
