@@ -87,6 +87,10 @@ pub(crate) struct Selection {
     pub tables: Vec<String>,
     /// Each `table` or `table.column`.
     pub excluded: Vec<String>,
+    /// Each `table.column` that is mirrored as the source prints it, because it holds values such
+    /// as `infinity` that its usual type lacks.
+    #[serde(default)]
+    pub as_text: Vec<String>,
 }
 
 impl Selection {
@@ -98,6 +102,11 @@ impl Selection {
     pub fn has_column(&self, table: &str, column: &str) -> bool {
         let path = format!("{table}.{column}");
         !self.excluded.iter().any(|name| is_same_name(name, &path))
+    }
+
+    pub fn is_text(&self, table: &str, column: &str) -> bool {
+        let path = format!("{table}.{column}");
+        self.as_text.iter().any(|name| is_same_name(name, &path))
     }
 }
 
