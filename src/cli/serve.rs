@@ -27,6 +27,9 @@ pub(super) struct ServeArguments {
     /// Where to serve the dashboard, /metrics and /health
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8000")]
     http: String,
+    /// A host name that HTTP answers to, besides localhost and IP addresses; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_host)]
+    http_host: Vec<String>,
     /// The one folder in which clients may read and write files [default: none]
     #[arg(long, value_name = "DIR")]
     files: Option<PathBuf>,
@@ -72,6 +75,7 @@ impl ServeArguments {
         Ok(ServerOptions {
             mysql: self.mysql.clone(),
             http: self.http.clone(),
+            http_hosts: self.http_host.clone(),
             password: Password::load(self.password_file.as_deref())?,
             tls: self.tls_cert.clone().zip(self.tls_key.clone()),
             files: self.files.clone(),
@@ -145,6 +149,14 @@ fn stop_on_signals(shutdown: Shutdown) -> io::Result<()> {
         }
     });
     Ok(())
+}
+
+fn parse_host(text: &str) -> Result<String, String> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    match !text.is_empty() && text.bytes().all(is_allowed) {
+        true => Ok(text.into()),
+        false => Err("give a name such as db.example.com, with no scheme, port or wildcard".into()),
+    }
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, String> {

@@ -9,6 +9,7 @@ mod options;
 mod password;
 mod processes;
 mod shutdown;
+mod timing;
 mod tls;
 
 use std::net::SocketAddr;
@@ -21,6 +22,7 @@ pub(crate) use self::options::{Limits, ServerOptions};
 pub(crate) use self::password::Password;
 use self::processes::Processes;
 pub(crate) use self::shutdown::Shutdown;
+use self::timing::StatementMetrics;
 use crate::{Database, Error, ErrorKind, Result};
 
 /// The one user name, on both ports.
@@ -35,6 +37,9 @@ struct Shared {
     processes: Processes,
     shutdown: Shutdown,
     limits: Limits,
+    statements: StatementMetrics,
+    /// The names that HTTP answers to, besides `localhost` and addresses.
+    http_hosts: Vec<String>,
 }
 
 pub(crate) struct Server {
@@ -54,6 +59,10 @@ impl Server {
             .map(|(chain, key)| tls::acceptor(chain, key))
             .transpose()?;
         let is_guarded = options.password.is_some();
+        database.storage.watch();
+        let statements = StatementMetrics::register(database.storage.registry())?;
+        let mut http_hosts = options.http_hosts;
+        http_hosts.extend(options.http.rsplit_once(':').map(|(host, _)| host.into()));
         Ok(Self {
             mysql: listen("--mysql", &options.mysql, is_guarded).await?,
             http: listen("--http", &options.http, is_guarded).await?,
@@ -64,6 +73,8 @@ impl Server {
                 processes: Processes::default(),
                 shutdown,
                 limits: options.limits,
+                statements,
+                http_hosts,
             }),
         })
     }
@@ -79,10 +90,14 @@ impl Server {
     }
 
     pub(crate) async fn run(self) {
-        let http = tokio::spawn(http::serve(self.http, self.shared.clone()));
+        // HTTP outlasts the drain, so that it can be watched.
+        let drained = Shutdown::default();
+        let mysql_port = self.mysql.local_addr().map_or(0, |address| address.port());
+        let http = http::serve(self.http, self.shared.clone(), mysql_port, drained.clone());
+        let http = tokio::spawn(http);
         mysql::serve(self.mysql, self.shared).await;
-        // HTTP changes nothing, so there is nothing to wait for.
-        http.abort();
+        drained.begin();
+        let _ = http.await;
     }
 }
 

@@ -9,6 +9,8 @@ pub(crate) struct ServerOptions {
     /// Host and port.
     pub mysql: String,
     pub http: String,
+    /// Further names that a request's Host header may hold.
+    pub http_hosts: Vec<String>,
     pub password: Option<Password>,
     /// The PEM files of the certificate chain and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,

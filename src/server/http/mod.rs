@@ -1,11 +1,148 @@
-//! Metrics and the dashboard.
+//! The HTTP port: `/metrics`, `/health`, and the dashboard with its API. Nothing here writes.
+//!
+//! [`connections`] accepts and bounds connections, and [`guard`] refuses requests. The rest
+//! describes the database: [`metrics`] to Prometheus, and [`api`] to the page in `assets/`.
+
+mod activity;
+mod api;
+mod connections;
+mod guard;
+mod metrics;
+mod tables;
+mod writes;
 
 use std::sync::Arc;
 
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
-use super::Shared;
+use self::activity::Activity;
+use self::tables::Tables;
+use super::{Shared, Shutdown};
 
-pub(super) async fn serve(_listener: TcpListener, shared: Arc<Shared>) {
-    shared.shutdown.begun().await;
+const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
+
+macro_rules! asset {
+    ($file:literal, $media_type:expr) => {
+        asset!(concat!("/", $file), $file, $media_type)
+    };
+    ($route:expr, $file:literal, $media_type:expr) => {
+        ($route, $media_type, include_str!(concat!("assets/", $file)))
+    };
+}
+
+const ASSETS: &[(&str, &str, &str)] = &[
+    asset!("/", "index.html", "text/html; charset=utf-8"),
+    asset!("style.css", "text/css; charset=utf-8"),
+    asset!("icon.svg", "image/svg+xml"),
+    asset!("advice.js", JAVASCRIPT),
+    asset!("app.js", JAVASCRIPT),
+    asset!("charts.js", JAVASCRIPT),
+    asset!("dom.js", JAVASCRIPT),
+    asset!("format.js", JAVASCRIPT),
+    asset!("funnel.js", JAVASCRIPT),
+    asset!("lanes.js", JAVASCRIPT),
+    asset!("lists.js", JAVASCRIPT),
+    asset!("map.js", JAVASCRIPT),
+];
+
+/// What all requests share.
+struct Site {
+    shared: Arc<Shared>,
+    /// For the page to say how to connect.
+    mysql_port: u16,
+    tables: Tables,
+    activity: Activity,
+    // Each kind of request has its own threads, so that a flood of one starves no other.
+    scrapes: Threads,
+    health_checks: Threads,
+    pages: Threads,
+}
+
+/// Leave to run so many calls that block on storage at once.
+struct Threads(Arc<Semaphore>);
+
+/// Serves until `stop` begins, and then lets the responses under way finish.
+pub(super) async fn serve(
+    listener: TcpListener,
+    shared: Arc<Shared>,
+    mysql_port: u16,
+    stop: Shutdown,
+) {
+    let site = Arc::new(Site {
+        shared: shared.clone(),
+        mysql_port,
+        tables: Tables::default(),
+        activity: Activity::default(),
+        scrapes: Threads::new(1),
+        health_checks: Threads::new(1),
+        pages: Threads::new(2),
+    });
+    let registry = shared.database.storage.registry();
+    tokio::select! {
+        () = connections::accept(listener, router(&site), &shared, &stop) => {}
+        () = site.activity.sample(registry) => {}
+    }
+}
+
+fn router(site: &Arc<Site>) -> Router {
+    let mut router = Router::new()
+        .route("/api/overview", get(api::overview))
+        .route("/api/write", get(api::write))
+        .route("/api/map", get(api::map));
+    for &(route, media_type, text) in ASSETS {
+        let asset = move || async move { ([(CONTENT_TYPE, media_type)], text) };
+        router = router.route(route, get(asset));
+    }
+    let missing = || async { refusal(StatusCode::NOT_FOUND, "try /, /metrics or /health") };
+    // The password guards what stands above it.
+    router
+        .fallback(missing)
+        .layer(from_fn_with_state(site.clone(), guard::password))
+        .route("/metrics", get(metrics::scrape))
+        .route("/health", get(health))
+        .layer(from_fn_with_state(site.clone(), guard::every_request))
+        .with_state(site.clone())
+}
+
+/// Open to all, so it does not say why storage failed.
+async fn health(State(site): State<Arc<Site>>) -> Response {
+    let unavailable = |why| refusal(StatusCode::SERVICE_UNAVAILABLE, why);
+    if site.shared.shutdown.has_begun() {
+        return unavailable("the server is stopping");
+    }
+    let storage = site.shared.database.storage.clone();
+    let check = move || match storage.begin() {
+        Ok(_) => "ok\n".into_response(),
+        Err(_) => unavailable("the newest commit cannot be read"),
+    };
+    site.health_checks.run(check).await
+}
+
+impl Threads {
+    fn new(count: usize) -> Self {
+        Self(Arc::new(Semaphore::new(count)))
+    }
+
+    async fn run(&self, work: impl FnOnce() -> Response + Send + 'static) -> Response {
+        // The work holds the permit, since it goes on when its client hangs up.
+        let permit = self.0.clone().acquire_owned().await;
+        let response = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            work()
+        });
+        let failed = |_| refusal(StatusCode::INTERNAL_SERVER_ERROR, "a bug in upfuse");
+        response.await.unwrap_or_else(failed)
+    }
+}
+
+fn refusal(status: StatusCode, why: &str) -> Response {
+    (status, format!("{why}\n")).into_response()
 }

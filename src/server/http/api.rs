@@ -1,0 +1,234 @@
+//! The JSON that the dashboard reads. It is private to that page, and changes with it.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use upfuse_storage::engine::{Axis, Fate, TableName, TableState, Transaction};
+
+use super::tables::{Figures, Table};
+use super::{Site, refusal, writes};
+use crate::sql::mirrors::MirrorRecord;
+use crate::{Error, ErrorKind, Result};
+
+/// A map takes about 150 bytes a block to send, and some times that to make.
+const MOST_MAPPED_BLOCKS: u64 = 200_000;
+const MOST_SHOWN_SQL_CHARS: usize = 2000;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct OverviewRequest {
+    /// How far back the charts go.
+    seconds: u64,
+    /// With `table`, the only one whose writes are listed.
+    database: Option<String>,
+    table: Option<String>,
+    slowest: bool,
+}
+
+/// A table as one commit left it, or else as it is.
+#[derive(Deserialize)]
+pub(super) struct Subject {
+    database: String,
+    table: String,
+    commit: Option<u64>,
+    /// Of a write among the table's in that commit.
+    #[serde(default)]
+    position: usize,
+    #[serde(default)]
+    along_conflict_key: bool,
+}
+
+pub(super) async fn overview(
+    State(site): State<Arc<Site>>,
+    Query(request): Query<OverviewRequest>,
+) -> Response {
+    answer(site, move |site, transaction| {
+        let storage = &site.shared.database.storage;
+        let tables = site.tables.survey(transaction)?;
+        let only = request.database.zip(request.table);
+        let only = only.map(|(database, table)| TableName::new(database, table));
+        let listed = tables
+            .iter()
+            .filter(|table| only.as_ref().is_none_or(|only| *only == table.name));
+        let listed: Vec<_> = listed
+            .filter_map(|table| Some(&table.found.as_ref().ok()?.0))
+            .collect();
+        let writes = match request.slowest {
+            true => writes::slowest(transaction, storage.watch(), &listed),
+            false => writes::recent(transaction, storage.watch(), &listed),
+        };
+        Ok(json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "location": storage.location(),
+            "mysql_port": site.mysql_port,
+            "has_password": site.shared.password.is_some(),
+            "connections": 0,
+            "activity": site.activity.last(request.seconds),
+            "writes": writes,
+            "tables": tables.iter().map(describe_table).collect::<Value>(),
+            "mirrors": mirrors(site, transaction)?,
+            "queries": running_queries(site),
+        }))
+    })
+    .await
+}
+
+fn describe_table(table: &Table) -> Value {
+    let found = table.found.as_ref();
+    json!({
+        "database": table.name.database,
+        "table": table.name.table,
+        "figures": found.ok().map(|(_, figures)| figures),
+        "cluster_key": found.ok().map(|(state, _)| writes::cluster_key(state).0),
+        "error": found.err().map(ToString::to_string),
+    })
+}
+
+/// Those that run here, with their status, and those that are only stored.
+fn mirrors(site: &Site, transaction: &Transaction) -> Result<Vec<Value>> {
+    let mut stored = MirrorRecord::all(transaction)?;
+    let mut mirrors = Vec::new();
+    for live in site.shared.database.live_mirrors().iter() {
+        let name = live.database().to_lowercase();
+        let is_its = |record: &mut MirrorRecord| record.database.to_lowercase() == name;
+        let source = stored
+            .extract_if(.., is_its)
+            .next()
+            .map(|record| record.source);
+        mirrors
+            .push(json!({"database": live.database(), "source": source, "status": live.status()}));
+    }
+    mirrors.extend(stored.into_iter().map(|record| {
+        json!({"database": record.database, "source": record.source, "position": record.position})
+    }));
+    Ok(mirrors)
+}
+
+fn running_queries(_site: &Site) -> Vec<Value> {
+    Vec::new()
+}
+
+pub(super) async fn write(
+    State(site): State<Arc<Site>>,
+    Query(subject): Query<Subject>,
+) -> Response {
+    answer(site, move |site, transaction| {
+        let (state, trace) = (
+            subject.find(transaction)?,
+            site.shared.database.storage.watch(),
+        );
+        let write = writes::of_snapshot(&state, trace).nth(subject.position);
+        write.ok_or_else(|| Error::new(ErrorKind::NotFound, "that commit holds no such write"))
+    })
+    .await
+}
+
+#[derive(Serialize)]
+struct Map {
+    figures: Figures,
+    cluster_key: Vec<String>,
+    conflict_key: Vec<String>,
+    /// Whether the blocks' fates are known; VACUUM may have removed the snapshot before.
+    shows_changes: bool,
+    ends: Vec<String>,
+    /// Id, first and last end, live and masked rows, bytes, and fate.
+    blocks: Vec<(String, usize, usize, u32, u32, u64, &'static str)>,
+}
+
+pub(super) async fn map(State(site): State<Arc<Site>>, Query(subject): Query<Subject>) -> Response {
+    answer(site, move |_, transaction| {
+        let state = subject.find(transaction)?;
+        let before = match subject.commit.and(state.previous_commit()) {
+            Some(commit) => transaction.table_changed_by(state.name(), commit)?,
+            None => None,
+        };
+        if before
+            .iter()
+            .chain([&state])
+            .any(|state| state.info().blocks > MOST_MAPPED_BLOCKS)
+        {
+            let message = format!("the map shows tables of up to {MOST_MAPPED_BLOCKS} blocks");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let axis = match subject.along_conflict_key {
+            true => Axis::ConflictKey,
+            false => Axis::ClusterKey,
+        };
+        let map = state.block_map(axis, before.as_ref())?;
+        let blocks = map.blocks.into_iter().map(|block| {
+            let ((first, last), fate) = (block.range, fate_name(block.fate));
+            (
+                block.id,
+                first,
+                last,
+                block.rows,
+                block.masked_rows,
+                block.bytes,
+                fate,
+            )
+        });
+        Ok(Map {
+            figures: Figures::of(&state)?,
+            cluster_key: writes::cluster_key(&state).0,
+            conflict_key: state.conflict_key(),
+            shows_changes: before.is_some(),
+            ends: map.ends,
+            blocks: blocks.collect(),
+        })
+    })
+    .await
+}
+
+fn fate_name(fate: Fate) -> &'static str {
+    match fate {
+        Fate::Kept => "kept",
+        Fate::Masked => "masked",
+        Fate::Rewritten => "rewritten",
+        Fate::Dropped => "dropped",
+        Fate::Survivors => "survivors",
+        Fate::Appended => "appended",
+    }
+}
+
+impl Subject {
+    fn find(&self, transaction: &Transaction) -> Result<TableState> {
+        let name = TableName::new(&self.database, &self.table);
+        let Some(commit) = self.commit else {
+            return transaction.table(&name);
+        };
+        transaction.table_changed_by(&name, commit)?.ok_or_else(|| {
+            let message = format!(
+                "table {name} has no snapshot in commit {commit}: it never had, or VACUUM has removed it"
+            );
+            Error::new(ErrorKind::NotFound, message)
+        })
+    }
+}
+
+async fn answer<T: Serialize>(
+    site: Arc<Site>,
+    work: impl FnOnce(&Site, &Transaction) -> Result<T> + Send + 'static,
+) -> Response {
+    let asked = site.clone();
+    let respond = move || {
+        let newest = asked.shared.database.storage.begin();
+        match newest.and_then(|newest| work(&asked, &newest)) {
+            Ok(body) => Json(body).into_response(),
+            Err(error) => refusal(status(error.kind()), &error.to_string()),
+        }
+    };
+    site.pages.run(respond).await
+}
+
+fn status(kind: ErrorKind) -> StatusCode {
+    match kind {
+        ErrorKind::NotFound | ErrorKind::Expired => StatusCode::NOT_FOUND,
+        ErrorKind::Invalid | ErrorKind::Unsupported => StatusCode::BAD_REQUEST,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}

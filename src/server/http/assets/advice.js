@@ -1,0 +1,118 @@
+// What a write's counts say about it, in plain words.
+
+import { count, counted, duration, percent, sqlName, sqlTable } from "./format.js";
+
+/** Below this, reading every block costs too little to be worth a remark. */
+const FEW_BLOCKS = 8;
+/** A stage is not blamed for a write quicker than this. */
+const NOTICEABLE_MS = 50;
+/** Upkeep keeps the masked share near this, so more means that it is off or behind. */
+const HEAVY_MASKS = 0.25;
+const DEEP_OVERLAP = 4;
+
+export const matchedBlocks = (counts) =>
+  counts.whole_block_deletion + counts.block_number_totally_loaded + counts.block_number_masked;
+
+export const changedRows = (counts) => counts.rows_added + counts.rows_replaced + counts.rows_deleted;
+
+/** Bounds kept most of the table, and most of that for nothing. */
+export function isPoorlyPruned(counts) {
+  const kept = counts.block_number_after_pruning;
+  return kept >= FEW_BLOCKS && kept * 2 >= counts.table_blocks && matchedBlocks(counts) * 2 <= kept;
+}
+
+const remark = (tone, title, text, sql) => ({ tone, title, text, sql });
+
+function poorPruning(write, figures) {
+  const { counts, conflict_key: key, cluster_key: cluster } = write;
+  const table = sqlTable(write);
+  const recluster = `ALTER TABLE ${table} RECLUSTER;`;
+  const outcome =
+    `Bounds kept ${count(counts.block_number_after_pruning)} of ${counted(counts.table_blocks, "block")}, ` +
+    `and ${count(matchedBlocks(counts))} held a match.`;
+  const follows = cluster.length > 0 && write.leading_columns.every((name) => key.includes(name));
+  if (key.length > 0 && !follows) {
+    const [title, order] = cluster.length
+      ? ["The conflict key is unrelated to the cluster key.", `Blocks are sorted by (${cluster.join(", ")})`]
+      : ["The table has no cluster key.", "Rows lie in the order they came"];
+    const text =
+      `${outcome} ${order}, so each block spans a wide range of (${key.join(", ")}). ` +
+      "If upserts matter more than queries on that order, sort by the conflict key:";
+    const sql = `ALTER TABLE ${table} CLUSTER BY (${key.map(sqlName).join(", ")}); ${recluster}`;
+    return remark("warn", title, text, sql);
+  }
+  if (figures?.average_overlaps >= DEEP_OVERLAP) {
+    const text =
+      `${outcome} A block overlaps ${count(figures.average_overlaps)} others on average, ` +
+      "so bounds cannot tell them apart. Sort them together:";
+    return remark("warn", "Blocks overlap along the cluster key.", text, recluster);
+  }
+  if (counts.partition_number === 1 && counts.row_number_after_table_level_pruning > 1) {
+    const text =
+      `${outcome} The input was one partition, whose bounds reach from its least key to its ` +
+      "greatest. Let it be split, and lead the cluster key with an expression that varies:";
+    return remark("warn", "The input was not partitioned.", text, "SET enable_replace_into_partitioning = 1;");
+  }
+  const text = `${outcome} Batches of neighbouring keys prune better.`;
+  return remark("warn", "The input's keys span most of the table.", text);
+}
+
+function pruning(write, figures) {
+  const { counts } = write;
+  const [all, kept, matched] = [counts.table_blocks, counts.block_number_after_pruning, matchedBlocks(counts)];
+  if (isPoorlyPruned(counts)) return poorPruning(write, figures);
+  if (all === 0) return remark("plain", "The table was empty.", "There was nothing to search.");
+  if (kept === 0) {
+    return remark("good", "Nothing was searched.", "No stored block could conflict, so the input was only appended.");
+  }
+  if (matched >= FEW_BLOCKS && matched * 2 > all) {
+    const text = `${count(matched)} of ${counted(all, "block")} held a match, and no pruning can skip those.`;
+    return remark("plain", "The changes lie all over the table.", text);
+  }
+  const unread = all - kept + counts.block_number_bloom_pruned;
+  const text = `${count(unread)} of ${counted(all, "block")} (${percent(unread, all)}) needed no keys read.`;
+  if (unread * 2 >= all) return remark("good", "Pruning worked.", text);
+  return remark("plain", all < 2 * FEW_BLOCKS ? "The table has few blocks to skip." : "Pruning skipped little.", text);
+}
+
+function wastedReads({ counts }) {
+  const missed = counts.block_of_zero_row_deleted;
+  if (missed < FEW_BLOCKS || missed < matchedBlocks(counts)) return null;
+  const text =
+    `The key index could not rule out ${counted(missed, "block")} that held no match. ` +
+    "Blocks written before this conflict key was first used have no index for it until upkeep adds one.";
+  return remark("warn", "Keys were read for nothing.", text);
+}
+
+function rewriting({ counts }) {
+  const [copied, changed] = [counts.row_number_write, changedRows(counts)];
+  if (copied < 100_000 || copied < 10 * changed) return null;
+  const text = `It copied ${counted(copied, "row")} to change ${count(changed)}. A mask hides rows without copying the rest:`;
+  return remark("warn", "Rewriting cost more than the change.", text, "SET replace_strategy = 'auto';");
+}
+
+function masks(write, figures) {
+  const stored = figures ? figures.rows + figures.masked_rows : 0;
+  if (!(figures?.masked_rows > Math.max(10_000, HEAVY_MASKS * stored))) return null;
+  const text = `${percent(figures.masked_rows, stored)} of the stored rows are masked, and scans pass over them. Upkeep folds them in by steps; to do it at once:`;
+  return remark("warn", "Masks are heavy.", text, `OPTIMIZE TABLE ${sqlTable(write)} COMPACT;`);
+}
+
+const SLOW_STAGES = {
+  input: ["Most of the time went to the input.", "reading, computing and checking its rows. Parquet is the quickest file to read."],
+  commit: ["Most of the time went to the commit.", "waiting for its turn and for storage to make it durable. Larger batches share that cost."],
+  upkeep: ["Most of the time went to upkeep.", "merging, folding or sorting blocks after its commit. That happens now and then, and keeps later writes quick."],
+};
+
+function slowStage({ stage_ms: stages, elapsed_ms: elapsed }) {
+  const stage = Object.keys(SLOW_STAGES).find((name) => stages[name] > Math.max(NOTICEABLE_MS, elapsed / 2));
+  if (!stage) return null;
+  const [title, cause] = SLOW_STAGES[stage];
+  return remark("plain", title, `The write spent ${duration(stages[stage])} ${cause}`);
+}
+
+/** `figures` describes the table after the write, if that is known. */
+export function advise(write, figures) {
+  const rules = [pruning, wastedReads, rewriting, masks, slowStage];
+  return rules.map((rule) => rule(write, figures)).filter(Boolean);
+}

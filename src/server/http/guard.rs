@@ -1,0 +1,111 @@
+//! What is refused before any route sees it, and what every response carries.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::header::{ALLOW, AUTHORIZATION, HOST, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{Site, refusal};
+use crate::server::USER;
+
+/// With trusted types required, the browser itself refuses to turn any text into markup.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+const HEADERS: [(&str, &str); 5] = [
+    ("content-security-policy", CONTENT_POLICY),
+    ("x-content-type-options", "nosniff"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "no-referrer"),
+    ("cache-control", "no-store"),
+];
+
+pub(super) async fn every_request(
+    State(site): State<Arc<Site>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match objection(&request, &site.shared.http_hosts) {
+        Some(refused) => refused,
+        None => next.run(request).await,
+    };
+    for (name, value) in HEADERS {
+        let value = HeaderValue::from_static(value);
+        response.headers_mut().insert(name, value);
+    }
+    response
+}
+
+fn objection(request: &Request, names: &[String]) -> Option<Response> {
+    let mut hosts = request.headers().get_all(HOST).iter();
+    let (Some(host), None) = (hosts.next(), hosts.next()) else {
+        let why = "a request needs exactly one Host header";
+        return Some(refusal(StatusCode::BAD_REQUEST, why));
+    };
+    let target = request.uri().authority();
+    if !host.to_str().is_ok_and(|host| is_ours(host, names))
+        || target.is_some_and(|target| !is_ours(target.as_str(), names))
+    {
+        let why = "this server does not answer to that host name: use its IP address, or start it \
+            with --http-host NAME";
+        return Some(refusal(StatusCode::FORBIDDEN, why));
+    }
+    if ![Method::GET, Method::HEAD].contains(request.method()) {
+        let why = "HTTP changes nothing here: only GET and HEAD are served";
+        let refused = refusal(StatusCode::METHOD_NOT_ALLOWED, why);
+        return Some(([(ALLOW, "GET, HEAD")], refused).into_response());
+    }
+    None
+}
+
+/// A foreign page can point its own name at this server and then read from it as itself. That
+/// takes a name which it controls, so any address is safe.
+fn is_ours(authority: &str, names: &[String]) -> bool {
+    let host = match authority.rsplit_once(':') {
+        Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => host,
+        _ => authority,
+    };
+    if let Some(address) = host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    {
+        return address.parse::<Ipv6Addr>().is_ok();
+    }
+    let is_host = |name: &str| {
+        let [name, host] = [name, host].map(|name| name.strip_suffix('.').unwrap_or(name));
+        name.eq_ignore_ascii_case(host)
+    };
+    host.parse::<Ipv4Addr>().is_ok()
+        || is_host("localhost")
+        || names.iter().any(|name| is_host(name))
+}
+
+pub(super) async fn password(
+    State(site): State<Arc<Site>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if let Some(password) = &site.shared.password
+        && !given_password(&request).is_some_and(|given| password.is(&given))
+    {
+        let why = format!("log in as {USER}, with the server's password");
+        let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="upfuse", charset="UTF-8""#)];
+        return (challenge, refusal(StatusCode::UNAUTHORIZED, &why)).into_response();
+    }
+    next.run(request).await
+}
+
+fn given_password(request: &Request) -> Option<Vec<u8>> {
+    let header = request.headers().get(AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, encoded) = header.split_once(' ')?;
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok()?;
+    let password = pair.strip_prefix(USER.as_bytes())?.strip_prefix(b":")?;
+    let is_basic = scheme.eq_ignore_ascii_case("basic");
+    is_basic.then(|| password.to_vec())
+}

@@ -1,0 +1,266 @@
+//! `/metrics`: the database's registry, and what is read off at each scrape.
+//!
+//! It is open to all. The names of databases and tables are the only text of users in it.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use prometheus::TextEncoder;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+
+use super::tables::{Figures, Table};
+use super::{Site, refusal};
+use crate::sql::mirrors::MirrorStatus;
+
+const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+const PHASES: [&str; 5] = [
+    "checking",
+    "copying",
+    "following",
+    "reconnecting",
+    "stopped",
+];
+
+/// A metric's name and help, and how to read it off its subject.
+type Reading<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+
+const OF_TABLES: [Reading<Figures>; 7] = [
+    ("fuse_table_rows", "Live rows", |table| {
+        Some(table.rows as f64)
+    }),
+    ("fuse_table_blocks", "Blocks", |table| {
+        Some(table.blocks as f64)
+    }),
+    ("fuse_table_bytes", "Size of the blocks", |table| {
+        Some(table.bytes as f64)
+    }),
+    (
+        "fuse_table_masked_rows",
+        "Stored rows that masks hide",
+        |table| Some(table.masked_rows as f64),
+    ),
+    (
+        "fuse_table_masked_ratio",
+        "Share of the stored rows that masks hide",
+        |table| Some(table.masked_share()),
+    ),
+    (
+        "fuse_table_average_overlaps",
+        "Other blocks that a block overlaps along the cluster key, on average",
+        |table| table.average_overlaps,
+    ),
+    (
+        "fuse_table_max_depth",
+        "Most blocks that cover one cluster value",
+        |table| table.max_depth.map(|depth| depth as f64),
+    ),
+];
+
+const OF_MIRRORS: [Reading<MirrorStatus>; 10] = [
+    (
+        "fuse_mirror_lag_seconds",
+        "The source's present time minus the mirror's safe time",
+        |mirror| mirror.lag_seconds,
+    ),
+    (
+        "fuse_mirror_rows_per_second",
+        "Rows copied or changes applied, over the last few seconds",
+        |mirror| Some(mirror.rows_per_second),
+    ),
+    (
+        "fuse_mirror_retained_log_bytes",
+        "Log that the source keeps only for this mirror",
+        |mirror| mirror.retained_log_bytes.map(|bytes| bytes as f64),
+    ),
+    (
+        "fuse_mirror_rows_copied_total",
+        "Rows copied from the source's tables",
+        |mirror| Some(mirror.rows_copied as f64),
+    ),
+    (
+        "fuse_mirror_changes_read_total",
+        "Row changes read from the source's log",
+        |mirror| Some(mirror.changes_read as f64),
+    ),
+    (
+        "fuse_mirror_changes_written_total",
+        "Row changes left to write after coalescing",
+        |mirror| Some(mirror.changes_written as f64),
+    ),
+    (
+        "fuse_mirror_batches_total",
+        "Batches of changes committed",
+        |mirror| Some(mirror.batches as f64),
+    ),
+    (
+        "fuse_mirror_reconnects_total",
+        "Times that the mirror connected to its source again",
+        |mirror| Some(mirror.reconnects as f64),
+    ),
+    (
+        "fuse_mirror_position_requests_total",
+        "Times that the source was asked for its position",
+        |mirror| Some(mirror.position_requests as f64),
+    ),
+    (
+        "fuse_mirror_position_requests_shared_total",
+        "Fresh reads served by a request that was sent for another",
+        |mirror| Some(mirror.position_requests_shared as f64),
+    ),
+];
+
+pub(super) async fn scrape(State(site): State<Arc<Site>>) -> Response {
+    let scraped = site.clone();
+    let encode = move || match TextEncoder::new().encode_to_string(&gather(&scraped)) {
+        Ok(text) => ([(CONTENT_TYPE, MEDIA_TYPE)], text).into_response(),
+        Err(error) => refusal(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+    };
+    site.scrapes.run(encode).await
+}
+
+fn gather(site: &Site) -> Vec<MetricFamily> {
+    let storage = &site.shared.database.storage;
+    let tables = storage
+        .begin()
+        .and_then(|newest| site.tables.survey(&newest));
+    let mut families = Families(storage.registry().gather());
+    let help = "1 if the newest commit could be read at this scrape";
+    families.one("fuse_storage_up", help, u64::from(tables.is_ok()));
+    add_process(&mut families, site);
+    add_tables(&mut families, &tables.unwrap_or_default());
+    add_mirrors(&mut families, site);
+    families.0
+}
+
+fn add_process(families: &mut Families, site: &Site) {
+    let shared = &site.shared;
+    let version = vec![("version", env!("CARGO_PKG_VERSION"))];
+    families.add("fuse_build_info", "The version of upfuse", [(version, 1.0)]);
+    let (cached, capacity) = shared.database.storage.cache_bytes();
+    let figures = [
+        (
+            "fuse_start_time_seconds",
+            "When the server started, since 1970",
+            site.activity.started_ms() as u64 / 1000,
+        ),
+        (
+            "fuse_memory_limit_bytes",
+            "The memory limit",
+            shared.database.storage.memory_limit(),
+        ),
+        ("fuse_storage_cache_bytes", "Bytes in the cache", cached),
+        (
+            "fuse_storage_cache_limit_bytes",
+            "The most that the cache may hold",
+            capacity,
+        ),
+        (
+            "fuse_connections_limit",
+            "The most MySQL connections that may be open",
+            shared.limits.max_connections as u64,
+        ),
+    ];
+    for (name, help, value) in figures {
+        families.one(name, help, value);
+    }
+}
+
+fn add_tables(families: &mut Families, tables: &[Table]) {
+    fn labels(table: &Table) -> Labels<'_> {
+        vec![
+            ("database", &table.name.database),
+            ("table", &table.name.table),
+        ]
+    }
+    let up = tables
+        .iter()
+        .map(|table| (labels(table), u8::from(table.found.is_ok()).into()));
+    families.add(
+        "fuse_table_up",
+        "1 if the table's metadata could be read",
+        up,
+    );
+    for (name, help, read) in OF_TABLES {
+        let samples = tables.iter().filter_map(|table| {
+            let (_, figures) = table.found.as_ref().ok()?;
+            Some((labels(table), read(figures)?))
+        });
+        families.add(name, help, samples);
+    }
+}
+
+fn add_mirrors(families: &mut Families, site: &Site) {
+    let live = site.shared.database.live_mirrors();
+    let mirrors: Vec<_> = live
+        .iter()
+        .map(|mirror| (mirror.database(), mirror.status()))
+        .collect();
+    let phases = mirrors.iter().flat_map(|(database, status)| {
+        PHASES.map(|phase| {
+            let labels = vec![("database", *database), ("phase", phase)];
+            (labels, u8::from(phase == status.phase).into())
+        })
+    });
+    families.add(
+        "fuse_mirror_phase",
+        "1 for the phase that the mirror is in",
+        phases,
+    );
+    for (name, help, read) in OF_MIRRORS {
+        let samples = mirrors
+            .iter()
+            .filter_map(|(database, status)| Some((vec![("database", *database)], read(status)?)));
+        families.add(name, help, samples);
+    }
+}
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+struct Families(Vec<MetricFamily>);
+
+impl Families {
+    fn one(&mut self, name: &str, help: &str, value: u64) {
+        self.add(name, help, [(Vec::new(), value as f64)]);
+    }
+
+    /// A name that ends in `_total` makes a counter, and any other a gauge.
+    fn add<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels<'a>, f64)>,
+    ) {
+        let mut family = MetricFamily::default();
+        family.set_name(name.into());
+        family.set_help(help.into());
+        family.set_field_type(match name.ends_with("_total") {
+            true => MetricType::COUNTER,
+            false => MetricType::GAUGE,
+        });
+        for (labels, value) in samples {
+            let pairs = labels.into_iter().map(|(name, value)| {
+                let mut pair = LabelPair::default();
+                pair.set_name(name.into());
+                pair.set_value(value.into());
+                pair
+            });
+            let mut metric = Metric::from_label(pairs.collect());
+            if family.get_field_type() == MetricType::COUNTER {
+                let mut counter = Counter::default();
+                counter.set_value(value);
+                metric.set_counter(counter);
+            } else {
+                let mut gauge = Gauge::default();
+                gauge.set_value(value);
+                metric.set_gauge(gauge);
+            }
+            family.mut_metric().push(metric);
+        }
+        if !family.get_metric().is_empty() {
+            self.0.push(family);
+        }
+    }
+}
