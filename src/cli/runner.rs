@@ -1,5 +1,6 @@
 //! Runs statements in one session, and prints what they return.
 
+use std::collections::HashSet;
 use std::io::{self, IsTerminal};
 use std::time::Instant;
 
@@ -20,6 +21,8 @@ pub(super) struct Runner {
     pub timing: bool,
     /// Why no further statement should start.
     stopped: Option<Error>,
+    /// The mirrors whose age has been noted, each with the time that it was complete up to.
+    noted: HashSet<(String, i64)>,
 }
 
 impl Runner {
@@ -32,6 +35,7 @@ impl Runner {
             format,
             timing: false,
             stopped: None,
+            noted: HashSet::new(),
         })
     }
 
@@ -71,6 +75,7 @@ impl Runner {
             Outcome::Written(written) => Some(report::changes(&written)),
             _ => self.timing.then(|| "Done".to_owned()),
         };
+        self.note_ages();
         if let Some(summary) = summary {
             say(&format!(
                 "{summary} ({})",
@@ -78,6 +83,16 @@ impl Runner {
             ));
         }
         Ok(())
+    }
+
+    fn note_ages(&mut self) {
+        for used in self.session.last_read() {
+            if let Some(note) = used.age_note()
+                && self.noted.insert((used.database, used.complete_us))
+            {
+                say(&note);
+            }
+        }
     }
 
     fn print(&mut self, rows: RowStream) -> Result<u64> {

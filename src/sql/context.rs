@@ -11,6 +11,7 @@ use upfuse_storage::engine::{Cancel, TableName, TableState, Transaction, WriteMo
 use super::Database;
 use super::error::Result;
 use super::parse::Name;
+use super::reads::Reads;
 use super::runtime::Interrupt;
 use super::settings::Settings;
 use crate::input::{Input, InputOptions};
@@ -23,6 +24,7 @@ pub(crate) struct Context<'a> {
     pub files: &'a OpenFiles,
     /// Rows that the statement has made for its own queries to read, by name.
     pub given: &'a [(String, Arc<dyn TableProvider>)],
+    pub reads: &'a Reads,
     /// Whether a commit may depend on the rows that this statement reads.
     pub tracks_reads: bool,
     /// Whether the transaction holds this statement alone, and commits when it ends.

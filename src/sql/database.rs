@@ -11,7 +11,7 @@ use super::mirrors::LiveMirrors;
 use super::plan::ClusterCompiler;
 use super::scan::Catalog;
 use super::system::MetricsView;
-use super::{Session, error, memory};
+use super::{Session, error, memory, reads};
 
 /// A folder or an `s3://` prefix of tables. Clones share caches, metrics and the memory limit.
 #[derive(Clone)]
@@ -19,6 +19,7 @@ pub struct Database {
     pub(crate) storage: upfuse_storage::Database,
     pub(super) metrics: Arc<MetricsView>,
     pub(super) mirrors: Arc<LiveMirrors>,
+    pub(super) read_globals: Arc<reads::Globals>,
     resources: Arc<OnceLock<Arc<RuntimeEnv>>>,
 }
 
@@ -35,6 +36,7 @@ impl Database {
             storage: upfuse_storage::Database::open_with(location, options)?,
             metrics: Arc::default(),
             mirrors: Arc::default(),
+            read_globals: Arc::default(),
             resources: Arc::default(),
         })
     }

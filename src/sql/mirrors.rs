@@ -1,10 +1,11 @@
 //! What SQL knows of mirrors: the record that each keeps in every commit, and the running ones.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use upfuse_storage::engine::{Cancel, Transaction};
+use upfuse_storage::engine::{Cancel, CommitInfo, Transaction};
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::Database;
@@ -45,6 +46,12 @@ impl MirrorRecord {
     pub(crate) fn of(transaction: &Transaction, database: &str) -> Result<Option<Self>> {
         let stored = transaction.property(&Self::key(database));
         stored.as_deref().map(Self::decode).transpose()
+    }
+
+    /// The record of `database` in a commit of the history.
+    pub(crate) fn at(commit: &CommitInfo, database: &str) -> Result<Option<Self>> {
+        let stored = commit.property(&Self::key(database));
+        stored.map(Self::decode).transpose()
     }
 
     pub(crate) fn store(&self, transaction: &Transaction) -> Result<()> {
@@ -90,7 +97,18 @@ pub(crate) trait LiveMirror: Send + Sync {
 
 /// The mirrors that run in this process.
 #[derive(Default)]
-pub(super) struct LiveMirrors(RwLock<Arc<[Arc<dyn LiveMirror>]>>);
+pub(super) struct LiveMirrors {
+    running: RwLock<Arc<[Arc<dyn LiveMirror>]>>,
+    /// By database, in lower case: reads that its safe time spared a request to the source.
+    skipped: Mutex<HashMap<String, u64>>,
+}
+
+impl LiveMirrors {
+    pub(super) fn count_skipped(&self, database: &str) {
+        let mut skipped = self.skipped.lock().unwrap_or_else(PoisonError::into_inner);
+        *skipped.entry(database.to_lowercase()).or_default() += 1;
+    }
+}
 
 impl Database {
     /// From now on, reads of the mirror's database are fresh. It takes the place of an earlier
@@ -106,12 +124,26 @@ impl Database {
     }
 
     pub(crate) fn live_mirrors(&self) -> Arc<[Arc<dyn LiveMirror>]> {
-        let mirrors = self.mirrors.0.read();
+        let mirrors = self.mirrors.running.read();
         mirrors.unwrap_or_else(PoisonError::into_inner).clone()
     }
 
+    pub(super) fn live_mirror(&self, database: &str) -> Option<Arc<dyn LiveMirror>> {
+        let is_named = |mirror: &&Arc<dyn LiveMirror>| {
+            mirror.database().to_lowercase() == database.to_lowercase()
+        };
+        self.live_mirrors().iter().find(is_named).cloned()
+    }
+
+    /// How many stale reads of a live mirror have not had to ask its source.
+    pub(crate) fn position_requests_skipped(&self, database: &str) -> u64 {
+        let skipped = self.mirrors.skipped.lock();
+        let skipped = skipped.unwrap_or_else(PoisonError::into_inner);
+        skipped.get(&database.to_lowercase()).copied().unwrap_or(0)
+    }
+
     fn replace_mirror(&self, database: &str, mirror: Option<Arc<dyn LiveMirror>>) {
-        let mirrors = self.mirrors.0.write();
+        let mirrors = self.mirrors.running.write();
         let mut mirrors = mirrors.unwrap_or_else(PoisonError::into_inner);
         let others = mirrors
             .iter()

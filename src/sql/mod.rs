@@ -5,7 +5,8 @@
 //! 1. [`Session::execute`] hands the text to a thread of [`runtime`], so that the caller's
 //!    threads stay free. Everything below is plain blocking code.
 //! 2. [`parse`] reads statements about tables itself and leaves queries to `sqlparser`.
-//! 3. [`statements`] runs it in a [`context::Context`], which holds one transaction. The session
+//! 3. [`statements`] runs it in a [`context::Context`], which holds one transaction; [`reads`]
+//!    picks the point that it reads at. The session
 //!    commits, and runs the statement again if another writer changed what it read.
 //! 4. A query goes through [`plan`], which binds its names to the sources of [`scan`] and
 //!    [`system`]. Literal VALUES and plain file reads skip planning and go straight to storage.
@@ -21,6 +22,7 @@ pub(crate) mod mirrors;
 mod outcome;
 mod parse;
 mod plan;
+mod reads;
 mod runtime;
 mod scan;
 mod session;
@@ -34,6 +36,8 @@ pub(crate) use parse::StatementSplitter;
 pub use parse::check_syntax;
 #[cfg(feature = "server")]
 pub(crate) use parse::mysql::{Outline, Parameter, Quoting};
+#[cfg(feature = "server")]
+pub(crate) use runtime::{Turn, Turns};
 #[cfg(feature = "server")]
 pub(crate) use session::Status;
 pub use session::{Canceller, Session};

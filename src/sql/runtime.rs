@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use async_trait::async_trait;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
 use upfuse_storage::ErrorKind;
@@ -34,14 +35,43 @@ pub(crate) async fn blocking<T: Send + 'static>(
     runtime()?.spawn_blocking(work).await?
 }
 
+/// A server's say in when the queries of one statement may compute.
+#[async_trait]
+pub(crate) trait Turns: Send + Sync {
+    /// Waits until a query may run, or may run with no other beside it.
+    async fn take(&self, is_alone: bool) -> Box<dyn Turn>;
+
+    /// Shows the statement as waiting for a mirror's source, until the result is dropped.
+    fn waiting_for_source(&self) -> Box<dyn Send>;
+}
+
+/// Leave to run, until it is dropped.
+pub(crate) trait Turn: Send + Sync {
+    /// Whether another query has run during this turn.
+    fn was_shared(&self) -> bool;
+}
+
 /// Stops one statement: a flag for loops to check, and a wake-up for whoever waits.
 #[derive(Clone, Default)]
 pub(crate) struct Interrupt {
     flag: Cancel,
     raised: Arc<Notify>,
+    /// Absent where nothing makes queries wait.
+    pub turns: Option<Arc<dyn Turns>>,
 }
 
 impl Interrupt {
+    pub(crate) fn taking(turns: Option<Arc<dyn Turns>>) -> Self {
+        Self {
+            turns,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn waiting_for_source(&self) -> Option<Box<dyn Send>> {
+        self.turns.as_ref().map(|turns| turns.waiting_for_source())
+    }
+
     pub(crate) fn raise(&self) {
         self.flag.cancel();
         self.raised.notify_waiters();

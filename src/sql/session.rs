@@ -17,7 +17,8 @@ pub(crate) use self::client::Status;
 use super::context::{Context, OpenFiles};
 use super::error::{Failure, Result, failure, invalid};
 use super::parse::{self, Control, Statement};
-use super::runtime::{self, Interrupt};
+use super::reads::{Caller, Reads, Used};
+use super::runtime::{self, Interrupt, Turns};
 use super::settings::Settings;
 use super::statements::{self, ReplaceFiles, ReplacedFiles};
 use super::{Database, Outcome};
@@ -34,6 +35,8 @@ pub struct Session {
     canceller: Canceller,
     /// As of the last statement that ended. A running one holds the state's lock.
     in_transaction: bool,
+    /// For the next statement.
+    turns: Option<Arc<dyn Turns>>,
 }
 
 /// Stops the statement that a [`Session`] is running, from any thread.
@@ -45,6 +48,7 @@ struct State {
     settings: Settings,
     /// Set between BEGIN and COMMIT.
     transaction: Option<Transaction>,
+    reads: Reads,
 }
 
 impl Session {
@@ -53,11 +57,13 @@ impl Session {
             database,
             settings: Settings::default(),
             transaction: None,
+            reads: Reads::default(),
         };
         Self {
             state: Arc::new(Mutex::new(state)),
             canceller: Canceller::default(),
             in_transaction: false,
+            turns: None,
         }
     }
 
@@ -89,6 +95,11 @@ impl Session {
         self.in_transaction
     }
 
+    /// What the last statement that read tables saw of each database.
+    pub(crate) fn last_read(&self) -> Vec<Used> {
+        lock(&self.state).reads.last().to_vec()
+    }
+
     /// Upserts files in one commit, matching columns by name. Creates the table if it is missing.
     pub(crate) async fn replace_files(
         &mut self,
@@ -107,7 +118,7 @@ impl Session {
         &mut self,
         work: impl FnOnce(&mut State, &Interrupt) -> Result<T> + Send + 'static,
     ) -> crate::Result<T> {
-        let interrupt = Interrupt::default();
+        let interrupt = Interrupt::taking(self.turns.take());
         *lock(&self.canceller.0) = interrupt.clone();
         let mut abandoned = RaiseOnDrop(Some(interrupt.clone()));
         let state = self.state.clone();
@@ -132,6 +143,24 @@ impl State {
     }
 
     fn run_statement(&mut self, statement: Statement, interrupt: &Interrupt) -> Result<Outcome> {
+        let caller = Caller {
+            database: &self.database,
+            settings: &self.settings,
+            interrupt,
+        };
+        let in_transaction = self.transaction.is_some();
+        let statement = self.reads.enter(&caller, statement, in_transaction)?;
+        let outcome = self.run_at_read_point(statement, interrupt);
+        self.reads
+            .leave(outcome.is_ok(), self.transaction.is_some());
+        outcome
+    }
+
+    fn run_at_read_point(
+        &mut self,
+        statement: Statement,
+        interrupt: &Interrupt,
+    ) -> Result<Outcome> {
         let statement = match statement {
             Statement::Control(control) => return self.control(&control, interrupt),
             statement => statement,
@@ -143,12 +172,12 @@ impl State {
 
     fn control(&mut self, control: &Control, interrupt: &Interrupt) -> Result<Outcome> {
         match control {
-            Control::Begin if self.transaction.is_some() => {
+            Control::Begin { .. } if self.transaction.is_some() => {
                 return Err(invalid(
                     "a transaction is already open; COMMIT or ROLLBACK it first",
                 ));
             }
-            Control::Begin => self.transaction = Some(self.database.storage.begin()?),
+            Control::Begin { .. } => self.transaction = Some(self.database.storage.begin()?),
             Control::Commit => {
                 if let Some(transaction) = self.transaction.take() {
                     transaction.commit().map_err(|error| match error.kind() {
@@ -186,6 +215,7 @@ impl State {
             interrupt,
             files: &files,
             given: &[],
+            reads: &self.reads,
             tracks_reads: writes || self.transaction.is_some(),
             commits_next: writes && self.transaction.is_none(),
             started_us: chrono::Utc::now().timestamp_micros(),
@@ -205,7 +235,7 @@ impl State {
             _ => false,
         };
         storage.retry(interrupt.flag(), may_run_again, || {
-            let context = context(storage.begin()?);
+            let context = context(self.reads.begin(&self.database)?);
             let value = work(&context)?;
             if !writes {
                 return Ok((value, None));

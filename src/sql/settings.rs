@@ -9,6 +9,7 @@ use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
 
 use super::client::Client;
 use super::error::{Result, invalid, not_found};
+use super::reads::{self, ReadSettings};
 use crate::input::InputOptions;
 
 /// A time zone by name or offset. `None` is UTC, in which timestamps carry no zone.
@@ -84,6 +85,7 @@ pub(crate) struct Settings {
     pub variables: BTreeMap<String, ScalarValue>,
     /// Set for a connection to the server.
     pub client: Option<Client>,
+    pub reads: ReadSettings,
     /// The settings that were set, as text.
     given: BTreeMap<String, String>,
 }
@@ -105,6 +107,7 @@ impl Default for Settings {
             max_threads: None,
             variables: BTreeMap::new(),
             client: None,
+            reads: ReadSettings::default(),
             given: BTreeMap::new(),
         }
     }
@@ -116,6 +119,10 @@ impl Settings {
         if let Some(client) = &mut self.client
             && client.set(&name, Some(value))?
         {
+            return Ok(());
+        }
+        if let Some(shown) = self.reads.set(&name, value)? {
+            self.given.insert(name, shown);
             return Ok(());
         }
         let word = value.to_lowercase();
@@ -216,6 +223,7 @@ impl Settings {
     pub(crate) fn list(&self) -> Vec<Setting> {
         let own = SETTINGS
             .iter()
+            .chain(reads::SETTINGS)
             .map(|&(name, default, text)| (name.to_owned(), default, text));
         let input = InputOptions::NAMES.iter().map(|name| {
             (

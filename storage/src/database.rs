@@ -8,7 +8,7 @@ use crate::cancel::Cancel;
 use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
 use crate::metrics::Trace;
 use crate::store::{Backend, Store};
-use crate::transaction::{self, SmallWrites, Transaction};
+use crate::transaction::{self, CommitInfo, Rewound, SmallWrites, Transaction};
 use crate::{Error, ErrorKind, Options, Result, Table, TableDefinition, TableName};
 
 /// An open database. Clones share caches, and any number of threads and processes may write.
@@ -120,6 +120,21 @@ impl Database {
     /// Begins a transaction at the newest commit.
     pub fn begin(&self) -> Result<Transaction> {
         Ok(Transaction::begin(&self.store)?.sharing(&self.small_writes))
+    }
+
+    /// Begins a transaction at the newest commit that this process has seen.
+    pub fn begin_at_known_commit(&self) -> Result<Transaction> {
+        Transaction::at_known_head(&self.store)
+    }
+
+    /// The newest commit that this process has seen.
+    pub fn known_commit(&self) -> Result<CommitInfo> {
+        transaction::known_commit(&self.store)
+    }
+
+    /// Finds the newest known commit that `is_early`, to read from it.
+    pub fn rewind(&self, is_early: impl Fn(&CommitInfo) -> Result<bool>) -> Result<Rewound> {
+        transaction::rewind(&self.store, is_early)
     }
 
     pub fn vacuum(&self, request: &VacuumRequest) -> Result<VacuumReport> {

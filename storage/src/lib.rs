@@ -73,8 +73,8 @@ pub mod engine {
     pub use crate::store::{Backend, Listed, compacted};
     pub use crate::transaction::block_map::{Axis, BlockMap, Crowding, Fate, MappedBlock};
     pub use crate::transaction::{
-        Alteration, At, BlockInfo, ClusteringInfo, Entry, Savepoint, SegmentInfo, SnapshotInfo,
-        TableState, Transaction,
+        Alteration, At, BlockInfo, ClusteringInfo, CommitInfo, Entry, Rewound, Savepoint,
+        SegmentInfo, SnapshotInfo, TableState, Transaction,
     };
     pub use crate::types::{TableName, conform};
 }

@@ -27,6 +27,7 @@ pub(crate) use sum::exact_sum;
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found};
+use super::reads;
 use super::settings::{Settings, Zone};
 use upfuse_storage::engine::Cancel;
 
@@ -45,15 +46,17 @@ pub(crate) struct Environment<'a> {
     pub zone: Zone,
     started_us: i64,
     settings: Option<&'a Settings>,
+    context: Option<&'a Context<'a>>,
     cancel: Cancel,
 }
 
 impl<'a> Environment<'a> {
-    pub(crate) fn of(context: &Context<'a>) -> Self {
+    pub(crate) fn of(context: &'a Context<'a>) -> Self {
         Self {
             zone: context.settings.zone.clone(),
             started_us: context.started_us,
             settings: Some(context.settings),
+            context: Some(context),
             cancel: context.cancel().clone(),
         }
     }
@@ -69,7 +72,11 @@ impl<'a> Environment<'a> {
             .settings
             .ok_or_else(|| invalid(format!("{variable} cannot be used here")))?;
         if let Some(setting) = variable.strip_prefix("@@") {
-            return settings.value(setting);
+            let of_reads = self
+                .context
+                .map(|context| reads::variable(context, setting));
+            let of_reads = of_reads.transpose()?.flatten();
+            return of_reads.map_or_else(|| settings.value(setting), Ok);
         }
         let name = variable.trim_start_matches(['@', '$']).to_lowercase();
         let value = settings.variables.get(&name).cloned();

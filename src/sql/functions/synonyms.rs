@@ -75,6 +75,11 @@ pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
         0,
         "CAST(now() AS DATE)",
     ),
+    (
+        &["now", "current_timestamp", "sysdate", "utc_timestamp"],
+        1,
+        "now()",
+    ),
     (&["current_time", "curtime"], 0, "CAST(now() AS TIME)"),
     (
         &["convert_tz"],
@@ -141,6 +146,11 @@ pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
         &["to_start_of_year"],
         1,
         "CAST(date_trunc('year', $1) AS DATE)",
+    ),
+    (
+        &["tidb_parse_tso"],
+        1,
+        "date_add('millisecond', nullif(greatest(CAST($1 AS BIGINT), 0), 0) >> 18, to_timestamp(0))",
     ),
     (&["to_string", "to_varchar"], 1, "CAST($1 AS STRING)"),
     (&["to_uint64"], 1, "CAST($1 AS BIGINT UNSIGNED)"),

@@ -7,14 +7,16 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::dialect::Upfuse;
-use super::limits;
 use super::statement::{Name, Spelled};
-use crate::sql::error::{Failure, Result};
+use super::{as_of, limits};
+use crate::sql::error::{Failure, Result, invalid};
 
 pub(crate) struct Cursor {
     pub parser: Parser<'static>,
     /// Whether the statement comes from a MySQL client.
     pub is_mysql: bool,
+    /// The times of the AS OF TIMESTAMP clauses, until a statement takes them.
+    pub(super) read_times: Vec<Expr>,
 }
 
 /// Whether `token` is `word`, unquoted and in any letter case.
@@ -93,9 +95,13 @@ impl Cursor {
 
     pub(super) fn checked(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
         join_scopes(&mut tokens);
-        let tokens = split_positions(tokens);
+        let mut tokens = split_positions(tokens);
         limits::check_tokens(&tokens)?;
-        Ok(Self::over(tokens))
+        let read_times = as_of::lift_times(&mut tokens)?;
+        Ok(Self {
+            read_times,
+            ..Self::over(tokens)
+        })
     }
 
     pub(super) fn over(tokens: Vec<TokenWithSpan>) -> Self {
@@ -103,6 +109,7 @@ impl Cursor {
         Self {
             parser: parser.with_tokens_with_locations(tokens),
             is_mysql: false,
+            read_times: Vec::new(),
         }
     }
 
@@ -162,7 +169,8 @@ impl Cursor {
     pub(crate) fn finish(&mut self) -> Result<()> {
         while self.take_token(Token::SemiColon) {}
         match self.peek(0) {
-            Token::EOF => Ok(()),
+            Token::EOF if self.read_times.is_empty() => Ok(()),
+            Token::EOF => Err(invalid("AS OF TIMESTAMP cannot be used here")),
             _ => Err(self.expected("the end of the statement")),
         }
     }

@@ -2,6 +2,7 @@
 //! because it does not know Databend's forms; queries and expressions are left to it.
 
 mod admin;
+mod as_of;
 mod conflict;
 mod cursor;
 mod define;
@@ -21,6 +22,7 @@ use datafusion::sql::sqlparser::keywords::{
 };
 use upfuse_storage::ColumnType;
 
+pub(crate) use as_of::is_as_of;
 pub(crate) use cursor::Cursor;
 pub(crate) use limits::{bound_depth, check_size, too_deep};
 pub(crate) use mutate::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
@@ -43,6 +45,20 @@ pub(crate) fn statement(text: &str) -> Result<Statement> {
 }
 
 fn any_statement(cursor: &mut Cursor) -> Result<Statement> {
+    if let Some(statement) = as_of::transaction(cursor)? {
+        return Ok(statement);
+    }
+    let statement = perhaps_explained(cursor)?;
+    Ok(match std::mem::take(&mut cursor.read_times) {
+        times if times.is_empty() => statement,
+        times => Statement::AsOf {
+            times,
+            statement: Box::new(statement),
+        },
+    })
+}
+
+fn perhaps_explained(cursor: &mut Cursor) -> Result<Statement> {
     if !cursor.take("EXPLAIN") {
         return plain_statement(cursor);
     }
@@ -115,7 +131,8 @@ fn short_statement(cursor: &mut Cursor) -> Result<Statement> {
         Statement::Control(control)
     };
     Ok(if cursor.take_any(&["BEGIN", "START TRANSACTION"]) {
-        control(cursor, Control::Begin)
+        cursor.take_any(&["TRANSACTION", "WORK"]);
+        as_of::begin(cursor)?
     } else if cursor.take("COMMIT") {
         control(cursor, Control::Commit)
     } else if cursor.take_any(&["ROLLBACK", "ABORT"]) {

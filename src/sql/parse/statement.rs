@@ -33,6 +33,16 @@ pub(crate) enum Statement {
         connection: u64,
         only_statement: bool,
     },
+    /// A statement with AS OF TIMESTAMP clauses, and their times.
+    AsOf {
+        times: Vec<Expr>,
+        statement: Box<Statement>,
+    },
+    /// START TRANSACTION, which `begins` one, or SET TRANSACTION, with READ ONLY AS OF TIMESTAMP.
+    TransactionAsOf {
+        begins: bool,
+        time: Box<Expr>,
+    },
     Control(Control),
 }
 
@@ -44,7 +54,9 @@ impl Statement {
             | Self::Copy { .. }
             | Self::Show { .. }
             | Self::Kill { .. }
+            | Self::TransactionAsOf { .. }
             | Self::Control(_) => false,
+            Self::AsOf { statement, .. } => statement.writes(),
             Self::Explain { analyze, statement } => *analyze && statement.writes(),
             _ => true,
         }
@@ -290,7 +302,7 @@ pub(crate) enum Filter {
 
 /// Statements about the session itself.
 pub(crate) enum Control {
-    Begin,
+    Begin { is_read_only: bool },
     Commit,
     Rollback,
     Set(Vec<SessionChange>),

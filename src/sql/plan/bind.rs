@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
     TableVersion,
 };
 use upfuse_storage::ColumnType;
-use upfuse_storage::engine::{At, TableName};
+use upfuse_storage::engine::{At, TableName, Transaction};
 
 use super::Planner;
 use super::names::{internal_name, is_internal_name};
@@ -80,12 +80,19 @@ impl<'a> Planner<'a> {
         let qualifier = alias
             .as_ref()
             .map_or(lower.clone(), |alias| alias.name.value.to_lowercase());
+        let is_as_of = version
+            .take_if(|version| parse::is_as_of(version))
+            .is_some();
         let point = version.take().map(point_of).transpose()?;
-        let refuse_point = || match point {
-            Some(_) => Err(invalid(format!(
-                "AT needs a table, and {} is not one",
+        let needs_table = |clause| {
+            invalid(format!(
+                "{clause} needs a table, and {} is not one",
                 written.table
-            ))),
+            ))
+        };
+        let refuse_point = || match point {
+            Some(_) => Err(needs_table("AT")),
+            None if is_as_of => Err(needs_table("AS OF TIMESTAMP")),
             None => Ok(()),
         };
         let is_bare =
@@ -134,17 +141,32 @@ impl<'a> Planner<'a> {
             let source = self.files(context, std::slice::from_ref(&written.table), &[])?;
             scan_of(TableReference::bare(file_stem(&lower)), source)?
         } else if is_bare && lower == "dual" && entry.is_none() {
+            refuse_point()?;
             LogicalPlanBuilder::empty(true).build()?
         } else if let Some(rows) = system::table(context, &table)? {
             refuse_point()?;
             scan_of(reference, self.listed(rows)?)?
-        } else if let Some(sql) = entry.and_then(|entry| entry.view) {
-            refuse_point()?;
-            LogicalPlanBuilder::new(self.view(&table, &sql)?)
-                .alias(reference)?
-                .build()?
         } else {
-            scan_of(reference, self.table(context, &table, point, &qualifier)?)?
+            if is_as_of {
+                context.reads.require_clause()?;
+            }
+            let elsewhere = match point {
+                Some(_) => None,
+                None => context.reads.transaction_for(context, &table)?,
+            };
+            let entry = elsewhere
+                .as_ref()
+                .map_or(entry, |other| other.entry(&table));
+            match entry.and_then(|entry| entry.view) {
+                Some(_) if point.is_some() => return Err(needs_table("AT")),
+                Some(sql) => LogicalPlanBuilder::new(self.view(&table, &sql)?)
+                    .alias(reference)?
+                    .build()?,
+                None => {
+                    let source = self.table(context, &table, point, elsewhere, &qualifier)?;
+                    scan_of(reference, source)?
+                }
+            }
         };
         let columns = plan
             .schema()
@@ -168,18 +190,23 @@ impl<'a> Planner<'a> {
         Ok((own_name, Some(columns)))
     }
 
+    /// `elsewhere` is the snapshot to read, if it is not that of the statement's transaction.
     fn table(
         &mut self,
         context: &Context,
         name: &TableName,
         point: Option<Point>,
+        elsewhere: Option<Transaction>,
         qualifier: &str,
     ) -> Result<Arc<dyn TableProvider>> {
         let state = match &point {
             Some(point) => context
                 .transaction
                 .table_at(name, &history_point(context, point)?)?,
-            None => context.transaction.table(name)?,
+            None => elsewhere
+                .as_ref()
+                .unwrap_or(&context.transaction)
+                .table(name)?,
         };
         let definition = state.definition();
         self.names.learn_table(&definition);
@@ -187,7 +214,7 @@ impl<'a> Planner<'a> {
         if scan::is_random(&definition) {
             return Ok(Arc::new(RandomTable::new(&definition, zone)));
         }
-        if context.tracks_reads && point.is_none() {
+        if context.tracks_reads && point.is_none() && elsewhere.is_none() {
             context.transaction.note_read(&state);
         }
         let mut table = StoredTable::new(state, zone);

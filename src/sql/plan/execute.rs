@@ -6,7 +6,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source_as_provider;
+use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{Distinct, LogicalPlan};
@@ -21,6 +21,7 @@ use upfuse_storage::{ColumnDefinition, ColumnType};
 
 use super::base_state;
 use super::names::OutputNames;
+use super::outlet::Outlet;
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid, unsupported};
 use crate::sql::runtime::{Interrupt, runtime};
@@ -51,6 +52,8 @@ struct Executable {
     schema: SchemaRef,
     /// For planning again with joins that can spill; absent if rows must keep their order.
     fallback: Option<(SessionState, LogicalPlan)>,
+    /// Whether it may need enough time or memory to have to wait for its turn.
+    takes_turns: bool,
 }
 
 impl Planned {
@@ -170,6 +173,7 @@ impl Planned {
             schema: self.named(plan.schema().fields()),
             plan,
             task,
+            takes_turns: context.interrupt.turns.is_some() && reads_rows(&self.plan)?,
             fallback: (order == Order::Any).then(|| (state, self.plan.clone())),
         })
     }
@@ -217,6 +221,18 @@ fn gains_from_threads(plan: &LogicalPlan) -> Result<bool> {
     Ok(may_reorder && rows > SMALL_INPUT_ROWS)
 }
 
+/// Clients' probes and looks at system tables must get through a busy server.
+fn reads_rows(plan: &LogicalPlan) -> Result<bool> {
+    let mut reads = false;
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            reads |= !source_as_provider(&scan.source)?.is::<MemTable>();
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(reads)
+}
+
 fn endless() -> crate::sql::error::Failure {
     invalid("a table with ENGINE = RANDOM never ends; read it as (SELECT * FROM t LIMIT 1000)")
 }
@@ -245,7 +261,8 @@ impl Executable {
     fn start(self, interrupt: &Interrupt) -> Result<RowStream> {
         let schema = self.schema.clone();
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
-        let producer = runtime()?.spawn(self.produce(sender));
+        let turns = interrupt.turns.clone().filter(|_| self.takes_turns);
+        let producer = runtime()?.spawn(self.produce(Outlet::new(sender, turns)));
         let running = Running {
             batches,
             producer,
@@ -257,14 +274,26 @@ impl Executable {
         Ok(RowStream::new(schema, rows))
     }
 
-    /// A hash join is the fastest, but cannot spill. If one runs out of memory before any row has
-    /// left, the query starts again with joins that sort.
-    async fn produce(mut self, sender: mpsc::Sender<RecordBatch>) -> Result<()> {
-        let mut has_sent = false;
-        let result = self.send_all(&sender, &mut has_sent).await;
-        let is_full = matches!(&result, Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)));
+    /// A query that runs out of memory before any row has left starts again: alone, if it ran
+    /// beside others, and then with joins that sort, because a hash join cannot spill.
+    async fn produce(mut self, mut outlet: Outlet) -> Result<()> {
+        outlet.take_turn().await;
+        let mut result = self.send_all(&mut outlet).await;
+        if outlet.may_start_again(&result)
+            && outlet.was_shared()
+            && let Some((state, plan)) = &self.fallback
+        {
+            let fresh = state.create_physical_plan(plan).await?;
+            self.plan = match state.config().target_partitions() {
+                1 => fresh,
+                _ => Arc::new(CoalescePartitionsExec::new(fresh)),
+            };
+            outlet.take_turn_alone().await;
+            self.await_memory().await;
+            result = self.send_all(&mut outlet).await;
+        }
         let has_hash_join = || self.plan.exists(|step| Ok(step.is::<HashJoinExec>()));
-        let retries = is_full && !has_sent && has_hash_join()?;
+        let retries = outlet.may_start_again(&result) && has_hash_join()?;
         let Some((mut state, plan)) = self.fallback.take().filter(|_| retries) else {
             return Ok(result?);
         };
@@ -281,7 +310,7 @@ impl Executable {
             state.create_physical_plan(&plan).await?,
         ));
         self.await_memory().await;
-        Ok(self.send_all(&sender, &mut has_sent).await?)
+        Ok(self.send_all(&mut outlet).await?)
     }
 
     /// The tasks of a failed plan give their memory back a moment after it is dropped.
@@ -296,22 +325,13 @@ impl Executable {
     }
 
     /// Partitions are read one after another, which keeps the order of UNION ALL.
-    async fn send_all(
-        &self,
-        sender: &mpsc::Sender<RecordBatch>,
-        has_sent: &mut bool,
-    ) -> Result<(), DataFusionError> {
+    async fn send_all(&self, outlet: &mut Outlet) -> Result<(), DataFusionError> {
         for partition in 0..self.plan.output_partitioning().partition_count() {
             let mut batches = self.plan.execute(partition, self.task.clone())?;
             while let Some(batch) = batches.next().await {
-                if sender
-                    .send(scan::relabel(&batch?, &self.schema)?)
-                    .await
-                    .is_err()
-                {
+                if !outlet.send(scan::relabel(&batch?, &self.schema)?).await {
                     return Ok(());
                 }
-                *has_sent = true;
             }
         }
         Ok(())

@@ -16,6 +16,7 @@ mod execute;
 mod expression;
 mod names;
 mod operators;
+mod outlet;
 mod provider;
 mod rewrite;
 mod scope;

@@ -11,6 +11,7 @@ use super::{RandomTable, StoredTable, is_random};
 use crate::sql::context::{Context, OpenFiles};
 use crate::sql::error::Result;
 use crate::sql::plan::Planner;
+use crate::sql::reads::Reads;
 use crate::sql::runtime::{Interrupt, blocking};
 use crate::sql::settings::Settings;
 use crate::sql::{Database, parse};
@@ -95,6 +96,7 @@ fn source(database: &Database, name: &TableName) -> Result<Option<Arc<dyn TableP
             interrupt: &Interrupt::default(),
             files: &OpenFiles::default(),
             given: &[],
+            reads: &Reads::default(),
             tracks_reads: false,
             commits_next: false,
             started_us: chrono::Utc::now().timestamp_micros(),

@@ -14,9 +14,9 @@ use crate::sql::client::{Client, Peer};
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid};
 use crate::sql::parse::mysql::{self, Parameter, Quoting};
-use crate::sql::parse::{self, Action, Control, MutationKind, SessionChange, Statement, WriteKind};
+use crate::sql::parse::{Action, Control, MutationKind, SessionChange, Statement, WriteKind};
 use crate::sql::plan::Planner;
-use crate::sql::runtime::Interrupt;
+use crate::sql::runtime::{Interrupt, Turns};
 use crate::sql::{Database, Outcome};
 
 /// A token and its share of the parsed statement take about a quarter of this.
@@ -53,6 +53,11 @@ impl Session {
             idle_timeout: client.map_or(Duration::MAX, Client::idle_timeout),
             affected_rows: client.map_or(0, |client| client.affected_rows),
         }
+    }
+
+    /// Makes the queries of the next statement wait for `turns`.
+    pub(crate) fn take_turns(&mut self, turns: Arc<dyn Turns>) {
+        self.turns = Some(turns);
     }
 
     /// Like [`execute`](Self::execute), for one statement as a MySQL client writes it.
@@ -148,6 +153,13 @@ impl State {
                 let work = |context: &Context| Planner::new(context).query(query)?.schema(context);
                 Ok(Some(self.transact(interrupt, false, work)?.0))
             }
+            // The tables may have been others at that time.
+            Statement::AsOf { statement, .. } => match statement.as_ref() {
+                Statement::Query(query) => Ok(self
+                    .columns(Statement::Query(query.clone()), interrupt)
+                    .unwrap_or(None)),
+                _ => Ok(None),
+            },
             Statement::Show { .. } => match self.run_statement(statement, interrupt)? {
                 Outcome::Rows(rows) => Ok(Some(rows.schema())),
                 _ => Ok(None),
@@ -168,7 +180,13 @@ impl State {
                 self.control(&Control::Commit, interrupt)?;
             }
             TransactionEffect::Opens if !did_autocommit && self.transaction.is_none() => {
-                self.run_statement(parse::statement("BEGIN")?, interrupt)?;
+                // Not as a statement: only an explicit BEGIN holds mirrors at one point.
+                self.control(
+                    &Control::Begin {
+                        is_read_only: false,
+                    },
+                    interrupt,
+                )?;
             }
             _ => {}
         }
@@ -216,6 +234,7 @@ impl TransactionEffect {
             | Statement::Alter { .. }
             | Statement::Catalog(_)
             | Statement::Maintain(_)
+            | Statement::TransactionAsOf { begins: true, .. }
             | Statement::Control(Control::Begin { .. }) => Self::CommitsFirst,
             Statement::Control(Control::Commit | Control::Rollback) => Self::Ends,
             _ => Self::None,

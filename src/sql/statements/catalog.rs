@@ -87,9 +87,9 @@ fn create_view(context: &Context, name: &TableName, if_taken: IfTaken, sql: &str
         _ => {}
     }
     // Planned while the name is free, so that a view can never come to read itself.
-    let planned = Planner::new(context)
-        .within(&name.database)
-        .query(&*parse::query(sql)?)?;
+    let (planner, query) = (Planner::new(context), parse::query(sql)?);
+    let plan = || planner.within(&name.database).query(&query);
+    let planned = context.reads.describing(plan)?;
     if let Some(column) = planned.repeated_name() {
         return Err(invalid(format!(
             "view {name} has two columns called {column}; give one another name with AS"

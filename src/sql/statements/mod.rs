@@ -34,7 +34,7 @@ use super::error::{Result, invalid, not_found, unsupported};
 use super::parse::{self, Cell, Options, SessionChange, Statement};
 use super::plan::{Order, Planner};
 use super::settings::Settings;
-use super::{Outcome, RowStream, dml, system};
+use super::{Outcome, RowStream, dml, reads, system};
 use crate::output::{self, OutputOptions};
 
 const MAX_CLIENT_VARIABLE_BYTES: usize = 4 << 20;
@@ -115,7 +115,9 @@ pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
                 "there is no connection {connection}; SHOW PROCESSLIST lists them"
             ))),
         },
-        Statement::Control(_) => Err(unsupported("this statement can only be run by itself")),
+        Statement::Control(_) | Statement::AsOf { .. } | Statement::TransactionAsOf { .. } => {
+            Err(unsupported("this statement can only be run by itself"))
+        }
     }
 }
 
@@ -150,6 +152,8 @@ pub(crate) fn changed_settings(context: &Context, changes: &[SessionChange]) -> 
                 settings.set(name, &cell_text(context, value)?)?
             }
             SessionChange::Setting(name, None) => settings.unset(name)?,
+            SessionChange::Global(name, value)
+                if reads::set_global(context, name, value.as_ref())? => {}
             SessionChange::Global(..) => {
                 return Err(unsupported(
                     "settings last for one session; leave out GLOBAL",
@@ -182,7 +186,7 @@ fn cell_value(context: &Context, cell: &Cell) -> Result<ScalarValue> {
     }
 }
 
-fn cell_text(context: &Context, cell: &Cell) -> Result<String> {
+pub(crate) fn cell_text(context: &Context, cell: &Cell) -> Result<String> {
     match cell {
         Cell::Number(text) | Cell::Text(text) => Ok(text.clone()),
         other => {

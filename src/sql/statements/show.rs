@@ -108,9 +108,9 @@ pub(crate) fn definition_of(context: &Context, name: &TableName) -> Result<Table
     let Some(sql) = context.transaction.entry(name).and_then(|entry| entry.view) else {
         return Ok(context.transaction.table(name)?.definition());
     };
-    let planned = Planner::new(context)
-        .within(&name.database)
-        .query(&*parse::query(&sql)?)?;
+    let (planner, query) = (Planner::new(context), parse::query(&sql)?);
+    let plan = || planner.within(&name.database).query(&query);
+    let planned = context.reads.describing(plan)?;
     Ok(TableDefinition::new(planned.columns(context)?))
 }
 

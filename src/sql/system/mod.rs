@@ -4,6 +4,7 @@
 mod history;
 mod listing;
 mod metrics;
+mod mirror;
 mod objects;
 
 use arrow::array::RecordBatch;
@@ -38,12 +39,14 @@ const TABLES: &[(&str, &str, Rows)] = &[
     ("system", "columns", objects::columns),
     ("system", "databases", objects::databases),
     ("system", "functions", function_names),
+    ("system", "last_read", mirror::last_read),
     ("system", "metrics", |context| {
         context
             .database
             .metrics
             .rows(context.database.storage.registry())
     }),
+    ("system", "mirror", mirror::mirrors),
     ("system", "replace_log", history::replace_log),
     ("system", "settings", settings),
     ("system", "tables", objects::tables),

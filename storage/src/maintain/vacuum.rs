@@ -122,6 +122,11 @@ impl Horizon {
         })
     }
 
+    /// The number of the oldest commit whose state stays readable.
+    pub fn commit(&self) -> u64 {
+        self.commit.number
+    }
+
     fn covers(&self, table: TableId) -> bool {
         self.only.is_none_or(|only| only == table)
     }

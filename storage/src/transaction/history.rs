@@ -24,6 +24,9 @@ impl Transaction {
     pub fn table(&self, name: &TableName) -> Result<TableState> {
         let draft = self.draft();
         let table = draft.table_id(name)?;
+        if self.is_past {
+            self.require_retained(&draft, table, name)?;
+        }
         let (snapshot, time_us) = draft.snapshot_and_time(table)?;
         let commit = if draft.has_changed(table) {
             draft.number()

@@ -10,6 +10,7 @@ mod commit;
 mod draft;
 mod history;
 mod ownership;
+mod past;
 mod properties;
 mod sharing;
 mod state;
@@ -22,6 +23,8 @@ use std::sync::{Arc, Mutex};
 pub use alter::Alteration;
 pub use catalog::Entry;
 pub use history::At;
+pub use past::{CommitInfo, Rewound};
+pub(crate) use past::{known_commit, rewind};
 pub(crate) use sharing::Queue as SmallWrites;
 pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState};
 pub(crate) use vacuum::vacuum;
@@ -56,6 +59,8 @@ pub struct Transaction {
     /// Never held during I/O, so that a write's input can read the same transaction.
     state: Arc<Mutex<Savepoint>>,
     small_writes: SmallWrites,
+    /// Whether it reads a commit that was chosen from the history, and so cannot write.
+    is_past: bool,
 }
 
 impl Transaction {
@@ -64,7 +69,7 @@ impl Transaction {
     }
 
     /// Begins without asking the store for newer commits; a commit still finds them.
-    fn at_known_head(store: &Arc<Store>) -> Result<Self> {
+    pub(crate) fn at_known_head(store: &Arc<Store>) -> Result<Self> {
         match store.pin_known_head() {
             (Some(head), pin) => Ok(Self::on(store, (head, pin))),
             (None, _) => Self::begin(store),
@@ -83,6 +88,7 @@ impl Transaction {
             workspace,
             state: Arc::new(Mutex::new(state)),
             small_writes: SmallWrites::default(),
+            is_past: false,
         }
     }
 
@@ -126,6 +132,11 @@ impl Transaction {
     /// Applies a step, and keeps it for replay.
     fn run(&self, step: impl Fn(&mut Draft) -> Result<()> + Send + Sync + 'static) -> Result<()> {
         self.withdraw_offer()?;
+        if self.is_past {
+            return Err(Error::invalid(
+                "a transaction at a past commit cannot write",
+            ));
+        }
         for attempt in 0.. {
             let mut draft = self.draft();
             match step(&mut draft) {

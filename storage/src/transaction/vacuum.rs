@@ -49,7 +49,14 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
         .as_ref()
         .map(|name| start.table_id(name))
         .transpose()?;
+    let pinned = store.pins.oldest().unwrap_or(u64::MAX);
     let horizon = Horizon::find(store, &start.base, only, request.retain, is_step)?;
+    // A read of the past may have begun meanwhile. The horizon passes an earlier pin only where
+    // another process has already removed that history.
+    let claim = || store.pins.claim(horizon.commit().min(pinned), only);
+    let _claim = (!request.dry_run)
+        .then(|| claim().ok_or_else(|| store.expired()))
+        .transpose()?;
     let workspace: &Arc<Workspace> = &transaction.workspace;
     let expiring = horizon.clone();
     transaction.run(move |draft| {

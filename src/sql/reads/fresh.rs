@@ -1,0 +1,130 @@
+//! Waiting until a mirror holds all that its source has acknowledged.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::sql::sqlparser::ast::Query;
+use upfuse_storage::ErrorKind;
+use upfuse_storage::engine::{TableName, Transaction};
+
+use super::{Caller, named};
+use crate::sql::context::Context;
+use crate::sql::error::{Failure, Result, failure};
+use crate::sql::mirrors::{LiveMirror, MirrorRecord, NotFresh};
+
+const STALE_FORMS: &str = "To read what the mirror has, use FROM t AS OF TIMESTAMP time, AS OF \
+    TIMESTAMP TIDB_BOUNDED_STALENESS(earliest, latest), START TRANSACTION READ ONLY AS OF TIMESTAMP \
+    time, SET @@tidb_read_staleness = -60, or tidb_external_ts; system.mirror shows its safe time";
+
+/// Catches up the mirrors that a query names, side by side, and gives their databases.
+pub(super) fn catch_up_for(caller: &Caller, query: &Query) -> Result<Vec<String>> {
+    let database = caller.database;
+    if database.live_mirrors().is_empty() {
+        return Ok(Vec::new());
+    }
+    let catalog = database.storage.begin_at_known_commit()?;
+    let named = named::databases(query, &caller.settings.database, &catalog);
+    // No snapshot is held against VACUUM during the wait.
+    drop(catalog);
+    let live = |name: String| Some((database.live_mirror(&name)?, name));
+    let (mirrors, names): (Vec<_>, Vec<_>) = named.into_iter().filter_map(live).unzip();
+    catch_up_all(caller, &mirrors)?;
+    Ok(names)
+}
+
+pub(super) fn catch_up_all(caller: &Caller, mirrors: &[Arc<dyn LiveMirror>]) -> Result<()> {
+    let timeout = caller.settings.reads.timeout;
+    let Some((first, others)) = mirrors.split_first() else {
+        return Ok(());
+    };
+    std::thread::scope(|scope| {
+        let wait = |mirror| scope.spawn(move || catch_up(caller, Arc::as_ref(mirror), timeout));
+        let others: Vec<_> = others.iter().map(wait).collect();
+        catch_up(caller, first.as_ref(), timeout)?;
+        others.into_iter().try_for_each(|other| {
+            other
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    })
+}
+
+pub(super) fn catch_up(caller: &Caller, mirror: &dyn LiveMirror, timeout: Duration) -> Result<()> {
+    let _shown = caller.interrupt.waiting_for_source();
+    let waited = mirror.catch_up(timeout, caller.interrupt.flag());
+    waited.map_err(|why| not_fresh(caller, mirror, why))
+}
+
+pub(super) fn not_fresh(caller: &Caller, mirror: &dyn LiveMirror, why: NotFresh) -> Failure {
+    if let Err(cancelled) = caller.interrupt.flag().check() {
+        return cancelled.into();
+    }
+    let (name, timeout) = (mirror.database(), caller.settings.reads.timeout);
+    let within = format!("within {timeout:?} (fresh_read_timeout)");
+    let cause = match why {
+        NotFresh::Stopped(reason) => format!("its mirror has stopped: {reason}"),
+        _ if mirror.status().phase == "copying" && mirror.safe_us().is_none() => {
+            return first_copy(name);
+        }
+        NotFresh::NoAnswer(None) => format!("its source did not answer {within}"),
+        NotFresh::NoAnswer(Some(error)) => format!("its source did not answer {within}: {error}"),
+        NotFresh::Behind | NotFresh::Cancelled => {
+            format!("the mirror did not catch up with its source {within}")
+        }
+    };
+    let outcome = if cause.contains(&within) {
+        "timed out"
+    } else {
+        "failed"
+    };
+    let message = format!("a fresh read of database {name} {outcome}: {cause}. {STALE_FORMS}");
+    failure(ErrorKind::Io, message)
+}
+
+/// Columns come from what is stored. Only a table that is missing there is worth a wait.
+pub(super) fn describe(context: &Context, name: &TableName) -> Result<Option<Transaction>> {
+    let mirror = context.database.live_mirror(&name.database);
+    let Some(mirror) = mirror.filter(|_| context.transaction.entry(name).is_none()) else {
+        return Ok(None);
+    };
+    let timeout = context.settings.reads.timeout;
+    catch_up(&context.caller(), mirror.as_ref(), timeout)?;
+    Ok(Some(context.database.storage.begin_at_known_commit()?))
+}
+
+/// Fails for a table of which the mirror has no whole copy.
+pub(super) fn require_copied(record: &MirrorRecord, name: &TableName) -> Result<()> {
+    if record.position.is_empty() {
+        return Err(first_copy(&record.database));
+    }
+    let table = name.table.to_lowercase();
+    let mut copying = record.copying.iter();
+    match copying.find(|(other, _)| other.to_lowercase() == table) {
+        Some((_, reason)) => Err(failure(
+            ErrorKind::Io,
+            format!(
+                "table {name} cannot be read while the mirror is copying it ({reason}); \
+                 system.mirror shows the progress"
+            ),
+        )),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn first_copy(database: &str) -> Failure {
+    let message = format!(
+        "database {database} cannot be read until its mirror has finished the first copy; \
+         system.mirror shows the progress"
+    );
+    failure(ErrorKind::Io, message)
+}
+
+impl Context<'_> {
+    pub(super) fn caller(&self) -> Caller<'_> {
+        Caller {
+            database: self.database,
+            settings: self.settings,
+            interrupt: self.interrupt,
+        }
+    }
+}

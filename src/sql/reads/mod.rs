@@ -1,0 +1,324 @@
+//! The point at which a statement reads: fresh by default, in the past on request.
+//!
+//! The session calls [`Reads::enter`] before a statement, which picks a [`point::Point`] by the
+//! statement's clauses, the open transaction and the settings. The planner then asks
+//! [`Reads::transaction_for`] for each table and view that it binds, so no read can get around it.
+//!
+//! Each mirror has a timeline of its own, on its source's clock, and all other databases share
+//! one. A time means one commit on each ([`past`]).
+
+mod external;
+mod fresh;
+mod named;
+mod past;
+mod point;
+mod settings;
+mod time;
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::ast::{Expr, Query};
+use upfuse_storage::engine::{TableName, Transaction};
+
+pub(crate) use external::{Globals, set_global, variable};
+pub(crate) use point::Used;
+pub(crate) use settings::{ReadSettings, SETTINGS};
+
+use self::past::{Clocks, Past};
+use self::point::Point;
+use self::time::Span;
+use super::Database;
+use super::context::{Context, OpenFiles};
+use super::error::{Result, invalid};
+use super::parse::{Control, Statement};
+use super::runtime::Interrupt;
+use super::settings::Settings;
+
+/// What a session lends to [`Reads::enter`].
+pub(crate) struct Caller<'a> {
+    pub database: &'a Database,
+    pub settings: &'a Settings,
+    pub interrupt: &'a Interrupt,
+}
+
+/// How one session reads. Outside a statement it only describes what is stored.
+#[derive(Default)]
+pub(crate) struct Reads {
+    running: Option<Running>,
+    /// The point of the open transaction, if all its statements share one.
+    held: Option<Arc<Point>>,
+    /// What SET TRANSACTION has chosen for the next transaction.
+    pending: Option<Arc<Point>>,
+    has_written: bool,
+    /// Set while a query is planned only to learn its columns.
+    is_describing: Cell<bool>,
+    last: Vec<Used>,
+}
+
+#[derive(Default)]
+struct Running {
+    point: Arc<Point>,
+    has_clause: bool,
+    begins: bool,
+    writes: bool,
+    /// The newest commit, if choosing the point has already asked the store for it.
+    head: Option<Transaction>,
+    used: RefCell<Vec<Used>>,
+}
+
+impl Reads {
+    /// Picks the statement's point, and gives the statement that is left to run.
+    pub(crate) fn enter(
+        &mut self,
+        caller: &Caller,
+        statement: Statement,
+        in_transaction: bool,
+    ) -> Result<Statement> {
+        self.follow(in_transaction);
+        let (times, statement) = match statement {
+            Statement::AsOf { times, statement } => (times, *statement),
+            Statement::TransactionAsOf { begins, time } => {
+                return self.choose_for_transaction(caller, begins, &time);
+            }
+            statement => (Vec::new(), statement),
+        };
+        let mut running = Running {
+            has_clause: !times.is_empty(),
+            begins: matches!(statement, Statement::Control(Control::Begin { .. })),
+            writes: statement.writes(),
+            ..Running::default()
+        };
+        if running.writes {
+            self.require_writable(caller, running.has_clause)?;
+        }
+        match self.held.as_ref().or(self.pending.as_ref()) {
+            Some(_) if running.has_clause => {
+                return Err(invalid(
+                    "AS OF TIMESTAMP cannot be used inside a transaction, or after SET \
+                     TRANSACTION has chosen a time: a transaction reads at one point",
+                ));
+            }
+            _ if running.begins => running.point = self.point_of_begin(caller, &statement)?,
+            Some(point) => running.point = point.clone(),
+            None if running.writes => {}
+            None => self.choose_for_statement(caller, &statement, &times, &mut running)?,
+        }
+        self.is_describing
+            .set(matches!(statement, Statement::Show { .. }));
+        self.running = Some(running);
+        Ok(statement)
+    }
+
+    /// Ends what [`Self::enter`] began.
+    pub(crate) fn leave(&mut self, is_done: bool, in_transaction: bool) {
+        let running = self.running.take().unwrap_or_default();
+        let used = running.used.into_inner();
+        if running.begins && is_done {
+            (self.held, self.pending) = (Some(running.point), None);
+        } else if !used.is_empty() {
+            self.held = self.pending.take().or(self.held.take());
+            self.last = used;
+        }
+        self.has_written |= running.writes && is_done;
+        self.follow(in_transaction);
+    }
+
+    /// Forgets a transaction that has ended.
+    fn follow(&mut self, in_transaction: bool) {
+        if !in_transaction {
+            (self.held, self.has_written) = (None, false);
+        }
+    }
+
+    /// The transaction for a statement that runs in none.
+    pub(crate) fn begin(&self, database: &Database) -> Result<Transaction> {
+        let head = self
+            .running
+            .as_ref()
+            .and_then(|running| running.head.clone());
+        Ok(head.map_or_else(|| database.storage.begin(), Ok)?)
+    }
+
+    /// What the last statement that read tables saw of each database.
+    pub(crate) fn last(&self) -> &[Used] {
+        &self.last
+    }
+
+    /// Where the statement must look up a table or view. `None` is its own transaction.
+    pub(crate) fn transaction_for(
+        &self,
+        context: &Context,
+        name: &TableName,
+    ) -> Result<Option<Transaction>> {
+        match &self.running {
+            Some(running) if running.has_clause || !self.is_describing.get() => {
+                let (transaction, used) = running.point.read(context, name)?;
+                let mut all = running.used.borrow_mut();
+                if all.iter().all(|other| other.database != used.database) {
+                    all.push(used);
+                }
+                Ok(transaction)
+            }
+            _ => fresh::describe(context, name),
+        }
+    }
+
+    /// Fails unless the running statement reads at the time of its `AS OF TIMESTAMP` clauses.
+    pub(crate) fn require_clause(&self) -> Result<()> {
+        match &self.running {
+            Some(running) if !running.has_clause => {
+                Err(invalid("AS OF TIMESTAMP cannot be used here"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs planning that reads no rows, and so need not wait for a source.
+    pub(crate) fn describing<T>(&self, plan: impl FnOnce() -> T) -> T {
+        let before = self.is_describing.replace(true);
+        let planned = plan();
+        self.is_describing.set(before);
+        planned
+    }
+
+    fn require_writable(&mut self, caller: &Caller, has_clause: bool) -> Result<()> {
+        let reason = if has_clause {
+            "AS OF TIMESTAMP is for statements that only read; in a write or a view, read one \
+             table's past with AT (TIMESTAMP => time)"
+        } else if external::is_enabled(caller.database, caller.settings) {
+            "this connection is in read-only mode while tidb_enable_external_ts_read is on"
+        } else if self.held.as_ref().is_some_and(|point| point.is_read_only()) {
+            "a READ ONLY transaction cannot write; COMMIT it first"
+        } else if self.pending.take().is_some() {
+            "a READ ONLY transaction cannot write, and SET TRANSACTION had made this one so"
+        } else {
+            return Ok(());
+        };
+        Err(invalid(reason))
+    }
+
+    fn choose_for_transaction(
+        &mut self,
+        caller: &Caller,
+        begins: bool,
+        time: &Expr,
+    ) -> Result<Statement> {
+        if self.held.is_some() || self.has_written {
+            return Err(invalid(
+                "a transaction is already open; COMMIT or ROLLBACK it first",
+            ));
+        }
+        if begins && self.pending.is_some() {
+            return Err(invalid(
+                "SET TRANSACTION has already chosen this transaction's time; write BEGIN",
+            ));
+        }
+        let nothing = Statement::Control(Control::Set(Vec::new()));
+        if !begins && time::is_empty(time) {
+            self.pending = None;
+            return Ok(nothing);
+        }
+        let head = caller.database.storage.begin()?;
+        let clocks = Clocks::of(caller.database, &head, None)?;
+        let span = caller.evaluate(&head, &clocks, std::slice::from_ref(time))?;
+        let point = Point::of_transaction(caller, Past::new(caller, "as of", clocks, span)?)?;
+        if !begins {
+            self.pending = Some(point);
+            return Ok(nothing);
+        }
+        self.running = Some(Running {
+            point,
+            begins,
+            ..Running::default()
+        });
+        Ok(Statement::Control(Control::Begin { is_read_only: true }))
+    }
+
+    /// As in TiDB, `tidb_read_staleness` does not reach into a transaction.
+    fn point_of_begin(&self, caller: &Caller, begin: &Statement) -> Result<Arc<Point>> {
+        if let Some(point) = &self.pending {
+            return Ok(point.clone());
+        }
+        if external::is_enabled(caller.database, caller.settings)
+            && let Some(past) = external::past(caller, &caller.database.storage.begin()?)?
+        {
+            return Point::of_transaction(caller, past);
+        }
+        let is_read_only = matches!(
+            begin,
+            Statement::Control(Control::Begin { is_read_only: true })
+        );
+        Ok(Point::of_fresh_transaction(is_read_only))
+    }
+
+    fn choose_for_statement(
+        &self,
+        caller: &Caller,
+        statement: &Statement,
+        times: &[Expr],
+        running: &mut Running,
+    ) -> Result<()> {
+        let query = query_of(statement);
+        let may_read = query.is_some() || matches!(statement, Statement::Control(Control::Set(_)));
+        // A transaction that has written must go on seeing its writes.
+        let takes_settings = may_read && !self.has_written;
+        let staleness = caller.settings.reads.staleness_us;
+        let is_external = external::is_enabled(caller.database, caller.settings);
+        if running.has_clause || takes_settings && (staleness.is_some() || is_external) {
+            let head = caller.database.storage.begin()?;
+            let past = if running.has_clause || staleness.is_some() {
+                let named = query.map(|query| (query, caller.settings.database.as_str()));
+                let clocks = Clocks::of(caller.database, &head, named)?;
+                let (form, span) = match staleness.filter(|_| !running.has_clause) {
+                    Some(back_us) => ("staleness", Span::last(back_us, clocks.now_us)),
+                    None => ("as of", caller.evaluate(&head, &clocks, times)?),
+                };
+                Some(Past::new(caller, form, clocks, span)?)
+            } else {
+                external::past(caller, &head)?
+            };
+            if let Some(past) = past {
+                (running.point, running.head) = (Point::of_statement(past), Some(head));
+                return Ok(());
+            }
+        }
+        let mirrors = query.map(|query| fresh::catch_up_for(caller, query));
+        if let Some(mirrors) = mirrors.transpose()?.filter(|mirrors| !mirrors.is_empty()) {
+            let head = caller.database.storage.begin()?;
+            (running.point, running.head) = (Point::caught_up(mirrors, head.clone()), Some(head));
+        }
+        Ok(())
+    }
+}
+
+impl Caller<'_> {
+    /// The one span that all `times` stand for, with `now()` on the clock of the read.
+    fn evaluate(&self, head: &Transaction, clocks: &Clocks, times: &[Expr]) -> Result<Span> {
+        let reads = Reads {
+            running: Some(Running::default()),
+            ..Reads::default()
+        };
+        let context = Context {
+            database: self.database,
+            transaction: head.clone(),
+            settings: self.settings,
+            interrupt: self.interrupt,
+            files: &OpenFiles::default(),
+            given: &[],
+            reads: &reads,
+            tracks_reads: false,
+            commits_next: false,
+            started_us: clocks.now_us,
+        };
+        Span::of_all(&context, times)
+    }
+}
+
+fn query_of(statement: &Statement) -> Option<&Query> {
+    match statement {
+        Statement::Query(query) | Statement::Copy { query, .. } => Some(query),
+        Statement::Explain { statement, .. } => query_of(statement),
+        _ => None,
+    }
+}

@@ -1,0 +1,280 @@
+//! From a time to a commit: the newest one that holds nothing later.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use datafusion::sql::sqlparser::ast::Query;
+use upfuse_storage::ErrorKind;
+use upfuse_storage::engine::{CommitInfo, Rewound, Transaction};
+
+use super::point::Snapshot;
+use super::time::{self, Span, shown};
+use super::{Caller, fresh, named};
+use crate::sql::Database;
+use crate::sql::error::{Failure, Result, failure, invalid};
+use crate::sql::mirrors::{MirrorRecord, NotFresh};
+
+/// A clock's offset is measured over a network, so a time that is this little ahead may already
+/// have passed on the source. It is waited for, and not refused.
+const CLOCK_TOLERANCE_US: i64 = 250_000;
+
+/// The clocks of all timelines at one moment, and the one that a read's times are on.
+pub(super) struct Clocks {
+    /// By mirrored database, in lower case: its source's clock minus ours.
+    offsets_us: BTreeMap<String, i64>,
+    /// The mirrors that the read may need. Its clock is that of the first, or else ours.
+    needed: Vec<String>,
+    /// Whether it is known to read them all.
+    reads_all: bool,
+    pub offset_us: i64,
+    pub now_us: i64,
+}
+
+/// A time in the past, on the clock of the read.
+pub(super) struct Past {
+    pub form: &'static str,
+    pub time_us: i64,
+    /// A mirror that is complete up to here is not waited for.
+    earliest_us: i64,
+    clocks: Clocks,
+}
+
+impl Clocks {
+    /// For a query, with its current database; without one, for a read of anything.
+    pub(super) fn of(
+        database: &Database,
+        head: &Transaction,
+        query: Option<(&Query, &str)>,
+    ) -> Result<Self> {
+        let mut offsets_us = BTreeMap::new();
+        for record in MirrorRecord::all(head)? {
+            offsets_us.insert(record.database.to_lowercase(), record.clock_offset_us);
+        }
+        for mirror in database.live_mirrors().iter() {
+            offsets_us.insert(mirror.database().to_lowercase(), mirror.clock_offset_us());
+        }
+        let mut needed: Vec<String> = offsets_us.keys().cloned().collect();
+        if let Some((query, current)) = query.filter(|_| !needed.is_empty()) {
+            let named = named::databases(query, current, head);
+            needed.retain(|mirror| named.contains(mirror));
+        }
+        let offset_us = needed.first().map_or(0, |first| offsets_us[first]);
+        Ok(Self {
+            offsets_us,
+            needed,
+            reads_all: query.is_some(),
+            offset_us,
+            now_us: time::now_us().saturating_add(offset_us),
+        })
+    }
+
+    /// What to add to a time of the read to have it on a timeline's clock.
+    fn shift_us(&self, timeline: Option<&str>) -> i64 {
+        let offset_us = timeline.and_then(|database| self.offsets_us.get(database));
+        offset_us.unwrap_or(&0).saturating_sub(self.offset_us)
+    }
+
+    /// Returns once the time has passed. One that is clearly in the future is an error.
+    pub(super) fn require_passed(&self, time_us: i64) -> Result<()> {
+        match time_us.saturating_sub(self.now_us) {
+            ..=0 => {}
+            ahead_us @ ..=CLOCK_TOLERANCE_US => {
+                std::thread::sleep(Duration::from_micros(ahead_us as u64))
+            }
+            _ => {
+                return Err(invalid(format!(
+                    "cannot read at {}, which is in the future: it is now {}",
+                    shown(time_us),
+                    shown(self.now_us)
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Past {
+    pub(super) fn new(
+        caller: &Caller,
+        form: &'static str,
+        clocks: Clocks,
+        span: Span,
+    ) -> Result<Self> {
+        clocks.require_passed(span.earliest_us)?;
+        let mut past = Self::at(form, clocks, span.earliest_us);
+        if span.earliest_us < span.latest_us {
+            if past.clocks.reads_all {
+                // Waiting first lets the read use all that the wait brings.
+                let behind = past.clocks.needed.iter();
+                let behind = behind.filter(|database| past.must_wait(caller, database));
+                let live = behind.filter_map(|database| caller.database.live_mirror(database));
+                fresh::catch_up_all(caller, &live.collect::<Vec<_>>())?;
+            }
+            let safe_us = past.least_safe_us(caller)?;
+            past.time_us = safe_us.clamp(span.earliest_us, span.latest_us);
+        }
+        Ok(past)
+    }
+
+    pub(super) fn at(form: &'static str, clocks: Clocks, time_us: i64) -> Self {
+        Self {
+            form,
+            time_us,
+            earliest_us: time_us,
+            clocks,
+        }
+    }
+
+    pub(super) fn mirrors(&self) -> impl Iterator<Item = &str> {
+        self.clocks.offsets_us.keys().map(String::as_str)
+    }
+
+    pub(super) fn is_mirror(&self, database: &str) -> bool {
+        self.clocks.offsets_us.contains_key(database)
+    }
+
+    /// Ordinary tables are complete up to now. A mirror's newest commit counts as a whole, even if
+    /// its safe time lies inside it.
+    fn least_safe_us(&self, caller: &Caller) -> Result<i64> {
+        let mut least_us = None;
+        for database in &self.clocks.needed {
+            let live = caller.database.live_mirror(database);
+            let safe_us = live.and_then(|mirror| mirror.safe_us());
+            // After the safe time, so that this commit holds all that it promises.
+            let record = MirrorRecord::at(&caller.database.storage.known_commit()?, database)?;
+            let stored_us = record.map(|record| record.safe_us.max(record.last_change_us));
+            let safe_us = safe_us.max(stored_us).unwrap_or(0);
+            let safe_us = safe_us.saturating_sub(self.clocks.shift_us(Some(database)));
+            least_us = Some(safe_us.min(least_us.unwrap_or(i64::MAX)));
+        }
+        Ok(least_us.unwrap_or(self.clocks.now_us))
+    }
+
+    pub(super) fn must_wait(&self, caller: &Caller, database: &str) -> bool {
+        let Some(mirror) = caller.database.live_mirror(database) else {
+            return false;
+        };
+        let needed_us = self
+            .earliest_us
+            .saturating_add(self.clocks.shift_us(Some(database)));
+        // A mirror that has only just started may not have taken up its stored safe time.
+        let stored_us = || {
+            let commit = caller.database.storage.known_commit().ok()?;
+            Some(MirrorRecord::at(&commit, database).ok()??.safe_us)
+        };
+        mirror.safe_us().or_else(stored_us) < Some(needed_us)
+    }
+
+    /// The state at this time of a mirror, or of all other databases.
+    pub(super) fn snapshot(&self, caller: &Caller, timeline: Option<&str>) -> Result<Snapshot> {
+        let time_us = self.time_us.saturating_add(self.clocks.shift_us(timeline));
+        if let Some(database) = timeline {
+            let is_live = self.wait(caller, database)?;
+            return mirror_at(caller, database, time_us, is_live);
+        }
+        let storage = &caller.database.storage;
+        match storage.rewind(|commit| Ok(commit.time_us() <= time_us))? {
+            Rewound::Found { transaction, .. } => Ok(Snapshot {
+                transaction,
+                record: None,
+                requested_us: Some(time_us),
+                complete_us: time_us,
+            }),
+            Rewound::BeforeHistory(oldest) => {
+                let start_us = oldest.map(|oldest| oldest.time_us());
+                Err(before_history("the database", time_us, start_us))
+            }
+        }
+    }
+
+    /// Returns once the mirror's safe time suffices, and says whether the mirror runs here.
+    fn wait(&self, caller: &Caller, database: &str) -> Result<bool> {
+        let Some(mirror) = caller.database.live_mirror(database) else {
+            return Ok(false);
+        };
+        let (started, timeout) = (Instant::now(), caller.settings.reads.timeout);
+        if !self.must_wait(caller, database) {
+            caller.database.mirrors.count_skipped(database);
+            return Ok(true);
+        }
+        let mut pause = Duration::ZERO;
+        // One round is enough, unless we take the source's clock to be further than it is.
+        while self.must_wait(caller, database) {
+            std::thread::sleep(pause);
+            pause = (pause * 2).clamp(Duration::from_millis(1), Duration::from_millis(100));
+            let left = timeout.checked_sub(started.elapsed());
+            let left = left.ok_or_else(|| fresh::not_fresh(caller, &*mirror, NotFresh::Behind))?;
+            fresh::catch_up(caller, &*mirror, left)?;
+        }
+        Ok(true)
+    }
+}
+
+fn mirror_at(caller: &Caller, database: &str, time_us: i64, is_live: bool) -> Result<Snapshot> {
+    let copied = |commit: &CommitInfo| -> crate::Result<_> {
+        Ok(MirrorRecord::at(commit, database)?.filter(|record| !record.position.is_empty()))
+    };
+    let too_early = |oldest: Option<CommitInfo>| -> Result<Snapshot> {
+        let record = oldest.as_ref().map(copied).transpose()?.flatten();
+        let start_us = record.map(|record| record.last_change_us);
+        Err(before_history(
+            &format!("mirror {database}"),
+            time_us,
+            start_us,
+        ))
+    };
+    let is_early = |commit: &CommitInfo| {
+        Ok(copied(commit)?.is_none_or(|record| record.last_change_us <= time_us))
+    };
+    let (transaction, commit, next) = match caller.database.storage.rewind(is_early)? {
+        Rewound::Found {
+            transaction,
+            commit,
+            next,
+        } => (transaction, commit, next),
+        Rewound::BeforeHistory(oldest) => return too_early(oldest),
+    };
+    let record = match (copied(&commit)?, &next) {
+        (Some(record), _) => record,
+        (None, Some(_)) => return too_early(next),
+        (None, None) => return Err(fresh::first_copy(database)),
+    };
+    let next = next.as_ref().map(copied).transpose()?.flatten();
+    let complete_us = match &next {
+        Some(next) => record.safe_us.max(next.first_change_us.saturating_sub(1)),
+        None if is_live => time_us,
+        None => record.safe_us,
+    };
+    let grain = caller.settings.reads.grain;
+    if time_us.saturating_sub(complete_us) > grain.as_micros() as i64 {
+        let remedy = match next {
+            Some(next) => format!(
+                "The changes after it were applied as one batch, which ends at {}: read at either end",
+                shown(next.last_change_us)
+            ),
+            None => "The mirror does not run in this process: read at that time".to_owned(),
+        };
+        return Err(invalid(format!(
+            "cannot read mirror {database} at {}: the nearest commit is complete only up to {}, \
+             which is further back than the grain of {grain:?}. {remedy}, or raise stale_read_grain",
+            shown(time_us),
+            shown(complete_us),
+        )));
+    }
+    Ok(Snapshot {
+        transaction,
+        record: Some(record),
+        requested_us: Some(time_us),
+        complete_us: complete_us.min(time_us),
+    })
+}
+
+fn before_history(what: &str, time_us: i64, start_us: Option<i64>) -> Failure {
+    let start = start_us.map(|start_us| format!(", which begins at {}", shown(start_us)));
+    let message = format!(
+        "cannot read at {}: that is before the retained history of {what}{}",
+        shown(time_us),
+        start.unwrap_or_default()
+    );
+    failure(ErrorKind::Expired, message)
+}

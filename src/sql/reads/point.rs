@@ -1,0 +1,217 @@
+//! One point to read at, and the snapshots that have been taken for it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use upfuse_storage::engine::{TableName, Transaction};
+
+use super::past::Past;
+use super::{Caller, fresh, time};
+use crate::sql::context::Context;
+use crate::sql::error::Result;
+use crate::sql::mirrors::MirrorRecord;
+
+/// By default, the point of one fresh statement.
+#[derive(Default)]
+pub(super) struct Point {
+    past: Option<Past>,
+    /// Set if a whole transaction reads here: when it began, on our clock.
+    began_us: Option<i64>,
+    /// What `@@tidb_current_ts` gave when it was first asked.
+    pub current_us: OnceLock<i64>,
+    is_read_only: bool,
+    /// Mirrors that were waited for before planning, and the one snapshot taken after that.
+    caught_up: Option<(Vec<String>, Transaction)>,
+    /// By mirrored database, in lower case; `None` stands for all other databases.
+    snapshots: Mutex<HashMap<Option<String>, Arc<Snapshot>>>,
+}
+
+/// One timeline at one point.
+pub(super) struct Snapshot {
+    pub transaction: Transaction,
+    pub record: Option<MirrorRecord>,
+    pub requested_us: Option<i64>,
+    /// It holds every change up to this time.
+    pub complete_us: i64,
+}
+
+/// What a statement saw of one database. Times are on that database's clock.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Used {
+    pub database: String,
+    pub form: &'static str,
+    pub requested_us: Option<i64>,
+    pub complete_us: i64,
+    pub commit: u64,
+    /// The source's clock minus ours.
+    clock_offset_us: i64,
+}
+
+impl Used {
+    /// For the present state of a mirror that does not run here: how old it is, in words.
+    pub(crate) fn age_note(&self) -> Option<String> {
+        let age_us = (time::now_us() + self.clock_offset_us).saturating_sub(self.complete_us);
+        (self.form == "stored").then(|| {
+            format!(
+                "note: {} is a mirror, read as stored: its data is {:.1} seconds old (complete up \
+                 to {}); `upfuse serve --mirror` gives fresh reads",
+                self.database,
+                age_us.max(0) as f64 / 1e6,
+                time::shown(self.complete_us),
+            )
+        })
+    }
+}
+
+impl Point {
+    pub(super) fn caught_up(databases: Vec<String>, head: Transaction) -> Arc<Self> {
+        Arc::new(Self {
+            caught_up: Some((databases, head)),
+            ..Self::default()
+        })
+    }
+
+    pub(super) fn of_statement(past: Past) -> Arc<Self> {
+        Arc::new(Self {
+            past: Some(past),
+            ..Self::default()
+        })
+    }
+
+    pub(super) fn of_fresh_transaction(is_read_only: bool) -> Arc<Self> {
+        Arc::new(Self {
+            is_read_only,
+            began_us: Some(time::now_us()),
+            ..Self::default()
+        })
+    }
+
+    /// Takes every snapshot that needs no wait at once, to hold it against VACUUM. A timeline that
+    /// does not reach the time fails only when it is read, unless none does.
+    pub(super) fn of_transaction(caller: &Caller, past: Past) -> Result<Arc<Self>> {
+        let (mut snapshots, mut refusal, mut may_wait) = (HashMap::new(), None, false);
+        for timeline in past.mirrors().map(Some).chain([None]) {
+            if timeline.is_some_and(|database| past.must_wait(caller, database)) {
+                may_wait = true;
+                continue;
+            }
+            match past.snapshot(caller, timeline) {
+                Ok(snapshot) => {
+                    _ = snapshots.insert(timeline.map(String::from), Arc::new(snapshot))
+                }
+                Err(failure) => _ = refusal.get_or_insert(failure),
+            }
+        }
+        if let Some(failure) = refusal.filter(|_| snapshots.is_empty() && !may_wait) {
+            return Err(failure);
+        }
+        Ok(Arc::new(Self {
+            past: Some(past),
+            began_us: Some(time::now_us()),
+            snapshots: Mutex::new(snapshots),
+            ..Self::default()
+        }))
+    }
+
+    pub(super) fn past(&self) -> Option<&Past> {
+        self.past.as_ref()
+    }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        self.is_read_only || self.past.is_some()
+    }
+
+    pub(super) fn began_us(&self) -> Option<i64> {
+        self.began_us
+    }
+
+    /// Where to look up `name`; `None` is the statement's own transaction.
+    pub(super) fn read(
+        &self,
+        context: &Context,
+        name: &TableName,
+    ) -> Result<(Option<Transaction>, Used)> {
+        let database = name.database.to_lowercase();
+        let (form, snapshot) = match &self.past {
+            Some(past) => {
+                let timeline = past.is_mirror(&database).then_some(database.as_str());
+                let take = || past.snapshot(&context.caller(), timeline);
+                (past.form, self.snapshot(timeline, take)?)
+            }
+            None => match context.database.live_mirror(&database) {
+                Some(mirror) => {
+                    let take = || {
+                        let transaction = if let Some((mirrors, head)) = &self.caught_up
+                            && mirrors.contains(&database)
+                        {
+                            head.clone()
+                        } else {
+                            let timeout = context.settings.reads.timeout;
+                            fresh::catch_up(&context.caller(), mirror.as_ref(), timeout)?;
+                            context.database.storage.begin_at_known_commit()?
+                        };
+                        let record = MirrorRecord::of(&transaction, &database)?;
+                        let now_us = context.started_us + mirror.clock_offset_us();
+                        Ok(Snapshot {
+                            complete_us: mirror.safe_us().map_or(now_us, |safe| safe.min(now_us)),
+                            record: Some(record.ok_or_else(|| fresh::first_copy(&database))?),
+                            requested_us: None,
+                            transaction,
+                        })
+                    };
+                    ("fresh", self.snapshot(Some(&database), take)?)
+                }
+                None => return Ok((None, self.read_stored(context, name, database)?)),
+            },
+        };
+        if let Some(record) = &snapshot.record {
+            fresh::require_copied(record, name)?;
+        }
+        let used = Used {
+            database,
+            form,
+            requested_us: snapshot.requested_us,
+            complete_us: snapshot.complete_us,
+            commit: snapshot.transaction.base_commit(),
+            clock_offset_us: 0,
+        };
+        Ok((Some(snapshot.transaction.clone()), used))
+    }
+
+    /// An ordinary database, or a mirror that does not run in this process.
+    fn read_stored(&self, context: &Context, name: &TableName, database: String) -> Result<Used> {
+        let mut used = Used {
+            form: "fresh",
+            requested_us: None,
+            complete_us: self.began_us.unwrap_or(context.started_us),
+            commit: context.transaction.base_commit(),
+            clock_offset_us: 0,
+            database,
+        };
+        if let Some(record) = MirrorRecord::of(&context.transaction, &used.database)? {
+            fresh::require_copied(&record, name)?;
+            used.form = "stored";
+            (used.complete_us, used.clock_offset_us) = (record.safe_us, record.clock_offset_us);
+        }
+        Ok(used)
+    }
+
+    fn snapshot(
+        &self,
+        timeline: Option<&str>,
+        take: impl FnOnce() -> Result<Snapshot>,
+    ) -> Result<Arc<Snapshot>> {
+        let mut snapshots = self
+            .snapshots
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let timeline = timeline.map(String::from);
+        if let Some(snapshot) = snapshots.get(&timeline) {
+            return Ok(snapshot.clone());
+        }
+        Ok(snapshots
+            .entry(timeline)
+            .or_insert(Arc::new(take()?))
+            .clone())
+    }
+}
