@@ -5,6 +5,8 @@
 
 /** A small block is drawn as if it held this share of the largest's rows. */
 const LEAST_WEIGHT = 1 / 12;
+/** From the end of one block to the start of another is seldom far, since runs are cut into blocks. */
+const SEAM_LENGTH = 0.01;
 
 const isNew = (block) => block.fate === "appended" || block.fate === "survivors";
 const isGone = (block) => block.fate === "dropped" || block.fate === "rewritten";
@@ -20,16 +22,30 @@ function sums(blocks, slots, amount) {
   return totals;
 }
 
+/** How long the gaps before each value are taken to be, in all. */
+function distances(blocks, values) {
+  const [firsts, lasts] = ["first", "last"].map((end) => new Set(blocks.map((block) => block[end])));
+  const found = new Float64Array(values + 1);
+  for (let value = 0; value < values; value++) {
+    found[value + 1] = found[value] + (lasts.has(value) && firsts.has(value + 1) ? SEAM_LENGTH : 1);
+  }
+  return found;
+}
+
 /** The left edge of each slot. A slot is about as wide as the rows that it holds. */
 function edges(blocks, slots) {
   const stored = (block) => block.rows + block.maskedRows;
   const least = LEAST_WEIGHT * blocks.reduce((most, block) => Math.max(most, stored(block)), 1);
-  const weight = (block) => Math.max(stored(block), least) / (block.end > block.start + 1 ? block.last - block.first : 1);
-  const gaps = sums(blocks.filter((block) => block.first < block.last), slots, weight);
-  const values = sums(blocks.filter((block) => block.first === block.last), slots, weight);
+  const weight = (block) => Math.max(stored(block), least);
+  const at = distances(blocks, slots / 2);
+  const density = (block) => weight(block) / (at[block.last] - at[block.first]);
+  const inGaps = sums(blocks.filter((block) => block.first < block.last), slots, density);
+  const atValues = sums(blocks.filter((block) => block.first === block.last), slots, weight);
   const found = new Float64Array(slots + 1);
   for (let slot = 0; slot < slots; slot++) {
-    found[slot + 1] = found[slot] + Math.max(slot % 2 ? gaps[slot] : values[slot], 0);
+    const value = slot >> 1;
+    const rows = slot % 2 ? inGaps[slot] * (at[value + 1] - at[value]) : atValues[slot];
+    found[slot + 1] = found[slot] + Math.max(rows, 0);
   }
   return found.map((edge) => edge / found[slots]);
 }

@@ -30,7 +30,7 @@ export function listWrites(writes, chosen, choose) {
       html("span", { class: "name" },
         html("b", { class: "cut" }, tableName(write)),
         html("span", { class: "tag" }, write.statement),
-        isPoorlyPruned(counts) && html("span", { class: "tag warn", title: "Poor pruning" }, "!")),
+        isPoorlyPruned(counts) && html("span", { class: "tag warn", title: "Poor pruning", role: "img", "aria-label": "poor pruning" }, "!")),
       html("b", {}, duration(write.elapsed_ms)),
       html("span", { class: "quiet cut" }, counted(changedRows(counts), "row") + touched),
       html("span", { class: "quiet" }, moment(write.time_ms)));
