@@ -204,7 +204,7 @@ def hostile(page: Page) -> None:
 
 def large(page: Page) -> None:
     sql(
-        "SET auto_upkeep = 0",
+        "SET enable_auto_upkeep = 0",
         "CREATE TABLE t (id INT PRIMARY KEY) row_per_block = 1",
         "INSERT INTO t SELECT number FROM numbers(10000)",
         "REPLACE INTO t VALUES (7777)",
