@@ -80,7 +80,7 @@ function wastedReads({ counts }) {
   if (missed < FEW_BLOCKS || missed < matchedBlocks(counts)) return null;
   const text =
     `The key index could not rule out ${counted(missed, "block")} that held no match. ` +
-    "Blocks written before this conflict key was first used have no index for it until upkeep adds one.";
+    "Blocks written before this conflict key was first used have no index for it. Upkeep adds one where they are large.";
   return remark("warn", "Keys were read for nothing.", text);
 }
 

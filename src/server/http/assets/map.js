@@ -12,7 +12,7 @@ const FATES = {
   survivors: "Written from survivors",
   appended: "Appended",
 };
-const HINT = "Point at a block to read it, and drag to zoom. With the keyboard: arrows, T for the next touched block, + and −.";
+const HINT = "Point at a block to read it, and drag to zoom. Keys: ← → + − and T for the next touched block.";
 const LABEL_HEIGHT = 20;
 const DEPTH_HEIGHT = 22;
 const MOST_LANE_HEIGHT = 30;
