@@ -28,6 +28,9 @@ pub(super) enum Command {
     /// Serve MySQL clients, Prometheus and the dashboard
     #[cfg(feature = "server")]
     Serve(Box<super::serve::ServeArguments>),
+    /// Copy a MySQL database or a PostgreSQL schema, then follow its log
+    #[cfg(feature = "mirror")]
+    Mirror(Box<super::mirror::MirrorArguments>),
     /// Generate a table of orders, upsert changes into it, and show what each one cost
     Demo(DemoArguments),
 }
@@ -221,6 +224,15 @@ pub(super) fn exit_with_usage(command: &str, error: &Error) -> ! {
     command
         .error(clap::error::ErrorKind::InvalidValue, error)
         .exit()
+}
+
+#[cfg(any(feature = "mirror", feature = "server"))]
+pub(super) fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
+    const YEAR_SECONDS: f64 = 365.0 * 86_400.0;
+    match text.parse() {
+        Ok(seconds @ 0.001..=YEAR_SECONDS) => Ok(std::time::Duration::from_secs_f64(seconds)),
+        _ => Err("give a number of seconds above 0, such as 30 or 0.5".into()),
+    }
 }
 
 /// Reads a size such as `512MB` or `1.5G`. Units are powers of 1024.

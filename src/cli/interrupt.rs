@@ -106,6 +106,45 @@ impl Interrupts {
     }
 }
 
+/// Raises `cancel` at Ctrl-C or SIGTERM. A second signal, or a long wait, ends the process.
+#[cfg(feature = "mirror")]
+pub(super) fn cancel_on_signals(cancel: upfuse_storage::engine::Cancel) -> Result<()> {
+    let start = || -> io::Result<()> {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().build()?;
+        let entered = runtime.enter();
+        #[cfg(unix)]
+        let (mut terminate, mut interrupt) = {
+            survive_file_size_limit();
+            (
+                signal(SignalKind::terminate())?,
+                signal(SignalKind::interrupt())?,
+            )
+        };
+        #[cfg(windows)]
+        let (mut terminate, mut interrupt) = (
+            tokio::signal::windows::ctrl_shutdown()?,
+            tokio::signal::windows::ctrl_c()?,
+        );
+        drop(entered);
+        let listen = async move {
+            let mut next = async || {
+                tokio::select! {
+                    _ = terminate.recv() => {}
+                    _ = interrupt.recv() => {}
+                }
+            };
+            next().await;
+            cancel.cancel();
+            let _ = tokio::time::timeout(20 * GRACE, next()).await;
+            give_up()
+        };
+        let thread = std::thread::Builder::new().name("upfuse-signals".into());
+        thread.spawn(move || runtime.block_on(listen)).map(drop)
+    };
+    start().map_err(|error| Error::new(ErrorKind::Io, format!("cannot listen for Ctrl-C: {error}")))
+}
+
 pub(super) fn cancelled() -> Error {
     Error::new(ErrorKind::Cancelled, "cancelled")
 }

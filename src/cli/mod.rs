@@ -4,6 +4,8 @@ mod arguments;
 mod console;
 mod demo;
 mod interrupt;
+#[cfg(feature = "mirror")]
+mod mirror;
 mod replace;
 mod report;
 mod runner;
@@ -46,6 +48,8 @@ pub fn main() -> ExitCode {
         }
         #[cfg(feature = "server")]
         Command::Serve(arguments) => serve::run(&arguments, options.clone()),
+        #[cfg(feature = "mirror")]
+        Command::Mirror(arguments) => mirror::run(&arguments, options.clone()),
         Command::Demo(arguments) => {
             demo::run(&arguments, &|location| open(location, TextFormat::Table))
         }

@@ -8,7 +8,7 @@ use clap::Args;
 #[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::arguments::parse_size;
+use super::arguments::{parse_seconds, parse_size};
 use super::console::say;
 use crate::server::{Limits, Password, Server, ServerOptions, Shutdown};
 use crate::{Database, Error, ErrorKind, Options, Result};
@@ -42,8 +42,15 @@ pub(super) struct ServeArguments {
     /// The certificate's PEM private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// A MySQL or PostgreSQL source to mirror while serving; may be given several times
+    #[cfg(feature = "mirror")]
+    #[arg(long, value_name = "URL")]
+    mirror: Vec<String>,
     #[command(flatten)]
     limits: LimitArguments,
+    #[cfg(feature = "mirror")]
+    #[command(flatten)]
+    mirroring: super::mirror::MirrorFlags,
 }
 
 #[derive(Args)]
@@ -109,6 +116,10 @@ pub(super) fn run(arguments: &ServeArguments, options: Options) -> Result<()> {
             None => "http",
         };
         let server = Server::bind(database.clone(), server_options, shutdown.clone()).await?;
+        #[cfg(feature = "mirror")]
+        let _mirrors = tokio::task::block_in_place(|| {
+            super::mirror::start_all(&database, &arguments.mirror, &arguments.mirroring)
+        })?;
         let (mysql, http) = server.addresses()?;
         say(&format!("MySQL protocol: {mysql}"));
         say(&format!("Dashboard: {scheme}://{http}"));
@@ -156,14 +167,6 @@ fn parse_host(text: &str) -> Result<String, String> {
     match !text.is_empty() && text.bytes().all(is_allowed) {
         true => Ok(text.into()),
         false => Err("give a name such as db.example.com, with no scheme, port or wildcard".into()),
-    }
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, String> {
-    const YEAR_SECONDS: f64 = 365.0 * 86_400.0;
-    match text.parse() {
-        Ok(seconds @ 0.001..=YEAR_SECONDS) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err("give a number of seconds above 0, such as 30 or 0.5".into()),
     }
 }
 

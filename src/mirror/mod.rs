@@ -1,16 +1,36 @@
 //! A live, exact copy of a MySQL database or a PostgreSQL schema.
+//!
+//! `start` checks the source and takes over the database. `driver` then alternates between `copy`,
+//! for the tables that are not followed yet, and `follow`, which hands the log to `apply`. `probes`
+//! tells readers how fresh the result is. `source` is all that these know of `mysql` and `postgres`.
 
 mod apply;
+mod checks;
+mod context;
 mod copy;
+mod detach;
+mod driver;
+mod follow;
+mod live;
 mod mysql;
 mod postgres;
+mod probes;
+mod running;
 mod source;
+mod start;
 mod state;
+mod visible;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
 
 use upfuse_storage::engine::Cancel;
+use upfuse_storage::{Error, ErrorKind, Result};
 
+pub(crate) use self::context::MirrorOptions;
+pub(crate) use self::copy::ranges::MAX_RANGES;
+pub(crate) use self::running::Mirror;
+pub(crate) use self::source::Notes;
 use self::source::{Endpoint, Flavor, Selection, Source};
 
 fn open_source(
@@ -27,4 +47,20 @@ fn open_source(
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let thread = std::thread::Builder::new().name(name.into()).spawn(work);
+    thread.map_err(|error| Error::new(ErrorKind::Io, format!("cannot start a thread: {error}")))
+}
+
+fn join<T>(thread: JoinHandle<T>) -> Result<T> {
+    thread.join().map_err(|_| panicked())
+}
+
+fn panicked() -> Error {
+    Error::new(ErrorKind::Internal, "internal error: the mirror failed")
 }

@@ -11,6 +11,9 @@ use super::{RowsBuilder, SourceTable};
 pub(crate) struct Changes {
     tables: Vec<TableChanges>,
     next_sequence: u64,
+    /// The table that was added to last, and the size of all others.
+    current: usize,
+    other_bytes: usize,
 }
 
 /// One table's changes. Row `n` of `rows` is described by `origins[n]`.
@@ -82,6 +85,10 @@ impl Changes {
                 self.tables.len() - 1
             }
         };
+        if position != self.current {
+            self.other_bytes = self.bytes().saturating_sub(self.tables[position].bytes());
+            self.current = position;
+        }
         Ok(&mut self.tables[position])
     }
 
@@ -91,20 +98,25 @@ impl Changes {
 
     /// About how much memory the changes take.
     pub fn bytes(&self) -> usize {
-        let of_table = |changes: &TableChanges| {
-            changes.rows.bytes()
-                + size_of_val(&changes.origins[..])
-                + size_of_val(&changes.unchanged[..])
-        };
-        self.tables.iter().map(of_table).sum()
+        self.other_bytes + self.tables.get(self.current).map_or(0, TableChanges::bytes)
+    }
+
+    /// How many rows were ever added.
+    pub fn pushed(&self) -> u64 {
+        self.next_sequence
     }
 
     pub fn take(&mut self) -> Vec<TableChanges> {
+        (self.current, self.other_bytes) = (0, 0);
         std::mem::take(&mut self.tables)
     }
 }
 
 impl TableChanges {
+    fn bytes(&self) -> usize {
+        self.rows.bytes() + size_of_val(&self.origins[..]) + size_of_val(&self.unchanged[..])
+    }
+
     /// Appends a cell that an update left as it was.
     pub fn append_unchanged(&mut self, column: usize) {
         self.rows.columns[column].append_null();

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
-use upfuse_storage::Error;
+use upfuse_storage::{Error, ErrorKind};
 
 pub(super) use self::changes::{Changes, RowKind, RowOrigin, TableChanges};
 pub(super) use self::endpoint::{Endpoint, Flavor, TlsMode};
@@ -24,6 +24,9 @@ pub(super) use self::table::{
 
 pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
 
+/// Receives what a mirror has to tell, a sentence at a time.
+pub(crate) type Notes = Arc<dyn Fn(&str) + Send + Sync>;
+
 /// What went wrong, by what the mirror does next.
 #[derive(Clone, Debug)]
 pub(super) enum Fault {
@@ -33,6 +36,25 @@ pub(super) enum Fault {
     CopyAgain { table: String, reason: String },
     /// Going on could give a wrong row, or cannot help. The message says what to do.
     Fatal(Error),
+}
+
+impl Fault {
+    /// For a caller that does not try again.
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Unreachable(why) => Error::new(ErrorKind::Io, why),
+            Self::CopyAgain { table, reason } => {
+                Error::new(ErrorKind::Conflict, format!("table {table}: {reason}"))
+            }
+            Self::Fatal(error) => error,
+        }
+    }
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.clone().into_error().fmt(f)
+    }
 }
 
 impl From<Error> for Fault {
@@ -56,6 +78,9 @@ pub(super) struct Position {
 pub(super) trait Source: Send + Sync {
     /// The name of the database or schema that is mirrored.
     fn database(&self) -> &str;
+
+    /// Where to say why a call takes long.
+    fn set_notes(&self, _notes: Notes) {}
 
     /// Lists the selected tables as they are now, and checks settings, privileges and types.
     fn survey(&self) -> Result<Survey>;

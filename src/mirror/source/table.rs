@@ -1,5 +1,6 @@
 //! A source's tables as the mirror sees them, and how they change.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -102,6 +103,17 @@ impl Selection {
     pub fn has_column(&self, table: &str, column: &str) -> bool {
         let path = format!("{table}.{column}");
         !self.excluded.iter().any(|name| is_same_name(name, &path))
+    }
+
+    /// Whether the columns of `table` are chosen and typed the same by both.
+    pub fn has_same_columns(&self, other: &Self, table: &str) -> bool {
+        let prefix = format!("{}.", table.to_lowercase());
+        let of_table = |paths: &[String]| -> BTreeSet<String> {
+            let paths = paths.iter().map(|path| path.to_lowercase());
+            paths.filter(|path| path.starts_with(&prefix)).collect()
+        };
+        of_table(&self.excluded) == of_table(&other.excluded)
+            && of_table(&self.as_text) == of_table(&other.as_text)
     }
 
     pub fn is_text(&self, table: &str, column: &str) -> bool {

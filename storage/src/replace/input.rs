@@ -45,6 +45,7 @@ impl Rules {
         let schema = &snapshot.schema;
         let (key, replaces) = match &request.mode {
             WriteMode::Insert => (schema.primary_key.clone(), false),
+            WriteMode::Load => (Vec::new(), false),
             WriteMode::Replace { keys } => (conflict_key(table, schema, keys)?, true),
         };
         Ok(Self {

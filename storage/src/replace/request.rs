@@ -14,6 +14,8 @@ pub enum WriteMode {
     /// It is an error, on a table with a primary key; any other table has no key to compare.
     #[default]
     Insert,
+    /// The caller knows that there is none, and that no key is repeated. Nothing is compared.
+    Load,
     /// It is removed.
     Replace {
         /// The conflict key; empty for the primary key.

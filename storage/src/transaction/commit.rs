@@ -23,6 +23,13 @@ impl Transaction {
         }
     }
 
+    /// As [`Self::commit`], and calls `on_durable` before upkeep, for those who wait for the rows.
+    pub fn commit_and(&self, on_durable: impl FnOnce()) -> Result<Vec<WriteReport>> {
+        let committed = self.commit_without_upkeep()?;
+        on_durable();
+        Ok(committed.finish(self.store()))
+    }
+
     /// Small writes gather behind `lead` until the commit is durable.
     pub(super) fn commit_alone(&self, lead: Option<Lead>) -> Result<Vec<WriteReport>> {
         let committed = self.commit_without_upkeep()?;

@@ -1,0 +1,98 @@
+//! What stands in the way of mirroring: the source's own findings, and names that cannot be stored.
+
+use std::collections::HashMap;
+
+use upfuse_storage::{Error, ErrorKind, TableName};
+
+use super::apply::create_table;
+use super::context::Context;
+use super::source::{Problem, Result, Selection, Source, SourceTable, Survey};
+
+/// Surveys the source. Tables that cannot be stored here are among the problems, not the tables.
+pub(super) fn survey(context: &Context, source: &dyn Source) -> Result<Survey> {
+    let mut survey = source.survey()?;
+    let transaction = context.storage.begin()?;
+    transaction.act_as_owner();
+    // Storage alone knows what it refuses, so each table is tried in a transaction that is dropped.
+    let trial = format!("{}/trial", context.database);
+    transaction.create_database(&trial)?;
+    let empty = transaction.savepoint();
+    let mut names = HashMap::new();
+    for (table, rows) in std::mem::take(&mut survey.tables) {
+        let name = &table.name;
+        transaction.restore(empty.clone());
+        let (what, fix) = if let Some(twin) = names.insert(name.to_lowercase(), name.clone()) {
+            (
+                format!("the names of tables {twin} and {name} differ only by case"),
+                format!("rename one of them, or leave both out with --exclude {name}"),
+            )
+        } else if let Err(error) = create_table(&transaction, &trial, &table) {
+            let stored = TableName::new(&trial, name).to_string();
+            let cause = error.to_string().replace(&stored, name);
+            (
+                format!("table {name} cannot be stored: {cause}"),
+                format!("change it, or use --exclude {name}.COLUMN or --exclude {name}"),
+            )
+        } else {
+            survey.tables.push((table, rows));
+            continue;
+        };
+        let table = Some(table.name);
+        survey.problems.push(Problem { table, what, fix });
+    }
+    Ok(survey)
+}
+
+/// A problem for each of the `names` given to `flag` that is no selected table.
+pub(super) fn unknown_tables(survey: &Survey, flag: &str, names: &[String]) -> Vec<Problem> {
+    let unknown = names.iter().filter(|name| !has_table(survey, name));
+    let problem = |name: &String| Problem {
+        table: Some(name.clone()),
+        what: format!("{flag} names {name}, which is not among the source's selected tables"),
+        fix: format!("correct {flag}, or check that the user may read that table"),
+    };
+    unknown.map(problem).collect()
+}
+
+/// The exclusions that leave out nothing, given a survey that was made without them.
+pub(super) fn idle_exclusions<'a>(whole: &Survey, selection: &'a Selection) -> Vec<&'a String> {
+    let is_same = |left: &str, right: &str| left.to_lowercase() == right.to_lowercase();
+    let has_column = |table: &SourceTable, path: &str| {
+        let mut columns = table.columns.iter();
+        columns.any(|column| is_same(&format!("{}.{}", table.name, column.name), path))
+    };
+    // The columns of a table with a problem are not known.
+    let may_be_in = |table: &String, path: &str| {
+        let prefix = format!("{}.", table.to_lowercase());
+        path.to_lowercase().starts_with(&prefix)
+    };
+    let is_idle = |name: &&String| {
+        let mut troubled = whole.problems.iter().flat_map(|problem| &problem.table);
+        !has_table(whole, name)
+            && !whole
+                .tables
+                .iter()
+                .any(|(table, _)| has_column(table, name))
+            && !troubled.any(|table| may_be_in(table, name))
+    };
+    selection.excluded.iter().filter(is_idle).collect()
+}
+
+fn has_table(survey: &Survey, name: &str) -> bool {
+    let sound = survey.tables.iter().map(|(table, _)| &table.name);
+    let troubled = survey.problems.iter().flat_map(|problem| &problem.table);
+    let mut all = sound.chain(troubled);
+    all.any(|table| table.to_lowercase() == name.to_lowercase())
+}
+
+/// Fails with all of the problems, if there are any.
+pub(super) fn refuse(context: &Context, problems: &[Problem]) -> Result<()> {
+    if problems.is_empty() {
+        return Ok(());
+    }
+    let mut message = format!("cannot mirror {}:", context.endpoint);
+    for Problem { what, fix, .. } in problems {
+        message += &format!("\n  - {what}\n    fix: {fix}");
+    }
+    Err(Error::new(ErrorKind::Invalid, message).into())
+}

@@ -1,0 +1,106 @@
+//! What the user asked of a mirror, and what all its threads share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use upfuse_storage::engine::{Cancel, Transaction};
+use upfuse_storage::{Database, Result};
+
+use super::live::Live;
+use super::source::{Endpoint, Notes};
+use super::state::{Fence, database_name};
+
+/// In a list of tables, all of them.
+pub(super) const ALL_TABLES: &str = "*";
+
+#[derive(Clone)]
+pub(crate) struct MirrorOptions {
+    /// `None` keeps what the last run had, here and in the next two.
+    pub tables: Option<Vec<String>>,
+    pub excluded: Option<Vec<String>>,
+    pub as_text: Option<Vec<String>>,
+    pub resync: Vec<String>,
+    pub workers: usize,
+    pub chunks_per_table: Option<usize>,
+    /// A batch closes with the transaction that brings it to this many logged rows.
+    pub batch_size: u64,
+    pub batch_age: Duration,
+    pub until_caught_up: bool,
+    pub notes: Notes,
+    /// Whether a failure goes to `notes`, because nobody waits for the mirror's end.
+    pub notes_failure: bool,
+}
+
+pub(super) struct Context {
+    pub storage: Database,
+    pub endpoint: Endpoint,
+    /// The visible database.
+    pub database: String,
+    /// A hidden database for tables while they are copied.
+    pub staging: String,
+    /// A hidden database for tables that are no longer followed, whose copies take their layout.
+    pub attic: String,
+    pub options: MirrorOptions,
+    pub fence: Fence,
+    pub live: Arc<Live>,
+    pub cancel: Cancel,
+}
+
+impl Context {
+    pub fn new(
+        storage: Database,
+        endpoint: Endpoint,
+        options: MirrorOptions,
+        cancel: Cancel,
+    ) -> Self {
+        let database = database_name(&endpoint).to_owned();
+        let [staging, attic] = hidden_databases(&database);
+        Self {
+            storage,
+            endpoint,
+            staging,
+            attic,
+            options,
+            fence: Fence::new(&database),
+            live: Arc::new(Live::new(&database)),
+            database,
+            cancel,
+        }
+    }
+
+    /// A transaction that commits only while this run is the database's mirror.
+    pub fn begin(&self) -> Result<Transaction> {
+        let transaction = self.storage.begin()?;
+        transaction.act_as_owner();
+        self.fence.hold(&transaction)?;
+        Ok(transaction)
+    }
+
+    pub fn note(&self, sentence: &str) {
+        (self.options.notes)(sentence);
+    }
+
+    /// Fails as soon as the mirror is told to stop.
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
+        let started = Instant::now();
+        while let Some(left) = duration.checked_sub(started.elapsed()) {
+            self.cancel.check()?;
+            std::thread::sleep(left.min(Duration::from_millis(20)));
+        }
+        self.cancel.check()
+    }
+}
+
+pub(super) fn hidden_databases(database: &str) -> [String; 2] {
+    ["staging", "attic"].map(|part| format!("{database}/{part}"))
+}
+
+/// The pause before trying again, after this many failures in a row.
+pub(super) fn backoff(failures: u32) -> Duration {
+    const FIRST: Duration = Duration::from_millis(50);
+    const LONGEST: Duration = Duration::from_secs(5);
+    match failures {
+        0 => Duration::ZERO,
+        _ => LONGEST.min(FIRST * (1 << (failures - 1).min(10))),
+    }
+}

@@ -1,0 +1,126 @@
+//! Bringing staged tables from the positions of their copies to one later position.
+
+use std::sync::Arc;
+
+use upfuse_storage::engine::Transaction;
+
+use super::staged::{Staged, StagedTables, remove_orphans};
+use crate::mirror::apply::{Applier, Followed, FollowedTable, Lost};
+use crate::mirror::context::Context;
+use crate::mirror::follow::{Feed, Goal, Step};
+use crate::mirror::probes::Answer;
+use crate::mirror::source::{Fault, Position, Result, SchemaChange, Source};
+
+/// Each table joins at its own position, so that the log is read by the schema that it had there.
+/// A table that cannot be brought along exactly is dropped from staging, or left behind.
+pub(crate) fn replay(
+    context: &Arc<Context>,
+    source: &dyn Source,
+    target: &Position,
+    answer: Option<&Arc<Answer>>,
+) -> Result<()> {
+    let staged = Staged::all(context, &context.begin()?)?;
+    let mut stops: Vec<_> = staged.into_values().map(|table| table.plan.since).collect();
+    stops.retain(|position| position.order < target.order);
+    stops.push(target.clone());
+    stops.sort_by_key(|position| position.order);
+    stops.dedup_by_key(|position| position.order);
+    for [from, until] in stops.array_windows() {
+        let transaction = context.begin()?;
+        let mut tables = Staged::all(context, &transaction)?;
+        tables.retain(|_, table| table.is_complete() && table.plan.since.order == from.order);
+        remove_orphans(&mut tables, |tables, _, parent| {
+            !tables.contains_key(parent)
+        });
+        if tables.is_empty() {
+            continue;
+        }
+        let answer = answer.filter(|_| until.order == target.order).cloned();
+        let goal = Goal::Until(until.clone(), answer);
+        for Lost { table, reason } in read(context, source, &transaction, &tables, from, goal)? {
+            if let Some(lost) = tables.remove(&table) {
+                context.note(&format!("Copying table {table} again: {reason}"));
+                transaction.drop_table(&lost.name)?;
+            }
+        }
+        for table in tables.values_mut() {
+            table.plan.since = until.clone();
+            table.store_plan(&transaction)?;
+        }
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+/// Applies the log to `tables`, and gives those that were lost on the way.
+fn read(
+    context: &Arc<Context>,
+    source: &dyn Source,
+    transaction: &Transaction,
+    tables: &StagedTables,
+    from: &Position,
+    goal: Goal,
+) -> Result<Vec<Lost>> {
+    let follow = |(name, staged): (&String, &Staged)| {
+        let table = FollowedTable {
+            table: staged.table.clone(),
+            database: context.staging.clone(),
+            is_replaying: staged.is_mixed(),
+        };
+        (name.clone(), table)
+    };
+    let followed = Followed {
+        database: context.staging.clone(),
+        tables: tables.iter().map(follow).collect(),
+        ..Followed::default()
+    };
+    // The log of an interrupted copy may be gone by now, and a new copy does not need it.
+    let lose_all = |fault: Fault| match fault {
+        Fault::Unreachable(_) => Err(fault),
+        _ if context.cancel.is_cancelled() => Err(fault),
+        _ => Ok(Vec::from_iter(tables.keys().map(|table| Lost {
+            table: table.clone(),
+            reason: format!("the log since its copy cannot be read: {fault}"),
+        }))),
+    };
+    let mut feed = match Feed::open(context, source, from, &followed, goal) {
+        Ok(feed) => feed,
+        Err(fault) => return lose_all(fault),
+    };
+    let mut applier = Applier::new(transaction.clone(), followed, context.cancel.clone());
+    let mut lost = Vec::new();
+    while !applier.followed.tables.is_empty() {
+        context.cancel.check()?;
+        let piece = match feed.next(None) {
+            Ok(Some(piece)) => piece,
+            Ok(None) => continue,
+            Err(fault) => return lose_all(fault),
+        };
+        for step in piece.steps {
+            match step {
+                Step::Rows(changes) => applier.apply(changes)?,
+                Step::Schema(change) => lost.extend(lose_changed(&mut applier.followed, change)),
+            }
+            lost.extend(applier.take_lost());
+        }
+        if piece.end.is_some_and(|end| end.is_last) {
+            break;
+        }
+    }
+    Ok(lost)
+}
+
+/// New tables are not this reading's business: a survey or the visible tables' log finds them.
+fn lose_changed(followed: &mut Followed, change: SchemaChange) -> Vec<Lost> {
+    let changed = "its definition changed during the copy".to_owned();
+    let (table, reason) = match change {
+        SchemaChange::Create(table) => (table.name.clone(), changed),
+        SchemaChange::Drop(table) | SchemaChange::Alter { from: table, .. } => (table, changed),
+        SchemaChange::Truncate(table) => (table, "it was truncated during the copy".to_owned()),
+        SchemaChange::Lost { table, reason } => (table, reason),
+    };
+    match followed.tables.contains_key(&table) {
+        true => followed.lose(&table, &reason),
+        false => Vec::new(),
+    }
+}

@@ -1,0 +1,324 @@
+//! A mirror's main loop: copy what is not followed, follow the rest, and recover from faults.
+//!
+//! Every attempt starts from what is stored, so any fault is handled by starting another.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use upfuse_storage::{Error, ErrorKind};
+
+use super::checks;
+use super::context::{Context, backoff};
+use super::copy::{Copied, Round, replay, show};
+use super::follow::{Follower, Goal};
+use super::probes::Answer;
+use super::source::{Fault, Position, Problem, Result, Source, SourceTable, Survey};
+use super::start::Claim;
+use super::visible::{Visible, retain_tables};
+use crate::sql::mirrors::LiveMirror;
+
+/// After this many rounds, the first copy is shown without the tables that keep changing.
+const ROUNDS_FOR_FIRST_COPY: u32 = 3;
+const SURVEY_BLOCKED_TABLES_EVERY: Duration = Duration::from_secs(5);
+/// How long `--until-caught-up` waits for a source that has gone away.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How often `--until-caught-up` copies a table that keeps changing.
+const MAX_ROUNDS: u32 = 20;
+const MAX_CONFLICTS: u32 = 100;
+
+pub(super) struct Driver {
+    context: Arc<Context>,
+    source: Arc<dyn Source>,
+    /// The survey made at the start, until it is used.
+    survey: Option<Survey>,
+    /// A round that runs beside the log, even across reconnections.
+    round: Option<JoinHandle<Result<Copied>>>,
+    /// Rounds in a row that left a table uncopied.
+    failed_rounds: u32,
+    surveyed_at: Instant,
+    /// The tables that the last survey found to be blocked.
+    blocked: Vec<String>,
+    /// Attempts in a row that failed, and when the first did.
+    failures: Option<(u32, Instant)>,
+    rows_copied_at_failure: u64,
+}
+
+/// Why the log was closed.
+enum Turn {
+    CaughtUp,
+    Reopen,
+    /// The visible tables must stand still during this round.
+    Copy(Round),
+    Show(Copied, Arc<Answer>),
+}
+
+impl Driver {
+    pub fn new(context: Arc<Context>, Claim { source, survey }: Claim) -> Self {
+        Self {
+            context,
+            source,
+            survey: Some(survey),
+            round: None,
+            failed_rounds: 0,
+            surveyed_at: Instant::now(),
+            blocked: Vec::new(),
+            failures: None,
+            rows_copied_at_failure: 0,
+        }
+    }
+
+    /// Returns when the mirror has caught up if it was told to, and otherwise only with an error.
+    pub fn run(mut self) -> upfuse_storage::Result<()> {
+        let outcome = self.attempt_until_done();
+        self.context.cancel.cancel();
+        if let Some(round) = self.round.take() {
+            let _ = round.join();
+        }
+        outcome
+    }
+
+    fn attempt_until_done(&mut self) -> upfuse_storage::Result<()> {
+        loop {
+            match self.attempt() {
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
+                Err(fault) => self.recover(fault)?,
+            }
+        }
+    }
+
+    /// Says whether the mirror is done.
+    fn attempt(&mut self) -> Result<bool> {
+        let context = &self.context.clone();
+        let mut visible = Visible::load(context, &context.begin()?)?;
+        if self.failures.is_some() {
+            let state = &visible.state;
+            self.source
+                .attach(state.mirror_id, state.attachment.as_deref())?;
+        }
+        if visible.state.position.is_none() {
+            context.sleep(backoff(self.failed_rounds))?;
+            let survey = self.survey.take();
+            let survey = survey.map_or_else(|| checks::survey(context, &*self.source), Ok)?;
+            let round = Round::plan(context, survey, &visible.followed)?;
+            return self.copy_and_show(visible, &round).map(|()| false);
+        }
+        let turn = self.follow(&mut visible);
+        context.live.probes.disturb();
+        match turn? {
+            Turn::CaughtUp => return Ok(true),
+            Turn::Reopen => {}
+            Turn::Copy(round) => self.copy_and_show(visible, &round)?,
+            Turn::Show(copied, answer) => self.show(visible, &copied, Some(&answer))?,
+        }
+        Ok(false)
+    }
+
+    fn recover(&mut self, fault: Fault) -> upfuse_storage::Result<()> {
+        let context = &*self.context;
+        context.cancel.check()?;
+        // Being fenced out explains any fault, because the source drops the older reader.
+        let transaction = context.begin()?;
+        let rows_copied = context.live.status().rows_copied;
+        if std::mem::replace(&mut self.rows_copied_at_failure, rows_copied) < rows_copied {
+            self.failures = None;
+        }
+        let (failures, since) = self.failures.get_or_insert((0, Instant::now()));
+        *failures += 1;
+
+        match fault {
+            Fault::Unreachable(why) => {
+                if context.options.until_caught_up && since.elapsed() > PATIENCE {
+                    return Err(Error::new(ErrorKind::Io, why));
+                }
+                note_outage(context, &why, *failures);
+            }
+            Fault::CopyAgain { table, reason } => {
+                let mut visible = Visible::load(context, &transaction)?;
+                if visible.state.position.is_some() {
+                    visible.lose(context, &transaction, &table, &reason)?;
+                    visible.add_batch_now(context);
+                    visible.store(context, &transaction)?;
+                    transaction.commit()?;
+                }
+            }
+            // Someone compacted or vacuumed what the batch had read.
+            Fault::Fatal(error)
+                if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Expired)
+                    && *failures < MAX_CONFLICTS => {}
+            Fault::Fatal(error) => return Err(error),
+        }
+        context.sleep(backoff(*failures))
+    }
+
+    fn follow(&mut self, visible: &mut Visible) -> Result<Turn> {
+        let context = &self.context.clone();
+        let first_probe = context.live.probes.start_over(&context.cancel)?;
+        let mut follower = Follower::open(context, &*self.source, visible, Goal::Onwards)?;
+        follower.holds_log |= self.round.is_some();
+        context.live.set_phase("following", None);
+        let record = &follower.visible.record;
+        context.note(&format!("Following the log from {}", record.position));
+        let turn = self.follow_until_turn(&mut follower, first_probe);
+        if matches!(turn, Ok(Turn::CaughtUp)) {
+            follower.store()?;
+            let position = &follower.visible.record.position;
+            context.note(&format!("Caught up at {position}"));
+        }
+        turn
+    }
+
+    fn follow_until_turn(&mut self, follower: &mut Follower, first_probe: u64) -> Result<Turn> {
+        let context = &self.context.clone();
+        let probes = &context.live.probes;
+        let from = follower.visible.record.position.clone();
+        // A probe to reach before the next move, so that the log has told all it can by then.
+        let (mut awaited, mut copied) = (Some(first_probe), None);
+        loop {
+            follower.step()?;
+            probes.check()?;
+            if follower.visible.record.position != from || probes.reached(first_probe).is_some() {
+                self.failures = None;
+            }
+            if let Some(round) = self.round.take_if(|round| round.is_finished()) {
+                copied = Some(super::join(round)??);
+                awaited = Some(probes.request());
+            }
+            let lacks_tables = !follower.visible.record.copying.is_empty();
+            if self.round.is_some() {
+                continue;
+            } else if awaited.is_none() && lacks_tables && self.is_survey_due(follower.visible) {
+                awaited = Some(probes.request());
+            }
+            let Some(answer) = awaited.and_then(|number| probes.reached(number)) else {
+                continue;
+            };
+            awaited = None;
+            if let Some(copied) = copied.take() {
+                return Ok(Turn::Show(copied, answer));
+            }
+            let followed = &follower.visible.followed.tables;
+            let is_unknown = |(table, _): &(SourceTable, _)| !followed.contains_key(&table.name);
+            let survey = self.survey.take();
+            if lacks_tables
+                || follower.holds_log
+                || survey.is_some_and(|survey| survey.tables.iter().any(is_unknown))
+            {
+                if let Some(turn) = self.start_round(follower)? {
+                    return Ok(turn);
+                }
+            }
+            if context.options.until_caught_up && self.round.is_none() {
+                return Ok(Turn::CaughtUp);
+            }
+        }
+    }
+
+    fn is_survey_due(&self, visible: &Visible) -> bool {
+        let mut copying = visible.record.copying.iter();
+        let has_news = copying.any(|(table, _)| !self.blocked.contains(table));
+        let wait = match has_news {
+            true => backoff(self.failed_rounds),
+            false => SURVEY_BLOCKED_TABLES_EVERY,
+        };
+        self.surveyed_at.elapsed() >= wait
+    }
+
+    /// Finds out what is left to copy, and starts on it in the background if that is exact.
+    fn start_round(&mut self, follower: &mut Follower) -> Result<Option<Turn>> {
+        let context = &self.context.clone();
+        let survey = checks::survey(context, &*self.source)?;
+        self.surveyed_at = Instant::now();
+        let visible = &mut *follower.visible;
+        let round = Round::plan(context, survey, &visible.followed)?;
+        let before = visible.record.copying.clone();
+        let is_wanted = |name: &String| round.names().any(|table| table == name);
+        visible.followed.uncopied.retain(is_wanted);
+        visible.record.copying.retain(|(name, _)| is_wanted(name));
+        for name in round.names() {
+            visible.await_copy(name, "it is new");
+        }
+        for (name, Problem { what, fix, .. }) in &round.blocked {
+            visible.await_copy(name, &format!("{what} (fix: {fix})"));
+            if !self.blocked.contains(name) && !context.options.until_caught_up {
+                context.note(&format!("warning: {what}\n  fix: {fix}"));
+            }
+        }
+        self.blocked = round.blocked.keys().cloned().collect();
+        let uncopied = visible.followed.uncopied.clone();
+        if visible.record.copying != before {
+            follower.store()?;
+        }
+        if round.names().next().is_none() {
+            let transaction = context.begin()?;
+            retain_tables(&transaction, &context.staging, |_| false)?;
+            retain_tables(&transaction, &context.attic, |name| uncopied.contains(name))?;
+            transaction.commit()?;
+            follower.holds_log = false;
+            if context.options.until_caught_up {
+                checks::refuse(context, &Vec::from_iter(round.blocked.into_values()))?;
+            }
+            // A log names a lost table once, and another table may take a name that is now free.
+            let has_dropped = before.iter().any(|(name, _)| !uncopied.contains(name));
+            return Ok(has_dropped.then_some(Turn::Reopen));
+        }
+        if round.needs_standstill() || self.failed_rounds > 0 {
+            return Ok(Some(Turn::Copy(round)));
+        }
+        follower.holds_log = true;
+        let (context, source) = (context.clone(), self.source.clone());
+        let copy = move || round.copy(&context, &*source);
+        self.round = Some(super::spawn("upfuse-copy", copy)?);
+        Ok(None)
+    }
+
+    fn copy_and_show(&mut self, visible: Visible, round: &Round) -> Result<()> {
+        self.context.live.set_phase("copying", None);
+        let copied = round.copy(&self.context, &*self.source)?;
+        self.failures = None;
+        self.show(visible, &copied, None)
+    }
+
+    /// Brings the visible tables and the staged ones to one position, and shows them together.
+    fn show(
+        &mut self,
+        mut visible: Visible,
+        copied: &Copied,
+        answer: Option<&Arc<Answer>>,
+    ) -> Result<()> {
+        let (context, source) = (&self.context, &*self.source);
+        let is_behind = |position: &Position| position.order < copied.position.order;
+        if visible.state.position.as_ref().is_some_and(is_behind) {
+            let goal = Goal::Until(copied.position.clone(), None);
+            let mut follower = Follower::open(context, source, &mut visible, goal)?;
+            follower.holds_log = true;
+            while !follower.step()? {}
+        }
+        let position = visible.state.position.clone();
+        let all_or_none = position.is_none() && self.failed_rounds + 1 < ROUNDS_FOR_FIRST_COPY;
+        let position = position.unwrap_or_else(|| copied.position.clone());
+        replay(context, source, &position, answer)?;
+        self.failed_rounds = match show(context, visible, position, copied, all_or_none)? {
+            true => 0,
+            false => self.failed_rounds.saturating_add(1),
+        };
+        if context.options.until_caught_up && self.failed_rounds >= MAX_ROUNDS {
+            let message = "the source's tables keep changing while they are copied: run the \
+                           same command again, or leave those tables out with --exclude";
+            return Err(Error::new(ErrorKind::Invalid, message).into());
+        }
+        Ok(())
+    }
+}
+
+/// Every failure shows in the status, and fewer and fewer of them are told.
+pub(super) fn note_outage(context: &Context, why: &str, failures: u32) {
+    context.live.set_phase("reconnecting", Some(why.to_owned()));
+    if failures == 1 {
+        context.live.count_reconnect();
+    }
+    if failures == 1 || (failures >= 8 && failures.is_power_of_two()) {
+        context.note(&format!("Reconnecting: {why}"));
+    }
+}

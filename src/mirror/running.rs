@@ -1,0 +1,138 @@
+//! Starting a mirror on threads of its own, and ending it.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use upfuse_storage::engine::Cancel;
+use upfuse_storage::{Error, ErrorKind, Result};
+
+use super::context::{Context, MirrorOptions, backoff};
+use super::driver::{Driver, note_outage};
+use super::source::{Endpoint, Fault};
+use super::start::{Claim, claim, restore_times};
+use crate::Database;
+use crate::sql::mirrors::{LiveMirror, MirrorRecord, MirrorStatus};
+
+/// The mirror of one source. Dropping it stops it.
+pub(crate) struct Mirror {
+    database: Database,
+    context: Arc<Context>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl Mirror {
+    /// Does nothing yet. `cancel` stops the mirror, and is raised when the mirror ends.
+    pub fn new(
+        database: &Database,
+        url: &str,
+        options: MirrorOptions,
+        cancel: Cancel,
+    ) -> Result<Self> {
+        let (storage, endpoint) = (database.storage.clone(), Endpoint::parse(url)?);
+        Ok(Self {
+            database: database.clone(),
+            context: Arc::new(Context::new(storage, endpoint, options, cancel)),
+            thread: None,
+        })
+    }
+
+    /// The name of the database that would mirror `url`.
+    #[cfg(feature = "server")]
+    pub fn name_of(url: &str) -> Result<String> {
+        Ok(super::state::database_name(&Endpoint::parse(url)?).to_owned())
+    }
+
+    /// The name of the mirrored database.
+    pub fn name(&self) -> &str {
+        &self.context.database
+    }
+
+    pub fn status(&self) -> MirrorStatus {
+        self.context.live.status()
+    }
+
+    /// Checks the source and takes over the database, then goes on in the background. A source that
+    /// was mirrored before need not be reachable yet.
+    pub fn start(&mut self) -> Result<()> {
+        let context = self.context.clone();
+        let record = MirrorRecord::of(&context.storage.begin()?, &context.database)?;
+        if let Some(record) = &record {
+            restore_times(&context, record);
+        }
+        let claimed = match claim(&context) {
+            Err(fault @ Fault::Unreachable(_))
+                if record.is_some() && !context.options.until_caught_up =>
+            {
+                Err(fault)
+            }
+            claimed => Ok(claimed.map_err(Fault::into_error)?),
+        };
+        self.database.register_mirror(context.live.clone());
+        self.thread = Some(super::spawn("upfuse-mirror", move || {
+            let run = std::panic::AssertUnwindSafe(|| run(&context, claimed));
+            let outcome = std::panic::catch_unwind(run).unwrap_or_else(|_| Err(super::panicked()));
+            context.cancel.cancel();
+            let error = outcome.as_ref().err();
+            let error = error.filter(|error| error.kind() != ErrorKind::Cancelled);
+            if let Some(error) = error.filter(|_| context.options.notes_failure) {
+                context.note(&format!("stopped: {error}"));
+            }
+            context.live.stop(error.map(Error::to_string));
+            outcome
+        })?);
+        Ok(())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// Waits for the end. The error is of the kind `Cancelled` if the mirror was told to stop.
+    pub fn wait(&mut self) -> Result<()> {
+        self.thread
+            .take()
+            .map_or(Ok(()), |thread| super::join(thread)?)
+    }
+
+    /// Removes what the mirror made on the source, and leaves its tables as ordinary ones.
+    pub fn detach(&self, source_is_gone: bool) -> Result<()> {
+        super::detach::detach(&self.context, source_is_gone)
+    }
+}
+
+impl Drop for Mirror {
+    fn drop(&mut self) {
+        self.context.cancel.cancel();
+        let _ = self.wait();
+        self.database.unregister_mirror(self.name());
+    }
+}
+
+fn run(context: &Arc<Context>, mut claimed: Result<Claim, Fault>) -> Result<()> {
+    let mut failures = 0;
+    let claimed = loop {
+        match claimed {
+            Ok(claimed) => break claimed,
+            Err(Fault::Unreachable(why)) => {
+                failures += 1;
+                note_outage(context, &why, failures);
+            }
+            Err(fault) => return context.cancel.check().and(Err(fault.into_error())),
+        }
+        context.sleep(backoff(failures))?;
+        claimed = claim(context);
+    };
+    let source = claimed.source.clone();
+    let (for_probes, probed) = (context.clone(), source.clone());
+    let prober = super::spawn("upfuse-probes", move || {
+        for_probes.live.probes.run(&*probed, &for_probes.cancel);
+    })?;
+    let outcome = Driver::new(context.clone(), claimed).run();
+    context.live.probes.wake();
+    super::join(prober)?;
+    // After a takeover or a detach, what is on the source is no longer this run's business.
+    if let Some(leftovers) = source.leftovers().filter(|_| context.begin().is_ok()) {
+        context.note(&leftovers);
+    }
+    outcome
+}

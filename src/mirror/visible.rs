@@ -1,0 +1,167 @@
+//! The tables that readers see, the position at which they all stand, and the times that go with it.
+
+use upfuse_storage::engine::Transaction;
+use upfuse_storage::{Error, ErrorKind, Result, TableName};
+
+use super::apply::{Followed, FollowedTable, Lost, stored_tables};
+use super::context::Context;
+use super::source::Position;
+use super::state::MirrorState;
+use crate::sql::mirrors::MirrorRecord;
+
+/// Bounds on when some changes were committed, by the source's clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Span {
+    pub first_us: i64,
+    pub last_us: i64,
+}
+
+/// After a failed commit it must be loaded again.
+pub(super) struct Visible {
+    pub state: MirrorState,
+    pub record: MirrorRecord,
+    pub followed: Followed,
+}
+
+impl Visible {
+    pub fn load(context: &Context, transaction: &Transaction) -> Result<Self> {
+        let database = &context.database;
+        let missing = || {
+            let message = format!("the stored state of the mirror of {database} is incomplete");
+            Error::new(ErrorKind::Damaged, message)
+        };
+        let state = MirrorState::of(transaction, database)?.ok_or_else(missing)?;
+        let record = MirrorRecord::of(transaction, database)?.ok_or_else(missing)?;
+        let mut followed = Followed {
+            database: database.clone(),
+            ..Followed::default()
+        };
+        let copying = record.copying.iter();
+        followed.uncopied = copying.map(|(table, _)| table.clone()).collect();
+        for table in stored_tables(transaction, database)? {
+            let name = table.name.clone();
+            let table = FollowedTable {
+                table,
+                database: database.clone(),
+                is_replaying: false,
+            };
+            followed.tables.insert(name, table);
+        }
+        Ok(Self {
+            state,
+            record,
+            followed,
+        })
+    }
+
+    pub fn store(&mut self, context: &Context, transaction: &Transaction) -> Result<()> {
+        let Followed {
+            tables, uncopied, ..
+        } = &mut self.followed;
+        uncopied.retain(|table| !tables.contains_key(table));
+        let copying = &mut self.record.copying;
+        copying.retain(|(table, _)| uncopied.contains(table));
+        let probes = &context.live.probes;
+        self.record.clock_offset_us = probes.clock_offset_us();
+        self.record.safe_us = probes.safe_us().unwrap_or(0).max(self.record.safe_us);
+        self.state.store(transaction, &context.database)?;
+        self.record.store(transaction)
+    }
+
+    pub fn move_to(&mut self, position: Position) {
+        self.record.position.clone_from(&position.text);
+        self.state.position = Some(position);
+    }
+
+    /// Notes that the next commit changes what readers see.
+    pub fn add_batch(&mut self, context: &Context, span: Span) {
+        let record = &mut self.record;
+        // A time that was called safe must go on meaning the same commit.
+        let after_safe_us = context.live.probes.safe_us().map_or(0, |safe| safe + 1);
+        record.batch += 1;
+        record.first_change_us = record.first_change_us.max(span.first_us);
+        let not_before_us = record.first_change_us.max(record.last_change_us);
+        record.last_change_us = span.last_us.max(not_before_us).max(after_safe_us);
+    }
+
+    /// As `add_batch`, for a change that is the mirror's own doing.
+    pub fn add_batch_now(&mut self, context: &Context) {
+        let time_us = context.live.probes.safe_us().unwrap_or(0);
+        let (first_us, last_us) = (time_us, time_us);
+        self.add_batch(context, Span { first_us, last_us });
+    }
+
+    /// Stops following a table, which is then copied again.
+    pub fn lose(
+        &mut self,
+        context: &Context,
+        transaction: &Transaction,
+        table: &str,
+        reason: &str,
+    ) -> Result<()> {
+        let lost = self.followed.lose(table, reason);
+        self.hide(context, transaction, lost)
+    }
+
+    /// Takes tables out of view, so that reads of them fail until they have been copied.
+    pub fn hide(
+        &mut self,
+        context: &Context,
+        transaction: &Transaction,
+        lost: Vec<Lost>,
+    ) -> Result<()> {
+        for Lost { table, reason } in lost {
+            if move_to_attic(context, transaction, &table)? {
+                context.note(&format!("Copying table {table} again: {reason}"));
+            }
+            self.await_copy(&table, &reason);
+        }
+        Ok(())
+    }
+
+    /// Names a table that is not in view among those being copied.
+    pub fn await_copy(&mut self, table: &str, reason: &str) {
+        self.followed.uncopied.insert(table.to_owned());
+        let copying = &mut self.record.copying;
+        if !copying.iter().any(|(name, _)| name == table) {
+            copying.push((table.to_owned(), reason.to_owned()));
+        }
+    }
+}
+
+/// Says whether the table was in view.
+pub(super) fn move_to_attic(
+    context: &Context,
+    transaction: &Transaction,
+    table: &str,
+) -> Result<bool> {
+    let shown = TableName::new(&context.database, table);
+    // A table whose name differs only by case is another table on the source.
+    if transaction
+        .entry(&shown)
+        .is_none_or(|entry| entry.name != table)
+    {
+        return Ok(false);
+    }
+    let hidden = TableName::new(&context.attic, table);
+    drop_if_present(transaction, &hidden)?;
+    transaction.rename_table(&shown, &hidden).map(|()| true)
+}
+
+pub(super) fn drop_if_present(transaction: &Transaction, name: &TableName) -> Result<()> {
+    match transaction.entry(name) {
+        Some(_) => transaction.drop_table(name),
+        None => Ok(()),
+    }
+}
+
+/// Drops the tables of `database` that are not to be kept.
+pub(super) fn retain_tables(
+    transaction: &Transaction,
+    database: &str,
+    keeps: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let entries = transaction.entries(database)?.into_iter();
+    let mut doomed = entries.filter(|entry| !keeps(&entry.name));
+    doomed.try_for_each(|entry| transaction.drop_table(&TableName::new(database, entry.name)))
+}
