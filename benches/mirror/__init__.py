@@ -1,0 +1,1 @@
+"""The mirror against real MySQL and PostgreSQL servers."""
