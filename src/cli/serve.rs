@@ -1,7 +1,7 @@
 //! `upfuse serve`.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::arguments::{parse_seconds, parse_size};
 use super::console::say;
 use crate::server::{Limits, Password, Server, ServerOptions, Shutdown};
+use crate::sql::client::FileGuard;
 use crate::{Database, Error, ErrorKind, Options, Result};
 
 /// The most that the protocol allows.
@@ -79,13 +80,17 @@ struct LimitArguments {
 
 impl ServeArguments {
     fn options(&self) -> Result<ServerOptions> {
+        let secrets = [&self.password_file, &self.tls_key].into_iter().flatten();
+        let mut private: Vec<&Path> = secrets.map(PathBuf::as_path).collect();
+        let folder = self.database.strip_prefix("file://");
+        private.push(Path::new(folder.unwrap_or(&self.database)));
         Ok(ServerOptions {
             mysql: self.mysql.clone(),
             http: self.http.clone(),
             http_hosts: self.http_host.clone(),
             password: Password::load(self.password_file.as_deref())?,
             tls: self.tls_cert.clone().zip(self.tls_key.clone()),
-            files: self.files.clone(),
+            files: FileGuard::new(self.files.as_deref(), &private)?,
             limits: Limits {
                 max_connections: self.limits.max_connections.into(),
                 max_packet_bytes: self.limits.max_packet,

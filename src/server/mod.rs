@@ -23,6 +23,7 @@ pub(crate) use self::password::Password;
 use self::processes::Processes;
 pub(crate) use self::shutdown::Shutdown;
 use self::timing::StatementMetrics;
+use crate::sql::client::FileGuard;
 use crate::{Database, Error, ErrorKind, Result};
 
 /// The one user name, on both ports.
@@ -34,6 +35,7 @@ struct Shared {
     /// `None` lets everybody in, and is allowed on loopback only.
     password: Option<Password>,
     tls: Option<TlsAcceptor>,
+    files: Arc<FileGuard>,
     processes: Processes,
     shutdown: Shutdown,
     limits: Limits,
@@ -70,6 +72,7 @@ impl Server {
                 database,
                 password: options.password,
                 tls,
+                files: Arc::new(options.files),
                 processes: Processes::default(),
                 shutdown,
                 limits: options.limits,

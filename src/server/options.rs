@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Password;
+use crate::sql::client::FileGuard;
 
 pub(crate) struct ServerOptions {
     /// Host and port.
@@ -14,8 +15,7 @@ pub(crate) struct ServerOptions {
     pub password: Option<Password>,
     /// The PEM files of the certificate chain and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,
-    /// The only folder in which clients read and write files.
-    pub files: Option<PathBuf>,
+    pub files: FileGuard,
     pub limits: Limits,
 }
 

@@ -1,4 +1,246 @@
 //! The open MySQL connections, for SHOW PROCESSLIST and KILL.
 
-#[derive(Default)]
-pub(super) struct Processes {}
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use bytes::Bytes;
+use tokio::sync::watch;
+
+use super::USER;
+use crate::sql::client::{Connections, ProcessInfo};
+
+const SHOWN_STATEMENT_BYTES: usize = 16 << 10;
+
+/// Clones share the list.
+#[derive(Clone)]
+pub(super) struct Processes(Arc<Mutex<List>>);
+
+struct List {
+    open: BTreeMap<u32, Process>,
+    last_id: u32,
+    counts: ConnectionCounts,
+    started: Instant,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct ConnectionCounts {
+    pub open: u64,
+    pub accepted: u64,
+    /// Logins over the limit on connections.
+    pub refused: u64,
+    pub failed_logins: u64,
+}
+
+/// Why work ends early. Each overrides those before it, and the last two end the connection.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Stop {
+    Timeout,
+    Statement,
+    Connection,
+    Shutdown,
+}
+
+/// One connection. Clones share it.
+#[derive(Clone)]
+pub(super) struct Process(Arc<Facts>);
+
+struct Facts {
+    id: u32,
+    address: SocketAddr,
+    activity: Mutex<Activity>,
+    stop: watch::Sender<Option<Stop>>,
+}
+
+struct Activity {
+    database: String,
+    since: Instant,
+    state: &'static str,
+    statement: Option<Bytes>,
+}
+
+/// Keeps a connection in the list until it is dropped.
+pub(super) struct Listed {
+    process: Process,
+    processes: Processes,
+}
+
+impl Default for Processes {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(List {
+            open: BTreeMap::new(),
+            last_id: 0,
+            counts: ConnectionCounts::default(),
+            started: Instant::now(),
+        })))
+    }
+}
+
+impl Processes {
+    pub(super) fn next_id(&self) -> u32 {
+        let mut list = lock(&self.0);
+        loop {
+            list.last_id = list.last_id.wrapping_add(1);
+            if list.last_id != 0 && !list.open.contains_key(&list.last_id) {
+                return list.last_id;
+            }
+        }
+    }
+
+    /// Lists a connection, unless there are `most` already.
+    pub(super) fn add(&self, id: u32, address: SocketAddr, most: usize) -> Option<Listed> {
+        let mut list = lock(&self.0);
+        if list.open.len() >= most {
+            list.counts.refused += 1;
+            return None;
+        }
+        let process = Process(Arc::new(Facts {
+            id,
+            address,
+            activity: Mutex::new(Activity {
+                database: String::new(),
+                since: Instant::now(),
+                state: "",
+                statement: None,
+            }),
+            stop: watch::Sender::new(None),
+        }));
+        list.counts.accepted += 1;
+        list.open.insert(id, process.clone());
+        Some(Listed {
+            process,
+            processes: self.clone(),
+        })
+    }
+
+    pub(super) fn count_failed_login(&self) {
+        lock(&self.0).counts.failed_logins += 1;
+    }
+
+    pub(super) fn counts(&self) -> ConnectionCounts {
+        let list = lock(&self.0);
+        ConnectionCounts {
+            open: list.open.len() as u64,
+            ..list.counts
+        }
+    }
+
+    /// What `mysqladmin status` prints.
+    pub(super) fn statistics(&self) -> String {
+        let uptime = lock(&self.0).started.elapsed().as_secs();
+        let ConnectionCounts { open, accepted, .. } = self.counts();
+        format!("Uptime: {uptime}  Threads: {open}  Connections: {accepted}")
+    }
+
+    pub(super) fn stop_all(&self) {
+        for process in lock(&self.0).open.values() {
+            process.stop(Stop::Shutdown);
+        }
+    }
+}
+
+impl Connections for Processes {
+    fn list(&self) -> Vec<ProcessInfo> {
+        lock(&self.0).open.values().map(Process::info).collect()
+    }
+
+    fn kill(&self, id: u64, only_statement: bool) -> bool {
+        let list = lock(&self.0);
+        let process = u32::try_from(id).ok().and_then(|id| list.open.get(&id));
+        let stop = match only_statement {
+            true => Stop::Statement,
+            false => Stop::Connection,
+        };
+        process.inspect(|process| process.stop(stop)).is_some()
+    }
+}
+
+impl Process {
+    pub(super) fn id(&self) -> u32 {
+        self.0.id
+    }
+
+    /// A KILL QUERY from before now was meant for another statement.
+    pub(super) fn begin(&self, statement: Bytes) {
+        self.0
+            .stop
+            .send_if_modified(|stop| stop.take_if(|stop| *stop < Stop::Connection).is_some());
+        let mut activity = lock(&self.0.activity);
+        activity.since = Instant::now();
+        activity.state = "executing";
+        activity.statement = Some(statement);
+    }
+
+    pub(super) fn set_state(&self, state: &'static str) {
+        lock(&self.0.activity).state = state;
+    }
+
+    pub(super) fn rest(&self, database: &str) {
+        let mut activity = lock(&self.0.activity);
+        database.clone_into(&mut activity.database);
+        activity.since = Instant::now();
+        activity.state = "";
+        activity.statement = None;
+    }
+
+    pub(super) fn stop(&self, why: Stop) {
+        self.0.stop.send_modify(|stop| {
+            if *stop < Some(why) {
+                *stop = Some(why);
+            }
+        });
+    }
+
+    /// Waits until the statement is to stop.
+    pub(super) async fn stopped(&self) -> Stop {
+        self.reached(Stop::Timeout).await
+    }
+
+    /// Waits until the connection is to end.
+    pub(super) async fn ended(&self) {
+        self.reached(Stop::Connection).await;
+    }
+
+    async fn reached(&self, least: Stop) -> Stop {
+        let mut changes = self.0.stop.subscribe();
+        let stop = changes.wait_for(|stop| *stop >= Some(least)).await;
+        stop.ok().and_then(|stop| *stop).unwrap_or(least)
+    }
+
+    fn info(&self) -> ProcessInfo {
+        let activity = lock(&self.0.activity);
+        let shown = |text: &Bytes| {
+            let start = &text[..text.len().min(SHOWN_STATEMENT_BYTES)];
+            String::from_utf8_lossy(start).trim().to_owned()
+        };
+        ProcessInfo {
+            id: self.0.id,
+            user: USER,
+            host: self.0.address.to_string(),
+            database: activity.database.clone(),
+            elapsed: activity.since.elapsed(),
+            state: activity.state,
+            statement: activity.statement.as_ref().map(shown),
+        }
+    }
+}
+
+impl Deref for Listed {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        lock(&self.processes.0).open.remove(&self.process.id());
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

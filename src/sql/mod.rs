@@ -35,7 +35,7 @@ pub use outcome::{Outcome, RowStream};
 pub(crate) use parse::StatementSplitter;
 pub use parse::check_syntax;
 #[cfg(feature = "server")]
-pub(crate) use parse::mysql::{Outline, Parameter, Quoting};
+pub(crate) use parse::mysql::{Outline, Parameter};
 #[cfg(feature = "server")]
 pub(crate) use runtime::{Turn, Turns};
 #[cfg(feature = "server")]

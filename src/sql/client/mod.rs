@@ -22,7 +22,6 @@ pub(crate) const SERVER_VERSION: &str = concat!("8.4.0-upfuse-", env!("CARGO_PKG
 pub(crate) struct Peer {
     pub id: u32,
     pub user: &'static str,
-    pub host: String,
     pub max_packet_bytes: usize,
     pub max_connections: usize,
     pub statement_timeout: Option<Duration>,

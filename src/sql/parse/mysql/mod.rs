@@ -6,12 +6,13 @@
 
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
+mod parameter;
 mod pieces;
 mod spelling;
 mod tokens;
 
+pub(crate) use self::parameter::Parameter;
 use self::pieces::{Kind, Pieces};
-pub(crate) use self::tokens::Parameter;
 use super::{Cursor, Statement};
 use crate::sql::error::Result;
 
@@ -29,18 +30,17 @@ pub(crate) struct Outline {
     pub length: usize,
     /// Where the next statement starts, unless only comments and semicolons follow.
     pub next: Option<usize>,
-    /// The first word in upper case; `None` if there is nothing but comments.
-    pub verb: Option<String>,
+    /// Whether there is nothing but comments.
+    pub is_blank: bool,
     pub parameters: usize,
 }
 
 impl Outline {
     pub(crate) fn of(text: &[u8], quoting: Quoting) -> Self {
-        const LONGEST_VERB: usize = 16;
         let mut outline = Self {
             length: text.len(),
             next: None,
-            verb: None,
+            is_blank: true,
             parameters: 0,
         };
         let (mut pieces, mut end) = (Pieces::new(text, quoting), 0);
@@ -51,14 +51,7 @@ impl Outline {
             }
             end += piece.bytes.len();
             outline.parameters += usize::from(piece.kind == Kind::Parameter);
-            if outline.verb.is_none() && !piece.is_blank() {
-                let letters = piece.bytes.iter().map(|&byte| char::from(byte));
-                let word = letters
-                    .skip_while(|letter| letter.is_ascii_whitespace() || *letter == '(')
-                    .take_while(char::is_ascii_alphabetic)
-                    .take(LONGEST_VERB);
-                outline.verb = Some(word.collect::<String>().to_ascii_uppercase());
-            }
+            outline.is_blank &= piece.is_blank();
         }
         if pieces.any(|piece| piece.kind != Kind::Semicolon && !piece.is_blank()) {
             outline.next = Some(outline.length + 1);

@@ -5,8 +5,8 @@ use datafusion::sql::sqlparser::tokenizer::{
     Location, Token, TokenWithSpan, Tokenizer, Whitespace,
 };
 
-use super::Quoting;
 use super::pieces::{Kind, Piece, Pieces};
+use super::{Parameter, Quoting};
 use crate::sql::error::{Failure, Result, invalid};
 use crate::sql::parse::dialect::Upfuse;
 
@@ -15,17 +15,6 @@ const SPACE: Token = Token::Whitespace(Whitespace::Space);
 const MAX_UNBROKEN_BYTES: usize = 256 << 10;
 /// Prefixes of a string that change nothing, as all text is UTF-8.
 const TEXT_PREFIXES: &[&str] = &["_ascii", "_utf8", "_utf8mb3", "_utf8mb4"];
-
-/// The value for one `?`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Parameter {
-    Null,
-    /// As a literal would spell it, perhaps with a minus sign.
-    Number(String),
-    /// A string, or bytes if it is not UTF-8.
-    Text(Vec<u8>),
-    Bytes(Vec<u8>),
-}
 
 pub(super) fn read(
     text: &[u8],

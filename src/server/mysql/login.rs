@@ -1,0 +1,143 @@
+//! The handshake: TLS, and the proof that a client knows the password.
+
+use bytes::BufMut;
+use mysql_common::constants::{CapabilityFlags as Flags, StatusFlags};
+use mysql_common::packets::{AuthSwitchRequest, HandshakePacket};
+use mysql_common::proto::MySerialize;
+
+use super::columns::TEXT_COLLATION;
+use super::decode::{Credentials, Fault, Greeting};
+use super::errors::{ACCESS_DENIED, NEEDS_TLS, UNKNOWN_CHARSET};
+use super::link::{Hangup, Link};
+use crate::server::{Shared, USER};
+use crate::sql::client::SERVER_VERSION;
+
+const SHA2: &[u8] = b"caching_sha2_password";
+const NATIVE: &[u8] = b"mysql_native_password";
+/// Room for the attributes that clients tell of themselves.
+const MAX_LOGIN_BYTES: usize = 128 << 10;
+/// Big5, Shift JIS, GBK, cp932 and GB18030, in which a backslash or a backtick can be the second
+/// byte of a character. Their clients would escape strings differently from how we read them.
+const UNSAFE_COLLATIONS: &[u16] = &[1, 84, 13, 88, 28, 87, 95, 96, 248, 249, 250];
+const OFFERED: Flags = Flags::CLIENT_LONG_PASSWORD
+    .union(Flags::CLIENT_FOUND_ROWS)
+    .union(Flags::CLIENT_LONG_FLAG)
+    .union(Flags::CLIENT_CONNECT_WITH_DB)
+    .union(Flags::CLIENT_PROTOCOL_41)
+    .union(Flags::CLIENT_INTERACTIVE)
+    .union(Flags::CLIENT_TRANSACTIONS)
+    .union(Flags::CLIENT_SECURE_CONNECTION)
+    .union(Flags::CLIENT_MULTI_STATEMENTS)
+    .union(Flags::CLIENT_MULTI_RESULTS)
+    .union(Flags::CLIENT_PS_MULTI_RESULTS)
+    .union(Flags::CLIENT_PLUGIN_AUTH)
+    .union(Flags::CLIENT_CONNECT_ATTRS)
+    .union(Flags::CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA)
+    .union(Flags::CLIENT_DEPRECATE_EOF);
+
+/// With the zero that ends it on the wire.
+type Salt = [u8; 21];
+
+/// Returns what both sides can do, and the database that the client asks for. The OK is not sent.
+pub(super) async fn log_in(
+    link: &mut Link,
+    shared: &Shared,
+    id: u32,
+) -> Result<(Flags, Vec<u8>), Hangup> {
+    let mut offered = OFFERED;
+    offered.set(Flags::CLIENT_SSL, shared.tls.is_some());
+    let salt = fresh_salt()?;
+    let (head, tail) = salt.split_first_chunk().ok_or(Hangup::Silent)?;
+    let handshake = HandshakePacket::new(
+        10,
+        SERVER_VERSION.as_bytes(),
+        id,
+        *head,
+        Some(tail),
+        offered,
+        TEXT_COLLATION,
+        StatusFlags::SERVER_STATUS_AUTOCOMMIT,
+        Some(SHA2),
+    );
+    link.send(|packet| handshake.serialize(packet));
+    link.flush().await?;
+    let mut greeting = Greeting::decode(&link.receive(MAX_LOGIN_BYTES).await?)?;
+    match (&shared.tls, &greeting.credentials) {
+        (Some(acceptor), None) => {
+            link.start_tls(acceptor).await?;
+            greeting = Greeting::decode(&link.receive(MAX_LOGIN_BYTES).await?)?;
+        }
+        (Some(_), Some(_)) => {
+            let message = "the server has a certificate and requires TLS; turn it on in the client";
+            return Err(NEEDS_TLS.because(message).into());
+        }
+        (None, _) => {}
+    }
+    let capabilities = greeting.capabilities & offered;
+    let credentials = greeting.credentials.ok_or(Fault::Malformed)?;
+    let database = authenticate(link, shared, capabilities, credentials, Some(salt)).await?;
+    Ok((capabilities, database))
+}
+
+/// Checks the user and the password, and returns the database asked for. `salt` is the one that
+/// the proof in `credentials` answers; without one the client is asked again.
+pub(super) async fn authenticate(
+    link: &mut Link,
+    shared: &Shared,
+    capabilities: Flags,
+    credentials: Credentials,
+    salt: Option<Salt>,
+) -> Result<Vec<u8>, Hangup> {
+    let can_switch = capabilities.contains(Flags::CLIENT_PLUGIN_AUTH);
+    let method = match &credentials.method[..] {
+        b"" | NATIVE => NATIVE,
+        _ => SHA2,
+    };
+    // A client that prefers another method than ours sends no proof, and waits to be asked.
+    let has_answered = match &credentials.method[..] {
+        SHA2 => true,
+        _ => method == NATIVE && !credentials.proof.is_empty() || !can_switch,
+    };
+    let (salt, proof) = match salt {
+        Some(salt) if has_answered => (salt, credentials.proof.into()),
+        _ => {
+            let salt = fresh_salt()?;
+            link.send(|packet| AuthSwitchRequest::new(method, &salt[..]).serialize(packet));
+            link.flush().await?;
+            (salt, link.receive(MAX_LOGIN_BYTES).await?)
+        }
+    };
+    let has_password = !matches!(proof[..], [] | [0]);
+    let knows_password = match &shared.password {
+        Some(password) if method == SHA2 => password.made_sha2_proof(&salt[..20], &proof),
+        Some(password) => password.made_native_proof(&salt[..20], &proof),
+        None => !has_password,
+    };
+    if !knows_password || credentials.user != USER.as_bytes() {
+        shared.processes.count_failed_login();
+        let message = format!(
+            "Access denied for user '{:.64}' (using password: {})",
+            String::from_utf8_lossy(&credentials.user),
+            if has_password { "YES" } else { "NO" }
+        );
+        return Err(ACCESS_DENIED.because(message).into());
+    }
+    if UNSAFE_COLLATIONS.contains(&credentials.collation) {
+        let message = "all text is UTF-8; connect with the character set utf8mb4";
+        return Err(UNKNOWN_CHARSET.because(message).into());
+    }
+    if method == SHA2 && has_password {
+        // "The fast check passed": we hold the password itself, so it never has to be sent.
+        link.send(|packet| packet.put_slice(&[1, 3]));
+    }
+    Ok(credentials.database)
+}
+
+/// Some clients read the salt as text, so it is printable ASCII.
+fn fresh_salt() -> Result<Salt, Hangup> {
+    let mut salt = Salt::default();
+    getrandom::fill(&mut salt).map_err(|_| Hangup::Silent)?;
+    salt = salt.map(|byte| b'0' + byte % 64);
+    salt[20] = 0;
+    Ok(salt)
+}

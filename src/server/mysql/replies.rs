@@ -1,0 +1,75 @@
+//! The packets that start and end an answer.
+
+use arrow::datatypes::Fields;
+use bytes::BufMut;
+use mysql_common::constants::{CapabilityFlags, StatusFlags};
+use mysql_common::io::BufMutExt;
+
+use super::columns;
+use super::connection::Connection;
+
+const OK: u8 = 0x00;
+const END: u8 = 0xfe;
+
+impl Connection {
+    pub(super) fn send_ok(&mut self, affected_rows: u64) {
+        self.send_summary(OK, affected_rows);
+    }
+
+    /// Ends rows, or a list of fields.
+    pub(super) fn send_end(&mut self) {
+        match self.wants_eof_packets() {
+            true => self.send_eof(),
+            false => self.send_summary(END, 0),
+        }
+    }
+
+    pub(super) fn send_columns(&mut self, fields: &Fields) {
+        for field in fields {
+            self.link.send(|packet| columns::describe(field, packet));
+        }
+        if self.wants_eof_packets() && !fields.is_empty() {
+            self.send_eof();
+        }
+    }
+
+    fn wants_eof_packets(&self) -> bool {
+        !self
+            .capabilities
+            .contains(CapabilityFlags::CLIENT_DEPRECATE_EOF)
+    }
+
+    fn send_summary(&mut self, header: u8, affected_rows: u64) {
+        let flags = self.status_flags();
+        self.link.send(|packet| {
+            packet.put_u8(header);
+            packet.put_lenenc_int(affected_rows);
+            let (last_insert_id, warnings) = (0, 0);
+            packet.put_lenenc_int(last_insert_id);
+            packet.put_u16_le(flags.bits());
+            packet.put_u16_le(warnings);
+        });
+    }
+
+    fn send_eof(&mut self) {
+        let flags = self.status_flags();
+        self.link.send(|packet| {
+            packet.put_slice(&[END, 0, 0]);
+            packet.put_u16_le(flags.bits());
+        });
+    }
+
+    fn status_flags(&self) -> StatusFlags {
+        let status = &self.status;
+        let mut flags = StatusFlags::empty();
+        flags.set(StatusFlags::SERVER_STATUS_IN_TRANS, status.in_transaction);
+        flags.set(StatusFlags::SERVER_STATUS_AUTOCOMMIT, status.autocommit);
+        flags.set(StatusFlags::SERVER_MORE_RESULTS_EXISTS, self.has_more);
+        // Drivers escape strings by this flag.
+        flags.set(
+            StatusFlags::SERVER_STATUS_NO_BACKSLASH_ESCAPES,
+            status.quoting.no_backslash_escapes,
+        );
+        flags
+    }
+}
