@@ -33,7 +33,7 @@ pub(super) struct Connection {
     pub has_more: bool,
     /// Whether the open transaction has written.
     pub has_uncommitted: bool,
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
     peer: Arc<Peer>,
     prepared: PreparedStatements,
 }

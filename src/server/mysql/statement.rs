@@ -114,6 +114,7 @@ impl Connection {
     ) -> Result<(), Failure> {
         let mut watch = self.watch(&text);
         let work = self.session.execute_mysql(text, parameters);
+        let work = self.shared.statements.timed(work);
         let outcome = watch.during(&mut self.link, work).await;
         self.status = self.session.status();
         self.has_uncommitted |= matches!(outcome, Ok(Outcome::Written(_)));
