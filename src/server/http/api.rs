@@ -1,5 +1,6 @@
 //! The JSON that the dashboard reads. It is private to that page, and changes with it.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use axum::Json;
@@ -12,6 +13,7 @@ use upfuse_storage::engine::{Axis, Fate, TableName, TableState, Transaction};
 
 use super::tables::{Figures, Table};
 use super::{Site, refusal, writes};
+use crate::sql::client::Connections;
 use crate::sql::mirrors::MirrorRecord;
 use crate::{Error, ErrorKind, Result};
 
@@ -67,7 +69,7 @@ pub(super) async fn overview(
             "location": storage.location(),
             "mysql_port": site.mysql_port,
             "has_password": site.shared.password.is_some(),
-            "connections": 0,
+            "connections": site.shared.processes.counts().open,
             "activity": site.activity.last(request.seconds),
             "writes": writes,
             "tables": tables.iter().map(describe_table).collect::<Value>(),
@@ -109,8 +111,23 @@ fn mirrors(site: &Site, transaction: &Transaction) -> Result<Vec<Value>> {
     Ok(mirrors)
 }
 
-fn running_queries(_site: &Site) -> Vec<Value> {
-    Vec::new()
+fn running_queries(site: &Site) -> Vec<Value> {
+    let mut processes = site.shared.processes.list();
+    processes.sort_by_key(|process| Reverse(process.elapsed));
+    let running = processes.into_iter().filter_map(|process| {
+        let mut sql = process.statement?;
+        if let Some((cut, _)) = sql.char_indices().nth(MOST_SHOWN_SQL_CHARS) {
+            sql.replace_range(cut.., "…");
+        }
+        Some(json!({
+            "connection": process.id,
+            "database": process.database,
+            "state": process.state,
+            "elapsed_ms": process.elapsed.as_secs_f64() * 1000.0,
+            "sql": sql,
+        }))
+    });
+    running.collect()
 }
 
 pub(super) async fn write(

@@ -140,6 +140,7 @@ fn add_process(families: &mut Families, site: &Site) {
     let version = vec![("version", env!("CARGO_PKG_VERSION"))];
     families.add("fuse_build_info", "The version of upfuse", [(version, 1.0)]);
     let (cached, capacity) = shared.database.storage.cache_bytes();
+    let connections = shared.processes.counts();
     let figures = [
         (
             "fuse_start_time_seconds",
@@ -161,6 +162,26 @@ fn add_process(families: &mut Families, site: &Site) {
             "fuse_connections_limit",
             "The most MySQL connections that may be open",
             shared.limits.max_connections as u64,
+        ),
+        (
+            "fuse_connections_open",
+            "Open MySQL connections",
+            connections.open,
+        ),
+        (
+            "fuse_connections_accepted_total",
+            "MySQL connections accepted",
+            connections.accepted,
+        ),
+        (
+            "fuse_connections_refused_total",
+            "MySQL connections refused at the limit",
+            connections.refused,
+        ),
+        (
+            "fuse_connections_failed_logins_total",
+            "MySQL logins that failed",
+            connections.failed_logins,
         ),
     ];
     for (name, help, value) in figures {
@@ -215,6 +236,12 @@ fn add_mirrors(families: &mut Families, site: &Site) {
             .filter_map(|(database, status)| Some((vec![("database", *database)], read(status)?)));
         families.add(name, help, samples);
     }
+    let skipped = mirrors.iter().map(|&(database, _)| {
+        let reads = site.shared.database.position_requests_skipped(database);
+        (vec![("database", database)], reads as f64)
+    });
+    let help = "Stale reads that did not have to ask the source";
+    families.add("fuse_mirror_position_requests_skipped_total", help, skipped);
 }
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;

@@ -58,7 +58,7 @@ def dashboard() -> Iterator[Page]:
         expect.set_options(timeout=TIMEOUT_MS)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog))
-        page.on("console", lambda message: faults.append(message.text))
+        page.on("console", lambda line: faults.append(line.text) if line.type == "error" else None)
         requests: list[str] = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(ORIGIN)

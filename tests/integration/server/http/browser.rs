@@ -11,14 +11,23 @@ use crate::server::Server;
 #[track_caller]
 pub fn play(server: &Server, scene: &str, argument: &str) {
     let python = std::env::var_os("UPFUSE_TEST_PYTHON");
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/integration/server/http/browser.py");
+    let script = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/integration/server/http/browser.py"
+    );
     let ports = [server.http_port, server.mysql_port].map(|port| port.to_string());
-    let output = Command::new(python.expect("UPFUSE_TEST_PYTHON is not set; run this test with scripts/test"))
-        .args([script, scene, argument])
-        .args(ports)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new(
+        python.expect("UPFUSE_TEST_PYTHON is not set; run this test with scripts/test"),
+    )
+    .args([script, scene, argument])
+    .args(ports)
+    .output()
+    .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 #[test]

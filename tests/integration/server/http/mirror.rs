@@ -29,10 +29,18 @@ async fn a_mirror_shows_in_prometheus_grafana_and_the_dashboard() {
     prometheus.assert_has_metrics_of_alerts(|name| name.starts_with("fuse_mirror_"));
     assert_promtool_accepts_metrics(&server);
     let metrics = scrape();
-    let of = |name| sample(&metrics, &format!(r#"fuse_mirror_{name}_total{{database="{database}"}}"#));
+    let of = |name| {
+        sample(
+            &metrics,
+            &format!(r#"fuse_mirror_{name}_total{{database="{database}"}}"#),
+        )
+    };
     assert_eq!(of("rows_copied"), 50.0);
     assert!(of("changes_read") > of("changes_written") && of("changes_written") > 0.0);
-    assert!(!metrics.contains("://") && !metrics.contains("127.0.0.1"), "{metrics}");
+    assert!(
+        !metrics.contains("://") && !metrics.contains("127.0.0.1"),
+        "{metrics}"
+    );
     play(&server, "mirror", database);
     drop(server);
     tokio::task::block_in_place(|| drop(source));

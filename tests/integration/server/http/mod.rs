@@ -28,7 +28,9 @@ struct Response {
 
 fn connect(port: u16) -> TcpStream {
     let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    stream
+        .set_read_timeout(Some(Duration::from_secs(120)))
+        .unwrap();
     stream
 }
 
@@ -38,12 +40,19 @@ fn exchange(mut stream: impl Read + Write, request: &str) -> Response {
     let _ = stream.write_all(request.as_bytes());
     let mut bytes = Vec::new();
     if let Err(error) = stream.read_to_end(&mut bytes) {
-        assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "the server never hung up");
+        assert_ne!(
+            error.kind(),
+            std::io::ErrorKind::WouldBlock,
+            "the server never hung up"
+        );
     }
     let text = String::from_utf8_lossy(&bytes);
     let (head, body) = text.split_once("\r\n\r\n").unwrap_or_default();
     Response {
-        status: head.split(' ').nth(1).map_or(0, |status| status.parse().unwrap()),
+        status: head
+            .split(' ')
+            .nth(1)
+            .map_or(0, |status| status.parse().unwrap()),
         head: head.to_lowercase(),
         body: body.into(),
     }
@@ -51,12 +60,18 @@ fn exchange(mut stream: impl Read + Write, request: &str) -> Response {
 
 /// HTTP/1.0, so that a response is never chunked, and ends its connection.
 fn request(method_and_path: &str, headers: &[&str]) -> String {
-    let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+    let headers: String = headers
+        .iter()
+        .map(|header| format!("{header}\r\n"))
+        .collect();
     format!("{method_and_path} HTTP/1.0\r\n{headers}\r\n")
 }
 
 fn get(port: u16, path: &str) -> Response {
-    exchange(connect(port), &request(&format!("GET {path}"), &["Host: localhost"]))
+    exchange(
+        connect(port),
+        &request(&format!("GET {path}"), &["Host: localhost"]),
+    )
 }
 
 #[track_caller]
@@ -73,6 +88,11 @@ fn percent_encoded(text: &str) -> String {
 /// The value of one series, named with its labels, in the text of `/metrics`.
 #[track_caller]
 fn sample(metrics: &str, series: &str) -> f64 {
-    let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-    value.unwrap_or_else(|| panic!("no {series} in {metrics}")).parse().unwrap()
+    let value = metrics
+        .lines()
+        .find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+    value
+        .unwrap_or_else(|| panic!("no {series} in {metrics}"))
+        .parse()
+        .unwrap()
 }

@@ -32,17 +32,27 @@ impl Prometheus {
         fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
         let log = folder.path().join("log");
         let child = Command::new(tool("prometheus/bin/prometheus"))
-            .args(["--config.file=config.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0"])
+            .args([
+                "--config.file=config.yml",
+                "--storage.tsdb.path=data",
+                "--web.listen-address=127.0.0.1:0",
+            ])
             .current_dir(folder.path())
             .stdin(Stdio::null())
             .stderr(File::create(&log).unwrap())
             .spawn()
             .unwrap();
-        let mut prometheus = Self { child, port: 0, folder };
+        let mut prometheus = Self {
+            child,
+            port: 0,
+            folder,
+        };
         wait_until("Prometheus is ready", async || {
             let log = fs::read_to_string(&log).unwrap();
             assert_eq!(prometheus.child.try_wait().unwrap(), None, "{log}");
-            let listening = log.lines().find(|line| line.contains(r#"msg="Listening on""#));
+            let listening = log
+                .lines()
+                .find(|line| line.contains(r#"msg="Listening on""#));
             let port = listening.and_then(|line| line.rsplit(':').next()?.parse().ok());
             prometheus.port = port.unwrap_or(0);
             port.is_some_and(|port| get(port, "/-/ready").status == 200)
@@ -53,7 +63,10 @@ impl Prometheus {
 
     fn query(&self, expression: &str) -> Vec<Value> {
         let path = format!("/api/v1/query?query={}", percent_encoded(expression));
-        get_json(self.port, &path)["data"]["result"].as_array().unwrap().clone()
+        get_json(self.port, &path)["data"]["result"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     /// Repeats `work` until every query of a Grafana dashboard has given a number.
@@ -61,23 +74,43 @@ impl Prometheus {
         let text = fs::read_to_string(format!("{MONITORING}/{dashboard}")).unwrap();
         let dashboard: Value = serde_json::from_str(&text).unwrap();
         let panels = dashboard["panels"].as_array().unwrap().iter();
-        let targets = panels.filter_map(|panel| panel["targets"].as_array()).flatten();
+        let targets = panels
+            .filter_map(|panel| panel["targets"].as_array())
+            .flatten();
         let expressions = targets.map(|target| target["expr"].as_str().unwrap());
         let mut empty: Vec<_> = expressions
-            .map(|text| text.replace("$instance", ".*").replace("$__rate_interval", "5m"))
+            .map(|text| {
+                text.replace("$instance", ".*")
+                    .replace("$__rate_interval", "5m")
+            })
             .collect();
         assert_eq!(empty.len(), text.matches(r#""expr""#).count());
-        let servers = dashboard["templating"]["list"][1]["query"].as_str().unwrap();
-        let servers = servers.strip_prefix("label_values(").unwrap().strip_suffix(", instance)");
+        let servers = dashboard["templating"]["list"][1]["query"]
+            .as_str()
+            .unwrap();
+        let servers = servers
+            .strip_prefix("label_values(")
+            .unwrap()
+            .strip_suffix(", instance)");
         empty.push(servers.unwrap().into());
-        let is_number = |series: &Value| series["value"][1].as_str().unwrap().parse().is_ok_and(f64::is_finite);
+        let is_number = |series: &Value| {
+            series["value"][1]
+                .as_str()
+                .unwrap()
+                .parse()
+                .is_ok_and(f64::is_finite)
+        };
         let mut reported = 0;
         wait_until("every query has data", async || {
             work().await;
             tokio::time::sleep(std::time::Duration::from_millis(500)).await;
             empty.retain(|expression| !self.query(expression).iter().any(is_number));
             if std::mem::replace(&mut reported, empty.len()) != empty.len() {
-                println!("{} queries have no data, such as {:?}", empty.len(), empty.first());
+                println!(
+                    "{} queries have no data, such as {:?}",
+                    empty.len(),
+                    empty.first()
+                );
             }
             empty.is_empty()
         })
@@ -88,10 +121,17 @@ impl Prometheus {
     pub fn assert_has_metrics_of_alerts(&self, wanted: impl Fn(&str) -> bool) {
         let rules = fs::read_to_string(format!("{MONITORING}/alerts.yml")).unwrap();
         let words = rules.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
-        let names: Vec<_> = words.filter(|word| word.starts_with("fuse_") && wanted(word)).collect();
+        let names: Vec<_> = words
+            .filter(|word| word.starts_with("fuse_") && wanted(word))
+            .collect();
         assert!(!names.is_empty());
         for name in names {
-            assert!(!self.query(&format!("last_over_time({name}[5m])")).is_empty(), "{name}");
+            assert!(
+                !self
+                    .query(&format!("last_over_time({name}[5m])"))
+                    .is_empty(),
+                "{name}"
+            );
         }
     }
 }
@@ -117,7 +157,10 @@ fn promtool(arguments: &[&str], input: Stdio) {
 
 #[track_caller]
 pub fn assert_promtool_accepts_metrics(server: &Server) {
-    let (scraped, response) = (server.path("metrics.txt"), get(server.http_port, "/metrics"));
+    let (scraped, response) = (
+        server.path("metrics.txt"),
+        get(server.http_port, "/metrics"),
+    );
     assert!(response.body.contains("fuse_build_info"), "{response:?}");
     fs::write(&scraped, response.body).unwrap();
     promtool(&["check", "metrics"], File::open(scraped).unwrap().into());
@@ -126,8 +169,14 @@ pub fn assert_promtool_accepts_metrics(server: &Server) {
 #[test]
 #[ignore = "needs Prometheus"]
 fn each_alert_fires_on_its_trouble_and_none_on_a_healthy_server() {
-    promtool(&["check", "rules", &format!("{MONITORING}/alerts.yml")], Stdio::null());
-    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/integration/server/http/alerts.yml");
+    promtool(
+        &["check", "rules", &format!("{MONITORING}/alerts.yml")],
+        Stdio::null(),
+    );
+    let cases = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/integration/server/http/alerts.yml"
+    );
     promtool(&["test", "rules", cases], Stdio::null());
 }
 
@@ -139,11 +188,23 @@ async fn prometheus_scrapes_the_server_and_every_grafana_query_has_data() {
     let prometheus = Prometheus::scraping(&server).await;
     let mut connection = server.connect().await;
     let table = format!("`{HOSTILE_NAME}`");
-    rows(&mut connection, &format!("CREATE TABLE {table} (id BIGINT PRIMARY KEY) row_per_block = 100")).await;
-    rows(&mut connection, &format!("INSERT INTO {table} SELECT number FROM numbers(1000)")).await;
+    rows(
+        &mut connection,
+        &format!("CREATE TABLE {table} (id BIGINT PRIMARY KEY) row_per_block = 100"),
+    )
+    .await;
+    rows(
+        &mut connection,
+        &format!("INSERT INTO {table} SELECT number FROM numbers(1000)"),
+    )
+    .await;
     let work = async || {
         rows(&mut connection, &format!("REPLACE INTO {table} VALUES (7)")).await;
-        rows(&mut connection, &format!("SELECT * FROM {table} WHERE id = 7")).await;
+        rows(
+            &mut connection,
+            &format!("SELECT * FROM {table} WHERE id = 7"),
+        )
+        .await;
     };
     prometheus.fill("grafana.json", work).await;
     prometheus.assert_has_metrics_of_alerts(|name| !name.starts_with("fuse_mirror_"));
