@@ -77,7 +77,9 @@ pub(super) fn slowest(
         let state = transaction.table_changed_by(&name, commit).ok()??;
         of_snapshot(&state, trace).max_by(by_time)
     });
-    found.collect()
+    let mut found: Vec<_> = found.collect();
+    found.sort_by(|left, right| by_time(right, left));
+    found
 }
 
 /// The writes that made a snapshot, in order.

@@ -247,7 +247,13 @@ fn a_client_that_holds_every_connection_locks_nobody_out() {
 async fn health_fails_during_the_drain_while_metrics_go_on() {
     let mut server = Server::start(&["--drain-timeout", "1000", "--login-timeout", "1000"]);
     let (mut connection, _idle) = (server.connect().await, connect(server.http_port));
-    rows(&mut connection, "BEGIN").await;
+    for sql in [
+        "CREATE TABLE t (a INT)",
+        "BEGIN",
+        "INSERT INTO t VALUES (1)",
+    ] {
+        rows(&mut connection, sql).await;
+    }
     assert_eq!(get(server.http_port, "/health").body, "ok\n");
     server.send_sigterm();
     wait_until("health fails", async || {
@@ -280,12 +286,13 @@ fn with_a_certificate_only_tls_is_served() {
     roots
         .add(CertificateDer::from_pem_file(server.path("cert.pem")).unwrap())
         .unwrap();
-    let config =
-        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+    #[allow(deprecated, reason = "the other provider needs a large C library")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let client = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap();
     let stream = StreamOwned::new(client, connect(server.http_port));
     assert_eq!(
