@@ -1,17 +1,193 @@
 //! PostgreSQL as a source.
+//!
+//! A mirror owns one replication slot and one publication, both named after its id. Tables are
+//! copied from exported snapshots and then followed through `pgoutput`. The log holds no DDL, so
+//! `compare` works out from the catalog what happened to a table, or gives the table up.
 
-use std::sync::Arc;
+mod catalog;
+mod codec;
+mod compare;
+mod connection;
+mod cursor;
+mod describe;
+mod followed;
+mod layout;
+mod link;
+mod log;
+mod login;
+mod lsn;
+mod pgoutput;
+mod probe;
+mod reader;
+mod slot;
+mod snapshot;
+mod split;
+mod survey;
 
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use postgres_protocol::escape::escape_identifier;
 use upfuse_storage::engine::Cancel;
 use upfuse_storage::{Error, ErrorKind};
 
-use super::source::{Endpoint, Result, Selection, Source};
+use self::catalog::Catalogs;
+use self::connection::{Connection, Purpose};
+use self::log::WalLog;
+use self::probe::Watcher;
+use self::slot::BorrowedSlot;
+use super::source::{
+    Endpoint, Fault, KeyRange, Log, Notes, Position, Prober, Result, Selection, Snapshot, Source,
+    SourceTable, Survey,
+};
 
 /// Connects only when a call needs the server.
 pub(super) fn open(
-    _endpoint: Endpoint,
-    _selection: Selection,
-    _cancel: Cancel,
+    endpoint: Endpoint,
+    selection: Selection,
+    cancel: Cancel,
 ) -> Result<Arc<dyn Source>> {
-    Err(Error::new(ErrorKind::Unsupported, "PostgreSQL cannot be mirrored yet").into())
+    let server = Server {
+        endpoint,
+        selection,
+        cancel,
+        run_id: fastrand::u32(..),
+        tie: Mutex::default(),
+        catalogs: Mutex::default(),
+        notes: Mutex::default(),
+    };
+    Ok(Arc::new(Postgres {
+        server: Arc::new(server),
+        borrowed: Mutex::default(),
+    }))
+}
+
+struct Postgres {
+    server: Arc<Server>,
+    borrowed: Mutex<Option<BorrowedSlot>>,
+}
+
+/// What all connections to the source share.
+struct Server {
+    endpoint: Endpoint,
+    selection: Selection,
+    cancel: Cancel,
+    /// Tells this process's temporary slots from those of an earlier one.
+    run_id: u32,
+    tie: Mutex<Tie>,
+    catalogs: Mutex<Catalogs>,
+    notes: Mutex<Option<Notes>>,
+}
+
+/// The mirror that is served.
+#[derive(Clone, Default)]
+struct Tie {
+    /// Of its slot and its publication. Empty until it is known.
+    name: String,
+    /// False for `verify`, which changes neither.
+    is_owner: bool,
+}
+
+impl Server {
+    fn connect(self: &Arc<Self>) -> Result<Connection> {
+        Connection::open(self, Purpose::Queries)
+    }
+
+    fn note(&self, sentence: &str) {
+        if let Some(notes) = &*locked(&self.notes) {
+            notes(sentence);
+        }
+    }
+
+    fn tie(&self) -> Tie {
+        locked(&self.tie).clone()
+    }
+
+    /// A table of the mirrored schema, as SQL names it.
+    fn path(&self, table: &str) -> String {
+        let schema = escape_identifier(&self.endpoint.schema);
+        format!("{schema}.{}", escape_identifier(table))
+    }
+}
+
+impl Source for Postgres {
+    fn database(&self) -> &str {
+        &self.server.endpoint.schema
+    }
+
+    fn set_notes(&self, notes: Notes) {
+        *locked(&self.server.notes) = Some(notes);
+    }
+
+    fn survey(&self) -> Result<Survey> {
+        survey::survey(&self.server)
+    }
+
+    fn attach(&self, mirror_id: u64, stored: Option<&str>) -> Result<String> {
+        slot::attach(&self.server, mirror_id, stored)
+    }
+
+    fn borrow_log(&self, mirror_id: u64, stored: &str) -> Result<()> {
+        let mut borrowed = locked(&self.borrowed);
+        *borrowed = None;
+        *borrowed = Some(slot::borrow(&self.server, mirror_id, stored)?);
+        Ok(())
+    }
+
+    fn detach(&self, mirror_id: u64) -> Result<Vec<String>> {
+        slot::detach(&self.server, mirror_id)
+    }
+
+    fn leftovers(&self) -> Option<String> {
+        let Tie { name, is_owner } = self.server.tie();
+        is_owner.then(|| {
+            format!(
+                "The replication slot {name} stays on the source, and keeps its WAL until the \
+                 mirror runs again. To remove it, run the mirror with --detach, or on the source: \
+                 SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION {name};"
+            )
+        })
+    }
+
+    fn split(&self, table: &SourceTable, ranges: usize) -> Result<Vec<KeyRange>> {
+        split::split(&self.server, table, ranges)
+    }
+
+    fn snapshot(&self, tables: &[String], workers: usize) -> Result<Snapshot> {
+        snapshot::take(&self.server, tables, workers)
+    }
+
+    fn follow(
+        &self,
+        from: &Position,
+        tables: &[Arc<SourceTable>],
+        until: Option<&Position>,
+    ) -> Result<Box<dyn Log>> {
+        let stream = slot::stream(&self.server, locked(&self.borrowed).as_ref(), from)?;
+        let log = WalLog::new(&self.server, stream, from, tables, until)?;
+        Ok(Box::new(log))
+    }
+
+    fn prober(&self) -> Result<Box<dyn Prober>> {
+        Ok(Box::new(Watcher::open(&self.server)?))
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn invalid(message: impl Into<String>) -> Fault {
+    Error::new(ErrorKind::Invalid, message).into()
+}
+
+#[cold]
+fn malformed(what: &str) -> Fault {
+    invalid(format!("the source sent a malformed {what}"))
+}
+
+fn copy_again(table: &str, reason: impl Into<String>) -> Fault {
+    Fault::CopyAgain {
+        table: table.into(),
+        reason: reason.into(),
+    }
 }

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
@@ -81,6 +81,25 @@ impl Postgres {
     /// The name of the PostgreSQL database.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Another database of a private server.
+    pub fn into_database(self, name: &str) -> Self {
+        Self {
+            instance: self.instance.clone(),
+            name: name.into(),
+        }
+    }
+
+    /// As `pg_ctl restart` does, which waits for the readers of the log.
+    pub fn restart_in_order(&self) {
+        let mut process = self.instance.process();
+        let child = process.as_mut().unwrap();
+        signal(child.id(), libc::SIGINT);
+        wait_until("PostgreSQL stops", || child.try_wait().unwrap().is_some());
+        *process = None;
+        drop(process);
+        self.restart();
     }
 
     /// Puts a file into the data folder, for the next start.
@@ -181,13 +200,17 @@ impl Instance {
             let state = fs::read_to_string(self.data.join("postmaster.pid")).unwrap_or_default();
             has_ended || (state.lines().next() == Some(&id) && state.contains("\nready"))
         });
-        *self.process.lock().unwrap() = (!has_ended).then_some(child);
+        *self.process() = (!has_ended).then_some(child);
         !has_ended
+    }
+
+    fn process(&self) -> MutexGuard<'_, Option<Child>> {
+        self.process.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn stop(&self) {
         self.signal_all(libc::SIGCONT);
-        if let Some(mut child) = self.process.lock().unwrap().take() {
+        if let Some(mut child) = self.process().take() {
             signal(child.id(), libc::SIGQUIT);
             child.wait().unwrap();
         }
@@ -195,7 +218,7 @@ impl Instance {
 
     /// Each of the server's children has a process group of its own, so they are looked up.
     fn signal_all(&self, number: i32) {
-        let Some(parent) = self.process.lock().unwrap().as_ref().map(Child::id) else {
+        let Some(parent) = self.process().as_ref().map(Child::id) else {
             return;
         };
         signal(parent, number);

@@ -1,0 +1,183 @@
+//! Works out what happened to a table from its stored layout, a later catalog, and Relation messages.
+//!
+//! The catalog may be many changes ahead of the log, and a Relation message does not number its
+//! columns. So a change is followed only if every history that fits gives the same rows. An error
+//! here is the reason for copying the table again.
+
+use super::catalog::Table;
+use super::codec::Codec;
+use super::layout::{Column, Layout, Part};
+use super::pgoutput::{Relation, RelationColumn};
+
+const TEXT: u32 = 25;
+const VARCHAR: u32 = 1043;
+const UNCLEAR: &str = "its columns changed in a way that the log does not make clear";
+
+/// Checks that between `old` and `table` no stored value changed without being logged.
+pub(super) fn check_history(old: &Layout, table: &Table) -> Result<(), String> {
+    let new = &table.layout;
+    if let Some(problem) = table.problems.first() {
+        return Err(problem.what.clone());
+    }
+    if (&old.key, old.key_id) != (&new.key, new.key_id) {
+        return Err("its key changed".into());
+    }
+    let is_kept =
+        |(id, part): (&u32, &Part)| new.parts.get(id).is_some_and(|now| now.link == part.link);
+    let is_known = |id| old.parts.contains_key(id) || table.born.contains(id);
+    if !old.parts.iter().all(is_kept) || !new.parts.keys().all(is_known) {
+        return Err("a partition was attached, detached or dropped".into());
+    }
+    if !table.unpublished.is_empty() {
+        return Err("the mirror's publication no longer lists it".into());
+    }
+    if new.highest < old.highest {
+        return Err(UNCLEAR.into());
+    }
+    // TRUNCATE, VACUUM FULL and CLUSTER give a table a new file too, but touch no column.
+    let has_new_file = has_new_file(old, new);
+    for (column, codec) in new.mirrored() {
+        let before = old.column(column.number);
+        let name = &column.name;
+        if has_new_file && before.is_none_or(|before| before.version != column.version) {
+            return Err(format!(
+                "it was rewritten, and column {name} is new or changed"
+            ));
+        }
+        match before {
+            None if column.number > old.highest => {}
+            Some(before @ Column { codec: Some(_), .. }) => check_column(before, column, codec)?,
+            _ => return Err(format!("column {name} was not mirrored before")),
+        }
+    }
+    Ok(())
+}
+
+/// Whether any part's rows were truncated or written anew. A table's first file has its id.
+pub(super) fn has_new_file(old: &Layout, new: &Layout) -> bool {
+    let old_file = |id: &u32| old.parts.get(id).map_or(*id, |part| part.file);
+    new.parts.iter().any(|(id, part)| part.file != old_file(id))
+}
+
+/// With no rewrite, the stored bytes are the same. They must also still mean the same.
+fn check_column(old: &Column, new: &Column, codec: Codec) -> Result<(), String> {
+    let is_text = |column: &Column| matches!(column.base_id, TEXT | VARCHAR);
+    let means_the_same = match (old.codec, codec) {
+        (Some(Codec::Text), Codec::Text) => {
+            old.base_id == new.base_id || (is_text(old) && is_text(new))
+        }
+        (
+            Some(Codec::Decimal { precision, scale }),
+            Codec::Decimal {
+                precision: new_precision,
+                scale: new_scale,
+            },
+        ) => scale == new_scale && precision <= new_precision,
+        (old, new) => old == Some(new),
+    };
+    let name = &new.name;
+    if !means_the_same {
+        return Err(format!("the type of column {name} changed"));
+    }
+    let is_kept =
+        |(label, version)| new.labels.as_ref().and_then(|l| l.get(label)) == Some(version);
+    if old.shape != new.shape || !old.labels.iter().flatten().all(is_kept) {
+        return Err(format!(
+            "the labels or fields of column {name}'s type changed"
+        ));
+    }
+    Ok(())
+}
+
+/// The layout as of a Relation message, which lies between `old` and `table`, and the number of
+/// each of the message's columns.
+pub(super) fn layout_at(
+    old: &Layout,
+    table: &Table,
+    relation: &Relation,
+) -> Result<(Layout, Vec<i16>), String> {
+    check_history(old, table)?;
+    let new = &table.layout;
+    let present = numbers_at(old, new, relation.columns.len()).ok_or(UNCLEAR)?;
+    let numbers = match old.is_partitioned {
+        true => numbers_by_name(old, new, relation, &present).ok_or(UNCLEAR)?,
+        false => present,
+    };
+    let identity = relation.columns.iter().zip(&numbers);
+    let identity: Vec<_> = identity.filter(|(column, _)| column.is_identity).collect();
+    let is_key = !old.key.is_empty()
+        && identity.len() == old.key.len()
+        && identity.iter().all(|(_, number)| old.key.contains(number));
+    if !relation.is_full && !is_key {
+        return Err("its replica identity changed".into());
+    }
+    let columns = relation.columns.iter().zip(&numbers);
+    let columns = columns.map(|(logged, &number)| column_at(old, new, number, logged));
+    let mut layout = Layout {
+        highest: numbers.iter().fold(old.highest, |a, &b| a.max(b)),
+        columns: columns.collect::<Option<_>>().ok_or(UNCLEAR)?,
+        ..old.clone()
+    };
+    layout.columns.sort_by_key(|column| column.number);
+    if let Some(part) = new.parts.get(&relation.id) {
+        let file = relation.id;
+        let first = Part { file, ..*part };
+        layout.parts.entry(relation.id).or_insert(first);
+    }
+    Ok((layout, numbers))
+}
+
+/// The columns that existed when there were `count`, if only one set can have. Columns are added
+/// at the end, and may be dropped in any order and have had any name.
+fn numbers_at(old: &Layout, new: &Layout, count: usize) -> Option<Vec<i16>> {
+    let numbers = |layout: &Layout| layout.columns.iter().map(|c| c.number).collect::<Vec<_>>();
+    let (kept, added): (Vec<_>, Vec<_>) = numbers(new).iter().partition(|&&n| n <= old.highest);
+    if count == kept.len() {
+        return Some(kept);
+    }
+    // Otherwise a column that came and went might be among them.
+    let are_all_known = added.len() == (new.highest - old.highest) as usize;
+    let mut all = [numbers(old), added].concat();
+    let is_clear = match kept.len() == old.columns.len() {
+        true => (kept.len()..=all.len()).contains(&count),
+        false => count == all.len(),
+    };
+    all.truncate(count);
+    (are_all_known && is_clear).then_some(all)
+}
+
+/// A partition has its table's column names, in an order of its own.
+fn numbers_by_name(
+    old: &Layout,
+    new: &Layout,
+    relation: &Relation,
+    present: &[i16],
+) -> Option<Vec<i16>> {
+    let number = |logged: &RelationColumn| {
+        let known = old.columns.iter().chain(&new.columns);
+        let mut named = known.filter(|column| column.name == logged.name);
+        let number = named.next()?.number;
+        named.all(|other| other.number == number).then_some(number)
+    };
+    let numbers: Vec<_> = relation.columns.iter().map(number).collect::<Option<_>>()?;
+    let has_all = present.iter().all(|number| numbers.contains(number));
+    has_all.then_some(numbers)
+}
+
+fn column_at(old: &Layout, new: &Layout, number: i16, logged: &RelationColumn) -> Option<Column> {
+    let (before, after) = (old.column(number), new.column(number));
+    let has_type = |c: &&Column| (c.type_id, c.modifier) == (logged.type_id, logged.modifier);
+    let is_excluded = after.or(before)?.codec.is_none();
+    let mut column = match is_excluded {
+        true => after.or(before)?,
+        false => before.filter(has_type).or(after.filter(has_type))?,
+    }
+    .clone();
+    column.name.clone_from(&logged.name);
+    // What the catalog is ahead by is judged again once the log gets there.
+    if let Some(before) = before {
+        column.version = before.version;
+        column.labels.clone_from(&before.labels);
+    }
+    Some(column)
+}

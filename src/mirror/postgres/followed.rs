@@ -1,0 +1,302 @@
+//! The tables whose log is being read, as of the place it has reached.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::catalog::{Catalog, Table};
+use super::codec::Codec;
+use super::compare::{check_history, has_new_file, layout_at};
+use super::layout::{Column, Layout};
+use super::lsn::Visibility;
+use super::malformed;
+use super::pgoutput::{Decoder, Relation, RowChange};
+use crate::mirror::source::{
+    Changes, ColumnBuilder, ColumnOrigin, Result, SchemaChange, SourceTable,
+};
+
+#[derive(Default)]
+pub(super) struct Followed {
+    /// By id.
+    tables: BTreeMap<u32, Entry>,
+    /// By the id of the table or partition that rows name.
+    routes: HashMap<u32, Route>,
+    /// The ids and names of the tables that the mirror has been told to copy.
+    reported: BTreeSet<(u32, String)>,
+    /// What the mirror has yet to be told.
+    pub changes: Vec<SchemaChange>,
+}
+
+struct Entry {
+    table: Arc<SourceTable>,
+    layout: Layout,
+    /// The last transaction from which the layout was learnt. A catalog that misses it is older.
+    described_by: Option<u32>,
+    /// Whether a logged TRUNCATE accounts for new files.
+    was_truncated: bool,
+}
+
+struct Route {
+    table_id: u32,
+    numbers: Vec<i16>,
+    decoder: Option<Decoder>,
+}
+
+pub(super) enum RowOutcome {
+    Added,
+    Skipped,
+    /// Nothing was added, because this column of this table has an enum label that is not known.
+    NewLabel(u32, i16, String),
+}
+
+impl Followed {
+    pub fn new(tables: &[Arc<SourceTable>]) -> Result<Self> {
+        let mut followed = Self::default();
+        for table in tables {
+            let entry = Entry {
+                table: table.clone(),
+                layout: Layout::of(table)?,
+                described_by: None,
+                was_truncated: false,
+            };
+            followed.tables.insert(entry.layout.id, entry);
+        }
+        Ok(followed)
+    }
+
+    /// Takes in a Relation message. `catalog` has seen the `transaction` that it is part of.
+    pub fn describe(&mut self, relation: &Relation, transaction: u32, catalog: &Catalog) {
+        self.routes.remove(&relation.id);
+        let holds = |entry: &&Entry| entry.layout.parts.contains_key(&relation.id);
+        let known = self.tables.get(&relation.id);
+        let known = known.or_else(|| self.tables.values().find(holds));
+        let holder = catalog.holder(relation.id);
+        let id = (known.map(|entry| entry.layout.id)).or(holder.map(|table| table.layout.id));
+        let Some((id, entry)) = id.and_then(|id| Some((id, self.tables.get_mut(&id)?))) else {
+            if holder.is_none_or(|table| !table.unpublished.is_empty()) {
+                self.suspect_former_partition(relation);
+            }
+            return;
+        };
+        let Some(table) = catalog.tables.get(&id).filter(|table| table.is_selected) else {
+            return self.drop_table(id);
+        };
+        entry.described_by = Some(transaction);
+        let name = entry.table.name.clone();
+        match layout_at(&entry.layout, table, relation) {
+            Ok((layout, numbers)) => {
+                let route = Route {
+                    table_id: id,
+                    numbers,
+                    decoder: None,
+                };
+                self.routes.insert(relation.id, route);
+                self.alter(id, &name, layout, table);
+            }
+            Err(reason) => self.lose(id, reason),
+        }
+    }
+
+    /// Rows of a relation that nothing publishes now may be those of a partition that came and went.
+    fn suspect_former_partition(&mut self, relation: &Relation) {
+        let is_logged = |column: &Column| relation.columns.iter().any(|c| c.name == column.name);
+        let fits = |layout: &Layout| layout.is_partitioned && layout.columns.iter().all(is_logged);
+        for id in self.ids(|entry| fits(&entry.layout)) {
+            self.lose(id, "a partition was detached or dropped".into());
+        }
+    }
+
+    pub fn add_row(
+        &mut self,
+        relation_id: u32,
+        (tag, body): (u8, &[u8]),
+        row: &mut RowChange,
+        changes: &mut Changes,
+    ) -> Result<RowOutcome> {
+        let Some(route) = self.routes.get_mut(&relation_id) else {
+            return Ok(RowOutcome::Skipped);
+        };
+        let Some(Entry { table, layout, .. }) = self.tables.get(&route.table_id) else {
+            return Ok(RowOutcome::Skipped);
+        };
+        if route.decoder.is_none() {
+            route.decoder = Decoder::new(table, layout, &route.numbers);
+        }
+        let decoder = route.decoder.as_ref().ok_or_else(|| malformed("row"))?;
+        row.read(body)?;
+        for (number, label) in decoder.labels(row, body) {
+            let label = String::from_utf8_lossy(label);
+            let labels = layout.column(number).and_then(|c| c.labels.as_ref());
+            if labels.is_some_and(|labels| !labels.contains_key(&*label)) {
+                return Ok(RowOutcome::NewLabel(layout.id, number, label.into()));
+            }
+        }
+        decoder.push(tag, row, body, changes)?;
+        Ok(RowOutcome::Added)
+    }
+
+    /// Stores a label that a row uses, so that renaming it will be noticed.
+    pub fn learn_label(
+        &mut self,
+        (id, number, label): (u32, i16, String),
+        transaction: u32,
+        catalog: &Catalog,
+    ) {
+        let (Some(entry), Some(table)) = (self.tables.get_mut(&id), catalog.tables.get(&id)) else {
+            return self.drop_table(id);
+        };
+        let labels = table.layout.column(number).and_then(|c| c.labels.as_ref());
+        let Some(&version) = labels.and_then(|labels| labels.get(&label)) else {
+            return self.lose(id, format!("the enum label {label} is gone"));
+        };
+        entry.described_by = Some(transaction);
+        let (name, mut layout) = (entry.table.name.clone(), entry.layout.clone());
+        if let Some(column) = layout.columns.iter_mut().find(|c| c.number == number) {
+            column.labels.get_or_insert_default().insert(label, version);
+        }
+        self.alter(id, &name, layout, table);
+    }
+
+    pub fn truncate(&mut self, relations: &BTreeSet<u32>) {
+        let is_hit = |id: &u32| relations.contains(id);
+        for id in self.ids(|entry| entry.layout.parts.keys().any(is_hit)) {
+            match self.tables.get_mut(&id) {
+                Some(entry) if entry.layout.parts.keys().all(is_hit) => {
+                    entry.was_truncated = true;
+                    let name = entry.table.name.clone();
+                    self.changes.push(SchemaChange::Truncate(name));
+                }
+                _ => self.lose(id, "one of its partitions was truncated".into()),
+            }
+        }
+    }
+
+    /// Catches up with a catalog that the log has passed. `seen` is `None` if the log is exactly
+    /// there. Returns whether doing so again would change nothing.
+    pub fn settle(&mut self, catalog: &Catalog, seen: Option<&Visibility>) -> bool {
+        let (mut is_complete, mut renames) = (true, Vec::new());
+        for id in self.ids(|_| true) {
+            let table = catalog.tables.get(&id).filter(|table| table.is_selected);
+            let (Some(entry), Some(table)) = (self.tables.get_mut(&id), table) else {
+                self.drop_table(id);
+                continue;
+            };
+            let (old, new) = (&entry.layout, &table.layout);
+            let name = entry.table.name.clone();
+            if name != table.name {
+                renames.push((id, table));
+            }
+            if (entry.described_by.zip(seen)).is_some_and(|(by, seen)| !seen.sees(by)) {
+                is_complete = false;
+                continue;
+            }
+            entry.described_by = None;
+            let was_truncated = std::mem::take(&mut entry.was_truncated);
+            match check_history(old, table) {
+                Err(reason) => self.lose(id, reason),
+                // Unlike a table that the publication lists, a partition can be unlogged for a while.
+                Ok(()) if old.is_partitioned && has_new_file(old, new) && !was_truncated => {
+                    self.lose(id, "one of its partitions was rewritten".into());
+                }
+                Ok(()) => self.alter(id, &name, new.clone(), table),
+            }
+        }
+        self.rename(renames);
+        is_complete
+    }
+
+    /// For a catalog that may be older than the layouts. Neither says what lies between, so a
+    /// table is given up unless it is as in `past`, or as in `present`.
+    pub fn settle_roughly(&mut self, past: Option<&Catalog>, present: &Catalog) {
+        let is_in = |catalog: &Catalog, entry: &Entry| {
+            let table = catalog.named(&entry.table.name);
+            table.is_some_and(|table| table.layout == entry.layout && table.unpublished.is_empty())
+        };
+        let is_same =
+            |entry: &Entry| is_in(present, entry) || past.is_some_and(|past| is_in(past, entry));
+        for id in self.ids(|entry| !is_same(entry)) {
+            self.lose(id, "its definition changed".into());
+        }
+    }
+
+    /// Reports the selected tables that are not followed. One may have had rows before it was
+    /// published, so it has to be copied even if it is new.
+    pub fn report_others(&mut self, catalog: &Catalog) {
+        let is_there = |(id, name): &(u32, String)| {
+            (catalog.tables.get(id)).is_some_and(|table| table.name == *name)
+        };
+        self.reported.retain(is_there);
+        for table in catalog.selected() {
+            let (id, name) = (table.layout.id, &table.name);
+            if !self.tables.contains_key(&id) && self.reported.insert((id, name.clone())) {
+                self.changes.push(SchemaChange::Lost {
+                    table: name.clone(),
+                    reason: "it is new to the mirror".into(),
+                });
+            }
+        }
+    }
+
+    /// Renames in an order in which each name is free. Tables that swapped names have none.
+    fn rename(&mut self, mut renames: Vec<(u32, &Arc<Table>)>) {
+        renames.retain(|(id, _)| self.tables.contains_key(id));
+        while !renames.is_empty() {
+            let is_free = |name: &str| self.tables.values().all(|entry| entry.table.name != name);
+            let next = renames.iter().position(|(_, table)| is_free(&table.name));
+            let (id, table) = renames.swap_remove(next.unwrap_or(0));
+            match self.tables.get(&id).filter(|_| next.is_some()) {
+                Some(entry) => self.alter(id, &table.name, entry.layout.clone(), table),
+                None => self.drop_table(id),
+            }
+        }
+    }
+
+    fn alter(&mut self, id: u32, name: &str, layout: Layout, catalog_table: &Table) {
+        let is_changed = |entry: &&mut Entry| entry.layout != layout || entry.table.name != name;
+        let Some(entry) = self.tables.get_mut(&id).filter(is_changed) else {
+            return;
+        };
+        let origin = |(column, codec): (&Column, Codec)| {
+            if let Some(position) = entry.layout.position(column.number) {
+                return Some(ColumnOrigin::Kept(position));
+            }
+            let mut value = ColumnBuilder::new(&codec.column_type()).ok()?;
+            match catalog_table.missing.get(&column.number) {
+                Some(text) => codec.append_text(text.as_bytes(), &mut value)?,
+                None => value.append_null(),
+            }
+            value.finish().ok().map(ColumnOrigin::Added)
+        };
+        let Some(origins) = layout.mirrored().map(origin).collect() else {
+            return self.lose(id, "a new column's default does not fit its type".into());
+        };
+        let to = Arc::new(layout.to_table(name));
+        let from = std::mem::replace(&mut entry.table, to.clone()).name.clone();
+        entry.layout = layout;
+        for route in self.routes.values_mut().filter(|r| r.table_id == id) {
+            route.decoder = None;
+        }
+        self.changes.push(SchemaChange::Alter { from, to, origins });
+    }
+
+    fn lose(&mut self, id: u32, reason: String) {
+        if let Some(table) = self.forget(id) {
+            self.reported.insert((id, table.clone()));
+            self.changes.push(SchemaChange::Lost { table, reason });
+        }
+    }
+
+    fn drop_table(&mut self, id: u32) {
+        let dropped = self.forget(id).map(SchemaChange::Drop);
+        self.changes.extend(dropped);
+    }
+
+    fn forget(&mut self, id: u32) -> Option<String> {
+        self.routes.retain(|_, route| route.table_id != id);
+        Some(self.tables.remove(&id)?.table.name.clone())
+    }
+
+    fn ids(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<u32> {
+        let wanted = self.tables.values().filter(|entry| is_wanted(entry));
+        wanted.map(|entry| entry.layout.id).collect()
+    }
+}

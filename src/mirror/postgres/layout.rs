@@ -1,0 +1,114 @@
+//! What is stored of a table in order to read its log, and to notice that it changed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use upfuse_storage::{Error, ErrorKind};
+
+use super::codec::Codec;
+use super::invalid;
+use crate::mirror::source::{Fault, Result, SourceColumn, SourceTable};
+
+/// The `detail` of a [`SourceTable`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Layout {
+    pub id: u32,
+    /// No column, present or dropped, has a higher number.
+    pub highest: i16,
+    /// Those that the log carries, by rising number.
+    pub columns: Vec<Column>,
+    /// Column numbers. Empty if rows are known by all their values.
+    pub key: Vec<i16>,
+    /// Of the constraint or index that has kept the key unique.
+    pub key_id: u32,
+    pub is_partitioned: bool,
+    /// What holds rows: the table itself, or its partitions.
+    pub parts: BTreeMap<u32, Part>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Column {
+    /// `attnum`, which a rename keeps and no later column gets.
+    pub number: i16,
+    pub name: String,
+    pub type_id: u32,
+    pub modifier: i32,
+    /// The type under any domains.
+    pub base_id: u32,
+    pub collation: u32,
+    /// The transaction that last changed the column's definition.
+    pub version: u32,
+    /// `None` if the column is excluded.
+    pub codec: Option<Codec>,
+    /// For a type of an extension: the schema of its operators.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extension: Option<String>,
+    /// For an enum: each label, with the transaction that named it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub labels: Option<BTreeMap<String, u32>>,
+    /// A digest of the labels and fields nested in the type, on which the text of a value depends.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub shape: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Part {
+    /// `relfilenode`, which changes when the rows are truncated or written anew.
+    pub file: u32,
+    /// Changes when a partition is detached and attached again.
+    pub link: u64,
+}
+
+impl Layout {
+    pub fn of(table: &SourceTable) -> Result<Self> {
+        Self::deserialize(&table.detail).map_err(|error| {
+            let name = &table.name;
+            let message = format!("what is stored of table {name} is not PostgreSQL's: {error}");
+            Error::new(ErrorKind::Damaged, message).into()
+        })
+    }
+
+    pub fn column(&self, number: i16) -> Option<&Column> {
+        let index = self.columns.binary_search_by_key(&number, |c| c.number);
+        self.columns.get(index.ok()?)
+    }
+
+    /// The columns of the mirrored table.
+    pub fn mirrored(&self) -> impl Iterator<Item = (&Column, Codec)> {
+        (self.columns.iter()).filter_map(|column| Some((column, column.codec?)))
+    }
+
+    pub fn position(&self, number: i16) -> Option<usize> {
+        self.mirrored()
+            .position(|(column, _)| column.number == number)
+    }
+
+    pub fn to_table(&self, name: &str) -> SourceTable {
+        let column = |(column, codec): (&Column, Codec)| SourceColumn {
+            name: column.name.clone(),
+            column_type: codec.column_type(),
+            // NOT NULL can be dropped and set again between two looks at the catalog.
+            nullable: !self.key.contains(&column.number),
+        };
+        SourceTable {
+            name: name.into(),
+            columns: self.mirrored().map(column).collect(),
+            key: self.key.iter().filter_map(|&n| self.position(n)).collect(),
+            foreign_keys: Vec::new(),
+            detail: serde_json::json!(self),
+        }
+    }
+}
+
+/// For a value that the column's type here does not have.
+#[cold]
+pub(super) fn unfit(table: &SourceTable, position: usize, codec: Codec) -> Fault {
+    let column = table.columns.get(position).map_or("", |c| &c.name);
+    let path = format!("{}.{column}", table.name);
+    invalid(format!(
+        "column {path} holds {}, which a {} cannot: mirror it as text with --as-text {path}, \
+         or leave it out with --exclude {path}",
+        codec.gaps(),
+        codec.column_type(),
+    ))
+}

@@ -1,0 +1,237 @@
+//! Reads key ranges inside a snapshot.
+//!
+//! A snapshot does not protect against DDL: a table that was rewritten since reads as empty, and a
+//! name may lead to another table. So each read locks its table and checks that it is the one
+//! that the snapshot saw. It holds the lock no longer than it reads.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use postgres_protocol::IsNull;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use postgres_protocol::message::frontend;
+use upfuse_storage::{Error, ErrorKind};
+
+use super::codec::Codec;
+use super::connection::Connection;
+use super::cursor::Cursor;
+use super::layout::{Layout, unfit};
+use super::split::{condition, rows_of};
+use super::{Server, copy_again, locked, malformed};
+use crate::mirror::source::{Fault, KeyRange, RangeReader, Result, RowsBuilder, SourceTable};
+
+const BATCH_BYTES: usize = 2 << 20;
+const LOOKOUT_INTERVAL: Duration = Duration::from_millis(250);
+const CHANGED: &str = "it was altered, truncated or replaced during its copy";
+
+pub(super) struct Reader {
+    server: Arc<Server>,
+    connection: Connection,
+    lookout: Arc<Lookout>,
+}
+
+/// Ends a reader's connection once DDL has waited for it for half a second, because the
+/// application's own statements queue behind that DDL.
+#[derive(Default)]
+pub(super) struct Lookout {
+    readers: Mutex<BTreeSet<u32>>,
+    ended: Mutex<BTreeSet<u32>>,
+}
+
+impl Reader {
+    pub fn new(server: &Arc<Server>, connection: Connection, lookout: &Arc<Lookout>) -> Self {
+        locked(&lookout.readers).insert(connection.process);
+        Self {
+            server: server.clone(),
+            connection,
+            lookout: lookout.clone(),
+        }
+    }
+
+    fn read_range(
+        &mut self,
+        table: &SourceTable,
+        range: &KeyRange,
+        sink: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let layout = Layout::of(table)?;
+        let rows = rows_of(&self.server, table, &layout);
+        self.check_files(table, &layout, &format!("SELECT FROM {rows} LIMIT 0;"))?;
+
+        let (names, codecs): (Vec<_>, Vec<_>) = (layout.mirrored())
+            .map(|(column, codec)| (escape_identifier(&column.name), codec))
+            .unzip();
+        let (names, condition) = (names.join(", "), condition(&layout, range)?);
+        let sql = format!("SELECT {names} FROM {rows} WHERE {condition}");
+        let formats = codecs.iter().map(|codec| codec.copies_binary().into());
+        self.connection.send(|out| {
+            frontend::parse("", &sql, [], out)?;
+            let no_value = |(), _: &mut _| Ok(IsNull::Yes);
+            frontend::bind("", "", [], [], no_value, formats, out)
+                .map_err(|_| std::io::ErrorKind::InvalidInput)?;
+            frontend::describe(b'P', "", out)?;
+            frontend::execute("", 0, out)?;
+            frontend::sync(out);
+            Ok(())
+        })?;
+
+        let (mut builder, mut bytes) = (RowsBuilder::new(&table.columns)?, 0);
+        loop {
+            match self.connection.next_message()? {
+                b'D' => {
+                    let row = self.connection.link.body();
+                    append(row, table, &codecs, &mut builder)?;
+                    bytes += row.len() + codecs.len() * 8;
+                    if bytes >= BATCH_BYTES {
+                        sink(builder.finish()?)?;
+                        bytes = 0;
+                    }
+                }
+                b'T' if !has_columns(self.connection.link.body(), &layout)? => {
+                    return Err(copy_again(&table.name, CHANGED));
+                }
+                b'Z' => break,
+                _ => {}
+            }
+        }
+        // The lock does not keep partitions from being attached or detached.
+        if layout.is_partitioned {
+            self.check_files(table, &layout, "")?;
+        }
+        self.connection.query("ROLLBACK TO unlocked")?;
+        match bytes {
+            0 => Ok(()),
+            _ => sink(builder.finish()?),
+        }
+    }
+
+    /// These functions give the present state, not the snapshot's. A partition that is newer than
+    /// the snapshot has no rows in it.
+    fn check_files(&mut self, table: &SourceTable, layout: &Layout, first: &str) -> Result<()> {
+        let path = escape_literal(&self.server.path(&table.name));
+        let parts = match layout.is_partitioned {
+            true => format!(
+                "SELECT relid::oid FROM pg_partition_tree({path})
+                 WHERE isleaf AND EXISTS (SELECT FROM pg_class WHERE oid = relid)"
+            ),
+            false => format!("SELECT {path}::regclass::oid"),
+        };
+        let rows = self.connection.query(&format!(
+            "{first} SELECT id, pg_relation_filenode(id) FROM ({parts}) parts (id) ORDER BY id"
+        ))?;
+        let found = rows.iter().map(|row| (row.get(0).ok(), row.get(1).ok()));
+        let expected = layout.parts.iter();
+        match found.eq(expected.map(|(&id, part)| (Some(id), Some(part.file)))) {
+            true => Ok(()),
+            false => Err(copy_again(&table.name, CHANGED)),
+        }
+    }
+}
+
+impl RangeReader for Reader {
+    fn read(
+        &mut self,
+        table: &SourceTable,
+        range: &KeyRange,
+        sink: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        self.read_range(table, range, sink).map_err(|fault| {
+            let connection = &self.connection;
+            match fault {
+                Fault::Unreachable(_)
+                    if locked(&self.lookout.ended).contains(&connection.process) =>
+                {
+                    copy_again(&table.name, "its copy gave way to DDL that waited for it")
+                }
+                _ if connection.failed_with(&["3F000", "42P01", "42703"]) => {
+                    copy_again(&table.name, CHANGED)
+                }
+                Fault::Fatal(error) if connection.failed_with(&[""]) => {
+                    let message = format!("cannot copy table {}: {error}", table.name);
+                    Error::new(error.kind(), message).into()
+                }
+                fault => fault,
+            }
+        })
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        locked(&self.lookout.readers).remove(&self.connection.process);
+    }
+}
+
+#[inline]
+fn append(row: &[u8], table: &SourceTable, codecs: &[Codec], out: &mut RowsBuilder) -> Result<()> {
+    let mut cursor = Cursor(row);
+    if usize::from(cursor.u16()?) != out.columns.len() {
+        return Err(malformed("row"));
+    }
+    for (position, (codec, column)) in codecs.iter().zip(&mut out.columns).enumerate() {
+        match cursor.value()? {
+            None => column.append_null(),
+            Some(value) => (codec.append_copied(value, column))
+                .ok_or_else(|| unfit(table, position, *codec))?,
+        }
+    }
+    Ok(())
+}
+
+/// Whether the names in the query still led to the snapshot's columns.
+fn has_columns(description: &[u8], layout: &Layout) -> Result<bool> {
+    let mut cursor = Cursor(description);
+    cursor.u16()?;
+    for (column, _) in layout.mirrored() {
+        cursor.text()?;
+        let found = (cursor.u32()?, cursor.u16()? as i16, cursor.u32()?);
+        if found != (layout.id, column.number, column.base_id) {
+            return Ok(false);
+        }
+        let _size_modifier_and_format = cursor.take(8)?;
+    }
+    Ok(true)
+}
+
+impl Lookout {
+    /// Watches for as long as a reader is left.
+    pub fn start(server: &Arc<Server>, connection: Connection) -> Result<Arc<Self>> {
+        let lookout = Arc::<Self>::default();
+        let (server, weak) = (server.clone(), Arc::downgrade(&lookout));
+        let thread = std::thread::Builder::new().name("upfuse-lookout".into());
+        let started = thread.spawn(move || Self::watch(&weak, &server, connection));
+        started.map_err(|error| Error::new(ErrorKind::Io, format!("no thread starts: {error}")))?;
+        Ok(lookout)
+    }
+
+    fn watch(lookout: &Weak<Self>, server: &Arc<Server>, mut connection: Connection) {
+        while let Some(lookout) = lookout.upgrade() {
+            if lookout.end_blockers(&mut connection).is_err()
+                && let Ok(new) = server.connect()
+            {
+                connection = new;
+            }
+            drop(lookout);
+            std::thread::sleep(LOOKOUT_INTERVAL);
+        }
+    }
+
+    fn end_blockers(&self, connection: &mut Connection) -> Result<()> {
+        let blockers = connection.query(
+            "SELECT DISTINCT unnest(pg_blocking_pids(pid)) FROM pg_locks
+             WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock' AND NOT granted
+               AND waitstart < clock_timestamp() - interval '500 ms'",
+        )?;
+        for row in blockers {
+            let process = row.get(0)?;
+            if locked(&self.readers).contains(&process) {
+                locked(&self.ended).insert(process);
+                // A process that is stuck sending rows would not notice being cancelled.
+                connection.query(&format!("SELECT pg_terminate_backend({process})"))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! Partitioned tables, inheritance and generated columns.
+
+use super::*;
+
+/// Each has two partitions, one with its columns in another order.
+fn partitioned(names: &str) -> String {
+    let table = |name| {
+        format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, a int, b text) PARTITION BY RANGE (id);
+             CREATE TABLE {name}_0 PARTITION OF {name} FOR VALUES FROM (0) TO (10);
+             CREATE TABLE {name}_1 (b text, a int, id int NOT NULL);
+             ALTER TABLE {name} ATTACH PARTITION {name}_1 FOR VALUES FROM (10) TO (20);
+             INSERT INTO {name} VALUES (1, 100, 'x'), (2, 200, 'y'), (11, 300, 'z');"
+        )
+    };
+    names.split(' ').map(table).collect()
+}
+
+fn follows_partitions(source: Postgres) {
+    let pair = Pair::on(source, &partitioned("t emptied"));
+    assert_eq!(copied(&pair.replica.catch_up()), "emptied t");
+    let run = pair.change(
+        "UPDATE t SET id = 12 WHERE id = 1; UPDATE t SET a = 0 WHERE id = 11
+         CREATE TABLE t_2 PARTITION OF t FOR VALUES FROM (20) TO (40) PARTITION BY HASH (id)
+         CREATE TABLE t_2_0 PARTITION OF t_2 FOR VALUES WITH (MODULUS 1, REMAINDER 0)
+         INSERT INTO t VALUES (21, 400, 'w')
+         ALTER TABLE t ADD c int DEFAULT 11; INSERT INTO t_1 (id, c) VALUES (13, 5)
+         INSERT INTO emptied VALUES (3); TRUNCATE emptied; INSERT INTO emptied VALUES (14, 1, 'after')",
+    );
+    assert_eq!(copied(&run), "");
+    let rows = pair.rows("SELECT id, c FROM t ORDER BY id");
+    assert_eq!(rows, ["2 11", "11 11", "12 11", "13 5", "21 11"]);
+    pair.assert_same("t emptied");
+    assert_eq!(pair.try_table("t_0"), None);
+    pair.replica.verify(&[]).succeeds(&[]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn partitions_are_one_table_and_new_ones_need_no_copy_on_18() {
+    follows_partitions(Postgres::shared());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn partitions_are_one_table_and_new_ones_need_no_copy_on_15() {
+    follows_partitions(Postgres::private_with(15, ""));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn rows_that_come_or_go_with_a_partition_are_copied_again() {
+    let all = "attached detached dropped returned truncated unlogged";
+    let pair = Pair::mirrored(&partitioned(all));
+    let run = pair.change(
+        "CREATE TABLE x (LIKE attached); INSERT INTO x VALUES (25); ALTER TABLE attached ATTACH PARTITION x DEFAULT
+         ALTER TABLE detached DETACH PARTITION detached_1
+         DROP TABLE dropped_0
+         ALTER TABLE returned DETACH PARTITION returned_0; DELETE FROM returned_0 WHERE id = 1
+         ALTER TABLE returned ATTACH PARTITION returned_0 FOR VALUES FROM (0) TO (10)
+         TRUNCATE truncated_0
+         ALTER TABLE unlogged_0 SET UNLOGGED; INSERT INTO unlogged VALUES (5); ALTER TABLE unlogged_0 SET LOGGED",
+    );
+    let expected = all.replace("detached", "detached detached_1");
+    assert_eq!(copied(&run), expected);
+    pair.assert_same(&expected);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_new_partition_of_a_table_without_a_key_stays_writable() {
+    let pair = Pair::mirrored(
+        "CREATE TABLE t (a int, b int) PARTITION BY LIST (a);
+         CREATE TABLE t_0 PARTITION OF t FOR VALUES IN (0); ALTER TABLE t_0 REPLICA IDENTITY FULL;
+         INSERT INTO t VALUES (0, 1), (0, 1)",
+    );
+    assert_eq!(copied(&pair.change("UPDATE t SET b = 2")), "");
+    pair.assert_same("t");
+    pair.run(
+        "CREATE TABLE t_1 PARTITION OF t DEFAULT; INSERT INTO t VALUES (1); UPDATE t SET b = 3",
+    );
+    let fix = "ALTER TABLE public.t_1 REPLICA IDENTITY FULL;";
+    pair.replica.mirror(&[]).fails(&[fix]);
+    pair.change(fix);
+    pair.assert_same("t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_has_none_of_the_rows_of_those_that_inherit_from_it() {
+    let pair = Pair::mirrored(
+        "CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent VALUES (1);
+         CREATE TABLE child (v int, PRIMARY KEY (id)) INHERITS (parent); INSERT INTO child VALUES (1, 5)",
+    );
+    pair.change("UPDATE parent SET id = 2; INSERT INTO child VALUES (3, 6)");
+    assert_eq!(pair.rows("SELECT * FROM parent"), ["2"]);
+    pair.assert_same("child");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn generated_columns_are_mirrored_where_the_log_has_them_and_else_refused_by_name() {
+    let stored =
+        "CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED, v int);
+                  INSERT INTO t (id) VALUES (1); ALTER TABLE t REPLICA IDENTITY FULL;";
+    let changes = "INSERT INTO t (id, v) VALUES (2, 7); UPDATE t SET id = 3 WHERE id = 1";
+
+    let pair = Pair::on(Postgres::shared(), stored);
+    pair.run(
+        "CREATE TABLE u (id int PRIMARY KEY, half int GENERATED ALWAYS AS (id / 2) VIRTUAL, v int)",
+    );
+    pair.replica.mirror(&[]).fails(&["--exclude u.half"]);
+    let flags = ["--exclude", "u.half"];
+    pair.replica.mirror(&flags).succeeds(&[]);
+    pair.run(&format!("{changes}; INSERT INTO u (id, v) VALUES (4, 5)"));
+    assert_eq!(copied(&pair.replica.mirror(&flags).succeeds(&[])), "");
+    assert_eq!(
+        pair.rows("SELECT * FROM t ORDER BY id"),
+        ["2 4 7", "3 6 NULL"]
+    );
+    assert_eq!(pair.rows("SELECT * FROM u"), ["4 5"]);
+
+    let pair = Pair::on(Postgres::private_with(15, ""), stored);
+    pair.replica.mirror(&[]).fails(&["--exclude t.twice"]);
+    let flags = ["--exclude", "t.twice"];
+    pair.replica.mirror(&flags).succeeds(&[]);
+    pair.run(changes);
+    assert_eq!(copied(&pair.replica.mirror(&flags).succeeds(&[])), "");
+    assert_eq!(pair.rows("SELECT * FROM t ORDER BY id"), ["2 7", "3 NULL"]);
+}

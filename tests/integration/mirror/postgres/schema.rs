@@ -1,0 +1,184 @@
+//! DDL, of which the log says nothing.
+
+use super::*;
+
+/// Tables of one shape, with the rows 1 and 2.
+fn tables(names: &str) -> String {
+    let table = |name| {
+        format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, a int, b varchar(5), c numeric(4,1));
+             INSERT INTO {name} VALUES (1, 10, 'x', 1.5), (2, 20, 'y', 2.5);"
+        )
+    };
+    names.split(' ').map(table).collect()
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_mirror_several_explained_changes_behind_copies_nothing() {
+    let pair = Pair::mirrored(&tables("added dropped renamed wider quiet moved old gone"));
+    let run = pair.change(
+        "INSERT INTO added VALUES (3, 30)
+         ALTER TABLE added ADD d int DEFAULT 11
+         INSERT INTO added (id, d) VALUES (4, NULL)
+         ALTER TABLE added ALTER d SET DEFAULT 12, ADD e text, ADD f int[] DEFAULT '{1,2}'
+         ALTER TABLE added ADD g text NOT NULL DEFAULT 'a \"b\", c'; INSERT INTO added VALUES (5)
+         UPDATE dropped SET a = 11
+         ALTER TABLE dropped DROP a
+         INSERT INTO dropped VALUES (3, 'z')
+         ALTER TABLE renamed RENAME a TO passing; INSERT INTO renamed VALUES (3, 30, 'z')
+         ALTER TABLE renamed RENAME b TO a; ALTER TABLE renamed RENAME passing TO b
+         INSERT INTO renamed VALUES (4, 40, 'w')
+         INSERT INTO wider VALUES (3, 30, 'z', 3.5)
+         ALTER TABLE wider ALTER b TYPE text, ALTER c TYPE numeric(9,1)
+         INSERT INTO wider VALUES (4, 40, 'much longer', 12345678.9)
+         ALTER TABLE quiet DROP a; ALTER TABLE quiet ADD a int DEFAULT 7
+         ALTER TABLE moved ADD d int; UPDATE moved SET d = a; ALTER TABLE moved DROP a
+         INSERT INTO old VALUES (3); ALTER TABLE old RENAME TO new; INSERT INTO new VALUES (4)
+         INSERT INTO gone VALUES (3); DROP TABLE gone",
+    );
+    assert_eq!(copied(&run), "");
+    let added = pair.rows("SELECT id, d FROM added ORDER BY id");
+    assert_eq!(added, ["1 11", "2 11", "3 11", "4 NULL", "5 12"]);
+    pair.assert_same("added dropped renamed wider quiet moved new");
+    assert_eq!(
+        (pair.try_table("old"), pair.try_table("gone")),
+        (None, None)
+    );
+    pair.replica.verify(&[]).succeeds(&[]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_the_catalog_does_not_explain_is_copied_again() {
+    let all = "computed again fleeting masked random rekeyed retyped unlisted";
+    let pair = Pair::mirrored(&tables(&format!("{all} untouched")));
+    let run = pair.change(&format!(
+        "ALTER TABLE computed ALTER a TYPE int USING a * 2
+         ALTER TABLE again DROP c; ALTER TABLE again ADD c numeric(4,1); UPDATE again SET c = 9 WHERE id = 1
+         ALTER TABLE fleeting ADD d int; UPDATE fleeting SET d = 1; ALTER TABLE fleeting DROP d, ADD d int
+         ALTER TABLE masked RENAME c TO d; UPDATE masked SET d = 9; ALTER TABLE masked DROP d, ADD d numeric(4,1)
+         ALTER TABLE random ADD d int DEFAULT (random() * 1000)::int
+         ALTER TABLE rekeyed DROP CONSTRAINT rekeyed_pkey, ADD PRIMARY KEY (a); UPDATE rekeyed SET id = 1
+         ALTER TABLE retyped ALTER id TYPE bigint; INSERT INTO retyped VALUES (5000000000)
+         ALTER PUBLICATION {} DROP TABLE unlisted; DELETE FROM unlisted WHERE id = 1
+         CREATE TABLE fresh AS SELECT 1 AS id; ALTER TABLE fresh ADD PRIMARY KEY (id)",
+        pair.slot()
+    ));
+    let expected = "again computed fleeting fresh masked random rekeyed retyped unlisted";
+    assert_eq!(copied(&run), expected);
+    assert_eq!(pair.rows("SELECT a FROM computed ORDER BY a"), ["20", "40"]);
+    pair.assert_same(expected);
+    assert_eq!(
+        copied(&pair.change("INSERT INTO fresh VALUES (2); DELETE FROM unlisted")),
+        ""
+    );
+    pair.assert_same("fresh unlisted untouched");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_swapped_in_by_rename_replaces_the_old_one() {
+    let pair = Pair::mirrored(&tables("t u next_u left_ right_"));
+    pair.change(
+        "CREATE TABLE next_t (id int PRIMARY KEY, other text); INSERT INTO next_t VALUES (7, 'new')
+         INSERT INTO t VALUES (3); ALTER TABLE t RENAME TO old_t; ALTER TABLE next_t RENAME TO t
+         INSERT INTO t VALUES (8, 'newer'); INSERT INTO old_t VALUES (4)
+         DELETE FROM next_u WHERE id = 1; DROP TABLE u; ALTER TABLE next_u RENAME TO u
+         DELETE FROM left_ WHERE id = 1; ALTER TABLE left_ RENAME TO aside
+         ALTER TABLE right_ RENAME TO left_; ALTER TABLE aside RENAME TO right_
+         INSERT INTO left_ VALUES (5)",
+    );
+    assert_eq!(
+        pair.rows("SELECT * FROM t ORDER BY id"),
+        ["7 new", "8 newer"]
+    );
+    pair.assert_same("old_t u left_ right_");
+    assert_eq!(pair.try_table("next_u"), None);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_new_enum_label_is_followed_and_a_renamed_one_is_copied_again() {
+    let table = |name| {
+        format!(
+            "CREATE TYPE {name}_type AS ENUM ('a');
+             CREATE TABLE {name} (id int PRIMARY KEY, v {name}_type); INSERT INTO {name} VALUES (1, 'a');"
+        )
+    };
+    let nested = "CREATE TYPE pair AS (a int); CREATE TABLE nested (id int PRIMARY KEY, v pair[]);
+                  INSERT INTO nested VALUES (1, '{(1)}');";
+    let pair = Pair::mirrored(&(["added", "renamed", "both_"].map(table).concat() + nested));
+    let run = pair.change(
+        "ALTER TYPE added_type ADD VALUE 'b'; ALTER TYPE both__type ADD VALUE 'b'
+         INSERT INTO added VALUES (2, 'b'); INSERT INTO both_ VALUES (2, 'b')
+         ALTER TYPE renamed_type RENAME VALUE 'a' TO 'z'; ALTER TYPE both__type RENAME VALUE 'b' TO 'z'
+         ALTER TYPE pair ADD ATTRIBUTE b int",
+    );
+    assert_eq!(copied(&run), "both_ nested renamed");
+    pair.assert_same("added both_ nested renamed");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_without_a_replica_identity_is_named_and_stays_writable() {
+    let pair = Pair::mirrored(&tables("t keyless"));
+    let mut mirror = pair.replica.start(&[]);
+    mirror.says("Following the log");
+    pair.run(
+        "CREATE TABLE late AS SELECT 1 AS a
+         ALTER TABLE keyless DROP CONSTRAINT keyless_pkey",
+    );
+    mirror.says("ALTER TABLE public.late REPLICA IDENTITY FULL;");
+    mirror.says("ALTER TABLE public.keyless REPLICA IDENTITY FULL;");
+    pair.wait_for_source("count(*) = 1 FROM pg_publication_tables");
+    pair.run("UPDATE late SET a = 2; UPDATE keyless SET id = 1; UPDATE t SET a = 0");
+    pair.wait_for_same(&mut mirror, "t");
+    pair.run("ALTER TABLE late REPLICA IDENTITY FULL; ALTER TABLE keyless REPLICA IDENTITY FULL");
+    pair.wait_for_same(&mut mirror, "late");
+    pair.wait_for_same(&mut mirror, "keyless");
+}
+
+/// Names and types repeat, so that different histories give the same Relation messages.
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn random_column_changes_between_writes_never_give_a_wrong_row() {
+    let names: Vec<_> = (0..16).map(|n| format!("t{n}")).collect();
+    let table = |(n, name): (usize, &String)| match n % 4 {
+        0 => format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, a int, b int) PARTITION BY LIST (id);
+             CREATE TABLE {name}_0 PARTITION OF {name} FOR VALUES IN (0, 1);
+             CREATE TABLE {name}_1 (b int, a int, id int NOT NULL);
+             ALTER TABLE {name} ATTACH PARTITION {name}_1 DEFAULT;"
+        ),
+        1 => format!(
+            "CREATE TABLE {name} (id int, a int, b int); ALTER TABLE {name} REPLICA IDENTITY FULL;"
+        ),
+        _ => format!("CREATE TABLE {name} (id int PRIMARY KEY, a int, b int);"),
+    };
+    let pair = Pair::mirrored(&names.iter().enumerate().map(table).collect::<String>());
+    let (mut random, mut session) = (fastrand::Rng::with_seed(7), pair.source.session());
+    let (mut checked, mut copies) = (0, 0);
+    for _ in 0..5 {
+        for step in 0..names.len() * 9 {
+            let table = &names[step % names.len()];
+            let [a, b] = [(); 2].map(|()| random.char('a'..='c'));
+            let (id, value) = (random.u8(..4), random.u16(..));
+            // Those that do not fit the table as it is fail, and change nothing.
+            let _ = session.try_run(&match random.u8(..20) {
+                0..3 => format!("ALTER TABLE {table} ADD {a} int DEFAULT {value}"),
+                3..5 => format!("ALTER TABLE {table} DROP {a}"),
+                5..9 => format!("ALTER TABLE {table} RENAME {a} TO {b}"),
+                9 if id == 0 => format!("ALTER TABLE {table} ALTER {a} TYPE int USING {a} + 1"),
+                9 => format!("TRUNCATE {table}"),
+                10..15 => format!("INSERT INTO {table} (id) VALUES ({id})"),
+                15 => format!("DELETE FROM {table} WHERE id = {id}"),
+                _ => format!("UPDATE {table} SET {a} = {value} WHERE id <> {id}"),
+            });
+        }
+        copies += copied(&pair.replica.catch_up()).split_whitespace().count();
+        checked += names.len();
+        pair.assert_same(&names.join(" "));
+    }
+    assert!(copies > 0 && copies < checked / 2, "{copies} of {checked}");
+}
