@@ -277,7 +277,7 @@ impl Connection {
     async fn change_user(&mut self, credentials: Credentials) -> Result<(), Hangup> {
         self.reset();
         let (link, shared) = (&mut self.link, &self.shared);
-        let login = login::authenticate(link, shared, self.capabilities, credentials, None);
+        let login = login::authenticate(link, shared, credentials, None);
         let database = tokio::time::timeout(shared.limits.login_timeout, login).await??;
         self.welcome(&database).await
     }

@@ -57,7 +57,9 @@ pub(super) async fn log_in(
         offered,
         TEXT_COLLATION,
         StatusFlags::SERVER_STATUS_AUTOCOMMIT,
-        Some(SHA2),
+        // Every client has this one built in or asks for the other; some of MariaDB's give up when
+        // they are offered a method that they lack.
+        Some(NATIVE),
     );
     link.send(|packet| handshake.serialize(packet));
     link.flush().await?;
@@ -75,7 +77,7 @@ pub(super) async fn log_in(
     }
     let capabilities = greeting.capabilities & offered;
     let credentials = greeting.credentials.ok_or(Fault::Malformed)?;
-    let database = authenticate(link, shared, capabilities, credentials, Some(salt)).await?;
+    let database = authenticate(link, shared, credentials, Some(salt)).await?;
     Ok((capabilities, database))
 }
 
@@ -84,19 +86,18 @@ pub(super) async fn log_in(
 pub(super) async fn authenticate(
     link: &mut Link,
     shared: &Shared,
-    capabilities: Flags,
     credentials: Credentials,
     salt: Option<Salt>,
 ) -> Result<Vec<u8>, Hangup> {
-    let can_switch = capabilities.contains(Flags::CLIENT_PLUGIN_AUTH);
     let method = match &credentials.method[..] {
         b"" | NATIVE => NATIVE,
         _ => SHA2,
     };
     // A client that prefers another method than ours sends no proof, and waits to be asked.
     let has_answered = match &credentials.method[..] {
-        SHA2 => true,
-        _ => method == NATIVE && !credentials.proof.is_empty() || !can_switch,
+        b"" | NATIVE => true,
+        SHA2 => credentials.proof.len() > 1,
+        _ => false,
     };
     let (salt, proof) = match salt {
         Some(salt) if has_answered => (salt, credentials.proof.into()),

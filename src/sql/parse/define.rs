@@ -105,6 +105,8 @@ fn create_table(cursor: &mut Cursor, if_taken: IfTaken) -> Result<CreateTable> {
         } else if cursor.take("AS") || cursor.sees_query(0) {
             table.query = Some(cursor.query()?);
             break;
+        } else if cursor.is_mysql && cursor.sees(&["AUTO_INCREMENT"]) {
+            option(cursor)?;
         } else if !cursor.take_token(Token::Comma) && !cursor.take("DEFAULT") {
             table.options.push(option(cursor)?);
         }
@@ -136,7 +138,9 @@ fn table_element(cursor: &mut Cursor, table: &mut CreateTable) -> Result<()> {
         while *cursor.peek(0) != Token::LParen {
             cursor.parser.advance_token();
         }
-        return cursor.enclosed(Cursor::expression).map(drop);
+        cursor.enclosed(Cursor::expression)?;
+        cursor.take_any(&["USING BTREE", "USING HASH"]);
+        return Ok(());
     }
     let column = column(cursor)?;
     if column.primary_key {

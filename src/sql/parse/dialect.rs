@@ -124,6 +124,7 @@ fn cast(parser: &mut Parser, kind: CastKind) -> Parsed<Expr> {
         return parser.expected_ref("AS", parser.peek_token_ref());
     }
     let data_type = cast_type(parser)?;
+    take_words(parser, "CHARACTER SET utf8mb4");
     parser.expect_token(&Token::RParen)?;
     Ok(Expr::Cast {
         kind,

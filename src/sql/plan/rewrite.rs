@@ -62,6 +62,17 @@ pub(super) fn query(query: &mut Query) -> Result<()> {
             "FETCH PERCENT",
         ),
     ])?;
+    // MySQL has no OFFSET without LIMIT, so its clients write the largest number there is.
+    if let Some(
+        LimitClause::OffsetCommaLimit { limit, .. }
+        | LimitClause::LimitOffset {
+            limit: Some(limit), ..
+        },
+    ) = &mut query.limit_clause
+        && matches!(limit, Expr::Value(count) if count.to_string() == u64::MAX.to_string())
+    {
+        *limit = Expr::value(Value::Number(i64::MAX.to_string(), false));
+    }
     if let Some(fetch) = query.fetch.take() {
         let offset = match query.limit_clause.take() {
             Some(LimitClause::LimitOffset {
@@ -204,6 +215,12 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
             charset: None,
             ..
         } => cast(*expr, data_type),
+        Expr::Convert {
+            expr,
+            data_type: None,
+            charset: Some(charset),
+            ..
+        } if charset.to_string().to_lowercase().starts_with("utf8") => cast(*expr, DataType::Text),
         Expr::JsonAccess { value, path } => path.path.into_iter().fold(*value, |value, step| {
             let key = match step {
                 JsonPathElem::Dot { key, .. } => text(key),

@@ -8,11 +8,14 @@ use datafusion::sql::sqlparser::tokenizer::{
 use super::pieces::{Kind, Piece, Pieces};
 use super::{Parameter, Quoting};
 use crate::sql::error::{Failure, Result, invalid};
+use crate::sql::parse::cursor::is_word;
 use crate::sql::parse::dialect::Upfuse;
 
 const SPACE: Token = Token::Whitespace(Whitespace::Space);
 /// The tokens of one piece of code are made at once, before they can be counted.
 const MAX_UNBROKEN_BYTES: usize = 256 << 10;
+/// Words of MySQL that cannot change a result.
+const HINTS: &[&str] = &["SQL_NO_CACHE", "SQL_BIG_RESULT", "SQL_SMALL_RESULT"];
 /// Prefixes of a string that change nothing, as all text is UTF-8.
 const TEXT_PREFIXES: &[&str] = &["_ascii", "_utf8", "_utf8mb3", "_utf8mb4"];
 
@@ -100,6 +103,8 @@ impl Reader {
             line => Location::new(start.line + line - 1, within.column),
         };
         let placed = |TokenWithSpan { token, span }| {
+            let is_hint = HINTS.iter().any(|hint| is_word(&token, hint));
+            let token = if is_hint { SPACE } else { token };
             TokenWithSpan::new(token, shift(span.start).span_to(shift(span.end)))
         };
         Tokenizer::new(&Upfuse, self.utf8(bytes)?)
@@ -129,6 +134,15 @@ impl Reader {
                 text_token(value)
             }
         };
+        // Strings side by side are one string.
+        let mut before = self.tokens.iter_mut().rev().map(|last| &mut last.token);
+        if let Some(Token::SingleQuotedString(start)) =
+            before.find(|last| !matches!(last, Token::Whitespace(_)))
+            && let Token::SingleQuotedString(rest) = &token
+        {
+            start.push_str(rest);
+            return Ok(());
+        }
         self.push(token);
         Ok(())
     }
@@ -141,9 +155,7 @@ impl Reader {
             .iter()
             .rposition(|last| !is_passed(&last.token))?;
         let last = &self.tokens[position].token;
-        let word = words
-            .iter()
-            .find(|word| crate::sql::parse::cursor::is_word(last, word))?;
+        let word = words.iter().find(|word| is_word(last, word))?;
         self.tokens.truncate(position);
         Some(word)
     }
