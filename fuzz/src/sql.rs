@@ -42,6 +42,10 @@ pub fn parse_script(text: &str) {
     for statement in statements {
         let _ = parse::statement(&statement);
     }
+    let quoting = parse::mysql::Quoting::default();
+    let outline = parse::mysql::Outline::of(text.as_bytes(), quoting);
+    let parameters = vec![parse::mysql::Parameter::Text(text.into()); outline.parameters.min(8)];
+    let _ = parse::mysql::statement(&text.as_bytes()[..outline.length], quoting, &parameters, 1 << 20);
 }
 
 fn split(pieces: &[&str]) -> Vec<String> {

@@ -108,6 +108,14 @@ impl Server {
         );
     }
 
+    /// The processor time that the server has used, in ticks of 10 ms.
+    #[cfg(target_os = "linux")]
+    pub fn busy_ticks(&self) -> u64 {
+        let facts = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+        let times = facts.rsplit(") ").next().unwrap().split(' ').skip(11);
+        times.take(2).map(|time| time.parse::<u64>().unwrap()).sum()
+    }
+
     pub async fn exit_status(&mut self) -> ExitStatus {
         wait_until("the server exits", async || {
             self.child.try_wait().unwrap().is_some()
@@ -142,6 +150,20 @@ pub async fn rows(connection: &mut Conn, sql: &str) -> Vec<String> {
     };
     let line = |row: Row| row.unwrap().into_iter().map(text).collect::<Vec<_>>();
     rows.into_iter().map(|row| line(row).join(" ")).collect()
+}
+
+/// The code, SQLSTATE and message of an error that the server sent.
+#[track_caller]
+pub fn code_of(error: mysql_async::Error) -> (u16, String, String) {
+    match error {
+        mysql_async::Error::Server(error) => (error.code, error.state, error.message),
+        other => panic!("not the server's error: {other}"),
+    }
+}
+
+/// The error of a statement that must fail.
+pub async fn refusal(connection: &mut Conn, sql: &str) -> (u16, String, String) {
+    code_of(connection.query_drop(sql).await.expect_err(sql))
 }
 
 pub async fn wait_until(what: &str, mut holds: impl AsyncFnMut() -> bool) {

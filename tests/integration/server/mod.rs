@@ -1,6 +1,15 @@
 //! `upfuse serve`, driven through its ports.
 
+mod access;
+mod clients;
+#[cfg(unix)]
+mod files;
 mod harness;
 mod http;
+mod packets;
+mod raw;
+mod sessions;
+mod stopping;
+mod values;
 
-pub use harness::{Server, rows, tool, wait_until};
+pub use harness::{Server, code_of, refusal, rows, tool, wait_until};
