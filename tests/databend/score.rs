@@ -6,9 +6,14 @@
 //!
 //! The score is the share of queries and expected errors that come out right. Any other statement
 //! earns nothing by succeeding, and is one more wrong record if it fails.
+//!
+//! With `--wire`, the files run a second time through `upfuse serve` and a MySQL client, and the
+//! same records must come out right.
 
 mod records;
 mod text;
+#[cfg(feature = "server")]
+mod wire;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -23,39 +28,69 @@ use records::{Expected, Record};
 const PASS_PERCENT: usize = 90;
 const SHOWN_ROWS: usize = 8;
 
-#[derive(Default)]
+/// The rows of a statement, `None` if it has none, or its error.
+type Answer = Result<Option<Vec<String>>, Box<dyn Error>>;
+type Runner = Box<dyn FnMut(&str) -> Answer>;
+/// Opens a new database in a folder.
+type Connect = fn(&Path) -> Result<Runner, Box<dyn Error>>;
+
+#[derive(Default, PartialEq)]
 struct Score {
     right: usize,
-    wrong: usize,
+    /// The places of the records.
+    wrong: Vec<String>,
 }
 
 impl Score {
+    fn total(&self) -> usize {
+        self.right + self.wrong.len()
+    }
+
     fn print(&self, what: &str) {
-        let total = self.right + self.wrong;
+        let total = self.total();
         let percent = 100.0 * self.right as f64 / total.max(1) as f64;
         println!("{what}: {} of {total} right, {percent:.1}%", self.right);
     }
 }
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
-    let folder = std::env::args_os()
-        .nth(1)
-        .ok_or("name a folder of test files")?;
-    let mut total = Score::default();
-    for file in test_files(Path::new(&folder))? {
-        let name = file.strip_prefix(&folder)?.display().to_string();
-        let score = score_file(&file)?;
-        score.print(&name);
-        total.right += score.right;
-        total.wrong += score.wrong;
-    }
-    total.print("score");
-    let passes = total.right > 0 && 100 * total.right >= PASS_PERCENT * (total.right + total.wrong);
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let passes = match &arguments[..] {
+        // `wire` starts this program as its server.
+        [command, _, _, ..] if command == "serve" => return Ok(upfuse::cli::main()),
+        [folder] => is_passing(&score_folder(folder.as_ref(), embedded, "score")?),
+        #[cfg(feature = "server")]
+        [folder, flag] if flag == "--wire" => {
+            let score = score_folder(folder.as_ref(), embedded, "score")?;
+            let served = score_folder(folder.as_ref(), wire::connect, "score over the wire")?;
+            if served != score {
+                println!("Other records fail over the wire than embedded.");
+            }
+            is_passing(&score) && served == score
+        }
+        _ => return Err("name a folder of test files".into()),
+    };
     Ok(if passes {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     })
+}
+
+fn is_passing(score: &Score) -> bool {
+    score.right > 0 && 100 * score.right >= PASS_PERCENT * score.total()
+}
+
+fn score_folder(folder: &Path, connect: Connect, title: &str) -> Result<Score, Box<dyn Error>> {
+    let mut total = Score::default();
+    for file in test_files(folder)? {
+        let score = score_file(&file, connect)?;
+        score.print(&file.strip_prefix(folder)?.display().to_string());
+        total.right += score.right;
+        total.wrong.extend(score.wrong);
+    }
+    total.print(title);
+    Ok(total)
 }
 
 /// Many of the suite's files have no extension.
@@ -79,29 +114,33 @@ fn test_files(folder: &Path) -> Result<Vec<PathBuf>, Box<dyn Error>> {
     Ok(files)
 }
 
-fn score_file(file: &Path) -> Result<Score, Box<dyn Error>> {
+fn score_file(file: &Path, connect: Connect) -> Result<Score, Box<dyn Error>> {
     let folder = tempfile::tempdir()?;
-    let mut session = Database::open(&folder.path().to_string_lossy())?.session();
+    let mut run = connect(folder.path())?;
     let mut score = Score::default();
     for record in records::read(file)? {
-        let result = block_on(rows_of(&mut session, &record.sql));
+        let result = run(&record.sql);
         if !record.is_scored() {
             continue;
         }
         match fault(&record, result) {
             None => score.right += usize::from(!matches!(record.expected, Expected::Success)),
             Some(fault) => {
-                score.wrong += 1;
                 let sql = records::squeezed(&record.sql);
                 println!("FAILED {}\n    {sql:.400}\n    {fault}", record.place);
+                score.wrong.push(record.place);
             }
         }
     }
     Ok(score)
 }
 
-/// `None` for a statement that returns no rows.
-async fn rows_of(session: &mut Session, sql: &str) -> upfuse::Result<Option<Vec<String>>> {
+fn embedded(folder: &Path) -> Result<Runner, Box<dyn Error>> {
+    let mut session = Database::open(&folder.to_string_lossy())?.session();
+    Ok(Box::new(move |sql| block_on(rows_of(&mut session, sql))))
+}
+
+async fn rows_of(session: &mut Session, sql: &str) -> Answer {
     let Outcome::Rows(stream) = session.execute(sql).await? else {
         return Ok(None);
     };
@@ -109,7 +148,7 @@ async fn rows_of(session: &mut Session, sql: &str) -> upfuse::Result<Option<Vec<
     Ok(Some(batches.iter().flat_map(text::rows).collect()))
 }
 
-fn fault(record: &Record, result: upfuse::Result<Option<Vec<String>>>) -> Option<String> {
+fn fault(record: &Record, result: Answer) -> Option<String> {
     match (&record.expected, result) {
         (Expected::Error, Ok(_)) => Some("expected an error".to_owned()),
         (Expected::Error, Err(_)) => None,
