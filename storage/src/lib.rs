@@ -26,7 +26,7 @@
 //! ```
 //!
 //! Imports point down this list: `database` and `table`, `transaction`, `replace` (start reading
-//! there), `maintain`, `write`, `scan`, `prune`, `store`, `format`, `keys`, `types`.
+//! there), `publish`, `maintain`, `write`, `scan`, `prune`, `store`, `format`, `keys`, `types`.
 
 mod cancel;
 mod database;
@@ -38,6 +38,7 @@ mod metrics;
 mod options;
 mod pool;
 mod prune;
+mod publish;
 mod replace;
 mod report;
 mod scan;

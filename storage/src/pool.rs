@@ -49,6 +49,24 @@ impl Pool {
         }
     }
 
+    /// Like [`Self::join`], but `main` stays on the caller's thread.
+    pub fn beside<A, B: Send>(
+        &self,
+        main: impl FnOnce() -> A,
+        other: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        let Some(threads) = self.own_threads() else {
+            let second = other();
+            return (main(), second);
+        };
+        let mut second = None;
+        let first = threads.in_place_scope(|scope| {
+            scope.spawn(|_| second = Some(other()));
+            main()
+        });
+        (first, second.expect("a scope ends after its work"))
+    }
+
     /// The results in the order of `items`, or one of the errors.
     pub fn map<T: Send, R: Send>(
         &self,

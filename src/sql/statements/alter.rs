@@ -205,13 +205,14 @@ impl Table<'_> {
         if options.get("engine") != before.options.get("engine") {
             return Err(unsupported("a table's engine cannot be changed"));
         }
-        if version_column != before.version_column {
-            return self.rewrite();
-        }
         self.alter(Alteration::SetOptions {
             row_per_block,
             options,
-        })
+        })?;
+        if version_column != before.version_column {
+            return self.rewrite();
+        }
+        Ok(())
     }
 
     /// Gives the table `self.definition`, and writes its rows again under it. A value that does

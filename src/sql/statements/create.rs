@@ -159,6 +159,8 @@ pub(super) fn set_option(definition: &mut TableDefinition, name: &str, value: &s
             definition.row_per_block = Some(rows);
         }
         ("version_column", _) => definition.version_column = Some(value.to_owned()),
+        ("publish", "none") => _ = definition.options.insert(name.to_owned(), String::new()),
+        ("publish", to) => _ = definition.options.insert(name.to_owned(), to.to_owned()),
         ("engine", "random") => {
             _ = definition
                 .options
@@ -181,7 +183,7 @@ pub(super) fn set_option(definition: &mut TableDefinition, name: &str, value: &s
         }
         _ => {
             return Err(invalid(format!(
-                "unknown table option {name}; there are row_per_block, version_column, engine and comment"
+                "unknown table option {name}; there are row_per_block, version_column, publish, engine and comment"
             )));
         }
     }

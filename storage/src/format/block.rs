@@ -58,7 +58,11 @@ pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>,
         Profile::of(array, size)
     })?;
 
-    let fields: Vec<_> = schema.columns.iter().map(stored_field).collect();
+    let fields: Vec<_> = schema
+        .columns
+        .iter()
+        .map(|column| stored_field(schema, column))
+        .collect();
     let arrow_schema = Arc::new(arrow::datatypes::Schema::new(fields));
     let descriptor = ArrowSchemaConverter::new()
         .convert(&arrow_schema)
@@ -152,18 +156,17 @@ pub(crate) fn value_bytes(array: &ArrayRef) -> usize {
     }
 }
 
-fn stored_field(column: &Column) -> Field {
-    let data_type = match column.column_type.to_arrow() {
-        // So that other readers take them as moments, and not as local times.
-        DataType::Timestamp(unit, _) => DataType::Timestamp(unit, Some("UTC".into())),
-        other => other,
-    };
+fn stored_field(schema: &Schema, column: &Column) -> Field {
     let id = [(
         PARQUET_FIELD_ID_META_KEY.to_string(),
         column.id.0.to_string(),
     )];
-    Field::new(&column.stored_name, data_type, column.nullable)
-        .with_metadata(std::collections::HashMap::from(id))
+    Field::new(
+        &column.stored_name,
+        schema.stored_type(column),
+        column.nullable,
+    )
+    .with_metadata(std::collections::HashMap::from(id))
 }
 
 fn encode_column(
@@ -177,12 +180,17 @@ fn encode_column(
             let moments = array.as_primitive::<TimestampMicrosecondType>().clone();
             Arc::new(moments.with_timezone_opt(zone.clone()))
         }
+        stored if !stored.equals_datatype(array.data_type()) => {
+            arrow::compute::cast(array, stored)?
+        }
         _ => array.clone(),
     };
     let mut chunks = Vec::new();
     for (leaf, mut writer) in compute_leaves(field, &stored)?.iter().zip(writers) {
         writer.write(leaf)?;
-        chunks.push(writer.close()?);
+        let mut chunk = writer.close()?;
+        drop_statistics_that_hide_nan(&mut chunk)?;
+        chunks.push(chunk);
     }
     let bounds = column.column_type.can_be_key().then(|| ColumnBounds {
         column: column.id,
@@ -196,6 +204,22 @@ fn encode_column(
         chunks,
         bounds: bounds.and_then(ColumnBounds::shortened),
     })
+}
+
+/// Parquet's bounds leave NaN out, and readers that count it as the greatest float then skip it.
+fn drop_statistics_that_hide_nan(chunk: &mut ArrowColumnChunk) -> Result<(), ParquetError> {
+    let closed = chunk.close_mut();
+    let statistics = closed.metadata.statistics();
+    if statistics.and_then(Statistics::nan_count_opt) > Some(0) {
+        closed.metadata = closed
+            .metadata
+            .clone()
+            .into_builder()
+            .clear_statistics()
+            .build()?;
+        closed.column_index = None;
+    }
+    Ok(())
 }
 
 /// Gives other readers the statistics that the writer was told not to gather row by row.

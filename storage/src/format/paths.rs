@@ -9,6 +9,8 @@ pub(crate) const HINT: &str = "latest";
 pub(crate) const COMMITS: &str = "commits";
 pub(crate) const FLOORS: &str = "floors";
 pub(crate) const TABLES: &str = "tables";
+/// Within a table's folder.
+pub(crate) const DELTA_LOG: &str = "_delta_log";
 
 /// A version 7 UUID. The time in it tells VACUUM how old a file that no commit names is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,6 +29,10 @@ impl Id {
         Uuid::try_parse(text)
             .ok()
             .map(|uuid| Self(uuid.into_bytes()))
+    }
+
+    pub fn bytes(self) -> [u8; 16] {
+        self.0
     }
 
     pub fn time_us(self) -> i64 {
@@ -78,7 +84,7 @@ impl TableFile {
         format!("{}/{}", table.folder(), self.name())
     }
 
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         match self {
             Self::Block(id) => format!("{id}.parquet"),
             Self::Masks(id) => format!("deletion_vector_{}.bin", Uuid::from_bytes(id.0)),

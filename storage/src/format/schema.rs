@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
-use arrow::datatypes::{Field, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,9 @@ use crate::{ColumnType, Error, ErrorKind, Result};
 pub(crate) const DEFAULT_BLOCK_ROWS: u32 = 131_072;
 /// Row addresses and fingerprints have 24 bits for the row.
 pub(crate) const MAX_BLOCK_ROWS: u32 = 1 << 24;
+
+/// The option that asks for a Delta log.
+pub(crate) const PUBLISH: &str = "publish";
 
 /// A column's Parquet field id. It is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -158,6 +161,21 @@ impl Schema {
             Arc::new(arrow::datatypes::Schema::new(fields))
         };
         self.arrow.get_or_init(build).clone()
+    }
+
+    /// Whether the table has a Delta log.
+    pub fn is_published(&self) -> bool {
+        self.options.get(PUBLISH).is_some_and(|to| to == "delta")
+    }
+
+    /// The type in which new blocks hold a column.
+    pub fn stored_type(&self, column: &Column) -> DataType {
+        match &column.column_type {
+            // So that other readers take them as moments, and not as local times.
+            ColumnType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            other if self.is_published() => other.without_uint64().to_arrow(),
+            other => other.to_arrow(),
+        }
     }
 
     pub fn block_rows(&self) -> u32 {

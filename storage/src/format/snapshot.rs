@@ -33,6 +33,30 @@ pub(crate) struct Snapshot {
     /// Only the block map reads it: the rest of what they did shows against the previous snapshot.
     #[serde(default)]
     pub rewritten: Vec<u64>,
+    /// `None` if the table has never had a Delta log.
+    #[serde(default)]
+    pub publication: Option<Publication>,
+}
+
+/// A snapshot's place in its table's Delta log.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Publication {
+    pub phase: Phase,
+    /// Its Delta version, or the last one if the log has ended. No version is used twice.
+    pub version: u64,
+    /// The version at which publishing was last turned on.
+    pub first_version: u64,
+    /// Delta's features, which a log never gives up again.
+    pub maps_columns: bool,
+    pub has_local_times: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Phase {
+    On,
+    /// This snapshot turned publishing off.
+    Ending,
+    Off,
 }
 
 /// Where a snapshot is carried. The id exposes a stray commit that took a vacuumed number.
@@ -100,6 +124,7 @@ impl Snapshot {
             last_key: Vec::new(),
             writes: Vec::new(),
             properties: BTreeMap::new(),
+            publication: None,
             rewritten: Vec::new(),
         }
     }

@@ -119,6 +119,13 @@ impl Value {
         }
     }
 
+    pub fn to_float(&self) -> Option<f64> {
+        match self {
+            Self::Float(word) => Some(word_float(*word)),
+            _ => None,
+        }
+    }
+
     pub fn bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Bytes(bytes) => Some(bytes),

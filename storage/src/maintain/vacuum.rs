@@ -56,6 +56,8 @@ pub(crate) struct Horizon {
     /// The oldest state to keep.
     commit: Arc<Commit>,
     only: Option<TableId>,
+    /// Tables to leave alone.
+    pub held: BTreeSet<TableId>,
     until_us: i64,
     orphans_before_us: i64,
     /// Whether to look at no more than a bounded part of the history.
@@ -65,6 +67,8 @@ pub(crate) struct Horizon {
 /// Files that may be deleted once `floor` is published.
 pub(crate) struct Doomed {
     pub report: VacuumReport,
+    /// The vacuumed tables that have a Delta log, which the report leaves out.
+    pub logs: Vec<TableId>,
     floor: Option<u64>,
     folders: Vec<String>,
 }
@@ -118,6 +122,7 @@ impl Horizon {
             orphans_before_us: known_until_us.saturating_sub(Workspace::GRACE_US),
             commit,
             only,
+            held: BTreeSet::new(),
             is_step,
         })
     }
@@ -128,7 +133,7 @@ impl Horizon {
     }
 
     fn covers(&self, table: TableId) -> bool {
-        self.only.is_none_or(|only| only == table)
+        self.only.is_none_or(|only| only == table) && !self.held.contains(&table)
     }
 
     /// Gives up the snapshots, and the dropped tables, from before the horizon.
@@ -175,6 +180,7 @@ impl Horizon {
         let store = &workspace.store;
         let mut doomed = Doomed {
             report: VacuumReport::default(),
+            logs: Vec::new(),
             floor: None,
             folders: Vec::new(),
         };
@@ -188,6 +194,9 @@ impl Horizon {
                 before.tables.contains_key(&table) && !after.tables.contains_key(&table);
             let (needed, expired) = self.sort_files(workspace, table, before, after)?;
             for listed in store.list(&table.folder())? {
+                doomed
+                    .logs
+                    .extend((listed.name == paths::DELTA_LOG).then_some(table));
                 let Some(file) =
                     TableFile::parse(&listed.name).filter(|file| !needed.contains(file))
                 else {

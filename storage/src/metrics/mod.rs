@@ -76,6 +76,11 @@ counter_family!(UpkeepCounters, "fuse_upkeep_",
     blocks_written: "Blocks that upkeep wrote",
     rows_written: "Rows that upkeep wrote",
 );
+counter_family!(DeltaCounters, "fuse_delta_",
+    versions: "Entries added to Delta logs",
+    checkpoints: "Checkpoints added to Delta logs",
+    failures: "Times that a Delta log could not be written or trimmed",
+);
 
 struct ReplaceCounters {
     stages: Vec<IntCounter>,
@@ -102,6 +107,7 @@ pub(crate) struct Metrics {
     commit: OnceLock<CommitCounters>,
     scan: OnceLock<ScanCounters>,
     upkeep: OnceLock<UpkeepCounters>,
+    delta: OnceLock<DeltaCounters>,
     replace: OnceLock<ReplaceCounters>,
     write: OnceLock<WriteMetrics>,
     trace: OnceLock<Trace>,
@@ -147,6 +153,11 @@ impl Metrics {
 
     pub fn scan(&self) -> &ScanCounters {
         self.scan.get_or_init(|| ScanCounters::new(&self.registry))
+    }
+
+    pub fn delta(&self) -> &DeltaCounters {
+        self.delta
+            .get_or_init(|| DeltaCounters::new(&self.registry))
     }
 
     pub fn upkeep(&self) -> &UpkeepCounters {

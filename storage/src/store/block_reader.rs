@@ -20,7 +20,7 @@ use super::TableFiles;
 use super::cache::Key;
 use super::checked_reads::Pieces;
 use crate::format::paths::TableFile;
-use crate::format::schema::{Column, ColumnId, Constant};
+use crate::format::schema::{Column, ColumnId, Constant, Schema};
 use crate::format::segment::BlockMeta;
 use crate::{Error, Result};
 
@@ -95,6 +95,29 @@ impl TableFiles {
                 footer.metadata.metadata().memory_size() as u64 + block.file_bytes() - start;
             Ok((footer, bytes as usize))
         })
+    }
+
+    /// Whether the block holds `columns` as a new one would, or lacks them and they read as NULL.
+    pub fn is_up_to_date(
+        &self,
+        block: &BlockMeta,
+        schema: &Schema,
+        columns: &[&Column],
+    ) -> Result<bool> {
+        let footer = self.footer(block)?;
+        let fields = footer.metadata.schema().fields();
+        Ok(columns.iter().all(|column| {
+            match footer
+                .roots
+                .get(&column.id)
+                .and_then(|&root| fields.get(root))
+            {
+                None => column.backfill.is_none(),
+                Some(stored) => stored
+                    .data_type()
+                    .equals_datatype(&schema.stored_type(column)),
+            }
+        }))
     }
 
     /// Reads the pages of `columns` that hold `rows`, which must ascend.

@@ -267,7 +267,7 @@ impl Store {
     }
 
     /// Syncs `files` and `folders`, and the entries that lead to those folders and to `reached`.
-    fn sync<'a>(
+    pub(super) fn sync<'a>(
         &self,
         files: impl Iterator<Item = &'a str>,
         mut folders: BTreeSet<&'a str>,
@@ -385,6 +385,6 @@ impl Store {
     }
 }
 
-fn parent(path: &str) -> &str {
+pub(super) fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(parent, _)| parent)
 }

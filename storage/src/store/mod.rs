@@ -12,14 +12,15 @@ mod pins;
 #[cfg(feature = "s3")]
 mod s3;
 mod spill;
+mod staged;
 mod table_files;
 mod workspace;
 mod zone_bounds;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -31,19 +32,21 @@ pub(crate) use edit::Edit;
 pub(crate) use pins::Pin;
 pub use spill::compacted;
 pub(crate) use spill::{SpillFile, Spilled};
+pub(crate) use staged::Staged;
 pub(crate) use table_files::{Place, Placed, TableFiles};
 pub(crate) use workspace::Workspace;
 
 use crate::format::commit::Commit;
-use crate::format::paths::Id;
+use crate::format::paths::{Id, TableId};
 use crate::metrics::{Metrics, Request};
 use crate::options::{Clock, ExpressionCompiler, SystemClock, default_memory_limit};
 use crate::pool::Pool;
 use crate::{Error, ErrorKind, Options, Result, TableName};
 
 const MIN_MEMORY_LIMIT: u64 = 1 << 20;
-/// Enough for a block, a mask file, their folder and the commit to be synced side by side.
-const SYNC_THREADS: usize = 4;
+/// Enough for a block, a mask file, their folder, the commit, and a Delta log's entry and folder to
+/// be synced side by side.
+const SYNC_THREADS: usize = 6;
 const REMOTE_THREADS: usize = 16;
 const MAX_ATTEMPTS: u32 = 1000;
 
@@ -69,6 +72,10 @@ pub(crate) struct Store {
     pub tables_in_upkeep: Mutex<HashSet<TableName>>,
     /// Folders whose own entry is known to be durable.
     durable_folders: Mutex<HashSet<String>>,
+    /// Tables whose Delta logs this process failed to write.
+    pub lagging_logs: Mutex<BTreeSet<TableId>>,
+    /// Whether this process has looked for Delta logs that a crash left behind.
+    pub has_checked_logs: AtomicBool,
 }
 
 impl Store {
@@ -138,6 +145,8 @@ impl Store {
             commit_turn: Mutex::default(),
             tables_in_upkeep: Mutex::default(),
             durable_folders: Mutex::default(),
+            lagging_logs: Mutex::default(),
+            has_checked_logs: AtomicBool::new(false),
         })
     }
 

@@ -1,4 +1,5 @@
-//! Making and changing a table's schema. No change here rewrites a block.
+//! Making and changing a table's schema. No change here rewrites a block, unless Delta readers
+//! need it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -10,6 +11,7 @@ use crate::format::paths::Id;
 use crate::format::schema::{
     Column, ColumnId, Constant, MAX_BLOCK_ROWS, Schema, Term, fold_case, same_name,
 };
+use crate::publish::{self, Conformer};
 use crate::store::compacted;
 use crate::types::conform;
 use crate::{
@@ -53,7 +55,7 @@ pub enum Alteration {
     SetOptions {
         /// Rows in a full block.
         row_per_block: Option<u32>,
-        /// Options that are only kept.
+        /// Those of [`TableDefinition::options`]. An empty one counts as not set.
         options: BTreeMap<String, String>,
     },
 }
@@ -70,8 +72,10 @@ impl Transaction {
         let before = self.table(name)?.snapshot.schema.clone();
         let version = self.store().new_id();
         let after = Arc::new(altered(&before, change, version)?);
+        publish::check(&after)?;
+        let mut conformer = Conformer::default();
         let (table, clears) = (name.clone(), matches!(change, Alteration::Redefine(_)));
-        self.change_table(name, move |_, snapshot| {
+        self.change_table(name, move |files, snapshot| {
             if snapshot.schema.version != before.version {
                 return Err(Error::conflict(&table));
             }
@@ -82,6 +86,7 @@ impl Transaction {
                 snapshot.last_key.clear();
             }
             snapshot.schema = after.clone();
+            conformer.run(files, &before, snapshot)?;
             Ok(true)
         })
     }
@@ -111,6 +116,7 @@ pub(super) fn new_schema(
     }
     if let Some(earlier) = earlier {
         schema.continue_from(earlier);
+        publish::keep_choice(&mut schema, earlier);
     }
     for column in &definition.columns {
         let column = new_column(&mut schema, column)?;
@@ -247,7 +253,10 @@ fn new_column(schema: &mut Schema, definition: &ColumnDefinition) -> Result<Colu
     while used().any(|other| same_name(other, &stored_name)) {
         stored_name = format!("{stored_name}_{}", id.0);
     }
-    column_from(definition, id, stored_name)
+    let column = column_from(definition, id, stored_name)?;
+    // A Delta log gives these ids to the fields within the column.
+    schema.last_column_id += column.column_type.nested_fields();
+    Ok(column)
 }
 
 fn column_from(definition: &ColumnDefinition, id: ColumnId, stored_name: String) -> Result<Column> {

@@ -9,7 +9,7 @@ use crate::format::commit::{Named, Namespace, TableRecord};
 use crate::format::paths::TableId;
 use crate::format::schema::fold_case;
 use crate::format::snapshot::{Snapshot, SnapshotRef};
-use crate::{Error, ErrorKind, Result, TableDefinition, TableName};
+use crate::{Error, ErrorKind, Result, TableDefinition, TableName, publish};
 
 /// A table or view in a database.
 #[derive(Clone, Debug, PartialEq)]
@@ -118,11 +118,12 @@ impl Transaction {
     pub fn create_table(&self, name: &TableName, definition: &TableDefinition) -> Result<()> {
         let (name, id) = (name.clone(), self.store().new_id());
         let table = TableId(id.short());
-        let snapshot = Arc::new(Snapshot::empty(
-            table,
-            id,
-            Arc::new(new_schema(definition, id, None)?),
-        ));
+        let schema = Arc::new(new_schema(definition, id, None)?);
+        publish::check(&schema)?;
+        let snapshot = Arc::new(Snapshot {
+            publication: publish::settle(None, &schema),
+            ..Snapshot::empty(table, id, schema)
+        });
         self.run(move |draft| {
             add_entry(draft, &name, Named::Table(table))?;
             let record = TableRecord {

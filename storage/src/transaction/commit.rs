@@ -9,7 +9,7 @@ use super::sharing::Lead;
 use super::writes::Written;
 use crate::format::paths::{Id, TableId};
 use crate::store::{Store, lock};
-use crate::{Error, ErrorKind, Result, WriteReport};
+use crate::{Error, ErrorKind, Result, WriteReport, publish};
 
 impl Transaction {
     /// Publishes all changes as one durable commit, then does a bounded step of upkeep.
@@ -91,7 +91,9 @@ impl Transaction {
                 }
                 return Ok(draft);
             }
-            if self.workspace.publish(draft.to_commit())? {
+            if let Some(rest) = publish::commit(&self.workspace, &draft.base, draft.to_commit())? {
+                drop(turn);
+                rest.run(&self.workspace);
                 store.metrics.commit().published.inc();
                 return Ok(draft);
             }

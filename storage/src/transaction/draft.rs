@@ -6,9 +6,9 @@ use std::sync::Arc;
 use crate::format::commit::{Catalog, Commit, Named, Namespace, TableRecord};
 use crate::format::paths::TableId;
 use crate::format::schema::fold_case;
-use crate::format::snapshot::{Snapshot, SnapshotRef};
+use crate::format::snapshot::{Publication, Snapshot, SnapshotRef};
 use crate::store::{TableFiles, Workspace};
-use crate::{Error, ErrorKind, Result, TableName};
+use crate::{Error, ErrorKind, Result, TableName, publish};
 
 #[derive(Clone)]
 pub(super) struct Draft {
@@ -137,6 +137,18 @@ impl Draft {
             next.rewritten.clear();
         }
         Ok(next)
+    }
+
+    /// The place of `next` in its table's Delta log, where a whole commit is one version.
+    pub fn publication(&self, next: &Snapshot) -> Result<Option<Publication>> {
+        let committed = match next.previous {
+            Some(at) if next.publication.is_some() && self.has_changed(next.table) => {
+                self.workspace.store.snapshot(next.table, at)?.0.publication
+            }
+            Some(_) => next.publication,
+            None => None,
+        };
+        Ok(publish::settle(committed, &next.schema))
     }
 
     pub fn put(&mut self, snapshot: Arc<Snapshot>) {

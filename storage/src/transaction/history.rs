@@ -7,6 +7,7 @@ use super::{TableState, Transaction};
 use crate::format::paths::{Id, TableId};
 use crate::format::schema::Schema;
 use crate::format::snapshot::{Snapshot, SnapshotRef};
+use crate::publish::{self, Conformer};
 use crate::store::TableFiles;
 use crate::{Error, ErrorKind, Result, TableName};
 
@@ -91,12 +92,15 @@ impl Transaction {
                 "VACUUM has removed the snapshot to flash back to",
             ))
         })?;
+        let mut conformer = Conformer::default();
         let changed = self.change_table(name, move |files, snapshot| {
             let mut schema = Schema {
                 version,
                 ..Schema::clone(&restored.schema)
             };
             schema.continue_from(&snapshot.schema);
+            publish::keep_choice(&mut schema, &snapshot.schema);
+            publish::check(&schema)?;
             *snapshot = Snapshot {
                 id: snapshot.id,
                 previous: snapshot.previous,
@@ -104,8 +108,10 @@ impl Transaction {
                 schema: Arc::new(schema),
                 writes: std::mem::take(&mut snapshot.writes),
                 rewritten: std::mem::take(&mut snapshot.rewritten),
+                publication: snapshot.publication,
                 ..Snapshot::clone(&restored)
             };
+            conformer.run(files, &restored.schema, snapshot)?;
             Ok(true)
         });
         changed.inspect_err(|_| self.restore(savepoint))

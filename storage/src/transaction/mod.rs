@@ -18,6 +18,7 @@ mod upkeep;
 mod vacuum;
 mod writes;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 pub use alter::Alteration;
@@ -34,7 +35,7 @@ use crate::format::commit::Commit;
 use crate::format::paths::{Id, TableId};
 use crate::format::snapshot::Snapshot;
 use crate::store::{Pin, Store, TableFiles, Workspace, lock};
-use crate::{Error, ErrorKind, Result, TableName};
+use crate::{Error, ErrorKind, Result, TableName, publish};
 
 /// One statement's effect on a draft. If it fails, the draft is thrown away.
 type Step = Arc<dyn Fn(&mut Draft) -> Result<()> + Send + Sync>;
@@ -65,7 +66,11 @@ pub struct Transaction {
 
 impl Transaction {
     pub(crate) fn begin(store: &Arc<Store>) -> Result<Self> {
-        Ok(Self::on(store, store.pin_latest()?))
+        let transaction = Self::on(store, store.pin_latest()?);
+        if !store.has_checked_logs.swap(true, Relaxed) {
+            publish::recover(&transaction.workspace, &transaction.draft().base);
+        }
+        Ok(transaction)
     }
 
     /// Begins without asking the store for newer commits; a commit still finds them.
@@ -173,10 +178,12 @@ impl Transaction {
             let before = draft.snapshot(table)?.id;
             let after = match last.take() {
                 Some((seen, after)) if seen == before => after,
-                _ => change(&draft.files(table), &mut next)?.then(|| {
+                _ if change(&draft.files(table), &mut next)? => {
                     next.id = draft.workspace.store.new_id();
-                    Arc::new(next)
-                }),
+                    next.publication = draft.publication(&next)?;
+                    Some(Arc::new(next))
+                }
+                _ => None,
             };
             *last = Some((before, after.clone()));
             after.into_iter().for_each(|snapshot| draft.put(snapshot));

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Transaction;
-use crate::maintain::vacuum::{DEFAULT_RETENTION, Horizon, VacuumReport, VacuumRequest};
+use crate::format::commit::Catalog;
+use crate::maintain::vacuum::{DEFAULT_RETENTION, Doomed, Horizon, VacuumReport, VacuumRequest};
+use crate::publish::{self, Trim};
 use crate::store::{Store, Workspace};
 use crate::{ErrorKind, Result};
 
@@ -50,7 +52,7 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
         .map(|name| start.table_id(name))
         .transpose()?;
     let pinned = store.pins.oldest().unwrap_or(u64::MAX);
-    let horizon = Horizon::find(store, &start.base, only, request.retain, is_step)?;
+    let mut horizon = Horizon::find(store, &start.base, only, request.retain, is_step)?;
     // A read of the past may have begun meanwhile. The horizon passes an earlier pin only where
     // another process has already removed that history.
     let claim = || store.pins.claim(horizon.commit().min(pinned), only);
@@ -58,13 +60,19 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
         .then(|| claim().ok_or_else(|| store.expired()))
         .transpose()?;
     let workspace: &Arc<Workspace> = &transaction.workspace;
+    if !request.dry_run {
+        horizon.held = publish::before_vacuum(workspace, &start.base, only)?;
+    }
     let expiring = horizon.clone();
     transaction.run(move |draft| {
         expiring.expire(draft.catalog_mut());
         Ok(())
     })?;
     if !is_step {
-        let preview = horizon.doomed(workspace, &start.catalog, &transaction.draft().catalog)?;
+        let after = transaction.draft().catalog;
+        let mut preview = horizon.doomed(workspace, &start.catalog, &after)?;
+        let trims = plan_trims(workspace, &preview, &after)?;
+        add_log_files(&mut preview.report, &trims);
         if request.dry_run || preview.is_empty() {
             return Ok(preview.report);
         }
@@ -72,7 +80,8 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
     let published = transaction.publish()?;
     // If another VACUUM had made the same change, its commit may not be durable yet.
     store.sync_commits()?;
-    let doomed = horizon.doomed(workspace, &published.base.catalog, &published.catalog)?;
+    let mut doomed = horizon.doomed(workspace, &published.base.catalog, &published.catalog)?;
+    let mut trims = plan_trims(workspace, &doomed, &published.catalog)?;
     // History that another VACUUM has since given up may have been read from stray commits.
     let head = store.latest()?;
     let is_as_left = |(table, record): (_, &crate::format::commit::TableRecord)| {
@@ -84,6 +93,19 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
     if !published.catalog.tables.iter().all(is_as_left) {
         return Err(store.expired());
     }
+    trims.retain(Trim::run);
     doomed.delete(store)?;
+    add_log_files(&mut doomed.report, &trims);
     Ok(doomed.report)
+}
+
+fn plan_trims(workspace: &Arc<Workspace>, doomed: &Doomed, after: &Catalog) -> Result<Vec<Trim>> {
+    let logs = doomed.logs.iter();
+    logs.map(|table| Trim::plan(workspace, *table, after))
+        .collect()
+}
+
+fn add_log_files(report: &mut VacuumReport, trims: &[Trim]) {
+    report.files.extend(trims.iter().flat_map(Trim::files));
+    report.files.sort_unstable();
 }

@@ -165,6 +165,38 @@ impl ColumnType {
         )
     }
 
+    /// The type with a decimal for each BIGINT UNSIGNED in it, which no Delta integer holds.
+    pub(crate) fn without_uint64(&self) -> Self {
+        let inner = |inner: &Self| Box::new(inner.without_uint64());
+        match self {
+            Self::UInt64 => Self::Decimal {
+                precision: 20,
+                scale: 0,
+            },
+            Self::Array(item) => Self::Array(inner(item)),
+            Self::Map(key, value) => Self::Map(inner(key), inner(value)),
+            Self::Tuple(fields) => Self::Tuple(
+                fields
+                    .iter()
+                    .map(|(name, field)| (name.clone(), field.without_uint64()))
+                    .collect(),
+            ),
+            other => other.clone(),
+        }
+    }
+
+    /// How many named fields lie within the type, at any depth.
+    pub(crate) fn nested_fields(&self) -> u32 {
+        match self {
+            Self::Array(inner) | Self::Map(_, inner) => inner.nested_fields(),
+            Self::Tuple(fields) => fields
+                .iter()
+                .map(|(_, field)| 1 + field.nested_fields())
+                .sum(),
+            _ => 0,
+        }
+    }
+
     /// Whether every stored value, and so every stored bound, means the same in `wider`.
     pub(crate) fn widens_to(&self, wider: &Self) -> bool {
         if let (Some(from), Some(to)) = (self.integer_range(), wider.integer_range()) {

@@ -131,7 +131,7 @@ pub struct TableDefinition {
     pub row_per_block: Option<u32>,
     /// The column whose highest value wins among rows of one primary key.
     pub version_column: Option<String>,
-    /// Options that are kept for the caller and not interpreted.
+    /// `publish` = `delta` keeps a Delta Lake log of the table. Other options are only kept.
     pub options: BTreeMap<String, String>,
 }
 

@@ -1,0 +1,208 @@
+//! A Delta Lake log beside a table's own blocks and masks, so that other engines read it in place.
+//!
+//! Each snapshot of a published table carries its Delta version, so our commit alone decides the
+//! order. The log's entry for a version follows from that snapshot and the one before it: whoever
+//! finds it missing may write it, and racing writers write the same. An entry gets its name only
+//! when its commit, its bytes and the entry before it are durable.
+//!
+//! [`settle`] numbers a snapshot, [`Conformer`] rewrites the blocks that Delta readers would get
+//! wrong, [`commit`] writes entries beside a commit, and [`DeltaLog`] catches up and trims.
+
+mod actions;
+mod checkpoint;
+mod conform;
+mod log;
+mod names;
+mod schema;
+mod statistics;
+mod trim;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub(crate) use conform::Conformer;
+pub(crate) use trim::Trim;
+
+use self::log::DeltaLog;
+use crate::format::commit::Commit;
+use crate::format::paths::TableId;
+use crate::format::schema::{PUBLISH, Schema};
+use crate::format::snapshot::{Phase, Publication, Snapshot};
+use crate::store::{Workspace, lock};
+use crate::{Error, Result};
+
+/// Gives `schema` the choice that `other` made, since readers rely on it through any redefinition.
+pub(crate) fn keep_choice(schema: &mut Schema, other: &Schema) {
+    schema.options.remove(PUBLISH);
+    let choice = other.options.get_key_value(PUBLISH);
+    schema
+        .options
+        .extend(choice.map(|(name, to)| (name.clone(), to.clone())));
+}
+
+/// Refuses a definition that asks for a log and cannot have one.
+pub(crate) fn check(schema: &Schema) -> Result<()> {
+    match schema.options.get(PUBLISH).map(String::as_str) {
+        None | Some("") => Ok(()),
+        Some("delta") => schema::describe(schema, false).map(drop),
+        Some(other) => Err(Error::invalid(format!(
+            "publish must be 'delta' or 'none', not '{other}'"
+        ))),
+    }
+}
+
+/// The publication of a snapshot with `schema`, given that of the table's last committed one.
+pub(crate) fn settle(committed: Option<Publication>, schema: &Schema) -> Option<Publication> {
+    if !schema.is_published() {
+        return committed.map(|last| Publication {
+            phase: match last.phase {
+                Phase::On => Phase::Ending,
+                Phase::Ending | Phase::Off => Phase::Off,
+            },
+            ..last
+        });
+    }
+    let running = committed.filter(|last| last.phase == Phase::On);
+    // The gap keeps a reader of the earlier log from replaying the new one on top of it.
+    let first_version = committed.map_or(0, |last| last.version.saturating_add(2));
+    Some(Publication {
+        phase: Phase::On,
+        version: running.map_or(first_version, |last| last.version.saturating_add(1)),
+        first_version: running.map_or(first_version, |last| last.first_version),
+        maps_columns: running.is_some_and(|last| last.maps_columns)
+            || schema::needs_mapping(schema),
+        has_local_times: running.is_some_and(|last| last.has_local_times)
+            || schema::has_local_times(schema),
+    })
+}
+
+/// What a commit leaves to do once other writers may go on.
+#[derive(Default)]
+pub(crate) struct FollowUp {
+    checkpoints: Vec<(DeltaLog, Arc<Snapshot>)>,
+    /// Tables whose logs may lag.
+    doubtful: BTreeSet<TableId>,
+}
+
+/// Publishes `commit` and the log entries of its tables; `None` if another writer took its number.
+///
+/// The entries are written and synced while the commit is, so they add no round of syncs.
+pub(crate) fn commit(
+    workspace: &Arc<Workspace>,
+    base: &Commit,
+    commit: Commit,
+) -> Result<Option<FollowUp>> {
+    let store = &workspace.store;
+    let (number, time_us) = (commit.number, commit.time_us);
+    // The writer of `base` may have died before its entries.
+    let mut follow_up = FollowUp {
+        checkpoints: Vec::new(),
+        doubtful: logged(base).map(|snapshot| snapshot.table).collect(),
+    };
+    let logs: Vec<_> = logged(&commit)
+        .map(|snapshot| {
+            let log = DeltaLog::new(workspace, snapshot.table, number);
+            (log, snapshot.clone())
+        })
+        .collect();
+    if logs.is_empty() {
+        return Ok(workspace.publish(commit)?.then_some(follow_up));
+    }
+    let stage = || -> Vec<_> {
+        let logs = logs.iter();
+        logs.map(|(log, snapshot)| log.stage_next(snapshot, time_us))
+            .collect()
+    };
+    let (won, entries) = store.beside(|| workspace.publish(commit), stage);
+    if !won? {
+        return Ok(None);
+    }
+    for ((log, snapshot), entry) in logs.iter().zip(entries) {
+        let entry = entry.ok().flatten();
+        if entry.is_none_or(|entry| log.add(entry).is_err()) {
+            follow_up.doubtful.insert(snapshot.table);
+            continue;
+        }
+        follow_up.doubtful.remove(&snapshot.table);
+        if checkpoint::is_due(snapshot) {
+            follow_up.checkpoints.push((log.clone(), snapshot.clone()));
+        }
+    }
+    Ok(Some(follow_up))
+}
+
+impl FollowUp {
+    /// It never fails the writer.
+    pub fn run(mut self, workspace: &Arc<Workspace>) {
+        let store = &workspace.store;
+        for (log, snapshot) in self.checkpoints {
+            if log.checkpoint(&snapshot).is_err() {
+                store.metrics.delta().failures.inc();
+            }
+        }
+        self.doubtful.append(&mut lock(&store.lagging_logs));
+        if !self.doubtful.is_empty()
+            && let Some(head) = store.known_head()
+        {
+            catch_up(workspace, &head, self.doubtful);
+        }
+    }
+}
+
+/// Writes the entries that the writer of `head` did not live to write. Each writer sees to the
+/// commit below its own, so no older commit needs a look.
+pub(crate) fn recover(workspace: &Arc<Workspace>, head: &Commit) {
+    catch_up(workspace, head, logged(head).map(|snapshot| snapshot.table));
+}
+
+/// Brings logs up to `head`, and gives the tables where that failed. The next commit tries again.
+fn catch_up(
+    workspace: &Arc<Workspace>,
+    head: &Commit,
+    tables: impl IntoIterator<Item = TableId>,
+) -> BTreeSet<TableId> {
+    let store = &workspace.store;
+    let fails = |table: &TableId| {
+        head.catalog.tables.get(table).is_some_and(|record| {
+            let log = DeltaLog::new(workspace, *table, record.current.commit);
+            log.catch_up(record).is_err()
+        })
+    };
+    let failed: BTreeSet<_> = tables.into_iter().filter(fails).collect();
+    if !failed.is_empty() {
+        store.metrics.delta().failures.inc_by(failed.len() as u64);
+        lock(&store.lagging_logs).extend(&failed);
+    }
+    failed
+}
+
+/// Durably brings logs up to `head`, and gives the tables whose history VACUUM must leave alone
+/// because their logs may still list it.
+pub(crate) fn before_vacuum(
+    workspace: &Arc<Workspace>,
+    head: &Commit,
+    only: Option<TableId>,
+) -> Result<BTreeSet<TableId>> {
+    let (store, mut published) = (&workspace.store, Vec::new());
+    for (&table, record) in &head.catalog.tables {
+        if only.is_none_or(|only| only == table)
+            && let Some(publication) = store.snapshot(table, record.current)?.0.publication
+        {
+            published.push((table, publication.phase));
+        }
+    }
+    let mut held = catch_up(workspace, head, published.iter().map(|(table, _)| *table));
+    for (table, phase) in published {
+        if phase == Phase::On && store.sync_names(&names::folder(table)).is_err() {
+            held.insert(table);
+        }
+    }
+    Ok(held)
+}
+
+/// The snapshots of a commit that change a log.
+fn logged(commit: &Commit) -> impl Iterator<Item = &Arc<Snapshot>> {
+    let has_log = |publication: Publication| publication.phase != Phase::Off;
+    let snapshots = commit.snapshots.iter();
+    snapshots.filter(move |snapshot| snapshot.publication.is_some_and(has_log))
+}
