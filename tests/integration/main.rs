@@ -2,6 +2,7 @@
 
 mod command;
 mod differential;
+mod lake;
 mod library;
 mod limits;
 #[cfg(feature = "mirror")]

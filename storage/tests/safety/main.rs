@@ -1,6 +1,7 @@
 //! Tests that nothing is lost: crashes, racing writers, damaged files, VACUUM and S3.
 
 mod damage;
+mod delta;
 mod fixture;
 #[cfg(feature = "s3")]
 mod s3;

@@ -3,7 +3,7 @@
 //!
 //! `UPFUSE_SIMULATION_SEEDS=A..B` chooses the seeds of the long test; `scripts/simulate` sets it.
 
-mod disk;
+pub mod disk;
 mod judge;
 mod model;
 mod seat;

@@ -1,0 +1,91 @@
+//! Other engines read published tables in place. The scenarios are in `scenarios.py`.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+/// The engines are slow to start, so one process serves all tests. It ends with its input.
+static READERS: LazyLock<Mutex<Child>> = LazyLock::new(|| {
+    let endpoint = variable("UPFUSE_TEST_S3_ENDPOINT");
+    assert!(endpoint.starts_with("http://127.0.0.1:"));
+    let keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+    let child = Command::new(variable("UPFUSE_TEST_TOOLS") + "/lake/bin/python")
+        .args(["-B", "scenarios.py", env!("CARGO_BIN_EXE_upfuse")])
+        .current_dir(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/integration/lake"
+        ))
+        // No way to any other store, whatever the caller's environment holds.
+        .env_clear()
+        .envs(keys.map(|name| (name, variable(name))))
+        .env("AWS_ENDPOINT_URL", endpoint)
+        .env("AWS_REGION", "us-east-1")
+        .env("AWS_ALLOW_HTTP", "true")
+        .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("TZ", "UTC")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn();
+    Mutex::new(child.expect("the Delta readers are missing: run scripts/test"))
+});
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run scripts/test"))
+}
+
+fn run(scenario: &str, database: &str) {
+    let mut readers = READERS.lock().unwrap_or_else(PoisonError::into_inner);
+    writeln!(readers.stdin.as_mut().unwrap(), "{scenario} {database}").unwrap();
+    let mut answer = String::new();
+    let mut output = BufReader::new(readers.stdout.as_mut().unwrap());
+    output.read_line(&mut answer).unwrap();
+    assert!(answer == "passed\n", "{}", answer.replace('\r', "\n"));
+}
+
+fn in_a_folder(scenario: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    run(scenario, folder.path().to_str().unwrap());
+}
+
+#[test]
+#[ignore = "needs the Delta readers"]
+fn readers_follow_every_kind_of_write() {
+    in_a_folder("writes");
+}
+
+#[test]
+#[ignore = "needs the Delta readers"]
+fn readers_follow_changes_of_columns() {
+    in_a_folder("columns");
+}
+
+#[test]
+#[ignore = "needs the Delta readers"]
+fn readers_get_every_type_without_loss() {
+    in_a_folder("types");
+}
+
+#[test]
+#[ignore = "needs the Delta readers"]
+fn filters_are_right_at_the_edges_of_bounds() {
+    in_a_folder("edges");
+}
+
+#[test]
+#[ignore = "needs the Delta readers"]
+fn a_foreign_writer_is_refused() {
+    in_a_folder("foreign_writer");
+}
+
+#[cfg(feature = "s3")]
+#[test]
+#[ignore = "needs the Delta readers and MinIO"]
+fn readers_follow_writes_and_columns_on_minio() {
+    let bucket = variable("UPFUSE_TEST_S3_BUCKET");
+    for scenario in ["writes", "columns"] {
+        run(
+            scenario,
+            &format!("s3://{bucket}/{:016x}", fastrand::u64(..)),
+        );
+    }
+}
