@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from harness.report import number
 from peers.race import Standings
-from peers.runners import APPEND, MERGE, UPFUSE
+from peers.runners import UPFUSE, VARIANTS
 from peers.summary import speedup
 
 TITLE = "Milliseconds per upsert batch; shorter is better"
@@ -34,7 +34,7 @@ def heading(standings: Standings) -> str:
 
 def bars_of(standings: Standings) -> list[Bar]:
     times = {name: entry.batch_ms for name, entry in standings.entries.items()}
-    times = {name: ms for name, ms in times.items() if name not in (MERGE, APPEND)}
+    times = {name: ms for name, ms in times.items() if name not in VARIANTS}
     limit = max(SCALE_LIMIT * 1000 * (standings.pace_s or 0), times.get(UPFUSE, 0))
     scale = min(limit, max(times.values(), default=0))
     return [

@@ -6,16 +6,26 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from harness import disk, upfuse
 from harness.bench import Bench
+from harness.inputs import Totals
 from harness.process import run_process
+from harness.shapes import TOTALS_QUERY
 from harness.upfuse import Database
-from peers.engines import ENGINES
+from peers.engines import ENGINES, rows_of
 from peers.jobs import Job, Load, Outcome, Upserts
 from peers.workloads import Files, Workload
 
-UPFUSE, MERGE, APPEND = "upfuse", "upfuse-merge", "upfuse-append"
-STATEMENTS = {UPFUSE: upfuse.replace_from, MERGE: upfuse.merge_from, APPEND: upfuse.insert_from}
+UPFUSE, MERGE, APPEND, DELTA = "upfuse", "upfuse-merge", "upfuse-append", "upfuse-delta"
+VARIANTS = (MERGE, APPEND, DELTA)
+STATEMENTS = {
+    UPFUSE: upfuse.replace_from,
+    DELTA: upfuse.replace_from,
+    MERGE: upfuse.merge_from,
+    APPEND: upfuse.insert_from,
+}
 
 
 def can_launch(engine: str) -> bool:
@@ -24,6 +34,16 @@ def can_launch(engine: str) -> bool:
         return subprocess.run(command, capture_output=True, check=False).returncode == 0
     except FileNotFoundError:
         return False
+
+
+def check_published(database: Database, expected: Totals) -> None:
+    """Reads the table through its Delta log, so that a lagging log cannot pass as quick."""
+    import deltalake
+
+    [log] = database.folder.glob("tables/*/_delta_log")
+    query = deltalake.QueryBuilder().register("t", deltalake.DeltaTable(log.parent))
+    rows = rows_of(pa.table(query.execute(TOTALS_QUERY).read_all()))
+    expected.check(upfuse.totals_of(rows), f"the Delta log of {database.folder.name}")
 
 
 class UpfuseRunner:
@@ -37,6 +57,8 @@ class UpfuseRunner:
     def run(self, engine: str, workload: Workload, files: Files) -> tuple[Load, Upserts]:
         loaded, load = self._load(workload, files, primary_key=engine != APPEND)
         database = loaded.copy(f"{workload.name}-{engine}")
+        if engine == DELTA:
+            database.run("publish", ["ALTER TABLE t SET OPTIONS (publish = 'delta')"])
         paths = [batch.path for batch in files.batches]
         statements = [STATEMENTS[engine](workload.shape, path) for path in paths]
         disk.settle(paths)
@@ -45,6 +67,9 @@ class UpfuseRunner:
         expected = files.batches[-1].after
         if engine == APPEND:
             expected = sum((batch.own for batch in files.batches), files.table.own)
+        # First, since any later run of upfuse would bring the log up to date.
+        if engine == DELTA:
+            check_published(database, expected)
         database.check(expected)
         scan_s = database.scan_seconds(expected) if engine == UPFUSE else None
         return load, Upserts(seconds, len(paths), scan_s)

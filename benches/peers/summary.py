@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from harness.report import Check, number, print_checks, print_table
 from peers.race import Entry, Standings
-from peers.runners import APPEND, MERGE, UPFUSE
+from peers.runners import APPEND, DELTA, MERGE, UPFUSE, VARIANTS
 
 Figure = Callable[[Entry], float | None]
 
@@ -40,6 +40,9 @@ def checks_of(standings: Standings) -> Iterator[tuple[str, Check]]:
         yield "REPLACE against a plain append", check
     if merge := entries.get(MERGE):
         yield "MERGE against REPLACE", Check.ratio(name, merge.batch_ms, ours.batch_ms, "ms", 2)
+    if delta := entries.get(DELTA):
+        check = Check.ratio(name, delta.batch_ms, ours.batch_ms, "ms", 1.2)
+        yield "REPLACE with a Delta log against without", check
     for title, figure, unit in (("Load time", load_s, "s"), ("Table size", size_mb, "MB")):
         if figures := [(figure(entry), peer) for peer, entry in standings.peers.items()]:
             best, peer = min(figures)
@@ -76,7 +79,7 @@ def print_figures(
 def print_summary(results: Sequence[Standings], engines: Sequence[str]) -> None:
     title = "Milliseconds per batch; (1/5) marks a peer that was stopped after 1 of 5 batches"
     print_figures(title, results, engines, lambda entry: entry.batch_ms, mark=True)
-    engines = [engine for engine in engines if engine not in (MERGE, APPEND)]
+    engines = [engine for engine in engines if engine not in VARIANTS]
     print_figures("Seconds to load", results, engines, load_s, mark=False)
     print_figures("Megabytes after the load", results, engines, size_mb, mark=False)
     print_figures("Milliseconds to scan", results, engines, lambda entry: entry.scan_ms, mark=True)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::envelope::{Stored, require};
 use super::paths::{Id, TableId};
 use super::schema::fold_case;
-use super::snapshot::{Snapshot, SnapshotRef};
+use super::snapshot::{Publication, Snapshot, SnapshotRef};
 use crate::TableName;
 
 /// How many of the commits before it a commit can vouch for.
@@ -65,6 +65,9 @@ pub(crate) struct TableRecord {
     pub restores: Vec<u64>,
     /// Its name and the time, once it is dropped.
     pub dropped: Option<(TableName, i64)>,
+    /// That of the current snapshot, so that Delta logs are checked without reading it.
+    #[serde(default)]
+    pub publication: Option<Publication>,
 }
 
 impl Namespace {

@@ -73,8 +73,7 @@ impl DeltaLog {
     /// Makes the log say what the table's current snapshot does, or removes it if that wants none.
     pub(super) fn catch_up(&self, record: &TableRecord) -> Result<()> {
         let store = self.store();
-        let current = store.snapshot(self.files.table, record.current)?;
-        let Some(publication) = current.0.publication else {
+        let Some(publication) = record.publication else {
             return Ok(());
         };
         if publication.phase == Phase::On && self.has(publication.version)? {
@@ -85,7 +84,7 @@ impl DeltaLog {
         if publication.phase != Phase::On {
             return self.remove_through(publication.version);
         }
-        let mut missing = vec![current];
+        let mut missing = vec![store.snapshot(self.files.table, record.current)?];
         let (mut before, is_joined) = loop {
             let oldest = &missing[missing.len() - 1].0;
             let version = publication_of(oldest)?.version;

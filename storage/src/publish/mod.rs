@@ -149,10 +149,16 @@ impl FollowUp {
     }
 }
 
-/// Writes the entries that the writer of `head` did not live to write. Each writer sees to the
-/// commit below its own, so no older commit needs a look.
+/// Writes the entries that a crash kept from their logs.
 pub(crate) fn recover(workspace: &Arc<Workspace>, head: &Commit) {
-    catch_up(workspace, head, logged(head).map(|snapshot| snapshot.table));
+    let mut tables: BTreeSet<_> = logged(head).map(|snapshot| snapshot.table).collect();
+    // Each writer sees to the commit below its own, so only a disk, which can lose the newest name
+    // in any log, needs a look at them all. There a look is cheap.
+    if !workspace.store.is_remote() {
+        let running = phases(head).filter(|(_, phase)| *phase == Phase::On);
+        tables.extend(running.map(|(table, _)| table));
+    }
+    catch_up(workspace, head, tables);
 }
 
 /// Brings logs up to `head`, and gives the tables where that failed. The next commit tries again.
@@ -182,22 +188,21 @@ pub(crate) fn before_vacuum(
     workspace: &Arc<Workspace>,
     head: &Commit,
     only: Option<TableId>,
-) -> Result<BTreeSet<TableId>> {
-    let (store, mut published) = (&workspace.store, Vec::new());
-    for (&table, record) in &head.catalog.tables {
-        if only.is_none_or(|only| only == table)
-            && let Some(publication) = store.snapshot(table, record.current)?.0.publication
-        {
-            published.push((table, publication.phase));
-        }
-    }
-    let mut held = catch_up(workspace, head, published.iter().map(|(table, _)| *table));
-    for (table, phase) in published {
-        if phase == Phase::On && store.sync_names(&names::folder(table)).is_err() {
+) -> BTreeSet<TableId> {
+    let covered = || phases(head).filter(|(table, _)| only.is_none_or(|only| only == *table));
+    let mut held = catch_up(workspace, head, covered().map(|(table, _)| table));
+    for (table, phase) in covered() {
+        if phase == Phase::On && workspace.store.sync_names(&names::folder(table)).is_err() {
             held.insert(table);
         }
     }
-    Ok(held)
+    held
+}
+
+/// The tables that have, or once had, a log.
+fn phases(commit: &Commit) -> impl Iterator<Item = (TableId, Phase)> {
+    let tables = commit.catalog.tables.iter();
+    tables.filter_map(|(table, record)| Some((*table, record.publication?.phase)))
 }
 
 /// The snapshots of a commit that change a log.

@@ -8,7 +8,7 @@ use super::names::{self, LogFile};
 use crate::Result;
 use crate::format::commit::Catalog;
 use crate::format::paths::TableId;
-use crate::format::snapshot::{Phase, Snapshot, SnapshotRef};
+use crate::format::snapshot::{Phase, Snapshot};
 use crate::store::Workspace;
 
 /// How many files are deleted side by side.
@@ -35,12 +35,11 @@ impl Trim {
             _ => None,
         });
         let (newest_checkpoint, mut new_start) = (checkpoints.max(), None);
-        let snapshot = |at: SnapshotRef| store.snapshot(table, at).map(|(snapshot, _)| snapshot);
         let keep_from = match record {
             // A log is younger than its table's first commit, so this tells purged from new.
             None if store.latest()?.catalog.tables.contains_key(&table) => 0,
             None => u64::MAX,
-            Some(record) => match snapshot(record.current)?.publication {
+            Some(record) => match record.publication {
                 Some(now) if now.phase == Phase::On => {
                     let oldest = store.commit(record.oldest)?.snapshot(table).cloned();
                     let oldest = oldest.ok_or_else(|| store.expired())?;

@@ -15,6 +15,10 @@ pub(crate) struct Staged<'a> {
 }
 
 impl Store {
+    pub fn is_remote(&self) -> bool {
+        self.backend.is_remote()
+    }
+
     pub fn exists(&self, path: &str) -> Result<bool> {
         Ok(self.read(path, Some(0..1))?.is_some())
     }

@@ -134,6 +134,7 @@ impl Transaction {
                 oldest: draft.number(),
                 restores: Vec::new(),
                 dropped: None,
+                publication: None,
             };
             draft.catalog_mut().tables.insert(table, record);
             draft.put(snapshot.clone());

@@ -167,6 +167,7 @@ impl Draft {
                     commit: self.number(),
                     id: snapshot.id,
                 };
+                record.publication = snapshot.publication;
             }
         }
         Commit {

@@ -61,7 +61,7 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
         .transpose()?;
     let workspace: &Arc<Workspace> = &transaction.workspace;
     if !request.dry_run {
-        horizon.held = publish::before_vacuum(workspace, &start.base, only)?;
+        horizon.held = publish::before_vacuum(workspace, &start.base, only);
     }
     let expiring = horizon.clone();
     transaction.run(move |draft| {

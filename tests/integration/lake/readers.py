@@ -38,10 +38,12 @@ class Filter:
     value: Any = None
 
     def __str__(self) -> str:
-        return f"{self.column} {self.comparison} {'' if self.value is None else literal(self.value)}"
+        return (
+            f"{self.column} {self.comparison} {'' if self.value is None else literal(self.value)}"
+        )
 
 
-def literal(value: Any) -> str:
+def literal(value: object) -> str:
     """SQL that all of the engines read alike."""
     if value is None:
         return "NULL"
@@ -63,15 +65,14 @@ def select(table: str, where: Filter | None) -> str:
 def rows_of(table: pa.Table) -> list[str]:
     """Sorted, and as text, in which NaN equals NaN and 1 equals the decimal 1."""
 
-    def plain(value: Any) -> str:
-        return str(value.replace(tzinfo=None) if isinstance(value, datetime) else value)
-
-    def exact(value: Any) -> Any:
+    def exact(value: object) -> object:
         if isinstance(value, dict):
             return {name: exact(inner) for name, inner in value.items()}
         if isinstance(value, list | tuple):
             return [exact(inner) for inner in value]
-        return None if value is None else plain(value)
+        if isinstance(value, datetime):
+            value = value.replace(tzinfo=None)
+        return None if value is None else str(value)
 
     return sorted(json.dumps(exact(row), ensure_ascii=False) for row in table.to_pylist())
 
@@ -92,11 +93,13 @@ class Upfuse:
         with tempfile.TemporaryDirectory() as folder:
             paths = [Path(folder, f"{index}.parquet") for index in range(len(filters))]
             pairs = zip(filters, paths, strict=True)
-            self.run(";".join(f"COPY ({select(table, where)}) TO '{path}'" for where, path in pairs))
+            self.run(
+                ";".join(f"COPY ({select(table, where)}) TO '{path}'" for where, path in pairs)
+            )
             return [pq.read_table(path) for path in paths]
 
 
-def open_table(location: str, version: int | None = None) -> Any:
+def open_table(location: str, version: int | None = None) -> deltalake.DeltaTable:
     return deltalake.DeltaTable(location, version=version, storage_options=STORAGE_OPTIONS)
 
 
@@ -112,7 +115,9 @@ def read_polars(location: str, where: Filter | None) -> pa.Table:
         is_null = pl.col(where.column).is_null()
         frame = frame.filter(is_null if where.comparison == "IS NULL" else ~is_null)
     elif where:
-        value = where.value.replace(tzinfo=UTC) if isinstance(where.value, datetime) else where.value
+        value = (
+            where.value.replace(tzinfo=UTC) if isinstance(where.value, datetime) else where.value
+        )
         frame = frame.filter(OPERATORS[where.comparison](pl.col(where.column), value))
     return frame.collect().to_arrow()
 

@@ -77,7 +77,7 @@ def writes(lake: Lake) -> None:
     trickle = (f"REPLACE INTO t VALUES ({row * 61}, {row}, 'trickle');" for row in range(64))
     lake.check("SET replace_strategy = 'mask';" + "".join(trickle))
     lake.check("VACUUM TABLE t RETAIN 0 HOURS")
-    assert len(open_table(location).history()) == 1
+    assert len(list(open_table(location).history())) == 1
     lake.check("BEGIN; DELETE FROM t WHERE id < 9; INSERT INTO t VALUES (1, 1, ''); COMMIT")
     lake.check("ALTER TABLE t RENAME TO u; DROP TABLE u; UNDROP TABLE u; TRUNCATE u", "u")
     lake.check("INSERT OVERWRITE u VALUES (1, 2, 'overwritten')", "u")
@@ -105,7 +105,7 @@ def columns(lake: Lake) -> None:
         "ALTER TABLE t DROP COLUMN s, ADD COLUMN s INT; REPLACE INTO t VALUES (8, 8, 8, 8)",
         filters=[Filter("s", "IS NULL"), Filter("s", "=", 8)],
     )
-    lake.check('ALTER TABLE t MODIFY m STRING, ADD COLUMN `a, (b) = c.é` INT DEFAULT 1')
+    lake.check("ALTER TABLE t MODIFY m STRING, ADD COLUMN `a, (b) = c.é` INT DEFAULT 1")
     lake.check("VACUUM TABLE t RETAIN 0 HOURS")
 
 
@@ -130,6 +130,8 @@ TYPES = {
     "TIMESTAMP": ("'0001-01-01 00:00:00'", "'9999-12-31 23:59:59.999999'"),
     "VARIANT": ("'null'", "'{\"a\": [1]}'"),
     "ARRAY(INT)": ("[]", "[1, NULL]"),
+    "MAP(BIGINT UNSIGNED, ARRAY(INT UNSIGNED))": ("{}", "{18446744073709551615: [4294967295]}"),
+    "TUPLE(u BIGINT UNSIGNED, b BINARY)": ("(0, NULL)", "(18446744073709551615, x'ff')"),
     "ARRAY(TIMESTAMP)": ("[]", "['2024-01-02 03:04:05.678901']"),
     "MAP(STRING, DATE)": ("{}", "{'k': '2024-01-02'}"),
     "TUPLE(x INT, y ARRAY(TUPLE(z STRING, w INT)))": ("(NULL, [])", "(1, [('a', 2)])"),
@@ -139,12 +141,17 @@ TYPES = {
 def types(lake: Lake) -> None:
     declared = ", ".join(f"c{index} {name}" for index, name in enumerate(TYPES))
     rows = zip(*((*values, "NULL", values[0]) for values in TYPES.values()), strict=True)
-    inserts = "".join(f"INSERT INTO t VALUES ({i}, {', '.join(row)});" for i, row in enumerate(rows))
-    lake.check(
-        f"""CREATE TABLE t (id INT, {declared}) publish = 'delta'; {inserts}
-        OPTIMIZE TABLE t COMPACT; SET replace_strategy = 'mask'; DELETE FROM t WHERE id = 3"""
+    inserts = "".join(
+        f"INSERT INTO t VALUES ({i}, {', '.join(row)});" for i, row in enumerate(rows)
     )
-    lake.check("ALTER TABLE t RENAME COLUMN id TO renamed")
+    lake.check(
+        f"""CREATE TABLE t (id INT, {declared}); {inserts}
+        ALTER TABLE t SET OPTIONS (publish = 'delta'); {inserts}
+        INSERT INTO t SELECT * FROM t; SET replace_strategy = 'mask'; DELETE FROM t WHERE id = 3"""
+    )
+    largest = [Filter("c7", ">", 2**31), Filter("c8", ">", 2**63 - 1), Filter("c5", "=", 255)]
+    lake.check("ALTER TABLE t RENAME COLUMN id TO renamed", filters=largest)
+    assert lake.upfuse.run("SELECT max(c8) FROM t").split()[1] == str(2**64 - 1)
 
 
 EDGES: dict[str, list[tuple[Any, Any]]] = {
@@ -165,12 +172,13 @@ EDGES: dict[str, list[tuple[Any, Any]]] = {
         (Decimal("-9007199254740993.0000000001"), Decimal("-0.0000000001")),
     ],
     "BIGINT": [(2**53 + 1, 2**53 + 3), (2**63 - 2, 2**63 - 1)],
+    "BIGINT UNSIGNED": [(1, 2**63 - 1), (2**63, 2**64 - 1)],
     "DATE": [(date(1, 1, 1), date(1582, 10, 10)), (date(9999, 12, 31), None)],
 }
 
 
 def edges(lake: Lake) -> None:
-    """Each pair of values is a block, and each value is sought from the side where it is a bound."""
+    """Each pair of values is a block, and each is sought from the side where it is a bound."""
     faults = []
     for index, (name, blocks) in enumerate(EDGES.items()):
         table = f"t{index}"
@@ -183,7 +191,9 @@ def edges(lake: Lake) -> None:
             filters += [Filter("v", sign, high) for sign in ("=", ">=") if high is not None]
         create = f"CREATE TABLE {table} (id INT PRIMARY KEY, v {name}) row_per_block = 2"
         try:
-            lake.check(f"{create} publish = 'delta'; INSERT INTO {table} VALUES {values}", table, filters)
+            lake.check(
+                f"{create} publish = 'delta'; INSERT INTO {table} VALUES {values}", table, filters
+            )
         except AssertionError as fault:
             faults.append(str(fault))
     assert not faults, "\n".join(faults)

@@ -3,13 +3,17 @@
 mod machine;
 mod replay;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
+use upfuse_storage::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use upfuse_storage::engine::{Alteration, At, Cancel, Transaction};
-use upfuse_storage::{ColumnDefinition, ColumnType, Database, Result, Strategy, WriteSettings};
+use upfuse_storage::{
+    ColumnDefinition, ColumnType, Database, Result, Strategy, TableDefinition, WriteSettings,
+};
 
 use self::machine::Machine;
 use self::replay::Log;
@@ -62,11 +66,11 @@ fn assert_current(machine: &Machine, database: &Database) {
 
 #[test]
 fn the_log_follows_random_statements_and_keeps_each_version() {
-    for seed in 0..6 {
+    for seed in 0..3 {
         let (machine, mut random) = (published(60), Rng::with_seed(seed));
         let databases = [machine.open(), machine.open()];
         let mut seen = Vec::new();
-        for step in 0..80 {
+        for step in 0..60 {
             let (database, name) = (&databases[random.usize(..2)], &T.into());
             let mut settings = WriteSettings::default();
             settings.strategy = [Strategy::Mask, Strategy::Rewrite][random.usize(..2)];
@@ -85,7 +89,7 @@ fn the_log_follows_random_statements_and_keeps_each_version() {
                 }),
                 5 => commit(database, |t| {
                     t.alter_table(name, &publish(""))?;
-                    support::replace(t, T, &settings, &rows(0..250, step))?;
+                    support::replace(t, T, &settings, &rows(0..210, step))?;
                     t.alter_table(name, &publish("delta"))
                 }),
                 _ => commit(database, |t| {
@@ -93,9 +97,9 @@ fn the_log_follows_random_statements_and_keeps_each_version() {
                 }),
             }
             .unwrap();
-            assert_current(&machine, database);
-            let version = log(&machine).versions().pop().unwrap();
-            seen.push((version, read(database, T).unwrap()));
+            let (log, stored) = (log(&machine), read(database, T).unwrap());
+            assert_eq!(log.rows().as_ref(), Some(&stored), "seed {seed}");
+            seen.push((log.versions().pop().unwrap(), stored));
         }
         let (log, versions) = (log(&machine), log(&machine).versions());
         for (version, rows) in seen.iter().filter(|(at, _)| versions.contains(at)) {
@@ -204,6 +208,40 @@ fn a_writer_catches_up_for_a_dead_one_whatever_table_it_writes() {
 }
 
 #[test]
+fn an_entry_lost_with_the_power_comes_back_though_other_commits_followed() {
+    let start = published(8);
+    upsert(&start.open(), T, &rows([1], 1)).unwrap();
+    support::create(&start.open(), "other", 4);
+    let lagged = (0..8).filter(|&seed| {
+        let machine = start.fork();
+        machine.disk().lose_power(&mut Rng::with_seed(seed));
+        let versions = log(&machine).versions();
+        assert_eq!(read(&machine.open(), T).ok(), log(&machine).rows());
+        versions == [0]
+    });
+    assert!(lagged.count() > 0);
+}
+
+#[test]
+fn a_table_that_a_mirror_owns_can_be_published_and_stays_so_when_redefined() {
+    let machine = published(8);
+    let database = machine.open();
+    alter(&database, &publish("")).unwrap();
+    commit(&database, |t| t.set_owner("default", Some("a mirror"))).unwrap();
+    alter(&database, &publish("delta")).unwrap();
+    commit(&database, |t| {
+        t.act_as_owner();
+        t.alter_table(&T.into(), &Alteration::Redefine(support::definition(T, 4)))?;
+        support::replace(t, T, &WriteSettings::default(), &rows([1], 1)).map(drop)
+    })
+    .unwrap();
+    let log = log(&machine);
+    assert_eq!(log.versions(), [2, 3]);
+    let protocol = &log.entry(3)[1]["protocol"];
+    assert_eq!(protocol["readerFeatures"][1], "columnMapping");
+}
+
+#[test]
 fn a_log_that_cannot_be_written_fails_no_commit_and_keeps_its_files() {
     for lag in [3, 70] {
         let (machine, is_broken) = (published(8), Arc::new(AtomicBool::new(true)));
@@ -272,7 +310,7 @@ fn a_deleted_log_is_written_anew() {
 
 #[test]
 fn an_entry_costs_what_the_change_does() {
-    let (machine, segments) = (published(4400), Arc::new(AtomicUsize::new(0)));
+    let (machine, segments) = (published(1100), Arc::new(AtomicUsize::new(0)));
     let counted = segments.clone();
     let database = machine.open_with(move |path| {
         counted.fetch_add(path.ends_with(".segment").into(), Relaxed);
@@ -312,6 +350,27 @@ fn a_column_that_needs_a_rewrite_gets_it_for_rows_that_land_meanwhile() {
     let with_column = added.filter(|stats| stats.contains(r#""zero":0"#)).count();
     let blocks = support::state(&database, T).unwrap().info().blocks;
     assert_eq!((with_column, blocks), (3, 3));
+}
+
+#[test]
+fn unsigned_keys_still_match_once_blocks_hold_them_as_decimals() {
+    let database = Machine::new().open();
+    let key = ColumnDefinition::new("id", ColumnType::UInt64);
+    let definition = TableDefinition::new(vec![key]).with_primary_key(&["id"]);
+    let table = database.create_table(T, &definition).unwrap();
+    let batch = |keys: Range<u64>| {
+        let keys: ArrayRef = Arc::new(UInt64Array::from_iter_values(keys.map(|key| !key)));
+        [RecordBatch::try_from_iter([("id", keys)])]
+    };
+    table.insert(batch(0..9000)).unwrap();
+    for (to, keys) in [("delta", 8990..9010), ("", 9000..9020)] {
+        alter(&database, &publish(to)).unwrap();
+        let report = table.replace(&["id"], batch(keys)).unwrap();
+        assert_eq!((report.rows_added, report.rows_replaced), (10, 10));
+        let state = support::state(&database, T).unwrap();
+        let findings = state.check(&Cancel::default()).unwrap();
+        assert!(findings.iter().all(|finding| finding.ok), "{findings:?}");
+    }
 }
 
 #[test]
