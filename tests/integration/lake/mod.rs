@@ -23,6 +23,8 @@ static READERS: LazyLock<Mutex<Child>> = LazyLock::new(|| {
         .env("AWS_ALLOW_HTTP", "true")
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("TZ", "UTC")
+        .env("RUST_LOG", "error")
+        .env("PYTHONWARNINGS", "ignore::FutureWarning")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn();
