@@ -82,7 +82,7 @@ def writes(lake: Lake) -> None:
     lake.check("ALTER TABLE t RENAME TO u; DROP TABLE u; UNDROP TABLE u; TRUNCATE u", "u")
     lake.check("INSERT OVERWRITE u VALUES (1, 2, 'overwritten')", "u")
     lake.upfuse.run("ALTER TABLE u UNSET OPTIONS (publish); INSERT INTO u VALUES (2, 3, 'off')")
-    expect_error("log", lambda: open_table(location))
+    expect_error("No table version", lambda: open_table(location))
     assert lake.check("ALTER TABLE u SET OPTIONS (publish = 'delta')", "u") == location
 
 
