@@ -35,20 +35,23 @@ def upsert(first: int, rows: int, step: int = 1) -> str:
     )
 
 
+LOAD = [
+    "CREATE TABLE orders (id BIGINT, placed DATETIME, total DECIMAL(9, 2), status STRING, "
+    "PRIMARY KEY (placed, id)) CLUSTER BY (placed) row_per_block = 10000",
+    "CREATE TABLE stock (item BIGINT PRIMARY KEY, amount INT)",
+    "INSERT INTO stock SELECT number, 100 FROM numbers(50000)",
+    upsert(0, ORDERS),
+    upsert(60_000, 14_000, 5),
+    upsert(100_000, 9_000, 3),
+    upsert(520_000, 20_000, 2),
+]
+
+
 def work(run: Callable[[str], object]) -> None:
-    run(
-        "CREATE TABLE orders (id BIGINT, placed DATETIME, total DECIMAL(9, 2), status STRING, "
-        "PRIMARY KEY (placed, id)) CLUSTER BY (placed) row_per_block = 10000"
-    )
-    run("CREATE TABLE stock (item BIGINT PRIMARY KEY, amount INT)")
-    run(upsert(0, ORDERS))
-    run("INSERT INTO stock SELECT number, 100 FROM numbers(50000)")
-    for first, rows, step in [(60_000, 14_000, 5), (100_000, 9_000, 3), (520_000, 20_000, 2)]:
-        run(upsert(first, rows, step))
     chance, end = random.Random(1), time.monotonic() + SECONDS
     while time.monotonic() < end:
         item = chance.randrange(50_000)
-        run(f"REPLACE INTO stock SELECT {item} + number, 7 FROM numbers({chance.randint(1, 900)})")
+        run(f"REPLACE INTO stock SELECT {item} + number, 7 FROM numbers({chance.randint(1, 3000)})")
         run(f"SELECT sum(amount) FROM stock WHERE item > {item}")
         time.sleep(chance.random() / 5)
     run(upsert(241_500, 41_000))
@@ -75,6 +78,7 @@ def take_picture(address: str) -> None:
 
 def main(binary: str) -> None:
     with tempfile.TemporaryDirectory(prefix="upfuse-") as folder:
+        subprocess.run([binary, "sql", f"{folder}/shop", "-c", ";".join(LOAD)], check=True)
         ports = ["--mysql", "127.0.0.1:0", "--http", "127.0.0.1:0"]
         command = [binary, "serve", f"{folder}/shop", *ports]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
