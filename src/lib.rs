@@ -39,4 +39,9 @@ pub use datafusion::arrow;
 #[doc(hidden)]
 pub use sql::check_syntax;
 pub use sql::{Canceller, Database, Outcome, RowStream, Session};
-pub use upfuse_storage::{Error, ErrorKind, Options, Result, StageTimes, WriteReport};
+#[cfg(feature = "arrow2")]
+pub use upfuse_storage::chunks;
+pub use upfuse_storage::{
+    Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, Scan, StageTimes, Table,
+    TableName, WriteReport,
+};

@@ -7,9 +7,14 @@ use crate::output::TextFormat;
 use crate::sql::ReplaceFiles;
 use crate::{Error, Result};
 
+const EXAMPLES: &str = "Examples:
+  upfuse demo
+  upfuse replace ./shop orders orders.csv --on id
+  upfuse sql ./shop -c \"SELECT status, count(*) FROM orders GROUP BY status\"";
+
 /// A columnar table engine whose upserts cost what the change costs.
 #[derive(Parser)]
-#[command(name = "upfuse", version, after_help = "Start with: upfuse demo")]
+#[command(name = "upfuse", version, after_help = EXAMPLES)]
 pub(super) struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -22,9 +27,21 @@ pub(super) struct Arguments {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Run SQL from the command line, a file or standard input, or in a shell
+    #[command(after_help = "Examples:
+  upfuse sql ./shop
+  upfuse sql ./shop -c \"REPLACE INTO orders SELECT * FROM 'changes.parquet'\"
+  upfuse sql ./shop --format csv -f report.sql > report.csv")]
     Sql(SqlArguments),
     /// Upsert Parquet, CSV, JSON or Excel files into a table, in one commit
+    #[command(after_help = "Examples:
+  upfuse replace ./shop orders orders.csv --on id
+  upfuse replace ./shop orders 'changes/*.parquet' --delete-when \"op = 'delete'\"
+  upfuse replace ./shop orders part-1.parquet --prepare part-1.json")]
     Replace(Box<ReplaceArguments>),
+    /// Publish the writes of `upfuse replace --prepare`, all in one commit
+    #[command(after_help = "Example:
+  upfuse commit ./shop part-1.json part-2.json")]
+    Commit(super::prepared::CommitArguments),
     /// Serve MySQL clients, Prometheus and the dashboard
     #[cfg(feature = "server")]
     Serve(Box<super::serve::ServeArguments>),
@@ -33,6 +50,12 @@ pub(super) enum Command {
     Mirror(Box<super::mirror::MirrorArguments>),
     /// Generate a table of orders, upsert changes into it, and show what each one cost
     Demo(DemoArguments),
+    /// Print a script that completes upfuse's commands and flags in a shell
+    #[command(after_help = "Examples:
+  upfuse completions bash > ~/.local/share/bash-completion/completions/upfuse
+  upfuse completions zsh > ~/.zfunc/_upfuse
+  upfuse completions fish > ~/.config/fish/completions/upfuse.fish")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -93,6 +116,10 @@ pub(super) struct ReplaceArguments {
     /// Check the files and report what would change, but write nothing
     #[arg(long)]
     dry_run: bool,
+    /// Store the rows and find their matches, but leave the commit to `upfuse commit DB OUT.json`
+    #[arg(long, value_name = "OUT.json")]
+    #[arg(conflicts_with_all = ["dry_run", "add_columns", "update_only_given"])]
+    pub prepare: Option<String>,
     /// Rows for which this SQL condition is true only delete their key
     #[arg(long, value_name = "EXPR")]
     delete_when: Option<String>,
@@ -180,6 +207,7 @@ impl ReplaceArguments {
                 .collect(),
             cluster_by: self.cluster_by.clone(),
             dry_run: self.dry_run,
+            prepare: self.prepare.is_some(),
             delete_when: self.delete_when.clone(),
             last_wins: self.last_wins,
             add_columns: self.add_columns,
@@ -233,6 +261,14 @@ pub(super) fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
         Ok(seconds @ 0.001..=YEAR_SECONDS) => Ok(std::time::Duration::from_secs_f64(seconds)),
         _ => Err("give a number of seconds above 0, such as 30 or 0.5".into()),
     }
+}
+
+pub(super) fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator panics on a closed pipe, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "upfuse", &mut script);
+    let written = std::io::Write::write_all(&mut std::io::stdout(), &script);
+    written.map_err(|error| crate::output::write_failure("to standard output", error))
 }
 
 /// Reads a size such as `512MB` or `1.5G`. Units are powers of 1024.

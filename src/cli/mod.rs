@@ -6,6 +6,7 @@ mod demo;
 mod interrupt;
 #[cfg(feature = "mirror")]
 mod mirror;
+mod prepared;
 mod replace;
 mod report;
 mod runner;
@@ -43,13 +44,19 @@ pub fn main() -> ExitCode {
             let request = arguments
                 .request()
                 .unwrap_or_else(|error| arguments::exit_with_usage("replace", &error));
-            open(&arguments.database, TextFormat::Table)
-                .and_then(|mut runner| replace::run(&mut runner, request))
+            open(&arguments.database, TextFormat::Table).and_then(|mut runner| {
+                match &arguments.prepare {
+                    Some(path) => prepared::prepare(&mut runner, request, path),
+                    None => replace::run(&mut runner, request),
+                }
+            })
         }
+        Command::Commit(arguments) => prepared::commit(&arguments, options.clone()),
         #[cfg(feature = "server")]
         Command::Serve(arguments) => serve::run(&arguments, options.clone()),
         #[cfg(feature = "mirror")]
         Command::Mirror(arguments) => mirror::run(&arguments, options.clone()),
+        Command::Completions { shell } => arguments::print_completions(shell),
         Command::Demo(arguments) => {
             demo::run(&arguments, &|location| open(location, TextFormat::Table))
         }

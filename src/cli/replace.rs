@@ -17,8 +17,17 @@ const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const WAITING: &str = "{spinner} {msg} ({elapsed})";
 const READING: &str = "{spinner} Reading {wide_bar} {human_pos} of {human_len} rows ({eta} left)";
 
-pub(super) fn run(runner: &mut Runner, mut request: ReplaceFiles) -> Result<()> {
-    let started = Instant::now();
+pub(super) fn run(runner: &mut Runner, request: ReplaceFiles) -> Result<()> {
+    let (started, table, dry_run) = (Instant::now(), request.table.clone(), request.dry_run);
+    let replaced = with_progress(runner, request)?;
+    say(&summary(&table, &replaced, dry_run, started.elapsed()));
+    Ok(())
+}
+
+pub(super) fn with_progress(
+    runner: &mut Runner,
+    mut request: ReplaceFiles,
+) -> Result<ReplacedFiles> {
     // A bar would draw over rows that are being typed.
     let is_typed = io::stdin().is_terminal() && request.files.iter().any(|file| file == "-");
     let bar = if io::stderr().is_terminal() && !is_typed {
@@ -31,12 +40,9 @@ pub(super) fn run(runner: &mut Runner, mut request: ReplaceFiles) -> Result<()> 
         for_notes.suspend(|| say(&format!("note: {note}")))
     }));
     request.progress = Some(Arc::new(move |rows, total| advance(&for_rows, rows, total)));
-    let (table, dry_run) = (request.table.clone(), request.dry_run);
     let outcome = runner.replace_files(request);
     bar.finish_and_clear();
-    let replaced = outcome.map_err(with_flag_for_setting)?;
-    say(&summary(&table, &replaced, dry_run, started.elapsed()));
-    Ok(())
+    outcome.map_err(with_flag_for_setting)
 }
 
 /// This command has no SET, so advice to use one names the flag that does the same.

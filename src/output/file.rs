@@ -16,6 +16,7 @@ use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::csv::CsvStyle;
 use super::json::distinct_names;
+use super::whole::{write_failure, write_whole};
 use super::{RowWriter, TextFormat};
 use crate::input::{DELIMITER_CHOICES, parse_delimiter, parse_switch};
 
@@ -169,43 +170,7 @@ pub(crate) fn write_file(
         batches,
         rows: 0,
     };
-    // Through a link to its target; a pipe or a device is written to, never replaced.
-    let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let existing = fs::metadata(&target).ok();
-    if existing.as_ref().is_some_and(|facts| !facts.is_file()) {
-        let mut device = File::options()
-            .write(true)
-            .open(path)
-            .map_err(|error| job.failure(error))?;
-        job.write(&mut device)?;
-        return Ok(job.rows);
-    }
-    let folder = target
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    let create = |draft: &Path| File::create_new(draft);
-    let mut draft = tempfile::Builder::new()
-        .prefix(".upfuse-")
-        .make_in(folder, create)
-        .map_err(|error| job.failure(error))?;
-    if let Some(facts) = existing {
-        draft
-            .as_file()
-            .set_permissions(facts.permissions())
-            .map_err(|error| job.failure(error))?;
-    }
-    job.write(draft.as_file_mut())?;
-    let publish = || {
-        draft.as_file().sync_all()?;
-        draft.persist(&target)?;
-        if cfg!(unix) {
-            File::open(folder)?.sync_all()
-        } else {
-            Ok(())
-        }
-    };
-    publish().map_err(|error| job.failure(error))?;
+    write_whole(path, |file| job.write(file))?;
     Ok(job.rows)
 }
 
@@ -221,10 +186,7 @@ struct Job<'a, 'b> {
 
 impl Job<'_, '_> {
     fn failure(&self, error: io::Error) -> Error {
-        Error::new(
-            ErrorKind::Io,
-            format!("cannot write {}: {error}", self.path),
-        )
+        write_failure(self.path, error)
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {

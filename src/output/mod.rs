@@ -5,6 +5,7 @@ mod file;
 mod json;
 mod table;
 mod value;
+mod whole;
 
 use std::io::{self, Write};
 
@@ -19,6 +20,7 @@ pub(crate) use self::table::{escape_controls, grouped};
 #[cfg(feature = "server")]
 pub(crate) use self::value::TextColumn;
 pub(crate) use self::value::value_text;
+pub(crate) use self::whole::{write_failure, write_whole};
 
 /// Rows are encoded this many at a time, so that the text of a large batch is never held whole.
 const SLICE_ROWS: usize = 1024;

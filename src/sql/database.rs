@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::catalog::CatalogProvider;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use upfuse_storage::{Options, Result};
+use upfuse_storage::{Options, PreparedCommit, PreparedWrite, Result, Table, TableName};
 
 use super::mirrors::LiveMirrors;
 use super::plan::ClusterCompiler;
@@ -51,6 +51,18 @@ impl Database {
     /// Each database is a schema of the catalog. A query reads a table's newest snapshot.
     pub fn catalog(&self) -> Arc<dyn CatalogProvider> {
         Arc::new(Catalog::new(self.clone()))
+    }
+
+    /// A table, to write and scan Arrow batches without SQL. A plain name is one in `default`.
+    ///
+    /// Its calls block.
+    pub fn table(&self, name: impl Into<TableName>) -> Result<Table> {
+        self.storage.table(name)
+    }
+
+    /// Publishes writes from [`Table::prepare_replace`] in one commit, each exactly once. It blocks.
+    pub fn commit_prepared(&self, writes: &[PreparedWrite]) -> Result<PreparedCommit> {
+        self.storage.commit_prepared(writes)
     }
 
     /// The memory pool and spill files of queries; made by the first query.

@@ -7,9 +7,13 @@ use std::time::Duration;
 use crate::cancel::Cancel;
 use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
 use crate::metrics::Trace;
+use crate::replace::WriteRequest;
 use crate::store::{Backend, Store};
 use crate::transaction::{self, CommitInfo, Rewound, SmallWrites, Transaction};
-use crate::{Error, ErrorKind, Options, Result, Table, TableDefinition, TableName};
+use crate::{
+    Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, Table, TableDefinition,
+    TableName,
+};
 
 /// An open database. Clones share caches, and any number of threads and processes may write.
 ///
@@ -72,6 +76,20 @@ impl Database {
     pub fn drop_table(&self, name: impl Into<TableName>) -> Result<()> {
         let name = name.into();
         self.commit_with_retries(|transaction| transaction.drop_table(&name))
+    }
+
+    /// Publishes prepared writes, for any tables, in one durable commit.
+    ///
+    /// The result is that of one REPLACE of all their rows, at this moment: commits since they were
+    /// prepared are taken into account. A write that is given twice, or was committed before, is
+    /// applied once. If two have a key in common, or a table was altered, nothing is committed.
+    pub fn commit_prepared(&self, writes: &[PreparedWrite]) -> Result<PreparedCommit> {
+        let request = WriteRequest::default();
+        self.retry(
+            &request.cancel,
+            |error: &Error| error.kind() == ErrorKind::Conflict,
+            || self.begin()?.commit_prepared(writes, &request),
+        )
     }
 
     /// Deletes what only history older than `retain` needs, and gives the bytes freed. Upkeep does

@@ -29,6 +29,8 @@
 //! there), `publish`, `maintain`, `write`, `scan`, `prune`, `store`, `format`, `keys`, `types`.
 
 mod cancel;
+#[cfg(feature = "arrow2")]
+pub mod chunks;
 mod database;
 mod error;
 mod format;
@@ -37,6 +39,7 @@ mod maintain;
 mod metrics;
 mod options;
 mod pool;
+mod prepared;
 mod prune;
 mod publish;
 mod replace;
@@ -53,6 +56,7 @@ pub use arrow;
 pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
 pub use options::Options;
+pub use prepared::{PreparedCommit, PreparedWrite};
 pub use report::{DuplicateKeys, StageTimes, Strategy, WriteReport, WriteSettings};
 pub use table::{Scan, Table};
 pub use types::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition, TableName};

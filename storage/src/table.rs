@@ -7,9 +7,10 @@ use crate::cancel::Cancel;
 use crate::format::schema::same_name;
 use crate::replace::{Change, WriteMode, WriteRequest};
 use crate::scan::{BlockBatches, ScanColumn, ScanPlan, ScanRequest};
+use crate::transaction::Transaction;
 use crate::{
-    ColumnDefinition, Database, Error, ErrorKind, Result, TableDefinition, TableName, WriteReport,
-    WriteSettings,
+    ColumnDefinition, Database, Error, ErrorKind, PreparedWrite, Result, TableDefinition,
+    TableName, WriteReport, WriteSettings,
 };
 
 /// A handle to a table by name. Each call sees the newest commit, and each write is one commit.
@@ -60,8 +61,7 @@ impl Table {
         keys: &[&str],
         batches: impl IntoIterator<Item = Result<RecordBatch, E>>,
     ) -> Result<WriteReport> {
-        let keys = keys.iter().map(|key| key.to_string()).collect();
-        self.write("REPLACE", WriteMode::Replace { keys }, batches)
+        self.write(&self.replace_request(keys), batches)
     }
 
     /// Adds rows, matched as in [`Self::replace`]. A primary key that is taken is an error.
@@ -69,27 +69,54 @@ impl Table {
         &self,
         batches: impl IntoIterator<Item = Result<RecordBatch, E>>,
     ) -> Result<WriteReport> {
-        self.write("INSERT", WriteMode::Insert, batches)
+        self.write(&self.request("INSERT", WriteMode::Insert), batches)
     }
 
-    fn write<E: Into<Error>>(
+    /// The first step of [`Self::replace`]: stores the rows and finds their matches, but changes
+    /// nothing that a reader sees. [`Database::commit_prepared`] is the second.
+    pub fn prepare_replace<E: Into<Error>>(
         &self,
-        statement: &str,
-        mode: WriteMode,
+        keys: &[&str],
         batches: impl IntoIterator<Item = Result<RecordBatch, E>>,
-    ) -> Result<WriteReport> {
-        let transaction = self.database.begin()?;
-        let columns = transaction.table(&self.name)?.definition().columns;
-        let request = WriteRequest {
+    ) -> Result<PreparedWrite> {
+        let (transaction, request) = (self.database.begin()?, self.replace_request(keys));
+        let mut changes = self.changes(&transaction, batches)?;
+        transaction.prepare_write(&self.name, &request, &mut changes)
+    }
+
+    fn replace_request(&self, keys: &[&str]) -> WriteRequest {
+        let keys = keys.iter().map(|key| key.to_string()).collect();
+        self.request("REPLACE", WriteMode::Replace { keys })
+    }
+
+    fn request(&self, statement: &str, mode: WriteMode) -> WriteRequest {
+        WriteRequest {
             mode,
             settings: self.settings.clone(),
             statement: statement.into(),
             ..WriteRequest::default()
-        };
-        let batches = batches.into_iter().map(|batch| batch.map_err(Into::into));
-        let mut changes = batches.map(|batch| self.by_name(&batch?, &columns).map(Change::from));
-        let report = transaction.write(&self.name, &request, &mut changes)?;
+        }
+    }
+
+    fn write<E: Into<Error>>(
+        &self,
+        request: &WriteRequest,
+        batches: impl IntoIterator<Item = Result<RecordBatch, E>>,
+    ) -> Result<WriteReport> {
+        let transaction = self.database.begin()?;
+        let mut changes = self.changes(&transaction, batches)?;
+        let report = transaction.write(&self.name, request, &mut changes)?;
         Ok(transaction.commit()?.pop().unwrap_or(report))
+    }
+
+    fn changes<E: Into<Error>>(
+        &self,
+        transaction: &Transaction,
+        batches: impl IntoIterator<Item = Result<RecordBatch, E>>,
+    ) -> Result<impl Iterator<Item = Result<Change>>> {
+        let columns = transaction.table(&self.name)?.definition().columns;
+        let batches = batches.into_iter().map(|batch| batch.map_err(Into::into));
+        Ok(batches.map(move |batch| self.by_name(&batch?, &columns).map(Change::from)))
     }
 
     fn by_name(&self, batch: &RecordBatch, columns: &[ColumnDefinition]) -> Result<RecordBatch> {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use upfuse_storage::engine::{Alteration, TableName, WriteMode};
-use upfuse_storage::{ColumnDefinition, DuplicateKeys, TableDefinition, WriteReport};
+use upfuse_storage::{
+    ColumnDefinition, DuplicateKeys, PreparedWrite, TableDefinition, WriteReport,
+};
 
 use super::shape::{self, Shape, find_column};
 use super::write::{self, Matcher, Rows};
@@ -25,6 +27,8 @@ pub(crate) struct ReplaceFiles {
     pub on: Vec<String>,
     pub cluster_by: Option<String>,
     pub dry_run: bool,
+    /// Whether to stop before the commit, and leave that to `upfuse commit`.
+    pub prepare: bool,
     pub delete_when: Option<String>,
     pub last_wins: bool,
     pub add_columns: bool,
@@ -37,6 +41,7 @@ pub(crate) struct ReplacedFiles {
     /// The CREATE TABLE statement, if the table was missing.
     pub created: Option<String>,
     pub added_columns: Vec<String>,
+    pub prepared: Option<PreparedWrite>,
 }
 
 pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result<ReplacedFiles> {
@@ -52,6 +57,11 @@ pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result
         .entry(&name)
         .map(|_| write::writable(context, &name))
         .transpose()?;
+    if request.prepare && stored.is_none() {
+        return Err(not_found(format!(
+            "there is no table {name}, and --prepare creates none: create it first"
+        )));
+    }
     if request.on.is_empty()
         && stored
             .as_ref()
@@ -148,7 +158,14 @@ pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result
     if request.last_wins {
         write.settings.duplicate_keys = DuplicateKeys::Last;
     }
-    let report = write::store(context, &name, &write, rows, &shape, run)?;
+    let (mut report, mut prepared) = (WriteReport::default(), None);
+    if request.prepare {
+        prepared = Some(write::feed(rows, &shape, |changes| {
+            context.transaction.prepare_write(&name, &write, changes)
+        })?);
+    } else {
+        report = write::store(context, &name, &write, rows, &shape, run)?;
+    }
     let created = stored
         .is_none()
         .then(|| create::statement_text(context, &name, &definition));
@@ -156,6 +173,7 @@ pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result
         report,
         created,
         added_columns,
+        prepared,
     })
 }
 

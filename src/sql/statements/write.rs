@@ -136,14 +136,20 @@ pub(super) fn store(
     shape: &Shape,
     run: Run,
 ) -> Result<WriteReport> {
+    feed(rows, shape, |changes| match run {
+        Run::Apply => context.transaction.write(name, request, changes),
+        Run::Explain => context.transaction.explain_write(name, request, changes),
+    })
+}
+
+/// Hands `rows` to storage in the table's shape.
+pub(super) fn feed<T>(
+    rows: Rows,
+    shape: &Shape,
+    storage: impl FnOnce(&mut dyn Iterator<Item = crate::Result<Change>>) -> crate::Result<T>,
+) -> Result<T> {
     let mut changes = rows.batches.map(|batch| Ok(shape.apply(&batch?)?));
-    let result = match run {
-        Run::Apply => context.transaction.write(name, request, &mut changes),
-        Run::Explain => context
-            .transaction
-            .explain_write(name, request, &mut changes),
-    };
-    result.map_err(|error| match rows.files {
+    storage(&mut changes).map_err(|error| match rows.files {
         Some(files) => placed_in_files(error, &files),
         None => error.into(),
     })

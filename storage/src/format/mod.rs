@@ -14,6 +14,7 @@ pub(crate) mod envelope;
 pub(crate) mod key_index;
 pub(crate) mod mask;
 pub(crate) mod paths;
+pub(crate) mod prepared;
 pub(crate) mod schema;
 pub(crate) mod segment;
 pub(crate) mod snapshot;
@@ -30,6 +31,7 @@ pub fn decode_any(bytes: &[u8]) {
     }
     decode::<commit::Commit>(bytes);
     decode::<commit::Hint>(bytes);
+    decode::<prepared::Handover>(bytes);
     decode::<segment::Segment>(bytes);
     let _ = mask::decode(bytes);
     let _ = mask::decode(&mask::frame(bytes));

@@ -72,11 +72,13 @@ pub(crate) enum TableFile {
     Block(Id),
     Masks(Id),
     Segment(Id),
+    /// Keys of a prepared write. No commit names them.
+    Keys(Id),
 }
 
 impl TableFile {
     pub fn id(self) -> Id {
-        let (Self::Block(id) | Self::Masks(id) | Self::Segment(id)) = self;
+        let (Self::Block(id) | Self::Masks(id) | Self::Segment(id) | Self::Keys(id)) = self;
         id
     }
 
@@ -89,6 +91,7 @@ impl TableFile {
             Self::Block(id) => format!("{id}.parquet"),
             Self::Masks(id) => format!("deletion_vector_{}.bin", Uuid::from_bytes(id.0)),
             Self::Segment(id) => format!("{id}.segment"),
+            Self::Keys(id) => format!("{id}.keys"),
         }
     }
 
@@ -98,6 +101,7 @@ impl TableFile {
         let file = match extension {
             "parquet" => Self::Block(Id::parse(stem)?),
             "segment" => Self::Segment(Id::parse(stem)?),
+            "keys" => Self::Keys(Id::parse(stem)?),
             _ => Self::Masks(Id::parse(stem.strip_prefix("deletion_vector_")?)?),
         };
         (file.name() == name).then_some(file)

@@ -36,6 +36,9 @@ pub(crate) struct Snapshot {
     /// `None` if the table has never had a Delta log.
     #[serde(default)]
     pub publication: Option<Publication>,
+    /// The prepared writes among `writes`, so that none is committed twice.
+    #[serde(default)]
+    pub prepared_writes: Vec<Id>,
 }
 
 /// A snapshot's place in its table's Delta log.
@@ -126,6 +129,7 @@ impl Snapshot {
             properties: BTreeMap::new(),
             publication: None,
             rewritten: Vec::new(),
+            prepared_writes: Vec::new(),
         }
     }
 

@@ -191,6 +191,7 @@ fn compressed(mut mask: RoaringBitmap) -> Arc<RoaringBitmap> {
 ///
 /// Masking, and not leaving out, lets the blocks stand whichever snapshot the write lands on.
 pub(super) fn without_losers(
+    rules: &Rules,
     target: &Target,
     chunks: &Chunks,
     appended: &[Block],
@@ -201,7 +202,7 @@ pub(super) fn without_losers(
         .map(|block| (block.clone(), RoaringBitmap::new()))
         .collect();
     for (number, keys) in losers.bitmaps() {
-        let all = &chunks.get(target, number as usize)?.sought;
+        let all = &chunks.get(rules, number as usize)?.sought;
         let keys = all.keys.take(&keys.iter().collect::<Vec<_>>());
         let sought = Sought::new(keys, all.columns.clone(), target.schema.clone());
         target.pool().map(&mut blocks, |(block, lost)| {

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 
 use super::input::Rules;
 use super::sort::Sorted;
-use crate::Result;
-use crate::format::key_index::KeyColumns;
+use crate::format::prepared::SplitKind;
 use crate::keys::{Keys, Lane};
 use crate::scan::Sought;
 use crate::store::{SpillFile, Spilled};
 use crate::write::{Rows, Target, unnamed_batch};
+use crate::{Error, Result};
 
 /// How a chunk splits into partitions.
 #[derive(Clone)]
@@ -96,6 +96,42 @@ impl KeyChunk {
         Ok((chunk, winners))
     }
 
+    /// Columns: the delete flags, the key, the versions if any, then the values to split by.
+    pub fn to_batch(&self) -> Result<(RecordBatch, SplitKind)> {
+        let (split, split_lanes) = match &self.split {
+            Split::Whole => (SplitKind::Whole, &[][..]),
+            Split::ByFirstColumn => (SplitKind::ByFirstColumn, &[][..]),
+            Split::By(values) => (SplitKind::ByLastColumns, values.lanes()),
+        };
+        let keys = self.sought.keys.lanes().iter();
+        let lanes = keys.chain(&self.versions).chain(split_lanes);
+        let deletes: ArrayRef = Arc::new(BooleanArray::new(self.deletes.clone(), None));
+        let columns = [deletes].into_iter().chain(lanes.map(Lane::to_array));
+        Ok((unnamed_batch(columns.collect())?, split))
+    }
+
+    pub fn from_batch(rules: &Rules, batch: &RecordBatch, split: SplitKind) -> Result<Self> {
+        let has_versions = rules.version.is_some();
+        let columns = batch.columns().split_first();
+        let (deletes, lanes) = columns
+            .and_then(|(deletes, lanes)| Some((deletes.as_boolean_opt()?, lanes)))
+            .filter(|(_, lanes)| lanes.len() >= rules.key.len() + usize::from(has_versions))
+            .ok_or_else(|| Error::internal("stored keys do not fit their table"))?;
+        let lanes = lanes.iter().map(Lane::new).collect::<Result<Vec<_>>>()?;
+        let mut lanes = lanes.into_iter();
+        let keys = Keys::from_lanes(lanes.by_ref().take(rules.key.len()).collect());
+        Ok(Self {
+            sought: Sought::new(keys, rules.key_columns.clone(), rules.schema.clone()),
+            versions: if has_versions { lanes.next() } else { None },
+            split: match split {
+                SplitKind::Whole => Split::Whole,
+                SplitKind::ByFirstColumn => Split::ByFirstColumn,
+                SplitKind::ByLastColumns => Split::By(Keys::from_lanes(lanes.collect())),
+            },
+            deletes: deletes.values().clone(),
+        })
+    }
+
     fn memory_bytes(&self) -> usize {
         let split = match &self.split {
             Split::By(values) => values.memory_bytes(),
@@ -109,14 +145,7 @@ impl KeyChunk {
 
 enum Held {
     InMemory(Arc<KeyChunk>),
-    /// Columns: the delete flags, the key, the versions if any, then the values to split by.
-    Spilled {
-        batch: Spilled,
-        key: Arc<KeyColumns>,
-        has_versions: bool,
-        /// `None` if the batch holds it.
-        split: Option<Split>,
-    },
+    Spilled(Spilled, SplitKind),
 }
 
 /// All of an input's chunks; on disk, past their share of the memory limit.
@@ -162,67 +191,21 @@ impl Chunks {
     }
 
     fn spill(&mut self, target: &Target, chunk: &KeyChunk) -> Result<Held> {
-        let (split, split_lanes) = match &chunk.split {
-            Split::By(values) => (None, values.lanes()),
-            other => (Some(other.clone()), &[][..]),
-        };
-        let lanes = chunk
-            .sought
-            .keys
-            .lanes()
-            .iter()
-            .chain(&chunk.versions)
-            .chain(split_lanes);
-        let deletes: ArrayRef = Arc::new(BooleanArray::new(chunk.deletes.clone(), None));
-        let batch = unnamed_batch(
-            [deletes]
-                .into_iter()
-                .chain(lanes.map(Lane::to_array))
-                .collect(),
-        )?;
+        let (batch, split) = chunk.to_batch()?;
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(target.files.workspace().spill_file()?),
         };
-        Ok(Held::Spilled {
-            batch: file.write(&batch)?,
-            key: chunk.sought.columns.clone(),
-            has_versions: chunk.versions.is_some(),
-            split,
-        })
+        Ok(Held::Spilled(file.write(&batch)?, split))
     }
 
-    pub fn get(&self, target: &Target, number: usize) -> Result<Arc<KeyChunk>> {
+    pub fn get(&self, rules: &Rules, number: usize) -> Result<Arc<KeyChunk>> {
         match (&self.held[number], &self.file) {
             (Held::InMemory(chunk), _) => Ok(chunk.clone()),
-            (
-                Held::Spilled {
-                    batch,
-                    key,
-                    has_versions,
-                    split,
-                },
-                Some(file),
-            ) => {
-                let batch = file.read(*batch)?;
-                let mut lanes = batch.columns()[1..]
-                    .iter()
-                    .map(Lane::new)
-                    .collect::<Result<Vec<_>>>()?
-                    .into_iter();
-                let keys = Keys::from_lanes(lanes.by_ref().take(key.len()).collect());
-                Ok(Arc::new(KeyChunk {
-                    sought: Sought::new(keys, key.clone(), target.schema.clone()),
-                    versions: if *has_versions { lanes.next() } else { None },
-                    split: split
-                        .clone()
-                        .unwrap_or_else(|| Split::By(Keys::from_lanes(lanes.collect()))),
-                    deletes: batch.column(0).as_boolean().values().clone(),
-                }))
+            (Held::Spilled(batch, split), Some(file)) => {
+                KeyChunk::from_batch(rules, &file.read(*batch)?, *split).map(Arc::new)
             }
-            (Held::Spilled { .. }, None) => {
-                Err(crate::Error::internal("spilled keys have no file"))
-            }
+            (Held::Spilled(..), None) => Err(Error::internal("spilled keys have no file")),
         }
     }
 }

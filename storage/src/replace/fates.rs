@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrow::array::RecordBatch;
 
-use super::input::{self, Rules};
+use super::input::{self, Purpose, Rules};
 use super::{Prepared, WriteRequest};
 use crate::format::snapshot::Snapshot;
 use crate::keys::Keys;
@@ -29,7 +29,7 @@ pub(crate) fn key_hashes(
     request: &WriteRequest,
     rows: &RecordBatch,
 ) -> Result<Vec<u64>> {
-    let rules = Rules::new(name, snapshot, request, true)?;
+    let rules = Rules::new(name, snapshot, request, Purpose::Explain)?;
     if rules.key.is_empty() {
         return Ok(Vec::new());
     }
@@ -47,7 +47,7 @@ impl Prepared {
             return Ok(fates);
         }
         for number in 0..self.chunks.len() {
-            let chunk = self.chunks.get(&self.target, number)?;
+            let chunk = self.chunks.get(&self.rules, number)?;
             let hashes = chunk.sought.keys.hashes(0..chunk.sought.keys.len());
             for hits in self.matches.hits() {
                 let removing = hits.removing.iter().map(|&key| (key, false));

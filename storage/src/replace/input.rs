@@ -17,6 +17,16 @@ use crate::{Error, Result, TableName, WriteSettings};
 /// A Parquet page, which holds whole values, ends at 2 GiB.
 const MAX_VALUE_BYTES: u32 = 256 << 20;
 
+/// How far a write goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Commit,
+    /// It writes nothing.
+    Explain,
+    /// It appends its input and finds its matches, and leaves the rest to another process.
+    HandOver,
+}
+
 /// What a write means for one table.
 pub(super) struct Rules {
     pub table: TableName,
@@ -31,6 +41,7 @@ pub(super) struct Rules {
     pub version: Option<ColumnId>,
     pub settings: WriteSettings,
     pub dry_run: bool,
+    pub hands_over: bool,
     pub tells_fates: bool,
     updated_rows: Arc<AtomicU64>,
 }
@@ -40,7 +51,7 @@ impl Rules {
         table: &TableName,
         snapshot: &Snapshot,
         request: &WriteRequest,
-        dry_run: bool,
+        purpose: Purpose,
     ) -> Result<Self> {
         let schema = &snapshot.schema;
         let (key, replaces) = match &request.mode {
@@ -57,7 +68,8 @@ impl Rules {
             replaces,
             version: schema.version_column.filter(|_| replaces),
             settings: request.settings.clone(),
-            dry_run,
+            dry_run: purpose == Purpose::Explain,
+            hands_over: purpose == Purpose::HandOver,
             tells_fates: request.tells_fates,
             updated_rows: request.updated_rows.clone(),
         })

@@ -7,6 +7,7 @@
 mod apply;
 mod chunk;
 mod fates;
+mod handover;
 mod input;
 mod intake;
 mod partition;
@@ -19,6 +20,7 @@ mod table_pruning;
 use std::sync::Arc;
 
 pub(crate) use fates::{Fate, Fates, key_hashes};
+pub(crate) use input::Purpose;
 pub use request::{Change, WriteMode, WriteRequest};
 
 use self::apply::Applied;
@@ -53,25 +55,36 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    /// With `dry_run` nothing is written, and the result serves only [`Self::explain`].
     pub fn new(
         name: &TableName,
         files: TableFiles,
         snapshot: &Snapshot,
         request: &WriteRequest,
         changes: &mut dyn Iterator<Item = Result<Change>>,
-        dry_run: bool,
+        purpose: Purpose,
     ) -> Result<Self> {
-        let rules = Arc::new(Rules::new(name, snapshot, request, dry_run)?);
+        let rules = Arc::new(Rules::new(name, snapshot, request, purpose)?);
+        let mut write = Self::empty(rules.clone(), files, snapshot, request)?;
+        let target = write.target.clone();
+        Intake::new(&rules, &target, snapshot, &mut write).read(changes)?;
+        Ok(write)
+    }
+
+    fn empty(
+        rules: Arc<Rules>,
+        files: TableFiles,
+        snapshot: &Snapshot,
+        request: &WriteRequest,
+    ) -> Result<Self> {
         let index_key = if rules.key.is_empty() {
             snapshot.index_key()
         } else {
             &rules.key
         };
         let target = Target::new(files, &snapshot.schema, index_key, &request.cancel)?;
-        let mut write = Self {
-            rules: rules.clone(),
-            target: target.clone(),
+        Ok(Self {
+            rules,
+            target,
             chunks: Chunks::default(),
             appended: Vec::new(),
             deleting_rows: 0,
@@ -79,12 +92,13 @@ impl Prepared {
             report: WriteReport::default(),
             early: None,
             is_set_aside: None,
-        };
-        Intake::new(&rules, &target, snapshot, &mut write).read(changes)?;
-        Ok(write)
+        })
     }
 
     fn search_early(&mut self, snapshot: &Snapshot) -> Result<()> {
+        if self.rules.hands_over {
+            return self.find_matches(snapshot).map(drop);
+        }
         match self.remove_matches(snapshot) {
             // The caller moves to a newer snapshot, and keeps the appended blocks.
             Err(error) if error.kind() == ErrorKind::Expired => {}
@@ -95,11 +109,20 @@ impl Prepared {
 
     /// Stages 2 to 7: from the input's keys to the blocks dropped, rewritten and masked.
     fn remove_matches(&mut self, snapshot: &Snapshot) -> Result<Applied> {
+        let report = self.find_matches(snapshot)?;
+        let (touched, input_rows) = (self.matches.in_order(), self.report.original_row_number);
+        timed(&mut self.report.times.apply, || {
+            apply::apply(&self.rules, &self.target, touched, input_rows, report)
+        })
+    }
+
+    /// Stages 2 to 6.
+    fn find_matches(&mut self, snapshot: &Snapshot) -> Result<WriteReport> {
         let (rules, target) = (&*self.rules, &self.target);
         let mut report = WriteReport::default();
         let mut search = self.matches.begin(&target.files, snapshot, rules)?;
         for number in 0..self.chunks.len() {
-            let chunk = self.chunks.get(target, number)?;
+            let chunk = self.chunks.get(rules, number)?;
             let candidates = timed(&mut self.report.times.prune, || {
                 let rows = table_pruning::rows_within_table(&chunk, snapshot);
                 let partitions = partition::split(&chunk, &rows, target.pool());
@@ -111,11 +134,8 @@ impl Prepared {
                 search.probe(rules, target, number, &chunk, candidates)
             })?;
         }
-        let touched = search.finish();
-        let input_rows = self.report.original_row_number;
-        timed(&mut self.report.times.apply, || {
-            apply::apply(rules, target, touched, input_rows, report)
-        })
+        search.finish();
+        Ok(report)
     }
 
     fn applied_to(&mut self, snapshot: &Snapshot) -> Result<Applied> {
@@ -136,8 +156,13 @@ impl Prepared {
         }
         self.target.files.follow(files);
         let mut applied = self.applied_to(snapshot)?;
-        let appended =
-            apply::without_losers(&self.target, &self.chunks, &self.appended, &applied.losers)?;
+        let appended = apply::without_losers(
+            &self.rules,
+            &self.target,
+            &self.chunks,
+            &self.appended,
+            &applied.losers,
+        )?;
         let mut report = self.report(snapshot, &applied);
         report.blocks_appended = appended.len() as u64;
         applied.edit.added.extend(appended);

@@ -110,6 +110,24 @@ impl Matches {
         self.blocks.retain(|_, hits| hits.is_addressed);
     }
 
+    /// The blocks that survived pruning, in the order of the snapshot.
+    pub fn in_order(&mut self) -> Vec<&mut Hits> {
+        let mut touched: Vec<_> = self.blocks.values_mut().collect();
+        touched.sort_unstable_by_key(|hits| hits.placed.place);
+        touched
+    }
+
+    /// The hits of a block that others have searched for every chunk, for the caller to fill in.
+    pub fn searched(&mut self, placed: &Placed) -> &mut Hits {
+        let empty = || Hits {
+            is_complete: true,
+            ..Hits::new(placed.clone())
+        };
+        self.blocks
+            .entry(placed.block.meta.id)
+            .or_insert_with(empty)
+    }
+
     pub fn has_addresses(&self) -> bool {
         self.addressed_in.is_some()
     }
@@ -158,7 +176,7 @@ pub(super) struct Search<'a> {
     matches: &'a mut Matches,
 }
 
-impl<'a> Search<'a> {
+impl Search<'_> {
     pub fn probe(
         &mut self,
         rules: &Rules,
@@ -198,13 +216,10 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// The blocks that survived pruning, in the order of the snapshot.
-    pub fn finish(self) -> Vec<&'a mut Hits> {
+    pub fn finish(self) {
         self.matches.blocks.retain(|_, hits| hits.is_current);
-        let mut touched: Vec<_> = self.matches.blocks.values_mut().collect();
-        touched.iter_mut().for_each(|hits| hits.is_complete = true);
-        touched.sort_unstable_by_key(|hits| hits.placed.place);
-        touched
+        let searched = self.matches.blocks.values_mut();
+        searched.for_each(|hits| hits.is_complete = true);
     }
 }
 
@@ -272,26 +287,32 @@ fn refuse_stored_key(rules: &Rules, target: &Target, found: &Found, hits: &Hits)
     else {
         return Ok(());
     };
-    let columns: Vec<_> = rules
-        .key_positions
-        .iter()
-        .map(|&position| rules.schema.columns[position].clone())
-        .collect();
-    let mut stored = target.files.read_columns(
-        &hits.placed.block.meta,
-        &columns,
-        std::slice::from_ref(&(row..row + 1)),
-        1,
-    )?;
-    let (_, key) = stored
-        .next()
-        .ok_or_else(|| Error::internal("a matched row is not there"))??;
     Err(Error::new(
         ErrorKind::DuplicateKey,
         format!(
             "table {} already has a row with the primary key {}: use REPLACE to overwrite it",
             rules.table,
-            rules.describe_key(&key, 0)
+            describe_stored_key(rules, target, &hits.placed.block, row)?
         ),
     ))
+}
+
+pub(super) fn describe_stored_key(
+    rules: &Rules,
+    target: &Target,
+    block: &Block,
+    row: u32,
+) -> Result<String> {
+    let columns: Vec<_> = rules
+        .key_positions
+        .iter()
+        .map(|&position| rules.schema.columns[position].clone())
+        .collect();
+    let rows = row..row + 1;
+    let rows = std::slice::from_ref(&rows);
+    let mut stored = target.files.read_columns(&block.meta, &columns, rows, 1)?;
+    let (_, key) = stored
+        .next()
+        .ok_or_else(|| Error::internal("a matched row is not there"))??;
+    Ok(rules.describe_key(&key, 0))
 }

@@ -298,6 +298,15 @@ impl Store {
         Ok(())
     }
 
+    /// Makes files durable that a commit of another process will name.
+    pub(super) fn sync_files(&self, files: &[String]) -> Result<()> {
+        if self.backend.is_remote() {
+            return Ok(());
+        }
+        let folders = files.iter().map(|file| parent(file)).collect();
+        self.sync(files.iter().map(String::as_str), folders, "")
+    }
+
     /// Makes the commits seen so far durable, whoever wrote them.
     pub fn sync_commits(&self) -> Result<()> {
         if self.backend.is_remote() {

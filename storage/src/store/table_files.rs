@@ -105,7 +105,7 @@ impl TableFiles {
         Error::damaged(&self.full_path(file), cause)
     }
 
-    pub(super) fn read(&self, file: TableFile, range: Option<Range<u64>>) -> Result<Bytes> {
+    pub fn read(&self, file: TableFile, range: Option<Range<u64>>) -> Result<Bytes> {
         let (store, path) = (self.store(), file.path(self.table));
         if let Some(bytes) = store.read(&path, range)? {
             self.traffic[0].fetch_add(bytes.len() as u64, Relaxed);

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::log::Published;
 use super::{Pin, SpillFile, Store, TableFiles, lock};
 use crate::format::commit::Commit;
-use crate::format::paths::{TableFile, TableId};
+use crate::format::paths::{Id, TableFile, TableId};
 use crate::{Error, ErrorKind, Result};
 
 /// Keeps a transaction's starting point from VACUUM. When dropped, it deletes the files that no
@@ -24,6 +24,8 @@ pub(crate) struct Workspace {
     kept_bytes: AtomicU64,
     /// Where they keep the rest. One file serves all, since there may be thousands.
     spill: Mutex<Option<Arc<SpillFile>>>,
+    /// When the oldest file was made that another process left for this commit.
+    oldest_foreign_us: Mutex<Option<i64>>,
     _pin: Pin,
 }
 
@@ -38,6 +40,7 @@ impl Workspace {
             files: Mutex::default(),
             kept_bytes: AtomicU64::new(0),
             spill: Mutex::default(),
+            oldest_foreign_us: Mutex::default(),
             _pin: pin,
         })
     }
@@ -62,10 +65,32 @@ impl Workspace {
         self.store.write(&file.path(table), bytes)
     }
 
+    /// Syncs the files written so far, and leaves them for a commit of another process.
+    pub fn leave_durably(&self) -> Result<()> {
+        let mut files = lock(&self.files);
+        let paths = files.keys().map(|(table, file)| file.path(*table));
+        self.store.sync_files(&paths.collect::<Vec<_>>())?;
+        files.clear();
+        Ok(())
+    }
+
+    /// Notes files that another process has left. Like our own, they must not get too old.
+    pub fn rely_on(&self, files: impl Iterator<Item = Id>) -> Result<()> {
+        let mut oldest_us = lock(&self.oldest_foreign_us);
+        *oldest_us = files.map(Id::time_us).chain(*oldest_us).min();
+        match *oldest_us {
+            Some(time_us) if time_us < self.store.clock.now_us() - Self::GRACE_US => {
+                Err(prepared_too_long_ago())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Publishes `commit` with the files that it uses; `false` if another writer took its number.
     pub fn publish(self: &Arc<Self>, commit: Commit) -> Result<bool> {
         let used = self.files_used_by(&commit)?;
-        let oldest_us = used.iter().map(|(_, file)| file.id().time_us()).min();
+        let made_us = used.iter().map(|(_, file)| file.id().time_us());
+        let oldest_us = made_us.chain(*lock(&self.oldest_foreign_us)).min();
         let is_older_than = |time_us| oldest_us.is_some_and(|oldest_us| oldest_us < time_us);
         if is_older_than(commit.catalog.orphans_before_us)
             || is_older_than(commit.time_us - Self::GRACE_US)

@@ -134,6 +134,7 @@ impl Draft {
         if !self.has_changed(table) {
             next.previous = Some(self.record(table)?.current);
             next.writes.clear();
+            next.prepared_writes.clear();
             next.rewritten.clear();
         }
         Ok(next)

@@ -118,7 +118,7 @@ impl Transaction {
     }
 }
 
-fn committed_states(
+pub(super) fn committed_states(
     draft: &Draft,
     name: &TableName,
 ) -> Result<impl Iterator<Item = Result<TableState>> + use<>> {

@@ -11,6 +11,7 @@ mod draft;
 mod history;
 mod ownership;
 mod past;
+mod prepared;
 mod properties;
 mod sharing;
 mod state;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::Transaction;
 use crate::format::paths::Id;
-use crate::replace::{Change, Fates, Prepared, WriteRequest};
+use crate::replace::{Change, Fates, Prepared, Purpose, WriteRequest};
 use crate::store::lock;
 use crate::{Error, Result, TableName, WriteReport};
 
@@ -29,9 +29,21 @@ impl Transaction {
         input: &mut dyn Iterator<Item = Result<Change>>,
     ) -> Result<WriteReport> {
         self.require_writable(name)?;
-        let (started, mut elapsed) = (Instant::now(), None);
-        let mut prepared = self.prepare(name, request, input, false)?;
+        let started = Instant::now();
+        let prepared = self.prepare(name, request, input, Purpose::Commit)?;
+        self.apply(name, request, prepared, started)
+    }
+
+    /// Makes a prepared write a step of the transaction.
+    pub(super) fn apply(
+        &self,
+        name: &TableName,
+        request: &WriteRequest,
+        mut prepared: Prepared,
+        started: Instant,
+    ) -> Result<WriteReport> {
         request.cancel.check()?;
+        let mut elapsed = None;
         let outcome = Arc::new(Mutex::new(None));
         let (table, statement, auto_upkeep) = (
             name.clone(),
@@ -70,17 +82,17 @@ impl Transaction {
         request: &WriteRequest,
         input: &mut dyn Iterator<Item = Result<Change>>,
     ) -> Result<WriteReport> {
-        let mut prepared = self.prepare(name, request, input, true)?;
+        let mut prepared = self.prepare(name, request, input, Purpose::Explain)?;
         let draft = self.draft();
         prepared.explain(&*draft.snapshot(draft.table_id(name)?)?)
     }
 
-    fn prepare(
+    pub(super) fn prepare(
         &self,
         name: &TableName,
         request: &WriteRequest,
         input: &mut dyn Iterator<Item = Result<Change>>,
-        dry_run: bool,
+        purpose: Purpose,
     ) -> Result<Prepared> {
         let state = self.table(name)?;
         let mut input = input.inspect(|change| {
@@ -94,7 +106,7 @@ impl Transaction {
             &state.snapshot,
             request,
             &mut input,
-            dry_run,
+            purpose,
         )
     }
 }

@@ -1,7 +1,11 @@
 //! The storage engine through its own interface, without SQL.
 
+#[cfg(feature = "arrow2")]
+mod chunks;
+mod independent_reader;
 mod key_index;
 mod model;
+mod prepared;
 mod property;
 mod setup;
 mod sharing;

@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod crashes;
 mod only_given;
+mod prepared;
 mod racing;
 mod real_files;
 mod replace;

@@ -1,0 +1,228 @@
+//! Parting a write between processes: many prepare, and one commits them all.
+//!
+//! A worker takes its input through stage 6. The committer joins the workers' keys and matches as
+//! if they were the chunks of one input, so it probes only the blocks that changed meanwhile.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use roaring::{RoaringBitmap, RoaringTreemap};
+use serde_bytes::ByteBuf;
+
+use super::chunk::KeyChunk;
+use super::input::{Purpose, Rules};
+use super::probe::{self, Hits};
+use super::{Prepared, WriteRequest};
+use crate::format::envelope;
+use crate::format::paths::{Id, TableFile};
+use crate::format::prepared::{BlockMatches, Handover, KeyFile};
+use crate::format::snapshot::{Snapshot, SnapshotRef};
+use crate::keys::Keys;
+use crate::scan::Sought;
+use crate::store::{TableFiles, compacted};
+use crate::{Error, ErrorKind, Result, TableName};
+
+impl Prepared {
+    /// Finds the matches in `snapshot`, and stores the keys. The caller makes the files durable.
+    pub fn hand_over(mut self, snapshot: &Snapshot, commit: u64) -> Result<Handover> {
+        self.find_matches(snapshot)?;
+        let files = &self.target.files;
+        let key_files = (0..self.chunks.len())
+            .map(|number| write_keys(files, &*self.chunks.get(&self.rules, number)?))
+            .collect::<Result<_>>()?;
+        [self.report.bytes_read, self.report.bytes_written] = files.take_traffic();
+        let conflict_key = self.rules.schema.names(&self.rules.key);
+        Ok(Handover {
+            id: files.store().new_id(),
+            name: self.rules.table.clone(),
+            table: snapshot.table,
+            base: SnapshotRef {
+                commit,
+                id: snapshot.id,
+            },
+            schema_version: snapshot.schema.version,
+            conflict_key: conflict_key.iter().map(|name| name.to_string()).collect(),
+            matches: self.matches.hits().map(stored).collect::<Result<_>>()?,
+            appended: self.appended,
+            key_files,
+            deleting_rows: self.deleting_rows,
+            report: self.report,
+        })
+    }
+
+    /// One write made of `parts`, which were prepared for this schema and conflict key.
+    pub fn unite(
+        name: &TableName,
+        files: TableFiles,
+        snapshot: &Snapshot,
+        request: &WriteRequest,
+        parts: &[&Handover],
+    ) -> Result<Self> {
+        let rules = Rules::new(name, snapshot, request, Purpose::Commit)?;
+        let mut write = Self::empty(Arc::new(rules), files, snapshot, request)?;
+        let (mut ends, mut first_chunks) = (Vec::new(), Vec::new());
+        for (number, part) in parts.iter().enumerate() {
+            first_chunks.push(write.chunks.len() as u64);
+            for &id in &part.key_files {
+                request.cancel.check()?;
+                let chunk = read_keys(&write.target.files, &write.rules, id)?;
+                let keys = &chunk.sought.keys;
+                ends.push((number, keys.take(&[0, keys.len() as u32 - 1])));
+                write.chunks.push(&write.target, chunk, false)?;
+            }
+            write.appended.extend(part.appended.iter().cloned());
+            write.deleting_rows += part.deleting_rows;
+            write.report.rows_added += part.report.rows_added;
+            write.report.original_row_number += part.report.original_row_number;
+            write.report.bytes_read += part.report.bytes_read;
+            write.report.bytes_written += part.report.bytes_written;
+        }
+        // A commit must never name a file that is gone.
+        let files = &write.target.files;
+        write.target.pool().map(&write.appended, |block| {
+            let tail = block.meta.tail_start..block.meta.file_bytes();
+            files.read_checked(&block.meta, Some(tail)).map(drop)
+        })?;
+        write.refuse_shared_keys(parts, &ends)?;
+        // On different snapshots, a part may not have seen a block in which another found matches.
+        if parts.iter().all(|part| part.base == parts[0].base) {
+            write.restore_matches(snapshot, parts, &first_chunks)?;
+        }
+        Ok(write)
+    }
+
+    fn restore_matches(
+        &mut self,
+        snapshot: &Snapshot,
+        parts: &[&Handover],
+        first_chunks: &[u64],
+    ) -> Result<()> {
+        let blocks = self.target.files.blocks(snapshot)?.into_iter();
+        let blocks: HashMap<_, _> = blocks
+            .map(|placed| (placed.block.meta.id, placed))
+            .collect();
+        for (part, first_chunk) in parts.iter().zip(first_chunks) {
+            let damaged = |cause| Error::damaged(&format!("of prepared write {}", part.id), cause);
+            let renumbered = |bytes: &[u8]| -> Result<RoaringTreemap> {
+                let keys = RoaringTreemap::deserialize_from(bytes).map_err(damaged)?;
+                Ok(keys.iter().map(|key| key + (first_chunk << 32)).collect())
+            };
+            for found in &part.matches {
+                let placed = blocks.get(&found.block);
+                let Some(placed) = placed.filter(|placed| placed.block.mask == found.mask) else {
+                    continue;
+                };
+                let hits = self.matches.searched(placed);
+                hits.rows |= RoaringBitmap::deserialize_from(&found.rows[..]).map_err(damaged)?;
+                hits.replacing |= renumbered(&found.replacing)?;
+                hits.losers |= renumbered(&found.losers)?;
+                hits.replacing_count += found.replacing_count;
+                hits.losing_rows += found.losing_rows;
+                hits.read_keys |= found.read_keys;
+            }
+        }
+        Ok(())
+    }
+
+    /// `ends` has each chunk's part, and its first and last key.
+    fn refuse_shared_keys(&self, parts: &[&Handover], ends: &[(usize, Keys)]) -> Result<()> {
+        let mut order: Vec<_> = (0..ends.len()).collect();
+        order.sort_by(|&left, &right| ends[left].1.compare(0, &ends[right].1, 0));
+        for (position, &left) in order.iter().enumerate() {
+            let (part, range) = &ends[left];
+            let overlapping = order[position + 1..]
+                .iter()
+                .take_while(|&&right| ends[right].1.compare(0, range, 1).is_le());
+            for &right in overlapping.filter(|&&right| ends[right].0 != *part) {
+                let own = self.chunks.get(&self.rules, left)?;
+                let other = self.chunks.get(&self.rules, right)?;
+                if let Some(key) = first_shared(&own.sought.keys, &other.sought.keys) {
+                    let pair = [parts[*part], parts[ends[right].0]];
+                    return Err(self.shared_key(pair, own.sought.keys.take(&[key]))?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn shared_key(&self, [first, second]: [&Handover; 2], key: Keys) -> Result<Error> {
+        let (rules, target) = (&self.rules, &self.target);
+        let sought = Sought::new(key, rules.key_columns.clone(), rules.schema.clone());
+        let mut what = "delete one and the same key".to_owned();
+        for block in first.appended.iter().chain(&second.appended) {
+            if let Some(&(row, _)) = sought.find(&target.files, block)?.matches.first() {
+                let key = probe::describe_stored_key(rules, target, block, row)?;
+                what = format!("both have the key {key}");
+                break;
+            }
+        }
+        let message = format!(
+            "the prepared writes {} and {} {what}, so nothing was committed: split the input by \
+             key, or commit them one after the other",
+            first.id, second.id
+        );
+        Ok(Error::new(ErrorKind::DuplicateKey, message))
+    }
+}
+
+/// The position in `left` of the first key that `right` has too. Both ascend.
+fn first_shared(left: &Keys, right: &Keys) -> Option<u32> {
+    let (mut own, mut other) = (0, 0);
+    while own < left.len() && other < right.len() {
+        match left.compare(own, right, other) {
+            std::cmp::Ordering::Less => own += 1,
+            std::cmp::Ordering::Greater => other += 1,
+            std::cmp::Ordering::Equal => return Some(own as u32),
+        }
+    }
+    None
+}
+
+fn stored(hits: &Hits) -> Result<BlockMatches> {
+    let [mut rows, mut replacing, mut losers] = [(); 3].map(|()| Vec::new());
+    hits.rows
+        .serialize_into(&mut rows)
+        .and_then(|()| hits.replacing.serialize_into(&mut replacing))
+        .and_then(|()| hits.losers.serialize_into(&mut losers))
+        .map_err(Error::internal)?;
+    Ok(BlockMatches {
+        block: hits.placed.block.meta.id,
+        mask: hits.placed.block.mask,
+        rows: rows.into(),
+        replacing_count: hits.replacing_count,
+        replacing: replacing.into(),
+        losers: losers.into(),
+        losing_rows: hits.losing_rows,
+        read_keys: hits.read_keys,
+    })
+}
+
+fn write_keys(files: &TableFiles, chunk: &KeyChunk) -> Result<Id> {
+    let (batch, split) = chunk.to_batch()?;
+    let columns = batch.columns().iter().map(compacted);
+    let batch =
+        arrow::array::RecordBatch::try_new(batch.schema(), columns.collect::<Result<_>>()?)?;
+    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+    writer.write(&batch)?;
+    let file = KeyFile {
+        id: files.store().new_id(),
+        split,
+        batch: ByteBuf::from(writer.into_inner()?),
+    };
+    files.write(TableFile::Keys(file.id), envelope::encode(&file)?)?;
+    Ok(file.id)
+}
+
+fn read_keys(files: &TableFiles, rules: &Rules, id: Id) -> Result<KeyChunk> {
+    let name = TableFile::Keys(id);
+    let file: KeyFile = envelope::decode(&files.full_path(name), &files.read(name, None)?)?;
+    let batch = StreamReader::try_new(&file.batch[..], None)
+        .and_then(|mut batches| batches.next().transpose())
+        .map_err(|cause| files.damaged(name, cause))?;
+    match batch.filter(|batch| file.id == id && batch.num_rows() > 0) {
+        Some(batch) => KeyChunk::from_batch(rules, &batch, file.split),
+        None => Err(files.damaged(name, "it holds other keys")),
+    }
+}

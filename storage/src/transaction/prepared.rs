@@ -1,0 +1,150 @@
+//! Preparing a write for another process, and committing those of others exactly once.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Transaction;
+use super::draft::Draft;
+use super::history::committed_states;
+use crate::format::paths::{Id, TableId};
+use crate::format::prepared::Handover;
+use crate::replace::{Change, Prepared, Purpose, WriteMode, WriteRequest};
+use crate::{Error, ErrorKind, PreparedCommit, PreparedWrite, Result, TableName};
+
+impl Transaction {
+    /// Stores a REPLACE's rows durably and finds its matches, and leaves the transaction as it is.
+    pub fn prepare_write(
+        &self,
+        name: &TableName,
+        request: &WriteRequest,
+        input: &mut dyn Iterator<Item = Result<Change>>,
+    ) -> Result<PreparedWrite> {
+        let draft = self.draft();
+        draft.require_writable(&name.database)?;
+        if draft.is_changed() || request.mode == WriteMode::Insert {
+            let message = "only a REPLACE into a table as it is committed can be prepared";
+            return Err(Error::invalid(message));
+        }
+        let state = self.table(name)?;
+        let prepared = self.prepare(name, request, input, Purpose::HandOver)?;
+        let handover = prepared.hand_over(&state.snapshot, state.commit)?;
+        request.cancel.check()?;
+        self.workspace.leave_durably()?;
+        Ok(PreparedWrite(Arc::new(handover)))
+    }
+
+    /// Commits the `writes` that no commit holds yet. `request` gives the settings.
+    pub(crate) fn commit_prepared(
+        &self,
+        writes: &[PreparedWrite],
+        request: &WriteRequest,
+    ) -> Result<PreparedCommit> {
+        let (mut by_table, mut seen) = (BTreeMap::<TableId, Vec<&Handover>>::new(), HashSet::new());
+        for write in writes.iter().filter(|write| seen.insert(write.0.id)) {
+            by_table.entry(write.0.table).or_default().push(&write.0);
+        }
+        let (mut names, mut applied) = (Vec::new(), 0);
+        for mut parts in by_table.into_values() {
+            let name = self.present_name(parts[0])?;
+            let since = parts.iter().map(|part| part.base.commit).min().unwrap_or(0);
+            let committed = committed_since(&self.draft(), &name, since)?;
+            parts.retain(|part| !committed.contains(&part.id));
+            if !parts.is_empty() {
+                applied += parts.len();
+                self.write_parts(&name, request, &parts, since)?;
+                names.push(name);
+            }
+        }
+        request.cancel.check()?;
+        Ok(PreparedCommit {
+            tables: names.into_iter().zip(self.commit()?).collect(),
+            repeated: writes.len() - applied,
+        })
+    }
+
+    fn present_name(&self, write: &Handover) -> Result<TableName> {
+        match self.table(&write.name) {
+            Ok(state) if state.snapshot.table == write.table => Ok(state.name),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Err(Error::new(
+                ErrorKind::NotFound,
+                format!(
+                    "the prepared write {} is for a table {} that {} does not have: it was \
+                     dropped or renamed, or this is another database",
+                    write.id,
+                    write.name,
+                    self.store().location
+                ),
+            )),
+        }
+    }
+
+    fn write_parts(
+        &self,
+        name: &TableName,
+        request: &WriteRequest,
+        parts: &[&Handover],
+        since: u64,
+    ) -> Result<()> {
+        self.require_writable(name)?;
+        let (started, state, first) = (Instant::now(), self.table(name)?, parts[0]);
+        for part in parts {
+            let fault = if part.schema_version != state.snapshot.schema.version {
+                format!("table {name} was altered after it was prepared: prepare it again")
+            } else if part.conflict_key != first.conflict_key {
+                format!("its conflict key is not that of {}", first.id)
+            } else {
+                continue;
+            };
+            let message = format!("cannot commit the prepared write {}: {fault}", part.id);
+            return Err(Error::invalid(message));
+        }
+        let blocks = parts.iter().flat_map(|part| &part.appended);
+        let keys = parts.iter().flat_map(|part| part.key_files.iter().copied());
+        self.workspace
+            .rely_on(blocks.map(|block| block.meta.id).chain(keys))?;
+        let request = WriteRequest {
+            mode: WriteMode::Replace {
+                keys: first.conflict_key.clone(),
+            },
+            statement: "REPLACE".into(),
+            ..request.clone()
+        };
+        let write = Prepared::unite(name, state.files(), &state.snapshot, &request, parts)?;
+        let ids: Vec<_> = parts.iter().map(|part| part.id).collect();
+        let (table, own) = (name.clone(), ids.clone());
+        // Another process may commit the same writes while this one does.
+        self.run(move |draft| {
+            let committed = committed_since(draft, &table, since)?;
+            match own.iter().any(|id| committed.contains(id)) {
+                true => Err(Error::conflict(&table)),
+                false => Ok(()),
+            }
+        })?;
+        self.apply(name, &request, write, started)?;
+        self.change_table(name, move |_, snapshot| {
+            snapshot.prepared_writes.extend(&ids);
+            Ok(true)
+        })
+    }
+}
+
+/// The ids of the prepared writes that the table's commits after `since` hold.
+fn committed_since(draft: &Draft, name: &TableName, since: u64) -> Result<HashSet<Id>> {
+    let mut ids = HashSet::new();
+    for state in committed_states(draft, name)? {
+        let state = state?;
+        ids.extend(&state.snapshot.prepared_writes);
+        if state.snapshot.previous.is_none_or(|at| at.commit <= since) {
+            return Ok(ids);
+        }
+    }
+    Err(Error::new(
+        ErrorKind::Expired,
+        format!(
+            "VACUUM has removed history of table {name} since these writes were prepared, so it \
+             is not known whether they were committed: check the table, and prepare them again"
+        ),
+    ))
+}

@@ -1,0 +1,162 @@
+//! `upfuse replace --prepare`, `upfuse commit`, and the Spark job that drives them.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use super::{Desk, Run};
+
+fn desk() -> Desk {
+    let desk = Desk::new();
+    desk.sql("CREATE TABLE t (id INT PRIMARY KEY, s STRING); INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c')")
+        .succeeds(&[]);
+    desk.write("low.csv", "id,s,gone\n1,x,false\n2,,true\n");
+    desk.write("high.csv", "id,s\n3,y\n4,z\n");
+    desk
+}
+
+#[test]
+fn prepared_files_change_nothing_until_they_are_committed_once() {
+    let desk = desk();
+    desk.replace(&["low.csv", "--delete-when", "gone", "--prepare", "low.json"])
+        .succeeds(&["2 rows prepared in low.json"]);
+    desk.replace(&["high.csv", "--prepare", "high.json"])
+        .succeeds(&[]);
+    assert_eq!(
+        desk.rows("SELECT * FROM t ORDER BY id"),
+        ["1,a", "2,b", "3,c"]
+    );
+
+    // As PowerShell would save it.
+    let text = std::fs::read_to_string(desk.path("high.json")).unwrap();
+    let wide = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    desk.write(
+        "wide.json",
+        wide.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
+    desk.run(&["commit", "db", "low.json", "wide.json", "high.json"])
+        .succeeds(&["1 row added", "2 replaced", "1 deleted", "1 prepared write"]);
+    assert_eq!(
+        desk.rows("SELECT * FROM t ORDER BY id"),
+        ["1,x", "3,y", "4,z"]
+    );
+    desk.sql("DELETE FROM t WHERE id = 4").succeeds(&[]);
+    desk.run(&["commit", "db", "high.json"])
+        .succeeds(&["committed before"]);
+    assert_eq!(desk.rows("SELECT count(*) FROM t"), ["2"]);
+}
+
+#[test]
+fn refusals_name_the_files() {
+    let desk = desk();
+    for out in ["one.json", "two.json"] {
+        desk.replace(&["high.csv", "--prepare", out]).succeeds(&[]);
+    }
+    desk.run(&["commit", "db", "one.json", "two.json"])
+        .fails(&["one.json and two.json both have the key (id) = (3)"]);
+    let text = std::fs::read_to_string(desk.path("one.json")).unwrap();
+    let end = text.len() - 40;
+    desk.write("cut.json", &text[..end]);
+    desk.write(
+        "flipped.json",
+        format!("{}01234{}", &text[..end], &text[end + 5..]),
+    );
+    desk.run(&["commit", "db", "cut.json"])
+        .fails(&["cut.json is no prepared write"]);
+    desk.run(&["commit", "db", "flipped.json"])
+        .fails(&["flipped.json is damaged"]);
+    desk.run(&["commit", "db", "two.json", "none.json"])
+        .fails(&["cannot read none.json"]);
+    desk.replace(&["high.csv", "--prepare", "no/folder.json"])
+        .fails(&["cannot write no/folder.json"]);
+    desk.run(&[
+        "replace",
+        "db",
+        "u",
+        "high.csv",
+        "--on",
+        "id",
+        "--prepare",
+        "u.json",
+    ])
+    .fails(&["no table u"]);
+    desk.replace(&["high.csv", "--prepare", "u.json", "--add-columns"])
+        .ends(2, &["--add-columns"]);
+    assert!(!desk.path("u.json").exists());
+    assert_eq!(
+        desk.rows("SELECT * FROM t ORDER BY id"),
+        ["1,a", "2,b", "3,c"]
+    );
+}
+
+/// Runs upfuse. The first task to have prepared its write is then killed, and so runs again.
+const KILLS_A_TASK: &str = r#"#!/bin/sh
+"$UPFUSE" "$@" || exit
+if [ "$1" = replace ] && mkdir "$(dirname "$0")/killed" 2>/dev/null; then kill -9 "$PPID"; fi
+"#;
+
+#[test]
+#[ignore = "needs pyspark and Java"]
+fn the_spark_job_gives_what_one_replace_does_though_a_task_is_killed() {
+    let tools = std::env::var("UPFUSE_TEST_TOOLS").expect("run scripts/test");
+    let programs = Path::new(&tools).join("lake/bin");
+    let desk = Desk::new();
+    desk.sql(
+        "CREATE TABLE t (day INT, id STRING, ts DATETIME, cents DECIMAL(20, 2), PRIMARY KEY (day, id))
+             row_per_block = 500;
+         INSERT INTO t SELECT number % 7, number::STRING, to_timestamp(number), 0 FROM numbers(9000);
+         CREATE TABLE expected LIKE t;
+         INSERT INTO expected SELECT * FROM t;
+         COPY (SELECT (number % 7)::INT AS day, number::STRING AS id,
+                      to_timestamp(number * 9) AS ts, number::DECIMAL(20, 2) AS cents
+               FROM numbers(12000) WHERE number % 3 = 0) TO 'changes.parquet';
+         REPLACE INTO expected SELECT * FROM 'changes.parquet'",
+    )
+    .succeeds(&[]);
+    let wrapper = desk.write("upfuse", KILLS_A_TASK).path("upfuse");
+    std::fs::set_permissions(&wrapper, PermissionsExt::from_mode(0o755)).unwrap();
+    let executable = env!("CARGO_BIN_EXE_upfuse");
+    let job = Command::new(programs.join("spark-submit"))
+        .args([
+            "--master",
+            "local-cluster[2,1,1024]",
+            "--conf",
+            "spark.ui.enabled=false",
+        ])
+        .args(["--conf", &format!("spark.executorEnv.UPFUSE={executable}")])
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/examples/spark/upsert.py"
+        ))
+        .args([
+            "db",
+            "t",
+            "changes.parquet",
+            "--on",
+            "day,id",
+            "--partitions",
+            "4",
+            "--upfuse",
+        ])
+        .arg(&wrapper)
+        .envs([
+            ("UPFUSE", executable),
+            ("SPARK_LOCAL_IP", "127.0.0.1"),
+            ("SPARK_LOCAL_HOSTNAME", "localhost"),
+        ])
+        .env("PYSPARK_PYTHON", programs.join("python"))
+        .current_dir(desk.path(""))
+        .output();
+    let mut job = Run::from(job.unwrap());
+    job.err += &job.out;
+    job.succeeds(&["1,000 rows added", "3,000 replaced"]);
+    assert!(desk.path("killed").exists());
+    let all = |table| desk.rows(&format!("SELECT * FROM {table} ORDER BY day, id"));
+    assert!(all("t") == all("expected"));
+    assert_eq!(
+        desk.rows("SELECT count(*) FROM fuse_snapshot('default', 't') WHERE row_count = 10000"),
+        ["1"]
+    );
+}
