@@ -10,6 +10,7 @@ from targets.benchmark import Benchmark
 from targets.history import History
 from targets.memory import Memory
 from targets.scale import Scale
+from targets.spark import Spark
 from targets.steady import Steady
 from targets.tpch import Tpch
 from targets.values import Values
@@ -22,6 +23,7 @@ BENCHMARKS: dict[str, type[Benchmark]] = {
     "history": History,
     "tpch": Tpch,
     "values": Values,
+    "spark": Spark,
 }
 
 

@@ -30,7 +30,9 @@ class Target:
     replace_flags: tuple[str, ...] = ()
 
     def run(self, *arguments: str) -> str:
-        done = subprocess.run([self.command, *arguments], capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [self.command, *arguments], capture_output=True, text=True, check=False
+        )
         if done.returncode != 0:
             raise RuntimeError(f"upfuse {arguments[0]} ended with {done.returncode}: {done.stderr}")
         return done.stderr
@@ -96,7 +98,9 @@ def main() -> None:
     try:
         changes = spark.read.parquet(arguments.changes)
         started = time.monotonic()
-        report = upsert(changes, target, arguments.partitions or spark.sparkContext.defaultParallelism)
+        report = upsert(
+            changes, target, arguments.partitions or spark.sparkContext.defaultParallelism
+        )
         print(f"{report}The job took {time.monotonic() - started:.1f} s", file=sys.stderr)
     finally:
         spark.stop()

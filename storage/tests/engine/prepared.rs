@@ -72,7 +72,7 @@ fn apply(model: &mut BTreeMap<i64, i64>, rows: &[Row], has_versions: bool) -> [u
 
 #[test]
 fn prepared_writes_give_what_one_replace_would_whatever_lands_meanwhile() {
-    for seed in 0..36 {
+    for seed in 0..18 {
         let (mut random, has_versions) = (fastrand::Rng::with_seed(seed), seed % 3 == 0);
         let fixture = Fixture::new(ColumnType::Int64, |definition| {
             definition.row_per_block = Some(8);

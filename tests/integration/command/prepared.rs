@@ -155,8 +155,6 @@ fn the_spark_job_gives_what_one_replace_does_though_a_task_is_killed() {
     assert!(desk.path("killed").exists());
     let all = |table| desk.rows(&format!("SELECT * FROM {table} ORDER BY day, id"));
     assert!(all("t") == all("expected"));
-    assert_eq!(
-        desk.rows("SELECT count(*) FROM fuse_snapshot('default', 't') WHERE row_count = 10000"),
-        ["1"]
-    );
+    let sizes = "SELECT DISTINCT row_count FROM fuse_snapshot('default', 't') ORDER BY 1";
+    assert_eq!(desk.rows(sizes), ["0", "9000", "10000"]);
 }
