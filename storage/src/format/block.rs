@@ -118,7 +118,8 @@ pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>,
         index = Some(KeyIndex::new(schema.key_columns(content.index_key)?, form));
     }
     let footer = file.finish().map_err(failed)?;
-    let bytes = std::mem::take(file.inner_mut());
+    let mut bytes = std::mem::take(file.inner_mut());
+    name_the_common_order(&mut bytes, descriptor.num_columns())?;
     let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
     let tail_start = chunks.filter_map(|chunk| chunk.offset_index_offset()).min();
     let meta = BlockMeta {
@@ -132,6 +133,24 @@ pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>,
         index,
     };
     Ok((bytes, meta))
+}
+
+/// The writer always gives floats the order `IEEE754TotalOrder`, for which older readers refuse the
+/// whole file. Statistics without NaN hold in `TypeDefinedOrder` too, so the footer names that.
+fn name_the_common_order(file: &mut [u8], leaves: usize) -> Result<()> {
+    // The orders end the footer, before its stop byte, its length and the magic. In Thrift each is
+    // a field header that names the order, and two stop bytes.
+    const TRAILER_BYTES: usize = 9;
+    const TYPE_DEFINED: u8 = 0x1c;
+    const TOTAL: u8 = 0x2c;
+    let end = file.len() - TRAILER_BYTES;
+    for order in file[..end].rchunks_exact_mut(3).take(leaves) {
+        match order {
+            [header @ (TYPE_DEFINED | TOTAL), 0, 0] => *header = TYPE_DEFINED,
+            _ => return Err(Error::internal("a Parquet footer ends in no column orders")),
+        }
+    }
+    Ok(())
 }
 
 /// What the values of an array take in memory, leaving out what only shares their buffers.
