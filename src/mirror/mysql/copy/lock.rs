@@ -1,0 +1,188 @@
+//! Holds up the writers of the mirrored tables for a moment, without failing any of them.
+//!
+//! One LOCK TABLES takes its tables one by one. If it holds one and waits for another, a
+//! transaction that writes them in the other order closes a cycle, and MySQL rolls that transaction
+//! back. So each of the busiest tables is locked by a connection of its own, which holds nothing
+//! while it waits, and whose wait holds up no one. If not all get their lock soon after the first,
+//! they let go and try again.
+
+use std::time::{Duration, Instant};
+
+use crate::mirror::mysql::client::{
+    Client, DEADLOCK, Failure, INTERRUPTED, LOCK_WAIT_TIMEOUT, literal,
+};
+use crate::mirror::mysql::server::Server;
+
+const MAX_CONNECTIONS: usize = 16;
+/// How long the first lock waits for the others, besides the time that a round trip takes.
+const FIRST_GRACE: Duration = Duration::from_millis(10);
+const LAST_GRACE: Duration = Duration::from_millis(400);
+const POLL: Duration = Duration::from_micros(250);
+
+pub(super) struct Locks {
+    holders: Vec<Holder>,
+    round_trip: Duration,
+}
+
+struct Holder {
+    client: Client,
+    id: String,
+    /// As SQL.
+    tables: Vec<String>,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Free,
+    Asking,
+    Holding,
+}
+
+impl Locks {
+    pub fn prepare(
+        server: &Server,
+        control: &mut Client,
+        tables: &[String],
+    ) -> Result<Self, Failure> {
+        let mut tables = tables.to_vec();
+        if tables.len() > 1 {
+            let by_last_write = control.query(&format!(
+                "SELECT table_name FROM information_schema.tables WHERE table_schema = {} \
+                 ORDER BY update_time DESC LIMIT 1000",
+                literal(&server.scope.database)
+            ))?;
+            let busiest: Vec<_> = by_last_write.pairs().map(|(name, _)| name).collect();
+            let rank = |table: &String| busiest.iter().position(|name| name == table);
+            tables.sort_by_cached_key(|table| rank(table).unwrap_or(usize::MAX));
+        }
+        let (mut holders, mut round_trip) = (Vec::<Holder>::new(), Duration::ZERO);
+        let mut paths = tables.iter().map(|table| server.path(table));
+        while paths.len() > 0 && holders.len() < MAX_CONNECTIONS {
+            let mut client = match server.connect() {
+                Err(failure) if failure.lacks_connections() && !holders.is_empty() => break,
+                client => client?,
+            };
+            let began = Instant::now();
+            let id = client.query("SET lock_wait_timeout = 1; SELECT CONNECTION_ID()")?;
+            round_trip = began.elapsed();
+            holders.push(Holder {
+                client,
+                id: id.text(0, 0),
+                tables: paths.next().into_iter().collect(),
+                state: State::Free,
+            });
+        }
+        if let Some(last) = holders.last_mut() {
+            last.tables.extend(paths);
+        }
+        Ok(Self {
+            holders,
+            round_trip,
+        })
+    }
+
+    /// Gives the moment since which some writers wait, or else what stands in the way.
+    pub fn acquire(
+        &mut self,
+        control: &mut Client,
+        deadline: Instant,
+    ) -> Result<Result<Instant, String>, Failure> {
+        let mut grace = FIRST_GRACE;
+        loop {
+            self.ask()?;
+            let began = Instant::now();
+            // Locking takes about as long as opening each table.
+            let most = self
+                .holders
+                .iter()
+                .map(|it| it.tables.len())
+                .max()
+                .unwrap_or(0);
+            let limit = grace + 2 * self.round_trip + Duration::from_micros(200) * most as u32;
+            while began.elapsed() < limit && self.count(State::Asking) > 0 {
+                self.poll()?;
+            }
+            if self.count(State::Holding) == self.holders.len() {
+                return Ok(Ok(began));
+            }
+            let late = self.holders.iter().find(|it| it.state != State::Holding);
+            let late = late.map_or(String::new(), |it| it.tables[..1].join(""));
+            self.call_off_many(control)?;
+            self.release()?;
+            if Instant::now() > deadline {
+                return Ok(Err(format!("open transactions keep writing to {late}")));
+            }
+            // The writers catch up. If a busy table comes free meanwhile, the others follow at once.
+            let resting = Instant::now();
+            while resting.elapsed() < 4 * grace && self.count(State::Holding) == 0 {
+                self.poll()?;
+            }
+            grace = (grace + grace / 8).min(LAST_GRACE);
+        }
+    }
+
+    fn count(&self, state: State) -> usize {
+        self.holders.iter().filter(|it| it.state == state).count()
+    }
+
+    fn ask(&mut self) -> Result<(), Failure> {
+        for holder in self.holders.iter_mut().filter(|it| it.state == State::Free) {
+            (holder.client).send(&format!(
+                "LOCK TABLES {} READ",
+                holder.tables.join(" READ, ")
+            ))?;
+            holder.state = State::Asking;
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<(), Failure> {
+        std::thread::sleep(POLL);
+        for holder in self
+            .holders
+            .iter_mut()
+            .filter(|it| it.state == State::Asking)
+        {
+            if holder.client.link.has_packet_now()? {
+                holder.hear()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A request for several tables holds some while it waits, so it cannot be left waiting.
+    fn call_off_many(&mut self, control: &mut Client) -> Result<(), Failure> {
+        for holder in &mut self.holders {
+            if holder.state == State::Asking && holder.tables.len() > 1 {
+                control.query(&format!("KILL QUERY {}", holder.id))?;
+                holder.hear()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Its success proves that no connection lost its lock meanwhile.
+    pub fn release(&mut self) -> Result<(), Failure> {
+        let is_holding = |holder: &&mut Holder| holder.state == State::Holding;
+        for holder in self.holders.iter_mut().filter(is_holding) {
+            holder.client.send("UNLOCK TABLES")?;
+        }
+        for holder in self.holders.iter_mut().filter(is_holding) {
+            holder.client.receive()?;
+            holder.state = State::Free;
+        }
+        Ok(())
+    }
+}
+
+impl Holder {
+    fn hear(&mut self) -> Result<(), Failure> {
+        self.state = match self.client.receive() {
+            Ok(_) => State::Holding,
+            Err(it) if it.is_any_of(&[LOCK_WAIT_TIMEOUT, DEADLOCK, INTERRUPTED]) => State::Free,
+            Err(failure) => return Err(failure),
+        };
+        Ok(())
+    }
+}

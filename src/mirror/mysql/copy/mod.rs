@@ -1,0 +1,203 @@
+//! The copy: `split` cuts tables into ranges, and `snapshot` opens readers at one position.
+
+mod give_way;
+mod keys;
+mod lock;
+mod reader;
+mod split;
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use self::give_way::Lookout;
+use self::lock::Locks;
+use self::reader::{Reader, START_READING};
+pub(super) use self::split::split;
+use super::bytes::Malformed;
+use super::client::{Client, Failure, NO_SUCH_DATABASE, NO_SUCH_TABLE, literal};
+use super::log::{DdlWatch, file_created};
+use super::place::{Bookmark, Place};
+use super::schema::{Definition, complete_labels, list_tables, read_definitions};
+use super::server::{CLOCK, Server, Tie, identity, log_end, status_statement, time_us};
+use crate::mirror::source::{Fault, Problem, RangeReader, Result, Snapshot};
+
+/// How long one call tries. The mirror then says why it waits, and calls again.
+const PATIENCE: Duration = Duration::from_secs(20);
+const PAUSE: Duration = Duration::from_millis(50);
+const TABLE_CHANGED: u16 = 1412;
+
+/// What was read while no mirrored table could be written.
+struct Window {
+    place: Place,
+    between_us: (i64, i64),
+    charset: String,
+    tables: Vec<(String, Result<Definition, Problem>)>,
+    locked_for: Option<Duration>,
+}
+
+pub(super) fn snapshot(
+    server: &Arc<Server>,
+    tie: &Tie,
+    tables: &[String],
+    workers: usize,
+) -> Result<Snapshot> {
+    let mut control = server.connect()?;
+    tie.check(&mut control)?;
+    let own_identity = identity(&mut control)?;
+    let open = |_| Reader::connect(server, &own_identity);
+    let (mut clients, ids): (Vec<_>, Vec<_>) =
+        (0..workers.max(1)).map(open).collect::<Result<_>>()?;
+
+    let deadline = Instant::now() + PATIENCE;
+    let mut window = loop {
+        let obstacle = match open_window(server, tie, tables, &mut control, &mut clients, deadline)
+        {
+            Ok(Ok(window)) => break window,
+            Ok(Err(obstacle)) => obstacle,
+            Err(gone) if gone.is_any_of(&[NO_SUCH_TABLE, NO_SUCH_DATABASE, TABLE_CHANGED]) => {
+                "the source's tables keep changing".into()
+            }
+            Err(failure) => return Err(failure.into()),
+        };
+        if Instant::now() > deadline {
+            return Err(Fault::Unreachable(format!(
+                "cannot take a snapshot: {obstacle}"
+            )));
+        }
+        std::thread::sleep(PAUSE);
+    };
+    window.place.server = own_identity;
+    window.place.created = file_created(server, &window.place)?;
+
+    let mut described = Vec::new();
+    for (name, definition) in window.tables {
+        let described_as = |it: Definition| it.describe(&name, &server.scope);
+        match definition
+            .map_err(|problem| vec![problem])
+            .and_then(described_as)
+        {
+            Ok(table) => described.push(Arc::new(table)),
+            Err(problems) => {
+                let problems = problems.iter().map(|it| format!("{}: {}", it.what, it.fix));
+                let reason = problems.collect::<Vec<_>>().join("; ");
+                return Err(Fault::CopyAgain {
+                    table: name,
+                    reason,
+                });
+            }
+        }
+    }
+    let watch = Arc::new(Mutex::new(DdlWatch::new(
+        server.clone(),
+        window.place.clone(),
+    )));
+    let lookout = Lookout::start(server.clone(), control)?;
+    let reader = |(client, id)| -> Box<dyn RangeReader> {
+        Box::new(Reader {
+            server: server.clone(),
+            client,
+            id,
+            uses_gtids: tie.uses_gtids(),
+            watch: watch.clone(),
+            lookout: lookout.clone(),
+        })
+    };
+    let bookmark = Bookmark {
+        place: window.place,
+        charset: window.charset,
+        prepared: Vec::new(),
+    };
+    Ok(Snapshot {
+        position: bookmark.position(),
+        between_us: window.between_us,
+        tables: described,
+        readers: clients.into_iter().zip(ids).map(reader).collect(),
+        locked_for: window.locked_for,
+    })
+}
+
+/// Holds up the tables' writers while all readers open their transactions. The inner error is an
+/// obstacle that may pass.
+fn open_window(
+    server: &Server,
+    tie: &Tie,
+    wanted: &[String],
+    control: &mut Client,
+    readers: &mut [Client],
+    deadline: Instant,
+) -> Result<Result<Window, String>, Failure> {
+    if let Some(obstacle) = prepared_transaction(control)? {
+        return Ok(Err(obstacle));
+    }
+    let wanted: HashSet<_> = wanted.iter().map(|name| server.scope.fold(name)).collect();
+    let existing = |control: &mut Client| {
+        let mut names = list_tables(control, server)?;
+        names.retain(|name| wanted.contains(&server.scope.fold(name)));
+        Ok::<_, Failure>(names)
+    };
+    let names = existing(control)?;
+    let mut locks = Locks::prepare(server, control, &names)?;
+    let locked_at = match locks.acquire(control, deadline)? {
+        Ok(locked_at) => locked_at,
+        Err(obstacle) => return Ok(Err(obstacle)),
+    };
+
+    // Every round trip from here on holds up the writers, so all are sent before any is awaited.
+    control.send(&format!(
+        "{CLOCK}; {}; {CLOCK}; SELECT default_character_set_name FROM information_schema.schemata \
+         WHERE schema_name = {}",
+        status_statement(control.version),
+        literal(&server.scope.database),
+    ))?;
+    for reader in readers.iter_mut() {
+        reader.send(START_READING)?;
+    }
+    let answers = control.receive()?;
+    for reader in readers.iter_mut() {
+        reader.receive()?;
+    }
+    let mut definitions = read_definitions(control, server, &names)?;
+    let obstacle = prepared_transaction(control)?;
+    locks.release()?;
+    let locked_for = (!names.is_empty()).then(|| locked_at.elapsed());
+    drop(locks);
+
+    if let Some(obstacle) = obstacle {
+        return Ok(Err(obstacle));
+    }
+    if !existing(control)?.iter().all(|name| names.contains(name)) {
+        return Ok(Err("the source's tables keep changing".into()));
+    }
+    for (name, definition) in names.iter().zip(&mut definitions) {
+        if let (Ok(definition), Some(reader)) = (definition, readers.first_mut()) {
+            complete_labels(reader, server, name, definition)?;
+        }
+    }
+    if let Some(reader) = readers.first_mut() {
+        reader.query(reader::RELEASE_TABLES)?;
+    }
+    let [before, status, after, charset] = &answers[..] else {
+        return Err(Malformed.into());
+    };
+    Ok(Ok(Window {
+        place: log_end(status, tie.uses_gtids())?,
+        between_us: (time_us(before)?, time_us(after)?),
+        charset: charset.text(0, 0),
+        tables: names.into_iter().zip(definitions).collect(),
+        locked_for,
+    }))
+}
+
+/// The rows of a prepared XA transaction are neither in a snapshot nor in the log after it.
+fn prepared_transaction(control: &mut Client) -> Result<Option<String>, Failure> {
+    let listed = match control.query("XA RECOVER") {
+        // Its commit then shows in the log as one that was never prepared, and all is copied again.
+        Err(failure) if failure.lacks_privilege() || failure.is_any_of(&[1401]) => return Ok(None),
+        listed => listed?,
+    };
+    Ok(listed.rows.first().map(|_| {
+        let id = listed.text(0, 3);
+        format!("the XA transaction {id:?} is prepared, and must be committed or rolled back first")
+    }))
+}

@@ -1,0 +1,281 @@
+//! Parses logged statements as far as they bear on mirrored rows.
+//!
+//! The server has accepted each statement already, so nothing is checked here. What is not known
+//! word for word makes a statement unclear, and its tables are copied again. A general SQL parser
+//! would not do: it must know both servers' ALTER TABLE, their comments that run, and `sql_mode`.
+
+mod alter;
+mod column;
+mod create;
+mod tokens;
+
+pub(super) use self::alter::{Clause, Spot};
+pub(super) use self::create::{Constraint, TableDraft};
+use self::tokens::{Lexer, Token, Tokens};
+use super::schema::{Scope, TableName};
+
+/// The words after CREATE, ALTER or DROP that start something without mirrored rows.
+const OTHER_OBJECTS: &[&str] = &[
+    "AGGREGATE",
+    "ALGORITHM",
+    "DEFINER",
+    "EVENT",
+    "FUNCTION",
+    "INSTANCE",
+    "LOGFILE",
+    "PACKAGE",
+    "PROCEDURE",
+    "RESOURCE",
+    "ROLE",
+    "SEQUENCE",
+    "SERVER",
+    "SPATIAL REFERENCE",
+    "SQL SECURITY",
+    "TABLESPACE",
+    "TEMPORARY",
+    "TRIGGER",
+    "UNDO",
+    "USER",
+    "VIEW",
+];
+const HARMLESS_VERBS: &[&str] = &[
+    "ANALYZE",
+    "FLUSH",
+    "GRANT",
+    "INSTALL",
+    "OPTIMIZE",
+    "REPAIR",
+    "REVOKE",
+    "UNINSTALL",
+    "RENAME USER",
+    "SET PASSWORD",
+    "SET DEFAULT ROLE",
+];
+const PARSED_VERBS: &[&str] = &["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "SET"];
+
+/// The session's state, as far as it changes what a statement means.
+#[derive(Clone, Debug)]
+pub(super) struct Dialect {
+    pub database: String,
+    pub is_mariadb: bool,
+    pub stores_lowercase: bool,
+    pub has_ansi_quotes: bool,
+    pub has_escapes: bool,
+    pub is_real_float: bool,
+    /// Before version 9, MySQL ignores a REFERENCES that is written with its column.
+    pub has_inline_references: bool,
+    /// If not, a TIMESTAMP is NOT NULL and may take the time as its default without saying so.
+    pub has_plain_timestamps: bool,
+    /// What a new database takes.
+    pub server_charset: String,
+}
+
+impl Dialect {
+    pub fn plain(scope: &Scope, database: &str) -> Self {
+        Self {
+            database: database.into(),
+            is_mariadb: scope.is_mariadb,
+            stores_lowercase: scope.stores_lowercase,
+            has_ansi_quotes: false,
+            has_escapes: true,
+            is_real_float: false,
+            has_inline_references: scope.is_mariadb || scope.major_version >= 9,
+            has_plain_timestamps: true,
+            server_charset: String::new(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Statement {
+    Harmless,
+    Create {
+        name: TableName,
+        body: Body,
+        may_exist: bool,
+    },
+    Drop(Vec<TableName>),
+    Rename(Vec<(TableName, TableName)>),
+    Truncate(TableName),
+    Alter {
+        name: TableName,
+        clauses: Vec<Clause>,
+    },
+    /// It may have done anything to the tables `old`, and made the tables `new`.
+    Unclear {
+        old: Vec<TableName>,
+        new: Vec<TableName>,
+    },
+    Database {
+        name: String,
+        drops: bool,
+        charset: Option<String>,
+        /// Such a CREATE is logged even if the database was there, and then changes nothing.
+        may_exist: bool,
+    },
+    /// Anything else, which may have changed rows of any table.
+    Write,
+}
+
+#[derive(Debug)]
+pub(super) enum Body {
+    Defined(TableDraft),
+    Like(TableName),
+    Unclear,
+}
+
+impl Statement {
+    /// The tables that it may change or make.
+    pub fn tables(&self) -> (Vec<TableName>, Vec<TableName>) {
+        match self {
+            Self::Create { name, .. } => (Vec::new(), vec![name.clone()]),
+            Self::Drop(names) => (names.clone(), Vec::new()),
+            Self::Rename(pairs) => pairs.iter().cloned().unzip(),
+            Self::Truncate(name) => (vec![name.clone()], Vec::new()),
+            Self::Alter { name, clauses } => {
+                let new = clauses.iter().filter_map(|clause| match clause {
+                    Clause::RenameTable(new) => Some(new.clone()),
+                    _ => None,
+                });
+                (vec![name.clone()], new.collect())
+            }
+            Self::Unclear { old, new } => (old.clone(), new.clone()),
+            Self::Harmless | Self::Database { .. } | Self::Write => Default::default(),
+        }
+    }
+
+    /// For a statement that may not have done what it says.
+    pub fn distrusted(self) -> Self {
+        match self.tables() {
+            (old, new) if old.is_empty() && new.is_empty() => self,
+            (old, new) => Self::Unclear { old, new },
+        }
+    }
+}
+
+pub(super) fn parse(sql: &str, dialect: &Dialect) -> Statement {
+    let mut lexer = Lexer::new(sql, dialect);
+    let mut tokens: Vec<_> = lexer.by_ref().take(3).collect();
+    if Tokens(&tokens).sees_any(PARSED_VERBS) {
+        tokens.extend(lexer);
+    }
+    while tokens.pop_if(|last| *last == Token::Symbol(';')).is_some() {}
+    let mut tokens = Tokens(&tokens);
+    if !tokens.eat("SET STATEMENT") {
+        return statement(tokens, dialect).unwrap_or(Statement::Write);
+    }
+    // MariaDB ran it under settings of its own.
+    let inner = tokens.after_each("FOR").next();
+    let inner = inner.and_then(|tokens| statement(tokens, dialect));
+    inner.map_or(Statement::Write, Statement::distrusted)
+}
+
+fn statement(mut tokens: Tokens, dialect: &Dialect) -> Option<Statement> {
+    if tokens.is_empty() || tokens.sees_any(HARMLESS_VERBS) {
+        return Some(Statement::Harmless);
+    }
+    if tokens.eat("TRUNCATE") {
+        tokens.eat("TABLE");
+        return table_name(&mut tokens, dialect).map(Statement::Truncate);
+    }
+    if tokens.eat_any(&["RENAME TABLE", "RENAME TABLES"]) {
+        return rename(tokens, dialect);
+    }
+    let verbs = ["CREATE OR REPLACE", "CREATE", "ALTER", "DROP"];
+    let verb = verbs.into_iter().find(|verb| tokens.eat(verb))?;
+    tokens.eat("ONLINE");
+    if tokens.sees_any(OTHER_OBJECTS) {
+        return Some(Statement::Harmless);
+    }
+    if tokens.eat_any(&["DATABASE", "SCHEMA"]) {
+        return database(verb, tokens, dialect);
+    }
+    match verb {
+        "ALTER" => alter::alter_table(tokens, dialect),
+        "DROP" if tokens.eat_any(&["TABLE", "TABLES"]) => {
+            tokens.eat("IF EXISTS");
+            let items = tokens.items().into_iter();
+            let names = items.map(|mut item| table_name(&mut item, dialect));
+            names.collect::<Option<_>>().map(Statement::Drop)
+        }
+        "DROP" => alter::drop_index(tokens, dialect),
+        _ if tokens.eat("TABLE") => create::create_table(tokens, dialect),
+        "CREATE" => alter::create_index(tokens, dialect),
+        _ => alter::create_index(tokens, dialect).map(Statement::distrusted),
+    }
+}
+
+fn rename(mut tokens: Tokens, dialect: &Dialect) -> Option<Statement> {
+    let may_lack = tokens.eat("IF EXISTS");
+    let pair = |mut item: Tokens| {
+        let old = table_name(&mut item, dialect)?;
+        skip_wait(&mut item);
+        item.expect("TO")?;
+        Some((old, table_name(&mut item, dialect)?))
+    };
+    let pairs = tokens.items().into_iter().map(pair);
+    let statement = Statement::Rename(pairs.collect::<Option<_>>()?);
+    Some(if may_lack {
+        statement.distrusted()
+    } else {
+        statement
+    })
+}
+
+fn database(verb: &str, mut tokens: Tokens, dialect: &Dialect) -> Option<Statement> {
+    let may_exist = tokens.eat("IF NOT EXISTS");
+    tokens.eat("IF EXISTS");
+    let options = [
+        "DEFAULT",
+        "CHARACTER",
+        "CHAR",
+        "CHARSET",
+        "COLLATE",
+        "READ ONLY",
+    ];
+    let name = match verb == "ALTER" && tokens.sees_any(&options) {
+        true => dialect.database.clone(),
+        false => tokens.name()?,
+    };
+    let mut charset = None;
+    while !tokens.is_empty() {
+        if !column::eat_charset(&mut tokens, &mut charset)? {
+            tokens.skip();
+        }
+    }
+    let inherited = Some(dialect.server_charset.clone());
+    Some(Statement::Database {
+        name,
+        drops: matches!(verb, "DROP" | "CREATE OR REPLACE"),
+        charset: match verb {
+            // Until the database is made again, it has none.
+            "DROP" => Some(String::new()),
+            "ALTER" => charset,
+            _ => charset.or(inherited),
+        },
+        may_exist,
+    })
+}
+
+fn table_name(tokens: &mut Tokens, dialect: &Dialect) -> Option<TableName> {
+    let stored = |name: String| match dialect.stores_lowercase {
+        true => name.to_lowercase(),
+        false => name,
+    };
+    let first = tokens.name()?;
+    let (database, table) = match tokens.eat_symbol('.') {
+        true => (first, tokens.name()?),
+        false => (dialect.database.clone(), first),
+    };
+    Some(TableName {
+        database: stored(database),
+        table: stored(table),
+    })
+}
+
+/// MariaDB's limit on the wait for a lock.
+fn skip_wait(tokens: &mut Tokens) {
+    if !tokens.eat("NOWAIT") && tokens.eat("WAIT") {
+        tokens.take();
+    }
+}

@@ -1,0 +1,354 @@
+//! The followed tables at one place in the log, and what each logged statement does to them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Definition, Reference, Scope, TableName, is_same_name};
+use crate::mirror::mysql::ddl::{Body, Clause, Dialect, Statement};
+use crate::mirror::mysql::values::default_of;
+use crate::mirror::source::{ColumnOrigin, Result, SchemaChange, SourceTable};
+
+const UNCLEAR: &str = "a statement changed it in a way that the log does not spell out";
+
+#[derive(Clone)]
+pub(in crate::mirror::mysql) struct Followed {
+    pub table: Arc<SourceTable>,
+    pub definition: Definition,
+}
+
+pub(in crate::mirror::mysql) struct Catalog {
+    scope: Arc<Scope>,
+    /// By folded name.
+    tables: BTreeMap<String, Followed>,
+    /// The database's default character set.
+    pub charset: String,
+    /// What the mirror has yet to be told.
+    pub changes: std::collections::VecDeque<SchemaChange>,
+}
+
+impl Catalog {
+    pub fn new(scope: Arc<Scope>, tables: &[Arc<SourceTable>], charset: String) -> Result<Self> {
+        let follow = |table: &Arc<SourceTable>| {
+            let (table, definition) = (table.clone(), Definition::of(table)?);
+            Ok((scope.fold(&table.name), Followed { table, definition }))
+        };
+        Ok(Self {
+            tables: tables.iter().map(follow).collect::<Result<_>>()?,
+            scope,
+            charset,
+            changes: Default::default(),
+        })
+    }
+
+    pub fn get(&self, name: &TableName) -> Option<&Followed> {
+        let is_ours = self.scope.is_ours(&name.database);
+        (self.tables.get(&self.scope.fold(&name.table))).filter(|_| is_ours)
+    }
+
+    pub fn apply(&mut self, statement: Statement, dialect: &Dialect) {
+        match statement {
+            Statement::Harmless => {}
+            Statement::Create {
+                name,
+                body,
+                may_exist,
+            } => self.create(&name, body, may_exist, dialect),
+            Statement::Drop(names) => names.iter().for_each(|name| self.drop(name)),
+            Statement::Rename(pairs) => pairs.iter().for_each(|(old, new)| self.rename(old, new)),
+            Statement::Truncate(name) => {
+                let table = self.get(&name).map(|it| it.table.name.clone());
+                self.changes.extend(table.map(SchemaChange::Truncate));
+            }
+            Statement::Alter { name, clauses } => self.alter(&name, &clauses, dialect),
+            Statement::Unclear { old, new } => {
+                old.iter()
+                    .for_each(|name| self.lose_followed(name, UNCLEAR));
+                new.iter().for_each(|name| self.lose(name, UNCLEAR));
+            }
+            Statement::Database { name, .. } if !self.scope.is_ours(&name) => {}
+            Statement::Database {
+                drops,
+                charset,
+                may_exist,
+                ..
+            } => {
+                if drops {
+                    let tables = std::mem::take(&mut self.tables).into_values();
+                    (self.changes)
+                        .extend(tables.map(|it| SchemaChange::Drop(it.table.name.clone())));
+                }
+                if let Some(charset) = charset.filter(|_| !may_exist || self.charset.is_empty()) {
+                    self.charset = charset;
+                }
+            }
+            // Through a trigger, view or function it can have changed any table.
+            Statement::Write => self.lose_all("a client logged a statement in place of its rows"),
+        }
+    }
+
+    /// Stops following a table, and those whose rows it changes through foreign keys.
+    pub fn lose(&mut self, name: &TableName, reason: &str) {
+        if self.scope.selects(name) {
+            let known = self.tables.remove(&self.scope.fold(&name.table));
+            self.changes.push_back(SchemaChange::Lost {
+                table: known.map_or(name.table.clone(), |it| it.table.name.clone()),
+                reason: reason.into(),
+            });
+            self.lose_children(name);
+        }
+    }
+
+    pub fn lose_followed(&mut self, name: &TableName, reason: &str) {
+        if self.get(name).is_some() {
+            self.lose(name, reason);
+        }
+    }
+
+    pub fn lose_children(&mut self, parent: &TableName) {
+        let reason = format!("its foreign key depends on table {}", parent.table);
+        for child in self.children(parent) {
+            self.lose_followed(&child, &reason);
+        }
+    }
+
+    pub fn lose_all(&mut self, reason: &str) {
+        for followed in std::mem::take(&mut self.tables).into_values() {
+            let (table, reason) = (followed.table.name.clone(), reason.into());
+            self.changes.push_back(SchemaChange::Lost { table, reason });
+        }
+    }
+
+    /// The followed tables whose mirrored rows a change to `parent` can change.
+    pub fn children(&self, parent: &TableName) -> Vec<TableName> {
+        let is_child = |followed: &&Followed| {
+            let mut keys = followed.table.foreign_keys.iter();
+            self.scope.is_ours(&parent.database)
+                && keys.any(|key| self.scope.is_same(&key.parent, &parent.table))
+        };
+        let children = self.tables.values().filter(is_child);
+        children.map(|child| self.name_of(child)).collect()
+    }
+
+    fn name_of(&self, followed: &Followed) -> TableName {
+        TableName {
+            database: self.scope.database.clone(),
+            table: followed.table.name.clone(),
+        }
+    }
+
+    fn create(&mut self, name: &TableName, body: Body, may_exist: bool, dialect: &Dialect) {
+        if !self.scope.selects(name) || (may_exist && self.get(name).is_some()) {
+            return;
+        }
+        // CREATE OR REPLACE.
+        self.drop(name);
+        let definition = match body {
+            // The table may be one that this log does not follow, with rows in it.
+            _ if may_exist => None,
+            Body::Defined(draft) if draft.obstacle().is_some() => None,
+            Body::Defined(draft) => Some(Definition::create(
+                &name.table,
+                draft,
+                &self.charset,
+                dialect,
+            )),
+            Body::Like(model) => self.get(&model).map(|model| Definition {
+                references: Vec::new(),
+                ..model.definition.clone()
+            }),
+            Body::Unclear => None,
+        };
+        let followed = definition.and_then(|it| self.describe(&name.table, it).ok());
+        let Some(followed) = followed else {
+            return self.lose(name, "it is new");
+        };
+        (self.changes).push_back(SchemaChange::Create(followed.table.clone()));
+        self.tables.insert(self.scope.fold(&name.table), followed);
+    }
+
+    fn drop(&mut self, name: &TableName) {
+        if let Some(table) = self.get(name).map(|it| it.table.name.clone()) {
+            self.tables.remove(&self.scope.fold(&table));
+            self.changes.push_back(SchemaChange::Drop(table));
+        }
+    }
+
+    fn rename(&mut self, old: &TableName, new: &TableName) {
+        match self.get(old).cloned() {
+            Some(followed) if self.scope.selects(new) => {
+                let mut definition = followed.definition.clone();
+                definition.rename(&followed.table.name, &new.table);
+                for reference in &mut definition.references {
+                    if self.refers(reference, old) {
+                        reference.parent = new.clone();
+                    }
+                }
+                if let Err(reason) = self.replace(&followed, &new.table, definition, None) {
+                    self.drop(old);
+                    self.lose(new, &reason);
+                }
+            }
+            Some(_) => self.drop(old),
+            None => self.lose(new, &format!("it was renamed from {}", old.table)),
+        }
+        let is_followed = self.get(new).is_some();
+        self.edit_references(old, |reference| reference.parent = new.clone());
+        if !is_followed {
+            self.lose_children(new);
+        }
+    }
+
+    fn alter(&mut self, name: &TableName, clauses: &[Clause], dialect: &Dialect) {
+        let rename_parent_columns = |reference: &mut Reference| {
+            for column in &mut reference.parent_columns {
+                if let Some(new) = clauses.iter().find_map(|it| it.new_name_of(column)) {
+                    *column = new.into();
+                }
+            }
+        };
+        if let Some(followed) = self.get(name).cloned() {
+            let (table, mut old) = (&followed.table.name, followed.definition.clone());
+            let to_itself = old.references.iter_mut().filter(|it| self.refers(it, name));
+            to_itself.for_each(rename_parent_columns);
+            let outcome = match old.alter(table, clauses, dialect) {
+                Some((new, origins)) => self.replace(&followed, table, new, Some(&origins)),
+                None => Err(UNCLEAR.into()),
+            };
+            if let Err(reason) = outcome {
+                self.lose(name, &reason);
+            }
+        }
+        self.edit_references(name, rename_parent_columns);
+        let new_name = clauses.iter().rev().find_map(|clause| match clause {
+            Clause::RenameTable(new) => Some(new),
+            _ => None,
+        });
+        if let Some(new) = new_name.filter(|new| *new != name) {
+            self.rename(name, new);
+        }
+    }
+
+    fn refers(&self, reference: &Reference, parent: &TableName) -> bool {
+        self.scope
+            .is_same(&reference.parent.database, &parent.database)
+            && self.scope.is_same(&reference.parent.table, &parent.table)
+    }
+
+    /// Changes the foreign keys with which other tables refer to `parent`.
+    fn edit_references(&mut self, parent: &TableName, edit: impl Fn(&mut Reference)) {
+        let own = self.get(parent).map(|it| it.table.name.clone());
+        let refers = |it: &&Followed| {
+            let mut references = it.definition.references.iter();
+            own.as_ref() != Some(&it.table.name) && references.any(|it| self.refers(it, parent))
+        };
+        let children = self.tables.values().filter(refers);
+        for name in children.map(|it| self.name_of(it)).collect::<Vec<_>>() {
+            let Some(child) = self.get(&name).cloned() else {
+                continue;
+            };
+            let mut definition = child.definition.clone();
+            let references = definition.references.iter_mut();
+            references
+                .filter(|it| self.refers(it, parent))
+                .for_each(&edit);
+            if let Err(reason) = self.replace(&child, &name.table, definition, None) {
+                self.lose(&name, &reason);
+            }
+        }
+    }
+
+    fn describe(&self, name: &str, mut definition: Definition) -> Result<Followed, String> {
+        // A statement may write a parent's columns in another case than the parent has them.
+        for index in 0..definition.references.len() {
+            let mut reference = definition.references[index].clone();
+            let parent = match self.scope.is_same(&reference.parent.table, name) {
+                true => Some(&definition),
+                false => self.get(&reference.parent).map(|it| &it.definition),
+            };
+            for column in &mut reference.parent_columns {
+                if let Some(known) = parent.and_then(|parent| parent.column(column)) {
+                    column.clone_from(&known.name);
+                }
+            }
+            definition.references[index] = reference;
+        }
+        match definition.describe(name, &self.scope) {
+            Ok(table) => Ok(Followed {
+                table: Arc::new(table),
+                definition,
+            }),
+            Err(problems) => Err(problems
+                .into_iter()
+                .map(|it| it.what)
+                .next()
+                .unwrap_or_default()),
+        }
+    }
+
+    /// Gives a table a new name and definition, or says why its rows would not be right.
+    /// Without `origins` each column stays where it is.
+    fn replace(
+        &mut self,
+        old: &Followed,
+        name: &str,
+        definition: Definition,
+        origins: Option<&[Option<usize>]>,
+    ) -> Result<(), String> {
+        let new = self.describe(name, definition)?;
+        if new.table == old.table {
+            return Ok(());
+        }
+        let origins = trace_columns(old, &new, origins)?;
+        let kept = |&column: &usize| match origins[column] {
+            ColumnOrigin::Kept(origin) => Some(origin),
+            ColumnOrigin::Added(_) => None,
+        };
+        if !(new.table.key.iter().map(kept)).eq(old.table.key.iter().copied().map(Some)) {
+            return Err("its key changed".into());
+        }
+        self.tables.remove(&self.scope.fold(&old.table.name));
+        self.changes.push_back(SchemaChange::Alter {
+            from: old.table.name.clone(),
+            to: new.table.clone(),
+            origins,
+        });
+        self.tables.insert(self.scope.fold(name), new);
+        Ok(())
+    }
+}
+
+/// Where each mirrored column of `new` has its values from.
+fn trace_columns(
+    old: &Followed,
+    new: &Followed,
+    origins: Option<&[Option<usize>]>,
+) -> Result<Vec<ColumnOrigin>, String> {
+    let earlier = |position: usize| {
+        let origin = origins.map_or(Some(position), |origins| origins[position]);
+        origin.map(|origin| &old.definition.columns[origin])
+    };
+    let mut columns = new.definition.columns.iter().enumerate();
+    let has_new_types = columns.any(|(at, now)| earlier(at).is_some_and(|it| it.kind != now.kind));
+    let trace = |name: &str| {
+        let position = new.definition.position(name)?;
+        let column = &new.definition.columns[position];
+        let Some(before) = earlier(position) else {
+            return default_of(column).map(ColumnOrigin::Added);
+        };
+        // An expression can give other values once what it reads has another type.
+        let is_computed_anew = column.is_generated && has_new_types;
+        let keeps_values = before.kind.keeps_values_as(&column.kind)
+            && before.nullable <= column.nullable
+            && before.is_auto_increment >= column.is_auto_increment
+            && before.is_generated == column.is_generated
+            && !is_computed_anew;
+        let mut mirrored = old.table.columns.iter();
+        let origin = mirrored.position(|it| is_same_name(&it.name, &before.name))?;
+        keeps_values.then_some(ColumnOrigin::Kept(origin))
+    };
+    let names = new.table.columns.iter().map(|column| &column.name);
+    let unlogged = |name| format!("the log does not hold the new values of its column {name}");
+    names
+        .map(|name| trace(name).ok_or_else(|| unlogged(name)))
+        .collect()
+}

@@ -1,0 +1,119 @@
+//! The value that a column takes when it is given none, where we can be sure of it.
+
+use arrow::array::ArrayRef;
+
+use super::temporal::{Moment, Span};
+use super::{Cell, Flaw, decimal};
+use crate::mirror::mysql::bytes::big_endian;
+use crate::mirror::mysql::schema::{Column, Initial, Kind, Size};
+use crate::mirror::source::ColumnBuilder;
+
+/// An array of that one value.
+pub(in crate::mirror::mysql) fn default_of(column: &Column) -> Option<ArrayRef> {
+    let mut out = ColumnBuilder::new(&column.kind.column_type().ok()?).ok()?;
+    let cell = Cell {
+        out: &mut out,
+        scratch: &mut Vec::new(),
+    };
+    cell.default(column)?;
+    out.finish().ok()
+}
+
+impl Cell<'_> {
+    /// Appends nothing where the server would compute, round or convert the value.
+    pub fn default(self, column: &Column) -> Option<()> {
+        let kind = &column.kind;
+        let outcome = match (&column.default, kind) {
+            _ if column.is_generated || column.is_auto_increment => return None,
+            (Initial::Null | Initial::Absent, _) if column.nullable => {
+                self.out.append_null();
+                Ok(())
+            }
+            (Initial::Absent, _) => self.zero(kind)?,
+            (Initial::Bytes(bytes), Kind::Bit(_)) => self.integer(big_endian(bytes) as i64),
+            (Initial::Bytes(bytes), Kind::Binary(size)) => self.binary(bytes, *size),
+            (Initial::Text(text), Kind::Bit(_)) => self.integer(big_endian(text.as_bytes()) as i64),
+            (Initial::Text(text), _) => self.written(kind, text)?,
+            // To an ENUM or SET a number is not a label, and to a YEAR 0 is not '0'.
+            (Initial::Number(_), Kind::Labels { .. }) => return None,
+            (Initial::Number(digits), Kind::Year) if digits == "0" => self.integer(0),
+            (Initial::Number(digits), Kind::Text { .. } | Kind::Binary(_)) => {
+                let is_as_printed = digits.parse::<i64>().ok()?.to_string() == *digits;
+                self.written(kind, is_as_printed.then_some(digits)?)?
+            }
+            (Initial::Number(digits), _) => self.written(kind, digits)?,
+            _ => return None,
+        };
+        matches!(outcome, Ok(()) | Err(Flaw::NoDate)).then_some(())
+    }
+
+    /// What a NOT NULL column without a default holds.
+    fn zero(self, kind: &Kind) -> Option<Result<(), Flaw>> {
+        match kind {
+            Kind::Integer { .. } | Kind::Float { .. } | Kind::Decimal { .. } | Kind::Bit(_) => {
+                self.written(kind, "0")
+            }
+            Kind::Year => Some(self.integer(0)),
+            Kind::Date | Kind::DateTime(_) | Kind::Timestamp(_) => Some(self.dated(None)),
+            Kind::Time(_) => self.written(kind, "00:00:00"),
+            Kind::Labels {
+                is_set: false,
+                labels,
+                ..
+            } => Some(self.bytes(labels.first()?.as_ref()?.as_bytes())),
+            _ => self.written(kind, ""),
+        }
+    }
+
+    fn written(self, kind: &Kind, text: &str) -> Option<Result<(), Flaw>> {
+        let fits = |size| match size {
+            Size::Fixed(most) | Size::Varying(most) => text.chars().count() as u64 <= most,
+            Size::Large(_) => text.is_empty(),
+        };
+        Some(match *kind {
+            Kind::Integer { .. } | Kind::Bit(_) => self.integer(text.parse::<i128>().ok()? as i64),
+            Kind::Year if text.len() == 4 => self.integer(text.parse().ok()?),
+            Kind::Float { is_double, scale } => {
+                let value: f64 = text.parse().ok()?;
+                let is_rounded = scale.is_some() && value.fract() != 0.0;
+                let stored = if is_double {
+                    value
+                } else {
+                    f64::from(value as f32)
+                };
+                let is_plain = value.is_finite() && (value != 0.0 || value.is_sign_positive());
+                self.float(&(is_plain && !is_rounded).then_some(stored)?.to_le_bytes())
+            }
+            Kind::Decimal { scale, .. } if !kind.is_long_decimal() => {
+                (self.out).append_decimal(decimal::parse(text.as_bytes(), scale)?);
+                Ok(())
+            }
+            Kind::Date => self.dated(Moment::parse(text, 0)?.days()),
+            Kind::DateTime(digits) => self.dated(Moment::parse(text, digits)?.micros()),
+            // Any other TIMESTAMP is in the time zone of the client that wrote it.
+            Kind::Timestamp(_) if text == "0000-00-00 00:00:00" => self.dated(None),
+            Kind::Time(digits) => {
+                let span = Span::parse(text, digits)?;
+                self.built(|text| span.write(digits, text))
+            }
+            Kind::Text { charset, size } if charset.holds(text) && fits(size) => {
+                self.text(text.as_bytes(), super::Charset::UTF8MB4, size)
+            }
+            Kind::Binary(size) if text.is_ascii() && fits(size) => {
+                self.binary(text.as_bytes(), size)
+            }
+            Kind::Labels {
+                is_set, ref labels, ..
+            } => {
+                let index = |wanted| labels.iter().position(|it| it.as_deref() == Some(wanted));
+                let add = |bits, label| Some(bits | 1u64.checked_shl(index(label)? as u32)?);
+                let value = match is_set {
+                    true => text.split_terminator(',').try_fold(0, add)?,
+                    false => index(text)? as u64 + 1,
+                };
+                self.labels(value, labels, is_set)
+            }
+            _ => return None,
+        })
+    }
+}

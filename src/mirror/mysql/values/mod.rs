@@ -1,0 +1,194 @@
+//! Turns a source's values into cells. The copy, the log and a column's default each write a value
+//! in their own way, and all three must end in the same cell.
+
+mod copied;
+mod decimal;
+mod default;
+mod json;
+mod logged;
+mod network;
+mod temporal;
+
+pub(super) use self::copied::{copied_width, select_expression};
+pub(super) use self::default::default_of;
+pub(super) use self::temporal::Moment;
+use super::bytes::Malformed;
+use super::charset::Charset;
+use super::invalid;
+use super::schema::{Column, Definition, Size};
+use crate::mirror::source::{ColumnBuilder, Fault, Result, SourceTable};
+
+/// Why a cell is not simply its value. A cell was appended, unless the value is malformed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Flaw {
+    Malformed,
+    /// No day of the calendar, so the cell is NULL.
+    NoDate,
+    /// Bytes that are no character became U+FFFD.
+    NoText,
+    /// The cell is wrong: the value has a label that we do not know.
+    UnknownLabel,
+}
+
+impl From<Malformed> for Flaw {
+    fn from(_: Malformed) -> Self {
+        Self::Malformed
+    }
+}
+
+/// A mirrored column, with its type on the source.
+pub(super) struct Field {
+    pub column: Column,
+    /// Its position among all of the source's columns.
+    pub position: usize,
+    pub is_key: bool,
+}
+
+impl Field {
+    pub fn all_of(table: &SourceTable, definition: &Definition) -> Result<Vec<Self>> {
+        let field = |(index, name): (usize, &String)| {
+            let position = definition.position(name)?;
+            Some(Self {
+                column: definition.columns[position].clone(),
+                position,
+                is_key: table.key.contains(&index),
+            })
+        };
+        let names = table.columns.iter().map(|column| &column.name);
+        let fields: Option<_> = names.enumerate().map(field).collect();
+        let name = &table.name;
+        fields.ok_or_else(|| invalid(format!("the stored definition of table {name} is damaged")))
+    }
+
+    /// Fails for a flaw that the mirror cannot bear. In a key, two values would become one.
+    #[cold]
+    pub fn bear(&self, flaw: Flaw, table: &str) -> Result<(), Fault> {
+        let what = match flaw {
+            Flaw::NoDate | Flaw::NoText if !self.is_key => return Ok(()),
+            Flaw::NoDate => "is in the key and holds a zero or invalid date",
+            Flaw::NoText => "is in the key and holds bytes that are not in its character set",
+            Flaw::Malformed | Flaw::UnknownLabel => "holds a value that upfuse cannot read",
+        };
+        Err(invalid(format!(
+            "column {table}.{} {what}: correct the row on the source and use --resync {table}, or \
+             --exclude {table}",
+            self.column.name
+        )))
+    }
+}
+
+/// Where one value goes.
+pub(super) struct Cell<'a> {
+    pub out: &'a mut ColumnBuilder,
+    /// Room to build a text in, kept from one value to the next.
+    pub scratch: &'a mut Vec<u8>,
+}
+
+impl Cell<'_> {
+    #[inline]
+    fn integer(self, value: i64) -> Result<(), Flaw> {
+        self.out.append_integer(value);
+        Ok(())
+    }
+
+    #[inline]
+    fn float(self, bytes: &[u8]) -> Result<(), Flaw> {
+        self.out.append_float(match bytes.try_into() {
+            Ok(single) => f32::from_le_bytes(single).into(),
+            Err(_) => f64::from_le_bytes(bytes.try_into().map_err(|_| Malformed)?),
+        });
+        Ok(())
+    }
+
+    #[inline]
+    fn bytes(self, value: &[u8]) -> Result<(), Flaw> {
+        self.out.append_bytes(value);
+        Ok(())
+    }
+
+    /// Appends what `write` builds.
+    fn built(self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), Malformed>) -> Result<(), Flaw> {
+        self.scratch.clear();
+        write(self.scratch)?;
+        self.out.append_bytes(self.scratch);
+        Ok(())
+    }
+
+    #[inline]
+    fn text(self, bytes: &[u8], charset: Charset, size: Size) -> Result<(), Flaw> {
+        let (mut text, is_valid) = charset.decode(bytes, self.scratch);
+        while let (Size::Fixed(_), [rest @ .., b' ']) = (size, text) {
+            text = rest;
+        }
+        self.out.append_bytes(text);
+        if is_valid { Ok(()) } else { Err(Flaw::NoText) }
+    }
+
+    /// The log leaves out the zeros that fill a BINARY.
+    #[inline]
+    fn binary(self, bytes: &[u8], size: Size) -> Result<(), Flaw> {
+        match size {
+            Size::Fixed(length) if (bytes.len() as u64) < length => self.built(|padded| {
+                padded.extend_from_slice(bytes);
+                padded.resize(length.min(255) as usize, 0);
+                Ok(())
+            }),
+            _ => self.bytes(bytes),
+        }
+    }
+
+    /// Days or microseconds since 1970.
+    #[inline]
+    fn dated(self, value: Option<i64>) -> Result<(), Flaw> {
+        match value {
+            Some(value) => self.integer(value),
+            None => {
+                self.out.append_null();
+                Err(Flaw::NoDate)
+            }
+        }
+    }
+
+    /// An ENUM by its number from 1, or a SET by its bits.
+    fn labels(self, value: u64, labels: &[Option<String>], is_set: bool) -> Result<(), Flaw> {
+        let mut outcome = Ok(());
+        let mut label = |index: u64| {
+            let known = labels.get(index as usize).and_then(Option::as_deref);
+            known.map(str::as_bytes).unwrap_or_else(|| {
+                outcome = Err(Flaw::UnknownLabel);
+                &[]
+            })
+        };
+        match value {
+            0 => self.bytes(&[])?,
+            _ if !is_set => self.bytes(label(value - 1))?,
+            _ => self.built(|text| {
+                for bit in (0..64).filter(|bit| value >> bit & 1 == 1) {
+                    if !text.is_empty() {
+                        text.push(b',');
+                    }
+                    text.extend_from_slice(label(bit));
+                }
+                Ok(())
+            })?,
+        }
+        outcome
+    }
+}
+
+/// An integer of one to eight little-endian bytes.
+#[inline]
+fn integer(bytes: &[u8], is_unsigned: bool) -> i64 {
+    let bits = super::bytes::little_endian(bytes) as i64;
+    let unused = 64u32.saturating_sub(8 * bytes.len() as u32) % 64;
+    if is_unsigned {
+        bits
+    } else {
+        bits << unused >> unused
+    }
+}
+
+/// `write!` for a vector, which cannot fail.
+fn put(text: &mut Vec<u8>, arguments: std::fmt::Arguments) {
+    std::io::Write::write_fmt(text, arguments).ok();
+}
