@@ -52,7 +52,7 @@ pub(super) struct MirrorFlags {
     /// Tables and columns to leave out, or '' for none [default: as last time]
     #[arg(long, value_name = "TABLE,TABLE.COLUMN", value_delimiter = ',')]
     exclude: Option<Vec<String>>,
-    /// PostgreSQL columns to mirror as text, for values such as infinity [default: as last time]
+    /// Columns to mirror as text, for infinity or zero dates [default: as last time]
     #[arg(long, value_name = "TABLE.COLUMN", value_delimiter = ',')]
     as_text: Option<Vec<String>>,
     /// Copy this table again; '*' starts the whole mirror anew

@@ -25,7 +25,7 @@ use upfuse_storage::{Error, ErrorKind};
 
 use self::server::{PositionProber, Server, Tie};
 use super::source::{
-    Endpoint, Fault, KeyRange, Log, Position, Prober, Result, Selection, Snapshot, Source,
+    Endpoint, Fault, KeyRange, Log, Notes, Position, Prober, Result, Selection, Snapshot, Source,
     SourceTable, Survey,
 };
 
@@ -67,6 +67,10 @@ impl MySql {
 impl Source for MySql {
     fn database(&self) -> &str {
         &self.server.scope.database
+    }
+
+    fn set_notes(&self, notes: Notes) {
+        self.server.notes.get_or_init(|| notes);
     }
 
     fn survey(&self) -> Result<Survey> {

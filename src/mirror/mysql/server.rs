@@ -1,7 +1,7 @@
 //! The server as a whole: who it is, its clock, and how far its log reaches.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use super::gtids::Gtids;
 use super::invalid;
 use super::place::Place;
 use super::schema::Scope;
-use crate::mirror::source::{Endpoint, Probe, Prober, Result, Selection};
+use crate::mirror::source::{Endpoint, Notes, Probe, Prober, Result, Selection};
 
 pub(super) const CLOCK: &str = "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)";
 pub(super) const COPY_ALL_AGAIN: &str = "copy every table again with --resync '*'";
@@ -23,6 +23,7 @@ pub(super) struct Server {
     pub endpoint: Endpoint,
     pub cancel: Cancel,
     pub scope: Arc<Scope>,
+    pub notes: OnceLock<Notes>,
 }
 
 impl Server {
@@ -41,6 +42,7 @@ impl Server {
             endpoint,
             cancel,
             scope: Arc::new(scope),
+            notes: OnceLock::new(),
         })
     }
 

@@ -22,7 +22,8 @@ use super::schema::{Definition, complete_labels, list_tables, read_definitions};
 use super::server::{CLOCK, Server, Tie, identity, log_end, status_statement, time_us};
 use crate::mirror::source::{Fault, Problem, RangeReader, Result, Snapshot};
 
-/// How long one call tries. The mirror then says why it waits, and calls again.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
+/// How long the locks are tried for. A caller that takes no notes is then told why it has none.
 const PATIENCE: Duration = Duration::from_secs(20);
 const PAUSE: Duration = Duration::from_millis(50);
 const TABLE_CHANGED: u16 = 1412;
@@ -49,8 +50,10 @@ pub(super) fn snapshot(
     let (mut clients, ids): (Vec<_>, Vec<_>) =
         (0..workers.max(1)).map(open).collect::<Result<_>>()?;
 
-    let deadline = Instant::now() + PATIENCE;
+    let mut told = String::new();
+    let began = Instant::now();
     let mut window = loop {
+        let deadline = Instant::now() + PATIENCE;
         let obstacle = match open_window(server, tie, tables, &mut control, &mut clients, deadline)
         {
             Ok(Ok(window)) => break window,
@@ -60,10 +63,17 @@ pub(super) fn snapshot(
             }
             Err(failure) => return Err(failure.into()),
         };
-        if Instant::now() > deadline {
-            return Err(Fault::Unreachable(format!(
-                "cannot take a snapshot: {obstacle}"
-            )));
+        match server.notes.get() {
+            Some(note) if told != obstacle && began.elapsed() > QUIET_WAIT => {
+                note(&format!("Waiting for a snapshot: {obstacle}."));
+                told = obstacle;
+            }
+            None if began.elapsed() > PATIENCE => {
+                return Err(Fault::Unreachable(format!(
+                    "cannot take a snapshot: {obstacle}"
+                )));
+            }
+            _ => {}
         }
         std::thread::sleep(PAUSE);
     };

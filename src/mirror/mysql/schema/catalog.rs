@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use upfuse_storage::ColumnType;
+
 use super::{Definition, Reference, Scope, TableName, is_same_name};
 use crate::mirror::mysql::ddl::{Body, Clause, Dialect, Statement};
 use crate::mirror::mysql::values::default_of;
-use crate::mirror::source::{ColumnOrigin, Result, SchemaChange, SourceTable};
+use crate::mirror::source::{ColumnOrigin, Result, SchemaChange, SourceColumn, SourceTable};
 
 const UNCLEAR: &str = "a statement changed it in a way that the log does not spell out";
 
@@ -329,11 +331,15 @@ fn trace_columns(
     };
     let mut columns = new.definition.columns.iter().enumerate();
     let has_new_types = columns.any(|(at, now)| earlier(at).is_some_and(|it| it.kind != now.kind));
-    let trace = |name: &str| {
-        let position = new.definition.position(name)?;
+    let trace = |mirrored: &SourceColumn| {
+        let position = new.definition.position(&mirrored.name)?;
+        let is_text = |mirrored: &SourceColumn| mirrored.column_type == ColumnType::String;
         let column = &new.definition.columns[position];
+        let is_printed = column.kind.has_zero_dates() && is_text(mirrored);
         let Some(before) = earlier(position) else {
-            return default_of(column).map(ColumnOrigin::Added);
+            return default_of(column)
+                .filter(|_| !is_printed)
+                .map(ColumnOrigin::Added);
         };
         // An expression can give other values once what it reads has another type.
         let is_computed_anew = column.is_generated && has_new_types;
@@ -342,13 +348,15 @@ fn trace_columns(
             && before.is_auto_increment >= column.is_auto_increment
             && before.is_generated == column.is_generated
             && !is_computed_anew;
-        let mut mirrored = old.table.columns.iter();
-        let origin = mirrored.position(|it| is_same_name(&it.name, &before.name))?;
-        keeps_values.then_some(ColumnOrigin::Kept(origin))
+        let mut old_columns = old.table.columns.iter();
+        let origin = old_columns.position(|it| is_same_name(&it.name, &before.name))?;
+        let prints_the_same = is_text(&old.table.columns[origin]) == is_text(mirrored)
+            && (!is_printed || before.kind == column.kind);
+        (keeps_values && prints_the_same).then_some(ColumnOrigin::Kept(origin))
     };
-    let names = new.table.columns.iter().map(|column| &column.name);
+
     let unlogged = |name| format!("the log does not hold the new values of its column {name}");
-    names
-        .map(|name| trace(name).ok_or_else(|| unlogged(name)))
+    (new.table.columns.iter())
+        .map(|column| trace(column).ok_or_else(|| unlogged(&column.name)))
         .collect()
 }

@@ -57,6 +57,8 @@ pub(in crate::mirror::mysql) enum Kind {
     Uuid,
     Inet4,
     Inet6,
+    /// A date of this kind that the user wants as text. No definition holds it, only a `Field`.
+    Printed(Box<Kind>),
     /// What the column has that cannot be mirrored.
     Unsupported(String),
 }
@@ -129,7 +131,7 @@ impl Kind {
             Self::Decimal { .. } | Self::Time(_) | Self::Text { .. } | Self::Labels { .. } => {
                 ColumnType::String
             }
-            Self::Uuid | Self::Inet4 | Self::Inet6 => ColumnType::String,
+            Self::Uuid | Self::Inet4 | Self::Inet6 | Self::Printed(_) => ColumnType::String,
             Self::Binary(_) | Self::Geometry => ColumnType::Binary,
             Self::Json => ColumnType::Json,
             Self::Unsupported(ref what) => return Err(what),

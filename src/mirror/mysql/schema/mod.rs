@@ -6,6 +6,7 @@ mod column;
 mod live;
 
 use serde::{Deserialize, Serialize};
+use upfuse_storage::ColumnType;
 
 pub(super) use self::catalog::{Catalog, Followed};
 pub(super) use self::column::{Column, Initial, Kind, Size};
@@ -138,7 +139,23 @@ impl Definition {
             if !scope.selection.has_column(name, &column.name) {
                 continue;
             }
+            let is_text = scope.selection.is_text(name, &column.name);
             match column.kind.column_type() {
+                Ok(_) if is_text && column.kind.has_zero_dates() => columns.push(SourceColumn {
+                    name: column.name.clone(),
+                    column_type: ColumnType::String,
+                    nullable: column.nullable,
+                }),
+                Ok(column_type) if is_text && column_type != ColumnType::String => {
+                    problems.push(problem(
+                        name,
+                        format!(
+                            "column {name}.{} is no date, and only dates can be mirrored as text",
+                            column.name
+                        ),
+                        "leave it out of --as-text".into(),
+                    ))
+                }
                 Ok(column_type) => columns.push(SourceColumn {
                     name: column.name.clone(),
                     column_type,

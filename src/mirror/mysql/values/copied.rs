@@ -43,6 +43,7 @@ impl Cell<'_> {
             }
             Kind::Date => self.dated(Moment::copied(bytes).days()),
             Kind::DateTime(_) | Kind::Timestamp(_) => self.dated(Moment::copied(bytes).micros()),
+            Kind::Printed(ref kind) => self.printed(Moment::copied(bytes), kind),
             Kind::Time(digits) => self.built(|text| Span::copied(bytes).write(digits, text)),
             Kind::Text { charset, size } => self.text(bytes, charset, size),
             Kind::Labels { charset, .. } => self.text(bytes, charset, Size::Varying(0)),

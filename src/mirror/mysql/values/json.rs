@@ -169,7 +169,7 @@ fn write_opaque(code: u8, bytes: &[u8], text: &mut Vec<u8>) -> Result<(), Malfor
     }
     text.push(b'"');
     match code {
-        7 | 10 | 12 => Moment::packed(rest.integer(8)?).write(code != 10, text)?,
+        7 | 10 | 12 => Moment::packed(rest.integer(8)?).write((code != 10).then_some(6), text)?,
         11 => Span::packed(rest.integer(8)? as i64).write(6, text)?,
         _ => {
             put(text, format_args!("base64:type{code}:"));

@@ -27,6 +27,16 @@ impl Cell<'_> {
             Kind::Date => self.dated(Moment::logged_date(little_endian(bytes)).days()),
             Kind::DateTime(_) => self.dated(Moment::logged(bytes)?.micros()),
             Kind::Timestamp(_) => self.dated(logged_timestamp(bytes)?),
+            Kind::Printed(ref kind) => {
+                let moment = match **kind {
+                    Kind::Date => Moment::logged_date(little_endian(bytes)),
+                    Kind::DateTime(_) => Moment::logged(bytes)?,
+                    _ => logged_timestamp(bytes)?
+                        .and_then(Moment::at)
+                        .unwrap_or_default(),
+                };
+                self.printed(moment, kind)
+            }
             Kind::Time(digits) => self.built(|text| Span::logged(bytes)?.write(digits, text)),
             Kind::Text { charset, size } => self.text(bytes, charset, size),
             Kind::Binary(size) => self.binary(bytes, size),

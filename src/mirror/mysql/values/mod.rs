@@ -9,14 +9,16 @@ mod logged;
 mod network;
 mod temporal;
 
+use upfuse_storage::ColumnType;
+
 pub(super) use self::copied::{copied_width, select_expression};
 pub(super) use self::default::default_of;
 pub(super) use self::temporal::Moment;
 use super::bytes::Malformed;
 use super::charset::Charset;
 use super::invalid;
-use super::schema::{Column, Definition, Size};
-use crate::mirror::source::{ColumnBuilder, Fault, Result, SourceTable};
+use super::schema::{Column, Definition, Kind, Size};
+use crate::mirror::source::{ColumnBuilder, Fault, Result, SourceColumn, SourceTable};
 
 /// Why a cell is not simply its value. A cell was appended, unless the value is malformed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,16 +48,19 @@ pub(super) struct Field {
 
 impl Field {
     pub fn all_of(table: &SourceTable, definition: &Definition) -> Result<Vec<Self>> {
-        let field = |(index, name): (usize, &String)| {
-            let position = definition.position(name)?;
+        let field = |(index, mirrored): (usize, &SourceColumn)| {
+            let position = definition.position(&mirrored.name)?;
+            let mut column = definition.columns[position].clone();
+            if column.kind.has_zero_dates() && mirrored.column_type == ColumnType::String {
+                column.kind = Kind::Printed(Box::new(column.kind));
+            }
             Some(Self {
-                column: definition.columns[position].clone(),
+                column,
                 position,
                 is_key: table.key.contains(&index),
             })
         };
-        let names = table.columns.iter().map(|column| &column.name);
-        let fields: Option<_> = names.enumerate().map(field).collect();
+        let fields: Option<_> = table.columns.iter().enumerate().map(field).collect();
         let name = &table.name;
         fields.ok_or_else(|| invalid(format!("the stored definition of table {name} is damaged")))
     }
@@ -65,7 +70,12 @@ impl Field {
     pub fn bear(&self, flaw: Flaw, table: &str) -> Result<(), Fault> {
         let what = match flaw {
             Flaw::NoDate | Flaw::NoText if !self.is_key => return Ok(()),
-            Flaw::NoDate => "is in the key and holds a zero or invalid date",
+            Flaw::NoDate => {
+                let path = format!("{table}.{}", self.column.name);
+                return Err(invalid(format!(
+                    "column {path} is in the key and holds a zero or invalid date: use --as-text {path}"
+                )));
+            }
             Flaw::NoText => "is in the key and holds bytes that are not in its character set",
             Flaw::Malformed | Flaw::UnknownLabel => "holds a value that upfuse cannot read",
         };
@@ -147,6 +157,14 @@ impl Cell<'_> {
                 Err(Flaw::NoDate)
             }
         }
+    }
+
+    fn printed(self, moment: Moment, kind: &Kind) -> Result<(), Flaw> {
+        let digits = match *kind {
+            Kind::DateTime(digits) | Kind::Timestamp(digits) => Some(digits),
+            _ => None,
+        };
+        self.built(|text| moment.write(digits, text))
     }
 
     /// An ENUM by its number from 1, or a SET by its bits.

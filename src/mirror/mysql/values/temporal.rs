@@ -1,6 +1,6 @@
 //! Dates and times.
 
-use chrono::{Datelike, NaiveDate};
+use chrono::{DateTime, Datelike, NaiveDate, Timelike};
 
 use super::put;
 use crate::mirror::mysql::bytes::{Bytes, Malformed, big_endian, little_endian};
@@ -82,6 +82,22 @@ impl Moment {
         }
     }
 
+    pub(super) fn at(micros: i64) -> Option<Self> {
+        let utc = DateTime::from_timestamp_micros(micros)?;
+        Some(Self {
+            year: utc.year() as u64,
+            month: utc.month().into(),
+            day: utc.day().into(),
+            time: Span {
+                is_negative: false,
+                hours: utc.hour().into(),
+                minutes: utc.minute().into(),
+                seconds: utc.second().into(),
+                micros: utc.timestamp_subsec_micros().into(),
+            },
+        })
+    }
+
     /// `YYYY-MM-DD`, and perhaps ` hh:mm:ss` with a fraction of `digits` digits at most.
     pub fn parse(text: &str, digits: u8) -> Option<Self> {
         let (date, time) = text.split_once(' ').unwrap_or((text, "00:00:00"));
@@ -111,12 +127,13 @@ impl Moment {
         Some(self.days()? * MICROS_PER_DAY + of_day)
     }
 
-    pub(super) fn write(self, has_time: bool, text: &mut Vec<u8>) -> Result<(), Malformed> {
+    /// With `digits`, the time follows the date.
+    pub(super) fn write(self, digits: Option<u8>, text: &mut Vec<u8>) -> Result<(), Malformed> {
         let (year, month, day) = (self.year, self.month, self.day);
         put(text, format_args!("{year:04}-{month:02}-{day:02}"));
-        if has_time {
+        if let Some(digits) = digits {
             text.push(b' ');
-            self.time.write(6, text)?;
+            self.time.write(digits, text)?;
         }
         Ok(())
     }
