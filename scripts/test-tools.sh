@@ -21,6 +21,7 @@ install_test_tools() {
     conda_install "$tools/postgres15" postgresql=15
     debian_unpack "$tools/mariadb" mariadb-server-core mariadb-client-core
     debian_unpack "$tools/prometheus" prometheus
+    debian_unpack "$tools/faketime" faketime libfaketime
     npm_install "$tools/node" mysql2@3.27.0
 
     export UPFUSE_TEST_TOOLS=$tools

@@ -7,7 +7,8 @@ use datafusion::sql::sqlparser::ast::Query;
 use upfuse_storage::ErrorKind;
 use upfuse_storage::engine::{TableName, Transaction};
 
-use super::{Caller, named};
+use super::point::CaughtUp;
+use super::{Caller, named, time};
 use crate::sql::context::Context;
 use crate::sql::error::{Failure, Result, failure};
 use crate::sql::mirrors::{LiveMirror, MirrorRecord, NotFresh};
@@ -16,20 +17,27 @@ const STALE_FORMS: &str = "To read what the mirror has, use FROM t AS OF TIMESTA
     TIMESTAMP TIDB_BOUNDED_STALENESS(earliest, latest), START TRANSACTION READ ONLY AS OF TIMESTAMP \
     time, SET @@tidb_read_staleness = -60, or tidb_external_ts; system.mirror shows its safe time";
 
-/// Catches up the mirrors that a query names, side by side, and gives their databases.
-pub(super) fn catch_up_for(caller: &Caller, query: &Query) -> Result<Vec<String>> {
-    let database = caller.database;
+/// Catches up the mirrors that a query names, side by side. `None` if it names none.
+pub(super) fn catch_up_for(caller: &Caller, query: &Query) -> Result<Option<CaughtUp>> {
+    let (database, asked_us) = (caller.database, time::now_us());
     if database.live_mirrors().is_empty() {
-        return Ok(Vec::new());
+        return Ok(None);
     }
     let catalog = database.storage.begin_at_known_commit()?;
     let named = named::databases(query, &caller.settings.database, &catalog);
     // No snapshot is held against VACUUM during the wait.
     drop(catalog);
     let live = |name: String| Some((database.live_mirror(&name)?, name));
-    let (mirrors, names): (Vec<_>, Vec<_>) = named.into_iter().filter_map(live).unzip();
+    let (mirrors, databases): (Vec<_>, Vec<_>) = named.into_iter().filter_map(live).unzip();
+    if mirrors.is_empty() {
+        return Ok(None);
+    }
     catch_up_all(caller, &mirrors)?;
-    Ok(names)
+    Ok(Some(CaughtUp {
+        databases,
+        asked_us,
+        head: database.storage.begin()?,
+    }))
 }
 
 pub(super) fn catch_up_all(caller: &Caller, mirrors: &[Arc<dyn LiveMirror>]) -> Result<()> {

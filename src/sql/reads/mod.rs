@@ -13,6 +13,8 @@ mod named;
 mod past;
 mod point;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod time;
 
 use std::cell::{Cell, RefCell};
@@ -271,7 +273,7 @@ impl Reads {
                 let named = query.map(|query| (query, caller.settings.database.as_str()));
                 let clocks = Clocks::of(caller.database, &head, named)?;
                 let (form, span) = match staleness.filter(|_| !running.has_clause) {
-                    Some(back_us) => ("staleness", Span::last(back_us, clocks.now_us)),
+                    Some(back_us) => ("staleness", Span::since(clocks.now_us - back_us)),
                     None => ("as of", caller.evaluate(&head, &clocks, times)?),
                 };
                 Some(Past::new(caller, form, clocks, span)?)
@@ -283,10 +285,11 @@ impl Reads {
                 return Ok(());
             }
         }
-        let mirrors = query.map(|query| fresh::catch_up_for(caller, query));
-        if let Some(mirrors) = mirrors.transpose()?.filter(|mirrors| !mirrors.is_empty()) {
-            let head = caller.database.storage.begin()?;
-            (running.point, running.head) = (Point::caught_up(mirrors, head.clone()), Some(head));
+        if let Some(query) = query
+            && let Some(caught_up) = fresh::catch_up_for(caller, query)?
+        {
+            running.head = Some(caught_up.head.clone());
+            running.point = Point::after(caught_up);
         }
         Ok(())
     }

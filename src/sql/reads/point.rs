@@ -9,7 +9,7 @@ use super::past::Past;
 use super::{Caller, fresh, time};
 use crate::sql::context::Context;
 use crate::sql::error::Result;
-use crate::sql::mirrors::MirrorRecord;
+use crate::sql::mirrors::{LiveMirror, MirrorRecord};
 
 /// By default, the point of one fresh statement.
 #[derive(Default)]
@@ -20,10 +20,18 @@ pub(super) struct Point {
     /// What `@@tidb_current_ts` gave when it was first asked.
     pub current_us: OnceLock<i64>,
     is_read_only: bool,
-    /// Mirrors that were waited for before planning, and the one snapshot taken after that.
-    caught_up: Option<(Vec<String>, Transaction)>,
+    caught_up: Option<CaughtUp>,
     /// By mirrored database, in lower case; `None` stands for all other databases.
     snapshots: Mutex<HashMap<Option<String>, Arc<Snapshot>>>,
+}
+
+/// Mirrors that were waited for before planning.
+pub(super) struct CaughtUp {
+    pub databases: Vec<String>,
+    /// When the wait began, on our clock.
+    pub asked_us: i64,
+    /// The one snapshot of them all, taken after it.
+    pub head: Transaction,
 }
 
 /// One timeline at one point.
@@ -64,9 +72,9 @@ impl Used {
 }
 
 impl Point {
-    pub(super) fn caught_up(databases: Vec<String>, head: Transaction) -> Arc<Self> {
+    pub(super) fn after(caught_up: CaughtUp) -> Arc<Self> {
         Arc::new(Self {
-            caught_up: Some((databases, head)),
+            caught_up: Some(caught_up),
             ..Self::default()
         })
     }
@@ -140,25 +148,7 @@ impl Point {
             }
             None => match context.database.live_mirror(&database) {
                 Some(mirror) => {
-                    let take = || {
-                        let transaction = if let Some((mirrors, head)) = &self.caught_up
-                            && mirrors.contains(&database)
-                        {
-                            head.clone()
-                        } else {
-                            let timeout = context.settings.reads.timeout;
-                            fresh::catch_up(&context.caller(), mirror.as_ref(), timeout)?;
-                            context.database.storage.begin_at_known_commit()?
-                        };
-                        let record = MirrorRecord::of(&transaction, &database)?;
-                        let now_us = context.started_us + mirror.clock_offset_us();
-                        Ok(Snapshot {
-                            complete_us: mirror.safe_us().map_or(now_us, |safe| safe.min(now_us)),
-                            record: Some(record.ok_or_else(|| fresh::first_copy(&database))?),
-                            requested_us: None,
-                            transaction,
-                        })
-                    };
+                    let take = || self.fresh_snapshot(context, mirror.as_ref(), &database);
                     ("fresh", self.snapshot(Some(&database), take)?)
                 }
                 None => return Ok((None, self.read_stored(context, name, database)?)),
@@ -176,6 +166,31 @@ impl Point {
             clock_offset_us: 0,
         };
         Ok((Some(snapshot.transaction.clone()), used))
+    }
+
+    fn fresh_snapshot(
+        &self,
+        context: &Context,
+        mirror: &dyn LiveMirror,
+        database: &String,
+    ) -> Result<Snapshot> {
+        let (transaction, asked_us) = match &self.caught_up {
+            Some(done) if done.databases.contains(database) => (done.head.clone(), done.asked_us),
+            _ => {
+                fresh::catch_up(&context.caller(), mirror, context.settings.reads.timeout)?;
+                (
+                    context.database.storage.begin_at_known_commit()?,
+                    context.started_us,
+                )
+            }
+        };
+        let record = MirrorRecord::of(&transaction, database)?;
+        Ok(Snapshot {
+            record: Some(record.ok_or_else(|| fresh::first_copy(database))?),
+            requested_us: None,
+            complete_us: asked_us.saturating_add(mirror.clock_offset_us()),
+            transaction,
+        })
     }
 
     /// An ordinary database, or a mirror that does not run in this process.

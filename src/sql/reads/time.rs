@@ -28,13 +28,17 @@ pub(super) struct Span {
 
 impl Span {
     pub(super) fn at(time_us: i64) -> Self {
-        Self::last(0, time_us)
+        Self {
+            earliest_us: time_us,
+            latest_us: time_us,
+        }
     }
 
-    pub(super) fn last(length_us: i64, until_us: i64) -> Self {
+    /// With no end, so that a read that has to wait may use all that arrives meanwhile.
+    pub(super) fn since(earliest_us: i64) -> Self {
         Self {
-            earliest_us: until_us - length_us,
-            latest_us: until_us,
+            earliest_us,
+            latest_us: i64::MAX,
         }
     }
 

@@ -164,21 +164,7 @@ impl MySqlServer {
     }
 
     pub fn try_connect(&self) -> Result<MySqlClient, String> {
-        let options = OptsBuilder::default()
-            .ip_or_hostname("127.0.0.1")
-            .tcp_port(self.port)
-            .user(Some("root"))
-            .prefer_socket(false)
-            .max_allowed_packet(Some(1 << 30))
-            .init(vec!["SET NAMES utf8mb4, time_zone = '+00:00'"]);
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_all().build().unwrap();
-        let connecting = async { tokio::time::timeout(PATIENCE, Conn::new(options)).await };
-        let connection = runtime.block_on(connecting).unwrap();
-        Ok(MySqlClient {
-            connection: Some(connection.map_err(|error| error.to_string())?),
-            runtime,
-        })
+        MySqlClient::connect(self.port)
     }
 
     /// Shuts the server down in order, and starts it again on the same port.
@@ -298,6 +284,25 @@ pub struct MySqlClient {
 }
 
 impl MySqlClient {
+    /// To anything on loopback that lets root in without a password.
+    pub fn connect(port: u16) -> Result<Self, String> {
+        let options = OptsBuilder::default()
+            .ip_or_hostname("127.0.0.1")
+            .tcp_port(port)
+            .user(Some("root"))
+            .prefer_socket(false)
+            .max_allowed_packet(Some(1 << 30))
+            .init(vec!["SET NAMES utf8mb4, time_zone = '+00:00'"]);
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().build().unwrap();
+        let connecting = async { tokio::time::timeout(PATIENCE, Conn::new(options)).await };
+        let connection = runtime.block_on(connecting).unwrap();
+        Ok(Self {
+            connection: Some(connection.map_err(|error| error.to_string())?),
+            runtime,
+        })
+    }
+
     /// Runs one or more statements. Gives each row, with spaces between its values.
     #[track_caller]
     pub fn run(&mut self, sql: &str) -> Vec<String> {

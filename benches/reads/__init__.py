@@ -1,0 +1,1 @@
+"""Times fresh and stale reads of a mirror whose source is far away."""
