@@ -1,6 +1,7 @@
 //! `upfuse serve`.
 
 use std::io;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ use crate::server::{Limits, Password, Server, ServerOptions, Shutdown};
 use crate::sql::client::FileGuard;
 use crate::{Database, Error, ErrorKind, Options, Result};
 
+/// More than one, so that a few long queries leave room for short ones.
+const QUERIES_PER_CORE: usize = 4;
 /// The most that the protocol allows.
 const MAX_PACKET_BYTES: u64 = 1 << 30;
 
@@ -61,6 +64,9 @@ struct LimitArguments {
     #[arg(long, value_name = "N", default_value_t = 256)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     max_connections: u16,
+    /// Queries that compute at once; the others wait, earliest first [default: 4 per core]
+    #[arg(long, value_name = "N")]
+    max_running_queries: Option<NonZeroUsize>,
     /// The largest statement, or set of parameters, that a client may send; at most 1GB
     #[arg(long, value_name = "SIZE", default_value = "64MB", value_parser = parse_packet_size)]
     max_packet: usize,
@@ -73,6 +79,9 @@ struct LimitArguments {
     /// Seconds after which a statement is stopped and rolled back [default: never]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     statement_timeout: Option<Duration>,
+    /// Seconds after which a statement gets a line in the log
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_seconds)]
+    log_slow: Duration,
     /// Seconds that running statements and open transactions get to finish after SIGTERM
     #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = parse_seconds)]
     drain_timeout: Duration,
@@ -93,6 +102,14 @@ impl ServeArguments {
             files: FileGuard::new(self.files.as_deref(), &private)?,
             limits: Limits {
                 max_connections: self.limits.max_connections.into(),
+                max_running_queries: self.limits.max_running_queries.map_or_else(
+                    || {
+                        QUERIES_PER_CORE
+                            * std::thread::available_parallelism().map_or(1, usize::from)
+                    },
+                    usize::from,
+                ),
+                log_slow: self.limits.log_slow,
                 max_packet_bytes: self.limits.max_packet,
                 login_timeout: self.limits.login_timeout,
                 network_timeout: self.limits.network_timeout,

@@ -3,11 +3,13 @@
 //! [`Server::bind`] checks the options and takes the ports. [`Server::run`] serves both until its
 //! [`Shutdown`] begins, and then waits for the statements that are still running.
 
+mod admission;
 mod http;
 mod mysql;
 mod options;
 mod password;
 mod processes;
+mod query_id;
 mod shutdown;
 mod timing;
 mod tls;
@@ -18,9 +20,11 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
+use self::admission::Admission;
 pub(crate) use self::options::{Limits, ServerOptions};
 pub(crate) use self::password::Password;
 use self::processes::Processes;
+use self::query_id::QueryIds;
 pub(crate) use self::shutdown::Shutdown;
 use self::timing::StatementMetrics;
 use crate::sql::client::FileGuard;
@@ -37,6 +41,8 @@ struct Shared {
     tls: Option<TlsAcceptor>,
     files: Arc<FileGuard>,
     processes: Processes,
+    query_ids: QueryIds,
+    admission: Arc<Admission>,
     shutdown: Shutdown,
     limits: Limits,
     statements: StatementMetrics,
@@ -69,6 +75,11 @@ impl Server {
             mysql: listen("--mysql", &options.mysql, is_guarded).await?,
             http: listen("--http", &options.http, is_guarded).await?,
             shared: Arc::new(Shared {
+                query_ids: QueryIds::claim(&database)?,
+                admission: Admission::new(options.limits.max_running_queries, {
+                    let database = database.clone();
+                    move || database.has_memory_for_a_query()
+                }),
                 database,
                 password: options.password,
                 tls,

@@ -23,12 +23,15 @@ pub(crate) struct ServerOptions {
 pub(crate) struct Limits {
     /// Open connections, on each port.
     pub max_connections: usize,
+    pub max_running_queries: usize,
     pub max_packet_bytes: usize,
     /// From connecting until the client has logged in, or has sent its HTTP request.
     pub login_timeout: Duration,
     /// How long a client may stall in the middle of a packet or a result.
     pub network_timeout: Duration,
     pub statement_timeout: Option<Duration>,
+    /// A statement that takes longer is logged.
+    pub log_slow: Duration,
     /// How long running statements get to finish at shutdown.
     pub drain_timeout: Duration,
 }

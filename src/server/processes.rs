@@ -10,7 +10,8 @@ use bytes::Bytes;
 use tokio::sync::watch;
 
 use super::USER;
-use crate::sql::client::{Connections, ProcessInfo};
+use super::admission::Ticket;
+use crate::sql::client::{Connections, ProcessInfo, Victim};
 
 const SHOWN_STATEMENT_BYTES: usize = 16 << 10;
 
@@ -59,6 +60,7 @@ struct Activity {
     since: Instant,
     state: &'static str,
     statement: Option<Bytes>,
+    ticket: Option<Arc<Ticket>>,
 }
 
 /// Keeps a connection in the list until it is dropped.
@@ -104,6 +106,7 @@ impl Processes {
                 since: Instant::now(),
                 state: "",
                 statement: None,
+                ticket: None,
             }),
             stop: watch::Sender::new(None),
         }));
@@ -146,14 +149,22 @@ impl Connections for Processes {
         lock(&self.0).open.values().map(Process::info).collect()
     }
 
-    fn kill(&self, id: u64, only_statement: bool) -> bool {
+    fn kill(&self, victim: &Victim, only_statement: bool) -> bool {
         let list = lock(&self.0);
-        let process = u32::try_from(id).ok().and_then(|id| list.open.get(&id));
         let stop = match only_statement {
             true => Stop::Statement,
             false => Stop::Connection,
         };
-        process.inspect(|process| process.stop(stop)).is_some()
+        match victim {
+            Victim::Connection(id) => {
+                let process = u32::try_from(*id).ok().and_then(|id| list.open.get(&id));
+                process.inspect(|process| process.stop(stop)).is_some()
+            }
+            Victim::Query(id) => list
+                .open
+                .values()
+                .any(|process| process.stop_query(id, stop)),
+        }
     }
 }
 
@@ -163,11 +174,12 @@ impl Process {
     }
 
     /// A KILL QUERY from before now was meant for another statement.
-    pub(super) fn begin(&self, statement: Bytes) {
+    pub(super) fn begin(&self, statement: Bytes, ticket: Arc<Ticket>) {
+        let mut activity = lock(&self.0.activity);
         self.0
             .stop
             .send_if_modified(|stop| stop.take_if(|stop| *stop < Stop::Connection).is_some());
-        let mut activity = lock(&self.0.activity);
+        activity.ticket = Some(ticket);
         activity.since = Instant::now();
         activity.state = "executing";
         activity.statement = Some(statement);
@@ -183,6 +195,15 @@ impl Process {
         activity.since = Instant::now();
         activity.state = "";
         activity.statement = None;
+        activity.ticket = None;
+    }
+
+    /// Under the lock, so that the next statement cannot begin in between and be hit instead.
+    fn stop_query(&self, id: &str, why: Stop) -> bool {
+        let activity = lock(&self.0.activity);
+        let ticket = activity.ticket.as_ref();
+        let named = ticket.filter(|ticket| ticket.id.to_string() == id);
+        named.inspect(|_| self.stop(why)).is_some()
     }
 
     pub(super) fn stop(&self, why: Stop) {
@@ -215,13 +236,17 @@ impl Process {
             let start = &text[..text.len().min(SHOWN_STATEMENT_BYTES)];
             String::from_utf8_lossy(start).trim().to_owned()
         };
+        let ticket = activity.ticket.as_ref();
         ProcessInfo {
             id: self.0.id,
             user: USER,
             host: self.0.address.to_string(),
             database: activity.database.clone(),
             elapsed: activity.since.elapsed(),
-            state: activity.state,
+            state: ticket
+                .and_then(|ticket| ticket.state())
+                .unwrap_or(activity.state),
+            query_id: ticket.map(|ticket| ticket.id.to_string()),
             statement: activity.statement.as_ref().map(shown),
         }
     }

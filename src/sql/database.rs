@@ -65,6 +65,14 @@ impl Database {
         self.storage.commit_prepared(writes)
     }
 
+    /// Whether running queries hold at most half of the memory that they share.
+    #[cfg(feature = "server")]
+    pub(crate) fn has_memory_for_a_query(&self) -> bool {
+        let half = memory::query_bytes(self.storage.memory_limit()) / 2;
+        let resources = self.resources.get();
+        resources.is_none_or(|resources| resources.memory_pool.reserved() <= half)
+    }
+
     /// The memory pool and spill files of queries; made by the first query.
     pub(super) fn resources(&self) -> error::Result<Arc<RuntimeEnv>> {
         if let Some(resources) = self.resources.get() {

@@ -1,6 +1,8 @@
 //! Runs one statement and sends its result, unless something stops it first.
 
+use std::io::Write;
 use std::pin::pin;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -12,6 +14,7 @@ use super::errors::{INTERRUPTED, Refusal, SHUTTING_DOWN, TIMED_OUT};
 use super::link::{Hangup, Link};
 use super::rows::{Protocol, Rows};
 use crate::server::processes::{Process, Stop};
+use crate::server::query_id::QueryId;
 use crate::sql::Parameter;
 use crate::{Canceller, Error, ErrorKind, Outcome, RowStream};
 
@@ -37,6 +40,25 @@ pub(super) struct Watch {
     canceller: Canceller,
     deadline: Option<Instant>,
     stop: Option<Stop>,
+    id: QueryId,
+    started: Instant,
+    log_slow: Duration,
+}
+
+/// The line holds no SQL, which may hold secrets.
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let elapsed = self.started.elapsed();
+        let ending = match self.stop {
+            None if elapsed < self.log_slow => return,
+            None => "ended",
+            Some(Stop::Timeout) => "timed out",
+            Some(_) => "was stopped",
+        };
+        let (id, connection) = (self.id, self.process.id());
+        let line = format!("query {id} of connection {connection} {ending} after {elapsed:.1?}\n");
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
 }
 
 impl Watch {
@@ -95,14 +117,20 @@ impl Watch {
 
 impl Connection {
     /// Shows `text` in the process list, and starts its clock.
-    pub(super) fn watch(&self, text: &Bytes) -> Watch {
-        self.process.begin(text.clone());
+    pub(super) fn watch(&mut self, text: &Bytes) -> Watch {
+        let id = self.shared.query_ids.next();
+        let ticket = self.shared.admission.ticket(id);
+        self.session.take_turns(ticket.clone());
+        self.process.begin(text.clone(), ticket);
         let timeout = self.status.statement_timeout;
         Watch {
             process: (*self.process).clone(),
             canceller: self.session.canceller(),
             deadline: timeout.map(|timeout| Instant::now() + timeout),
             stop: None,
+            id,
+            started: Instant::now(),
+            log_slow: self.shared.limits.log_slow,
         }
     }
 

@@ -13,6 +13,7 @@ use std::time::Duration;
 use datafusion::common::ScalarValue;
 
 pub(crate) use self::files::FileGuard;
+pub(crate) use super::parse::Victim;
 use super::parse::mysql::Quoting;
 
 /// Clients choose their features by the leading number.
@@ -34,8 +35,8 @@ pub(crate) trait Connections: Send + Sync {
     fn list(&self) -> Vec<ProcessInfo>;
 
     /// Stops a connection's statement, and with it the connection unless `only_statement`.
-    /// Returns whether there is such a connection.
-    fn kill(&self, id: u64, only_statement: bool) -> bool;
+    /// Returns whether there is such a connection or query.
+    fn kill(&self, victim: &Victim, only_statement: bool) -> bool;
 }
 
 /// A row of SHOW PROCESSLIST.
@@ -50,6 +51,7 @@ pub(crate) struct ProcessInfo {
     pub state: &'static str,
     /// The start of the running statement.
     pub statement: Option<String>,
+    pub query_id: Option<String>,
 }
 
 /// The part of a session's settings that only a client has.

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::statement::{Filter, Maintenance, MySqlSubject, Name, Statement, Subject};
+use super::statement::{Filter, Maintenance, MySqlSubject, Name, Statement, Subject, Victim};
 use super::{Cursor, quote_string};
 use crate::sql::error::Result;
 
@@ -104,10 +104,24 @@ pub(super) fn describe(cursor: &mut Cursor) -> Result<Statement> {
 }
 
 pub(super) fn kill(cursor: &mut Cursor) -> Result<Statement> {
-    let only_statement = cursor.take("QUERY");
-    cursor.take("CONNECTION");
+    let (says_query, says_connection) = (cursor.take("QUERY"), cursor.take("CONNECTION"));
+    if !matches!(
+        cursor.peek(0),
+        Token::Number(..) | Token::SingleQuotedString(_)
+    ) {
+        return Err(cursor.expected("the id of a connection or a query"));
+    }
+    let mut id = cursor.option_value()?;
+    while cursor.take_token(Token::Minus) {
+        id.push('-');
+        id += &cursor.option_value()?;
+    }
+    let (victim, only_statement) = match id.parse() {
+        Ok(connection) => (Victim::Connection(connection), says_query),
+        Err(_) => (Victim::Query(id), !says_connection),
+    };
     Ok(Statement::Kill {
-        connection: cursor.parser.parse_literal_uint()?,
+        victim,
         only_statement,
     })
 }

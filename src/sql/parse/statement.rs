@@ -30,7 +30,7 @@ pub(crate) enum Statement {
         filter: Option<Filter>,
     },
     Kill {
-        connection: u64,
+        victim: Victim,
         only_statement: bool,
     },
     /// A statement with AS OF TIMESTAMP clauses, and their times.
@@ -61,6 +61,12 @@ impl Statement {
             _ => true,
         }
     }
+}
+
+/// What KILL names.
+pub(crate) enum Victim {
+    Connection(u64),
+    Query(String),
 }
 
 /// A table or view, as it was written.

@@ -31,7 +31,7 @@ pub(crate) use write::{Rows, writable};
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found, unsupported};
-use super::parse::{self, Cell, Options, SessionChange, Statement};
+use super::parse::{self, Cell, Options, SessionChange, Statement, Victim};
 use super::plan::{Order, Planner};
 use super::settings::Settings;
 use super::{Outcome, RowStream, dml, reads, system};
@@ -105,15 +105,21 @@ pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
             Ok(show::run(context, subject, filter.as_ref())?.into())
         }
         Statement::Kill {
-            connection,
+            victim,
             only_statement,
         } => match &context.settings.client {
-            Some(client) if client.peer.connections.kill(*connection, *only_statement) => {
+            Some(client) if client.peer.connections.kill(victim, *only_statement) => {
                 Ok(Effect::Done)
             }
-            _ => Err(not_found(format!(
-                "there is no connection {connection}; SHOW PROCESSLIST lists them"
-            ))),
+            _ => {
+                let missing = match victim {
+                    Victim::Connection(id) => format!("connection {id}"),
+                    Victim::Query(id) => format!("query {id:.80}"),
+                };
+                Err(not_found(format!(
+                    "there is no {missing}; SHOW PROCESSLIST lists them"
+                )))
+            }
         },
         Statement::Control(_) | Statement::AsOf { .. } | Statement::TransactionAsOf { .. } => {
             Err(unsupported("this statement can only be run by itself"))

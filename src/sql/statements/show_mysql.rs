@@ -82,6 +82,7 @@ pub(crate) fn processes(context: &Context, full: bool) -> Result<RecordBatch> {
             let text = process.statement.as_ref()?;
             Some(text.chars().take(most).collect::<String>())
         })
+        .optional_text("Query_id", |process| process.query_id.as_ref())
         .finish()
 }
 

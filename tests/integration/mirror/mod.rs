@@ -2,4 +2,6 @@
 
 pub mod harness;
 mod postgres;
+#[cfg(feature = "server")]
+mod reads;
 pub mod servers;

@@ -1,6 +1,7 @@
 //! `upfuse serve`, driven through its ports.
 
 mod access;
+mod admission;
 mod clients;
 #[cfg(unix)]
 mod files;
