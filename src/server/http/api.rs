@@ -120,6 +120,7 @@ fn running_queries(site: &Site) -> Vec<Value> {
             sql.replace_range(cut.., "…");
         }
         Some(json!({
+            "id": process.query_id,
             "connection": process.id,
             "database": process.database,
             "state": process.state,

@@ -141,6 +141,7 @@ fn add_process(families: &mut Families, site: &Site) {
     families.add("fuse_build_info", "The version of upfuse", [(version, 1.0)]);
     let (cached, capacity) = shared.database.storage.cache_bytes();
     let connections = shared.processes.counts();
+    let (running, queued) = shared.admission.counts();
     let figures = [
         (
             "fuse_start_time_seconds",
@@ -162,6 +163,16 @@ fn add_process(families: &mut Families, site: &Site) {
             "fuse_connections_limit",
             "The most MySQL connections that may be open",
             shared.limits.max_connections as u64,
+        ),
+        (
+            "fuse_queries_running",
+            "Queries that are computing",
+            running as u64,
+        ),
+        (
+            "fuse_queries_queued",
+            "Queries that wait for their turn",
+            queued as u64,
         ),
         (
             "fuse_connections_open",

@@ -198,7 +198,7 @@ def hostile(page: Page) -> None:
     expect(cells.last).to_have_text(slow)
     assert page.locator("main img, main script").count() == 0
     expect_no_sideways_scrolling(page)
-    sql(f"KILL QUERY {cells.nth(1).inner_text()}")
+    sql(f"KILL '{cells.first.inner_text()}'")
     expect(page.locator("#queries")).to_contain_text("Nothing is running")
 
 
