@@ -28,7 +28,7 @@ pub(super) const NEEDS_TLS: Code = Code(3159, b"HY000");
 /// MySQL's codes are finer than our kinds, so the words of a message tell them apart. Of those of
 /// its kind, the words that come first in the message decide: what follows may quote a user.
 const BY_WORDS: &[(ErrorKind, &str, Code)] = {
-    use ErrorKind::{AlreadyExists, Invalid, NotFound, Unsupported};
+    use ErrorKind::{AlreadyExists, Invalid, Io, NotFound, Unsupported};
     const NO_COLUMN: Code = Code(1054, b"42S22");
     const NO_DATABASE: Code = Code(1049, b"42000");
     const NO_FILE: Code = Code(1017, b"HY000");
@@ -50,6 +50,7 @@ const BY_WORDS: &[(ErrorKind, &str, Code)] = {
         (NotFound, "unknown column ", NO_COLUMN),
         (NotFound, "no file ", NO_FILE),
         (NotFound, "no connection ", UNKNOWN_CONNECTION),
+        (NotFound, "no query ", UNKNOWN_CONNECTION),
         (NotFound, "unknown setting ", Code(1193, b"HY000")),
         (NotFound, "unknown table function ", NO_FUNCTION),
         (Invalid, "syntax error: ", SYNTAX),
@@ -64,6 +65,8 @@ const BY_WORDS: &[(ErrorKind, &str, Code)] = {
         (Invalid, "Divide by zero", Code(1365, b"22012")),
         (Invalid, "overflow", Code(1690, b"22003")),
         (Invalid, "the server refuses ", Code(1290, b"HY000")),
+        (Invalid, "in read-only mode", Code(1836, b"HY000")),
+        (Io, "(fresh_read_timeout)", TIMED_OUT),
         (Invalid, "READ ONLY", Code(1792, b"25006")),
         (Invalid, "needs more memory than", Code(1038, b"HY001")),
         (Unsupported, "unknown character set ", UNKNOWN_CHARSET),

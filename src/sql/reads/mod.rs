@@ -66,6 +66,8 @@ struct Running {
     writes: bool,
     /// The newest commit, if choosing the point has already asked the store for it.
     head: Option<Transaction>,
+    /// Whether it has asked for a table, even in vain.
+    has_asked: Cell<bool>,
     used: RefCell<Vec<Used>>,
 }
 
@@ -115,12 +117,11 @@ impl Reads {
     /// Ends what [`Self::enter`] began.
     pub(crate) fn leave(&mut self, is_done: bool, in_transaction: bool) {
         let running = self.running.take().unwrap_or_default();
-        let used = running.used.into_inner();
         if running.begins && is_done {
             (self.held, self.pending) = (Some(running.point), None);
-        } else if !used.is_empty() {
+        } else if running.has_asked.get() {
             self.held = self.pending.take().or(self.held.take());
-            self.last = used;
+            self.last = running.used.into_inner();
         }
         self.has_written |= running.writes && is_done;
         self.follow(in_transaction);
@@ -155,6 +156,7 @@ impl Reads {
     ) -> Result<Option<Transaction>> {
         match &self.running {
             Some(running) if running.has_clause || !self.is_describing.get() => {
+                running.has_asked.set(true);
                 let (transaction, used) = running.point.read(context, name)?;
                 let mut all = running.used.borrow_mut();
                 if all.iter().all(|other| other.database != used.database) {

@@ -28,8 +28,8 @@ struct Source {
 }
 
 impl Source {
-    fn mysql() -> Self {
-        let server = Arc::new(MySql::private(Brand::MySql));
+    fn mysql(brand: Brand) -> Self {
+        let server = Arc::new(MySql::private(brand));
         server.run(TABLES);
         let counted = server.clone();
         let position_requests = move || {
@@ -171,7 +171,14 @@ fn no_write_is_missed_in_bad_conditions(source: &Source, skew: &str, offset_seco
         .unwrap_err();
     assert!(error.contains("in the future"), "{error}");
 
-    // Tables that are not mirrored move the source's position too, and a new one is there at once.
+    // The position also moves by changes that the mirror never gets.
+    source
+        .server
+        .run("CREATE SCHEMA elsewhere; CREATE TABLE elsewhere.t (id INT)");
+    source.server.run("INSERT INTO elsewhere.t VALUES (1)");
+    assert_eq!(client.run("SELECT count(*) FROM other"), ["1"]);
+
+    // A new table is never missing or half there.
     source
         .server
         .run("CREATE TABLE newcomer (id INT PRIMARY KEY); INSERT INTO newcomer VALUES (7)");
@@ -252,7 +259,12 @@ fn stale_reads_need_no_source(source: &Source) {
         }
         client.run("SET fresh_read_timeout = 0.2");
         let error = client.try_run(query).unwrap_err();
-        for words in ["did not answer", "AS OF TIMESTAMP", "tidb_read_staleness"] {
+        for words in [
+            "3024",
+            "did not answer",
+            "AS OF TIMESTAMP",
+            "tidb_read_staleness",
+        ] {
             assert!(error.contains(words), "{error}");
         }
         let killed = observer.run(waiting).remove(0);
@@ -359,7 +371,7 @@ macro_rules! on_both_sources {
             #[test]
             #[ignore = "needs MySQL"]
             fn on_mysql() {
-                $test(&Source::mysql());
+                $test(&Source::mysql(Brand::MySql));
             }
 
             #[test]
@@ -379,6 +391,13 @@ on_both_sources! {
         |source| no_write_is_missed_in_bad_conditions(source, "-2h", 7200.0);
     a_frozen_source_stops_only_fresh_reads: stale_reads_need_no_source;
     transfers_add_up_in_every_form: every_form_sees_whole_transfers;
+}
+
+/// Its log has no commit times, so the probes alone date its batches.
+#[test]
+#[ignore = "needs MariaDB"]
+fn transfers_add_up_in_every_form_on_mariadb() {
+    every_form_sees_whole_transfers(&Source::mysql(Brand::MariaDb));
 }
 
 #[test]

@@ -28,7 +28,7 @@ async fn with_table(flags: &[&str]) -> (Server, Conn) {
     (server, connection)
 }
 
-/// Returns once the query holds a turn, which it keeps for an hour.
+/// Starts a query on a connection of its own.
 async fn occupy(server: &Server, sql: &str) -> tokio::task::JoinHandle<mysql_async::Result<()>> {
     let (mut connection, sql) = (server.connect().await, sql.to_owned());
     tokio::spawn(async move { connection.query_drop(sql).await })

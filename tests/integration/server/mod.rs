@@ -8,6 +8,7 @@ mod files;
 mod harness;
 mod http;
 mod packets;
+mod past;
 mod raw;
 mod sessions;
 mod stopping;
