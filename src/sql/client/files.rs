@@ -234,9 +234,12 @@ impl Walk<'_> {
             ..glob::MatchOptions::new()
         };
         let mut names = fs::read_dir(folder)
-            .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
-            .map_err(|error| self.unreadable(&error))
-            .map(|names: Vec<_>| names)?;
+            .and_then(|entries| {
+                entries
+                    .map(|entry| Ok(entry?.file_name()))
+                    .collect::<io::Result<Vec<_>>>()
+            })
+            .map_err(|error| self.unreadable(&error))?;
         names.retain(|name| {
             pattern.matches_with(&name.to_string_lossy(), rules)
                 && !self.is_private(&folder.join(name))

@@ -22,6 +22,7 @@ mod rewrite;
 mod scope;
 mod times;
 mod walk;
+mod yielding;
 
 use std::sync::{Arc, OnceLock};
 
@@ -139,6 +140,7 @@ pub(crate) fn base_state() -> &'static SessionState {
         SessionStateBuilder::new_with_default_features()
             .with_config(config)
             .with_analyzer_rules(rules)
+            .with_physical_optimizer_rules(yielding::physical_rules())
             .build()
     })
 }

@@ -140,7 +140,8 @@ fn both_methods_work_and_no_proof_works_twice() {
     let server = guarded(&[]);
     let native = |salt: &[u8]| scramble_native(salt, PASSWORD.as_bytes()).unwrap().to_vec();
     let sha2 = |salt: &[u8]| scramble_sha256(salt, PASSWORD.as_bytes()).unwrap().to_vec();
-    let methods: [(&str, &dyn Fn(&[u8]) -> Vec<u8>, &[u8]); 2] = [
+    type Prove<'a> = &'a dyn Fn(&[u8]) -> Vec<u8>;
+    let methods: [(&str, Prove, &[u8]); 2] = [
         ("mysql_native_password", &native, &[0, 0]),
         ("caching_sha2_password", &sha2, &[1, 3]),
     ];
@@ -284,7 +285,9 @@ async fn packets_statements_and_variables_have_bounds() {
         hoarder.command(0x18, [&[id], &piece[1..]].concat());
         let text = format!("SET @a = ? -- {}", "x".repeat(60_000));
         let code = error_code(&hoarder.ask(0x16, text));
-        code.is_none().then(|| hoarder.receive_list());
+        if code.is_none() {
+            hoarder.receive_list();
+        }
         code == Some(1461)
     });
     assert!(refused.is_some());

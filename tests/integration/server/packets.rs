@@ -154,7 +154,8 @@ fn long_data_joins_its_pieces_and_has_a_limit() {
         raw.ask(0x16, "SELECT concat(?, '!')")[..9],
         [0, 1, 0, 0, 0, 1, 0, 1, 0]
     );
-    (raw.receive_list(), raw.receive_list());
+    let (parameters, columns) = (raw.receive_list(), raw.receive_list());
+    assert_eq!((parameters.len(), columns.len()), (2, 2));
     let piece =
         |raw: &mut Raw, data: &[u8]| raw.command(0x18, [&[1, 0, 0, 0, 0, 0], data].concat());
     let execute = [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0xfd, 0];

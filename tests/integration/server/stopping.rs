@@ -81,6 +81,10 @@ async fn abandoned_work_gives_the_processor_back() {
     for sql in [
         "SELECT max(number % 7) FROM numbers(1000000000000)",
         "SELECT max(a.number + b.number) FROM numbers(100000) a, numbers(1000000000) b",
+        "SELECT max(a.number) FROM numbers(2000) a JOIN numbers(1000000000) b
+            ON a.number + b.number < 0",
+        "SELECT max(a.number + b.number) FROM numbers(1000000) a JOIN numbers(1000000000) b
+            ON a.number % 2 = b.number % 2",
         "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n FROM r) SELECT max(n) FROM r",
         "INSERT INTO t SELECT * FROM numbers(1000000000000) WHERE number % 7 = 7",
     ] {
