@@ -9,6 +9,7 @@ install_test_tools() {
     command -v chromium >/dev/null || missing+=(chromium fonts-dejavu-core)
     command -v java >/dev/null || missing+=(default-jre-headless)
     command -v npm >/dev/null || missing+=(nodejs npm)
+    command -v curl >/dev/null || missing+=(curl)
     command -v openssl >/dev/null || missing+=(openssl)
     system_install "${missing[@]}"
 
