@@ -48,6 +48,9 @@ pub(super) enum Command {
     /// Copy a MySQL database or a PostgreSQL schema, then follow its log
     #[cfg(feature = "mirror")]
     Mirror(Box<super::mirror::MirrorArguments>),
+    /// Compare a mirror with its source, and list the keys that differ
+    #[cfg(feature = "mirror")]
+    Verify(super::verify::VerifyArguments),
     /// Generate a table of orders, upsert changes into it, and show what each one cost
     Demo(DemoArguments),
     /// Print a script that completes upfuse's commands and flags in a shell

@@ -14,6 +14,8 @@ mod script;
 #[cfg(feature = "server")]
 mod serve;
 mod shell;
+#[cfg(feature = "mirror")]
+mod verify;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -57,6 +59,8 @@ pub fn main() -> ExitCode {
         #[cfg(feature = "mirror")]
         Command::Mirror(arguments) => mirror::run(&arguments, options.clone()),
         Command::Completions { shell } => arguments::print_completions(shell),
+        #[cfg(feature = "mirror")]
+        Command::Verify(arguments) => verify::run(&arguments, options.clone()),
         Command::Demo(arguments) => {
             demo::run(&arguments, &|location| open(location, TextFormat::Table))
         }

@@ -19,6 +19,7 @@ mod running;
 mod source;
 mod start;
 mod state;
+pub(crate) mod verify;
 mod visible;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -8,6 +8,8 @@ use crate::mirror::source::Action;
 
 /// Several times what a source allows, so that only a cycle gets here.
 const MAX_LEVELS: u32 = 100;
+/// The log does not tell in which order the source went through the foreign keys.
+const UNKNOWN_ORDER: &str = "two foreign-key actions met in one row, in an unknown order";
 
 /// A row that was updated or deleted, and whose children are still to be dealt with.
 #[derive(Clone, Copy)]
@@ -22,9 +24,12 @@ pub(super) struct Consequence {
 #[derive(Clone, Copy)]
 pub(super) struct Hit {
     change: usize,
-    link: usize,
+    /// The link, and the number of the value that it acted on.
+    cause: (usize, usize),
     /// Whether it changed a column that decides what other actions do.
     redirects: bool,
+    /// The row as it was before that change.
+    before: Row,
 }
 
 impl Coalescer<'_> {
@@ -75,7 +80,7 @@ impl Coalescer<'_> {
         if cause.level >= MAX_LEVELS {
             return child.lose("its foreign-key actions go round in a circle");
         }
-        value.acting_parent = Some(cause.old);
+        (value.acting_parent, value.acted_in) = (Some(cause.old), Some(self.change));
         let deletes = cause.new.is_none() && action == Action::Cascade;
         let needed = match deletes && child.has_key() {
             true => Extent::Keys,
@@ -101,28 +106,31 @@ impl Coalescer<'_> {
         let (link, cells) = (&mut self.links[through], &mut self.cells);
         let (table, child) = (link.child, &mut self.tables[link.child]);
         let deletes = cause.new.is_none() && action == Action::Cascade;
-        let hit = Hit {
-            change: self.change,
-            link: through,
-            redirects: !deletes && link.shares_columns,
-        };
+        let redirects = !deletes && link.shares_columns;
         let hits = &mut self.hits[table];
         hits.resize(child.states.len(), None);
-        // The log does not tell in which order the source went through the foreign keys.
-        if hits[identity].is_some_and(|earlier| {
-            earlier.change == hit.change
-                && earlier.link != hit.link
-                && (earlier.redirects || hit.redirects)
+        let earlier = hits[identity].filter(|earlier| earlier.change == self.change);
+        let mut holds_value = |row: Row| {
+            cells.encode(row, &link.columns, Zeros::Equal, &mut link.scratch);
+            link.scratch == link.numbers.get(number)
+        };
+        let present = child.present(identity).filter(|&(row, _)| holds_value(row));
+        if earlier.is_some_and(|earlier| {
+            earlier.cause != (through, number)
+                && (earlier.redirects || redirects || earlier.cause.0 == through)
+                && (present.is_some() || holds_value(earlier.before))
         }) {
-            return child.lose("two foreign-key actions met in one row, in an unknown order");
+            return child.lose(UNKNOWN_ORDER);
         }
-        let Some((old, copies)) = child.present(identity) else {
+        let Some((old, copies)) = present else {
             return;
         };
-        cells.encode(old, &link.columns, Zeros::Equal, &mut link.scratch);
-        if link.scratch != link.numbers.get(number) {
-            return;
-        }
+        let hit = Hit {
+            change: self.change,
+            cause: (through, number),
+            redirects,
+            before: earlier.map_or(old, |earlier| earlier.before),
+        };
         hits[identity] = Some(hit);
         child.count(identity, old, -copies);
         let new = (!deletes).then(|| {
@@ -139,8 +147,16 @@ impl Coalescer<'_> {
                 level: cause.level + 1,
             });
         }
-        if let Some(new) = new {
-            self.add(table, new, copies);
+        let Some(new) = new else {
+            return;
+        };
+        let comes_too_late = |&other: &usize| {
+            (hit.redirects || other == through)
+                && self.links[other].has_acted_on(cells, new, hit.change)
+        };
+        if child.to_parents.iter().any(comes_too_late) {
+            return child.lose(UNKNOWN_ORDER);
         }
+        self.add(table, new, copies);
     }
 }

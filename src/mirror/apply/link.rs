@@ -43,6 +43,8 @@ pub(super) struct Value {
     pub first_entry: Option<usize>,
     /// A parent row that held it and caused an action.
     pub acting_parent: Option<Row>,
+    /// The last change that did so.
+    pub acted_in: Option<usize>,
     /// A child row that was given it.
     pub new_child: Option<Row>,
     /// Whether a child was given it while its parent, if any, was a stored one.
@@ -205,6 +207,13 @@ impl Link {
             None | Some(State::Untouched) => value.needs_stored_parent = true,
             Some(_) => value.may_be_orphaned = true,
         }
+    }
+
+    /// Whether this link has already acted, for that change, on the value that `child` holds.
+    pub fn has_acted_on(&mut self, cells: &Cells, child: Row, change: usize) -> bool {
+        cells.encode(child, &self.columns, Zeros::Equal, &mut self.scratch);
+        let number = self.numbers.find(&self.scratch);
+        number.is_some_and(|number| self.values[number].acted_in == Some(change))
     }
 
     /// Takes the next identity off a value's list.

@@ -16,6 +16,7 @@ use super::cells::{Cells, Row};
 use super::coalesce::Coalescer;
 use super::table::{Extent, Stored, Table};
 use super::values::{Dictionary, Values, Zeros, encode_row};
+use crate::mirror::lock;
 use crate::mirror::source::SourceTable;
 
 /// What coalescing keeps for a stored row, beside its values.
@@ -120,10 +121,10 @@ impl Lookup<'_> {
             let arrays = batch.columns().iter().map(compacted);
             let batch = RecordBatch::try_new(batch.schema(), arrays.collect::<Result<_>>()?)?;
             let size = batch.get_array_memory_size() + batch.num_rows() * BYTES_PER_ROW;
-            locked(&found).push(batch);
+            lock(&found).push(batch);
             Ok(bytes.fetch_add(size, Relaxed) + size <= spare_bytes)
         })?;
-        let found = std::mem::take(&mut *locked(&found));
+        let found = std::mem::take(&mut *lock(&found));
         let Some(first) = found.first().filter(|_| fits) else {
             return Ok(fits);
         };
@@ -185,7 +186,7 @@ impl Lookup<'_> {
                 Some((wanted.find(&scratch)?, address))
             });
             let matches: Vec<_> = matches.collect();
-            let (copies, found) = &mut *locked(&progress);
+            let (copies, found) = &mut *lock(&progress);
             for (number, address) in matches {
                 if copies[number] > 0 {
                     copies[number] -= 1;
@@ -194,7 +195,7 @@ impl Lookup<'_> {
             }
             Ok(found.len() < total)
         })?;
-        let found = std::mem::take(&mut locked(&progress).1);
+        let found = std::mem::take(&mut lock(&progress).1);
         Ok((found.len() == total).then_some(found))
     }
 }
@@ -241,12 +242,6 @@ pub(crate) fn visit_batches(
         Err(None) => Ok(false),
         Err(Some(error)) => Err(error),
     }
-}
-
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
 /// Holds for a row whose every cell is among those of its column.

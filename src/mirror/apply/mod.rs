@@ -15,6 +15,8 @@ mod rows;
 mod schema;
 mod stored;
 mod table;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +24,9 @@ use std::sync::Arc;
 
 use upfuse_storage::engine::{Cancel, Transaction};
 
+pub(super) use self::lookup::{scan_of, visit_batches};
 pub(super) use self::stored::{create_table, keep_layout, stored_tables};
+pub(super) use self::values::{Dictionary, Values, Zeros, encode_row};
 use super::source::SourceTable;
 
 /// The tables that changes apply to. It outlives each transaction.

@@ -1,0 +1,107 @@
+//! `upfuse verify`: the differences go to standard output, and the verdict to standard error.
+
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use clap::Args;
+use upfuse_storage::engine::Cancel;
+
+use super::arguments::Format;
+use super::console::say;
+use super::interrupt::cancel_on_signals;
+use super::report::{counted, duration};
+use crate::mirror::verify::{Difference, Verdict, verify};
+use crate::output::RowWriter;
+use crate::{Database, Error, ErrorKind, Options, Result};
+
+#[derive(Args)]
+pub(super) struct VerifyArguments {
+    /// The folder or s3://bucket/prefix that holds the mirror
+    #[arg(value_name = "DB")]
+    database: String,
+    /// The source, as given to `upfuse mirror`; its password is read from UPFUSE_SOURCE_PASSWORD
+    #[arg(value_name = "URL")]
+    url: String,
+    /// Connections that read the source
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=256))]
+    workers: u16,
+    /// How to print differences; json is an object per line
+    #[arg(long, value_enum, default_value_t = Format::Csv, ignore_case = true)]
+    format: Format,
+}
+
+pub(super) fn run(arguments: &VerifyArguments, options: Options) -> Result<()> {
+    let location = &arguments.database;
+    // Opening would create it.
+    if !location.contains("://") && !Path::new(location).exists() {
+        let message = format!("there is no database at {location}");
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    let (database, started) = (Database::open_with(location, options)?, Instant::now());
+    let cancel = Cancel::default();
+    cancel_on_signals(cancel.clone())?;
+    let (out, mut writer) = (io::stdout(), None);
+    let mut print = |differences: &[Difference]| {
+        if differences.is_empty() {
+            return Ok(());
+        }
+        let rows = as_rows(differences)?;
+        let format = arguments.format.into();
+        let open = || RowWriter::new(out.lock(), format, rows.schema_ref(), out.is_terminal());
+        writer
+            .get_or_insert_with(open)
+            .write(&rows)
+            .map_err(output_failed)
+    };
+    let (url, workers) = (&arguments.url, arguments.workers.into());
+    let verdict = verify(&database.storage, url, workers, &cancel, &mut print);
+    writer
+        .map_or(Ok(()), RowWriter::finish)
+        .map_err(output_failed)?;
+    conclude(&verdict?, started)
+}
+
+fn as_rows(differences: &[Difference]) -> Result<RecordBatch> {
+    let column = |text: fn(&Difference) -> Option<&str>| {
+        Arc::new(differences.iter().map(text).collect::<StringViewArray>()) as ArrayRef
+    };
+    Ok(RecordBatch::try_from_iter([
+        ("table", column(|difference| Some(&difference.table))),
+        ("key", column(|difference| difference.key.as_deref())),
+        ("difference", column(|difference| Some(&difference.what))),
+    ])?)
+}
+
+fn output_failed(error: io::Error) -> Error {
+    let message = format!("there are differences, and standard output does not take them: {error}");
+    Error::new(ErrorKind::Io, message)
+}
+
+fn conclude(verdict: &Verdict, started: Instant) -> Result<()> {
+    verdict.notes.iter().for_each(|note| say(note));
+    say(&format!(
+        "Compared {} in {} at {} ({})",
+        counted(verdict.rows, "row"),
+        counted(verdict.tables, "table"),
+        verdict.position,
+        duration(started.elapsed())
+    ));
+    let message = match (verdict.differences, verdict.not_compared) {
+        (0, 0) => {
+            say("The mirror equals its source.");
+            return Ok(());
+        }
+        (0, tables) => format!(
+            "{} could not be compared: let `upfuse mirror` catch up, then verify again",
+            counted(tables, "table")
+        ),
+        (differences, _) => format!(
+            "found {}: `upfuse mirror --resync TABLE` copies a table again",
+            counted(differences, "difference")
+        ),
+    };
+    Err(Error::new(ErrorKind::Invalid, message))
+}

@@ -1,0 +1,225 @@
+//! Bringing a private view of the mirror to the position of a snapshot of the source.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use upfuse_storage::engine::{Cancel, TableState, Transaction};
+use upfuse_storage::{Database, Error, ErrorKind, TableName};
+
+use super::has_same_key;
+use crate::mirror::apply::{Applier, Followed, FollowedTable, stored_tables};
+use crate::mirror::copy::ranges::{range_count, split};
+use crate::mirror::source::{
+    Changes, Endpoint, Event, KeyRange, Log, Position, Probe, RangeReader, Result, Source,
+    SourceTable,
+};
+use crate::mirror::state::{MirrorState, database_name};
+use crate::mirror::{lock, open_source};
+use crate::sql::mirrors::MirrorRecord;
+
+/// The log is applied in pieces of one part in this many of the memory limit.
+const PIECE_SHARE: u64 = 16;
+const WAIT: Duration = Duration::from_millis(200);
+
+/// Both sides at one position.
+pub(super) struct Aligned {
+    pub position: String,
+    pub source_tables: Vec<Arc<SourceTable>>,
+    pub mirror_tables: BTreeMap<String, Arc<SourceTable>>,
+    /// The tables that await a copy, each with the reason.
+    pub uncopied: BTreeMap<String, String>,
+    pub notes: Vec<String>,
+    /// Dropping it removes the files that it wrote.
+    pub transaction: Transaction,
+    database: String,
+    /// Each with the description that it was found for.
+    ranges: BTreeMap<String, (SourceTable, Vec<KeyRange>)>,
+    readers: Vec<SharedReader>,
+    had_schema_changes: bool,
+    _source: Arc<dyn Source>,
+}
+
+/// Keeps a connection, and so the snapshot, open from one reading of a table to the next.
+#[derive(Clone)]
+struct SharedReader(Arc<Mutex<Box<dyn RangeReader>>>);
+
+impl RangeReader for SharedReader {
+    fn read(
+        &mut self,
+        table: &SourceTable,
+        range: &KeyRange,
+        sink: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        lock(&self.0).read(table, range, sink)
+    }
+}
+
+impl Aligned {
+    pub fn new(
+        storage: &Database,
+        endpoint: &Endpoint,
+        workers: usize,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let database = database_name(endpoint);
+        let (state, _) = stored_state(&storage.begin()?, storage, endpoint)?;
+        let source = open_source(endpoint, &state.selection, cancel)?;
+        source.borrow_log(
+            state.mirror_id,
+            state.attachment.as_deref().unwrap_or_default(),
+        )?;
+        // Only now is the log kept from whatever position the mirror has stored.
+        let transaction = storage.begin()?;
+        transaction.act_as_owner();
+        let (_, from) = stored_state(&transaction, storage, endpoint)?;
+        let record = MirrorRecord::of(&transaction, database)?.unwrap_or_default();
+        let mut uncopied: BTreeMap<_, _> = record.copying.into_iter().collect();
+        let mut stored = stored_tables(&transaction, database)?;
+        stored.retain(|table| !uncopied.contains_key(&table.name));
+
+        let survey = source.survey()?;
+        let notes = survey
+            .problems
+            .iter()
+            .chain(&survey.warnings)
+            .filter_map(|problem| {
+                let table = problem.table.as_ref()?;
+                let is_left_out = !survey.tables.iter().any(|(other, _)| other.name == *table);
+                is_left_out.then(|| format!("Table {table} cannot be mirrored: {}", problem.what))
+            });
+        let notes = notes.collect();
+        let all_rows = survey.tables.iter().map(|(_, rows)| rows).sum();
+        let mut ranges = BTreeMap::new();
+        for (table, rows) in survey.tables {
+            let found = split(&*source, &table, range_count(rows, all_rows, workers))?;
+            ranges.insert(table.name.clone(), (table, found));
+        }
+        let names: Vec<_> = ranges.keys().cloned().collect();
+        let jobs = ranges
+            .values()
+            .map(|(_, ranges)| ranges.len())
+            .sum::<usize>();
+        let probe = source.prober()?.probe()?;
+        let snapshot = source.snapshot(&names, workers.min(jobs).max(1))?;
+
+        let base_commit = transaction.base_commit();
+        let followed = followed(database, &stored, uncopied.keys().cloned().collect());
+        let mut applier = Applier::new(transaction.clone(), followed, cancel.clone());
+        let mut log = source.follow(&from, &stored, Some(&snapshot.position))?;
+        let piece_bytes = (storage.memory_limit() / PIECE_SHARE) as usize;
+        let had_schema_changes = replay(&mut *log, &mut applier, &probe, piece_bytes, cancel)?;
+        if transaction.base_commit() != base_commit {
+            let message = "VACUUM removed the commit that was being verified: run verify again";
+            return Err(Error::new(ErrorKind::Expired, message).into());
+        }
+        let lost = applier.take_lost().into_iter();
+        uncopied.extend(lost.map(|lost| (lost.table, lost.reason)));
+        let mirror_tables = applier.followed.tables.into_iter();
+        let share = |reader| SharedReader(Arc::new(Mutex::new(reader)));
+        Ok(Self {
+            position: snapshot.position.text,
+            source_tables: snapshot.tables,
+            mirror_tables: mirror_tables
+                .map(|(name, followed)| (name, followed.table))
+                .collect(),
+            uncopied,
+            notes,
+            transaction,
+            database: database.to_owned(),
+            ranges,
+            readers: snapshot.readers.into_iter().map(share).collect(),
+            had_schema_changes,
+            _source: source,
+        })
+    }
+
+    /// Whether tables that do not match might on another attempt: a schema change can fall between
+    /// listing the tables and the snapshot, and a running mirror may have finished a copy.
+    pub fn may_settle(&self, storage: &Database) -> Result<bool> {
+        let has_moved = storage.begin()?.base_commit() != self.transaction.base_commit();
+        Ok(self.had_schema_changes || has_moved)
+    }
+
+    pub fn readers(&self) -> Vec<Box<dyn RangeReader>> {
+        let boxed = |reader: &SharedReader| Box::new(reader.clone()) as _;
+        self.readers.iter().map(boxed).collect()
+    }
+
+    pub fn ranges(&self, table: &SourceTable) -> Vec<KeyRange> {
+        match self.ranges.get(&table.name) {
+            Some((described, ranges)) if has_same_key(described, table) => ranges.clone(),
+            _ => vec![KeyRange::default()],
+        }
+    }
+
+    pub fn stored(&self, table: &str) -> upfuse_storage::Result<TableState> {
+        self.transaction
+            .table(&TableName::new(&self.database, table))
+    }
+}
+
+fn stored_state(
+    transaction: &Transaction,
+    storage: &Database,
+    endpoint: &Endpoint,
+) -> Result<(MirrorState, Position)> {
+    let (database, location) = (database_name(endpoint), storage.location());
+    let message = match MirrorState::load(transaction, endpoint)? {
+        Some(state) => match state.position.clone() {
+            Some(position) => return Ok((state, position)),
+            None => {
+                format!("the first copy of {database} has not ended: let `upfuse mirror` finish")
+            }
+        },
+        None => format!("{location} has no mirror of {database}: make one with `upfuse mirror`"),
+    };
+    Err(Error::new(ErrorKind::NotFound, message).into())
+}
+
+fn followed(database: &str, tables: &[Arc<SourceTable>], uncopied: BTreeSet<String>) -> Followed {
+    let follow = |table: &Arc<SourceTable>| {
+        let followed = FollowedTable {
+            table: table.clone(),
+            database: database.to_owned(),
+            is_replaying: false,
+        };
+        (table.name.clone(), followed)
+    };
+    Followed {
+        database: database.to_owned(),
+        tables: tables.iter().map(follow).collect(),
+        uncopied,
+    }
+}
+
+/// Applies the log to its end, and says whether a schema changed.
+fn replay(
+    log: &mut dyn Log,
+    applier: &mut Applier,
+    probe: &Probe,
+    piece_bytes: usize,
+    cancel: &Cancel,
+) -> Result<bool> {
+    let (mut changes, mut had_schema_changes) = (Changes::default(), false);
+    loop {
+        cancel.check()?;
+        let event = log.next(&mut changes, WAIT)?;
+        let is_end = matches!(event, Event::End);
+        let schema_changes = match event {
+            Event::Schema(change) => vec![change],
+            Event::End => log.settle(probe)?,
+            _ if changes.bytes() >= piece_bytes => Vec::new(),
+            _ => continue,
+        };
+        applier.apply(changes.take())?;
+        for change in schema_changes {
+            had_schema_changes = true;
+            applier.change_schema(change)?;
+        }
+        if is_end {
+            return Ok(had_schema_changes);
+        }
+    }
+}
