@@ -3,13 +3,12 @@
 import sys
 from collections.abc import Iterator
 
-from harness.bench import Bench, make_parser
+from harness.bench import Bench, fraction, make_parser
 from harness.failure import Failure
 from harness.report import Check, number, print_checks, progress, save_json
 from mirror.copying import KEYS, Copying
 from mirror.following import following
 from mirror.servers import MySql, Postgres, Server
-from targets.__main__ import fraction
 
 BENCHMARKS = ["copy", "large", "parallel", "lag", "backlog", "coalescing"]
 SERVERS: dict[str, type[Server]] = {"mysql": MySql, "postgres": Postgres}
@@ -36,11 +35,10 @@ def measure(copying: Copying, server: Server, chosen: list[str]) -> Iterator[Che
     if {"lag", "backlog", "coalescing"}.isdisjoint(chosen):
         return
     with following(copying.bench, copying.scale, server) as log:
-        for name, run in (("lag", log.lag), ("backlog", log.backlog)):
+        runs = {"lag": log.lag, "backlog": log.backlog, "coalescing": log.coalescing}
+        for name, run in runs.items():
             if name in chosen:
                 yield from run()
-        if "coalescing" in chosen:
-            yield from log.coalescing()
 
 
 def main() -> int:

@@ -1,9 +1,8 @@
 """Measures upfuse against its targets for growth, history and memory, and checks every answer."""
 
-import argparse
 import sys
 
-from harness.bench import Bench, make_parser
+from harness.bench import Bench, fraction, make_parser
 from harness.failure import Failure
 from harness.report import Check, print_checks, progress, save_json
 from targets.benchmark import Benchmark
@@ -25,13 +24,6 @@ BENCHMARKS: dict[str, type[Benchmark]] = {
     "values": Values,
     "spark": Spark,
 }
-
-
-def fraction(text: str) -> float:
-    value = float(text)
-    if not 0 < value <= 100:
-        raise argparse.ArgumentTypeError("must be above 0 and at most 100")
-    return value
 
 
 def run(name: str, benchmark: Benchmark) -> bool:

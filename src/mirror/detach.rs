@@ -63,7 +63,7 @@ fn reach(
             Some(stored) if record.source != context.endpoint.to_string() => {
                 source.attach(state.mirror_id, Some(stored))?;
             }
-            _ => drop(source.prober()?),
+            _ => drop(source.survey()?),
         }
         Ok(source)
     };

@@ -7,7 +7,7 @@ use crate::mirror::source::{Fault, KeyRange, RangeReader, Result, Source, Source
 
 /// Enough that a worker with a slow range is not the last by much.
 pub(super) const RANGES_PER_WORKER: usize = 4;
-const MIN_RANGE_ROWS: u64 = 10_000;
+const MIN_RANGE_ROWS: u64 = 5_000;
 /// Bounds what an interrupted copy loses.
 const MAX_RANGE_ROWS: u64 = 1_000_000;
 /// Each commit of a copy repeats its table's ranges.

@@ -97,12 +97,13 @@ impl Staged {
         orders.any(|&order| order > self.plan.since.order)
     }
 
-    /// Moves the table into view.
+    /// Moves the table into view, without the half-copied snapshots of its history.
     pub fn show(&self, context: &Context, transaction: &Transaction) -> Result<()> {
         transaction.set_table_property(&self.name, PLAN, None)?;
         for range in 0..self.copied.len() {
             transaction.set_table_property(&self.name, &range_key(range), None)?;
         }
+        transaction.forget_history(&self.name)?;
         let shown = TableName::new(&context.database, &self.table.name);
         transaction.rename_table(&self.name, &shown)
     }

@@ -85,7 +85,7 @@ impl<'a> Follower<'a> {
 
     fn has_moved(&self) -> bool {
         let position = self.visible.state.position.as_ref();
-        position.is_some_and(|position| position.order > self.durable.order)
+        position.is_some_and(|position| *position != self.durable)
     }
 
     fn begin(&mut self) -> Result<Transaction> {

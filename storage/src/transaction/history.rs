@@ -72,6 +72,19 @@ impl Transaction {
         committed_states(&self.draft(), name)?.collect()
     }
 
+    /// Makes the table's history start with this commit, if the transaction has changed the table.
+    pub fn forget_history(&self, name: &TableName) -> Result<()> {
+        let name = name.clone();
+        self.run(move |draft| {
+            let (table, number) = (draft.table_id(&name)?, draft.number());
+            if draft.has_changed(table) {
+                let record = draft.record_mut(table)?;
+                (record.oldest, record.restores) = (number, Vec::new());
+            }
+            Ok(())
+        })
+    }
+
     /// Makes an earlier snapshot, with its schema, current again. Later ones stay in the history.
     pub fn flashback(&self, name: &TableName, at: &At) -> Result<()> {
         self.require_writable(name)?;

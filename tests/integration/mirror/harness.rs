@@ -1,5 +1,6 @@
 //! A mirror's folder, and the `upfuse` binary run on it.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -50,6 +51,14 @@ impl Replica {
     /// The `DB` argument.
     pub fn location(&self) -> String {
         self.folder.path().join("db").to_str().unwrap().into()
+    }
+
+    /// How many commits the folder holds.
+    pub fn commits(&self) -> usize {
+        let files = fs::read_dir(self.folder.path().join("db/commits")).unwrap();
+        let names = files.flatten().map(|file| file.file_name());
+        let is_commit = |name: &OsString| name.to_string_lossy().parse::<u64>().is_ok();
+        names.filter(is_commit).count()
     }
 
     /// `upfuse VERB DB ARGUMENTS…`, not yet started.

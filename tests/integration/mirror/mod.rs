@@ -1,7 +1,11 @@
 //! `upfuse mirror` and `upfuse verify` against real servers, which `scripts/test` installs.
 
 mod applying;
+mod batches;
+mod chaos;
 pub mod harness;
+mod interruptions;
+mod life;
 mod postgres;
 #[cfg(feature = "server")]
 mod reads;

@@ -4,6 +4,9 @@
 //! Probes are numbered as they are sent. A reader needs one with a higher number than any sent
 //! before it began, so a later probe always serves in place of an earlier one.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
