@@ -6,7 +6,7 @@ use upfuse_storage::engine::Transaction;
 use upfuse_storage::{Error, ErrorKind, TableName};
 
 use super::context::{ALL_TABLES, Context};
-use super::source::{Flavor, Problem, Result, Selection, Source, Survey};
+use super::source::{Problem, Result, Selection, Source, Survey};
 use super::state::MirrorState;
 use super::visible::{Visible, drop_if_present, move_to_attic, retain_tables};
 use super::{checks, open_source};
@@ -54,7 +54,7 @@ pub(super) fn claim(context: &Context) -> Result<Claim> {
     })?;
     // The id is stored by now, so whatever is made on the source can be found again.
     let mirror_id = visible.state.mirror_id;
-    if starts_anew {
+    if stored.is_some() && attachment.is_none() {
         source.detach(mirror_id)?;
     }
     let attachment = attachment.map_or_else(|| source.attach(mirror_id, None), Ok)?;
@@ -106,13 +106,6 @@ fn check(
     let mut problems = survey.problems.clone();
     problems.extend(checks::unknown_tables(&survey, "--tables", &added));
     problems.extend(checks::unknown_tables(&survey, "--resync", &resync));
-    if context.endpoint.flavor == Flavor::MySql && !selection.as_text.is_empty() {
-        problems.push(Problem {
-            table: None,
-            what: "--as-text is for PostgreSQL sources only".into(),
-            fix: "leave it out".into(),
-        });
-    }
     if stored.is_none() {
         problems.extend(occupied(context, &context.storage.begin()?));
     }

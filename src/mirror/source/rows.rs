@@ -132,9 +132,9 @@ impl ColumnBuilder {
         let rows = self.nulls.len();
         let nulls = self.nulls.finish();
         let (narrow, wide, heap) = (
-            std::mem::take(&mut self.narrow),
-            std::mem::take(&mut self.wide),
-            std::mem::take(&mut self.heap),
+            take_leaving_room(&mut self.narrow),
+            take_leaving_room(&mut self.wide),
+            take_leaving_room(&mut self.heap),
         );
         if rows
             != if self.is_wide {
@@ -185,6 +185,12 @@ impl ColumnBuilder {
             }
         })
     }
+}
+
+/// The next batch is usually as large, and then is not copied as it grows.
+fn take_leaving_room<T>(values: &mut Vec<T>) -> Vec<T> {
+    let room = Vec::with_capacity(values.len() + values.len() / 8);
+    std::mem::replace(values, room)
 }
 
 fn array<T: ArrowPrimitiveType>(

@@ -111,7 +111,8 @@ fn a_foreign_key_action_between_two_parts_of_a_copy_is_not_missed() {
 #[test]
 #[ignore = "needs MySQL and PostgreSQL"]
 fn other_tables_go_on_while_one_is_copied_again() {
-    let servers: [&dyn Server; 2] = [&MySql::shared(Brand::MySql), &Postgres::shared()];
+    // On a shared MySQL, other tests' changes would come through the slow link too.
+    let servers: [&dyn Server; 2] = [&MySql::private(Brand::MySql), &Postgres::shared()];
     for server in servers {
         let (proxy, replica) = behind_proxy(server);
         replica.catch_up();
@@ -169,4 +170,32 @@ fn only_a_source_that_was_mirrored_before_is_waited_for() {
     let detached = known.start(&["--detach", "--source-is-gone"]).wait();
     detached.succeeds(&["Detached"]);
     known.sql("INSERT INTO t VALUES (2)").succeeds(&[]);
+}
+
+#[cfg(feature = "server")]
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_server_answers_while_its_mirror_copies_and_outlives_it() {
+    use crate::server::{self, rows};
+
+    let source = Postgres::shared();
+    let (proxy, replica) = behind_proxy(&source);
+    proxy.throttle(BYTES_PER_SECOND);
+    let served = server::Server::start(&[&["--mirror", &replica.url][..], &SLOWLY].concat());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let mut connection = runtime.block_on(served.connect());
+    let mut query = |sql| runtime.block_on(rows(&mut connection, sql));
+    let state = "SELECT phase, rows_copied > 0 FROM system.mirror";
+    wait_until("it copies", || query(state) == ["copying 1"]);
+    proxy.throttle(0);
+    wait_until("it follows", || query(state) == ["following 1"]);
+    source.run("UPDATE small SET n = 5");
+    assert_eq!(query("SELECT n FROM public.small"), ["5"]);
+
+    let mut rival = std::process::Command::new(env!("CARGO_BIN_EXE_upfuse"));
+    rival.arg("mirror").arg(served.path("db"));
+    rival.args([&replica.url, "--until-caught-up"]);
+    replica.spawn(&mut rival).wait().succeeds(&[]);
+    wait_until("it stops", || query(state) == ["stopped 1"]);
+    assert!(query("SELECT error FROM system.mirror")[0].contains("taken over"));
 }
