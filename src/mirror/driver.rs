@@ -143,11 +143,13 @@ impl Driver {
                     transaction.commit()?;
                 }
             }
-            // Someone compacted or vacuumed what the batch had read.
-            Fault::Fatal(error)
-                if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Expired)
-                    && *failures < MAX_CONFLICTS => {}
-            Fault::Fatal(error) => return Err(error),
+            Fault::Fatal(error) => match error.kind() {
+                // Someone compacted what the batch had read.
+                ErrorKind::Conflict if *failures < MAX_CONFLICTS => {}
+                // A second try gets past a VACUUM, and not past a log that is gone.
+                ErrorKind::Expired if *failures == 1 => {}
+                _ => return Err(error),
+            },
         }
         context.sleep(backoff(*failures))
     }
