@@ -36,6 +36,7 @@ async fn counters_start_at_zero_match_system_metrics_and_survive_its_truncation(
             .collect::<Vec<_>>()
     };
     assert_eq!(counters(), [0.0; 14]);
+    let commits_at_start = sample(&scrape(&server), "fuse_commit_published_total");
 
     let mut connection = server.connect().await;
     for sql in LOAD {
@@ -79,7 +80,7 @@ async fn counters_start_at_zero_match_system_metrics_and_survive_its_truncation(
             r#"fuse_statement_duration_seconds_count{kind="write"}"#.into(),
             2.0,
         ),
-        ("fuse_commit_published_total".into(), 3.0),
+        ("fuse_commit_published_total".into(), commits_at_start + 3.0),
         ("fuse_connections_open".into(), 1.0),
     ] {
         assert_eq!(sample(&metrics, &series), value, "{series}");
@@ -193,7 +194,10 @@ async fn a_damaged_table_hides_no_other_and_a_damaged_commit_fails_health() {
         "{tables}"
     );
 
-    fs::write(server.path("db/commits/00000000000000000004"), "damage").unwrap();
+    let commits = fs::read_dir(server.path("db/commits")).unwrap();
+    let numbers = commits.filter_map(|file| file.ok()?.file_name().to_str()?.parse::<u64>().ok());
+    let next = format!("db/commits/{:020}", numbers.max().unwrap() + 1);
+    fs::write(server.path(&next), "damage").unwrap();
     let health = get(server.http_port, "/health");
     assert_eq!(
         (health.status, &*health.body),
