@@ -181,3 +181,57 @@ fn column_at(old: &Layout, new: &Layout, number: i16, logged: &RelationColumn) -
     }
     Some(column)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn layout(numbers: &[i16], highest: i16) -> Layout {
+        let column = |&number: &i16| Column {
+            number,
+            ..Column::default()
+        };
+        Layout {
+            highest,
+            columns: numbers.iter().map(column).collect(),
+            ..Layout::default()
+        }
+    }
+
+    /// Every state along every history of up to `steps` more added or dropped columns.
+    fn explore(history: &mut Vec<Layout>, steps: usize, placed: &mut usize) {
+        let last = history.last().unwrap().clone();
+        let numbers = |layout: &Layout| layout.columns.iter().map(|c| c.number).collect::<Vec<_>>();
+        for state in history.iter() {
+            let found = numbers_at(&history[0], &last, state.columns.len());
+            assert!(found.iter().all(|found| *found == numbers(state)));
+            *placed += found.iter().count();
+        }
+        let present = numbers(&last);
+        let without = |gone: &i16| Vec::from_iter(present.iter().copied().filter(|n| n != gone));
+        let drops = present.iter().map(|n| layout(&without(n), last.highest));
+        let add = layout(
+            &[&present[..], &[last.highest + 1]].concat(),
+            last.highest + 1,
+        );
+        for next in drops.chain([add]).filter(|_| steps > 0) {
+            history.push(next);
+            explore(history, steps - 1, placed);
+            history.pop();
+        }
+    }
+
+    #[test]
+    fn no_history_of_columns_is_taken_for_another() {
+        let mut placed = 0;
+        explore(&mut vec![layout(&[1, 3, 4], 5)], 6, &mut placed);
+        assert!(placed > 1000, "{placed}");
+    }
+
+    #[test]
+    fn a_drop_and_an_add_are_told_apart_only_where_the_count_decides() {
+        let (old, new) = (layout(&[1, 2], 2), layout(&[1, 3], 3));
+        let found = [1, 2, 3].map(|count| numbers_at(&old, &new, count));
+        assert_eq!(found, [Some(vec![1]), None, Some(vec![1, 2, 3])]);
+    }
+}

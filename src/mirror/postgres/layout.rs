@@ -26,7 +26,7 @@ pub(super) struct Layout {
     pub parts: BTreeMap<u32, Part>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Column {
     /// `attnum`, which a rename keeps and no later column gets.
     pub number: i16,

@@ -224,3 +224,52 @@ impl Decoder {
         appended.ok_or_else(|| unfit(&self.table, column, field.codec))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::layout::Column;
+    use super::*;
+
+    #[test]
+    fn a_damaged_message_never_panics() {
+        let decimal = Codec::Decimal {
+            precision: 5,
+            scale: 2,
+        };
+        let cells = [
+            (Codec::Int64, "-12"),
+            (Codec::Timestamp, "2020-01-02 03:04:05.6+00"),
+            (decimal, "-1.50"),
+            (Codec::Bytes, "\\x00ff"),
+        ];
+        let (mut layout, mut tuple) = (Layout::default(), vec![0, cells.len() as u8]);
+        for (number, (codec, text)) in (1..).zip(cells) {
+            layout.columns.push(Column {
+                number,
+                codec: Some(codec),
+                ..Column::default()
+            });
+            tuple.extend([b't', 0, 0, 0, text.len() as u8]);
+            tuple.extend(text.bytes());
+        }
+        let table = Arc::new(layout.to_table("t"));
+        let decoder = Decoder::new(&table, &layout, &[1, 2, 3, 4]).unwrap();
+        let decode = |body: &[u8]| {
+            let _ = Relation::read(Cursor(body));
+            let mut row = RowChange::default();
+            row.read(body)?;
+            decoder.push(b'U', &row, body, &mut Changes::default())
+        };
+        let update = [b"O", &tuple[..], b"N", &tuple].concat();
+        decode(&update).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        for length in 0..update.len() {
+            assert!(decode(&update[..length]).is_err());
+            for _ in 0..50 {
+                let mut damaged = update.clone();
+                damaged[length] = random.u8(..);
+                let _ = decode(&damaged);
+            }
+        }
+    }
+}
