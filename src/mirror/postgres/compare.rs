@@ -98,11 +98,11 @@ pub(super) fn layout_at(
 ) -> Result<(Layout, Vec<i16>), String> {
     check_history(old, table)?;
     let new = &table.layout;
-    let present = numbers_at(old, new, relation.columns.len()).ok_or(UNCLEAR)?;
-    let numbers = match old.is_partitioned {
-        true => numbers_by_name(old, new, relation, &present).ok_or(UNCLEAR)?,
-        false => present,
-    };
+    let mut numbers = numbers_at(old, new, relation.columns.len()).ok_or(UNCLEAR)?;
+    if let Some(Part { order, .. }) = old.parts.get(&relation.id) {
+        // Newer columns come last in every partition.
+        numbers.sort_by_key(|n| order.iter().position(|m| m == n).unwrap_or(usize::MAX));
+    }
     let identity = relation.columns.iter().zip(&numbers);
     let identity: Vec<_> = identity.filter(|(column, _)| column.is_identity).collect();
     let is_key = !old.key.is_empty()
@@ -120,8 +120,8 @@ pub(super) fn layout_at(
     };
     layout.columns.sort_by_key(|column| column.number);
     if let Some(part) = new.parts.get(&relation.id) {
-        let file = relation.id;
-        let first = Part { file, ..*part };
+        let mut first = part.clone();
+        first.file = relation.id;
         layout.parts.entry(relation.id).or_insert(first);
     }
     Ok((layout, numbers))
@@ -144,24 +144,6 @@ fn numbers_at(old: &Layout, new: &Layout, count: usize) -> Option<Vec<i16>> {
     };
     all.truncate(count);
     (are_all_known && is_clear).then_some(all)
-}
-
-/// A partition has its table's column names, in an order of its own.
-fn numbers_by_name(
-    old: &Layout,
-    new: &Layout,
-    relation: &Relation,
-    present: &[i16],
-) -> Option<Vec<i16>> {
-    let number = |logged: &RelationColumn| {
-        let known = old.columns.iter().chain(&new.columns);
-        let mut named = known.filter(|column| column.name == logged.name);
-        let number = named.next()?.number;
-        named.all(|other| other.number == number).then_some(number)
-    };
-    let numbers: Vec<_> = relation.columns.iter().map(number).collect::<Option<_>>()?;
-    let has_all = present.iter().all(|number| numbers.contains(number));
-    has_all.then_some(numbers)
 }
 
 fn column_at(old: &Layout, new: &Layout, number: i16, logged: &RelationColumn) -> Option<Column> {
@@ -205,7 +187,7 @@ mod tests {
         for state in history.iter() {
             let found = numbers_at(&history[0], &last, state.columns.len());
             assert!(found.iter().all(|found| *found == numbers(state)));
-            *placed += found.iter().count();
+            *placed += usize::from(found.is_some());
         }
         let present = numbers(&last);
         let without = |gone: &i16| Vec::from_iter(present.iter().copied().filter(|n| n != gone));

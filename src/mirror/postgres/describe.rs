@@ -124,10 +124,7 @@ impl Family<'_> {
         let key = self.key();
         let numbers = key.map(|key| key.columns.clone()).unwrap_or_default();
         let logged = root.columns.iter().filter(|column| self.is_logged(column));
-        let part = |leaf: &&Relation| {
-            let (file, link) = (leaf.file, leaf.link);
-            (leaf.id, Part { file, link })
-        };
+        let part = |leaf: &&Relation| (leaf.id, self.part(leaf));
         // A partition made after the column has no such value, and no older rows.
         let missing = |column: &Attribute| {
             let mut twins = self.leaves.iter().flat_map(|leaf| &leaf.columns);
@@ -154,6 +151,19 @@ impl Family<'_> {
             born: self.leaves.iter().filter(is_born).map(|l| l.id).collect(),
             unpublished: Vec::new(),
             problems,
+        }
+    }
+
+    fn part(&self, leaf: &Relation) -> Part {
+        let number = |own: &Attribute| {
+            let mut columns = self.root.columns.iter();
+            Some(columns.find(|column| column.name == own.name)?.number)
+        };
+        let order: Vec<_> = leaf.columns.iter().filter_map(number).collect();
+        Part {
+            file: leaf.file,
+            link: leaf.link,
+            order: if order.is_sorted() { Vec::new() } else { order },
         }
     }
 

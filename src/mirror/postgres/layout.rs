@@ -51,12 +51,15 @@ pub(super) struct Column {
     pub shape: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Part {
     /// `relfilenode`, which changes when the rows are truncated or written anew.
     pub file: u32,
     /// Changes when a partition is detached and attached again.
     pub link: u64,
+    /// The table's column numbers in the order of this partition's columns, unless that is rising.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<i16>,
 }
 
 impl Layout {

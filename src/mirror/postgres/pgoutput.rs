@@ -260,7 +260,7 @@ mod tests {
             row.read(body)?;
             decoder.push(b'U', &row, body, &mut Changes::default())
         };
-        let update = [b"O", &tuple[..], b"N", &tuple].concat();
+        let update = [&b"O"[..], &tuple, b"N", &tuple].concat();
         decode(&update).unwrap();
         let mut random = fastrand::Rng::with_seed(1);
         for length in 0..update.len() {

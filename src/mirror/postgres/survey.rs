@@ -155,7 +155,11 @@ fn table_facts(connection: &mut Connection, catalog: &Catalog) -> Result<BTreeMa
              (SELECT string_agg(attnum::text, ' ') FROM pg_attribute
               WHERE attrelid = c.oid AND attnum > 0
                 AND NOT has_column_privilege(c.oid, attnum, 'SELECT')),
-             (pg_relation_size(c.oid) / current_setting('block_size')::int
+             -- Asking for the size would wait for DDL to end.
+             (CASE WHEN c.oid IN (SELECT relation FROM pg_locks
+                                  WHERE mode = 'AccessExclusiveLock')
+                  THEN greatest(relpages, 0)
+                  ELSE pg_relation_size(c.oid) / current_setting('block_size')::int END
                  * CASE WHEN relpages > 0 AND reltuples > 0 THEN reltuples / relpages ELSE 100 END
              )::bigint
          FROM pg_class c WHERE c.oid = ANY ('{{{ids}}}'::oid[])"

@@ -108,28 +108,29 @@ fn a_worker_gives_way_to_ddl_that_waits_for_it() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_table_that_changes_between_the_snapshot_and_its_first_read_is_copied_again() {
-    let names = "rewritten swapped crossed split_";
-    let (pair, proxy, mirror) = stuck_in_a_copy(
-        "CREATE TABLE rewritten (id int PRIMARY KEY, a int, b int); INSERT INTO rewritten VALUES (1, 2, 3);
-         CREATE TABLE swapped (LIKE rewritten INCLUDING ALL); INSERT INTO swapped TABLE rewritten;
-         CREATE TABLE crossed (LIKE rewritten INCLUDING ALL); INSERT INTO crossed TABLE rewritten;
-         CREATE TABLE split_ (LIKE rewritten INCLUDING ALL) PARTITION BY LIST (id);
-         CREATE TABLE part PARTITION OF split_ DEFAULT; INSERT INTO split_ TABLE rewritten",
-    );
-    pair.run(
-        "ALTER TABLE rewritten ALTER a TYPE int USING a + 1
-         DROP TABLE swapped; CREATE TABLE swapped (LIKE rewritten INCLUDING ALL); INSERT INTO swapped VALUES (9)
-         ALTER TABLE crossed RENAME a TO c; ALTER TABLE crossed RENAME b TO a; ALTER TABLE crossed RENAME c TO b
-         TRUNCATE part; INSERT INTO part VALUES (8)
-         DELETE FROM big WHERE id > 1",
-    );
-    proxy.throttle(0);
-    let run = mirror.wait().succeeds(&[]);
-    for name in names.split(' ') {
-        let note = format!("table {name} again: it was altered, truncated or replaced");
-        assert!(run.err.contains(&note), "{}", run.err);
+    let plain = "CREATE TABLE t (id int PRIMARY KEY, a int, b int)";
+    let split = format!("{plain} PARTITION BY LIST (id); CREATE TABLE part PARTITION OF t DEFAULT");
+    let cases = [
+        (plain, "ALTER TABLE t ALTER a TYPE int USING a + 1"),
+        (
+            plain,
+            &format!("DROP TABLE t; {plain}; INSERT INTO t VALUES (9)"),
+        ),
+        (
+            plain,
+            "ALTER TABLE t RENAME a TO c; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME c TO b",
+        ),
+        (&split, "TRUNCATE part; INSERT INTO part VALUES (8)"),
+    ];
+    for (table, change) in cases {
+        let (pair, proxy, mirror) =
+            stuck_in_a_copy(&format!("{table}; INSERT INTO t VALUES (1, 2, 3)"));
+        pair.run(change);
+        proxy.throttle(0);
+        let note = "table t again: it was altered, truncated or replaced";
+        mirror.wait().succeeds(&[note]);
+        pair.assert_same("t");
     }
-    pair.assert_same(&format!("big {names}"));
 }
 
 #[test]

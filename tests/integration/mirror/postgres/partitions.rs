@@ -17,20 +17,23 @@ fn partitioned(names: &str) -> String {
 }
 
 fn follows_partitions(source: Postgres) {
-    let pair = Pair::on(source, &partitioned("t emptied"));
-    assert_eq!(copied(&pair.replica.catch_up()), "emptied t");
+    let pair = Pair::on(source, &partitioned("t emptied crossed"));
+    assert_eq!(copied(&pair.replica.catch_up()), "crossed emptied t");
     let run = pair.change(
         "UPDATE t SET id = 12 WHERE id = 1; UPDATE t SET a = 0 WHERE id = 11
          CREATE TABLE t_2 PARTITION OF t FOR VALUES FROM (20) TO (40) PARTITION BY HASH (id)
          CREATE TABLE t_2_0 PARTITION OF t_2 FOR VALUES WITH (MODULUS 1, REMAINDER 0)
          INSERT INTO t VALUES (21, 400, 'w')
          ALTER TABLE t ADD c int DEFAULT 11; INSERT INTO t_1 (id, c) VALUES (13, 5)
+         ALTER TABLE crossed RENAME a TO c; ALTER TABLE crossed RENAME id TO a; ALTER TABLE crossed RENAME c TO id
+         INSERT INTO crossed VALUES (15, 16, 'v')
+         ALTER TABLE crossed RENAME a TO c; ALTER TABLE crossed RENAME id TO a; ALTER TABLE crossed RENAME c TO id
          INSERT INTO emptied VALUES (3); TRUNCATE emptied; INSERT INTO emptied VALUES (14, 1, 'after')",
     );
     assert_eq!(copied(&run), "");
     let rows = pair.rows("SELECT id, c FROM t ORDER BY id");
     assert_eq!(rows, ["2 11", "11 11", "12 11", "13 5", "21 11"]);
-    pair.assert_same("t emptied");
+    pair.assert_same("t emptied crossed");
     assert_eq!(pair.try_table("t_0"), None);
     pair.replica.verify(&[]).succeeds(&[]);
 }
