@@ -59,12 +59,15 @@ impl Clocks {
             needed.retain(|mirror| named.contains(mirror));
         }
         let offset_us = needed.first().map_or(0, |first| offsets_us[first]);
+        // The safe time has passed on the source, whatever the measured offset says.
+        let first = needed.first().and_then(|first| database.live_mirror(first));
+        let safe_us = first.and_then(|mirror| mirror.safe_us()).unwrap_or(0);
         Ok(Self {
             offsets_us,
             needed,
             reads_all: query.is_some(),
             offset_us,
-            now_us: time::now_us().saturating_add(offset_us),
+            now_us: time::now_us().saturating_add(offset_us).max(safe_us),
         })
     }
 
