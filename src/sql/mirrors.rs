@@ -1,5 +1,7 @@
 //! What SQL knows of mirrors: the record that each keeps in every commit, and the running ones.
 
+#![cfg_attr(not(feature = "mirror"), allow(dead_code))]
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;

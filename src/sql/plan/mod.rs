@@ -14,6 +14,7 @@ mod coercion;
 mod correlation;
 mod execute;
 mod expression;
+mod history;
 mod names;
 mod operators;
 mod outlet;
@@ -34,9 +35,9 @@ use datafusion::prelude::SessionConfig;
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{Query, Statement};
 
-pub(crate) use bind::history_point;
 pub(crate) use execute::{Order, Planned};
 pub(crate) use expression::{ClusterCompiler, Compiled, column_names, has_subquery};
+pub(crate) use history::history_point;
 pub(crate) use names::is_internal_name;
 
 use super::context::Context;

@@ -1,119 +1,16 @@
 //! Fresh and stale reads through `upfuse serve --mirror`.
 
+mod setup;
+
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tempfile::TempDir;
-
+use self::setup::{Served, Source, TABLES};
 use super::harness::Replica;
 use super::servers::mysql::{Brand, MySqlClient};
-use super::servers::mysql_database::MySql;
 use super::servers::postgres::Postgres;
-use super::servers::proxy::Proxy;
-use super::servers::{Server, Session, tool, wait_until};
-
-const TABLES: &str = "CREATE TABLE debits (id INT PRIMARY KEY, cents BIGINT, serial BIGINT);
-    CREATE TABLE credits (id INT PRIMARY KEY, cents BIGINT);
-    CREATE TABLE other (id INT PRIMARY KEY);
-    INSERT INTO debits VALUES (1, 1000000, 0); INSERT INTO credits VALUES (1, 0)";
-
-/// A source with [`TABLES`], and what differs between the kinds.
-struct Source {
-    server: Arc<dyn Server>,
-    /// A query for its clock, as a datetime in UTC.
-    clock: &'static str,
-    /// How often it has been asked for its position, by its own count.
-    position_requests: Box<dyn Fn() -> i64 + Send + Sync>,
-}
-
-impl Source {
-    fn mysql(brand: Brand) -> Self {
-        let server = Arc::new(MySql::private(brand));
-        server.run(TABLES);
-        let counted = server.clone();
-        let position_requests = move || {
-            let row = counted.run("SHOW GLOBAL STATUS LIKE 'Com_show_binary_log_status'");
-            row[0].split(' ').nth(1).unwrap().parse().unwrap()
-        };
-        Self {
-            server,
-            clock: "SELECT UTC_TIMESTAMP(6)",
-            position_requests: Box::new(position_requests),
-        }
-    }
-
-    /// It acknowledges commits before it has written them, the harder case.
-    fn postgres() -> Self {
-        let settings = "synchronous_commit = off\nwal_writer_delay = 10s\n\
-            shared_preload_libraries = 'pg_stat_statements'";
-        let server = Arc::new(Postgres::private_with(18, settings));
-        server.run(TABLES);
-        server.run("CREATE SCHEMA stats; CREATE EXTENSION pg_stat_statements SCHEMA stats");
-        let counted = server.clone();
-        let position_requests = move || {
-            let calls = "SELECT coalesce(sum(calls), 0) FROM stats.pg_stat_statements \
-                WHERE query LIKE '%pg_current_wal' || '_insert_lsn%'";
-            counted.run(calls)[0].parse().unwrap()
-        };
-        Self {
-            server,
-            clock: "SELECT to_char(clock_timestamp(), 'YYYY-MM-DD HH24:MI:SS.US')",
-            position_requests: Box::new(position_requests),
-        }
-    }
-
-    fn now(&self) -> String {
-        self.server.run(self.clock).remove(0)
-    }
-}
-
-/// A server that mirrors a source through a proxy.
-struct Served {
-    server: crate::server::Server,
-    link: Proxy,
-    database: String,
-}
-
-impl Served {
-    /// Returns once the first copy can be read. The server's clock is off by `skew`, such as `+2h`.
-    fn start(source: &Source, skew: Option<&str>) -> Self {
-        let link = Proxy::to(source.server.port());
-        let url = source.server.url_at(link.port());
-        let folder = format!("root/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-        let library = tool("faketime")
-            .join(folder)
-            .join("faketime/libfaketimeMT.so.1");
-        let variables = skew.map(|skew| {
-            [
-                ("LD_PRELOAD", library.to_str().unwrap()),
-                ("FAKETIME", skew),
-                ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-            ]
-        });
-        let served = Self {
-            server: crate::server::Server::start_in(
-                Arc::new(TempDir::new().unwrap()),
-                &["--mirror", &url, "--max-running-queries", "2"],
-                variables.as_ref().map_or(&[], |variables| variables),
-            ),
-            link,
-            database: source.server.database().to_owned(),
-        };
-        let mut client = MySqlClient::connect(served.server.mysql_port).unwrap();
-        let query = format!("SELECT count(*) FROM {}.debits", served.database);
-        wait_until("the first copy ends", || client.try_run(&query).is_ok());
-        served
-    }
-
-    /// With limits that a slow machine does not reach.
-    fn client(&self) -> MySqlClient {
-        let mut client = MySqlClient::connect(self.server.mysql_port).unwrap();
-        client.run(&format!("USE {}", self.database));
-        client.run("SET fresh_read_timeout = 120, stale_read_grain = 600");
-        client
-    }
-}
+use super::servers::{Server, Session, wait_until};
 
 fn status(client: &mut MySqlClient, column: &str) -> f64 {
     client.run(&format!("SELECT {column} FROM system.mirror"))[0]
@@ -241,6 +138,8 @@ fn stale_reads_need_no_source(source: &Source) {
     client.run("SET @@tidb_read_staleness = 0");
 
     source.server.freeze();
+    // A signal takes a moment to stop every thread, and no answer may slip out meanwhile.
+    served.link.freeze();
     std::thread::scope(|scope| {
         // More fresh reads wait than may run at once.
         let waits = [(); 4].map(|()| scope.spawn(|| served.client().try_run(query)));
@@ -271,6 +170,7 @@ fn stale_reads_need_no_source(source: &Source) {
         observer.run(&format!("KILL QUERY '{killed}'"));
         wait_until("one read ends", || observer.run(waiting).len() == 3);
         source.server.thaw();
+        served.link.thaw();
         let outcomes = waits.map(|wait| wait.join().unwrap());
         assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 3);
     });

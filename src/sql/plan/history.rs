@@ -1,0 +1,92 @@
+//! AT and FLASHBACK: a point in the history of one table.
+
+use arrow::array::AsArray;
+use arrow::datatypes::TimestampMicrosecondType;
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, TableVersion,
+};
+use upfuse_storage::ColumnType;
+use upfuse_storage::engine::At;
+
+use super::Planner;
+use crate::sql::context::Context;
+use crate::sql::error::{Result, invalid, unsupported};
+use crate::sql::parse::Point;
+use crate::sql::statements;
+
+pub(super) fn point_of(version: TableVersion) -> Result<Point> {
+    let refusal = || {
+        unsupported("write AT (SNAPSHOT => id), AT (TIMESTAMP => time) or AT (OFFSET => -seconds)")
+    };
+    match version {
+        TableVersion::ForSystemTimeAsOf(value) | TableVersion::TimestampAsOf(value) => Ok(Point {
+            kind: "timestamp".to_owned(),
+            value,
+        }),
+        TableVersion::Function(Expr::Function(call))
+            if call.name.to_string().eq_ignore_ascii_case("AT") =>
+        {
+            let FunctionArguments::List(list) = call.args else {
+                return Err(refusal());
+            };
+            match <[_; 1]>::try_from(list.args) {
+                Ok(
+                    [
+                        FunctionArg::Named {
+                            name,
+                            arg: FunctionArgExpr::Expr(value),
+                            ..
+                        },
+                    ],
+                ) => Ok(Point {
+                    kind: name.value,
+                    value,
+                }),
+                _ => Err(refusal()),
+            }
+        }
+        _ => Err(refusal()),
+    }
+}
+
+/// Evaluates the point of AT or FLASHBACK.
+pub(crate) fn history_point(context: &Context, point: &Point) -> Result<At> {
+    let text = || statements::constant_text(context, &point.value);
+    let time_us = match point.kind.to_lowercase().as_str() {
+        "snapshot" => return Ok(At::Snapshot(text()?)),
+        "offset" => match text()?.parse::<f64>() {
+            Ok(seconds) if seconds <= 0.0 => {
+                context.started_us.saturating_add((seconds * 1e6) as i64)
+            }
+            _ => {
+                return Err(invalid(
+                    "OFFSET is a number of seconds before now, such as -60",
+                ));
+            }
+        },
+        "timestamp" => {
+            let value = Planner::new(context).constant(&point.value)?;
+            if value.is_null() || value.data_type().is_numeric() {
+                return Err(invalid(format!("TIMESTAMP needs a time, not {value}")));
+            }
+            let value = ScalarValue::to_array(&value)?;
+            let time = statements::to_column(
+                &value,
+                "TIMESTAMP",
+                &ColumnType::Timestamp,
+                &context.settings.zone,
+            )?;
+            time.as_primitive::<TimestampMicrosecondType>().value(0)
+        }
+        other => {
+            return Err(invalid(format!(
+                "expected SNAPSHOT, TIMESTAMP or OFFSET, found {other}"
+            )));
+        }
+    };
+    if time_us > chrono::Utc::now().timestamp_micros() {
+        return Err(invalid(format!("{} is in the future", point.value)));
+    }
+    Ok(At::Time(time_us))
+}
