@@ -1,4 +1,6 @@
 //! Copies that are cut short, and links that break.
+//!
+//! Each MySQL is private, or other tests' changes would come through the slow link too.
 
 use super::harness::{Replica, Running};
 use super::servers::mysql::Brand;
@@ -44,8 +46,8 @@ fn copy_a_little(proxy: &Proxy, replica: &Replica) -> Running {
 #[ignore = "needs MySQL, MariaDB and PostgreSQL"]
 fn an_interrupted_copy_keeps_its_ranges_shows_none_of_them_and_ends_exact() {
     let servers: [&dyn Server; 3] = [
-        &MySql::shared(Brand::MySql),
-        &MySql::shared(Brand::MariaDb),
+        &MySql::private(Brand::MySql),
+        &MySql::private(Brand::MariaDb),
         &Postgres::shared(),
     ];
     for server in servers {
@@ -77,7 +79,7 @@ fn what_cannot_be_replayed_over_kept_ranges_starts_the_table_again() {
         "SET binlog_row_image = MINIMAL; UPDATE big SET id = 0 WHERE id = 900;
          INSERT INTO big VALUES (900, 5, 'another')",
     ] {
-        let server = MySql::shared(Brand::MySql);
+        let server = MySql::private(Brand::MySql);
         let (proxy, replica) = behind_proxy(&server);
         copy_a_little(&proxy, &replica).kill();
         server.run(change);
@@ -91,7 +93,7 @@ fn what_cannot_be_replayed_over_kept_ranges_starts_the_table_again() {
 #[test]
 #[ignore = "needs MySQL"]
 fn a_foreign_key_action_between_two_parts_of_a_copy_is_not_missed() {
-    let server = MySql::shared(Brand::MySql);
+    let server = MySql::private(Brand::MySql);
     let (proxy, replica) = behind_proxy(&server);
     server.run(
         "INSERT INTO small VALUES (0, 0); UPDATE big SET n = id % 2;
@@ -111,7 +113,6 @@ fn a_foreign_key_action_between_two_parts_of_a_copy_is_not_missed() {
 #[test]
 #[ignore = "needs MySQL and PostgreSQL"]
 fn other_tables_go_on_while_one_is_copied_again() {
-    // On a shared MySQL, other tests' changes would come through the slow link too.
     let servers: [&dyn Server; 2] = [&MySql::private(Brand::MySql), &Postgres::shared()];
     for server in servers {
         let (proxy, replica) = behind_proxy(server);
@@ -133,7 +134,7 @@ fn other_tables_go_on_while_one_is_copied_again() {
 #[test]
 #[ignore = "needs MySQL and PostgreSQL"]
 fn a_mirror_reconnects_by_itself_during_the_copy_and_after() {
-    let servers: [&dyn Server; 2] = [&MySql::shared(Brand::MySql), &Postgres::shared()];
+    let servers: [&dyn Server; 2] = [&MySql::private(Brand::MySql), &Postgres::shared()];
     for server in servers {
         let (proxy, replica) = behind_proxy(server);
         let mut mirror = copy_a_little(&proxy, &replica);
