@@ -203,13 +203,11 @@ impl Driver {
             let followed = &follower.visible.followed.tables;
             let is_unknown = |(table, _): &(SourceTable, _)| !followed.contains_key(&table.name);
             let survey = self.survey.take();
-            if lacks_tables
+            let may_need_copy = lacks_tables
                 || follower.holds_log
-                || survey.is_some_and(|survey| survey.tables.iter().any(is_unknown))
-            {
-                if let Some(turn) = self.start_round(follower)? {
-                    return Ok(turn);
-                }
+                || survey.is_some_and(|survey| survey.tables.iter().any(is_unknown));
+            if may_need_copy && let Some(turn) = self.start_round(follower)? {
+                return Ok(turn);
             }
             if context.options.until_caught_up && self.round.is_none() {
                 return Ok(Turn::CaughtUp);

@@ -1,8 +1,7 @@
 //! Writes a result to a file, which is complete or absent.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;

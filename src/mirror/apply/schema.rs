@@ -61,8 +61,9 @@ impl Applier {
 
     fn alter(&mut self, from: &str, to: Arc<SourceTable>, origins: &[ColumnOrigin]) -> Result<()> {
         let is_renamed = from != to.name;
+        let is_name_taken = is_renamed && self.knows(&to.name);
         let reason = match self.followed.tables.get(from).cloned() {
-            Some(followed) if !followed.is_replaying && !(is_renamed && self.knows(&to.name)) => {
+            Some(followed) if !(followed.is_replaying || is_name_taken) => {
                 let stored = TableName::new(&followed.database, from);
                 let change = |transaction: &_| alter_table(transaction, &stored, &to, origins);
                 let Some(reason) = self.attempt(change)? else {

@@ -65,10 +65,6 @@ impl MySql {
 }
 
 impl Source for MySql {
-    fn database(&self) -> &str {
-        &self.server.scope.database
-    }
-
     fn set_notes(&self, notes: Notes) {
         self.server.notes.get_or_init(|| notes);
     }

@@ -168,7 +168,8 @@ impl Surveyor<'_> {
             .allowed(&format!("LOCK TABLES {probe} READ"))?
             .is_none()
         {
-            return Ok(self.lacks("SELECT, LOCK TABLES", &database, "read and lock the tables"));
+            self.lacks("SELECT, LOCK TABLES", &database, "read and lock the tables");
+            return Ok(());
         }
         let name = literal(&scope.database);
         let found = self.client.query_all(&format!(

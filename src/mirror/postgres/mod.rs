@@ -110,10 +110,6 @@ impl Server {
 }
 
 impl Source for Postgres {
-    fn database(&self) -> &str {
-        &self.server.endpoint.schema
-    }
-
     fn set_notes(&self, notes: Notes) {
         *locked(&self.server.notes) = Some(notes);
     }

@@ -76,9 +76,6 @@ pub(super) struct Position {
 
 /// The source, as one mirror or one `verify` uses it.
 pub(super) trait Source: Send + Sync {
-    /// The name of the database or schema that is mirrored.
-    fn database(&self) -> &str;
-
     /// Where to say why a call takes long.
     fn set_notes(&self, _notes: Notes) {}
 

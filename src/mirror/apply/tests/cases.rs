@@ -144,7 +144,8 @@ fn pieces_that_were_set_aside_are_redone_after_another_writer_compacts() {
         for stored in &mut pair.source.tables.get_mut("t").unwrap().rows[..5_000] {
             stored[1] = Some(n + 1);
         }
-        for new in pair.source.tables["t"].rows[..5_000].to_vec() {
+        let updated = pair.source.tables["t"].rows[..5_000].to_vec();
+        for new in updated {
             pair.source.log("t", Some(new.clone()), Some(new));
         }
         pair.catch_up_exactly();

@@ -130,7 +130,7 @@ fn to_literal(kind: &Kind, value: &[u8]) -> String {
 fn middles(kind: &Kind, low: &[u8], high: &[u8]) -> Vec<String> {
     let between = |parse: &dyn Fn(&str) -> Option<i128>| {
         let (low, high) = (parse(&lossy(low))?, parse(&lossy(high))?);
-        Some(high.checked_sub(high.checked_sub(low)? / 2)?)
+        high.checked_sub(high.checked_sub(low)? / 2)
     };
     let middle = match kind {
         Kind::Text { charset, .. } => {

@@ -24,7 +24,7 @@ fn write_value(code: u8, bytes: &[u8], depth: usize, text: &mut Vec<u8>) -> Resu
     match code {
         0..=3 => write_container(
             code < 2,
-            if code % 2 == 0 { 2 } else { 4 },
+            if code.is_multiple_of(2) { 2 } else { 4 },
             bytes,
             depth,
             text,
@@ -35,7 +35,7 @@ fn write_value(code: u8, bytes: &[u8], depth: usize, text: &mut Vec<u8>) -> Resu
         }
         10 => put(text, format_args!("{}", rest.integer(8)?)),
         5..=9 => {
-            let value = integer(rest.take(2 << ((code - 5) / 2))?, code % 2 == 0);
+            let value = integer(rest.take(2 << ((code - 5) / 2))?, code.is_multiple_of(2));
             put(text, format_args!("{value}"));
         }
         11 => write_double(f64::from_le_bytes(rest.array()?), text)?,
