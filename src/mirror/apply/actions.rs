@@ -80,7 +80,26 @@ impl Coalescer<'_> {
         if cause.level >= MAX_LEVELS {
             return child.lose("its foreign-key actions go round in a circle");
         }
+        // Parents that share a value may meet different fates, and the first decides the children's.
+        if value.acted_in == Some(self.change) {
+            let is_same_fate = match (value.acted_to, cause.new) {
+                (Some(earlier), Some(_)) => {
+                    cells.encode(
+                        earlier,
+                        &link.parent_columns,
+                        Zeros::Equal,
+                        &mut link.scratch,
+                    );
+                    link.scratch == self.scratch
+                }
+                (earlier, new) => earlier.is_none() && new.is_none(),
+            };
+            if !is_same_fate {
+                return child.lose(UNKNOWN_ORDER);
+            }
+        }
         (value.acting_parent, value.acted_in) = (Some(cause.old), Some(self.change));
+        value.acted_to = cause.new;
         let deletes = cause.new.is_none() && action == Action::Cascade;
         let needed = match deletes && child.has_key() {
             true => Extent::Keys,

@@ -45,6 +45,8 @@ pub(super) struct Value {
     pub acting_parent: Option<Row>,
     /// The last change that did so.
     pub acted_in: Option<usize>,
+    /// What that parent became; `None` if it was deleted.
+    pub acted_to: Option<Row>,
     /// A child row that was given it.
     pub new_child: Option<Row>,
     /// Whether a child was given it while its parent, if any, was a stored one.

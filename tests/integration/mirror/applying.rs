@@ -43,7 +43,7 @@ fn logged_writes(replica: &Replica, table: &str) -> Vec<Vec<WriteReport>> {
 #[track_caller]
 fn catch_up_without_copying(replica: &Replica, flags: &[&str]) {
     let finished = replica.mirror(flags).succeeds(&[]);
-    assert!(!finished.err.contains("again"), "{}", finished.err);
+    assert!(!finished.err.contains("Copying"), "{}", finished.err);
     replica.verify(&[]).succeeds(&["equals"]);
 }
 
