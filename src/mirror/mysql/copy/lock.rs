@@ -15,8 +15,12 @@ use crate::mirror::mysql::server::Server;
 
 const MAX_CONNECTIONS: usize = 16;
 /// How long the first lock waits for the others, besides the time that a round trip takes.
-const FIRST_GRACE: Duration = Duration::from_millis(10);
-const LAST_GRACE: Duration = Duration::from_millis(400);
+/// Each is tried an eighth as often as the one before.
+const GRACES: [Duration; 3] = [
+    Duration::from_millis(10),
+    Duration::from_millis(60),
+    Duration::from_millis(400),
+];
 const POLL: Duration = Duration::from_micros(250);
 
 pub(super) struct Locks {
@@ -88,8 +92,11 @@ impl Locks {
         control: &mut Client,
         deadline: Instant,
     ) -> Result<Result<Instant, String>, Failure> {
-        let mut grace = FIRST_GRACE;
+        let mut attempt = 0u32;
         loop {
+            // A long transaction needs a long grace, but those that wait for our lock need luck.
+            attempt += 1;
+            let grace = GRACES[(attempt.trailing_zeros() as usize / 3).min(GRACES.len() - 1)];
             self.ask()?;
             let began = Instant::now();
             // Locking takes about as long as opening each table.
@@ -115,10 +122,9 @@ impl Locks {
             }
             // The writers catch up. If a busy table comes free meanwhile, the others follow at once.
             let resting = Instant::now();
-            while resting.elapsed() < 4 * grace && self.count(State::Holding) == 0 {
+            while resting.elapsed() < 3 * grace && self.count(State::Holding) == 0 {
                 self.poll()?;
             }
-            grace = (grace + grace / 8).min(LAST_GRACE);
         }
     }
 

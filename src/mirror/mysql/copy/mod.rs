@@ -153,7 +153,11 @@ fn open_window(
         Err(obstacle) => return Ok(Err(obstacle)),
     };
 
-    // Every round trip from here on holds up the writers, so all are sent before any is awaited.
+    // One that was prepared meanwhile could commit between the first reader and the last.
+    if let Some(obstacle) = prepared_transaction(control)? {
+        return Ok(Err(obstacle));
+    }
+    // Each round trip holds up the writers, so these are all sent before any is awaited.
     control.send(&format!(
         "{CLOCK}; {}; {CLOCK}; SELECT default_character_set_name FROM information_schema.schemata \
          WHERE schema_name = {}",

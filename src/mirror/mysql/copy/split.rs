@@ -161,7 +161,8 @@ impl Splitter<'_> {
             true => "EXPLAIN",
             false => "EXPLAIN FORMAT = TRADITIONAL",
         };
-        let estimate = |half| format!("{explain} SELECT 1 FROM {} WHERE {half}", key.source);
+        // For a plain query with FORCE INDEX, MySQL would not look into the index, and say one row.
+        let estimate = |half| format!("{explain} SELECT COUNT(*) FROM {} WHERE {half}", key.source);
         let probes = [key.probe(&below, "DESC", 0), key.probe(&above, "ASC", 0)];
         [probes, [estimate(&below), estimate(&above)]]
             .concat()

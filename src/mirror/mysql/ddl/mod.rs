@@ -239,8 +239,11 @@ fn database(verb: &str, mut tokens: Tokens, dialect: &Dialect) -> Option<Stateme
     };
     let mut charset = None;
     while !tokens.is_empty() {
-        if !column::eat_charset(&mut tokens, &mut charset)? {
-            tokens.skip();
+        match column::eat_charset(&mut tokens, &mut charset) {
+            Some(true) => {}
+            Some(false) => tokens.skip(),
+            // Tables that take it from now on are copied, which tells what it is.
+            None => charset = Some("unknown".into()),
         }
     }
     let inherited = Some(dialect.server_charset.clone());

@@ -218,7 +218,7 @@ fn check_not_reset(server: &Server, client: &mut Client, from: &Place) -> Result
     match file_created(server, from) {
         Ok(created) if created != from.created => Err(reset(from)),
         // With GTIDs the log may go on without this file.
-        Err(Failure::Broken(Fault::Fatal(error))) if error.kind() == ErrorKind::Expired => Ok(()),
+        Err(Failure::Broken(Fault::Fatal(error))) if error.kind() == ErrorKind::NotFound => Ok(()),
         outcome => Ok(outcome.map(drop)?),
     }
 }
@@ -237,7 +237,7 @@ fn gone(place: &Place, cause: &str) -> Fault {
          raise binlog_expire_logs_seconds. The source says: {cause}",
         place.text()
     );
-    Error::new(ErrorKind::Expired, message).into()
+    Error::new(ErrorKind::NotFound, message).into()
 }
 
 fn file_after(file: &str) -> String {

@@ -133,6 +133,10 @@ impl Transactions {
         match self.event.code() {
             event::GTID | event::ANONYMOUS_GTID | event::TAGGED_GTID => {
                 let opening = self.event.opening()?;
+                if self.place.gtids.is_some() && opening.gtid.is_none() {
+                    let message = "the source logged a transaction without a GTID";
+                    return Err(Fault::Unreachable(message.into()));
+                }
                 Ok(self.begin(Open {
                     opening,
                     ..Open::default()

@@ -59,3 +59,57 @@ impl Cell<'_> {
         Cell { out, scratch }.text(self.scratch, Charset::UTF8MB4, Size::Varying(0))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mirror::source::ColumnBuilder;
+
+    #[test]
+    fn any_bytes_give_one_cell_or_are_called_malformed() {
+        let text = |name| Kind::Text {
+            charset: Charset::named(name).unwrap(),
+            size: Size::Fixed(9),
+        };
+        let decimal = |precision, scale| Kind::Decimal { precision, scale };
+        let kinds = [
+            Kind::Json,
+            Kind::Year,
+            Kind::Bit(9),
+            Kind::DateTime(6),
+            Kind::Timestamp(3),
+            Kind::Time(2),
+            Kind::Inet6,
+            Kind::Printed(Box::new(Kind::Timestamp(6))),
+            decimal(38, 9),
+            decimal(65, 30),
+            text("utf8mb4"),
+            text("utf32"),
+            text("sjis"),
+        ];
+        let mut random = fastrand::Rng::with_seed(5);
+        for kind in &kinds {
+            let mut column = ColumnBuilder::new(&kind.column_type().unwrap()).unwrap();
+            let mut cells = 0;
+            for _ in 0..5000 {
+                // Small bytes make plausible counts and offsets.
+                let (length, most) = (random.usize(..32), [3, 16, 255][random.usize(..3)]);
+                let bytes: Vec<_> = (0..length).map(|_| random.u8(..=most)).collect();
+                for is_logged in [true, false] {
+                    let scratch = &mut Vec::new();
+                    let cell = Cell {
+                        out: &mut column,
+                        scratch,
+                    };
+                    let outcome = if is_logged {
+                        cell.logged(kind, &bytes)
+                    } else {
+                        cell.copied(kind, &bytes)
+                    };
+                    cells += usize::from(outcome != Err(Flaw::Malformed));
+                }
+            }
+            assert_eq!(column.finish().unwrap().len(), cells, "{kind:?}");
+        }
+    }
+}
