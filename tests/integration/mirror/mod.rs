@@ -6,6 +6,7 @@ mod chaos;
 pub mod harness;
 mod interruptions;
 mod life;
+mod mysql;
 mod postgres;
 #[cfg(feature = "server")]
 mod reads;

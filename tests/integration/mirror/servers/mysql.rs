@@ -223,6 +223,7 @@ impl MySqlServer {
             .args(["--bind-address=127.0.0.1", "--innodb-buffer-pool-size=64M"])
             .args(["--performance-schema=OFF", "--innodb-use-native-aio=OFF"])
             .args(["--sync-binlog=0", "--max-allowed-packet=256M"])
+            .arg("--max-connections=500")
             .arg(format!("--port={}", self.port))
             .arg(option("datadir", &self.data_folder()))
             .arg(option("socket", &folder.join("socket")))
