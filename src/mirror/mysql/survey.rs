@@ -174,7 +174,8 @@ impl Surveyor<'_> {
         let name = literal(&scope.database);
         let found = self.client.query_all(&format!(
             "SELECT 1 FROM information_schema.schemata WHERE schema_name = {name}; \
-             SELECT table_name, table_rows FROM information_schema.tables WHERE table_schema = {name}"
+             SELECT table_name, table_rows FROM information_schema.tables \
+             WHERE table_schema = {name}"
         ))?;
         if found.first().is_none_or(|schemas| schemas.rows.is_empty()) {
             let what = format!("the server has no database {}", scope.database);

@@ -83,7 +83,8 @@ impl SortedKey {
         let (list, order) = (names.join(", "), names.join(&format!(" {direction}, ")));
         let source = &self.source;
         format!(
-            "SELECT {list} FROM {source} WHERE {condition} ORDER BY {order} {direction} LIMIT {skipped}, 1"
+            "SELECT {list} FROM {source} WHERE {condition} ORDER BY {order} {direction} \
+             LIMIT {skipped}, 1"
         )
     }
 

@@ -5,6 +5,9 @@
 //! back. So each of the busiest tables is locked by a connection of its own, which holds nothing
 //! while it waits, and whose wait holds up no one. If not all get their lock soon after the first,
 //! they let go and try again.
+//!
+//! Under many writers the moment may never come at which all are between two transactions. A user
+//! who may do so then holds up all commits instead, which needs no transaction to end.
 
 use std::time::{Duration, Instant};
 
@@ -21,6 +24,9 @@ const GRACES: [Duration; 3] = [
     Duration::from_millis(60),
     Duration::from_millis(400),
 ];
+const TRIES_BEFORE_SERVER_LOCK: u32 = 32;
+/// A query that is seen twice, so far apart, may run for long.
+const QUERY_GAP: Duration = Duration::from_millis(50);
 const POLL: Duration = Duration::from_micros(250);
 
 pub(super) struct Locks {
@@ -114,11 +120,21 @@ impl Locks {
                 return Ok(Ok(began));
             }
             let late = self.holders.iter().find(|it| it.state != State::Holding);
-            let late = late.map_or(String::new(), |it| it.tables[..1].join(""));
+            let late = late
+                .and_then(|it| it.tables.first().cloned())
+                .unwrap_or_default();
             self.call_off_many(control)?;
             self.release()?;
+            if attempt.is_multiple_of(TRIES_BEFORE_SERVER_LOCK)
+                && let Some(began) = self.lock_server(control)?
+            {
+                return Ok(Ok(began));
+            }
             if Instant::now() > deadline {
-                return Ok(Err(format!("open transactions keep writing to {late}")));
+                return Ok(Err(format!(
+                    "{late} always has an open write transaction. With the privileges RELOAD and \
+                     PROCESS the mirror need not wait for one to end"
+                )));
             }
             // The writers catch up. If a busy table comes free meanwhile, the others follow at once.
             let resting = Instant::now();
@@ -128,16 +144,48 @@ impl Locks {
         }
     }
 
+    /// Gives the moment since which all writers wait, if they do.
+    fn lock_server(&mut self, control: &mut Client) -> Result<Option<Instant>, Failure> {
+        // This table is refused to a user who sees only their own queries.
+        match control.query("SELECT COUNT(*) FROM information_schema.innodb_trx") {
+            Err(failure) if failure.lacks_privilege() => return Ok(None),
+            outcome => outcome?,
+        };
+        while self.count(State::Asking) > 0 {
+            self.poll()?;
+            self.release()?;
+        }
+        // Behind a long query the lock would hold up that query's tables, even after it timed out.
+        let queries = "SELECT id, info FROM information_schema.processlist \
+                       WHERE id <> CONNECTION_ID() AND info RLIKE '(?i)select|call|table|show'";
+        let earlier = control.query(queries)?.rows;
+        std::thread::sleep(QUERY_GAP);
+        let is_busy = control
+            .query(queries)?
+            .rows
+            .iter()
+            .any(|it| earlier.contains(it));
+        let Some(holder) = self.holders.first_mut().filter(|_| !is_busy) else {
+            return Ok(None);
+        };
+        let began = Instant::now();
+        holder
+            .client
+            .send("FLUSH NO_WRITE_TO_BINLOG TABLES WITH READ LOCK")?;
+        match holder.hear() {
+            Err(failure) if failure.lacks_privilege() => Ok(None),
+            outcome => outcome.map(|()| (holder.state == State::Holding).then_some(began)),
+        }
+    }
+
     fn count(&self, state: State) -> usize {
         self.holders.iter().filter(|it| it.state == state).count()
     }
 
     fn ask(&mut self) -> Result<(), Failure> {
         for holder in self.holders.iter_mut().filter(|it| it.state == State::Free) {
-            (holder.client).send(&format!(
-                "LOCK TABLES {} READ",
-                holder.tables.join(" READ, ")
-            ))?;
+            let tables = holder.tables.join(" READ, ");
+            holder.client.send(&format!("LOCK TABLES {tables} READ"))?;
             holder.state = State::Asking;
         }
         Ok(())

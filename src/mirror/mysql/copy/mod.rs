@@ -23,8 +23,10 @@ use super::server::{CLOCK, Server, Tie, identity, log_end, status_statement, tim
 use crate::mirror::source::{Fault, Problem, RangeReader, Result, Snapshot};
 
 const QUIET_WAIT: Duration = Duration::from_secs(1);
-/// How long the locks are tried for. A caller that takes no notes is then told why it has none.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// After this the tables are listed anew, and the mirror says what it waits for.
+const LOCKING_TIME: Duration = Duration::from_secs(8);
+/// How long a caller that takes no notes waits.
+const PATIENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(50);
 const TABLE_CHANGED: u16 = 1412;
 
@@ -53,7 +55,7 @@ pub(super) fn snapshot(
     let mut told = String::new();
     let began = Instant::now();
     let mut window = loop {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + LOCKING_TIME;
         let obstacle = match open_window(server, tie, tables, &mut control, &mut clients, deadline)
         {
             Ok(Ok(window)) => break window,

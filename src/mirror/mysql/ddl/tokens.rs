@@ -187,7 +187,10 @@ impl<'a> Tokens<'a> {
     /// Takes these keywords, written with spaces between them.
     pub fn eat(&mut self, words: &str) -> bool {
         let mut rest = *self;
-        let is_next = |wanted: &str| matches!(rest.take(), Some(Token::Word(word)) if word.eq_ignore_ascii_case(wanted));
+        let is_next = |wanted: &str| match rest.take() {
+            Some(Token::Word(word)) => word.eq_ignore_ascii_case(wanted),
+            _ => false,
+        };
         let is_there = words.split(' ').all(is_next);
         if is_there {
             *self = rest;

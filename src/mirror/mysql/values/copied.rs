@@ -35,7 +35,8 @@ impl Cell<'_> {
             Kind::Bit(_) => self.integer(big_endian(bytes) as i64),
             Kind::Float { .. } => self.float(bytes),
             Kind::Decimal { .. } if kind.is_long_decimal() => {
-                self.bytes(decimal::without_zero_fill(bytes))
+                let digits = bytes.is_ascii().then_some(bytes).ok_or(Malformed)?;
+                self.bytes(decimal::without_zero_fill(digits))
             }
             Kind::Decimal { scale, .. } => {
                 (self.out).append_decimal(decimal::parse(bytes, scale).ok_or(Malformed)?);

@@ -73,7 +73,8 @@ impl Field {
             Flaw::NoDate => {
                 let path = format!("{table}.{}", self.column.name);
                 return Err(invalid(format!(
-                    "column {path} is in the key and holds a zero or invalid date: use --as-text {path}"
+                    "column {path} is in the key and holds a zero or invalid date: \
+                     use --as-text {path}"
                 )));
             }
             Flaw::NoText => "is in the key and holds bytes that are not in its character set",

@@ -11,6 +11,7 @@ on_both!(
     small_and_odd_tables_give_each_row_once,
     the_lock_window_fails_no_writer_and_splits_no_transfer,
     the_copy_gives_way_to_ddl_and_notices_swapped_names,
+    an_open_write_transaction_is_waited_for_or_locked_around,
 );
 
 fn keys_of_every_kind_split_into_even_range_scans(brand: Brand) {
@@ -192,6 +193,31 @@ fn the_copy_gives_way_to_ddl_and_notices_swapped_names(brand: Brand) {
     let mirror = start(&mut pair);
     pair.run("SET lock_wait_timeout = 100; ALTER TABLE big DROP v");
     proxy.throttle(0);
+    mirror.wait().succeeds(&[]);
+    pair.assert_equal();
+}
+
+fn an_open_write_transaction_is_waited_for_or_locked_around(brand: Brand) {
+    let server = MySqlServer::start(brand, &[]);
+    let mut pair = Pair::on(&server);
+    pair.run(
+        "CREATE TABLE t (id INT KEY); CREATE TABLE u LIKE t; INSERT INTO t VALUES (1);
+         CREATE USER reader@localhost; GRANT SELECT, LOCK TABLES ON shop.* TO reader@localhost;
+         GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO reader@localhost",
+    );
+    let mut writer = server.connect();
+    writer.run("USE shop; BEGIN; INSERT INTO t VALUES (2)");
+    pair.replica.catch_up();
+    assert_eq!(pair.replica.rows("SELECT * FROM t"), ["1"]);
+
+    pair.replica.url = pair.replica.url.replace("root@", "reader@");
+    let mut mirror = pair
+        .replica
+        .start(&["--until-caught-up", "--resync", "t,u"]);
+    mirror.says("`shop`.`t` always has an open write transaction");
+    // Other writers get through meanwhile.
+    pair.run("INSERT INTO t VALUES (3); INSERT INTO u VALUES (3)");
+    writer.run("COMMIT");
     mirror.wait().succeeds(&[]);
     pair.assert_equal();
 }
