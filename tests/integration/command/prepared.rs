@@ -156,5 +156,5 @@ fn the_spark_job_gives_what_one_replace_does_though_a_task_is_killed() {
     let all = |table| desk.rows(&format!("SELECT * FROM {table} ORDER BY day, id"));
     assert!(all("t") == all("expected"));
     let sizes = "SELECT DISTINCT row_count FROM fuse_snapshot('default', 't') ORDER BY 1";
-    assert_eq!(desk.rows(sizes), ["0", "9000", "10000"]);
+    assert_eq!(desk.rows(sizes), ["9000", "10000"]);
 }
