@@ -240,7 +240,15 @@ fn parquet2_reads_the_same_values_and_sound_statistics() {
                 column_cells(&mut file, chunk, &mut encodings) == expected,
                 "column {number}"
             );
-            let statistics = serialize_statistics(&*chunk.statistics().unwrap().unwrap());
+            let Some(statistics) = chunk.statistics() else {
+                assert_eq!(
+                    (rows, number),
+                    (3, 9),
+                    "only long text in a tiny block has none"
+                );
+                continue;
+            };
+            let statistics = serialize_statistics(&*statistics.unwrap());
             let mut values: Vec<_> = expected.into_iter().flatten().collect();
             assert_eq!(statistics.null_count, Some((rows - values.len()) as i64));
             values.sort_by(|left, right| left.partial_cmp(right).unwrap());
