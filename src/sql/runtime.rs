@@ -1,6 +1,7 @@
 //! The threads that statements run on, and the signal that stops one.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::runtime::{Builder, Runtime};
@@ -12,6 +13,9 @@ use super::error::{Failure, Result, failure};
 
 /// Room for the deepest statement that the parser lets through. Untouched stack costs no memory.
 const STACK_BYTES: usize = 64 << 20;
+/// Each thread holds megabytes of the allocator's pages. Idle ones are given work in turn, so with
+/// a longer life a busy server would keep all that its worst moment started.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(50);
 
 /// Queries compute here, never on the caller's runtime, which has signals and sockets to serve.
 pub(crate) fn runtime() -> Result<&'static Runtime> {
@@ -21,6 +25,7 @@ pub(crate) fn runtime() -> Result<&'static Runtime> {
             Builder::new_multi_thread()
                 .thread_name("upfuse-sql")
                 .thread_stack_size(STACK_BYTES)
+                .thread_keep_alive(IDLE_THREAD_LIFE)
                 .enable_time()
                 .build()
         })

@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Store;
 use crate::Result;
@@ -12,6 +13,7 @@ use crate::format::schema::ColumnId;
 
 /// What the cache itself spends on an entry.
 const ENTRY_BYTES: usize = 160;
+const COMMITS_PER_SWEEP: u64 = 256;
 const TYPICAL_ENTRY_BYTES: u64 = 32 * 1024;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -29,14 +31,21 @@ pub(super) enum Key {
     },
 }
 
-type Entry = (Arc<dyn Any + Send + Sync>, usize);
+type Entry = Arc<Slot>;
+
+struct Slot {
+    value: Arc<dyn Any + Send + Sync>,
+    bytes: usize,
+    /// Since the last sweep.
+    is_used: AtomicBool,
+}
 
 #[derive(Clone)]
 struct ByBytes;
 
 impl quick_cache::Weighter<Key, Entry> for ByBytes {
-    fn weight(&self, _: &Key, (_, bytes): &Entry) -> u64 {
-        (bytes + ENTRY_BYTES) as u64
+    fn weight(&self, _: &Key, entry: &Entry) -> u64 {
+        (entry.bytes + ENTRY_BYTES) as u64
     }
 }
 
@@ -53,11 +62,10 @@ impl Cache {
 
 impl Store {
     pub(super) fn cached<T: Send + Sync + 'static>(&self, key: &Key) -> Option<Arc<T>> {
-        let found = self
-            .cache
-            .0
-            .get(key)
-            .and_then(|(value, _)| value.downcast().ok());
+        let found = self.cache.0.get(key).and_then(|entry| {
+            entry.is_used.store(true, Relaxed);
+            entry.value.clone().downcast().ok()
+        });
         match found {
             Some(_) => self.metrics.storage().cache_hits.inc(),
             None => self.metrics.storage().cache_misses.inc(),
@@ -71,7 +79,12 @@ impl Store {
         value: &Arc<T>,
         bytes: usize,
     ) {
-        self.cache.0.insert(key, (value.clone(), bytes));
+        let slot = Slot {
+            value: value.clone(),
+            bytes,
+            is_used: AtomicBool::new(true),
+        };
+        self.cache.0.insert(key, Arc::new(slot));
     }
 
     /// `load` gives the value, and the bytes that it takes in memory.
@@ -91,6 +104,15 @@ impl Store {
 
     pub(super) fn forget(&self, key: &Key) {
         self.cache.0.remove(key);
+    }
+
+    /// Every commit makes masks, small blocks and the commit before it useless. So that they do not
+    /// fill the cache, what nobody has used over many commits is dropped.
+    pub(super) fn sweep_cache_if_due(&self, from_commit: u64, to_commit: u64) {
+        if from_commit / COMMITS_PER_SWEEP != to_commit / COMMITS_PER_SWEEP {
+            let was_used = |_: &Key, entry: &Entry| entry.is_used.swap(false, Relaxed);
+            self.cache.0.retain(was_used);
+        }
     }
 
     pub fn cache_bytes(&self) -> (u64, u64) {

@@ -103,10 +103,15 @@ impl Store {
 
     fn advance_head(&self, commit: Arc<Commit>) -> Arc<Commit> {
         let mut head = lock(&self.head);
-        match &*head {
-            Some(newer) if newer.number >= commit.number => newer.clone(),
-            _ => head.insert(commit).clone(),
+        if let Some(newer) = head.as_ref().filter(|head| head.number >= commit.number) {
+            return newer.clone();
         }
+        let before = head.replace(commit.clone());
+        drop(head);
+        if let Some(before) = before {
+            self.sweep_cache_if_due(before.number, commit.number);
+        }
+        commit
     }
 
     /// The hint is overwritten in place and never synced, so a torn one is only no help.

@@ -84,3 +84,16 @@ fn a_commit_stays_small_however_many_blocks_the_table_has() {
         "{report:?}"
     );
 }
+
+#[test]
+fn the_cache_stays_level_under_endless_small_commits() {
+    let fixture = Fixture::new(ColumnType::Int64, |_| {});
+    let cached_after = |commits| {
+        for id in 0..commits {
+            fixture.upsert([id % 10], id);
+        }
+        fixture.database.cache_bytes().0
+    };
+    let (early, late) = (cached_after(512), cached_after(768));
+    assert!(late < early * 3 / 2, "{early} bytes became {late}");
+}
