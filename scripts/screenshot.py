@@ -70,6 +70,8 @@ def take_picture(address: str) -> None:
         map_box = page.locator("#map-card").bounding_box()
         assert map_box
         height = map_box["y"] + map_box["height"] + 12
+        # The temporary folder says nothing to a reader.
+        page.get_by_text("/shop").first.evaluate("element => element.style.visibility = 'hidden'")
         page.screenshot(
             path=PICTURE, full_page=True, clip={"x": 0, "y": 0, "width": 1360, "height": height}
         )

@@ -67,7 +67,7 @@ fn keys_of_every_kind_split_into_even_range_scans(brand: Brand) {
     );
 
     let mut mirrored = pair.mirrored();
-    for at in 0..keys.len() {
+    for (at, key) in keys.iter().enumerate() {
         let totals = format!("SELECT count(*), count(DISTINCT n) FROM t{at}");
         assert_eq!(mirrored.run(&totals), ["10000 10000"]);
         let queries = pair.run(&format!(
@@ -80,12 +80,12 @@ fn keys_of_every_kind_split_into_even_range_scans(brand: Brand) {
             assert!(plan.contains(" range PRIMARY "), "{query}: {plan}");
             sizes.push(pair.run(query).len() as u64);
         }
-        println!("{}: {sizes:?}", keys[at].0);
-        assert_eq!(sizes.len(), 8, "{}: {sizes:?}", keys[at].0);
+        println!("{}: {sizes:?}", key.0);
+        assert_eq!(sizes.len(), 8, "{}: {sizes:?}", key.0);
         assert!(
             sizes.iter().all(|&size| size < ROWS / 5),
             "{}: {sizes:?}",
-            keys[at].0
+            key.0
         );
     }
 }
