@@ -20,9 +20,6 @@ use crate::mirror::source::{
 
 /// After this long without a message, the server is asked for one.
 const QUIET: Duration = Duration::from_secs(3);
-/// This many messages within [`FLOOD_PAUSE`] mean that the server is working off a backlog.
-const FLOOD_MESSAGES: u32 = 32;
-const FLOOD_PAUSE: Duration = Duration::from_millis(1);
 
 pub(super) struct WalLog {
     server: Arc<Server>,
@@ -39,8 +36,6 @@ pub(super) struct WalLog {
     /// The catalog at `until`, if that is a snapshot's position.
     final_catalog: Option<Arc<Catalog>>,
     has_ended: bool,
-    /// The messages read since some moment.
-    flow: (u32, Instant),
     watcher: Option<Watcher>,
     /// The newest catalog read for Relation messages.
     catalog: Option<(Arc<Catalog>, Visibility)>,
@@ -76,7 +71,6 @@ impl WalLog {
             until,
             final_catalog: snapshot.map(|(_, catalog)| catalog),
             has_ended: false,
-            flow: (0, Instant::now()),
             watcher: None,
             catalog: None,
             settled: None,
@@ -234,23 +228,10 @@ impl WalLog {
             self.stream.link.heard_at = Instant::now();
             self.awaits_answer = true;
         }
-        self.let_a_flood_gather();
         if self.stream.receive(wait)? {
             self.awaits_answer = false;
         }
         Ok(())
-    }
-
-    /// The server sends each message by itself. A reader that always waits on the socket is woken
-    /// for every one, which slows the server too.
-    fn let_a_flood_gather(&mut self) {
-        let (messages, since) = self.flow;
-        if messages >= FLOOD_MESSAGES {
-            if since.elapsed() < FLOOD_PAUSE {
-                std::thread::sleep(FLOOD_PAUSE);
-            }
-            self.flow = (0, Instant::now());
-        }
     }
 }
 
@@ -268,10 +249,7 @@ impl Log for WalLog {
                 return Ok(Event::End);
             }
             match self.stream.buffered_message()? {
-                Some(b'd') => {
-                    self.flow.0 = self.flow.0.saturating_add(1);
-                    has_rows |= self.read_message(changes)?;
-                }
+                Some(b'd') => has_rows |= self.read_message(changes)?,
                 Some(_) => return Err(self.stream.link.broken("the server ended the log")),
                 None if has_rows => return Ok(Event::Rows),
                 None => match waiting_since.map(|since: Instant| since.elapsed()) {
