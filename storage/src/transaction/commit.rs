@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use super::Transaction;
 use super::draft::Draft;
-use super::sharing::Lead;
 use super::writes::Written;
 use crate::format::paths::{Id, TableId};
 use crate::store::{Store, lock};
@@ -19,7 +18,7 @@ impl Transaction {
     pub fn commit(&self) -> Result<Vec<WriteReport>> {
         match self.take_offer() {
             Some(offer) => self.commit_offer(offer),
-            None => self.commit_alone(None),
+            None => self.commit_and(|| ()),
         }
     }
 
@@ -27,13 +26,6 @@ impl Transaction {
     pub fn commit_and(&self, on_durable: impl FnOnce()) -> Result<Vec<WriteReport>> {
         let committed = self.commit_without_upkeep()?;
         on_durable();
-        Ok(committed.finish(self.store()))
-    }
-
-    /// Small writes gather behind `lead` until the commit is durable.
-    pub(super) fn commit_alone(&self, lead: Option<Lead>) -> Result<Vec<WriteReport>> {
-        let committed = self.commit_without_upkeep()?;
-        drop(lead);
         Ok(committed.finish(self.store()))
     }
 

@@ -10,9 +10,8 @@ mod queue;
 use std::sync::Arc;
 
 use self::merge::SmallWrite;
-pub(super) use self::queue::Lead;
 pub(crate) use self::queue::Queue;
-use self::queue::{Answer, Ticket};
+use self::queue::{Answer, Lead, Ticket};
 use super::Transaction;
 use crate::replace::{Change, WriteRequest};
 use crate::store::{Store, lock};
@@ -98,7 +97,8 @@ impl Transaction {
             let mut input = [Ok(write.change.clone())].into_iter();
             self.write(&write.table, &write.request, &mut input)?;
         }
-        self.commit_alone(lead)
+        // Small writes gather behind the lead until the commit is durable.
+        self.commit_and(|| drop(lead))
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) enum Answer {
 }
 
 /// The right to commit for others. Dropping it passes it to whoever has waited longest.
-pub(in crate::transaction) struct Lead(Queue);
+pub(super) struct Lead(Queue);
 
 impl Queue {
     pub(super) fn join(&self, write: Arc<SmallWrite>) -> Answer {
