@@ -22,6 +22,8 @@ const state = {
   /** The subject's write, and its table's figures, once they have come. */
   write: null,
   figures: null,
+  /** Names the subject and the axis of the map on screen. */
+  shownMap: null,
   onlyTable: null,
   slowest: false,
   alongConflictKey: false,
@@ -65,11 +67,14 @@ function showWrite() {
     write instanceof Error ? empty(write.message) : write && describeWrite(write, figures));
 }
 
-async function loadMap(keepsView) {
+async function loadMap() {
   const { subject, alongConflictKey } = state;
   const map = await getMap({ ...subject, along_conflict_key: alongConflictKey });
   if (!map) return;
-  state.figures = map.figures;
+  // An answer for the map on screen must not undo what the reader did while it was on its way.
+  const shownMap = `${alongConflictKey} ${keyOf(subject)}`;
+  const keepsView = shownMap === state.shownMap;
+  Object.assign(state, { shownMap, figures: map.figures });
   showMap(subject, map, alongConflictKey, keepsView);
   showWrite();
 }
@@ -81,7 +86,7 @@ async function open(subject) {
   state.write = state.listed.find((write) => keyOf(write) === keyOf(subject)) ?? null;
   showList();
   showWrite();
-  loadMap(false);
+  loadMap();
   if (state.write || !subject.commit) return;
   const write = await getWrite(subject);
   if (state.subject !== subject) return;
@@ -132,7 +137,7 @@ function followSubject({ writes, tables }) {
     const commit = tables.find((table) => keyOf(table) === keyOf(subject))?.figures?.commit;
     if (state.figures && commit !== state.figures.commit) {
       state.figures = null;
-      loadMap(true);
+      loadMap();
     }
   }
 }
@@ -199,7 +204,7 @@ for (const [id, slowest] of [["show-recent", false], ["show-slowest", true]]) {
 for (const [id, alongConflictKey] of [["along-cluster", false], ["along-conflict", true]]) {
   on(id, "click", () => {
     state.alongConflictKey = alongConflictKey;
-    loadMap(false);
+    loadMap();
   });
 }
 on("window", "change", () => refresh(true));

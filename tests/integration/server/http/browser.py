@@ -216,6 +216,10 @@ def large(page: Page) -> None:
     before = canvas.evaluate(PIXELS_OF_COLOUR, "dropped")
     canvas.press("t")
     expect(readout).to_contain_text("7777 to 7777")
+    # Loading the same map again keeps the block that is being read.
+    legend = page.locator("#map-legend li").first.element_handle()
+    page.get_by_role("button", name="Cluster key").press("Enter")
+    legend.wait_for_element_state("hidden")
     canvas.press("ArrowLeft")
     expect(readout).to_contain_text("Untouched · 7776 to 7776 · 1 live row")
     page.get_by_role("button", name="Touched").click()
