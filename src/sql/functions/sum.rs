@@ -1,30 +1,36 @@
-//! A sum of integers that fails if the total does not fit. DataFusion's wraps around.
+//! A sum of integers or decimals that fails if the total does not fit. DataFusion's wraps around.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, Decimal128Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type, UInt64Type};
 use datafusion::common::ScalarValue;
-use datafusion::error::Result;
+use datafusion::common::utils::SingleRowListArrayBuilder;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF,
+    Signature, Volatility,
 };
 
 use super::scalar::strict_cast;
 use crate::sql::error::invalid;
 
-/// Partial totals have 128 bits, so that the order of rows cannot decide whether a sum fails.
+/// Partial totals have 128 bits, so that the order of rows cannot decide whether integers overflow.
 const PARTIAL: DataType = DataType::Decimal128(38, 0);
 
-/// `sum` for an argument of 64-bit integers, without DISTINCT.
-pub(crate) fn exact_sum() -> Arc<AggregateUDF> {
-    Arc::new(AggregateUDF::new_from_impl(ExactSum(Signature::any(
-        1,
-        Volatility::Immutable,
-    ))))
+/// What replaces DataFusion's `sum` of this type, if that could wrap around.
+pub(crate) fn exact_sum(argument: &DataType) -> Option<Arc<AggregateUDF>> {
+    let sum = || ExactSum(Signature::any(1, Volatility::Immutable));
+    matches!(
+        argument,
+        DataType::Int64 | DataType::UInt64 | DataType::Decimal128(19.., _)
+    )
+    .then(|| Arc::new(AggregateUDF::new_from_impl(sum())))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -40,15 +46,20 @@ impl AggregateUDFImpl for ExactSum {
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        Ok(types[0].clone())
+        sum_udaf().return_type(types)
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        Ok(vec![Arc::new(Field::new(
-            format!("{}[sum]", args.name),
-            PARTIAL,
-            true,
-        ))])
+        let state = match args.is_distinct {
+            true => DataType::new_list(PARTIAL, true),
+            false => PARTIAL,
+        };
+        let name = format!("{}[sum]", args.name);
+        Ok(vec![Arc::new(Field::new(name, state, true))])
+    }
+
+    fn reverse_expr(&self) -> ReversedUDAF {
+        ReversedUDAF::Identical
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
@@ -57,13 +68,15 @@ impl AggregateUDFImpl for ExactSum {
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         Ok(Box::new(Total {
-            total: None,
+            total: 0,
+            rows: 0,
+            distinct: args.is_distinct.then(HashMap::new),
             result: args.return_type().clone(),
         }))
     }
 
-    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
-        true
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
+        !args.is_distinct
     }
 
     fn create_groups_accumulator(
@@ -107,42 +120,124 @@ fn for_each(values: &ArrayRef, filter: Option<&BooleanArray>, add: impl FnMut(us
     }
 }
 
+fn overflow(result: &DataType) -> DataFusionError {
+    invalid(match result {
+        DataType::Decimal128(digits, _) => {
+            format!("a sum overflows {digits} digits; write sum(x::DOUBLE)")
+        }
+        _ => "a sum overflows 64 bits; write sum(x::DECIMAL(38, 0))".into(),
+    })
+    .into()
+}
+
+/// Adds to `total`, and notes in `has_wrapped` if that does not fit.
+#[inline]
+fn add(total: &mut i128, value: i128, has_wrapped: &mut bool) {
+    let (sum, wraps) = total.overflowing_add(value);
+    *total = sum;
+    *has_wrapped |= wraps;
+}
+
 fn narrowed(totals: &ArrayRef, result: &DataType) -> Result<ArrayRef> {
-    let too_large = |_| invalid("a sum overflows 64 bits; write sum(x::DECIMAL(38, 0))");
-    Ok(strict_cast(totals, result).map_err(too_large)?)
+    let &DataType::Decimal128(digits, _) = result else {
+        return strict_cast(totals, result).map_err(|_| overflow(result));
+    };
+    let totals = totals.as_primitive::<Decimal128Type>().clone();
+    (totals.validate_decimal_precision(digits)).map_err(|_| overflow(result))?;
+    Ok(Arc::new(totals.with_data_type(result.clone())))
 }
 
 #[derive(Debug)]
 struct Total {
-    total: Option<i128>,
+    total: i128,
+    /// Without any, the sum is NULL.
+    rows: usize,
+    /// For DISTINCT: how often each value occurs.
+    distinct: Option<HashMap<i128, usize>>,
     result: DataType,
+}
+
+impl Total {
+    fn partial(&self) -> ScalarValue {
+        ScalarValue::Decimal128((self.rows > 0).then_some(self.total), 38, 0)
+    }
+
+    fn settle(&mut self, total: i128, has_wrapped: bool) -> Result<()> {
+        self.total = total;
+        match has_wrapped {
+            true => Err(overflow(&self.result)),
+            false => Ok(()),
+        }
+    }
 }
 
 impl Accumulator for Total {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        if values[0].null_count() < values[0].len() {
-            let mut total = self.total.unwrap_or(0);
-            for_each(&values[0], None, |_, value| total += value);
-            self.total = Some(total);
+        let (values, mut total, mut has_wrapped) = (&values[0], self.total, false);
+        self.rows += values.len() - values.null_count();
+        let mut count = |value| add(&mut total, value, &mut has_wrapped);
+        match &mut self.distinct {
+            None => for_each(values, None, |_, value| count(value)),
+            Some(seen) => for_each(values, None, |_, value| {
+                if *seen.entry(value).and_modify(|n| *n += 1).or_insert(1) == 1 {
+                    count(value);
+                }
+            }),
         }
-        Ok(())
+        self.settle(total, has_wrapped)
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        true
+    }
+
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        let (values, mut total, mut has_wrapped) = (&values[0], self.total, false);
+        self.rows -= values.len() - values.null_count();
+        for_each(values, None, |_, value| {
+            if let Some(seen) = &mut self.distinct
+                && let Some(others @ 1..) = seen.remove(&value).map(|times| times - 1)
+            {
+                seen.insert(value, others);
+                return;
+            }
+            add(&mut total, value.wrapping_neg(), &mut has_wrapped);
+        });
+        self.settle(total, has_wrapped)
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        self.update_batch(states)
+        let Some(lists) = states[0].as_list_opt::<i32>() else {
+            return self.update_batch(states);
+        };
+        (lists.iter().flatten()).try_for_each(|values| self.update_batch(&[values]))
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(vec![ScalarValue::Decimal128(self.total, 38, 0)])
+        let Some(seen) = &self.distinct else {
+            return Ok(vec![self.partial()]);
+        };
+        let values = Decimal128Array::from_iter_values(seen.keys().copied());
+        let list = SingleRowListArrayBuilder::new(Arc::new(values.with_data_type(PARTIAL)));
+        Ok(vec![list.build_list_scalar()])
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let total = self.state()?[0].to_array()?;
-        ScalarValue::try_from_array(&narrowed(&total, &self.result)?, 0)
+        let total = (self.rows > 0).then_some(self.total);
+        let too_large = |_| overflow(&self.result);
+        // A window asks once a row, so integers are spared the arrays.
+        Ok(match self.result {
+            DataType::Int64 => (total.map(i64::try_from).transpose().map_err(too_large)?).into(),
+            _ => {
+                let total = narrowed(&self.partial().to_array()?, &self.result)?;
+                ScalarValue::try_from_array(&total, 0)?
+            }
+        })
     }
 
     fn size(&self) -> usize {
-        size_of_val(self)
+        let entries = self.distinct.as_ref().map_or(0, HashMap::capacity);
+        size_of_val(self) + entries * size_of::<(i128, usize)>()
     }
 }
 
@@ -170,11 +265,15 @@ impl GroupsAccumulator for Totals {
         self.totals.resize(group_count, 0);
         self.seen.resize(group_count, false);
         let (totals, seen) = (&mut self.totals[..], &mut self.seen[..]);
+        let mut has_wrapped = false;
         for_each(&values[0], filter, |row, value| {
-            totals[groups[row]] += value;
+            add(&mut totals[groups[row]], value, &mut has_wrapped);
             seen[groups[row]] = true;
         });
-        Ok(())
+        match has_wrapped {
+            true => Err(overflow(&self.result)),
+            false => Ok(()),
+        }
     }
 
     fn merge_batch(

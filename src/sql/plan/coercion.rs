@@ -16,7 +16,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, TryCast,
-    cast, lit,
+    WindowFunctionDefinition, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
@@ -334,12 +334,20 @@ fn union_of_floats(node: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn check_overflow(mut expr: Expr, schema: &DFSchema) -> Expr {
-    if let Expr::AggregateFunction(call) = &mut expr
-        && call.func.name() == "sum"
-        && !call.params.distinct
-        && matches!(&call.params.args[..], [value] if matches!(type_of(value, schema), DataType::Int64 | DataType::UInt64))
+    let aggregate = match &mut expr {
+        Expr::AggregateFunction(call) => Some((&mut call.func, &call.params.args)),
+        Expr::WindowFunction(call) => match &mut call.fun {
+            WindowFunctionDefinition::AggregateUDF(function) => Some((function, &call.params.args)),
+            WindowFunctionDefinition::WindowUDF(_) => None,
+        },
+        _ => None,
+    };
+    if let Some((function, arguments)) = aggregate
+        && function.name() == "sum"
+        && let [value] = &arguments[..]
+        && let Some(exact) = functions::exact_sum(&type_of(value, schema))
     {
-        call.func = functions::exact_sum();
+        *function = exact;
     }
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else {
         return expr;
