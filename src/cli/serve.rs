@@ -122,6 +122,8 @@ impl ServeArguments {
 
 pub(super) fn run(arguments: &ServeArguments, options: Options) -> Result<()> {
     let server_options = arguments.options()?;
+    #[cfg(target_os = "linux")]
+    forgo_huge_pages();
     let database = Database::open_with(&arguments.database, options)?;
     let cannot_start =
         |error: io::Error| Error::new(ErrorKind::Io, format!("cannot start the server: {error}"));
@@ -150,6 +152,15 @@ pub(super) fn run(arguments: &ServeArguments, options: Options) -> Result<()> {
     });
     runtime.shutdown_background();
     outcome
+}
+
+/// The allocator asks for huge pages, which suits one large statement. In a server, each of many
+/// threads would round its few bytes up to them, and memory would swing by gigabytes.
+#[cfg(target_os = "linux")]
+fn forgo_huge_pages() {
+    let (on, unused): (libc::c_ulong, libc::c_ulong) = (1, 0);
+    // SAFETY: this sets a flag of the process, and takes no pointer.
+    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused) };
 }
 
 /// The first SIGTERM or Ctrl-C drains. A second ends the process, which is safe: a commit is whole
