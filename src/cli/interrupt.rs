@@ -4,11 +4,12 @@
 //! process, as does a short wait outside the shell. That is safe: a commit is whole or absent.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 #[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
+use upfuse_storage::engine::lock;
 
 use super::console::say;
 use crate::{Canceller, Error, ErrorKind, Result};
@@ -77,7 +78,7 @@ impl Interrupts {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// From now on, a press while nothing runs is the line editor's business.

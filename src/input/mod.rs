@@ -27,6 +27,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
+use upfuse_storage::engine::MAX_COLUMNS;
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
 use self::columns::Column;
@@ -38,8 +39,6 @@ use self::parquet::ParquetFile;
 use self::source::Source;
 use self::text::TextFile;
 
-/// The most columns that a file may have.
-const MAX_COLUMNS: usize = 4096;
 /// How deep a value may nest.
 const MAX_NESTING: usize = 64;
 /// The longest record of a text file, and so its longest field.

@@ -6,10 +6,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use tokio::sync::oneshot;
+use upfuse_storage::engine::lock;
 
 use super::query_id::QueryId;
 use crate::sql::{Turn, Turns};
@@ -82,7 +83,7 @@ impl Admission {
     }
 
     fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.queue)
     }
 
     /// Admits from the front, and stops at the first that must wait, so that none is overtaken.

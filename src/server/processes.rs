@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use bytes::Bytes;
 use tokio::sync::watch;
+use upfuse_storage::engine::lock;
 
 use super::USER;
 use super::admission::Ticket;
@@ -264,8 +265,4 @@ impl Drop for Listed {
     fn drop(&mut self) {
         lock(&self.processes.0).open.remove(&self.process.id());
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

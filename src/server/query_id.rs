@@ -1,9 +1,9 @@
 //! The name of one run of one statement. Its read time cannot be that, because many may share one.
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::engine::{Cancel, lock};
 
 use crate::{Database, Error, ErrorKind, Result};
 
@@ -58,7 +58,7 @@ impl QueryIds {
 
     /// A clock that is set back does not let a query overtake earlier ones.
     pub(super) fn next(&self) -> QueryId {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last);
         last.started_us = last.started_us.max(chrono::Utc::now().timestamp_micros());
         last.counter += 1;
         *last

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use datafusion::error::{DataFusionError, Result};
@@ -12,6 +12,7 @@ use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
 use futures::Stream;
+use upfuse_storage::engine::lock;
 
 const NARROW_MERGE_FILES: usize = 4;
 const READ_BYTES: u64 = 128 << 10;
@@ -61,7 +62,7 @@ struct NamelessFile(Arc<Mutex<File>>);
 
 impl NamelessFile {
     fn lock(&self) -> MutexGuard<'_, File> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn read_from(&self, offset: u64) -> io::Result<Bytes> {

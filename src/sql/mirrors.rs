@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use upfuse_storage::engine::{Cancel, CommitInfo, Transaction};
+use upfuse_storage::engine::{Cancel, CommitInfo, Transaction, lock};
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::Database;
@@ -107,7 +107,7 @@ pub(super) struct LiveMirrors {
 
 impl LiveMirrors {
     pub(super) fn count_skipped(&self, database: &str) {
-        let mut skipped = self.skipped.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut skipped = lock(&self.skipped);
         *skipped.entry(database.to_lowercase()).or_default() += 1;
     }
 }
@@ -139,8 +139,7 @@ impl Database {
 
     /// How many stale reads of a live mirror have not had to ask its source.
     pub(crate) fn position_requests_skipped(&self, database: &str) -> u64 {
-        let skipped = self.mirrors.skipped.lock();
-        let skipped = skipped.unwrap_or_else(PoisonError::into_inner);
+        let skipped = lock(&self.mirrors.skipped);
         skipped.get(&database.to_lowercase()).copied().unwrap_or(0)
     }
 

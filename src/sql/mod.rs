@@ -36,6 +36,8 @@ pub(crate) use parse::StatementSplitter;
 pub use parse::check_syntax;
 #[cfg(feature = "server")]
 pub(crate) use parse::mysql::{Outline, Parameter};
+#[cfg(feature = "mirror")]
+pub(crate) use reads::now_us;
 #[cfg(feature = "server")]
 pub(crate) use runtime::{Turn, Turns};
 #[cfg(feature = "server")]

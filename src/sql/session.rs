@@ -5,11 +5,11 @@ mod client;
 
 use std::cell::Cell;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use upfuse_storage::engine::Transaction;
+use upfuse_storage::engine::{Transaction, lock};
 use upfuse_storage::{ErrorKind, WriteReport};
 
 #[cfg(feature = "server")]
@@ -254,10 +254,6 @@ impl Drop for RaiseOnDrop {
             interrupt.raise();
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl fmt::Debug for Session {

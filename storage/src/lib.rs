@@ -75,11 +75,11 @@ pub mod engine {
     pub use crate::prune::{Comparison, Predicate};
     pub use crate::replace::{Change, WriteMode, WriteRequest};
     pub use crate::scan::{BlockBatches, ScanColumn, ScanPlan, ScanRequest};
-    pub use crate::store::{Backend, Listed, compacted};
+    pub use crate::store::{Backend, Listed, compacted, lock};
     pub use crate::transaction::block_map::{Axis, BlockMap, Crowding, Fate, MappedBlock};
     pub use crate::transaction::{
-        Alteration, At, BlockInfo, ClusteringInfo, CommitInfo, Entry, Rewound, Savepoint,
-        SegmentInfo, SnapshotInfo, TableState, Transaction,
+        Alteration, At, BlockInfo, ClusteringInfo, CommitInfo, Entry, MAX_COLUMNS, Rewound,
+        Savepoint, SegmentInfo, SnapshotInfo, TableState, Transaction,
     };
     pub use crate::types::{TableName, conform};
 }

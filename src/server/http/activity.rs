@@ -1,14 +1,14 @@
 //! The last hour of throughput and latency, so that the dashboard needs no Prometheus.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use prometheus::Registry;
 use prometheus::proto::Metric;
 use serde::Serialize;
 use tokio::time::MissedTickBehavior;
-use upfuse_storage::engine::SECONDS_BUCKETS;
+use upfuse_storage::engine::{SECONDS_BUCKETS, lock};
 
 const INTERVAL_SECONDS: u64 = 2;
 const KEPT_SAMPLES: usize = 3600 / INTERVAL_SECONDS as usize + 1;
@@ -120,7 +120,7 @@ impl Activity {
     }
 
     fn samples(&self) -> MutexGuard<'_, VecDeque<Sample>> {
-        self.samples.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.samples)
     }
 }
 

@@ -1,10 +1,10 @@
 //! The size and state of every table, worked out once for each snapshot.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::Serialize;
-use upfuse_storage::engine::{TableName, TableState, Transaction};
+use upfuse_storage::engine::{TableName, TableState, Transaction, lock};
 
 use crate::Result;
 
@@ -33,7 +33,7 @@ pub(super) struct Figures {
 impl Tables {
     pub(super) fn survey(&self, transaction: &Transaction) -> Result<Vec<Table>> {
         // Held throughout, so that requests at the same time do the work once.
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.0);
         let earlier = std::mem::take(&mut *known);
         let mut look_at = |name: &TableName| {
             let state = transaction.table(name)?;

@@ -6,12 +6,12 @@ use datafusion::sql::sqlparser::ast::{
     GroupByWithModifier, Interval, JsonPathElem, LimitClause, Query, Select, SelectFlavor,
     SelectItem, SetExpr, TableFactor, UnaryOperator, Value, WildcardAdditionalOptions,
 };
+use upfuse_storage::engine::MAX_COLUMNS;
 
 use crate::sql::error::{Result, invalid, unsupported};
 use crate::sql::functions::{self, Environment, call, fill};
 
 const MAX_DECIMAL_DIGITS: usize = 38;
-const MAX_COLUMNS: usize = 4096;
 
 fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
     match clauses.iter().find(|(is_present, _)| *is_present) {

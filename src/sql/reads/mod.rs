@@ -23,6 +23,8 @@ use std::sync::Arc;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use upfuse_storage::engine::{TableName, Transaction};
 
+#[cfg(feature = "mirror")]
+pub(crate) use self::time::now_us;
 pub(crate) use external::{Globals, set_global, variable};
 pub(crate) use point::Used;
 pub(crate) use settings::{ReadSettings, SETTINGS};

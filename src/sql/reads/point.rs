@@ -1,9 +1,9 @@
 //! One point to read at, and the snapshots that have been taken for it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use upfuse_storage::engine::{TableName, Transaction};
+use upfuse_storage::engine::{TableName, Transaction, lock};
 
 use super::past::Past;
 use super::{Caller, fresh, time};
@@ -216,10 +216,7 @@ impl Point {
         timeline: Option<&str>,
         take: impl FnOnce() -> Result<Snapshot>,
     ) -> Result<Arc<Snapshot>> {
-        let mut snapshots = self
-            .snapshots
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut snapshots = lock(&self.snapshots);
         let timeline = timeline.map(String::from);
         if let Some(snapshot) = snapshots.get(&timeline) {
             return Ok(snapshot.clone());

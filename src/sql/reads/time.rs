@@ -187,7 +187,7 @@ pub(super) fn to_tso(time_us: i64) -> i64 {
     (time_us / 1000).saturating_mul(1 << COUNTER_BITS)
 }
 
-pub(super) fn now_us() -> i64 {
+pub(crate) fn now_us() -> i64 {
     chrono::Utc::now().timestamp_micros()
 }
 

@@ -3,7 +3,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -22,6 +22,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use tokio::task::JoinHandle;
+use upfuse_storage::engine::lock;
 
 use crate::sql::error::Result;
 use crate::sql::runtime::runtime;
@@ -124,11 +125,7 @@ impl ExecutionPlan for ScanExec {
     ) -> DataFusionResult<SendableRecordBatchStream> {
         let reader = Reader {
             parts: self.parts.clone(),
-            queue: self
-                .runs
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .queue_for(partition),
+            queue: lock(&self.runs).queue_for(partition),
             current: Box::new(std::iter::empty()),
             upcoming: None,
             metrics: BaselineMetrics::new(&self.metrics, partition),

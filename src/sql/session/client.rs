@@ -7,9 +7,10 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use datafusion::sql::sqlparser::ast::visit_relations;
+use upfuse_storage::engine::lock;
 use upfuse_storage::{ErrorKind, WriteReport};
 
-use super::{Session, State, lock};
+use super::{Session, State};
 use crate::sql::client::{Client, Peer};
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid};

@@ -2,11 +2,12 @@
 //! truncating it never makes a scraped counter go backwards.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use arrow::array::RecordBatch;
 use prometheus::Registry;
 use prometheus::proto::MetricType;
+use upfuse_storage::engine::lock;
 
 use super::Listing;
 use crate::sql::error::Result;
@@ -28,12 +29,11 @@ impl MetricsView {
         let totals = samples(registry)
             .into_iter()
             .filter(|sample| sample.kind != "gauge");
-        *self.zero.lock().unwrap_or_else(PoisonError::into_inner) =
-            totals.map(|sample| (sample.key, sample.value)).collect();
+        *lock(&self.zero) = totals.map(|sample| (sample.key, sample.value)).collect();
     }
 
     pub(crate) fn rows(&self, registry: &Registry) -> Result<RecordBatch> {
-        let zero = self.zero.lock().unwrap_or_else(PoisonError::into_inner);
+        let zero = lock(&self.zero);
         Listing::of(&samples(registry))
             .text("node", |_| "local")
             .text("metric", |sample| &sample.key.0)

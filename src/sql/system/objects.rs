@@ -132,6 +132,9 @@ pub(super) fn tables(context: &Context) -> Result<RecordBatch> {
             Some(object.table.as_ref()?.state.location())
         })
         .optional_text("comment", Object::comment)
+        .optional_text("publish_error", |object| {
+            object.table.as_ref()?.state.publish_error()
+        })
         .finish()
 }
 

@@ -140,7 +140,7 @@ impl FollowUp {
                 store.metrics.delta().failures.inc();
             }
         }
-        self.doubtful.append(&mut lock(&store.lagging_logs));
+        self.doubtful.extend(lock(&store.lagging_logs).keys());
         if !self.doubtful.is_empty()
             && let Some(head) = store.known_head()
         {
@@ -168,16 +168,18 @@ fn catch_up(
     tables: impl IntoIterator<Item = TableId>,
 ) -> BTreeSet<TableId> {
     let store = &workspace.store;
-    let fails = |table: &TableId| {
-        head.catalog.tables.get(table).is_some_and(|record| {
-            let log = DeltaLog::new(workspace, *table, record.current.commit);
-            log.catch_up(record).is_err()
-        })
-    };
-    let failed: BTreeSet<_> = tables.into_iter().filter(fails).collect();
-    if !failed.is_empty() {
-        store.metrics.delta().failures.inc_by(failed.len() as u64);
-        lock(&store.lagging_logs).extend(&failed);
+    let mut failed = BTreeSet::new();
+    for table in tables {
+        // Beforehand, so that another thread's failure at a later commit is not forgotten.
+        lock(&store.lagging_logs).remove(&table);
+        let outcome = head.catalog.tables.get(&table).map_or(Ok(()), |record| {
+            DeltaLog::new(workspace, table, record.current.commit).catch_up(record)
+        });
+        if let Err(error) = outcome {
+            store.metrics.delta().failures.inc();
+            lock(&store.lagging_logs).insert(table, error);
+            failed.insert(table);
+        }
     }
     failed
 }

@@ -17,7 +17,7 @@ mod table_files;
 mod workspace;
 mod zone_bounds;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -72,8 +72,8 @@ pub(crate) struct Store {
     pub tables_in_upkeep: Mutex<HashSet<TableName>>,
     /// Folders whose own entry is known to be durable.
     durable_folders: Mutex<HashSet<String>>,
-    /// Tables whose Delta logs this process failed to write.
-    pub lagging_logs: Mutex<BTreeSet<TableId>>,
+    /// Tables whose Delta logs this process failed to write, and why.
+    pub lagging_logs: Mutex<BTreeMap<TableId, Error>>,
     /// Whether this process has looked for Delta logs that a crash left behind.
     pub has_checked_logs: AtomicBool,
 }
@@ -212,6 +212,6 @@ impl Store {
 }
 
 /// What our locks guard is whole between statements, so another thread's panic does not spoil it.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -18,7 +18,8 @@ use crate::{
     ClusterTerm, ColumnDefinition, ColumnType, Error, ErrorKind, Result, TableDefinition, TableName,
 };
 
-const MAX_COLUMNS: usize = 4096;
+/// The most columns that a table may have.
+pub const MAX_COLUMNS: usize = 4096;
 const MAX_NAME_BYTES: usize = 1024;
 /// Scans add columns of these names.
 const RESERVED_NAMES: [&str; 2] = ["_block_name", "_row_address"];

@@ -22,6 +22,7 @@ mod writes;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+pub use self::alter::MAX_COLUMNS;
 pub use alter::Alteration;
 pub use catalog::Entry;
 pub use history::At;

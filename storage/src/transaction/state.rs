@@ -126,6 +126,12 @@ impl TableState {
         self.files.store().full_path(&self.snapshot.table.folder())
     }
 
+    /// Why the table's Delta log lags, if this process has failed to write it.
+    pub fn publish_error(&self) -> Option<String> {
+        let lagging = crate::store::lock(&self.files.store().lagging_logs);
+        lagging.get(&self.snapshot.table).map(ToString::to_string)
+    }
+
     /// The table's columns, keys and options.
     pub fn definition(&self) -> TableDefinition {
         let schema = &self.snapshot.schema;

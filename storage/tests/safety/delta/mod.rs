@@ -252,6 +252,11 @@ fn a_log_that_cannot_be_written_fails_no_commit_and_keeps_its_files() {
             upsert(&database, T, &rows(0..8, n)).unwrap();
         }
         assert_eq!(counter(&database, FAILURES), lag as u64);
+        let cause = |database: &Database| {
+            let table = database.begin().unwrap().table(&T.into()).unwrap();
+            table.publish_error()
+        };
+        assert!(cause(&database).unwrap().contains("_delta_log"));
         machine.clock.pass_hours(50);
         vacuum(&database).unwrap();
         assert_eq!(log(&machine).rows(), Some(rows(0..8, 0)));
@@ -261,6 +266,7 @@ fn a_log_that_cannot_be_written_fails_no_commit_and_keeps_its_files() {
             .create_table("other", &support::definition(T, 4))
             .unwrap();
         assert_current(&machine, &database);
+        assert_eq!(cause(&database), None);
         let expected = if lag == 3 {
             vec![0, 1, 2, 3]
         } else {
