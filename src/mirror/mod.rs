@@ -22,7 +22,7 @@ mod state;
 pub(crate) mod verify;
 mod visible;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use upfuse_storage::engine::Cancel;
@@ -44,10 +44,6 @@ fn open_source(
         Flavor::MySql => mysql::open(endpoint, selection, cancel),
         Flavor::Postgres => postgres::open(endpoint, selection, cancel),
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn spawn<T: Send + 'static>(

@@ -8,7 +8,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::UInt64Type;
 use rayon::prelude::*;
 use upfuse_storage::engine::{
-    Cancel, Predicate, ScanColumn, ScanRequest, TableState, Transaction, compacted,
+    Cancel, Predicate, ScanColumn, ScanRequest, TableState, Transaction, compacted, lock,
 };
 use upfuse_storage::{Error, Result};
 
@@ -16,7 +16,6 @@ use super::cells::{Cells, Row};
 use super::coalesce::Coalescer;
 use super::table::{Extent, Stored, Table};
 use super::values::{Dictionary, Values, Zeros, encode_row};
-use crate::mirror::lock;
 use crate::mirror::source::SourceTable;
 
 /// What coalescing keeps for a stored row, beside its values.

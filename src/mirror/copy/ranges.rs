@@ -2,7 +2,8 @@
 
 use std::sync::Mutex;
 
-use crate::mirror::lock;
+use upfuse_storage::engine::lock;
+
 use crate::mirror::source::{Fault, KeyRange, RangeReader, Result, Source, SourceTable};
 
 /// Enough that a worker with a slow range is not the last by much.

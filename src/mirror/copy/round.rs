@@ -94,7 +94,9 @@ impl Round {
             };
             if !staged.contains_key(&table.name) {
                 // Boundaries hold only for the key and collation that they were found by.
-                let ranges = ranges.remove(&table.name).filter(|_| *surveyed == **table);
+                let ranges = ranges
+                    .remove(&table.name)
+                    .filter(|_| source.keeps_ranges(surveyed, table));
                 let plan = Plan {
                     since: snapshot.position.clone(),
                     ranges: ranges.unwrap_or_else(|| vec![KeyRange::default()]),

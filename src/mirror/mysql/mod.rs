@@ -18,9 +18,9 @@ mod server;
 mod survey;
 mod values;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::engine::{Cancel, lock};
 use upfuse_storage::{Error, ErrorKind};
 
 use self::server::{PositionProber, Server, Tie};
@@ -53,12 +53,12 @@ impl MySql {
             None => Tie::new(&mut client)?,
         };
         tie.check(&mut client)?;
-        *self.tie.lock().unwrap_or_else(PoisonError::into_inner) = Some(tie.clone());
+        *lock(&self.tie) = Some(tie.clone());
         Ok(tie)
     }
 
     fn tie(&self) -> Result<Tie> {
-        let tie = self.tie.lock().unwrap_or_else(PoisonError::into_inner);
+        let tie = lock(&self.tie);
         let message = "internal error: the source is read before it is attached";
         Ok((tie.clone()).ok_or_else(|| Error::new(ErrorKind::Internal, message))?)
     }

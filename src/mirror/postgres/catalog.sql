@@ -32,9 +32,9 @@ SELECT json_build_object(
     'logs_generated', current_setting('server_version_num')::int >= 180000,
     'members', ARRAY(
         SELECT json_build_object(
-            'id', c.oid::bigint, 'path', format('%I.%I', nspname, relname),
+            'id', c.oid::bigint, 'entry', r.oid::bigint, 'path', format('%I.%I', nspname, relname),
             'is_whole', prqual IS NULL AND prattrs IS NULL)
-        FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+        FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
         JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
         WHERE pubname = $2),
     'types', ARRAY(

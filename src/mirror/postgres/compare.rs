@@ -31,6 +31,9 @@ pub(super) fn check_history(old: &Layout, table: &Table) -> Result<(), String> {
     if !table.unpublished.is_empty() {
         return Err("the mirror's publication no longer lists it".into());
     }
+    if (old.entries.iter()).any(|(id, entry)| new.entries.get(id) != Some(entry)) {
+        return Err("the mirror's publication did not list it for a while".into());
+    }
     if new.highest < old.highest {
         return Err(UNCLEAR.into());
     }

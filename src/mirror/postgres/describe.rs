@@ -25,6 +25,7 @@ pub(super) struct Listing {
 #[derive(Deserialize)]
 struct Member {
     id: u32,
+    entry: u32,
     path: String,
     /// Without a row filter or a column list.
     is_whole: bool,
@@ -93,7 +94,7 @@ pub(super) fn describe(listing: &Listing, selection: &Selection) -> Catalog {
         leaves.entry(leaf.root).or_default().push(leaf);
     }
     let whole = listing.members.iter().filter(|member| member.is_whole);
-    let published: BTreeSet<_> = whole.map(|member| member.id).collect();
+    let entries: BTreeMap<_, _> = whole.map(|member| (member.id, member.entry)).collect();
     let (mut tables, mut allowed) = (BTreeMap::new(), BTreeSet::new());
     for root in listing.relations.iter().filter(|root| root.id == root.root) {
         let family = Family {
@@ -104,9 +105,12 @@ pub(super) fn describe(listing: &Listing, selection: &Selection) -> Catalog {
         };
         let mut table = family.table();
         for member in family.members() {
-            match published.contains(&member.id) {
-                true => _ = allowed.insert(member.id),
-                false => table.unpublished.push(member.path.clone()),
+            match entries.get(&member.id) {
+                Some(&entry) => {
+                    allowed.insert(member.id);
+                    table.layout.entries.insert(member.id, entry);
+                }
+                None => table.unpublished.push(member.path.clone()),
             }
         }
         tables.insert(root.id, Arc::new(table));
@@ -146,6 +150,7 @@ impl Family<'_> {
                 key_id: key.map_or(0, |key| key.id),
                 is_partitioned: root.kind == 'p',
                 parts: self.leaves.iter().map(part).collect(),
+                entries: BTreeMap::new(),
             },
             missing: root.columns.iter().filter_map(missing).collect(),
             born: self.leaves.iter().filter(is_born).map(|l| l.id).collect(),

@@ -24,6 +24,9 @@ pub(super) struct Layout {
     pub is_partitioned: bool,
     /// What holds rows: the table itself, or its partitions.
     pub parts: BTreeMap<u32, Part>,
+    /// For each relation that the publication lists, the id of that entry. Listing it anew gives another.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub entries: BTreeMap<u32, u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

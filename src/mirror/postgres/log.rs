@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use upfuse_storage::engine::lock;
+
+use super::backlog::{Backlog, Step};
 use super::catalog::Catalog;
 use super::codec::EPOCH_US;
 use super::connection::Connection;
@@ -13,16 +16,20 @@ use super::link::SILENCE;
 use super::lsn::{Lsn, Visibility};
 use super::pgoutput::{Relation, RowChange};
 use super::probe::{Watcher, catalog_of};
-use super::{Server, locked, malformed};
+use super::{Server, malformed, slot};
 use crate::mirror::source::{
     Changes, Event, Fault, Log, Position, Probe, Result, SchemaChange, SourceTable,
 };
 
 /// After this long without a message, the server is asked for one.
 const QUIET: Duration = Duration::from_secs(3);
+/// A tag, two positions and a clock.
+const STREAM_HEADER_BYTES: usize = 25;
 
 pub(super) struct WalLog {
     server: Arc<Server>,
+    /// What comes before the stream.
+    backlog: Option<Backlog>,
     stream: Connection,
     followed: Followed,
     row: RowChange,
@@ -50,16 +57,17 @@ pub(super) struct WalLog {
 impl WalLog {
     pub fn new(
         server: &Arc<Server>,
-        stream: Connection,
+        (backlog, stream): (Option<Backlog>, Connection),
         from: &Position,
         tables: &[Arc<SourceTable>],
         until: Option<&Position>,
     ) -> Result<Self> {
         let until = until.map(|until| until.order);
-        let snapshot = locked(&server.catalogs).of_snapshot.clone();
+        let snapshot = lock(&server.catalogs).of_snapshot.clone();
         let snapshot = snapshot.filter(|(order, _)| Some(*order) == until);
         let mut log = Self {
             server: server.clone(),
+            backlog,
             stream,
             followed: Followed::new(tables)?,
             row: RowChange::default(),
@@ -81,20 +89,49 @@ impl WalLog {
         Ok(log)
     }
 
-    /// Takes in one message of the stream. Returns whether it added rows.
-    fn read_message(&mut self, changes: &mut Changes) -> Result<bool> {
-        let mut cursor = Cursor(self.stream.link.body());
-        if cursor.u8()? == b'k' {
-            let (sent, _clock, wants_answer) = (cursor.u64()?, cursor.u64()?, cursor.u8()? == 1);
-            if self.transaction.is_none() {
-                self.reach(sent, None);
+    /// Takes in the next message, if it is here already. Returns whether it added rows.
+    fn read_buffered(&mut self, changes: &mut Changes) -> Result<Option<bool>> {
+        let Some(backlog) = &mut self.backlog else {
+            return match self.stream.buffered_message()? {
+                Some(b'd') => self.read_streamed(changes).map(Some),
+                Some(_) => Err(self.stream.link.broken("the server ended the log")),
+                None => Ok(None),
+            };
+        };
+        match backlog.step()? {
+            Step::Message => return self.read_change(changes).map(Some),
+            Step::Waiting => return Ok(None),
+            Step::Reached(place) => self.reach(place.0, None),
+            Step::Ended => self.backlog = None,
+            Step::GaveUp(place) => {
+                self.backlog = None;
+                self.stream = slot::stream(&self.server, None, &place.position())?;
             }
-            if wants_answer {
-                self.answer()?;
-            }
-            return Ok(false);
         }
-        let _positions_and_clock = cursor.take(24)?;
+        Ok(Some(false))
+    }
+
+    fn read_streamed(&mut self, changes: &mut Changes) -> Result<bool> {
+        let mut cursor = Cursor(self.stream.link.body());
+        if cursor.u8()? != b'k' {
+            return self.read_change(changes);
+        }
+        let (sent, _clock, wants_answer) = (cursor.u64()?, cursor.u64()?, cursor.u8()? == 1);
+        if self.transaction.is_none() {
+            self.reach(sent, None);
+        }
+        if wants_answer {
+            self.answer()?;
+        }
+        Ok(false)
+    }
+
+    /// Takes in the current message, which is pgoutput's.
+    fn read_change(&mut self, changes: &mut Changes) -> Result<bool> {
+        let mut cursor = Cursor(match &self.backlog {
+            Some(backlog) => backlog.message()?,
+            None => (self.stream.link.body().get(STREAM_HEADER_BYTES..)).unwrap_or_default(),
+        });
         match cursor.u8()? {
             tag @ (b'I' | b'U' | b'D') => {
                 let (id, message) = (cursor.u32()?, (tag, cursor.0));
@@ -104,7 +141,8 @@ impl WalLog {
                     RowOutcome::NewLabel(id, number, label) => {
                         let (transaction, catalog) = self.catalog_for_transaction()?;
                         (self.followed).learn_label((id, number, label), transaction, &catalog);
-                        self.stream.link.step_back();
+                        let backlog = self.backlog.as_mut().map(|it| &mut it.connection);
+                        backlog.unwrap_or(&mut self.stream).link.step_back();
                     }
                 }
             }
@@ -223,6 +261,15 @@ impl WalLog {
     }
 
     fn receive(&mut self, wait: Duration) -> Result<()> {
+        if let Some(backlog) = &mut self.backlog {
+            backlog.connection.receive(wait)?;
+            // The stream is not read yet, and must know that the mirror lives.
+            if self.stream.link.heard_at.elapsed() > QUIET {
+                self.send_status(false)?;
+                self.stream.link.heard_at = Instant::now();
+            }
+            return Ok(());
+        }
         if !self.awaits_answer && self.stream.link.heard_at.elapsed() > QUIET {
             self.send_status(true)?;
             self.stream.link.heard_at = Instant::now();
@@ -248,9 +295,8 @@ impl Log for WalLog {
             if self.has_ended {
                 return Ok(Event::End);
             }
-            match self.stream.buffered_message()? {
-                Some(b'd') => has_rows |= self.read_message(changes)?,
-                Some(_) => return Err(self.stream.link.broken("the server ended the log")),
+            match self.read_buffered(changes)? {
+                Some(has_added) => has_rows |= has_added,
                 None if has_rows => return Ok(Event::Rows),
                 None => match waiting_since.map(|since: Instant| since.elapsed()) {
                     Some(waited) if waited >= wait => return Ok(Event::Idle),
@@ -276,7 +322,7 @@ impl Log for WalLog {
         if is_final || probe.order < last_order || Some(number) == last_number {
             return Ok(Vec::new());
         }
-        let probed = locked(&self.server.catalogs).get(number);
+        let probed = lock(&self.server.catalogs).get(number);
         let catalog = match probed {
             Some(catalog) if probe.order >= self.start => {
                 let is_complete = self.followed.settle(&catalog, Some(&seen));

@@ -4,6 +4,7 @@
 //! copied from exported snapshots and then followed through `pgoutput`. The log holds no DDL, so
 //! `compare` works out from the catalog what happened to a table, or gives the table up.
 
+mod backlog;
 mod catalog;
 mod codec;
 mod compare;
@@ -24,12 +25,13 @@ mod snapshot;
 mod split;
 mod survey;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use postgres_protocol::escape::escape_identifier;
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::engine::{Cancel, lock};
 use upfuse_storage::{Error, ErrorKind};
 
+use self::backlog::Backlog;
 use self::catalog::Catalogs;
 use self::connection::{Connection, Purpose};
 use self::log::WalLog;
@@ -93,13 +95,13 @@ impl Server {
     }
 
     fn note(&self, sentence: &str) {
-        if let Some(notes) = &*locked(&self.notes) {
+        if let Some(notes) = &*lock(&self.notes) {
             notes(sentence);
         }
     }
 
     fn tie(&self) -> Tie {
-        locked(&self.tie).clone()
+        lock(&self.tie).clone()
     }
 
     /// A table of the mirrored schema, as SQL names it.
@@ -111,7 +113,7 @@ impl Server {
 
 impl Source for Postgres {
     fn set_notes(&self, notes: Notes) {
-        *locked(&self.server.notes) = Some(notes);
+        *lock(&self.server.notes) = Some(notes);
     }
 
     fn survey(&self) -> Result<Survey> {
@@ -123,7 +125,7 @@ impl Source for Postgres {
     }
 
     fn borrow_log(&self, mirror_id: u64, stored: &str) -> Result<()> {
-        let mut borrowed = locked(&self.borrowed);
+        let mut borrowed = lock(&self.borrowed);
         *borrowed = None;
         *borrowed = Some(slot::borrow(&self.server, mirror_id, stored)?);
         Ok(())
@@ -148,6 +150,16 @@ impl Source for Postgres {
         split::split(&self.server, table, ranges)
     }
 
+    /// The snapshot is what publishes a table.
+    fn keeps_ranges(&self, surveyed: &SourceTable, in_snapshot: &SourceTable) -> bool {
+        let unpublished = |table| {
+            let mut layout = layout::Layout::of(table).ok()?;
+            layout.entries.clear();
+            Some(layout)
+        };
+        unpublished(surveyed).is_some_and(|layout| Some(layout) == unpublished(in_snapshot))
+    }
+
     fn snapshot(&self, tables: &[String], workers: usize) -> Result<Snapshot> {
         snapshot::take(&self.server, tables, workers)
     }
@@ -158,18 +170,21 @@ impl Source for Postgres {
         tables: &[Arc<SourceTable>],
         until: Option<&Position>,
     ) -> Result<Box<dyn Log>> {
-        let stream = slot::stream(&self.server, locked(&self.borrowed).as_ref(), from)?;
-        let log = WalLog::new(&self.server, stream, from, tables, until)?;
+        let borrowed = lock(&self.borrowed);
+        let backlog = match borrowed.is_none() && until.is_none() {
+            true => Backlog::open(&self.server, lsn::Lsn(from.order))?,
+            false => None,
+        };
+        let start = backlog.as_ref().map(|backlog| backlog.end.position());
+        let start = start.as_ref().unwrap_or(from);
+        let stream = slot::stream(&self.server, borrowed.as_ref(), start)?;
+        let log = WalLog::new(&self.server, (backlog, stream), from, tables, until)?;
         Ok(Box::new(log))
     }
 
     fn prober(&self) -> Result<Box<dyn Prober>> {
         Ok(Box::new(Watcher::open(&self.server)?))
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn invalid(message: impl Into<String>) -> Fault {

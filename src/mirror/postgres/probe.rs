@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use postgres_protocol::escape::escape_literal;
+use upfuse_storage::engine::lock;
 
 use super::catalog::Catalog;
 use super::connection::Connection;
 use super::lsn::{Lsn, Visibility};
-use super::{Server, locked, malformed, slot};
+use super::{Server, malformed, slot};
 use crate::mirror::source::{Probe, Prober, Result};
 
 pub(super) struct Watcher {
@@ -64,7 +65,7 @@ impl Watcher {
             let rows = <[_; 2]>::try_from(self.connection.rows()?);
             let [listing, again] = rows.map_err(|_| malformed("result"))?;
             let catalog = Catalog::parse(&self.server, listing.optional(0))?;
-            self.catalog = locked(&self.server.catalogs).remember(catalog);
+            self.catalog = lock(&self.server.catalogs).remember(catalog);
             (self.digest, row) = (Some(again.get(4)?), again);
         }
         self.seen = row.get(1)?;

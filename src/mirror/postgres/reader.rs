@@ -12,6 +12,7 @@ use arrow::array::RecordBatch;
 use postgres_protocol::IsNull;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use postgres_protocol::message::frontend;
+use upfuse_storage::engine::lock;
 use upfuse_storage::{Error, ErrorKind};
 
 use super::codec::Codec;
@@ -19,7 +20,7 @@ use super::connection::Connection;
 use super::cursor::Cursor;
 use super::layout::{Layout, unfit};
 use super::split::{condition, rows_of};
-use super::{Server, copy_again, locked, malformed};
+use super::{Server, copy_again, malformed};
 use crate::mirror::source::{Fault, KeyRange, RangeReader, Result, RowsBuilder, SourceTable};
 
 const BATCH_BYTES: usize = 2 << 20;
@@ -42,7 +43,7 @@ pub(super) struct Lookout {
 
 impl Reader {
     pub fn new(server: &Arc<Server>, connection: Connection, lookout: &Arc<Lookout>) -> Self {
-        locked(&lookout.readers).insert(connection.process);
+        lock(&lookout.readers).insert(connection.process);
         Self {
             server: server.clone(),
             connection,
@@ -141,7 +142,7 @@ impl RangeReader for Reader {
             let connection = &self.connection;
             match fault {
                 Fault::Unreachable(_)
-                    if locked(&self.lookout.ended).contains(&connection.process) =>
+                    if lock(&self.lookout.ended).contains(&connection.process) =>
                 {
                     copy_again(&table.name, "its copy gave way to DDL that waited for it")
                 }
@@ -160,7 +161,7 @@ impl RangeReader for Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        locked(&self.lookout.readers).remove(&self.connection.process);
+        lock(&self.lookout.readers).remove(&self.connection.process);
     }
 }
 
@@ -226,8 +227,8 @@ impl Lookout {
         )?;
         for row in blockers {
             let process = row.get(0)?;
-            if locked(&self.readers).contains(&process) {
-                locked(&self.ended).insert(process);
+            if lock(&self.readers).contains(&process) {
+                lock(&self.ended).insert(process);
                 // A process that is stuck sending rows would not notice being cancelled.
                 connection.query(&format!("SELECT pg_terminate_backend({process})"))?;
             }

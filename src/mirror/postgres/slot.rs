@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use upfuse_storage::engine::lock;
 
 use super::catalog::Catalog;
 use super::connection::{Connection, Purpose, Row};
 use super::link::{SILENCE, TICK};
 use super::lsn::Lsn;
-use super::{Server, Tie, invalid, locked, malformed};
+use super::{Server, Tie, invalid, malformed};
 use crate::mirror::source::{Fault, Position, Result};
 
 const START_AGAIN: &str = "copy everything again with --resync '*'";
@@ -65,7 +66,7 @@ pub(super) fn attach(server: &Arc<Server>, mirror_id: u64, stored: Option<&str>)
     }
     let identity = identify(&mut connection, &name)?;
     let is_owner = true;
-    *locked(&server.tie) = Tie { name, is_owner };
+    *lock(&server.tie) = Tie { name, is_owner };
     Ok(serde_json::json!(identity).to_string())
 }
 
@@ -214,7 +215,7 @@ pub(super) fn detach(server: &Arc<Server>, mirror_id: u64) -> Result<Vec<String>
         connection.query(&format!("DROP PUBLICATION {name}"))?;
         removed.push(format!("publication {name}"));
     }
-    *locked(&server.tie) = Tie::default();
+    *lock(&server.tie) = Tie::default();
     Ok(removed)
 }
 
@@ -222,7 +223,7 @@ pub(super) fn borrow(server: &Arc<Server>, mirror_id: u64, stored: &str) -> Resu
     let original = name_of(mirror_id);
     let mut connection = Connection::open(server, Purpose::Replication)?;
     check(server, &mut connection, &original, stored)?;
-    *locked(&server.tie) = Tie {
+    *lock(&server.tie) = Tie {
         name: original.clone(),
         is_owner: false,
     };
@@ -232,7 +233,7 @@ pub(super) fn borrow(server: &Arc<Server>, mirror_id: u64, stored: &str) -> Resu
     })
 }
 
-fn copy(server: &Server, connection: &mut Connection, original: &str) -> Result<String> {
+pub(super) fn copy(server: &Server, connection: &mut Connection, original: &str) -> Result<String> {
     let name = temporary_name(server);
     connection.query(&format!(
         "SELECT pg_copy_logical_replication_slot('{original}', '{name}', true)"
@@ -262,8 +263,10 @@ pub(super) fn stream(
         "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names '{name}')"
     ))?;
     let started = stream.next_message();
-    // Now that the slot is held, nobody else can move it.
-    check_start(&mut control, &slot, from)?;
+    // Now that the slot is held, nobody else can move it. An error ends a temporary one.
+    if started.is_ok() || borrowed.is_none() {
+        check_start(&mut control, &slot, from)?;
+    }
     match started? {
         b'W' => Ok(stream),
         _ => Err(malformed("start of the log")),

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use postgres_protocol::escape::escape_literal;
+use upfuse_storage::engine::lock;
 
 use super::catalog::Catalog;
 use super::connection::{Connection, Purpose};
 use super::lsn::Lsn;
 use super::reader::{Lookout, Reader};
-use super::{Server, copy_again, locked, slot};
+use super::{Server, copy_again, slot};
 use crate::mirror::source::{RangeReader, Result, Snapshot};
 
 const CLOCK: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
@@ -58,7 +59,7 @@ pub(super) fn take(server: &Arc<Server>, names: &[String], workers: usize) -> Re
         }
         tables.push(Arc::new(table.layout.to_table(&table.name)));
     }
-    locked(&server.catalogs).of_snapshot = Some((position.0, catalog));
+    lock(&server.catalogs).of_snapshot = Some((position.0, catalog));
     let lookout = Lookout::start(server, control)?;
     let reader = |connection| -> Box<dyn RangeReader> {
         Box::new(Reader::new(server, connection, &lookout))

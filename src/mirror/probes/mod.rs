@@ -12,11 +12,11 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::engine::{Cancel, lock};
 
-use super::lock;
 use super::source::{Fault, Probe, Prober, Result, Source};
 use crate::sql::mirrors::NotFresh;
+use crate::sql::now_us;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
@@ -330,10 +330,6 @@ impl Probes {
         board.waiters -= 1;
         outcome
     }
-}
-
-pub(super) fn now_us() -> i64 {
-    chrono::Utc::now().timestamp_micros()
 }
 
 fn wait<'a>(

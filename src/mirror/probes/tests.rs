@@ -1,3 +1,5 @@
+use upfuse_storage::engine::lock;
+
 use super::*;
 
 const LONG: Duration = Duration::from_secs(120);

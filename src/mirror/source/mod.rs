@@ -20,6 +20,7 @@ pub(super) use self::endpoint::{Endpoint, Flavor, TlsMode};
 pub(super) use self::rows::{ColumnBuilder, RowsBuilder};
 pub(super) use self::table::{
     Action, ColumnOrigin, ForeignKey, SchemaChange, Selection, SourceColumn, SourceTable,
+    is_same_name,
 };
 
 pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
@@ -99,6 +100,11 @@ pub(super) trait Source: Send + Sync {
 
     /// Cuts a table into about `ranges` key ranges of similar row counts, which cover every key.
     fn split(&self, table: &SourceTable, ranges: usize) -> Result<Vec<KeyRange>>;
+
+    /// Whether ranges cut for a table as it was `surveyed` hold for it as a snapshot has it.
+    fn keeps_ranges(&self, surveyed: &SourceTable, in_snapshot: &SourceTable) -> bool {
+        surveyed == in_snapshot
+    }
 
     /// Opens `workers` readers that all see `tables` at one position, from which `follow` gives
     /// their changes.

@@ -122,6 +122,6 @@ impl Selection {
     }
 }
 
-fn is_same_name(left: &str, right: &str) -> bool {
-    left.to_lowercase() == right.to_lowercase()
+pub(in crate::mirror) fn is_same_name(left: &str, right: &str) -> bool {
+    left == right || left.to_lowercase() == right.to_lowercase()
 }

@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use upfuse_storage::engine::{Cancel, TableState, Transaction};
+use upfuse_storage::engine::{Cancel, TableState, Transaction, lock};
 use upfuse_storage::{Database, Error, ErrorKind, TableName};
 
 use super::has_same_key;
 use crate::mirror::apply::{Applier, Followed, FollowedTable, stored_tables};
 use crate::mirror::copy::ranges::{range_count, split};
+use crate::mirror::open_source;
 use crate::mirror::source::{
     Changes, Endpoint, Event, KeyRange, Log, Position, Probe, RangeReader, Result, Source,
     SourceTable,
 };
 use crate::mirror::state::{MirrorState, database_name};
-use crate::mirror::{lock, open_source};
 use crate::sql::mirrors::MirrorRecord;
 
 /// The log is applied in pieces of one part in this many of the memory limit.

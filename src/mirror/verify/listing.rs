@@ -6,14 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{SortColumn, concat, lexsort_to_indices, take};
 use upfuse_storage::Result;
-use upfuse_storage::engine::compacted;
+use upfuse_storage::engine::{compacted, lock};
 
 use super::align::Aligned;
 use super::compare::{Comparison, Side};
 use super::{Difference, Report};
 use crate::mirror::apply::{Dictionary, Values, Zeros, encode_row};
 use crate::mirror::copy::ranges::read_ranges;
-use crate::mirror::lock;
 use crate::mirror::source::Fault;
 use crate::output::value_text;
 

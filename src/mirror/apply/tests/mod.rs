@@ -6,14 +6,13 @@ mod random;
 
 use arrow::array::RecordBatch;
 use tempfile::TempDir;
-use upfuse_storage::engine::{Alteration, Cancel, Change, Transaction, WriteRequest};
+use upfuse_storage::engine::{Alteration, Cancel, Change, Transaction, WriteRequest, lock};
 use upfuse_storage::{Database, Options, TableName};
 
 use self::model::{Model, ModelTable, append};
 use super::{
     Applier, Followed, FollowedTable, Lost, create_table, scan_of, stored_tables, visit_batches,
 };
-use crate::mirror::lock;
 use crate::mirror::source::{RowsBuilder, SchemaChange, SourceTable};
 use crate::output::value_text;
 

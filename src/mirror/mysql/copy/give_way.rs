@@ -3,9 +3,10 @@
 //! No privilege is needed to see this: while DDL waits for a table, so does any new query of it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
+use upfuse_storage::engine::lock;
 use upfuse_storage::{Error, ErrorKind};
 
 use crate::mirror::mysql::client::{Client, Failure, LOCK_WAIT_TIMEOUT};
@@ -43,7 +44,7 @@ impl Lookout {
     }
 
     fn reading(&self) -> MutexGuard<'_, Reading> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn look(&self, server: &Server, client: &mut Client) -> Result<(), Failure> {

@@ -1,9 +1,10 @@
 //! Reads ranges of rows inside a snapshot, straight from packets into columns.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use upfuse_storage::engine::lock;
 
 use super::TABLE_CHANGED;
 use super::give_way::Lookout;
@@ -61,7 +62,7 @@ impl Reader {
             .client
             .query(&format!("SELECT 1 FROM {path} LIMIT 0; {status}"))?;
         let order = log_end(&status, self.uses_gtids)?.order();
-        let mut watch = self.watch.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut watch = lock(&self.watch);
         Ok(!watch.has_changed(table, order)?)
     }
 

@@ -13,6 +13,7 @@ pub(super) use self::column::{Column, Initial, Kind, Size};
 pub(super) use self::live::{complete_labels, list_tables, read_definitions};
 use super::client::quoted;
 use super::invalid;
+pub(super) use crate::mirror::source::is_same_name;
 use crate::mirror::source::{
     Action, ForeignKey, Problem, Result, Selection, SourceColumn, SourceTable,
 };
@@ -51,11 +52,6 @@ impl Scope {
     pub fn selects(&self, name: &TableName) -> bool {
         self.is_ours(&name.database) && self.selection.has_table(&name.table)
     }
-}
-
-pub(super) fn is_same_name(left: &str, right: &str) -> bool {
-    let lower = |name: &str| name.to_lowercase();
-    left == right || lower(left) == lower(right)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

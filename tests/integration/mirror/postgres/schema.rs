@@ -51,7 +51,7 @@ fn a_mirror_several_explained_changes_behind_copies_nothing() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn what_the_catalog_does_not_explain_is_copied_again() {
-    let all = "computed again fleeting masked random rekeyed retyped unlisted";
+    let all = "computed again fleeting masked random rekeyed relisted retyped unlisted";
     let pair = Pair::mirrored(&tables(&format!("{all} untouched")));
     let run = pair.change(&format!(
         "ALTER TABLE computed ALTER a TYPE int USING a * 2
@@ -61,11 +61,13 @@ fn what_the_catalog_does_not_explain_is_copied_again() {
          ALTER TABLE random ADD d int DEFAULT (random() * 1000)::int
          ALTER TABLE rekeyed DROP CONSTRAINT rekeyed_pkey, ADD PRIMARY KEY (a); UPDATE rekeyed SET id = 1
          ALTER TABLE retyped ALTER id TYPE bigint; INSERT INTO retyped VALUES (5000000000)
-         ALTER PUBLICATION {} DROP TABLE unlisted; DELETE FROM unlisted WHERE id = 1
+         ALTER PUBLICATION {0} DROP TABLE unlisted; DELETE FROM unlisted WHERE id = 1
+         ALTER PUBLICATION {0} DROP TABLE relisted; DELETE FROM relisted WHERE id = 1
+         ALTER PUBLICATION {0} ADD TABLE relisted
          CREATE TABLE fresh AS SELECT 1 AS id; ALTER TABLE fresh ADD PRIMARY KEY (id)",
         pair.slot()
     ));
-    let expected = "again computed fleeting fresh masked random rekeyed retyped unlisted";
+    let expected = "again computed fleeting fresh masked random rekeyed relisted retyped unlisted";
     assert_eq!(copied(&run), expected);
     assert_eq!(pair.rows("SELECT a FROM computed ORDER BY a"), ["20", "40"]);
     pair.assert_same(expected);
