@@ -26,6 +26,7 @@ SAMPLED = 1_000
 LOAD_SECONDS = 20
 CHANGES_PER_SECOND = 5_000
 CHANGES_PER_TRANSACTION = 10
+IDLE_RUNS = 3
 POLL_S = 0.02
 
 
@@ -75,7 +76,8 @@ class Following:
             order = seeded.sample(4 * chosen, count)
             return [steps[key].pop().format(key) for key in order]
 
-        idle_s = self.apply()
+        self.made.server.forget_applied_log(self.made.database, self.apply)
+        idle_s = min(self.apply() for _ in range(IDLE_RUNS))
         for kind, statements in (("deletes", deletes), ("interleaved changes", mix)):
             self.write("\n".join(["BEGIN;", *statements(changes), "COMMIT;"]))
             coalesced_s = self.apply()

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from signal import SIGINT, SIGTERM
@@ -14,6 +14,8 @@ from harness import disk
 from harness.failure import Failure
 
 START_TIMEOUT_S = 120
+MAX_CHECKPOINTS = 10
+SETTLED_LOG_BYTES = 100_000
 STATUSES = "'new', 'paid', 'packed', 'shipped', 'delivered', 'returned'"
 
 
@@ -63,6 +65,10 @@ class Server(ABC):
     @abstractmethod
     def updater(self) -> str:
         """Creates `scatter(first, count, size)`: single-row updates, committed by the hundred."""
+
+    @abstractmethod
+    def forget_applied_log(self, database: str, catch_up: Callable[[], float]) -> None:
+        """Sees to it that the mirror's next start does not have an earlier load read again."""
 
     def run(self, database: str | None, sql: str) -> str:
         done = subprocess.run(
@@ -169,6 +175,9 @@ class MySql(Server):
             FROM ids ORDER BY id;
             ANALYZE TABLE t;"""
 
+    def forget_applied_log(self, database: str, catch_up: Callable[[], float]) -> None:
+        catch_up()
+
     def reshaped(self, source: str, key_type: str, *keys: str) -> str:
         """Statements that make `t` of the rows of another, once under each of `keys`."""
         columns = "ts, tenant, cents, status, note"
@@ -236,6 +245,17 @@ class Postgres(Server):
             FROM generate_series(0, {rows}::bigint - 1) AS id;
             ALTER TABLE t ADD PRIMARY KEY (id);
             VACUUM FREEZE ANALYZE t;"""
+
+    def forget_applied_log(self, database: str, catch_up: Callable[[], float]) -> None:
+        """A slot restarts at a list of running transactions, which a checkpoint logs."""
+        self.run(database, "VACUUM ANALYZE t")
+        lag = "SELECT max(pg_current_wal_lsn() - restart_lsn) FROM pg_replication_slots"
+        for _ in range(MAX_CHECKPOINTS):
+            self.run(database, "CHECKPOINT")
+            catch_up()
+            if int(self.run(database, lag)) < SETTLED_LOG_BYTES:
+                return
+        raise Failure("the replication slot does not move on")
 
     def updater(self) -> str:
         return """
