@@ -95,7 +95,7 @@ fn conclude(verdict: &Verdict, started: Instant) -> Result<()> {
             return Ok(());
         }
         (0, tables) => format!(
-            "{} could not be compared: let `upfuse mirror` catch up, then verify again",
+            "{} could not be compared: let `upfuse mirror` catch up, do what it asks, then verify again",
             counted(tables, "table")
         ),
         (differences, _) => format!(

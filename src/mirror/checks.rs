@@ -6,7 +6,7 @@ use upfuse_storage::{Error, ErrorKind, TableName};
 
 use super::apply::create_table;
 use super::context::Context;
-use super::source::{Problem, Result, Selection, Source, SourceTable, Survey};
+use super::source::{Problem, Result, Selection, Source, SourceTable, Survey, is_same_name};
 
 /// Surveys the source. Tables that cannot be stored here are among the problems, not the tables.
 pub(super) fn survey(context: &Context, source: &dyn Source) -> Result<Survey> {
@@ -17,14 +17,24 @@ pub(super) fn survey(context: &Context, source: &dyn Source) -> Result<Survey> {
     let trial = format!("{}/trial", context.database);
     transaction.create_database(&trial)?;
     let empty = transaction.savepoint();
-    let mut names = HashMap::new();
+    // Either of two such tables may be the one that is followed already, so both are named.
+    let mut spellings = HashMap::<_, Vec<_>>::new();
+    for (SourceTable { name, .. }, _) in &survey.tables {
+        spellings
+            .entry(name.to_lowercase())
+            .or_default()
+            .push(name.clone());
+    }
     for (table, rows) in std::mem::take(&mut survey.tables) {
         let name = &table.name;
         transaction.restore(empty.clone());
-        let (what, fix) = if let Some(twin) = names.insert(name.to_lowercase(), name.clone()) {
+        let (what, fix) = if let twins @ [.., _, last] = &spellings[&name.to_lowercase()][..] {
             (
-                format!("the names of tables {twin} and {name} differ only by case"),
-                format!("rename one of them, or leave both out with --exclude {name}"),
+                format!(
+                    "the names of tables {} differ only by case",
+                    twins.join(" and ")
+                ),
+                format!("rename one of them, or leave both out with --exclude {last}"),
             )
         } else if let Err(error) = create_table(&transaction, &trial, &table) {
             let stored = TableName::new(&trial, name).to_string();
@@ -56,10 +66,9 @@ pub(super) fn unknown_tables(survey: &Survey, flag: &str, names: &[String]) -> V
 
 /// The exclusions that leave out nothing, given a survey that was made without them.
 pub(super) fn idle_exclusions<'a>(whole: &Survey, selection: &'a Selection) -> Vec<&'a String> {
-    let is_same = |left: &str, right: &str| left.to_lowercase() == right.to_lowercase();
     let has_column = |table: &SourceTable, path: &str| {
         let mut columns = table.columns.iter();
-        columns.any(|column| is_same(&format!("{}.{}", table.name, column.name), path))
+        columns.any(|column| is_same_name(&format!("{}.{}", table.name, column.name), path))
     };
     // The columns of a table with a problem are not known.
     let may_be_in = |table: &String, path: &str| {
@@ -82,7 +91,7 @@ fn has_table(survey: &Survey, name: &str) -> bool {
     let sound = survey.tables.iter().map(|(table, _)| &table.name);
     let troubled = survey.problems.iter().flat_map(|problem| &problem.table);
     let mut all = sound.chain(troubled);
-    all.any(|table| table.to_lowercase() == name.to_lowercase())
+    all.any(|table| is_same_name(table, name))
 }
 
 /// Fails with all of the problems, if there are any.
@@ -92,7 +101,10 @@ pub(super) fn refuse(context: &Context, problems: &[Problem]) -> Result<()> {
     }
     let mut message = format!("cannot mirror {}:", context.endpoint);
     for Problem { what, fix, .. } in problems {
-        message += &format!("\n  - {what}\n    fix: {fix}");
+        let entry = format!("\n  - {what}\n    fix: {fix}");
+        if !message.contains(&entry) {
+            message += &entry;
+        }
     }
     Err(Error::new(ErrorKind::Invalid, message).into())
 }

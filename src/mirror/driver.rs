@@ -55,14 +55,15 @@ enum Turn {
 
 impl Driver {
     pub fn new(context: Arc<Context>, Claim { source, survey }: Claim) -> Self {
+        let problems = survey.problems.iter();
         Self {
             context,
             source,
+            blocked: problems.filter_map(|it| it.table.clone()).collect(),
             survey: Some(survey),
             round: None,
             failed_rounds: 0,
             surveyed_at: Instant::now(),
-            blocked: Vec::new(),
             failures: None,
             rows_copied_at_failure: 0,
         }
@@ -83,9 +84,45 @@ impl Driver {
             match self.attempt() {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
+                Err(Fault::Fatal(error)) if self.is_outage(&error) => self.await_storage(error)?,
                 Err(fault) => self.recover(fault)?,
             }
         }
+    }
+
+    /// A bucket that fails may be back soon; a disk is full or broken.
+    fn is_outage(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::Io && self.context.storage.location().starts_with("s3://")
+    }
+
+    /// Ends with a commit, after which one that got no answer can no longer land.
+    fn await_storage(&mut self, mut error: Error) -> upfuse_storage::Result<()> {
+        let context = &self.context.clone();
+        loop {
+            self.wait_out(error.to_string())?;
+            let committed = context.begin().and_then(|transaction| {
+                context.fence.mark_outage(&transaction)?;
+                transaction.commit()
+            });
+            match committed {
+                Ok(_) => return Ok(()),
+                Err(again) if self.is_outage(&again) || again.kind() == ErrorKind::Conflict => {
+                    error = again;
+                }
+                Err(other) => return Err(other),
+            }
+        }
+    }
+
+    /// Notes an outage and pauses, unless it has lasted too long.
+    fn wait_out(&mut self, why: String) -> upfuse_storage::Result<()> {
+        let (failures, since) = self.failures.get_or_insert((0, Instant::now()));
+        *failures += 1;
+        if self.context.options.until_caught_up && since.elapsed() > PATIENCE {
+            return Err(Error::new(ErrorKind::Io, why));
+        }
+        note_outage(&self.context, &why, *failures);
+        self.context.sleep(backoff(*failures))
     }
 
     /// Says whether the mirror is done.
@@ -116,24 +153,21 @@ impl Driver {
     }
 
     fn recover(&mut self, fault: Fault) -> upfuse_storage::Result<()> {
-        let context = &*self.context;
+        let context = &self.context.clone();
         context.cancel.check()?;
         // Being fenced out explains any fault, because the source drops the older reader.
-        let transaction = context.begin()?;
+        let transaction = match context.begin() {
+            Err(error) if self.is_outage(&error) => return self.await_storage(error),
+            begun => begun?,
+        };
         let rows_copied = context.live.status().rows_copied;
         if std::mem::replace(&mut self.rows_copied_at_failure, rows_copied) < rows_copied {
             self.failures = None;
         }
-        let (failures, since) = self.failures.get_or_insert((0, Instant::now()));
-        *failures += 1;
-
+        let (failures, since) = self.failures.unwrap_or((0, Instant::now()));
+        let failures = failures + 1;
         match fault {
-            Fault::Unreachable(why) => {
-                if context.options.until_caught_up && since.elapsed() > PATIENCE {
-                    return Err(Error::new(ErrorKind::Io, why));
-                }
-                note_outage(context, &why, *failures);
-            }
+            Fault::Unreachable(why) => return self.wait_out(why),
             Fault::CopyAgain { table, reason } => {
                 let mut visible = Visible::load(context, &transaction)?;
                 if visible.state.position.is_some() {
@@ -145,13 +179,14 @@ impl Driver {
             }
             Fault::Fatal(error) => match error.kind() {
                 // Someone compacted what the batch had read.
-                ErrorKind::Conflict if *failures < MAX_CONFLICTS => {}
+                ErrorKind::Conflict if failures < MAX_CONFLICTS => {}
                 // A second try gets past a VACUUM, and not past a log that is gone.
-                ErrorKind::Expired if *failures == 1 => {}
+                ErrorKind::Expired if failures == 1 => {}
                 _ => return Err(error),
             },
         }
-        context.sleep(backoff(*failures))
+        self.failures = Some((failures, since));
+        context.sleep(backoff(failures))
     }
 
     fn follow(&mut self, visible: &mut Visible) -> Result<Turn> {
@@ -205,7 +240,9 @@ impl Driver {
             let survey = self.survey.take();
             let may_need_copy = lacks_tables
                 || follower.holds_log
-                || survey.is_some_and(|survey| survey.tables.iter().any(is_unknown));
+                || survey.is_some_and(|survey| {
+                    !survey.problems.is_empty() || survey.tables.iter().any(is_unknown)
+                });
             if may_need_copy && let Some(turn) = self.start_round(follower)? {
                 return Ok(turn);
             }

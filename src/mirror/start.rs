@@ -103,14 +103,19 @@ fn check(
     added.retain(|name| selection.has_table(name));
     let mut resync = context.options.resync.clone();
     resync.retain(|name| name != ALL_TABLES);
-    let mut problems = survey.problems.clone();
+    // A table that would not have stopped the running mirror must not keep it from going on.
+    let goes_on = stored.is_some_and(|state| state.position.is_some())
+        && earlier == Some(selection)
+        && context.options.resync.is_empty();
+    let (passed_over, mut problems): (Vec<_>, Vec<_>) =
+        (survey.problems.iter().cloned()).partition(|problem| goes_on && problem.table.is_some());
     problems.extend(checks::unknown_tables(&survey, "--tables", &added));
     problems.extend(checks::unknown_tables(&survey, "--resync", &resync));
     if stored.is_none() {
         problems.extend(occupied(context, &context.storage.begin()?));
     }
     checks::refuse(context, &problems)?;
-    for Problem { what, fix, .. } in &survey.warnings {
+    for Problem { what, fix, .. } in survey.warnings.iter().chain(&passed_over) {
         context.note(&format!("warning: {what}\n  fix: {fix}"));
     }
     let is_new = earlier.is_none_or(|earlier| earlier.excluded != selection.excluded);

@@ -58,6 +58,7 @@ impl MirrorState {
 
     pub fn remove(transaction: &Transaction, database: &str) -> Result<()> {
         transaction.set_property(&state_key(database), None)?;
+        transaction.set_property(&outage_key(database), None)?;
         transaction.set_property(&fence_key(database), None)
     }
 }
@@ -80,6 +81,12 @@ impl Fence {
     /// Once `transaction` commits, no earlier run can.
     pub fn raise(&self, transaction: &Transaction) -> Result<()> {
         transaction.set_property(&fence_key(&self.database), Some(&self.token))
+    }
+
+    /// Gives `transaction` something to commit.
+    pub fn mark_outage(&self, transaction: &Transaction) -> Result<()> {
+        let after = transaction.base_commit().to_string();
+        transaction.set_property(&outage_key(&self.database), Some(&after))
     }
 
     /// Fails if another run has taken over, and makes the commit fail if one does before it.
@@ -123,6 +130,10 @@ fn origin(endpoint: &Endpoint) -> String {
 
 fn state_key(database: &str) -> String {
     format!("mirror-state/{}", database.to_lowercase())
+}
+
+fn outage_key(database: &str) -> String {
+    format!("mirror-outage/{}", database.to_lowercase())
 }
 
 fn fence_key(database: &str) -> String {

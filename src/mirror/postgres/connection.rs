@@ -164,6 +164,10 @@ impl Connection {
             }
         }
         self.error_code = Some(code);
+        if self.failed_with(&["22021", "22P05"]) {
+            message += "; the source holds text that has no form in UTF-8: correct that value, \
+                        then run the mirror with --resync '*'";
+        }
         // Connection, rollback, resources, object in use, lock, and shutdown or cancel.
         let is_passing = self.failed_with(&["08", "40", "53", "55006", "55P03", "57"]);
         Ok(match is_passing {

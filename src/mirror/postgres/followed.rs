@@ -31,8 +31,6 @@ struct Entry {
     layout: Layout,
     /// The last transaction from which the layout was learnt. A catalog that misses it is older.
     described_by: Option<u32>,
-    /// Whether a logged TRUNCATE accounts for new files.
-    was_truncated: bool,
 }
 
 struct Route {
@@ -56,7 +54,6 @@ impl Followed {
                 table: table.clone(),
                 layout: Layout::of(table)?,
                 described_by: None,
-                was_truncated: false,
             };
             followed.tables.insert(entry.layout.id, entry);
         }
@@ -159,13 +156,13 @@ impl Followed {
     pub fn truncate(&mut self, relations: &BTreeSet<u32>) {
         let is_hit = |id: &u32| relations.contains(id);
         for id in self.ids(|entry| entry.layout.parts.keys().any(is_hit)) {
-            match self.tables.get_mut(&id) {
-                Some(entry) if entry.layout.parts.keys().all(is_hit) => {
-                    entry.was_truncated = true;
+            match self.tables.get(&id) {
+                // A partition's new file would hide that it was then unlogged for a while.
+                Some(entry) if !entry.layout.is_partitioned => {
                     let name = entry.table.name.clone();
                     self.changes.push(SchemaChange::Truncate(name));
                 }
-                _ => self.lose(id, "one of its partitions was truncated".into()),
+                _ => self.lose(id, "a partition of it was truncated".into()),
             }
         }
     }
@@ -190,11 +187,10 @@ impl Followed {
                 continue;
             }
             entry.described_by = None;
-            let was_truncated = std::mem::take(&mut entry.was_truncated);
             match check_history(old, table) {
                 Err(reason) => self.lose(id, reason),
                 // Unlike a table that the publication lists, a partition can be unlogged for a while.
-                Ok(()) if old.is_partitioned && has_new_file(old, new) && !was_truncated => {
+                Ok(()) if old.is_partitioned && has_new_file(old, new) => {
                     self.lose(id, "one of its partitions was rewritten".into());
                 }
                 Ok(()) => self.alter(id, &name, new.clone(), table),

@@ -251,7 +251,11 @@ pub(super) fn stream(
     let mut control = server.connect()?;
     let mut stream = Connection::open(server, Purpose::Replication)?;
     let slot = match borrowed {
-        Some(borrowed) => copy(server, &mut stream, &borrowed.name)?,
+        Some(borrowed) => {
+            let own = copy(server, &mut stream, &borrowed.name)?;
+            check_start(&mut control, &own, from)?;
+            own
+        }
         None => {
             // A mirror that has been overtaken must not disturb the one that runs.
             check_start(&mut control, &name, from)?;
@@ -263,8 +267,8 @@ pub(super) fn stream(
         "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names '{name}')"
     ))?;
     let started = stream.next_message();
-    // Now that the slot is held, nobody else can move it. An error ends a temporary one.
-    if started.is_ok() || borrowed.is_none() {
+    // Now that the mirror's slot is held, nobody else can move it.
+    if borrowed.is_none() {
         check_start(&mut control, &slot, from)?;
     }
     match started? {

@@ -62,7 +62,8 @@ fn check_settings(connection: &mut Connection, survey: &mut Survey) -> Result<()
              EXISTS (SELECT FROM pg_replication_slots
                      WHERE starts_with(slot_name, 'upfuse_') AND database = current_database()),
              current_setting('max_replication_slots'), (SELECT count(*) FROM pg_replication_slots),
-             current_setting('max_wal_senders'), (SELECT count(*) FROM pg_stat_replication)",
+             current_setting('max_wal_senders'), (SELECT count(*) FROM pg_stat_replication),
+             current_setting('server_encoding') = 'SQL_ASCII'",
     )?;
     if row.is_true(0) {
         let what = "the source is a standby, where no publication can be made";
@@ -79,6 +80,13 @@ fn check_settings(connection: &mut Connection, survey: &mut Survey) -> Result<()
         survey.warnings.push(problem(
             "synchronous_standby_names matches the mirror, so commits may wait for it",
             "ALTER SYSTEM SET synchronous_standby_names to the names of the real standbys",
+        ));
+    }
+    if row.is_true(8) {
+        survey.warnings.push(problem(
+            "the database's encoding is SQL_ASCII, so it accepts text that is not UTF-8, which \
+             would stop the mirror",
+            "write only UTF-8, or move the data to a database with ENCODING 'UTF8'",
         ));
     }
     for (setting, column) in [("max_replication_slots", 4), ("max_wal_senders", 6)] {

@@ -13,7 +13,7 @@ use crate::mirror::apply::{Applier, Followed, FollowedTable, stored_tables};
 use crate::mirror::copy::ranges::{range_count, split};
 use crate::mirror::open_source;
 use crate::mirror::source::{
-    Changes, Endpoint, Event, KeyRange, Log, Position, Probe, RangeReader, Result, Source,
+    Changes, Endpoint, Event, KeyRange, Log, Position, Probe, Problem, RangeReader, Result, Source,
     SourceTable,
 };
 use crate::mirror::state::{MirrorState, database_name};
@@ -30,6 +30,8 @@ pub(super) struct Aligned {
     pub mirror_tables: BTreeMap<String, Arc<SourceTable>>,
     /// The tables that await a copy, each with the reason.
     pub uncopied: BTreeMap<String, String>,
+    /// The selected tables that cannot be mirrored as they are, each with the reason.
+    pub blocked: BTreeMap<String, String>,
     pub notes: Vec<String>,
     /// Dropping it removes the files that it wrote.
     pub transaction: Transaction,
@@ -80,16 +82,19 @@ impl Aligned {
         stored.retain(|table| !uncopied.contains_key(&table.name));
 
         let survey = source.survey()?;
-        let notes = survey
-            .problems
-            .iter()
-            .chain(&survey.warnings)
-            .filter_map(|problem| {
-                let table = problem.table.as_ref()?;
-                let is_left_out = !survey.tables.iter().any(|(other, _)| other.name == *table);
-                is_left_out.then(|| format!("Table {table} cannot be mirrored: {}", problem.what))
+        let left_out = |problems: &[Problem]| -> BTreeMap<_, _> {
+            let is_sound = |name: &String| survey.tables.iter().any(|(it, _)| it.name == *name);
+            let named = problems.iter().filter_map(|problem| {
+                let table = problem.table.clone().filter(|name| !is_sound(name))?;
+                Some((table, problem.what.clone()))
             });
-        let notes = notes.collect();
+            named.collect()
+        };
+        let blocked = left_out(&survey.problems);
+        let notes = (left_out(&survey.warnings).into_iter())
+            .filter(|(table, _)| !blocked.contains_key(table))
+            .map(|(table, what)| format!("Table {table} is not mirrored: {what}"))
+            .collect();
         let all_rows = survey.tables.iter().map(|(_, rows)| rows).sum();
         let mut ranges = BTreeMap::new();
         for (table, rows) in survey.tables {
@@ -125,6 +130,7 @@ impl Aligned {
                 .map(|(name, followed)| (name, followed.table))
                 .collect(),
             uncopied,
+            blocked,
             notes,
             transaction,
             database: database.to_owned(),

@@ -40,7 +40,7 @@ pub(crate) struct Verdict {
     pub tables: u64,
     pub rows: u64,
     pub differences: u64,
-    /// Tables that await a copy.
+    /// Tables that await a copy, or cannot be copied.
     pub not_compared: u64,
     /// What the source has that the mirror cannot have.
     pub notes: Vec<String>,
@@ -129,7 +129,12 @@ fn pair_tables(aligned: &Aligned) -> Pairing {
             }
         }
     }
-    for name in aligned.mirror_tables.keys() {
+    for (name, reason) in &aligned.blocked {
+        let what = format!("not compared, because it cannot be mirrored: {reason}");
+        pairing.not_compared.push(about(name, what));
+    }
+    let mirrored = aligned.mirror_tables.keys();
+    for name in mirrored.filter(|name| !aligned.blocked.contains_key(*name)) {
         if !aligned
             .source_tables
             .iter()

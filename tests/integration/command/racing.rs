@@ -72,26 +72,10 @@ fn four_writers_that_hammer_one_row_all_finish() {
 #[cfg(feature = "s3")]
 mod minio {
     use super::*;
+    use crate::minio::{confine, new_location, port};
 
-    fn variable(name: &str) -> String {
-        std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run scripts/test"))
-    }
-
-    fn new_location() -> String {
-        let bucket = variable("UPFUSE_TEST_S3_BUCKET");
-        format!("s3://{bucket}/{:016x}", fastrand::u64(..))
-    }
-
-    /// Leaves `command` no way to any other store, whatever the caller's environment holds.
     fn on_minio(mut command: Command) -> Command {
-        let endpoint = variable("UPFUSE_TEST_S3_ENDPOINT");
-        assert!(endpoint.starts_with("http://127.0.0.1:"));
-        let keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
-        command
-            .env_clear()
-            .envs(keys.map(|name| (name, variable(name))))
-            .env("AWS_ENDPOINT_URL", endpoint)
-            .env("AWS_EC2_METADATA_DISABLED", "true");
+        confine(&mut command, port());
         command
     }
 

@@ -4,24 +4,19 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
+use crate::minio::{confine, port, variable};
+
 /// The engines are slow to start, so one process serves all tests. It ends with its input.
 static READERS: LazyLock<Mutex<Child>> = LazyLock::new(|| {
-    let endpoint = variable("UPFUSE_TEST_S3_ENDPOINT");
-    assert!(endpoint.starts_with("http://127.0.0.1:"));
-    let keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
-    let child = Command::new(variable("UPFUSE_TEST_TOOLS") + "/lake/bin/python")
+    let mut python = Command::new(variable("UPFUSE_TEST_TOOLS") + "/lake/bin/python");
+    let child = confine(&mut python, port())
         .args(["-B", "scenarios.py", env!("CARGO_BIN_EXE_upfuse")])
         .current_dir(concat!(
             env!("CARGO_MANIFEST_DIR"),
             "/tests/integration/lake"
         ))
-        // No way to any other store, whatever the caller's environment holds.
-        .env_clear()
-        .envs(keys.map(|name| (name, variable(name))))
-        .env("AWS_ENDPOINT_URL", endpoint)
         .env("AWS_REGION", "us-east-1")
         .env("AWS_ALLOW_HTTP", "true")
-        .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("TZ", "UTC")
         .env("RUST_LOG", "error")
         .env("PYTHONWARNINGS", "ignore::FutureWarning")
@@ -30,10 +25,6 @@ static READERS: LazyLock<Mutex<Child>> = LazyLock::new(|| {
         .spawn();
     Mutex::new(child.expect("the Delta readers are missing: run scripts/test"))
 });
-
-fn variable(name: &str) -> String {
-    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run scripts/test"))
-}
 
 fn run(scenario: &str, database: &str) {
     let mut readers = READERS.lock().unwrap_or_else(PoisonError::into_inner);

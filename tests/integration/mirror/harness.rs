@@ -16,6 +16,8 @@ pub struct Replica {
     pub url: String,
     /// The mirrored database, in which `rows` looks for plain table names.
     pub database: String,
+    /// A location in MinIO to use instead of the folder, and the port that leads there.
+    pub bucket: Option<(String, u16)>,
     processes: AtomicU32,
 }
 
@@ -44,13 +46,17 @@ impl Replica {
             folder: TempDir::new().unwrap(),
             url: url.into(),
             database: database.into(),
+            bucket: None,
             processes: AtomicU32::new(0),
         }
     }
 
     /// The `DB` argument.
     pub fn location(&self) -> String {
-        self.folder.path().join("db").to_str().unwrap().into()
+        match &self.bucket {
+            Some((location, _)) => location.clone(),
+            None => self.folder.path().join("db").to_str().unwrap().into(),
+        }
     }
 
     /// How many commits the folder holds.
@@ -66,6 +72,9 @@ impl Replica {
         let mut command = Command::new(env!("CARGO_BIN_EXE_upfuse"));
         command.arg(verb).arg(self.location()).args(arguments);
         command.env_remove("UPFUSE_SOURCE_PASSWORD");
+        if let Some((_, port)) = self.bucket {
+            crate::minio::confine(&mut command, port);
+        }
         command
     }
 

@@ -2,6 +2,8 @@
 
 mod applying;
 mod batches;
+#[cfg(feature = "s3")]
+mod bucket;
 mod chaos;
 pub mod harness;
 mod interruptions;

@@ -1,5 +1,6 @@
 //! What is particular to mirroring PostgreSQL.
 
+mod backlog;
 mod copying;
 mod log;
 mod partitions;

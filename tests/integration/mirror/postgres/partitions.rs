@@ -30,7 +30,7 @@ fn follows_partitions(source: Postgres) {
          ALTER TABLE crossed RENAME a TO c; ALTER TABLE crossed RENAME id TO a; ALTER TABLE crossed RENAME c TO id
          INSERT INTO emptied VALUES (3); TRUNCATE emptied; INSERT INTO emptied VALUES (14, 1, 'after')",
     );
-    assert_eq!(copied(&run), "");
+    assert_eq!(copied(&run), "emptied");
     let rows = pair.rows("SELECT id, c FROM t ORDER BY id");
     assert_eq!(rows, ["2 11", "11 11", "12 11", "13 5", "21 11"]);
     pair.assert_same("t emptied crossed");
@@ -53,7 +53,7 @@ fn partitions_are_one_table_and_new_ones_need_no_copy_on_15() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn rows_that_come_or_go_with_a_partition_are_copied_again() {
-    let all = "attached detached dropped returned truncated unlogged";
+    let all = "attached detached dropped reloaded returned truncated unlogged";
     let pair = Pair::mirrored(&partitioned(all));
     let run = pair.change(
         "CREATE TABLE x (LIKE attached); INSERT INTO x VALUES (25); ALTER TABLE attached ATTACH PARTITION x DEFAULT
@@ -62,6 +62,7 @@ fn rows_that_come_or_go_with_a_partition_are_copied_again() {
          ALTER TABLE returned DETACH PARTITION returned_0; DELETE FROM returned_0 WHERE id = 1
          ALTER TABLE returned ATTACH PARTITION returned_0 FOR VALUES FROM (0) TO (10)
          TRUNCATE truncated_0
+         TRUNCATE reloaded; ALTER TABLE reloaded_0 SET UNLOGGED; INSERT INTO reloaded VALUES (5); ALTER TABLE reloaded_0 SET LOGGED
          ALTER TABLE unlogged_0 SET UNLOGGED; INSERT INTO unlogged VALUES (5); ALTER TABLE unlogged_0 SET LOGGED",
     );
     let expected = all.replace("detached", "detached detached_1");

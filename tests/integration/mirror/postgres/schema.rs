@@ -141,6 +141,46 @@ fn a_table_without_a_replica_identity_is_named_and_stays_writable() {
     pair.wait_for_same(&mut mirror, "keyless");
 }
 
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn tables_that_cannot_be_mirrored_stop_no_restart_and_fail_verify() {
+    let pair = Pair::mirrored(&tables("t u keyless"));
+    pair.run(
+        r#"ALTER TABLE keyless DROP CONSTRAINT keyless_pkey
+           CREATE TABLE "U" (id int PRIMARY KEY); UPDATE t SET a = 5"#,
+    );
+    let problems = [
+        "keyless REPLICA IDENTITY FULL",
+        "U and u differ only by case",
+    ];
+    let run = pair.replica.mirror(&[]).fails(&problems);
+    assert!(!run.err.contains("Copying at"), "{}", run.err);
+    pair.assert_same("t");
+
+    let mut mirror = pair.replica.start(&[]);
+    pair.wait_for_source("count(*) = 1 FROM pg_publication_tables");
+    pair.run("UPDATE keyless SET a = 0; UPDATE t SET a = 6");
+    pair.wait_for_same(&mut mirror, "t");
+    let verified = pair.replica.verify(&[]).fails(&["2 tables could not"]);
+    assert!(verified.out.contains("keyless,,\"not compared, because"));
+    assert!(!mirror.errors().contains("Copying at"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn text_that_is_not_utf8_stops_the_mirror_with_the_cure() {
+    let source = Postgres::private();
+    source.run("CREATE DATABASE bytes ENCODING 'SQL_ASCII' TEMPLATE template0");
+    let pair = Pair::on(source.into_database("bytes"), &tables("t"));
+    pair.replica.mirror(&[]).succeeds(&["SQL_ASCII"]);
+    pair.run(r"UPDATE t SET b = convert_from('\xe9', 'SQL_ASCII')");
+    pair.replica.mirror(&[]).fails(&["0xe9", "--resync '*'"]);
+    pair.replica.verify(&[]).fails(&["0xe9"]);
+    pair.run("UPDATE t SET b = 'e'");
+    pair.replica.mirror(&["--resync", "*"]).succeeds(&[]);
+    pair.assert_same("t");
+}
+
 /// Names and types repeat, so that different histories give the same Relation messages.
 #[test]
 #[ignore = "needs PostgreSQL"]

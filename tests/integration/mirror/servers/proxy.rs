@@ -19,6 +19,7 @@ struct Link {
     bytes_per_second: AtomicU64,
     is_frozen: AtomicBool,
     is_closed: AtomicBool,
+    is_refusing: AtomicBool,
     sockets: Mutex<Vec<Weak<TcpStream>>>,
 }
 
@@ -33,6 +34,9 @@ impl Proxy {
             for client in listener.incoming().flatten() {
                 if shared.is_closed.load(SeqCst) {
                     return;
+                }
+                if shared.is_refusing.load(SeqCst) {
+                    continue;
                 }
                 if let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) {
                     let (client, server) = (Arc::new(client), Arc::new(server));
@@ -65,6 +69,15 @@ impl Proxy {
 
     pub fn thaw(&self) {
         self.link.is_frozen.store(false, SeqCst);
+    }
+
+    /// Breaks the open connections, and for as long as `during` takes, new ones too.
+    #[cfg(feature = "s3")]
+    pub fn outage(&self, during: impl FnOnce()) {
+        self.link.is_refusing.store(true, SeqCst);
+        self.cut();
+        during();
+        self.link.is_refusing.store(false, SeqCst);
     }
 
     /// Breaks the open connections. New ones work.
