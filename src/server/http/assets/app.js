@@ -142,7 +142,7 @@ function followSubject({ writes, tables }) {
   }
 }
 
-function showOverview(overview, isAsked) {
+function showOverview(overview) {
   const { tables, mirrors, queries } = overview;
   state.overview = overview;
   document.title = `upfuse · ${overview.location.split(/[\\/]/).at(-1)}`;
@@ -155,7 +155,7 @@ function showOverview(overview, isAsked) {
   byId("mirrors-card").hidden = mirrors.length === 0;
   showCharts(overview.activity);
   showTableChoice(tables);
-  if (isAsked || performance.now() - state.listUsedAt > LIST_HELD_MS) state.listed = overview.writes;
+  if (performance.now() - state.listUsedAt > LIST_HELD_MS) state.listed = overview.writes;
   showList();
   followSubject(overview);
   const openTable = (table) => {
@@ -174,12 +174,14 @@ function showState() {
 }
 
 async function refresh(isAsked) {
+  // Released here, as a poll may overtake this call and bring the answer in its place.
+  if (isAsked) state.listUsedAt = -Infinity;
   const overview = await getOverview({ seconds: byId("window").value, slowest: state.slowest, ...state.onlyTable });
   if (!overview) return;
   const hasFailed = overview instanceof Error;
   byId("problem").hidden = !hasFailed;
   if (hasFailed) setText("problem", `Cannot refresh: ${overview.message}. What is shown may be out of date; the page keeps trying.`);
-  else showOverview(overview, isAsked);
+  else showOverview(overview);
   showState();
 }
 

@@ -37,12 +37,30 @@ export function setText(id, text) {
 }
 
 const shown = new WeakMap();
+/** The node under a pressed pointer, and the refreshes that wait for its release. */
+let pressed = null;
+const waiting = new Map();
+
+function release() {
+  pressed = null;
+  // The click comes after the release.
+  setTimeout(() => [...waiting].forEach(([parent, refresh]) => show(parent, ...refresh)));
+}
+
+addEventListener("pointerdown", (event) => (pressed = event.target), { capture: true });
+for (const event of ["pointerup", "pointercancel", "contextmenu", "blur"]) addEventListener(event, release);
 
 /**
  * Fills `parent` with `build()` unless it already shows `data`, so that a refresh keeps selected
- * text. Focus stays on the element with the same `data-key`.
+ * text. Focus stays on the element with the same `data-key`. A pressed node stays until it is let
+ * go, or its click would be lost.
  */
 export function show(parent, data, build) {
+  if (parent.contains(pressed)) {
+    waiting.set(parent, [data, build]);
+    return;
+  }
+  waiting.delete(parent);
   const signature = JSON.stringify(data);
   if (shown.get(parent) === signature) return;
   shown.set(parent, signature);

@@ -32,6 +32,11 @@ PIXELS_OF_COLOUR = """(canvas, name) => {
     }
     return found;
 }"""
+PRESS_AND_MARK = """() => {
+    const button = document.querySelector("#tables button");
+    button.dispatchEvent(new PointerEvent("pointerdown", { bubbles: true }));
+    button.id = "pressed";
+}"""
 
 
 def sql(*statements: str) -> list[Any]:
@@ -72,6 +77,12 @@ def dashboard() -> Iterator[Page]:
 
 def writes(page: Page, text: str) -> Locator:
     return page.locator("#writes .write", has_text=text)
+
+
+def activate(control: Locator) -> None:
+    """By keyboard: a late answer can move a control from under the mouse in mid-click."""
+    expect(control).to_be_enabled()
+    control.press("Enter")
 
 
 def expect_fates(page: Page, **blocks: int) -> None:
@@ -120,7 +131,7 @@ def funnel(page: Page) -> None:
     }
     for step, value in steps.items():
         expect(page.locator(f'[data-step="{step}"] .number')).to_have_text(f"{value:,}")
-    page.get_by_text("All counters").click()
+    activate(page.get_by_text("All counters"))
     for name, value in counted.items():
         expect(page.locator(f"[data-counter={name}] dd")).to_have_text(f"{value:,}")
     expect(page.locator("[data-stage] .number")).to_have_text([re.compile(r"\d (ms|s)$")] * 8)
@@ -159,7 +170,7 @@ def advice(page: Page) -> None:
     writes(page, "events").filter(has_text="REPLACE").click()
     remark = page.locator(".advice li", has_text="conflict key is unrelated to the cluster key")
     expect(remark).to_contain_text("Bounds kept 16 of 16 blocks, and 1 held a match")
-    page.get_by_role("button", name="Conflict key").click()
+    activate(page.get_by_role("button", name="Conflict key"))
     expect(page.locator("#map-key")).to_contain_text("(id)")
     expect(page.locator("#map-last")).to_have_text("3999")
 
@@ -183,7 +194,7 @@ def hostile(page: Page) -> None:
     expect(page.locator("#write h2")).to_have_text(f"REPLACE {name}.{name}")
     expect(page.locator("#write header")).to_contain_text(f"key ({name})")
     expect(page.locator("#map-first")).to_have_text(f"'{value}'")
-    page.locator("#tables button").click()
+    activate(page.locator("#tables button"))
     expect(page.locator("#map-summary")).to_contain_text("Now")
     expect(page.locator("#writes .write")).to_contain_text(name)
 
@@ -200,6 +211,15 @@ def hostile(page: Page) -> None:
     expect_no_sideways_scrolling(page)
     sql(f"KILL '{cells.first.inner_text()}'")
     expect(page.locator("#queries")).to_contain_text("Nothing is running")
+
+    # A refresh leaves a pressed button in place until it is let go.
+    button = page.locator("#tables button")
+    button.evaluate(PRESS_AND_MARK)
+    sql(f"REPLACE INTO {table} VALUES ('another')")
+    expect(page.locator("#writes .write")).to_have_count(2)
+    expect(button).to_have_id("pressed")
+    button.dispatch_event("pointerup")
+    expect(button).not_to_have_id("pressed")
 
 
 def large(page: Page) -> None:
@@ -218,11 +238,11 @@ def large(page: Page) -> None:
     expect(readout).to_contain_text("7777 to 7777")
     # Loading the same map again keeps the block that is being read.
     legend = page.locator("#map-legend li").first.element_handle()
-    page.get_by_role("button", name="Cluster key").press("Enter")
+    activate(page.get_by_role("button", name="Cluster key"))
     legend.wait_for_element_state("hidden")
     canvas.press("ArrowLeft")
     expect(readout).to_contain_text("Untouched · 7776 to 7776 · 1 live row")
-    page.get_by_role("button", name="Touched").click()
+    activate(page.get_by_role("button", name="Touched"))
     expect(page.locator("#map-last")).to_have_text(re.compile("^777[78]$"))
     assert canvas.evaluate(PIXELS_OF_COLOUR, "dropped") > 20 * before
     canvas.hover(position={"x": 400, "y": 90})
