@@ -58,7 +58,10 @@ pub(super) enum Command {
   upfuse completions bash > ~/.local/share/bash-completion/completions/upfuse
   upfuse completions zsh > ~/.zfunc/_upfuse
   upfuse completions fish > ~/.config/fish/completions/upfuse.fish")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -119,7 +122,8 @@ pub(super) struct ReplaceArguments {
     /// Check the files and report what would change, but write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Store the rows and find their matches, but leave the commit to `upfuse commit DB OUT.json`
+    /// Store the rows and find their matches, but leave the commit to `upfuse commit DB OUT.json`;
+    /// - is standard output
     #[arg(long, value_name = "OUT.json")]
     #[arg(conflicts_with_all = ["dry_run", "add_columns", "update_only_given"])]
     pub prepare: Option<String>,
@@ -264,14 +268,6 @@ pub(super) fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
         Ok(seconds @ 0.001..=YEAR_SECONDS) => Ok(std::time::Duration::from_secs_f64(seconds)),
         _ => Err("give a number of seconds above 0, such as 30 or 0.5".into()),
     }
-}
-
-pub(super) fn print_completions(shell: clap_complete::Shell) -> Result<()> {
-    // The generator panics on a closed pipe, so it writes to memory.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "upfuse", &mut script);
-    let written = std::io::Write::write_all(&mut std::io::stdout(), &script);
-    written.map_err(|error| crate::output::write_failure("to standard output", error))
 }
 
 /// Reads a size such as `512MB` or `1.5G`. Units are powers of 1024.

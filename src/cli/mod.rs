@@ -1,6 +1,7 @@
 //! The `upfuse` command. Standard output carries query rows only; all else goes to standard error.
 
 mod arguments;
+mod completions;
 mod console;
 mod demo;
 mod interrupt;
@@ -46,19 +47,20 @@ pub fn main() -> ExitCode {
             let request = arguments
                 .request()
                 .unwrap_or_else(|error| arguments::exit_with_usage("replace", &error));
-            open(&arguments.database, TextFormat::Table).and_then(|mut runner| {
-                match &arguments.prepare {
-                    Some(path) => prepared::prepare(&mut runner, request, path),
-                    None => replace::run(&mut runner, request),
+            match &arguments.prepare {
+                Some(path) => {
+                    prepared::prepare(&arguments.database, options.clone(), request, path)
                 }
-            })
+                None => open(&arguments.database, TextFormat::Table)
+                    .and_then(|mut runner| replace::run(&mut runner, request)),
+            }
         }
         Command::Commit(arguments) => prepared::commit(&arguments, options.clone()),
         #[cfg(feature = "server")]
         Command::Serve(arguments) => serve::run(&arguments, options.clone()),
         #[cfg(feature = "mirror")]
         Command::Mirror(arguments) => mirror::run(&arguments, options.clone()),
-        Command::Completions { shell } => arguments::print_completions(shell),
+        Command::Completions { shell } => completions::print(shell),
         #[cfg(feature = "mirror")]
         Command::Verify(arguments) => verify::run(&arguments, options.clone()),
         Command::Demo(arguments) => {

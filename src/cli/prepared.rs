@@ -1,6 +1,8 @@
 //! The file that `upfuse replace --prepare` writes, and `upfuse commit`, which reads many.
 
-use std::io::Write;
+use std::borrow::Cow;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::time::Instant;
 
 use clap::Args;
@@ -9,34 +11,47 @@ use upfuse_storage::PreparedWrite;
 use super::console::say;
 use super::runner::Runner;
 use super::{replace, report};
-use crate::output::{write_failure, write_whole};
+use crate::output::{TextFormat, write_failure, write_whole};
 use crate::sql::ReplaceFiles;
 use crate::{Database, Error, ErrorKind, Options, Result};
 
 /// Far above what a write of billions of rows needs.
 const MAX_FILE_BYTES: u64 = 4 << 30;
+const SNIFFED_BYTES: u64 = 4096;
 
 #[derive(Args)]
 pub(super) struct CommitArguments {
     /// The database that the writes were prepared in
     #[arg(value_name = "DB")]
     database: String,
-    /// What `upfuse replace --prepare` wrote
+    /// What `upfuse replace --prepare` wrote; - is standard input
     #[arg(value_name = "OUT.json", required = true)]
     files: Vec<String>,
 }
 
 /// The file is begun first, so that a wrong path costs no work.
-pub(super) fn prepare(runner: &mut Runner, request: ReplaceFiles, path: &str) -> Result<()> {
+pub(super) fn prepare(
+    location: &str,
+    options: Options,
+    request: ReplaceFiles,
+    path: &str,
+) -> Result<()> {
     let started = Instant::now();
-    let write = write_whole(path, |file| {
-        let write = replace::with_progress(runner, request)?.prepared;
+    refuse_other_file(path)?;
+    let mut runner = Runner::new(&open_existing(location, options)?, TextFormat::Table)?;
+    let name = if path == "-" { "standard output" } else { path };
+    let fill = |file: &mut dyn Write| {
+        let write = replace::with_progress(&mut runner, request)?.prepared;
         let write = write.ok_or_else(|| Error::new(ErrorKind::Internal, "nothing was prepared"))?;
-        writeln!(file, "{}", write.to_json()?).map_err(|error| write_failure(path, error))?;
+        writeln!(file, "{}", write.to_json()?).map_err(|error| write_failure(name, error))?;
         Ok(write)
-    })?;
+    };
+    let write = match path {
+        "-" => fill(&mut io::stdout())?,
+        _ => write_whole(path, |file| fill(file))?,
+    };
     say(&format!(
-        "{}: {} prepared in {path}, nothing committed ({})",
+        "{}: {} prepared in {name}, nothing committed ({})",
         write.table(),
         report::counted(write.rows(), "row"),
         report::duration(started.elapsed())
@@ -44,11 +59,34 @@ pub(super) fn prepare(runner: &mut Runner, request: ReplaceFiles, path: &str) ->
     Ok(())
 }
 
+/// A slip such as `--prepare *.csv` must not cost a file.
+fn refuse_other_file(path: &str) -> Result<()> {
+    let has_content = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
+    if path == "-" || !has_content || read(path).is_ok() {
+        return Ok(());
+    }
+    let message = format!(
+        "--prepare would overwrite {path}, which is no prepared write: name a new file after \
+         --prepare, or delete this one"
+    );
+    Err(Error::new(ErrorKind::AlreadyExists, message))
+}
+
+/// Both steps need a table that exists, so neither has a use for a new folder.
+fn open_existing(location: &str, options: Options) -> Result<Database> {
+    let folder = location.strip_prefix("file://").unwrap_or(location);
+    if !folder.contains("://") && matches!(fs::exists(folder), Ok(false)) {
+        let message = format!("there is no database at {location}");
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    Database::open_with(location, options)
+}
+
 pub(super) fn commit(arguments: &CommitArguments, options: Options) -> Result<()> {
     let started = Instant::now();
     let writes = arguments.files.iter().map(|path| read(path));
     let writes = writes.collect::<Result<Vec<_>>>()?;
-    let database = Database::open_with(&arguments.database, options)?;
+    let database = open_existing(&arguments.database, options)?;
     let committed = database.commit_prepared(&writes).map_err(|error| {
         // People know these writes by their files.
         let named = writes.iter().zip(&arguments.files);
@@ -75,17 +113,33 @@ pub(super) fn commit(arguments: &CommitArguments, options: Options) -> Result<()
 }
 
 fn read(path: &str) -> Result<PreparedWrite> {
-    let file = std::fs::metadata(path).map_err(|error| unreadable(path, &error))?;
-    if file.len() > MAX_FILE_BYTES {
+    let source: Box<dyn Read> = match path {
+        "-" => Box::new(io::stdin()),
+        _ => Box::new(File::open(path).map_err(|error| unreadable(path, &error))?),
+    };
+    let (mut source, mut bytes) = (source.take(SNIFFED_BYTES), Vec::new());
+    source
+        .read_to_end(&mut bytes)
+        .map_err(|error| unreadable(path, &error))?;
+    // A large file of another kind is refused by its start.
+    if decode(&bytes).trim_start().starts_with('{') {
+        source.set_limit(MAX_FILE_BYTES);
+        source
+            .read_to_end(&mut bytes)
+            .map_err(|error| unreadable(path, &error))?;
+    }
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(unreadable(
             path,
             &"it is over 4 GiB, so it is no prepared write",
         ));
     }
-    let bytes = std::fs::read(path).map_err(|error| unreadable(path, &error))?;
-    // An editor or a shell may have saved it with a byte order mark, or as UTF-16.
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    PreparedWrite::from_json(&text, path)
+    PreparedWrite::from_json(&decode(&bytes), path)
+}
+
+/// An editor or a shell may have saved the file with a byte order mark, or as UTF-16.
+fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 fn unreadable(path: &str, cause: &dyn std::fmt::Display) -> Error {

@@ -64,7 +64,10 @@ impl From<ParserError> for Failure {
         match error {
             ParserError::RecursionLimitExceeded => super::parse::too_deep(),
             ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
-                invalid(format!("syntax error: {message}"))
+                match message.strip_prefix(super::parse::NOT_SUPPORTED) {
+                    Some(refusal) => unsupported(refusal),
+                    None => invalid(format!("syntax error: {message}")),
+                }
             }
         }
     }

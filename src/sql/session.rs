@@ -181,10 +181,7 @@ impl State {
             Control::Commit => {
                 if let Some(transaction) = self.transaction.take() {
                     transaction.commit().map_err(|error| match error.kind() {
-                        ErrorKind::Conflict => failure(
-                            ErrorKind::Conflict,
-                            format!("the transaction was rolled back; run it again: {error}"),
-                        ),
+                        ErrorKind::Conflict => rolled_back(&error),
                         _ => error.into(),
                     })?;
                 }
@@ -244,6 +241,16 @@ impl State {
             Ok((value, context.transaction.commit()?.pop()))
         })
     }
+}
+
+/// Storage advises to run the statement again, but here that is only the COMMIT.
+fn rolled_back(conflict: &crate::Error) -> Failure {
+    let message = conflict.to_string();
+    let cause = message.trim_end_matches(": run the statement again");
+    failure(
+        ErrorKind::Conflict,
+        format!("{cause}, so the transaction was rolled back: run it again from its start"),
+    )
 }
 
 struct RaiseOnDrop(Option<Interrupt>);

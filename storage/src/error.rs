@@ -4,6 +4,9 @@ use std::fmt;
 
 use arrow::error::ArrowError;
 
+/// Ends the message about a missing file.
+pub(crate) const RESTORE_IT: &str = ": restore it from a backup";
+
 /// The result of any call into upfuse.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

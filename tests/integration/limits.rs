@@ -38,6 +38,7 @@ fn statements_past_a_limit_are_refused_by_naming_it() {
         format!("SELECT {}", nest("", "[1]", "[1]", 5000)),
         format!("SELECT {}", nest("", "1", " IS NULL", 50_000)),
         nest("SELECT * FROM (", "SELECT 1", ")", 5000),
+        format!("SELECT {}", chain(|_| "1".into(), " + ", 502)),
         format!("SELECT {}", chain(|_| "1".into(), " + ", 5000)),
         format!("SELECT {}", chain(|_| "1".into(), " + ", 50_000)),
         format!("SELECT {}", chain(|_| "true".into(), " OR ", 50_000)),
@@ -78,8 +79,15 @@ fn large_statements_inside_the_limits_run() {
         (format!("SELECT {}", nest("(", "1", ")", 64)), "1"),
         (nest("SELECT * FROM (", "SELECT 1", ")", 64), "1"),
         (
-            format!("SELECT {}", chain(|_| "1".into(), " + ", 490)),
-            "490",
+            format!("SELECT {}", chain(|_| "1".into(), " + ", 501)),
+            "501",
+        ),
+        (
+            format!(
+                "SELECT {} FROM (SELECT 1 AS n) t",
+                chain(|_| "t.n".into(), " + ", 501)
+            ),
+            "501",
         ),
         (format!("SELECT count() FROM numbers(10) WHERE {ors}"), "5"),
         (

@@ -98,7 +98,10 @@ impl Connection {
             self.has_more = false;
             match result {
                 Ok(()) => {}
-                Err(Failure::Refused(refusal)) => self.link.send_error(&refusal),
+                Err(Failure::Refused(refusal)) => {
+                    let message = self.peer.files.without_root(&refusal.message);
+                    self.link.send_error(&refusal.code.because(message));
+                }
                 Err(Failure::Hangup(hangup)) => return Err(hangup),
             }
         }

@@ -49,6 +49,7 @@ const BY_WORDS: &[(ErrorKind, &str, Code)] = {
         (NotFound, "no column ", NO_COLUMN),
         (NotFound, "unknown column ", NO_COLUMN),
         (NotFound, "no file ", NO_FILE),
+        (NotFound, "cannot write ", Code(1004, b"HY000")),
         (NotFound, "no connection ", UNKNOWN_CONNECTION),
         (NotFound, "no query ", UNKNOWN_CONNECTION),
         (NotFound, "unknown setting ", Code(1193, b"HY000")),

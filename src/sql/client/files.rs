@@ -82,7 +82,23 @@ impl FileGuard {
     /// The real path of a regular file, or of one that does not exist yet.
     pub(crate) fn writable(&self, path: &str) -> Result<String> {
         let walk = self.walk(path)?;
-        walk.regular(walk.follow(&walk.root.real, Path::new(path), &mut 0)?)
+        let real = walk.follow(&walk.root.real, Path::new(path), &mut 0)?;
+        if !real.parent().is_none_or(Path::is_dir) {
+            return Err(not_found(format!(
+                "cannot write {path}: its folder does not exist"
+            )));
+        }
+        walk.regular(real)
+    }
+
+    /// A message with the paths in the folder as clients know them: relative to it.
+    pub(crate) fn without_root(&self, message: &str) -> String {
+        match &self.root {
+            Some(root) if root.real.parent().is_some() => {
+                message.replace(&*root.real.join("").to_string_lossy(), "")
+            }
+            _ => message.to_owned(),
+        }
     }
 
     fn walk<'a>(&'a self, given: &'a str) -> Result<Walk<'a>> {

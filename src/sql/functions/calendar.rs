@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::timezone::Tz;
 use arrow::array::{
     Array, ArrayRef, AsArray, Date32Array, Int64Array, IntervalMonthDayNanoArray,
-    TimestampMicrosecondArray,
+    StringViewBuilder, TimestampMicrosecondArray,
 };
 use arrow::datatypes::{
     DataType, Float64Type, Int64Type, IntervalUnit, TimeUnit, TimestampMicrosecondType,
@@ -14,6 +14,7 @@ use arrow::datatypes::{
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, TimeDelta, TimeZone, Timelike};
 use datafusion::logical_expr::ScalarUDF;
 
+use super::mysql_format;
 use super::scalar::{Scalar, strict_cast};
 use super::unit::{DAY_US, SECOND_US, Unit};
 use crate::sql::error::{Failure, Result, invalid};
@@ -68,6 +69,8 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
         "date_trunc",
         "date_add",
         "date_diff",
+        "mysql_date_format",
+        "mysql_str_to_date",
         "timestampdiff",
         "to_timestamp",
     ])
@@ -78,6 +81,22 @@ pub(super) fn find(name: &str, zone: &Zone) -> Option<Arc<ScalarUDF>> {
     let timestamp = clock.data_type();
     let function = match name {
         "to_timestamp" => return Some(to_timestamp(zone)),
+        "mysql_date_format" => Scalar::of_arrays(
+            name,
+            2..=2,
+            |_| DataType::Utf8View,
+            move |args| clock.print_as_mysql(&args[0], &args[1]),
+        ),
+        "mysql_str_to_date" => Scalar::of_arrays(
+            name,
+            2..=2,
+            move |_| timestamp.clone(),
+            move |args| {
+                clock.parse(&args[0], &args[1], |text, format| {
+                    Ok(clock.instant_us(mysql_format::read(text, format)?))
+                })
+            },
+        ),
         "date_trunc" => Scalar::of_arrays(
             name,
             2..=2,
@@ -161,7 +180,7 @@ pub(crate) fn to_timestamp(zone: &Zone) -> Arc<ScalarUDF> {
     let timestamp = clock.data_type();
     let body = move |args: &[ArrayRef]| match args {
         [seconds] if seconds.data_type().is_numeric() => clock.since_epoch(seconds),
-        [text, format] => clock.parse(text, format),
+        [text, format] => clock.parse(text, format, |text, format| clock.strptime(text, format)),
         _ => clock.instants(&args[0]),
     };
     Scalar::of_arrays("to_timestamp", 1..=2, move |_| timestamp.clone(), body).shared()
@@ -268,24 +287,57 @@ impl Clock {
         )
     }
 
-    fn parse(&self, texts: &ArrayRef, formats: &ArrayRef) -> Result<ArrayRef> {
+    fn parse(
+        &self,
+        texts: &ArrayRef,
+        formats: &ArrayRef,
+        instant_us: impl Fn(&str, &str) -> Result<Option<i64>>,
+    ) -> Result<ArrayRef> {
         let (texts, formats) = (
             strict_cast(texts, &DataType::Utf8View)?,
             strict_cast(formats, &DataType::Utf8View)?,
         );
-        let parse = |(text, format): (&str, &str)| {
-            if let Ok(instant) = DateTime::parse_from_str(text, format) {
-                return Ok(Some(instant.timestamp_micros()));
-            }
-            let time = NaiveDateTime::parse_from_str(text, format)
-                .or_else(|_| NaiveDate::parse_from_str(text, format).map(NaiveDateTime::from));
-            let time = time
-                .map_err(|error| invalid(format!("'{text}' does not match '{format}': {error}")))?;
-            Ok(self.instant_us(time))
-        };
+        let parse = |(text, format)| instant_us(text, format);
         let pairs = texts.as_string_view().iter().zip(formats.as_string_view());
         let instants = pairs.map(|(text, format)| text.zip(format).map(parse).transpose());
         self.labelled(instants.collect::<Result<Vec<_>>>()?.into_iter())
+    }
+
+    fn strptime(&self, text: &str, format: &str) -> Result<Option<i64>> {
+        if let Ok(instant) = DateTime::parse_from_str(text, format) {
+            return Ok(Some(instant.timestamp_micros()));
+        }
+        let time = NaiveDateTime::parse_from_str(text, format)
+            .or_else(|_| NaiveDate::parse_from_str(text, format).map(NaiveDateTime::from));
+        let time =
+            time.map_err(|error| invalid(format!("'{text}' does not match '{format}': {error}")))?;
+        Ok(self.instant_us(time))
+    }
+
+    fn print_as_mysql(&self, values: &ArrayRef, formats: &ArrayRef) -> Result<ArrayRef> {
+        let formats = strict_cast(formats, &DataType::Utf8View)?;
+        let formats = formats.as_string_view();
+        let times = if let DataType::Time32(_) | DataType::Time64(_) = values.data_type() {
+            formats
+                .iter()
+                .flatten()
+                .try_for_each(mysql_format::require_no_date)?;
+            let times = strict_cast(values, &DataType::Time64(TimeUnit::Microsecond))?;
+            let (since_midnight, utc) = (strict_cast(&times, &DataType::Int64)?, Self::new(&None));
+            utc.read(&strict_cast(&since_midnight, &utc.data_type())?)?
+        } else {
+            self.read(values)?
+        };
+        let (mut texts, mut text) = (StringViewBuilder::new(), String::new());
+        for (time, format) in times.iter().zip(formats) {
+            text.clear();
+            // As in MySQL, an empty format gives NULL.
+            let given = time.zip(format.filter(|format| !format.is_empty()));
+            let printed =
+                given.and_then(|(time, format)| mysql_format::print(&time, format, &mut text).ok());
+            texts.append_option(printed.map(|()| &text));
+        }
+        Ok(Arc::new(texts.finish()))
     }
 
     /// `date_add(unit, count, time)`. Days and months follow the wall clock; shorter units elapse.

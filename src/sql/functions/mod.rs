@@ -4,6 +4,7 @@ mod arithmetic;
 mod calendar;
 mod databend;
 mod json;
+mod mysql_format;
 mod rows;
 mod scalar;
 mod spelling;

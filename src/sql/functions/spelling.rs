@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::databend;
+use super::mysql_format::is_mysqls;
 use super::synonyms::{RENAMES, TEMPLATES};
 use super::unit::Unit;
 use crate::sql::error::{Result, unsupported};
@@ -169,16 +170,13 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
             Vec::new(),
         )),
         ("date_format" | "str_to_date", [_, format]) => {
-            args[1] =
-                string(format).map_or_else(|| format.clone(), |format| text(strftime(format)));
-            Ok(call(
-                if name == "date_format" {
-                    "to_char"
-                } else {
-                    "to_timestamp"
-                },
-                args,
-            ))
+            let ours = match (name.as_str(), string(format).is_some_and(is_mysqls)) {
+                ("date_format", true) => "mysql_date_format",
+                ("date_format", false) => "to_char",
+                (_, true) => "mysql_str_to_date",
+                (_, false) => "to_timestamp",
+            };
+            Ok(call(ours, args))
         }
         _ => expand(&name, function, args),
     }
@@ -239,31 +237,6 @@ pub(crate) fn quote_unit(function: &mut Function) {
     {
         *first = text(word.value.to_lowercase());
     }
-}
-
-/// `%i`, which only MySQL has, shows that a format is in its letters rather than strftime's.
-fn strftime(format: &str) -> String {
-    if !format.contains("%i") {
-        return format.to_owned();
-    }
-    let letters = [
-        ("%M", "%B"),
-        ("%i", "%M"),
-        ("%s", "%S"),
-        ("%h", "%I"),
-        ("%W", "%A"),
-        ("%f", "%6f"),
-    ];
-    let translate = |part: &str| {
-        letters
-            .iter()
-            .fold(part.to_owned(), |part, (from, to)| part.replace(from, to))
-    };
-    format
-        .split("%%")
-        .map(translate)
-        .collect::<Vec<_>>()
-        .join("%%")
 }
 
 /// `group_concat(x [SEPARATOR s])` and `string_agg(x [, s])` join values of any type.

@@ -106,6 +106,11 @@ pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
     (&["dayname"], 1, "to_char($1, '%A')"),
     (&["epoch"], 1, "date_part('epoch', $1)"),
     (&["from_base64"], 1, "decode($1, 'base64')"),
+    (
+        &["from_unixtime"],
+        2,
+        "mysql_date_format(to_timestamp($1), $2)",
+    ),
     (&["hex"], 1, "upper(encode($1, 'hex'))"),
     (&["if", "iff"], 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
     (&["ifnull"], 2, "coalesce($1, $2)"),

@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::ast::{Expr, Query, VisitMut};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::dialect::Upfuse;
+use super::mysql::formats;
 use super::statement::{Name, Spelled};
 use super::{as_of, limits};
 use crate::sql::error::{Failure, Result, invalid};
@@ -258,14 +259,33 @@ impl Cursor {
     /// An expression whose operators bind more tightly than `precedence`.
     pub(super) fn expression_above(&mut self, precedence: u8) -> Result<Expr> {
         let mut expr = self.parser.parse_subexpr(precedence)?;
-        limits::bound_depth(&mut expr)?;
+        self.settle(&mut expr)?;
         Ok(expr)
     }
 
     pub(crate) fn query(&mut self) -> Result<Box<Query>> {
         let mut query = self.parser.parse_query()?;
-        limits::bound_depth(&mut query)?;
+        self.settle(&mut query)?;
         Ok(query)
+    }
+
+    fn settle(&self, tree: &mut impl VisitMut) -> Result<()> {
+        limits::bound_depth(tree)?;
+        if self.is_mysql {
+            formats::rename_calls(tree);
+        }
+        Ok(())
+    }
+
+    /// The name of a client's call at the token `index`, if it has another here.
+    fn renamed_call(&self, index: usize) -> Option<String> {
+        let Token::Word(word) = &self.parser.token_at(index).token else {
+            return None;
+        };
+        let name = formats::own_name(&word.value).filter(|_| self.is_mysql)?;
+        let mut after = (index + 1..).map(|index| &self.parser.token_at(index).token);
+        let next = after.find(|token| !matches!(token, Token::Whitespace(_)));
+        (next == Some(&Token::LParen)).then_some(name)
     }
 
     pub(super) fn spelled(&mut self, precedence: u8) -> Result<Spelled> {
@@ -284,6 +304,7 @@ impl Cursor {
         for index in start..self.parser.index() {
             match &self.parser.token_at(index).token {
                 Token::EOF => {}
+                _ if let Some(name) = self.renamed_call(index) => text += &name,
                 Token::Whitespace(_) if text.is_empty() || text.ends_with(' ') => {}
                 Token::Whitespace(_) => text.push(' '),
                 Token::SingleQuotedString(value)

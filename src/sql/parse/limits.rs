@@ -17,7 +17,7 @@ pub(super) const PARSER_RECURSION: usize = 4 * MAX_NESTING;
 /// Operators and keywords in one expression, which the parser chains without recursing.
 const MAX_CHAIN: usize = 20_000;
 const MAX_SET_OPERATIONS: usize = 1000;
-/// The depth of an expression once its runs of AND and OR are balanced.
+/// Operators above one another in an expression, once its runs of AND and OR are balanced.
 const MAX_DEPTH: usize = 500;
 /// Shorter runs keep their shape, and with it the order in which they are evaluated.
 const BALANCED_FROM: usize = 32;
@@ -133,15 +133,17 @@ impl VisitorMut for Depth {
     type Break = ();
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        let above = self.0;
         self.0 += 1;
         balance(expr);
         let steps = match expr {
             Expr::CompoundFieldAccess { access_chain, .. } => access_chain.len(),
-            Expr::CompoundIdentifier(parts) => parts.len(),
+            // The first three may be a database, a table and a column.
+            Expr::CompoundIdentifier(parts) => parts.len().saturating_sub(3),
             Expr::JsonAccess { path, .. } => path.path.len(),
             _ => 0,
         };
-        if self.0 + steps > MAX_DEPTH {
+        if above + steps > MAX_DEPTH {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())

@@ -1,6 +1,7 @@
 //! From text to [`Statement`]. Statements about tables are read here, from `sqlparser`'s tokens,
 //! because it does not know Databend's forms; queries and expressions are left to it.
 
+mod absent;
 mod admin;
 mod as_of;
 mod conflict;
@@ -22,6 +23,7 @@ use datafusion::sql::sqlparser::keywords::{
 };
 use upfuse_storage::ColumnType;
 
+pub(crate) use absent::NOT_SUPPORTED;
 pub(crate) use as_of::is_as_of;
 pub(crate) use cursor::Cursor;
 pub(crate) use limits::{bound_depth, check_size, too_deep};
@@ -119,6 +121,7 @@ fn plain_statement(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.sees_query(0) {
         return Ok(Statement::Query(cursor.query()?));
     }
+    absent::refuse_statement(cursor)?;
     match READERS.iter().find(|(word, _)| cursor.take(word)) {
         Some((_, read)) => read(cursor),
         None => short_statement(cursor),

@@ -55,6 +55,7 @@ fn nested_type(parser: &mut Parser, mut depth: usize) -> Parsed<ColumnType> {
         return parser.expected("a type", token);
     };
     let name = word.value.to_uppercase();
+    super::absent::refuse_type(&name)?;
     let mut result = match name.as_str() {
         "NULLABLE" | "ARRAY" | "MAP" | "TUPLE" | "STRUCT" => container(parser, &name, depth + 1)?,
         _ => match plain_type(parser, &name)? {

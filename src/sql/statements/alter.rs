@@ -205,6 +205,7 @@ impl Table<'_> {
         if options.get("engine") != before.options.get("engine") {
             return Err(unsupported("a table's engine cannot be changed"));
         }
+        create::check_options(&self.definition)?;
         self.alter(Alteration::SetOptions {
             row_per_block,
             options,

@@ -7,6 +7,7 @@ use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition}
 use super::shape::{self, Shape, column_position};
 use super::write::{self, Rows};
 use super::{Effect, Run, values};
+use crate::input::parse_switch;
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid, unsupported};
 use crate::sql::parse::{Cell, Column, CreateTable, IfTaken, Spelled};
@@ -74,6 +75,7 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
     for (option, value) in &create.options {
         set_option(&mut definition, option, value)?;
     }
+    check_options(&definition)?;
     if is_taken && create.if_taken == IfTaken::Replace {
         context.transaction.drop_table(&name)?;
     }
@@ -161,6 +163,15 @@ pub(super) fn set_option(definition: &mut TableDefinition, name: &str, value: &s
         ("version_column", _) => definition.version_column = Some(value.to_owned()),
         ("publish", "none") => _ = definition.options.insert(name.to_owned(), String::new()),
         ("publish", to) => _ = definition.options.insert(name.to_owned(), to.to_owned()),
+        ("publish_any_path", word) => {
+            let is_on = parse_switch(word).or(word.is_empty().then_some(false));
+            let is_on =
+                is_on.ok_or_else(|| invalid(format!("{name} takes true or false, not {value}")))?;
+            let stored = if is_on { "true" } else { "" };
+            definition
+                .options
+                .insert(name.to_owned(), stored.to_owned());
+        }
         ("engine", "random") => {
             _ = definition
                 .options
@@ -183,9 +194,23 @@ pub(super) fn set_option(definition: &mut TableDefinition, name: &str, value: &s
         }
         _ => {
             return Err(invalid(format!(
-                "unknown table option {name}; there are row_per_block, version_column, publish, engine and comment"
+                "unknown table option {name}; there are row_per_block, version_column, publish, publish_any_path, engine and comment"
             )));
         }
+    }
+    Ok(())
+}
+
+/// Refuses options that contradict each other.
+pub(super) fn check_options(definition: &TableDefinition) -> Result<()> {
+    let is_published = definition
+        .options
+        .get("publish")
+        .is_some_and(|to| !to.is_empty());
+    if is_published && scan::is_random(definition) {
+        return Err(invalid(
+            "a table with ENGINE = RANDOM stores no rows, so it cannot be published",
+        ));
     }
     Ok(())
 }

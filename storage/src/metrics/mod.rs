@@ -122,6 +122,7 @@ impl Metrics {
             self.commit();
             self.scan();
             self.upkeep();
+            self.delta();
             self.replace();
             self.write();
             Trace::default()

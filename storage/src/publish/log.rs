@@ -41,7 +41,7 @@ impl DeltaLog {
         file.path(self.files.table)
     }
 
-    fn has(&self, version: u64) -> Result<bool> {
+    pub(super) fn has(&self, version: u64) -> Result<bool> {
         self.store().exists(&self.path(LogFile::Entry(version)))
     }
 

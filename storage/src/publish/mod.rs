@@ -11,6 +11,8 @@
 mod actions;
 mod checkpoint;
 mod conform;
+mod health;
+mod location;
 mod log;
 mod names;
 mod schema;
@@ -21,6 +23,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use conform::Conformer;
+pub(crate) use health::check_log;
+pub(crate) use location::check_location;
 pub(crate) use trim::Trim;
 
 use self::log::DeltaLog;
@@ -31,13 +35,22 @@ use crate::format::snapshot::{Phase, Publication, Snapshot};
 use crate::store::{Workspace, lock};
 use crate::{Error, Result};
 
+/// The options that say whether and where a table is published.
+const CHOICE: [&str; 2] = [PUBLISH, location::ANY_PATH];
+
 /// Gives `schema` the choice that `other` made, since readers rely on it through any redefinition.
 pub(crate) fn keep_choice(schema: &mut Schema, other: &Schema) {
-    schema.options.remove(PUBLISH);
-    let choice = other.options.get_key_value(PUBLISH);
-    schema
-        .options
-        .extend(choice.map(|(name, to)| (name.clone(), to.clone())));
+    for name in CHOICE {
+        match other.options.get(name) {
+            Some(value) => schema.options.insert(name.into(), value.clone()),
+            None => schema.options.remove(name),
+        };
+    }
+}
+
+pub(crate) fn changes_choice(before: &Schema, after: &Schema) -> bool {
+    let differs = |name: &&str| before.options.get(*name) != after.options.get(*name);
+    CHOICE.iter().any(differs)
 }
 
 /// Refuses a definition that asks for a log and cannot have one.

@@ -95,7 +95,7 @@ impl Trim {
 }
 
 impl DeltaLog {
-    fn list(&self) -> Result<Vec<(LogFile, u64)>> {
+    pub(super) fn list(&self) -> Result<Vec<(LogFile, u64)>> {
         let listed = self.store().list(&names::folder(self.files.table))?;
         let ours = listed
             .iter()

@@ -15,6 +15,7 @@ use super::chunk::KeyChunk;
 use super::input::{Purpose, Rules};
 use super::probe::{self, Hits};
 use super::{Prepared, WriteRequest};
+use crate::error::RESTORE_IT;
 use crate::format::envelope;
 use crate::format::paths::{Id, TableFile};
 use crate::format::prepared::{BlockMatches, Handover, KeyFile};
@@ -67,7 +68,8 @@ impl Prepared {
             first_chunks.push(write.chunks.len() as u64);
             for &id in &part.key_files {
                 request.cancel.check()?;
-                let chunk = read_keys(&write.target.files, &write.rules, id)?;
+                let chunk = read_keys(&write.target.files, &write.rules, id)
+                    .map_err(|error| blame(part, error))?;
                 let keys = &chunk.sought.keys;
                 ends.push((number, keys.take(&[0, keys.len() as u32 - 1])));
                 write.chunks.push(&write.target, chunk, false)?;
@@ -81,9 +83,13 @@ impl Prepared {
         }
         // A commit must never name a file that is gone.
         let files = &write.target.files;
-        write.target.pool().map(&write.appended, |block| {
+        let blocks = parts
+            .iter()
+            .flat_map(|part| part.appended.iter().map(move |block| (part, block)));
+        write.target.pool().map(blocks, |(part, block)| {
             let tail = block.meta.tail_start..block.meta.file_bytes();
-            files.read_checked(&block.meta, Some(tail)).map(drop)
+            let read = files.read_checked(&block.meta, Some(tail));
+            read.map(drop).map_err(|error| blame(part, error))
         })?;
         write.refuse_shared_keys(parts, &ends)?;
         // On different snapshots, a part may not have seen a block in which another found matches.
@@ -165,6 +171,19 @@ impl Prepared {
         );
         Ok(Error::new(ErrorKind::DuplicateKey, message))
     }
+}
+
+/// No backup has a file that was never committed, but its part can be made again.
+fn blame(part: &Handover, error: Error) -> Error {
+    if error.kind() != ErrorKind::Damaged {
+        return error;
+    }
+    let message = format!(
+        "cannot commit the prepared write {}, so prepare it again: {}",
+        part.id,
+        error.to_string().trim_end_matches(RESTORE_IT)
+    );
+    Error::new(ErrorKind::Damaged, message)
 }
 
 /// The position in `left` of the first key that `right` has too. Both ascend.

@@ -200,8 +200,9 @@ impl Store {
 
     pub(super) fn missing(&self, path: &str) -> Error {
         let message = format!(
-            "the file {} is missing: restore it from a backup",
-            self.full_path(path)
+            "the file {} is missing{}",
+            self.full_path(path),
+            crate::error::RESTORE_IT
         );
         Error::new(ErrorKind::Damaged, message)
     }

@@ -74,7 +74,7 @@ impl TableFiles {
         }
     }
 
-    pub fn workspace(&self) -> &Workspace {
+    pub fn workspace(&self) -> &Arc<Workspace> {
         &self.workspace
     }
 

@@ -74,6 +74,9 @@ impl Transaction {
         let version = self.store().new_id();
         let after = Arc::new(altered(&before, change, version)?);
         publish::check(&after)?;
+        if publish::changes_choice(&before, &after) {
+            publish::check_location(self.store(), &after)?;
+        }
         let mut conformer = Conformer::default();
         let (table, clears) = (name.clone(), matches!(change, Alteration::Redefine(_)));
         self.change_table(name, move |files, snapshot| {

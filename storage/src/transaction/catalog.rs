@@ -120,6 +120,7 @@ impl Transaction {
         let table = TableId(id.short());
         let schema = Arc::new(new_schema(definition, id, None)?);
         publish::check(&schema)?;
+        publish::check_location(self.store(), &schema)?;
         let snapshot = Arc::new(Snapshot {
             publication: publish::settle(None, &schema),
             ..Snapshot::empty(table, id, schema)

@@ -257,7 +257,12 @@ impl TableState {
     /// Reads every file of the snapshot from storage, and checks it against its metadata.
     pub fn check(&self, cancel: &Cancel) -> Result<Vec<CheckFinding>> {
         self.files.store().forget_cached();
-        check::check(&self.files(), &self.snapshot, self.commit, cancel)
+        let mut findings = check::check(&self.files(), &self.snapshot, self.commit, cancel)?;
+        findings.extend(crate::publish::check_log(
+            self.files.workspace(),
+            &self.snapshot,
+        )?);
+        Ok(findings)
     }
 
     /// Prunes the blocks for a scan.

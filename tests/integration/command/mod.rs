@@ -4,6 +4,7 @@
 mod crashes;
 mod only_given;
 mod prepared;
+mod publishing;
 mod racing;
 mod real_files;
 mod replace;

@@ -91,6 +91,74 @@ fn refusals_name_the_files() {
     );
 }
 
+#[test]
+fn only_an_empty_file_or_a_prepared_write_is_overwritten() {
+    let desk = desk();
+    desk.write("rows.json", "{\"id\":9,\"s\":\"w\"}\n");
+    for name in ["low.csv", "high.csv", "rows.json"] {
+        let before = std::fs::read(desk.path(name)).unwrap();
+        desk.replace(&["--prepare", name, "high.csv"])
+            .fails(&["would overwrite", name]);
+        assert_eq!(std::fs::read(desk.path(name)).unwrap(), before);
+    }
+    desk.write("out", "");
+    for _ in 0..2 {
+        desk.replace(&["high.csv", "--prepare", "out"])
+            .succeeds(&[]);
+    }
+    desk.run(&["commit", "db", "out"])
+        .succeeds(&["1 row added"]);
+}
+
+#[test]
+fn a_dash_pipes_a_prepared_write() {
+    let desk = desk();
+    let prepared = desk.replace(&["high.csv", "--prepare", "-"]).succeeds(&[]);
+    assert!(!desk.path("-").exists());
+    desk.pipe(prepared.out, &["commit", "db", "-"])
+        .succeeds(&["1 row added"]);
+}
+
+#[test]
+fn neither_step_creates_a_database() {
+    let desk = desk();
+    desk.replace(&["high.csv", "--prepare", "a.json"])
+        .succeeds(&[]);
+    desk.run(&["commit", "nodb", "a.json"])
+        .fails(&["no database at nodb"]);
+    desk.run(&["replace", "nodb", "t", "high.csv", "--prepare", "b.json"])
+        .fails(&["no database at nodb"]);
+    assert!(!desk.path("nodb").exists());
+}
+
+#[test]
+fn a_part_that_lost_a_file_is_named_and_can_be_prepared_again() {
+    let desk = desk();
+    let folder = desk.rows("SELECT location FROM system.tables WHERE name = 't'");
+    let files = || -> Vec<_> {
+        let entries = std::fs::read_dir(&folder[0]).unwrap();
+        entries.map(|entry| entry.unwrap().path()).collect()
+    };
+    desk.replace(&["low.csv", "--delete-when", "gone", "--prepare", "low.json"])
+        .succeeds(&[]);
+    let prepare = || {
+        desk.replace(&["high.csv", "--prepare", "high.json"])
+            .succeeds(&[])
+    };
+    let commit = || desk.run(&["commit", "db", "low.json", "high.json"]);
+    for kind in ["keys", "parquet"] {
+        let before = files();
+        prepare();
+        let mut new = files().into_iter().filter(|file| !before.contains(file));
+        let lost = new.find(|file| file.extension().unwrap() == kind);
+        std::fs::remove_file(lost.unwrap()).unwrap();
+        let refused = commit().fails(&["high.json, so prepare it again", "is missing"]);
+        assert!(!refused.err.contains("backup"), "{}", refused.err);
+    }
+    prepare();
+    commit().succeeds(&["1 row added"]);
+}
+
 /// Runs upfuse. The first task to have prepared its write is then killed, and so runs again.
 const KILLS_A_TASK: &str = r#"#!/bin/sh
 "$UPFUSE" "$@" || exit

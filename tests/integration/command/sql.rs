@@ -176,3 +176,20 @@ fn the_demo_upserts_its_files_and_can_run_again() {
         ["6060,6060"]
     );
 }
+
+#[test]
+fn completions_offer_a_flags_choices_and_files_only_for_paths() {
+    let desk = Desk::new();
+    desk.run(&["completions", "PowerShell"]).succeeds(&[]);
+    let script = desk.run(&["completions", "zsh"]).succeeds(&[]).out;
+    for (flag, offer) in [
+        ("--date-order=", "(dmy mdy)"),
+        ("--header=", "(yes no)"),
+        ("--input-format=", "(csv json parquet xlsx)"),
+        ("--skip-rows=", ":N:'"),
+        ("--prepare=", "_files"),
+    ] {
+        let line = script.lines().find(|line| line.contains(flag)).unwrap();
+        assert!(line.contains(offer), "{line}");
+    }
+}

@@ -70,6 +70,14 @@ fn a_foreign_writer_is_refused() {
     in_a_folder("foreign_writer");
 }
 
+#[test]
+#[ignore = "needs the Delta readers"]
+fn readers_are_right_under_every_character_that_a_path_may_hold() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = folder.path().join("a!$&'()+,-.:;=@_b");
+    run("masks", database.to_str().unwrap());
+}
+
 #[cfg(feature = "s3")]
 #[test]
 #[ignore = "needs the Delta readers and MinIO"]

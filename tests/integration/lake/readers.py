@@ -87,7 +87,8 @@ class Upfuse:
         return done.stdout
 
     def location(self, table: str) -> str:
-        return self.run(f"SELECT location FROM system.tables WHERE name = '{table}'").split("\n")[1]
+        lines = self.run(f"SELECT location FROM system.tables WHERE name = '{table}'").split("\n")
+        return lines[1].strip('"')
 
     def read(self, table: str, filters: Sequence[Filter | None]) -> list[pa.Table]:
         with tempfile.TemporaryDirectory() as folder:

@@ -214,6 +214,10 @@ def foreign_writer(lake: Lake) -> None:
     lake.check("CHECK TABLE t; REPLACE INTO t VALUES (1, 1, 'after')")
 
 
+def masks(lake: Lake) -> None:
+    lake.check(load("publish = 'delta'"))
+
+
 def expect_error(pattern: str, attempt: Callable[[], object]) -> None:
     try:
         attempt()
@@ -224,7 +228,8 @@ def expect_error(pattern: str, attempt: Callable[[], object]) -> None:
 
 
 def main() -> None:
-    scenarios = {each.__name__: each for each in (writes, columns, types, edges, foreign_writer)}
+    known = (writes, columns, types, edges, masks, foreign_writer)
+    scenarios = {each.__name__: each for each in known}
     sail = Sail()
     for line in sys.stdin:
         name, database = line.rstrip("\n").split(" ", 1)

@@ -119,6 +119,17 @@ async fn files_under_the_folder_are_read_and_written() {
         rows(connection, "SELECT * FROM 'sub/new.parquet'").await,
         ["9"]
     );
+    let (code, _, message) = refusal(connection, "COPY (SELECT 1) TO 'new/x.csv'").await;
+    let expected = "cannot write new/x.csv: its folder does not exist";
+    assert_eq!((code, &message[..]), (1004, expected));
+    fs::write(server.path("files/cut.parquet"), "PAR1 and no more").unwrap();
+    for sql in ["FROM 'cut.parquet'", "COPY (SELECT 1) TO 'cut.what'"] {
+        let (.., message) = refusal(connection, sql).await;
+        assert!(
+            message.contains("cut.") && !message.contains("files/"),
+            "{message}"
+        );
+    }
     for missing in ["absent.csv", "sub/*.json"] {
         assert_eq!(
             refusal(connection, &format!("FROM '{missing}'")).await.0,

@@ -5,6 +5,7 @@ mod admission;
 mod clients;
 #[cfg(unix)]
 mod files;
+mod formats;
 mod harness;
 mod http;
 mod packets;

@@ -71,6 +71,13 @@ async fn errors_have_mysqls_codes_and_states() {
         ("SELECT id % 0 FROM t", 1365, "22012"),
         ("SELECT 9223372036854775807 + id FROM t", 1690, "22003"),
         ("CREATE TEMPORARY TABLE u (n INT)", 1235, "42000"),
+        ("SAVEPOINT a", 1235, "42000"),
+        ("ROLLBACK TO SAVEPOINT a", 1235, "42000"),
+        ("LOCK TABLES t WRITE", 1235, "42000"),
+        ("LOAD DATA INFILE 'a.csv' INTO TABLE t", 1235, "42000"),
+        ("CALL p()", 1235, "42000"),
+        ("CREATE TABLE u (e ENUM('a'))", 1235, "42000"),
+        ("ALTER TABLE t ADD s SET('a', 'b')", 1235, "42000"),
     ] {
         let found = refusal(connection, sql).await;
         assert_eq!((found.0, &found.1[..]), (code, state), "{sql}: {}", found.2);
@@ -160,8 +167,10 @@ async fn without_autocommit_work_waits_for_commit_begin_or_a_definition() {
     rows(other, "DELETE FROM t WHERE id = 2").await;
     assert_eq!(ids(manual).await, "1 2");
     rows(manual, "UPDATE t SET n = n + 1").await;
-    let (code, state, _) = refusal(manual, "COMMIT").await;
+    let (code, state, message) = refusal(manual, "COMMIT").await;
     assert_eq!((code, &state[..]), (1213, "40001"));
+    assert!(message.ends_with("rolled back: run it again from its start"));
+    assert_eq!(message.matches("again").count(), 1, "{message}");
     assert_eq!(rows(manual, "FROM t").await, ["1 0"]);
 }
 

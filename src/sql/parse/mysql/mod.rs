@@ -6,6 +6,7 @@
 
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
+pub(crate) mod formats;
 mod parameter;
 mod pieces;
 mod spelling;
@@ -70,6 +71,7 @@ pub(crate) fn statement(
     let tokens = tokens::read(text, quoting, parameters, max_tokens)?;
     let mut cursor = Cursor::checked(tokens)?;
     cursor.is_mysql = true;
+    formats::rename_calls(&mut cursor.read_times);
     let statement = super::any_statement(&mut cursor)?;
     cursor.finish()?;
     Ok(statement)

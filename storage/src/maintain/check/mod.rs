@@ -29,7 +29,7 @@ const KEY_UNIQUENESS: &str = "key uniqueness";
 /// The outcome of one check, or one fault that it found.
 #[derive(Clone, Debug)]
 pub struct CheckFinding {
-    /// `checksums`, `counts`, `bounds`, `key indexes` or `key uniqueness`.
+    /// `checksums`, `counts`, `bounds`, `key indexes`, `key uniqueness` or `Delta log`.
     pub check: &'static str,
     /// Whether all is well.
     pub ok: bool,

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use upfuse_storage::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use upfuse_storage::engine::{Alteration, At, Cancel, Transaction};
+use upfuse_storage::engine::{Alteration, At, Cancel, CheckFinding, Transaction};
 use upfuse_storage::{
     ColumnDefinition, ColumnType, Database, Result, Strategy, TableDefinition, WriteSettings,
 };
@@ -58,6 +58,13 @@ fn log(machine: &Machine) -> Log {
     Log::on(&machine.disk())
 }
 
+fn check_log(database: &Database) -> CheckFinding {
+    let table = database.begin().unwrap().table(&T.into()).unwrap();
+    let finding = table.check(&Cancel::default()).unwrap().pop().unwrap();
+    assert_eq!(finding.check, "Delta log");
+    finding
+}
+
 #[track_caller]
 fn assert_current(machine: &Machine, database: &Database) {
     let logged = log(machine).rows();
@@ -99,6 +106,7 @@ fn the_log_follows_random_statements_and_keeps_each_version() {
             .unwrap();
             let (log, stored) = (log(&machine), read(database, T).unwrap());
             assert_eq!(log.rows().as_ref(), Some(&stored), "seed {seed}");
+            assert!(check_log(database).ok, "seed {seed}");
             seen.push((log.versions().pop().unwrap(), stored));
         }
         let (log, versions) = (log(&machine), log(&machine).versions());
@@ -257,6 +265,8 @@ fn a_log_that_cannot_be_written_fails_no_commit_and_keeps_its_files() {
             table.publish_error()
         };
         assert!(cause(&database).unwrap().contains("_delta_log"));
+        let finding = check_log(&database);
+        assert!(!finding.ok && finding.detail.contains(&format!("lacks version {lag}")));
         machine.clock.pass_hours(50);
         vacuum(&database).unwrap();
         assert_eq!(log(&machine).rows(), Some(rows(0..8, 0)));
@@ -267,6 +277,7 @@ fn a_log_that_cannot_be_written_fails_no_commit_and_keeps_its_files() {
             .unwrap();
         assert_current(&machine, &database);
         assert_eq!(cause(&database), None);
+        assert!(check_log(&database).ok);
         let expected = if lag == 3 {
             vec![0, 1, 2, 3]
         } else {

@@ -36,6 +36,12 @@ async fn counters_start_at_zero_match_system_metrics_and_survive_its_truncation(
             .collect::<Vec<_>>()
     };
     assert_eq!(counters(), [0.0; 14]);
+    for name in ["versions", "checkpoints", "failures"] {
+        assert_eq!(
+            sample(&scrape(&server), &format!("fuse_delta_{name}_total")),
+            0.0
+        );
+    }
     let commits_at_start = sample(&scrape(&server), "fuse_commit_published_total");
 
     let mut connection = server.connect().await;
