@@ -10,6 +10,8 @@ use crate::mirror::source::Action;
 const MAX_LEVELS: u32 = 100;
 /// The log does not tell in which order the source went through the foreign keys.
 const UNKNOWN_ORDER: &str = "two foreign-key actions met in one row, in an unknown order";
+const FALSE_NULL: &str = "its foreign key may have acted on a date that is mirrored as NULL";
+const NO_FORMS: &str = "it was copied without what its foreign-key actions depend on";
 
 /// A row that was updated or deleted, and whose children are still to be dealt with.
 #[derive(Clone, Copy)]
@@ -51,9 +53,21 @@ impl Coalescer<'_> {
     fn act(&mut self, through: usize, cause: Consequence, cascades: bool) {
         let (link, cells) = (&mut self.links[through], &self.cells);
         let action = link.action(cause.new.is_none());
-        if (cascades && action == Action::Nothing)
-            || cells.has_null(cause.old, &link.parent_columns)
-        {
+        if cascades && action == Action::Nothing {
+            return;
+        }
+        if cascades {
+            for table in [link.parent, link.child] {
+                if self.tables[table].source.forms.is_none() {
+                    self.tables[table].lose(NO_FORMS);
+                }
+            }
+            let mut rows = cause.new.into_iter().chain([cause.old]);
+            if rows.any(|row| cells.has_null(row, &link.false_nulls)) {
+                return self.tables[link.child].lose(FALSE_NULL);
+            }
+        }
+        if cells.has_null(cause.old, &link.parent_columns) {
             return;
         }
         cells.encode(
@@ -144,6 +158,9 @@ impl Coalescer<'_> {
         let Some((old, copies)) = present else {
             return;
         };
+        if !deletes && link.has_computed_columns {
+            return child.lose("a foreign-key action changed a row that has generated columns");
+        }
         let hit = Hit {
             change: self.change,
             cause: (through, number),

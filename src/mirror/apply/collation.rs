@@ -17,6 +17,7 @@ use super::coalesce::Coalescer;
 use super::link::Link;
 use super::lookup::{Lookup, gather_as, scan_of, visit_batches};
 use super::values::{Dictionary, Values, Zeros, encode_row};
+use crate::mirror::source::fold_ascii;
 
 /// The values for which a link acted.
 struct Acting<'a> {
@@ -154,16 +155,9 @@ fn fold(columns: &[Values], row: usize, out: &mut Vec<u8>) -> bool {
             column.encode(row, Zeros::Equal, out);
             continue;
         };
-        if !text.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+        if !fold_ascii(text, out) {
             return false;
         }
-        // The Latin, Lithuanian and some Nordic collations take these letters for one.
-        let letter = |byte: &u8| match byte.to_ascii_lowercase() {
-            b'j' | b'y' => b'i',
-            b'v' | b'w' => b'u',
-            other => other,
-        };
-        out.extend(text.trim_ascii_end().iter().map(letter));
         out.push(0);
     }
     true

@@ -7,7 +7,7 @@ use super::cells::{Cells, Row};
 use super::log::TableLog;
 use super::table::{Extent, State, Table};
 use super::values::{Dictionary, Zeros};
-use crate::mirror::source::{Action, ForeignKey, SourceTable};
+use crate::mirror::source::{Action, ForeignKey, Form, SourceTable};
 
 pub(super) struct Link {
     pub parent: usize,
@@ -24,6 +24,10 @@ pub(super) struct Link {
     pub shares_columns: bool,
     /// Why no action can be carried out.
     pub obstacle: Option<String>,
+    /// Those of `parent_columns` in which a NULL may stand for a value.
+    pub false_nulls: Vec<usize>,
+    /// Whether the child has columns that may change along with `columns`.
+    pub has_computed_columns: bool,
     pub numbers: Dictionary,
     /// By number.
     pub values: Vec<Value>,
@@ -113,6 +117,10 @@ fn positions(table: &SourceTable, names: &[String]) -> Vec<usize> {
     positions.unwrap_or_default()
 }
 
+fn form(table: &SourceTable, column: usize) -> Option<&Form> {
+    table.forms.as_ref()?.get(column)
+}
+
 impl Link {
     fn new(key: &ForeignKey, parent: usize, child: usize, tables: &[Table]) -> Self {
         let (from, to) = (&tables[child].source, &tables[parent].source);
@@ -120,12 +128,23 @@ impl Link {
         let parent_columns = positions(to, &key.parent_columns);
         let is_comparable = |(&held, &referred_to): (&usize, &usize)| {
             let column_type = &from.columns[held].column_type;
-            *column_type == to.columns[referred_to].column_type && column_type.can_be_key()
+            let [ours, theirs] = [form(from, held), form(to, referred_to)];
+            *column_type == to.columns[referred_to].column_type
+                && column_type.can_be_key()
+                && ours.map(|it| &it.layout) == theirs.map(|it| &it.layout)
+        };
+        // A value that the mirror would blur stops it if it is in a key.
+        let blurred = |is_blurred: fn(&Form) -> bool| {
+            let mut columns = parent_columns.clone();
+            columns.retain(|it| !to.key.contains(it) && form(to, *it).is_some_and(is_blurred));
+            columns
         };
         let obstacle = if columns.is_empty() || columns.len() != parent_columns.len() {
             Some("uses a column that is not mirrored")
         } else if !columns.iter().zip(&parent_columns).all(is_comparable) {
             Some("joins columns of different types")
+        } else if !blurred(|form| form.merges_values).is_empty() {
+            Some("may join values that the mirror cannot tell apart")
         } else if tables[child].is_replaying {
             Some("acted while the copy was being caught up")
         } else {
@@ -140,6 +159,8 @@ impl Link {
             is_to_key: parent_columns == to.key && !tables[parent].is_replaying,
             shares_columns: false,
             obstacle: obstacle.map(|what| format!("its foreign key to {} {what}", to.name)),
+            false_nulls: blurred(|form| form.has_false_nulls),
+            has_computed_columns: from.forms.iter().flatten().any(|form| form.is_computed),
             numbers: Dictionary::default(),
             values: Vec::new(),
             entries: Vec::new(),

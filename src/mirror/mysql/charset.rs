@@ -143,6 +143,35 @@ impl Charset {
         !has_errors
     }
 
+    /// Whether it has several codes for some characters.
+    pub fn has_aliases(self) -> bool {
+        matches!(self.form, Form::Other(it) if !it.is_single_byte() && it.is_ascii_compatible())
+    }
+
+    /// Whether `bytes` has a character in another code than its usual one.
+    pub fn has_alias_in(self, mut bytes: &[u8]) -> bool {
+        let Form::Other(encoding) = self.form else {
+            return false;
+        };
+        let is_euc_jp = encoding == encoding_rs::EUC_JP;
+        let (text, is_invalid) = encoding.decode_without_bom_handling(bytes);
+        // EUC-JP's rows from 0xF5 on are the user's to MySQL, and to the standard repeat others.
+        let is_usual = |code: &[u8]| !(is_euc_jp && matches!(code, [0xF5..=0xFF, ..]));
+        !is_invalid
+            && text.chars().any(|char| {
+                let mut room = [0; 4];
+                let (code, _, lacks_code) = encoding.encode(char.encode_utf8(&mut room));
+                let rest = match bytes {
+                    _ if !lacks_code && is_usual(&code) => bytes.strip_prefix(&*code),
+                    // The standard reads these, each from one code, and does not write them.
+                    [0x8F, _, _, rest @ ..] if is_euc_jp => Some(rest),
+                    [_, _, rest @ ..] if lacks_code => Some(rest),
+                    _ => None,
+                };
+                rest.map(|rest| bytes = rest).is_none()
+            })
+    }
+
     pub fn to_text(self, bytes: &[u8]) -> String {
         super::bytes::lossy(self.decode(bytes, &mut Vec::new()).0)
     }
@@ -159,5 +188,33 @@ impl TryFrom<String> for Charset {
 
     fn try_from(name: String) -> Result<Self, String> {
         Self::named(&name).ok_or(format!("unknown character set {name}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn no_two_codes_that_a_key_may_hold_give_the_same_text() {
+        for name in ["cp932", "ujis", "big5", "gbk", "gb18030", "euckr"] {
+            let charset = Charset::named(name).unwrap();
+            // MySQL's big5 has no codes below.
+            let first = if name == "big5" { 0xA1 } else { 0x81 };
+            let pairs = (first..=0xFE).flat_map(|a| (0x40..=0xFE).map(move |b| vec![a, b]));
+            let triples = pairs.clone().map(|pair| [&[0x8F], &pair[..]].concat());
+            let mut seen = HashMap::new();
+            for code in pairs.chain(triples.filter(|_| name == "ujis")) {
+                let mut scratch = Vec::new();
+                let (text, is_valid) = charset.decode(&code, &mut scratch);
+                if is_valid && !charset.has_alias_in(&code) {
+                    let earlier = seen.insert(text.to_vec(), code.clone());
+                    assert_eq!(earlier, None, "{name} {code:x?}");
+                }
+            }
+            assert!(seen.len() > 10_000, "{name}: {}", seen.len());
+        }
     }
 }

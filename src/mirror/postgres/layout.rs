@@ -102,6 +102,7 @@ impl Layout {
             key: self.key.iter().filter_map(|&n| self.position(n)).collect(),
             foreign_keys: Vec::new(),
             detail: serde_json::json!(self),
+            forms: None,
         }
     }
 }

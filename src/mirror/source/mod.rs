@@ -19,8 +19,8 @@ pub(super) use self::changes::{Changes, RowKind, RowOrigin, TableChanges};
 pub(super) use self::endpoint::{Endpoint, Flavor, TlsMode};
 pub(super) use self::rows::{ColumnBuilder, RowsBuilder};
 pub(super) use self::table::{
-    Action, ColumnOrigin, ForeignKey, SchemaChange, Selection, SourceColumn, SourceTable,
-    is_same_name,
+    Action, ColumnOrigin, ForeignKey, Form, SchemaChange, Selection, SourceColumn, SourceTable,
+    fold_ascii, is_same_name,
 };
 
 pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;

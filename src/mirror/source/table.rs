@@ -20,6 +20,22 @@ pub(crate) struct SourceTable {
     pub foreign_keys: Vec<ForeignKey>,
     /// Whatever else the source must remember to read this table's log.
     pub detail: serde_json::Value,
+    /// One for each of `columns`. Without them no foreign-key action from or on it is carried out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forms: Option<Vec<Form>>,
+}
+
+/// What foreign-key actions depend on, and a column's mirrored type does not tell.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Form {
+    /// The same for columns in which the source stores each value alike.
+    pub layout: String,
+    /// The source computes it from the row's other columns.
+    pub is_computed: bool,
+    /// Some values are mirrored as NULL.
+    pub has_false_nulls: bool,
+    /// Outside the key, different values can be mirrored as the same one.
+    pub merges_values: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,6 +136,19 @@ impl Selection {
         let path = format!("{table}.{column}");
         self.as_text.iter().any(|name| is_same_name(name, &path))
     }
+}
+
+/// Appends a string that is the same for any texts that a collation calls equal. False if `text` is
+/// not printable ASCII, for which that is not known.
+pub(in crate::mirror) fn fold_ascii(text: &[u8], out: &mut Vec<u8>) -> bool {
+    // The Latin, Lithuanian and some Nordic collations take these letters for one.
+    let letter = |byte: &u8| match byte.to_ascii_lowercase() {
+        b'j' | b'y' => b'i',
+        b'v' | b'w' => b'u',
+        other => other,
+    };
+    out.extend(text.trim_ascii_end().iter().map(letter));
+    text.iter().all(|byte| (b' '..=b'~').contains(byte))
 }
 
 pub(in crate::mirror) fn is_same_name(left: &str, right: &str) -> bool {

@@ -134,6 +134,20 @@ fn one_action_beyond_the_memory_limit_loses_the_child_and_its_children() {
 }
 
 #[test]
+fn a_table_stored_without_forms_is_lost_at_its_first_action() {
+    let mut stored = serde_json::json!(table("parent", "id", &[0]));
+    stored.as_object_mut().unwrap().remove("forms").unwrap();
+    let child = table("child", "id p", &[0]).referring("p", "parent.id", Cascade, Cascade);
+    let tables = vec![
+        (serde_json::from_value(stored).unwrap(), vec![row([1])]),
+        (child, vec![row([1, 1])]),
+    ];
+    let mut pair = filled(tables, 1 << 30);
+    pair.source.change("parent", row([1]), None);
+    assert_loses(&mut pair, &["parent", "child"], "copied without");
+}
+
+#[test]
 fn pieces_that_were_set_aside_are_redone_after_another_writer_compacts() {
     let rows = (0..20_000).map(|id| row([id, 0])).collect();
     let mut pair = filled(vec![(table("t", "id:text n", &[0]), rows)], 16 << 20);

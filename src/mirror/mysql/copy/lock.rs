@@ -8,6 +8,9 @@
 //!
 //! Under many writers the moment may never come at which all are between two transactions. A user
 //! who may do so then holds up all commits instead, which needs no transaction to end.
+//!
+//! A lock must not outlast a mirror that froze or was cut off, so the server is told to end these
+//! connections after some seconds of silence.
 
 use std::time::{Duration, Instant};
 
@@ -27,6 +30,11 @@ const GRACES: [Duration; 3] = [
 const TRIES_BEFORE_SERVER_LOCK: u32 = 32;
 /// A query that is seen twice, so far apart, may run for long.
 const QUERY_GAP: Duration = Duration::from_millis(50);
+/// How long a lock outlives our last word, besides what the window needs for trips and tables.
+const LEASE: Duration = Duration::from_secs(10);
+const LEASE_PER_TABLE: Duration = Duration::from_millis(5);
+const TRIPS_PER_LEASE: u32 = 20;
+const MAX_LEASE_DOUBLINGS: u32 = 3;
 const POLL: Duration = Duration::from_micros(250);
 
 pub(super) struct Locks {
@@ -50,10 +58,12 @@ enum State {
 }
 
 impl Locks {
+    /// `lapses` counts the earlier windows that outlasted their locks.
     pub fn prepare(
         server: &Server,
         control: &mut Client,
         tables: &[String],
+        lapses: u32,
     ) -> Result<Self, Failure> {
         let mut tables = tables.to_vec();
         if tables.len() > 1 {
@@ -85,6 +95,15 @@ impl Locks {
         }
         if let Some(last) = holders.last_mut() {
             last.tables.extend(paths);
+        }
+        let lease = LEASE + round_trip * TRIPS_PER_LEASE + LEASE_PER_TABLE * tables.len() as u32;
+        let seconds = lease.as_secs() << lapses.min(MAX_LEASE_DOUBLINGS);
+        // Not along with the lock, whose answer `poll` could then not tell from this one's.
+        for holder in &mut holders {
+            (holder.client).send(&format!("SET wait_timeout = {seconds}"))?;
+        }
+        for holder in &mut holders {
+            holder.client.receive()?;
         }
         Ok(Self {
             holders,

@@ -53,18 +53,17 @@ pub(super) fn snapshot(
         (0..workers.max(1)).map(open).collect::<Result<_>>()?;
 
     let mut told = String::new();
-    let began = Instant::now();
+    let (began, mut lapses) = (Instant::now(), 0);
     let mut window = loop {
-        let deadline = Instant::now() + LOCKING_TIME;
-        let obstacle = match open_window(server, tie, tables, &mut control, &mut clients, deadline)
-        {
-            Ok(Ok(window)) => break window,
-            Ok(Err(obstacle)) => obstacle,
-            Err(gone) if gone.is_any_of(&[NO_SUCH_TABLE, NO_SUCH_DATABASE, TABLE_CHANGED]) => {
-                "the source's tables keep changing".into()
-            }
-            Err(failure) => return Err(failure.into()),
-        };
+        let obstacle =
+            match open_window(server, tie, tables, &mut control, &mut clients, &mut lapses) {
+                Ok(Ok(window)) => break window,
+                Ok(Err(obstacle)) => obstacle,
+                Err(gone) if gone.is_any_of(&[NO_SUCH_TABLE, NO_SUCH_DATABASE, TABLE_CHANGED]) => {
+                    "the source's tables keep changing".into()
+                }
+                Err(failure) => return Err(failure.into()),
+            };
         match server.notes.get() {
             Some(note) if told != obstacle && began.elapsed() > QUIET_WAIT => {
                 note(&format!("Waiting for a snapshot: {obstacle}."));
@@ -137,8 +136,9 @@ fn open_window(
     wanted: &[String],
     control: &mut Client,
     readers: &mut [Client],
-    deadline: Instant,
+    lapses: &mut u32,
 ) -> Result<Result<Window, String>, Failure> {
+    let deadline = Instant::now() + LOCKING_TIME;
     if let Some(obstacle) = prepared_transaction(control)? {
         return Ok(Err(obstacle));
     }
@@ -149,7 +149,7 @@ fn open_window(
         Ok::<_, Failure>(names)
     };
     let names = existing(control)?;
-    let mut locks = Locks::prepare(server, control, &names)?;
+    let mut locks = Locks::prepare(server, control, &names, *lapses)?;
     let locked_at = match locks.acquire(control, deadline)? {
         Ok(locked_at) => locked_at,
         Err(obstacle) => return Ok(Err(obstacle)),
@@ -175,7 +175,14 @@ fn open_window(
     }
     let mut definitions = read_definitions(control, server, &names)?;
     let obstacle = prepared_transaction(control)?;
-    locks.release()?;
+    match locks.release().map_err(Fault::from) {
+        // Writers may have got in before the last reader opened its transaction.
+        Err(Fault::Unreachable(_)) => {
+            *lapses += 1;
+            return Ok(Err("the source ended the lock before the mirror did".into()));
+        }
+        outcome => outcome?,
+    }
     let locked_for = (!names.is_empty()).then(|| locked_at.elapsed());
     drop(locks);
 

@@ -22,7 +22,10 @@ use crate::mirror::source::{Fault, KeyRange, RangeReader, Result, RowsBuilder, S
 pub(super) const START_READING: &str =
     "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY; SAVEPOINT between_ranges";
 /// Lets DDL at the tables that were read, and keeps the snapshot.
-pub(super) const RELEASE_TABLES: &str = "ROLLBACK TO SAVEPOINT between_ranges";
+pub(super) const RELEASE_TABLES: &str =
+    "ROLLBACK TO SAVEPOINT between_ranges; SET wait_timeout = 604800";
+/// A reader that is cut off cannot give way to DDL, so the server must end it while it has a table.
+const LIMIT_HOLD: &str = "SET wait_timeout = @@net_write_timeout";
 const BATCH_BYTES: usize = 2 << 20;
 const ROWS_PER_LOOK: usize = 256;
 /// The server sends nothing while it passes over deleted rows.
@@ -58,9 +61,9 @@ impl Reader {
             self.server.path(table),
             status_statement(self.client.version),
         );
-        let status = self
-            .client
-            .query(&format!("SELECT 1 FROM {path} LIMIT 0; {status}"))?;
+        let status = self.client.query(&format!(
+            "{LIMIT_HOLD}; SELECT 1 FROM {path} LIMIT 0; {status}"
+        ))?;
         let order = log_end(&status, self.uses_gtids)?.order();
         let mut watch = lock(&self.watch);
         Ok(!watch.has_changed(table, order)?)
@@ -172,6 +175,7 @@ impl Decoder<'_> {
                 _ => row.take(*width)?,
             };
             let scratch = &mut self.scratch;
+            field.refuse_alias(bytes, self.table)?;
             if let Err(flaw) = (Cell { out, scratch }).copied(&field.column.kind, bytes) {
                 field.bear(flaw, self.table)?;
             }

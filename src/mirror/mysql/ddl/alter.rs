@@ -86,6 +86,9 @@ pub(in crate::mirror::mysql) enum Clause {
     /// A check, a unique index or a foreign key.
     DropConstraint(String),
     RenameTable(TableName),
+    /// The statement renames the table and does more, so the server may do both by a copy.
+    MixedRename,
+    Unknown,
     /// The default for new columns.
     Charset(String),
     Convert(String),
@@ -128,14 +131,23 @@ pub(super) fn alter_table(mut tokens: Tokens, dialect: &Dialect) -> Option<State
         }
         None => clause(item, &mut clauses, &own).is_some(),
     };
-    if !ignores && tokens.items().into_iter().all(is_understood) {
+    let is_clear = !ignores && tokens.items().into_iter().all(is_understood);
+    let new_names = || (tokens.items().into_iter()).filter_map(|item| new_name(item, dialect));
+    if tokens.items().len() > 1 && new_names().any(|new| new != name) {
+        if !is_clear {
+            clauses = new_names().map(Clause::RenameTable).collect();
+            clauses.push(Clause::Unknown);
+        }
+        clauses.push(Clause::MixedRename);
+        return Some(Statement::Alter { name, clauses });
+    }
+    if is_clear {
         return Some(Statement::Alter { name, clauses });
     }
     // A partition can be exchanged with a table, or turned into one.
     let others = tokens.after_each("TABLE");
     let others = others.filter_map(|mut rest| table_name(&mut rest, dialect));
-    let items = tokens.items().into_iter();
-    let new = others.chain(items.filter_map(|item| new_name(item, dialect)));
+    let new = others.chain(new_names());
     Some(Statement::Unclear {
         old: vec![name],
         new: new.collect(),

@@ -246,7 +246,7 @@ impl ColumnDraft {
             && !dialect.has_plain_timestamps
             && self.nullable != Some(true)
             && !self.is_generated;
-        Column {
+        let mut column = Column {
             name: self.name.clone(),
             kind,
             nullable: self.nullable.unwrap_or(!is_old_timestamp),
@@ -256,7 +256,11 @@ impl ColumnDraft {
             },
             is_generated: self.is_generated,
             is_auto_increment: self.is_auto_increment,
+        };
+        if !dialect.is_strict {
+            column.doubt_default_label();
         }
+        column
     }
 
     fn kind(&self, table_charset: &str, dialect: &Dialect) -> Kind {
@@ -269,6 +273,8 @@ impl ColumnDraft {
         let float = |is_double| Kind::Float {
             is_double,
             scale: small(1),
+            digits: small(1).and(small(0)),
+            is_unsigned: self.is_unsigned,
         };
         let charset = match &*self.type_name {
             "nchar" | "nvarchar" => "utf8mb3",
@@ -297,6 +303,7 @@ impl ColumnDraft {
             "decimal" => Kind::Decimal {
                 precision: small(0).filter(|&digits| digits > 0).unwrap_or(10),
                 scale: small(1).unwrap_or(0),
+                is_unsigned: self.is_unsigned,
             },
             "bit" => Kind::Bit(small(0).unwrap_or(1).max(1)),
             "year" if number(0) == Some(2) => Kind::Unsupported("the type YEAR(2)".into()),

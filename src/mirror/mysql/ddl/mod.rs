@@ -51,7 +51,11 @@ const HARMLESS_VERBS: &[&str] = &[
     "SET PASSWORD",
     "SET DEFAULT ROLE",
 ];
-const PARSED_VERBS: &[&str] = &["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "SET"];
+const PARSED_VERBS: &[&str] = &[
+    "CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "SET", "OPTIMIZE",
+];
+/// The words that can stand between UPDATE or INSERT and the table.
+const WRITE_OPTIONS: &[&str] = &["LOW_PRIORITY", "HIGH_PRIORITY", "IGNORE", "INTO"];
 
 /// The session's state, as far as it changes what a statement means.
 #[derive(Clone, Debug)]
@@ -66,6 +70,11 @@ pub(super) struct Dialect {
     pub has_inline_references: bool,
     /// If not, a TIMESTAMP is NOT NULL and may take the time as its default without saying so.
     pub has_plain_timestamps: bool,
+    /// If not, an ENUM or SET may have labels that its collation calls equal.
+    pub is_strict: bool,
+    /// MySQL copies a table's TIMESTAMPs by way of the session's local time, in which an hour can
+    /// come twice.
+    pub may_shift_timestamps: bool,
     /// What a new database takes.
     pub server_charset: String,
 }
@@ -81,6 +90,8 @@ impl Dialect {
             is_real_float: false,
             has_inline_references: scope.is_mariadb || scope.major_version >= 9,
             has_plain_timestamps: true,
+            is_strict: true,
+            may_shift_timestamps: false,
             server_charset: String::new(),
         }
     }
@@ -97,6 +108,8 @@ pub(super) enum Statement {
     Drop(Vec<TableName>),
     Rename(Vec<(TableName, TableName)>),
     Truncate(TableName),
+    /// An OPTIMIZE that may shift timestamps.
+    Rebuild(Vec<TableName>),
     Alter {
         name: TableName,
         clauses: Vec<Clause>,
@@ -129,7 +142,7 @@ impl Statement {
     pub fn tables(&self) -> (Vec<TableName>, Vec<TableName>) {
         match self {
             Self::Create { name, .. } => (Vec::new(), vec![name.clone()]),
-            Self::Drop(names) => (names.clone(), Vec::new()),
+            Self::Drop(names) | Self::Rebuild(names) => (names.clone(), Vec::new()),
             Self::Rename(pairs) => pairs.iter().cloned().unzip(),
             Self::Truncate(name) => (vec![name.clone()], Vec::new()),
             Self::Alter { name, clauses } => {
@@ -170,7 +183,20 @@ pub(super) fn parse(sql: &str, dialect: &Dialect) -> Statement {
     inner.map_or(Statement::Write, Statement::distrusted)
 }
 
+/// The table that an UPDATE or INSERT names first. `sql` may be cut short.
+pub(super) fn updated_table(sql: &str, dialect: &Dialect) -> Option<TableName> {
+    let tokens: Vec<_> = Lexer::new(sql, dialect).take(10).collect();
+    let mut tokens = Tokens(&tokens);
+    tokens.eat_any(&["UPDATE", "INSERT"]).then_some(())?;
+    while tokens.eat_any(WRITE_OPTIONS) {}
+    table_name(&mut tokens, dialect).filter(|_| !tokens.is_empty())
+}
+
 fn statement(mut tokens: Tokens, dialect: &Dialect) -> Option<Statement> {
+    if dialect.may_shift_timestamps && tokens.eat("OPTIMIZE") {
+        tokens.eat_any(&["TABLE", "TABLES"]).then_some(())?;
+        return table_names(tokens, dialect).map(Statement::Rebuild);
+    }
     if tokens.is_empty() || tokens.sees_any(HARMLESS_VERBS) {
         return Some(Statement::Harmless);
     }
@@ -194,9 +220,7 @@ fn statement(mut tokens: Tokens, dialect: &Dialect) -> Option<Statement> {
         "ALTER" => alter::alter_table(tokens, dialect),
         "DROP" if tokens.eat_any(&["TABLE", "TABLES"]) => {
             tokens.eat("IF EXISTS");
-            let items = tokens.items().into_iter();
-            let names = items.map(|mut item| table_name(&mut item, dialect));
-            names.collect::<Option<_>>().map(Statement::Drop)
+            table_names(tokens, dialect).map(Statement::Drop)
         }
         "DROP" => alter::drop_index(tokens, dialect),
         _ if tokens.eat("TABLE") => create::create_table(tokens, dialect),
@@ -258,6 +282,13 @@ fn database(verb: &str, mut tokens: Tokens, dialect: &Dialect) -> Option<Stateme
         },
         may_exist,
     })
+}
+
+fn table_names(tokens: Tokens, dialect: &Dialect) -> Option<Vec<TableName>> {
+    let items = tokens.items().into_iter();
+    items
+        .map(|mut item| table_name(&mut item, dialect))
+        .collect()
 }
 
 fn table_name(tokens: &mut Tokens, dialect: &Dialect) -> Option<TableName> {

@@ -22,6 +22,7 @@ pub(super) const XA_PREPARE: u8 = 38;
 pub(super) const COMPRESSED_TRANSACTION: u8 = 40;
 pub(super) const LONG_HEARTBEAT: u8 = 41;
 pub(super) const TAGGED_GTID: u8 = 42;
+pub(super) const ANNOTATION: u8 = 160;
 pub(super) const MARIADB_GTID: u8 = 162;
 pub(super) const COMPRESSED_QUERY: u8 = 165;
 
@@ -103,7 +104,7 @@ impl Event {
                 self.code(),
                 3 | 5 | 9 | 11 | 13 | 14 | 17 | 28 | 29 | 35..=37
             )
-            || matches!(self.code(), 160 | 161 | 163 | 164)
+            || matches!(self.code(), 161 | 163 | 164)
     }
 
     pub fn opening(&self) -> Result<Opening, Malformed> {

@@ -1,6 +1,7 @@
 //! Follows the binary log: `stream` receives events, `transactions` keeps the committed ones, and
 //! here each becomes rows or a change to the catalog.
 
+mod annotation;
 mod event;
 mod query;
 mod rows;
@@ -15,7 +16,8 @@ use std::time::{Duration, Instant};
 
 use upfuse_storage::{Error, ErrorKind};
 
-use self::query::{Collations, Query};
+use self::annotation::Annotation;
+use self::query::{Locale, Query};
 use self::rows::{Buffers, Decoder, RowsEvent};
 pub(super) use self::stream::file_created;
 use self::table_map::{TABLE_ID_BYTES, layouts, mapped_name};
@@ -37,7 +39,7 @@ const EVENTS_PER_LOOK: u32 = 256;
 pub(super) struct Binlog {
     transactions: Transactions,
     scope: Arc<Scope>,
-    collations: Collations,
+    locale: Locale,
     catalog: Catalog,
     /// The catalog's character set at the last boundary.
     charset: String,
@@ -45,6 +47,7 @@ pub(super) struct Binlog {
     mapped: HashMap<u64, Mapped>,
     /// The ids of the tables whose rows this transaction changed.
     touched: Vec<u64>,
+    annotation: Annotation,
     buffers: Buffers,
     is_at_boundary: bool,
 }
@@ -69,7 +72,7 @@ impl Binlog {
     ) -> Result<Self> {
         let bookmark = Bookmark::of(from)?;
         Ok(Self {
-            collations: Collations::read(&mut server.connect()?)?,
+            locale: Locale::read(&mut server.connect()?)?,
             transactions: Transactions::open(server, bookmark.place, bookmark.prepared)?,
             scope: server.scope.clone(),
             catalog: Catalog::new(server.scope.clone(), tables, bookmark.charset.clone())?,
@@ -77,6 +80,7 @@ impl Binlog {
             until: until.map(|until| until.order),
             mapped: HashMap::new(),
             touched: Vec::new(),
+            annotation: Annotation::default(),
             buffers: Buffers::default(),
             is_at_boundary: true,
         })
@@ -86,6 +90,10 @@ impl Binlog {
     fn take_event(&mut self, changes: &mut Changes) -> Result<bool> {
         let event = &self.transactions.event;
         if let Some(rows) = RowsEvent::read(event)? {
+            let may_replace = self.scope.is_mariadb && self.may_hide_defaults(&rows);
+            if rows.ends_statement {
+                self.annotation.clear();
+            }
             let mapped = match self.mapped.get(&rows.table_id) {
                 // MariaDB can end a statement with such an event.
                 None if rows.is_empty() => return Ok(false),
@@ -97,6 +105,12 @@ impl Binlog {
             let Some(decoder) = &mapped.decoder else {
                 return Ok(false);
             };
+            if may_replace {
+                let reason = "a client may have replaced a row and logged only part of it \
+                              (binlog_row_image)";
+                self.catalog.lose(&mapped.name, reason);
+                return Ok(false);
+            }
             if !self.touched.contains(&rows.table_id) {
                 self.touched.push(rows.table_id);
             }
@@ -107,9 +121,11 @@ impl Binlog {
         }
         if event.code() == event::TABLE_MAP {
             self.map_table()?;
+        } else if event.code() == event::ANNOTATION {
+            self.annotation.set(event.body());
         } else if Query::is(event) {
-            let (statement, dialect) = Query::read(event)?.statement(&self.scope, &self.collations);
-            self.catalog.apply(statement, &dialect);
+            let (statement, dialect) = Query::read(event)?.statement(&self.scope, &self.locale);
+            self.catalog.apply(statement, &dialect)?;
         } else {
             let (code, place) = (event.code(), self.transactions.place.text());
             let message = format!(
@@ -121,9 +137,19 @@ impl Binlog {
         Ok(false)
     }
 
+    /// Whether the columns that an update lacks may have changed all the same.
+    fn may_hide_defaults(&self, rows: &RowsEvent) -> bool {
+        let name_of = |id| self.mapped.get(&id).map(|mapped| &mapped.name);
+        self.mapped.get(&rows.table_id).is_some_and(|mapped| {
+            (mapped.decoder.as_ref()).is_some_and(|decoder| decoder.lacks_new_values(rows))
+                && !(self.annotation).only_updates(&mapped.name, &self.scope, name_of)
+        })
+    }
+
     fn map_table(&mut self) -> Result<()> {
         let event = &self.transactions.event;
         let id = Bytes(event.body()).integer(TABLE_ID_BYTES)?;
+        self.annotation.add_table(id);
         if (self.mapped.get(&id)).is_none_or(|mapped| mapped.event != event.body()) {
             let mapped = Mapped::new(event, &mut self.catalog)?;
             self.mapped.insert(id, mapped);
@@ -184,6 +210,7 @@ impl Log for Binlog {
                 Some(Step::Boundary { committed_us }) => {
                     self.is_at_boundary = true;
                     self.touched.clear();
+                    self.annotation.clear();
                     self.charset.clone_from(&self.catalog.charset);
                     if self.mapped.len() > MAX_MAPPED_TABLES {
                         self.mapped.clear();

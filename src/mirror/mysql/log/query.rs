@@ -17,12 +17,17 @@ const ANSI_QUOTES: u64 = 1 << 2;
 const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
 /// ORACLE, MAXDB and EMPTY_STRING_IS_NULL, under which MariaDB reads types and values differently.
 const FOREIGN_MODES: u64 = 1 << 9 | 1 << 12 | 1 << 32;
+const STRICT_MODES: u64 = 1 << 21 | 1 << 22;
 const PAD_CHAR_TO_FULL_LENGTH: u64 = 1 << 31;
 
-/// The character set of each collation id.
-pub(super) struct Collations(HashMap<u16, String>);
+/// What the names and numbers in a session's state stand for on this server.
+pub(super) struct Locale {
+    /// By collation id.
+    charsets: HashMap<u16, String>,
+    system_zone: String,
+}
 
-impl Collations {
+impl Locale {
     pub fn read(client: &mut Client) -> Result<Self> {
         let table = match client.version.is_mariadb {
             true => "collation_character_set_applicability",
@@ -30,16 +35,26 @@ impl Collations {
         };
         let sql = format!("SELECT id, character_set_name FROM information_schema.{table}");
         let answer = client.query(&sql)?;
-        let pairs = answer.pairs();
-        Ok(Self(
-            pairs
-                .filter_map(|(id, name)| Some((id.parse().ok()?, name)))
-                .collect(),
-        ))
+        let by_id = |(id, name): (String, _)| Some((id.parse().ok()?, name));
+        Ok(Self {
+            charsets: answer.pairs().filter_map(by_id).collect(),
+            system_zone: client.query("SELECT @@system_time_zone")?.text(0, 0),
+        })
     }
 
     fn charset(&self, id: u16) -> &str {
-        self.0.get(&id).map_or("unknown", String::as_str)
+        self.charsets.get(&id).map_or("unknown", String::as_str)
+    }
+
+    fn may_turn_clocks_back(&self, zone: &str) -> bool {
+        let zone = if zone == "SYSTEM" {
+            &self.system_zone
+        } else {
+            zone
+        };
+        // The system's zone goes by its present abbreviation, which can look like `+03`.
+        let is_offset = zone.starts_with(['+', '-']) && zone.contains(':');
+        !is_offset && !matches!(zone, "UTC" | "Etc/UTC")
     }
 }
 
@@ -59,6 +74,8 @@ struct Session {
     connection_collation: u16,
     server_collation: u16,
     has_plain_timestamps: bool,
+    /// Logged only if the statement used it.
+    zone: Option<String>,
     /// All databases that it changed, also through triggers and views, if the log tells.
     databases: Option<Vec<String>>,
     has_too_many_databases: bool,
@@ -103,7 +120,7 @@ impl<'a> Query<'a> {
     }
 
     /// What it does to the mirrored database.
-    pub fn statement(&self, scope: &Scope, collations: &Collations) -> (Statement, Dialect) {
+    pub fn statement(&self, scope: &Scope, locale: &Locale) -> (Statement, Dialect) {
         let mut session = Session::default();
         // An unknown variable hides those after it, which are newer than any that we read.
         session.read(Bytes(self.variables), scope.is_mariadb).ok();
@@ -113,11 +130,14 @@ impl<'a> Query<'a> {
             has_escapes: !has_mode(NO_BACKSLASH_ESCAPES),
             is_real_float: has_mode(REAL_AS_FLOAT),
             has_plain_timestamps: session.has_plain_timestamps,
-            server_charset: collations.charset(session.server_collation).into(),
+            is_strict: has_mode(STRICT_MODES),
+            may_shift_timestamps: !scope.is_mariadb
+                && (session.zone.as_ref()).is_some_and(|zone| locale.may_turn_clocks_back(zone)),
+            server_charset: locale.charset(session.server_collation).into(),
             ..Dialect::plain(scope, &lossy(self.database))
         };
         let [client, connection] = [session.client_collation, session.connection_collation]
-            .map(|id| Charset::named(collations.charset(id)));
+            .map(|id| Charset::named(locale.charset(id)));
         let sql = client.unwrap_or(Charset::UTF8MB4).to_text(&self.text);
         let is_read_right = sql.is_ascii() || (client.is_some() && client == connection);
         let is_doubtful = self.has_failed
@@ -158,6 +178,7 @@ impl Session {
                     self.connection_collation = rest.integer(2)? as u16;
                     self.server_collation = rest.integer(2)? as u16;
                 }
+                5 => self.zone = Some(lossy(rest.prefixed(1)?)),
                 12 => match rest.byte()? {
                     254 => self.has_too_many_databases = true,
                     count => {
@@ -177,7 +198,7 @@ impl Session {
                     13 | 128 => rest.take(3),
                     3 | 10 => rest.take(4),
                     9 | 17 | 129 => rest.take(8),
-                    5 | 6 => rest.prefixed(1),
+                    6 => rest.prefixed(1),
                     11 => rest.prefixed(1).and_then(|_| rest.prefixed(1)),
                     131 => rest
                         .byte()

@@ -10,6 +10,7 @@ use crate::mirror::mysql::schema::Followed;
 use crate::mirror::mysql::values::{Cell, Field, Flaw, default_of};
 use crate::mirror::source::{Changes, Result, RowKind, SourceTable, TableChanges};
 
+const ENDS_STATEMENT: u64 = 1;
 const NO_FOREIGN_KEY_CHECKS: u64 = 2;
 const PARTIAL_JSON_UPDATE: u8 = 39;
 
@@ -21,6 +22,7 @@ pub(super) struct RowsEvent<'a> {
     /// Of each row, or of the first of each pair.
     pub kind: RowKind,
     pub cascades: bool,
+    pub ends_statement: bool,
     code: u8,
     width: usize,
     /// Which columns the rows have, and which the second of each pair.
@@ -51,6 +53,7 @@ impl<'a> RowsEvent<'a> {
             table_id,
             kind,
             cascades: flags & NO_FOREIGN_KEY_CHECKS == 0,
+            ends_statement: flags & ENDS_STATEMENT != 0,
             code,
             width,
             present,
@@ -108,6 +111,12 @@ impl Decoder {
 
     pub fn reads(&self, table: &Arc<SourceTable>) -> bool {
         Arc::ptr_eq(&self.table, table)
+    }
+
+    /// Whether the event is an update that leaves out some of the new row.
+    pub fn lacks_new_values(&self, event: &RowsEvent) -> bool {
+        let is_absent = |field: &Field| !has_bit(event.present_after, field.position);
+        event.kind == RowKind::Before && self.fields.iter().any(is_absent)
     }
 
     pub fn decode(
@@ -205,6 +214,7 @@ impl Decoder {
                 }
                 Some(bytes) => bytes,
             };
+            field.refuse_alias(bytes, &self.table.name)?;
             match (Cell { out, scratch }).logged(&field.column.kind, bytes) {
                 Ok(()) => {}
                 Err(Flaw::UnknownLabel) => *loss = Some("a row has a label that was not known"),

@@ -15,6 +15,7 @@ use crate::mirror::source::{Fault, Result};
 
 const DUMP: u8 = 18;
 const DUMP_BY_GTIDS: u8 = 30;
+const WITH_ANNOTATIONS: u16 = 2;
 const THROUGH_GTIDS: u16 = 4;
 const FIRST_OFFSET: u32 = 4;
 const CRC_BYTES: usize = 4;
@@ -76,9 +77,13 @@ impl Stream {
                     Ok(offset) => (from.file.clone(), offset),
                     Err(_) => (file_after(&from.file), FIRST_OFFSET),
                 };
+                let flags = match client.version.is_mariadb {
+                    true => WITH_ANNOTATIONS.to_le_bytes(),
+                    false => [0; 2],
+                };
                 (
                     DUMP,
-                    [&offset.to_le_bytes()[..], &[0; 2], &id, file.as_bytes()].concat(),
+                    [&offset.to_le_bytes()[..], &flags, &id, file.as_bytes()].concat(),
                 )
             }
         };

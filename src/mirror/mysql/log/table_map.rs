@@ -132,9 +132,12 @@ impl Layout {
         match (kind, self.class) {
             (&Kind::Integer { bytes, .. }, Class::Integer) => self.width == usize::from(bytes),
             (&Kind::Float { is_double, .. }, Class::Float) => is_double == (self.width == 8),
-            (&Kind::Decimal { precision, scale }, class) => {
-                class == Class::Decimal(precision, scale)
-            }
+            (
+                &Kind::Decimal {
+                    precision, scale, ..
+                },
+                class,
+            ) => class == Class::Decimal(precision, scale),
             (&Kind::Time(digits), class) => class == Class::Time(digits),
             (Kind::Labels { is_set: true, .. }, Class::Set)
             | (Kind::Labels { is_set: false, .. }, Class::Enum)

@@ -163,6 +163,7 @@ impl Transactions {
                 )))
             }
             _ if Query::is(&self.event) => self.query(),
+            event::ANNOTATION => self.pass(),
             _ if !self.event.is_idle() => self.pass(),
             _ => {
                 let (reached, place) = (&self.stream.reached, &self.place);

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::query::{Collations, Query};
+use super::query::{Locale, Query};
 use super::transactions::{Step, Transactions};
 use crate::mirror::mysql::ddl::Statement;
 use crate::mirror::mysql::place::Place;
@@ -18,7 +18,7 @@ pub(in crate::mirror::mysql) struct DdlWatch {
     server: Arc<Server>,
     /// How far the log has been read. It is opened only once it has moved on.
     place: Place,
-    log: Option<(Transactions, Collations)>,
+    log: Option<(Transactions, Locale)>,
     /// Folded names.
     changed: HashSet<String>,
     is_database_dropped: bool,
@@ -50,11 +50,11 @@ impl DdlWatch {
             return Ok(());
         }
         let (server, scope) = (&self.server, &self.server.scope);
-        let (mut log, collations) = match self.log.take() {
+        let (mut log, locale) = match self.log.take() {
             Some(open) => open,
             None => (
                 Transactions::open(server, self.place.clone(), Vec::new())?,
-                Collations::read(&mut server.connect()?)?,
+                Locale::read(&mut server.connect()?)?,
             ),
         };
         while log.place.order() < order {
@@ -62,7 +62,7 @@ impl DdlWatch {
             if !matches!(step, Some(Step::Event)) || !Query::is(&log.event) {
                 continue;
             }
-            let (statement, _) = Query::read(&log.event)?.statement(scope, &collations);
+            let (statement, _) = Query::read(&log.event)?.statement(scope, &locale);
             if let Statement::Database { name, drops, .. } = &statement {
                 self.is_database_dropped |= *drops && scope.is_ours(name);
             }
@@ -72,7 +72,7 @@ impl DdlWatch {
                 .extend(ours.map(|name| scope.fold(&name.table)));
         }
         self.place = log.place.clone();
-        self.log = Some((log, collations));
+        self.log = Some((log, locale));
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! What CREATE TABLE and ALTER TABLE make of a definition.
 
-use super::{Column, Definition, Initial, Kind, PRIMARY, Size, Unique, is_same_name};
+use super::{Column, Definition, Initial, Kind, PRIMARY, Reference, Size, Unique, is_same_name};
 use crate::mirror::mysql::charset::Charset;
 use crate::mirror::mysql::ddl::{Clause, Constraint, Dialect, Spot, TableDraft};
 
@@ -9,6 +9,21 @@ const NUMBERED: &str = "_ibfk_";
 
 /// A column, and its position before the statement if it had one.
 type Traced = (Column, Option<usize>);
+
+/// The names that one statement gives to foreign keys. The server counts on from those that the
+/// table had before, whichever the statement drops or adds by name.
+fn numbered_names(table: &str, before: &[Reference]) -> impl Iterator<Item = String> + use<> {
+    let prefix = format!("{table}{NUMBERED}");
+    let number = |reference: &Reference| {
+        let digits = reference.name.strip_prefix(&prefix)?;
+        digits
+            .parse::<u32>()
+            .ok()
+            .filter(|_| !digits.starts_with('0'))
+    };
+    let last = u64::from(before.iter().filter_map(number).max().unwrap_or(0));
+    (last + 1..).map(move |number| format!("{prefix}{number}"))
+}
 
 impl Definition {
     pub(super) fn create(name: &str, draft: TableDraft, charset: &str, dialect: &Dialect) -> Self {
@@ -19,8 +34,9 @@ impl Definition {
         let columns = draft.columns.iter();
         let columns = columns.map(|column| column.resolve(&definition.charset, dialect));
         definition.columns = columns.collect();
+        let mut names = numbered_names(name, &[]);
         for constraint in draft.constraints {
-            definition.constrain(name, constraint, dialect);
+            definition.constrain(constraint, &mut names, dialect);
         }
         definition.fill_primary_key();
         definition
@@ -36,8 +52,12 @@ impl Definition {
     ) -> Option<(Self, Vec<Option<usize>>)> {
         let mut new = self.clone();
         for clause in clauses {
-            if let Clause::Charset(charset) | Clause::Convert(charset) = clause {
-                new.charset = charset.clone();
+            match clause {
+                Clause::Charset(charset) | Clause::Convert(charset) => {
+                    new.charset = charset.clone()
+                }
+                Clause::Unknown => return None,
+                _ => {}
             }
         }
         let origins: Vec<_>;
@@ -57,9 +77,12 @@ impl Definition {
         for clause in clauses {
             new.drop_constraint(clause, self)?;
         }
+        let mut names = numbered_names(name, &self.references);
+        let may_merge = |it: &Column| !dialect.is_strict && it.kind.may_repeat_labels();
         for clause in clauses {
             match clause {
-                Clause::Constrain(constraint) => new.constrain(name, constraint.clone(), dialect),
+                Clause::Constrain(it) => new.constrain(it.clone(), &mut names, dialect),
+                Clause::Convert(_) if new.columns.iter().any(may_merge) => return None,
                 Clause::Convert(charset) => new.convert(Charset::named(charset)?),
                 _ => {}
             }
@@ -98,13 +121,20 @@ impl Definition {
             match clause {
                 Clause::Change { column, .. } => {
                     columns[at].0 = column.resolve(charset, dialect);
+                    // Each value becomes the first label that equals it.
+                    if !dialect.is_strict && columns[at].0.kind.may_repeat_labels() {
+                        return None;
+                    }
                     // We keep no expressions, so a generated column counts as a new one.
                     if columns[at].0.is_generated {
                         columns[at].1 = None;
                     }
                 }
                 Clause::RenameColumn { new, .. } => columns[at].0.name = new.clone(),
-                Clause::Default { default, .. } => columns[at].0.default = default.clone(),
+                Clause::Default { default, .. } => {
+                    columns[at].0.default = default.clone();
+                    columns[at].0.doubt_default_label();
+                }
                 _ => drop(columns.remove(at)),
             }
         }
@@ -162,7 +192,12 @@ impl Definition {
         Some(())
     }
 
-    fn constrain(&mut self, table: &str, constraint: Constraint, dialect: &Dialect) {
+    fn constrain(
+        &mut self,
+        constraint: Constraint,
+        names: &mut impl Iterator<Item = String>,
+        dialect: &Dialect,
+    ) {
         match constraint {
             Constraint::Unique(unique) => {
                 // MariaDB checks a long unique value by a hidden hash of it.
@@ -171,11 +206,7 @@ impl Definition {
             }
             Constraint::Reference(mut reference) => {
                 if reference.name.is_empty() {
-                    let prefix = format!("{table}{NUMBERED}");
-                    let names = self.references.iter().map(|other| &other.name);
-                    let numbers = names.filter_map(|name| name.strip_prefix(&prefix)?.parse().ok());
-                    let last: u32 = numbers.max().unwrap_or(0);
-                    reference.name = format!("{prefix}{}", u64::from(last) + 1);
+                    reference.name.extend(names.next());
                 }
                 self.references.push(reference);
             }

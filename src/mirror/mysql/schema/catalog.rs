@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use upfuse_storage::ColumnType;
 
-use super::{Definition, Reference, Scope, TableName, is_same_name};
-use crate::mirror::mysql::ddl::{Body, Clause, Dialect, Statement};
+use super::{Definition, Kind, Reference, Scope, TableName, is_same_name};
+use crate::mirror::mysql::ddl::{Body, Clause, Constraint, Dialect, Statement};
+use crate::mirror::mysql::invalid;
 use crate::mirror::mysql::values::default_of;
 use crate::mirror::source::{ColumnOrigin, Result, SchemaChange, SourceColumn, SourceTable};
 
@@ -47,7 +48,7 @@ impl Catalog {
         (self.tables.get(&self.scope.fold(&name.table))).filter(|_| is_ours)
     }
 
-    pub fn apply(&mut self, statement: Statement, dialect: &Dialect) {
+    pub fn apply(&mut self, statement: Statement, dialect: &Dialect) -> Result<()> {
         match statement {
             Statement::Harmless => {}
             Statement::Create {
@@ -61,7 +62,16 @@ impl Catalog {
                 let table = self.get(&name).map(|it| it.table.name.clone());
                 self.changes.extend(table.map(SchemaChange::Truncate));
             }
-            Statement::Alter { name, clauses } => self.alter(&name, &clauses, dialect),
+            Statement::Rebuild(names) => names.iter().for_each(|name| self.lose_timestamps(name)),
+            Statement::Alter { name, clauses } => {
+                if clauses.iter().any(|it| matches!(it, Clause::MixedRename)) {
+                    self.doubt_references(&name, &clauses)?;
+                }
+                if dialect.may_shift_timestamps {
+                    self.lose_timestamps(&name);
+                }
+                self.alter(&name, &clauses, dialect);
+            }
             Statement::Unclear { old, new } => {
                 old.iter()
                     .for_each(|name| self.lose_followed(name, UNCLEAR));
@@ -86,6 +96,42 @@ impl Catalog {
             // Through a trigger, view or function it can have changed any table.
             Statement::Write => self.lose_all("a client logged a statement in place of its rows"),
         }
+        Ok(())
+    }
+
+    fn lose_timestamps(&mut self, name: &TableName) {
+        let has_timestamp = |Followed { table, definition }: &Followed| {
+            let mut mirrored = (table.columns.iter()).filter_map(|it| definition.column(&it.name));
+            mirrored.any(|column| matches!(column.kind, Kind::Timestamp(_)))
+        };
+        if self.get(name).is_some_and(has_timestamp) {
+            let reason = "it was altered in a time zone that may have shifted its TIMESTAMP values";
+            self.lose(name, reason);
+        }
+    }
+
+    /// When one ALTER renames and rebuilds a table, MariaDB drops its foreign keys and leaves its
+    /// children with the old name. MySQL shows the children's keys, but ceases to act on them, so
+    /// that not even a new copy would tell.
+    fn doubt_references(&mut self, name: &TableName, clauses: &[Clause]) -> Result<()> {
+        let mut children = self.children(name);
+        children.retain(|child| !self.scope.is_same(&child.table, &name.table));
+        if !self.scope.is_mariadb && !children.is_empty() {
+            let children: Vec<_> = children.into_iter().map(|child| child.table).collect();
+            let (parent, children) = (&name.table, children.join(","));
+            return Err(invalid(format!(
+                "one ALTER TABLE renamed and changed table {parent}, after which MySQL may skip the \
+                 actions of the foreign keys that refer to it: drop those keys of {children} and \
+                 add them again, then use --resync {children}"
+            )));
+        }
+        self.lose_children(name);
+        let adds = |clause: &Clause| matches!(clause, Clause::Constrain(Constraint::Reference(_)));
+        let has_references = |it: &Followed| !it.definition.references.is_empty();
+        if self.get(name).is_some_and(has_references) || clauses.iter().any(adds) {
+            self.lose_followed(name, "renaming it may have changed its foreign keys");
+        }
+        Ok(())
     }
 
     /// Stops following a table, and those whose rows it changes through foreign keys.

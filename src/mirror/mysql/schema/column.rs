@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
 
 use crate::mirror::mysql::charset::Charset;
+use crate::mirror::source::{Form, fold_ascii};
 
 const MAX_EXACT_DIGITS: u8 = 38;
 /// The bytes that TINYTEXT, TEXT, MEDIUMTEXT and LONGTEXT hold, and the BLOBs likewise.
@@ -29,10 +30,17 @@ pub(in crate::mirror::mysql) enum Kind {
         is_double: bool,
         /// The digits after the point to which the server rounds, as in `FLOAT(7, 2)`.
         scale: Option<u8>,
+        /// All its digits, if it has a scale. The server clips larger values.
+        #[serde(default)]
+        digits: Option<u8>,
+        #[serde(default)]
+        is_unsigned: bool,
     },
     Decimal {
         precision: u8,
         scale: u8,
+        #[serde(default)]
+        is_unsigned: bool,
     },
     Bit(u8),
     Year,
@@ -85,6 +93,44 @@ pub(in crate::mirror::mysql) enum Initial {
     Unknown,
 }
 
+impl Column {
+    /// The server takes the first label that equals the default, which may be spelt differently.
+    pub fn doubt_default_label(&mut self) {
+        if matches!(self.default, Initial::Text(_)) && self.kind.may_repeat_labels() {
+            self.default = Initial::Unknown;
+        }
+    }
+
+    /// `is_printed` if it is a date that is mirrored as text.
+    pub fn form(&self, is_printed: bool) -> Form {
+        // InnoDB matches and copies a foreign key's bytes: an ENUM's number, a CHAR's padding.
+        let mut stored = self.kind.clone();
+        match &mut stored {
+            Kind::Text {
+                size: Size::Varying(most),
+                ..
+            }
+            | Kind::Binary(Size::Varying(most)) => *most = 0,
+            Kind::Decimal { is_unsigned, .. } => *is_unsigned = false,
+            _ => {}
+        }
+        Form {
+            layout: serde_json::json!(stored).to_string(),
+            is_computed: self.is_generated,
+            has_false_nulls: self.kind.has_zero_dates() && !is_printed,
+            merges_values: match &self.kind {
+                Kind::Text { charset, .. } => charset.has_aliases(),
+                // The value that stands for an error prints as an empty label does.
+                Kind::Labels { labels, .. } => {
+                    let mut seen = std::collections::HashSet::from([Some("")]);
+                    !labels.iter().all(|label| seen.insert(label.as_deref()))
+                }
+                _ => false,
+            },
+        }
+    }
+}
+
 impl Size {
     /// The smallest TEXT or BLOB that holds so many bytes.
     pub fn large(bytes: u64) -> Self {
@@ -121,9 +167,9 @@ impl Kind {
             },
             Self::Float { is_double, .. } if is_double => ColumnType::Float64,
             Self::Float { .. } => ColumnType::Float32,
-            Self::Decimal { precision, scale } if !self.is_long_decimal() => {
-                ColumnType::Decimal { precision, scale }
-            }
+            Self::Decimal {
+                precision, scale, ..
+            } if !self.is_long_decimal() => ColumnType::Decimal { precision, scale },
             Self::Bit(_) => ColumnType::UInt64,
             Self::Year => ColumnType::UInt16,
             Self::Date => ColumnType::Date,
@@ -148,6 +194,20 @@ impl Kind {
         matches!(self, Self::Date | Self::DateTime(_) | Self::Timestamp(_))
     }
 
+    /// Whether some collation may call two of its labels equal.
+    pub fn may_repeat_labels(&self) -> bool {
+        let Self::Labels { labels, .. } = self else {
+            return false;
+        };
+        let mut seen = std::collections::HashSet::new();
+        let is_new = |label: &Option<String>| {
+            let mut folded = Vec::new();
+            (label.as_ref()).is_some_and(|label| fold_ascii(label.as_bytes(), &mut folded))
+                && seen.insert(folded)
+        };
+        labels.len() > 1 && !labels.iter().all(is_new)
+    }
+
     /// Whether every mirrored value is still right after the column changed to `new`, in a type
     /// that the mirror can take on without rewriting.
     pub fn keeps_values_as(&self, new: &Self) -> bool {
@@ -165,21 +225,35 @@ impl Kind {
                 _ => bytes <= new_bytes,
             },
             (
-                Self::Float { is_double, .. },
+                Self::Float {
+                    is_double,
+                    is_unsigned,
+                    ..
+                },
                 Self::Float {
                     is_double: is_new_double,
                     scale: None,
+                    is_unsigned: is_new_unsigned,
+                    ..
                 },
-            ) => is_double <= is_new_double,
+            ) => is_double <= is_new_double && is_unsigned >= is_new_unsigned,
             (
-                Self::Decimal { precision, scale },
+                Self::Decimal {
+                    precision,
+                    scale,
+                    is_unsigned,
+                },
                 Self::Decimal {
                     precision: new_precision,
                     scale: new_scale,
+                    is_unsigned: is_new_unsigned,
                 },
             ) => {
                 let stays_in_kind = self.is_long_decimal() == new.is_long_decimal();
-                precision <= new_precision && scale == new_scale && stays_in_kind
+                precision <= new_precision
+                    && scale == new_scale
+                    && stays_in_kind
+                    && is_unsigned >= is_new_unsigned
             }
             (Self::Bit(old), Self::Bit(new))
             | (Self::DateTime(old), Self::DateTime(new))

@@ -180,10 +180,15 @@ impl Definition {
                 Err(problem) => problems.push(problem),
             }
         }
+        let form = |mirrored: &SourceColumn| {
+            let is_printed = mirrored.column_type == ColumnType::String;
+            Some(self.column(&mirrored.name)?.form(is_printed))
+        };
         match problems.is_empty() {
             false => Err(problems),
             true => Ok(SourceTable {
                 name: name.into(),
+                forms: columns.iter().map(form).collect(),
                 columns,
                 key,
                 foreign_keys,

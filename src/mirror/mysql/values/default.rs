@@ -72,8 +72,14 @@ impl Cell<'_> {
         };
         Some(match *kind {
             Kind::Integer { .. } | Kind::Bit(_) => self.integer(text.parse::<i128>().ok()? as i64),
-            Kind::Year if text.len() == 4 => self.integer(text.parse().ok()?),
-            Kind::Float { is_double, scale } => {
+            // The server moves a small number into this century or the last, however it is written.
+            Kind::Year => {
+                let is_plain = |year: &i64| text == "0000" || (1901..=2155).contains(year);
+                self.integer(text.parse().ok().filter(is_plain)?)
+            }
+            Kind::Float {
+                is_double, scale, ..
+            } => {
                 let value: f64 = text.parse().ok()?;
                 let is_rounded = scale.is_some() && value.fract() != 0.0;
                 let stored = if is_double {

@@ -17,10 +17,14 @@ impl Cell<'_> {
             }),
             Kind::Bit(_) => self.integer(big_endian(bytes) as i64),
             Kind::Float { .. } => self.float(bytes),
-            Kind::Decimal { precision, scale } if kind.is_long_decimal() => {
+            Kind::Decimal {
+                precision, scale, ..
+            } if kind.is_long_decimal() => {
                 self.built(|text| decimal::write(bytes, precision, scale, text))
             }
-            Kind::Decimal { precision, scale } => {
+            Kind::Decimal {
+                precision, scale, ..
+            } => {
                 (self.out).append_decimal(decimal::digits(bytes, precision, scale)?);
                 Ok(())
             }
@@ -71,7 +75,11 @@ mod tests {
             charset: Charset::named(name).unwrap(),
             size: Size::Fixed(9),
         };
-        let decimal = |precision, scale| Kind::Decimal { precision, scale };
+        let decimal = |precision, scale| Kind::Decimal {
+            precision,
+            scale,
+            is_unsigned: false,
+        };
         let kinds = [
             Kind::Json,
             Kind::Year,

@@ -28,6 +28,8 @@ pub(super) enum Flaw {
     NoDate,
     /// Bytes that are no character became U+FFFD.
     NoText,
+    /// A character is not in its usual code, so other bytes give the same cell.
+    Alias,
     /// The cell is wrong: the value has a label that we do not know.
     UnknownLabel,
 }
@@ -44,6 +46,8 @@ pub(super) struct Field {
     /// Its position among all of the source's columns.
     pub position: usize,
     pub is_key: bool,
+    /// Its character set, if it is in the key and that set has aliases.
+    aliasing: Option<Charset>,
 }
 
 impl Field {
@@ -54,15 +58,30 @@ impl Field {
             if column.kind.has_zero_dates() && mirrored.column_type == ColumnType::String {
                 column.kind = Kind::Printed(Box::new(column.kind));
             }
+            let is_key = table.key.contains(&index);
             Some(Self {
+                aliasing: match column.kind {
+                    Kind::Text { charset, .. } if is_key && charset.has_aliases() => Some(charset),
+                    _ => None,
+                },
                 column,
                 position,
-                is_key: table.key.contains(&index),
+                is_key,
             })
         };
         let fields: Option<_> = table.columns.iter().enumerate().map(field).collect();
         let name = &table.name;
         fields.ok_or_else(|| invalid(format!("the stored definition of table {name} is damaged")))
+    }
+
+    #[inline]
+    pub fn refuse_alias(&self, bytes: &[u8], table: &str) -> Result<(), Fault> {
+        match self.aliasing {
+            Some(charset) if !bytes.is_ascii() && charset.has_alias_in(bytes) => {
+                self.bear(Flaw::Alias, table)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Fails for a flaw that the mirror cannot bear. In a key, two values would become one.
@@ -78,6 +97,10 @@ impl Field {
                 )));
             }
             Flaw::NoText => "is in the key and holds bytes that are not in its character set",
+            Flaw::Alias => {
+                "is in the key and holds a character in the rarer of two codes, which are the same \
+                 in Unicode"
+            }
             Flaw::Malformed | Flaw::UnknownLabel => "holds a value that upfuse cannot read",
         };
         Err(invalid(format!(

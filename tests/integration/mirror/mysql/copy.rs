@@ -12,6 +12,7 @@ on_both!(
     the_lock_window_fails_no_writer_and_splits_no_transfer,
     the_copy_gives_way_to_ddl_and_notices_swapped_names,
     an_open_write_transaction_is_waited_for_or_locked_around,
+    a_mirror_that_is_cut_off_in_the_lock_window_lets_writers_go_on,
 );
 
 fn keys_of_every_kind_split_into_even_range_scans(brand: Brand) {
@@ -220,4 +221,28 @@ fn an_open_write_transaction_is_waited_for_or_locked_around(brand: Brand) {
     writer.run("COMMIT");
     mirror.wait().succeeds(&[]);
     pair.assert_equal();
+}
+
+fn a_mirror_that_is_cut_off_in_the_lock_window_lets_writers_go_on(brand: Brand) {
+    let mut pair = Pair::shared(brand);
+    pair.run("CREATE TABLE t (id INT KEY); INSERT INTO t VALUES (1)");
+    let proxy = Proxy::to(MySqlServer::shared(brand).port);
+    proxy.freeze_at("WITH CONSISTENT SNAPSHOT");
+    let name = &pair.replica.database;
+    pair.replica.url = format!(
+        "mysql://root@127.0.0.1:{}/{name}?sslmode=disable",
+        proxy.port()
+    );
+    let mut mirror = pair.replica.start(&[]);
+    wait_until("the lock window is open", || proxy.is_frozen());
+    pair.run("SET lock_wait_timeout = 150; INSERT INTO t VALUES (2)");
+    proxy.thaw();
+    mirror.says("locked for");
+    // Which of the two it says depends on how long the writer took.
+    let said = mirror.errors();
+    assert!(
+        said.contains("ended the lock") || said.contains("was silent"),
+        "{said}"
+    );
+    (pair.replica).wait_for(&mut mirror, "SELECT id FROM t ORDER BY id", &["1", "2"]);
 }

@@ -7,6 +7,7 @@ on_both!(
     savepoints_and_xa_give_only_what_was_committed,
     a_logged_statement_copies_the_tables_again,
     compressed_events_give_their_rows,
+    a_partly_logged_replace_resets_the_columns_that_it_lacks,
 );
 
 const TABLE: &str =
@@ -165,5 +166,41 @@ fn a_partial_json_update_copies_its_table_again() {
     pair.step(
         "SET binlog_row_value_options = PARTIAL_JSON; UPDATE t SET j = JSON_SET(j, '$.a', 2)",
         &["t"],
+    );
+}
+
+fn a_partly_logged_replace_resets_the_columns_that_it_lacks(brand: Brand) {
+    let mut pair = Pair::shared(brand);
+    let away = format!("{}_away", pair.replica.database);
+    let tables = ["blobs", "shadow", "t", "triggered"];
+    pair.run(&format!("{TABLE}; CREATE DATABASE {away}"));
+    for name in ["blobs", "shadow", "triggered", "updated"] {
+        pair.run(&format!(
+            "CREATE TABLE {name} LIKE t; INSERT INTO {name} SELECT * FROM t"
+        ));
+    }
+    let name = pair.replica.database.clone();
+    pair.step(
+        &format!(
+            "CREATE TRIGGER resets AFTER UPDATE ON updated FOR EACH ROW REPLACE triggered (id) VALUES (1);
+             CREATE TABLE {away}.shadow (id INT KEY); INSERT INTO {away}.shadow VALUES (1);
+             CREATE TRIGGER {away}.resets AFTER UPDATE ON {away}.shadow FOR EACH ROW
+                 REPLACE {name}.shadow (id) VALUES (1)"
+        ),
+        &[],
+    );
+    pair.step(
+        &format!(
+            "SET binlog_row_image = MINIMAL; REPLACE INTO t (id) VALUES (2);
+             /* REPLACE */ update ignore `{name}`.`updated` SET a = 9;
+             INSERT INTO updated (id) VALUES (2) ON DUPLICATE KEY UPDATE c = 'new';
+             USE {away}; UPDATE shadow SET id = 2; USE {name};
+             SET binlog_row_image = NOBLOB; REPLACE INTO blobs (id) VALUES (2)"
+        ),
+        if brand == Brand::MariaDb {
+            &tables
+        } else {
+            &[]
+        },
     );
 }

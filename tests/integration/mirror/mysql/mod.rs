@@ -4,9 +4,11 @@
 mod checks;
 mod copy;
 mod ddl;
+mod foreign_keys;
 mod log;
 mod positions;
 mod types;
+mod unlogged;
 
 use upfuse::Database;
 

@@ -8,6 +8,7 @@ on_both!(
     labels_that_the_catalog_cannot_print_are_learned_from_rows,
     a_zero_date_in_a_key_is_refused_or_kept_as_text,
     values_longer_than_a_packet_arrive_whole,
+    keys_that_are_the_same_in_unicode_stop_the_mirror,
 );
 
 /// A column's type, and then each value as `literal => mirrored`, or once if those are the same.
@@ -318,4 +319,18 @@ fn json_from_the_log_is_printed_as_the_server_prints_it() {
         .zip(&expected)
         .for_each(|(found, expected)| assert_eq!(found, expected));
     assert_eq!(found.len(), 1502);
+}
+
+fn keys_that_are_the_same_in_unicode_stop_the_mirror(brand: Brand) {
+    let mut pair = Pair::shared(brand);
+    pair.step(
+        "CREATE TABLE t (k VARCHAR(4) KEY, v VARCHAR(4)) COLLATE cp932_bin;
+         INSERT INTO t VALUES (X'8754', X'FA4A'), ('a髙ｶ', ''), (X'F040', '');
+         CREATE TABLE u (k VARCHAR(9) KEY) COLLATE ujis_bin; INSERT INTO u VALUES ('纊丂漢aｶ')",
+        &[],
+    );
+    pair.run("INSERT INTO t VALUES (X'FA4A', '')");
+    let words = ["column t.k", "two codes"];
+    pair.replica.mirror(&[]).fails(&words);
+    pair.replica.mirror(&["--resync", "t"]).fails(&words);
 }

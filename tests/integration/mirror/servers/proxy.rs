@@ -18,6 +18,7 @@ struct Link {
     /// Zero for no limit.
     bytes_per_second: AtomicU64,
     is_frozen: AtomicBool,
+    freezes_at: Mutex<Option<&'static str>>,
     is_closed: AtomicBool,
     is_refusing: AtomicBool,
     sockets: Mutex<Vec<Weak<TcpStream>>>,
@@ -65,6 +66,15 @@ impl Proxy {
     /// Passes nothing on until `thaw`, not even the end of a connection.
     pub fn freeze(&self) {
         self.link.is_frozen.store(true, SeqCst);
+    }
+
+    /// Freezes once, before it would pass on these words.
+    pub fn freeze_at(&self, words: &'static str) {
+        *self.link.freezes_at.lock().unwrap() = Some(words);
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.link.is_frozen.load(SeqCst)
     }
 
     pub fn thaw(&self) {
@@ -126,6 +136,10 @@ fn forward(link: &Arc<Link>, from: Arc<TcpStream>, to: Arc<TcpStream>) {
             sleep(delay.saturating_sub(arrived.elapsed()));
             if let rate @ 1.. = link.bytes_per_second.load(SeqCst) {
                 sleep(Duration::from_secs_f64(bytes.len() as f64 / rate as f64));
+            }
+            let is_here = |words: &mut &str| String::from_utf8_lossy(&bytes).contains(*words);
+            if link.freezes_at.lock().unwrap().take_if(is_here).is_some() {
+                link.is_frozen.store(true, SeqCst);
             }
             wait_for_thaw();
             if (&*to).write_all(&bytes).is_err() {
