@@ -4,6 +4,7 @@ mod alter;
 mod catalog;
 mod column;
 mod live;
+mod origins;
 
 use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
