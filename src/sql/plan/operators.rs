@@ -3,11 +3,13 @@
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::functions_nested::array_has::array_has_udf;
 use datafusion::functions_nested::length::array_length_udf;
 use datafusion::logical_expr::planner::{
-    ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, RawScalarExpr,
+    ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawFieldAccessExpr, RawScalarExpr,
+    RawWindowExpr,
 };
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, lit};
 use datafusion::prelude::{array_element, get_field, map_extract};
@@ -20,6 +22,22 @@ use crate::sql::functions;
 pub(super) struct Operators;
 
 impl ExprPlanner for Operators {
+    fn plan_aggregate(
+        &self,
+        mut call: RawAggregateExpr,
+    ) -> Result<PlannerResult<RawAggregateExpr>> {
+        let ordering = call.order_by.iter_mut().map(|sort| &mut sort.expr);
+        let parts = call.args.iter_mut().chain(call.filter.as_deref_mut());
+        parts.chain(ordering).try_for_each(name_casts)?;
+        Ok(PlannerResult::Original(call))
+    }
+
+    fn plan_window(&self, mut call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
+        let mut parts = call.args.iter_mut().chain(call.filter.as_deref_mut());
+        parts.try_for_each(name_casts)?;
+        Ok(PlannerResult::Original(call))
+    }
+
     fn plan_binary_op(
         &self,
         mut raw: RawBinaryExpr,
@@ -112,4 +130,13 @@ impl ExprPlanner for Operators {
             _ => PlannerResult::Original(raw),
         })
     }
+}
+
+/// DataFusion leaves casts out of names, and refuses two calls of one name.
+fn name_casts(part: &mut Expr) -> Result<()> {
+    let is_cast = |inner: &Expr| Ok(matches!(inner, Expr::Cast(_) | Expr::TryCast(_)));
+    if part.any_column_refs() && part.exists(is_cast)? {
+        *part = part.clone().alias(part.to_string());
+    }
+    Ok(())
 }
