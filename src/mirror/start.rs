@@ -1,5 +1,6 @@
 //! Checking a source, and becoming the one mirror of its database.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use upfuse_storage::engine::Transaction;
@@ -115,7 +116,9 @@ fn check(
         problems.extend(occupied(context, &context.storage.begin()?));
     }
     checks::refuse(context, &problems)?;
-    for Problem { what, fix, .. } in survey.warnings.iter().chain(&passed_over) {
+    let mut told = HashSet::new();
+    let warnings = survey.warnings.iter().chain(&passed_over);
+    for Problem { what, fix, .. } in warnings.filter(|it| told.insert(&it.what)) {
         context.note(&format!("warning: {what}\n  fix: {fix}"));
     }
     let is_new = earlier.is_none_or(|earlier| earlier.excluded != selection.excluded);

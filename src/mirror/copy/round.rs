@@ -70,7 +70,7 @@ impl Round {
 
     pub fn copy(&self, context: &Context, source: &dyn Source) -> Result<Copied> {
         let started = Instant::now();
-        let mut staged = self.worth_keeping(Staged::all(context, &context.begin()?)?);
+        let mut staged = self.worth_keeping(source, Staged::all(context, &context.begin()?)?);
         let mut ranges = self.split(context, source, &staged)?;
         let left = |(name, ranges): (&String, &Vec<KeyRange>)| {
             ranges.len() - staged.get(name).map_or(0, Staged::finished_ranges)
@@ -96,7 +96,7 @@ impl Round {
                 // Boundaries hold only for the key and collation that they were found by.
                 let ranges = ranges
                     .remove(&table.name)
-                    .filter(|_| source.keeps_ranges(surveyed, table));
+                    .filter(|_| source.is_as_surveyed(surveyed, table));
                 let plan = Plan {
                     since: snapshot.position.clone(),
                     ranges: ranges.unwrap_or_else(|| vec![KeyRange::default()]),
@@ -139,10 +139,10 @@ impl Round {
     }
 
     /// The staged tables that have finished ranges and the same schema, and their parents.
-    fn worth_keeping(&self, mut staged: StagedTables) -> StagedTables {
+    fn worth_keeping(&self, source: &dyn Source, mut staged: StagedTables) -> StagedTables {
         staged.retain(|name, staged| {
             let surveyed = self.tables.get(name).map(|(table, _)| table);
-            surveyed == Some(&*staged.table)
+            surveyed.is_some_and(|surveyed| source.is_as_surveyed(surveyed, &staged.table))
                 && (staged.is_complete() || !staged.table.key.is_empty())
         });
         let started = staged.values().filter(|table| table.finished_ranges() > 0);

@@ -150,8 +150,8 @@ impl Source for Postgres {
         split::split(&self.server, table, ranges)
     }
 
-    /// The snapshot is what publishes a table.
-    fn keeps_ranges(&self, surveyed: &SourceTable, in_snapshot: &SourceTable) -> bool {
+    /// A survey may come before the publication is known, or lists the table.
+    fn is_as_surveyed(&self, surveyed: &SourceTable, in_snapshot: &SourceTable) -> bool {
         let unpublished = |table| {
             let mut layout = layout::Layout::of(table).ok()?;
             layout.entries.clear();

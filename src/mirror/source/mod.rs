@@ -101,8 +101,8 @@ pub(super) trait Source: Send + Sync {
     /// Cuts a table into about `ranges` key ranges of similar row counts, which cover every key.
     fn split(&self, table: &SourceTable, ranges: usize) -> Result<Vec<KeyRange>>;
 
-    /// Whether ranges cut for a table as it was `surveyed` hold for it as a snapshot has it.
-    fn keeps_ranges(&self, surveyed: &SourceTable, in_snapshot: &SourceTable) -> bool {
+    /// Whether a table as a snapshot had it is the one that was `surveyed`.
+    fn is_as_surveyed(&self, surveyed: &SourceTable, in_snapshot: &SourceTable) -> bool {
         surveyed == in_snapshot
     }
 

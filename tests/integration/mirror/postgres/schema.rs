@@ -158,7 +158,7 @@ fn tables_that_cannot_be_mirrored_stop_no_restart_and_fail_verify() {
     pair.assert_same("t");
 
     let mut mirror = pair.replica.start(&[]);
-    pair.wait_for_source("count(*) = 1 FROM pg_publication_tables");
+    pair.wait_for_source("count(*) = 2 FROM pg_publication_tables");
     pair.run("UPDATE keyless SET a = 0; UPDATE t SET a = 6");
     pair.wait_for_same(&mut mirror, "t");
     let verified = pair.replica.verify(&[]).fails(&["2 tables could not"]);
