@@ -6,8 +6,8 @@ use upfuse_storage::engine::lock;
 
 use crate::mirror::source::{Fault, KeyRange, RangeReader, Result, Source, SourceTable};
 
-/// Enough that a worker with a slow range is not the last by much.
-pub(super) const RANGES_PER_WORKER: usize = 4;
+/// Enough that a worker is not the last by much, even if its range has twice the estimated rows.
+pub(super) const RANGES_PER_WORKER: usize = 8;
 const MIN_RANGE_ROWS: u64 = 5_000;
 /// Bounds what an interrupted copy loses.
 const MAX_RANGE_ROWS: u64 = 1_000_000;
@@ -76,7 +76,7 @@ mod tests {
     fn ranges_keep_workers_busy_and_leave_small_tables_whole() {
         assert_eq!(range_count(0, 0, 8), 1);
         assert_eq!(range_count(9_000, 4_009_000, 8), 1);
-        assert_eq!(range_count(4_000_000, 4_000_000, 8), 32);
+        assert_eq!(range_count(4_000_000, 4_000_000, 8), 64);
         assert_eq!(range_count(400_000_000, 400_000_000, 8), 400);
         assert_eq!(range_count(u64::MAX, u64::MAX, 8), MAX_RANGES);
     }
