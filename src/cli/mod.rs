@@ -26,7 +26,7 @@ use clap::Parser;
 use self::arguments::{Arguments, Command, SqlArguments};
 use self::runner::Runner;
 use crate::output::TextFormat;
-use crate::{Database, Options, Result};
+use crate::{Database, Error, ErrorKind, Options, Result};
 
 /// Runs the command line. The status is 0 when done, 1 on failure and 2 on wrong usage.
 pub fn main() -> ExitCode {
@@ -97,4 +97,14 @@ fn hide_handled_panics() {
             print(panic);
         }
     }));
+}
+
+/// For commands that have no use for a new folder.
+fn open_existing(location: &str, options: Options) -> Result<Database> {
+    let folder = location.strip_prefix("file://").unwrap_or(location);
+    if !folder.contains("://") && matches!(std::fs::exists(folder), Ok(false)) {
+        let message = format!("there is no database at {location}");
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    Database::open_with(location, options)
 }

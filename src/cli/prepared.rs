@@ -10,10 +10,10 @@ use upfuse_storage::PreparedWrite;
 
 use super::console::say;
 use super::runner::Runner;
-use super::{replace, report};
+use super::{open_existing, replace, report};
 use crate::output::{TextFormat, write_failure, write_whole};
 use crate::sql::ReplaceFiles;
-use crate::{Database, Error, ErrorKind, Options, Result};
+use crate::{Error, ErrorKind, Options, Result};
 
 /// Far above what a write of billions of rows needs.
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -70,16 +70,6 @@ fn refuse_other_file(path: &str) -> Result<()> {
          --prepare, or delete this one"
     );
     Err(Error::new(ErrorKind::AlreadyExists, message))
-}
-
-/// Both steps need a table that exists, so neither has a use for a new folder.
-fn open_existing(location: &str, options: Options) -> Result<Database> {
-    let folder = location.strip_prefix("file://").unwrap_or(location);
-    if !folder.contains("://") && matches!(fs::exists(folder), Ok(false)) {
-        let message = format!("there is no database at {location}");
-        return Err(Error::new(ErrorKind::NotFound, message));
-    }
-    Database::open_with(location, options)
 }
 
 pub(super) fn commit(arguments: &CommitArguments, options: Options) -> Result<()> {

@@ -1,7 +1,6 @@
 //! `upfuse verify`: the differences go to standard output, and the verdict to standard error.
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,10 +11,11 @@ use upfuse_storage::engine::Cancel;
 use super::arguments::Format;
 use super::console::say;
 use super::interrupt::cancel_on_signals;
+use super::open_existing;
 use super::report::{counted, duration};
 use crate::mirror::verify::{Difference, Verdict, verify};
 use crate::output::RowWriter;
-use crate::{Database, Error, ErrorKind, Options, Result};
+use crate::{Error, ErrorKind, Options, Result};
 
 #[derive(Args)]
 pub(super) struct VerifyArguments {
@@ -34,13 +34,7 @@ pub(super) struct VerifyArguments {
 }
 
 pub(super) fn run(arguments: &VerifyArguments, options: Options) -> Result<()> {
-    let location = &arguments.database;
-    // Opening would create it.
-    if !location.contains("://") && !Path::new(location).exists() {
-        let message = format!("there is no database at {location}");
-        return Err(Error::new(ErrorKind::NotFound, message));
-    }
-    let (database, started) = (Database::open_with(location, options)?, Instant::now());
+    let (database, started) = (open_existing(&arguments.database, options)?, Instant::now());
     let cancel = Cancel::default();
     cancel_on_signals(cancel.clone())?;
     let (out, mut writer) = (io::stdout(), None);
