@@ -29,6 +29,7 @@ mod session;
 mod settings;
 mod statements;
 mod system;
+mod threads;
 
 pub use database::Database;
 pub use outcome::{Outcome, RowStream};

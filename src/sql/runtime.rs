@@ -1,7 +1,6 @@
-//! The threads that statements run on, and the signal that stops one.
+//! The threads that queries compute on, and the signal that stops a statement.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::runtime::{Builder, Runtime};
@@ -12,10 +11,8 @@ use upfuse_storage::engine::Cancel;
 use super::error::{Failure, Result, failure};
 
 /// Room for the deepest statement that the parser lets through. Untouched stack costs no memory.
-const STACK_BYTES: usize = 64 << 20;
-/// Each thread holds megabytes of the allocator's pages. Idle ones are given work in turn, so with
-/// a longer life a busy server would keep all that its worst moment started.
-const IDLE_THREAD_LIFE: Duration = Duration::from_millis(50);
+pub(super) const STACK_BYTES: usize = 64 << 20;
+pub(super) const THREAD_NAME: &str = "upfuse-sql";
 
 /// Queries compute here, never on the caller's runtime, which has signals and sockets to serve.
 pub(crate) fn runtime() -> Result<&'static Runtime> {
@@ -23,21 +20,17 @@ pub(crate) fn runtime() -> Result<&'static Runtime> {
     RUNTIME
         .get_or_init(|| {
             Builder::new_multi_thread()
-                .thread_name("upfuse-sql")
+                .thread_name(THREAD_NAME)
                 .thread_stack_size(STACK_BYTES)
-                .thread_keep_alive(IDLE_THREAD_LIFE)
                 .enable_time()
                 .build()
         })
         .as_ref()
-        .map_err(|error| failure(ErrorKind::Io, format!("cannot start threads: {error}")))
+        .map_err(cannot_start)
 }
 
-/// Runs blocking work on one of our threads.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    runtime()?.spawn_blocking(work).await?
+pub(super) fn cannot_start(error: &std::io::Error) -> Failure {
+    failure(ErrorKind::Io, format!("cannot start threads: {error}"))
 }
 
 /// A server's say in when the queries of one statement may compute.

@@ -18,9 +18,10 @@ use super::context::{Context, OpenFiles};
 use super::error::{Failure, Result, failure, invalid};
 use super::parse::{self, Control, Statement};
 use super::reads::{Caller, Reads, Used};
-use super::runtime::{self, Interrupt, Turns};
+use super::runtime::{Interrupt, Turns};
 use super::settings::Settings;
 use super::statements::{self, ReplaceFiles, ReplacedFiles};
+use super::threads::blocking;
 use super::{Database, Outcome};
 
 /// A write starts again if another process vacuums its snapshot away. Not for long, because it may
@@ -122,7 +123,7 @@ impl Session {
         *lock(&self.canceller.0) = interrupt.clone();
         let mut abandoned = RaiseOnDrop(Some(interrupt.clone()));
         let state = self.state.clone();
-        let result = runtime::blocking(move || work(&mut lock(&state), &interrupt)).await;
+        let result = blocking(move || work(&mut lock(&state), &interrupt)).await;
         abandoned.0 = None;
         self.in_transaction = lock(&self.state).transaction.is_some();
         Ok(result?)

@@ -12,8 +12,9 @@ use crate::sql::context::{Context, OpenFiles};
 use crate::sql::error::Result;
 use crate::sql::plan::Planner;
 use crate::sql::reads::Reads;
-use crate::sql::runtime::{Interrupt, blocking};
+use crate::sql::runtime::Interrupt;
 use crate::sql::settings::Settings;
+use crate::sql::threads::blocking;
 use crate::sql::{Database, parse};
 
 #[derive(Debug)]

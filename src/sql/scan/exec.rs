@@ -21,11 +21,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use tokio::task::JoinHandle;
+use futures::future::BoxFuture;
 use upfuse_storage::engine::lock;
 
 use crate::sql::error::Result;
-use crate::sql::runtime::runtime;
+use crate::sql::threads::blocking;
 
 pub(super) type Batches = Box<dyn Iterator<Item = crate::Result<RecordBatch>> + Send>;
 
@@ -185,7 +185,7 @@ struct Reader {
     queue: Arc<AtomicUsize>,
     current: Batches,
     /// The next part is read while the current one is decoded.
-    upcoming: Option<JoinHandle<Result<Batches>>>,
+    upcoming: Option<BoxFuture<'static, Result<Batches>>>,
     metrics: BaselineMetrics,
 }
 
@@ -199,21 +199,17 @@ impl Reader {
                 return Ok(Some(batch));
             }
             decoding.done();
-            let opening = match self.upcoming.take() {
-                Some(opening) => Some(opening),
-                None => self.open_next()?,
-            };
-            let Some(opening) = opening else {
+            let Some(opening) = self.upcoming.take().or_else(|| self.open_next()) else {
                 return Ok(None);
             };
-            self.current = opening.await??;
-            self.upcoming = self.open_next()?;
+            self.current = opening.await?;
+            self.upcoming = self.open_next();
         }
     }
 
-    fn open_next(&self) -> Result<Option<JoinHandle<Result<Batches>>>> {
+    fn open_next(&self) -> Option<BoxFuture<'static, Result<Batches>>> {
         let part = self.queue.fetch_add(1, Ordering::Relaxed);
-        let (open, runtime) = (self.parts.open.clone(), runtime()?);
-        Ok((part < self.parts.count).then(|| runtime.spawn_blocking(move || open(part))))
+        let open = self.parts.open.clone();
+        (part < self.parts.count).then(|| blocking(move || open(part)))
     }
 }

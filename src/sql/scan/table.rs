@@ -15,8 +15,8 @@ use upfuse_storage::engine::{Predicate, ScanColumn, ScanRequest, TableState};
 
 use super::exec::{self, Parts};
 use super::predicate;
-use crate::sql::runtime::blocking;
 use crate::sql::settings::Zone;
+use crate::sql::threads::blocking;
 
 const BLOCK_NAME: &str = "_block_name";
 /// A row's address in its snapshot, by which DELETE, UPDATE and MERGE remove it.
