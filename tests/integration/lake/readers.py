@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 import deltalake
+import duckdb
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -121,6 +123,30 @@ def read_polars(location: str, where: Filter | None) -> pa.Table:
         )
         frame = frame.filter(OPERATORS[where.comparison](pl.col(where.column), value))
     return frame.collect().to_arrow()
+
+
+class DuckDb:
+    def __init__(self) -> None:
+        """The packages only carry the extensions' files, whose signatures DuckDB checks."""
+        offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        self.connection = duckdb.connect(config={**offline})
+        for name in ("httpfs", "delta"):
+            package = f"duckdb_extension_{name}"
+            file = f"{package}/extensions/v{duckdb.__version__}/{name}.duckdb_extension"
+            self.connection.load_extension(str(distribution(package).locate_file(file)))
+        self.connection.execute(
+            "CREATE SECRET (TYPE s3, URL_STYLE 'path', USE_SSL false, "
+            "KEY_ID ?, SECRET ?, REGION ?, ENDPOINT ?)",
+            [
+                *(os.environ[f"AWS_{name}"] for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY")),
+                os.environ["AWS_REGION"],
+                os.environ["AWS_ENDPOINT_URL"].removeprefix("http://"),
+            ],
+        )
+
+    def read(self, location: str, where: Filter | None) -> pa.Table:
+        query = select("delta_scan(?)", where)
+        return self.connection.execute(query, [location]).to_arrow_table()
 
 
 class Sail:

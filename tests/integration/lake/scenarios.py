@@ -16,6 +16,7 @@ import deltalake
 import pyarrow as pa
 from readers import (
     OPERATORS,
+    DuckDb,
     Filter,
     Sail,
     Upfuse,
@@ -28,9 +29,14 @@ from readers import (
 
 
 class Lake:
-    def __init__(self, upfuse: Upfuse, sail: Sail) -> None:
+    def __init__(self, upfuse: Upfuse, sail: Sail, duckdb: DuckDb) -> None:
         self.upfuse = upfuse
-        self.readers = {"deltalake": read_deltalake, "polars": read_polars, "sail": sail.read}
+        self.readers = {
+            "deltalake": read_deltalake,
+            "duckdb": duckdb.read,
+            "polars": read_polars,
+            "sail": sail.read,
+        }
 
     def check(self, sql: str, table: str = "t", filters: Sequence[Filter] = ()) -> str:
         """Runs `sql`, compares what each engine then reads, and gives the table's location."""
@@ -230,11 +236,11 @@ def expect_error(pattern: str, attempt: Callable[[], object]) -> None:
 def main() -> None:
     known = (writes, columns, types, edges, masks, foreign_writer)
     scenarios = {each.__name__: each for each in known}
-    sail = Sail()
+    sail, duckdb = Sail(), DuckDb()
     for line in sys.stdin:
         name, database = line.rstrip("\n").split(" ", 1)
         try:
-            scenarios[name](Lake(Upfuse(sys.argv[1], database), sail))
+            scenarios[name](Lake(Upfuse(sys.argv[1], database), sail, duckdb))
             print("passed", flush=True)
         except Exception:
             print(traceback.format_exc().replace("\n", "\r"), flush=True)
