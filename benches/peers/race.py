@@ -1,6 +1,7 @@
 """Decides who runs when, and keeps the standings."""
 
 import statistics
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -75,8 +76,10 @@ def race(
             for workload in group:
                 standings = Standings(workload)
                 run_round(standings, engines, ours, peers, may_stop=True)
-                contenders = standings.contenders()
+                contenders = deque(standings.contenders())
                 for _ in range(bench.repeat - 1):
+                    # Whoever runs first is slower, by up to a third, so another does each time.
+                    contenders.rotate(-1)
                     run_round(standings, contenders, ours, peers, may_stop=False)
                 yield standings
             disk.remove(peers.folder)
