@@ -99,7 +99,8 @@ impl Driver {
     fn await_storage(&mut self, mut error: Error) -> upfuse_storage::Result<()> {
         let context = &self.context.clone();
         loop {
-            self.wait_out(error.to_string())?;
+            let (failures, since) = self.count_failure();
+            self.wait_out(error.to_string(), failures, since)?;
             let committed = context.begin().and_then(|transaction| {
                 context.fence.mark_outage(&transaction)?;
                 transaction.commit()
@@ -115,14 +116,19 @@ impl Driver {
     }
 
     /// Notes an outage and pauses, unless it has lasted too long.
-    fn wait_out(&mut self, why: String) -> upfuse_storage::Result<()> {
-        let (failures, since) = self.failures.get_or_insert((0, Instant::now()));
-        *failures += 1;
+    fn wait_out(&self, why: String, failures: u32, since: Instant) -> upfuse_storage::Result<()> {
         if self.context.options.until_caught_up && since.elapsed() > PATIENCE {
             return Err(Error::new(ErrorKind::Io, why));
         }
-        note_outage(&self.context, &why, *failures);
-        self.context.sleep(backoff(*failures))
+        note_outage(&self.context, &why, failures);
+        self.context.sleep(backoff(failures))
+    }
+
+    /// Gives how many attempts in a row have now failed, and when the first did.
+    fn count_failure(&mut self) -> (u32, Instant) {
+        let (failures, since) = self.failures.get_or_insert((0, Instant::now()));
+        *failures += 1;
+        (*failures, *since)
     }
 
     /// Says whether the mirror is done.
@@ -164,10 +170,9 @@ impl Driver {
         if std::mem::replace(&mut self.rows_copied_at_failure, rows_copied) < rows_copied {
             self.failures = None;
         }
-        let (failures, since) = self.failures.unwrap_or((0, Instant::now()));
-        let failures = failures + 1;
+        let (failures, since) = self.count_failure();
         match fault {
-            Fault::Unreachable(why) => return self.wait_out(why),
+            Fault::Unreachable(why) => return self.wait_out(why, failures, since),
             Fault::CopyAgain { table, reason } => {
                 let mut visible = Visible::load(context, &transaction)?;
                 if visible.state.position.is_some() {
@@ -185,7 +190,6 @@ impl Driver {
                 _ => return Err(error),
             },
         }
-        self.failures = Some((failures, since));
         context.sleep(backoff(failures))
     }
 
