@@ -59,7 +59,7 @@ pub use options::Options;
 pub use prepared::{PreparedCommit, PreparedWrite};
 pub use report::{DuplicateKeys, StageTimes, Strategy, WriteReport, WriteSettings};
 pub use table::{Scan, Table};
-pub use types::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition, TableName};
+pub use types::{ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition, TableName};
 
 /// What the `upfuse` crate and the tests build on. It changes between versions.
 #[doc(hidden)]
@@ -67,6 +67,7 @@ pub mod engine {
     pub use crate::cancel::Cancel;
     pub use crate::format::decode_any;
     pub use crate::format::envelope::FORMAT_VERSION;
+    pub use crate::format::migration::FORMAT_1_MARKER;
     pub use crate::maintain::UpkeepReport;
     pub use crate::maintain::check::CheckFinding;
     pub use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
@@ -75,11 +76,11 @@ pub mod engine {
     pub use crate::prune::{Comparison, Predicate};
     pub use crate::replace::{Change, WriteMode, WriteRequest};
     pub use crate::scan::{BlockBatches, ScanColumn, ScanPlan, ScanRequest};
-    pub use crate::store::{Backend, Listed, compacted, lock};
+    pub use crate::store::{Backend, Generated, Listed, compacted, lock};
     pub use crate::transaction::block_map::{Axis, BlockMap, Crowding, Fate, MappedBlock};
     pub use crate::transaction::{
         Alteration, At, BlockInfo, ClusteringInfo, CommitInfo, Entry, MAX_COLUMNS, Rewound,
-        Savepoint, SegmentInfo, SnapshotInfo, TableState, Transaction,
+        Savepoint, SegmentInfo, Series, SnapshotInfo, TableState, Transaction,
     };
     pub use crate::types::{TableName, conform};
 }

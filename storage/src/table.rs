@@ -7,7 +7,7 @@ use crate::cancel::Cancel;
 use crate::format::schema::same_name;
 use crate::replace::{Change, WriteMode, WriteRequest};
 use crate::scan::{BlockBatches, ScanColumn, ScanPlan, ScanRequest};
-use crate::transaction::Transaction;
+use crate::transaction::{Series, Transaction};
 use crate::{
     ColumnDefinition, Database, Error, ErrorKind, PreparedWrite, Result, TableDefinition,
     TableName, WriteReport, WriteSettings,
@@ -80,7 +80,7 @@ impl Table {
         batches: impl IntoIterator<Item = Result<RecordBatch, E>>,
     ) -> Result<PreparedWrite> {
         let (transaction, request) = (self.database.begin()?, self.replace_request(keys));
-        let mut changes = self.changes(&transaction, batches)?;
+        let mut changes = self.changes(&transaction, &request, batches)?;
         transaction.prepare_write(&self.name, &request, &mut changes)
     }
 
@@ -104,7 +104,7 @@ impl Table {
         batches: impl IntoIterator<Item = Result<RecordBatch, E>>,
     ) -> Result<WriteReport> {
         let transaction = self.database.begin()?;
-        let mut changes = self.changes(&transaction, batches)?;
+        let mut changes = self.changes(&transaction, request, batches)?;
         let report = transaction.write(&self.name, request, &mut changes)?;
         Ok(transaction.commit()?.pop().unwrap_or(report))
     }
@@ -112,14 +112,23 @@ impl Table {
     fn changes<E: Into<Error>>(
         &self,
         transaction: &Transaction,
+        request: &WriteRequest,
         batches: impl IntoIterator<Item = Result<RecordBatch, E>>,
     ) -> Result<impl Iterator<Item = Result<Change>>> {
-        let columns = transaction.table(&self.name)?.definition().columns;
+        let (state, generated) = (transaction.table(&self.name)?, request.generated.clone());
+        let columns = state.definition().columns;
+        let number =
+            move |values: &ArrayRef| state.auto_increment(values, Series::default(), &generated);
         let batches = batches.into_iter().map(|batch| batch.map_err(Into::into));
-        Ok(batches.map(move |batch| self.by_name(&batch?, &columns).map(Change::from)))
+        Ok(batches.map(move |batch| self.by_name(&batch?, &columns, &number).map(Change::from)))
     }
 
-    fn by_name(&self, batch: &RecordBatch, columns: &[ColumnDefinition]) -> Result<RecordBatch> {
+    fn by_name(
+        &self,
+        batch: &RecordBatch,
+        columns: &[ColumnDefinition],
+        number: impl Fn(&ArrayRef) -> Result<ArrayRef>,
+    ) -> Result<RecordBatch> {
         let mut given: Vec<Option<&ArrayRef>> = vec![None; columns.len()];
         for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             if given[self.position(columns, field.name())?]
@@ -147,7 +156,10 @@ impl Table {
                 }
                 (None, None, _) => new_null_array(&column.column_type.to_arrow(), rows),
             };
-            Ok((&column.name, array))
+            match column.auto_increment {
+                true => Ok((&column.name, number(&array)?)),
+                false => Ok((&column.name, array)),
+            }
         });
         Ok(RecordBatch::try_from_iter(
             arrays.collect::<Result<Vec<_>>>()?,

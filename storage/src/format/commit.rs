@@ -137,6 +137,12 @@ impl Stored for Commit {
             snapshot.validate()
         })
     }
+
+    fn migrate(&mut self, version: u16) {
+        if version < 2 {
+            super::migration::from_format_1(self);
+        }
+    }
 }
 
 /// The number of a commit known to be durable. Of fixed length, to be overwritten in place.

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use crate::{Error, ErrorKind, Result};
 
 /// The newest format that this build reads, and the one that it writes.
-pub const FORMAT_VERSION: u16 = 1;
+pub const FORMAT_VERSION: u16 = 2;
 const MAGIC: &[u8; 4] = b"UPFS";
 const HEADER_BYTES: usize = 7;
 /// Above what the deepest column type needs, and far below what would overflow a stack.
@@ -18,6 +18,9 @@ pub(crate) trait Stored: Serialize + DeserializeOwned {
 
     /// Checks what the rest of the engine takes for granted.
     fn validate(&self) -> Result<(), &'static str>;
+
+    /// Brings a body that was written in format `version` up to date.
+    fn migrate(&mut self, _version: u16) {}
 }
 
 pub(crate) fn encode<T: Stored>(body: &T) -> Result<Vec<u8>> {
@@ -60,8 +63,9 @@ pub(crate) fn decode<T: Stored>(path: &str, bytes: &[u8]) -> Result<T> {
     }
     let mut deserializer = rmp_serde::Deserializer::from_read_ref(body);
     deserializer.set_max_depth(MAX_DEPTH);
-    let decoded = T::deserialize(&mut deserializer).map_err(|error| damaged(&error))?;
+    let mut decoded = T::deserialize(&mut deserializer).map_err(|error| damaged(&error))?;
     decoded.validate().map_err(|cause| damaged(&cause))?;
+    decoded.migrate(version);
     Ok(decoded)
 }
 

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::envelope::require;
 use super::key_index::KeyColumns;
 use super::paths::Id;
-use crate::{ColumnType, Error, ErrorKind, Result};
+use crate::types::conform;
+use crate::{ColumnType, Error, ErrorKind, Limit, Result};
 
 pub(crate) const DEFAULT_BLOCK_ROWS: u32 = 131_072;
 /// Row addresses and fingerprints have 24 bits for the row.
@@ -57,6 +58,10 @@ pub(crate) struct Column {
     /// What blocks older than the column read as; NULL if `None`.
     pub backfill: Option<Constant>,
     pub comment: Option<String>,
+    #[serde(default)]
+    pub limit: Option<Limit>,
+    #[serde(default)]
+    pub auto_increment: bool,
 }
 
 /// A cluster expression.
@@ -120,6 +125,15 @@ impl Column {
     pub fn field(&self) -> Field {
         Field::new(&self.name, self.column_type.to_arrow(), self.nullable)
     }
+
+    /// `values` in the column's type and within its limit, exactly or not at all.
+    pub fn conform(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        let values = conform(values, &self.name, &self.column_type)?;
+        if let Some(limit) = self.limit {
+            limit.check(&values, &self.name, &self.column_type)?;
+        }
+        Ok(values)
+    }
 }
 
 /// The form in which names are compared.
@@ -153,6 +167,10 @@ impl Schema {
         self.columns
             .iter()
             .find(|column| same_name(&column.name, name))
+    }
+
+    pub fn auto_increment_column(&self) -> Option<&Column> {
+        self.columns.iter().find(|column| column.auto_increment)
     }
 
     pub fn to_arrow(&self) -> SchemaRef {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::bounds::Bounds;
+use super::counter::Counter;
 use super::envelope::require;
 use super::mask::MaskRef;
 use super::paths::{Id, TableId};
@@ -39,6 +40,8 @@ pub(crate) struct Snapshot {
     /// The prepared writes among `writes`, so that none is committed twice.
     #[serde(default)]
     pub prepared_writes: Vec<Id>,
+    #[serde(default)]
+    pub counter: Counter,
 }
 
 /// A snapshot's place in its table's Delta log.
@@ -130,6 +133,7 @@ impl Snapshot {
             publication: None,
             rewritten: Vec::new(),
             prepared_writes: Vec::new(),
+            counter: Counter::default(),
         }
     }
 

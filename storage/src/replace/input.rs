@@ -11,6 +11,7 @@ use super::{WriteMode, WriteRequest};
 use crate::format::key_index::KeyColumns;
 use crate::format::schema::{Column, ColumnId, Schema};
 use crate::format::snapshot::Snapshot;
+use crate::store::Generated;
 use crate::types::{conform, describe_value};
 use crate::{Error, Result, TableName, WriteSettings};
 
@@ -43,6 +44,7 @@ pub(super) struct Rules {
     pub dry_run: bool,
     pub hands_over: bool,
     pub tells_fates: bool,
+    pub generated: Generated,
     updated_rows: Arc<AtomicU64>,
 }
 
@@ -71,6 +73,7 @@ impl Rules {
             dry_run: purpose == Purpose::Explain,
             hands_over: purpose == Purpose::HandOver,
             tells_fates: request.tells_fates,
+            generated: request.generated.clone(),
             updated_rows: request.updated_rows.clone(),
         })
     }
@@ -162,7 +165,7 @@ pub(super) fn checked(
         )));
     }
     let check = |(column, array): (&Column, &ArrayRef)| {
-        let array = conform(array, &column.name, &column.column_type).map_err(|error| {
+        let array = column.conform(array).map_err(|error| {
             let row = error.input_row().map(|row| first_row + row);
             error.with_input_row(row)
         })?;

@@ -31,6 +31,7 @@ use self::probe::Matches;
 use crate::format::paths::Id;
 use crate::format::segment::Block;
 use crate::format::snapshot::{Snapshot, Totals};
+use crate::keys::Value;
 use crate::report::timed;
 use crate::store::TableFiles;
 use crate::write::Target;
@@ -165,6 +166,7 @@ impl Prepared {
         )?;
         let mut report = self.report(snapshot, &applied);
         report.blocks_appended = appended.len() as u64;
+        self.advance_counter(snapshot, &appended)?;
         applied.edit.added.extend(appended);
         let is_changed = !applied.edit.is_empty();
         if is_changed {
@@ -179,6 +181,23 @@ impl Prepared {
         (report.bytes_read, report.bytes_written) =
             (self.report.bytes_read, self.report.bytes_written);
         Ok((is_changed, report))
+    }
+
+    /// Takes the AUTO_INCREMENT counter past the values in `appended`.
+    fn advance_counter(&self, snapshot: &mut Snapshot, appended: &[Block]) -> Result<()> {
+        let Some(column) = self.rules.schema.auto_increment_column() else {
+            return Ok(());
+        };
+        let highest = |block: &Block| match block.meta.bounds.of(column.id)?.range {
+            Some((_, Value::Integer(highest))) => u64::try_from(highest).ok(),
+            _ => None,
+        };
+        let highest = appended.iter().filter_map(highest).max().unwrap_or(0);
+        let after = snapshot
+            .counter
+            .after(self.rules.generated.claim(), highest);
+        snapshot.counter = after.ok_or_else(|| self.rules.conflict())?;
+        Ok(())
     }
 
     /// Keeps a transaction of many writes within the memory limit: past their share, each keeps on

@@ -7,6 +7,7 @@ use arrow::array::{BooleanArray, RecordBatch, UInt64Array};
 
 use crate::WriteSettings;
 use crate::cancel::Cancel;
+use crate::store::Generated;
 
 /// What becomes of a stored row whose key is in the input.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,6 +37,8 @@ pub struct WriteRequest {
     pub statement: String,
     /// How many removed rows came back as added ones. Read once the input has ended.
     pub updated_rows: Arc<AtomicU64>,
+    /// The AUTO_INCREMENT values that were generated for the input. Read once it has ended.
+    pub generated: Generated,
     /// Whether to note what each key met, for statements that share this write.
     pub tells_fates: bool,
 }

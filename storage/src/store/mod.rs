@@ -5,6 +5,7 @@ mod block_reader;
 mod cache;
 mod checked_reads;
 mod edit;
+mod generators;
 mod key_reader;
 mod local;
 mod log;
@@ -29,6 +30,7 @@ use bytes::Bytes;
 pub use backend::{Backend, Listed};
 pub(crate) use block_reader::ColumnBatches;
 pub(crate) use edit::Edit;
+pub use generators::Generated;
 pub(crate) use pins::Pin;
 pub use spill::compacted;
 pub(crate) use spill::{SpillFile, Spilled};
@@ -76,6 +78,7 @@ pub(crate) struct Store {
     pub lagging_logs: Mutex<BTreeMap<TableId, Error>>,
     /// Whether this process has looked for Delta logs that a crash left behind.
     pub has_checked_logs: AtomicBool,
+    generators: generators::Generators,
 }
 
 impl Store {
@@ -146,6 +149,7 @@ impl Store {
             tables_in_upkeep: Mutex::default(),
             durable_folders: Mutex::default(),
             lagging_logs: Mutex::default(),
+            generators: Default::default(),
             has_checked_logs: AtomicBool::new(false),
         })
     }

@@ -7,22 +7,11 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, ArrayRef, make_array, new_null_array};
 
 use super::Transaction;
+use super::column::{check_column_name, is_in_sql_term, modified, needs_rewrite, new_column};
 use crate::format::paths::Id;
-use crate::format::schema::{
-    Column, ColumnId, Constant, MAX_BLOCK_ROWS, Schema, Term, fold_case, same_name,
-};
+use crate::format::schema::{Column, ColumnId, Constant, MAX_BLOCK_ROWS, Schema, Term, fold_case};
 use crate::publish::{self, Conformer};
-use crate::store::compacted;
-use crate::types::conform;
-use crate::{
-    ClusterTerm, ColumnDefinition, ColumnType, Error, ErrorKind, Result, TableDefinition, TableName,
-};
-
-/// The most columns that a table may have.
-pub const MAX_COLUMNS: usize = 4096;
-const MAX_NAME_BYTES: usize = 1024;
-/// Scans add columns of these names.
-const RESERVED_NAMES: [&str; 2] = ["_block_name", "_row_address"];
+use crate::{ClusterTerm, ColumnDefinition, ColumnType, Error, Result, TableDefinition, TableName};
 
 /// A change to a table's definition.
 #[derive(Clone, Debug)]
@@ -153,6 +142,9 @@ fn altered(before: &Schema, change: &Alteration, version: Id) -> Result<Schema> 
     match change {
         Alteration::Redefine(definition) => return new_schema(definition, version, Some(before)),
         Alteration::AddColumn { column, position } => {
+            if column.auto_increment {
+                return Err(needs_rewrite(&column.name));
+            }
             let mut added = new_column(&mut schema, column)?;
             added.backfill = match &added.default_value {
                 None if !added.nullable => Some(Constant::new(zero(&added.column_type)?)?),
@@ -211,118 +203,6 @@ fn altered(before: &Schema, change: &Alteration, version: Id) -> Result<Schema> 
     Ok(schema)
 }
 
-pub(super) fn check_name(kind: &str, name: &str) -> Result<()> {
-    if name.is_empty() || name.len() > MAX_NAME_BYTES {
-        return Err(Error::invalid(format!(
-            "the name of a {kind} must have 1 to {MAX_NAME_BYTES} bytes"
-        )));
-    }
-    Ok(())
-}
-
-fn check_column_name(schema: &Schema, name: &str) -> Result<()> {
-    check_name("column", name)?;
-    if RESERVED_NAMES.contains(&&*fold_case(name)) {
-        return Err(Error::invalid(format!(
-            "the column name {name} is reserved: choose another"
-        )));
-    }
-    if let Some(other) = schema.find(name) {
-        let message = format!(
-            "there is already a column {}; names ignore letter case",
-            other.name
-        );
-        return Err(Error::new(ErrorKind::AlreadyExists, message));
-    }
-    Ok(())
-}
-
-fn new_column(schema: &mut Schema, definition: &ColumnDefinition) -> Result<Column> {
-    if schema.columns.len() >= MAX_COLUMNS {
-        return Err(Error::invalid(format!(
-            "a table may have {MAX_COLUMNS} columns at most"
-        )));
-    }
-    check_column_name(schema, &definition.name)?;
-    schema.last_column_id += 1;
-    let id = ColumnId(schema.last_column_id);
-    let mut stored_name = definition.name.clone();
-    let used = || {
-        schema
-            .columns
-            .iter()
-            .map(|column| &column.stored_name)
-            .chain(&schema.retired_names)
-    };
-    while used().any(|other| same_name(other, &stored_name)) {
-        stored_name = format!("{stored_name}_{}", id.0);
-    }
-    let column = column_from(definition, id, stored_name)?;
-    // A Delta log gives these ids to the fields within the column.
-    schema.last_column_id += column.column_type.nested_fields();
-    Ok(column)
-}
-
-fn column_from(definition: &ColumnDefinition, id: ColumnId, stored_name: String) -> Result<Column> {
-    let ColumnDefinition {
-        name, column_type, ..
-    } = definition;
-    if let Some(fault) = column_type.fault() {
-        return Err(Error::invalid(format!(
-            "column {name} cannot have its type: {fault}"
-        )));
-    }
-    let default_value = match &definition.default_value {
-        Some(value) if value.len() != 1 => {
-            return Err(Error::invalid(format!(
-                "the default of column {name} must be one value"
-            )));
-        }
-        Some(value) if value.logical_null_count() == 0 => Some(Constant::new(compacted(
-            &conform(value, name, column_type)?,
-        )?)?),
-        Some(_) if !definition.nullable => {
-            return Err(Error::invalid(format!(
-                "column {name} is NOT NULL, so its default cannot be NULL"
-            )));
-        }
-        _ => None,
-    };
-    Ok(Column {
-        id,
-        name: name.clone(),
-        stored_name,
-        column_type: column_type.clone(),
-        nullable: definition.nullable,
-        default_sql: definition.default_sql.clone(),
-        default_value,
-        backfill: None,
-        comment: definition.comment.clone(),
-    })
-}
-
-fn modified(schema: &Schema, old: &Column, definition: &ColumnDefinition) -> Result<Column> {
-    let is_keyed = schema.primary_key.contains(&old.id) || schema.version_column == Some(old.id);
-    let column = Column {
-        name: old.name.clone(),
-        nullable: definition.nullable && !is_keyed,
-        backfill: old.backfill.clone(),
-        ..column_from(definition, old.id, old.stored_name.clone())?
-    };
-    let is_retyped = old.column_type != column.column_type;
-    if !old.column_type.widens_to(&column.column_type)
-        || (old.nullable && !column.nullable)
-        || (is_retyped && is_in_sql_term(schema, old.id))
-    {
-        let message = format!(
-            "this change to column {} needs its rows rewritten",
-            old.name
-        );
-        return Err(Error::new(ErrorKind::Unsupported, message));
-    }
-    Ok(column)
-}
-
 fn role_of(schema: &Schema, column: ColumnId) -> Option<&'static str> {
     if schema.primary_key.contains(&column) {
         Some("part of the primary key")
@@ -335,13 +215,6 @@ fn role_of(schema: &Schema, column: ColumnId) -> Option<&'static str> {
             .any(|term| term.columns().contains(&column));
         is_clustered.then_some("part of the cluster key; change or drop that key first")
     }
-}
-
-fn is_in_sql_term(schema: &Schema, column: ColumnId) -> bool {
-    schema
-        .cluster_by
-        .iter()
-        .any(|term| matches!(term, Term::Sql { columns, .. } if columns.contains(&column)))
 }
 
 fn refuse_in_sql_term(schema: &Schema, column: ColumnId, name: &str) -> Result<()> {

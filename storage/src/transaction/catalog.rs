@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::Transaction;
-use super::alter::{check_name, new_schema};
+use super::alter::new_schema;
+use super::column::check_name;
 use super::draft::Draft;
 use crate::format::commit::{Named, Namespace, TableRecord};
+use crate::format::counter::Counter;
 use crate::format::paths::TableId;
 use crate::format::schema::fold_case;
 use crate::format::snapshot::{Snapshot, SnapshotRef};
@@ -190,11 +192,13 @@ impl Transaction {
         })
     }
 
-    /// Removes all rows.
+    /// Removes all rows, and starts AUTO_INCREMENT again.
     pub fn truncate_table(&self, name: &TableName) -> Result<()> {
         self.require_writable(name)?;
         self.change_table(name, |files, snapshot| {
-            snapshot.clear(files.store().new_id());
+            let version = files.store().new_id();
+            snapshot.clear(version);
+            snapshot.counter = Counter::starting_after(0, version.short());
             Ok(true)
         })
     }

@@ -94,6 +94,12 @@ impl Transaction {
         }
     }
 
+    /// Lets the transaction see all commits so far, beside its own writes. After an error it could
+    /// not have committed.
+    pub fn refresh(&self) -> Result<()> {
+        self.catch_up().map(drop)
+    }
+
     /// Moves the transaction onto the newest commit, and says whether that is a newer one.
     pub(super) fn catch_up(&self) -> Result<bool> {
         let mut attempt = 0;
@@ -103,7 +109,9 @@ impl Transaction {
             if head.number <= state.draft.base.number {
                 return Ok(false);
             }
-            self.store().metrics.commit().races_lost.inc();
+            if !state.steps.is_empty() {
+                self.store().metrics.commit().races_lost.inc();
+            }
             let before = Draft::new(self.workspace.clone(), state.draft.base.clone());
             let mut draft = Draft::new(self.workspace.clone(), head);
             for (name, table) in &state.reads {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::draft::Draft;
 use super::{TableState, Transaction};
+use crate::format::counter::Counter;
 use crate::format::paths::{Id, TableId};
 use crate::format::schema::Schema;
 use crate::format::snapshot::{Snapshot, SnapshotRef};
@@ -122,6 +123,10 @@ impl Transaction {
                 writes: std::mem::take(&mut snapshot.writes),
                 rewritten: std::mem::take(&mut snapshot.rewritten),
                 publication: snapshot.publication,
+                counter: match restored.counter.last > snapshot.counter.last {
+                    true => Counter::starting_after(restored.counter.last, version.short()),
+                    false => snapshot.counter,
+                },
                 ..Snapshot::clone(&restored)
             };
             conformer.run(files, &restored.schema, snapshot)?;

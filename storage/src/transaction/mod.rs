@@ -4,8 +4,10 @@
 //! replayed on that writer's commit, provided that nothing which the transaction read has changed.
 
 mod alter;
+mod auto_increment;
 pub(crate) mod block_map;
 mod catalog;
+mod column;
 mod commit;
 mod draft;
 mod history;
@@ -22,9 +24,10 @@ mod writes;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-pub use self::alter::MAX_COLUMNS;
 pub use alter::Alteration;
+pub use auto_increment::Series;
 pub use catalog::Entry;
+pub use column::MAX_COLUMNS;
 pub use history::At;
 pub use past::{CommitInfo, Rewound};
 pub(crate) use past::{known_commit, rewind};

@@ -28,6 +28,10 @@ impl Transaction {
         }
         let state = self.table(name)?;
         let prepared = self.prepare(name, request, input, Purpose::HandOver)?;
+        if request.generated.first().is_some() {
+            let message = "a prepared write cannot generate AUTO_INCREMENT values: give them";
+            return Err(Error::invalid(message));
+        }
         let handover = prepared.hand_over(&state.snapshot, state.commit)?;
         request.cancel.check()?;
         self.workspace.leave_durably()?;

@@ -145,6 +145,8 @@ impl TableState {
                 .as_ref()
                 .and_then(|value| Constant::repeat(Some(value), column, 1).ok()),
             comment: column.comment.clone(),
+            limit: column.limit,
+            auto_increment: column.auto_increment,
         };
         let term = |term: &Term| {
             let columns = schema.names(term.columns());

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, AsArray, ListArray, MapArray, StructArray, make_array,
-    new_null_array,
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, ListArray, MapArray, StringViewArray,
+    StructArray, make_array, new_null_array,
 };
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp::distinct;
@@ -155,7 +155,32 @@ fn fit_scalars(array: &ArrayRef, target: &DataType) -> Fitted {
     if target.is_floating() && !from.is_integer() {
         return nearest_float(array, target);
     }
+    if from.is_floating() && target.is_decimal() {
+        return decimal_of_float(array, target);
+    }
     reversible(array, array, target)
+}
+
+/// A float stands for the shortest decimal that reads back as it.
+fn decimal_of_float(array: &ArrayRef, target: &DataType) -> Fitted {
+    /// Up to this many digits, scaling a DOUBLE finds that decimal.
+    const EXACT_DIGITS: u8 = 15;
+    let text: StringViewArray = match (array.data_type(), target) {
+        (DataType::Float64, DataType::Decimal128(..=EXACT_DIGITS, _)) => {
+            return reversible(array, array, target);
+        }
+        (DataType::Float64, _) => shortest::<Float64Type>(array),
+        _ => shortest::<Float32Type>(&converted(array, &DataType::Float32)?),
+    };
+    parsed(&(Arc::new(text) as ArrayRef), target).map_err(|misfit| match misfit {
+        Misfit::Value(_, row) => Misfit::Value(array.clone(), row),
+        Misfit::Type => Misfit::Type,
+    })
+}
+
+fn shortest<T: ArrowPrimitiveType<Native: ToString>>(floats: &ArrayRef) -> StringViewArray {
+    let floats = floats.as_primitive::<T>().iter();
+    floats.map(|float| Some(float?.to_string())).collect()
 }
 
 /// Arrow's cast, in which a value that became NULL did not fit.
@@ -216,16 +241,12 @@ fn nearest_float(array: &ArrayRef, target: &DataType) -> Fitted {
 /// Text as a number or time. Arrow's parsers round and cut, so each goes through a wider type.
 fn parsed(text: &ArrayRef, target: &DataType) -> Fitted {
     let micros = DataType::Timestamp(TimeUnit::Microsecond, None);
-    if target.is_temporal() {
-        let has_nanos = |value: &str| {
-            let fraction = value.split_once('.').map_or("", |(_, fraction)| fraction);
-            let digits = fraction.bytes().take_while(u8::is_ascii_digit);
-            digits.skip(6).any(|digit| digit != b'0')
-        };
-        let mut values = text.as_string_view().iter();
-        if let Some(row) = values.position(|value| value.is_some_and(has_nanos)) {
-            return Err(Misfit::Value(text.clone(), row));
-        }
+    let mut values = text.as_string_view().iter();
+    if (target.is_temporal() || target.is_decimal())
+        && let Some(row) =
+            values.position(|value| value.is_some_and(|text| is_misread(text, target)))
+    {
+        return Err(Misfit::Value(text.clone(), row));
     }
     match target {
         DataType::Decimal128(..) => {
@@ -261,6 +282,28 @@ fn parsed(text: &ArrayRef, target: &DataType) -> Fitted {
             }
         }
         _ => converted(text, target),
+    }
+}
+
+/// Whether Arrow would read `text` as a decimal or a time that it does not spell.
+fn is_misread(text: &str, target: &DataType) -> bool {
+    let has_digits_past = |kept| {
+        let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
+        let digits = fraction.bytes().take_while(u8::is_ascii_digit);
+        digits.skip(kept).any(|digit| digit != b'0')
+    };
+    let is_leap_second = || {
+        text.split(':')
+            .nth(2)
+            .is_some_and(|rest| rest.starts_with("60"))
+    };
+    match target {
+        DataType::Decimal128(..) => {
+            has_digits_past(38) || !text.bytes().any(|byte| byte.is_ascii_digit())
+        }
+        // A bare number would count microseconds.
+        DataType::Time64(_) if !text.contains(':') => true,
+        _ => has_digits_past(6) || is_leap_second(),
     }
 }
 

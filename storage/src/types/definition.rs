@@ -6,7 +6,7 @@ use std::fmt;
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
-use super::ColumnType;
+use super::{ColumnType, Limit};
 
 /// A table's name within its database. Names keep their spelling, and match ignoring case.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -62,6 +62,10 @@ pub struct ColumnDefinition {
     pub default_value: Option<ArrayRef>,
     /// A note for people.
     pub comment: Option<String>,
+    /// Narrows its type, as the length of `VARCHAR(20)` does.
+    pub limit: Option<Limit>,
+    /// Whether a row that gives it no value, or NULL, gets the next integer.
+    pub auto_increment: bool,
 }
 
 impl ColumnDefinition {
@@ -74,6 +78,8 @@ impl ColumnDefinition {
             default_sql: None,
             default_value: None,
             comment: None,
+            limit: None,
+            auto_increment: false,
         }
     }
 

@@ -3,8 +3,10 @@
 mod column_type;
 mod conform;
 mod definition;
+mod limit;
 
 pub use column_type::ColumnType;
 pub use conform::conform;
 pub(crate) use conform::{MICROS_PER_DAY, describe_value};
 pub use definition::{ClusterTerm, ColumnDefinition, TableDefinition, TableName};
+pub use limit::Limit;

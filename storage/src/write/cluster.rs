@@ -3,11 +3,13 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::{cast, concat};
 use arrow::datatypes::{Date32Type, Schema as ArrowSchema, SchemaRef, TimestampMicrosecondType};
 use chrono::{Datelike, NaiveDate};
 
 use crate::format::bounds::{ClusterBounds, ClusterValue, MAX_BOUND_BYTES};
+use crate::format::migration::FORMAT_1_MARKER;
 use crate::format::schema::{Schema, Term};
 use crate::keys::Value;
 use crate::options::{Expression, ExpressionCompiler};
@@ -53,8 +55,12 @@ impl ClusterKey {
                     let schema = Arc::new(ArrowSchema::new(
                         positions.iter().map(field).collect::<Vec<_>>(),
                     ));
+                    let expression = compiler.compile(&text, &schema);
                     Compiled::Sql {
-                        expression: compiler.compile(&text, &schema)?,
+                        expression: match text.starts_with(FORMAT_1_MARKER) {
+                            true => never_failing(expression.ok(), result.clone()),
+                            false => expression?,
+                        },
                         text,
                         positions,
                         schema,
@@ -132,6 +138,35 @@ impl ClusterKey {
             first: shortened(&terms, 0),
             last: shortened(&terms, 1),
         }))
+    }
+}
+
+/// An expression of format 1 may now have another type, or be refused for some rows or for all.
+/// It only orders rows, so it keeps its stored type, and is NULL wherever it fails.
+fn never_failing(expression: Option<Expression>, result: ColumnType) -> Expression {
+    Arc::new(move |batch| match &expression {
+        Some(expression) => value_or_null(expression, batch, &result),
+        None => Ok(new_null_array(&result.to_arrow(), batch.num_rows())),
+    })
+}
+
+fn value_or_null(
+    expression: &Expression,
+    batch: &RecordBatch,
+    to: &ColumnType,
+) -> Result<ArrayRef> {
+    let values =
+        expression(batch).and_then(|values| conform(&cast(&values, &to.to_arrow())?, "", to));
+    match (values, batch.num_rows()) {
+        (Ok(values), _) => Ok(values),
+        (Err(_), rows @ ..=1) => Ok(new_null_array(&to.to_arrow(), rows)),
+        // A row's value must not depend on the rows beside it.
+        (Err(_), rows) => {
+            let half = rows / 2;
+            let first = value_or_null(expression, &batch.slice(0, half), to)?;
+            let second = value_or_null(expression, &batch.slice(half, rows - half), to)?;
+            Ok(concat(&[&first, &second])?)
+        }
     }
 }
 

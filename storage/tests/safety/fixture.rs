@@ -13,9 +13,11 @@ use upfuse_storage::arrow::array::{
     StringViewArray, StructArray,
 };
 use upfuse_storage::arrow::datatypes::Int32Type;
-use upfuse_storage::engine::{Alteration, Cancel, FORMAT_VERSION, ScanColumn, conform};
+use upfuse_storage::engine::{
+    Alteration, Cancel, FORMAT_1_MARKER, FORMAT_VERSION, ScanColumn, conform,
+};
 use upfuse_storage::{
-    ClusterTerm, ColumnDefinition, ColumnType, Database, Error, TableDefinition, TableName,
+    ClusterTerm, ColumnDefinition, ColumnType, Database, Error, Limit, TableDefinition, TableName,
 };
 
 use crate::support::{
@@ -111,10 +113,35 @@ fn create_every_type(database: &Database) {
     transaction.commit().unwrap();
 }
 
+fn add_ticket(database: &Database, code: &str) -> Result<(), Error> {
+    let codes = Arc::new(StringViewArray::from(vec![code])) as ArrayRef;
+    let batch = RecordBatch::try_from_iter([("code", codes)]);
+    database.table("tickets")?.insert([batch]).map(drop)
+}
+
+/// What format 2 adds: a limit, an AUTO_INCREMENT column and its counter.
+fn create_tickets(database: &Database) {
+    let mut id = ColumnDefinition::new("id", ColumnType::Int32);
+    let mut code = ColumnDefinition::new("code", ColumnType::String);
+    (id.auto_increment, code.limit) = (true, Some(Limit::Chars(2)));
+    let definition = TableDefinition::new(vec![id, code]).with_primary_key(&["id"]);
+    database.create_table("tickets", &definition).unwrap();
+    add_ticket(database, "äö").unwrap();
+}
+
+fn verify_tickets(database: &Database) {
+    let refusal = add_ticket(database, "abc").unwrap_err().to_string();
+    assert!(refusal.contains("VARCHAR(2)"), "{refusal}");
+    assert_eq!(state(database, "tickets").unwrap().last_auto_increment(), 1);
+    add_ticket(database, "ab").unwrap();
+    assert_eq!(database.table("tickets").unwrap().row_count().unwrap(), 2);
+}
+
 /// Writes a database with every kind of file, and both forms of key index.
 pub fn generate(folder: &Path) {
     let database = ManualClock::new().open(folder);
     create_every_type(&database);
+    create_tickets(&database);
     for table in [NUMBERS, TEXT_KEYED] {
         create(&database, table, 200);
         for rows in &changes(table)[..2] {
@@ -134,7 +161,7 @@ pub fn generate(folder: &Path) {
     }
 }
 
-fn verify_and_write(folder: &Path) {
+fn verify_and_write(folder: &Path, version: u16) {
     let names: Vec<_> = files(folder)
         .iter()
         .map(|path| path.display().to_string())
@@ -152,7 +179,11 @@ fn verify_and_write(folder: &Path) {
     let database = open(folder);
     let transaction = database.begin().unwrap();
     let view = transaction.entry(&TableName::new("other", "total"));
-    assert_eq!(view.unwrap().view.unwrap(), VIEW_SQL);
+    let marker = if version == 1 { FORMAT_1_MARKER } else { "" };
+    assert_eq!(view.unwrap().view.unwrap(), marker.to_owned() + VIEW_SQL);
+    if version > 1 {
+        verify_tickets(&database);
+    }
     transaction.undrop_table(&"dropped".into()).unwrap();
     let mut batches = database.table("types").unwrap().scan().unwrap();
     let values: Vec<_> = every_type().into_iter().map(|(_, value)| value).collect();
@@ -193,7 +224,7 @@ fn stored(version: u16) -> PathBuf {
 fn the_generator_makes_what_the_fixtures_are_checked_for() {
     let folder = TempDir::new().unwrap();
     generate(folder.path());
-    verify_and_write(folder.path());
+    verify_and_write(folder.path(), FORMAT_VERSION);
 }
 
 #[test]
@@ -210,6 +241,6 @@ fn the_fixture_of_each_format_version_is_read_and_written() {
             std::fs::create_dir_all(to.parent().unwrap()).unwrap();
             std::fs::copy(file, to).unwrap();
         }
-        verify_and_write(copy.path());
+        verify_and_write(copy.path(), version);
     }
 }

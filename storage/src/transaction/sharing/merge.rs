@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use crate::cancel::Cancel;
 use crate::format::paths::Id;
 use crate::replace::{Change, Fate, WriteRequest, key_hashes};
+use crate::store::Generated;
 use crate::transaction::writes::Written;
 use crate::transaction::{TableState, Transaction};
 use crate::{Error, Result, TableName, WriteReport};
@@ -113,7 +114,13 @@ pub(super) fn write(
     if made_for(&transaction.table(&first.table)?) != first.made_for {
         return Err(Error::conflict(&first.table));
     }
+    let generated = Generated::default();
+    let claims = group
+        .iter()
+        .map(|&member| writes[member].request.generated.claim());
+    claims.flatten().for_each(|claim| generated.add(claim));
     let request = WriteRequest {
+        generated,
         cancel: Cancel::default(),
         tells_fates: true,
         ..first.request.clone()
