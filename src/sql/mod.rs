@@ -17,6 +17,7 @@ mod database;
 mod dml;
 mod error;
 mod functions;
+mod meaning;
 mod memory;
 pub(crate) mod mirrors;
 mod outcome;

@@ -9,6 +9,7 @@ use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
 
 use super::client::Client;
 use super::error::{Result, invalid, not_found};
+use super::parse::Dialect;
 use super::reads::{self, ReadSettings};
 use crate::input::InputOptions;
 
@@ -114,6 +115,13 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub(crate) fn dialect(&self) -> Dialect {
+        match self.client {
+            Some(_) => Dialect::MySql,
+            None => Dialect::Embedded,
+        }
+    }
+
     pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let name = canonical(name);
         if let Some(client) = &mut self.client

@@ -63,7 +63,7 @@ const BY_WORDS: &[(ErrorKind, &str, Code)] = {
         (Invalid, " cannot hold values of type ", BAD_VALUE),
         (Invalid, " of VALUES has ", VALUE_COUNT),
         (Invalid, " columns, but ", VALUE_COUNT),
-        (Invalid, "Divide by zero", Code(1365, b"22012")),
+        (Invalid, "division by zero", Code(1365, b"22012")),
         (Invalid, "overflow", Code(1690, b"22003")),
         (Invalid, "the server refuses ", Code(1290, b"HY000")),
         (Invalid, "in read-only mode", Code(1836, b"HY000")),

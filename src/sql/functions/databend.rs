@@ -14,7 +14,7 @@ pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
     (&["plus"], 2, "$1 + $2"),
     (&["multiply"], 2, "$1 * $2"),
     (&["modulo"], 2, "$1 % $2"),
-    (&["intdiv"], 2, "CAST($1 / $2 AS BIGINT)"),
+    (&["intdiv"], 2, "$1 DIV $2"),
     (&["map_size"], 1, "cardinality($1)"),
     // Every value may be NULL to a query, whatever its type.
     (&["to_nullable"], 1, "($1)"),

@@ -1,10 +1,14 @@
 //! The functions that we add to DataFusion's, or put in place of them.
 
 mod arithmetic;
+mod bits;
 mod calendar;
+mod cast;
 mod databend;
 mod json;
+mod listed_rows;
 mod mysql_format;
+mod numbers;
 mod rows;
 mod scalar;
 mod spelling;
@@ -18,16 +22,21 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::sql::sqlparser::ast::Expr;
 
-pub(crate) use arithmetic::checked;
+pub(crate) use arithmetic::{Step, decimal_result};
+pub(crate) use bits::bitwise;
 pub(crate) use calendar::to_timestamp;
+pub(crate) use cast::{Conversion, is_cast};
 pub(crate) use json::{is_json, json_step, returns_json, to_json_text};
+pub(crate) use listed_rows::row_in;
+pub(crate) use numbers::{MAX_DIGITS, Rounding, digits_of, number_in, type_name, widens};
 pub(crate) use rows::{complete_row_keys, only_item, row_key};
-pub(crate) use scalar::printed;
+pub(crate) use scalar::{canonical_float, null_if_any, of_rows, placeholder, printed};
 pub(crate) use spelling::{as_time, call, fill, quote_unit, translate};
 pub(crate) use sum::exact_sum;
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found};
+use super::parse::Dialect;
 use super::reads;
 use super::settings::{Settings, Zone};
 use upfuse_storage::engine::Cancel;
@@ -45,7 +54,8 @@ const DATABASE: &[&str] = &["database", "current_database", "current_schema", "s
 #[derive(Clone, Default)]
 pub(crate) struct Environment<'a> {
     pub zone: Zone,
-    started_us: i64,
+    pub dialect: Dialect,
+    pub started_us: i64,
     settings: Option<&'a Settings>,
     context: Option<&'a Context<'a>>,
     cancel: Cancel,
@@ -55,6 +65,7 @@ impl<'a> Environment<'a> {
     pub(crate) fn of(context: &'a Context<'a>) -> Self {
         Self {
             zone: context.settings.zone.clone(),
+            dialect: context.settings.dialect(),
             started_us: context.started_us,
             settings: Some(context.settings),
             context: Some(context),

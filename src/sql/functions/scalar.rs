@@ -1,5 +1,6 @@
 //! A scalar function made from a closure.
 
+use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::RangeInclusive;
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
@@ -28,6 +29,8 @@ pub(super) struct Scalar {
     signature: Signature,
     returns: Box<Returns>,
     body: Box<Body>,
+    /// What the rule that made the call may want to know of it later.
+    details: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Scalar {
@@ -45,6 +48,7 @@ impl Scalar {
             signature: Signature::one_of(any, Volatility::Immutable),
             returns: Box::new(returns),
             body: Box::new(body),
+            details: None,
         }
     }
 
@@ -68,6 +72,16 @@ impl Scalar {
     fn with_volatility(mut self, volatility: Volatility) -> Self {
         self.signature.volatility = volatility;
         self
+    }
+
+    pub(super) fn with_details(mut self, details: impl Any + Send + Sync) -> Self {
+        self.details = Some(Box::new(details));
+        self
+    }
+
+    pub(super) fn details<T: Any>(function: &ScalarUDF) -> Option<&T> {
+        let own = function.inner().downcast_ref::<Self>()?;
+        own.details.as_ref()?.downcast_ref()
     }
 
     pub(super) fn shared(self) -> Arc<ScalarUDF> {
@@ -175,4 +189,57 @@ pub(crate) fn printed() -> Arc<ScalarUDF> {
         Ok(Arc::new(arrow::array::StringViewArray::from_iter(texts)) as ArrayRef)
     };
     Scalar::of_arrays("printed", 1..=1, |_| DataType::Utf8View, body).shared()
+}
+
+/// Stands for a function until a rule replaces the call.
+pub(crate) fn placeholder(name: &str) -> Arc<ScalarUDF> {
+    let body = |_: &[ArrayRef]| Err(invalid("the function cannot be used here"));
+    Scalar::of_arrays(name, 0..=usize::MAX, |_| DataType::Null, body).shared()
+}
+
+/// A function of any number of columns. It is given the number of rows, and is called for each batch.
+pub(crate) fn of_rows(
+    name: &str,
+    returns: DataType,
+    body: impl Fn(Vec<ArrayRef>, usize) -> Result<ArrayRef> + Send + Sync + 'static,
+) -> Arc<ScalarUDF> {
+    let body = move |call: &ScalarFunctionArgs| {
+        let arrays = call.args.iter().map(|arg| arg.to_array(call.number_rows));
+        let arrays = arrays.collect::<Result<_, _>>()?;
+        Ok(ColumnarValue::Array(body(arrays, call.number_rows)?))
+    };
+    Scalar::new(name, 0..=usize::MAX, move |_| returns.clone(), body)
+        .with_volatility(Volatility::Volatile)
+        .shared()
+}
+
+/// `function`, whose result has the type of its arguments, but NULL where any of them is.
+pub(crate) fn null_if_any(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
+    let name = format!("strict_{}", function.name());
+    let body = move |call: &ScalarFunctionArgs| {
+        let rows = call.number_rows;
+        let mut values = function.invoke_with_args(call.clone())?.into_array(rows)?;
+        for arg in &call.args {
+            let is_null = arrow::compute::is_null(&arg.to_array(rows)?)?;
+            values = arrow::compute::nullif(&values, &is_null)?;
+        }
+        Ok(ColumnarValue::Array(values))
+    };
+    Scalar::new(&name, 1..=usize::MAX, |types| types[0].clone(), body).shared()
+}
+
+/// Floats with one zero and one NaN, which then sorts above every number.
+pub(crate) fn canonical_float() -> Arc<ScalarUDF> {
+    let body = |args: &[ArrayRef]| {
+        Ok(match args[0].as_primitive_opt::<Float32Type>() {
+            Some(floats) => Arc::new(
+                floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }),
+            ) as ArrayRef,
+            None => Arc::new(
+                (args[0].as_primitive::<Float64Type>())
+                    .unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }),
+            ),
+        })
+    };
+    Scalar::of_arrays("canonical", 1..=1, |types| types[0].clone(), body).shared()
 }

@@ -113,7 +113,6 @@ pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
     ),
     (&["hex"], 1, "upper(encode($1, 'hex'))"),
     (&["if", "iff"], 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
-    (&["ifnull"], 2, "coalesce($1, $2)"),
     (&["is_not_null"], 1, "$1 IS NOT NULL"),
     (&["isnull", "is_null"], 1, "$1 IS NULL"),
     (

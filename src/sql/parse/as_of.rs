@@ -54,7 +54,10 @@ pub(crate) fn is_as_of(version: &TableVersion) -> bool {
 }
 
 /// Takes the times out of the `AS OF TIMESTAMP` clauses of tables.
-pub(super) fn lift_times(tokens: &mut Vec<TokenWithSpan>) -> Result<Vec<Expr>> {
+pub(super) fn lift_times(
+    tokens: &mut Vec<TokenWithSpan>,
+    dialect: super::Dialect,
+) -> Result<Vec<Expr>> {
     let mut times = Vec::new();
     if !tokens.iter().any(|next| is_word(&next.token, "OF")) {
         return Ok(times);
@@ -68,7 +71,7 @@ pub(super) fn lift_times(tokens: &mut Vec<TokenWithSpan>) -> Result<Vec<Expr>> {
             continue;
         };
         let end = all.len().min(start + MAX_TIME_TOKENS);
-        let mut time = Cursor::over(all[start..end].to_vec());
+        let mut time = Cursor::over(all[start..end].to_vec(), dialect);
         times.push(time.expression()?);
         index = start + time.parser.index();
         if end < all.len() && *time.peek(0) == Token::EOF || times.len() > MAX_CLAUSES {

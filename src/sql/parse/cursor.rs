@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{Expr, Query, VisitMut};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
-use super::dialect::Upfuse;
+use super::dialect::Dialect;
 use super::mysql::formats;
 use super::statement::{Name, Spelled};
 use super::{as_of, limits};
@@ -16,6 +16,7 @@ pub(crate) struct Cursor {
     pub parser: Parser<'static>,
     /// Whether the statement comes from a MySQL client.
     pub is_mysql: bool,
+    pub dialect: Dialect,
     /// The times of the AS OF TIMESTAMP clauses, until a statement takes them.
     pub(super) read_times: Vec<Expr>,
 }
@@ -88,28 +89,32 @@ fn join_scopes(tokens: &mut [TokenWithSpan]) {
 impl Cursor {
     pub(crate) fn new(text: &str) -> Result<Self> {
         limits::check_size(text)?;
-        let tokens = Tokenizer::new(&Upfuse, text.trim_start_matches('\u{feff}'))
-            .tokenize_with_location()
-            .map_err(ParserError::from)?;
-        Self::checked(tokens)
+        let tokens = Tokenizer::new(
+            Dialect::Embedded.grammar(),
+            text.trim_start_matches('\u{feff}'),
+        )
+        .tokenize_with_location()
+        .map_err(ParserError::from)?;
+        Self::checked(tokens, Dialect::Embedded)
     }
 
-    pub(super) fn checked(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
+    pub(super) fn checked(mut tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Result<Self> {
         join_scopes(&mut tokens);
         let mut tokens = split_positions(tokens);
         limits::check_tokens(&tokens)?;
-        let read_times = as_of::lift_times(&mut tokens)?;
+        let read_times = as_of::lift_times(&mut tokens, dialect)?;
         Ok(Self {
             read_times,
-            ..Self::over(tokens)
+            ..Self::over(tokens, dialect)
         })
     }
 
-    pub(super) fn over(tokens: Vec<TokenWithSpan>) -> Self {
-        let parser = Parser::new(&Upfuse).with_recursion_limit(limits::PARSER_RECURSION);
+    pub(super) fn over(tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Self {
+        let parser = Parser::new(dialect.grammar()).with_recursion_limit(limits::PARSER_RECURSION);
         Self {
             parser: parser.with_tokens_with_locations(tokens),
-            is_mysql: false,
+            is_mysql: dialect == Dialect::MySql,
+            dialect,
             read_times: Vec::new(),
         }
     }

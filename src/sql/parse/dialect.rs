@@ -3,10 +3,10 @@
 use std::any::TypeId;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, DictionaryField, Expr, Ident, Map, MapEntry, Value,
+    BinaryOperator, CastKind, DataType, DictionaryField, Expr, Ident, Map, MapEntry, UnaryOperator,
+    Value,
 };
-use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
-use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::dialect::{self, Dialect as _, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -17,14 +17,40 @@ type Parsed<T> = Result<T, ParserError>;
 
 const USER_WORDS: [&str; 3] = ["USER", "CURRENT_USER", "SESSION_USER"];
 
+/// Whose meaning a text has. SQL that is stored keeps it, so that it means the same in any session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    #[default]
+    Embedded,
+    MySql,
+    /// Stored in format 1, where `/` on integers and casts to integers cut the fraction off.
+    Format1,
+}
+
+impl Dialect {
+    pub(super) fn grammar(self) -> &'static Upfuse {
+        match self {
+            Self::MySql => &Upfuse(Self::MySql),
+            _ => &Upfuse(Self::Embedded),
+        }
+    }
+}
+
 #[derive(Debug)]
-pub(super) struct Upfuse;
+pub(super) struct Upfuse(Dialect);
+
+/// How tightly the operators bind that `sqlparser` places wrongly, among its own numbers.
+const XOR: u8 = 7;
+const COMPARISON: u8 = 18;
+const JOINING: u8 = 25;
+const MYSQL_SHIFT: u8 = 25;
+const MYSQL_CARET: u8 = 45;
 
 macro_rules! enable {
     ($($feature:ident)*) => { $(fn $feature(&self) -> bool { true })* };
 }
 
-impl Dialect for Upfuse {
+impl dialect::Dialect for Upfuse {
     /// Much of the grammar is switched on by the dialect's type alone.
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()
@@ -57,10 +83,42 @@ impl Dialect for Upfuse {
         supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
     }
 
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        match precedence {
+            Precedence::Xor => XOR,
+            Precedence::Eq => COMPARISON,
+            other => GenericDialect.prec_value(other),
+        }
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Parsed<u8>> {
+        let is_mysql = self.0 == Dialect::MySql;
+        Some(Ok(match &parser.peek_token_ref().token {
+            Token::StringConcat => JOINING,
+            Token::Arrow | Token::LongArrow => self.prec_value(Precedence::DoubleColon),
+            Token::ShiftLeft | Token::ShiftRight if is_mysql => MYSQL_SHIFT,
+            Token::Caret if is_mysql => MYSQL_CARET,
+            Token::Overlap if is_mysql => self.prec_value(Precedence::And),
+            word if is_mysql && is_word(word, "MOD") => self.prec_value(Precedence::MulDivModOp),
+            _ => return None,
+        }))
+    }
+
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Parsed<Expr>> {
         let [first, second] = parser.peek_tokens_ref().map(|token| &token.token);
         match (first, second) {
             (Token::LBrace, _) => Some(braces(parser)),
+            (Token::ExclamationMark, _) if self.0 == Dialect::MySql => {
+                parser.advance_token();
+                Some(
+                    parser
+                        .parse_subexpr(MYSQL_CARET)
+                        .map(|operand| Expr::UnaryOp {
+                            op: UnaryOperator::Not,
+                            expr: Box::new(operand),
+                        }),
+                )
+            }
             (_, Token::LParen) if is_word(first, "CAST") => Some(cast(parser, CastKind::Cast)),
             (_, Token::LParen) if is_word(first, "TRY_CAST") => {
                 Some(cast(parser, CastKind::TryCast))
@@ -82,13 +140,20 @@ impl Dialect for Upfuse {
         left: &Expr,
         precedence: u8,
     ) -> Option<Parsed<Expr>> {
-        if parser.parse_keyword(Keyword::DIV) {
+        let op = match &parser.peek_token_ref().token {
+            Token::Overlap if self.0 == Dialect::MySql => Some(BinaryOperator::And),
+            word if is_word(word, "DIV") => Some(BinaryOperator::MyIntegerDivide),
+            word if is_word(word, "MOD") => Some(BinaryOperator::Modulo),
+            _ => None,
+        };
+        if let Some(op) = op {
+            parser.advance_token();
             return Some(
                 parser
                     .parse_subexpr(precedence)
                     .map(|right| Expr::BinaryOp {
                         left: Box::new(left.clone()),
-                        op: BinaryOperator::MyIntegerDivide,
+                        op,
                         right: Box::new(right),
                     }),
             );
@@ -113,7 +178,7 @@ impl Dialect for Upfuse {
 
 /// Operators that bind more tightly than this belong to a column's DEFAULT; NOT NULL does not.
 pub(super) fn default_precedence() -> u8 {
-    Upfuse.prec_value(Precedence::Eq)
+    GenericDialect.prec_value(Precedence::Between)
 }
 
 fn cast(parser: &mut Parser, kind: CastKind) -> Parsed<Expr> {
@@ -148,7 +213,7 @@ fn braces(parser: &mut Parser) -> Parsed<Expr> {
     parser.advance_token();
     let entry = |parser: &mut Parser| {
         // A full expression would take the colon for a JSON path.
-        let key = Box::new(parser.parse_subexpr(Upfuse.prec_value(Precedence::Period))?);
+        let key = Box::new(parser.parse_subexpr(GenericDialect.prec_value(Precedence::Period))?);
         parser.expect_token(&Token::Colon)?;
         Ok(MapEntry {
             key,

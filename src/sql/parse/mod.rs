@@ -26,6 +26,7 @@ use upfuse_storage::ColumnType;
 pub(crate) use absent::NOT_SUPPORTED;
 pub(crate) use as_of::is_as_of;
 pub(crate) use cursor::Cursor;
+pub(crate) use dialect::Dialect;
 pub(crate) use limits::{bound_depth, check_size, too_deep};
 pub(crate) use mutate::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
 pub(crate) use set::NEXT_TRANSACTION_READ_ONLY;

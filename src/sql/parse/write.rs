@@ -95,7 +95,7 @@ fn condition_before_source(cursor: &mut Cursor) -> Result<Expr> {
         };
         tokens.push(next);
     }
-    let mut condition = Cursor::over(tokens);
+    let mut condition = Cursor::over(tokens, cursor.dialect);
     let expr = condition.expression()?;
     condition.finish()?;
     Ok(expr)

@@ -20,6 +20,7 @@ use upfuse_storage::engine::ExpressionCompiler;
 use super::{Order, Planner, base_state};
 use crate::sql::error::{Result, invalid};
 use crate::sql::functions::Environment;
+use crate::sql::meaning::{guards, marks};
 use crate::sql::{parse, scan};
 
 /// An expression that is ready to run over batches.
@@ -89,6 +90,7 @@ impl Planner<'_> {
         let (schema, columns) = (columns.inner().clone(), Arc::new(columns));
         let mut prepared = expr.clone();
         self.prepare(&mut prepared)?;
+        marks::mark(&mut prepared, self.environment.dialect)?;
         let provider = self.provider()?;
         let planned =
             SqlToRel::new(&provider).sql_to_expr(prepared, &columns, &mut PlannerContext::new())?;
@@ -125,7 +127,7 @@ impl Planner<'_> {
         let simplified = simplifier.simplify(analyzed.expressions().remove(0).unalias())?;
         let properties = base_state().execution_props();
         let expr = create_physical_expr(
-            &simplified,
+            &guards::guard(simplified, &columns, false)?,
             &columns,
             properties,
             &PhysicalPlanningContext::default(),

@@ -1,25 +1,22 @@
 //! From a parsed query to rows.
 //!
 //! [`Planner`] first walks the query: it binds each table, view, file and table function to a
-//! plan ([`bind`]), and brings the syntax into a form that DataFusion takes ([`rewrite`],
-//! [`names`]). DataFusion then plans it, with our rules for types ([`coercion`]), and [`Planned`]
-//! runs it.
+//! plan ([`bind`]), and names its columns ([`names`]). DataFusion then plans it under the rules of
+//! [`meaning`], and [`Planned`] runs it.
 //!
 //! DataFusion sees every name in lower case, which is how names ignore letter case. The result's
 //! columns get their spelling back at the end.
 
 mod aliases;
 mod bind;
-mod coercion;
 mod correlation;
 mod execute;
 mod expression;
+mod guarding;
 mod history;
 mod names;
-mod operators;
 mod outlet;
 mod provider;
-mod rewrite;
 mod scope;
 mod times;
 mod walk;
@@ -43,6 +40,8 @@ pub(crate) use names::is_internal_name;
 use super::context::Context;
 use super::error::Result;
 use super::functions::Environment;
+use super::meaning::{self, Meaning};
+use super::parse::Dialect;
 
 /// Plans one query or expression.
 pub(crate) struct Planner<'a> {
@@ -96,6 +95,12 @@ impl<'a> Planner<'a> {
         self
     }
 
+    /// Gives stored SQL the meaning that it had when it was written.
+    pub(crate) fn in_dialect(mut self, dialect: Dialect) -> Self {
+        self.environment.dialect = dialect;
+        self
+    }
+
     /// Makes `name` mean `source`, whose column names must be in lower case.
     pub(crate) fn with_table(mut self, name: &str, source: Arc<dyn TableProvider>) -> Self {
         self.given.push((name.to_lowercase(), source));
@@ -110,13 +115,25 @@ impl<'a> Planner<'a> {
     fn logical_plan(&mut self, query: &Query) -> Result<LogicalPlan> {
         let mut query = Box::new(query.clone());
         self.prepare(&mut query)?;
+        meaning::marks::mark(&mut query, self.environment.dialect)?;
         let provider = self.provider()?;
-        Ok(SqlToRel::new(&provider).sql_statement_to_plan(Statement::Query(query))?)
+        let plan = SqlToRel::new(&provider).sql_statement_to_plan(Statement::Query(query))?;
+        self.meaning().finish(plan)
+    }
+
+    fn meaning(&self) -> Meaning {
+        Meaning {
+            dialect: self.environment.dialect,
+            zone: self.environment.zone.clone(),
+            started_us: self.environment.started_us,
+            state: base_state(),
+        }
     }
 
     fn provider(&mut self) -> Result<provider::Provider<'a>> {
         provider::Provider::new(
             self.environment.clone(),
+            Arc::new(self.meaning()),
             std::mem::take(&mut self.relations),
         )
     }
@@ -135,12 +152,12 @@ pub(crate) fn base_state() -> &'static SessionState {
         // Our sources split their own work.
         options.optimizer.enable_round_robin_repartition = false;
         let mut rules = Analyzer::new().rules;
-        rules.insert(0, Arc::new(coercion::BeforeCoercion));
         rules.insert(0, Arc::new(correlation::Correlation));
-        rules.push(Arc::new(coercion::AfterCoercion));
+        rules.push(Arc::new(times::Microseconds));
         SessionStateBuilder::new_with_default_features()
             .with_config(config)
             .with_analyzer_rules(rules)
+            .with_query_planner(Arc::new(guarding::GuardingPlanner))
             .with_physical_optimizer_rules(yielding::physical_rules())
             .build()
     })

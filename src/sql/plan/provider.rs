@@ -20,10 +20,10 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::sqlparser::ast::{self, TableFactor};
 
-use super::operators::Operators;
 use super::{base_state, bind};
 use crate::sql::error::{self, not_found};
 use crate::sql::functions::{self, Environment};
+use crate::sql::meaning::{self, Meaning, marks};
 use crate::sql::parse;
 use crate::sql::scan::in_zone;
 use crate::sql::settings::Zone;
@@ -31,25 +31,26 @@ use crate::sql::settings::Zone;
 pub(super) struct Provider<'a> {
     environment: Environment<'a>,
     options: Arc<ConfigOptions>,
-    relations: [Arc<dyn RelationPlanner>; 1],
+    relations: [Arc<dyn RelationPlanner>; 2],
     operators: Vec<Arc<dyn ExprPlanner>>,
 }
 
 impl<'a> Provider<'a> {
     pub(super) fn new(
         environment: Environment<'a>,
+        meaning: Arc<Meaning>,
         relations: Vec<LogicalPlan>,
     ) -> error::Result<Self> {
         let mut options = base_state().config_options().clone();
         if let Some(zone) = &environment.zone {
             Arc::make_mut(&mut options).set("datafusion.execution.time_zone", zone)?;
         }
-        let mut operators: Vec<Arc<dyn ExprPlanner>> = vec![Arc::new(Operators)];
+        let mut operators: Vec<Arc<dyn ExprPlanner>> = vec![meaning.clone()];
         operators.extend_from_slice(base_state().expr_planners());
         Ok(Self {
             environment,
             options,
-            relations: [Arc::new(Bound(relations))],
+            relations: [Arc::new(Bound(relations)), meaning],
             operators,
         })
     }
@@ -96,7 +97,11 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        functions::find(name, &self.environment)
+        if name == marks::TYPED {
+            return Some(functions::placeholder(name));
+        }
+        meaning::declared(name)
+            .or_else(|| functions::find(name, &self.environment))
             .or_else(|| base_state().scalar_functions().get(name).cloned())
     }
 
@@ -123,7 +128,11 @@ impl ContextProvider for Provider<'_> {
     fn udf_names(&self) -> Vec<String> {
         let theirs = base_state().scalar_functions().keys().cloned();
         theirs
-            .chain(functions::names().map(str::to_owned))
+            .chain(
+                functions::names()
+                    .chain(meaning::names())
+                    .map(str::to_owned),
+            )
             .collect()
     }
 

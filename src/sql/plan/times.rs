@@ -4,15 +4,65 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
+use datafusion::logical_expr::ExprSchemable;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, Operator, TryCast};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-use super::coercion::{recast, type_of};
 use crate::sql::settings::Zone;
 
+#[derive(Debug)]
+pub(super) struct Microseconds;
+
+impl AnalyzerRule for Microseconds {
+    fn name(&self) -> &str {
+        "upfuse_microseconds"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+        let zone: Zone = config
+            .execution
+            .time_zone
+            .as_ref()
+            .map(|zone| zone.as_str().into());
+        let moved = std::cell::Cell::new(false);
+        let retype = |found: &DataType| {
+            let ours = microseconds(found, &zone);
+            moved.set(moved.get() || ours.is_some());
+            ours
+        };
+        let plan = plan.transform_up_with_subqueries(|node| {
+            let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+            let node = node.map_expressions(|expr| {
+                if matches!(expr, Expr::GroupingSet(_) | Expr::Column(_)) {
+                    return Ok(Transformed::no(expr));
+                }
+                let name = names.save(&expr);
+                let each = |expr| Ok(Transformed::yes(move_time(expr, &schema, retype)));
+                Ok(expr
+                    .transform_up(each)?
+                    .update_data(|expr| name.restore(expr)))
+            })?;
+            Ok(Transformed::yes(
+                move_times_of(node.data, retype)?.recompute_schema()?,
+            ))
+        })?;
+        // A few functions do need nanoseconds for some argument.
+        match moved.get() {
+            true => TypeCoercion::new().analyze(plan.data, config),
+            false => Ok(plan.data),
+        }
+    }
+}
+
 /// Our type for a timestamp or time, if `found` is another.
-pub(super) fn microseconds(found: &DataType, zone: &Zone) -> Option<DataType> {
+fn microseconds(found: &DataType, zone: &Zone) -> Option<DataType> {
     let ours = match found {
         DataType::Timestamp(_, own) => {
             DataType::Timestamp(TimeUnit::Microsecond, own.clone().or(zone.clone()))
@@ -23,7 +73,7 @@ pub(super) fn microseconds(found: &DataType, zone: &Zone) -> Option<DataType> {
     (ours != *found).then_some(ours)
 }
 
-pub(super) fn move_time(
+fn move_time(
     mut expr: Expr,
     schema: &DFSchema,
     retype: impl Fn(&DataType) -> Option<DataType>,
@@ -41,8 +91,8 @@ pub(super) fn move_time(
         | Expr::BinaryExpr(BinaryExpr {
             op: Operator::Plus, ..
         }) => {
-            if let Some(ours) = retype(&type_of(&expr, schema)) {
-                recast(&mut expr, ours);
+            if let Some(ours) = expr.get_type(schema).ok().as_ref().and_then(retype) {
+                expr = datafusion::logical_expr::cast(expr, ours);
             }
         }
         _ => {}
@@ -51,7 +101,7 @@ pub(super) fn move_time(
 }
 
 /// These nodes keep the schema that they were built with.
-pub(super) fn move_times_of(
+fn move_times_of(
     mut node: LogicalPlan,
     retype: impl Fn(&DataType) -> Option<DataType>,
 ) -> Result<LogicalPlan> {

@@ -14,8 +14,9 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::names::{internal_name, output_columns, sorted_by_qualified};
 use super::scope::{Scope, is_hidden};
-use super::{Planner, aliases, rewrite};
+use super::{Planner, aliases};
 use crate::sql::error::{Failure, Result, invalid};
+use crate::sql::meaning::syntax;
 
 const MAX_JOINED_TABLES: usize = 64;
 /// Counted with every use of a view or WITH query expanded, which can double at each level.
@@ -122,7 +123,7 @@ impl Planner<'_> {
     }
 
     fn enter_query(&mut self, query: &mut Query) -> Result<()> {
-        rewrite::query(query)?;
+        syntax::query(query)?;
         let mut open = OpenQuery {
             outer_with_queries: self.walk.with_queries.len(),
             ..OpenQuery::default()
@@ -203,7 +204,7 @@ impl Planner<'_> {
     }
 
     fn enter_select(&mut self, select: &mut Select) -> Result<()> {
-        rewrite::select(select)?;
+        syntax::select(select)?;
         self.walk.count_relations(1)?;
         let names_query = self.walk.claims_columns();
         self.walk.scopes.push(Scope::default());
@@ -268,7 +269,7 @@ impl Planner<'_> {
                 "a FROM clause joins too many tables; the limit is {MAX_JOINED_TABLES}"
             )));
         }
-        rewrite::relation(relation)?;
+        syntax::relation(relation)?;
         let (qualifier, columns, alias) = match relation {
             TableFactor::NestedJoin {
                 table_with_joins,
@@ -389,7 +390,7 @@ impl VisitorMut for Planner<'_> {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Failure> {
-        flow(rewrite::expression(expr, &self.environment))
+        flow(syntax::expression(expr, &self.environment))
     }
 
     fn pre_visit_ident(&mut self, name: &mut Ident) -> ControlFlow<Failure> {

@@ -111,7 +111,10 @@ pub(crate) fn function_names(_: &Context) -> Result<RecordBatch> {
     let theirs = theirs
         .chain(state.window_functions().keys())
         .map(String::as_str);
-    let mut names: Vec<&str> = theirs.chain(functions::names()).collect();
+    let mut names: Vec<&str> = theirs
+        .chain(functions::names())
+        .chain(super::meaning::names())
+        .collect();
     names.sort_unstable();
     names.dedup();
     Listing::of(&names).text("name", |name| name).finish()

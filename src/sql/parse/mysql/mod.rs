@@ -69,8 +69,7 @@ pub(crate) fn statement(
     max_tokens: usize,
 ) -> Result<Statement> {
     let tokens = tokens::read(text, quoting, parameters, max_tokens)?;
-    let mut cursor = Cursor::checked(tokens)?;
-    cursor.is_mysql = true;
+    let mut cursor = Cursor::checked(tokens, super::Dialect::MySql)?;
     formats::rename_calls(&mut cursor.read_times);
     let statement = super::any_statement(&mut cursor)?;
     cursor.finish()?;

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::Quoting;
-use crate::sql::parse::dialect::Upfuse;
+use crate::sql::parse::dialect::Dialect;
 use crate::sql::parse::{quote_always, quote_string};
 
 impl Quoting {
@@ -28,7 +28,7 @@ impl Quoting {
 
     /// Respells stored SQL, such as a view or a default.
     pub(crate) fn sql(self, stored: &str) -> String {
-        let Ok(tokens) = Tokenizer::new(&Upfuse, stored).tokenize() else {
+        let Ok(tokens) = Tokenizer::new(Dialect::Embedded.grammar(), stored).tokenize() else {
             return stored.to_owned();
         };
         let spell = |token| match token {

@@ -9,7 +9,7 @@ use super::pieces::{Kind, Piece, Pieces};
 use super::{Parameter, Quoting};
 use crate::sql::error::{Failure, Result, invalid};
 use crate::sql::parse::cursor::is_word;
-use crate::sql::parse::dialect::Upfuse;
+use crate::sql::parse::dialect::Dialect;
 
 const SPACE: Token = Token::Whitespace(Whitespace::Space);
 /// The tokens of one piece of code are made at once, before they can be counted.
@@ -107,7 +107,7 @@ impl Reader {
             let token = if is_hint { SPACE } else { token };
             TokenWithSpan::new(token, shift(span.start).span_to(shift(span.end)))
         };
-        Tokenizer::new(&Upfuse, self.utf8(bytes)?)
+        Tokenizer::new(Dialect::Embedded.grammar(), self.utf8(bytes)?)
             .tokenize_with_location_into_buf_with_mapper(&mut self.tokens, placed)
             .map_err(|mut error| {
                 error.location = shift(error.location);

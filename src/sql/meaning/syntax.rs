@@ -1,17 +1,17 @@
-//! Brings syntax that DataFusion refuses into a form that it takes, and refuses the clauses that
-//! it would ignore.
+//! Turns special syntax into plain calls, and refuses the clauses that DataFusion would ignore.
 
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, GroupByExpr,
-    GroupByWithModifier, Interval, JsonPathElem, LimitClause, Query, Select, SelectFlavor,
-    SelectItem, SetExpr, TableFactor, UnaryOperator, Value, WildcardAdditionalOptions,
+    GroupByWithModifier, LimitClause, Query, Select, SelectFlavor, SelectItem, SetExpr,
+    TableFactor, Value, WildcardAdditionalOptions,
 };
 use upfuse_storage::engine::MAX_COLUMNS;
 
+use super::marks::CONDITION;
+use super::{json, text, time};
 use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::functions::{self, Environment, call, fill};
-
-const MAX_DECIMAL_DIGITS: usize = 38;
+use crate::sql::functions::{self, Environment, MAX_DIGITS, call};
+use crate::sql::parse::Dialect;
 
 fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
     match clauses.iter().find(|(is_present, _)| *is_present) {
@@ -20,21 +20,8 @@ fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
     }
 }
 
-fn text(value: impl Into<String>) -> Expr {
+pub(super) fn text(value: impl Into<String>) -> Expr {
     Expr::value(Value::SingleQuotedString(value.into()))
-}
-
-/// `WHERE n` and `NOT n` take a number that is not 0 as true.
-fn as_condition(expr: &mut Expr) {
-    if matches!(
-        expr,
-        Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_)
-    ) {
-        *expr = cast(
-            std::mem::replace(expr, Expr::value(Value::Null)),
-            DataType::Boolean,
-        );
-    }
 }
 
 fn cast(expr: Expr, data_type: DataType) -> Expr {
@@ -46,7 +33,7 @@ fn cast(expr: Expr, data_type: DataType) -> Expr {
     }
 }
 
-pub(super) fn query(query: &mut Query) -> Result<()> {
+pub(crate) fn query(query: &mut Query) -> Result<()> {
     refuse_any(&[
         (
             matches!(*query.body, SetExpr::Insert(_)),
@@ -95,7 +82,7 @@ pub(super) fn query(query: &mut Query) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn select(select: &mut Select) -> Result<()> {
+pub(crate) fn select(select: &mut Select) -> Result<()> {
     refuse_any(&[
         (
             select.into.is_some(),
@@ -113,7 +100,6 @@ pub(super) fn select(select: &mut Select) -> Result<()> {
             "the select list is too long; the limit is {MAX_COLUMNS} columns"
         )));
     }
-    select.selection.iter_mut().for_each(as_condition);
     if select.flavor == SelectFlavor::FromFirstNoSelect {
         select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
     }
@@ -146,7 +132,7 @@ fn selected(key: &Expr, items: &[SelectItem]) -> Option<Expr> {
     }
 }
 
-pub(super) fn relation(relation: &TableFactor) -> Result<()> {
+pub(crate) fn relation(relation: &TableFactor) -> Result<()> {
     const SAMPLE: &str = "SAMPLE (use WHERE random() < 0.1)";
     match relation {
         TableFactor::Table {
@@ -173,9 +159,14 @@ pub(super) fn relation(relation: &TableFactor) -> Result<()> {
 }
 
 /// Rewrites one expression whose operands have been rewritten.
-pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<()> {
+pub(crate) fn expression(expr: &mut Expr, environment: &Environment) -> Result<()> {
     let taken = std::mem::replace(expr, Expr::value(Value::Null));
-    *expr = match taken {
+    let dialect = environment.dialect;
+    if dialect == Dialect::MySql {
+        refuse_pipes_as_or(&taken)?;
+    }
+    let taken = json::syntax(taken, dialect)?;
+    *expr = match text::syntax(time::syntax(taken, dialect)?, dialect)? {
         Expr::Function(function) => functions::translate(function)?,
         Expr::Identifier(name) if name.quote_style.is_none() && name.value.starts_with('@') => {
             environment.variable(&name.value)?
@@ -189,25 +180,6 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
             ),
             _ => Expr::Value(literal),
         },
-        Expr::Cast {
-            kind,
-            expr,
-            data_type,
-            format: None,
-        } if functions::is_json(&data_type) => {
-            let is_try = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
-            call(
-                if is_try {
-                    "try_parse_json"
-                } else {
-                    "parse_json"
-                },
-                vec![*expr],
-            )
-        }
-        Expr::TypedString(typed) if functions::is_json(&typed.data_type) => {
-            call("parse_json", vec![Expr::Value(typed.value)])
-        }
         Expr::Convert {
             is_try: false,
             expr,
@@ -221,13 +193,6 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
             charset: Some(charset),
             ..
         } if charset.to_string().to_lowercase().starts_with("utf8") => cast(*expr, DataType::Text),
-        Expr::JsonAccess { value, path } => path.path.into_iter().fold(*value, |value, step| {
-            let key = match step {
-                JsonPathElem::Dot { key, .. } => text(key),
-                JsonPathElem::Bracket { key } | JsonPathElem::ColonBracket { key } => key,
-            };
-            call("json_get", vec![value, key])
-        }),
         Expr::CompoundFieldAccess {
             root,
             mut access_chain,
@@ -245,17 +210,6 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
             }
             Expr::CompoundFieldAccess { root, access_chain }
         }
-        Expr::UnaryOp {
-            op: UnaryOperator::Not,
-            mut expr,
-        } => {
-            as_condition(&mut expr);
-            Expr::UnaryOp {
-                op: UnaryOperator::Not,
-                expr,
-            }
-        }
-        Expr::Interval(interval) => self::interval(interval),
         Expr::Collate { expr, collation } => {
             let name = collation.to_string();
             let is_bytewise =
@@ -267,31 +221,13 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
             *expr
         }
         Expr::BinaryOp {
-            mut left,
-            op,
-            mut right,
-        } => match op {
-            BinaryOperator::And | BinaryOperator::Or => {
-                as_condition(&mut left);
-                as_condition(&mut right);
-                Expr::BinaryOp { left, op, right }
-            }
-            BinaryOperator::Plus | BinaryOperator::Minus => {
-                if matches!(*right, Expr::Interval(_)) {
-                    *left = functions::as_time(*left);
-                }
-                Expr::BinaryOp { left, op, right }
-            }
-            BinaryOperator::Arrow => call("json_get", vec![*left, *right]),
-            BinaryOperator::LongArrow => call("json_get_text", vec![*left, *right]),
-            BinaryOperator::Xor => fill(
-                "CAST($1 AS BOOLEAN) <> CAST($2 AS BOOLEAN)",
-                vec![*left, *right],
-            )?,
-            BinaryOperator::MyIntegerDivide | BinaryOperator::DuckIntegerDivide => {
-                fill("CAST($1 / $2 AS BIGINT)", vec![*left, *right])?
-            }
-            _ => Expr::BinaryOp { left, op, right },
+            left,
+            op: BinaryOperator::Xor,
+            right,
+        } => Expr::BinaryOp {
+            left: Box::new(call(CONDITION, vec![*left])),
+            op: BinaryOperator::NotEq,
+            right: Box::new(call(CONDITION, vec![*right])),
         },
         // DataFusion takes only a name or a literal as the first member of `(a, b)`.
         Expr::Tuple(members)
@@ -302,40 +238,39 @@ pub(super) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
         {
             call("struct", members)
         }
-        Expr::RLike {
-            negated,
-            expr,
-            pattern,
-            ..
-        } => fill(
-            if negated { "$1 !~ $2" } else { "$1 ~ $2" },
-            vec![*expr, *pattern],
-        )?,
-        Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => {
-            return refuse_any(&[(true, "LIKE ANY")]);
-        }
         other => other,
     };
     Ok(())
 }
 
-/// DataFusion takes only a literal count, and in a window frame only a quoted one.
-fn interval(mut interval: Interval) -> Expr {
-    match (interval.value.as_ref(), &interval.leading_field) {
-        (Expr::Value(literal), _) => {
-            if let Value::Number(digits, _) = &literal.value {
-                *interval.value = text(digits);
-            }
-        }
-        (Expr::BinaryOp { .. }, _) | (_, None) => {}
-        (_, Some(unit)) => {
-            return call("to_interval", vec![text(unit.to_string()), *interval.value]);
-        }
+/// The operands of a comparison, LIKE, IN or the like.
+fn compared(test: &Expr) -> Vec<&Expr> {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq, Spaceship};
+    match test {
+        Expr::BinaryOp {
+            left,
+            op: Eq | NotEq | Lt | LtEq | Gt | GtEq | Spaceship,
+            right,
+        } => vec![left, right],
+        Expr::Like { expr, pattern, .. } | Expr::RLike { expr, pattern, .. } => vec![expr, pattern],
+        Expr::Between { expr, high, .. } => vec![expr, high],
+        Expr::InList { expr, .. } | Expr::InSubquery { expr, .. } => vec![expr],
+        Expr::IsNull(expr) | Expr::IsNotNull(expr) => vec![expr],
+        _ => Vec::new(),
     }
-    Expr::Interval(interval)
+}
+
+/// In `a = 'x' || b = 'y'` MySQL reads OR, and we would compare `a = ('x' || b)` with `'y'`.
+fn refuse_pipes_as_or(test: &Expr) -> Result<()> {
+    let is_joined = |part: &&Expr| matches!(part, Expr::BinaryOp { op, .. } if *op == BinaryOperator::StringConcat);
+    let mut inner = compared(test).into_iter().flat_map(compared);
+    match inner.any(|part| is_joined(&part)) {
+        true => Err(invalid("|| joins text here; write OR between conditions")),
+        false => Ok(()),
+    }
 }
 
 fn is_approximate(digits: &str) -> bool {
     digits.contains(['e', 'E'])
-        || digits.bytes().filter(u8::is_ascii_digit).count() > MAX_DECIMAL_DIGITS
+        || digits.bytes().filter(u8::is_ascii_digit).count() > usize::from(MAX_DIGITS)
 }

@@ -1,0 +1,165 @@
+//! Keeps one side of AND or OR from failing on a row that the other side decides, as in
+//! `WHERE b <> 0 AND a / b > 1`.
+//!
+//! DataFusion computes both sides for whole batches, in an order of its own. So after the optimizer
+//! has moved conditions where they belong, each that can fail becomes one call. That computes the
+//! batch as before, and only after a failure goes over it again term by term.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{and_kleene, or_kleene};
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema};
+use datafusion::execution::context::ExecutionProps;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::utils::{merge_schema, split_binary};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+
+use crate::sql::error::Result;
+use crate::sql::functions;
+use crate::sql::scan::batch_of;
+
+/// Guards the conditions of an optimized plan.
+pub(crate) fn of_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let guarded = plan.transform_up_with_subqueries(|step| {
+        let filters = match &step {
+            LogicalPlan::Filter(_) => true,
+            LogicalPlan::Join(join) => !join.null_aware,
+            LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_) => false,
+            _ => return Ok(Transformed::no(step)),
+        };
+        let (schema, names) = (merge_schema(&step.inputs()), NamePreserver::new(&step));
+        step.map_expressions(|expr| {
+            if matches!(expr, Expr::GroupingSet(_))
+                || !expr.exists(|part| Ok(run(part).is_some()))?
+            {
+                return Ok(Transformed::no(expr));
+            }
+            let name = names.save(&expr);
+            Ok(Transformed::yes(
+                name.restore(guard(expr, &schema, filters)?),
+            ))
+        })
+    })?;
+    Ok(guarded.data)
+}
+
+/// Guards an expression. If it `filters`, only whether it is true matters.
+pub(crate) fn guard(expr: Expr, schema: &DFSchema, filters: bool) -> Result<Expr> {
+    let mut is_root = filters;
+    let guarded = expr.transform_down(|part| {
+        let filters = std::mem::take(&mut is_root);
+        let Some(op) = run(&part) else {
+            return Ok(Transformed::no(part));
+        };
+        let part = match can_fail(&part) {
+            true => guarded_call(part, op, schema, filters)?,
+            false => part,
+        };
+        Ok(Transformed::new(part, true, TreeNodeRecursion::Jump))
+    })?;
+    Ok(guarded.data)
+}
+
+fn run(expr: &Expr) -> Option<Operator> {
+    match expr {
+        Expr::BinaryExpr(binary) if binary.op.is_logic_operator() => Some(binary.op),
+        _ => None,
+    }
+}
+
+/// Whatever can fail is a call; the casts that are left only widen.
+fn can_fail(expr: &Expr) -> bool {
+    let is_call = |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(_)));
+    expr.exists(is_call).unwrap_or(true)
+}
+
+fn guarded_call(expr: Expr, op: Operator, schema: &DFSchema, filters: bool) -> Result<Expr> {
+    let name = format!("guarded({expr})");
+    // Columns and subqueries become the arguments of the call.
+    let (mut args, mut fields) = (Vec::new(), Vec::new());
+    let inner = expr.transform_down(|part| {
+        if !matches!(part, Expr::Column(_) | Expr::ScalarSubquery(_)) {
+            return Ok(Transformed::no(part));
+        }
+        let position = args.iter().position(|known| *known == part);
+        let name = position.unwrap_or(args.len()).to_string();
+        if position.is_none() {
+            let field = part.to_field(schema)?.1.as_ref().clone();
+            fields.push(field.with_name(&name).with_nullable(true));
+            args.push(part);
+        }
+        Ok(Transformed::yes(Expr::Column(Column::from_name(name))))
+    })?;
+    let columns = DFSchema::try_from(Schema::new(fields))?;
+    let compile = |expr: &Expr| {
+        let (properties, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+        create_physical_expr(expr, &columns, &properties, &context)
+    };
+    let terms = split_binary(&inner.data, op).into_iter().map(|term| {
+        let filters = filters && run(term).is_some();
+        Ok(compile(&guard(term.clone(), &columns, filters)?)?)
+    });
+    let condition = Guarded {
+        terms: terms.collect::<Result<_>>()?,
+        whole: compile(&inner.data)?,
+        is_and: op == Operator::And,
+        filters,
+    };
+    let schema = columns.inner().clone();
+    let body = move |columns: Vec<ArrayRef>, rows| {
+        condition.evaluate(&batch_of(schema.clone(), columns, rows)?)
+    };
+    Ok(functions::of_rows(&name, DataType::Boolean, body).call(args))
+}
+
+struct Guarded {
+    whole: Arc<dyn PhysicalExpr>,
+    terms: Vec<Arc<dyn PhysicalExpr>>,
+    is_and: bool,
+    filters: bool,
+}
+
+impl Guarded {
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let rows = batch.num_rows();
+        if let Ok(result) = self.whole.evaluate(batch) {
+            return Ok(result.into_array(rows)?);
+        }
+        // A term that fails waits until the others have decided what they can.
+        let mut result = BooleanArray::from(vec![self.is_and; rows]);
+        let mut pending: Vec<_> = self.terms.iter().collect();
+        while !pending.is_empty() {
+            let (count, mut failure) = (pending.len(), None);
+            for term in std::mem::take(&mut pending) {
+                match term.evaluate_selection(batch, &self.undecided(&result)) {
+                    Ok(values) => {
+                        let combine = if self.is_and { and_kleene } else { or_kleene };
+                        result = combine(&result, values.into_array(rows)?.as_boolean())?;
+                    }
+                    Err(error) => {
+                        failure.get_or_insert(error);
+                        pending.push(term);
+                    }
+                }
+            }
+            if let Some(failure) = failure.filter(|_| pending.len() == count) {
+                return Err(failure.into());
+            }
+        }
+        Ok(Arc::new(result))
+    }
+
+    fn undecided(&self, so_far: &BooleanArray) -> BooleanArray {
+        let null_decides = self.is_and && self.filters;
+        let is_open = |row| match so_far.is_valid(row) {
+            true => so_far.value(row) == self.is_and,
+            false => !null_decides,
+        };
+        BooleanArray::from((0..so_far.len()).map(is_open).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,207 @@
+//! Marks expressions and set operations, so that DataFusion hands them to our rules.
+//!
+//! It has hooks only for calls, binary operators and relations. So every other expression is put
+//! in a call of `typed`, and a set operation in a subquery of its own.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, JoinConstraint, JoinOperator, OrderByExpr, OrderBySort, Query, Select, SetExpr,
+    TableAlias, TableFactor, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
+    visit_relations,
+};
+
+use crate::sql::error::{Failure, Result};
+use crate::sql::functions::call;
+use crate::sql::parse::{self, Dialect};
+
+pub(crate) const TYPED: &str = "\u{1f}typed";
+pub(super) const CONDITION: &str = "\u{1f}condition";
+pub(super) const NEGATE: &str = "\u{1f}negate";
+pub(super) const INVERT: &str = "\u{1f}invert";
+const SET: &str = "\u{1f}set";
+
+/// Marks a query or an expression whose names are bound and whose [syntax](super::syntax) is plain.
+pub(crate) fn mark(tree: &mut impl VisitMut, dialect: Dialect) -> Result<()> {
+    let stopped = tree.visit(&mut Marker(dialect));
+    stopped.break_value().map_or(Ok(()), Err)
+}
+
+/// Whether a subquery is nothing but a marked set operation, or VALUES.
+pub(super) fn holds_set(relation: &TableFactor) -> bool {
+    matches!(relation, TableFactor::Derived { alias: Some(alias), .. } if alias.name.value == SET)
+}
+
+/// A query of nothing but `body`.
+pub(super) fn query_of(body: SetExpr) -> Box<Query> {
+    Box::new(Query {
+        with: None,
+        body: Box::new(body),
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    })
+}
+
+fn wrap(expr: &mut Expr, name: &str) {
+    let inner = std::mem::replace(expr, Expr::value(Value::Null));
+    *expr = call(name, vec![inner]);
+}
+
+fn wrap_typed(expr: &mut Expr, name: &str) {
+    wrap(expr, name);
+    wrap(expr, TYPED);
+}
+
+fn as_condition(expr: &mut Expr) {
+    wrap_typed(expr, CONDITION);
+}
+
+fn mark_joins(from: &mut TableWithJoins) {
+    use JoinOperator::*;
+    for join in &mut from.joins {
+        if let Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
+        | FullOuter(on) | CrossJoin(on) | Semi(on) | LeftSemi(on) | RightSemi(on) | Anti(on)
+        | LeftAnti(on) | RightAnti(on) | StraightJoin(on) = &mut join.join_operator
+            && let JoinConstraint::On(condition) = on
+        {
+            as_condition(condition);
+        }
+    }
+}
+
+/// Makes the body `SELECT * FROM (body)`, if it is a set operation or VALUES.
+fn mark_set(query: &mut Query) -> Result<()> {
+    if !matches!(
+        *query.body,
+        SetExpr::SetOperation { .. } | SetExpr::Values(_)
+    ) {
+        return Ok(());
+    }
+    let set = std::mem::replace(&mut query.body, parse::query("SELECT *")?.body);
+    let relation = TableFactor::Derived {
+        lateral: false,
+        subquery: query_of(*set),
+        alias: Some(TableAlias {
+            explicit: true,
+            name: Ident::new(SET),
+            columns: Vec::new(),
+            at: None,
+        }),
+        sample: None,
+    };
+    if let SetExpr::Select(select) = query.body.as_mut() {
+        select.from = vec![TableWithJoins {
+            relation,
+            joins: Vec::new(),
+        }];
+    }
+    Ok(())
+}
+
+/// DataFusion must see the UNION of a query that reads itself.
+fn unmark_recursive(query: &mut Query) {
+    let recursive = query.with.iter_mut().filter(|with| with.recursive);
+    for table in recursive.flat_map(|with| &mut with.cte_tables) {
+        let own = &table.alias.name.value;
+        let reads_itself = visit_relations(&table.query, |name| match &name.0[..] {
+            [part] if part.as_ident().is_some_and(|part| part.value == *own) => {
+                ControlFlow::Break(())
+            }
+            _ => ControlFlow::Continue(()),
+        });
+        if reads_itself.is_break()
+            && let SetExpr::Select(select) = table.query.body.as_mut()
+            && let Some(from) = select.from.pop_if(|from| holds_set(&from.relation))
+            && let TableFactor::Derived { subquery, .. } = from.relation
+        {
+            table.query.body = subquery.body;
+        }
+    }
+}
+
+struct Marker(Dialect);
+
+impl VisitorMut for Marker {
+    type Break = Failure;
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Failure> {
+        unmark_recursive(query);
+        mark_set(query).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Failure> {
+        let clauses = [
+            &mut select.selection,
+            &mut select.having,
+            &mut select.qualify,
+        ];
+        clauses.into_iter().flatten().for_each(as_condition);
+        select.from.iter_mut().for_each(mark_joins);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Failure> {
+        if let TableFactor::NestedJoin {
+            table_with_joins, ..
+        } = relation
+        {
+            mark_joins(table_with_joins);
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// To MySQL, NULL is the least value. DuckDB puts it last in either direction.
+    fn post_visit_order_by_expr(&mut self, order: &mut OrderByExpr) -> ControlFlow<Failure> {
+        let descends = order.options.sort == Some(OrderBySort::Desc);
+        let is_first = self.0 == Dialect::MySql && !descends;
+        order.options.nulls_first.get_or_insert(is_first);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Failure> {
+        match expr {
+            Expr::UnaryOp { op, expr: operand } => {
+                let is_literal = matches!(operand.as_ref(),
+                    Expr::Value(literal) if matches!(literal.value, Value::Number(..)));
+                let name = match op {
+                    UnaryOperator::Not => return ControlFlow::Continue(as_condition(operand)),
+                    UnaryOperator::Minus if !is_literal => Some(NEGATE),
+                    UnaryOperator::BitwiseNot => Some(INVERT),
+                    UnaryOperator::Plus => None,
+                    _ => return ControlFlow::Continue(()),
+                };
+                *expr = std::mem::replace(operand.as_mut(), Expr::value(Value::Null));
+                name.inspect(|name| wrap_typed(expr, name));
+            }
+            Expr::Function(function) => {
+                function.filter.as_deref_mut().map(as_condition);
+                wrap(expr, TYPED);
+            }
+            Expr::Identifier(_)
+            | Expr::CompoundIdentifier(_)
+            | Expr::Value(_)
+            | Expr::Interval(_)
+            | Expr::Nested(_)
+            | Expr::BinaryOp { .. }
+            | Expr::IsNull(_)
+            | Expr::IsNotNull(_)
+            | Expr::Exists { .. }
+            | Expr::Subquery(_)
+            | Expr::Named { .. }
+            | Expr::Lambda(_)
+            | Expr::Rollup(_)
+            | Expr::Cube(_)
+            | Expr::GroupingSets(_)
+            | Expr::Wildcard(_)
+            | Expr::QualifiedWildcard(..) => {}
+            _ => wrap(expr, TYPED),
+        }
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,200 @@
+//! UNION, EXCEPT, INTERSECT and VALUES. Each column gets one type, and ALL counts repeated rows.
+
+use arrow::datatypes::DataType;
+use datafusion::common::{Column, DFSchema, JoinType, NullEquality, ScalarValue};
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::planner::RelationPlannerContext;
+use datafusion::logical_expr::{
+    Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, Union, lit,
+};
+use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier, TableFactor, Values};
+
+use super::conversion::Purpose;
+use super::{Meaning, marks};
+use crate::sql::error::{Result, invalid, unsupported};
+
+const OCCURRENCE: &str = "occurrence\u{1f}0";
+
+pub(super) fn plan(
+    meaning: &Meaning,
+    body: SetExpr,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    let (op, quantifier) = match body {
+        SetExpr::Values(values) => return listed(meaning, values, context),
+        SetExpr::SetOperation {
+            op, set_quantifier, ..
+        } => (op, set_quantifier),
+        other => {
+            return Ok(context.plan(TableFactor::Derived {
+                lateral: false,
+                subquery: marks::query_of(other),
+                alias: None,
+                sample: None,
+            })?);
+        }
+    };
+    // A run of unions is one step, so that its parts are converted once.
+    let (mut parts, mut rest) = (Vec::new(), body);
+    loop {
+        match rest {
+            SetExpr::SetOperation {
+                op: next,
+                set_quantifier,
+                left,
+                right,
+            } if parts.is_empty()
+                || (op, next, set_quantifier) == (SetOperator::Union, op, quantifier) =>
+            {
+                parts.push(*right);
+                rest = *left;
+            }
+            first => break parts.push(first),
+        }
+    }
+    let planned = (parts.into_iter().rev()).map(|part| plan(meaning, part, context));
+    let parts = planned.collect::<Result<Vec<_>>>()?;
+    let is_all = matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName);
+    let by_name = quantifier.to_string().ends_with("NAME");
+    let mut parts = aligned(meaning, parts, op, by_name)?;
+    let combined = match op {
+        SetOperator::Union => {
+            let parts = parts.into_iter().map(Into::into).collect();
+            LogicalPlanBuilder::new(LogicalPlan::Union(Union::try_new_with_loose_types(parts)?))
+        }
+        _ if by_name => return Err(unsupported(format!("{op} BY NAME is not supported"))),
+        SetOperator::Intersect => matched(parts.remove(0), parts.remove(0), true, is_all)?,
+        _ => matched(parts.remove(0), parts.remove(0), false, is_all)?,
+    };
+    Ok(if is_all {
+        combined
+    } else {
+        combined.distinct()?
+    }
+    .build()?)
+}
+
+/// The parts, with the same names and types.
+fn aligned(
+    meaning: &Meaning,
+    parts: Vec<LogicalPlan>,
+    op: SetOperator,
+    by_name: bool,
+) -> Result<Vec<LogicalPlan>> {
+    let mut names: Vec<String> = Vec::new();
+    for (position, field) in parts[0].schema().fields().iter().enumerate() {
+        names.push(match names.contains(field.name()) {
+            true => format!("{}\u{1f}{position}\u{1f}", field.name()),
+            false => field.name().clone(),
+        });
+    }
+    for part in &parts[1..] {
+        let fields = part.schema().fields();
+        if by_name {
+            let own = fields.iter().map(|field| field.name().clone());
+            let new: Vec<_> = own.filter(|name| !names.contains(name)).collect();
+            names.extend(new);
+        } else if fields.len() != names.len() {
+            return Err(invalid(format!(
+                "{op} queries have different numbers of columns: {} and {}",
+                names.len(),
+                fields.len()
+            )));
+        }
+    }
+    let value = |part: &LogicalPlan, position: usize| {
+        let mut own = part.schema().fields().iter();
+        let position = match by_name {
+            true => own.position(|field| *field.name() == names[position]),
+            false => Some(position),
+        };
+        position.map_or(lit(ScalarValue::Null), |position| {
+            Expr::Column(part.schema().qualified_field(position).into())
+        })
+    };
+    let mut types = vec![DataType::Null; names.len()];
+    for part in &parts {
+        let typing = meaning.over(part.schema());
+        for (position, common) in types.iter_mut().enumerate() {
+            let own = typing.type_of(&value(part, position))?;
+            *common = typing.common_type(common, &own, Purpose::Result)?;
+        }
+    }
+    let projected = parts.into_iter().map(|part| {
+        let typing = meaning.over(part.schema());
+        let columns = (types.iter().zip(&names).enumerate()).map(|(position, (to, name))| {
+            Ok(typing.convert(value(&part, position), to)?.alias(name))
+        });
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        Ok(LogicalPlanBuilder::new(part).project(columns)?.build()?)
+    });
+    projected.collect()
+}
+
+/// The rows of `left` that `right` has, or lacks. With ALL, the nth copy of a row matches the nth.
+fn matched(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    keeps_matches: bool,
+    is_all: bool,
+) -> Result<LogicalPlanBuilder> {
+    let names = left.schema().fields().iter();
+    let names: Vec<String> = names.map(|field| field.name().clone()).collect();
+    let side = |plan: LogicalPlan, alias: &str| {
+        let typing_columns = plan.schema().columns().into_iter().map(Expr::Column);
+        let keys = (typing_columns.zip(plan.schema().fields()))
+            .map(|(column, field)| match field.data_type().is_floating() {
+                true => crate::sql::functions::canonical_float().call(vec![column]),
+                false => column,
+            })
+            .collect();
+        let mut side = LogicalPlanBuilder::new(plan);
+        if is_all {
+            let number = row_number().partition_by(keys).build()?;
+            side = side.window([number.alias(OCCURRENCE)])?;
+        }
+        side.alias(alias)?.build()
+    };
+    let (left, right) = (side(left, "left")?, side(right, "right")?);
+    let keys = (left.schema().columns(), right.schema().columns());
+    let kind = match keeps_matches {
+        true => JoinType::LeftSemi,
+        false => JoinType::LeftAnti,
+    };
+    let joined = LogicalPlanBuilder::new(left).join_detailed(
+        right,
+        kind,
+        keys,
+        None,
+        NullEquality::NullEqualsNull,
+    )?;
+    let own = |name: &String| Expr::Column(Column::new(Some("left"), name)).alias(name);
+    Ok(joined.project(names.iter().map(own))?)
+}
+
+fn listed(
+    meaning: &Meaning,
+    values: Values,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    let schema = DFSchema::empty();
+    let width = values.rows.first().map_or(0, |row| row.len());
+    let (mut columns, height) = (vec![Vec::new(); width], values.rows.len());
+    for (number, row) in (1..).zip(values.rows) {
+        if row.len() != width {
+            return Err(invalid(format!(
+                "row {number} of VALUES has {} values, and the first has {width}",
+                row.len()
+            )));
+        }
+        for (column, value) in columns.iter_mut().zip(row.content) {
+            column.push(context.sql_to_expr(value, &schema)?);
+        }
+    }
+    let mut rows = vec![Vec::with_capacity(width); height];
+    for mut column in columns {
+        meaning.over(&schema).unify(&mut column)?;
+        (rows.iter_mut().zip(column)).for_each(|(row, value)| row.push(value));
+    }
+    Ok(LogicalPlanBuilder::values(rows)?.build()?)
+}
