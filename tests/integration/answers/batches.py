@@ -24,10 +24,10 @@ def create(engine: Engine, table: Table) -> None:
         for n, row in enumerate(group):
             values = zip(table.domains, row, strict=True)
             written = (domain.written(value, engine.name, table.zone) for domain, value in values)
-            rows.append(f"({', '.join([str(id_), str(n), *written])})")
+            rows.append(f"({', '.join([str(id_), str(id_), str(n), *written])})")
     engine.require(f"SET {'TimeZone' if engine.name == 'duckdb' else 'time_zone'} = '{table.zone}'")
     engine.require("DROP TABLE IF EXISTS v")
-    engine.require(f"CREATE TABLE v (id INT, n INT{columns})")
+    engine.require(f"CREATE TABLE v (id INT, picked INT, n INT{columns})")
     engine.require(f"INSERT INTO v VALUES {', '.join(rows)}")
 
 
@@ -41,7 +41,7 @@ class Asker:
         if not self.table.domains and self.table.shape == "scalar":
             return self.engine.run(f"SELECT 0, {', '.join(expressions)}")
         if len(ids) < len(self.ids):
-            sql += f" WHERE id IN ({', '.join(map(str, ids or [-1]))})"
+            sql += f" WHERE picked IN ({', '.join(map(str, ids or [-1]))})"
         ending = {"scalar": "", "aggregates": " GROUP BY id", "windows": " ORDER BY id, n"}
         return self.engine.run(sql + ending[self.table.shape])
 

@@ -73,8 +73,17 @@ SELECT a FROM (SELECT * FROM t WHERE b <> 0) s WHERE a / b > 1
 SELECT sum(CASE WHEN b <> 0 THEN a / b END), sum(a / nullif(b, 0)) FROM t
 SELECT a FROM t GROUP BY a HAVING min(b) <> 0 AND a / min(b) > 1
 SELECT x.a FROM t x JOIN t y ON y.b <> 0 AND x.a / y.b > 4
+SELECT b, a % b + c FROM (SELECT a, b, a AS c FROM t) s WHERE b <> 0
 DELETE FROM t WHERE b <> 0 AND a / b > 1
 SELECT a, b FROM t
+
+-- A select list runs only on the rows that are kept
+CREATE TABLE t (id INT, a INT, b INT, v TEXT)
+INSERT INTO t VALUES (0, 1, 0, 'x'), (1, 4, 3, '7')
+SELECT id, a % b FROM t WHERE id = 1
+SELECT b, a % b + id FROM t WHERE b <> 0
+SELECT id, CAST(v AS SIGNED) + a FROM t WHERE id > 0
+SELECT x.id, x.a % x.b FROM t x JOIN t y ON x.id = y.id + 1
 
 -- Sliding sums of floats
 CREATE TABLE t (id INT, x DOUBLE)
