@@ -39,7 +39,6 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
             "json_object",
             "date_format",
             "str_to_date",
-            "sha2",
             "getvariable",
             "multi_if",
         ])
@@ -157,11 +156,6 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
             let time = as_time(args.remove(0));
             args.insert(0, time);
             expand(&name, function, args)
-        }
-        ("sha2", [_, bits])
-            if ["224", "256", "384", "512"].contains(&bits.to_string().as_str()) =>
-        {
-            fill(&format!("encode(sha{bits}($1), 'hex')"), args)
         }
         _ if databend::is_choice(&name, args.len()) => Ok(databend::choice(args)),
         ("json_object", _) => Ok(call("to_json", vec![call("named_struct", args)])),

@@ -1,29 +1,194 @@
-//! Arrays and maps.
+//! Arrays and maps. Where DuckDB has a function of the same name, it has DuckDB's meaning.
 
-use datafusion::logical_expr::{Expr, Operator};
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, Operator, cast, lit};
+use datafusion::sql::sqlparser::ast;
 
 use super::Typing;
+use super::conversion::Purpose;
+use super::text::arguments;
 use super::typing::Function;
 use crate::sql::error::Result;
+use crate::sql::functions::{call, digits_of, lists};
 
-pub(super) const FUNCTIONS: &[Function] = &[(&["make_array"], 0..=usize::MAX, array)];
+const ANY: usize = usize::MAX;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    (&["make_array"], 0..=ANY, array),
+    (&["array_append", "array_prepend"], 2..=2, with_items),
+    (&["array_has", "array_positions"], 2..=2, with_items),
+    (&["array_position", "array_resize"], 2..=3, with_items),
+    (&["array_remove", "array_remove_all"], 2..=2, with_items),
+    (&["array_remove_n"], 3..=3, with_items),
+    (&["array_replace", "array_replace_all"], 3..=3, with_items),
+    (&["array_replace_n"], 4..=4, with_items),
+    (&["array_concat"], 1..=ANY, with_lists),
+    (&["array_has_all", "array_has_any"], 2..=2, with_lists),
+    (&["array_union", "array_except"], 2..=2, with_lists),
+    (&["array_intersect"], 2..=2, with_lists),
+    (&["array_distinct"], 1..=1, with_lists),
+    (&["array_length"], 1..=2, count),
+    (&["cardinality", "array_ndims"], 1..=1, count),
+    (&["array_sort"], 1..=3, sort),
+    (&["array_sum"], 1..=1, sum),
+    (&["array_repeat"], 2..=2, repeat),
+    (&["array_to_string"], 2..=3, join),
+    (&["string_split", "split"], 2..=2, |typing, name, args| {
+        Ok(lists::split().call(arguments(typing, name, "t", args)?))
+    }),
+];
+
+/// The keys of a map literal get one type as the items of an array do, and so do its values.
+pub(super) fn syntax(expr: ast::Expr) -> ast::Expr {
+    match expr {
+        ast::Expr::Map(map) if !map.entries.is_empty() => {
+            let entries = map.entries.into_iter();
+            let (keys, values) = entries.map(|entry| (*entry.key, *entry.value)).unzip();
+            let halves = [keys, values].map(|half| call("make_array", half));
+            call("map", halves.into())
+        }
+        other => other,
+    }
+}
 
 fn array(typing: &Typing, name: &str, mut items: Vec<Expr>) -> Result<Expr> {
     typing.unify(&mut items)?;
     typing.builtin(name, items)
 }
 
+fn item_type(typing: &Typing, name: &str, args: &[Expr], list: usize) -> Result<DataType> {
+    match typing.type_of(&args[list])? {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            Ok(item.data_type().clone())
+        }
+        DataType::Null => Ok(DataType::Null),
+        _ => Err(typing.misfit(name, args)),
+    }
+}
+
+/// Converts the argument to an array of `item`.
+fn retype(
+    typing: &Typing,
+    name: &str,
+    args: &mut [Expr],
+    list: usize,
+    item: &DataType,
+) -> Result<()> {
+    if item_type(typing, name, args, list)? != *item {
+        let to = DataType::new_list(item.clone(), true);
+        args[list] = typing.convert(std::mem::take(&mut args[list]), &to)?;
+    }
+    Ok(())
+}
+
+/// A function of an array and of values that it may hold. They get one type.
+pub(super) fn with_items(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+    let (list, items) = match name {
+        "array_prepend" => (1, 0..1),
+        "array_resize" => (0, 2..args.len()),
+        _ if name.starts_with("array_replace") => (0, 1..3),
+        _ => (0, 1..2),
+    };
+    let purpose = match name {
+        "array_has" | "array_position" | "array_positions" => Purpose::Comparison,
+        _ => Purpose::Result,
+    };
+    // An item of the array stands in for all, so that a constant can take its type.
+    let mut values = args[items.clone()].to_vec();
+    values.push(match item_type(typing, name, &args, list)? {
+        DataType::Null => lit(ScalarValue::Null),
+        _ => typing.builtin("array_element", vec![args[list].clone(), lit(1_i64)])?,
+    });
+    let item = typing.unify_for(&mut values, purpose)?;
+    values.pop();
+    args.splice(items, values);
+    retype(typing, name, &mut args, list, &item)?;
+    if name == "array_resize" {
+        args[1] = checked_length(typing, name, std::mem::take(&mut args[1]))?;
+    }
+    let result = typing.builtin(name, args)?;
+    signed(typing, result)
+}
+
+/// A function of arrays whose items get one type.
+pub(super) fn with_lists(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+    let purpose = match name {
+        "array_has_all" | "array_has_any" => Purpose::Comparison,
+        _ => Purpose::Result,
+    };
+    let items = (0..args.len()).map(|list| item_type(typing, name, &args, list));
+    let items = items.collect::<Result<Vec<_>>>()?;
+    // `array_concat` also joins arrays of different depths.
+    if name == "array_concat" && items.iter().any(DataType::is_list) {
+        return typing.builtin(name, args);
+    }
+    let common = |item, next| typing.common_type(&item, next, purpose);
+    let item = items.iter().try_fold(DataType::Null, common)?;
+    for list in 0..args.len() {
+        retype(typing, name, &mut args, list, &item)?;
+    }
+    // To these, NULL is not a value.
+    if purpose == Purpose::Comparison || matches!(name, "array_intersect" | "array_distinct") {
+        let last = args.split_off(args.len() - 1);
+        args.push(typing.builtin("array_compact", last)?);
+    }
+    typing.builtin(name, args)
+}
+
+/// DataFusion's counts and positions are unsigned, and the difference of two may be negative.
+fn signed(typing: &Typing, result: Expr) -> Result<Expr> {
+    Ok(match typing.type_of(&result)? {
+        DataType::UInt64 => cast(result, DataType::Int64),
+        _ => result,
+    })
+}
+
+pub(super) fn count(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
+    signed(typing, typing.builtin(name, args)?)
+}
+
+/// NULL comes last, as in ORDER BY.
+fn sort(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+    let given = args.len() - 1;
+    args.extend(["ASC", "NULLS LAST"].into_iter().skip(given).map(lit));
+    typing.builtin(name, args)
+}
+
+/// Integers and decimals are added exactly, as by `sum`.
+fn sum(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
+    match item_type(typing, name, &args, 0)? {
+        item if item.is_integer() => typing.integer(lists::sum(0).call(args)),
+        item if item.is_decimal() => Ok(lists::sum(digits_of(&item).1 as i8).call(args)),
+        _ => typing.builtin(name, args),
+    }
+}
+
+fn checked_length(typing: &Typing, name: &str, length: Expr) -> Result<Expr> {
+    Ok(lists::checked_length(name).call(vec![typing.integer(length)?]))
+}
+
+fn repeat(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+    args[1] = checked_length(typing, name, std::mem::take(&mut args[1]))?;
+    typing.builtin(name, args)
+}
+
+/// Items are written as a cast writes them.
+fn join(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+    if !item_type(typing, name, &args, 0)?.is_nested() {
+        retype(typing, name, &mut args, 0, &DataType::Utf8View)?;
+    }
+    typing.builtin(name, args)
+}
+
 /// `||`, `@>` and `<@`, with an array on at least one side.
 pub(super) fn operator(typing: &Typing, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
-    let are_lists = (
-        typing.type_of(&left)?.is_list(),
-        typing.type_of(&right)?.is_list(),
-    );
-    match (op, are_lists) {
-        (Operator::AtArrow, _) => typing.builtin("array_has_all", vec![left, right]),
-        (Operator::ArrowAt, _) => typing.builtin("array_has_all", vec![right, left]),
-        (_, (true, true)) => typing.builtin("array_concat", vec![left, right]),
-        (_, (true, false)) => typing.builtin("array_append", vec![left, right]),
-        _ => typing.builtin("array_prepend", vec![left, right]),
+    let types = [typing.type_of(&left)?, typing.type_of(&right)?];
+    match (op, types.each_ref().map(DataType::is_list)) {
+        (Operator::AtArrow, _) => with_lists(typing, "array_has_all", vec![left, right]),
+        (Operator::ArrowAt, _) => with_lists(typing, "array_has_all", vec![right, left]),
+        (_, [true, true]) => with_lists(typing, "array_concat", vec![left, right]),
+        (_, [true, false]) => with_items(typing, "array_append", vec![left, right]),
+        _ => with_items(typing, "array_prepend", vec![left, right]),
     }
 }

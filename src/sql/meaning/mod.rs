@@ -30,6 +30,7 @@ mod json;
 mod lists;
 pub(crate) mod marks;
 mod math;
+mod patterns;
 mod planner;
 mod results;
 mod sets;

@@ -10,7 +10,7 @@ use datafusion::logical_expr::planner::{
     RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan, Operator, lit};
-use datafusion::prelude::{array_element, get_field, map_extract};
+use datafusion::prelude::{array_element, get_field};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
 
 use super::{Typing, marks, results, sets};
@@ -91,7 +91,10 @@ impl ExprPlanner for Meaning {
                 PlannerResult::Planned(functions::json_step(false).call(vec![raw.expr, key]))
             }
             (DataType::Map(..), _) => {
-                PlannerResult::Planned(array_element(map_extract(raw.expr, key), lit(1_i64)))
+                let found = self
+                    .over(schema)
+                    .builtin("map_extract", vec![raw.expr, key])?;
+                PlannerResult::Planned(array_element(found, lit(1_i64)))
             }
             (DataType::Struct(fields), Expr::Literal(ScalarValue::Int64(Some(position)), _))
                 if (1..=fields.len() as i64).contains(position) =>

@@ -12,7 +12,9 @@ use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF, Volatility};
 use datafusion::physical_expr::create_physical_expr;
 
-use super::{aggregates, arithmetic, choices, comparison, json, lists, math, text, time, windows};
+use super::{
+    aggregates, arithmetic, choices, comparison, json, lists, math, patterns, text, time, windows,
+};
 use crate::sql::error::{Failure, Result, invalid, not_found, unsupported};
 use crate::sql::functions::{self, type_name};
 use crate::sql::parse::Dialect;
@@ -30,6 +32,7 @@ const TOPICS: &[&[Function]] = &[
     json::FUNCTIONS,
     lists::FUNCTIONS,
     math::FUNCTIONS,
+    patterns::FUNCTIONS,
     text::FUNCTIONS,
     time::FUNCTIONS,
 ];
@@ -122,7 +125,7 @@ impl Typing<'_> {
                 comparison::with_subquery(self, &mut test.expr, &mut test.subquery)?;
                 Expr::SetComparison(test)
             }
-            like @ (Expr::Like(_) | Expr::SimilarTo(_)) => text::like(self, like)?,
+            like @ (Expr::Like(_) | Expr::SimilarTo(_)) => patterns::like(self, like)?,
             Expr::IsTrue(operand) => Expr::IsTrue(condition(operand)?),
             Expr::IsFalse(operand) => Expr::IsFalse(condition(operand)?),
             Expr::IsNotTrue(operand) => Expr::IsNotTrue(condition(operand)?),
@@ -153,7 +156,7 @@ impl Typing<'_> {
             }
             StringConcat => text::join(self, left, right),
             RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch | LikeMatch | ILikeMatch
-            | NotLikeMatch | NotILikeMatch => text::matches(self, left, op, right),
+            | NotLikeMatch | NotILikeMatch => patterns::matches(self, left, op, right),
             _ => Err(unsupported(format!("the operator {op} is not supported"))),
         }
     }

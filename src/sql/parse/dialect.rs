@@ -123,6 +123,7 @@ impl dialect::Dialect for Upfuse {
             (_, Token::LParen) if is_word(first, "TRY_CAST") => {
                 Some(cast(parser, CastKind::TryCast))
             }
+            (_, Token::LParen) if is_word(first, "TRIM") => trim_spaces(parser),
             // `sqlparser` takes these words for calls without parentheses, even a column `user`.
             (_, Token::LParen) if USER_WORDS.iter().any(|word| is_word(first, word)) => Some(
                 parser
@@ -179,6 +180,26 @@ impl dialect::Dialect for Upfuse {
 /// Operators that bind more tightly than this belong to a column's DEFAULT; NOT NULL does not.
 pub(super) fn default_precedence() -> u8 {
     GenericDialect.prec_value(Precedence::Between)
+}
+
+/// `TRIM(LEADING FROM s)`, which names nothing to remove.
+fn trim_spaces(parser: &mut Parser) -> Option<Parsed<Expr>> {
+    let [.., side, from] = parser.peek_tokens_ref::<4>().map(|token| &token.token);
+    let is_side = ["BOTH", "LEADING", "TRAILING"].map(|word| is_word(side, word));
+    (is_side.contains(&true) && is_word(from, "FROM")).then(|| {
+        parser.advance_token();
+        parser.advance_token();
+        let trim_where = Some(parser.parse_trim_where()?);
+        parser.advance_token();
+        let expr = Box::new(parser.parse_expr()?);
+        parser.expect_token(&Token::RParen)?;
+        Ok(Expr::Trim {
+            expr,
+            trim_where,
+            trim_what: None,
+            trim_characters: None,
+        })
+    })
 }
 
 fn cast(parser: &mut Parser, kind: CastKind) -> Parsed<Expr> {

@@ -12,11 +12,10 @@ use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
 
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid, not_found};
+use crate::sql::functions::MAX_VALUE_BYTES;
 use crate::sql::plan::{Compiled, Planner};
 use crate::sql::settings::Zone;
 use crate::sql::{functions, parse, scan};
-
-const MAX_VALUE_BYTES: usize = 64 << 20;
 
 /// Brings values to a column's type, exactly or not at all. Wall times are read in `zone`.
 pub(crate) fn to_column(
