@@ -21,10 +21,10 @@ from .report import Report
 from .scripts import Script
 
 EFFORTS = {
-    "quick": Effort(foreign=0, literals=0.3),
-    "default": Effort(foreign=0.05, literals=1),
-    "more": Effort(foreign=0.3, literals=3),
-    "all": Effort(foreign=1, literals=8),
+    "quick": Effort(foreign=0, literals=0.3, failing=1),
+    "default": Effort(foreign=0.03, literals=0.5, failing=2),
+    "more": Effort(foreign=0.3, literals=3, failing=6),
+    "all": Effort(foreign=1, literals=8, failing=forms.MOST_ROWS),
 }
 DEFAULT_SEEDS = "10"
 
@@ -87,7 +87,7 @@ def work(arguments: argparse.Namespace, share: int) -> Report:
             for case in (
                 scripts.cases(engines, job)
                 if isinstance(job, Script)
-                else batches.cases(engines, job)
+                else batches.cases(engines, job, EFFORTS[arguments.effort])
             ):
                 report.add(case)
     return report

@@ -23,6 +23,13 @@ class Allowed(NamedTuple):
     matches: Callable[[Difference], bool]
 
 
+def is_about_a_value(d: Difference) -> bool:
+    """An error that a NULL argument did not cause."""
+    arguments = d.case.arguments
+    named = (value for value in arguments if value and value in d.answer.error)
+    return d.answer.by_type or None not in arguments or any(named)
+
+
 ALLOWED = [
     Allowed(
         3,
@@ -34,7 +41,7 @@ ALLOWED = [
         3,
         "an error where MySQL gives NULL",
         Fault.REFUSED,
-        lambda d: d.case.mysql.is_null and (d.answer.by_type or None not in d.case.arguments),
+        lambda d: d.case.mysql.is_null and is_about_a_value(d),
     ),
     Allowed(
         3,

@@ -1,51 +1,86 @@
 """Asks an engine for many expressions on many rows at once, and splits only where that fails."""
 
+import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from .engines import Engine, Engines
-from .forms import COLUMNS, Probe, Table
+from .forms import COLUMNS, Effort, Probe, Table
 from .judge import Case
 from .values import LACKING, Answer, Row
 
 EXPRESSIONS_PER_STATEMENT = 24
-# Halving a smaller group takes more statements than asking for each of its members.
-SMALLEST_SPLIT = 6
+# A failing group is split in this many. Halving takes more statements when many members fail.
+PARTS = 4
+
+# By the number of the input.
+Answers = dict[int, Answer]
 
 
 def create(engine: Engine, table: Table) -> None:
+    engine.use_zone(table.zone)
     types = [domain.type_in(engine.name, table.zone) for domain in table.domains]
-    if None in types:
+    if None in types or table.is_void:
         return
     columns = "".join(f", {name} {type_}" for name, type_ in zip(COLUMNS, types, strict=False))
     rows = []
-    for id_, group in enumerate(table.inputs()):
+    for id_, group in enumerate(table.inputs):
         for n, row in enumerate(group):
             values = zip(table.domains, row, strict=True)
             written = (domain.written(value, engine.name, table.zone) for domain, value in values)
             rows.append(f"({', '.join([str(id_), str(id_), str(n), *written])})")
-    engine.require(f"SET {'TimeZone' if engine.name == 'duckdb' else 'time_zone'} = '{table.zone}'")
     engine.require("DROP TABLE IF EXISTS v")
+    # A filter on a column that is not selected stays below the select list in every engine.
     engine.require(f"CREATE TABLE v (id INT, picked INT, n INT{columns})")
     engine.require(f"INSERT INTO v VALUES {', '.join(rows)}")
 
 
+def split(members: Sequence[int]) -> list[Sequence[int]]:
+    step = min(-(-len(members) // PARTS), EXPRESSIONS_PER_STATEMENT)
+    return [members[i : i + step] for i in range(0, len(members), step)]
+
+
 class Asker:
-    def __init__(self, engine: Engine, table: Table) -> None:
-        self.engine, self.table = engine, table
-        self.ids = range(len(table.inputs()))
+    def __init__(self, engine: Engine, table: Table, effort: Effort) -> None:
+        self.engine, self.table, self.effort = engine, table, effort
+        self.ids = range(len(table.inputs))
+
+    def ask(self, probes: list[Probe], earlier: list[list[Answers]]) -> list[Answers]:
+        """What the `earlier` engines answered tells which expressions and inputs may fail."""
+        results = [dict.fromkeys(self.ids, LACKING) for _ in probes]
+        easy: dict[int, str] = {}
+        for i, probe in enumerate(probes):
+            if (sql := probe.sql(self.engine.name)) is None:
+                continue
+            known = [each[i] for each in earlier if not all(a.lacks for a in each[i].values())]
+            if self.engine.name == "wire" and all(a.clean for a in earlier[-1][i].values()):
+                known = known[-1:]
+            groups: dict[tuple[bool, ...], list[int]] = defaultdict(list)
+            for id_ in self.ids:
+                groups[tuple(not answers[id_].clean for answers in known)].append(id_)
+            is_reference = self.engine.name in ("mysql", "duckdb")
+            if known and not any(map(any, groups)):
+                easy[i] = sql
+            elif is_reference:
+                results[i] = self.every_input(sql)
+            else:
+                results[i] |= self.by_groups(sql, groups)
+        for i, answers in self.together(easy, list(easy)).items():
+            results[i] = answers
+        return results
 
     def select(self, expressions: Sequence[str], ids: Sequence[int]) -> Answer:
-        sql = f"SELECT id, {', '.join(expressions)} FROM v"
-        if not self.table.domains and self.table.shape == "scalar":
+        if self.table.is_void:
             return self.engine.run(f"SELECT 0, {', '.join(expressions)}")
+        sql = f"SELECT id, {', '.join(expressions)} FROM v"
         if len(ids) < len(self.ids):
             sql += f" WHERE picked IN ({', '.join(map(str, ids or [-1]))})"
         ending = {"scalar": "", "aggregates": " GROUP BY id", "windows": " ORDER BY id, n"}
         return self.engine.run(sql + ending[self.table.shape])
 
-    def column(self, answer: Answer, position: int, ids: Sequence[int]) -> dict[int, Answer]:
+    @staticmethod
+    def column(answer: Answer, position: int, ids: Sequence[int]) -> Answers:
         if answer.error:
             return dict.fromkeys(ids, answer)
         rows: dict[int, list[Row]] = defaultdict(list)
@@ -53,76 +88,83 @@ class Asker:
             rows[int(row[0].text) if row[0] else -1].append((row[position + 1],))
         return {id_: Answer(tuple(rows[id_]), warned=answer.warned) for id_ in ids}
 
-    def together(self, expressions: list[str]) -> list[dict[int, Answer]]:
+    def together(self, expressions: dict[int, str], keys: Sequence[int]) -> dict[int, Answers]:
         """For expressions that are expected to work on every input."""
-        if len(expressions) == 1:
-            return [self.alone(expressions[0], [[*self.ids]])]
-        if len(expressions) <= EXPRESSIONS_PER_STATEMENT:
-            answer = self.select(expressions, self.ids)
+        if len(keys) <= 1:
+            return {key: self.every_input(expressions[key]) for key in keys}
+        if len(keys) <= EXPRESSIONS_PER_STATEMENT:
+            answer = self.select([expressions[key] for key in keys], self.ids)
             if answer.clean:
-                return [self.column(answer, i, self.ids) for i in range(len(expressions))]
-        step = min(len(expressions) // 2, EXPRESSIONS_PER_STATEMENT)
-        step = step if len(expressions) > SMALLEST_SPLIT else 1
-        parts = (expressions[i : i + step] for i in range(0, len(expressions), step))
-        return [answers for part in parts for answers in self.together(part)]
+                return {key: self.column(answer, i, self.ids) for i, key in enumerate(keys)}
+        parts = (self.together(expressions, part) for part in split(keys))
+        return {key: answers for part in parts for key, answers in part.items()}
 
-    def alone(self, expression: str, groups: list[list[int]]) -> dict[int, Answer]:
-        """The inputs of a group are expected to fare alike."""
+    def every_input(self, expression: str) -> Answers:
         answer = self.select([expression], self.ids)
-        if answer.clean or answer.by_type or len(self.ids) == 1:
+        if answer.clean or len(self.ids) == 1:
             return self.column(answer, 0, self.ids)
-        if answer.error and (refusal := self.select([expression], [])).error:
-            return dict.fromkeys(self.ids, replace(refusal, by_type=True))
-        answers: dict[int, Answer] = {}
-        for group in groups if len(groups) > 1 else self.split(groups[0]):
-            answers |= self.some(expression, group)
+        if refusal := self.refusal(expression, answer):
+            return refusal
+        if self.engine.name == "duckdb" and (caught := self.caught(expression)):
+            return caught
+        return self.apart(expression, split(self.ids))
+
+    def by_groups(self, expression: str, groups: dict[tuple[bool, ...], list[int]]) -> Answers:
+        """The key of a group tells which of the earlier engines failed on its inputs."""
+        answers: Answers = {}
+        if len(groups) > 2 and (answer := self.select([expression], self.ids)).clean:
+            return self.column(answer, 0, self.ids)
+        for failed, ids in sorted(groups.items()):
+            answer = self.select([expression], ids)
+            if answer.error and not answers and (refusal := self.refusal(expression, answer)):
+                return refusal
+            if answer.clean or len(ids) == 1:
+                answers |= self.column(answer, 0, ids)
+            elif any(failed):
+                # Each error costs a statement, and these inputs are expected to give one.
+                chosen = random.Random(expression).sample(ids, min(len(ids), self.effort.failing))
+                answers |= self.apart(expression, [[id_] for id_ in chosen])
+            else:
+                answers |= self.apart(expression, split(ids))
         return answers
 
-    def some(self, expression: str, ids: list[int]) -> dict[int, Answer]:
-        answer = self.select([expression], ids)
-        if answer.clean or len(ids) == 1:
-            return self.column(answer, 0, ids)
-        return {k: v for part in self.split(ids) for k, v in self.some(expression, part).items()}
+    def refusal(self, expression: str, answer: Answer) -> Answers | None:
+        """The error that comes without any input, if there is one."""
+        if answer.error and not answer.by_type and not self.table.is_void:
+            answer = self.select([expression], [])
+        elif not answer.by_type:
+            return None
+        return dict.fromkeys(self.ids, replace(answer, by_type=True)) if answer.error else None
 
-    @staticmethod
-    def split(ids: list[int]) -> list[list[int]]:
-        step = -(-len(ids) // SMALLEST_SPLIT)
-        return [ids[i : i + step] for i in range(0, len(ids), step)]
+    def caught(self, expression: str) -> Answers | None:
+        """DuckDB can tell in one statement which rows fail."""
+        answer = self.select([f"TRY({expression})", f"TRY([{expression}]) IS NULL"], self.ids)
+        if answer.error:
+            return None
+        values, fails = self.column(answer, 0, self.ids), self.column(answer, 1, self.ids)
+        failure = Answer(error="on this value")
+        return {i: failure if str(fails[i]) == "true" else values[i] for i in self.ids}
 
-    def ask(
-        self, probes: list[Probe], earlier: list[list[dict[int, Answer]]]
-    ) -> list[dict[int, Answer]]:
-        """What the `earlier` engines answered tells which expressions and inputs may fail."""
-        results = [dict.fromkeys(self.ids, LACKING) for _ in probes]
-        easy: dict[int, str] = {}
-        for i, probe in enumerate(probes):
-            if (sql := probe.sql(self.engine.name)) is None:
-                continue
-            known = [answers[i] for answers in earlier if not answers[i][0].lacks]
-            if self.engine.name == "wire":
-                known = known[-1:]
-            groups: dict[tuple[bool, ...], list[int]] = defaultdict(list)
-            for id_ in self.ids:
-                groups[tuple(answers[id_].clean for answers in known)].append(id_)
-            if known and all(map(all, groups)):
-                easy[i] = sql
-            else:
-                results[i] = self.alone(sql, list(groups.values()))
-        if easy:
-            for i, answers in zip(easy, self.together(list(easy.values())), strict=True):
-                results[i] = answers
-        return results
+    def apart(self, expression: str, groups: Sequence[Sequence[int]]) -> Answers:
+        answers: Answers = {}
+        for ids in groups:
+            answer = self.select([expression], ids)
+            is_final = answer.clean or len(ids) == 1
+            answers |= (
+                self.column(answer, 0, ids) if is_final else self.apart(expression, split(ids))
+            )
+        return answers
 
 
-def cases(engines: Engines, probes: list[Probe]) -> Iterator[Case]:
+def cases(engines: Engines, probes: list[Probe], effort: Effort) -> Iterator[Case]:
     """All the probes have one table."""
     table = probes[0].table
-    answers: list[list[dict[int, Answer]]] = []
+    answers: list[list[Answers]] = []
     for engine in engines:
         create(engine, table)
-        answers.append(Asker(engine, table).ask(probes, answers))
+        answers.append(Asker(engine, table, effort).ask(probes, answers))
     for i, probe in enumerate(probes):
-        for id_, rows in enumerate(table.inputs()):
+        for id_, rows in enumerate(table.inputs):
             mysql, duckdb, embedded, wire = (each[i][id_] for each in answers)
             yield Case(
                 topic=probe.topic,

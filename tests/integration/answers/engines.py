@@ -43,6 +43,7 @@ CSV_FIELD = re.compile(r'(?:"((?:[^"]|"")*)"|([^,\n]*))([,\n])')
 
 class Engine(ABC):
     name: str
+    zone = "UTC"
 
     @abstractmethod
     def run(self, sql: str) -> Answer: ...
@@ -52,7 +53,16 @@ class Engine(ABC):
         """Gives the session an empty database and a time zone."""
 
     @abstractmethod
+    def enter(self) -> None:
+        """Makes the session use that database and zone."""
+
+    @abstractmethod
     def close(self) -> None: ...
+
+    def use_zone(self, zone: str) -> None:
+        if zone != self.zone:
+            self.zone = zone
+            self.enter()
 
     def require(self, sql: str) -> Answer:
         answer = self.run(sql)
@@ -70,11 +80,13 @@ class DuckDb(Engine):
         )
 
     def reset(self, zone: str) -> None:
+        self.zone = zone
         self.run("ROLLBACK")
-        self.require(
-            "USE memory.main; DROP SCHEMA IF EXISTS answers CASCADE; CREATE SCHEMA answers;"
-            f"USE memory.answers; SET TimeZone = '{zone}'"
-        )
+        self.require("USE main; DROP SCHEMA IF EXISTS answers CASCADE; CREATE SCHEMA answers")
+        self.enter()
+
+    def enter(self) -> None:
+        self.require(f"USE answers; SET TimeZone = '{self.zone}'")
 
     def run(self, sql: str) -> Answer:
         try:
@@ -180,8 +192,8 @@ class MySql(Client):
     def enter(self) -> None:
         super().enter()
         # Text compares by bytes in upfuse and in DuckDB.
-        self.require("ALTER DATABASE COLLATE utf8mb4_0900_bin")
-        self.require("SET NAMES utf8mb4 COLLATE utf8mb4_0900_bin")
+        self.require("ALTER DATABASE COLLATE utf8mb4_bin")
+        self.require("SET NAMES utf8mb4 COLLATE utf8mb4_bin")
 
     def install_zone(self, name: str) -> None:
         """A new server knows no zone by name."""
@@ -266,7 +278,7 @@ class Embedded(Engine):
             stdin=terminal,
             stdout=output,
             stderr=output,
-            env={**os.environ, "TERM": "dumb", "UPFUSE_HISTORY": ""},
+            env={**os.environ, "TERM": "dumb", "UPFUSE_HISTORY": "", "RUST_BACKTRACE": "0"},
             start_new_session=True,
         )
         os.close(terminal)

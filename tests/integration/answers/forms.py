@@ -10,7 +10,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -34,6 +34,8 @@ class Effort:
     foreign: float
     # How often a combination of types is also tried with literals, on average.
     literals: float
+    # Where inputs fail together that MySQL or DuckDB also fails on, how many are tried alone.
+    failing: int
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,13 @@ class Table:
     shape: Shape
     foreign: bool
 
-    @cache  # noqa: B019
+    @property
+    def is_void(self) -> bool:
+        return self.shape == "scalar" and not self.domains
+
+    @cached_property
     def inputs(self) -> list[tuple[Values, ...]]:
-        limit = FOREIGN_VALUES if self.foreign and len(self.domains) > 1 else None
+        limit = FOREIGN_VALUES if self.foreign else None
         columns = [(*domain.values_in(self.zone)[:limit], None) for domain in self.domains]
         rows: list[Values] = list(itertools.product(*columns))
         chance = random.Random(0)
@@ -109,6 +115,11 @@ class Probe:
         return self.filled("embedded", arguments) or self.filled("wire", arguments) or ""
 
 
+@cache
+def table_of(domains: tuple[Domain, ...], zone: str, shape: Shape, foreign: bool) -> Table:
+    return Table(domains, zone, shape, foreign)
+
+
 def topics() -> list[str]:
     return sorted(path.stem for path in FOLDER.iterdir())
 
@@ -146,18 +157,18 @@ def probes(topic: str, form: Entry, effort: Effort) -> Iterator[Probe]:
     for domains, foreign in signatures(form, effort):
         has_zone = topic == "time" or any(domain.type == "TIMESTAMP" for domain in domains)
         for zone in [UTC, SUMMER_TIME] if has_zone else [UTC]:
-            table = Table(domains, zone, shape, foreign)
+            table = table_of(domains, zone, shape, foreign and len(domains) > 1)
             yield Probe(topic, form, domains, table)
             if shape != "scalar" or not domains:
                 continue
             chance = random.Random(f"{form.sql} {zone} {[domain.name for domain in domains]}")
             count = int(effort.literals + chance.random())
-            for (row,) in chance.sample(table.inputs(), min(count, len(table.inputs()))):
+            for (row,) in chance.sample(table.inputs, min(count, len(table.inputs))):
                 # Constants are folded while planning, and a constant argument has its own path.
                 for column in {-1, chance.choice([0, 0, len(domains) - 1])}:
                     literals = tuple((i, v) for i, v in enumerate(row) if i != column)
                     if literals and all(domains[i].literal for i, _ in literals):
-                        rest = Table(domains[column : column + 1], zone, shape, foreign)
+                        rest = table_of(domains[column : column + 1], zone, shape, False)
                         yield Probe(topic, form, domains, rest, literals)
 
 

@@ -96,7 +96,10 @@ def judge(case: Case, mode: str, answer: Answer) -> Fault | None:
             right.append(duckdb)
     if any(same(answer, each) for each in right):
         return None
-    return Fault.WRONG if right or mysql.warned else Fault.UNFOUNDED
+    if right or mysql.warned:
+        return Fault.WRONG
+    # NULL for NULL claims nothing about the values that both engines refuse.
+    return None if answer.is_null and None in case.arguments else Fault.UNFOUNDED
 
 
 def agree(case: Case) -> bool:

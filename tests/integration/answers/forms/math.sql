@@ -7,7 +7,7 @@ round($number, $count)
     duckdb: trunc($1, $2)
 signum($number)
     mysql, duckdb: sign($1)
-{mod|modulo}($number, $number)
+{mod|modulo}($int/decimal, $count)
     mysql, duckdb: mod($1, $2)
 intdiv($int, $int)
     mysql: $1 DIV $2
