@@ -8,6 +8,7 @@ from dataclasses import replace
 from .engines import Engine, Engines
 from .forms import COLUMNS, Effort, Probe, Table
 from .judge import Case
+from .scripts import run_query
 from .values import LACKING, Answer, Row
 
 EXPRESSIONS_PER_STATEMENT = 24
@@ -32,7 +33,9 @@ def create(engine: Engine, table: Table) -> None:
             rows.append(f"({', '.join([str(id_), str(id_), str(n), *written])})")
     engine.require("DROP TABLE IF EXISTS v")
     # A filter on a column that is not selected stays below the select list in every engine.
-    engine.require(f"CREATE TABLE v (id INT, picked INT, n INT{columns})")
+    is_pruned = table.shape == "filters" and engine.name in ("embedded", "wire")
+    options = " row_per_block = 2" if is_pruned else ""
+    engine.require(f"CREATE TABLE v (id INT, picked INT, n INT{columns}){options}")
     engine.require(f"INSERT INTO v VALUES {', '.join(rows)}")
 
 
@@ -73,15 +76,21 @@ class Asker:
     def select(self, expressions: Sequence[str], ids: Sequence[int]) -> Answer:
         if self.table.is_void:
             return self.engine.run(f"SELECT 0, {', '.join(expressions)}")
-        sql = f"SELECT id, {', '.join(expressions)} FROM v"
+        if self.table.shape == "relations":
+            return run_query(self.engine, expressions[0])
+        items, conditions = ", ".join(expressions), []
         if len(ids) < len(self.ids):
-            sql += f" WHERE picked IN ({', '.join(map(str, ids or [-1]))})"
-        ending = {"scalar": "", "aggregates": " GROUP BY id", "windows": " ORDER BY id, n"}
-        return self.engine.run(sql + ending[self.table.shape])
+            conditions.append(f"picked IN ({', '.join(map(str, ids or [-1]))})")
+        if self.table.shape == "filters":
+            items, conditions = "1", [*conditions, *expressions]
+        where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+        ending = {"aggregates": " GROUP BY id", "windows": " ORDER BY id, n"}
+        return self.engine.run(
+            f"SELECT id, {items} FROM v{where}{ending.get(self.table.shape, '')}"
+        )
 
-    @staticmethod
-    def column(answer: Answer, position: int, ids: Sequence[int]) -> Answers:
-        if answer.error:
+    def column(self, answer: Answer, position: int, ids: Sequence[int]) -> Answers:
+        if answer.error or self.table.shape == "relations":
             return dict.fromkeys(ids, answer)
         rows: dict[int, list[Row]] = defaultdict(list)
         for row in answer.rows:
@@ -90,7 +99,7 @@ class Asker:
 
     def together(self, expressions: dict[int, str], keys: Sequence[int]) -> dict[int, Answers]:
         """For expressions that are expected to work on every input."""
-        if len(keys) <= 1:
+        if len(keys) <= 1 or self.table.shape in ("filters", "relations"):
             return {key: self.every_input(expressions[key]) for key in keys}
         if len(keys) <= EXPRESSIONS_PER_STATEMENT:
             answer = self.select([expressions[key] for key in keys], self.ids)
@@ -105,7 +114,8 @@ class Asker:
             return self.column(answer, 0, self.ids)
         if refusal := self.refusal(expression, answer):
             return refusal
-        if self.engine.name == "duckdb" and (caught := self.caught(expression)):
+        can_catch = self.engine.name == "duckdb" and self.table.shape == "scalar"
+        if can_catch and (caught := self.caught(expression)):
             return caught
         return self.apart(expression, split(self.ids))
 
@@ -130,7 +140,7 @@ class Asker:
 
     def refusal(self, expression: str, answer: Answer) -> Answers | None:
         """The error that comes without any input, if there is one."""
-        if answer.error and not answer.by_type and not self.table.is_void:
+        if answer.error and not answer.by_type and len(self.ids) > 1:
             answer = self.select([expression], [])
         elif not answer.by_type:
             return None

@@ -6,10 +6,12 @@ import re
 import select
 import socket
 import subprocess
+import tempfile
 import time
 import tty
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +21,7 @@ import duckdb
 import pymysql
 from pymysql.constants import FIELD_TYPE
 
+from .domains import SUMMER_TIME, UTC
 from .values import Answer, Kind, Row, Value
 
 PATIENCE_S = 120
@@ -43,7 +46,7 @@ CSV_FIELD = re.compile(r'(?:"((?:[^"]|"")*)"|([^,\n]*))([,\n])')
 
 class Engine(ABC):
     name: str
-    zone = "UTC"
+    zone = UTC
 
     @abstractmethod
     def run(self, sql: str) -> Answer: ...
@@ -201,7 +204,7 @@ class MySql(Client):
             return
         zone, offsets, changes = ZoneInfo(name), list[int](), list[str]()
         previous = None
-        for second in range(0, 2**31, 3600) if name != "UTC" else [0]:
+        for second in range(0, 2**31, 3600) if name != UTC else [0]:
             offset = datetime.fromtimestamp(second, zone).utcoffset()
             if offset is not None and offset != previous:
                 if offset.seconds not in offsets:
@@ -342,3 +345,21 @@ class Engines(NamedTuple):
     duckdb: Engine
     embedded: Engine
     wire: Engine
+
+
+@contextmanager
+def started(binary: Path, mysql_address: str) -> Iterator[Engines]:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        mysql = stack.enter_context(closing(MySql(mysql_address, f"answers_{os.getpid()}")))
+        # Processes that share the server must not install a zone twice.
+        mysql.require(f"SELECT get_lock('zones', {PATIENCE_S})")
+        mysql.install_zone(UTC)
+        mysql.install_zone(SUMMER_TIME)
+        mysql.require("SELECT release_lock('zones')")
+        yield Engines(
+            mysql,
+            stack.enter_context(closing(DuckDb())),
+            stack.enter_context(closing(Embedded(binary, folder / "embedded"))),
+            stack.enter_context(closing(Wire(binary, folder / "wire"))),
+        )

@@ -9,10 +9,10 @@ import random
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from .domains import DOMAINS, GROUPS, SUMMER_TIME, TYPES, UTC, Domain
 from .sources import Entry, entries
@@ -24,7 +24,8 @@ MOST_ROWS = 100
 # How many values of each domain are tried with a foreign type.
 FOREIGN_VALUES = 3
 
-Shape = Literal["scalar", "aggregates", "windows"]
+# Where an expression stands. All topics but those named here have it in a select list.
+Shape = Literal["scalar", "aggregates", "windows", "filters", "relations"]
 Values = tuple[str | None, ...]
 
 
@@ -57,7 +58,9 @@ class Table:
         columns = [(*domain.values_in(self.zone)[:limit], None) for domain in self.domains]
         rows: list[Values] = list(itertools.product(*columns))
         chance = random.Random(0)
-        if self.shape == "scalar":
+        if self.shape == "relations":
+            return [tuple(itertools.zip_longest(*columns)) * 2]
+        if self.shape in ("scalar", "filters"):
             return [(row,) for row in chance.sample(rows, min(len(rows), MOST_ROWS))]
         usual = list(itertools.product(*((*column[:3], None) for column in columns)))
         groups = [[rows[-1]], [rows[0]], [rows[0], rows[-1], rows[0]]]
@@ -107,6 +110,8 @@ class Probe:
 
     def shown(self, rows: tuple[Values, ...]) -> str:
         """The expression with its values, where those of a column are in angle brackets."""
+        if self.table.shape == "relations":
+            return self.filled("embedded", [f"<{each.name}>" for each in self.domains]) or ""
         arguments = []
         for i, values in enumerate(self.arguments(rows)):
             text = ", ".join(self.written(i, value, "embedded") for value in values)
@@ -152,24 +157,32 @@ def signatures(form: Entry, effort: Effort) -> Iterator[tuple[tuple[Domain, ...]
 
 
 def probes(topic: str, form: Entry, effort: Effort) -> Iterator[Probe]:
-    shapes: dict[str, Shape] = {"aggregates": "aggregates", "windows": "windows"}
-    shape = shapes.get(topic, "scalar")
+    shape: Shape = next((each for each in get_args(Shape) if each == topic), "scalar")
     for domains, foreign in signatures(form, effort):
         has_zone = topic == "time" or any(domain.type == "TIMESTAMP" for domain in domains)
         for zone in [UTC, SUMMER_TIME] if has_zone else [UTC]:
             table = table_of(domains, zone, shape, foreign and len(domains) > 1)
-            yield Probe(topic, form, domains, table)
-            if shape != "scalar" or not domains:
-                continue
-            chance = random.Random(f"{form.sql} {zone} {[domain.name for domain in domains]}")
-            count = int(effort.literals + chance.random())
-            for (row,) in chance.sample(table.inputs, min(count, len(table.inputs))):
-                # Constants are folded while planning, and a constant argument has its own path.
-                for column in {-1, chance.choice([0, 0, len(domains) - 1])}:
-                    literals = tuple((i, v) for i, v in enumerate(row) if i != column)
-                    if literals and all(domains[i].literal for i, _ in literals):
-                        rest = table_of(domains[column : column + 1], zone, shape, False)
-                        yield Probe(topic, form, domains, rest, literals)
+            probe = Probe(topic, form, domains, table)
+            if shape != "filters":
+                yield probe
+            if shape in ("scalar", "filters"):
+                yield from with_literals(probe, effort)
+
+
+def with_literals(probe: Probe, effort: Effort) -> Iterator[Probe]:
+    """Constants are folded while planning, and a constant beside a column has its own path."""
+    domains, table = probe.domains, probe.table
+    chance = random.Random(f"{probe.form.sql} {table.zone} {[each.name for each in domains]}")
+    count = int(effort.literals * (2 if table.shape == "filters" else 1) + chance.random())
+    for (row,) in chance.sample(table.inputs, min(count, len(table.inputs))):
+        # The argument that stays a column, if any.
+        for column in (
+            [0] if table.shape == "filters" else [-1, chance.choice([0, 0, len(row) - 1])]
+        ):
+            literals = tuple((i, value) for i, value in enumerate(row) if i != column)
+            if literals and all(domains[i].literal for i, _ in literals):
+                rest = table_of(domains[column : column + 1], table.zone, table.shape, False)
+                yield replace(probe, table=rest, literals=literals)
 
 
 def unaccounted(functions: list[str]) -> list[str]:

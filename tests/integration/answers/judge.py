@@ -45,6 +45,11 @@ class Case:
         return self.mysql is not LACKING or self.duckdb is not LACKING
 
     @property
+    def is_mysqls(self) -> bool:
+        """Whether MySQL ran the same text. Another spelling does not bind the wire to MySQL."""
+        return self.probe is None or self.probe.sql("mysql") == self.probe.sql("wire")
+
+    @property
     def sql(self) -> str:
         return self.probe.shown(self.rows) if self.probe else self.statement
 
@@ -83,16 +88,17 @@ def judge(case: Case, mode: str, answer: Answer) -> Fault | None:
     mysql, duckdb = case.mysql, case.duckdb
     if answer.error:
         return Fault.REFUSED if must_answer(case, mode) else None
-    if mode == "wire" and mysql.clean:
-        right = [mysql]
-    elif mode == "embedded" and case.follows == "mysql" and mysql.clean:
+    if same(answer, mysql) and same(answer, duckdb):
+        return None
+    is_bound = mode == "wire" and not mysql.lacks and case.is_mysqls
+    if mysql.clean and (is_bound or case.follows == "mysql"):
         right = [mysql]
     elif mode == "embedded" and case.follows == "duckdb" and duckdb.clean:
         right = [duckdb, mysql] if agree(case) else [duckdb]
     else:
         # A value that MySQL warns of is cut or made up, so it is never right by itself.
         right = [mysql] if mysql.clean or mysql.is_null else []
-        if duckdb.clean and (mode == "embedded" or mysql.error or same(duckdb, mysql)):
+        if duckdb.clean and (not is_bound or mysql.error or same(duckdb, mysql)):
             right.append(duckdb)
     if any(same(answer, each) for each in right):
         return None

@@ -182,13 +182,14 @@ class Generator:
         total += "".join(f", coalesce({alias}.x, -1)" for alias in scope)
         total += "".join(f", coalesce({alias}.y, -1)" for alias in scope)
         name = self.pick("sum", "count", "min", "max")
+        end = self.pick("first_value", "last_value")
         return self.pick(
             f"{self.pick('rank', 'dense_rank')}() OVER ({order})",
             f"{name}({column}) OVER ({partition.strip()})",
             f"{name}({column}) OVER ({order}{self.pick('', ' RANGE 1 PRECEDING')})",
             f"{name}({column}) OVER ({total}{self.pick(*FRAMES)})",
             f"{self.pick('lag', 'lead')}({column}) OVER ({total})",
-            f"{self.pick('first_value', 'last_value')}({column}) OVER ({total}{self.pick(*FRAMES)})",
+            f"{end}({column}) OVER ({total}{self.pick(*FRAMES)})",
         )
 
     def select(self) -> str:

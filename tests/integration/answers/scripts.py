@@ -28,6 +28,13 @@ class Script:
     steps: tuple[Entry, ...]
     zone: str = UTC
 
+    def narrowed(self, wanted: re.Pattern[str]) -> "Script | None":
+        """With only the queries that are wanted, by their text or by the script's name."""
+        if wanted.search(self.title):
+            return self
+        steps = tuple(s for s in self.steps if wanted.search(s.sql) or not QUERY.match(s.sql))
+        return replace(self, steps=steps) if any(QUERY.match(s.sql) for s in steps) else None
+
 
 def scripts() -> Iterator[Script]:
     for path in sorted(FOLDER.iterdir()):
@@ -36,15 +43,18 @@ def scripts() -> Iterator[Script]:
             yield Script("statements", title, tuple(entries(text)), zone or UTC)
 
 
+def run_query(engine: Engine, sql: str) -> Answer:
+    answer = engine.run(sql)
+    return answer if ORDERED.search(sql) else replace(answer, rows=in_any_order(answer.rows))
+
+
 def answers(engine: Engine, script: Script) -> Iterator[Answer]:
     engine.reset(script.zone)
     failure = None
     for step in script.steps:
         sql = step.spelled(engine.name)
         if QUERY.match(step.sql):
-            answer = failure or (engine.run(sql) if sql else LACKING)
-            is_final = answer.error or ORDERED.search(step.sql)
-            yield answer if is_final else replace(answer, rows=in_any_order(answer.rows))
+            yield failure or (run_query(engine, sql) if sql else LACKING)
         elif not failure:
             answer = engine.run(sql) if sql else LACKING
             failure = answer if answer.error else None

@@ -32,7 +32,7 @@ def entries(text: str) -> Iterator[Entry]:
     lines = (line for line in text.splitlines() if line and not line.startswith("--"))
     for entry in re.findall(r"^\S.*(?:\n .*)*", "\n".join(lines), re.MULTILINE):
         sql, *indented = entry.split("\n")
-        notes = {}
+        notes: dict[str, str] = {}
         for line in indented:
             keys, _, note = line.strip().partition(": ")
             notes |= dict.fromkeys(keys.split(", "), note)

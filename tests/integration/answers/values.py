@@ -165,12 +165,12 @@ def same(
 def in_any_order(rows: tuple[Row, ...]) -> tuple[Row, ...]:
     """Sorts rows so that those of different engines line up."""
 
-    def key(value: Value | None) -> tuple[int, float, str]:
+    def key(value: Value | None) -> tuple[int, float, Decimal, str]:
         if value is None:
-            return 0, 0, ""
+            return 0, 0, Decimal(0), ""
         amount = number(value)
         if amount is not None and amount.is_finite():
-            return 1, round(float(amount), QUOTIENT_SCALE - 1), ""
-        return 2, 0, moment(value.text).lower().replace(" ", "")
+            return 1, round(float(amount), QUOTIENT_SCALE - 1), amount.to_integral(), ""
+        return 2, 0, Decimal(0), moment(value.text).lower().replace(" ", "")
 
     return tuple(sorted(rows, key=lambda row: [key(value) for value in row]))

@@ -47,6 +47,9 @@ find_in_set($part, $text)
 levenshtein($part, $part)
     duckdb: levenshtein(replace($1, 'ö', '0'), replace($2, 'ö', '0'))
 
+{ord|unicode}($text)
+insert($text, $count, $size, $part)
+
 -- Patterns
 $text {LIKE|NOT LIKE|ILIKE} $pattern
 $text LIKE $pattern ESCAPE '|'
@@ -81,7 +84,10 @@ to_hex($bigint)
     duckdb: lower(to_hex($1))
 {unhex|from_hex}($hex)
     mysql: unhex($1)
+{bin|oct|bit_count}($int/bigint)
 from_base64($base64)
+to_base64($text/binary)
+{crc32|sha|sha1}($text)
 encode($binary, 'hex')
     mysql, duckdb: lower(hex($1))
 decode($hex, 'hex')

@@ -45,7 +45,6 @@ INTERVAL 1 DAY + $moment
 $moment + INTERVAL 1 {HOUR|MONTH} * $count
     mysql: $1 + INTERVAL ($2) @1
 $date + $time
-    follows: duckdb
 $timestamp + ($timestamp - $timestamp)
     mysql: -
 {date_add|adddate}($moment/datetext, INTERVAL 1 {HOUR|DAY|MONTH})

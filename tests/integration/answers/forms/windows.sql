@@ -1,4 +1,5 @@
-{rank|dense_rank|percent_rank|cume_dist}() OVER (PARTITION BY id ORDER BY $int/double/text/nonfinite)
+{rank|dense_rank|percent_rank|cume_dist}() OVER (PARTITION BY id ORDER BY $int/double/text)
+rank() OVER (PARTITION BY id ORDER BY $nonfinite NULLS LAST)
 rank() OVER (PARTITION BY id ORDER BY $any/json DESC)
 rank() OVER (PARTITION BY id ORDER BY $int {NULLS FIRST|DESC NULLS LAST})
 row_number() OVER (PARTITION BY id ORDER BY $int, n)
