@@ -1,6 +1,6 @@
 //! Everything that one run of one statement works with.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -25,12 +25,22 @@ pub(crate) struct Context<'a> {
     /// Rows that the statement has made for its own queries to read, by name.
     pub given: &'a [(String, Arc<dyn TableProvider>)],
     pub reads: &'a Reads,
+    pub insert_id: &'a Cell<Option<InsertId>>,
     /// Whether a commit may depend on the rows that this statement reads.
     pub tracks_reads: bool,
     /// Whether the transaction holds this statement alone, and commits when it ends.
     pub commits_next: bool,
     /// What `now()` returns.
     pub started_us: i64,
+}
+
+/// What a write into a table with an AUTO_INCREMENT column tells its session.
+#[derive(Clone, Copy)]
+pub(crate) enum InsertId {
+    /// The first value that it generated.
+    Generated(u64),
+    /// It generated none, and this is the value of its last row.
+    Given(#[cfg_attr(not(feature = "server"), allow(dead_code))] u64),
 }
 
 /// The files that a statement has opened. It keeps them when it runs again, because standard

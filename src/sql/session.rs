@@ -14,7 +14,7 @@ use upfuse_storage::{ErrorKind, WriteReport};
 
 #[cfg(feature = "server")]
 pub(crate) use self::client::Status;
-use super::context::{Context, OpenFiles};
+use super::context::{Context, InsertId, OpenFiles};
 use super::error::{Failure, Result, failure, invalid};
 use super::parse::{self, Control, Statement};
 use super::reads::{Caller, Reads, Used};
@@ -50,6 +50,10 @@ struct State {
     /// Set between BEGIN and COMMIT.
     transaction: Option<Transaction>,
     reads: Reads,
+    /// Whether the open transaction's commit depends on what a query reads.
+    tracks_queries: bool,
+    /// Of the last statement.
+    insert_id: Cell<Option<InsertId>>,
 }
 
 impl Session {
@@ -59,6 +63,8 @@ impl Session {
             settings: Settings::default(),
             transaction: None,
             reads: Reads::default(),
+            tracks_queries: true,
+            insert_id: Cell::default(),
         };
         Self {
             state: Arc::new(Mutex::new(state)),
@@ -151,7 +157,11 @@ impl State {
         };
         let in_transaction = self.transaction.is_some();
         let statement = self.reads.enter(&caller, statement, in_transaction)?;
+        self.insert_id.set(None);
         let outcome = self.run_at_read_point(statement, interrupt);
+        if let (Ok(_), Some(InsertId::Generated(first))) = (&outcome, self.insert_id.get()) {
+            self.settings.last_insert_id = first;
+        }
         self.reads
             .leave(outcome.is_ok(), self.transaction.is_some());
         outcome
@@ -214,7 +224,8 @@ impl State {
             files: &files,
             given: &[],
             reads: &self.reads,
-            tracks_reads: writes || self.transaction.is_some(),
+            insert_id: &self.insert_id,
+            tracks_reads: writes || self.transaction.is_some() && self.tracks_queries,
             commits_next: writes && self.transaction.is_none(),
             started_us: chrono::Utc::now().timestamp_micros(),
         };

@@ -87,6 +87,8 @@ pub(crate) struct Settings {
     /// Set for a connection to the server.
     pub client: Option<Client>,
     pub reads: ReadSettings,
+    /// The first AUTO_INCREMENT value of the last write that generated any.
+    pub last_insert_id: u64,
     /// The settings that were set, as text.
     given: BTreeMap<String, String>,
 }
@@ -109,6 +111,7 @@ impl Default for Settings {
             variables: BTreeMap::new(),
             client: None,
             reads: ReadSettings::default(),
+            last_insert_id: 0,
             given: BTreeMap::new(),
         }
     }
@@ -198,6 +201,7 @@ impl Settings {
             database: self.database.clone(),
             variables: self.variables.clone(),
             client: self.client.clone(),
+            last_insert_id: self.last_insert_id,
             ..Self::default()
         };
         for (other, value) in self.given.iter().filter(|(other, _)| **other != name) {
@@ -217,6 +221,14 @@ impl Settings {
 
     /// What `@@name` gives. Clients expect numbers from MySQL's numeric variables.
     pub(crate) fn value(&self, name: &str) -> Result<ScalarValue> {
+        if let Some(name) = name.to_lowercase().strip_prefix("global.") {
+            let client = self.client.as_ref();
+            let defaults = Self {
+                client: client.map(|client| Client::new(client.peer.clone())),
+                ..Self::default()
+            };
+            return defaults.value(name);
+        }
         let (client, name) = (self.client.as_ref(), canonical(name));
         Ok(match client.and_then(|client| client.variable(&name)) {
             Some(_) if name == "socket" => ScalarValue::Utf8View(None),
@@ -226,6 +238,14 @@ impl Settings {
             },
             None => ScalarValue::Utf8View(Some(self.get(&name)?)),
         })
+    }
+
+    /// The value of a function that tells of the session.
+    pub(crate) fn function(&self, name: &str) -> Option<ScalarValue> {
+        match name {
+            "last_insert_id" => Some(self.last_insert_id.into()),
+            _ => self.client.as_ref()?.function(name),
+        }
     }
 
     pub(crate) fn list(&self) -> Vec<Setting> {

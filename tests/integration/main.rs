@@ -5,6 +5,7 @@ mod differential;
 mod lake;
 mod library;
 mod limits;
+mod migration;
 mod minio;
 #[cfg(feature = "mirror")]
 mod mirror;

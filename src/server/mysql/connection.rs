@@ -41,7 +41,7 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(
         link: Link,
-        capabilities: Flags,
+        login: &super::login::Login,
         process: Listed,
         shared: Arc<Shared>,
         prepared: PreparedStatements,
@@ -49,6 +49,7 @@ impl Connection {
         let peer = Arc::new(Peer {
             id: process.id(),
             user: crate::server::USER,
+            login_collation: login.collation.clone(),
             max_packet_bytes: shared.limits.max_packet_bytes,
             max_connections: shared.limits.max_connections,
             statement_timeout: shared.limits.statement_timeout,
@@ -58,7 +59,7 @@ impl Connection {
         let session = Session::for_client(&shared.database, peer.clone());
         Self {
             link,
-            capabilities,
+            capabilities: login.capabilities,
             status: session.status(),
             session,
             process,

@@ -20,6 +20,7 @@ pub(super) const TOO_MANY_COLUMNS: Code = Code(1117, b"HY000");
 pub(super) const PACKET_TOO_LARGE: Code = Code(1153, b"08S01");
 pub(super) const UNKNOWN_STATEMENT: Code = Code(1243, b"HY000");
 pub(super) const INTERRUPTED: Code = Code(1317, b"70100");
+const BAD_VALUE: Code = Code(1366, b"HY000");
 pub(super) const TOO_MANY_PARAMETERS: Code = Code(1390, b"HY000");
 pub(super) const TOO_MANY_STATEMENTS: Code = Code(1461, b"42000");
 pub(super) const TIMED_OUT: Code = Code(3024, b"HY000");
@@ -34,7 +35,6 @@ const BY_WORDS: &[(ErrorKind, &str, Code)] = {
     const NO_FILE: Code = Code(1017, b"HY000");
     const NO_FUNCTION: Code = Code(1305, b"42000");
     const NO_TABLE: Code = Code(1146, b"42S02");
-    const BAD_VALUE: Code = Code(1366, b"HY000");
     const VALUE_COUNT: Code = Code(1136, b"21S01");
     &[
         (AlreadyExists, "database ", Code(1007, b"HY000")),
@@ -107,7 +107,11 @@ impl From<Error> for Refusal {
             ErrorKind::Internal => Code(1815, b"HY000"),
             _ => UNKNOWN,
         };
-        by_words.map_or(by_kind, |(_, code)| code).because(message)
+        match by_words.map_or(by_kind, |(_, code)| code) {
+            BAD_VALUE if message.ends_with(": it is too long") => Code(1406, b"22001"),
+            code => code,
+        }
+        .because(message)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The handshake: TLS, and the proof that a client knows the password.
 
 use bytes::BufMut;
+use mysql_common::collations::{Collation, CollationId};
 use mysql_common::constants::{CapabilityFlags as Flags, StatusFlags};
 use mysql_common::packets::{AuthSwitchRequest, HandshakePacket};
 use mysql_common::proto::MySerialize;
@@ -38,12 +39,15 @@ const OFFERED: Flags = Flags::CLIENT_LONG_PASSWORD
 /// With the zero that ends it on the wire.
 type Salt = [u8; 21];
 
-/// Returns what both sides can do, and the database that the client asks for. The OK is not sent.
-pub(super) async fn log_in(
-    link: &mut Link,
-    shared: &Shared,
-    id: u32,
-) -> Result<(Flags, Vec<u8>), Hangup> {
+pub(super) struct Login {
+    /// What both sides can do.
+    pub capabilities: Flags,
+    pub database: Vec<u8>,
+    pub collation: String,
+}
+
+/// The OK is not sent.
+pub(super) async fn log_in(link: &mut Link, shared: &Shared, id: u32) -> Result<Login, Hangup> {
     let mut offered = OFFERED;
     offered.set(Flags::CLIENT_SSL, shared.tls.is_some());
     let salt = fresh_salt()?;
@@ -77,8 +81,12 @@ pub(super) async fn log_in(
     }
     let capabilities = greeting.capabilities & offered;
     let credentials = greeting.credentials.ok_or(Fault::Malformed)?;
-    let database = authenticate(link, shared, credentials, Some(salt)).await?;
-    Ok((capabilities, database))
+    let collation = Collation::from(CollationId::from(credentials.collation));
+    Ok(Login {
+        capabilities,
+        collation: collation.collation().to_owned(),
+        database: authenticate(link, shared, credentials, Some(salt)).await?,
+    })
 }
 
 /// Checks the user and the password, and returns the database asked for. `salt` is the one that

@@ -116,7 +116,7 @@ async fn attend(
         }
         _ = displaced => Err(Hangup::Silent),
     };
-    let (capabilities, database) = match login {
+    let login = match login {
         Ok(login) => login,
         Err(hangup) => return link.hang_up(hangup).await,
     };
@@ -130,7 +130,7 @@ async fn attend(
             .await;
     };
     let prepared = PreparedStatements::new(budgets.prepared_bytes, limits.max_packet_bytes);
-    Connection::new(link, capabilities, process, shared, prepared)
-        .serve(&database)
+    Connection::new(link, &login, process, shared, prepared)
+        .serve(&login.database)
         .await;
 }

@@ -13,14 +13,19 @@ const END: u8 = 0xfe;
 
 impl Connection {
     pub(super) fn send_ok(&mut self, affected_rows: u64) {
-        self.send_summary(OK, affected_rows);
+        self.send_summary(OK, affected_rows, 0);
+    }
+
+    /// The answer to a statement that gave no rows.
+    pub(super) fn send_done(&mut self) {
+        self.send_summary(OK, self.status.affected_rows, self.status.insert_id);
     }
 
     /// Ends rows, or a list of fields.
     pub(super) fn send_end(&mut self) {
         match self.wants_eof_packets() {
             true => self.send_eof(),
-            false => self.send_summary(END, 0),
+            false => self.send_summary(END, 0, 0),
         }
     }
 
@@ -39,13 +44,13 @@ impl Connection {
             .contains(CapabilityFlags::CLIENT_DEPRECATE_EOF)
     }
 
-    fn send_summary(&mut self, header: u8, affected_rows: u64) {
+    fn send_summary(&mut self, header: u8, affected_rows: u64, insert_id: u64) {
         let flags = self.status_flags();
         self.link.send(|packet| {
             packet.put_u8(header);
             packet.put_lenenc_int(affected_rows);
-            let (last_insert_id, warnings) = (0, 0);
-            packet.put_lenenc_int(last_insert_id);
+            let warnings = 0;
+            packet.put_lenenc_int(insert_id);
             packet.put_u16_le(flags.bits());
             packet.put_u16_le(warnings);
         });

@@ -150,7 +150,7 @@ impl Connection {
         match outcome? {
             Outcome::Rows(rows) => self.send_rows(rows, protocol, &mut watch).await,
             _ => {
-                self.send_ok(self.status.affected_rows);
+                self.send_done();
                 Ok(())
             }
         }

@@ -4,6 +4,7 @@
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
 mod files;
+mod modes;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,8 @@ pub(crate) const SERVER_VERSION: &str = concat!("8.4.0-upfuse-", env!("CARGO_PKG
 pub(crate) struct Peer {
     pub id: u32,
     pub user: &'static str,
+    /// The collation that the client named as it logged in.
+    pub login_collation: String,
     pub max_packet_bytes: usize,
     pub max_connections: usize,
     pub statement_timeout: Option<Duration>,
@@ -62,8 +65,13 @@ pub(crate) struct Client {
     pub quoting: Quoting,
     /// Whether the current or next transaction may not write, if SET TRANSACTION said so.
     pub next_is_read_only: Option<bool>,
-    /// Of the last statement, as MySQL counts them.
-    pub affected_rows: u64,
+    /// The same for its isolation level.
+    pub next_isolation: Option<String>,
+    /// Whether each statement of the open transaction sees the newest commits.
+    pub reads_committed: bool,
+    /// Of the last statement, as MySQL counts them. `None` if it failed or gave rows.
+    pub affected_rows: Option<u64>,
+    pub has_run_a_statement: bool,
     /// The variables that were set, as text.
     given: BTreeMap<&'static str, String>,
 }
@@ -75,7 +83,10 @@ impl Client {
             autocommit: true,
             quoting: Quoting::default(),
             next_is_read_only: None,
-            affected_rows: 0,
+            next_isolation: None,
+            reads_committed: false,
+            affected_rows: Some(0),
+            has_run_a_statement: false,
             given: BTreeMap::new(),
         }
     }
@@ -89,8 +100,7 @@ impl Client {
                 text(format!("{}@%", self.peer.user))
             }
             "connection_id" => i64::from(self.peer.id).into(),
-            "last_insert_id" => 0_i64.into(),
-            "row_count" => (self.affected_rows as i64).into(),
+            "row_count" => self.affected_rows.map_or(-1, |rows| rows as i64).into(),
             _ => return None,
         })
     }

@@ -1,9 +1,15 @@
 //! MySQL's system variables, as far as clients read and set them.
 
+use std::num::NonZeroU16;
 use std::time::Duration;
 
-use super::{Client, SERVER_VERSION};
+use upfuse_storage::engine::Series;
+
+use super::{Client, SERVER_VERSION, modes};
 use crate::sql::error::{Result, invalid, unsupported};
+use crate::sql::parse::{
+    NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY, check_charset, check_collation,
+};
 
 /// What a variable can be set to.
 #[derive(Clone, Copy, PartialEq)]
@@ -12,21 +18,30 @@ enum Takes {
     Same,
     Flag,
     Count,
+    /// 1 to 65,535.
+    Step,
     /// UTF-8, by any of its names.
     Charset,
+    Collation,
+    Isolation,
+    Modes,
     Text,
 }
 
-use Takes::{Charset, Count, Flag, Same, Text};
+use Takes::{Charset, Collation, Count, Flag, Isolation, Modes, Same, Step, Text};
 
 const COLLATION: &str = "utf8mb4_bin";
-const SQL_MODE: &str = "PIPES_AS_CONCAT,ONLY_FULL_GROUP_BY,NO_AUTO_VALUE_ON_ZERO,\
-    STRICT_ALL_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE";
+const ISOLATION_LEVELS: [&str; 4] = [
+    "READ-UNCOMMITTED",
+    "READ-COMMITTED",
+    "REPEATABLE-READ",
+    "SERIALIZABLE",
+];
 
 /// Name, default and what it takes. Those that [`Client`] does not read cannot change a result.
 const VARIABLES: &[(&str, &str, Takes)] = &[
-    ("auto_increment_increment", "1", Count),
-    ("auto_increment_offset", "1", Count),
+    ("auto_increment_increment", "1", Step),
+    ("auto_increment_offset", "1", Step),
     ("autocommit", "1", Flag),
     ("character_set_client", "utf8mb4", Charset),
     ("character_set_connection", "utf8mb4", Charset),
@@ -34,7 +49,7 @@ const VARIABLES: &[(&str, &str, Takes)] = &[
     ("character_set_results", "utf8mb4", Charset),
     ("character_set_server", "utf8mb4", Charset),
     ("character_set_system", "utf8mb4", Same),
-    ("collation_connection", COLLATION, Text),
+    ("collation_connection", COLLATION, Collation),
     ("collation_database", COLLATION, Same),
     ("collation_server", COLLATION, Same),
     ("default_storage_engine", "FUSE", Text),
@@ -58,14 +73,14 @@ const VARIABLES: &[(&str, &str, Takes)] = &[
     ("socket", "", Same),
     ("sql_auto_is_null", "0", Same),
     ("sql_log_bin", "0", Flag),
-    ("sql_mode", SQL_MODE, Text),
+    ("sql_mode", modes::DEFAULT, Modes),
     ("sql_notes", "1", Flag),
     ("sql_quote_show_create", "1", Same),
     ("sql_safe_updates", "0", Same),
     ("sql_select_limit", "18446744073709551615", Same),
     ("sql_warnings", "0", Flag),
     ("system_time_zone", "UTC", Same),
-    ("transaction_isolation", "REPEATABLE-READ", Text),
+    ("transaction_isolation", "REPEATABLE-READ", Isolation),
     ("transaction_read_only", "0", Flag),
     ("unique_checks", "1", Flag),
     ("version", SERVER_VERSION, Same),
@@ -109,8 +124,12 @@ impl Client {
 
     /// `None` restores the default. Returns whether there is such a variable.
     pub(crate) fn set(&mut self, name: &str, value: Option<&str>) -> Result<bool> {
-        if name == crate::sql::parse::NEXT_TRANSACTION_READ_ONLY {
+        if name == NEXT_TRANSACTION_READ_ONLY {
             self.next_is_read_only = value.map(|value| value == "1");
+            return Ok(true);
+        }
+        if name == NEXT_TRANSACTION_ISOLATION {
+            self.next_isolation = value.map(str::to_owned);
             return Ok(true);
         }
         let Some((name, _, takes)) = find(name) else {
@@ -121,10 +140,9 @@ impl Client {
             None => _ = self.given.remove(name),
         }
         self.autocommit = self.count("autocommit") == Some(1);
-        let modes = self.variable("sql_mode").unwrap_or_default();
-        let has = |mode: &str| modes.split(',').any(|given| given.trim() == mode);
-        self.quoting.ansi_quotes = has("ANSI_QUOTES") || has("ANSI");
-        self.quoting.no_backslash_escapes = has("NO_BACKSLASH_ESCAPES");
+        self.quoting.ansi_quotes = self.has_mode("ANSI_QUOTES");
+        self.quoting.no_backslash_escapes = self.has_mode("NO_BACKSLASH_ESCAPES");
+        self.quoting.real_as_float = self.has_mode("REAL_AS_FLOAT");
         Ok(true)
     }
 
@@ -145,15 +163,53 @@ impl Client {
             (Flag, _) => Err(expected("1 or 0")),
             (Count, _) if word.parse::<u32>().is_ok() => Ok(word),
             (Count, _) => Err(expected("a whole number")),
-            (Charset, "utf8" | "utf8mb3" | "utf8mb4" | "ascii" | "binary" | "null") => Ok(current),
-            (Charset, _) => Err(unsupported(format!(
-                "unknown character set {value:.80}; all text is utf8mb4"
-            ))),
+            (Step, _) if word.parse::<NonZeroU16>().is_ok() => Ok(word),
+            (Step, _) => Err(expected("a number from 1 to 65535")),
+            (Charset, "binary" | "null") => Ok(current),
+            (Charset, _) => check_charset(value).map(|()| current),
+            // Some drivers cannot connect without repeating the collation of their login, which
+            // is only a wish.
+            (Collation, _) if !self.has_run_a_statement && word == self.peer.login_collation => {
+                Ok(current)
+            }
+            (Collation, _) => check_collation(value).map(|()| current),
+            (Isolation, _) if ISOLATION_LEVELS.contains(&&*value.to_uppercase()) => {
+                Ok(value.to_uppercase())
+            }
+            (Isolation, _) => Err(expected("a level such as 'READ-COMMITTED'")),
+            (Modes, _) => modes::checked(value),
             (Text, _) if value.len() > MAX_VALUE_BYTES => Err(expected("at most 1024 bytes")),
-            (Text, _) if name == "sql_mode" && word == "ansi" => Ok("ANSI,ANSI_QUOTES".to_owned()),
-            (Text, _) if name == "sql_mode" => Ok(value.to_uppercase()),
             (Text, _) => Ok(value.to_owned()),
         }
+    }
+
+    pub(crate) fn has_mode(&self, mode: &str) -> bool {
+        let given = self.given.get("sql_mode").map(String::as_str);
+        given
+            .unwrap_or(modes::DEFAULT)
+            .split(',')
+            .any(|word| word == mode)
+    }
+
+    /// The values that AUTO_INCREMENT may generate.
+    pub(crate) fn series(&self) -> Series {
+        let step = |name| {
+            let given = self.given.get(name).and_then(|value| value.parse().ok());
+            given.unwrap_or(NonZeroU16::MIN)
+        };
+        Series {
+            increment: step("auto_increment_increment"),
+            offset: step("auto_increment_offset"),
+        }
+    }
+
+    /// Settles the isolation level of a transaction that may begin now.
+    pub(crate) fn choose_isolation(&mut self) {
+        let level = self
+            .next_isolation
+            .as_ref()
+            .or(self.given.get("transaction_isolation"));
+        self.reads_committed = level.is_some_and(|level| level.starts_with("READ-"));
     }
 
     /// A number that was set, or its default.

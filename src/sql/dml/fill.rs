@@ -14,8 +14,7 @@ use super::seen::describe;
 use super::source::chunks;
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid};
-use crate::sql::settings::Zone;
-use crate::sql::statements::{DefaultValue, Rows, column_position, to_column};
+use crate::sql::statements::{Converter, DefaultValue, Rows, column_position};
 
 /// Appends to `rows`, and to their `targets`, the table's columns that they lack: a row gets the
 /// values stored for its key, or else the defaults.
@@ -55,7 +54,7 @@ pub(crate) fn with_stored_columns(
         columns: [&key_columns[..], &missing].concat(),
         schema: Arc::new(Schema::new(fields)),
         cancel: context.cancel().clone(),
-        zone: context.settings.zone.clone(),
+        converter: Converter::of(context),
         key_inputs,
         definition,
         state,
@@ -79,7 +78,7 @@ struct Filler {
     defaults: Vec<DefaultValue>,
     schema: SchemaRef,
     cancel: Cancel,
-    zone: Zone,
+    converter: Converter,
 }
 
 impl Filler {
@@ -100,6 +99,7 @@ impl Filler {
             cancel: &self.cancel,
             columns: &self.columns,
             key_columns,
+            lists_every_pair: false,
         };
         // For each input row: a batch of `found`, counted from 1 after the defaults, and its row.
         let mut places: Vec<_> = (0..chunk.num_rows()).map(|row| (0, row)).collect();
@@ -131,7 +131,7 @@ impl Filler {
     }
 
     fn convert(&self, values: &ArrayRef, column: &ColumnDefinition) -> Result<ArrayRef> {
-        to_column(values, &column.name, &column.column_type, &self.zone)
+        self.converter.to_column(values, column)
     }
 
     fn stored_twice(&self, keys: &RecordBatch, row: usize) -> crate::sql::error::Failure {

@@ -1,5 +1,7 @@
 //! DELETE and UPDATE.
 
+use std::cell::RefCell;
+
 use arrow::datatypes::Field;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Distinct, Expr, Query, SetExpr, TableFactor, TableWithJoins, Value,
@@ -7,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 use upfuse_storage::WriteReport;
 use upfuse_storage::engine::WriteMode;
 
-use super::clauses::{Clauses, is_nested_literal, mention};
+use super::clauses::{Clauses, mention};
 use super::conditions::{equality, joined};
 use super::evaluator::inspect;
 use super::merge;
@@ -15,8 +17,9 @@ use super::scope::{Mentions, Scope, reference};
 use super::seen::{Repeats, Seen};
 use super::select::{self, Select, batches};
 use super::target::Target;
+use super::values::is_nested_literal;
 use crate::sql::error::Result;
-use crate::sql::parse::{Case, Clause, Filtered, Merge, quote_always};
+use crate::sql::parse::{Assigned, Case, Clause, Filtered, Merge, quote_always};
 
 /// The relations of computed values, and of the values that IN lists.
 const COMPUTED: &str = "computed\u{1f}";
@@ -62,10 +65,12 @@ fn by_query(
     repeats: Repeats,
 ) -> Result<WriteReport> {
     let mut computed = Vec::new();
+    // Such values wait for those before them.
+    let is_in_order = matches!(clause.action.assigned(), Some(Assigned::InOrder(_)));
     for expr in clause
         .action
         .expressions_mut()
-        .filter(|expr| !is_nested_literal(expr))
+        .filter(|expr| !is_in_order && !is_nested_literal(expr))
     {
         inspect(expr)?;
         let column = reference(COMPUTED, &computed.len().to_string());
@@ -94,10 +99,12 @@ fn by_query(
     let computed = fields.iter().map(|field| (COMPUTED, field));
     let scope = stored.followed_by(&Scope::new(computed, &target.context.settings.zone));
     let clauses = Clauses::new(target, std::iter::once(&clause), &scope, stored.width())?;
-    let mut seen = Seen::new(target, &stored, &shown, repeats);
-    let rows = batches(rows).map(move |rows| if may_repeat { seen.admit(rows?) } else { rows });
+    let changed = may_repeat.then(|| RefCell::new(Seen::new(target, &stored, &shown, repeats)));
     let request = target.request(WriteMode::Insert);
-    target.write(&request, clauses.apply(target, &request, rows))
+    target.write(
+        &request,
+        clauses.apply(target, &request, changed.as_ref(), batches(rows)),
+    )
 }
 
 /// Finds a term `columns IN (subquery)` whose subquery stands alone, and turns it into

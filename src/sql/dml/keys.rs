@@ -11,7 +11,7 @@ use super::evaluator::Evaluator;
 use super::scope::{Mentions, Scope};
 use super::target::Target;
 use crate::sql::error::Result;
-use crate::sql::statements::{find_column, to_column};
+use crate::sql::statements::find_column;
 
 /// A column of the table that must equal a value of the source row.
 pub(super) struct Key {
@@ -68,12 +68,12 @@ impl Keys {
         let (mut all, mut sought) = (Vec::new(), Vec::new());
         for key in &self.keys {
             let column = &target.definition.columns[key.column];
-            let (to, zone) = (&column.column_type, &target.context.settings.zone);
+            let to = &column.column_type;
             let converted = key.value.evaluate(target, chunk).and_then(|values| {
                 match values.data_type().is_integer() && to.to_arrow().is_integer() {
                     // What is out of range becomes NULL, which equals nothing.
                     true => Ok(cast(&values, &to.to_arrow())?),
-                    false => to_column(&values, &column.name, to, zone),
+                    false => target.converter.to_type(&values, &column.name, to),
                 }
             });
             let Ok(values) = converted else {

@@ -16,6 +16,8 @@ use crate::sql::error::Result;
 const NONE: u32 = u32::MAX;
 /// How many rows of a block are decoded ahead, beside those of other blocks.
 const ROWS_AHEAD: usize = 16_384;
+/// Repeated keys multiply, so a batch of pairs ends once it has this many.
+const MAX_PAIRS: usize = 1 << 17;
 
 /// Stored rows, and for each the position of the source row that it matches.
 pub(super) type Pairs = (RecordBatch, UInt32Array);
@@ -26,14 +28,13 @@ pub(super) struct Lookup<'a> {
     /// The table's columns to return, after the row's address. They include `key_columns`.
     pub columns: &'a [usize],
     pub key_columns: &'a [usize],
+    /// If not, and a key repeats on both sides, each stored row and each source row is in at least
+    /// one pair, and only the first stored row is paired with all of the source rows.
+    pub lists_every_pair: bool,
 }
 
 impl Lookup<'_> {
     /// `sought` holds some or all of `keys`, under the names of their columns.
-    ///
-    /// Where a key repeats on both sides, not every combination is listed, which could be
-    /// quadratic: each stored row and each source row is in at least one pair, and the first
-    /// stored row is paired with all of the source rows.
     pub(super) fn pairs(
         &self,
         keys: &[ArrayRef],
@@ -55,14 +56,19 @@ impl Lookup<'_> {
         }
         let place = |key| self.columns.iter().position(|column| column == key);
         let places: Vec<_> = self.key_columns.iter().filter_map(place).collect();
-        let mut index = KeyIndex::new(keys)?;
-        Ok(Box::new(read(plan, self.cancel.clone()).map(
-            move |stored| {
-                let stored = stored?;
-                let keys = places.iter().map(|place| stored.column(place + 1).clone());
-                index.pairs(&keys.collect::<Vec<_>>(), &stored)
-            },
-        )))
+        let mut index = KeyIndex::new(keys, self.lists_every_pair)?;
+        let (mut batches, mut rest) = (read(plan, self.cancel.clone()), None);
+        let mut next = move || -> Result<Option<Pairs>> {
+            let Some(stored) = rest.take().map(Ok).or_else(|| batches.next()).transpose()? else {
+                return Ok(None);
+            };
+            let keys = places.iter().map(|place| stored.column(place + 1).clone());
+            let (pairs, done) = index.pairs(&keys.collect::<Vec<_>>(), &stored)?;
+            let left = stored.num_rows() - done;
+            rest = (left > 0).then(|| stored.slice(done, left));
+            Ok(Some(pairs))
+        };
+        Ok(Box::new(std::iter::from_fn(move || next().transpose())))
     }
 }
 
@@ -101,12 +107,14 @@ struct KeyIndex {
     hasher: RandomState,
     /// Open addressing; each slot holds the first position of one key.
     slots: Vec<u32>,
-    /// For each position, another with the same key that has not been paired yet.
+    /// For each position, the next with the same key.
     repeats: Vec<u32>,
+    /// If not, `repeats` are forgotten once they have been paired.
+    lists_every_pair: bool,
 }
 
 impl KeyIndex {
-    fn new(keys: &[ArrayRef]) -> Result<Self> {
+    fn new(keys: &[ArrayRef], lists_every_pair: bool) -> Result<Self> {
         let fields = keys
             .iter()
             .map(|key| SortField::new(key.data_type().clone()));
@@ -122,6 +130,7 @@ impl KeyIndex {
             hasher: RandomState::default(),
             slots: vec![NONE; (2 * count + 1).next_power_of_two()],
             repeats: vec![NONE; count],
+            lists_every_pair,
         };
         for position in (0..count).rev() {
             if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(position)) {
@@ -143,22 +152,32 @@ impl KeyIndex {
         slot
     }
 
-    fn pairs(&mut self, keys: &[ArrayRef], stored: &RecordBatch) -> Result<Pairs> {
-        let capacity = stored.num_rows();
+    /// The pairs of the first rows of `stored`, and how many rows those are.
+    fn pairs(&mut self, keys: &[ArrayRef], stored: &RecordBatch) -> Result<(Pairs, usize)> {
+        let (capacity, mut done) = (stored.num_rows(), 0);
         let (mut rows, mut positions) =
             (Vec::with_capacity(capacity), Vec::with_capacity(capacity));
         for (row, key) in (0_u32..).zip(&self.converter.convert_columns(keys)?) {
+            if rows.len() >= MAX_PAIRS {
+                break;
+            }
+            done += 1;
             let mut position = self.slots[self.slot_of(key)];
             while position != NONE {
                 rows.push(row);
                 positions.push(position);
-                position = std::mem::replace(&mut self.repeats[position as usize], NONE);
+                let next = &mut self.repeats[position as usize];
+                position = if self.lists_every_pair {
+                    *next
+                } else {
+                    std::mem::replace(next, NONE)
+                };
             }
         }
         let stored = match rows.iter().copied().eq(0..capacity as u32) {
             true => stored.clone(),
             false => take_record_batch(stored, &UInt32Array::from(rows))?,
         };
-        Ok((stored, positions.into()))
+        Ok(((stored, positions.into()), done))
     }
 }

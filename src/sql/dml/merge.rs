@@ -171,12 +171,13 @@ impl<'a> Merging<'a> {
         let before = transaction.savepoint();
         match target.write(
             &request,
-            self.only_in_source.apply(target, &request, source),
+            self.only_in_source.apply(target, &request, None, source),
         ) {
             Ok(report) if report.rows_deleted == 0 => return Ok(Some(report)),
             Err(failure) if failure.0.kind() != ErrorKind::DuplicateKey => return Err(failure),
             _ => transaction.restore(before),
         }
+        target.auto_increment.clear();
         Ok(None)
     }
 
@@ -185,9 +186,16 @@ impl<'a> Merging<'a> {
         target.note_read();
         let request = target.request(WriteMode::Insert);
         let on = Mentions::of(&self.statement.on);
-        let seen = RefCell::new(Seen::new(target, &self.stored, &on, repeats));
+        let new = |repeats| RefCell::new(Seen::new(target, &self.stored, &on, repeats));
+        let (seen, changed) = (new(Repeats::Ignored), new(repeats));
+        // Which of several source rows acts on a stored one depends on the pair.
+        let lists_every_pair = repeats == Repeats::Refused
+            || clauses_of(self.statement, Case::Matched).any(|clause| clause.condition.is_some());
         let from_source = chunks(target.context, source).flat_map(|chunk| {
-            flatten(chunk.and_then(|chunk| self.changes_of(chunk, &request, &seen)))
+            flatten(chunk.and_then(|chunk| {
+                let matches = self.matches(&chunk, lists_every_pair)?;
+                self.changes_of(chunk, matches, &request, &seen, &changed)
+            }))
         });
         let rest = std::iter::once_with(|| self.changes_without_source(&request, &seen));
         target.write(&request, from_source.chain(rest.flat_map(flatten)))
@@ -196,19 +204,23 @@ impl<'a> Merging<'a> {
     fn changes_of<'b>(
         &'b self,
         chunk: RecordBatch,
+        matches: Stream<'static, RecordBatch>,
         request: &'b WriteRequest,
         seen: &'b RefCell<Seen>,
+        changed: &'b RefCell<Seen>,
     ) -> Result<Stream<'b, Change>> {
         let is_new = Rc::new(RefCell::new(vec![true; chunk.num_rows()]));
         let (source, marks) = (chunk.clone(), is_new.clone());
-        let pairs = self.matches(&chunk)?.map(move |matches| {
+        let pairs = matches.map(move |matches| {
             let matches = matches?;
             let width = self.stored.width();
             let mut marks = marks.borrow_mut();
             for &position in matches.column(width).as_primitive::<UInt32Type>().values() {
                 marks[position as usize] = false;
             }
-            let matches = seen.borrow_mut().admit(matches)?;
+            if !self.only_in_target.0.is_empty() {
+                seen.borrow_mut().admit(matches.clone())?;
+            }
             let mut columns = matches.columns()[..width].to_vec();
             columns.extend(take_arrays(source.columns(), matches.column(width), None)?);
             self.pair.batch(columns, matches.num_rows())
@@ -219,16 +231,23 @@ impl<'a> Merging<'a> {
                 &BooleanArray::from(is_new.take()),
             )?)
         });
-        let changes = self.matched.apply(self.target, request, pairs);
+        let changes = self
+            .matched
+            .apply(self.target, request, Some(changed), pairs);
         Ok(Box::new(changes.chain(self.only_in_source.apply(
             self.target,
             request,
+            None,
             new_rows,
         ))))
     }
 
     /// Batches of `stored`, with the position of the matching row of `chunk` as a last column.
-    fn matches(&self, chunk: &RecordBatch) -> Result<Stream<'static, RecordBatch>> {
+    fn matches(
+        &self,
+        chunk: &RecordBatch,
+        lists_every_pair: bool,
+    ) -> Result<Stream<'static, RecordBatch>> {
         let mut fields = self.stored.schema.fields().to_vec();
         fields.push(Arc::new(Field::new("", DataType::UInt32, true)));
         let schema = Arc::new(Schema::new(fields));
@@ -240,6 +259,7 @@ impl<'a> Merging<'a> {
                     cancel: self.target.context.cancel(),
                     columns: &self.columns,
                     key_columns: &key_columns,
+                    lists_every_pair,
                 };
                 let (stored, schema) = (self.stored.schema.clone(), schema.clone());
                 Box::new(lookup.pairs(&values.all, values.sought)?.map(move |pairs| {
@@ -288,7 +308,7 @@ impl<'a> Merging<'a> {
         }
         let rows = batches(select.run(self.target)?).map(|rows| seen.borrow().others(&rows?));
         let rows = coalesced(rows, scope.schema.clone(), clauses);
-        Ok(clauses.apply(self.target, request, rows))
+        Ok(clauses.apply(self.target, request, None, rows))
     }
 }
 

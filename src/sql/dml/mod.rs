@@ -7,7 +7,7 @@
 //! - [`filtered`] finds the rows of a DELETE or UPDATE with one query.
 //! - [`merge`] takes a [`source`] a chunk at a time, and finds the stored rows of each chunk by
 //!   its [`keys`]. A DELETE or UPDATE that names its rows by another relation runs as a MERGE.
-//! - [`clauses`] turns the rows found into changes.
+//! - [`clauses`] turns the rows found into changes, with the [`values`] of their columns.
 
 mod clauses;
 mod conditions;
@@ -22,10 +22,12 @@ mod seen;
 mod select;
 mod source;
 mod target;
+mod values;
 
 use upfuse_storage::WriteReport;
 
 pub(crate) use fill::with_stored_columns;
+pub(crate) use values::is_nested_literal;
 
 use self::seen::Repeats;
 use self::target::Target;

@@ -1,9 +1,8 @@
-//! The target rows that have been matched, so that none is changed twice.
+//! Sets of target rows: those that have been matched, or changed, so that none is changed twice.
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::UInt64Type;
-use datafusion::sql::sqlparser::ast::{Expr, Value};
 use roaring::RoaringTreemap;
 use upfuse_storage::ErrorKind;
 
@@ -13,7 +12,7 @@ use crate::output::value_text;
 use crate::sql::error::{Failure, Result, failure};
 use crate::sql::parse::{Action, Case, Clause};
 
-/// What it means when a second source row matches a target row.
+/// What it means when a second source row would change a target row.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Repeats {
     Refused,
@@ -23,12 +22,10 @@ pub(super) enum Repeats {
 
 impl Repeats {
     pub(super) fn of(clauses: &[Clause]) -> Self {
-        let is_true = |expr: &Expr| matches!(expr, Expr::Value(literal) if literal.value == Value::Boolean(true));
-        let only_deletes = |clause: &Clause| {
-            matches!(clause.action, Action::Delete) && clause.condition.as_ref().is_none_or(is_true)
+        let updates = |clause: &Clause| {
+            clause.case == Case::Matched && matches!(clause.action, Action::Update(_))
         };
-        let first = clauses.iter().find(|clause| clause.case == Case::Matched);
-        if first.is_none_or(only_deletes) {
+        if !clauses.iter().any(updates) {
             Self::Ignored
         } else {
             Self::Refused
@@ -67,7 +64,7 @@ impl Seen {
         }
     }
 
-    /// Notes `rows`, and returns those that are matched for the first time.
+    /// Notes `rows`, and returns those that come for the first time.
     pub(super) fn admit(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
         let mut sorted = addresses(&rows).to_vec();
         sorted.sort_unstable();

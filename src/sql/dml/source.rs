@@ -7,11 +7,11 @@ use datafusion::logical_expr::{Expr as PlanExpr, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Expr, TableFactor, TableWithJoins};
 
 use super::Stream;
-use super::clauses::{Given, given};
 use super::conditions::{only_compares, sides, terms};
 use super::scope::{Mentions, Scope, as_column};
 use super::select::{Select, batches};
 use super::target::Target;
+use super::values::{Given, given};
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid};
 use crate::sql::parse::{Assigned, Case, Cell, FileRead, Merge};

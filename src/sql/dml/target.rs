@@ -14,7 +14,7 @@ use crate::sql::context::Context;
 use crate::sql::error::Result;
 use crate::sql::parse::{Action, Mutation, MutationKind};
 use crate::sql::scan::{HIDDEN_COLUMNS, StoredTable};
-use crate::sql::statements::{Run, find_column, writable};
+use crate::sql::statements::{AutoIncrement, Converter, Run, find_column, writable};
 
 /// The column of row addresses. No column of a table can have this name.
 pub(super) const ADDRESS: &str = "address\u{1f}";
@@ -25,16 +25,22 @@ pub(super) struct Target<'a> {
     pub definition: TableDefinition,
     pub qualifier: &'a str,
     pub with: Option<&'a With>,
+    pub converter: Converter,
+    pub auto_increment: AutoIncrement,
     statement: &'static str,
     run: Run,
 }
 
 impl<'a> Target<'a> {
     pub(super) fn new(context: &'a Context<'a>, mutation: &'a Mutation, run: Run) -> Result<Self> {
+        let definition = writable(context, &context.resolve(&mutation.table))?;
+        let state = context.table(&mutation.table)?;
         Ok(Self {
             context,
-            definition: writable(context, &context.resolve(&mutation.table))?,
-            state: context.table(&mutation.table)?,
+            definition,
+            converter: Converter::of(context),
+            auto_increment: AutoIncrement::new(context, state.clone()),
+            state,
             qualifier: &mutation.qualifier,
             with: mutation.with.as_ref(),
             statement: match &mutation.kind {
@@ -93,7 +99,8 @@ impl<'a> Target<'a> {
     }
 
     pub(super) fn request(&self, mode: WriteMode) -> WriteRequest {
-        self.context.write_request(self.statement, mode)
+        self.auto_increment
+            .claim(self.context.write_request(self.statement, mode))
     }
 
     pub(super) fn write(
@@ -103,9 +110,11 @@ impl<'a> Target<'a> {
     ) -> Result<WriteReport> {
         let mut changes = changes.map(|change| Ok(change?));
         let (transaction, name) = (&self.context.transaction, self.state.name());
-        Ok(match self.run {
-            Run::Apply => transaction.write(name, request, &mut changes),
-            Run::Explain => transaction.explain_write(name, request, &mut changes),
-        }?)
+        if self.run == Run::Explain {
+            return Ok(transaction.explain_write(name, request, &mut changes)?);
+        }
+        let report = transaction.write(name, request, &mut changes)?;
+        self.context.insert_id.set(self.auto_increment.insert_id());
+        Ok(report)
     }
 }

@@ -66,7 +66,7 @@ impl Conversion {
         Ok(function.shared().call(vec![value]))
     }
 
-    fn apply(self, values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    pub(crate) fn apply(self, values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         if widens(values.data_type(), to) {
             return Ok(cast(values, to)?);
         }

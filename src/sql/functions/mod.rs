@@ -114,9 +114,8 @@ fn text(value: &str) -> ScalarValue {
 /// Functions are made when a statement names them, so that they can hold its zone and time.
 pub(crate) fn find(name: &str, environment: &Environment) -> Option<Arc<ScalarUDF>> {
     let zone = &environment.zone;
-    let client = environment.settings.and_then(|given| given.client.as_ref());
     let constant = match name {
-        _ if let Some(value) = client.and_then(|client| client.function(name)) => value,
+        _ if let Some(value) = environment.settings.and_then(|given| given.function(name)) => value,
         _ if name.starts_with(['@', '$']) => environment.value_of(name).ok()?,
         _ if NOW.contains(&name) => {
             ScalarValue::TimestampMicrosecond(Some(environment.started_us), zone.clone())

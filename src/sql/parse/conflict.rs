@@ -3,7 +3,8 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Cursor;
-use super::mutate::{Action, Case, Clause, assignments};
+use super::assignments::{assignments, ordered_assignments};
+use super::mutate::{Action, Case, Clause};
 use super::statement::{Name, OnConflict};
 use crate::sql::error::Result;
 
@@ -33,7 +34,7 @@ pub(super) fn on_conflict(cursor: &mut Cursor, table: &Name) -> Result<Option<On
         conflict.incoming = cursor.identifier()?.to_lowercase();
     }
     if cursor.take("ON DUPLICATE KEY UPDATE") {
-        conflict.clause.action = Action::Update(assignments(cursor, &qualifier)?);
+        conflict.clause.action = Action::Update(ordered_assignments(cursor, &qualifier)?);
     } else if cursor.take("ON CONFLICT") {
         if *cursor.peek(0) == Token::LParen {
             conflict.keys = cursor.enclosed(Cursor::identifier)?;

@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, VisitMut};
+use datafusion::sql::sqlparser::ast::{Expr, Query, Visit, VisitMut};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::dialect::Dialect;
 use super::mysql::formats;
-use super::statement::{Name, Spelled};
-use super::{as_of, limits};
+use super::statement::Name;
+use super::{as_of, limits, locks};
 use crate::sql::error::{Failure, Result, invalid};
 
 pub(crate) struct Cursor {
@@ -87,15 +87,12 @@ fn join_scopes(tokens: &mut [TokenWithSpan]) {
 }
 
 impl Cursor {
-    pub(crate) fn new(text: &str) -> Result<Self> {
+    pub(super) fn new(text: &str, dialect: Dialect) -> Result<Self> {
         limits::check_size(text)?;
-        let tokens = Tokenizer::new(
-            Dialect::Embedded.grammar(),
-            text.trim_start_matches('\u{feff}'),
-        )
-        .tokenize_with_location()
-        .map_err(ParserError::from)?;
-        Self::checked(tokens, Dialect::Embedded)
+        let tokens = Tokenizer::new(dialect.grammar(), text.trim_start_matches('\u{feff}'))
+            .tokenize_with_location()
+            .map_err(ParserError::from)?;
+        Self::checked(tokens, dialect)
     }
 
     pub(super) fn checked(mut tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Result<Self> {
@@ -179,6 +176,13 @@ impl Cursor {
             Token::EOF => Err(invalid("AS OF TIMESTAMP cannot be used here")),
             _ => Err(self.expected("the end of the statement")),
         }
+    }
+
+    /// Reads all that is left with `read`.
+    pub(super) fn whole<T>(mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let value = read(&mut self)?;
+        self.finish()?;
+        Ok(value)
     }
 
     /// Whether a query starts `ahead` places on, perhaps in parentheses.
@@ -274,8 +278,9 @@ impl Cursor {
         Ok(query)
     }
 
-    fn settle(&self, tree: &mut impl VisitMut) -> Result<()> {
+    fn settle(&self, tree: &mut (impl Visit + VisitMut)) -> Result<()> {
         limits::bound_depth(tree)?;
+        locks::refuse_skipping(tree)?;
         if self.is_mysql {
             formats::rename_calls(tree);
         }
@@ -291,15 +296,6 @@ impl Cursor {
         let mut after = (index + 1..).map(|index| &self.parser.token_at(index).token);
         let next = after.find(|token| !matches!(token, Token::Whitespace(_)));
         (next == Some(&Token::LParen)).then_some(name)
-    }
-
-    pub(super) fn spelled(&mut self, precedence: u8) -> Result<Spelled> {
-        let start = self.parser.index();
-        let expr = self.expression_above(precedence)?;
-        Ok(Spelled {
-            expr,
-            text: self.text_since(start),
-        })
     }
 
     /// The tokens taken since `start`, as SQL. `sqlparser`'s own printing would change strings

@@ -2,12 +2,13 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::column::{column, no_such_constraint, take_text_options};
 use super::cursor::is_word;
 use super::statement::{
     CatalogChange, Column, ColumnChange, CreateTable, IfTaken, Maintenance, Name, Point, Position,
     Spelled, Statement, TableChange,
 };
-use super::{Cursor, dialect, quote_always, types};
+use super::{Cursor, Stored, quote_always, types};
 use crate::sql::error::{Result, invalid, unsupported};
 
 pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
@@ -67,9 +68,7 @@ fn view(cursor: &mut Cursor, if_taken: IfTaken) -> Result<Statement> {
         _ => Vec::new(),
     };
     cursor.expect("AS")?;
-    let start = cursor.parser.index();
-    cursor.query()?;
-    let mut sql = cursor.text_since(start);
+    let (_, mut sql, dialect) = cursor.stored(Cursor::query)?;
     if !columns.is_empty() {
         let alias = quote_always(&name.table);
         sql = format!("SELECT * FROM ({sql}) AS {alias} ({})", columns.join(", "));
@@ -77,7 +76,11 @@ fn view(cursor: &mut Cursor, if_taken: IfTaken) -> Result<Statement> {
     Ok(Statement::Catalog(CatalogChange::CreateView {
         name,
         if_taken,
-        sql,
+        sql: Stored {
+            dialect,
+            text: &sql,
+        }
+        .marked(),
     }))
 }
 
@@ -90,6 +93,7 @@ fn create_table(cursor: &mut Cursor, if_taken: IfTaken) -> Result<CreateTable> {
         primary_key: Vec::new(),
         cluster_by: Vec::new(),
         options: Vec::new(),
+        auto_increment: None,
         query: None,
     };
     if cursor.take("LIKE") {
@@ -105,8 +109,8 @@ fn create_table(cursor: &mut Cursor, if_taken: IfTaken) -> Result<CreateTable> {
         } else if cursor.take("AS") || cursor.sees_query(0) {
             table.query = Some(cursor.query()?);
             break;
-        } else if cursor.is_mysql && cursor.sees(&["AUTO_INCREMENT"]) {
-            option(cursor)?;
+        } else if let Some(first) = next_auto_increment(cursor)? {
+            table.auto_increment = Some(first);
         } else if !cursor.take_token(Token::Comma) && !cursor.take("DEFAULT") {
             table.options.push(option(cursor)?);
         }
@@ -160,76 +164,12 @@ fn set_primary_key(table: &mut CreateTable, key: Vec<String>) -> Result<()> {
     Ok(())
 }
 
-fn no_such_constraint(cursor: &Cursor) -> crate::sql::error::Failure {
-    unsupported(format!(
-        "{} is not supported; a column can have NOT NULL, DEFAULT, COMMENT and PRIMARY KEY",
-        cursor.peek(0).to_string().to_uppercase()
-    ))
-}
-
-fn column(cursor: &mut Cursor) -> Result<Column> {
-    let name = cursor.identifier()?;
-    let (column_type, wrapped) = types::column_type(&mut cursor.parser)?;
-    let nullable = wrapped.then_some(true);
-    let mut column = Column {
-        name,
-        column_type,
-        nullable,
-        primary_key: false,
-        default: None,
-        comment: None,
-    };
-    loop {
-        if cursor.take("NOT NULL") {
-            column.nullable = Some(false);
-        } else if cursor.take("NULL") {
-            column.nullable = Some(true);
-        } else if cursor.take("PRIMARY KEY") {
-            column.primary_key = true;
-        } else if cursor.take("DEFAULT") {
-            column.default = Some(cursor.spelled(dialect::default_precedence())?);
-        } else if cursor.take("COMMENT") {
-            column.comment = Some(cursor.string()?);
-        } else if cursor.is_mysql && cursor.take("AUTO_INCREMENT") {
-            // SQLAlchemy puts this on every integer key. A row without a value is refused.
-            column.nullable = Some(false);
-        } else if cursor.is_mysql && take_text_options(cursor)? {
-        } else if cursor.sees(&[
-            "UNIQUE",
-            "CHECK",
-            "REFERENCES",
-            "AUTO_INCREMENT",
-            "AUTOINCREMENT",
-            "GENERATED",
-            "COLLATE",
-        ]) {
-            return Err(no_such_constraint(cursor));
-        } else {
-            return Ok(column);
-        }
-    }
-}
-
-/// Takes a character set or collation, if it is UTF-8 compared by bytes, as all text here is.
-fn take_text_options(cursor: &mut Cursor) -> Result<bool> {
-    let is_collation = cursor.take_any(&["DEFAULT COLLATE", "COLLATE"]);
-    let charset = [
-        "DEFAULT CHARACTER SET",
-        "DEFAULT CHARSET",
-        "CHARACTER SET",
-        "CHARSET",
-    ];
-    if !is_collation && !cursor.take_any(&charset) {
-        return Ok(false);
+fn next_auto_increment(cursor: &mut Cursor) -> Result<Option<u64>> {
+    if !cursor.take("AUTO_INCREMENT") {
+        return Ok(None);
     }
     cursor.take_token(Token::Eq);
-    let name = cursor.option_value()?.to_lowercase();
-    match is_collation && !name.ends_with("_bin") {
-        true => Err(unsupported(format!(
-            "text compares by bytes, so COLLATE {name} cannot be honoured; use utf8mb4_bin"
-        ))),
-        false => Ok(true),
-    }
+    Ok(Some(cursor.parser.parse_literal_uint()?))
 }
 
 fn cluster_key(cursor: &mut Cursor) -> Result<Vec<Spelled>> {
@@ -356,6 +296,8 @@ fn table_change(cursor: &mut Cursor, changes: &mut Vec<TableChange>) -> Result<(
         })
     } else if cursor.sees(&["COMMENT"]) {
         TableChange::SetOptions(vec![option(cursor)?])
+    } else if let Some(next) = next_auto_increment(cursor)? {
+        TableChange::AutoIncrement(next)
     } else if cursor.take("RECLUSTER") {
         cursor.take("FINAL");
         TableChange::Recluster
@@ -401,7 +343,7 @@ fn column_change(cursor: &mut Cursor) -> Result<TableChange> {
     }
     let name = cursor.identifier()?;
     let change = if cursor.take_any(&["SET DATA TYPE", "SET TYPE", "TYPE"]) {
-        ColumnChange::Type(types::column_type(&mut cursor.parser)?.0)
+        ColumnChange::Type(types::declared(&mut cursor.parser, cursor.dialect)?)
     } else if cursor.take("SET NOT NULL") {
         ColumnChange::Nullable(false)
     } else if cursor.take("DROP NOT NULL") {

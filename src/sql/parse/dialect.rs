@@ -31,7 +31,8 @@ impl Dialect {
     pub(super) fn grammar(self) -> &'static Upfuse {
         match self {
             Self::MySql => &Upfuse(Self::MySql),
-            _ => &Upfuse(Self::Embedded),
+            Self::Embedded => &Upfuse(Self::Embedded),
+            Self::Format1 => &Upfuse(Self::Format1),
         }
     }
 }
@@ -119,9 +120,11 @@ impl dialect::Dialect for Upfuse {
                         }),
                 )
             }
-            (_, Token::LParen) if is_word(first, "CAST") => Some(cast(parser, CastKind::Cast)),
+            (_, Token::LParen) if is_word(first, "CAST") => {
+                Some(cast(parser, self.0, CastKind::Cast))
+            }
             (_, Token::LParen) if is_word(first, "TRY_CAST") => {
-                Some(cast(parser, CastKind::TryCast))
+                Some(cast(parser, self.0, CastKind::TryCast))
             }
             (_, Token::LParen) if is_word(first, "TRIM") => trim_spaces(parser),
             // `sqlparser` takes these words for calls without parentheses, even a column `user`.
@@ -168,7 +171,7 @@ impl dialect::Dialect for Upfuse {
             return None;
         }
         parser.advance_token();
-        Some(cast_type(parser).map(|data_type| Expr::Cast {
+        Some(cast_type(parser, self.0).map(|data_type| Expr::Cast {
             kind: CastKind::DoubleColon,
             expr: Box::new(left.clone()),
             data_type,
@@ -202,14 +205,14 @@ fn trim_spaces(parser: &mut Parser) -> Option<Parsed<Expr>> {
     })
 }
 
-fn cast(parser: &mut Parser, kind: CastKind) -> Parsed<Expr> {
+fn cast(parser: &mut Parser, dialect: Dialect, kind: CastKind) -> Parsed<Expr> {
     parser.advance_token();
     parser.expect_token(&Token::LParen)?;
     let expr = Box::new(parser.parse_expr()?);
     if !take_words(parser, "AS") {
         return parser.expected_ref("AS", parser.peek_token_ref());
     }
-    let data_type = cast_type(parser)?;
+    let data_type = cast_type(parser, dialect)?;
     take_words(parser, "CHARACTER SET utf8mb4");
     parser.expect_token(&Token::RParen)?;
     Ok(Expr::Cast {
@@ -221,11 +224,11 @@ fn cast(parser: &mut Parser, kind: CastKind) -> Parsed<Expr> {
 }
 
 /// One of our types travels as its text, which the planner reads again.
-fn cast_type(parser: &mut Parser) -> Parsed<DataType> {
+fn cast_type(parser: &mut Parser, dialect: Dialect) -> Parsed<DataType> {
     if is_word(&parser.peek_token_ref().token, "INTERVAL") {
         return parser.parse_data_type();
     }
-    let name = types::spell(&types::column_type(parser)?.0);
+    let name = types::declared(parser, dialect)?.spell();
     Ok(DataType::Custom(vec![Ident::new(name)].into(), Vec::new()))
 }
 

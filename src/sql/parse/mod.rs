@@ -4,16 +4,21 @@
 mod absent;
 mod admin;
 mod as_of;
+mod assignments;
+mod charsets;
+mod column;
 mod conflict;
 mod cursor;
 mod define;
 mod dialect;
 mod limits;
+mod locks;
 mod mutate;
 pub(crate) mod mysql;
 mod set;
 mod splitter;
 mod statement;
+mod stored;
 mod types;
 mod write;
 
@@ -25,14 +30,18 @@ use upfuse_storage::ColumnType;
 
 pub(crate) use absent::NOT_SUPPORTED;
 pub(crate) use as_of::is_as_of;
+pub(crate) use charsets::{check_charset, check_collation};
 pub(crate) use cursor::Cursor;
 pub(crate) use dialect::Dialect;
 pub(crate) use limits::{bound_depth, check_size, too_deep};
+#[cfg(feature = "server")]
+pub(crate) use locks::asks_for_locks;
 pub(crate) use mutate::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
-pub(crate) use set::NEXT_TRANSACTION_READ_ONLY;
+pub(crate) use set::{NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY};
 pub(crate) use splitter::StatementSplitter;
 pub(crate) use statement::*;
-pub(crate) use types::spell as spell_type;
+pub(crate) use stored::Stored;
+pub(crate) use types::{Declared, spell as spell_type};
 
 use super::error::Result;
 
@@ -87,14 +96,17 @@ pub(crate) fn expression_list(text: &str) -> Result<Vec<Spelled>> {
 }
 
 pub(crate) fn column_type(text: &str) -> Result<ColumnType> {
-    whole(text, |cursor| Ok(types::column_type(&mut cursor.parser)?.0))
+    Ok(declared_type(text)?.column_type)
+}
+
+pub(crate) fn declared_type(text: &str) -> Result<Declared> {
+    whole(text, |cursor| {
+        Ok(types::declared(&mut cursor.parser, cursor.dialect)?)
+    })
 }
 
 fn whole<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
-    let mut cursor = Cursor::new(text)?;
-    let value = read(&mut cursor)?;
-    cursor.finish()?;
-    Ok(value)
+    Cursor::new(text, Dialect::Embedded)?.whole(read)
 }
 
 fn plain_statement(cursor: &mut Cursor) -> Result<Statement> {

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Cursor;
+use super::assignments::{assignments, column, ordered_assignments, paired, value};
 use super::cursor::{is_word, take_words};
 use super::limits::bound_depth;
 use super::statement::{Cell, Name};
@@ -79,6 +80,8 @@ pub(crate) enum Assigned {
     /// A value for every column, in the table's order.
     All(Vec<Cell>),
     Listed(Vec<(String, Cell)>),
+    /// Each value sees the columns that were assigned before it.
+    InOrder(Vec<(String, Cell)>),
 }
 
 /// Reads the statement if it is one of the three; otherwise it takes nothing.
@@ -145,8 +148,12 @@ fn delete(cursor: &mut Cursor, _: &str) -> Result<MutationKind> {
 
 fn update(cursor: &mut Cursor, qualifier: &str) -> Result<MutationKind> {
     cursor.expect("SET")?;
-    let action = Action::Update(assignments(cursor, qualifier)?);
-    filtered(cursor, "FROM", action)
+    let assigned = match ordered_assignments(cursor, qualifier)? {
+        // MySQL has no such form.
+        Assigned::InOrder(pairs) if cursor.sees(&["FROM"]) => Assigned::Listed(pairs),
+        assigned => assigned,
+    };
+    filtered(cursor, "FROM", Action::Update(assigned))
 }
 
 fn filtered(cursor: &mut Cursor, before_others: &str, action: Action) -> Result<MutationKind> {
@@ -256,58 +263,6 @@ fn inserted(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {
     Ok(Assigned::Listed(paired(columns, cursor.enclosed(value)?)?))
 }
 
-/// `a = 1, (b, c) = (2, 3)`.
-pub(super) fn assignments(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {
-    let groups = cursor.list(|cursor| {
-        if *cursor.peek(0) != Token::LParen {
-            let column = column(cursor, qualifier)?;
-            cursor.expect_token(Token::Eq)?;
-            return Ok(vec![(column, value(cursor)?)]);
-        }
-        let columns = cursor.enclosed(|cursor| column(cursor, qualifier))?;
-        cursor.expect_token(Token::Eq)?;
-        if cursor.sees_query(0) {
-            return Err(unsupported(
-                "a subquery cannot set several columns; use UPDATE ... FROM",
-            ));
-        }
-        paired(columns, cursor.enclosed(value)?)
-    })?;
-    Ok(Assigned::Listed(groups.concat()))
-}
-
-fn paired(columns: Vec<String>, values: Vec<Cell>) -> Result<Vec<(String, Cell)>> {
-    if columns.len() != values.len() {
-        return Err(invalid(format!(
-            "the column list has {} columns, but {} values are given",
-            columns.len(),
-            values.len()
-        )));
-    }
-    Ok(columns.into_iter().zip(values).collect())
-}
-
-fn column(cursor: &mut Cursor, qualifier: &str) -> Result<String> {
-    let first = cursor.identifier()?;
-    if !cursor.take_token(Token::Period) {
-        return Ok(first);
-    }
-    let column = cursor.identifier()?;
-    if first.to_lowercase() != qualifier {
-        return Err(invalid(format!(
-            "cannot assign to {first}.{column}: the table that changes is called {qualifier} here"
-        )));
-    }
-    Ok(column)
-}
-
-fn value(cursor: &mut Cursor) -> Result<Cell> {
-    if *cursor.peek(1) != Token::Period && cursor.take("DEFAULT") {
-        return Ok(Cell::Default);
-    }
-    Ok(cursor.expression()?.into())
-}
-
 impl Action {
     pub(crate) fn assigned(&self) -> Option<&Assigned> {
         match self {
@@ -319,7 +274,8 @@ impl Action {
     pub(crate) fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         let cells: Vec<&mut Cell> = match self {
             Self::Insert(Assigned::All(cells)) => cells.iter_mut().collect(),
-            Self::Insert(Assigned::Listed(pairs)) | Self::Update(Assigned::Listed(pairs)) => {
+            Self::Insert(Assigned::Listed(pairs))
+            | Self::Update(Assigned::Listed(pairs) | Assigned::InOrder(pairs)) => {
                 pairs.iter_mut().map(|(_, cell)| cell).collect()
             }
             _ => Vec::new(),

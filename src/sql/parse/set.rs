@@ -8,20 +8,39 @@ use crate::sql::error::Result;
 
 /// What SET TRANSACTION changes when it has no SESSION.
 pub(crate) const NEXT_TRANSACTION_READ_ONLY: &str = "next transaction read only";
+pub(crate) const NEXT_TRANSACTION_ISOLATION: &str = "next transaction isolation";
 
 pub(super) fn set(cursor: &mut Cursor) -> Result<Statement> {
     let changes = if cursor.take("SESSION TRANSACTION") {
-        cursor.list(|cursor| transaction_trait(cursor, "transaction_read_only"))?
+        cursor.list(|cursor| {
+            transaction_trait(cursor, "transaction_read_only", "transaction_isolation")
+        })?
     } else if cursor.take("TRANSACTION") {
-        cursor.list(|cursor| transaction_trait(cursor, NEXT_TRANSACTION_READ_ONLY))?
+        cursor.list(|cursor| {
+            transaction_trait(
+                cursor,
+                NEXT_TRANSACTION_READ_ONLY,
+                NEXT_TRANSACTION_ISOLATION,
+            )
+        })?
     } else {
         let are_variables = cursor.take("VARIABLE");
-        cursor.list(|cursor| change(cursor, are_variables))?
+        let lists = cursor.list(|cursor| {
+            match !are_variables && cursor.take_any(&["NAMES", "CHARACTER SET", "CHARSET"]) {
+                true => names(cursor),
+                false => Ok(vec![change(cursor, are_variables)?]),
+            }
+        })?;
+        lists.into_iter().flatten().collect()
     };
     Ok(Statement::Control(Control::Set(changes)))
 }
 
-fn transaction_trait(cursor: &mut Cursor, read_only: &str) -> Result<SessionChange> {
+fn transaction_trait(
+    cursor: &mut Cursor,
+    read_only: &str,
+    isolation: &str,
+) -> Result<SessionChange> {
     const LEVELS: [&str; 4] = [
         "READ UNCOMMITTED",
         "READ COMMITTED",
@@ -36,7 +55,7 @@ fn transaction_trait(cursor: &mut Cursor, read_only: &str) -> Result<SessionChan
         cursor.expect("ISOLATION LEVEL")?;
         let level = LEVELS.into_iter().find(|level| cursor.take(level));
         let level = level.ok_or_else(|| cursor.expected("an isolation level"))?;
-        ("transaction_isolation", level.replace(' ', "-"))
+        (isolation, level.replace(' ', "-"))
     };
     Ok(SessionChange::Setting(
         name.to_owned(),
@@ -44,19 +63,25 @@ fn transaction_trait(cursor: &mut Cursor, read_only: &str) -> Result<SessionChan
     ))
 }
 
+/// What follows SET NAMES.
+fn names(cursor: &mut Cursor) -> Result<Vec<SessionChange>> {
+    let setting = |cursor: &mut Cursor, name: &str| -> Result<_> {
+        let value = (!cursor.take("DEFAULT")).then(|| cursor.option_value());
+        Ok(SessionChange::Setting(
+            name.into(),
+            value.transpose()?.map(Cell::Text),
+        ))
+    };
+    let mut changes = vec![setting(cursor, "names")?];
+    if cursor.take("COLLATE") {
+        changes.push(setting(cursor, "collation_connection")?);
+    }
+    Ok(changes)
+}
+
 fn change(cursor: &mut Cursor, is_variable: bool) -> Result<SessionChange> {
     if cursor.take("TIME ZONE") {
         return Ok(SessionChange::Setting("time_zone".into(), value(cursor)?));
-    }
-    if !is_variable && cursor.take_any(&["NAMES", "CHARACTER SET", "CHARSET"]) {
-        let charset = match cursor.take("DEFAULT") {
-            true => None,
-            false => Some(Cell::Text(cursor.option_value()?)),
-        };
-        if cursor.take("COLLATE") {
-            cursor.option_value()?;
-        }
-        return Ok(SessionChange::Setting("names".into(), charset));
     }
     let is_global = cursor.take("GLOBAL");
     cursor.take_any(&["SESSION", "LOCAL"]);

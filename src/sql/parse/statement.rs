@@ -1,8 +1,9 @@
 //! Statements, as parsed. Queries and expressions keep `sqlparser`'s form.
 
 use datafusion::sql::sqlparser::ast::{Expr, Query};
-use upfuse_storage::ColumnType;
 use upfuse_storage::engine::TableName;
+
+use super::{Declared, Dialect};
 
 pub(crate) enum Statement {
     Query(Box<Query>),
@@ -90,6 +91,7 @@ impl Name {
 pub(crate) struct Spelled {
     pub expr: Expr,
     pub text: String,
+    pub dialect: Dialect,
 }
 
 /// Pairs of a lower-case name and a value.
@@ -171,12 +173,15 @@ pub(crate) struct CreateTable {
     pub primary_key: Vec<String>,
     pub cluster_by: Vec<Spelled>,
     pub options: Options,
+    /// The first AUTO_INCREMENT value.
+    pub auto_increment: Option<u64>,
     pub query: Option<Box<Query>>,
 }
 
 pub(crate) struct Column {
     pub name: String,
-    pub column_type: ColumnType,
+    pub declared: Declared,
+    pub auto_increment: bool,
     pub nullable: Option<bool>,
     pub primary_key: bool,
     pub default: Option<Spelled>,
@@ -211,6 +216,8 @@ pub(crate) enum TableChange {
     ClusterBy(Vec<Spelled>),
     SetOptions(Options),
     UnsetOptions(Vec<String>),
+    /// The next value.
+    AutoIncrement(u64),
     Rename(Name),
     Flashback(Box<Point>),
     Recluster,
@@ -218,7 +225,7 @@ pub(crate) enum TableChange {
 
 pub(crate) enum ColumnChange {
     Define(Box<Column>),
-    Type(ColumnType),
+    Type(Declared),
     Nullable(bool),
     Default(Option<Box<Spelled>>),
     Comment(String),
@@ -243,6 +250,7 @@ pub(crate) enum CatalogChange {
     CreateView {
         name: Name,
         if_taken: IfTaken,
+        /// As it is stored.
         sql: String,
     },
     DropViews {

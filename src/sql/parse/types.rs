@@ -2,19 +2,58 @@
 
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
-use upfuse_storage::ColumnType;
+use upfuse_storage::{ColumnType, Limit};
 
 use super::cursor::{is_word, take_words};
+use super::{Dialect, NOT_SUPPORTED};
 
 type Parsed<T> = Result<T, ParserError>;
 
 const MAX_TYPE_DEPTH: usize = 16;
 const MAX_PRECISION: u64 = 38;
+const MAX_SECOND_DIGITS: u64 = 6;
+const MAX_FIXED_BYTES: u64 = 255;
 
-/// A type, and whether it was wrapped in `Nullable(...)`.
-pub(super) fn column_type(parser: &mut Parser) -> Parsed<(ColumnType, bool)> {
-    let nullable = is_word(&parser.peek_token_ref().token, "NULLABLE");
-    Ok((nested_type(parser, 0)?, nullable))
+/// A type as it was declared, such as `VARCHAR(20)`.
+#[derive(Clone)]
+pub(crate) struct Declared {
+    pub column_type: ColumnType,
+    pub limit: Option<Limit>,
+}
+
+impl Declared {
+    /// Its name, which reads back the same in any dialect.
+    pub(crate) fn spell(&self) -> String {
+        let limited = self
+            .limit
+            .and_then(|limit| limit.type_name(&self.column_type));
+        limited.unwrap_or_else(|| spell(&self.column_type))
+    }
+
+    /// Only a whole column can have a limit.
+    fn into_member(self, dialect: Dialect) -> Parsed<ColumnType> {
+        if self.limit.is_none() || dialect == Dialect::Format1 {
+            return Ok(self.column_type);
+        }
+        not_supported(format!(
+            "{} cannot be part of an ARRAY, MAP or TUPLE; use {}",
+            self.spell(),
+            self.column_type
+        ))
+    }
+}
+
+impl From<ColumnType> for Declared {
+    fn from(column_type: ColumnType) -> Self {
+        Self {
+            column_type,
+            limit: None,
+        }
+    }
+}
+
+pub(super) fn declared(parser: &mut Parser, dialect: Dialect) -> Parsed<Declared> {
+    nested_type(parser, dialect, 0)
 }
 
 /// The name of a type, quoted so that it reads back the same.
@@ -41,7 +80,11 @@ fn refuse<T>(message: String) -> Parsed<T> {
     Err(ParserError::ParserError(message))
 }
 
-fn nested_type(parser: &mut Parser, mut depth: usize) -> Parsed<ColumnType> {
+fn not_supported<T>(message: String) -> Parsed<T> {
+    refuse(format!("{NOT_SUPPORTED}{message}"))
+}
+
+fn nested_type(parser: &mut Parser, dialect: Dialect, mut depth: usize) -> Parsed<Declared> {
     let too_deep = || {
         refuse(format!(
             "a type is nested too deeply; the limit is {MAX_TYPE_DEPTH} levels"
@@ -57,8 +100,10 @@ fn nested_type(parser: &mut Parser, mut depth: usize) -> Parsed<ColumnType> {
     let name = word.value.to_uppercase();
     super::absent::refuse_type(&name)?;
     let mut result = match name.as_str() {
-        "NULLABLE" | "ARRAY" | "MAP" | "TUPLE" | "STRUCT" => container(parser, &name, depth + 1)?,
-        _ => match plain_type(parser, &name)? {
+        "NULLABLE" | "ARRAY" | "MAP" | "TUPLE" | "STRUCT" => {
+            container(parser, dialect, &name, depth + 1)?
+        }
+        _ => match plain_type(parser, dialect, &name)? {
             Some(plain) => plain,
             None => return refuse(format!("unknown type {}{}", word.value, token.span.start)),
         },
@@ -68,26 +113,27 @@ fn nested_type(parser: &mut Parser, mut depth: usize) -> Parsed<ColumnType> {
         if depth > MAX_TYPE_DEPTH {
             return too_deep();
         }
-        result = ColumnType::Array(Box::new(result));
+        result = ColumnType::Array(Box::new(result.into_member(dialect)?)).into();
     }
     Ok(result)
 }
 
-fn container(parser: &mut Parser, name: &str, depth: usize) -> Parsed<ColumnType> {
+fn container(parser: &mut Parser, dialect: Dialect, name: &str, depth: usize) -> Parsed<Declared> {
     // Values inside a container may always be NULL.
-    let member = |parser: &mut Parser| -> Parsed<ColumnType> {
-        let member = nested_type(parser, depth)?;
+    let inner = |parser: &mut Parser| -> Parsed<Declared> {
+        let member = nested_type(parser, dialect, depth)?;
         _ = take_words(parser, "NOT NULL") || take_words(parser, "NULL");
         Ok(member)
     };
+    let member = |parser: &mut Parser| inner(parser)?.into_member(dialect);
     parser.expect_token(&Token::LParen)?;
     let result = match name {
-        "NULLABLE" => member(parser)?,
-        "ARRAY" => ColumnType::Array(Box::new(member(parser)?)),
+        "NULLABLE" => inner(parser)?,
+        "ARRAY" => ColumnType::Array(Box::new(member(parser)?)).into(),
         "MAP" => {
             let key = member(parser)?;
             parser.expect_token(&Token::Comma)?;
-            ColumnType::Map(Box::new(key), Box::new(member(parser)?))
+            ColumnType::Map(Box::new(key), Box::new(member(parser)?)).into()
         }
         _ => {
             let mut position = 0;
@@ -103,15 +149,16 @@ fn container(parser: &mut Parser, name: &str, depth: usize) -> Parsed<ColumnType
                 };
                 Ok((name, member(parser)?))
             })?)
+            .into()
         }
     };
     parser.expect_token(&Token::RParen)?;
     Ok(result)
 }
 
-fn plain_type(parser: &mut Parser, name: &str) -> Parsed<Option<ColumnType>> {
+fn plain_type(parser: &mut Parser, dialect: Dialect, name: &str) -> Parsed<Option<Declared>> {
     use ColumnType::*;
-    _ = match name {
+    let has_second_word = match name {
         "DOUBLE" => take_words(parser, "PRECISION"),
         "CHAR" | "CHARACTER" => take_words(parser, "VARYING"),
         "SIGNED" | "UNSIGNED" => take_words(parser, "INTEGER") || take_words(parser, "INT"),
@@ -122,7 +169,12 @@ fn plain_type(parser: &mut Parser, name: &str) -> Parsed<Option<ColumnType>> {
         sizes = parser.parse_comma_separated(Parser::parse_literal_uint)?;
         parser.expect_token(&Token::RParen)?;
     }
+    let is_mysql = dialect == Dialect::MySql;
     let signed = match name {
+        "INT8" if is_mysql => Int64,
+        "REAL" if is_mysql => Float64,
+        "LONG" if is_mysql => String,
+        "DECIMAL" | "NUMERIC" | "DEC" if is_mysql && sizes.is_empty() => decimal(&[10])?,
         "BOOLEAN" | "BOOL" => Boolean,
         "TINYINT" | "INT8" => Int8,
         "SMALLINT" | "INT16" | "INT2" => Int16,
@@ -151,16 +203,64 @@ fn plain_type(parser: &mut Parser, name: &str) -> Parsed<Option<ColumnType>> {
         "JSON" | "JSONB" | "VARIANT" => Json,
         _ => return Ok(None),
     };
-    if !take_words(parser, "UNSIGNED") {
-        take_words(parser, "SIGNED");
-        return Ok(Some(signed));
-    }
-    Ok(Some(match signed {
-        Int8 => UInt8,
-        Int16 => UInt16,
-        Int32 => UInt32,
-        Int64 => UInt64,
-        _ => return refuse(format!("{name} cannot be UNSIGNED")),
+    let name = match signed {
+        String if has_second_word => "VARCHAR",
+        _ => name,
+    };
+    let limit = match dialect {
+        Dialect::Format1 => None,
+        _ => limit(name, &signed, &sizes)?,
+    };
+    let column_type = match take_words(parser, "UNSIGNED").then_some(&signed) {
+        Some(Int8) => UInt8,
+        Some(Int16) => UInt16,
+        Some(Int32) => UInt32,
+        Some(Int64) => UInt64,
+        Some(_) => return refuse(format!("{name} cannot be UNSIGNED")),
+        None => {
+            take_words(parser, "SIGNED");
+            signed
+        }
+    };
+    Ok(Some(Declared { column_type, limit }))
+}
+
+/// What the name of a type and the numbers after it say of its values.
+fn limit(name: &str, column_type: &ColumnType, sizes: &[u64]) -> Parsed<Option<Limit>> {
+    use ColumnType::{Binary, Decimal, Float32, Float64, String, Time, Timestamp};
+    let length = |size: u64| u32::try_from(size).unwrap_or(u32::MAX);
+    Ok(Some(match (name, column_type, sizes) {
+        ("MEDIUMINT", _, [] | [_]) => Limit::Medium,
+        ("TINYTEXT" | "TINYBLOB", _, []) => Limit::Bytes(Limit::TINY_BYTES),
+        ("MEDIUMTEXT" | "MEDIUMBLOB", _, []) => Limit::Bytes(Limit::MEDIUM_BYTES),
+        // The number only asks for a type that holds so much.
+        ("TEXT" | "BLOB", _, [_]) | ("FLOAT", _, [..=53]) => return Ok(None),
+        ("CHAR" | "CHARACTER" | "NCHAR", _, &[size]) => Limit::FixedChars(length(size)),
+        ("BINARY", _, &[size @ ..=MAX_FIXED_BYTES]) => Limit::FixedBytes(length(size)),
+        ("BINARY", _, [_]) => {
+            return refuse(format!(
+                "BINARY takes {MAX_FIXED_BYTES} bytes at most; use VARBINARY"
+            ));
+        }
+        (_, String, &[size]) => Limit::Chars(length(size)),
+        (_, Binary, &[size]) => Limit::Bytes(length(size)),
+        (_, Timestamp | Time, &[digits @ ..MAX_SECOND_DIGITS]) => Limit::SecondDigits(digits as u8),
+        (_, Timestamp | Time, [MAX_SECOND_DIGITS]) | (_, Decimal { .. }, _) | (_, _, []) => {
+            return Ok(None);
+        }
+        (_, Timestamp | Time, [_]) => {
+            return not_supported(format!(
+                "{name} has {MAX_SECOND_DIGITS} digits of a second at most"
+            ));
+        }
+        (_, Float32 | Float64, [precision, scale]) => {
+            return not_supported(format!(
+                "{name}({precision}, {scale}) would round its values; use DECIMAL({precision}, {scale}), or {name} alone"
+            ));
+        }
+        // A display width.
+        (_, integer, [_]) if integer.to_arrow().is_integer() => return Ok(None),
+        _ => return refuse(format!("{name} does not take these numbers in parentheses")),
     }))
 }
 

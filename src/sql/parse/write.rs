@@ -102,15 +102,18 @@ fn condition_before_source(cursor: &mut Cursor) -> Result<Expr> {
 }
 
 fn source(cursor: &mut Cursor) -> Result<Source> {
+    if cursor.take("DEFAULT VALUES") {
+        return Ok(Source::Values(vec![Vec::new()]));
+    }
     if !cursor.take_any(&["VALUES", "VALUE"]) {
         return match cursor.sees_query(0) {
             true => Ok(Source::Query(cursor.query()?)),
             false => Err(cursor.expected("VALUES or a query")),
         };
     }
-    let mut rows = vec![cursor.enclosed(cell)?];
+    let mut rows = vec![row(cursor)?];
     while cursor.take_token(Token::Comma) && !cursor.at_end() {
-        let row = cursor.enclosed(cell)?;
+        let row = row(cursor)?;
         if row.len() != rows[0].len() {
             return Err(invalid(format!(
                 "row {} of VALUES has {} values, but the first has {}",
@@ -122,6 +125,20 @@ fn source(cursor: &mut Cursor) -> Result<Source> {
         rows.push(row);
     }
     Ok(Source::Values(rows))
+}
+
+/// A row without values takes every default.
+fn row(cursor: &mut Cursor) -> Result<Vec<Cell>> {
+    match takes_empty_list(cursor) {
+        true => Ok(Vec::new()),
+        false => cursor.enclosed(cell),
+    }
+}
+
+fn takes_empty_list(cursor: &mut Cursor) -> bool {
+    cursor
+        .parser
+        .consume_tokens(&[Token::LParen, Token::RParen])
 }
 
 pub(super) fn cell(cursor: &mut Cursor) -> Result<Cell> {
@@ -226,13 +243,13 @@ fn file_and_options(cursor: &mut Cursor) -> Result<(String, Options)> {
 }
 
 fn column_list(cursor: &mut Cursor) -> Result<Columns> {
-    Ok(
-        if *cursor.peek(0) == Token::LParen && !cursor.sees_query(0) {
-            Columns::Listed(cursor.enclosed(Cursor::identifier)?)
-        } else if cursor.take("BY NAME") {
-            Columns::ByName
-        } else {
-            Columns::All
-        },
-    )
+    Ok(if takes_empty_list(cursor) {
+        Columns::All
+    } else if *cursor.peek(0) == Token::LParen && !cursor.sees_query(0) {
+        Columns::Listed(cursor.enclosed(Cursor::identifier)?)
+    } else if cursor.take("BY NAME") {
+        Columns::ByName
+    } else {
+        Columns::All
+    })
 }

@@ -244,19 +244,22 @@ impl<'a> Planner<'a> {
                 "view {name} reads itself, or views are nested more than {MAX_VIEW_DEPTH} deep"
             )));
         }
+        let view = parse::Stored::read(sql);
         let mut inner = Planner::with(
             self.context,
             self.environment.clone(),
             name.database.clone(),
-        );
+        )
+        .in_dialect(view.dialect);
         inner.view_depth = self.view_depth + 1;
         inner.walk.relation_count = self.walk.relation_count;
-        let plan = inner
-            .logical_plan(&*parse::query(sql)?)
-            .map_err(|failure| match self.view_depth {
-                0 => failure.at(format_args!("view {name}")),
-                _ => failure,
-            })?;
+        let plan =
+            inner
+                .logical_plan(&*view.query()?)
+                .map_err(|failure| match self.view_depth {
+                    0 => failure.at(format_args!("view {name}")),
+                    _ => failure,
+                })?;
         self.walk.relation_count = inner.walk.relation_count;
         self.names.learn_all(inner.names);
         Ok(plan)

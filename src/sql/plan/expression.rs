@@ -170,9 +170,12 @@ impl ExpressionCompiler for ClusterCompiler {
         text: &str,
         columns: &SchemaRef,
     ) -> crate::Result<Arc<dyn Fn(&RecordBatch) -> crate::Result<ArrayRef> + Send + Sync>> {
-        let place = format!("cluster expression {text}");
-        let compiled =
-            parse::expression(text).and_then(|expr| Planner::detached().compile(&expr, columns));
+        let stored = parse::Stored::read(text);
+        let place = format!("cluster expression {}", stored.text);
+        let planner = Planner::detached().in_dialect(stored.dialect);
+        let compiled = stored
+            .expression()
+            .and_then(|term| planner.compile(&term.expr, columns));
         let compiled = compiled.map_err(|failure| failure.at(&place))?;
         Ok(Arc::new(move |batch| {
             Ok(compiled

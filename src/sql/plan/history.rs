@@ -71,12 +71,8 @@ pub(crate) fn history_point(context: &Context, point: &Point) -> Result<At> {
                 return Err(invalid(format!("TIMESTAMP needs a time, not {value}")));
             }
             let value = ScalarValue::to_array(&value)?;
-            let time = statements::to_column(
-                &value,
-                "TIMESTAMP",
-                &ColumnType::Timestamp,
-                &context.settings.zone,
-            )?;
+            let converter = statements::Converter::of(context);
+            let time = converter.to_type(&value, "TIMESTAMP", &ColumnType::Timestamp)?;
             time.as_primitive::<TimestampMicrosecondType>().value(0)
         }
         other => {

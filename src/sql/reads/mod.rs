@@ -136,6 +136,14 @@ impl Reads {
         }
     }
 
+    /// Lets the open transaction's next statement read mirrors afresh, unless it reads the past.
+    #[cfg(feature = "server")]
+    pub(crate) fn refresh(&mut self) {
+        if let Some(point) = self.held.as_mut().filter(|point| point.past().is_none()) {
+            *point = Point::of_fresh_transaction(point.is_read_only());
+        }
+    }
+
     /// The transaction for a statement that runs in none.
     pub(crate) fn begin(&self, database: &Database) -> Result<Transaction> {
         let head = self
@@ -314,6 +322,7 @@ impl Caller<'_> {
             files: &OpenFiles::default(),
             given: &[],
             reads: &reads,
+            insert_id: &Cell::default(),
             tracks_reads: false,
             commits_next: false,
             started_us: clocks.now_us,

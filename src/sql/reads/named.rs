@@ -20,7 +20,7 @@ pub(super) fn databases(query: &Query, current: &str, catalog: &Transaction) -> 
             continue;
         }
         if let Some(sql) = catalog.entry(&name).and_then(|entry| entry.view)
-            && let Ok(view) = parse::query(&sql)
+            && let Ok(view) = parse::Stored::read(&sql).query()
         {
             names.extend(tables(&view, &name.database));
         }

@@ -174,7 +174,8 @@ fn of_value(context: &Context, value: &ScalarValue) -> Result<i64> {
         return Err(refusal());
     }
     let (values, zone) = (value.to_array()?, &context.settings.zone);
-    let times = statements::to_column(&values, "TIMESTAMP", &ColumnType::Timestamp, zone);
+    let times =
+        statements::Converter::of(context).to_type(&values, "TIMESTAMP", &ColumnType::Timestamp);
     let times = times.map_err(|failure| match zone {
         Some(_) => failure,
         None => refusal(),

@@ -98,13 +98,16 @@ fn source(database: &Database, name: &TableName) -> Result<Option<Arc<dyn TableP
             files: &OpenFiles::default(),
             given: &[],
             reads: &Reads::default(),
+            insert_id: &Default::default(),
             tracks_reads: false,
             commits_next: false,
             started_us: chrono::Utc::now().timestamp_micros(),
         };
+        let view = parse::Stored::read(&sql);
         let planned = Planner::new(&context)
             .within(&name.database)
-            .query(&*parse::query(&sql)?)?;
+            .in_dialect(view.dialect)
+            .query(&*view.query()?)?;
         return Ok(Some(Arc::new(ViewTable::new(
             planned.analyzed(&context)?,
             Some(sql),

@@ -7,15 +7,15 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use datafusion::sql::sqlparser::ast::visit_relations;
-use upfuse_storage::engine::lock;
+use upfuse_storage::engine::{Transaction, lock};
 use upfuse_storage::{ErrorKind, WriteReport};
 
-use super::{Session, State};
+use super::{Session, State, rolled_back};
 use crate::sql::client::{Client, Peer};
-use crate::sql::context::Context;
+use crate::sql::context::{Context, InsertId};
 use crate::sql::error::{Result, invalid};
 use crate::sql::parse::mysql::{self, Parameter, Quoting};
-use crate::sql::parse::{Action, Control, MutationKind, SessionChange, Statement, WriteKind};
+use crate::sql::parse::{self, Action, Control, MutationKind, SessionChange, Statement, WriteKind};
 use crate::sql::plan::Planner;
 use crate::sql::runtime::{Interrupt, Turns};
 use crate::sql::{Database, Outcome};
@@ -32,6 +32,7 @@ pub(crate) struct Status {
     pub statement_timeout: Option<Duration>,
     pub idle_timeout: Duration,
     pub affected_rows: u64,
+    pub insert_id: u64,
 }
 
 impl Session {
@@ -52,7 +53,11 @@ impl Session {
             database: state.settings.database.clone(),
             statement_timeout: client.and_then(Client::statement_timeout),
             idle_timeout: client.map_or(Duration::MAX, Client::idle_timeout),
-            affected_rows: client.map_or(0, |client| client.affected_rows),
+            affected_rows: client.and_then(|client| client.affected_rows).unwrap_or(0),
+            insert_id: match state.insert_id.get() {
+                Some(InsertId::Generated(id) | InsertId::Given(id)) => id,
+                None => 0,
+            },
         }
     }
 
@@ -176,35 +181,69 @@ impl State {
         }
         let effect = TransactionEffect::of(&statement);
         let (did_autocommit, count) = (self.autocommits(), row_counter(&statement));
-        match effect {
-            TransactionEffect::CommitsFirst if self.transaction.is_some() => {
-                self.control(&Control::Commit, interrupt)?;
-            }
-            TransactionEffect::Opens if !did_autocommit && self.transaction.is_none() => {
-                // Not as a statement: only an explicit BEGIN holds mirrors at one point.
-                self.control(
-                    &Control::Begin {
-                        is_read_only: false,
-                    },
-                    interrupt,
-                )?;
-            }
-            _ => {}
+        if effect == TransactionEffect::CommitsFirst && self.transaction.is_some() {
+            self.control(&Control::Commit, interrupt)?;
         }
+        let reads_committed = self.settings.client.as_mut().is_some_and(|client| {
+            if self.transaction.is_none() {
+                client.choose_isolation();
+            }
+            client.reads_committed
+        });
+        if self.transaction.is_some() {
+            if reads_committed && may_read(&statement, effect) {
+                self.refresh()?;
+            }
+        } else if effect == TransactionEffect::Opens && !did_autocommit {
+            // Not as a statement: only an explicit BEGIN holds mirrors at one point.
+            let is_read_only = false;
+            self.control(&Control::Begin { is_read_only }, interrupt)?;
+        }
+        self.tracks_queries = !reads_committed
+            || matches!(&statement, Statement::Query(query) if parse::asks_for_locks(query));
         let outcome = self.run_statement(statement, interrupt);
+        self.tracks_queries = !reads_committed;
         if let Some(client) = &mut self.settings.client {
+            client.has_run_a_statement = true;
             client.affected_rows = match &outcome {
-                Ok(Outcome::Written(report)) => count(report),
-                _ => 0,
+                Ok(Outcome::Written(report)) => Some(count(report)),
+                Ok(Outcome::Done) => Some(0),
+                _ => None,
             };
             if self.transaction.is_none() && effect != TransactionEffect::None {
-                client.next_is_read_only = None;
+                (client.next_is_read_only, client.next_isolation) = (None, None);
             }
         }
         if self.autocommits() && !did_autocommit {
             self.control(&Control::Commit, interrupt)?;
         }
         outcome
+    }
+
+    /// Moves the open transaction onto the newest commit. If its writes no longer fit there, it
+    /// could never commit, and is rolled back.
+    fn refresh(&mut self) -> Result<()> {
+        self.reads.refresh();
+        match self
+            .transaction
+            .as_ref()
+            .map_or(Ok(()), Transaction::refresh)
+        {
+            Err(error) if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::DuplicateKey) => {
+                self.transaction = None;
+                Err(rolled_back(&error))
+            }
+            refreshed => Ok(refreshed?),
+        }
+    }
+}
+
+fn may_read(statement: &Statement, effect: TransactionEffect) -> bool {
+    let is_variable = |change: &SessionChange| matches!(change, SessionChange::Variable(..));
+    match statement {
+        Statement::Show { .. } => true,
+        Statement::Control(Control::Set(changes)) => changes.iter().any(is_variable),
+        _ => effect == TransactionEffect::Opens,
     }
 }
 

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use upfuse_storage::engine::{Alteration, TableName, WriteMode};
-use upfuse_storage::{ClusterTerm, ErrorKind, TableDefinition};
+use arrow::array::AsArray;
+use arrow::compute::{cast, max};
+use arrow::datatypes::{DataType, UInt64Type};
+use upfuse_storage::engine::{Alteration, TableName, TableState, WriteMode};
+use upfuse_storage::{ClusterTerm, ColumnDefinition, ErrorKind, TableDefinition};
 
 use super::catalog::changeable;
 use super::shape::{Shape, column_position, find_column};
@@ -11,7 +14,7 @@ use super::write::{self, Rows};
 use super::{Run, create};
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::parse::{self, Column, ColumnChange, Name, Position, Spelled, TableChange};
+use crate::sql::parse::{self, Column, ColumnChange, Dialect, Name, Position, Stored, TableChange};
 use crate::sql::plan::{self, Order, Planner};
 use crate::sql::scan::StoredTable;
 
@@ -77,13 +80,7 @@ impl Table<'_> {
             }),
             TableChange::ChangeColumn { name, change } => self.change_column(name, change),
             TableChange::PrimaryKey(key) => {
-                if !key.is_empty() && !self.definition.primary_key.is_empty() {
-                    return Err(invalid(format!(
-                        "table {} has a primary key; DROP PRIMARY KEY first",
-                        self.name
-                    )));
-                }
-                self.definition.primary_key.clone_from(key);
+                self.set_primary_key(key)?;
                 self.rewrite()
             }
             TableChange::ClusterBy(terms) => self.alter(Alteration::ClusterBy(
@@ -105,6 +102,7 @@ impl Table<'_> {
                 }
                 Ok(())
             }),
+            TableChange::AutoIncrement(next) => self.restart_auto_increment(*next),
             TableChange::Flashback(point) => {
                 Ok(transaction.flashback(self.name, &plan::history_point(context, point)?)?)
             }
@@ -126,8 +124,49 @@ impl Table<'_> {
             .alter_table(self.name, &alteration)?)
     }
 
+    fn set_primary_key(&mut self, key: &[String]) -> Result<()> {
+        if !key.is_empty() && !self.definition.primary_key.is_empty() {
+            return Err(invalid(format!(
+                "table {} has a primary key; DROP PRIMARY KEY first",
+                self.name
+            )));
+        }
+        self.definition.primary_key = key.to_vec();
+        Ok(())
+    }
+
+    /// The next value is `next`, unless a stored one is as high.
+    fn restart_auto_increment(&self, next: u64) -> Result<()> {
+        let (context, mut columns) = (self.context, self.definition.columns.iter());
+        let mut last = next.saturating_sub(1);
+        if let Some(column) = columns.find(|column| column.auto_increment) {
+            let text = format!("SELECT max({}) FROM old", parse::quote_always(&column.name));
+            for batch in self
+                .query(context.transaction.table(self.name)?, &text, Order::Any)?
+                .batches
+            {
+                let highest = cast(batch?.column(0), &DataType::UInt64)?;
+                last = last.max(max(highest.as_primitive::<UInt64Type>()).unwrap_or(0));
+            }
+        }
+        Ok(context
+            .transaction
+            .restart_auto_increment(self.name, last)?)
+    }
+
+    /// Runs a query that calls `table` old.
+    fn query(&self, table: TableState, text: &str, order: Order) -> Result<Rows> {
+        let context = self.context;
+        context.transaction.note_read(&table);
+        let table = Arc::new(StoredTable::new(table, &context.settings.zone));
+        let planner = Planner::new(context).with_table("old", table);
+        Rows::of_query(context, &planner.query(&*parse::query(text)?)?, order)
+    }
+
     fn add_column(mut self, parsed: &Column, position: &Position) -> Result<()> {
-        if parsed.primary_key {
+        if parsed.primary_key && parsed.auto_increment {
+            self.set_primary_key(std::slice::from_ref(&parsed.name))?;
+        } else if parsed.primary_key {
             return Err(unsupported(
                 "add the column, fill it, and then ADD PRIMARY KEY (column)",
             ));
@@ -138,7 +177,7 @@ impl Table<'_> {
             Position::After(name) => column_position(&self.definition, name)? + 1,
             Position::Last => self.definition.columns.len(),
         };
-        if column.default_sql.is_some() && column.default_value.is_none() {
+        if column.auto_increment || column.default_sql.is_some() && column.default_value.is_none() {
             // Each row needs a value of its own.
             self.definition.columns.insert(position, column);
             return self.rewrite();
@@ -162,11 +201,12 @@ impl Table<'_> {
             ColumnChange::Define(parsed) => {
                 column = create::column(self.context, parsed)?;
                 column.name.clone_from(&old.name);
-                column.nullable = parsed.nullable.unwrap_or(!is_key);
+                column.nullable = parsed.nullable.unwrap_or(!is_key) && !parsed.auto_increment;
             }
-            ColumnChange::Type(column_type) => {
-                column.column_type = column_type.clone();
-                let default = old.default_sql.as_deref().map(spelled).transpose()?;
+            ColumnChange::Type(declared) => {
+                (column.column_type, column.limit) = (declared.column_type.clone(), declared.limit);
+                let default = old.default_sql.as_deref().map(Stored::read);
+                let default = default.map(Stored::expression).transpose()?;
                 create::set_default(self.context, &mut column, default.as_ref())?;
             }
             ColumnChange::Nullable(nullable) => column.nullable = *nullable,
@@ -221,45 +261,39 @@ impl Table<'_> {
     fn rewrite(mut self) -> Result<()> {
         let context = self.context;
         let old = context.transaction.table(self.name)?;
-        context.transaction.note_read(&old);
-        // The type of a cluster expression follows those of its columns.
-        for position in 0..self.definition.cluster_by.len() {
-            if let ClusterTerm::Sql { text, .. } = &self.definition.cluster_by[position] {
-                self.definition.cluster_by[position] =
-                    create::cluster_key(&self.definition, &[spelled(text)?])?.remove(0);
-            }
-        }
+        self.retype_cluster_key()?;
         self.alter(Alteration::Redefine(self.definition.clone()))?;
-        let names = old.definition().columns.into_iter();
-        let targets: Vec<_> = names
-            .map(|column| find_column(&self.definition, &column.name))
-            .collect();
-        let planner = Planner::new(context).with_table(
-            "old",
-            Arc::new(StoredTable::new(old, &context.settings.zone)),
-        );
-        let rows = Rows::of_query(
-            context,
-            &planner.query(&*parse::query("SELECT * FROM old")?)?,
-            Order::Any,
-        )?;
+        let before = old.definition().columns;
+        let target = |column: &ColumnDefinition| find_column(&self.definition, &column.name);
+        let targets: Vec<_> = before.iter().map(target).collect();
+        let mut shape = Shape::new(context, self.name, &self.definition, &targets)?;
+        let counts = |columns: &[ColumnDefinition]| columns.iter().any(|one| one.auto_increment);
+        shape.auto_increment.keeps_zero |= counts(&before);
+        let order = match counts(&self.definition.columns) && !counts(&before) {
+            true => Order::Kept,
+            false => Order::Any,
+        };
+        let rows = self.query(old, "SELECT * FROM old", order)?;
         let mut request = context.write_request("ALTER TABLE", WriteMode::Insert);
         request.settings.duplicate_keys = upfuse_storage::DuplicateKeys::Error;
-        write::store(
-            context,
-            self.name,
-            &request,
-            rows,
-            &Shape::new(context, &self.definition, &targets)?,
-            Run::Apply,
-        )?;
+        write::store(context, self.name, request, rows, &shape, Run::Apply).map(drop)
+    }
+
+    /// The type of a cluster expression follows those of its columns.
+    fn retype_cluster_key(&mut self) -> Result<()> {
+        for position in 0..self.definition.cluster_by.len() {
+            let ClusterTerm::Sql { text, .. } = &self.definition.cluster_by[position] else {
+                continue;
+            };
+            let stored = Stored::read(text);
+            let term = stored.expression();
+            match term.and_then(|term| create::cluster_key(&self.definition, &[term])) {
+                Ok(mut terms) => self.definition.cluster_by[position] = terms.remove(0),
+                // Storage passes over an expression of format 1 that is refused now.
+                Err(_) if stored.dialect == Dialect::Format1 => {}
+                Err(failure) => return Err(failure),
+            }
+        }
         Ok(())
     }
-}
-
-fn spelled(text: &str) -> Result<Spelled> {
-    Ok(Spelled {
-        expr: parse::expression(text)?,
-        text: text.to_owned(),
-    })
 }

@@ -4,8 +4,8 @@ use upfuse_storage::engine::TableName;
 
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::parse::{self, CatalogChange, IfTaken, Name};
-use crate::sql::plan::Planner;
+use crate::sql::parse::{CatalogChange, IfTaken, Name, Stored};
+use crate::sql::plan::{Planned, Planner};
 use crate::sql::system;
 
 /// A database's name as it was created.
@@ -80,6 +80,18 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
     Ok(())
 }
 
+/// Plans a view's stored query, only to learn its columns.
+pub(super) fn describe_view(context: &Context, name: &TableName, sql: &str) -> Result<Planned> {
+    let view = Stored::read(sql);
+    let (planner, query) = (
+        Planner::new(context).in_dialect(view.dialect),
+        view.query()?,
+    );
+    context
+        .reads
+        .describing(|| planner.within(&name.database).query(&query))
+}
+
 fn create_view(context: &Context, name: &TableName, if_taken: IfTaken, sql: &str) -> Result<()> {
     match (context.transaction.entry(name), if_taken) {
         (Some(_), IfTaken::Keep) => return Ok(()),
@@ -87,9 +99,7 @@ fn create_view(context: &Context, name: &TableName, if_taken: IfTaken, sql: &str
         _ => {}
     }
     // Planned while the name is free, so that a view can never come to read itself.
-    let (planner, query) = (Planner::new(context), parse::query(sql)?);
-    let plan = || planner.within(&name.database).query(&query);
-    let planned = context.reads.describing(plan)?;
+    let planned = describe_view(context, name, sql)?;
     if let Some(column) = planned.repeated_name() {
         return Err(invalid(format!(
             "view {name} has two columns called {column}; give one another name with AS"

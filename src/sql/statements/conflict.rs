@@ -12,10 +12,11 @@ use datafusion::datasource::MemTable;
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, visit_expressions_mut,
 };
-use upfuse_storage::{ColumnType, ErrorKind, TableDefinition, WriteReport};
+use upfuse_storage::engine::conform;
+use upfuse_storage::{ColumnDefinition, ColumnType, ErrorKind, TableDefinition, WriteReport};
 
 use super::Run;
-use super::shape::{Shape, column_position, find_column, to_column};
+use super::shape::{Shape, column_position, find_column};
 use super::write::Rows;
 use crate::output::value_text;
 use crate::sql::context::Context;
@@ -59,6 +60,13 @@ impl Upsert<'_> {
             ..*self.context
         };
         dml::run(&context, &*self.merge(&keys)?, run)
+    }
+
+    /// To MySQL, no row of a table without a key is a duplicate.
+    pub(super) fn is_plain_insert(&self) -> bool {
+        self.context.settings.dialect() == parse::Dialect::MySql
+            && self.definition.primary_key.is_empty()
+            && self.conflict.keys.is_empty()
     }
 
     /// Whether every column outside the primary key takes its incoming value, as in a REPLACE.
@@ -141,24 +149,14 @@ impl Upsert<'_> {
     ) -> Result<Vec<RecordBatch>> {
         let budget = self.context.database.storage.memory_limit() / 4;
         let (mut batches, mut seen, mut bytes) = (Vec::new(), HashSet::new(), 0);
+        // Only the rows that are inserted get an AUTO_INCREMENT value.
+        let typed = |values, column: &ColumnDefinition| {
+            let values = shape.auto_increment.blank(values, column)?;
+            let values = conform(&values, &column.name, &column.column_type)?;
+            Ok(scan::with_zone(&values, &self.context.settings.zone))
+        };
         for batch in rows.batches {
-            let Some(batch) = shape.apply(&batch?)?.rows else {
-                continue;
-            };
-            let typed =
-                batch
-                    .columns()
-                    .iter()
-                    .zip(&self.definition.columns)
-                    .map(|(values, column)| {
-                        let values = to_column(values, &column.name, &column.column_type, &None)?;
-                        Ok(scan::with_zone(&values, &self.context.settings.zone))
-                    });
-            let batch = scan::batch_of(
-                schema.clone(),
-                typed.collect::<Result<_>>()?,
-                batch.num_rows(),
-            )?;
+            let batch = scan::relabel(&shape.rows(&batch?, typed)?, schema)?;
             let key: Vec<ArrayRef> = keys.iter().map(|&key| batch.column(key).clone()).collect();
             let encoded = functions::complete_row_keys(&key)?;
             let is_first = encoded

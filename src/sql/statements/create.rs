@@ -1,18 +1,20 @@
 //! CREATE TABLE, and the parts of a definition that ALTER TABLE shares.
 
+use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
 use upfuse_storage::engine::{TableName, WriteMode};
 use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition};
 
-use super::shape::{self, Shape, column_position};
+use super::matcher::Matcher;
+use super::shape::{self, Shape, column_position, find_column};
 use super::write::{self, Rows};
-use super::{Effect, Run, values};
+use super::{Converter, DefaultValue, Effect, Run, values};
 use crate::input::parse_switch;
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::parse::{Cell, Column, CreateTable, IfTaken, Spelled};
+use crate::sql::parse::{self, Cell, Column, Columns, CreateTable, Dialect, IfTaken, Spelled};
 use crate::sql::plan::{self, Order, Planner};
-use crate::sql::{scan, system};
+use crate::sql::{dml, scan, system};
 
 /// Options that tune Databend or MySQL and cannot change a result. They are kept, and shown again.
 const HINTS: &[&str] = &[
@@ -49,6 +51,7 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
         .as_ref()
         .map(|query| Planner::new(context).query(query))
         .transpose()?;
+    let is_by_name = context.settings.dialect() == Dialect::MySql && !create.columns.is_empty();
     let mut definition = match (&create.like, &query) {
         (Some(like), _) => {
             let mut definition = context.table(like)?.definition();
@@ -66,6 +69,9 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
                 .collect::<Result<_>>()?,
         ),
     };
+    if let Some(query) = query.as_ref().filter(|_| is_by_name) {
+        add_selected(&mut definition, query.columns(context)?);
+    }
     if !create.primary_key.is_empty() {
         definition.primary_key.clone_from(&create.primary_key);
     }
@@ -80,39 +86,54 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
         context.transaction.drop_table(&name)?;
     }
     context.transaction.create_table(&name, &definition)?;
+    if let Some(first) = create.auto_increment {
+        context
+            .transaction
+            .restart_auto_increment(&name, first.saturating_sub(1))?;
+    }
     let Some(query) = query else {
         return Ok(Effect::Done);
     };
     let rows = Rows::of_query(context, &query, Order::Any)?;
-    fill(context, &name, "CREATE TABLE", rows).map(Effect::Written)
+    let columns = if is_by_name {
+        Columns::ByName
+    } else {
+        Columns::All
+    };
+    fill(context, &name, &columns, rows).map(Effect::Written)
 }
 
-/// Writes rows that have the table's columns, in order.
+/// As in MySQL, the columns that are only declared come first, and then the query's in its order.
+fn add_selected(definition: &mut TableDefinition, selected: Vec<ColumnDefinition>) {
+    let mut last = Vec::new();
+    for column in selected {
+        let declared = find_column(definition, &column.name);
+        last.push(declared.map_or(column, |position| definition.columns.remove(position)));
+    }
+    definition.columns.append(&mut last);
+}
+
 fn fill(
     context: &Context,
     name: &TableName,
-    statement: &str,
+    columns: &Columns,
     rows: Rows,
 ) -> Result<upfuse_storage::WriteReport> {
     let definition = write::writable(context, name)?;
-    let columns = crate::sql::parse::Columns::All;
-    let targets = write::Matcher::new(name, &definition, &columns, None).targets(&rows.names())?;
-    let shape = Shape::new(context, &definition, &targets)?;
-    write::store(
-        context,
-        name,
-        &context.write_request(statement, WriteMode::Insert),
-        rows,
-        &shape,
-        Run::Apply,
-    )
+    let targets = Matcher::new(name, &definition, columns, None).targets(&rows.names())?;
+    let shape = Shape::new(context, name, &definition, &targets)?;
+    let request = context.write_request("CREATE TABLE", WriteMode::Insert);
+    write::store(context, name, request, rows, &shape, Run::Apply)
 }
 
 pub(super) fn column(context: &Context, parsed: &Column) -> Result<ColumnDefinition> {
-    let mut column = ColumnDefinition::new(&parsed.name, parsed.column_type.clone());
+    let mut column = ColumnDefinition::new(&parsed.name, parsed.declared.column_type.clone());
+    column.limit = parsed.declared.limit;
+    column.auto_increment = parsed.auto_increment;
     column.nullable = parsed.nullable.unwrap_or(true);
     column.comment.clone_from(&parsed.comment);
     set_default(context, &mut column, parsed.default.as_ref())?;
+    column.nullable &= !column.auto_increment;
     Ok(column)
 }
 
@@ -126,19 +147,9 @@ pub(super) fn set_default(
     let Some(default) = default else {
         return Ok(());
     };
-    let cell = Cell::from(default.expr.clone());
-    let value =
-        values::column(context, &[&cell], column).map_err(|failure| failure.at("DEFAULT"))?;
-    let is_constant = match &default.expr {
-        _ if !matches!(cell, Cell::Expression(_)) => true,
-        Expr::Map(map) if map.entries.is_empty() => true,
-        expr => {
-            Planner::new(context)
-                .compile(expr, &arrow::datatypes::Schema::empty())?
-                .is_deterministic
-        }
-    };
-    if is_constant && value.is_null(0) {
+    let value = constant_default(context, column, default);
+    let value = value.map_err(|failure| failure.at("DEFAULT"))?;
+    if value.as_ref().is_some_and(|value| value.is_null(0)) {
         return match column.nullable {
             true => Ok(()),
             false => Err(invalid(format!(
@@ -147,9 +158,26 @@ pub(super) fn set_default(
             ))),
         };
     }
-    column.default_sql = Some(default.text.clone());
-    column.default_value = is_constant.then_some(value);
+    (column.default_sql, column.default_value) = (Some(default.marked()), value);
     Ok(())
+}
+
+/// `None` for a default that is computed for each write.
+fn constant_default(
+    context: &Context,
+    column: &ColumnDefinition,
+    default: &Spelled,
+) -> Result<Option<arrow::array::ArrayRef>> {
+    let (cell, converter) = (Cell::from(default.expr.clone()), Converter::of(context));
+    if matches!(cell, Cell::Expression(_)) && !dml::is_nested_literal(&default.expr) {
+        let planner = Planner::new(context).in_dialect(default.dialect);
+        let expr = planner.compile(&default.expr, &Schema::empty())?;
+        let is_constant = expr.is_deterministic;
+        let value = DefaultValue::computed(expr, default.dialect, column).repeat(1)?;
+        return Ok(Some(converter.to_column(&value, column)?).filter(|_| is_constant));
+    }
+    let value = values::in_dialect(context, default.dialect, &[&cell], column)?;
+    converter.to_column(&value, column).map(Some)
 }
 
 pub(super) fn set_option(definition: &mut TableDefinition, name: &str, value: &str) -> Result<()> {
@@ -183,13 +211,11 @@ pub(super) fn set_option(definition: &mut TableDefinition, name: &str, value: &s
                 "there is no ENGINE = {value}; there are FUSE and RANDOM"
             )));
         }
-        ("collate", collation) if collation.ends_with("_bin") || collation == "binary" => {}
-        ("collate", _) => {
-            return Err(unsupported(format!(
-                "text compares by bytes, so COLLATE {value} cannot be honoured"
-            )));
-        }
+        ("collate", _) => parse::check_collation(value)?,
         _ if HINTS.contains(&name) => {
+            if name == "charset" && !value.is_empty() {
+                parse::check_charset(value)?;
+            }
             _ = definition.options.insert(name.to_owned(), value.to_owned())
         }
         _ => {
@@ -256,7 +282,9 @@ fn cluster_term(definition: &TableDefinition, term: &Spelled) -> Result<ClusterT
             .iter()
             .map(|column| (column.name.as_str(), &column.column_type)),
     );
-    let compiled = Planner::detached().compile(&term.expr, &schema)?;
+    let compiled = Planner::detached()
+        .in_dialect(term.dialect)
+        .compile(&term.expr, &schema)?;
     // A word such as MONTH in `date_trunc(MONTH, d)` is not a column.
     let columns: Vec<_> = columns
         .iter()
@@ -270,83 +298,8 @@ fn cluster_term(definition: &TableDefinition, term: &Spelled) -> Result<ClusterT
     let result = ColumnType::from_arrow(&compiled.data_type).filter(ColumnType::can_be_key);
     let result = result.ok_or_else(|| invalid("rows cannot be ordered by values of this type"))?;
     Ok(ClusterTerm::Sql {
-        text: term.text.clone(),
+        text: term.marked(),
         columns,
         result,
     })
-}
-
-/// The statement that would create the table.
-pub(super) fn statement_text(
-    context: &Context,
-    name: &TableName,
-    definition: &TableDefinition,
-) -> String {
-    let spelling = super::Spelling(context);
-    let column = |column: &ColumnDefinition| {
-        let mut text = format!(
-            "{} {}",
-            spelling.name(&column.name),
-            spelling.column_type(&column.column_type)
-        );
-        text.extend((!column.nullable).then_some(" NOT NULL"));
-        text.extend(
-            column
-                .default_sql
-                .as_ref()
-                .map(|sql| format!(" DEFAULT {}", spelling.default(sql))),
-        );
-        text.extend(
-            column
-                .comment
-                .as_ref()
-                .map(|comment| format!(" COMMENT {}", spelling.string(comment))),
-        );
-        text
-    };
-    let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
-    let mut elements: Vec<String> = definition.columns.iter().map(column).collect();
-    let key = list(
-        definition
-            .primary_key
-            .iter()
-            .map(|name| spelling.name(name))
-            .collect(),
-    );
-    elements.extend(key.map(|key| format!("PRIMARY KEY ({key})")));
-    let mut text = format!(
-        "CREATE TABLE {} (\n  {}\n)",
-        spelling.name(&name.table),
-        elements.join(",\n  ")
-    );
-    let term = |term: &ClusterTerm| match term {
-        ClusterTerm::Column(name) => spelling.name(name),
-        other => spelling.sql(&other.to_string()),
-    };
-    text.extend(scan::is_random(definition).then_some(" ENGINE = RANDOM"));
-    text.extend(
-        list(definition.cluster_by.iter().map(term).collect())
-            .map(|key| format!(" CLUSTER BY ({key})")),
-    );
-    text.extend(
-        definition
-            .row_per_block
-            .map(|rows| format!(" row_per_block = {rows}")),
-    );
-    let version = definition
-        .version_column
-        .as_ref()
-        .map(|name| ("version_column", name));
-    let hints = definition
-        .options
-        .iter()
-        .map(|(name, value)| (name.as_str(), value))
-        .filter(|(name, value)| *name != "engine" && !value.is_empty());
-    text.extend(
-        version
-            .into_iter()
-            .chain(hints)
-            .map(|(name, value)| format!(" {name} = {}", spelling.string(value))),
-    );
-    text
 }

@@ -1,15 +1,19 @@
 //! Runs one parsed statement in one transaction. The session commits.
 
 mod alter;
+mod auto_increment;
 mod catalog;
 mod conflict;
+mod convert;
 mod create;
 mod direct;
 mod explain;
 mod maintain;
+mod matcher;
 mod replace_files;
 mod shape;
 mod show;
+mod show_create;
 mod show_mysql;
 mod spelling;
 mod values;
@@ -20,9 +24,11 @@ use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use upfuse_storage::WriteReport;
 
+pub(crate) use auto_increment::AutoIncrement;
+pub(crate) use convert::Converter;
 pub(crate) use direct::file_read;
 pub(crate) use replace_files::{ReplaceFiles, ReplacedFiles, replace_files};
-pub(crate) use shape::{DefaultValue, column_position, file_target, find_column, to_column};
+pub(crate) use shape::{DefaultValue, column_position, file_target, find_column};
 pub(crate) use show::definition_of;
 pub(crate) use show_mysql::processes;
 pub(crate) use spelling::Spelling;

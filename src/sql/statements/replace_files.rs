@@ -7,8 +7,9 @@ use upfuse_storage::{
     ColumnDefinition, DuplicateKeys, PreparedWrite, TableDefinition, WriteReport,
 };
 
+use super::matcher::Matcher;
 use super::shape::{self, Shape, find_column};
-use super::write::{self, Matcher, Rows};
+use super::write::{self, Rows};
 use super::{Run, catalog, create};
 use crate::input::{Input, InputOptions};
 use crate::sql::context::Context;
@@ -144,7 +145,7 @@ pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result
     if request.update_only_given && targets.iter().flatten().count() < definition.columns.len() {
         rows = dml::with_stored_columns(context, &name, keys, rows, &mut targets)?;
     }
-    let shape = Shape::new(context, &definition, &targets)?.with_delete_when(
+    let shape = Shape::new(context, &name, &definition, &targets)?.with_delete_when(
         context,
         delete_when.as_ref(),
         &rows.schema,
@@ -160,15 +161,17 @@ pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result
     }
     let (mut report, mut prepared) = (WriteReport::default(), None);
     if request.prepare {
+        let write = shape.auto_increment.claim(write);
         prepared = Some(write::feed(rows, &shape, |changes| {
             context.transaction.prepare_write(&name, &write, changes)
         })?);
     } else {
-        report = write::store(context, &name, &write, rows, &shape, run)?;
+        report = write::store(context, &name, write, rows, &shape, run)?;
     }
-    let created = stored
-        .is_none()
-        .then(|| create::statement_text(context, &name, &definition));
+    let created = stored.is_none().then(|| context.transaction.table(&name));
+    let created = created
+        .transpose()?
+        .map(|table| super::show_create::table(context, &table));
     Ok(ReplacedFiles {
         report,
         created,
@@ -221,7 +224,8 @@ fn check_cluster_key(
     };
     let spell = |terms: Vec<String>| terms.join(",").to_lowercase().replace([' ', '"'], "");
     let spell_terms = |terms: &[upfuse_storage::ClusterTerm]| {
-        spell(terms.iter().map(ToString::to_string).collect())
+        let text = |term: String| parse::Stored::read(&term).text.to_owned();
+        spell(terms.iter().map(ToString::to_string).map(text).collect())
     };
     let current = if stored.cluster_by.is_empty() {
         spell(stored.primary_key.clone())

@@ -5,79 +5,17 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{cast, prep_null_mask_filter, take};
-use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType};
 use datafusion::sql::sqlparser::ast::Expr;
-use upfuse_storage::engine::{Change, conform};
-use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
+use upfuse_storage::engine::{Change, TableName};
+use upfuse_storage::{ColumnDefinition, ColumnType, Limit, TableDefinition};
 
+use super::{AutoIncrement, Converter};
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::functions::MAX_VALUE_BYTES;
+use crate::sql::parse::{Dialect, Stored};
 use crate::sql::plan::{Compiled, Planner};
-use crate::sql::settings::Zone;
-use crate::sql::{functions, parse, scan};
-
-/// Brings values to a column's type, exactly or not at all. Wall times are read in `zone`.
-pub(crate) fn to_column(
-    values: &ArrayRef,
-    column: &str,
-    to: &ColumnType,
-    zone: &Zone,
-) -> Result<ArrayRef> {
-    let zoned = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
-    let values = match (values.data_type(), to) {
-        (_, ColumnType::Json) => functions::to_json_text(values)
-            .map_err(|failure| failure.at(format_args!("column {column}")))?,
-        (from, ColumnType::Timestamp)
-            if zone.is_some() && (from.is_string() || *from == DataType::Date32) =>
-        {
-            conform(values, column, to)?;
-            let instants = cast(values, &zoned)?;
-            if instants.null_count() > values.null_count() {
-                return Err(invalid(format!(
-                    "column {column}: a time is skipped or repeated by a clock change in the session's zone; give its offset"
-                )));
-            }
-            instants
-        }
-        (DataType::Timestamp(..), ColumnType::String) => {
-            Arc::new(arrow::array::StringViewArray::from_iter(
-                (0..values.len()).map(|row| crate::output::value_text(values, row)),
-            ))
-        }
-        // The day of a timestamp is that of the session's zone.
-        (DataType::Timestamp(_, Some(_)), ColumnType::Date) => cast(values, &DataType::Date32)
-            .ok()
-            .filter(|days| {
-                cast(days, values.data_type()).is_ok_and(|midnights| midnights == values.clone())
-            })
-            .unwrap_or_else(|| values.clone()),
-        _ => values.clone(),
-    };
-    let values = conform(&values, column, to)?;
-    check_lengths(&values, column)?;
-    Ok(values)
-}
-
-fn check_lengths(values: &ArrayRef, column: &str) -> Result<()> {
-    let views = match values.data_type() {
-        _ if values.get_buffer_memory_size() <= MAX_VALUE_BYTES => return Ok(()),
-        DataType::Utf8View => values.as_string_view().views(),
-        DataType::BinaryView => values.as_binary_view().views(),
-        _ => return Ok(()),
-    };
-    // A view starts with its value's length.
-    if views
-        .iter()
-        .any(|view| *view as u32 as usize > MAX_VALUE_BYTES)
-    {
-        return Err(invalid(format!(
-            "a value for column {column} is longer than the limit of {} MiB",
-            MAX_VALUE_BYTES >> 20
-        )));
-    }
-    Ok(())
-}
+use crate::sql::scan;
 
 /// The position of a column, ignoring case.
 pub(crate) fn find_column(definition: &TableDefinition, name: &str) -> Option<usize> {
@@ -107,17 +45,40 @@ pub(crate) enum DefaultValue {
     Null,
     Constant(ArrayRef),
     Computed(Compiled),
+    /// A time such as `now()`, cut to a whole number of so many microseconds.
+    Cut(Compiled, i64),
+    /// The day of a time.
+    Day(Compiled),
 }
 
 impl DefaultValue {
     pub(crate) fn of(context: &Context, column: &ColumnDefinition) -> Result<Self> {
         Ok(match (&column.default_value, &column.default_sql) {
             (Some(value), _) => Self::Constant(value.clone()),
-            (None, Some(sql)) => Self::Computed(
-                Planner::new(context).compile(&parse::expression(sql)?, &Schema::empty())?,
-            ),
+            (None, Some(sql)) => {
+                let default = Stored::read(sql).expression()?;
+                let planner = Planner::new(context).in_dialect(default.dialect);
+                let expr = planner.compile(&default.expr, &Schema::empty())?;
+                Self::computed(expr, default.dialect, column)
+            }
             (None, None) => Self::Null,
         })
+    }
+
+    pub(super) fn computed(expr: Compiled, dialect: Dialect, column: &ColumnDefinition) -> Self {
+        match (&expr.data_type, &column.column_type, column.limit) {
+            // A clock is read as finely as the column asks.
+            (DataType::Timestamp(..), _, Some(Limit::SecondDigits(digits)))
+                if !expr.is_deterministic =>
+            {
+                Self::Cut(expr, 10_i64.pow(6_u32.saturating_sub(digits.into())))
+            }
+            // In format 1, a DATE plus some hours was a DATE.
+            (DataType::Timestamp(..), ColumnType::Date, _) if dialect == Dialect::Format1 => {
+                Self::Day(expr)
+            }
+            _ => Self::Computed(expr),
+        }
     }
 
     pub(crate) fn repeat(&self, rows: usize) -> Result<ArrayRef> {
@@ -125,6 +86,15 @@ impl DefaultValue {
             Self::Null => Ok(new_null_array(&DataType::Null, rows)),
             Self::Constant(value) => Ok(take(value, &UInt32Array::from(vec![0; rows]), None)?),
             Self::Computed(expr) => expr.evaluate_times(rows),
+            Self::Cut(expr, unit_us) => {
+                let instants = DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None);
+                let times = scan::with_zone(&expr.evaluate_times(rows)?, &None);
+                let times = cast(&times, &instants)?;
+                let times = times.as_primitive::<TimestampMicrosecondType>();
+                let cut = |micros: i64| micros - micros.rem_euclid(*unit_us);
+                Ok(Arc::new(times.unary::<_, TimestampMicrosecondType>(cut)))
+            }
+            Self::Day(expr) => Ok(cast(&expr.evaluate_times(rows)?, &DataType::Date32)?),
         }
     }
 }
@@ -138,13 +108,15 @@ pub(crate) struct Shape {
     columns: Vec<(ColumnDefinition, Fill)>,
     /// The condition, and the input columns that it reads.
     delete_when: Option<(Compiled, Vec<usize>)>,
-    zone: Zone,
+    converter: Converter,
+    pub auto_increment: AutoIncrement,
 }
 
 impl Shape {
     /// `targets` has, for each input column, the table column that it fills.
     pub(crate) fn new(
         context: &Context,
+        name: &TableName,
         definition: &TableDefinition,
         targets: &[Option<usize>],
     ) -> Result<Self> {
@@ -173,7 +145,8 @@ impl Shape {
         Ok(Self {
             columns: columns.collect::<Result<_>>()?,
             delete_when: None,
-            zone: context.settings.zone.clone(),
+            converter: Converter::of(context),
+            auto_increment: AutoIncrement::new(context, context.transaction.table(name)?),
         })
     }
 
@@ -221,29 +194,27 @@ impl Shape {
         Ok(self)
     }
 
-    pub(crate) fn apply(&self, input: &RecordBatch) -> Result<Change> {
+    /// The rows in the table's columns, which `finish` gives their last form.
+    pub(super) fn rows(
+        &self,
+        input: &RecordBatch,
+        finish: impl Fn(ArrayRef, &ColumnDefinition) -> Result<ArrayRef>,
+    ) -> Result<RecordBatch> {
         let columns = self.columns.iter().map(|(column, fill)| {
             let values = match fill {
                 Fill::Input(source) => input.column(*source).clone(),
                 Fill::Default(default) => default.repeat(input.num_rows())?,
             };
-            // Storage converts and checks the rest.
-            let is_plain = match column.column_type {
-                ColumnType::Json => false,
-                ColumnType::String | ColumnType::Binary => {
-                    !values.data_type().is_temporal()
-                        && values.get_buffer_memory_size() <= MAX_VALUE_BYTES
-                }
-                _ => self.zone.is_none(),
-            };
-            let values = match is_plain {
-                true => values,
-                false => to_column(&values, &column.name, &column.column_type, &self.zone)?,
-            };
-            Ok((column.name.as_str(), values, true))
+            let values = self.converter.for_storage(values, column)?;
+            Ok((column.name.as_str(), finish(values, column)?, true))
         });
-        let rows = RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?;
-        let mut change = Change::from(rows);
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+    }
+
+    pub(crate) fn apply(&self, input: &RecordBatch) -> Result<Change> {
+        let fill = |values, column: &_| self.auto_increment.fill(values, column);
+        let mut change = Change::from(self.rows(input, fill)?);
         if let Some((condition, sources)) = &self.delete_when {
             let flags = cast(
                 &condition.evaluate(&input.project(sources)?)?,

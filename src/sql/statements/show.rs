@@ -8,10 +8,10 @@ use upfuse_storage::engine::TableName;
 use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
 
 use super::spelling::Spelling;
-use super::{catalog, create, show_mysql};
+use super::{catalog, show_create, show_mysql};
 use crate::sql::context::Context;
 use crate::sql::error::Result;
-use crate::sql::parse::{self, Filter, Subject};
+use crate::sql::parse::{Filter, Subject};
 use crate::sql::plan::Planner;
 use crate::sql::system::{self, Listing};
 
@@ -108,9 +108,7 @@ pub(crate) fn definition_of(context: &Context, name: &TableName) -> Result<Table
     let Some(sql) = context.transaction.entry(name).and_then(|entry| entry.view) else {
         return Ok(context.transaction.table(name)?.definition());
     };
-    let (planner, query) = (Planner::new(context), parse::query(&sql)?);
-    let plan = || planner.within(&name.database).query(&query);
-    let planned = context.reads.describing(plan)?;
+    let planned = catalog::describe_view(context, name, &sql)?;
     Ok(TableDefinition::new(planned.columns(context)?))
 }
 
@@ -126,14 +124,14 @@ fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
             format!(
                 "CREATE VIEW {} AS {}",
                 spelling.name(&name),
-                spelling.sql(&sql)
+                spelling.stored(&sql)
             ),
         ),
         None => {
             let table = context.transaction.table(name)?;
             (
                 table.name().table.clone(),
-                create::statement_text(context, table.name(), &table.definition()),
+                show_create::table(context, &table),
             )
         }
     };

@@ -118,19 +118,20 @@ pub(super) fn columns(
         |column: &ColumnDefinition| definition.version_column.as_ref() == Some(&column.name);
     let rows = Listing::of(&definition.columns)
         .text("Field", |column| &column.name)
-        .text("Type", |column| {
-            Spelling(context).column_type(&column.column_type)
-        })
+        .text("Type", |column| Spelling(context).column_type(column))
         .optional_text("Collation", |column| {
             (column.column_type == ColumnType::String).then_some(COLLATION)
         })
         .text("Null", |column| if column.nullable { "YES" } else { "NO" })
         .text("Key", |column| if is_key(column) { "PRI" } else { "" })
-        .optional_text("Default", |column| column.default_sql.as_ref())
-        .text(
-            "Extra",
-            |column| if is_version(column) { "version" } else { "" },
-        )
+        .optional_text("Default", |column| Spelling(context).listed_default(column))
+        .text("Extra", |column| {
+            match (column.auto_increment, is_version(column)) {
+                (true, _) => "auto_increment",
+                (_, true) => "version",
+                _ => "",
+            }
+        })
         .text("Privileges", |_| "select,insert,update")
         .text("Comment", |column| column.comment.as_deref().unwrap_or(""))
         .finish()?;

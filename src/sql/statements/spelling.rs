@@ -1,10 +1,10 @@
 //! Writes definitions so that the session that asked for them reads them back the same.
 
-use upfuse_storage::ColumnType;
+use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
 
 use crate::sql::context::Context;
 use crate::sql::parse::mysql::Quoting;
-use crate::sql::parse::{quote_name, quote_string, spell_type};
+use crate::sql::parse::{Cell, Stored, quote_name, quote_string, spell_type};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Spelling<'a>(pub &'a Context<'a>);
@@ -24,28 +24,65 @@ impl Spelling<'_> {
             .map_or_else(|| quote_string(text), |mysql| mysql.string(text))
     }
 
-    /// Stored SQL, such as a view.
+    /// SQL that means the same in any dialect.
     pub(super) fn sql(self, stored: &str) -> String {
         self.mysql()
             .map_or_else(|| stored.to_owned(), |mysql| mysql.sql(stored))
     }
 
+    /// A view or a cluster expression, which names its dialect unless that is the session's.
+    pub(super) fn stored(self, stored: &str) -> String {
+        self.sql(&self.listed(stored))
+    }
+
+    /// The same with its quotes as stored, for a system table.
+    pub(crate) fn listed(self, stored: &str) -> String {
+        let stored = Stored::read(stored);
+        stored.marker_for(self.0.settings.dialect()).to_owned() + stored.text
+    }
+
+    /// MySQL lists a string without its quotes.
+    pub(crate) fn listed_default(self, column: &ColumnDefinition) -> Option<String> {
+        let stored = column.default_sql.as_ref()?;
+        let default = Stored::read(stored).expression();
+        Some(match default.map(|default| default.expr.into()) {
+            Ok(Cell::Text(text)) if self.mysql().is_some() => text,
+            _ => self.listed(stored),
+        })
+    }
+
     /// MySQL puts a default in parentheses unless it is one word or literal.
     pub(super) fn default(self, stored: &str) -> String {
+        let text = self.stored(stored);
         let is_word = |part: char| part.is_alphanumeric() || "-._".contains(part);
         let is_enclosed = [('\'', '\''), ('(', ')')]
             .iter()
-            .any(|&(open, close)| stored.starts_with(open) && stored.ends_with(close));
+            .any(|&(open, close)| text.starts_with(open) && text.ends_with(close));
         match self.mysql() {
-            Some(mysql) if !is_enclosed && !stored.chars().all(is_word) => {
-                format!("({})", mysql.sql(stored))
-            }
-            _ => self.sql(stored),
+            Some(_) if !is_enclosed && !text.chars().all(is_word) => format!("({text})"),
+            _ => text,
         }
     }
 
     /// A client sees MySQL's name for a type, where there is one.
-    pub(crate) fn column_type(self, column_type: &ColumnType) -> String {
+    pub(crate) fn column_type(self, column: &ColumnDefinition) -> String {
+        let column_type = &column.column_type;
+        match (column_type, column.limit) {
+            (ColumnType::Timestamp, Some(Limit::SecondDigits(digits)))
+                if self.mysql().is_some() =>
+            {
+                format!("datetime({digits})")
+            }
+            (_, Some(limit)) if let Some(name) = limit.type_name(column_type) => match self.mysql()
+            {
+                Some(_) => name.to_lowercase(),
+                None => name,
+            },
+            _ => self.unlimited_type(column_type),
+        }
+    }
+
+    fn unlimited_type(self, column_type: &ColumnType) -> String {
         match column_type {
             _ if self.mysql().is_none() => spell_type(column_type),
             ColumnType::String => "longtext".to_owned(),

@@ -13,10 +13,10 @@ use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{Expr, Value};
 use upfuse_storage::{ColumnDefinition, ColumnType};
 
-use super::shape::{DefaultValue, to_column};
+use super::{Converter, DefaultValue};
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid};
-use crate::sql::parse::Cell;
+use crate::sql::parse::{self, Cell, Dialect};
 use crate::sql::plan::Planner;
 
 /// One column of VALUES, as an array of `column`'s type.
@@ -25,7 +25,22 @@ pub(crate) fn column(
     cells: &[&Cell],
     column: &ColumnDefinition,
 ) -> Result<ArrayRef> {
-    Reader { context, column }.read(cells, &column.column_type)
+    in_dialect(context, context.settings.dialect(), cells, column)
+}
+
+pub(super) fn in_dialect(
+    context: &Context,
+    dialect: Dialect,
+    cells: &[&Cell],
+    column: &ColumnDefinition,
+) -> Result<ArrayRef> {
+    let reader = Reader {
+        context,
+        dialect,
+        converter: Converter::of(context),
+        column,
+    };
+    reader.read(cells, &column.column_type)
 }
 
 /// The type for cells that fill no column, and that only DELETE WHEN reads.
@@ -51,6 +66,8 @@ pub(super) fn own_type(context: &Context, cells: &[&Cell]) -> Result<ColumnType>
 
 struct Reader<'a> {
     context: &'a Context<'a>,
+    dialect: Dialect,
+    converter: Converter,
     column: &'a ColumnDefinition,
 }
 
@@ -72,6 +89,9 @@ impl Reader<'_> {
                         "column {} is {to}, and {digits} is a number; write the time in quotes",
                         self.column.name
                     )));
+                }
+                Cell::Number(digits) if !reads_as_text(digits, to) => {
+                    others.push((row, self.expression(&parse::expression(digits)?, to)?))
                 }
                 Cell::Number(text) | Cell::Text(text) => texts.push((row, Some(text.as_str()))),
                 Cell::Boolean(value) => flags.push((row, *value)),
@@ -116,7 +136,7 @@ impl Reader<'_> {
         if values.null_count() == values.len() {
             return Ok(new_null_array(&to.to_arrow(), values.len()));
         }
-        to_column(&values, &self.column.name, to, &self.context.settings.zone)
+        self.converter.to_type(&values, &self.column.name, to)
     }
 
     /// `2.0` and `1e3` are integers too.
@@ -192,7 +212,9 @@ impl Reader<'_> {
                 )?))
             }
             _ => {
-                let value = Planner::new(self.context).constant(expr);
+                let value = Planner::new(self.context)
+                    .in_dialect(self.dialect)
+                    .constant(expr);
                 let value = value.map_err(|failure| {
                     failure.at(format_args!("the value for column {}", self.column.name))
                 })?;
@@ -218,6 +240,20 @@ impl Reader<'_> {
                 self.column.name
             ))),
         }
+    }
+}
+
+/// Whether a number's digits, read as text, give the number's value in the type `to`.
+fn reads_as_text(digits: &str, to: &ColumnType) -> bool {
+    let has_exponent = || digits.contains(['e', 'E']);
+    match to {
+        ColumnType::String => {
+            let unsigned = digits.trim_start_matches('-').as_bytes();
+            let is_padded = matches!(unsigned, [b'.', ..] | [.., b'.'] | [b'0', b'0'..=b'9', ..]);
+            !(is_padded || has_exponent() || digits.starts_with("-0"))
+        }
+        ColumnType::Decimal { .. } => !has_exponent(),
+        _ => true,
     }
 }
 

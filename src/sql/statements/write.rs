@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::ast::Query;
 use upfuse_storage::engine::{Change, TableName, WriteMode, WriteRequest};
 use upfuse_storage::{ColumnDefinition, DuplicateKeys, TableDefinition, WriteReport};
 
 use super::conflict::Upsert;
-use super::shape::{self, Shape, column_position, find_column};
+use super::matcher::{Matcher, Targets};
+use super::shape::{self, Shape, find_column};
 use super::{Run, direct, values};
 use crate::input::Input;
 use crate::sql::context::Context;
 use crate::sql::error::{Failure, Result, failure, invalid, not_found};
 use crate::sql::parse::{Cell, Columns, FileRead, Source, Write, WriteKind};
-use crate::sql::plan::{self, Order, Planned, Planner};
+use crate::sql::plan::{Order, Planned, Planner};
 use crate::sql::{scan, system};
 
 pub(crate) struct Rows {
@@ -26,6 +27,14 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
+    fn of_batch(batch: RecordBatch) -> Self {
+        Self {
+            schema: batch.schema(),
+            batches: Box::new([Ok(batch)].into_iter()),
+            files: None,
+        }
+    }
+
     pub(super) fn of_files(input: Arc<Input>) -> Self {
         Self {
             schema: input.schema(),
@@ -83,7 +92,7 @@ pub(super) fn run(context: &Context, write: &Write, run: Run) -> Result<WriteRep
         Source::File(read) => file_rows(context, read, &matcher)?,
         Source::Query(query) => query_rows(context, query, &matcher)?,
     };
-    let shape = Shape::new(context, &definition, &targets)?.with_delete_when(
+    let shape = Shape::new(context, &name, &definition, &targets)?.with_delete_when(
         context,
         delete_when,
         &rows.schema,
@@ -97,26 +106,32 @@ pub(super) fn run(context: &Context, write: &Write, run: Run) -> Result<WriteRep
             definition: &definition,
             conflict,
         };
-        if !(is_literal && upsert.is_replace()?) {
-            return upsert.run(rows, &shape, run);
+        if !upsert.is_plain_insert() {
+            if !(is_literal && upsert.is_replace()?) {
+                return upsert.run(rows, &shape, run);
+            }
+            request.mode = WriteMode::Replace { keys: Vec::new() };
+            request.settings.duplicate_keys = DuplicateKeys::Error;
         }
-        request.mode = WriteMode::Replace { keys: Vec::new() };
-        request.settings.duplicate_keys = DuplicateKeys::Error;
     }
     if matches!(write.kind, WriteKind::Overwrite) && run == Run::Apply {
         context.transaction.truncate_table(&name)?;
     }
-    match is_literal {
-        true => store_literals(context, &name, &request, rows, &shape),
-        false => store(context, &name, &request, rows, &shape, run),
+    let report = match is_literal {
+        true => store_literals(context, &name, request, rows, &shape),
+        false => store(context, &name, request, rows, &shape, run),
+    };
+    if run == Run::Apply {
+        context.insert_id.set(shape.auto_increment.insert_id());
     }
+    report
 }
 
 /// VALUES are one batch, and often so small that they gain by sharing a commit.
 fn store_literals(
     context: &Context,
     name: &TableName,
-    request: &WriteRequest,
+    request: WriteRequest,
     mut rows: Rows,
     shape: &Shape,
 ) -> Result<WriteReport> {
@@ -124,18 +139,19 @@ fn store_literals(
         Some(batch) => shape.apply(&batch?)?,
         None => Change::default(),
     };
-    let transaction = &context.transaction;
-    Ok(transaction.write_sharing(name, request, change, context.commits_next)?)
+    let (transaction, request) = (&context.transaction, shape.auto_increment.claim(request));
+    Ok(transaction.write_sharing(name, &request, change, context.commits_next)?)
 }
 
 pub(super) fn store(
     context: &Context,
     name: &TableName,
-    request: &WriteRequest,
+    request: WriteRequest,
     rows: Rows,
     shape: &Shape,
     run: Run,
 ) -> Result<WriteReport> {
+    let request = &shape.auto_increment.claim(request);
     feed(rows, shape, |changes| match run {
         Run::Apply => context.transaction.write(name, request, changes),
         Run::Explain => context.transaction.explain_write(name, request, changes),
@@ -169,88 +185,15 @@ fn placed_in_files(error: upfuse_storage::Error, files: &Input) -> Failure {
     failure(error.kind(), format!("{place}: {message}"))
 }
 
-/// For each input column, the table column that it fills. Only DELETE WHEN reads the others.
-pub(super) type Targets = Vec<Option<usize>>;
-
-pub(super) struct Matcher<'a> {
-    name: &'a TableName,
-    definition: &'a TableDefinition,
-    columns: &'a Columns,
-    /// The names in DELETE WHEN, in lower case.
-    condition_names: Vec<String>,
-}
-
-impl<'a> Matcher<'a> {
-    pub(super) fn new(
-        name: &'a TableName,
-        definition: &'a TableDefinition,
-        columns: &'a Columns,
-        delete_when: Option<&Expr>,
-    ) -> Self {
-        Self {
-            name,
-            definition,
-            columns,
-            condition_names: delete_when.map(plan::column_names).unwrap_or_default(),
-        }
-    }
-
-    pub(super) fn is_in_condition(&self, name: &str) -> bool {
-        self.condition_names.contains(&name.to_lowercase())
-    }
-
-    fn by_name(&self, names: &[String]) -> Result<Targets> {
-        let target = |name: &String| match self.is_in_condition(name) {
-            true => Ok(find_column(self.definition, name)),
-            false => column_position(self.definition, name).map(Some),
-        };
-        names
-            .iter()
-            .map(target)
-            .collect::<Result<_>>()
-            .map_err(|failure| failure.at(self.name))
-    }
-
-    pub(super) fn targets(&self, input: &[String]) -> Result<Targets> {
-        let wanted: Targets = match self.columns {
-            Columns::ByName => return self.by_name(input),
-            Columns::Listed(names) => self.by_name(names)?,
-            Columns::All => (0..self.definition.columns.len()).map(Some).collect(),
-        };
-        // If the input is wider, leave out what DELETE WHEN names: first only the columns that the
-        // table lacks, and failing that all of them.
-        let is_foreign =
-            |name: &str| self.is_in_condition(name) && find_column(self.definition, name).is_none();
-        let rules: [&dyn Fn(&str) -> bool; 3] =
-            [&|_| false, &is_foreign, &|name| self.is_in_condition(name)];
-        for is_extra in rules {
-            if input.iter().filter(|name| !is_extra(name)).count() == wanted.len() {
-                let mut wanted = wanted.into_iter();
-                return Ok(input
-                    .iter()
-                    .map(|name| if is_extra(name) { None } else { wanted.next()? })
-                    .collect());
-            }
-        }
-        let (wanted, given) = (wanted.len(), input.len());
-        Err(invalid(match self.columns {
-            Columns::Listed(_) => {
-                format!("the column list has {wanted} columns, but the input has {given}")
-            }
-            _ => format!(
-                "table {} has {wanted} columns, but the input has {given}; list the columns to fill",
-                self.name
-            ),
-        }))
-    }
-}
-
 fn literal_rows(
     context: &Context,
     rows: &[Vec<Cell>],
     matcher: &Matcher,
 ) -> Result<(Rows, Targets)> {
     let width = rows[0].len();
+    if width == 0 && matches!(matcher.columns, Columns::All) {
+        return Ok((Rows::of_batch(scan::no_columns(rows.len())?), Vec::new()));
+    }
     let table_names = matcher
         .definition
         .columns
@@ -291,14 +234,7 @@ fn literal_rows(
             ))
         });
     let batch = RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?;
-    Ok((
-        Rows {
-            schema: batch.schema(),
-            batches: Box::new([Ok(batch)].into_iter()),
-            files: None,
-        },
-        targets,
-    ))
+    Ok((Rows::of_batch(batch), targets))
 }
 
 fn query_rows(context: &Context, query: &Query, matcher: &Matcher) -> Result<(Rows, Targets)> {

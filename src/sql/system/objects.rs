@@ -2,12 +2,12 @@
 
 use arrow::array::RecordBatch;
 use upfuse_storage::engine::{SnapshotInfo, TableName, TableState};
-use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
+use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition};
 
 use super::Listing;
 use crate::sql::context::Context;
 use crate::sql::error::Result;
-use crate::sql::parse::spell_type;
+use crate::sql::parse::Declared;
 use crate::sql::{scan, statements};
 
 const CATALOG: &str = "default";
@@ -108,7 +108,10 @@ pub(super) fn tables(context: &Context) -> Result<RecordBatch> {
                     .definition
                     .cluster_by
                     .iter()
-                    .map(ToString::to_string)
+                    .map(|term| match term {
+                        ClusterTerm::Sql { text, .. } => statements::Spelling(context).listed(text),
+                        other => other.to_string(),
+                    })
                     .collect(),
             )
         })
@@ -159,6 +162,15 @@ pub(super) fn standard_tables(context: &Context) -> Result<RecordBatch> {
         .optional_count("table_rows", |object| object.number(|info| info.rows))
         .optional_count("data_length", |object| object.number(|info| info.bytes))
         .optional_text("table_comment", Object::comment)
+        .optional_count("auto_increment", |object| {
+            let table = object.table.as_ref()?;
+            let counts = table
+                .definition
+                .columns
+                .iter()
+                .any(|column| column.auto_increment);
+            counts.then(|| table.state.last_auto_increment().saturating_add(1))
+        })
         .finish()
 }
 
@@ -166,7 +178,9 @@ pub(super) fn views(context: &Context) -> Result<RecordBatch> {
     let mut views = objects(context)?;
     views.retain(|object| object.view.is_some());
     qualified(&views, |view| &view.name)
-        .optional_text("view_definition", |view| view.view.as_ref())
+        .optional_text("view_definition", |view| {
+            Some(statements::Spelling(context).listed(view.view.as_ref()?))
+        })
         .finish()
 }
 
@@ -178,6 +192,25 @@ struct Column {
 }
 
 impl Column {
+    /// The most characters and bytes in a value.
+    fn lengths(&self) -> Option<(u64, u64)> {
+        match self.definition.limit? {
+            Limit::Chars(most) | Limit::FixedChars(most) => {
+                Some((most.into(), 4 * u64::from(most)))
+            }
+            Limit::Bytes(most) | Limit::FixedBytes(most) => Some((most.into(), most.into())),
+            _ => None,
+        }
+    }
+
+    fn second_digits(&self) -> Option<u64> {
+        match (&self.definition.column_type, self.definition.limit) {
+            (_, Some(Limit::SecondDigits(digits))) => Some(digits.into()),
+            (ColumnType::Timestamp | ColumnType::Time, _) => Some(6),
+            _ => None,
+        }
+    }
+
     fn decimal(&self) -> Option<(u64, u64)> {
         let ColumnType::Decimal { precision, scale } = self.definition.column_type else {
             return None;
@@ -229,10 +262,16 @@ pub(super) fn columns(context: &Context) -> Result<RecordBatch> {
         .text("database", |column| &column.table.database)
         .text("table", |column| &column.table.table)
         .text("name", |column| &column.definition.name)
-        .text("type", |column| spell_type(&column.definition.column_type))
+        .text("type", |column| {
+            let (column_type, limit) = (
+                column.definition.column_type.clone(),
+                column.definition.limit,
+            );
+            Declared { column_type, limit }.spell()
+        })
         .text("is_nullable", yes_or_no)
         .optional_text("default_expression", |column| {
-            column.definition.default_sql.as_ref()
+            statements::Spelling(context).listed_default(&column.definition)
         })
         .optional_text("comment", |column| column.definition.comment.as_ref())
         .finish()
@@ -240,12 +279,12 @@ pub(super) fn columns(context: &Context) -> Result<RecordBatch> {
 
 pub(super) fn standard_columns(context: &Context) -> Result<RecordBatch> {
     let spelling = statements::Spelling(context);
-    let full_type = |column: &Column| spelling.column_type(&column.definition.column_type);
+    let full_type = |column: &Column| spelling.column_type(&column.definition);
     qualified(&all_columns(context)?, |column| &column.table)
         .text("column_name", |column| &column.definition.name)
         .count("ordinal_position", |column| column.position)
         .optional_text("column_default", |column| {
-            column.definition.default_sql.as_ref()
+            spelling.listed_default(&column.definition)
         })
         .text("is_nullable", yes_or_no)
         .optional_text("data_type", |column| {
@@ -259,6 +298,18 @@ pub(super) fn standard_columns(context: &Context) -> Result<RecordBatch> {
         })
         .optional_text("column_comment", |column| {
             column.definition.comment.as_ref()
+        })
+        .optional_count("character_maximum_length", |column| {
+            Some(column.lengths()?.0)
+        })
+        .optional_count("character_octet_length", |column| Some(column.lengths()?.1))
+        .optional_count("datetime_precision", Column::second_digits)
+        .text("extra", |column| {
+            if column.definition.auto_increment {
+                "auto_increment"
+            } else {
+                ""
+            }
         })
         .finish()
 }

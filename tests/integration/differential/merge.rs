@@ -29,6 +29,7 @@ impl Generator {
             ),
         ];
         let (mut clauses, mut theirs) = (String::new(), Write::default());
+        let mut updates = false;
         for (case, reach, mut rest, most) in cases {
             let count = match case {
                 _ if is_upsert => most - 2,
@@ -45,9 +46,7 @@ impl Generator {
                 let rows = format!("FROM {rest} AND ({condition})");
                 rest += &format!(" AND NOT coalesce({condition}, 0)");
                 let action = self.action(case, &reach, is_upsert, &rows, &mut theirs);
-                if case == "MATCHED" && !(count == 1 && is_open && action == "DELETE") {
-                    theirs.refusals.push(Self::matched_twice(&on));
-                }
+                updates |= case == "MATCHED" && action != "DELETE";
                 let condition = if is_open {
                     String::new()
                 } else {
@@ -55,6 +54,11 @@ impl Generator {
                 };
                 clauses += &format!(" WHEN {case}{condition} THEN {action}");
             }
+        }
+        if updates {
+            let changed = theirs.removed.join(" UNION ALL ");
+            let twice = format!("SELECT 1 FROM ({changed}) GROUP BY stored HAVING count(*) > 1");
+            theirs.refusals.push(twice);
         }
         let source = pick(&mut self.rng, &["s", "(SELECT * FROM s) AS s"]);
         let ours = format!("MERGE INTO t USING {source} ON {on}{clauses}");
@@ -85,7 +89,9 @@ impl Generator {
                 format!("INSERT (id, tag, v) VALUES ({values})")
             };
         }
-        theirs.removed.push(format!("SELECT t.rowid {rows}"));
+        theirs
+            .removed
+            .push(format!("SELECT t.rowid AS stored {rows}"));
         let (list, row) = match self.rng.u32(..3) {
             _ if copies => ("*".to_owned(), COPIED.to_owned()),
             0 => return "DELETE".to_owned(),

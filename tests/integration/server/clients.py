@@ -105,7 +105,8 @@ def with_sqlalchemy() -> None:
     row = (1, AWKWARD, decimal.Decimal("9.99"), True, MOMENT, {"a": ["\n"]}, b"\xff\0")
     with engine.begin() as connection:
         connection.execute(orders.insert().values(row))
-        connection.execute(orders.insert(), [{"id": n, "user": "u"} for n in (2, 3)])
+        added = [connection.execute(orders.insert().values(user="u")) for _ in range(2)]
+        assert [result.inserted_primary_key for result in added] == [(2,), (3,)]
         changed = orders.update().where(orders.c.id > 1).values(paid=False)
         assert connection.execute(changed).rowcount == len((2, 3))
         connection.execute(sa.text("CREATE VIEW paid AS SELECT id, price FROM Orders WHERE paid"))

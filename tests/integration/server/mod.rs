@@ -2,6 +2,7 @@
 
 mod access;
 mod admission;
+mod auto_increment;
 mod clients;
 #[cfg(unix)]
 mod files;
@@ -12,6 +13,7 @@ mod packets;
 mod past;
 mod raw;
 mod sessions;
+mod statements;
 mod stopping;
 mod values;
 

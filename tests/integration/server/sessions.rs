@@ -110,7 +110,7 @@ async fn each_connection_has_its_own_database_and_settings_until_it_is_reset() {
     let second = &mut Conn::new(server.options().db_name(Some("shop")))
         .await
         .unwrap();
-    let set = "SET NAMES utf8mb4 COLLATE utf8mb4_general_ci, @@session.autocommit = OFF, \
+    let set = "SET NAMES utf8mb4 COLLATE utf8mb4_bin, @@session.autocommit = OFF, \
         SESSION replace_strategy = 'mask'";
     rows(
         second,
@@ -214,7 +214,7 @@ async fn a_shown_definition_creates_the_same_table() {
     let show = "SHOW CREATE TABLE `a``b`";
     let shown = rows(connection, show).await;
     assert!(
-        shown[0].contains(r"  `s` longtext DEFAULT 'a\\b\n''' COMMENT 'c\\',"),
+        shown[0].contains(r"  `s` varchar(9) DEFAULT 'a\\b\n''' COMMENT 'c\\',"),
         "{shown:?}"
     );
     rows(

@@ -17,12 +17,13 @@ use self::pieces::{Kind, Pieces};
 use super::{Cursor, Statement};
 use crate::sql::error::Result;
 
-/// The part of `sql_mode` that decides what quotes mean.
+/// The part of `sql_mode` that decides what quotes and words mean.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Quoting {
     /// Double quotes hold a name, not a string.
     pub ansi_quotes: bool,
     pub no_backslash_escapes: bool,
+    pub real_as_float: bool,
 }
 
 /// The first statement of some text, found without parsing it.

@@ -7,10 +7,12 @@ use datafusion::sql::sqlparser::tokenizer::{
 
 use super::pieces::{Kind, Piece, Pieces};
 use super::{Parameter, Quoting};
-use crate::sql::error::{Failure, Result, invalid};
+use crate::sql::error::{Failure, Result, invalid, unsupported};
 use crate::sql::parse::cursor::is_word;
 use crate::sql::parse::dialect::Dialect;
+use crate::sql::parse::stored;
 
+const NO_BITS: &str = "there are no bit strings; write a number or X'...'";
 const SPACE: Token = Token::Whitespace(Whitespace::Space);
 /// The tokens of one piece of code are made at once, before they can be counted.
 const MAX_UNBROKEN_BYTES: usize = 256 << 10;
@@ -34,7 +36,7 @@ pub(super) fn read(
     for Piece { kind, bytes } in Pieces::new(text, quoting) {
         match kind {
             Kind::Code => reader.code(bytes)?,
-            Kind::Comment => reader.push(SPACE),
+            Kind::Comment => reader.comment(bytes)?,
             Kind::Text => reader.text(bytes)?,
             Kind::Name => {
                 let name = unquoted(bytes, false);
@@ -88,6 +90,23 @@ impl Reader {
         str::from_utf8(bytes).map_err(|_| self.fault("the text is not UTF-8"))
     }
 
+    fn comment(&mut self, bytes: &[u8]) -> Result<()> {
+        let text = String::from_utf8_lossy(bytes);
+        if text.starts_with("/*+") && text.to_uppercase().contains("SET_VAR") {
+            return Err(unsupported("the hint SET_VAR is not supported; use SET"));
+        }
+        let inside = text
+            .strip_prefix("/*")
+            .and_then(|rest| rest.strip_suffix("*/"));
+        self.push(
+            match inside.filter(|inside| stored::named_by(inside).is_some()) {
+                Some(marker) => Token::Whitespace(Whitespace::MultiLineComment(marker.to_owned())),
+                None => SPACE,
+            },
+        );
+        Ok(())
+    }
+
     fn code(&mut self, bytes: &[u8]) -> Result<()> {
         if bytes.len() > MAX_UNBROKEN_BYTES {
             return Err(self.fault("more than 256 KiB have no space or comma between them"));
@@ -97,22 +116,37 @@ impl Reader {
         if follows_minus {
             self.push(SPACE);
         }
-        let start = self.place;
+        let (start, quoting, first) = (self.place, self.quoting, self.tokens.len());
         let shift = |within: Location| match within.line {
             1 => Location::new(start.line, start.column + within.column - 1),
             line => Location::new(start.line + line - 1, within.column),
         };
         let placed = |TokenWithSpan { token, span }| {
             let is_hint = HINTS.iter().any(|hint| is_word(&token, hint));
-            let token = if is_hint { SPACE } else { token };
+            let token = match token {
+                _ if is_hint => SPACE,
+                _ if quoting.real_as_float && is_word(&token, "REAL") => {
+                    Token::make_keyword("FLOAT")
+                }
+                _ => token,
+            };
             TokenWithSpan::new(token, shift(span.start).span_to(shift(span.end)))
         };
         Tokenizer::new(Dialect::Embedded.grammar(), self.utf8(bytes)?)
             .tokenize_with_location_into_buf_with_mapper(&mut self.tokens, placed)
             .map_err(|mut error| {
                 error.location = shift(error.location);
-                ParserError::from(error).into()
-            })
+                ParserError::from(error)
+            })?;
+        // The tokenizer takes `0b11` for a 0 with an alias.
+        let is_bits = |pair: &[TokenWithSpan]| {
+            matches!((&pair[0].token, &pair[1].token), (Token::Number(zero, _), Token::Word(word))
+                if zero == "0" && word.value.starts_with('b'))
+        };
+        match self.tokens[first..].windows(2).any(is_bits) {
+            true => Err(self.fault(NO_BITS)),
+            false => Ok(()),
+        }
     }
 
     fn text(&mut self, quoted: &[u8]) -> Result<()> {
@@ -127,7 +161,7 @@ impl Reader {
             }
             _ if self.take_prefix(true, &["_binary"]).is_some() => bytes_token(&value),
             _ if self.take_prefix(false, &["b"]).is_some() => {
-                return Err(self.fault("there are no bit strings; write a number or X'...'"));
+                return Err(self.fault(NO_BITS));
             }
             _ => {
                 self.take_prefix(true, TEXT_PREFIXES);

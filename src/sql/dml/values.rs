@@ -1,0 +1,245 @@
+//! The row that an UPDATE or an INSERT clause writes: where each of its columns gets its value.
+
+use std::ops::ControlFlow;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
+use upfuse_storage::ColumnDefinition;
+
+use super::evaluator::Evaluator;
+use super::scope::Scope;
+use super::target::Target;
+use crate::sql::error::{Result, invalid, not_found};
+use crate::sql::parse::{Assigned, Cell};
+use crate::sql::scan;
+use crate::sql::statements::{DefaultValue, column_position, literal_column};
+
+pub(super) struct NewRow {
+    /// Assignments that change the found rows one after another, before `values` are taken.
+    steps: Vec<Step>,
+    /// For each of the table's columns.
+    values: Vec<Value>,
+    is_update: bool,
+}
+
+struct Step {
+    /// The column's position in the table, and in the found rows.
+    column: usize,
+    position: usize,
+    value: Value,
+}
+
+enum Value {
+    /// The stored value, from this position.
+    Kept(usize),
+    Computed(Evaluator),
+    Fixed(DefaultValue),
+}
+
+/// What a clause says of one column.
+pub(super) enum Given<'a> {
+    Nothing,
+    SourceByName,
+    SourceByPosition,
+    Cell(&'a Cell),
+}
+
+/// What `assigned` gives each of the table's columns.
+pub(super) fn given<'a>(target: &Target, assigned: &'a Assigned) -> Result<Vec<Given<'a>>> {
+    let (name, columns) = (target.state.name(), &target.definition.columns);
+    let each = |given: fn() -> Given<'a>| columns.iter().map(|_| given()).collect::<Vec<_>>();
+    match assigned {
+        Assigned::ByName => Ok(each(|| Given::SourceByName)),
+        Assigned::ByPosition => Ok(each(|| Given::SourceByPosition)),
+        Assigned::All(cells) if cells.len() == columns.len() => {
+            Ok(cells.iter().map(Given::Cell).collect())
+        }
+        Assigned::All(cells) => Err(wrong_width(target, cells.len())),
+        Assigned::Listed(pairs) | Assigned::InOrder(pairs) => {
+            let mut given = each(|| Given::Nothing);
+            for (column, cell) in pairs {
+                let position = column_position(&target.definition, column);
+                let slot = &mut given[position.map_err(|failure| failure.at(name))?];
+                if !matches!(std::mem::replace(slot, Given::Cell(cell)), Given::Nothing)
+                    && matches!(assigned, Assigned::Listed(_))
+                {
+                    return Err(invalid(format!("column {column} is given twice")));
+                }
+            }
+            Ok(given)
+        }
+    }
+}
+
+fn wrong_width(target: &Target, given: usize) -> crate::sql::error::Failure {
+    invalid(format!(
+        "table {} has {} columns, but INSERT has {given} values; list the columns to fill",
+        target.state.name(),
+        target.definition.columns.len()
+    ))
+}
+
+/// Whether `expr` is an array, tuple or map of literals, which is read as its column's type.
+pub(crate) fn is_nested_literal(expr: &Expr) -> bool {
+    let is_nested = |expr: &Expr| {
+        matches!(
+            expr,
+            Expr::Array(_) | Expr::Tuple(_) | Expr::Dictionary(_) | Expr::Map(_)
+        )
+    };
+    let other = visit_expressions(expr, |part| match part {
+        Expr::Value(_) | Expr::UnaryOp { .. } | Expr::Cast { .. } => ControlFlow::Continue(()),
+        _ if is_nested(part) => ControlFlow::Continue(()),
+        _ => ControlFlow::Break(()),
+    });
+    is_nested(expr) && other.is_continue()
+}
+
+pub(super) struct Binder<'a> {
+    pub target: &'a Target<'a>,
+    pub scope: &'a Scope,
+    /// Where the source's columns begin.
+    pub source_start: usize,
+}
+
+impl Binder<'_> {
+    pub(super) fn row(&self, assigned: &Assigned, is_update: bool) -> Result<NewRow> {
+        let columns = &self.target.definition.columns;
+        let (mut given, mut steps) = (given(self.target, assigned)?, Vec::new());
+        if let Assigned::InOrder(pairs) = assigned {
+            for (name, cell) in pairs {
+                let column = column_position(&self.target.definition, name)?;
+                given[column] = Given::Nothing;
+                steps.push(Step {
+                    column,
+                    position: self.stored(&columns[column])?,
+                    value: self.value(column, &columns[column], &Given::Cell(cell), is_update)?,
+                });
+            }
+        }
+        let values = columns.iter().enumerate().zip(&given);
+        let values = values
+            .map(|((position, column), given)| self.value(position, column, given, is_update));
+        Ok(NewRow {
+            steps,
+            values: values.collect::<Result<_>>()?,
+            is_update,
+        })
+    }
+
+    fn stored(&self, column: &ColumnDefinition) -> Result<usize> {
+        let position = self
+            .scope
+            .position(Some(self.target.qualifier), &column.name);
+        position.ok_or_else(|| invalid("a kept column was not read"))
+    }
+
+    fn value(
+        &self,
+        position: usize,
+        column: &ColumnDefinition,
+        given: &Given,
+        is_update: bool,
+    ) -> Result<Value> {
+        let Self { target, scope, .. } = *self;
+        let fields = &scope.schema.fields()[self.source_start..];
+        let from_source = |index: usize| {
+            let data_type = fields[index].data_type().clone();
+            Value::Computed(Evaluator::Column(self.source_start + index, data_type))
+        };
+        Ok(match given {
+            Given::Nothing if is_update => Value::Kept(self.stored(column)?),
+            Given::Nothing | Given::Cell(Cell::Default) => {
+                Value::Fixed(DefaultValue::of(target.context, column)?)
+            }
+            Given::SourceByName => {
+                let name = column.name.to_lowercase();
+                let found = fields.iter().position(|field| *field.name() == name);
+                from_source(found.ok_or_else(|| {
+                    not_found(format!(
+                        "* needs every column of table {} in the source, which has no column {}; \
+                         list the columns to set",
+                        target.state.name(),
+                        column.name
+                    ))
+                })?)
+            }
+            Given::SourceByPosition if fields.len() == target.definition.columns.len() => {
+                from_source(position)
+            }
+            Given::SourceByPosition => return Err(wrong_width(target, fields.len())),
+            Given::Cell(Cell::Expression(expr)) if !is_nested_literal(expr) => {
+                Value::Computed(Evaluator::new(target, scope, expr)?)
+            }
+            Given::Cell(cell) => {
+                let value = literal_column(target.context, &[cell], column)?;
+                Value::Fixed(DefaultValue::Constant(value))
+            }
+        })
+    }
+}
+
+impl NewRow {
+    pub(super) fn evaluators(&self) -> impl Iterator<Item = &Evaluator> {
+        let values = self
+            .steps
+            .iter()
+            .map(|step| &step.value)
+            .chain(&self.values);
+        values.filter_map(|value| match value {
+            Value::Computed(evaluator) => Some(evaluator),
+            _ => None,
+        })
+    }
+
+    /// If it only copies columns: the position that each is copied from.
+    pub(super) fn copied_positions(&self) -> Option<Vec<usize>> {
+        let position = |value: &Value| match value {
+            Value::Kept(position) if self.steps.is_empty() => Some(*position),
+            Value::Computed(evaluator) => evaluator.as_column(),
+            _ => None,
+        };
+        self.values.iter().map(position).collect()
+    }
+
+    /// The rows to write for the rows that were `found`.
+    pub(super) fn evaluate(&self, target: &Target, found: &RecordBatch) -> Result<RecordBatch> {
+        let (definitions, mut found) = (&target.definition.columns, found.clone());
+        for step in &self.steps {
+            let values = step.value.evaluate(target, &found)?;
+            let values = target
+                .converter
+                .to_column(&values, &definitions[step.column])?;
+            let mut columns = found.columns().to_vec();
+            columns[step.position] = scan::with_zone(&values, &target.context.settings.zone);
+            // A column may pass through NULL on its way to its last value.
+            let names = found.schema_ref().fields().iter().map(|field| field.name());
+            let columns = names
+                .zip(columns)
+                .map(|(name, values)| (name, values, true));
+            found = RecordBatch::try_from_iter_with_nullable(columns)?;
+        }
+        let columns = definitions.iter().zip(&self.values).map(|(column, value)| {
+            let mut values = value.evaluate(target, &found)?;
+            if !matches!(value, Value::Kept(_)) {
+                values = target.converter.for_storage(values, column)?;
+            }
+            if !self.is_update {
+                values = target.auto_increment.fill(values, column)?;
+            }
+            Ok((&column.name, values, true))
+        });
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+    }
+}
+
+impl Value {
+    fn evaluate(&self, target: &Target, found: &RecordBatch) -> Result<ArrayRef> {
+        match self {
+            Self::Kept(position) => Ok(found.column(*position).clone()),
+            Self::Computed(evaluator) => evaluator.evaluate(target, found),
+            Self::Fixed(fixed) => fixed.repeat(found.num_rows()),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! SQL that is stored: a view, a default or a cluster expression.
+//!
+//! It means the same in every session, because a comment at its start names its dialect. Text
+//! without one is embedded SQL.
+
+use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::tokenizer::{Token, Whitespace};
+use upfuse_storage::engine::FORMAT_1_MARKER;
+
+use super::statement::{Cell, Spelled};
+use super::{Cursor, Dialect};
+use crate::sql::error::Result;
+
+const DIALECTS: [Dialect; 3] = [Dialect::Embedded, Dialect::MySql, Dialect::Format1];
+
+fn marker(dialect: Dialect) -> &'static str {
+    match dialect {
+        Dialect::Embedded => "/* dialect: embedded */ ",
+        Dialect::MySql => "/* dialect: mysql */ ",
+        Dialect::Format1 => FORMAT_1_MARKER,
+    }
+}
+
+/// The dialect that a comment names, given the text between its brackets.
+pub(super) fn named_by(comment: &str) -> Option<Dialect> {
+    let names =
+        |&dialect: &Dialect| marker(dialect).trim_matches(['/', '*', ' ']) == comment.trim();
+    DIALECTS.into_iter().find(names)
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Stored<'a> {
+    pub dialect: Dialect,
+    /// Without the comment.
+    pub text: &'a str,
+}
+
+impl<'a> Stored<'a> {
+    pub(crate) fn read(stored: &'a str) -> Self {
+        let marked = |dialect| Some((dialect, stored.strip_prefix(marker(dialect))?));
+        let found = DIALECTS.into_iter().find_map(marked);
+        let (dialect, text) = found.unwrap_or((Dialect::Embedded, stored));
+        Self { dialect, text }
+    }
+
+    /// The text to store.
+    pub(crate) fn marked(self) -> String {
+        self.marker_for(Dialect::Embedded).to_owned() + self.text
+    }
+
+    /// The comment that a session of the dialect `reader` needs before the text, if any.
+    pub(crate) fn marker_for(self, reader: Dialect) -> &'static str {
+        let is_literal = |expr: Expr| !matches!(expr.into(), Cell::Expression(_));
+        match self.dialect == reader || self.parse(Cursor::expression).is_ok_and(is_literal) {
+            true => "",
+            false => marker(self.dialect),
+        }
+    }
+
+    pub(crate) fn query(self) -> Result<Box<Query>> {
+        self.parse(Cursor::query)
+    }
+
+    pub(crate) fn expression(self) -> Result<Spelled> {
+        self.parse(|cursor| cursor.spelled(0))
+    }
+
+    fn parse<T>(self, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
+        Cursor::new(self.text, self.dialect)?.whole(read)
+    }
+}
+
+impl Spelled {
+    /// The text to store.
+    pub(crate) fn marked(&self) -> String {
+        let (dialect, text) = (self.dialect, self.text.as_str());
+        Stored { dialect, text }.marked()
+    }
+}
+
+impl Cursor {
+    /// An expression to store, whose operators bind more tightly than `precedence`.
+    pub(super) fn spelled(&mut self, precedence: u8) -> Result<Spelled> {
+        let (expr, text, dialect) = self.stored(|cursor| cursor.expression_above(precedence))?;
+        Ok(Spelled {
+            expr,
+            text,
+            dialect,
+        })
+    }
+
+    /// Reads SQL in the dialect that a comment at its start names, or else in this cursor's. Also
+    /// gives its text and that dialect.
+    pub(super) fn stored<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(T, String, Dialect)> {
+        let start = self.parser.index();
+        let ahead = || (start..).map(|index| self.parser.token_at(index));
+        let mut leading = ahead()
+            .map(|next| &next.token)
+            .take_while(|token| matches!(token, Token::Whitespace(_) | Token::LParen));
+        let named = leading.find_map(|token| match token {
+            Token::Whitespace(Whitespace::MultiLineComment(comment)) => named_by(comment),
+            _ => None,
+        });
+        let Some(dialect) = named else {
+            return Ok((read(self)?, self.text_since(start), self.dialect));
+        };
+        let rest = ahead().take_while(|next| next.token != Token::EOF);
+        let mut inner = Self::over(rest.cloned().collect(), dialect);
+        let value = read(&mut inner)?;
+        for _ in 0..inner.parser.index() {
+            self.parser.next_token_no_skip();
+        }
+        Ok((value, inner.text_since(0), dialect))
+    }
+}

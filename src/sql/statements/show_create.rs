@@ -1,0 +1,70 @@
+//! The statement that would create a table as it is.
+
+use upfuse_storage::engine::TableState;
+use upfuse_storage::{ClusterTerm, ColumnDefinition, TableDefinition};
+
+use super::Spelling;
+use crate::sql::context::Context;
+use crate::sql::scan;
+
+pub(super) fn table(context: &Context, table: &TableState) -> String {
+    let (spelling, definition) = (Spelling(context), table.definition());
+    let columns = definition.columns.iter();
+    let mut elements: Vec<_> = columns.map(|one| column(spelling, one)).collect();
+    let key = definition.primary_key.iter();
+    let key = list(key.map(|name| spelling.name(name)));
+    elements.extend(key.map(|key| format!("PRIMARY KEY ({key})")));
+    let mut text = format!(
+        "CREATE TABLE {} (\n  {}\n)",
+        spelling.name(&table.name().table),
+        elements.join(",\n  ")
+    );
+    let last = table.last_auto_increment();
+    if last > 0 && definition.columns.iter().any(|one| one.auto_increment) {
+        text += &format!(" AUTO_INCREMENT={}", last.saturating_add(1));
+    }
+    text + &options(spelling, &definition)
+}
+
+fn list(items: impl Iterator<Item = String>) -> Option<String> {
+    items.reduce(|list, item| list + ", " + &item)
+}
+
+fn column(spelling: Spelling, column: &ColumnDefinition) -> String {
+    let name = spelling.name(&column.name);
+    let mut text = format!("{name} {}", spelling.column_type(column));
+    text.extend((!column.nullable).then_some(" NOT NULL"));
+    text.extend(column.auto_increment.then_some(" AUTO_INCREMENT"));
+    if let Some(default) = &column.default_sql {
+        text += &format!(" DEFAULT {}", spelling.default(default));
+    }
+    if let Some(comment) = &column.comment {
+        text += &format!(" COMMENT {}", spelling.string(comment));
+    }
+    text
+}
+
+fn options(spelling: Spelling, definition: &TableDefinition) -> String {
+    let term = |term: &ClusterTerm| match term {
+        ClusterTerm::Column(name) => spelling.name(name),
+        ClusterTerm::Sql { text, .. } => spelling.stored(text),
+        other => spelling.sql(&other.to_string()),
+    };
+    let mut text = String::new();
+    text.extend(scan::is_random(definition).then_some(" ENGINE = RANDOM"));
+    if let Some(key) = list(definition.cluster_by.iter().map(term)) {
+        text += &format!(" CLUSTER BY ({key})");
+    }
+    if let Some(rows) = definition.row_per_block {
+        text += &format!(" row_per_block = {rows}");
+    }
+    let version = definition.version_column.iter();
+    let hints = definition.options.iter();
+    let hints = hints.map(|(name, value)| (name.as_str(), value));
+    for (name, value) in version.map(|name| ("version_column", name)).chain(hints) {
+        if name != "engine" && !value.is_empty() {
+            text += &format!(" {name} = {}", spelling.string(value));
+        }
+    }
+    text
+}
