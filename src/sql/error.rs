@@ -6,6 +6,8 @@ use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use upfuse_storage::{Error, ErrorKind};
 
+use super::wording::plain;
+
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// An [`Error`] that `?` can make from the errors of other crates.
@@ -91,17 +93,17 @@ impl From<DataFusionError> for Failure {
         match error.find_root() {
             DataFusionError::SQL(error, _) => error.as_ref().clone().into(),
             DataFusionError::SchemaError(error, _) => unknown_column(error),
-            DataFusionError::NotImplemented(message) => unsupported(message),
+            DataFusionError::NotImplemented(message) => unsupported(plain(message)),
             DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
-                invalid(message)
+                invalid(plain(message))
             }
-            DataFusionError::ArrowError(error, _) => invalid(error.to_string()),
+            DataFusionError::ArrowError(error, _) => invalid(plain(&error.to_string())),
             DataFusionError::ResourcesExhausted(message) => invalid(format!(
                 "the query needs more memory than the limit allows; raise --memory-limit ({message})"
             )),
             DataFusionError::IoError(error) => failure(ErrorKind::Io, error.to_string()),
-            DataFusionError::Internal(message) => failure(ErrorKind::Internal, message),
-            other => invalid(other.strip_backtrace()),
+            DataFusionError::Internal(message) => failure(ErrorKind::Internal, plain(message)),
+            other => invalid(plain(&other.strip_backtrace())),
         }
     }
 }

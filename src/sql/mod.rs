@@ -31,6 +31,7 @@ mod settings;
 mod statements;
 mod system;
 mod threads;
+mod wording;
 
 pub use database::Database;
 pub use outcome::{Outcome, RowStream};

@@ -10,7 +10,7 @@ use arrow::compute::kernels::numeric;
 use arrow::compute::try_binary;
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, i256};
 use arrow::error::ArrowError;
-use datafusion::logical_expr::{ColumnarValue, Expr, Operator, ScalarFunctionArgs};
+use datafusion::logical_expr::{ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF};
 
 use super::numbers::{MAX_DIGITS, digits_of, type_name};
 use super::scalar::{Scalar, strict_cast};
@@ -59,6 +59,15 @@ impl Step {
         };
         let function = Scalar::new(&name, 2..=usize::MAX, move |_| result.clone(), body);
         function.with_details(steps).shared().call(args)
+    }
+
+    pub(crate) fn divides(self) -> bool {
+        use Operator::{Divide, IntegerDivide, Modulo};
+        match self {
+            Self::Exact(op) | Self::Finite(op) => matches!(op, Divide | IntegerDivide | Modulo),
+            Self::Float(_) => false,
+            Self::Ratio | Self::Quotient | Self::CutQuotient => true,
+        }
     }
 
     fn name(self, result: &DataType) -> String {
@@ -125,11 +134,11 @@ impl Step {
 }
 
 /// The steps of a call that [`Step::of`] made; none for any other function.
-pub(crate) fn steps_of(function: &datafusion::logical_expr::ScalarUDF) -> &[(Step, DataType)] {
+pub(crate) fn steps_of(function: &ScalarUDF) -> &[(Step, DataType)] {
     Scalar::details::<Vec<(Step, DataType)>>(function).map_or(&[], Vec::as_slice)
 }
 
-fn nesting(function: &datafusion::logical_expr::ScalarUDF, args: &[Expr]) -> usize {
+fn nesting(function: &ScalarUDF, args: &[Expr]) -> usize {
     match (steps_of(function), args) {
         ([], _) => 0,
         (_, [Expr::ScalarFunction(inner), ..]) => 1 + nesting(&inner.func, &inner.args),

@@ -18,10 +18,17 @@ use crate::output::{TextColumn, value_text};
 use crate::sql::error::{Result, invalid};
 
 const CAST: &str = "cast_to_";
+const CONVERT: &str = "convert_to_";
+const OR_NULL: &str = "_or_null";
 
 /// Whether a function is a cast that the statement asks for.
 pub(crate) fn is_cast(name: &str) -> bool {
     name.starts_with(CAST)
+}
+
+/// Whether a function is a conversion that fails on text that spells no value of its type.
+pub(crate) fn may_refuse_text(name: &str) -> bool {
+    (is_cast(name) || name.starts_with(CONVERT)) && !name.contains(OR_NULL)
 }
 
 #[derive(Clone, Copy)]
@@ -45,13 +52,13 @@ impl Conversion {
         let name = format!(
             "{}{}{}{}{}",
             if self.rounding == Rounding::Exact {
-                "convert_to_"
+                CONVERT
             } else {
                 CAST
             },
             type_name(to),
             flag(self.rounding == Rounding::Cut, "_cutting"),
-            flag(self.is_try, "_or_null"),
+            flag(self.is_try, OR_NULL),
             flag(
                 self.is_mysql && (from.is_string() || !to.is_numeric()),
                 "_as_mysql"

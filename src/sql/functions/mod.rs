@@ -28,16 +28,16 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::sql::sqlparser::ast::Expr;
 
-pub(crate) use arithmetic::{Step, decimal_result};
+pub(crate) use arithmetic::{Step, decimal_result, steps_of};
 pub(crate) use bits::bitwise;
 pub(crate) use calendar::to_timestamp;
-pub(crate) use cast::{Conversion, is_cast};
+pub(crate) use cast::{Conversion, is_cast, may_refuse_text};
 pub(crate) use json::{is_json, json_step, returns_json, to_json_text};
 pub(crate) use listed_rows::row_in;
 pub(crate) use numbers::{MAX_DIGITS, Rounding, digits_of, number_in, type_name, widens};
 pub(crate) use operands::MAX_VALUE_BYTES;
 pub(crate) use rows::{complete_row_keys, only_item, row_key};
-pub(crate) use scalar::{canonical_float, null_if_any, of_rows, placeholder, printed};
+pub(crate) use scalar::{between, canonical_float, null_if_any, of_rows, placeholder, printed};
 pub(crate) use spelling::{as_time, call, fill, quote_unit, translate};
 pub(crate) use sum::exact_sum;
 

@@ -243,3 +243,13 @@ pub(crate) fn canonical_float() -> Arc<ScalarUDF> {
     };
     Scalar::of_arrays("canonical", 1..=1, |types| types[0].clone(), body).shared()
 }
+
+/// BETWEEN for a value that must be computed only once. All three arguments have one type.
+pub(crate) fn between() -> Arc<ScalarUDF> {
+    use arrow::compute::kernels::cmp::{gt_eq, lt_eq};
+    let body = |args: &[ArrayRef]| {
+        let (above, below) = (gt_eq(&args[0], &args[1])?, lt_eq(&args[0], &args[2])?);
+        Ok(Arc::new(arrow::compute::and_kleene(&above, &below)?) as ArrayRef)
+    };
+    Scalar::of_arrays("between", 3..=3, |_| DataType::Boolean, body).shared()
+}

@@ -67,7 +67,6 @@ fn compare_rows(typing: &Typing, left: &[Expr], op: Operator, right: &[Expr]) ->
         Eq | IsNotDistinctFrom => first(op)?.and(rest),
         NotEq | IsDistinctFrom => first(op)?.or(rest),
         _ => {
-            // Where the first members are equal or unknown, MySQL and the standard stop at NULL.
             let strict = if matches!(op, Lt | LtEq) { Lt } else { Gt };
             let equal = first(Eq)?;
             first(strict)?.or(equal.and(rest))
@@ -83,6 +82,11 @@ pub(super) fn between(typing: &Typing, test: Between) -> Result<Expr> {
     }
     let mut values = [*test.expr, *test.low, *test.high];
     align(typing, &mut values)?;
+    // DataFusion would compute `rand()` once for each bound.
+    if values[0].is_volatile() {
+        let within = functions::between().call(values.into());
+        return Ok(if test.negated { not(within) } else { within });
+    }
     let [value, low, high] = values.map(Box::new);
     Ok(Expr::Between(Between::new(value, test.negated, low, high)))
 }

@@ -1,6 +1,6 @@
 //! Implicit conversions: they widen or refuse, and never round, cut or reinterpret.
 //!
-//! The one exception is on which MySQL and DuckDB agree: a number that meets a float becomes the
+//! There is one exception, on which MySQL and DuckDB agree: a number that meets a float becomes the
 //! nearest float.
 
 use std::sync::Arc;
@@ -168,7 +168,7 @@ impl Typing<'_> {
             return Some(value.clone());
         }
         let there = self.constant(&self.convert(lit(value.clone()), to).ok()?)?;
-        if to.is_floating() && !from.is_string() && !value.is_null() {
+        if (to.is_floating() || to.is_temporal()) && !from.is_string() && !value.is_null() {
             let back = self.constant(&self.convert(lit(there.clone()), &from).ok()?)?;
             return (back == *value).then_some(there);
         }

@@ -6,9 +6,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, JoinConstraint, JoinOperator, OrderByExpr, OrderBySort, Query, Select, SetExpr,
-    TableAlias, TableFactor, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
-    visit_relations,
+    Expr, Ident, JoinConstraint, JoinOperator, OrderBy, OrderByExpr, OrderByKind, OrderByOptions,
+    OrderBySort, Query, Select, SetExpr, TableAlias, TableFactor, TableWithJoins, UnaryOperator,
+    Value, VisitMut, VisitorMut, visit_relations,
 };
 
 use crate::sql::error::{Failure, Result};
@@ -125,6 +125,12 @@ fn unmark_recursive(query: &mut Query) {
     }
 }
 
+/// To MySQL, NULL is the least value. DuckDB puts it last in either direction.
+fn place_nulls(options: &mut OrderByOptions, dialect: Dialect) {
+    let descends = options.sort == Some(OrderBySort::Desc);
+    (options.nulls_first).get_or_insert(dialect == Dialect::MySql && !descends);
+}
+
 struct Marker(Dialect);
 
 impl VisitorMut for Marker {
@@ -156,11 +162,15 @@ impl VisitorMut for Marker {
         ControlFlow::Continue(())
     }
 
-    /// To MySQL, NULL is the least value. DuckDB puts it last in either direction.
+    fn post_visit_order_by(&mut self, order: &mut OrderBy) -> ControlFlow<Failure> {
+        if let OrderByKind::All(options) = &mut order.kind {
+            place_nulls(options, self.0);
+        }
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_order_by_expr(&mut self, order: &mut OrderByExpr) -> ControlFlow<Failure> {
-        let descends = order.options.sort == Some(OrderBySort::Desc);
-        let is_first = self.0 == Dialect::MySql && !descends;
-        order.options.nulls_first.get_or_insert(is_first);
+        place_nulls(&mut order.options, self.0);
         ControlFlow::Continue(())
     }
 

@@ -15,7 +15,7 @@
 //! 2. [`marks`] marks each expression, so that DataFusion hands it to [`planner`] with typed
 //!    operands. [`Typing`] gives it to the file of its topic, which chooses the conversions and a
 //!    kernel from [`functions`](super::functions). Nothing is left to DataFusion's coercion.
-//! 3. [`guards`] keeps a condition from failing on rows that another one rules out.
+//! 3. [`late_filters`] and [`guards`] keep a condition from failing on rows that another one rules out.
 //!
 //! [`Dialect`]: super::parse::Dialect
 
@@ -27,6 +27,7 @@ mod comparison;
 mod conversion;
 pub(crate) mod guards;
 mod json;
+mod late_filters;
 mod lists;
 pub(crate) mod marks;
 mod math;
@@ -34,11 +35,13 @@ mod patterns;
 mod planner;
 mod results;
 mod sets;
+mod shown;
 pub(crate) mod syntax;
 mod text;
 mod time;
 mod typing;
 mod windows;
 
+pub(crate) use late_filters::LateFilters;
 pub(crate) use planner::Meaning;
 pub(crate) use typing::{Typing, declared, names};

@@ -1,15 +1,15 @@
 //! Turns special syntax into plain calls, and refuses the clauses that DataFusion would ignore.
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, GroupByExpr,
-    GroupByWithModifier, LimitClause, Query, Select, SelectFlavor, SelectItem, SetExpr,
-    TableFactor, Value, WildcardAdditionalOptions,
+    AccessExpr, BinaryOperator, CastKind, DataType, Distinct, ExactNumberInfo, Expr, GroupByExpr,
+    GroupByWithModifier, LimitClause, OrderByKind, Query, Select, SelectFlavor, SelectItem,
+    SetExpr, TableFactor, Value, WildcardAdditionalOptions,
 };
 use upfuse_storage::engine::MAX_COLUMNS;
 
 use super::marks::CONDITION;
 use super::{json, text, time};
-use crate::sql::error::{Result, invalid, unsupported};
+use crate::sql::error::{Failure, Result, invalid, unsupported};
 use crate::sql::functions::{self, Environment, MAX_DIGITS, call};
 use crate::sql::parse::Dialect;
 
@@ -18,6 +18,10 @@ fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
         Some((_, clause)) => Err(unsupported(format!("{clause} is not supported"))),
         None => Ok(()),
     }
+}
+
+fn not_supported(syntax: &impl std::fmt::Display) -> Failure {
+    unsupported(format!("{:.80} is not supported", syntax.to_string()))
 }
 
 pub(super) fn text(value: impl Into<String>) -> Expr {
@@ -39,6 +43,10 @@ pub(crate) fn query(query: &mut Query) -> Result<()> {
             matches!(*query.body, SetExpr::Insert(_)),
             "WITH before INSERT (write INSERT INTO t WITH ...)",
         ),
+        (
+            (query.order_by.as_ref()).is_some_and(|order| order.interpolate.is_some()),
+            "INTERPOLATE",
+        ),
         (query.for_clause.is_some(), "FOR XML or FOR JSON"),
         (
             query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties),
@@ -49,6 +57,7 @@ pub(crate) fn query(query: &mut Query) -> Result<()> {
             "FETCH PERCENT",
         ),
     ])?;
+    sort_by_positions(query);
     // MySQL has no OFFSET without LIMIT, so its clients write the largest number there is.
     if let Some(
         LimitClause::OffsetCommaLimit { limit, .. }
@@ -82,6 +91,30 @@ pub(crate) fn query(query: &mut Query) -> Result<()> {
     Ok(())
 }
 
+/// After SELECT DISTINCT, DataFusion sorts by an expression only if it is named by its position.
+fn sort_by_positions(query: &mut Query) {
+    let (SetExpr::Select(select), Some(order)) = (query.body.as_ref(), &mut query.order_by) else {
+        return;
+    };
+    let (Some(Distinct::Distinct), OrderByKind::Expressions(keys)) =
+        (&select.distinct, &mut order.kind)
+    else {
+        return;
+    };
+    // A `*` takes positions that are not known yet.
+    let items = select.projection.iter().map_while(|item| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    });
+    for key in keys {
+        let is_name = matches!(key.expr, Expr::Identifier(_) | Expr::Value(_));
+        let position = items.clone().position(|item| *item == key.expr);
+        if let Some(position) = position.filter(|_| !is_name) {
+            key.expr = Expr::value(Value::Number((position + 1).to_string(), false));
+        }
+    }
+}
+
 pub(crate) fn select(select: &mut Select) -> Result<()> {
     refuse_any(&[
         (
@@ -89,6 +122,15 @@ pub(crate) fn select(select: &mut Select) -> Result<()> {
             "SELECT INTO (use CREATE TABLE ... AS SELECT)",
         ),
         (select.prewhere.is_some(), "PREWHERE"),
+        (select.top.is_some(), "TOP (use LIMIT)"),
+        (!select.sort_by.is_empty(), "SORT BY (use ORDER BY)"),
+        (!select.cluster_by.is_empty(), "CLUSTER BY in a query"),
+        (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
+        (
+            !select.lateral_views.is_empty(),
+            "LATERAL VIEW (use unnest)",
+        ),
+        (select.exclude.is_some(), "EXCLUDE after a select list"),
         (
             !select.connect_by.is_empty(),
             "CONNECT BY (use WITH RECURSIVE)",
@@ -154,7 +196,14 @@ pub(crate) fn relation(relation: &TableFactor) -> Result<()> {
             true,
             "PIVOT or UNPIVOT (use sum(x) FILTER (WHERE ...), or UNION ALL)",
         )]),
-        _ => Ok(()),
+        TableFactor::Function {
+            with_ordinality, ..
+        } => refuse_any(&[(*with_ordinality, "WITH ORDINALITY")]),
+        TableFactor::UNNEST { .. } | TableFactor::NestedJoin { .. } => Ok(()),
+        other => Err(unsupported(format!(
+            "{:.80} is not supported in FROM",
+            other.to_string()
+        ))),
     }
 }
 
@@ -162,9 +211,7 @@ pub(crate) fn relation(relation: &TableFactor) -> Result<()> {
 pub(crate) fn expression(expr: &mut Expr, environment: &Environment) -> Result<()> {
     let taken = std::mem::replace(expr, Expr::value(Value::Null));
     let dialect = environment.dialect;
-    if dialect == Dialect::MySql {
-        refuse_pipes_as_or(&taken)?;
-    }
+    refuse_pipes_as_or(&taken)?;
     let taken = json::syntax(taken, dialect)?;
     *expr = match text::syntax(time::syntax(taken, dialect)?, dialect)? {
         Expr::Function(function) => functions::translate(function)?,
@@ -173,12 +220,19 @@ pub(crate) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
         }
         Expr::Value(literal) => match &literal.value {
             Value::Placeholder(name) => environment.variable(name)?,
-            // Other numbers are exact decimals.
-            Value::Number(digits, _) if is_approximate(digits) => cast(
+            Value::Number(digits, _) if is_approximate(digits, dialect)? => cast(
                 text(digits.replace('_', "")),
                 DataType::Double(ExactNumberInfo::None),
             ),
-            _ => Expr::Value(literal),
+            Value::NationalStringLiteral(value) | Value::UnicodeStringLiteral(value) => text(value),
+            Value::Number(..)
+            | Value::SingleQuotedString(_)
+            | Value::DollarQuotedString(_)
+            | Value::EscapedStringLiteral(_)
+            | Value::HexStringLiteral(_)
+            | Value::Boolean(_)
+            | Value::Null => Expr::Value(literal),
+            _ => return Err(not_supported(&literal)),
         },
         Expr::Convert {
             is_try: false,
@@ -238,6 +292,18 @@ pub(crate) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
         {
             call("struct", members)
         }
+        // `ORDER BY (1)` is a position too.
+        Expr::Nested(inner) if matches!(*inner, Expr::Value(_)) => *inner,
+        other @ (Expr::Convert { .. }
+        | Expr::InUnnest { .. }
+        | Expr::IsJson { .. }
+        | Expr::IsNormalized { .. }
+        | Expr::Lambda(_)
+        | Expr::MatchAgainst { .. }
+        | Expr::MemberOf(_)
+        | Expr::OuterJoin(_)
+        | Expr::Prefixed { .. }
+        | Expr::Prior(_)) => return Err(not_supported(&other)),
         other => other,
     };
     Ok(())
@@ -270,7 +336,15 @@ fn refuse_pipes_as_or(test: &Expr) -> Result<()> {
     }
 }
 
-fn is_approximate(digits: &str) -> bool {
-    digits.contains(['e', 'E'])
-        || digits.bytes().filter(u8::is_ascii_digit).count() > usize::from(MAX_DIGITS)
+/// Whether a literal is a DOUBLE. Other numbers are exact.
+fn is_approximate(literal: &str, dialect: Dialect) -> Result<bool> {
+    let digits = literal.trim_start_matches('0').bytes();
+    let is_long = digits.filter(u8::is_ascii_digit).count() > usize::from(MAX_DIGITS);
+    match literal.contains(['e', 'E']) {
+        // DuckDB reads a long fraction as a double, and MySQL keeps its digits.
+        false if is_long && (dialect == Dialect::MySql || !literal.contains('.')) => Err(invalid(
+            format!("{literal:.80} overflows {MAX_DIGITS} digits; for a DOUBLE, write e0 after it"),
+        )),
+        has_exponent => Ok(has_exponent || is_long),
+    }
 }

@@ -27,7 +27,7 @@ use std::sync::{Arc, OnceLock};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::Analyzer;
+use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{Query, Statement};
@@ -112,6 +112,12 @@ impl<'a> Planner<'a> {
         Ok(Planned::new(plan, self.names))
     }
 
+    /// The same for a query whose rows are returned or exported, not stored.
+    pub(crate) fn shown_query(mut self, query: &Query) -> Result<Planned> {
+        let plan = self.logical_plan(query)?;
+        Ok(Planned::new(self.meaning().shown(plan)?, self.names))
+    }
+
     fn logical_plan(&mut self, query: &Query) -> Result<LogicalPlan> {
         let mut query = Box::new(query.clone());
         self.prepare(&mut query)?;
@@ -154,9 +160,15 @@ pub(crate) fn base_state() -> &'static SessionState {
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(correlation::Correlation));
         rules.push(Arc::new(times::Microseconds));
+        let mut optimizations = Optimizer::new().rules;
+        let joins_are_made = (optimizations.iter())
+            .position(|rule| rule.name() == "extract_equijoin_predicate")
+            .unwrap_or(0);
+        optimizations.insert(joins_are_made, Arc::new(meaning::LateFilters));
         SessionStateBuilder::new_with_default_features()
             .with_config(config)
             .with_analyzer_rules(rules)
+            .with_optimizer_rules(optimizations)
             .with_query_planner(Arc::new(guarding::GuardingPlanner))
             .with_physical_optimizer_rules(yielding::physical_rules())
             .build()

@@ -156,7 +156,8 @@ impl State {
     ) -> Result<Option<SchemaRef>> {
         match &statement {
             Statement::Query(query) => {
-                let work = |context: &Context| Planner::new(context).query(query)?.schema(context);
+                let work =
+                    |context: &Context| Planner::new(context).shown_query(query)?.schema(context);
                 Ok(Some(self.transact(interrupt, false, work)?.0))
             }
             // The tables may have been others at that time.

@@ -86,7 +86,7 @@ pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
     match statement {
         Statement::Query(query) => Ok(Effect::Rows(
             Planner::new(context)
-                .query(query)?
+                .shown_query(query)?
                 .run(context, Order::Any)?,
         )),
         Statement::Write(write) => Ok(Effect::Written(write::run(context, write, Run::Apply)?)),
@@ -142,7 +142,7 @@ fn copy(context: &Context, query: &Query, path: &str, options: &Options) -> Resu
     for (name, value) in options {
         output.set(name, value)?;
     }
-    let planned = Planner::new(context).query(query)?;
+    let planned = Planner::new(context).shown_query(query)?;
     planned.require_end()?;
     let rows = planned.run(context, Order::Any)?;
     output::write_file(path, &output, rows.schema(), &mut rows.blocking())?;

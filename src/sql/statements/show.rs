@@ -41,7 +41,7 @@ pub(super) fn run(
             show_mysql::columns(context, &definition, *full)?
         }
         Subject::QueryColumns(query) => {
-            let columns = Planner::new(context).query(query)?.columns(context)?;
+            let columns = Planner::new(context).shown_query(query)?.columns(context)?;
             show_mysql::columns(context, &TableDefinition::new(columns), false)?
         }
         Subject::MySql(subject) => show_mysql::run(context, subject)?,
