@@ -75,18 +75,12 @@ fn mark_joins(from: &mut TableWithJoins) {
     }
 }
 
-/// Makes the body `SELECT * FROM (body)`, if it is a set operation or VALUES.
-fn mark_set(query: &mut Query) -> Result<()> {
-    if !matches!(
-        *query.body,
-        SetExpr::SetOperation { .. } | SetExpr::Values(_)
-    ) {
-        return Ok(());
-    }
-    let set = std::mem::replace(&mut query.body, parse::query("SELECT *")?.body);
+/// Makes `body` into `SELECT * FROM (body)`.
+fn mark_set(body: &mut SetExpr) -> Result<()> {
+    let set = std::mem::replace(body, *parse::query("SELECT *")?.body);
     let relation = TableFactor::Derived {
         lateral: false,
-        subquery: query_of(*set),
+        subquery: query_of(set),
         alias: Some(TableAlias {
             explicit: true,
             name: Ident::new(SET),
@@ -95,7 +89,7 @@ fn mark_set(query: &mut Query) -> Result<()> {
         }),
         sample: None,
     };
-    if let SetExpr::Select(select) = query.body.as_mut() {
+    if let SetExpr::Select(select) = body {
         select.from = vec![TableWithJoins {
             relation,
             joins: Vec::new(),
@@ -104,8 +98,8 @@ fn mark_set(query: &mut Query) -> Result<()> {
     Ok(())
 }
 
-/// DataFusion must see the UNION of a query that reads itself.
-fn unmark_recursive(query: &mut Query) {
+/// DataFusion must see the UNION of a query that reads itself. Its first part gives the types.
+fn mark_sets(query: &mut Query) -> Result<()> {
     let recursive = query.with.iter_mut().filter(|with| with.recursive);
     for table in recursive.flat_map(|with| &mut with.cte_tables) {
         let own = &table.alias.name.value;
@@ -121,7 +115,14 @@ fn unmark_recursive(query: &mut Query) {
             && let TableFactor::Derived { subquery, .. } = from.relation
         {
             table.query.body = subquery.body;
+            if let SetExpr::SetOperation { left, .. } = table.query.body.as_mut() {
+                mark_set(left)?;
+            }
         }
+    }
+    match query.body.as_mut() {
+        set @ (SetExpr::SetOperation { .. } | SetExpr::Values(_)) => mark_set(set),
+        _ => Ok(()),
     }
 }
 
@@ -137,8 +138,7 @@ impl VisitorMut for Marker {
     type Break = Failure;
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Failure> {
-        unmark_recursive(query);
-        mark_set(query).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+        mark_sets(query).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Failure> {

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan,
 use datafusion::prelude::{array_element, get_field};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
 
-use super::{Typing, marks, results, sets, shown};
+use super::{Typing, marks, sets, shown, sorting};
 use crate::sql::error::{self, unsupported};
 use crate::sql::functions;
 use crate::sql::parse::Dialect;
@@ -41,7 +41,7 @@ impl Meaning {
 
     /// Applies the rules for whole steps of a plan, for which DataFusion has no hook.
     pub(crate) fn finish(&self, plan: LogicalPlan) -> error::Result<LogicalPlan> {
-        results::finish(self, plan)
+        sorting::by_value(self, plan)
     }
 
     /// The plan of a query whose rows someone will look at.

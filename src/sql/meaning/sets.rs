@@ -12,10 +12,24 @@ use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier, Table
 use super::conversion::Purpose;
 use super::{Meaning, marks};
 use crate::sql::error::{Result, invalid, unsupported};
+use crate::sql::functions;
 
 const OCCURRENCE: &str = "occurrence\u{1f}0";
 
 pub(super) fn plan(
+    meaning: &Meaning,
+    body: SetExpr,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    let is_aligned = matches!(body, SetExpr::SetOperation { .. });
+    let plan = part(meaning, body, context)?;
+    Ok(match is_aligned {
+        true => plan,
+        false => aligned(meaning, vec![plan], SetOperator::Union, false)?.remove(0),
+    })
+}
+
+fn part(
     meaning: &Meaning,
     body: SetExpr,
     context: &mut dyn RelationPlannerContext,
@@ -52,7 +66,7 @@ pub(super) fn plan(
             first => break parts.push(first),
         }
     }
-    let planned = (parts.into_iter().rev()).map(|part| plan(meaning, part, context));
+    let planned = (parts.into_iter().rev()).map(|body| part(meaning, body, context));
     let parts = planned.collect::<Result<Vec<_>>>()?;
     let is_all = matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName);
     let by_name = quantifier.to_string().ends_with("NAME");
@@ -116,7 +130,12 @@ fn aligned(
     for part in &parts {
         let typing = meaning.over(part.schema());
         for (position, common) in types.iter_mut().enumerate() {
-            let own = typing.type_of(&value(part, position))?;
+            // A literal has another Arrow type than computed text, which a recursive step must fit.
+            let own = match typing.type_of(&value(part, position))? {
+                DataType::Utf8 => DataType::Utf8View,
+                DataType::Binary => DataType::BinaryView,
+                own => own,
+            };
             *common = typing.common_type(common, &own, Purpose::Result)?;
         }
     }
@@ -141,10 +160,10 @@ fn matched(
     let names = left.schema().fields().iter();
     let names: Vec<String> = names.map(|field| field.name().clone()).collect();
     let side = |plan: LogicalPlan, alias: &str| {
-        let typing_columns = plan.schema().columns().into_iter().map(Expr::Column);
-        let keys = (typing_columns.zip(plan.schema().fields()))
+        let columns = plan.schema().columns().into_iter().map(Expr::Column);
+        let keys = (columns.zip(plan.schema().fields()))
             .map(|(column, field)| match field.data_type().is_floating() {
-                true => crate::sql::functions::canonical_float().call(vec![column]),
+                true => functions::canonical_float().call(vec![column]),
                 false => column,
             })
             .collect();

@@ -1,17 +1,28 @@
-//! Puts [`guards`] between DataFusion's optimizer and its physical planner.
+//! Keeps DataFusion from computing values, which may fail, for rows that a query rules out.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
+use super::yielding::YieldExec;
 use crate::sql::meaning::guards;
 
+/// Puts [`guards`] between the optimizer and the physical planner.
 #[derive(Debug)]
 pub(super) struct GuardingPlanner;
 
@@ -25,5 +36,53 @@ impl QueryPlanner for GuardingPlanner {
         let guarded = guards::of_plan(plan.clone())?;
         let planner = DefaultPhysicalPlanner::default();
         planner.create_physical_plan(&guarded, session).await
+    }
+}
+
+/// DataFusion's rule, which would also move a select list below WHERE or LIMIT.
+#[derive(Debug)]
+pub(super) struct GuardedProjectionPushdown;
+
+impl PhysicalOptimizerRule for GuardedProjectionPushdown {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        // The rule moves nothing through a step that it does not know.
+        let shielded = plan.transform_up(|step| {
+            let Some(projection) = step.downcast_ref::<ProjectionExec>() else {
+                return Ok(Transformed::no(step));
+            };
+            let computes = (projection.expr().iter()).any(|item| !item.expr.is::<Column>());
+            if !computes || !drops_rows(projection.input()) {
+                return Ok(Transformed::no(step));
+            }
+            let shield = Arc::new(YieldExec(projection.input().clone()));
+            replace_children_if_necessary(step, vec![shield]).map(Transformed::yes)
+        })?;
+        let moved = ProjectionPushdown::new().optimize(shielded.data, config)?;
+        let unshielded = moved.transform_up(|step| match step.downcast_ref::<YieldExec>() {
+            Some(shield) => Ok(Transformed::yes(shield.0.clone())),
+            None => Ok(Transformed::no(step)),
+        })?;
+        Ok(unshielded.data)
+    }
+
+    fn name(&self) -> &str {
+        "upfuse_projection_pushdown"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// Whether a step, or one below it that a projection could reach, leaves rows out.
+fn drops_rows(step: &Arc<dyn ExecutionPlan>) -> bool {
+    match &step.children()[..] {
+        _ if step.is::<FilterExec>() || step.fetch().is_some() => true,
+        [input] if !step.is::<AggregateExec>() => drops_rows(input),
+        _ => false,
     }
 }

@@ -165,12 +165,18 @@ pub(crate) fn base_state() -> &'static SessionState {
             .position(|rule| rule.name() == "extract_equijoin_predicate")
             .unwrap_or(0);
         optimizations.insert(joins_are_made, Arc::new(meaning::LateFilters));
+        let mut physical = yielding::physical_rules();
+        for rule in &mut physical {
+            if rule.name() == "ProjectionPushdown" {
+                *rule = Arc::new(guarding::GuardedProjectionPushdown);
+            }
+        }
         SessionStateBuilder::new_with_default_features()
             .with_config(config)
             .with_analyzer_rules(rules)
             .with_optimizer_rules(optimizations)
             .with_query_planner(Arc::new(guarding::GuardingPlanner))
-            .with_physical_optimizer_rules(yielding::physical_rules())
+            .with_physical_optimizer_rules(physical)
             .build()
     })
 }

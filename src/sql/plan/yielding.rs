@@ -66,7 +66,7 @@ impl PhysicalOptimizerRule for YieldingJoins {
 
 /// Pauses before each batch of its input.
 #[derive(Debug)]
-struct YieldExec(Plan);
+pub(super) struct YieldExec(pub Plan);
 
 impl DisplayAs for YieldExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
