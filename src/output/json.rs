@@ -71,7 +71,7 @@ impl Encoder for JsonEncoder {
 }
 
 /// Prints the values of one array as JSON.
-pub(super) struct JsonColumn<'a> {
+pub(crate) struct JsonColumn<'a> {
     array: &'a dyn Array,
     shape: Shape<'a>,
 }
@@ -103,9 +103,12 @@ impl<'a> JsonColumn<'a> {
             Box::new(move |row: usize| offsets[row] as usize..offsets[row + 1] as usize)
         };
         let shape = match array.data_type() {
-            DataType::List(_) => Shape::List(
+            DataType::List(item) => Shape::List(
                 spans(array.as_list::<i32>().value_offsets()),
-                child(array.as_list::<i32>().values()),
+                Box::new(Self::new(
+                    array.as_list::<i32>().values(),
+                    is_json_field(item),
+                )),
             ),
             DataType::LargeList(_) => {
                 let (offsets, items) = (

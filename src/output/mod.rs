@@ -14,6 +14,7 @@ use arrow::datatypes::Schema;
 
 use self::csv::{CsvEncoder, CsvStyle};
 pub(crate) use self::file::{OutputOptions, write_file};
+pub(crate) use self::json::JsonColumn;
 use self::json::JsonEncoder;
 use self::table::TableEncoder;
 pub(crate) use self::table::{escape_controls, grouped};

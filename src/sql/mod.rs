@@ -34,6 +34,8 @@ mod threads;
 mod wording;
 
 pub use database::Database;
+#[cfg(feature = "server")]
+pub(crate) use functions::json::printed_as_mysql;
 pub use outcome::{Outcome, RowStream};
 pub(crate) use parse::StatementSplitter;
 pub use parse::check_syntax;

@@ -5,8 +5,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, Strin
 use arrow::buffer::NullBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    DataType, Date32Type, Float32Type, Float64Type, Int64Type, Time64MicrosecondType, TimeUnit,
-    TimestampMicrosecondType, UInt64Type,
+    DataType, Date32Type, FieldRef, Float32Type, Float64Type, Int64Type, Time64MicrosecondType,
+    TimeUnit, TimestampMicrosecondType, UInt64Type,
 };
 use arrow::temporal_conversions::{date32_to_datetime, timestamp_us_to_datetime};
 use bytes::BufMut;
@@ -37,12 +37,16 @@ pub(super) struct Rows {
 
 impl Rows {
     pub(super) fn new(batch: &RecordBatch) -> Result<Self> {
-        let column = |array: &ArrayRef| {
+        let column = |(array, field): (&ArrayRef, &FieldRef)| {
             let kind = wire_type(array.data_type());
+            if crate::input::is_json_field(field) {
+                return Ok((kind, crate::sql::printed_as_mysql(array)?));
+            }
             Ok((kind, in_wire_form(array, kind)?))
         };
+        let columns = batch.columns().iter().zip(batch.schema_ref().fields());
         Ok(Self {
-            columns: batch.columns().iter().map(column).collect::<Result<_>>()?,
+            columns: columns.map(column).collect::<Result<_>>()?,
             count: batch.num_rows(),
             sent: 0,
         })

@@ -5,12 +5,6 @@ use datafusion::sql::sqlparser::ast::{CaseWhen, Expr};
 
 /// In the form of [`super::spelling`]'s.
 pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
-    (&["any"], 1, "any_value($1)"),
-    (&["avg_if"], 2, "avg(CASE WHEN $2 THEN $1 END)"),
-    (&["max_if"], 2, "max(CASE WHEN $2 THEN $1 END)"),
-    (&["min_if"], 2, "min(CASE WHEN $2 THEN $1 END)"),
-    (&["count_distinct"], 1, "count(DISTINCT $1)"),
-    (&["sum_distinct"], 1, "sum(DISTINCT $1)"),
     (&["plus"], 2, "$1 + $2"),
     (&["multiply"], 2, "$1 * $2"),
     (&["modulo"], 2, "$1 % $2"),

@@ -1,12 +1,13 @@
 //! The functions that we add to DataFusion's, or put in place of them.
 
+pub(crate) mod aggregate;
 mod arithmetic;
 mod bits;
 pub(crate) mod bytes;
 mod calendar;
 mod cast;
 mod databend;
-mod json;
+pub(crate) mod json;
 mod listed_rows;
 pub(crate) mod lists;
 pub(crate) mod math;
@@ -18,7 +19,6 @@ mod rows;
 mod scalar;
 mod spelling;
 pub(crate) mod strings;
-mod sum;
 mod synonyms;
 mod unit;
 
@@ -32,14 +32,13 @@ pub(crate) use arithmetic::{Step, decimal_result, steps_of};
 pub(crate) use bits::bitwise;
 pub(crate) use calendar::to_timestamp;
 pub(crate) use cast::{Conversion, is_cast, may_refuse_text};
-pub(crate) use json::{is_json, json_step, returns_json, to_json_text};
+pub(crate) use json::to_json_text;
 pub(crate) use listed_rows::row_in;
 pub(crate) use numbers::{MAX_DIGITS, Rounding, digits_of, number_in, type_name, widens};
 pub(crate) use operands::MAX_VALUE_BYTES;
-pub(crate) use rows::{complete_row_keys, only_item, row_key};
+pub(crate) use rows::{complete_row_key, complete_row_keys, only_item, row_key};
 pub(crate) use scalar::{between, canonical_float, null_if_any, of_rows, placeholder, printed};
 pub(crate) use spelling::{as_time, call, fill, quote_unit, translate};
-pub(crate) use sum::exact_sum;
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found};
@@ -126,19 +125,13 @@ pub(crate) fn find(name: &str, environment: &Environment) -> Option<Arc<ScalarUD
                 .map_or("", |settings| &settings.database),
         ),
         "version" => text(concat!("upfuse ", env!("CARGO_PKG_VERSION"))),
-        rows::COMPLETE_ROW_KEY => return Some(rows::complete_row_key()),
         "sleep" => return Some(scalar::sleep(environment.cancel.clone())),
-        _ => return calendar::find(name, zone).or_else(|| json::find(name)),
+        _ => return calendar::find(name, zone),
     };
     Some(scalar::constant(name, constant))
 }
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    let fixed = NOW
-        .iter()
-        .chain(DATABASE)
-        .chain(&["sleep"])
-        .chain(json::NAMES)
-        .copied();
+    let fixed = NOW.iter().chain(DATABASE).chain(&["sleep"]).copied();
     fixed.chain(calendar::names()).chain(spelling::names())
 }

@@ -13,7 +13,7 @@ use super::scalar::Scalar;
 use crate::sql::error::{Result, invalid};
 
 /// Like [`row_key`], but NULL if any value is: what `count(DISTINCT a, b)` counts.
-pub(super) const COMPLETE_ROW_KEY: &str = "complete_row_key";
+const COMPLETE_ROW_KEY: &str = "complete_row_key";
 
 /// Bytes that are equal where all the arguments are equal or both NULL.
 pub(crate) fn row_key() -> Arc<ScalarUDF> {
@@ -26,7 +26,7 @@ pub(crate) fn row_key() -> Arc<ScalarUDF> {
     .shared()
 }
 
-pub(super) fn complete_row_key() -> Arc<ScalarUDF> {
+pub(crate) fn complete_row_key() -> Arc<ScalarUDF> {
     let body = |args: &[ArrayRef]| Ok(Arc::new(complete_row_keys(args)?) as ArrayRef);
     Scalar::of_arrays(COMPLETE_ROW_KEY, 1..=usize::MAX, |_| DataType::Binary, body).shared()
 }

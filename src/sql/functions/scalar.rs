@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
-    Volatility,
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    TypeSignature, Volatility,
 };
 use upfuse_storage::engine::Cancel;
 
@@ -29,6 +29,7 @@ pub(super) struct Scalar {
     signature: Signature,
     returns: Box<Returns>,
     body: Box<Body>,
+    gives_json: bool,
     /// What the rule that made the call may want to know of it later.
     details: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -48,6 +49,7 @@ impl Scalar {
             signature: Signature::one_of(any, Volatility::Immutable),
             returns: Box::new(returns),
             body: Box::new(body),
+            gives_json: false,
             details: None,
         }
     }
@@ -84,6 +86,11 @@ impl Scalar {
         own.details.as_ref()?.downcast_ref()
     }
 
+    pub(super) fn giving_json(mut self) -> Self {
+        self.gives_json = true;
+        self
+    }
+
     pub(super) fn shared(self) -> Arc<ScalarUDF> {
         Arc::new(ScalarUDF::new_from_impl(self))
     }
@@ -108,6 +115,19 @@ impl ScalarUDFImpl for Scalar {
             .into());
         }
         Ok((self.returns)(types))
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> datafusion::error::Result<FieldRef> {
+        let types = args.arg_fields.iter().map(|arg| arg.data_type().clone());
+        let field = Field::new(
+            &self.name,
+            self.return_type(&types.collect::<Vec<_>>())?,
+            true,
+        );
+        Ok(Arc::new(match self.gives_json {
+            true => crate::sql::scan::as_json(field),
+            false => field,
+        }))
     }
 
     fn invoke_with_args(

@@ -34,14 +34,7 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
         .flat_map(|(names, ..)| names.iter().copied());
     templates
         .chain(RENAMES.iter().map(|(name, _)| *name))
-        .chain([
-            "group_concat",
-            "json_object",
-            "date_format",
-            "str_to_date",
-            "getvariable",
-            "multi_if",
-        ])
+        .chain(["date_format", "str_to_date", "getvariable", "multi_if"])
 }
 
 fn unnamed(expr: Expr) -> FunctionArg {
@@ -104,26 +97,6 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
     let FunctionArguments::List(list) = &mut function.args else {
         return expand(&name, function, Vec::new());
     };
-    if name == "count" && list.args.is_empty() {
-        list.args
-            .push(FunctionArg::Unnamed(FunctionArgExpr::Wildcard));
-    }
-    if name == "count" && list.args.len() > 1 {
-        let mut key = call(super::rows::COMPLETE_ROW_KEY, Vec::new());
-        if let Expr::Function(Function {
-            args: FunctionArguments::List(values),
-            ..
-        }) = &mut key
-        {
-            values.args = std::mem::take(&mut list.args);
-        }
-        list.args = vec![unnamed(key)];
-    }
-    if name == "group_concat" || name == "string_agg" || name == "listagg" {
-        join_text(list)?;
-        rename(&mut function, "string_agg");
-        return Ok(Expr::Function(function));
-    }
     let is_plain =
         |arg: &FunctionArg| matches!(arg, FunctionArg::Unnamed(FunctionArgExpr::Expr(_)));
     if !list.args.iter().all(is_plain)
@@ -146,9 +119,6 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
         *time = call("to_timestamp", vec![time.clone()]);
     }
     match (name.as_str(), &args[..]) {
-        ("sum" | "avg", [value]) if is_condition(value) => {
-            expand(&name, function, vec![fill("CAST($1 AS BIGINT)", args)?])
-        }
         ("dayofweek" | "weekday", _) => Err(unsupported(format!(
             "engines disagree on what {name} counts from; use isodow(d), where Monday is 1, or extract(dow FROM d), where Sunday is 0"
         ))),
@@ -158,7 +128,6 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
             expand(&name, function, args)
         }
         _ if databend::is_choice(&name, args.len()) => Ok(databend::choice(args)),
-        ("json_object", _) => Ok(call("to_json", vec![call("named_struct", args)])),
         ("getvariable", [name]) if string(name).is_some() => Ok(call(
             &format!("@{}", string(name).unwrap_or_default().to_lowercase()),
             Vec::new(),
@@ -173,23 +142,6 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
             Ok(call(ours, args))
         }
         _ => expand(&name, function, args),
-    }
-}
-
-/// `sum(a > b)` counts the rows where it holds.
-fn is_condition(expr: &Expr) -> bool {
-    use datafusion::sql::sqlparser::ast::BinaryOperator::{And, Eq, Gt, GtEq, Lt, LtEq, NotEq, Or};
-    match expr {
-        Expr::Nested(inner) => is_condition(inner),
-        Expr::BinaryOp { op, .. } => matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or),
-        _ => matches!(
-            expr,
-            Expr::IsNull(_)
-                | Expr::IsNotNull(_)
-                | Expr::InList { .. }
-                | Expr::Between { .. }
-                | Expr::Like { .. }
-        ),
     }
 }
 
@@ -233,28 +185,6 @@ pub(crate) fn quote_unit(function: &mut Function) {
     }
 }
 
-/// `group_concat(x [SEPARATOR s])` and `string_agg(x [, s])` join values of any type.
-fn join_text(list: &mut FunctionArgumentList) -> Result<()> {
-    use datafusion::sql::sqlparser::ast::FunctionArgumentClause::Separator;
-    let separators = list
-        .clauses
-        .extract_if(.., |clause| matches!(clause, Separator(_)))
-        .last();
-    if list.args.len() == 1 {
-        list.args.push(unnamed(match separators {
-            Some(Separator(separator)) => Expr::value(separator),
-            _ => text(","),
-        }));
-    }
-    if let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(value))) = list.args.first_mut()
-        // With DISTINCT, ORDER BY must repeat the argument exactly.
-        && (list.duplicate_treatment.is_none() || list.clauses.is_empty())
-    {
-        *value = fill("CAST($1 AS STRING)", vec![value.clone()])?;
-    }
-    Ok(())
-}
-
 /// Applies a template if one fits; otherwise gives `function` its `args` back.
 fn expand(name: &str, mut function: Function, args: Vec<Expr>) -> Result<Expr> {
     let fits =
@@ -271,9 +201,6 @@ fn expand(name: &str, mut function: Function, args: Vec<Expr>) -> Result<Expr> {
             args: filled.args,
             ..function
         })),
-        _ if function.over.is_some() || function.filter.is_some() => {
-            Err(unsupported(format!("{name} is not an aggregate function")))
-        }
         filled => Ok(filled),
     }
 }

@@ -2,26 +2,16 @@
 
 /// The same function under another name.
 pub(super) const RENAMES: &[(&str, &str)] = &[
-    ("approx_count_distinct", "approx_distinct"),
-    ("approx_quantile", "approx_percentile_cont"),
     ("ceiling", "ceil"),
     ("datetrunc", "date_trunc"),
-    ("first", "first_value"),
     ("from_unixtime", "to_timestamp"),
     ("gen_random_uuid", "uuid"),
-    ("get", "json_get"),
-    ("get_path", "json_extract"),
     ("is_nan", "isnan"),
-    ("json_extract_path_text", "json_extract_string"),
-    ("last", "last_value"),
     ("lcase", "lower"),
     ("len", "length"),
-    ("list", "array_agg"),
-    ("listagg", "string_agg"),
     ("mid", "substr"),
     ("rand", "random"),
     ("regexp_matches", "regexp_like"),
-    ("std", "stddev_pop"),
     ("str_to_timestamp", "to_timestamp"),
     ("strftime", "to_char"),
     ("strlen", "octet_length"),
@@ -32,7 +22,6 @@ pub(super) const RENAMES: &[(&str, &str)] = &[
     ("tuple", "struct"),
     ("typeof", "arrow_typeof"),
     ("ucase", "upper"),
-    ("variance", "var_samp"),
 ];
 
 /// Names, the number of arguments, and what a call means. Each argument appears once, so that
@@ -52,22 +41,6 @@ pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
         "date_add('second', $2, to_timestamp($1))",
     ),
     (&["add_years"], 2, "date_add('year', $2, $1)"),
-    (
-        &["arg_max", "max_by"],
-        2,
-        "first_value($1 ORDER BY $2 DESC NULLS LAST)",
-    ),
-    (
-        &["arg_min", "min_by"],
-        2,
-        "first_value($1 ORDER BY $2 ASC NULLS LAST)",
-    ),
-    (
-        &["count_if", "countif"],
-        1,
-        "count(CASE WHEN $1 THEN 1 END)",
-    ),
-    (&["sum_if"], 2, "sum(CASE WHEN $2 THEN $1 END)"),
     (
         &["current_date", "curdate", "today"],
         0,
@@ -143,7 +116,6 @@ pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
     (&["to_string", "to_varchar"], 1, "CAST($1 AS STRING)"),
     (&["to_uint64"], 1, "CAST($1 AS BIGINT UNSIGNED)"),
     (&["tomorrow"], 0, "date_add('day', 1, CAST(now() AS DATE))"),
-    (&["uniq"], 1, "count(DISTINCT $1)"),
     (&["unix_timestamp"], 0, "to_unixtime(now())"),
     (&["unix_timestamp"], 1, "to_unixtime(to_timestamp($1))"),
     (

@@ -38,29 +38,34 @@ pub(super) fn case(typing: &Typing, case: Case) -> Result<Expr> {
         }
     };
     results.extend(case.else_expr.map(|otherwise| *otherwise));
-    typing.unify(&mut results)?;
+    let is_json = json::unify(typing, &mut results)?;
     let otherwise = (results.len() > tests.len())
         .then(|| results.pop())
         .flatten();
     let pairs = tests.into_iter().zip(results);
-    Ok(Expr::Case(Case::new(
+    let case = Expr::Case(Case::new(
         operand,
         pairs
             .map(|(test, result)| (Box::new(test), Box::new(result)))
             .collect(),
         otherwise.map(Box::new),
-    )))
+    ));
+    Ok(json::marked_if(is_json, case))
 }
 
 fn first_known(typing: &Typing, _: &str, mut values: Vec<Expr>) -> Result<Expr> {
-    typing.unify(&mut values)?;
-    typing.builtin("coalesce", values)
+    let is_json = json::unify(typing, &mut values)?;
+    Ok(json::marked_if(
+        is_json,
+        typing.builtin("coalesce", values)?,
+    ))
 }
 
 fn by_null(typing: &Typing, _: &str, mut args: Vec<Expr>) -> Result<Expr> {
-    typing.unify(&mut args[1..])?;
+    let is_json = json::unify(typing, &mut args[1..])?;
     let (known, test) = (args.remove(1), args.remove(0));
-    Ok(when(test.is_not_null(), known).otherwise(args.remove(0))?)
+    let chosen = when(test.is_not_null(), known).otherwise(args.remove(0))?;
+    Ok(json::marked_if(is_json, chosen))
 }
 
 /// The result has the type of the first argument, whatever it is compared as.
@@ -72,12 +77,13 @@ fn null_if(typing: &Typing, _: &str, args: Vec<Expr>) -> Result<Expr> {
         return typing.builtin("nullif", aligned);
     }
     let equal = aligned.remove(0).eq(aligned.remove(0));
-    Ok(when(equal, lit(ScalarValue::try_new_null(&found)?)).otherwise(args[0].clone())?)
+    let chosen = when(equal, lit(ScalarValue::try_new_null(&found)?)).otherwise(args[0].clone())?;
+    Ok(json::marked_if(json::is_json(typing, &args[0]), chosen))
 }
 
 /// MySQL gives NULL if any argument is; DuckDB passes over NULL.
 fn extreme(typing: &Typing, name: &str, mut values: Vec<Expr>) -> Result<Expr> {
-    json::operands(typing, &mut values)?;
+    json::refuse(typing, name, &values)?;
     if typing.unify(&mut values)?.is_null() {
         return Ok(values.remove(0));
     }

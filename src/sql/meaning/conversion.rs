@@ -261,7 +261,7 @@ impl Typing<'_> {
     }
 
     pub(crate) fn text(&self, value: Expr) -> Result<Expr> {
-        self.convert(value, &DataType::Utf8View)
+        self.convert(json::unmarked(self, value), &DataType::Utf8View)
     }
 
     /// The value as a BIGINT. A fraction is an error.
@@ -275,9 +275,7 @@ impl Typing<'_> {
 
     /// The value as some type of number. True is 1, and text must spell a number.
     pub(crate) fn number(&self, value: Expr) -> Result<Expr> {
-        let mut values = [value];
-        json::operands(self, &mut values)?;
-        let [value] = values;
+        let value = json::number(self, value);
         let found = self.type_of(&value)?;
         let text = value.as_literal().and_then(|value| value.try_as_str()?);
         match (&found, text.and_then(functions::number_in)) {
@@ -301,6 +299,7 @@ impl Typing<'_> {
         if matches!(&value, Expr::BinaryExpr(binary) if binary.op.is_logic_operator()) {
             return Ok(value);
         }
+        let value = json::number(self, value);
         match self.type_of(&value)? {
             DataType::Boolean | DataType::Null => self.convert(value, &DataType::Boolean),
             found if found.is_string() && !self.is_mysql() => self.cast(value, &DataType::Boolean),

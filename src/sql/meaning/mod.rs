@@ -26,7 +26,7 @@ mod choices;
 mod comparison;
 mod conversion;
 pub(crate) mod guards;
-mod json;
+pub(crate) mod json;
 mod late_filters;
 mod lists;
 pub(crate) mod marks;
@@ -42,6 +42,7 @@ mod time;
 mod typing;
 mod windows;
 
+pub(crate) use aggregates::{declared as declared_aggregate, names as aggregate_names};
 pub(crate) use late_filters::LateFilters;
 pub(crate) use planner::Meaning;
 pub(crate) use typing::{Typing, declared, names};

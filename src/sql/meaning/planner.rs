@@ -15,7 +15,6 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
 
 use super::{Typing, marks, sets, shown, sorting};
 use crate::sql::error::{self, unsupported};
-use crate::sql::functions;
 use crate::sql::parse::Dialect;
 use crate::sql::settings::Zone;
 
@@ -93,7 +92,7 @@ impl ExprPlanner for Meaning {
         };
         Ok(match (raw.expr.get_type(schema)?, &key) {
             (DataType::Utf8View | DataType::Utf8, _) => {
-                PlannerResult::Planned(functions::json_step(false).call(vec![raw.expr, key]))
+                PlannerResult::Planned(super::json::member(&self.over(schema), raw.expr, key)?)
             }
             (DataType::Map(..), _) => {
                 let found = self

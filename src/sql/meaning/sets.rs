@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier, TableFactor, Values};
 
 use super::conversion::Purpose;
-use super::{Meaning, marks};
+use super::{Meaning, json, marks};
 use crate::sql::error::{Result, invalid, unsupported};
 use crate::sql::functions;
 
@@ -127,6 +127,7 @@ fn aligned(
         })
     };
     let mut types = vec![DataType::Null; names.len()];
+    let mut has_other_than_json = vec![false; names.len()];
     for part in &parts {
         let typing = meaning.over(part.schema());
         for (position, common) in types.iter_mut().enumerate() {
@@ -136,13 +137,20 @@ fn aligned(
                 DataType::Binary => DataType::BinaryView,
                 own => own,
             };
+            has_other_than_json[position] |=
+                !own.is_null() && !json::is_json(&typing, &value(part, position));
             *common = typing.common_type(common, &own, Purpose::Result)?;
         }
     }
     let projected = parts.into_iter().map(|part| {
         let typing = meaning.over(part.schema());
         let columns = (types.iter().zip(&names).enumerate()).map(|(position, (to, name))| {
-            Ok(typing.convert(value(&part, position), to)?.alias(name))
+            let converted = typing.convert(value(&part, position), to)?;
+            Ok(match has_other_than_json[position] || to.is_null() {
+                true => json::unmarked(&typing, converted),
+                false => json::marked_if(true, converted),
+            }
+            .alias(name))
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         Ok(LogicalPlanBuilder::new(part).project(columns)?.build()?)
@@ -212,7 +220,10 @@ fn listed(
     }
     let mut rows = vec![Vec::with_capacity(width); height];
     for mut column in columns {
-        meaning.over(&schema).unify(&mut column)?;
+        let is_json = json::unify(&meaning.over(&schema), &mut column)?;
+        let column = column
+            .into_iter()
+            .map(|value| json::marked_if(is_json, value));
         (rows.iter_mut().zip(column)).for_each(|(row, value)| row.push(value));
     }
     Ok(LogicalPlanBuilder::values(rows)?.build()?)

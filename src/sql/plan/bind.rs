@@ -10,7 +10,6 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableFactor,
 };
-use upfuse_storage::ColumnType;
 use upfuse_storage::engine::{TableName, Transaction};
 
 use super::Planner;
@@ -272,9 +271,8 @@ impl<'a> Planner<'a> {
         options: &[(String, String)],
     ) -> Result<Arc<dyn TableProvider>> {
         let input = context.open_files(patterns, &context.settings.input, options, None)?;
-        for (field, column_type) in input.schema().fields().iter().zip(input.column_types()) {
-            self.names
-                .learn(field.name(), column_type == ColumnType::Json);
+        for field in input.schema().fields() {
+            self.names.learn(field.name());
         }
         Ok(Arc::new(FileSource::new(input, &self.environment.zone)))
     }

@@ -72,11 +72,17 @@ impl Planned {
         Ok(self.named(self.analyzed(context)?.schema().fields()))
     }
 
+    /// The plan as it was written decides: the optimizer does not keep marks in their places.
+    fn is_json(&self, position: usize) -> bool {
+        let field = self.plan.schema().fields().get(position);
+        field.is_some_and(|field| crate::input::is_json_field(field))
+    }
+
     fn named(&self, fields: &Fields) -> SchemaRef {
-        let named = fields.iter().map(|field| {
+        let named = fields.iter().enumerate().map(|(position, field)| {
             let name = self.names.spelling(field.name());
             let named = Field::new(name, field.data_type().clone(), true);
-            if field.data_type().is_string() && self.names.is_json(field.name()) {
+            if field.data_type().is_string() && self.is_json(position) {
                 scan::as_json(named)
             } else {
                 named
@@ -109,10 +115,10 @@ impl Planned {
     /// The result's columns, as a table would have them.
     pub(crate) fn columns(&self, context: &Context) -> Result<Vec<ColumnDefinition>> {
         let plan = self.analyzed(context)?;
-        let column = |field: &Arc<Field>| {
+        let column = |(position, field): (usize, &Arc<Field>)| {
             let name = self.names.spelling(field.name());
             let column_type = match ColumnType::from_arrow(field.data_type()) {
-                Some(ColumnType::String) if self.names.is_json(field.name()) => ColumnType::Json,
+                Some(ColumnType::String) if self.is_json(position) => ColumnType::Json,
                 Some(column_type) => column_type,
                 None => {
                     let found = field.data_type();
@@ -123,7 +129,12 @@ impl Planned {
             };
             Ok(ColumnDefinition::new(&name, column_type))
         };
-        plan.schema().fields().iter().map(column).collect()
+        plan.schema()
+            .fields()
+            .iter()
+            .enumerate()
+            .map(column)
+            .collect()
     }
 
     /// The plan as text; with `analyze`, the query runs first and the text has its measurements.

@@ -155,6 +155,8 @@ pub(crate) fn base_state() -> &'static SessionState {
         options.sql_parser.parse_float_as_decimal = true;
         // Which row is last matters to `replace_duplicate_keys = 'last'`.
         options.sql_parser.enable_subquery_sort_elimination = false;
+        // The optimizer moves JSON marks, which matter only while a query is planned.
+        options.execution.skip_physical_aggregate_schema_check = true;
         // Our sources split their own work.
         options.optimizer.enable_round_robin_repartition = false;
         let mut rules = Analyzer::new().rules;

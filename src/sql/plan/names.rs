@@ -5,10 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Expr, Ident, OrderBy, SelectItem, visit_expressions};
-use upfuse_storage::{ColumnType, TableDefinition};
+use upfuse_storage::TableDefinition;
 
 use super::walk::Columns;
-use crate::sql::functions;
 use crate::sql::parse::mysql::formats::as_written;
 
 /// Separates a name from the number that makes it unique.
@@ -23,49 +22,34 @@ pub(super) fn internal_name(name: &str, number: usize) -> String {
     format!("{name}{MARK}{number}")
 }
 
-/// What is known of a lower-case name. Its first use in the query, outermost first, decides.
-struct Known {
-    spelling: String,
-    /// JSON and text are the same to Arrow.
-    is_json: bool,
-}
-
 #[derive(Default)]
 pub(super) struct OutputNames {
-    known: HashMap<String, Known>,
+    /// By lower-case name. Its first use in the query, outermost first, decides.
+    spellings: HashMap<String, String>,
     repeats: usize,
 }
 
 impl OutputNames {
-    pub(super) fn learn(&mut self, spelling: &str, is_json: bool) {
-        let known = || Known {
-            spelling: spelling.to_owned(),
-            is_json,
-        };
-        self.known
-            .entry(spelling.to_lowercase())
-            .or_insert_with(known);
+    pub(super) fn learn(&mut self, spelling: &str) {
+        let known = self.spellings.entry(spelling.to_lowercase());
+        known.or_insert_with(|| spelling.to_owned());
     }
 
     pub(super) fn learn_table(&mut self, definition: &TableDefinition) {
         for column in &definition.columns {
-            self.learn(&column.name, column.column_type == ColumnType::Json);
+            self.learn(&column.name);
         }
     }
 
     pub(super) fn learn_all(&mut self, inner: Self) {
-        for (name, known) in inner.known {
-            self.known.entry(name).or_insert(known);
+        for (name, spelling) in inner.spellings {
+            self.spellings.entry(name).or_insert(spelling);
         }
     }
 
     pub(super) fn spelling(&self, name: &str) -> String {
-        let spelling = self.known.get(name).map_or(name, |known| &known.spelling);
+        let spelling = self.spellings.get(name).map_or(name, String::as_str);
         spelling.split(MARK).next().unwrap_or(spelling).to_owned()
-    }
-
-    pub(super) fn is_json(&self, name: &str) -> bool {
-        self.known.get(name).is_some_and(|known| known.is_json)
     }
 
     /// Names each expression by its text, and makes repeated names unique. `reserved` holds
@@ -84,10 +68,6 @@ impl OutputNames {
                 Expr::CompoundIdentifier(parts) => parts.last().map(|name| name.value.clone()),
                 _ => None,
             };
-            let is_json = functions::returns_json(expr)
-                || column
-                    .as_ref()
-                    .is_some_and(|name| self.is_json(&name.to_lowercase()));
             let is_bare = alias.is_none() && column.is_some();
             let mut name = alias
                 .or(column)
@@ -109,7 +89,7 @@ impl OutputNames {
                 self.repeats += 1;
                 name = internal_name(&name, self.repeats);
             }
-            self.learn(&name, is_json);
+            self.learn(&name);
             *item = SelectItem::ExprWithAlias {
                 expr: expr.clone(),
                 alias: Ident::with_quote('"', name),

@@ -110,7 +110,7 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        base_state().aggregate_functions().get(name).cloned()
+        meaning::declared_aggregate(name)
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
@@ -145,7 +145,7 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn udaf_names(&self) -> Vec<String> {
-        base_state().aggregate_functions().keys().cloned().collect()
+        meaning::aggregate_names().map(str::to_owned).collect()
     }
 
     fn udwf_names(&self) -> Vec<String> {

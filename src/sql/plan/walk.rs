@@ -110,7 +110,7 @@ impl Planner<'_> {
         alias
             .columns
             .iter()
-            .for_each(|column| self.names.learn(&column.name.value, false));
+            .for_each(|column| self.names.learn(&column.name.value));
         let given = alias
             .columns
             .iter()

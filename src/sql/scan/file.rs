@@ -23,8 +23,9 @@ pub(crate) struct FileSource {
 
 impl FileSource {
     pub(crate) fn new(input: Arc<Input>, zone: &Zone) -> Self {
+        let schema = super::with_json_marks(&input.schema(), &input.column_types());
         Self {
-            schema: super::query_schema(&input.schema(), zone),
+            schema: super::query_schema(&schema, zone),
             input,
         }
     }

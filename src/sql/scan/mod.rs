@@ -15,6 +15,8 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
+use upfuse_storage::ColumnType;
+use upfuse_storage::engine::TableState;
 
 pub(crate) use catalog::Catalog;
 pub(crate) use file::FileSource;
@@ -54,6 +56,7 @@ pub(crate) fn query_schema(schema: &Schema, zone: &Zone) -> SchemaRef {
             in_zone(field.data_type(), zone),
             field.is_nullable(),
         )
+        .with_metadata(json_mark(crate::input::is_json_field(field)))
     };
     Arc::new(Schema::new(
         schema.fields().iter().map(field).collect::<Vec<_>>(),
@@ -75,10 +78,30 @@ pub(crate) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordB
 
 /// Marks text as JSON, with Arrow's canonical extension type.
 pub(crate) fn as_json(field: Field) -> Field {
-    field.with_metadata(HashMap::from([(
-        "ARROW:extension:name".to_owned(),
-        "arrow.json".to_owned(),
-    )]))
+    field.with_metadata(json_mark(true))
+}
+
+fn json_mark(is_json: bool) -> HashMap<String, String> {
+    let mark = is_json.then(|| ("ARROW:extension:name".to_owned(), "arrow.json".to_owned()));
+    mark.into_iter().collect()
+}
+
+/// `schema`, with a mark on each column whose type is JSON.
+pub(crate) fn with_json_marks<'a>(
+    schema: &Schema,
+    types: impl IntoIterator<Item = &'a ColumnType>,
+) -> Schema {
+    let fields =
+        schema.fields().iter().zip(types).map(|(field, own)| {
+            Field::clone(field).with_metadata(json_mark(*own == ColumnType::Json))
+        });
+    Schema::new(fields.collect::<Vec<_>>())
+}
+
+/// The columns of a table, with JSON marked.
+pub(crate) fn table_schema(state: &TableState) -> Schema {
+    let columns = state.definition().columns;
+    with_json_marks(&state.schema(), columns.iter().map(|own| &own.column_type))
 }
 
 pub(crate) fn no_columns(rows: usize) -> Result<RecordBatch> {

@@ -43,8 +43,10 @@ impl RandomTable {
             .columns
             .iter()
             .map(|column| Field::new(&column.name, column.column_type.to_arrow(), true));
+        let types = definition.columns.iter().map(|column| &column.column_type);
+        let schema = super::with_json_marks(&Schema::new(fields.collect::<Vec<_>>()), types);
         Self {
-            schema: super::query_schema(&Schema::new(fields.collect::<Vec<_>>()), zone),
+            schema: super::query_schema(&schema, zone),
             holds_json: definition
                 .columns
                 .iter()

@@ -35,7 +35,7 @@ pub(crate) struct StoredTable {
 
 impl StoredTable {
     pub(crate) fn new(state: TableState, zone: &Zone) -> Self {
-        let schema = super::query_schema(&state.schema(), zone);
+        let schema = super::query_schema(&super::table_schema(&state), zone);
         Self::named(state, schema)
     }
 

@@ -40,7 +40,7 @@ pub(super) struct Upsert<'a> {
 impl Upsert<'_> {
     pub(super) fn run(&self, rows: Rows, shape: &Shape, run: Run) -> Result<WriteReport> {
         let keys = self.keys()?;
-        let stored = self.context.table(self.table)?.schema();
+        let stored = scan::table_schema(&self.context.table(self.table)?);
         let fields = stored
             .fields()
             .iter()

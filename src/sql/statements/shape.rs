@@ -173,11 +173,13 @@ impl Shape {
         for (name, source) in own.chain(filled) {
             let name = name.to_lowercase();
             if fields.iter().all(|field| *field.name() != name) {
-                fields.push(Field::new(
-                    name,
-                    input.field(source).data_type().clone(),
-                    true,
-                ));
+                fields.push(
+                    input
+                        .field(source)
+                        .clone()
+                        .with_name(name)
+                        .with_nullable(true),
+                );
                 sources.push(source);
             }
         }

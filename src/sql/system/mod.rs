@@ -107,12 +107,11 @@ pub(crate) fn function_names(_: &Context) -> Result<RecordBatch> {
     let theirs = state
         .scalar_functions()
         .keys()
-        .chain(state.aggregate_functions().keys());
-    let theirs = theirs
         .chain(state.window_functions().keys())
         .map(String::as_str);
     let mut names: Vec<&str> = theirs
         .chain(functions::names())
+        .chain(super::meaning::aggregate_names())
         .chain(super::meaning::names())
         .collect();
     names.sort_unstable();

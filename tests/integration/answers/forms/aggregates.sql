@@ -70,3 +70,8 @@ concat(string_agg($text, '-' ORDER BY n), string_agg($1, '-' ORDER BY n DESC))
     mysql: concat(group_concat($1 ORDER BY n SEPARATOR '-'), group_concat($1 ORDER BY n DESC SEPARATOR '-'))
 grouping(id)
     mysql: -
+{quantile|quantile_disc}($int/text, 0.25)
+{json_arrayagg|json_group_array}($int ORDER BY n)
+    duckdb: to_json(list($1 ORDER BY n))
+{json_objectagg|json_group_object}('k', $int) FILTER (WHERE n = 1)
+    duckdb: json_group_object('k', $1) FILTER (WHERE n = 1)

@@ -38,3 +38,15 @@ json_typeof($json)
     mysql: CASE WHEN json_type($1) IN ('INTEGER', 'DOUBLE') THEN 'number' ELSE lower(json_type($1)) END
 json_array_length($document)
     mysql: CASE WHEN json_type($1) = 'ARRAY' THEN json_length($1) END
+json_array($int/text/json, 1)
+json_quote($text)
+json_length($document)
+json_keys($document)
+    follows: mysql
+json_type($json)
+    follows: duckdb
+json_contains($document, '{1|"x"}')
+    follows: mysql
+array_length(json_array_items(json_array($json, 1)))
+    mysql: json_length(json_array($1, 1))
+    duckdb: json_array_length(json_array($1, 1))
