@@ -7,7 +7,8 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
-use datafusion::logical_expr::ScalarUDF;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 
 use super::scalar::Scalar;
 use crate::sql::error::{Result, invalid};
@@ -54,15 +55,15 @@ pub(crate) fn only_item() -> Arc<ScalarUDF> {
         DataType::List(item) => item.data_type().clone(),
         other => other.clone(),
     };
-    let body = |args: &[ArrayRef]| {
-        let Some(lists) = args[0].as_list_opt::<i32>() else {
-            return Ok(args[0].clone());
+    let items = |lists: &ArrayRef| -> Result<ArrayRef> {
+        let Some(lists) = lists.as_list_opt::<i32>() else {
+            return Ok(lists.clone());
         };
         let first = |row| match lists.is_valid(row).then(|| lists.value_length(row)) {
             None | Some(0) => Ok(None),
             Some(1) => Ok(Some(lists.value_offsets()[row] as u32)),
             Some(_) => Err(invalid(
-                "more than one row was found where one value is needed",
+                "subquery: more than one row was found where one value is needed",
             )),
         };
         Ok(take(
@@ -73,5 +74,13 @@ pub(crate) fn only_item() -> Arc<ScalarUDF> {
             None,
         )?)
     };
-    Scalar::of_arrays("subquery", 1..=1, returns, body).shared()
+    let body = move |call: &ScalarFunctionArgs| {
+        Ok(match &call.args[0] {
+            ColumnarValue::Scalar(list) if call.number_rows > 0 => {
+                ColumnarValue::Scalar(ScalarValue::try_from_array(&items(&list.to_array()?)?, 0)?)
+            }
+            lists => ColumnarValue::Array(items(&lists.to_array(call.number_rows)?)?),
+        })
+    };
+    Scalar::new("subquery", 1..=1, returns, body).shared()
 }

@@ -1,14 +1,7 @@
-//! Comparisons of values, of rows, and with subqueries.
+//! Comparisons of values and of rows.
 
-use std::sync::Arc;
-
-use arrow::datatypes::Schema;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::{
-    Between, Expr, LogicalPlanBuilder, Operator, Subquery, binary_expr, not,
-};
+use datafusion::logical_expr::{Between, Expr, Operator, binary_expr, not};
 
 use super::conversion::Purpose;
 use super::{Typing, json};
@@ -140,44 +133,4 @@ fn listed_rows(typing: &Typing, row: &[Expr], rows: &[&[Expr]]) -> Result<Option
         columns.push(constants);
     }
     Ok(Some(functions::row_in(columns)?.call(args)))
-}
-
-/// Gives one type to a value and to the subquery after its IN, ANY or ALL.
-pub(super) fn with_subquery(
-    typing: &Typing,
-    value: &mut Expr,
-    subquery: &mut Subquery,
-) -> Result<()> {
-    let plan = subquery.subquery.clone();
-    let [column] = &plan.schema().columns()[..] else {
-        return Ok(());
-    };
-    // The subquery's column gets a name that none of the outer query has.
-    let (name, field) = ("\u{1f}theirs", plan.schema().field(0));
-    let renamed = vec![field.as_ref().clone().with_name(name)];
-    let renamed = DFSchema::try_from(Schema::new(renamed))?;
-    let mut schema = typing.schema.clone();
-    schema.merge(&renamed);
-    let theirs = Expr::Column(Column::from_name(name));
-    let mut both = [std::mem::take(value), theirs.clone()];
-    align(
-        &Typing {
-            schema: &schema,
-            ..*typing
-        },
-        &mut both,
-    )?;
-    let [ours, converted] = both;
-    *value = ours;
-    if converted != theirs {
-        let converted = converted.transform_up(|part| {
-            Ok(match part == theirs {
-                true => Transformed::yes(Expr::Column(column.clone())),
-                false => Transformed::no(part),
-            })
-        })?;
-        let projected = LogicalPlanBuilder::from(plan).project([converted.data.alias(name)])?;
-        subquery.subquery = Arc::new(projected.build()?);
-    }
-    Ok(())
 }

@@ -6,9 +6,10 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, JoinConstraint, JoinOperator, OrderBy, OrderByExpr, OrderByKind, OrderByOptions,
-    OrderBySort, Query, Select, SetExpr, TableAlias, TableFactor, TableWithJoins, UnaryOperator,
-    Value, VisitMut, VisitorMut, visit_relations,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, JoinConstraint, JoinOperator,
+    OrderBy, OrderByExpr, OrderByKind, OrderByOptions, OrderBySort, Query, Select, SetExpr,
+    TableAlias, TableFactor, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
+    visit_relations,
 };
 
 use crate::sql::error::{Failure, Result};
@@ -56,6 +57,21 @@ fn wrap(expr: &mut Expr, name: &str) {
 fn wrap_typed(expr: &mut Expr, name: &str) {
     wrap(expr, name);
     wrap(expr, TYPED);
+}
+
+fn marked_subquery(expr: &Expr) -> Option<Expr> {
+    let Expr::Function(mark) = expr else {
+        return None;
+    };
+    let FunctionArguments::List(list) = &mark.args else {
+        return None;
+    };
+    match &list.args[..] {
+        [FunctionArg::Unnamed(FunctionArgExpr::Expr(found @ Expr::Subquery(_)))] => {
+            Some(found.clone())
+        }
+        _ => None,
+    }
 }
 
 fn as_condition(expr: &mut Expr) {
@@ -189,6 +205,19 @@ impl VisitorMut for Marker {
                 *expr = std::mem::replace(operand.as_mut(), Expr::value(Value::Null));
                 name.inspect(|name| wrap_typed(expr, name));
             }
+            // DataFusion takes several columns only after what looks like a row.
+            Expr::InSubquery { expr: operand, .. } => {
+                let given = std::mem::replace(operand.as_mut(), Expr::value(Value::Null));
+                **operand = Expr::Tuple(vec![Expr::value(Value::Null), given]);
+                wrap(expr, TYPED);
+            }
+            // DataFusion must see the subquery itself here.
+            Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } => {
+                if let Some(subquery) = marked_subquery(right) {
+                    **right = subquery;
+                }
+                wrap(expr, TYPED);
+            }
             Expr::Function(function) => {
                 function.filter.as_deref_mut().map(as_condition);
                 wrap(expr, TYPED);
@@ -201,8 +230,6 @@ impl VisitorMut for Marker {
             | Expr::BinaryOp { .. }
             | Expr::IsNull(_)
             | Expr::IsNotNull(_)
-            | Expr::Exists { .. }
-            | Expr::Subquery(_)
             | Expr::Named { .. }
             | Expr::Lambda(_)
             | Expr::Rollup(_)

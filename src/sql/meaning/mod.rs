@@ -36,6 +36,7 @@ mod planner;
 mod sets;
 mod shown;
 mod sorting;
+pub(crate) mod subqueries;
 pub(crate) mod syntax;
 mod text;
 mod time;

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan,
 use datafusion::prelude::{array_element, get_field};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
 
-use super::{Typing, marks, sets, shown, sorting};
+use super::{Typing, marks, sets, shown, sorting, subqueries};
 use crate::sql::error::{self, unsupported};
 use crate::sql::parse::Dialect;
 use crate::sql::settings::Zone;
@@ -122,6 +122,10 @@ impl RelationPlanner for Meaning {
         Ok(match relation {
             TableFactor::Derived { subquery, .. } if marks::holds_set(&relation) => {
                 let plan = sets::plan(self, *subquery.body, context)?;
+                RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None)))
+            }
+            TableFactor::Derived { lateral: true, .. } => {
+                let plan = subqueries::lateral(relation, context)?;
                 RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None)))
             }
             other => RelationPlanning::Original(Box::new(other)),

@@ -13,7 +13,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF, Volatil
 use datafusion::physical_expr::create_physical_expr;
 
 use super::{
-    aggregates, arithmetic, choices, comparison, json, lists, math, patterns, text, time, windows,
+    aggregates, arithmetic, choices, comparison, json, lists, math, patterns, subqueries, text,
+    time, windows,
 };
 use crate::sql::error::{Failure, Result, invalid, not_found, unsupported};
 use crate::sql::functions::{self, type_name};
@@ -33,6 +34,7 @@ const TOPICS: &[&[Function]] = &[
     lists::FUNCTIONS,
     math::FUNCTIONS,
     patterns::FUNCTIONS,
+    subqueries::FUNCTIONS,
     text::FUNCTIONS,
     time::FUNCTIONS,
 ];
@@ -109,7 +111,7 @@ impl Typing<'_> {
         Ok(match expr {
             Expr::Alias(alias) => self.plan(*alias.expr)?,
             Expr::ScalarFunction(call) => self.call(call.func, call.args)?,
-            Expr::AggregateFunction(call) => aggregates::plan(self, call)?,
+            Expr::AggregateFunction(call) => subqueries::set_aside(aggregates::plan(self, call)?)?,
             Expr::WindowFunction(call) => windows::plan(self, *call)?,
             Expr::Cast(cast) => self.cast(*cast.expr, cast.field.data_type())?,
             Expr::TryCast(cast) => self.try_cast(*cast.expr, cast.field.data_type())?,
@@ -118,13 +120,18 @@ impl Typing<'_> {
             Expr::Between(between) => comparison::between(self, between)?,
             Expr::InList(list) => comparison::in_list(self, list)?,
             Expr::InSubquery(mut test) => {
-                comparison::with_subquery(self, &mut test.expr, &mut test.subquery)?;
-                Expr::InSubquery(test)
+                // Its mark has put the operand last in a row.
+                if let Some([.., operand]) = comparison::members(&test.expr) {
+                    *test.expr = operand.clone();
+                }
+                subqueries::align_with(self, &mut test.expr, &mut test.subquery)?;
+                subqueries::named(Expr::InSubquery(test))
             }
             Expr::SetComparison(mut test) => {
-                comparison::with_subquery(self, &mut test.expr, &mut test.subquery)?;
-                Expr::SetComparison(test)
+                subqueries::align_with(self, &mut test.expr, &mut test.subquery)?;
+                subqueries::named(Expr::SetComparison(test))
             }
+            subquery @ (Expr::Exists(_) | Expr::ScalarSubquery(_)) => subqueries::named(subquery),
             like @ (Expr::Like(_) | Expr::SimilarTo(_)) => patterns::like(self, like)?,
             Expr::IsTrue(operand) => Expr::IsTrue(condition(operand)?),
             Expr::IsFalse(operand) => Expr::IsFalse(condition(operand)?),

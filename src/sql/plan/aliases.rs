@@ -4,18 +4,17 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Select, SelectItem, visit_expressions, visit_expressions_mut,
+    Expr, Function, Query, Select, SelectItem, VisitMut, VisitorMut, visit_expressions,
+    visit_expressions_mut,
 };
 
-use super::expression::has_subquery;
 use crate::sql::error::{Result, invalid};
 use crate::sql::functions;
 use crate::sql::parse::bound_depth;
 
 /// Aliases made of aliases can double in size at each step.
 const MAX_COPIED_NODES: usize = 100_000;
-/// A copy of these would have another value.
-const VOLATILE: &[&str] = &["rand", "random", "uuid", "gen_random_uuid", "unnest"];
+const VOLATILE: &[&str] = &["rand", "random", "uuid", "gen_random_uuid"];
 
 /// Replaces each use of an alias by its expression. A column of that name, for which `is_column`
 /// is asked in lower case, comes first.
@@ -46,18 +45,81 @@ pub(super) fn substitute(select: &mut Select, is_column: impl Fn(&str) -> bool) 
 /// The number of nodes, unless the expression must not be copied.
 fn copied_size(expr: &Expr) -> Option<usize> {
     let mut size = 0;
-    let stopped = visit_expressions(expr, |part| {
+    _ = visit_expressions(expr, |_| {
         size += 1;
-        match part {
-            Expr::Function(call)
-                if VOLATILE.contains(&call.name.to_string().to_lowercase().as_str()) =>
-            {
-                ControlFlow::Break(())
-            }
-            _ => ControlFlow::Continue(()),
-        }
+        ControlFlow::<()>::Continue(())
     });
-    (stopped.is_continue() && !has_subquery(expr)).then_some(size)
+    (!is_volatile(expr)).then_some(size)
+}
+
+pub(super) fn is_volatile_call(expr: &Expr) -> bool {
+    matches!(expr, Expr::Function(call) if VOLATILE.contains(&function_name(call).as_str()))
+}
+
+/// Whether a copy of `expr` would have another value.
+pub(super) fn is_volatile(expr: &Expr) -> bool {
+    let found = visit_expressions(expr, |part| match part {
+        Expr::Function(call) if function_name(call) == "unnest" => ControlFlow::Break(()),
+        _ if is_volatile_call(part) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
+}
+
+pub(super) fn is_aggregate(expr: &Expr) -> bool {
+    matches!(expr, Expr::Function(call) if call.over.is_none()
+        && super::base_state().aggregate_functions().contains_key(&function_name(call)))
+}
+
+fn function_name(call: &Function) -> String {
+    let name = call.name.0.last().and_then(|part| part.as_ident());
+    name.map_or(String::new(), |name| name.value.to_lowercase())
+}
+
+/// Visits expressions bottom-up, and says whether each is inside an aggregate. It leaves out
+/// subqueries, in which a name may be one of their own columns.
+pub(super) fn visit_own(tree: &mut impl VisitMut, visit: impl FnMut(&mut Expr, bool)) {
+    _ = VisitMut::visit(
+        tree,
+        &mut Own {
+            visit,
+            queries: 0,
+            aggregates: 0,
+        },
+    );
+}
+
+struct Own<F> {
+    visit: F,
+    queries: usize,
+    aggregates: usize,
+}
+
+impl<F: FnMut(&mut Expr, bool)> VisitorMut for Own<F> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.queries += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.queries -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        self.aggregates += usize::from(is_aggregate(expr));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        self.aggregates -= usize::from(is_aggregate(expr));
+        if self.queries == 0 {
+            (self.visit)(expr, self.aggregates > 0);
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 #[derive(Default)]
@@ -68,8 +130,7 @@ struct Aliases {
 
 impl Aliases {
     fn apply(&mut self, expr: &mut Expr) -> Result<()> {
-        // Inside a subquery, the name may be one of its own columns.
-        if self.known.is_empty() || has_subquery(expr) {
+        if self.known.is_empty() {
             return Ok(());
         }
         // `date_trunc(month, d)` does not mean an alias called month.
@@ -79,20 +140,16 @@ impl Aliases {
             }
             ControlFlow::<()>::Continue(())
         });
-        let stopped = visit_expressions_mut(expr, |part| {
+        visit_own(expr, |part, _| {
             if let Expr::Identifier(name) = part
                 && let Some((meaning, size)) = self.known.get(&name.value.to_lowercase())
+                && self.copied <= MAX_COPIED_NODES
             {
                 self.copied += size;
                 *part = Expr::Nested(Box::new(meaning.clone()));
             }
-            if self.copied > MAX_COPIED_NODES {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
         });
-        if stopped.is_break() {
+        if self.copied > MAX_COPIED_NODES {
             return Err(invalid(format!(
                 "the aliases of a select list expand past the limit of {MAX_COPIED_NODES} terms; use a subquery"
             )));

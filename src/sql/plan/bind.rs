@@ -8,7 +8,7 @@ use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableFactor,
+    Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableAlias, TableFactor,
 };
 use upfuse_storage::engine::{TableName, Transaction};
 
@@ -95,15 +95,21 @@ impl<'a> Planner<'a> {
         };
         let is_bare =
             written.database.is_none() && args.is_none() && last.quote_style != Some('\'');
-        let with_query = self
-            .walk
-            .with_queries
-            .iter()
-            .rfind(|query| is_bare && query.name == lower);
-        if let Some((relations, columns)) =
-            with_query.map(|query| (query.relations, query.columns.clone()))
-        {
+        let mut with_queries = self.walk.with_queries.iter_mut();
+        if let Some(query) = with_queries.rfind(|query| is_bare && query.name == lower) {
             refuse_point()?;
+            query.uses += 1;
+            let (relations, columns) = (query.relations, query.columns.clone());
+            if query.unique_name != lower {
+                *name = vec![Ident::with_quote('"', &query.unique_name)].into();
+                alias.get_or_insert(TableAlias {
+                    explicit: true,
+                    name: Ident::with_quote('"', &lower),
+                    columns: Vec::new(),
+                    at: None,
+                });
+            }
+            self.walk.varying_parts += usize::from(query.varies);
             self.walk.count_relations(relations)?;
             return Ok((lower, columns));
         }

@@ -244,12 +244,12 @@ fn reads_rows(plan: &LogicalPlan) -> Result<bool> {
     Ok(reads)
 }
 
-fn endless() -> crate::sql::error::Failure {
+pub(super) fn endless() -> crate::sql::error::Failure {
     invalid("a table with ENGINE = RANDOM never ends; read it as (SELECT * FROM t LIMIT 1000)")
 }
 
 /// Whether rows keep coming for ever. It is an error if some step would wait for the last one.
-fn is_endless(plan: &LogicalPlan) -> Result<bool> {
+pub(super) fn is_endless(plan: &LogicalPlan) -> Result<bool> {
     let mut any_input = false;
     for input in plan.inputs() {
         any_input |= is_endless(input)?;

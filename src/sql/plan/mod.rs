@@ -9,17 +9,21 @@
 
 mod aliases;
 mod bind;
+mod clauses;
 mod correlation;
+mod derived;
 mod execute;
 mod expression;
 mod guarding;
 mod history;
 mod names;
+mod null_keys;
 mod outlet;
 mod provider;
 mod scope;
 mod times;
 mod walk;
+mod with;
 mod yielding;
 
 use std::sync::{Arc, OnceLock};
@@ -167,6 +171,7 @@ pub(crate) fn base_state() -> &'static SessionState {
             .position(|rule| rule.name() == "extract_equijoin_predicate")
             .unwrap_or(0);
         optimizations.insert(joins_are_made, Arc::new(meaning::LateFilters));
+        optimizations.insert(joins_are_made, Arc::new(null_keys::NullKeys));
         let mut physical = yielding::physical_rules();
         for rule in &mut physical {
             if rule.name() == "ProjectionPushdown" {

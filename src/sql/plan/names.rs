@@ -2,9 +2,8 @@
 //! own plan; we alias them before planning, and give them their names back afterwards.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, OrderBy, SelectItem, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem};
 use upfuse_storage::TableDefinition;
 
 use super::walk::Columns;
@@ -96,31 +95,6 @@ impl OutputNames {
             };
         }
     }
-}
-
-/// The aliases that ORDER BY names only with a table in front, as in
-/// `SELECT upper(s) AS s FROM t ORDER BY t.s`. DataFusion cannot hold both names at once.
-pub(super) fn sorted_by_qualified(order_by: Option<&OrderBy>, items: &[SelectItem]) -> Vec<String> {
-    let (mut qualified, mut bare) = (Vec::new(), Vec::new());
-    if let Some(order_by) = order_by {
-        _ = visit_expressions(order_by, |expr| {
-            match expr {
-                Expr::CompoundIdentifier(parts) => {
-                    qualified.extend(parts.last().map(|name| name.value.to_lowercase()))
-                }
-                Expr::Identifier(name) => bare.push(name.value.to_lowercase()),
-                _ => {}
-            }
-            ControlFlow::<()>::Continue(())
-        });
-    }
-    let aliases = items.iter().filter_map(|item| match item {
-        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.to_lowercase()),
-        _ => None,
-    });
-    aliases
-        .filter(|alias| qualified.contains(alias) && !bare.contains(alias))
-        .collect()
 }
 
 /// `stars` has the names of each item that is a `*`. DataFusion renames columns that repeat.

@@ -12,11 +12,13 @@ use datafusion::sql::sqlparser::ast::{
     VisitMut, VisitorMut, With, visit_expressions,
 };
 
-use super::names::{internal_name, output_columns, sorted_by_qualified};
-use super::scope::{Scope, is_hidden};
-use super::{Planner, aliases};
+use super::names::{internal_name, output_columns};
+use super::scope::{self, Scope, is_hidden};
+use super::with::WithQuery;
+use super::{Planner, aliases, clauses, derived};
 use crate::sql::error::{Failure, Result, invalid};
 use crate::sql::meaning::syntax;
+use crate::sql::parse::Dialect;
 
 const MAX_JOINED_TABLES: usize = 64;
 /// Counted with every use of a view or WITH query expanded, which can double at each level.
@@ -31,6 +33,8 @@ pub(super) struct Walk {
     pub wants_hidden: bool,
     pub with_queries: Vec<WithQuery>,
     pub relation_count: usize,
+    /// Counts the LIMITs, random values and the like that have been met.
+    pub varying_parts: usize,
     /// The FROM clauses around the current place, innermost last.
     scopes: Vec<Scope>,
     held_from: Vec<Vec<TableWithJoins>>,
@@ -39,14 +43,7 @@ pub(super) struct Walk {
     /// The queries around the current place, innermost last.
     queries: Vec<OpenQuery>,
     /// The columns of the query just left.
-    left_columns: Columns,
-}
-
-pub(super) struct WithQuery {
-    pub name: String,
-    pub columns: Columns,
-    /// How many relations it expands to.
-    pub relations: usize,
+    pub left_columns: Columns,
 }
 
 #[derive(Default)]
@@ -79,6 +76,11 @@ impl Walk {
         &mut self.scopes[last]
     }
 
+    /// Whether the query just left is the whole statement.
+    pub(super) fn is_outermost(&self) -> bool {
+        self.queries.is_empty() && self.scopes.is_empty()
+    }
+
     /// Whether the place is the first part of the query around it. True only once.
     fn claims_columns(&mut self) -> bool {
         self.queries
@@ -101,12 +103,12 @@ impl Planner<'_> {
         self.walk_over(tree)
     }
 
-    fn walk_over(&mut self, tree: &mut impl VisitMut) -> Result<()> {
+    pub(super) fn walk_over(&mut self, tree: &mut impl VisitMut) -> Result<()> {
         tree.visit(self).break_value().map_or(Ok(()), Err)
     }
 
     /// The columns of a relation once `alias` has named them.
-    fn renamed(&mut self, columns: Columns, alias: &TableAlias) -> Columns {
+    pub(super) fn renamed(&mut self, columns: Columns, alias: &TableAlias) -> Columns {
         alias
             .columns
             .iter()
@@ -130,34 +132,10 @@ impl Planner<'_> {
         };
         (open.with, open.order_by) = (query.with.take(), query.order_by.take());
         self.walk.queries.push(OpenQuery::default());
-        if let Some(With {
-            recursive,
-            cte_tables,
-            ..
-        }) = &mut open.with
-        {
-            for table in cte_tables {
-                let (name, before) = (
-                    table.alias.name.value.to_lowercase(),
-                    self.walk.relation_count,
-                );
-                let listed = self.renamed(None, &table.alias);
-                if *recursive {
-                    self.walk.with_queries.push(WithQuery {
-                        name: name.clone(),
-                        columns: listed.clone(),
-                        relations: 1,
-                    });
-                }
-                self.walk_over(table)?;
-                let columns = listed.or(self.walk.left_columns.take());
-                self.walk.with_queries.push(WithQuery {
-                    name,
-                    columns,
-                    relations: self.walk.relation_count - before,
-                });
-            }
+        if let Some(with) = &mut open.with {
+            self.enter_with(with)?;
         }
+        self.walk.varying_parts += usize::from(query.limit_clause.is_some());
         self.walk.queries.pop();
         match query.body.as_ref() {
             SetExpr::Values(values) => {
@@ -184,15 +162,15 @@ impl Planner<'_> {
             .map(std::mem::take)
             .unwrap_or_default();
         let mut scope = std::mem::take(&mut self.walk.left_scope);
-        scope.forget(open.columns.as_deref().unwrap_or_default());
-        let is_select = matches!(*query.body, SetExpr::Select(_));
-        self.walk
-            .scopes
-            .push(if is_select { scope } else { Scope::default() });
+        if !matches!(*query.body, SetExpr::Select(_)) {
+            scope = Scope::default();
+        }
+        scope.is_sorting = true;
+        self.walk.scopes.push(scope);
         self.walk_over(&mut open.order_by)?;
-        self.walk.scopes.pop();
+        let scope = self.walk.scopes.pop().unwrap_or_default();
         self.walk.queries.pop();
-        self.walk.with_queries.truncate(open.outer_with_queries);
+        self.leave_with(open.with.as_mut(), open.outer_with_queries);
         if self.walk.claims_columns()
             && let Some(outer) = self.walk.queries.last_mut()
         {
@@ -200,7 +178,7 @@ impl Planner<'_> {
         }
         (query.with, query.order_by, self.walk.left_columns) =
             (open.with, open.order_by, open.columns);
-        Ok(())
+        self.sort_by_hidden_columns(query, &scope)
     }
 
     fn enter_select(&mut self, select: &mut Select) -> Result<()> {
@@ -213,7 +191,11 @@ impl Planner<'_> {
             .try_for_each(|joined| self.walk_joined(joined))?;
         self.walk.held_from.push(from);
 
+        let is_nested = self.walk.scopes.len() > 1;
         let scope = self.walk.scope();
+        if is_nested {
+            scope.name_outer_columns(&mut select.projection);
+        }
         select.projection = scope.spell_out(std::mem::take(&mut select.projection))?;
         let stars: Vec<Columns> = select
             .projection
@@ -221,15 +203,7 @@ impl Planner<'_> {
             .map(|item| scope.expand(item))
             .collect();
         let is_known = scope.names().is_some() || stars.iter().all(Option::is_none);
-        let mut taken: HashSet<String> = stars.iter().flatten().flatten().cloned().collect();
-        if let [outermost] = &self.walk.queries[..]
-            && self.view_depth == 0
-        {
-            taken.extend(sorted_by_qualified(
-                outermost.order_by.as_ref(),
-                &select.projection,
-            ));
-        }
+        let taken: HashSet<String> = stars.iter().flatten().flatten().cloned().collect();
         self.names.alias(&mut select.projection, &taken);
         if names_query && let Some(query) = self.walk.queries.last_mut() {
             query.columns = output_columns(&select.projection, stars).filter(|_| is_known);
@@ -245,6 +219,7 @@ impl Planner<'_> {
             let columns: HashSet<&str> = in_reach.into_iter().flatten().collect();
             aliases::substitute(select, |name| columns.contains(name) || is_hidden(name))?;
         }
+        self.walk.scope().note_outputs(&select.projection);
         Ok(())
     }
 
@@ -255,9 +230,8 @@ impl Planner<'_> {
             let right = self.walk.scope().width();
             self.walk_relation(&mut join.relation)?;
             self.walk_over(&mut join.join_operator)?;
-            self.walk
-                .scope()
-                .join(&mut join.join_operator, left, right)?;
+            let is_mysql = self.environment.dialect == Dialect::MySql;
+            (self.walk.scope()).join(&mut join.join_operator, left, right, is_mysql)?;
         }
         Ok(())
     }
@@ -269,6 +243,7 @@ impl Planner<'_> {
                 "a FROM clause joins too many tables; the limit is {MAX_JOINED_TABLES}"
             )));
         }
+        derived::function(relation)?;
         syntax::relation(relation)?;
         let (qualifier, columns, alias) = match relation {
             TableFactor::NestedJoin {
@@ -307,12 +282,6 @@ impl Planner<'_> {
                 self.walk_over(args)?;
                 (qualifier, columns, alias)
             }
-            TableFactor::UNNEST {
-                array_exprs, alias, ..
-            } => {
-                self.walk_over(array_exprs)?;
-                (String::new(), None, alias)
-            }
             other => {
                 self.walk.scope().add("", None);
                 return self.walk_over(other);
@@ -330,6 +299,9 @@ impl Planner<'_> {
     }
 
     fn enter_expression(&mut self, expr: &mut Expr) -> Result<()> {
+        derived::row_comparison(expr)?;
+        scope::split_outer_field(&self.walk.scopes, expr);
+        self.walk.varying_parts += usize::from(aliases::is_volatile_call(expr));
         let (qualifier, column) = match expr {
             Expr::Identifier(column) => (None, column),
             Expr::CompoundIdentifier(parts) => match &mut parts[..] {
@@ -348,11 +320,7 @@ impl Planner<'_> {
                 }
             }
         } else if qualifier.is_none()
-            && let Some(value) = self
-                .walk
-                .scopes
-                .last()
-                .and_then(|scope| scope.shared(&name))
+            && let Some(value) = scope::resolve(&self.walk.scopes, &name)?
         {
             *expr = value;
         }
@@ -382,7 +350,9 @@ impl VisitorMut for Planner<'_> {
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Failure> {
         select.from = self.walk.held_from.pop().unwrap_or_default();
         self.walk.left_scope = self.walk.scopes.pop().unwrap_or_default();
-        ControlFlow::Continue(())
+        let is_column = |name: &str| self.walk.left_scope.has(name);
+        let is_mysql = self.environment.dialect == Dialect::MySql;
+        flow(clauses::grouping(select, is_column, is_mysql))
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Failure> {

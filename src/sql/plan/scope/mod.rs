@@ -6,6 +6,8 @@
 //! Joins with USING or NATURAL become joins with ON here. DataFusion would take the shared column
 //! from whichever table comes first in the alphabet, even if an outer join leaves that one NULL.
 
+mod outer;
+
 use std::collections::HashSet;
 
 use datafusion::sql::sqlparser::ast::{
@@ -13,6 +15,7 @@ use datafusion::sql::sqlparser::ast::{
     ObjectName, SelectItem, SelectItemQualifiedWildcardKind, Value, WildcardAdditionalOptions,
 };
 
+pub(super) use self::outer::{resolve, split_outer_field};
 use super::names::internal_name;
 use crate::sql::error::{Result, invalid, not_found};
 use crate::sql::functions::call;
@@ -33,6 +36,10 @@ pub(super) struct Scope {
     columns: Vec<Column>,
     /// Whether some relation's columns are known only to DataFusion.
     has_unknown: bool,
+    /// The names that the select list gives, other than by `*`, and what a subquery may read for each.
+    outputs: Vec<(String, Option<Expr>)>,
+    /// In ORDER BY, those come first.
+    pub is_sorting: bool,
 }
 
 pub(super) struct HiddenColumns {
@@ -45,6 +52,8 @@ pub(super) struct HiddenColumns {
 struct Column {
     qualifier: String,
     name: String,
+    /// Its place in its table.
+    position: usize,
     sharing: Sharing,
 }
 
@@ -89,12 +98,14 @@ impl Scope {
             .iter()
             .any(|column| column.qualifier == qualifier);
         self.has_unknown |= names.is_none() || is_taken;
-        let column = |name| Column {
+        let column = |(position, name)| Column {
             qualifier: qualifier.to_owned(),
             name,
+            position,
             sharing: Sharing::Alone,
         };
-        self.columns.extend(names.into_iter().flatten().map(column));
+        self.columns
+            .extend(names.into_iter().flatten().enumerate().map(column));
     }
 
     pub(super) fn width(&self) -> usize {
@@ -116,9 +127,8 @@ impl Scope {
         matches!(only.sharing, Sharing::Leads(_)).then(|| only.value())
     }
 
-    /// In ORDER BY, the names of the select list come first.
-    pub(super) fn forget(&mut self, names: &[String]) {
-        self.columns.retain(|column| !names.contains(&column.name));
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.name == name)
     }
 
     /// Joins the columns from `left` up to `right` with those from `right` on.
@@ -127,8 +137,10 @@ impl Scope {
         operator: &mut JoinOperator,
         left: usize,
         right: usize,
+        is_mysql: bool,
     ) -> Result<()> {
         use JoinOperator::*;
+        let is_right = matches!(operator, Right(_) | RightOuter(_));
         type Common = fn(Expr, Expr) -> Expr;
         let (constraint, common, dropped): (_, Common, _) = match operator {
             Join(on) | Inner(on) | Left(on) | LeftOuter(on) => (on, |left, _| left, 0..0),
@@ -160,10 +172,10 @@ impl Scope {
             _ => Vec::new(),
         };
         let mut equalities = Vec::new();
-        for name in names {
+        for name in &names {
             let (ours, theirs) = (
-                self.find(&name, left..right)?,
-                self.find(&name, right..self.width())?,
+                self.find(name, left..right)?,
+                self.find(name, right..self.width())?,
             );
             let (left, right) = (self.columns[ours].value(), self.columns[theirs].value());
             if dropped.is_empty() {
@@ -180,8 +192,27 @@ impl Scope {
             bound_depth(&mut condition)?;
             *constraint = JoinConstraint::On(condition);
         }
+        if is_mysql && dropped.is_empty() && !names.is_empty() {
+            self.put_shared_first(&names, left, right, is_right);
+        }
         self.columns.drain(dropped);
         Ok(())
+    }
+
+    /// MySQL's `*` gives the shared columns, and then those of the side whose rows all stay.
+    fn put_shared_first(&mut self, names: &[String], left: usize, right: usize, is_right: bool) {
+        let joined = &mut self.columns[left..];
+        if is_right {
+            joined.rotate_left(right - left);
+        }
+        let mut order: Vec<String> = joined.iter().map(|column| column.name.clone()).collect();
+        order.retain(|name| names.contains(name));
+        joined.sort_by_cached_key(|column| {
+            let position = order.iter().position(|name| *name == column.name);
+            position
+                .filter(|_| column.is_starred())
+                .unwrap_or(usize::MAX)
+        });
     }
 
     fn find(&self, name: &str, side: std::ops::Range<usize>) -> Result<usize> {
@@ -286,10 +317,11 @@ impl Scope {
             ) => (Some(last_part(name)), options),
             _ => return None,
         };
-        let names = self
-            .starred(qualifier.as_deref(), options)
-            .map(|column| column.name.clone())
-            .collect();
+        let mut columns: Vec<_> = self.starred(qualifier.as_deref(), options).collect();
+        if qualifier.is_some() {
+            columns.sort_by_key(|column| column.position);
+        }
+        let names = columns.iter().map(|column| column.name.clone()).collect();
         for table in self.hidden.iter().filter(|table| {
             qualifier
                 .as_ref()
@@ -330,7 +362,7 @@ impl Scope {
     }
 }
 
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp {
         left: Box::new(left),
         op,

@@ -1,0 +1,193 @@
+//! What names mean in HAVING and ORDER BY, where MySQL and DuckDB differ from DataFusion, and the
+//! forms of grouping that it plans otherwise. These clauses have been walked already.
+//!
+//! If an alias has the name of a column, the name alone in ORDER BY is the alias. Elsewhere it is
+//! the column, unless the query groups its rows and that column has no single value there.
+
+use std::collections::{HashMap, HashSet};
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr, GroupByExpr, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr,
+};
+
+use super::aliases::{is_aggregate, is_volatile, visit_own};
+use super::scope::{Scope, binary};
+use super::{Planner, derived};
+use crate::sql::error::Result;
+use crate::sql::parse;
+
+fn column_name(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Identifier(name) => Some(&name.value),
+        Expr::CompoundIdentifier(parts) => parts.last().map(|name| name.value.as_str()),
+        _ => None,
+    }
+}
+
+/// The aliases that stand for something other than the column of their name.
+fn aliases(select: &Select) -> HashMap<String, Expr> {
+    let aliased = select.projection.iter().filter_map(|item| match item {
+        SelectItem::ExprWithAlias { expr, alias }
+            if column_name(expr) != Some(alias.value.as_str()) =>
+        {
+            Some((alias.value.clone(), expr.clone()))
+        }
+        _ => None,
+    });
+    aliased.collect()
+}
+
+/// The columns among the keys, if the query groups its rows.
+fn grouped_columns(select: &mut Select) -> Option<Vec<String>> {
+    let mut aggregates = false;
+    let mut note = |part: &mut Expr, _| aggregates |= is_aggregate(part);
+    visit_own(&mut select.projection, &mut note);
+    visit_own(&mut select.having, &mut note);
+    let keys = match &select.group_by {
+        GroupByExpr::Expressions(keys, _) if keys.is_empty() && !aggregates => return None,
+        GroupByExpr::Expressions(keys, _) => &keys[..],
+        GroupByExpr::All(_) => &[],
+    };
+    let keys = keys.iter().flat_map(|key| match key {
+        Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+            sets.iter().flatten().collect()
+        }
+        plain => vec![plain],
+    });
+    Some(keys.filter_map(column_name).map(str::to_owned).collect())
+}
+
+fn add_condition(clause: &mut Option<Expr>, condition: Expr) {
+    *clause = Some(match clause.take() {
+        Some(given) => binary(given, BinaryOperator::And, condition),
+        None => condition,
+    });
+}
+
+pub(super) fn grouping(
+    select: &mut Select,
+    is_column: impl Fn(&str) -> bool,
+    is_mysql: bool,
+) -> Result<()> {
+    having(select, is_column, is_mysql);
+    let GroupByExpr::Expressions(keys, _) = &mut select.group_by else {
+        return Ok(());
+    };
+    for key in keys.iter_mut() {
+        if matches!(key, Expr::Tuple(members) if members.is_empty()) {
+            *key = Expr::GroupingSets(vec![Vec::new()]);
+        }
+    }
+    // MySQL gives no total of no rows.
+    if is_mysql && keys.iter().any(|key| matches!(key, Expr::Rollup(_))) {
+        add_condition(&mut select.having, parse::expression("count(1) > 0")?);
+    }
+    Ok(())
+}
+
+/// To MySQL, HAVING in a query without groups is a WHERE that prefers aliases.
+fn having(select: &mut Select, is_column: impl Fn(&str) -> bool, is_mysql: bool) {
+    if select.having.is_none() {
+        return;
+    }
+    let (aliases, keys) = (aliases(select), grouped_columns(select));
+    if keys.is_none() && !is_mysql {
+        return;
+    }
+    let mut is_copied = true;
+    visit_own(&mut select.having, |part, in_aggregate| {
+        if let Expr::Identifier(name) = part
+            && let Some(meaning) = aliases.get(&name.value)
+            && (keys.as_ref()).is_none_or(|keys| {
+                is_column(&name.value) && !in_aggregate && !keys.contains(&name.value)
+            })
+        {
+            match is_volatile(meaning) {
+                true => is_copied = false,
+                false => *part = Expr::Nested(Box::new(meaning.clone())),
+            }
+        }
+    });
+    if let Some(condition) = select.having.take_if(|_| keys.is_none() && is_copied) {
+        add_condition(&mut select.selection, condition);
+    }
+}
+
+impl Planner<'_> {
+    /// DataFusion cannot hold an alias and the column that it hides at once. So if ORDER BY needs
+    /// the column, the alias has another name until the rows are sorted.
+    pub(super) fn sort_by_hidden_columns(
+        &mut self,
+        query: &mut Query,
+        scope: &Scope,
+    ) -> Result<()> {
+        let (SetExpr::Select(select), Some(order_by)) = (query.body.as_mut(), &mut query.order_by)
+        else {
+            return Ok(());
+        };
+        let (aliases, mut hiding) = (aliases(select), HashSet::new());
+        visit_order(select, order_by, |part, name, is_alias| {
+            if !is_alias && aliases.contains_key(&name) && scope.has(&name) {
+                if let (Expr::Identifier(_), Some(value)) = (&*part, scope.shared(&name)) {
+                    *part = value;
+                }
+                hiding.insert(name);
+            }
+        });
+        // The result's columns lose what makes their names unique.
+        let is_result = self.walk.is_outermost() && self.view_depth == 0;
+        let columns = self.walk.left_columns.clone().filter(|_| !is_result);
+        if hiding.is_empty() || !is_result && columns.is_none() {
+            return Ok(());
+        }
+        let mut renamed = HashMap::new();
+        for item in &mut select.projection {
+            let SelectItem::ExprWithAlias { alias, .. } = item else {
+                continue;
+            };
+            let name = alias.value.clone();
+            if hiding.contains(&name) {
+                alias.value = self.names.spelling(&name);
+                self.names.alias(std::slice::from_mut(item), &hiding);
+                if let SelectItem::ExprWithAlias { alias, .. } = item {
+                    alias.value = alias.value.to_lowercase();
+                    renamed.insert(name, alias.clone());
+                }
+            }
+        }
+        visit_order(select, order_by, |part, name, is_alias| {
+            if let Some(alias) = renamed.get(&name).filter(|_| is_alias) {
+                *part = Expr::Identifier(alias.clone());
+            }
+        });
+        columns.map_or(Ok(()), |columns| derived::rename_columns(query, &columns))
+    }
+}
+
+/// Visits each name in ORDER BY, and says whether an alias of that name would be meant.
+fn visit_order(
+    select: &mut Select,
+    order_by: &mut OrderBy,
+    mut visit: impl FnMut(&mut Expr, String, bool),
+) {
+    let OrderByKind::Expressions(keys) = &mut order_by.kind else {
+        return;
+    };
+    let grouped = grouped_columns(select);
+    for key in keys {
+        let mut whole = &key.expr;
+        while let Expr::Nested(inner) = whole {
+            whole = inner;
+        }
+        let is_alone = matches!(whole, Expr::Identifier(_));
+        visit_own(&mut key.expr, |part, in_aggregate| {
+            let Some(name) = column_name(part).map(str::to_owned) else {
+                return;
+            };
+            let lacks_column =
+                !in_aggregate && grouped.as_ref().is_some_and(|keys| !keys.contains(&name));
+            let is_alias = matches!(part, Expr::Identifier(_)) && (is_alone || lacks_column);
+            visit(part, name, is_alias);
+        });
+    }
+}

@@ -1,0 +1,141 @@
+//! Turns subqueries and LATERAL into joins. Only scalar subqueries that name no outer column are
+//! left, which DataFusion runs once.
+//!
+//! The method is that of Neumann and Kemper's "Unnesting Arbitrary Queries". It goes from the
+//! outermost query inwards, so the rows that a subquery is joined with never name outer columns.
+//!
+//! 1. [`prepare`] brings rare shapes into common ones.
+//! 2. [`expressions`] replaces each subquery in an expression by columns that it joins to the
+//!    outer [`rows`]. [`joins`] does so for LATERAL and ON.
+//! 3. To be joined, a subquery must give its rows for all outer rows at once. If only its filters
+//!    name outer columns, [`direct`] makes those the condition of the join. Any other runs over the
+//!    [`domain`]: the distinct values of the outer columns that it names. Both take the columns to
+//!    join by up through its [`steps`].
+
+mod build;
+mod direct;
+mod domain;
+mod expressions;
+mod joins;
+mod outer_aggregates;
+mod prepare;
+mod references;
+mod rows;
+mod shared;
+mod steps;
+
+use std::cell::Cell;
+
+use datafusion::common::Column;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+
+use self::expressions::Place;
+use self::references::holds_subquery;
+use self::rows::Rows;
+use super::names::internal_name;
+use crate::sql::error::{invalid, unsupported};
+
+#[derive(Debug)]
+pub(super) struct Correlation;
+
+impl AnalyzerRule for Correlation {
+    fn name(&self) -> &str {
+        "upfuse_correlation"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        if !plan.exists(needs_rewrite)? {
+            return Ok(plan);
+        }
+        let rewriter = Rewriter::default();
+        let plan = rewriter.prepare(plan)?;
+        if let Some(column) = references::of_plan(&plan)?.first() {
+            return Err(invalid(format!(
+                "a subquery names {column}, which has no single value there; add it to GROUP BY, or to the list of SELECT DISTINCT"
+            ))
+            .into());
+        }
+        rewriter.rewrite(plan)
+    }
+}
+
+fn needs_rewrite(node: &LogicalPlan) -> Result<bool> {
+    let mut found = matches!(node, LogicalPlan::Subquery(_)) || references::is_lateral(node);
+    node.apply_expressions(|expr| {
+        found |= holds_subquery(expr);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
+}
+
+#[derive(Default)]
+struct Rewriter {
+    names: Cell<usize>,
+}
+
+impl Rewriter {
+    /// A column whose name no other has.
+    fn fresh(&self, stem: &str) -> Column {
+        let number = self.names.replace(self.names.get() + 1);
+        Column::new_unqualified(internal_name(&format!("__{stem}_"), number))
+    }
+
+    /// `plan` must name no outer column. Its columns stay the same.
+    fn rewrite(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let rewritten = plan.transform_down(|node| {
+            Ok(match needs_rewrite(&node)? {
+                true => Transformed::new(self.rewrite_node(node)?, true, TreeNodeRecursion::Jump),
+                false => Transformed::no(node),
+            })
+        })?;
+        Ok(rewritten.data)
+    }
+
+    fn rewrite_node(&self, node: LogicalPlan) -> Result<LogicalPlan> {
+        if let LogicalPlan::Join(join) = node {
+            return self.rewrite_join(join);
+        }
+        let input = match (&node, &node.inputs()[..]) {
+            (LogicalPlan::Limit(_), _) => return refuse("a subquery in LIMIT", "a variable"),
+            (_, [input]) => self.rewrite((*input).clone())?,
+            _ => return refuse("a subquery in the condition of an ASOF join", "WHERE"),
+        };
+        match node {
+            LogicalPlan::Subquery(_) => Ok(input),
+            LogicalPlan::Filter(filter) => self.filter(input, filter.predicate),
+            _ => {
+                let mut rows = Rows::new(self, input)?;
+                let exprs = build::map_exprs(&node, |expr| rows.replace(expr, &Place::default()))?;
+                let rebuilt = node.with_new_exprs(exprs, vec![rows.finish()?])?;
+                build::restore(rebuilt, node.schema())
+            }
+        }
+    }
+
+    /// Plain conditions come first, so that fewer rows reach the subqueries.
+    fn filter(&self, input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
+        let schema = input.schema().clone();
+        let (mut terms, plain): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate)
+            .into_iter()
+            .partition(holds_subquery);
+        terms.sort_by_key(Expr::contains_scalar_subquery);
+        let mut rows = Rows::new(self, build::filter(input, plain)?)?;
+        let mut left = Vec::new();
+        for term in terms {
+            let term = rows.replace(term, &Place::condition())?;
+            if !rows.keep_marked(&term)? {
+                left.push(term);
+            }
+        }
+        build::restore(build::filter(rows.finish()?, left)?, &schema)
+    }
+}
+
+fn refuse<T>(what: &str, instead: &str) -> Result<T> {
+    Err(unsupported(format!("{what} is not supported; use {instead}")).into())
+}
