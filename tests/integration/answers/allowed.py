@@ -9,18 +9,39 @@
 5. Whatever is parsed is honoured or refused.
 """
 
+import operator
+import re
 from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
-from .judge import Difference, Fault
-from .values import same, same_or_longer
+from .judge import Difference, Fault, agree
+from .values import Answer, Value, number, same, same_or_longer, same_value
+
+Test = Callable[[Difference], bool]
+VALUE = (Fault.WRONG, Fault.UNFOUNDED)
+REFUSAL = (Fault.REFUSED,)
+
+EXACTLY: dict[str, Callable[[Fraction, Fraction], Fraction | int]] = {
+    "$number + $number": operator.add,
+    "$number - $number": operator.sub,
+    "$number * $number": operator.mul,
+    "$number DIV $number": lambda a, b: int(a / b),
+    "-$number": lambda a, _: -a,
+    "$number IN ($number, 2)": lambda a, b: a in (b, 2),
+    "$number NOT IN ($number, 2)": lambda a, b: a not in (b, 2),
+    "CASE $number WHEN $number THEN 1 ELSE 0 END": operator.eq,
+}
 
 
 class Allowed(NamedTuple):
     rule: int
     kind: str
-    fault: Fault
-    matches: Callable[[Difference], bool]
+    faults: tuple[Fault, ...]
+    # A regex for the expression as it stands under `forms`, or for the name of the script.
+    title: str
+    matches: Test
 
 
 def is_about_a_value(d: Difference) -> bool:
@@ -30,37 +51,154 @@ def is_about_a_value(d: Difference) -> bool:
     return d.answer.by_type or None not in arguments or any(named)
 
 
+def is_exact(d: Difference) -> bool:
+    values = d.case.arguments
+    if d.case.title not in EXACTLY or not all(re.fullmatch(r"-?[\d.]+", v or "") for v in values):
+        return False
+    first, last = (Fraction(Decimal(values[i] or 0)) for i in (0, -1))
+    found = number(d.answer.value)
+    return found is not None and Fraction(found) == EXACTLY[d.case.title](first, last)
+
+
+def is_as_converted(d: Difference) -> bool:
+    if agree(d.case) or (d.case.binds_to_mysql(d.mode) and d.case.mysql.clean):
+        return False
+    converted = d.case.converted.get(d.mode, Answer(error="not asked"))
+    return same(d.answer, converted, same_or_bytes if "binary" in d.case.types else same_value)
+
+
+def same_or_bytes(found: Value | None, text: Value | None) -> bool:
+    as_bytes = text and Value("bytes", text.text.encode().hex())
+    return same_value(found, text) or same_value(found, as_bytes)
+
+
+def as_duckdb(d: Difference) -> bool:
+    return same(d.answer, d.case.duckdb)
+
+
+def has_argument(pattern: str) -> Test:
+    return lambda d: (
+        not agree(d.case)
+        and not d.case.binds_to_mysql(d.mode)
+        and any(re.search(pattern, value or "") for value in d.case.arguments)
+    )
+
+
+def is_near_duckdb(d: Difference) -> bool:
+    """DuckDB interpolates decimals through a double, and cuts the result to their scale."""
+    found, theirs = number(d.answer.value), number(d.case.duckdb.value)
+    if found is None or theirs is None or not {"decimal", "wide"} & set(d.case.types):
+        return False
+    return abs(found - theirs) < max(Decimal("0.01"), abs(theirs) / 10**15)
+
+
+def counts_its_range(d: Difference) -> bool:
+    frame = re.search(r"(DESC)? RANGE BETWEEN (\S+) PRECEDING AND 2 F", d.case.title)
+    if not frame or not (d.case.mysql.error and d.case.duckdb.error):
+        return False
+    sign = -1 if frame[1] else 1
+    keys = [None if value is None else sign * Fraction(value) for value in d.case.arguments]
+    counts = (
+        keys.count(None)
+        if key is None
+        else sum(k is not None and -Fraction(frame[2]) <= k - key <= 2 for k in keys)
+        for key in keys
+    )
+    return same(d.answer, Answer(tuple((Value("exact", str(count)),) for count in counts)))
+
+
+def as_mysql_but_for_spaces(d: Difference) -> bool:
+    found, theirs = d.answer.value, d.case.mysql.value
+    return bool(found and theirs and found.text == re.sub("([,:]) ", r"\1", theirs.text))
+
+
 ALLOWED = [
     Allowed(
         3,
         "a quotient with more digits than MySQL's",
-        Fault.WRONG,
+        VALUE,
+        r"/ |avg|mean|Division|divide|Guards|Subqueries",
         lambda d: d.case.mysql.clean and same(d.answer, d.case.mysql, same_or_longer),
     ),
     Allowed(
         3,
         "an error where MySQL gives NULL",
-        Fault.REFUSED,
+        REFUSAL,
+        "",
         lambda d: d.case.mysql.is_null and is_about_a_value(d),
     ),
     Allowed(
         3,
         "`date + 1` and `date - date` count days",
-        Fault.WRONG,
-        lambda d: (
-            d.case.title in ("$date + $count", "$date - $count", "$date - $date")
-            and same(d.answer, d.case.duckdb)
-        ),
+        VALUE,
+        r"^\$date [+-] \$(count|date)$",
+        as_duckdb,
+    ),
+    Allowed(3, "`||` joins text", VALUE, r"^\$text \|\| ", as_duckdb),
+    Allowed(
+        4, "the exact result, where an engine overflows or rounds", VALUE, r"\$number", is_exact
+    ),
+    Allowed(4, "an argument of a foreign type is converted exactly", VALUE, "", is_as_converted),
+    Allowed(4, "a RANGE frame's bounds do not overflow", VALUE, "RANGE BETWEEN", counts_its_range),
+    Allowed(
+        4,
+        "decimals are interpolated exactly",
+        VALUE,
+        "^(median|quantile_cont|percentile_cont)",
+        is_near_duckdb,
     ),
     Allowed(
-        3,
-        "`||` joins text",
-        Fault.WRONG,
-        lambda d: " || " in d.case.title and same(d.answer, d.case.duckdb),
+        4,
+        "JSON is not compared with text that it could be taken for",
+        REFUSAL,
+        r"json|document",
+        lambda d: "JSON" in d.answer.error and "->>" in d.answer.error,
+    ),
+    Allowed(
+        2,
+        "a correlation or slope without variance is NULL, as in the standard",
+        VALUE,
+        r"\((corr|regr_slope)\(",
+        lambda d: d.answer.is_null and "nan" in str(d.case.duckdb),
+    ),
+    Allowed(
+        2,
+        "embedded SQL prints JSON without spaces",
+        VALUE,
+        r"^json_(unquote|extract_)",
+        lambda d: d.mode == "embedded" and as_mysql_but_for_spaces(d),
+    ),
+    Allowed(
+        2,
+        "JSON arrays and objects are sorted, where MySQL warns that it cannot",
+        VALUE,
+        "ORDER BY",
+        lambda d: d.case.types == ("json",) and same(d.answer, d.case.mysql),
+    ),
+    Allowed(2, "a backslash escapes in ILIKE, as in LIKE", VALUE, "ILIKE", has_argument(r"\\")),
+    Allowed(2, "SIMILAR TO is the standard's", VALUE, "SIMILAR TO", has_argument(r"[\\^.]")),
+    Allowed(2, r"`\w` covers Unicode, as in MySQL", VALUE, "^regexp_", has_argument(r"^\\w")),
+    Allowed(2, "`overlay` with a negative length", VALUE, "^overlay", has_argument("^-1$")),
+    Allowed(
+        2,
+        "a function of arrays gives NULL for a NULL argument",
+        VALUE,
+        r"_(cat|concat|contains|has|resize|intersect)\(|= ANY",
+        lambda d: d.answer.is_null and None in d.case.arguments,
+    ),
+    Allowed(
+        2,
+        "over the wire, a function of numbers gives NULL outside its domain",
+        VALUE,
+        r"^(acosh|atanh|ln|sqrt)\(",
+        lambda d: d.mode == "wire" and d.answer.is_null and "n" in str(d.case.duckdb).lower(),
     ),
 ]
 
 
 def allowance(difference: Difference) -> Allowed | None:
-    fitting = (entry for entry in ALLOWED if entry.fault == difference.fault)
-    return next((entry for entry in fitting if entry.matches(difference)), None)
+    for entry in ALLOWED:
+        fits = difference.fault in entry.faults and re.search(entry.title, difference.case.title)
+        if fits and entry.matches(difference):
+            return entry
+    return None

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from .conversions import explicit, is_exact
 from .engines import Engine, Engines
 from .forms import COLUMNS, Effort, Probe, Table
-from .judge import Case
+from .judge import Case, judge
 from .scripts import run_query
 from .values import LACKING, Answer, Row
 
@@ -57,8 +58,9 @@ class Asker:
             if (sql := probe.sql(self.engine.name)) is None:
                 continue
             known = [each[i] for each in earlier if not all(a.lacks for a in each[i].values())]
-            if self.engine.name == "wire" and all(a.clean for a in earlier[-1][i].values()):
-                known = known[-1:]
+            if self.engine.name == "wire" and len(known) == len(earlier):
+                # Embedded upfuse tells more of the wire than DuckDB does.
+                del known[1]
             groups: dict[tuple[bool, ...], list[int]] = defaultdict(list)
             for id_ in self.ids:
                 groups[tuple(not answers[id_].clean for answers in known)].append(id_)
@@ -122,20 +124,21 @@ class Asker:
     def by_groups(self, expression: str, groups: dict[tuple[bool, ...], list[int]]) -> Answers:
         """The key of a group tells which of the earlier engines failed on its inputs."""
         answers: Answers = {}
-        if len(groups) > 2 and (answer := self.select([expression], self.ids)).clean:
-            return self.column(answer, 0, self.ids)
         for failed, ids in sorted(groups.items()):
-            answer = self.select([expression], ids)
-            if answer.error and not answers and (refusal := self.refusal(expression, answer)):
-                return refusal
-            if answer.clean or len(ids) == 1:
-                answers |= self.column(answer, 0, ids)
-            elif any(failed):
-                # Each error costs a statement, and these inputs are expected to give one.
-                chosen = random.Random(expression).sample(ids, min(len(ids), self.effort.failing))
-                answers |= self.apart(expression, [[id_] for id_ in chosen])
-            else:
-                answers |= self.apart(expression, split(ids))
+            # Each error costs a statement, so inputs that may well give one are sampled.
+            sample = random.Random(expression).sample(ids, min(len(ids), self.effort.failing))
+            is_hopeless = bool(answers) and all(failed)
+            if not is_hopeless:
+                answer = self.select([expression], ids)
+                if answer.error and not answers and (refusal := self.refusal(expression, answer)):
+                    return refusal
+                if answer.clean or len(ids) == 1:
+                    answers |= self.column(answer, 0, ids)
+                    continue
+            parts: Sequence[Sequence[int]] = (
+                [[id_] for id_ in sample] if any(failed) else split(ids)
+            )
+            answers |= self.apart(expression, parts)
         return answers
 
     def refusal(self, expression: str, answer: Answer) -> Answers | None:
@@ -174,16 +177,35 @@ def cases(engines: Engines, probes: list[Probe], effort: Effort) -> Iterator[Cas
         create(engine, table)
         answers.append(Asker(engine, table, effort).ask(probes, answers))
     for i, probe in enumerate(probes):
+        found = []
         for id_, rows in enumerate(table.inputs):
             mysql, duckdb, embedded, wire = (each[i][id_] for each in answers)
-            yield Case(
+            case = Case(
                 topic=probe.topic,
                 title=probe.form.sql,
                 zone=table.zone,
                 mysql=mysql,
                 duckdb=duckdb,
                 ours={"embedded": embedded, "wire": wire},
-                follows=probe.form.notes.get("follows"),
+                follows=None if table.foreign else probe.form.notes.get("follows"),
                 probe=probe,
                 rows=rows,
             )
+            found.append(case)
+        if table.foreign:
+            for engine in (engines.embedded, engines.wire):
+                add_converted(Asker(engine, table, effort), probe, found)
+        yield from found
+
+
+def add_converted(asker: Asker, probe: Probe, found: list[Case]) -> None:
+    """Asks again with explicit conversions, for the answers that the engines do not bear out."""
+    mode = asker.engine.name
+    ids = [
+        id_
+        for id_, case in enumerate(found)
+        if case.ours[mode].clean and judge(case, mode) and is_exact(probe, case.rows)
+    ]
+    if ids and (sql := explicit(probe, mode)):
+        for id_, answer in asker.apart(sql, [ids]).items():
+            found[id_].converted[mode] = answer

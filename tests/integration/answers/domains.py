@@ -17,7 +17,8 @@ SUMMER_TIME_EDGES = (
 class Domain:
     name: str
     type: str
-    # The first few stand for the type where it meets an unrelated one. Each domain also has NULL.
+    # Each domain also has NULL. The first three stand for the type where it meets a foreign one,
+    # so they are values that every engine prints alike.
     values: tuple[str, ...]
     # How a value is written, if the literal then has this type or one like it.
     literal: str | None = "{}"
@@ -76,8 +77,8 @@ TYPES = [
     numbers("usmallint", "SMALLINT UNSIGNED", "2 65535 0", literal=False, duckdb="USMALLINT"),
     numbers("uint", "INT UNSIGNED", f"2 {2**32 - 1} 0", literal=False, duckdb="UINTEGER"),
     numbers("ubigint", "BIGINT UNSIGNED", f"2 {2**64 - 1} 0 {2**63}", duckdb="UBIGINT"),
-    numbers("float", "FLOAT", "2.5e0 -1.5e0 0e0 0.1e0 16777216e0", literal=False),
-    numbers("double", "DOUBLE", f"2.5e0 0e0 -1.5e0 0.1e0 2e0 -0e0 {2**53}e0 1e308 1e-300"),
+    numbers("float", "FLOAT", "2.5e0 -1.5e0 0.25e0 0e0 0.1e0 16777216e0", literal=False),
+    numbers("double", "DOUBLE", f"2.5e0 -1.5e0 0.1e0 0e0 2e0 -0e0 {2**53}e0 1e308 1e-300"),
     numbers("decimal", "DECIMAL(9, 2)", "0.99 2.00 -2.50 0.00 20.50 0.10 9999999.99"),
     numbers("wide", "DECIMAL(38, 10)", f"1.5 -0.0000000001 {2**53 + 1}.0 0.0 {'9' * 28}.5"),
     texts("text", "hello", "", "héllo wörld", "l", "Hello", " a b ", "a,b,,c", "日本😀", "a\\b'%"),
@@ -86,7 +87,7 @@ TYPES = [
     Domain(
         "binary",
         "BINARY",
-        ("68656c6c6f", "", "00ff", "32", "c3a9"),
+        ("68656c6c6f", "", "32", "00ff", "c3a9"),
         "x'{}'",
         {"mysql": "VARBINARY(200)", "duckdb": "BLOB"},
     ),
@@ -102,7 +103,7 @@ TYPES = [
     Domain(
         "time",
         "TIME",
-        ("10:00:00", "00:00:00", "23:59:59.999999", "12:34:56.5"),
+        ("10:00:00.123456", "00:00:00.000001", "23:59:59.999999", "10:00:00", "12:34:56.5"),
         "TIME '{}'",
         {"mysql": "TIME(6)"},
     ),
@@ -110,7 +111,8 @@ TYPES = [
         "timestamp",
         "TIMESTAMP",
         (
-            *("2024-01-31 10:00:00", "2024-01-31 00:00:00", "2023-12-31 23:59:59.999999"),
+            *("2024-01-31 10:00:00.123456", "2023-12-31 23:59:59.999999"),
+            *("2024-02-29 00:00:00.000001", "2024-01-31 10:00:00", "2024-01-31 00:00:00"),
             *("1969-12-31 23:59:59.5", *SUMMER_TIME_EDGES, "9999-12-31 23:59:59"),
         ),
         "TIMESTAMP '{}'",
@@ -119,7 +121,7 @@ TYPES = [
     Domain(
         "json",
         "JSON",
-        ("2", '"hello"', '{"a":1}', "null", "10", "true", "[1,2]", "2.5"),
+        ("2", '"hello"', "null", '{"a":1}', "10", "true", "[1,2]", "2.5"),
         "CAST('{}' AS JSON)",
     ),
 ]

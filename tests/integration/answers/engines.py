@@ -79,7 +79,13 @@ class DuckDb(Engine):
 
     def __init__(self) -> None:
         self.connection = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "threads": 1, "memory_limit": "1GB"}
+            config={
+                "autoinstall_known_extensions": False,
+                "threads": 1,
+                "memory_limit": "1GB",
+                # Some random queries meet a bug of DuckDB's, which must not end the run.
+                "disable_database_invalidation": True,
+            }
         )
 
     def reset(self, zone: str) -> None:
@@ -100,7 +106,7 @@ class DuckDb(Engine):
             printers = {"json": "to_json(#{})::VARCHAR", "bytes": "lower(hex(#{}))"}
             columns = (printers.get(k, "#{}::VARCHAR").format(i + 1) for i, k in enumerate(kinds))
             rows = relation.project(", ".join(columns)).fetchall()
-        except (duckdb.CatalogException, duckdb.ParserException) as error:
+        except (duckdb.CatalogException, duckdb.ParserException, duckdb.InternalException) as error:
             return Answer(error=str(error), lacks=True, by_type=True)
         except duckdb.Error as error:
             by_type = isinstance(error, duckdb.BinderException)

@@ -4,10 +4,10 @@ In an expression, `$name` is an argument from that domain or group of domains, `
 either, and `$1` the first argument again. Those are its own types; all others are foreign to it.
 """
 
+import hashlib
 import itertools
 import random
 import re
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -21,6 +21,8 @@ FOLDER = Path(__file__).parent / "forms"
 ARGUMENT = re.compile(r"\$([a-z][a-z0-9]*(?:/[a-z]+)*)")
 COLUMNS = "abcde"
 MOST_ROWS = 100
+# An expression with no more combinations of its own types is always tried on all of them.
+MOST_OWN_COMBINATIONS = 12
 # How many values of each domain are tried with a foreign type.
 FOREIGN_VALUES = 3
 
@@ -31,6 +33,8 @@ Values = tuple[str | None, ...]
 
 @dataclass(frozen=True)
 class Effort:
+    # The share that is tried of the combinations of two different types, both its own.
+    mixed: float
     # The share that is tried of all combinations with a foreign type.
     foreign: float
     # How often a combination of types is also tried with literals, on average.
@@ -81,14 +85,14 @@ class Probe:
     def sql(self, engine: str) -> str | None:
         if any(domain.type_in(engine, UTC) is None for domain in self.domains):
             return None
+        return self.filled(engine, self.operands(engine))
+
+    def operands(self, engine: str) -> list[str]:
         columns, literals = iter(COLUMNS), dict(self.literals)
-        return self.filled(
-            engine,
-            [
-                self.written(i, literals[i], engine) if i in literals else next(columns)
-                for i in range(len(self.domains))
-            ],
-        )
+        return [
+            self.written(i, literals[i], engine) if i in literals else next(columns)
+            for i in range(len(self.domains))
+        ]
 
     def written(self, position: int, value: str | None, engine: str) -> str:
         text = self.domains[position].written(value, engine, self.table.zone)
@@ -133,14 +137,26 @@ def forms(topic: str) -> list[Entry]:
     return list(entries((FOLDER / f"{topic}.sql").read_text()))
 
 
-def signatures(form: Entry, effort: Effort) -> Iterator[tuple[tuple[Domain, ...], bool]]:
-    """Its own types, and then every pair of types in its first two places and each in the rest."""
-    own = [
+def own_domains(form: Entry) -> list[list[Domain]]:
+    return [
         [domain for name in names.split("/") for domain in GROUPS[name]]
         for names in ARGUMENT.findall(form.sql)
     ]
+
+
+def is_drawn(form: Entry, domains: tuple[Domain, ...], share: float) -> bool:
+    key = f"{form.sql} {[domain.name for domain in domains]}"
+    return int.from_bytes(hashlib.sha1(key.encode()).digest()[:4]) < 2**32 * share
+
+
+def signatures(form: Entry, effort: Effort) -> Iterator[tuple[tuple[Domain, ...], bool]]:
+    """Its own types, and then every pair of types in its first two places and each in the rest."""
+    own = own_domains(form)
     natural = list(itertools.product(*own))
-    yield from ((domains, False) for domains in natural)
+    for domains in natural:
+        is_mixed = len(natural) > MOST_OWN_COMBINATIONS and len(set(domains)) > 1
+        if not is_mixed or is_drawn(form, domains, effort.mixed):
+            yield domains, False
     tried = [group if group == [DOMAINS["size"]] else group + TYPES for group in own]
     first = [group[:1] for group in own]
     others = list(itertools.product(*tried[:2], *first[2:]))
@@ -151,8 +167,7 @@ def signatures(form: Entry, effort: Effort) -> Iterator[tuple[tuple[Domain, ...]
             continue
         # One foreign argument is the likelier mistake, and there are far fewer of those.
         foreigners = sum(domain not in group for domain, group in zip(domains, own, strict=True))
-        key = f"{form.sql} {[domain.name for domain in domains]}"
-        if zlib.crc32(key.encode()) < 2**32 * effort.foreign**foreigners:
+        if is_drawn(form, domains, effort.foreign**foreigners):
             yield domains, True
 
 
@@ -161,7 +176,7 @@ def probes(topic: str, form: Entry, effort: Effort) -> Iterator[Probe]:
     for domains, foreign in signatures(form, effort):
         has_zone = topic == "time" or any(domain.type == "TIMESTAMP" for domain in domains)
         for zone in [UTC, SUMMER_TIME] if has_zone else [UTC]:
-            table = table_of(domains, zone, shape, foreign and len(domains) > 1)
+            table = table_of(domains, zone, shape, foreign)
             probe = Probe(topic, form, domains, table)
             if shape != "filters":
                 yield probe
@@ -181,7 +196,9 @@ def with_literals(probe: Probe, effort: Effort) -> Iterator[Probe]:
         ):
             literals = tuple((i, value) for i, value in enumerate(row) if i != column)
             if literals and all(domains[i].literal for i, _ in literals):
-                rest = table_of(domains[column : column + 1], table.zone, table.shape, False)
+                rest = table_of(
+                    domains[column : column + 1], table.zone, table.shape, table.foreign
+                )
                 yield replace(probe, table=rest, literals=literals)
 
 

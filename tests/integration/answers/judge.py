@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from .forms import Probe, Values
@@ -39,15 +39,17 @@ class Case:
     statement: str = ""
     probe: Probe | None = None
     rows: tuple[Values, ...] = ()
+    # upfuse's answers with the foreign arguments converted, where they were asked for.
+    converted: dict[str, Answer] = field(default_factory=dict)
 
     @property
     def is_judged(self) -> bool:
         return self.mysql is not LACKING or self.duckdb is not LACKING
 
-    @property
-    def is_mysqls(self) -> bool:
-        """Whether MySQL ran the same text. Another spelling does not bind the wire to MySQL."""
-        return self.probe is None or self.probe.sql("mysql") == self.probe.sql("wire")
+    def binds_to_mysql(self, mode: str) -> bool:
+        """The wire has MySQL's meaning for the texts that MySQL runs, not for other spellings."""
+        is_same_text = self.probe is None or self.probe.sql("mysql") == self.probe.sql("wire")
+        return mode == "wire" and not self.mysql.lacks and is_same_text
 
     @property
     def sql(self) -> str:
@@ -80,17 +82,17 @@ def differences(case: Case) -> Iterator[Difference]:
             continue
         if answer.error and UNFIT_MESSAGE.search(answer.error):
             yield Difference(case, mode, Fault.MESSAGE)
-        if case.is_judged and (fault := judge(case, mode, answer)):
+        if case.is_judged and (fault := judge(case, mode)):
             yield Difference(case, mode, fault)
 
 
-def judge(case: Case, mode: str, answer: Answer) -> Fault | None:
-    mysql, duckdb = case.mysql, case.duckdb
+def judge(case: Case, mode: str) -> Fault | None:
+    answer, mysql, duckdb = case.ours[mode], case.mysql, case.duckdb
     if answer.error:
         return Fault.REFUSED if must_answer(case, mode) else None
     if same(answer, mysql) and same(answer, duckdb):
         return None
-    is_bound = mode == "wire" and not mysql.lacks and case.is_mysqls
+    is_bound = case.binds_to_mysql(mode)
     if mysql.clean and (is_bound or case.follows == "mysql"):
         right = [mysql]
     elif mode == "embedded" and case.follows == "duckdb" and duckdb.clean:

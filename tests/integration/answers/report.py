@@ -29,7 +29,8 @@ class Report:
 
     def add(self, case: Case) -> None:
         self.compared[case.topic] += 1
-        if case.probe and case.is_judged and not self.answered.get(case.title):
+        is_expected = case.probe and case.is_judged and "refusable" not in case.probe.form.notes
+        if is_expected and not self.answered.get(case.title):
             self.answered[case.title] = any(not each.error for each in case.ours.values())
         failing: dict[Fault, list[Difference]] = {}
         for difference in differences(case):

@@ -12,10 +12,10 @@ from .report import Report
 from .scripts import Script
 
 EFFORTS = {
-    "quick": Effort(foreign=0, literals=0.3, failing=1),
-    "default": Effort(foreign=0.03, literals=0.5, failing=2),
-    "more": Effort(foreign=0.3, literals=3, failing=6),
-    "all": Effort(foreign=1, literals=8, failing=forms.MOST_ROWS),
+    "quick": Effort(mixed=0.15, foreign=0, literals=0.3, failing=1),
+    "default": Effort(mixed=0.3, foreign=0.02, literals=0.4, failing=2),
+    "more": Effort(mixed=1, foreign=0.2, literals=3, failing=6),
+    "all": Effort(mixed=1, foreign=1, literals=8, failing=forms.MOST_ROWS),
 }
 
 Job = list[Probe] | Script

@@ -101,7 +101,8 @@ def same_json(found: object, expected: object) -> bool:
             same_json(found[key], expected[key]) for key in found
         )
     if isinstance(found, str) and isinstance(expected, str):
-        return moment(found) == moment(expected)
+        # Bytes in an array are printed in hexadecimal here, and as they are by DuckDB.
+        return moment(found) == moment(expected) or found.lower() == expected.encode().hex()
     if type(expected) is float and type(found) in (int, float, str):
         return same_number(number(Value("text", str(found))), Decimal(expected), "double")
     return found == expected and isinstance(found, bool) == isinstance(expected, bool)

@@ -1,7 +1,8 @@
 CAST($any/ubigint/wide/float/numeral/json/nonfinite AS BIGINT)
     mysql: CAST($1 AS SIGNED)
-CAST($any/numeral AS {SIGNED|UNSIGNED})
-    duckdb: -
+CAST($any/numeral AS SIGNED)
+CAST($any/numeral AS UNSIGNED)
+    duckdb: CAST($1 AS UBIGINT)
 CAST($number/numeral/boolean AS {TINYINT|SMALLINT|INT})
     mysql: -
 CAST($number AS TINYINT UNSIGNED)
@@ -27,7 +28,9 @@ CAST($jsontext/int/decimal/double/boolean/json AS JSON)
 CAST($ints AS {STRING|DOUBLE[]|STRING[]|JSON})
 CAST($vector AS INT[])
 TRY_CAST($number/numeral/text AS {TINYINT|BIGINT|DOUBLE|DECIMAL(9, 1)})
+    mysql: -
 TRY_CAST($datetext AS {DATE|TIME|TIMESTAMP})
+    mysql: -
 $decimal::{INT|STRING}
 CONVERT($decimal, {SIGNED|CHAR})
     duckdb: -

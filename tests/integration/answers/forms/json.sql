@@ -42,7 +42,6 @@ json_array($int/text/json, 1)
 json_quote($text)
 json_length($document)
 json_keys($document)
-    follows: mysql
 json_type($json)
     follows: duckdb
 json_contains($document, '{1|"x"}')

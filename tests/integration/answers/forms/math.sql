@@ -21,7 +21,7 @@ log($small/int/decimal, $small/decimal)
 {sinh|cosh|tanh|asinh|acosh|atanh|cbrt}($small)
 {sqrt|exp|ln}($nonfinite)
 atan2($small, $small)
-pi()
+pi() * 1e0
 factorial($count)
 {gcd|lcm}($bigint, $int)
 {isnan|is_nan}($nonfinite/int)

@@ -61,12 +61,13 @@ NOT $boolean/int/double
 NOT $int = $int
 $int = $int IS NULL
 $int = 2 || $int = 0
+    embedded: -
 $boolean && $boolean
 
 -- Choices
 CASE WHEN $boolean THEN $number ELSE $number END
 CASE WHEN $int/decimal THEN 'yes' ELSE 'no' END
-CASE $number WHEN $number THEN 'same' ELSE 'other' END
+CASE $number WHEN $number THEN 1 ELSE 0 END
 CASE WHEN $int <> 0 THEN 10 DIV $1 END
     duckdb: CASE WHEN $1 <> 0 THEN 10 // $1 END
 $int <> 0 AND 10 / $1 > 1
