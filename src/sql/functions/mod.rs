@@ -4,14 +4,12 @@ pub(crate) mod aggregate;
 mod arithmetic;
 mod bits;
 pub(crate) mod bytes;
-mod calendar;
 mod cast;
 mod databend;
 pub(crate) mod json;
 mod listed_rows;
 pub(crate) mod lists;
 pub(crate) mod math;
-mod mysql_format;
 mod numbers;
 mod operands;
 pub(crate) mod patterns;
@@ -20,7 +18,7 @@ mod scalar;
 mod spelling;
 pub(crate) mod strings;
 mod synonyms;
-mod unit;
+pub(crate) mod time;
 
 use std::sync::Arc;
 
@@ -30,15 +28,14 @@ use datafusion::sql::sqlparser::ast::Expr;
 
 pub(crate) use arithmetic::{Step, decimal_result, steps_of};
 pub(crate) use bits::bitwise;
-pub(crate) use calendar::to_timestamp;
 pub(crate) use cast::{Conversion, is_cast, may_refuse_text};
 pub(crate) use json::to_json_text;
 pub(crate) use listed_rows::row_in;
 pub(crate) use numbers::{MAX_DIGITS, Rounding, digits_of, number_in, type_name, widens};
 pub(crate) use operands::MAX_VALUE_BYTES;
 pub(crate) use rows::{complete_row_key, complete_row_keys, only_item, row_key};
-pub(crate) use scalar::{between, canonical_float, null_if_any, of_rows, placeholder, printed};
-pub(crate) use spelling::{as_time, call, fill, quote_unit, translate};
+pub(crate) use scalar::{between, canonical_float, null_if_any, of_rows, placeholder};
+pub(crate) use spelling::{call, fill, quote_unit, translate};
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found};
@@ -47,13 +44,6 @@ use super::reads;
 use super::settings::{Settings, Zone};
 use upfuse_storage::engine::Cancel;
 
-const NOW: &[&str] = &[
-    "now",
-    "current_timestamp",
-    "localtimestamp",
-    "sysdate",
-    "utc_timestamp",
-];
 const DATABASE: &[&str] = &["database", "current_database", "current_schema", "schema"];
 
 /// What functions may know of the statement that calls them.
@@ -112,13 +102,9 @@ fn text(value: &str) -> ScalarValue {
 
 /// Functions are made when a statement names them, so that they can hold its zone and time.
 pub(crate) fn find(name: &str, environment: &Environment) -> Option<Arc<ScalarUDF>> {
-    let zone = &environment.zone;
     let constant = match name {
         _ if let Some(value) = environment.settings.and_then(|given| given.function(name)) => value,
         _ if name.starts_with(['@', '$']) => environment.value_of(name).ok()?,
-        _ if NOW.contains(&name) => {
-            ScalarValue::TimestampMicrosecond(Some(environment.started_us), zone.clone())
-        }
         _ if DATABASE.contains(&name) => text(
             environment
                 .settings
@@ -126,12 +112,12 @@ pub(crate) fn find(name: &str, environment: &Environment) -> Option<Arc<ScalarUD
         ),
         "version" => text(concat!("upfuse ", env!("CARGO_PKG_VERSION"))),
         "sleep" => return Some(scalar::sleep(environment.cancel.clone())),
-        _ => return calendar::find(name, zone),
+        _ => return None,
     };
     Some(scalar::constant(name, constant))
 }
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     let fixed = NOW.iter().chain(DATABASE).chain(&["sleep"]).copied();
-    fixed.chain(calendar::names()).chain(spelling::names())
+    fixed.chain(spelling::names())
 }

@@ -11,8 +11,11 @@ use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::interval_arithmetic::Interval;
+use datafusion::logical_expr::preimage::PreimageResult;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     TypeSignature, Volatility,
 };
 use upfuse_storage::engine::Cancel;
@@ -21,6 +24,7 @@ use crate::sql::error::{Result, invalid};
 
 type Returns = dyn Fn(&[DataType]) -> DataType + Send + Sync;
 type Body = dyn Fn(&ScalarFunctionArgs) -> Result<ColumnarValue> + Send + Sync;
+type Preimage = dyn Fn(&ScalarValue, &DataType) -> Option<(ScalarValue, ScalarValue)> + Send + Sync;
 
 /// Two are equal if their names are: within a statement, a name means one thing.
 pub(super) struct Scalar {
@@ -30,6 +34,7 @@ pub(super) struct Scalar {
     returns: Box<Returns>,
     body: Box<Body>,
     gives_json: bool,
+    preimage: Option<Box<Preimage>>,
     /// What the rule that made the call may want to know of it later.
     details: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -50,6 +55,7 @@ impl Scalar {
             returns: Box::new(returns),
             body: Box::new(body),
             gives_json: false,
+            preimage: None,
             details: None,
         }
     }
@@ -91,6 +97,19 @@ impl Scalar {
         self
     }
 
+    /// For a function of one argument. Given a result and the argument's type, `range` finds the
+    /// least argument with that result or more, and the least with more.
+    pub(super) fn with_preimage(
+        mut self,
+        range: impl Fn(&ScalarValue, &DataType) -> Option<(ScalarValue, ScalarValue)>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.preimage = Some(Box::new(range));
+        self
+    }
+
     pub(super) fn shared(self) -> Arc<ScalarUDF> {
         Arc::new(ScalarUDF::new_from_impl(self))
     }
@@ -128,6 +147,23 @@ impl ScalarUDFImpl for Scalar {
             true => crate::sql::scan::as_json(field),
             false => field,
         }))
+    }
+
+    fn preimage(
+        &self,
+        args: &[Expr],
+        result: &Expr,
+        context: &SimplifyContext,
+    ) -> datafusion::error::Result<PreimageResult> {
+        if let (Some(range), [arg], Some(result)) = (&self.preimage, args, result.as_literal())
+            && let Some((start, end)) = range(result, &context.get_data_type(arg)?)
+        {
+            return Ok(PreimageResult::Range {
+                expr: arg.clone(),
+                interval: Box::new(Interval::try_new(start, end)?),
+            });
+        }
+        Ok(PreimageResult::None)
     }
 
     fn invoke_with_args(
@@ -200,15 +236,6 @@ pub(super) fn sleep(cancel: Cancel) -> Arc<ScalarUDF> {
     Scalar::of_arrays("sleep", 1..=1, |_| DataType::Int64, body)
         .with_volatility(Volatility::Volatile)
         .shared()
-}
-
-/// Values as the text that the command line shows. Arrow's cast puts a `T` into timestamps.
-pub(crate) fn printed() -> Arc<ScalarUDF> {
-    let body = |args: &[ArrayRef]| {
-        let texts = (0..args[0].len()).map(|row| crate::output::value_text(&args[0], row));
-        Ok(Arc::new(arrow::array::StringViewArray::from_iter(texts)) as ArrayRef)
-    };
-    Scalar::of_arrays("printed", 1..=1, |_| DataType::Utf8View, body).shared()
 }
 
 /// Stands for a function until a rule replaces the call.

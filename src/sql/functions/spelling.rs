@@ -3,14 +3,13 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Value, visit_expressions_mut,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
+    Value, visit_expressions_mut,
 };
 
 use super::databend;
-use super::mysql_format::is_mysqls;
 use super::synonyms::{RENAMES, TEMPLATES};
-use super::unit::Unit;
+use super::time::Unit;
 use crate::sql::error::{Result, unsupported};
 use crate::sql::parse;
 
@@ -34,7 +33,7 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
         .flat_map(|(names, ..)| names.iter().copied());
     templates
         .chain(RENAMES.iter().map(|(name, _)| *name))
-        .chain(["date_format", "str_to_date", "getvariable", "multi_if"])
+        .chain(["getvariable", "multi_if"])
 }
 
 fn unnamed(expr: Expr) -> FunctionArg {
@@ -109,54 +108,14 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
         _ => None,
     });
-    let mut args: Vec<Expr> = args.collect();
-    if let [unit, _, time] = &mut args[..]
-        && ["date_add", "date_sub", "dateadd", "timestampadd"].contains(&name.as_str())
-        && string(unit)
-            .and_then(Unit::named)
-            .is_some_and(Unit::is_below_a_day)
-    {
-        *time = call("to_timestamp", vec![time.clone()]);
-    }
+    let args: Vec<Expr> = args.collect();
     match (name.as_str(), &args[..]) {
-        ("dayofweek" | "weekday", _) => Err(unsupported(format!(
-            "engines disagree on what {name} counts from; use isodow(d), where Monday is 1, or extract(dow FROM d), where Sunday is 0"
-        ))),
-        ("date_add" | "date_sub" | "adddate" | "subdate", [_, _]) => {
-            let time = as_time(args.remove(0));
-            args.insert(0, time);
-            expand(&name, function, args)
-        }
         _ if databend::is_choice(&name, args.len()) => Ok(databend::choice(args)),
         ("getvariable", [name]) if string(name).is_some() => Ok(call(
             &format!("@{}", string(name).unwrap_or_default().to_lowercase()),
             Vec::new(),
         )),
-        ("date_format" | "str_to_date", [_, format]) => {
-            let ours = match (name.as_str(), string(format).is_some_and(is_mysqls)) {
-                ("date_format", true) => "mysql_date_format",
-                ("date_format", false) => "to_char",
-                (_, true) => "mysql_str_to_date",
-                (_, false) => "to_timestamp",
-            };
-            Ok(call(ours, args))
-        }
         _ => expand(&name, function, args),
-    }
-}
-
-/// A string literal that an interval is added to is a date or a timestamp.
-pub(crate) fn as_time(expr: Expr) -> Expr {
-    let data_type = match string(&expr).map(str::len) {
-        Some(..=10) => DataType::Date,
-        Some(_) => DataType::Datetime(None),
-        None => return expr,
-    };
-    Expr::Cast {
-        kind: CastKind::Cast,
-        expr: Box::new(expr),
-        data_type,
-        format: None,
     }
 }
 

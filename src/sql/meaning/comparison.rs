@@ -4,7 +4,7 @@ use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{Between, Expr, Operator, binary_expr, not};
 
 use super::conversion::Purpose;
-use super::{Typing, json};
+use super::{Typing, json, time};
 use crate::sql::error::{Result, invalid};
 use crate::sql::functions;
 
@@ -14,6 +14,7 @@ const MAX_SPELLED_ROWS: usize = 32;
 /// Brings values that are compared with each other to one type.
 pub(super) fn align(typing: &Typing, values: &mut [Expr]) -> Result<()> {
     json::operands(typing, values)?;
+    time::operands(typing, values)?;
     typing.unify_for(values, Purpose::Comparison).map(drop)
 }
 

@@ -317,6 +317,7 @@ impl Typing<'_> {
     pub(crate) fn comparable(&self, value: Expr) -> Result<Expr> {
         let mut values = [value];
         json::operands(self, &mut values)?;
+        time::operands(self, &mut values)?;
         let [value] = values;
         Ok(match self.type_of(&value)?.is_floating() {
             true => functions::canonical_float().call(vec![value]),

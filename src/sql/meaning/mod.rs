@@ -46,4 +46,5 @@ mod windows;
 pub(crate) use aggregates::{declared as declared_aggregate, names as aggregate_names};
 pub(crate) use late_filters::LateFilters;
 pub(crate) use planner::Meaning;
+pub(crate) use time::series;
 pub(crate) use typing::{Typing, declared, names};

@@ -120,6 +120,7 @@ impl dialect::Dialect for Upfuse {
                         }),
                 )
             }
+            _ if is_word(first, "INTERVAL") => super::interval::interval(parser),
             (_, Token::LParen) if is_word(first, "CAST") => {
                 Some(cast(parser, self.0, CastKind::Cast))
             }

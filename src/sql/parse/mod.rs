@@ -11,6 +11,7 @@ mod conflict;
 mod cursor;
 mod define;
 mod dialect;
+mod interval;
 mod limits;
 mod locks;
 mod mutate;

@@ -21,7 +21,6 @@ mod null_keys;
 mod outlet;
 mod provider;
 mod scope;
-mod times;
 mod walk;
 mod with;
 mod yielding;
@@ -165,7 +164,6 @@ pub(crate) fn base_state() -> &'static SessionState {
         options.optimizer.enable_round_robin_repartition = false;
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(correlation::Correlation));
-        rules.push(Arc::new(times::Microseconds));
         let mut optimizations = Optimizer::new().rules;
         let joins_are_made = (optimizations.iter())
             .position(|rule| rule.name() == "extract_equijoin_predicate")

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{DFSchema, TableReference};
-use datafusion::datasource::provider_as_source;
+use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{
     ContextProvider, ExprPlanner, PlannedRelation, RelationPlanner, RelationPlannerContext,
@@ -18,6 +19,7 @@ use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::create_physical_expr;
 use datafusion::sql::sqlparser::ast::{self, TableFactor};
 
 use super::{base_state, bind};
@@ -25,11 +27,12 @@ use crate::sql::error::{self, not_found};
 use crate::sql::functions::{self, Environment};
 use crate::sql::meaning::{self, Meaning, marks};
 use crate::sql::parse;
-use crate::sql::scan::in_zone;
+use crate::sql::scan::{in_zone, no_columns};
 use crate::sql::settings::Zone;
 
 pub(super) struct Provider<'a> {
     environment: Environment<'a>,
+    meaning: Arc<Meaning>,
     options: Arc<ConfigOptions>,
     relations: [Arc<dyn RelationPlanner>; 2],
     operators: Vec<Arc<dyn ExprPlanner>>,
@@ -49,6 +52,7 @@ impl<'a> Provider<'a> {
         operators.extend_from_slice(base_state().expr_planners());
         Ok(Self {
             environment,
+            meaning: meaning.clone(),
             options,
             relations: [Arc::new(Bound(relations)), meaning],
             operators,
@@ -72,6 +76,10 @@ impl ContextProvider for Provider<'_> {
         let simplifier = ExprSimplifier::new(SimplifyContext::default());
         let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
         let args = args.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
+        let schema = DFSchema::empty();
+        if let Some(times) = meaning::series(&self.meaning.over(&schema), name, &args, false)? {
+            return items_of(&times);
+        }
         let args = TableFunctionArgs::new(&args, base_state());
         Ok(provider_as_source(
             function.create_table_provider_with_args(args)?,
@@ -151,6 +159,16 @@ impl ContextProvider for Provider<'_> {
     fn udwf_names(&self) -> Vec<String> {
         base_state().window_functions().keys().cloned().collect()
     }
+}
+
+/// The items of a constant array, as a table.
+fn items_of(array: &Expr) -> Result<Arc<dyn TableSource>> {
+    let (properties, context) = (base_state().execution_props(), Default::default());
+    let array = create_physical_expr(array, &DFSchema::empty(), properties, &context)?;
+    let array = array.evaluate(&no_columns(1)?)?.into_array(1)?;
+    let rows = RecordBatch::try_from_iter([("value", array.as_list::<i32>().value(0))])?;
+    let table = MemTable::try_new(rows.schema(), vec![vec![rows]])?;
+    Ok(provider_as_source(Arc::new(table)))
 }
 
 #[derive(Debug)]

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StringViewArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use upfuse_storage::engine::conform;
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
 
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid};
+use crate::sql::functions::time::{self, Clock};
 use crate::sql::functions::{self, Conversion, MAX_VALUE_BYTES, Rounding};
 use crate::sql::parse::Dialect;
 use crate::sql::settings::Zone;
@@ -103,7 +104,8 @@ impl Converter {
                 if self.zone.is_some() && (from.is_string() || *from == DataType::Date32) =>
             {
                 conform(values, column, to)?;
-                self.instants(values, column)?
+                time::convert::instants(values, &Clock::new(&self.zone))
+                    .map_err(|failure| failure.at(format_args!("column {column}")))?
             }
             (from, ColumnType::String)
                 if from.is_floating() || from.is_temporal() || *from == DataType::Boolean =>
@@ -128,17 +130,6 @@ impl Converter {
         let values = conform(&values, column, to)?;
         check_lengths(&values, column)?;
         Ok(values)
-    }
-
-    fn instants(&self, wall_times: &ArrayRef, column: &str) -> Result<ArrayRef> {
-        let zoned = DataType::Timestamp(TimeUnit::Microsecond, self.zone.clone());
-        let instants = cast(wall_times, &zoned)?;
-        if instants.null_count() > wall_times.null_count() {
-            return Err(invalid(format!(
-                "column {column}: a time is skipped or repeated by a clock change in the session's zone; give its offset"
-            )));
-        }
-        Ok(instants)
     }
 }
 

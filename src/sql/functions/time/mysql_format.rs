@@ -5,6 +5,8 @@ use std::fmt::{self, Write};
 
 use chrono::{Datelike, Days, NaiveDate, NaiveDateTime, Timelike};
 
+use super::calendar::{SECOND_US, from_time, midnight};
+use super::text::Reading;
 use crate::sql::error::{Result, invalid, unsupported};
 
 const MONTHS: [&str; 12] = [
@@ -31,6 +33,7 @@ const WEEKDAYS: [&str; 7] = [
     "Saturday",
 ];
 const DATE_LETTERS: &str = "abcDdejMmUuVvWwXxYy";
+const TIME_LETTERS: &str = "fHhIiklprSsT";
 const WEEK_LETTERS: &str = "UuVvXx";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,8 +61,13 @@ fn first_of(letters: &str, format: &str) -> Option<char> {
 }
 
 /// `%i`, which only MySQL has, shows that a format is in its letters rather than strftime's.
-pub(super) fn is_mysqls(format: &str) -> bool {
+pub(crate) fn is_mysqls(format: &str) -> bool {
     first_of("i", format).is_some()
+}
+
+/// Whether a format has any part of a date, and any part of a time of day.
+pub(crate) fn holds(format: &str) -> [bool; 2] {
+    [DATE_LETTERS, TIME_LETTERS].map(|letters| first_of(letters, format).is_some())
 }
 
 /// Refuses a format that a time of day cannot fill.
@@ -128,8 +136,8 @@ fn suffix(day: u32) -> &'static str {
     }
 }
 
-/// Where MySQL gives NULL or a part of a date, and a warning, this fails.
-pub(super) fn read(text: &str, format: &str) -> Result<NaiveDateTime> {
+/// `None` where MySQL gives NULL or a part of a date, and a warning.
+pub(super) fn read(text: &str, format: &str) -> Result<Option<Reading>> {
     if let Some(letter) = first_of(WEEK_LETTERS, format) {
         return Err(unsupported(format!(
             "reading a week (%{letter}) is not supported"
@@ -139,12 +147,8 @@ pub(super) fn read(text: &str, format: &str) -> Result<NaiveDateTime> {
         rest: text,
         ..Reader::default()
     };
-    let time = reader.take(format).and_then(|()| reader.finish());
-    time.ok_or_else(|| {
-        invalid(format!(
-            "'{text}' does not match '{format}' as a whole date"
-        ))
-    })
+    let [has_date, _] = holds(format);
+    Ok(reader.take(format).and_then(|()| reader.finish(has_date)))
 }
 
 #[derive(Default)]
@@ -247,17 +251,23 @@ impl Reader<'_> {
         found.next().is_none().then_some(position)
     }
 
-    fn finish(&self) -> Option<NaiveDateTime> {
-        let year = self.year.filter(|_| self.rest.trim().is_empty())? as i32;
+    fn finish(&self, has_date: bool) -> Option<Reading> {
+        let year = self.year.filter(|year| *year > 0).map(|year| year as i32);
         let date = match self.day_of_year {
-            Some(day) => NaiveDate::from_yo_opt(year, day)?,
-            None => NaiveDate::from_ymd_opt(year, self.month, self.day)?,
+            _ if !has_date => None,
+            Some(day) => Some(NaiveDate::from_yo_opt(year?, day)?),
+            None => Some(NaiveDate::from_ymd_opt(year?, self.month, self.day)?),
         };
         let hour = match (self.is_afternoon, self.hour) {
             (None, hour) => hour,
             (Some(is_afternoon), hour @ 1..=12) => hour % 12 + 12 * u32::from(is_afternoon),
             _ => return None,
         };
-        date.and_hms_micro_opt(hour, self.minute, self.second, self.microsecond)
+        let micros = i64::from(self.second) * SECOND_US + i64::from(self.microsecond);
+        self.rest.trim().is_empty().then_some(Reading {
+            date: date.map(midnight),
+            time: Some(from_time(hour.into(), self.minute.into(), micros)?),
+            offset: None,
+        })
     }
 }
