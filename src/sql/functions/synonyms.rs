@@ -32,7 +32,7 @@ pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
     (
         &["tidb_parse_tso"],
         1,
-        "date_add('millisecond', nullif(greatest(CAST($1 AS BIGINT), 0), 0) >> 18, to_timestamp(0))",
+        "to_timestamp_millis(nullif(greatest(CAST($1 AS BIGINT), 0), 0) >> 18)",
     ),
     (&["to_string", "to_varchar"], 1, "CAST($1 AS STRING)"),
     (&["to_uint64"], 1, "CAST($1 AS BIGINT UNSIGNED)"),

@@ -87,6 +87,20 @@ pub(crate) fn relabel(to: &DataType) -> Udf {
     rising(&format!("as_{to}"), to.clone(), |_| true, Ok)
 }
 
+/// `(timestamp or time, digits of a second)`.
+pub(crate) fn rounded(clock: &Clock, data_type: &DataType) -> Udf {
+    let (clock, is_time) = (clock.clone(), *data_type == TIME);
+    binary("round_time", data_type.clone(), move |time, digits| {
+        let step = 10_i64.pow(6 - digits.clamp(0, 6) as u32);
+        match time.saturating_add(step / 2).div_euclid(step) * step {
+            DAY_US if is_time => Err(invalid(
+                "the time rounds to 24:00, which a TIME cannot hold",
+            )),
+            time => clock.checked(Some(time)),
+        }
+    })
+}
+
 /// `(instant, zone)` as the wall time there, or `(wall time, zone)` as its instant.
 pub(crate) fn in_zone(gives_wall: bool) -> Udf {
     let body = move |rows: &Rows| {

@@ -24,7 +24,7 @@ pub(crate) enum Move {
     /// A DATE by whole days or months.
     Date,
     /// A DATE to a TIMESTAMP, on the wall clock.
-    Midnight(Skipped),
+    Midnight,
     /// A TIMESTAMP. Days and months follow the wall clock, and shorter units elapse.
     Instant,
     /// A TIMESTAMP, on the wall clock whatever the unit.
@@ -39,7 +39,11 @@ impl Move {
         let from_midnight = || in_range(span.after(time.saturating_mul(DAY_US)));
         match self {
             Self::Date => from_midnight().map(day_of),
-            Self::Midnight(skipped) => clock.instant(from_midnight()?, skipped),
+            Self::Midnight => match from_midnight()? {
+                // A day has a start even if its midnight is skipped.
+                wall if time_of(wall) == 0 => clock.instant(wall, Skipped::Later),
+                wall => clock.instant(wall, Skipped::Refused),
+            },
             Self::Wall => clock.moved(time, Skipped::Refused, |wall| span.after(wall)),
             Self::Instant => {
                 let on_calendar = |wall| Span { micros: 0, ..span }.after(wall);

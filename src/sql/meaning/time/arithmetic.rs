@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, lit};
 use super::operand::{Kind, exactly};
 use crate::sql::error::{Result, invalid};
 use crate::sql::functions::time::steps::{self, Move};
-use crate::sql::functions::time::{Compound, DURATION, INTERVAL, Skipped, TIME, Unit, convert};
+use crate::sql::functions::time::{Compound, DURATION, INTERVAL, TIME, Unit, convert};
 use crate::sql::functions::type_name;
 use crate::sql::meaning::Typing;
 
@@ -87,7 +87,7 @@ fn scale(typing: &Typing, span: Expr, divides: bool, count: Expr) -> Result<Expr
 
 fn at_time(typing: &Typing, date: Expr, time: Expr) -> Result<Expr> {
     let since_midnight = convert::relabel(&DURATION).call(vec![time]);
-    let add = steps::add(&typing.clock(), Move::Midnight(Skipped::Refused), None, 1);
+    let add = steps::add(&typing.clock(), Move::Midnight, None, 1);
     Ok(add.call(vec![date, since_midnight]))
 }
 
@@ -129,15 +129,14 @@ fn add(typing: &Typing, time: Expr, sign: i64, unit: Option<Unit>, step: Expr) -
     };
     let how = match (kind, typing.is_mysql()) {
         (Kind::Date, _) if is_whole_days => Move::Date,
-        (Kind::Date, true) => Move::Midnight(Skipped::Refused),
-        (Kind::Date, false) => Move::Midnight(Skipped::Later),
+        (Kind::Date, _) => Move::Midnight,
         (Kind::Time, is_mysql) => Move::Time { wraps: !is_mysql },
         (_, true) => Move::Wall,
         (_, false) => Move::Instant,
     };
     // A duration has elapsed, so it starts from an instant.
     let (time, how) = match (how, typing.kind_of(&step)?) {
-        (Move::Midnight(_), Kind::Duration) => (typing.instant(time)?, Move::Instant),
+        (Move::Midnight, Kind::Duration) => (typing.instant(time)?, Move::Instant),
         _ => (time, how),
     };
     Ok(steps::add(&typing.clock(), how, unit, sign).call(vec![time, step]))

@@ -1,15 +1,17 @@
 //! Casts and implicit conversions from and to times.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::logical_expr::{Expr, lit};
 
-use super::operand::Kind;
+use super::operand::{Kind, exactly};
 use crate::sql::error::{Result, invalid};
 use crate::sql::functions::time::convert::{self, Target};
 use crate::sql::functions::time::{DURATION, Excess, INTERVAL, parts};
 use crate::sql::functions::type_name;
 use crate::sql::meaning::Typing;
 use crate::sql::parse::Dialect;
+
+pub(super) const TO_DIGITS: &str = "\u{1f}second_digits";
 
 /// An explicit cast between two different types, of which at least one is temporal.
 pub(crate) fn cast(typing: &Typing, value: Expr, to: &DataType, is_try: bool) -> Result<Expr> {
@@ -26,6 +28,13 @@ pub(crate) fn cast(typing: &Typing, value: Expr, to: &DataType, is_try: bool) ->
 /// The same for an implicit conversion, which is exact or fails. Neither type is a number.
 pub(crate) fn convert(typing: &Typing, value: Expr, to: &DataType) -> Result<Expr> {
     plan(typing, value, to, Excess::Refused, false)
+}
+
+/// `(time, n)`, the last step of a cast to `TIMESTAMP(n)` or `TIME(n)`.
+pub(super) fn to_digits(typing: &Typing, _: &str, args: Vec<Expr>) -> Result<Expr> {
+    let [time, digits] = exactly(args)?;
+    let function = convert::rounded(&typing.clock(), &typing.type_of(&time)?);
+    Ok(function.call(vec![time, typing.integer(digits)?]))
 }
 
 /// Intervals compare by their length, in which a month has 30 days.
@@ -74,7 +83,7 @@ fn plan(typing: &Typing, value: Expr, to: &DataType, excess: Excess, is_try: boo
     // Timestamps inside arrays and tuples carry no zone.
     Ok(match (typing.type_of(&planned)? == *to, to) {
         (true, _) => planned,
-        (_, DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, _)) => {
+        (_, DataType::Timestamp(TimeUnit::Microsecond, _)) => {
             convert::relabel(to).call(vec![planned])
         }
         _ => datafusion::logical_expr::cast(planned, to.clone()),
@@ -85,7 +94,7 @@ fn plan(typing: &Typing, value: Expr, to: &DataType, excess: Excess, is_try: boo
 fn text(typing: &Typing, value: Expr, kind: Kind) -> Result<Expr> {
     let shown = match kind {
         Kind::Timestamp if typing.is_mysql() && typing.zone.is_some() => {
-            let unzoned = DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None);
+            let unzoned = DataType::Timestamp(TimeUnit::Microsecond, None);
             convert::relabel(&unzoned).call(vec![typing.wall(value)?])
         }
         _ => value,

@@ -42,7 +42,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
         reading::make,
     ),
     (&["makedate"], 2..=2, reading::make),
-    (&["date_part", "datepart"], 2..=2, parts::date_part),
+    (
+        &["extract", "date_part", "datepart"],
+        2..=2,
+        parts::date_part,
+    ),
     (parts::NAMED, 1..=1, parts::named),
     (&["week", "yearweek"], 1..=2, parts::week),
     (&["unix_timestamp"], 0..=1, parts::unix_timestamp),
@@ -63,4 +67,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&["date_trunc", "datetrunc"], 2..=2, spans::date_trunc),
     (spans::STARTS, 1..=1, spans::start),
     (&["date_bin"], 2..=3, spans::date_bin),
+    (&["generate_series", "range"], 1..=3, spans::series_as_array),
+    (&[casts::TO_DIGITS], 2..=2, casts::to_digits),
 ];

@@ -82,13 +82,14 @@ pub(super) fn named(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr
     part(typing, own, time)
 }
 
-/// `EXTRACT(part FROM t)`.
-pub(super) fn date_part(typing: &Typing, _: &str, args: Vec<Expr>) -> Result<Expr> {
+/// `(part, time)`. MySQL has only the form `EXTRACT`.
+pub(super) fn date_part(typing: &Typing, function: &str, args: Vec<Expr>) -> Result<Expr> {
     let [name, time] = exactly(args)?;
     let name = typing.unit_name(&name)?;
+    let is_mysqls = typing.is_mysql() && function == "extract";
     let value = match Unit::named(&name).map_or(name.as_str(), |unit| unit.name()) {
-        "week" => week(typing, "week", vec![time])?,
-        "microsecond" if typing.is_mysql() => part(typing, "mysql_microsecond", time)?,
+        "week" if is_mysqls => week(typing, "week", vec![time])?,
+        "microsecond" if is_mysqls => part(typing, "mysql_microsecond", time)?,
         "epoch" => return part(typing, "epoch", time),
         name => part(typing, name, time)?,
     };

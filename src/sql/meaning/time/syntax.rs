@@ -1,16 +1,18 @@
-//! Turns `INTERVAL` and `AT TIME ZONE` into calls.
+//! Turns `INTERVAL`, `EXTRACT`, `AT TIME ZONE` and the digits of a cast into calls.
 
 use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Interval,
     Value,
 };
+use upfuse_storage::Limit;
 
+use super::casts::TO_DIGITS;
 use crate::sql::error::{Result, invalid, unsupported};
 use crate::sql::functions::call;
 use crate::sql::functions::time::{Span, Unit};
 use crate::sql::meaning::syntax::text;
-use crate::sql::parse::Dialect;
+use crate::sql::parse::{self, Dialect};
 
 const TO_INTERVAL: &str = "to_interval";
 
@@ -21,6 +23,14 @@ pub(crate) fn syntax(expr: Expr, dialect: Dialect) -> Result<Expr> {
             timestamp,
             time_zone,
         } => call("timezone", vec![*time_zone, *timestamp]),
+        Expr::Extract { field, expr, .. } => call("extract", vec![text(field.to_string()), *expr]),
+        Expr::Cast { ref data_type, .. }
+            if dialect != Dialect::Format1
+                && let Ok(declared) = parse::declared_type(&data_type.to_string())
+                && let Some(Limit::SecondDigits(digits)) = declared.limit =>
+        {
+            call(TO_DIGITS, vec![expr, text(digits.to_string())])
+        }
         // The unit decides whether a date stays one, so it is kept apart from the count.
         Expr::BinaryOp {
             mut left,
