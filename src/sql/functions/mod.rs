@@ -118,6 +118,6 @@ pub(crate) fn find(name: &str, environment: &Environment) -> Option<Arc<ScalarUD
 }
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    let fixed = NOW.iter().chain(DATABASE).chain(&["sleep"]).copied();
+    let fixed = DATABASE.iter().chain(&["sleep"]).copied();
     fixed.chain(spelling::names())
 }

@@ -83,6 +83,7 @@ fn must_wait(term: &Expr, schema: &DFSchema) -> bool {
         found |= steps.any(|((step, _), operand)| step.divides() && operand.any_column_refs());
         found |=
             functions::may_refuse_text(call.name()) && call.args[0].get_type(schema)?.is_string();
+        found |= functions::time::convert::refuses_text(call.name());
         Ok(TreeNodeRecursion::Continue)
     });
     found

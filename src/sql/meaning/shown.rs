@@ -10,7 +10,7 @@ use super::{Meaning, Typing};
 use crate::sql::error::Result;
 use crate::sql::functions::{self, MAX_DIGITS, Step, digits_of};
 
-/// Rounds the columns that are computed from quotients.
+/// Rounds the columns that are computed from quotients, and gives timestamps the session's zone.
 pub(super) fn rounded(meaning: &Meaning, plan: LogicalPlan) -> Result<LogicalPlan> {
     let typing = meaning.over(plan.schema());
     let (mut columns, mut rounds) = (Vec::new(), false);
@@ -22,6 +22,12 @@ pub(super) fn rounded(meaning: &Meaning, plan: LogicalPlan) -> Result<LogicalPla
             _ => None,
         };
         columns.push(match shown.filter(|shown| *shown < scale) {
+            // A timestamp from inside an array or a tuple carries no zone.
+            None if matches!(field.data_type(), DataType::Timestamp(_, zone) if zone != typing.zone) => {
+                rounds = true;
+                let zoned = typing.convert(column, &typing.timestamp())?;
+                zoned.alias_qualified(qualifier.cloned(), field.name())
+            }
             None => column,
             Some(shown) => {
                 rounds = true;

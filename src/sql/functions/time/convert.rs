@@ -220,6 +220,11 @@ pub(crate) fn from_text(clock: &Clock, target: Target, excess: Excess, is_try: b
     kernel(&name.to_lowercase(), returns, body).shared()
 }
 
+/// Whether a function is one from [`from_text`] that fails on text that spells no time.
+pub(crate) fn refuses_text(name: &str) -> bool {
+    name.starts_with("read_") && name.ends_with("_false")
+}
+
 /// Text or dates on their way into a column, as the instants that a query takes them for.
 pub(crate) fn instants(values: &ArrayRef, clock: &Clock) -> Result<ArrayRef> {
     let texts = strict_cast(values, &DataType::Utf8View)?;
