@@ -3,7 +3,11 @@
 {hour|minute|second}($timestamp/time/date)
 week($moment)
     follows: duckdb
-week($date, {0|1|2|3|4|5|6|7})
+{week|yearweek}($date, {0|1|2|3|4|5|6|7})
+{yearweek|dayofweek|weekday}($moment)
+microsecond($timestamp/time)
+to_days($moment)
+    duckdb: -
 {isodow|to_day_of_week}($moment)
     mysql: weekday($1) + 1
     duckdb: isodow($1)
@@ -42,6 +46,10 @@ $timestamp + INTERVAL 1.5 SECOND
 $datetext + INTERVAL 1 {DAY|HOUR}
 $time {+|-} INTERVAL 1 HOUR
 INTERVAL 1 DAY + $moment
+$date + to_interval('day', $count)
+    mysql, duckdb: $1 + INTERVAL ($2) DAY
+$date + INTERVAL '1 12:30' DAY_MINUTE
+    duckdb: $1 + INTERVAL '1 day 12:30'
 $moment + INTERVAL 1 {HOUR|MONTH} * $count
     mysql: $1 + INTERVAL ($2) @1
 $date + $time
@@ -124,6 +132,9 @@ to_timestamp($datetext)
     duckdb: CAST($1 AS TIMESTAMP)
 make_date(2024, $count, $count)
 make_time($count, $count, $count)
+maketime(1, 2, abs($count) % 60)
+makedate(2024, $count)
+time_format($time, '%H %h %i %s %f %p')
 
 -- The clock, by what holds whenever it is read
 {now|current_timestamp|localtimestamp|sysdate}() > TIMESTAMP '2020-01-01 00:00:00'
@@ -135,4 +146,8 @@ hour({curtime|current_time}()) = hour(now())
 datediff(tomorrow(), yesterday())
     mysql, duckdb: 2
 timestampdiff(MINUTE, utc_timestamp(), now())
+utc_date() = CAST(utc_timestamp() AS DATE)
+hour(utc_time()) = hour(utc_timestamp())
+hour(localtime()) = hour(now())
+    mysql, duckdb: true
 abs(unix_timestamp() - unix_timestamp(now())) < 1
