@@ -219,6 +219,12 @@ impl VisitorMut for Marker {
                 wrap(expr, TYPED);
             }
             Expr::Function(function) => {
+                if matches!(&function.name.0[..], [name] if name.as_ident().is_some_and(|name| name.value == "unnest"))
+                    && let FunctionArguments::List(list) = &mut function.args
+                    && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(list))] = &mut list.args[..]
+                {
+                    wrap_typed(list, super::subqueries::LIST);
+                }
                 function.filter.as_deref_mut().map(as_condition);
                 wrap(expr, TYPED);
             }

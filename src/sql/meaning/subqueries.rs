@@ -12,15 +12,15 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::TableFactor;
 
-use super::Typing;
 use super::comparison::{align, members};
 use super::typing::Function;
+use super::{Typing, json};
 use crate::sql::error::{Result, invalid};
 use crate::sql::functions::type_name;
 
 const SUBQUERY: &str = "subquery #";
-/// What `unnest` in FROM reads.
-pub(crate) const LIST: &str = "\u{1f}list";
+/// What `unnest` reads.
+pub(super) const LIST: &str = "\u{1f}list";
 /// The numbers from 1 to the length of the longest list, for WITH ORDINALITY.
 pub(crate) const POSITIONS: &str = "\u{1f}positions";
 
@@ -37,7 +37,8 @@ fn list(typing: &Typing, value: Expr) -> Result<Expr> {
             let no_items = ScalarValue::new_null_list(DataType::Null, true, 1);
             Ok(lit(no_items))
         }
-        found if found.is_list() => Ok(value),
+        _ if json::is_json(typing, &value) => json::items(typing, value),
+        found if found.is_list() || matches!(found, DataType::Struct(_)) => Ok(value),
         found => Err(invalid(format!(
             "unnest takes an ARRAY or a JSON array, not {}",
             type_name(&found)

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use crate::sql::error::{Result, invalid};
 use crate::sql::functions;
+use crate::sql::meaning::declared_aggregate;
 use crate::sql::parse::bound_depth;
 
 /// Aliases made of aliases can double in size at each step.
@@ -68,7 +69,7 @@ pub(super) fn is_volatile(expr: &Expr) -> bool {
 
 pub(super) fn is_aggregate(expr: &Expr) -> bool {
     matches!(expr, Expr::Function(call) if call.over.is_none()
-        && super::base_state().aggregate_functions().contains_key(&function_name(call)))
+        && declared_aggregate(&function_name(call)).is_some())
 }
 
 fn function_name(call: &Function) -> String {

@@ -15,6 +15,7 @@ use upfuse_storage::engine::{TableName, Transaction};
 use super::Planner;
 use super::history::{history_point, point_of};
 use super::names::{internal_name, is_internal_name};
+use super::optimizer::dependencies;
 use super::scope::HiddenColumns;
 use super::walk::Columns;
 use crate::input::Input;
@@ -267,7 +268,7 @@ impl<'a> Planner<'a> {
                 })?;
         self.walk.relation_count = inner.walk.relation_count;
         self.names.learn_all(inner.names);
-        Ok(plan)
+        Ok(dependencies::reliable(plan)?)
     }
 
     fn files(

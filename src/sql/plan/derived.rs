@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::names::internal_name;
 use crate::sql::error::{Result, unsupported};
 use crate::sql::functions::call;
-use crate::sql::meaning::subqueries::{LIST, POSITIONS};
+use crate::sql::meaning::subqueries::POSITIONS;
 use crate::sql::parse;
 
 /// These are also functions that return a list.
@@ -128,9 +128,7 @@ pub(super) fn function(relation: &mut TableFactor) -> Result<()> {
         expr: call("unnest", vec![list]),
         alias: Ident::with_quote('"', name),
     };
-    let values = lists
-        .iter()
-        .map(|list| item(call(LIST, vec![list.clone()]), column));
+    let values = lists.iter().map(|list| item(list.clone(), column));
     let numbers = is_numbered.then(|| item(call(POSITIONS, lists.clone()), "ordinality"));
     *relation = TableFactor::Derived {
         lateral: lists.iter().any(names_column),

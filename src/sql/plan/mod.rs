@@ -17,7 +17,7 @@ mod expression;
 mod guarding;
 mod history;
 mod names;
-mod null_keys;
+mod optimizer;
 mod outlet;
 mod provider;
 mod scope;
@@ -169,7 +169,6 @@ pub(crate) fn base_state() -> &'static SessionState {
             .position(|rule| rule.name() == "extract_equijoin_predicate")
             .unwrap_or(0);
         optimizations.insert(joins_are_made, Arc::new(meaning::LateFilters));
-        optimizations.insert(joins_are_made, Arc::new(null_keys::NullKeys));
         let mut physical = yielding::physical_rules();
         for rule in &mut physical {
             if rule.name() == "ProjectionPushdown" {
@@ -179,7 +178,7 @@ pub(crate) fn base_state() -> &'static SessionState {
         SessionStateBuilder::new_with_default_features()
             .with_config(config)
             .with_analyzer_rules(rules)
-            .with_optimizer_rules(optimizations)
+            .with_optimizer_rules(optimizer::corrected(optimizations))
             .with_query_planner(Arc::new(guarding::GuardingPlanner))
             .with_physical_optimizer_rules(physical)
             .build()

@@ -22,6 +22,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::sql::sqlparser::ast::{self, TableFactor};
 
+use super::optimizer::dependencies::NoDependencies;
 use super::{base_state, bind};
 use crate::sql::error::{self, not_found};
 use crate::sql::functions::{self, Environment};
@@ -34,7 +35,7 @@ pub(super) struct Provider<'a> {
     environment: Environment<'a>,
     meaning: Arc<Meaning>,
     options: Arc<ConfigOptions>,
-    relations: [Arc<dyn RelationPlanner>; 2],
+    relations: [Arc<dyn RelationPlanner>; 3],
     operators: Vec<Arc<dyn ExprPlanner>>,
 }
 
@@ -54,7 +55,11 @@ impl<'a> Provider<'a> {
             environment,
             meaning: meaning.clone(),
             options,
-            relations: [Arc::new(Bound(relations)), meaning],
+            relations: [
+                Arc::new(Bound(relations)),
+                meaning,
+                Arc::new(NoDependencies),
+            ],
             operators,
         })
     }

@@ -17,6 +17,7 @@ use super::scope::{self, Scope, is_hidden};
 use super::with::WithQuery;
 use super::{Planner, aliases, clauses, derived};
 use crate::sql::error::{Failure, Result, invalid};
+use crate::sql::functions;
 use crate::sql::meaning::syntax;
 use crate::sql::parse::Dialect;
 
@@ -164,6 +165,7 @@ impl Planner<'_> {
         let mut scope = std::mem::take(&mut self.walk.left_scope);
         if !matches!(*query.body, SetExpr::Select(_)) {
             scope = Scope::default();
+            scope.add("", None);
         }
         scope.is_sorting = true;
         self.walk.scopes.push(scope);
@@ -257,9 +259,14 @@ impl Planner<'_> {
                 return self.walk_over(alias);
             }
             TableFactor::Derived {
-                subquery, alias, ..
+                lateral,
+                subquery,
+                alias,
+                ..
             } => {
+                self.walk.scope().is_out_of_reach = !*lateral;
                 self.walk_over(subquery)?;
+                self.walk.scope().is_out_of_reach = false;
                 let name =
                     Ident::with_quote('"', internal_name("subquery", self.walk.relation_count));
                 alias.get_or_insert(TableAlias {
@@ -303,6 +310,11 @@ impl Planner<'_> {
         scope::split_outer_field(&self.walk.scopes, expr);
         self.walk.varying_parts += usize::from(aliases::is_volatile_call(expr));
         let (qualifier, column) = match expr {
+            // `date_trunc(month, d)` does not mean an outer alias called month.
+            Expr::Function(call) if self.walk.scopes.len() > 1 => {
+                functions::quote_unit(call);
+                return Ok(());
+            }
             Expr::Identifier(column) => (None, column),
             Expr::CompoundIdentifier(parts) => match &mut parts[..] {
                 [.., qualifier, column] => (Some(qualifier.value.to_lowercase()), column),

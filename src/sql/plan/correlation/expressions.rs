@@ -185,7 +185,7 @@ impl Rows<'_> {
                 return Ok(scalar_subquery(Arc::new(plan)));
             }
             let value = build::columns(plan.schema()).remove(0);
-            return self.once(plan, 2, array_agg(value)).map(only);
+            return once(plan, 2, array_agg(value)).map(only);
         }
         if let Some(mut values) = self.aggregates(plan, place)? {
             return Ok(values.remove(0));
@@ -198,16 +198,6 @@ impl Rows<'_> {
         }
         let list = array_agg(values.remove(0));
         Ok(only(self.summarize(&linked, vec![list])?.remove(0)))
-    }
-
-    /// An aggregate of the first rows of a subquery that names no outer column.
-    fn once(&self, plan: LogicalPlan, rows: usize, call: Expr) -> Result<Expr> {
-        let first = LogicalPlanBuilder::new(plan)
-            .limit(0, Some(rows))?
-            .build()?;
-        let calls = vec![build::named(call, &self.rewriter.fresh("value"))];
-        let plan = build::aggregate(first, Vec::new(), calls)?;
-        Ok(scalar_subquery(Arc::new(plan)))
     }
 
     /// The columns of a subquery that aggregates all its rows, if only equalities link it.
@@ -268,7 +258,7 @@ impl Rows<'_> {
             };
         }
         if !is_correlated(plan)? {
-            let found = self.once(self.rewriter.rewrite(plan.clone())?, 1, count(lit(1_i64)))?;
+            let found = once(self.rewriter.rewrite(plan.clone())?, 1, count(lit(1_i64)))?;
             return Ok(found.gt(lit(0_i64)));
         }
         let linked = self.link(plan, Link::AnyCondition, place)?;
@@ -305,8 +295,12 @@ impl Rows<'_> {
         };
         if op == Operator::Eq && (place.is_condition || !meets_nulls) {
             let (linked, values) = self.values(plan, Link::AnyCondition, place)?;
-            let terms = [equalities(&values), linked.terms()].concat();
-            return self.mark(linked.rows.plan, terms);
+            // An outer column may have become nullable since it was planned, as by ROLLUP.
+            let mut own = linked.rows.plan.schema().fields().iter().take(values.len());
+            if place.is_condition || own.all(|field| !field.is_nullable()) {
+                let terms = [equalities(&values), linked.terms()].concat();
+                return self.mark(linked.rows.plan, terms);
+            }
         }
         let (mut linked, values) = self.values(plan, Link::KeysOnly, place)?;
         let mut matches = lit(false);
@@ -362,6 +356,17 @@ impl Rows<'_> {
         terms.push(ours.eq(always.into()));
         Ok(by_theirs.or(self.mark(all, terms)?))
     }
+}
+
+/// An aggregate of the first rows of a subquery that names no outer column.
+fn once(plan: LogicalPlan, rows: usize, call: Expr) -> Result<Expr> {
+    let first = LogicalPlanBuilder::new(plan)
+        .limit(0, Some(rows))?
+        .build()?;
+    // With one name for all, DataFusion runs equal subqueries once.
+    let calls = vec![call.alias("value")];
+    let plan = build::aggregate(first, Vec::new(), calls)?;
+    Ok(scalar_subquery(Arc::new(plan)))
 }
 
 /// The aggregates of which one passes a comparison if any value does. Equality needs a join.

@@ -40,6 +40,8 @@ pub(super) struct Scope {
     outputs: Vec<(String, Option<Expr>)>,
     /// In ORDER BY, those come first.
     pub is_sorting: bool,
+    /// A derived table without LATERAL does not see the tables beside it.
+    pub is_out_of_reach: bool,
 }
 
 pub(super) struct HiddenColumns {
@@ -140,15 +142,19 @@ impl Scope {
         is_mysql: bool,
     ) -> Result<()> {
         use JoinOperator::*;
+        // DataFusion knows these only with a side.
+        match operator {
+            Semi(on) => *operator = LeftSemi(on.clone()),
+            Anti(on) => *operator = LeftAnti(on.clone()),
+            _ => {}
+        }
         let is_right = matches!(operator, Right(_) | RightOuter(_));
         type Common = fn(Expr, Expr) -> Expr;
         let (constraint, common, dropped): (_, Common, _) = match operator {
             Join(on) | Inner(on) | Left(on) | LeftOuter(on) => (on, |left, _| left, 0..0),
             Right(on) | RightOuter(on) => (on, |_, right| right, 0..0),
             FullOuter(on) => (on, |left, right| call("coalesce", vec![left, right]), 0..0),
-            Semi(on) | LeftSemi(on) | Anti(on) | LeftAnti(on) => {
-                (on, |left, _| left, right..self.width())
-            }
+            LeftSemi(on) | LeftAnti(on) => (on, |left, _| left, right..self.width()),
             RightSemi(on) | RightAnti(on) => (on, |_, right| right, left..right),
             _ => return Ok(()),
         };

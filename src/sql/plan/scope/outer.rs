@@ -15,11 +15,16 @@ pub(in crate::sql::plan) fn resolve(scopes: &[Scope], name: &str) -> Result<Opti
         let (outer, inner) = (&scopes[..level], &scopes[level + 1..]);
         let is_meant = |column: &&Column| column.name == name && column.is_starred();
         let value = match (scope.columns.iter().filter(is_meant).count(), output) {
+            _ if scope.is_out_of_reach => continue,
             (_, Some(_)) if scope.is_sorting => break,
             (0, _) if scope.has_unknown => break,
             (0, None) => continue,
             (0, Some(_)) if inner.is_empty() || outer.iter().any(|outer| outer.has(name)) => break,
             (0, Some((_, value))) => value.clone(),
+            // Inside LATERAL, DataFusion takes the tables beside it and the outer query for one level.
+            (1, _) if !inner.is_empty() && outer.iter().any(|outer| outer.has(name)) => {
+                scope.columns.iter().find(is_meant).map(Column::value)
+            }
             (1, _) => scope.shared(name),
             _ if outer.iter().any(|outer| outer.has(name)) => {
                 return Err(invalid(format!(
