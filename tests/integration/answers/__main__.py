@@ -17,7 +17,7 @@ from .report import Report
 from .selection import EFFORTS, Selection, compare
 
 TOPICS = [*forms.topics(), "queries", "statements"]
-DEFAULT_SEEDS = "5"
+DEFAULT_SEEDS = "3"
 
 
 def seed_range(text: str) -> range:

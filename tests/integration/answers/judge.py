@@ -44,6 +44,9 @@ class Case:
 
     @property
     def is_judged(self) -> bool:
+        """Some functions have no counterpart, and some random queries run in neither engine."""
+        if self.topic == "queries":
+            return not (self.mysql.lacks and self.duckdb.lacks)
         return self.mysql is not LACKING or self.duckdb is not LACKING
 
     def binds_to_mysql(self, mode: str) -> bool:

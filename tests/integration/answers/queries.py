@@ -225,7 +225,9 @@ class Generator:
             sql += f" {operator} {self.select()}"
         if self.happens(0.15):
             self.features.add("ORDER BY")
-            first, second = self.pick("1", "1 DESC"), self.pick("2", "2 DESC")
+            # MySQL has no FULL JOIN, so it cannot say where the wire puts NULL then.
+            nulls = " NULLS LAST" if "FULL JOIN" in sql else ""
+            first, second = self.pick("1", "1 DESC") + nulls, self.pick("2", "2 DESC") + nulls
             sql += f" ORDER BY {first}, {second}{self.pick('', ' LIMIT 3', ' LIMIT 2 OFFSET 1')}"
         return sql
 
