@@ -72,6 +72,10 @@ def same_or_bytes(found: Value | None, text: Value | None) -> bool:
     return same_value(found, text) or same_value(found, as_bytes)
 
 
+def same_time(found: Value | None, text: Value | None) -> bool:
+    return same_value(found, text and Value("time", text.text))
+
+
 def as_duckdb(d: Difference) -> bool:
     return same(d.answer, d.case.duckdb)
 
@@ -174,6 +178,38 @@ ALLOWED = [
         VALUE,
         "ORDER BY",
         lambda d: d.case.types == ("json",) and same(d.answer, d.case.mysql),
+    ),
+    Allowed(
+        4,
+        "a time that a clock change skips is no instant",
+        REFUSAL,
+        "",
+        lambda d: "2024-03-31 02:" in d.answer.error and "2024-03-31 02:" in str(d.case.mysql),
+    ),
+    Allowed(
+        4,
+        "a fraction of a unit of time is added, not rounded",
+        VALUE,
+        r"(?i)(add|sub|interval).*\$count",
+        lambda d: (
+            "HOUR" in d.case.title.upper()
+            and not d.case.binds_to_mysql(d.mode)
+            and any(re.fullmatch(r"-?\d+\.\d*[1-9].*", v or "") for v in d.case.arguments)
+        ),
+    ),
+    Allowed(
+        2,
+        "text plus an interval is a TIMESTAMP, where MySQL gives text",
+        VALUE,
+        "INTERVAL",
+        lambda d: "datetext" in d.case.types and same(d.answer, d.case.mysql, same_time),
+    ),
+    Allowed(
+        2,
+        "embedded `convert_tz` converts outside the years that MySQL's does",
+        VALUE,
+        "^convert_tz",
+        has_argument("^(1969|9999)-"),
     ),
     Allowed(2, "a backslash escapes in ILIKE, as in LIKE", VALUE, "ILIKE", has_argument(r"\\")),
     Allowed(2, "SIMILAR TO is the standard's", VALUE, "SIMILAR TO", has_argument(r"[\\^.]")),

@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import random
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -144,6 +145,15 @@ def own_domains(form: Entry) -> list[list[Domain]]:
     ]
 
 
+@cache
+def overloads() -> dict[str, set[tuple[Domain, ...]]]:
+    """The own types of each expression, which may stand in several entries."""
+    found: dict[str, set[tuple[Domain, ...]]] = defaultdict(set)
+    for form in itertools.chain(*map(forms, topics())):
+        found[ARGUMENT.sub("$", form.sql)].update(itertools.product(*own_domains(form)))
+    return found
+
+
 def is_drawn(form: Entry, domains: tuple[Domain, ...], share: float) -> bool:
     key = f"{form.sql} {[domain.name for domain in domains]}"
     return int.from_bytes(hashlib.sha1(key.encode()).digest()[:4]) < 2**32 * share
@@ -163,7 +173,7 @@ def signatures(form: Entry, effort: Effort) -> Iterator[tuple[tuple[Domain, ...]
     for place in range(2, len(own)):
         others += itertools.product(*first[:place], tried[place], *first[place + 1 :])
     for domains in dict.fromkeys(others):
-        if domains in natural:
+        if domains in overloads()[ARGUMENT.sub("$", form.sql)]:
             continue
         # One foreign argument is the likelier mistake, and there are far fewer of those.
         foreigners = sum(domain not in group for domain, group in zip(domains, own, strict=True))

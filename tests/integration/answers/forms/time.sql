@@ -40,7 +40,9 @@ to_time($datetext)
 $moment {+|-} INTERVAL {1 SECOND|90 MINUTE|1 HOUR|1 DAY|1 WEEK|1 MONTH|1 QUARTER|1 YEAR}
 $moment + INTERVAL ($count) {MICROSECOND|HOUR|DAY|MONTH}
 $moment + INTERVAL '{2|-1}' {DAY|HOUR}
-$moment + INTERVAL '{1 day|36 hours|1 month 1 day}'
+$moment + INTERVAL '{1 day|1 month 1 day}'
+$moment + INTERVAL '36 hours'
+    mysql: $1 + INTERVAL 36 HOUR
 $timestamp + INTERVAL 1.5 SECOND
     duckdb: $1 + INTERVAL '1.5 seconds'
 $datetext + INTERVAL 1 {DAY|HOUR}
@@ -54,7 +56,8 @@ $moment + INTERVAL 1 {HOUR|MONTH} * $count
     mysql: $1 + INTERVAL ($2) @1
 $date + $time
 $timestamp + ($timestamp - $timestamp)
-    mysql: -
+    mysql: $1 + INTERVAL timestampdiff(MICROSECOND, $3, $2) MICROSECOND
+    duckdb: $1 + to_microseconds(epoch_us($2) - epoch_us($3))
 {date_add|adddate}($moment/datetext, INTERVAL 1 {HOUR|DAY|MONTH})
     duckdb: $1 + INTERVAL 1 @2
 {date_sub|subdate}($moment, INTERVAL 1 {HOUR|MONTH})
@@ -82,14 +85,15 @@ date_bin(INTERVAL 15 MINUTE, $timestamp)
 -- Between times
 datediff($moment, $moment)
     duckdb: CAST($1 AS DATE) - CAST($2 AS DATE)
-date_diff('{year|month|week|day|hour|second}', $moment, $moment)
+date_diff('{year|month|day|hour|second}', $moment, $moment)
+date_diff('week', $moment, $moment)
+    duckdb: (date_trunc('week', $2)::DATE - date_trunc('week', $1)::DATE) // 7
 datediff('day', $moment, $moment)
 timestampdiff({YEAR|MONTH|WEEK|DAY|HOUR|SECOND}, $moment, $moment)
     duckdb: date_sub('@1', $1, $2)
 
 -- Zones
 convert_tz($timestamp/datetext, $zone, $zone)
-    follows: mysql
 $timestamp AT TIME ZONE '{UTC|Europe/Berlin}'
     duckdb: CAST($1 AS TIMESTAMPTZ) AT TIME ZONE '@1'
 timezone('Europe/Berlin', $timestamp)
@@ -122,6 +126,7 @@ mysql_date_format($moment, '%U %u %V %v %X %x %i')
 {strftime|to_char}($moment, '%Y-%m-%d %H:%M:%S %j %a %B')
     duckdb: strftime($1, '%Y-%m-%d %H:%M:%S %j %a %B')
 from_unixtime($seconds, '%Y-%m-%d %H:%i:%s')
+    duckdb: strftime(to_timestamp($1), '%Y-%m-%d %H:%M:%S')
 {str_to_date|mysql_str_to_date}($datetext, '%Y-%m-%d %H:%i:%s')
     mysql: str_to_date($1, '%Y-%m-%d %H:%i:%s')
     duckdb: strptime($1, '%Y-%m-%d %H:%M:%S')
