@@ -229,7 +229,8 @@ impl Conversion {
             DataType::Boolean if self.is_mysql => self.printed(&cast(values, &DataType::Int8)?)?,
             DataType::Float64 if self.is_mysql => floats::<Float64Type>(values),
             DataType::Float32 if self.is_mysql => floats::<Float32Type>(values),
-            found if found.is_nested() || found.is_temporal() => {
+            found if found.is_temporal() => super::time::convert::texts(values, self.is_mysql)?,
+            found if found.is_nested() => {
                 let (column, mut text) = (TextColumn::new(values), String::new());
                 let mut texts = arrow::array::StringViewBuilder::with_capacity(values.len());
                 for row in 0..values.len() {

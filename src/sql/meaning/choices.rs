@@ -87,7 +87,11 @@ fn extreme(typing: &Typing, name: &str, mut values: Vec<Expr>) -> Result<Expr> {
     if typing.unify(&mut values)?.is_null() {
         return Ok(values.remove(0));
     }
-    Ok(match typing.builtin(name, values)? {
+    let call = match typing.type_of(&values[0])? == functions::time::INTERVAL {
+        true => functions::time::steps::extreme(name == "greatest").call(values),
+        false => typing.builtin(name, values)?,
+    };
+    Ok(match call {
         Expr::ScalarFunction(call) if typing.is_mysql() => {
             functions::null_if_any(call.func).call(call.args)
         }

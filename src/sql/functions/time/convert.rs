@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, TimestampMicrosecondArray};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 
 use super::calendar::{
@@ -255,24 +255,48 @@ pub(crate) fn to_span(to: &DataType, is_try: bool) -> Udf {
     kernel(&format!("{kind}_{is_try}"), to.clone(), body).shared()
 }
 
-/// A fraction of a second has six digits if `is_padded`, and otherwise no trailing zeros.
-pub(crate) fn to_text(is_padded: bool) -> Udf {
-    let body = move |rows: &Rows| {
-        let column = TextColumn::new(&rows.args[0]);
-        rows.texts(|row, text| {
-            column.write(row, text);
-            if let Some(start) = text.find('.').map(|point| point + 1) {
-                let digits = text[start..].bytes().take_while(u8::is_ascii_digit).count();
-                let end = start + digits;
-                match is_padded {
-                    true => text.insert_str(end, &"000000"[digits.min(6)..]),
-                    false => text.replace_range(text[..end].trim_end_matches('0').len()..end, ""),
-                }
-            }
-            Ok(true)
-        })
+/// Times as text. MySQL shows a wall time, with no fraction or six digits. Embedded, a fraction has
+/// no trailing zeros.
+pub(crate) fn texts(values: &ArrayRef, is_mysql: bool) -> Result<ArrayRef> {
+    let values: ArrayRef = match values.data_type() {
+        DataType::Timestamp(TimeUnit::Microsecond, zone @ Some(_)) if is_mysql => {
+            let (clock, instants) = (Clock::new(zone), integers(values)?);
+            let walls = instants
+                .iter()
+                .map(|instant| clock.wall(*instant))
+                .collect();
+            Arc::new(TimestampMicrosecondArray::new(
+                walls,
+                values.nulls().cloned(),
+            ))
+        }
+        _ => values.clone(),
     };
-    kernel(&format!("time_text_{is_padded}"), DataType::Utf8View, body).shared()
+    let (column, mut text) = (TextColumn::new(&values), String::new());
+    let mut texts = StringViewBuilder::with_capacity(values.len());
+    for row in 0..values.len() {
+        text.clear();
+        let is_valid = column.write(row, &mut text);
+        if let Some(start) = text.find('.').map(|point| point + 1) {
+            let digits = text[start..].bytes().take_while(u8::is_ascii_digit).count();
+            let end = start + digits;
+            let kept = text[..end]
+                .trim_end_matches('0')
+                .trim_end_matches('.')
+                .len();
+            match is_mysql {
+                true => text.insert_str(end, &"000000"[digits.min(6)..]),
+                false => text.replace_range(kept..end, ""),
+            }
+        }
+        texts.append_option(is_valid.then_some(&text));
+    }
+    Ok(Arc::new(texts.finish()))
+}
+
+pub(crate) fn to_text(is_mysql: bool) -> Udf {
+    let body = move |rows: &Rows| texts(&rows.args[0], is_mysql);
+    kernel(&format!("time_text_{is_mysql}"), DataType::Utf8View, body).shared()
 }
 
 /// `(year, month, day)`.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, ListArray};
+use arrow::array::{Array, AsArray, IntervalMonthDayNanoArray, ListArray};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, IntervalMonthDayNanoType};
 
 use super::calendar::{DAY_US, add_months, day_of, in_range, month_of, out_of_range, time_of};
 use super::clock::{Clock, Skipped};
@@ -147,6 +147,30 @@ pub(crate) fn scale(returns: &DataType, divides: bool) -> Udf {
         "interval_times"
     };
     kernel(name, returns.clone(), body).shared()
+}
+
+/// The longest of some intervals, or the shortest. NULL is passed over.
+pub(crate) fn extreme(is_longest: bool) -> Udf {
+    let body = move |rows: &Rows| {
+        let sign = if is_longest { 1 } else { -1 };
+        let rank = |interval: &IntervalMonthDayNano| {
+            let days = i128::from(interval.months) * 30 + i128::from(interval.days);
+            sign * (days * i128::from(DAY_US) * 1000 + i128::from(interval.nanoseconds))
+        };
+        let best = |row| {
+            let known = rows.args.iter().filter(|arg| arg.is_valid(row));
+            let known = known.map(|arg| arg.as_primitive::<IntervalMonthDayNanoType>().value(row));
+            known.max_by_key(rank)
+        };
+        let all: IntervalMonthDayNanoArray = (0..rows.args[0].len()).map(best).collect();
+        Ok(Arc::new(all) as _)
+    };
+    kernel(
+        if is_longest { "longest" } else { "shortest" },
+        INTERVAL,
+        body,
+    )
+    .shared()
 }
 
 /// The first argument less the second: days between dates, and a duration between other times.

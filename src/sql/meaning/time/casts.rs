@@ -68,9 +68,8 @@ fn plan(typing: &Typing, value: Expr, to: &DataType, excess: Excess, is_try: boo
         (Timestamp, Date) if is_explicit => convert::date().call(vec![typing.wall(value)?]),
         (Timestamp, Date) => convert::exact_date(&clock).call(vec![value]),
         (Date | Timestamp, Time) if is_explicit => convert::time().call(vec![typing.wall(value)?]),
-        (_, Text) => return typing.convert(text(typing, value, kind)?, to),
-        _ if to.is_binary() && kind != Other => {
-            return typing.convert(text(typing, value, kind)?, to);
+        _ if to.is_string() || to.is_binary() => {
+            return typing.convert(convert::to_text(typing.is_mysql()).call(vec![value]), to);
         }
         _ => {
             return Err(invalid(format!(
@@ -88,18 +87,6 @@ fn plan(typing: &Typing, value: Expr, to: &DataType, excess: Excess, is_try: boo
         }
         _ => datafusion::logical_expr::cast(planned, to.clone()),
     })
-}
-
-/// A client sees wall times, without an offset.
-fn text(typing: &Typing, value: Expr, kind: Kind) -> Result<Expr> {
-    let shown = match kind {
-        Kind::Timestamp if typing.is_mysql() && typing.zone.is_some() => {
-            let unzoned = DataType::Timestamp(TimeUnit::Microsecond, None);
-            convert::relabel(&unzoned).call(vec![typing.wall(value)?])
-        }
-        _ => value,
-    };
-    Ok(convert::to_text(typing.is_mysql()).call(vec![shown]))
 }
 
 /// To MySQL the number of a date is its digits. Embedded, a number is only ever seconds since 1970.

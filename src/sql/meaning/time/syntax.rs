@@ -2,8 +2,8 @@
 
 use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Interval,
-    Value,
+    BinaryOperator, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+    Interval, Value,
 };
 use upfuse_storage::Limit;
 
@@ -75,6 +75,12 @@ fn interval(mut interval: Interval) -> Result<Expr> {
         return Err(unsupported(
             "an INTERVAL with TO or a precision is not supported; write one such as '1 day 2 hours'",
         ));
+    }
+    if interval.leading_field == Some(DateTimeField::Quarter)
+        && let Some(Ok(count)) = literal(&interval.value).map(str::parse::<i32>)
+    {
+        *interval.value = text((i64::from(count) * 3).to_string());
+        interval.leading_field = Some(DateTimeField::Month);
     }
     let spelled = match (literal(&interval.value), &interval.leading_field) {
         (Some(count), Some(unit)) if is_plain(count, &unit.to_string()) => count.to_owned(),
