@@ -49,7 +49,7 @@ impl Domain<'_> {
     }
 
     /// The domain under names of its own, as both sides of a join may hold it.
-    fn read(&self) -> Result<Keyed> {
+    pub(super) fn read(&self) -> Result<Keyed> {
         let plan = self.values.read();
         let columns = build::columns(plan.schema());
         let mut names: Vec<_> = columns
@@ -61,7 +61,7 @@ impl Domain<'_> {
         Ok(Keyed::new(plan, keys, names))
     }
 
-    fn push(&self, node: &LogicalPlan) -> Result<Keyed> {
+    pub(super) fn push(&self, node: &LogicalPlan) -> Result<Keyed> {
         if !is_correlated(node)? {
             let mut rows = self.read()?;
             if !is_one_row(node) {
@@ -92,13 +92,15 @@ impl Domain<'_> {
                 rows.plan = LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(with));
                 Ok(rows)
             }
+            (LogicalPlan::RecursiveQuery(query), _) => self.recursive(query),
+            (LogicalPlan::TableScan(scan), _) => self.last_round(scan),
             (_, [input]) => self.rewriter.step(node, self.push(input)?, &self.outer),
             (LogicalPlan::AsOfJoin(_), _) => {
                 refuse("an outer column in an ASOF join", "ORDER BY with LIMIT 1")
             }
             _ => refuse(
-                "an outer column in a recursive or materialized WITH query",
-                "a WITH query over all outer rows, and join it",
+                "an outer column in a WITH query that has LIMIT and is read twice",
+                "a derived table",
             ),
         }
     }

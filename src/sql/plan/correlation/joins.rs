@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, ExprSchema, NullHandling};
+use datafusion::common::{Column, ExprSchema, NullHandling, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, lit};
@@ -126,11 +126,30 @@ impl Rewriter {
             JoinType::Right | JoinType::RightSemi | JoinType::RightAnti => {
                 self.as_lateral(right, kind.swap(), left, terms)
             }
-            _ => refuse(
-                "a subquery that names both sides of a FULL join",
-                "a LEFT join, with UNION ALL for the other rows",
-            ),
+            _ => self.full_join(left, right, terms),
         }
+    }
+
+    /// A LEFT join, and the rows on the right that match none.
+    fn full_join(
+        &self,
+        left: LogicalPlan,
+        right: LogicalPlan,
+        terms: Vec<Expr>,
+    ) -> Result<LogicalPlan> {
+        let names = [left.schema().columns(), right.schema().columns()].concat();
+        let mut padded = build::exprs(&names);
+        for (value, field) in padded.iter_mut().zip(left.schema().fields()) {
+            *value = lit(ScalarValue::try_new_null(field.data_type())?);
+        }
+        let (left, right) = (Shared::new(left)?, Shared::new(right)?);
+        let most = self.as_lateral(left.read(), JoinType::Left, right.read(), terms.clone())?;
+        let rest = self.as_lateral(right.read(), JoinType::LeftAnti, left.read(), terms)?;
+        let parts = vec![
+            build::project(most, build::exprs(&names))?,
+            build::project(rest, build::all_named(padded, &names))?,
+        ];
+        left.define(right.define(build::union(parts, &names)?)?)
     }
 
     /// `a LEFT JOIN b ON c` is `a LEFT JOIN LATERAL (SELECT * FROM b WHERE c) ON true`.

@@ -19,6 +19,7 @@ mod expressions;
 mod joins;
 mod outer_aggregates;
 mod prepare;
+mod recursion;
 mod references;
 mod rows;
 mod shared;
