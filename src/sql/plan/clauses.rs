@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::aliases::{is_aggregate, is_volatile, visit_own};
 use super::scope::{Scope, binary};
 use super::{Planner, derived};
-use crate::sql::error::Result;
+use crate::sql::error::{Result, invalid};
 use crate::sql::parse;
 
 fn column_name(expr: &Expr) -> Option<&str> {
@@ -54,7 +54,22 @@ fn grouped_columns(select: &mut Select) -> Option<Vec<String>> {
         }
         plain => vec![plain],
     });
-    Some(keys.filter_map(column_name).map(str::to_owned).collect())
+    // A key may also be the position or the alias of a selected column.
+    let selected = |key: &Expr| {
+        let mut items = (1_usize..).zip(&select.projection);
+        items.find_map(|(position, item)| match (key, item) {
+            (Expr::Identifier(name), SelectItem::ExprWithAlias { expr, alias }) => {
+                (name.value == alias.value).then_some(expr)
+            }
+            (
+                Expr::Value(number),
+                SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. },
+            ) => (number.to_string() == position.to_string()).then_some(expr),
+            _ => None,
+        })
+    };
+    let names = keys.flat_map(|key| [column_name(key), selected(key).and_then(column_name)]);
+    Some(names.flatten().map(str::to_owned).collect())
 }
 
 fn add_condition(clause: &mut Option<Expr>, condition: Expr) {
@@ -69,7 +84,7 @@ pub(super) fn grouping(
     is_column: impl Fn(&str) -> bool,
     is_mysql: bool,
 ) -> Result<()> {
-    having(select, is_column, is_mysql);
+    having(select, is_column, is_mysql)?;
     let GroupByExpr::Expressions(keys, _) = &mut select.group_by else {
         return Ok(());
     };
@@ -86,14 +101,11 @@ pub(super) fn grouping(
 }
 
 /// To MySQL, HAVING in a query without groups is a WHERE that prefers aliases.
-fn having(select: &mut Select, is_column: impl Fn(&str) -> bool, is_mysql: bool) {
+fn having(select: &mut Select, is_column: impl Fn(&str) -> bool, is_mysql: bool) -> Result<()> {
     if select.having.is_none() {
-        return;
+        return Ok(());
     }
     let (aliases, keys) = (aliases(select), grouped_columns(select));
-    if keys.is_none() && !is_mysql {
-        return;
-    }
     let mut is_copied = true;
     visit_own(&mut select.having, |part, in_aggregate| {
         if let Expr::Identifier(name) = part
@@ -108,9 +120,15 @@ fn having(select: &mut Select, is_column: impl Fn(&str) -> bool, is_mysql: bool)
             }
         }
     });
-    if let Some(condition) = select.having.take_if(|_| keys.is_none() && is_copied) {
+    if let Some(condition) = select.having.take_if(|_| keys.is_none()) {
+        if !is_mysql || !is_copied {
+            return Err(invalid(
+                "HAVING needs GROUP BY or an aggregate function; use WHERE, over a subquery if need be",
+            ));
+        }
         add_condition(&mut select.selection, condition);
     }
+    Ok(())
 }
 
 impl Planner<'_> {
