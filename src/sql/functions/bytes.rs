@@ -45,9 +45,12 @@ pub(crate) fn from_characters() -> Arc<ScalarUDF> {
     })
 }
 
-/// The number of bytes, times `unit`.
-pub(crate) fn size(unit: i64) -> Arc<ScalarUDF> {
-    kernel(&format!("size times {unit}"), Int64, move |args| {
+pub(crate) fn length(in_bits: bool) -> Arc<ScalarUDF> {
+    let (name, unit) = match in_bits {
+        true => ("bit_length", 8),
+        false => ("octet_length", 1),
+    };
+    kernel(name, Int64, move |args| {
         let values = args.bytes(0)?;
         args.to_integers(|row| Ok(values.at(row)?.len() as i64 * unit))
     })
@@ -172,16 +175,14 @@ pub(crate) fn to_base64(is_mysql: bool) -> Arc<ScalarUDF> {
     })
 }
 
-/// White space is passed over. Embedded, the padding may be left out.
+/// White space is passed over.
 pub(crate) fn from_base64(is_mysql: bool) -> Arc<ScalarUDF> {
     kernel(&variant("from_base64", is_mysql), BinaryView, move |args| {
         let (texts, mut digits) = (args.bytes(0)?, Vec::<u8>::new());
         args.to_bytes(|row, out| {
             digits.clear();
             digits.extend(texts.at(row)?.iter().filter(|at| !at.is_ascii_whitespace()));
-            if !is_mysql {
-                digits.resize(digits.len().next_multiple_of(4), b'=');
-            }
+
             match BASE64.decode_vec(&digits, out) {
                 Ok(()) => Ok(()),
                 Err(_) if is_mysql => Err(NoValue::Null),

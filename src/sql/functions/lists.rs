@@ -8,6 +8,7 @@ use datafusion::logical_expr::ScalarUDF;
 
 use super::operands::{MAX_VALUE_BYTES, kernel, nullable, refuse};
 use super::scalar::strict_cast;
+use super::strings::parts;
 use crate::sql::error::{Result, invalid};
 
 /// The exact sum of each array of integers or decimals, or NULL if it has no values.
@@ -38,25 +39,26 @@ pub(crate) fn sum(scale: i8) -> Arc<ScalarUDF> {
     })
 }
 
-/// The wanted lengths of arrays, which must fit in memory.
-pub(crate) fn checked_length(name: &str) -> Arc<ScalarUDF> {
+/// `(start, stop, step)` of the arrays to be made. It returns `stop`, if they fit in memory.
+pub(crate) fn checked_stop(name: &str) -> Arc<ScalarUDF> {
     const MAX_ITEMS: i64 = MAX_VALUE_BYTES as i64;
     kernel(&format!("{name} length"), DataType::Int64, |args| {
-        let (lengths, mut total) = (args.integer(0)?, 0_i64);
+        let (starts, stops, steps) = (args.integer(0)?, args.integer(1)?, args.integer(2)?);
+        let mut total = 0_i128;
         args.to_integers(|row| {
-            let length = lengths.at(row)?;
-            total = total.saturating_add(length.max(0));
-            match total {
-                ..=MAX_ITEMS => Ok(length),
-                _ => refuse(format!(
+            let span = i128::from(stops.at(row)?) - i128::from(starts.at(row)?);
+            total += span.checked_div(steps.at(row)?.into()).unwrap_or(0).max(0);
+            match total > MAX_ITEMS.into() {
+                true => refuse(format!(
                     "the arrays are too long; the limit is {MAX_ITEMS} items"
                 )),
+                false => stops.at(row),
             }
         })
     })
 }
 
-/// `(text, separator)`: the parts. An empty separator gives the characters, and NULL the whole text.
+/// `(text, separator)`: the parts. A NULL separator gives the whole text.
 pub(crate) fn split() -> Arc<ScalarUDF> {
     let to = DataType::new_list(DataType::Utf8View, true);
     kernel("string_split", to, |args| {
@@ -65,12 +67,9 @@ pub(crate) fn split() -> Arc<ScalarUDF> {
         for row in 0..args.rows {
             match (nullable(texts.at(row))?, nullable(separators.at(row))?) {
                 (None, _) => lists.append_null(),
-                (text @ Some(""), _) | (text, None) => lists.append_value([text]),
-                (Some(text), Some("")) => {
-                    lists.append_value(text.split_inclusive(|_: char| true).map(Some))
-                }
+                (text, None) => lists.append_value([text]),
                 (Some(text), Some(separator)) => {
-                    lists.append_value(text.split(separator).map(Some))
+                    lists.append_value(parts(text, separator).map(Some))
                 }
             }
         }

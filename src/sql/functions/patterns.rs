@@ -168,9 +168,20 @@ impl Search {
 
     fn at(&mut self, row: usize) -> Row<(&str, &mut Compiled)> {
         let [texts, patterns, flags] = &self.operands;
-        let text = texts.at(row)?;
-        let compiled = self.patterns.get(text, patterns.at(row)?, flags.at(row)?)?;
-        Ok((text, compiled))
+        // A wrong pattern is an error whatever the text is.
+        let (text, pattern) = (nullable(texts.at(row))?, patterns.at(row)?);
+        let compiled = self
+            .patterns
+            .get(text.unwrap_or(""), pattern, flags.at(row)?)?;
+        Ok((text.ok_or(NoValue::Null)?, compiled))
+    }
+}
+
+/// Where the search goes on after a match.
+fn after(text: &str, found: &Range<usize>) -> Option<usize> {
+    match found.is_empty() {
+        true => (text[found.end..].chars().next()).map(|next| found.end + next.len_utf8()),
+        false => Some(found.end),
     }
 }
 
@@ -179,10 +190,7 @@ fn matches(regex: &Regex, text: &str, start: usize) -> impl Iterator<Item = Rang
     let mut next = Some(start);
     std::iter::from_fn(move || {
         let found = regex.find_at(text, next?)?.range();
-        next = match found.is_empty() {
-            true => (text[found.end..].chars().next()).map(|after| found.end + after.len_utf8()),
-            false => Some(found.end),
-        };
+        next = after(text, &found);
         Some(found)
     })
 }
@@ -353,18 +361,21 @@ pub(crate) fn replace(is_mysql: bool) -> Arc<ScalarUDF> {
                 let is_all = occurrence == 0 || compiled.flags.contains('g');
                 let has_groups = template.contains(['$', '\\']);
                 let Compiled { regex, groups, .. } = compiled;
-                let found = matches(regex, text, start).skip(before(occurrence));
-                let mut copied = None;
-                for found in found.take(if is_all { usize::MAX } else { 1 }) {
-                    if !is_mysql && found.is_empty() && copied == Some(found.start) {
+                let (mut next, mut copied, mut skipped) = (Some(start), None, before(occurrence));
+                while let Some(found) = next.and_then(|from| match has_groups {
+                    true => regex.captures_read_at(groups, text, from),
+                    false => regex.find_at(text, from),
+                }) {
+                    next = after(text, &found.range());
+                    if skipped > 0
+                        || (!is_mysql && found.is_empty() && copied == Some(found.start()))
+                    {
+                        skipped = skipped.saturating_sub(1);
                         continue;
                     }
-                    out.push_str(&text[copied.unwrap_or(0)..found.start]);
-                    if has_groups {
-                        regex.captures_read_at(groups, text, found.start);
-                    }
+                    out.push_str(&text[copied.unwrap_or(0)..found.start()]);
                     expand(template, text, (regex, groups), is_mysql, out)?;
-                    copied = Some(found.end);
+                    (copied, next) = (Some(found.end()), next.filter(|_| is_all));
                 }
                 out.push_str(&text[copied.unwrap_or(0)..]);
                 Ok(())

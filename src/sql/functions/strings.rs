@@ -103,7 +103,7 @@ pub(crate) fn pad(at_start: bool, is_mysql: bool) -> Arc<ScalarUDF> {
                 _ if is_mysql && wanted < 0 => return Err(NoValue::Null),
                 ..=0 => out.push_str(&text[..offset(text, wanted)]),
                 _ if filler.is_empty() && is_mysql => {}
-                _ if filler.is_empty() => out.push_str(text),
+                _ if filler.is_empty() => return refuse("the text to fill with is empty"),
                 _ => {
                     let missing = usize::try_from(missing).unwrap_or(usize::MAX);
                     check_size(missing)?;
@@ -212,6 +212,56 @@ pub(crate) fn substring_index() -> Arc<ScalarUDF> {
                     &text[last.map_or(0, |start| start + delimiter.len())..]
                 }
             });
+            Ok(())
+        })
+    })
+}
+
+/// What lies between the separators. The empty separator lies between characters.
+pub(super) fn parts<'a>(
+    text: &'a str,
+    separator: &'a str,
+) -> impl Iterator<Item = &'a str> + Clone {
+    (text.split(separator)).filter(move |part| !(part.is_empty() && separator.is_empty()))
+}
+
+/// `(text, separator, number)`: that part, from the end for a negative number, or the empty text.
+pub(crate) fn split_part() -> Arc<ScalarUDF> {
+    kernel("split_part", Utf8View, |args| {
+        let (texts, separators, numbers) = (args.text(0)?, args.text(1)?, args.integer(2)?);
+        args.to_texts(|row, out| {
+            let mut parts = parts(texts.at(row)?, separators.at(row)?);
+            let index = match numbers.at(row)? {
+                number @ 0.. => number - 1,
+                number => parts.clone().count() as i64 + number,
+            };
+            out.extend(
+                usize::try_from(index)
+                    .ok()
+                    .and_then(|index| parts.nth(index)),
+            );
+            Ok(())
+        })
+    })
+}
+
+/// -1, 0 or 1, as the first text sorts before, with or after the second.
+pub(crate) fn compare() -> Arc<ScalarUDF> {
+    kernel("strcmp", Int64, |args| {
+        let (lefts, rights) = (args.text(0)?, args.text(1)?);
+        args.to_integers(|row| Ok(lefts.at(row)?.cmp(rights.at(row)?) as i64))
+    })
+}
+
+/// `(number, text, ...)`: the text of that number, or NULL.
+pub(crate) fn choose() -> Arc<ScalarUDF> {
+    kernel("elt", Utf8View, |args| {
+        let choices = (1..args.arrays.len()).map(|index| args.text(index));
+        let (numbers, choices) = (args.integer(0)?, choices.collect::<Result<Vec<_>>>()?);
+        args.to_texts(|row, out| {
+            let index = usize::try_from(numbers.at(row)?.saturating_sub(1));
+            let chosen = index.ok().and_then(|index| choices.get(index));
+            out.push_str(chosen.ok_or(NoValue::Null)?.at(row)?);
             Ok(())
         })
     })

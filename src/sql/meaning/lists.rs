@@ -10,7 +10,7 @@ use super::conversion::Purpose;
 use super::text::arguments;
 use super::typing::Function;
 use crate::sql::error::Result;
-use crate::sql::functions::{call, digits_of, lists};
+use crate::sql::functions::{call, digits_of, lists, null_if_any};
 
 const ANY: usize = usize::MAX;
 
@@ -33,10 +33,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&["array_sort"], 1..=3, sort),
     (&["array_sum"], 1..=1, sum),
     (&["array_repeat"], 2..=2, repeat),
+    (&["range", "generate_series"], 1..=3, range),
     (&["array_to_string"], 2..=3, join),
-    (&["string_split", "split"], 2..=2, |typing, name, args| {
-        Ok(lists::split().call(arguments(typing, name, "t", args)?))
-    }),
+    (&["string_to_array"], 2..=3, split),
 ];
 
 /// The keys of a map literal get one type as the items of an array do, and so do its values.
@@ -145,7 +144,10 @@ fn signed(typing: &Typing, result: Expr) -> Result<Expr> {
 }
 
 pub(super) fn count(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
-    signed(typing, typing.builtin(name, args)?)
+    match typing.type_of(&args[0])? {
+        DataType::Null => Ok(lit(ScalarValue::Int64(None))),
+        _ => signed(typing, typing.builtin(name, args)?),
+    }
 }
 
 /// NULL comes last, as in ORDER BY.
@@ -165,12 +167,40 @@ fn sum(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
 }
 
 fn checked_length(typing: &Typing, name: &str, length: Expr) -> Result<Expr> {
-    Ok(lists::checked_length(name).call(vec![typing.integer(length)?]))
+    let bounds = vec![lit(0_i64), typing.integer(length)?, lit(1_i64)];
+    Ok(lists::checked_stop(name).call(bounds))
+}
+
+fn range(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
+    if !typing.types_of(&args)?.iter().all(DataType::is_numeric) {
+        return typing.builtin(name, args);
+    }
+    let mut bounds = arguments(typing, name, "i", args)?;
+    if bounds.len() == 1 {
+        bounds.insert(0, lit(0_i64));
+    }
+    bounds.resize(3, lit(1_i64));
+    bounds[1] = lists::checked_stop(name).call(bounds.clone());
+    typing.builtin(name, bounds)
 }
 
 fn repeat(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
     args[1] = checked_length(typing, name, std::mem::take(&mut args[1]))?;
     typing.builtin(name, args)
+}
+
+fn split(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
+    let args = arguments(typing, name, "t", args)?;
+    let (texts, null) = args.split_at(2);
+    let parts = lists::split().call(texts.to_vec());
+    match null {
+        [null] => with_items(
+            typing,
+            "array_replace_all",
+            vec![parts, null.clone(), lit(ScalarValue::Null)],
+        ),
+        _ => Ok(parts),
+    }
 }
 
 /// Items are written as a cast writes them.
@@ -187,7 +217,18 @@ pub(super) fn operator(typing: &Typing, left: Expr, op: Operator, right: Expr) -
     match (op, types.each_ref().map(DataType::is_list)) {
         (Operator::AtArrow, _) => with_lists(typing, "array_has_all", vec![left, right]),
         (Operator::ArrowAt, _) => with_lists(typing, "array_has_all", vec![right, left]),
-        (_, [true, true]) => with_lists(typing, "array_concat", vec![left, right]),
+        // Unlike `array_concat`, it does not pass over a NULL array.
+        (_, [true, true]) => match with_lists(typing, "array_concat", vec![left, right])? {
+            Expr::ScalarFunction(call)
+                if typing
+                    .types_of(&call.args)?
+                    .windows(2)
+                    .all(|pair| pair[0] == pair[1]) =>
+            {
+                Ok(null_if_any(call.func).call(call.args))
+            }
+            joined => Ok(joined),
+        },
         (_, [true, false]) => with_items(typing, "array_append", vec![left, right]),
         _ => with_items(typing, "array_prepend", vec![left, right]),
     }

@@ -81,6 +81,7 @@ fn real(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
     };
     let undefined = match name {
         _ if !is_mysql => Undefined::Ieee,
+        "acosh" | "atanh" => Undefined::Ieee,
         "exp" | "power" | "cot" | "degrees" => Undefined::Error,
         _ => Undefined::Null,
     };

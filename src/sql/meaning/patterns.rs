@@ -1,5 +1,6 @@
 //! LIKE, SIMILAR TO and regular expressions.
 
+use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
 use datafusion::sql::sqlparser::ast;
@@ -186,9 +187,10 @@ fn position(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
 /// MySQL replaces every match, and takes a position and an occurrence before the flags. DuckDB
 /// replaces the first, or with the flag `g` all.
 fn replace(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
-    if typing.is_mysql() {
+    let types = typing.types_of(&args)?;
+    if typing.is_mysql() || types.get(3).is_some_and(DataType::is_numeric) {
         let args = search(typing, name, "tttiit", args, &[1, 0])?;
-        return Ok(patterns::replace(true).call(args));
+        return Ok(patterns::replace(typing.is_mysql()).call(args));
     }
     if args.len() > 4 {
         return Err(typing.misfit(name, &args));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, Operator, ScalarUDF, binary_expr, lit};
+use datafusion::logical_expr::{Case, Expr, Operator, ScalarUDF, binary_expr, lit};
 use datafusion::sql::sqlparser::ast::{self, TrimWhereField};
 
 use super::typing::Function;
@@ -32,7 +32,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&["reverse", "initcap"], 1..=1, builtin),
     (&["starts_with", "ends_with", "contains"], 2..=2, builtin),
     (&["strpos", "levenshtein"], 2..=2, builtin),
-    (&["translate", "split_part"], 3..=3, builtin),
+    (&["translate"], 3..=3, builtin),
     (&["overlay"], 3..=4, builtin),
     (&["locate"], 2..=3, locate),
     (&["repeat"], 2..=2, |typing, name, args| {
@@ -44,6 +44,16 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&["substr_index"], 3..=3, |typing, name, args| {
         apply(typing, name, "tti", args, strings::substring_index())
     }),
+    (&["split_part"], 3..=3, |typing, name, args| {
+        apply(typing, name, "tti", args, strings::split_part())
+    }),
+    (&["strcmp"], 2..=2, |typing, name, args| {
+        apply(typing, name, "t", args, strings::compare())
+    }),
+    (&["elt"], 2..=ANY, |typing, name, args| {
+        apply(typing, name, "it", args, strings::choose())
+    }),
+    (&["field"], 2..=ANY, field),
     (&["insert"], 4..=4, |typing, name, args| {
         apply(typing, name, "tiit", args, strings::insert())
     }),
@@ -154,7 +164,7 @@ fn builtin(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
             return lists::with_items(typing, "array_has", args);
         }
         "initcap" => return typing.builtin(name, arguments(typing, name, "t", args)?),
-        "split_part" | "overlay" => "tti",
+        "overlay" => "tti",
         _ => "t",
     };
     on_text(typing, name, kinds, args, |args| typing.builtin(name, args))
@@ -163,15 +173,14 @@ fn builtin(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
 /// MySQL's `length` counts bytes, and DuckDB's characters.
 fn length(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
     let found = typing.type_of(&args[0])?;
-    let unit = match name {
-        "bit_length" => 8,
-        "octet_length" => 1,
+    match name {
+        "bit_length" | "octet_length" => {}
         _ if found.is_list() => return lists::count(typing, "array_length", args),
-        "length" if typing.is_mysql() => 1,
-        _ if found.is_binary() => 1,
+        "length" if typing.is_mysql() => {}
+        _ if found.is_binary() => {}
         _ => return typing.builtin("character_length", arguments(typing, name, "t", args)?),
-    };
-    Ok(bytes::size(unit).call(arguments(typing, name, "b", args)?))
+    }
+    Ok(bytes::length(name == "bit_length").call(arguments(typing, name, "b", args)?))
 }
 
 /// A NULL makes MySQL's `concat` NULL. DuckDB's passes over it, as `concat_ws` does in both.
@@ -233,6 +242,15 @@ fn locate(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
     on_text(typing, name, "t", args, |args| {
         typing.builtin("strpos", args)
     })
+}
+
+/// Which of the other arguments equals the first, or 0.
+fn field(typing: &Typing, _: &str, mut args: Vec<Expr>) -> Result<Expr> {
+    let sought = Some(Box::new(args.remove(0)));
+    let places = (1_i64..).map(|place| Box::new(lit(place)));
+    let branches = args.into_iter().map(Box::new).zip(places).collect();
+    let choice = Case::new(sought, branches, Some(Box::new(lit(0_i64))));
+    typing.plan(Expr::Case(choice))
 }
 
 /// Bytes have no letter case.

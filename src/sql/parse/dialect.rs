@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::{is_word, take_words};
 use super::types;
+use crate::sql::functions::call;
 
 type Parsed<T> = Result<T, ParserError>;
 
@@ -128,6 +129,7 @@ impl dialect::Dialect for Upfuse {
                 Some(cast(parser, self.0, CastKind::TryCast))
             }
             (_, Token::LParen) if is_word(first, "TRIM") => trim_spaces(parser),
+            (_, Token::LParen) if is_word(first, "CHAR") => Some(char_using(parser)),
             // `sqlparser` takes these words for calls without parentheses, even a column `user`.
             (_, Token::LParen) if USER_WORDS.iter().any(|word| is_word(first, word)) => Some(
                 parser
@@ -145,6 +147,17 @@ impl dialect::Dialect for Upfuse {
         left: &Expr,
         precedence: u8,
     ) -> Option<Parsed<Expr>> {
+        // `sqlparser` drops a NULL straight after these words, and then misses the pattern.
+        let [first, second] = parser.peek_tokens_ref().map(|token| &token.token);
+        if (is_word(first, "REGEXP") || is_word(first, "RLIKE")) && is_word(second, "NULL") {
+            parser.advance_token();
+            return Some(parser.parse_subexpr(precedence).map(|pattern| Expr::RLike {
+                negated: false,
+                expr: Box::new(left.clone()),
+                pattern: Box::new(pattern),
+                regexp: true,
+            }));
+        }
         let op = match &parser.peek_token_ref().token {
             Token::Overlap if self.0 == Dialect::MySql => Some(BinaryOperator::And),
             word if is_word(word, "DIV") => Some(BinaryOperator::MyIntegerDivide),
@@ -184,6 +197,27 @@ impl dialect::Dialect for Upfuse {
 /// Operators that bind more tightly than this belong to a column's DEFAULT; NOT NULL does not.
 pub(super) fn default_precedence() -> u8 {
     GenericDialect.prec_value(Precedence::Between)
+}
+
+/// `CHAR(n, ... [USING charset])`, where the character set makes text of the bytes.
+fn char_using(parser: &mut Parser) -> Parsed<Expr> {
+    parser.advance_token();
+    parser.advance_token();
+    let bytes = call("char", parser.parse_comma_separated(Parser::parse_expr)?);
+    let charset = take_words(parser, "USING").then(|| parser.parse_object_name(false));
+    let charset = charset.transpose()?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(match charset {
+        None => bytes,
+        charset => Expr::Convert {
+            is_try: false,
+            expr: Box::new(bytes),
+            data_type: None,
+            charset,
+            target_before_value: false,
+            styles: Vec::new(),
+        },
+    })
 }
 
 /// `TRIM(LEADING FROM s)`, which names nothing to remove.
