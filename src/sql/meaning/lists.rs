@@ -9,10 +9,12 @@ use super::Typing;
 use super::conversion::Purpose;
 use super::text::arguments;
 use super::typing::Function;
-use crate::sql::error::Result;
+use crate::sql::error::{Result, unsupported};
 use crate::sql::functions::{call, digits_of, lists, null_if_any};
 
 const ANY: usize = usize::MAX;
+const ANY_ITEM: &str = "\u{1f}any";
+const EVERY_ITEM: &str = "\u{1f}all";
 
 pub(super) const FUNCTIONS: &[Function] = &[
     (&["make_array"], 0..=ANY, array),
@@ -30,6 +32,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&["array_distinct"], 1..=1, with_lists),
     (&["array_length"], 1..=2, count),
     (&["cardinality", "array_ndims"], 1..=1, count),
+    (&[ANY_ITEM, EVERY_ITEM], 3..=3, quantified),
+    (&["map_extract"], 2..=2, member),
     (&["array_sort"], 1..=3, sort),
     (&["array_sum"], 1..=1, sum),
     (&["array_repeat"], 2..=2, repeat),
@@ -38,9 +42,27 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&["string_to_array"], 2..=3, split),
 ];
 
-/// The keys of a map literal get one type as the items of an array do, and so do its values.
 pub(super) fn syntax(expr: ast::Expr) -> ast::Expr {
+    let name = match expr {
+        ast::Expr::AllOp { .. } => EVERY_ITEM,
+        _ => ANY_ITEM,
+    };
     match expr {
+        ast::Expr::AnyOp {
+            left,
+            compare_op,
+            right,
+            ..
+        }
+        | ast::Expr::AllOp {
+            left,
+            compare_op,
+            right,
+        } if !matches!(*right, ast::Expr::Subquery(_)) => {
+            let op = ast::Expr::value(ast::Value::SingleQuotedString(compare_op.to_string()));
+            call(name, vec![*right, *left, op])
+        }
+        // The keys get one type as the items of an array do, and so do the values.
         ast::Expr::Map(map) if !map.entries.is_empty() => {
             let entries = map.entries.into_iter();
             let (keys, values) = entries.map(|entry| (*entry.key, *entry.value)).unzip();
@@ -148,6 +170,57 @@ pub(super) fn count(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr
         DataType::Null => Ok(lit(ScalarValue::Int64(None))),
         _ => signed(typing, typing.builtin(name, args)?),
     }
+}
+
+/// `(array, value, operator)`: `value op ANY (array)` or `ALL`, in which a NULL item is unknown.
+fn quantified(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
+    use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    item_type(typing, "ANY or ALL", &args[..1], 0)?;
+    let (list, value) = (&args[0], &args[1]);
+    let sign = args[2].as_literal().and_then(|sign| sign.try_as_str()?);
+    // ALL holds unless the opposite holds for some item.
+    let op = match (sign.unwrap_or_default(), name == ANY_ITEM) {
+        ("=", true) | ("<>", false) => Eq,
+        ("<>", true) | ("=", false) => NotEq,
+        ("<", true) | (">=", false) => Lt,
+        ("<=", true) | (">", false) => LtEq,
+        (">", true) | ("<=", false) => Gt,
+        (">=", true) | ("<", false) => GtEq,
+        (sign, _) => {
+            return Err(unsupported(format!(
+                "{sign} with ANY or ALL is not supported"
+            )));
+        }
+    };
+    let unknown = || lit(ScalarValue::Boolean(None));
+    if typing.type_of(list)?.is_null() {
+        return Ok(unknown());
+    }
+    let of_list = |name| typing.builtin(name, vec![list.clone()]);
+    let against = |end| typing.binary(value.clone(), op, of_list(end)?);
+    let is_met = match op {
+        Eq => with_items(typing, "array_has", args[..2].to_vec())?,
+        NotEq => against("array_min")?.or(against("array_max")?),
+        Gt | GtEq => against("array_min")?,
+        _ => against("array_max")?,
+    };
+    let length = |list| count(typing, "array_length", vec![list]);
+    let has_null = length(of_list("array_compact")?)?.lt(length(list.clone())?);
+    let any = (is_met.or(has_null.and(unknown()))).and(length(list.clone())?.gt(lit(0_i64)));
+    Ok(if name == ANY_ITEM { any } else { !any })
+}
+
+/// A key that is not text is never compared with text keys as its digits.
+pub(super) fn member(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
+    let key = typing.type_of(&args[1])?;
+    if let DataType::Map(entries, _) = typing.type_of(&args[0])?
+        && let DataType::Struct(halves) = entries.data_type()
+        && halves[0].data_type().is_string()
+        && !(key.is_string() || key.is_null())
+    {
+        return Err(typing.misfit(name, &args));
+    }
+    typing.builtin(name, args)
 }
 
 /// NULL comes last, as in ORDER BY.

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan,
 use datafusion::prelude::{array_element, get_field};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
 
-use super::{Typing, marks, sets, shown, sorting, subqueries};
+use super::{Typing, lists, marks, sets, shown, sorting, subqueries};
 use crate::sql::error::{self, unsupported};
 use crate::sql::parse::Dialect;
 use crate::sql::settings::Zone;
@@ -95,9 +95,7 @@ impl ExprPlanner for Meaning {
                 PlannerResult::Planned(super::json::member(&self.over(schema), raw.expr, key)?)
             }
             (DataType::Map(..), _) => {
-                let found = self
-                    .over(schema)
-                    .builtin("map_extract", vec![raw.expr, key])?;
+                let found = lists::member(&self.over(schema), "map_extract", vec![raw.expr, key])?;
                 PlannerResult::Planned(array_element(found, lit(1_i64)))
             }
             (DataType::Struct(fields), Expr::Literal(ScalarValue::Int64(Some(position)), _))
