@@ -5,7 +5,6 @@ mod arithmetic;
 mod bits;
 pub(crate) mod bytes;
 mod cast;
-mod databend;
 pub(crate) mod json;
 mod listed_rows;
 pub(crate) mod lists;
@@ -15,9 +14,7 @@ mod operands;
 pub(crate) mod patterns;
 mod rows;
 mod scalar;
-mod spelling;
 pub(crate) mod strings;
-mod synonyms;
 pub(crate) mod time;
 
 use std::sync::Arc;
@@ -35,11 +32,10 @@ pub(crate) use numbers::{MAX_DIGITS, Rounding, digits_of, number_in, type_name, 
 pub(crate) use operands::MAX_VALUE_BYTES;
 pub(crate) use rows::{complete_row_key, complete_row_keys, only_item, row_key};
 pub(crate) use scalar::{between, canonical_float, null_if_any, of_rows, placeholder};
-pub(crate) use spelling::{call, fill, quote_unit, translate};
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found};
-use super::parse::Dialect;
+use super::parse::{Dialect, call};
 use super::reads;
 use super::settings::{Settings, Zone};
 use upfuse_storage::engine::Cancel;
@@ -118,6 +114,5 @@ pub(crate) fn find(name: &str, environment: &Environment) -> Option<Arc<ScalarUD
 }
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    let fixed = DATABASE.iter().chain(&["sleep"]).copied();
-    fixed.chain(spelling::names())
+    DATABASE.iter().chain(&["sleep"]).copied()
 }

@@ -10,8 +10,8 @@ use super::{Typing, syntax};
 use crate::input::is_json_field;
 use crate::sql::error::{Result, invalid};
 use crate::sql::functions::json::{self as kernels, KindNames};
-use crate::sql::functions::{call, type_name};
-use crate::sql::parse::{self, Dialect};
+use crate::sql::functions::type_name;
+use crate::sql::parse::{self, Dialect, call};
 use crate::sql::scan::as_json;
 
 /// `CAST(x AS JSON[])`

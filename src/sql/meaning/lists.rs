@@ -5,12 +5,13 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, cast, lit};
 use datafusion::sql::sqlparser::ast;
 
-use super::Typing;
 use super::conversion::Purpose;
 use super::text::arguments;
 use super::typing::Function;
+use super::{Typing, time};
 use crate::sql::error::{Result, unsupported};
-use crate::sql::functions::{call, digits_of, lists, null_if_any};
+use crate::sql::functions::{digits_of, lists, null_if_any};
+use crate::sql::parse::call;
 
 const ANY: usize = usize::MAX;
 const ANY_ITEM: &str = "\u{1f}any";
@@ -245,8 +246,8 @@ fn checked_length(typing: &Typing, name: &str, length: Expr) -> Result<Expr> {
 }
 
 fn range(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
-    if !typing.types_of(&args)?.iter().all(DataType::is_numeric) {
-        return typing.builtin(name, args);
+    if let Some(times) = time::series(typing, name, &args, true)? {
+        return Ok(times);
     }
     let mut bounds = arguments(typing, name, "i", args)?;
     if bounds.len() == 1 {

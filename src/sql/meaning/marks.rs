@@ -13,8 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use crate::sql::error::{Failure, Result};
-use crate::sql::functions::call;
-use crate::sql::parse::{self, Dialect};
+use crate::sql::parse::{self, Dialect, call};
 
 pub(crate) const TYPED: &str = "\u{1f}typed";
 pub(super) const CONDITION: &str = "\u{1f}condition";

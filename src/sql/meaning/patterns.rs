@@ -9,7 +9,8 @@ use super::Typing;
 use super::text::{arguments, on_text};
 use super::typing::Function;
 use crate::sql::error::{Result, unsupported};
-use crate::sql::functions::{call, fill, patterns, strings};
+use crate::sql::functions::{patterns, strings};
+use crate::sql::parse::{call, fill};
 
 const ESCAPED: &str = "\u{1f}escaped";
 

@@ -10,8 +10,8 @@ use upfuse_storage::engine::MAX_COLUMNS;
 use super::marks::CONDITION;
 use super::{json, text, time};
 use crate::sql::error::{Failure, Result, invalid, unsupported};
-use crate::sql::functions::{self, Environment, MAX_DIGITS, call};
-use crate::sql::parse::Dialect;
+use crate::sql::functions::{Environment, MAX_DIGITS};
+use crate::sql::parse::{Dialect, call};
 
 fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
     match clauses.iter().find(|(is_present, _)| *is_present) {
@@ -214,7 +214,7 @@ pub(crate) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
     refuse_pipes_as_or(&taken)?;
     let taken = json::syntax(super::aggregates::syntax(taken)?, dialect)?;
     *expr = match text::syntax(time::syntax(taken, dialect)?, dialect)? {
-        Expr::Function(function) => functions::translate(function)?,
+        Expr::Function(function) => super::spelling::translate(function)?,
         Expr::Identifier(name) if name.quote_style.is_none() && name.value.starts_with('@') => {
             environment.variable(&name.value)?
         }

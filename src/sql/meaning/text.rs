@@ -9,8 +9,8 @@ use datafusion::sql::sqlparser::ast::{self, TrimWhereField};
 use super::typing::Function;
 use super::{Typing, lists, patterns};
 use crate::sql::error::{Result, invalid};
-use crate::sql::functions::{bytes, call, strings};
-use crate::sql::parse::Dialect;
+use crate::sql::functions::{bytes, strings};
+use crate::sql::parse::{Dialect, call};
 
 const STRIP_BOTH: &str = "\u{1f}trim both";
 const STRIP_START: &str = "\u{1f}trim leading";

@@ -43,10 +43,11 @@ fn all() -> impl Iterator<Item = &'static Function> {
     TOPICS.iter().copied().flatten()
 }
 
-/// The functions that have a rule.
+/// The functions that have a rule, or stand for others.
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     let names = all().flat_map(|(names, ..)| names.iter().copied());
-    names.filter(|name| !name.starts_with(char::is_control))
+    let names = names.filter(|name| !name.starts_with(char::is_control));
+    names.chain(super::spelling::names())
 }
 
 /// What stands for such a function until its arguments have types.

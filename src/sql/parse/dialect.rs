@@ -11,8 +11,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::cursor::{is_word, take_words};
-use super::types;
-use crate::sql::functions::call;
+use super::{call, types};
 
 type Parsed<T> = Result<T, ParserError>;
 

@@ -5,6 +5,7 @@ mod absent;
 mod admin;
 mod as_of;
 mod assignments;
+mod calls;
 mod charsets;
 mod column;
 mod conflict;
@@ -31,6 +32,7 @@ use upfuse_storage::ColumnType;
 
 pub(crate) use absent::NOT_SUPPORTED;
 pub(crate) use as_of::is_as_of;
+pub(crate) use calls::{call, fill, unnamed};
 pub(crate) use charsets::{check_charset, check_collation};
 pub(crate) use cursor::Cursor;
 pub(crate) use dialect::Dialect;

@@ -9,8 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use crate::sql::error::{Result, invalid};
-use crate::sql::functions;
-use crate::sql::meaning::declared_aggregate;
+use crate::sql::meaning::{declared_aggregate, quote_unit};
 use crate::sql::parse::bound_depth;
 
 /// Aliases made of aliases can double in size at each step.
@@ -137,7 +136,7 @@ impl Aliases {
         // `date_trunc(month, d)` does not mean an alias called month.
         _ = visit_expressions_mut(expr, |part| {
             if let Expr::Function(call) = part {
-                functions::quote_unit(call);
+                quote_unit(call);
             }
             ControlFlow::<()>::Continue(())
         });

@@ -11,9 +11,8 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::names::internal_name;
 use crate::sql::error::{Result, unsupported};
-use crate::sql::functions::call;
 use crate::sql::meaning::subqueries::POSITIONS;
-use crate::sql::parse;
+use crate::sql::parse::{self, call};
 
 /// These are also functions that return a list.
 const SERIES: &[&str] = &["generate_series", "range"];

@@ -17,8 +17,7 @@ use super::scope::{self, Scope, is_hidden};
 use super::with::WithQuery;
 use super::{Planner, aliases, clauses, derived};
 use crate::sql::error::{Failure, Result, invalid};
-use crate::sql::functions;
-use crate::sql::meaning::syntax;
+use crate::sql::meaning::{quote_unit, syntax};
 use crate::sql::parse::Dialect;
 
 const MAX_JOINED_TABLES: usize = 64;
@@ -312,7 +311,7 @@ impl Planner<'_> {
         let (qualifier, column) = match expr {
             // `date_trunc(month, d)` does not mean an outer alias called month.
             Expr::Function(call) if self.walk.scopes.len() > 1 => {
-                functions::quote_unit(call);
+                quote_unit(call);
                 return Ok(());
             }
             Expr::Identifier(column) => (None, column),

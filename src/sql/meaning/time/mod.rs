@@ -67,6 +67,5 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&["date_trunc", "datetrunc"], 2..=2, spans::date_trunc),
     (spans::STARTS, 1..=1, spans::start),
     (&["date_bin"], 2..=3, spans::date_bin),
-    (&["generate_series", "range"], 1..=3, spans::series_as_array),
     (&[casts::TO_DIGITS], 2..=2, casts::to_digits),
 ];

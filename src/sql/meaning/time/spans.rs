@@ -82,10 +82,6 @@ pub(super) fn date_bin(typing: &Typing, _: &str, mut args: Vec<Expr>) -> Result<
     ]))
 }
 
-pub(super) fn series_as_array(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
-    series(typing, name, &args, true)?.map_or_else(|| typing.builtin(name, args), Ok)
-}
-
 /// `generate_series` or `range` as an array, if it is one of times. With `keeps_dates`, dates that
 /// are whole days apart stay dates.
 pub(crate) fn series(

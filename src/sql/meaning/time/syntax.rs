@@ -9,10 +9,9 @@ use upfuse_storage::Limit;
 
 use super::casts::TO_DIGITS;
 use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::functions::call;
 use crate::sql::functions::time::{Span, Unit};
 use crate::sql::meaning::syntax::text;
-use crate::sql::parse::{self, Dialect};
+use crate::sql::parse::{self, Dialect, call};
 
 const TO_INTERVAL: &str = "to_interval";
 

@@ -18,8 +18,7 @@ use datafusion::sql::sqlparser::ast::{
 pub(super) use self::outer::{resolve, split_outer_field};
 use super::names::internal_name;
 use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::functions::call;
-use crate::sql::parse::bound_depth;
+use crate::sql::parse::{bound_depth, call};
 use crate::sql::scan::HIDDEN_COLUMNS;
 
 pub(super) fn is_hidden(name: &str) -> bool {

@@ -38,4 +38,18 @@ pub(super) const TEMPLATES: &[(&[&str], usize, &str)] = &[
     ),
     (&["to_string", "to_varchar"], 1, "CAST($1 AS STRING)"),
     (&["to_uint64"], 1, "CAST($1 AS BIGINT UNSIGNED)"),
+    (&["plus"], 2, "$1 + $2"),
+    (&["multiply"], 2, "$1 * $2"),
+    (&["modulo"], 2, "$1 % $2"),
+    (&["intdiv"], 2, "$1 DIV $2"),
+    (&["map_size"], 1, "cardinality($1)"),
+    // Every value may be NULL to a query, whatever its type.
+    (&["to_nullable"], 1, "($1)"),
+    (&["to_binary"], 1, "CAST($1 AS BINARY)"),
+    (&["to_float32"], 1, "CAST($1 AS FLOAT)"),
+    (&["to_int8"], 1, "CAST($1 AS TINYINT)"),
+    (&["to_int16"], 1, "CAST($1 AS SMALLINT)"),
+    (&["to_uint8"], 1, "CAST($1 AS TINYINT UNSIGNED)"),
+    (&["to_uint16"], 1, "CAST($1 AS SMALLINT UNSIGNED)"),
+    (&["to_uint32"], 1, "CAST($1 AS INT UNSIGNED)"),
 ];

@@ -1,17 +1,14 @@
 //! Rewrites calls, as other engines spell them, into calls of the functions that exist.
 
-use std::ops::ControlFlow;
-
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-    Value, visit_expressions_mut,
+    CaseWhen, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value,
 };
 
-use super::databend;
 use super::synonyms::{RENAMES, TEMPLATES};
-use super::time::Unit;
 use crate::sql::error::{Result, unsupported};
-use crate::sql::parse;
+use crate::sql::functions::time::Unit;
+use crate::sql::parse::{call, fill, unnamed};
 
 /// Functions whose first argument may be a bare unit, as in `date_trunc(MONTH, d)`.
 const TAKING_UNITS: &[&str] = &[
@@ -29,59 +26,18 @@ const TAKING_UNITS: &[&str] = &[
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
     let templates = TEMPLATES
         .iter()
-        .chain(databend::TEMPLATES)
         .flat_map(|(names, ..)| names.iter().copied());
     templates
         .chain(RENAMES.iter().map(|(name, _)| *name))
         .chain(["getvariable", "multi_if"])
 }
 
-fn unnamed(expr: Expr) -> FunctionArg {
-    FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))
-}
-
 fn text(value: impl Into<String>) -> Expr {
     Expr::value(Value::SingleQuotedString(value.into()))
 }
 
-pub(crate) fn call(name: &str, args: Vec<Expr>) -> Expr {
-    Expr::Function(Function {
-        name: vec![Ident::new(name)].into(),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList {
-            duplicate_treatment: None,
-            args: args.into_iter().map(unnamed).collect(),
-            clauses: Vec::new(),
-        }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
-}
-
-/// Puts `args` in place of `$1`, `$2` and so on.
-pub(crate) fn fill(template: &str, args: Vec<Expr>) -> Result<Expr> {
-    let mut args: Vec<_> = args.into_iter().map(Some).collect();
-    let mut filled = parse::expression(template)?;
-    _ = visit_expressions_mut(&mut filled, |part| {
-        if let Expr::Value(literal) = part
-            && let Value::Placeholder(name) = &literal.value
-            && let Some(arg) = name[1..]
-                .parse()
-                .ok()
-                .and_then(|number: usize| args.get_mut(number - 1)?.take())
-        {
-            *part = arg;
-        }
-        ControlFlow::<()>::Continue(())
-    });
-    Ok(filled)
-}
-
 /// Rewrites a call, whose name is in lower case, to the functions that exist.
-pub(crate) fn translate(mut function: Function) -> Result<Expr> {
+pub(super) fn translate(mut function: Function) -> Result<Expr> {
     let name = function.name.to_string();
     quote_unit(&mut function);
     if function.parameters != FunctionArguments::None {
@@ -110,7 +66,7 @@ pub(crate) fn translate(mut function: Function) -> Result<Expr> {
     });
     let args: Vec<Expr> = args.collect();
     match (name.as_str(), &args[..]) {
-        _ if databend::is_choice(&name, args.len()) => Ok(databend::choice(args)),
+        _ if is_choice(&name, args.len()) => Ok(choice(args)),
         ("getvariable", [name]) if string(name).is_some() => Ok(call(
             &format!("@{}", string(name).unwrap_or_default().to_lowercase()),
             Vec::new(),
@@ -148,7 +104,7 @@ pub(crate) fn quote_unit(function: &mut Function) {
 fn expand(name: &str, mut function: Function, args: Vec<Expr>) -> Result<Expr> {
     let fits =
         |(names, count, _): &&(&[&str], usize, &str)| names.contains(&name) && *count == args.len();
-    let Some((.., template)) = TEMPLATES.iter().chain(databend::TEMPLATES).find(fits) else {
+    let Some((.., template)) = TEMPLATES.iter().find(fits) else {
         if let FunctionArguments::List(list) = &mut function.args {
             list.args = args.into_iter().map(unnamed).collect();
         }
@@ -161,5 +117,28 @@ fn expand(name: &str, mut function: Function, args: Vec<Expr>) -> Result<Expr> {
             ..function
         })),
         filled => Ok(filled),
+    }
+}
+
+/// Whether the call is `if(condition, value, condition, value, ..., otherwise)`.
+fn is_choice(name: &str, arguments: usize) -> bool {
+    matches!(name, "if" | "multi_if") && arguments >= 3 && arguments % 2 == 1
+}
+
+fn choice(mut args: Vec<Expr>) -> Expr {
+    let else_result = args.pop().map(Box::new);
+    let mut args = args.into_iter();
+    let conditions = std::iter::from_fn(|| {
+        Some(CaseWhen {
+            condition: args.next()?,
+            result: args.next()?,
+        })
+    });
+    Expr::Case {
+        case_token: AttachedToken::empty(),
+        end_token: AttachedToken::empty(),
+        operand: None,
+        conditions: conditions.collect(),
+        else_result,
     }
 }

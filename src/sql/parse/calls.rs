@@ -1,0 +1,50 @@
+//! Builds the syntax of calls and other expressions.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
+    Value, visit_expressions_mut,
+};
+
+use crate::sql::error::Result;
+
+pub(crate) fn unnamed(expr: Expr) -> FunctionArg {
+    FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))
+}
+
+pub(crate) fn call(name: &str, args: Vec<Expr>) -> Expr {
+    Expr::Function(Function {
+        name: vec![Ident::new(name)].into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args: args.into_iter().map(unnamed).collect(),
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
+
+/// Puts `args` in place of `$1`, `$2` and so on.
+pub(crate) fn fill(template: &str, args: Vec<Expr>) -> Result<Expr> {
+    let mut args: Vec<_> = args.into_iter().map(Some).collect();
+    let mut filled = super::expression(template)?;
+    _ = visit_expressions_mut(&mut filled, |part| {
+        if let Expr::Value(literal) = part
+            && let Value::Placeholder(name) = &literal.value
+            && let Some(arg) = name[1..]
+                .parse()
+                .ok()
+                .and_then(|number: usize| args.get_mut(number - 1)?.take())
+        {
+            *part = arg;
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    Ok(filled)
+}
