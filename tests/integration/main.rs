@@ -1,5 +1,7 @@
 //! Tests of upfuse from the outside, as one binary with a module per topic.
 
+#[cfg(all(feature = "mirror", feature = "server"))]
+mod answers;
 mod command;
 mod differential;
 mod lake;
