@@ -60,7 +60,7 @@ fn defaults_keep_their_values_through_alter_and_a_restart() {
 #[test]
 fn old_cluster_bounds_do_not_count_until_the_table_is_reclustered() {
     let (mut client, folder) = format_1();
-    let depth = "SELECT average_depth FROM clustering_information('tens')";
+    let depth = "SELECT info->>'average_depth' FROM clustering_information('tens')";
     assert_eq!(client.run(depth), ["3.0"]);
     client.run("ALTER TABLE tens RECLUSTER FINAL");
     assert_eq!(open(&folder).run(depth), ["1.0"]);

@@ -69,6 +69,8 @@ pub(crate) struct Client {
     pub next_isolation: Option<String>,
     /// Whether each statement of the open transaction sees the newest commits.
     pub reads_committed: bool,
+    /// Whether BEGIN has left the snapshot to the first statement that reads.
+    pub awaits_snapshot: bool,
     /// Of the last statement, as MySQL counts them. `None` if it failed or gave rows.
     pub affected_rows: Option<u64>,
     pub has_run_a_statement: bool,
@@ -85,6 +87,7 @@ impl Client {
             next_is_read_only: None,
             next_isolation: None,
             reads_committed: false,
+            awaits_snapshot: false,
             affected_rows: Some(0),
             has_run_a_statement: false,
             given: BTreeMap::new(),

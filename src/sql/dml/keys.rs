@@ -10,6 +10,7 @@ use super::conditions::{sides, terms};
 use super::evaluator::Evaluator;
 use super::scope::{Mentions, Scope};
 use super::target::Target;
+use crate::input::is_json_field;
 use crate::sql::error::Result;
 use crate::sql::statements::find_column;
 
@@ -108,13 +109,14 @@ impl Key {
         // It must mean the same with the target in reach, and without.
         Evaluator::new(target, pair, given).ok()?;
         let value = Evaluator::new(target, source, given).ok()?;
-        let is_repeatable = match &value {
-            Evaluator::Column(..) => true,
-            Evaluator::Compiled(compiled) => compiled.is_deterministic,
+        // JSON compares by its value, not by its text.
+        let is_usable = match &value {
+            Evaluator::Column(position, _) => !is_json_field(source.schema.field(*position)),
+            Evaluator::Compiled(compiled) => compiled.is_deterministic && !compiled.is_json,
             Evaluator::Queried(..) => false,
         };
         let to = &target.definition.columns[column].column_type;
-        (is_repeatable && compares_as(value.data_type(), to)).then(|| Self {
+        (is_usable && compares_as(value.data_type(), to)).then(|| Self {
             column,
             value,
             is_sought: !Mentions::of(given).is_empty(),

@@ -28,8 +28,12 @@ impl Scope {
         let (qualifiers, fields): (_, Vec<_>) = columns
             .map(|(qualifier, field)| {
                 let data_type = scan::in_zone(field.data_type(), zone);
-                let field = Field::new(field.name().to_lowercase(), data_type, true);
-                (qualifier.to_owned(), field)
+                let own = Field::new(field.name().to_lowercase(), data_type, true);
+                // The metadata tells JSON from text.
+                (
+                    qualifier.to_owned(),
+                    own.with_metadata(field.metadata().clone()),
+                )
             })
             .unzip();
         Self {

@@ -86,7 +86,7 @@ impl Source {
             &read.options,
             Some(&types),
         )?;
-        let schema = input.schema();
+        let schema = scan::with_json_marks(&input.schema(), &input.column_types());
         let fields = schema.fields().iter().map(|field| (alias, field.as_ref()));
         let whole = Scope::new(fields, &context.settings.zone);
         let positions: Option<Vec<_>> = match &read.columns {
@@ -163,7 +163,7 @@ impl Source {
         let rows = planned.run(target.context, Order::Any)?;
         let schema = rows.schema();
         let named = columns.iter().zip(schema.fields()).map(|(column, field)| {
-            let field = Field::new(&column.name, field.data_type().clone(), true);
+            let field = Field::clone(field).with_name(&column.name);
             (qualifier(column), field)
         });
         let named: Vec<_> = named.collect();

@@ -13,7 +13,7 @@ use super::select::Select;
 use crate::sql::context::Context;
 use crate::sql::error::Result;
 use crate::sql::parse::{Action, Mutation, MutationKind};
-use crate::sql::scan::{HIDDEN_COLUMNS, StoredTable};
+use crate::sql::scan::{self, HIDDEN_COLUMNS, StoredTable};
 use crate::sql::statements::{AutoIncrement, Converter, Run, find_column, writable};
 
 /// The column of row addresses. No column of a table can have this name.
@@ -65,7 +65,7 @@ impl<'a> Target<'a> {
 
     /// The address, then the columns at `positions`.
     pub(super) fn scope(&self, positions: &[usize]) -> Scope {
-        let schema = self.state.schema();
+        let schema = scan::table_schema(&self.state);
         let address = Field::new(ADDRESS, DataType::UInt64, true);
         let columns = positions.iter().map(|&position| schema.field(position));
         let columns = std::iter::once(&address).chain(columns);

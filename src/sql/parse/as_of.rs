@@ -20,18 +20,25 @@ const BEFORE_TABLES: &[&str] = &["FROM", "JOIN", "STRAIGHT_JOIN", "USING"];
 
 /// What follows BEGIN or START TRANSACTION.
 pub(super) fn begin(cursor: &mut Cursor) -> Result<Statement> {
-    let mut is_read_only = false;
+    let (mut is_read_only, mut takes_snapshot) = (false, false);
     if !cursor.at_end() {
-        let modes = cursor.list(|cursor| match cursor.take("READ ONLY") {
-            true => Ok(true),
-            false if cursor.take_any(&["READ WRITE", "WITH CONSISTENT SNAPSHOT"]) => Ok(false),
-            false => Err(cursor.expected("READ ONLY, READ WRITE or WITH CONSISTENT SNAPSHOT")),
+        cursor.list(|cursor| {
+            if cursor.take("READ ONLY") {
+                is_read_only = true;
+            } else if cursor.take("WITH CONSISTENT SNAPSHOT") {
+                takes_snapshot = true;
+            } else if !cursor.take("READ WRITE") {
+                return Err(cursor.expected("READ ONLY, READ WRITE or WITH CONSISTENT SNAPSHOT"));
+            }
+            Ok(())
         })?;
-        is_read_only = modes.contains(&true);
     }
     match is_read_only && cursor.take("AS OF") {
         true => transaction_time(cursor, true),
-        false => Ok(Statement::Control(Control::Begin { is_read_only })),
+        false => Ok(Statement::Control(Control::Begin {
+            is_read_only,
+            takes_snapshot,
+        })),
     }
 }
 

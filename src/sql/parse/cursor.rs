@@ -306,7 +306,7 @@ impl Cursor {
             match &self.parser.token_at(index).token {
                 Token::EOF => {}
                 _ if let Some(name) = self.renamed_call(index) => text += &name,
-                Token::Whitespace(_) if text.is_empty() || text.ends_with(' ') => {}
+                Token::Whitespace(_) if text.is_empty() || text.ends_with([' ', '(']) => {}
                 Token::Whitespace(_) => text.push(' '),
                 Token::SingleQuotedString(value)
                 | Token::EscapedStringLiteral(value)

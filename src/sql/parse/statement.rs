@@ -316,7 +316,11 @@ pub(crate) enum Filter {
 
 /// Statements about the session itself.
 pub(crate) enum Control {
-    Begin { is_read_only: bool },
+    Begin {
+        is_read_only: bool,
+        /// WITH CONSISTENT SNAPSHOT.
+        takes_snapshot: bool,
+    },
     Commit,
     Rollback,
     Set(Vec<SessionChange>),

@@ -32,6 +32,7 @@ pub(crate) struct Compiled {
     pub data_type: DataType,
     /// Whether the same row always gives the same value.
     pub is_deterministic: bool,
+    pub is_json: bool,
 }
 
 impl Compiled {
@@ -115,6 +116,7 @@ impl Planner<'_> {
             schema: columns.clone(),
         });
         let plan = LogicalPlan::Projection(Projection::try_new(vec![planned], Arc::new(input))?);
+        let is_json = crate::input::is_json_field(plan.schema().field(0));
         let analyzed =
             base_state()
                 .analyzer()
@@ -137,6 +139,7 @@ impl Planner<'_> {
             expr,
             schema,
             is_deterministic,
+            is_json,
         })
     }
 

@@ -246,7 +246,10 @@ impl Reads {
             begins,
             ..Running::default()
         });
-        Ok(Statement::Control(Control::Begin { is_read_only: true }))
+        Ok(Statement::Control(Control::Begin {
+            is_read_only: true,
+            takes_snapshot: true,
+        }))
     }
 
     /// As in TiDB, `tidb_read_staleness` does not reach into a transaction.
@@ -261,7 +264,10 @@ impl Reads {
         }
         let is_read_only = matches!(
             begin,
-            Statement::Control(Control::Begin { is_read_only: true })
+            Statement::Control(Control::Begin {
+                is_read_only: true,
+                ..
+            })
         );
         Ok(Point::of_fresh_transaction(is_read_only))
     }

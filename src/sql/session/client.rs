@@ -185,20 +185,10 @@ impl State {
         if effect == TransactionEffect::CommitsFirst && self.transaction.is_some() {
             self.control(&Control::Commit, interrupt)?;
         }
-        let reads_committed = self.settings.client.as_mut().is_some_and(|client| {
-            if self.transaction.is_none() {
-                client.choose_isolation();
-            }
-            client.reads_committed
-        });
-        if self.transaction.is_some() {
-            if reads_committed && may_read(&statement, effect) {
-                self.refresh()?;
-            }
-        } else if effect == TransactionEffect::Opens && !did_autocommit {
+        let reads_committed = self.choose_snapshot(&statement, effect)?;
+        if effect == TransactionEffect::Opens && !did_autocommit && self.transaction.is_none() {
             // Not as a statement: only an explicit BEGIN holds mirrors at one point.
-            let is_read_only = false;
-            self.control(&Control::Begin { is_read_only }, interrupt)?;
+            self.transaction = Some(self.database.storage.begin()?);
         }
         self.tracks_queries = !reads_committed
             || matches!(&statement, Statement::Query(query) if parse::asks_for_locks(query));
@@ -221,10 +211,42 @@ impl State {
         outcome
     }
 
-    /// Moves the open transaction onto the newest commit. If its writes no longer fit there, it
-    /// could never commit, and is rolled back.
+    /// Moves an open transaction onto the newest commit, if `statement` must read there. Returns
+    /// whether the isolation level is READ COMMITTED.
+    fn choose_snapshot(
+        &mut self,
+        statement: &Statement,
+        effect: TransactionEffect,
+    ) -> Result<bool> {
+        let Some(client) = &mut self.settings.client else {
+            return Ok(false);
+        };
+        if self.transaction.is_none() {
+            client.choose_isolation();
+            client.awaits_snapshot = matches!(
+                statement,
+                Statement::Control(Control::Begin {
+                    takes_snapshot: false,
+                    ..
+                })
+            );
+            return Ok(client.reads_committed);
+        }
+        let reads_committed = client.reads_committed;
+        if may_read(statement, effect)
+            && (std::mem::take(&mut client.awaits_snapshot) || reads_committed)
+        {
+            if reads_committed {
+                self.reads.refresh();
+            }
+            self.refresh()?;
+        }
+        Ok(reads_committed)
+    }
+
+    /// If the transaction's writes no longer fit the newest commit, it could never commit, and is
+    /// rolled back.
     fn refresh(&mut self) -> Result<()> {
-        self.reads.refresh();
         match self
             .transaction
             .as_ref()

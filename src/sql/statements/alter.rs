@@ -72,6 +72,10 @@ impl Table<'_> {
                 if_exists: true,
             } if !self.has(name) => Ok(()),
             TableChange::DropColumn { name, .. } => {
+                let position = find_column(&self.definition, name);
+                if position.is_some_and(|at| self.definition.columns[at].auto_increment) {
+                    transaction.restart_auto_increment(self.name, 0)?;
+                }
                 self.alter(Alteration::DropColumn(name.clone()))
             }
             TableChange::RenameColumn { from, to } => self.alter(Alteration::RenameColumn {

@@ -53,14 +53,18 @@ impl Spelling<'_> {
 
     /// MySQL puts a default in parentheses unless it is one word or literal.
     pub(super) fn default(self, stored: &str) -> String {
-        let text = self.stored(stored);
+        let stored = Stored::read(stored);
+        let (marker, text) = (
+            stored.marker_for(self.0.settings.dialect()),
+            self.sql(stored.text),
+        );
         let is_word = |part: char| part.is_alphanumeric() || "-._".contains(part);
-        let is_enclosed = [('\'', '\''), ('(', ')')]
-            .iter()
-            .any(|&(open, close)| text.starts_with(open) && text.ends_with(close));
-        match self.mysql() {
-            Some(_) if !is_enclosed && !text.chars().all(is_word) => format!("({text})"),
-            _ => text,
+        let is_string = text.starts_with('\'') && text.ends_with('\'');
+        let is_plain = marker.is_empty() && (is_string || text.chars().all(is_word));
+        match text.strip_prefix('(').filter(|_| text.ends_with(')')) {
+            Some(rest) => format!("({marker}{rest}"),
+            None if is_plain || self.mysql().is_none() => format!("{marker}{text}"),
+            None => format!("({marker}{text})"),
         }
     }
 

@@ -17,7 +17,7 @@ async fn assignments_go_from_left_to_right() {
         ("UPDATE t SET n = n + 1, d = n, s = d", "1 2 2.00 2.00"),
         ("UPDATE t SET n = n + 1, n = n * 2", "1 6 2.00 2.00"),
         (
-            "UPDATE t SET n = 7, d = (SELECT t.n / 2) WHERE id IN (SELECT 1)",
+            "UPDATE t SET n = 7, d = (SELECT max(id) * 0.5 FROM t) * n WHERE id IN (SELECT 1)",
             "1 7 3.50 2.00",
         ),
         (
@@ -165,4 +165,21 @@ fn a_driver_may_repeat_the_collation_of_its_login_as_it_connects() {
     let set = "SET NAMES 'utf8mb4' COLLATE 'utf8mb4_general_ci'";
     assert_eq!(error_code(&raw.ask(QUERY, set)), None);
     assert_eq!(error_code(&raw.ask(QUERY, set)), Some(1235));
+}
+
+#[tokio::test]
+async fn a_transaction_takes_its_snapshot_at_its_first_read() {
+    let server = Server::start(&[]);
+    let (reader, other) = (&mut server.connect().await, &mut server.connect().await);
+    rows(other, "CREATE TABLE t (id INT)").await;
+    for (begin, seen) in [
+        ("BEGIN", "1"),
+        ("START TRANSACTION WITH CONSISTENT SNAPSHOT", "0"),
+    ] {
+        rows(reader, &format!("TRUNCATE t; {begin}")).await;
+        for _ in 0..2 {
+            rows(other, "INSERT INTO t VALUES (1)").await;
+            assert_eq!(rows(reader, "SELECT count(*) FROM t").await, [seen]);
+        }
+    }
 }
