@@ -23,12 +23,14 @@ enum Takes {
     /// UTF-8, by any of its names.
     Charset,
     Collation,
+    /// An engine that stores its rows, all of which mean FUSE.
+    Engine,
     Isolation,
     Modes,
     Text,
 }
 
-use Takes::{Charset, Collation, Count, Flag, Isolation, Modes, Same, Step, Text};
+use Takes::{Charset, Collation, Count, Engine, Flag, Isolation, Modes, Same, Step, Text};
 
 const COLLATION: &str = "utf8mb4_bin";
 const ISOLATION_LEVELS: [&str; 4] = [
@@ -52,7 +54,7 @@ const VARIABLES: &[(&str, &str, Takes)] = &[
     ("collation_connection", COLLATION, Collation),
     ("collation_database", COLLATION, Same),
     ("collation_server", COLLATION, Same),
-    ("default_storage_engine", "FUSE", Text),
+    ("default_storage_engine", "FUSE", Engine),
     ("foreign_key_checks", "1", Flag),
     ("init_connect", "", Same),
     ("innodb_lock_wait_timeout", "50", Count),
@@ -165,7 +167,7 @@ impl Client {
             (Count, _) => Err(expected("a whole number")),
             (Step, _) if word.parse::<NonZeroU16>().is_ok() => Ok(word),
             (Step, _) => Err(expected("a number from 1 to 65535")),
-            (Charset, "binary" | "null") => Ok(current),
+            (Charset, "binary" | "null") if name == "character_set_results" => Ok(current),
             (Charset, _) => check_charset(value).map(|()| current),
             // Some drivers cannot connect without repeating the collation of their login, which
             // is only a wish.
@@ -173,6 +175,8 @@ impl Client {
                 Ok(current)
             }
             (Collation, _) => check_collation(value).map(|()| current),
+            (Engine, "fuse" | "innodb" | "myisam" | "memory") => Ok(value.to_owned()),
+            (Engine, _) => Err(expected("FUSE")),
             (Isolation, _) if ISOLATION_LEVELS.contains(&&*value.to_uppercase()) => {
                 Ok(value.to_uppercase())
             }

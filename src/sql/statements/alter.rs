@@ -200,7 +200,10 @@ impl Table<'_> {
             || self.definition.version_column.as_ref() == Some(&old.name);
         match change {
             ColumnChange::Define(parsed) if parsed.primary_key => {
-                return Err(unsupported("write ADD PRIMARY KEY (column)"));
+                self.set_primary_key(std::slice::from_ref(&old.name))?;
+                self.definition.columns[position] = create::column(self.context, parsed)?;
+                self.definition.columns[position].name = old.name;
+                return self.rewrite();
             }
             ColumnChange::Define(parsed) => {
                 column = create::column(self.context, parsed)?;

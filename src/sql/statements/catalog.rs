@@ -1,10 +1,11 @@
 //! Statements about databases, views and the names of tables.
 
+use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
 use upfuse_storage::engine::TableName;
 
 use crate::sql::context::Context;
 use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::parse::{CatalogChange, IfTaken, Name, Stored};
+use crate::sql::parse::{CatalogChange, Dialect, IfTaken, Name, Stored, quote_always};
 use crate::sql::plan::{Planned, Planner};
 use crate::sql::system;
 
@@ -105,6 +106,33 @@ fn create_view(context: &Context, name: &TableName, if_taken: IfTaken, sql: &str
             "view {name} has two columns called {column}; give one another name with AS"
         )));
     }
-    planned.analyzed(context)?;
-    Ok(context.transaction.create_view(name, sql)?)
+    let (view, columns) = (Stored::read(sql), planned.schema(context)?);
+    if view.dialect != Dialect::MySql || !selects_all(&view.query()?.body) {
+        return Ok(context.transaction.create_view(name, sql)?);
+    }
+    // To MySQL, `*` means the columns of this moment.
+    let names = columns
+        .fields()
+        .iter()
+        .map(|field| quote_always(field.name()));
+    let text = &format!(
+        "SELECT {} FROM ({}) AS {}",
+        names.collect::<Vec<_>>().join(", "),
+        view.text,
+        quote_always(&name.table)
+    );
+    let listed = Stored { text, ..view }.marked();
+    describe_view(context, name, &listed)?;
+    Ok(context.transaction.create_view(name, &listed)?)
+}
+
+fn selects_all(body: &SetExpr) -> bool {
+    let is_star = |item: &SelectItem| {
+        matches!(
+            item,
+            SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)
+        )
+    };
+    let select = body.as_select();
+    select.is_some_and(|select| select.projection.iter().any(is_star))
 }

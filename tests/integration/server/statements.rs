@@ -42,6 +42,16 @@ async fn a_new_table_takes_the_columns_of_its_query_by_name() {
 }
 
 #[tokio::test]
+async fn a_view_keeps_the_columns_that_its_star_stood_for() {
+    let server = Server::start(&[]);
+    let connection = &mut server.connect().await;
+    let setup = "CREATE TABLE t SELECT 1 AS Id; CREATE VIEW v AS SELECT *, id + 1 FROM t;
+        ALTER TABLE t ADD secret INT";
+    rows(connection, setup).await;
+    assert_eq!(rows(connection, "FROM v").await, ["1 2"]);
+}
+
+#[tokio::test]
 async fn types_have_mysqls_meaning() {
     let server = Server::start(&[]);
     let connection = &mut server.connect().await;
