@@ -74,23 +74,18 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// Reads the literals of each kind together, and then puts all values back in order.
     fn read(&self, cells: &[&Cell], to: &ColumnType) -> Result<ArrayRef> {
-        let is_fraction =
-            |digits: &str| to.to_arrow().is_integer() && digits.contains(['.', 'e', 'E']);
         let (mut texts, mut flags, mut defaults, mut others) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (row, cell) in (0_u32..).zip(cells) {
             match cell {
                 Cell::Null => texts.push((row, None)),
-                Cell::Number(digits) if is_fraction(digits) => {
-                    others.push((row, self.whole_number(digits, to)?))
-                }
                 Cell::Number(digits) if to.to_arrow().is_temporal() => {
                     return Err(invalid(format!(
                         "column {} is {to}, and {digits} is a number; write the time in quotes",
                         self.column.name
                     )));
                 }
-                Cell::Number(digits) if !reads_as_text(digits, to) => {
+                Cell::Number(digits) if *to == ColumnType::String && !is_as_printed(digits) => {
                     others.push((row, self.expression(&parse::expression(digits)?, to)?))
                 }
                 Cell::Number(text) | Cell::Text(text) => texts.push((row, Some(text.as_str()))),
@@ -137,19 +132,6 @@ impl Reader<'_> {
             return Ok(new_null_array(&to.to_arrow(), values.len()));
         }
         self.converter.to_type(&values, &self.column.name, to)
-    }
-
-    /// `2.0` and `1e3` are integers too.
-    fn whole_number(&self, digits: &str, to: &ColumnType) -> Result<ArrayRef> {
-        let text: ArrayRef = Arc::new(StringViewArray::from(vec![digits]));
-        let whole = self.convert(
-            text.clone(),
-            &ColumnType::Decimal {
-                precision: 38,
-                scale: 0,
-            },
-        );
-        self.convert(whole.unwrap_or(text), to)
     }
 
     /// The members of `[...]`, `(...)` and `{...}` are cells again, read as the members' types.
@@ -243,18 +225,11 @@ impl Reader<'_> {
     }
 }
 
-/// Whether a number's digits, read as text, give the number's value in the type `to`.
-fn reads_as_text(digits: &str, to: &ColumnType) -> bool {
-    let has_exponent = || digits.contains(['e', 'E']);
-    match to {
-        ColumnType::String => {
-            let unsigned = digits.trim_start_matches('-').as_bytes();
-            let is_padded = matches!(unsigned, [b'.', ..] | [.., b'.'] | [b'0', b'0'..=b'9', ..]);
-            !(is_padded || has_exponent() || digits.starts_with("-0"))
-        }
-        ColumnType::Decimal { .. } => !has_exponent(),
-        _ => true,
-    }
+/// Whether a number is written as it prints.
+fn is_as_printed(digits: &str) -> bool {
+    let unsigned = digits.trim_start_matches('-').as_bytes();
+    let is_padded = matches!(unsigned, [b'.', ..] | [.., b'.'] | [b'0', b'0'..=b'9', ..]);
+    !(is_padded || digits.contains(['e', 'E']) || digits.starts_with("-0"))
 }
 
 fn from_hex(digits: &str) -> Option<Vec<u8>> {

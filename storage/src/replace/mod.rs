@@ -155,6 +155,8 @@ impl Prepared {
         if snapshot.schema.version != self.target.schema.version {
             return Err(self.rules.conflict());
         }
+        // Before the search, which would take a value of another process for a repeated key.
+        self.advance_counter(snapshot, &[])?;
         self.target.files.follow(files);
         let mut applied = self.applied_to(snapshot)?;
         let appended = apply::without_losers(

@@ -155,6 +155,9 @@ fn fit_scalars(array: &ArrayRef, target: &DataType) -> Fitted {
     if target.is_floating() && !from.is_integer() {
         return nearest_float(array, target);
     }
+    if *from == DataType::Boolean && target.is_decimal() {
+        return reversible(array, &converted(array, &DataType::Int8)?, target);
+    }
     if from.is_floating() && target.is_decimal() {
         return decimal_of_float(array, target);
     }
@@ -281,16 +284,21 @@ fn parsed(text: &ArrayRef, target: &DataType) -> Fitted {
                 None => nearest_float(text, target),
             }
         }
+        // `1.0` and `1e3` are integers too.
+        _ if target.is_integer() => converted(text, target).or_else(|_| {
+            let whole = parsed(text, &DataType::Decimal128(38, 0))?;
+            reversible(text, &whole, target)
+        }),
         _ => converted(text, target),
     }
 }
 
 /// Whether Arrow would read `text` as a decimal or a time that it does not spell.
 fn is_misread(text: &str, target: &DataType) -> bool {
-    let has_digits_past = |kept| {
+    let has_nanos = || {
         let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
         let digits = fraction.bytes().take_while(u8::is_ascii_digit);
-        digits.skip(kept).any(|digit| digit != b'0')
+        digits.skip(6).any(|digit| digit != b'0')
     };
     let is_leap_second = || {
         text.split(':')
@@ -298,13 +306,23 @@ fn is_misread(text: &str, target: &DataType) -> bool {
             .is_some_and(|rest| rest.starts_with("60"))
     };
     match target {
-        DataType::Decimal128(..) => {
-            has_digits_past(38) || !text.bytes().any(|byte| byte.is_ascii_digit())
-        }
+        DataType::Decimal128(..) => decimal_places(text).is_some_and(|places| places > 38),
         // A bare number would count microseconds.
         DataType::Time64(_) if !text.contains(':') => true,
-        _ => has_digits_past(6) || is_leap_second(),
+        _ => has_nanos() || is_leap_second(),
     }
+}
+
+/// How far after the point a number's last digit other than 0 stands.
+fn decimal_places(number: &str) -> Option<i64> {
+    let (digits, exponent) = number
+        .trim()
+        .split_once(['e', 'E'])
+        .unwrap_or((number, "0"));
+    let last = digits.rfind(|digit| matches!(digit, '1'..='9'))? as i64;
+    let point = digits.find('.').unwrap_or(digits.len()) as i64;
+    let places = last - point + i64::from(last < point);
+    Some(places.saturating_sub(exponent.parse().unwrap_or(i64::MIN)))
 }
 
 fn first_out_of_range(array: &ArrayRef) -> Option<usize> {

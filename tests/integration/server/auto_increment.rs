@@ -65,7 +65,8 @@ async fn two_processes_never_commit_the_same_value() {
     let writer = async |number: usize| {
         let (connection, mut told) = (&mut servers[number % 2].connect().await, Vec::new());
         for _ in 0..10 {
-            let id = insert_id(connection, &format!("REPLACE INTO t SET n = {number}")).await;
+            let verb = if number < 14 { "INSERT" } else { "REPLACE" };
+            let id = insert_id(connection, &format!("{verb} INTO t SET n = {number}")).await;
             told.push((id.unwrap(), number));
         }
         told
