@@ -7,7 +7,6 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::dialect::Dialect;
-use super::mysql::formats;
 use super::statement::Name;
 use super::{as_of, limits, locks};
 use crate::sql::error::{Failure, Result, invalid};
@@ -84,6 +83,11 @@ fn join_scopes(tokens: &mut [TokenWithSpan]) {
             name.token = Token::Whitespace(Whitespace::Space);
         }
     }
+}
+
+fn settle(tree: &mut (impl Visit + VisitMut)) -> Result<()> {
+    limits::bound_depth(tree)?;
+    locks::refuse_skipping(tree)
 }
 
 impl Cursor {
@@ -268,34 +272,14 @@ impl Cursor {
     /// An expression whose operators bind more tightly than `precedence`.
     pub(super) fn expression_above(&mut self, precedence: u8) -> Result<Expr> {
         let mut expr = self.parser.parse_subexpr(precedence)?;
-        self.settle(&mut expr)?;
+        settle(&mut expr)?;
         Ok(expr)
     }
 
     pub(crate) fn query(&mut self) -> Result<Box<Query>> {
         let mut query = self.parser.parse_query()?;
-        self.settle(&mut query)?;
+        settle(&mut query)?;
         Ok(query)
-    }
-
-    fn settle(&self, tree: &mut (impl Visit + VisitMut)) -> Result<()> {
-        limits::bound_depth(tree)?;
-        locks::refuse_skipping(tree)?;
-        if self.is_mysql {
-            formats::rename_calls(tree);
-        }
-        Ok(())
-    }
-
-    /// The name of a client's call at the token `index`, if it has another here.
-    fn renamed_call(&self, index: usize) -> Option<String> {
-        let Token::Word(word) = &self.parser.token_at(index).token else {
-            return None;
-        };
-        let name = formats::own_name(&word.value).filter(|_| self.is_mysql)?;
-        let mut after = (index + 1..).map(|index| &self.parser.token_at(index).token);
-        let next = after.find(|token| !matches!(token, Token::Whitespace(_)));
-        (next == Some(&Token::LParen)).then_some(name)
     }
 
     /// The tokens taken since `start`, as SQL. `sqlparser`'s own printing would change strings
@@ -305,7 +289,6 @@ impl Cursor {
         for index in start..self.parser.index() {
             match &self.parser.token_at(index).token {
                 Token::EOF => {}
-                _ if let Some(name) = self.renamed_call(index) => text += &name,
                 Token::Whitespace(_) if text.is_empty() || text.ends_with([' ', '(']) => {}
                 Token::Whitespace(_) => text.push(' '),
                 Token::SingleQuotedString(value)

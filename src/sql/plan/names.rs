@@ -7,7 +7,6 @@ use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem};
 use upfuse_storage::TableDefinition;
 
 use super::walk::Columns;
-use crate::sql::parse::mysql::formats::as_written;
 
 /// Separates a name from the number that makes it unique.
 const MARK: char = '\u{1f}';
@@ -70,7 +69,7 @@ impl OutputNames {
             let is_bare = alias.is_none() && column.is_some();
             let mut name = alias
                 .or(column)
-                .unwrap_or_else(|| format!("{:.MAX_NAME_CHARS$}", as_written(expr)));
+                .unwrap_or_else(|| format!("{:.MAX_NAME_CHARS$}", expr.to_string()));
             let is_new = taken.insert(name.to_lowercase());
             // `a.id, b.id` differ by their tables, and must stay reachable under both names.
             let is_distinct = is_bare && matches!(expr, Expr::CompoundIdentifier(_)) && {

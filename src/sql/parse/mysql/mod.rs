@@ -6,7 +6,6 @@
 
 #![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
 
-pub(crate) mod formats;
 mod parameter;
 mod pieces;
 mod spelling;
@@ -71,7 +70,6 @@ pub(crate) fn statement(
 ) -> Result<Statement> {
     let tokens = tokens::read(text, quoting, parameters, max_tokens)?;
     let mut cursor = Cursor::checked(tokens, super::Dialect::MySql)?;
-    formats::rename_calls(&mut cursor.read_times);
     let statement = super::any_statement(&mut cursor)?;
     cursor.finish()?;
     Ok(statement)
