@@ -181,9 +181,6 @@ fn verify_and_write(folder: &Path, version: u16) {
     let view = transaction.entry(&TableName::new("other", "total"));
     let marker = if version == 1 { FORMAT_1_MARKER } else { "" };
     assert_eq!(view.unwrap().view.unwrap(), marker.to_owned() + VIEW_SQL);
-    if version > 1 {
-        verify_tickets(&database);
-    }
     transaction.undrop_table(&"dropped".into()).unwrap();
     let mut batches = database.table("types").unwrap().scan().unwrap();
     let values: Vec<_> = every_type().into_iter().map(|(_, value)| value).collect();
@@ -213,6 +210,9 @@ fn verify_and_write(folder: &Path, version: u16) {
         assert!(database.remove_history(Duration::ZERO).unwrap() > 0);
         let after: Rows = expected(table).into_iter().chain(change).collect();
         assert_eq!(read(&open(folder), table).unwrap(), after);
+    }
+    if version > 1 {
+        verify_tickets(&database);
     }
 }
 

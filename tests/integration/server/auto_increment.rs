@@ -76,5 +76,8 @@ async fn two_processes_never_commit_the_same_value() {
         .concat();
     told.sort_unstable();
     let told: Vec<_> = told.iter().map(|(id, n)| format!("{id} {n}")).collect();
-    assert_eq!(rows(first, "FROM t WHERE n >= 10 ORDER BY id").await, told);
+    assert_eq!(
+        rows(first, "SELECT * FROM t WHERE n >= 10 ORDER BY id").await,
+        told
+    );
 }

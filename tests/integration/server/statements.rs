@@ -153,7 +153,7 @@ async fn what_cannot_be_honoured_is_refused() {
         ("SET sql_mode = 'ORACLE'", "no sql_mode ORACLE"),
         ("SET transaction_isolation = 'CHAOS'", "a level such as"),
         ("SET auto_increment_increment = 0", "1 to 65535"),
-        ("SELECT 1 FOR UPDATE SKIP LOCKED", "SKIP LOCKED"),
+        ("SELECT * FROM t FOR UPDATE SKIP LOCKED", "SKIP LOCKED"),
         ("SELECT /*+ SET_VAR(time_zone = '+01:00') */ 1", "use SET"),
         ("SELECT 0b11", "no bit strings"),
         ("CREATE TABLE t (s TEXT CHARACTER SET latin1)", "utf8mb4"),

@@ -30,7 +30,7 @@ async fn every_type_has_its_mysql_type_and_comes_back_exactly() {
         ("TIMESTAMP", MYSQL_TYPE_DATETIME, moment, "9999-12-31 23:59:59.999999"),
         ("TIMESTAMP", MYSQL_TYPE_DATETIME, Value::Date(1969, 12, 31, 1, 2, 3, 4), "1969-12-31 01:02:03.000004"),
         ("TIME", MYSQL_TYPE_TIME, Value::Time(false, 0, 23, 0, 1, 500), "23:00:01.000500"),
-        ("JSON", MYSQL_TYPE_JSON, bytes(r#"{"a":[1,"\n"]}"#), r#"{"a": [1, "\n"]}"#),
+        ("JSON", MYSQL_TYPE_JSON, bytes(r#"{"a": [1, "\n"]}"#), r#"{"a": [1, "\n"]}"#),
     ];
     let server = Server::start(&[]);
     let connection = &mut server.connect().await;
