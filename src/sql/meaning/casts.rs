@@ -23,6 +23,7 @@ impl Typing<'_> {
             return Ok(planned);
         }
         let from = self.type_of(&value)?;
+        time::require_no_zone(self, &from, to)?;
         let rounding = match self.dialect {
             Dialect::Format1 if to.is_integer() => Rounding::Cut,
             _ => Rounding::Nearest,

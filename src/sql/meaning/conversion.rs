@@ -137,6 +137,7 @@ impl Typing<'_> {
     /// The value as `to`, exactly or with an error.
     pub(crate) fn convert(&self, value: Expr, to: &DataType) -> Result<Expr> {
         let from = self.type_of(&value)?;
+        time::require_no_zone(self, &from, to)?;
         if from == *to {
             return Ok(value);
         }

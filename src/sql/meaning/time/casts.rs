@@ -51,6 +51,41 @@ pub(crate) fn operands(typing: &Typing, values: &mut [Expr]) -> Result<()> {
     Ok(())
 }
 
+/// The items of an array, a map or a tuple are converted in UTC, whatever the session's zone.
+pub(crate) fn require_no_zone(typing: &Typing, from: &DataType, to: &DataType) -> Result<()> {
+    fn needs_zone(from: &DataType, to: &DataType) -> bool {
+        match (from, to) {
+            (DataType::List(from), DataType::List(to))
+            | (DataType::Map(from, _), DataType::Map(to, _)) => {
+                needs_zone(from.data_type(), to.data_type())
+            }
+            (DataType::Struct(from), DataType::Struct(to)) => {
+                let by_name = to.iter().all(|field| from.find(field.name()).is_some());
+                from.iter().zip(to).any(|(own, other)| {
+                    let named = from.find(other.name()).filter(|_| by_name);
+                    needs_zone(
+                        named.map_or(own, |(_, field)| field).data_type(),
+                        other.data_type(),
+                    )
+                })
+            }
+            _ => matches!(
+                (Kind::of(from), Kind::of(to)),
+                (Kind::Text | Kind::Date, Kind::Timestamp)
+                    | (Kind::Timestamp, Kind::Date | Kind::Time)
+            ),
+        }
+    }
+    match typing.zone.is_some() && from.is_nested() && needs_zone(from, to) {
+        true => Err(invalid(format!(
+            "{} is converted to {} only if time_zone is UTC; cast each item",
+            type_name(from),
+            type_name(to)
+        ))),
+        false => Ok(()),
+    }
+}
+
 fn plan(typing: &Typing, value: Expr, to: &DataType, excess: Excess, is_try: bool) -> Result<Expr> {
     use Kind::*;
     let (from, clock) = (typing.type_of(&value)?, typing.clock());

@@ -13,7 +13,7 @@ mod spans;
 mod syntax;
 
 pub(super) use arithmetic::{arithmetic, negate};
-pub(super) use casts::{cast, convert, operands};
+pub(super) use casts::{cast, convert, operands, require_no_zone};
 pub(crate) use spans::series;
 pub(super) use syntax::syntax;
 

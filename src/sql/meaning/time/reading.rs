@@ -104,8 +104,10 @@ pub(super) fn to_timestamp(typing: &Typing, name: &str, mut args: Vec<Expr>) -> 
         _ => (1, None),
     };
     let instant = match (args.len(), typing.kind_of(&args[0])?) {
-        (1, Kind::Number) => convert::from_epoch(&typing.clock(), per_second, false)
-            .call(vec![typing.count_of_units(args.remove(0))?]),
+        (1, Kind::Number) => {
+            let count = typing.count_of_units(args.remove(0))?;
+            return Ok(convert::from_epoch(&typing.clock(), per_second, false).call(vec![count]));
+        }
         (1, _) => typing.cast(args.remove(0), &typing.timestamp())?,
         _ => by_format(typing, args, Target::Timestamp, false)?,
     };
