@@ -1,8 +1,10 @@
 //! JSON values: text whose field has Arrow's `arrow.json` mark. They compare by value, as in MySQL.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, CastKind, JsonPathElem};
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, CastKind, FunctionArg, FunctionArgExpr, FunctionArguments, JsonPathElem,
+};
 use upfuse_storage::ColumnType;
 
 use super::typing::Function;
@@ -16,6 +18,8 @@ use crate::sql::scan::as_json;
 
 /// `CAST(x AS JSON[])`
 const ITEMS: &str = "json_array_items";
+/// The argument of `unnest`.
+const UNNESTED: &str = "\u{1f}unnested";
 
 #[rustfmt::skip]
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -32,6 +36,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&["json_type", "json_typeof", "json_length", "json_array_length", "json_keys"], 1..=2, describe),
     (&["json_contains"], 2..=3, contains),
     (&[ITEMS], 1..=1, |typing, _, mut args| items(typing, args.remove(0))),
+    (&[UNNESTED], 1..=1, |typing, _, mut args| match is_json(typing, &args[0]) {
+        true => items(typing, args.remove(0)),
+        false => Ok(args.remove(0)),
+    }),
 ];
 
 const TYPEOF_NAMES: KindNames = KindNames {
@@ -88,6 +96,14 @@ pub(super) fn syntax(expr: ast::Expr, _: Dialect) -> Result<ast::Expr> {
         Expr::TypedString(typed) if named(&typed.data_type) == Some(ColumnType::Json) => {
             call("parse_json", vec![Expr::Value(typed.value)])
         }
+        Expr::Function(mut function) if function.name.to_string() == "unnest" => {
+            if let FunctionArguments::List(list) = &mut function.args
+                && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))] = &mut list.args[..]
+            {
+                *value = call(UNNESTED, vec![value.clone()]);
+            }
+            Expr::Function(function)
+        }
         Expr::JsonAccess { value, path } => path.path.into_iter().fold(*value, |value, step| {
             let key = match step {
                 JsonPathElem::Dot { key, .. } => syntax::text(key),
@@ -112,6 +128,43 @@ pub(crate) fn is_json(typing: &Typing, value: &Expr) -> bool {
         && value
             .to_field(typing.schema)
             .is_ok_and(|(_, field)| is_json_field(&field))
+}
+
+pub(super) fn has_json_items(typing: &Typing, list: &Expr) -> bool {
+    matches!(typing.type_of(list), Ok(DataType::List(item)) if is_json_field(&item))
+}
+
+/// The type of `[a, b]` or `{'k': a}`, with marks on the parts that are JSON.
+fn marked_type(typing: &Typing, value: &Expr) -> Result<DataType> {
+    let part = |field: &FieldRef, value: &Expr| {
+        let field = Field::clone(field).with_data_type(marked_type(typing, value)?);
+        Ok(if is_json(typing, value) {
+            as_json(field)
+        } else {
+            field
+        })
+    };
+    let found = typing.type_of(value)?;
+    let Expr::ScalarFunction(call) = value else {
+        return Ok(found);
+    };
+    Ok(match (call.name(), found) {
+        ("make_array", DataType::List(item)) if are_json(typing, &call.args) => {
+            DataType::List(as_json(Field::clone(&item)).into())
+        }
+        (name @ ("struct" | "named_struct"), DataType::Struct(fields)) => {
+            let width = if name == "struct" { 1 } else { 2 };
+            let parts = fields
+                .iter()
+                .zip(call.args.iter().skip(width - 1).step_by(width));
+            DataType::Struct(
+                parts
+                    .map(|(field, value)| part(field, value))
+                    .collect::<Result<_>>()?,
+            )
+        }
+        (_, found) => found,
+    })
 }
 
 /// Whether a choice among these values is JSON: some are, and the others are NULL.
@@ -152,7 +205,15 @@ pub(super) fn encoded(typing: &Typing, value: Expr) -> Result<Expr> {
     if is_json(typing, &value) {
         return Ok(value);
     }
-    Ok(kernels::encode(typing.is_mysql()).call(vec![value]))
+    let found = typing.type_of(&value)?;
+    if typing.is_mysql() && matches!(found, DataType::Timestamp(..) | DataType::Time64(_)) {
+        return Ok(kernels::mysql_time().call(vec![typing.text(value)?]));
+    }
+    let value = match marked_type(typing, &value)? {
+        marked if marked != found => datafusion::logical_expr::cast(value, marked),
+        _ => value,
+    };
+    Ok(kernels::encode().call(vec![value]))
 }
 
 /// Any value as JSON; text must be JSON.
@@ -261,7 +322,7 @@ fn contains(typing: &Typing, _: &str, mut args: Vec<Expr>) -> Result<Expr> {
 
 /// The items of a JSON array, as an ARRAY of JSON values.
 pub(crate) fn items(typing: &Typing, value: Expr) -> Result<Expr> {
-    let item = arrow::datatypes::Field::new_list_field(DataType::Utf8View, true);
+    let item = Field::new_list_field(DataType::Utf8View, true);
     let list = DataType::List(as_json(item).into());
     Ok(kernels::shaped(ITEMS, &list, false).call(vec![document(typing, value)?]))
 }

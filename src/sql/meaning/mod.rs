@@ -25,6 +25,7 @@ mod casts;
 mod choices;
 mod comparison;
 mod conversion;
+mod grouping;
 pub(crate) mod guards;
 pub(crate) mod json;
 mod late_filters;

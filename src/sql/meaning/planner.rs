@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan,
 use datafusion::prelude::{array_element, get_field};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
 
-use super::{Typing, lists, marks, sets, shown, sorting, subqueries};
+use super::{Typing, grouping, lists, marks, sets, shown, sorting, subqueries};
 use crate::sql::error::{self, unsupported};
 use crate::sql::parse::Dialect;
 use crate::sql::settings::Zone;
@@ -40,7 +40,7 @@ impl Meaning {
 
     /// Applies the rules for whole steps of a plan, for which DataFusion has no hook.
     pub(crate) fn finish(&self, plan: LogicalPlan) -> error::Result<LogicalPlan> {
-        sorting::by_value(self, plan)
+        grouping::by_value(self, sorting::by_value(self, plan)?)
     }
 
     /// The plan of a query whose rows someone will look at.

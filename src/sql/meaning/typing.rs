@@ -208,7 +208,9 @@ impl Typing<'_> {
                 false => self.convert(arg, wanted.data_type()),
             },
         );
-        Ok(function.call(converted.collect::<Result<_>>()?))
+        let args = converted.collect::<Result<Vec<_>>>()?;
+        let is_json = function.name() == "array_element" && json::has_json_items(self, &args[0]);
+        Ok(json::marked_if(is_json, function.call(args)))
     }
 
     /// The error for a function or operator that is not defined on these types.

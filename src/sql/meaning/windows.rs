@@ -27,6 +27,9 @@ pub(super) const NAMES: &[&str] = &[
     "rank",
     "row_number",
 ];
+/// More rows than a partition has, and more microseconds than lie between two times. A position
+/// can be added to it without overflow.
+const MAX_DISTANCE: u64 = 1 << 61;
 const DAY_US: i64 = 86_400_000_000;
 
 pub(super) fn plan(typing: &Typing, mut call: WindowFunction) -> Result<Expr> {
@@ -201,8 +204,7 @@ fn measured_time(typing: &Typing, key: Expr, frame: &mut WindowFrame) -> Result<
     for (offset, span) in offsets(frame).zip(&intervals) {
         let micros =
             i128::from(span.days) * i128::from(DAY_US) + i128::from(span.nanoseconds / 1000);
-        // No two times are further apart.
-        *offset = micros.min(1 << 61).to_string();
+        *offset = micros.min(MAX_DISTANCE.into()).to_string();
     }
     Ok(match found {
         DataType::Date32 => cast(cast(key, DataType::Int32), DataType::Int64) * lit(DAY_US),
@@ -216,6 +218,13 @@ fn measured_time(typing: &Typing, key: Expr, frame: &mut WindowFrame) -> Result<
 /// A frame such as `1 PRECEDING AND 2 PRECEDING` is empty, where DataFusion would refuse it.
 fn check_bounds(frame: &mut WindowFrame) -> Result<()> {
     use WindowFrameBound::{CurrentRow, Following, Preceding};
+    for bound in [&mut frame.start_bound, &mut frame.end_bound] {
+        if let Preceding(ScalarValue::UInt64(Some(rows)))
+        | Following(ScalarValue::UInt64(Some(rows))) = bound
+        {
+            *rows = MAX_DISTANCE.min(*rows);
+        }
+    }
     let exceeds = |a: &ScalarValue, b: &ScalarValue| {
         let size = |offset: &ScalarValue| offset.to_string().parse::<f64>().ok();
         size(a).zip(size(b)).is_some_and(|(a, b)| a > b)
@@ -227,7 +236,7 @@ fn check_bounds(frame: &mut WindowFrame) -> Result<()> {
         (Preceding(near), Preceding(far)) | (Following(far), Following(near))
             if exceeds(far, near) =>
         {
-            let before_all = || Preceding(ScalarValue::UInt64(Some(1 << 62)));
+            let before_all = || Preceding(ScalarValue::UInt64(Some(MAX_DISTANCE)));
             *frame = WindowFrame::new_bounds(WindowFrameUnits::Rows, before_all(), before_all());
         }
         _ => {}

@@ -66,7 +66,13 @@ async fn every_type_has_its_mysql_type_and_comes_back_exactly() {
     assert_eq!(rows(connection, &select.replace('?', "0")).await, expected);
 
     for (n, (name, _, value, _)) in cases.iter().enumerate() {
-        let matching = format!("SELECT count(*) FROM t WHERE c{n} = ?");
+        // Text that meets JSON is a string.
+        let given = if *name == "JSON" {
+            "CAST(? AS JSON)"
+        } else {
+            "?"
+        };
+        let matching = format!("SELECT count(*) FROM t WHERE c{n} = {given}");
         let count = connection.exec_first(matching, (value,)).await;
         assert_eq!(count.unwrap(), Some(1), "{name}");
     }

@@ -116,40 +116,46 @@ pub(crate) fn parse(is_try: bool) -> Arc<ScalarUDF> {
     function.giving_json().shared()
 }
 
-/// MySQL writes a time with all six digits after the point.
-fn encoded(values: &ArrayRef, is_mysql: bool) -> Result<ArrayRef> {
-    let pads = is_mysql
-        && matches!(
-            values.data_type(),
-            DataType::Timestamp(..) | DataType::Time64(_)
-        );
+fn encoded(values: &ArrayRef) -> Result<ArrayRef> {
     let (column, nulls) = (JsonColumn::new(values, false), values.logical_nulls());
     written(values.len(), |row, out| {
         column.write(row, out);
-        if pads && out.pop().is_some() {
-            let digits = out.split_once('.').map(|(_, digits)| digits.len());
-            out.push_str(
-                ".000000\""
-                    .get(digits.map_or(0, |digits| digits + 1)..)
-                    .unwrap_or("\""),
-            );
-        }
         Ok(nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)))
     })
 }
 
 /// A value of any type as JSON; text becomes a string.
-pub(crate) fn encode(is_mysql: bool) -> Arc<ScalarUDF> {
-    let body = move |args: &[ArrayRef]| encoded(&args[0], is_mysql);
-    let name = in_dialect("to_json", is_mysql);
-    (Scalar::of_arrays(&name, 1..=1, |_| DataType::Utf8View, body).giving_json()).shared()
+pub(crate) fn encode() -> Arc<ScalarUDF> {
+    let body = |args: &[ArrayRef]| encoded(&args[0]);
+    (Scalar::of_arrays("to_json", 1..=1, |_| DataType::Utf8View, body).giving_json()).shared()
+}
+
+/// The text of a time as MySQL puts it into JSON: no offset, and six digits after the point.
+pub(crate) fn mysql_time() -> Arc<ScalarUDF> {
+    let write = |time: &str, out: &mut String| {
+        let clock = time.find(':').unwrap_or(0);
+        let end = time[clock..]
+            .find(['+', '-', 'Z'])
+            .map_or(time.len(), |at| clock + at);
+        let (whole, digits) = time[..end].split_once('.').unwrap_or((&time[..end], ""));
+        out.extend([
+            "\"",
+            whole,
+            ".",
+            digits,
+            &"000000"[digits.len().min(6)..],
+            "\"",
+        ]);
+        Ok(true)
+    };
+    to_text("mysql_json_time", write).giving_json().shared()
 }
 
 /// Values of any type for a JSON column. Text must be JSON already.
 pub(crate) fn to_json_text(values: &ArrayRef) -> Result<ArrayRef> {
     match values.data_type().is_string() {
         true => rewritten(&strict_cast(values, &DataType::Utf8View)?, write_parsed),
-        false => encoded(values, false),
+        false => encoded(values),
     }
 }
 

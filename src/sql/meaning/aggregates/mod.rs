@@ -8,6 +8,7 @@ mod values;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::{AggregateUDF, Expr};
 
@@ -46,6 +47,19 @@ pub(crate) fn declared(name: &str) -> Option<Arc<AggregateUDF>> {
 
 pub(super) fn plan(typing: &Typing, call: AggregateFunction) -> Result<Expr> {
     let given = call.params;
+    let is_nested = |part: &Expr| {
+        Ok(matches!(
+            part,
+            Expr::AggregateFunction(_) | Expr::WindowFunction(_)
+        ))
+    };
+    for arg in &given.args {
+        if arg.exists(is_nested)? {
+            return Err(invalid(
+                "an aggregate cannot hold another or a window function; compute the inner one in a subquery",
+            ));
+        }
+    }
     let call = Call {
         typing,
         name: call.func.name(),

@@ -119,6 +119,10 @@ fn refuse_clauses(call: &Function, name: &str, is_aggregate: bool, is_window: bo
         (call.over.is_some() && !takes_clauses && !is_window, "OVER"),
         (call.filter.is_some() && !takes_clauses, "FILTER"),
         (is_distinct && !takes_clauses, "DISTINCT"),
+        (
+            has(|clause| matches!(clause, FunctionArgumentClause::Limit(_))),
+            "LIMIT",
+        ),
         (has_order && !takes_clauses, "ORDER BY"),
         (
             !call.within_group.is_empty() && !takes_clauses,

@@ -108,9 +108,11 @@ fn list(call: Call, args: Vec<Expr>) -> Result<Expr> {
     call.collected(Reduction::List, args, required, result)
 }
 
-/// To MySQL every argument is a value; to DuckDB the second is the separator.
+/// To MySQL every argument is a value; to DuckDB a second that is constant text is the separator.
 fn concatenate(call: Call, mut args: Vec<Expr>) -> Result<Expr> {
-    if call.typing.is_mysql() || args.len() > 2 {
+    let separator = call.typing.constant(&args[1]);
+    let separates = args.len() == 2 && separator.is_some_and(|given| given.try_as_str().is_some());
+    if call.typing.is_mysql() || !separates {
         args.push(lit(","));
     }
     join(call, args)
