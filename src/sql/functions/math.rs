@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Float64Type};
 use datafusion::logical_expr::ScalarUDF;
 
-use super::operands::{NoValue, Row, kernel, refuse, variant};
+use super::operands::{NoValue, Row, kernel, refuse};
 
 /// Which way a value between two results goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -149,7 +149,7 @@ pub(crate) fn real(
     undefined: Undefined,
     compute: fn(f64, f64) -> f64,
 ) -> Arc<ScalarUDF> {
-    let name = variant(name, !matches!(undefined, Undefined::Ieee));
+    let name = format!("{name} or {undefined:?}");
     kernel(&name, DataType::Float64, move |args| {
         let firsts = args.number::<Float64Type>(0)?;
         let lasts = args.number::<Float64Type>(args.arrays.len() - 1)?;
@@ -163,7 +163,10 @@ pub(crate) fn real(
                 // MySQL has no such arguments, so it has no say on them.
                 Undefined::Null if first.is_finite() && last.is_finite() => Err(NoValue::Null),
                 Undefined::Error if first.is_finite() && last.is_finite() => {
-                    refuse("overflow: the result is out of range for a DOUBLE")
+                    match result.is_nan() {
+                        true => refuse("the result is not a real number"),
+                        false => refuse("overflow: the result is out of range for a DOUBLE"),
+                    }
                 }
                 // The processor's NaN is negative, and would sort below every number.
                 _ if result.is_nan() => Ok(f64::NAN),

@@ -49,6 +49,7 @@ fn of_integers(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
 }
 
 /// Outside its domain a function gives NaN or an infinity in DuckDB, and NULL or an error in MySQL.
+/// Embedded, `sqrt` and `power` fail there, as DataFusion's do.
 fn real(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
     let is_mysql = typing.is_mysql();
     let compute: fn(f64, f64) -> f64 = match (name, args.len()) {
@@ -80,6 +81,7 @@ fn real(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
         _ => |x, _| x.to_degrees(),
     };
     let undefined = match name {
+        "sqrt" | "power" if !is_mysql => Undefined::Error,
         _ if !is_mysql => Undefined::Ieee,
         "acosh" | "atanh" => Undefined::Ieee,
         "exp" | "power" | "cot" | "degrees" => Undefined::Error,
