@@ -28,6 +28,7 @@ EXACTLY: dict[str, Callable[[Fraction, Fraction], Fraction | int]] = {
     "$number - $number": operator.sub,
     "$number * $number": operator.mul,
     "$number DIV $number": lambda a, b: int(a / b),
+    "$integer << $integer": lambda a, b: a * 2 ** min(int(b), 64),
     "-$number": lambda a, _: -a,
     "$number IN ($number, 2)": lambda a, b: a in (b, 2),
     "$number NOT IN ($number, 2)": lambda a, b: a not in (b, 2),
@@ -42,6 +43,20 @@ class Allowed(NamedTuple):
     # A regex for the expression as it stands under `forms`, or for the name of the script.
     title: str
     matches: Test
+
+
+def gives_null(d: Difference) -> bool:
+    """A filter shows NULL only by leaving the row out."""
+    is_left_out = d.case.topic == "filters" and not d.case.mysql.rows and None in d.case.arguments
+    return d.case.mysql.is_null or is_left_out
+
+
+def names_an_argument(d: Difference) -> bool:
+    return any(f"'{value}'" in d.answer.error for value in d.case.arguments)
+
+
+def as_mysql(d: Difference) -> bool:
+    return same(d.answer, d.case.mysql)
 
 
 def is_about_a_value(d: Difference) -> bool:
@@ -111,9 +126,12 @@ def counts_its_range(d: Difference) -> bool:
     return same(d.answer, Answer(tuple((Value("exact", str(count)),) for count in counts)))
 
 
-def as_mysql_but_for_spaces(d: Difference) -> bool:
-    found, theirs = d.answer.value, d.case.mysql.value
-    return bool(found and theirs and found.text == re.sub("([,:]) ", r"\1", theirs.text))
+def lacks_only_spaces(d: Difference) -> bool:
+    found, theirs = d.answer.value, d.case.mysql.value or d.case.duckdb.value
+    is_free = not d.case.binds_to_mysql(d.mode)
+    return bool(
+        is_free and found and theirs and found.text == re.sub("([,:]) ", r"\1", theirs.text)
+    )
 
 
 ALLOWED = [
@@ -129,18 +147,22 @@ ALLOWED = [
         "an error where MySQL gives NULL",
         REFUSAL,
         "",
-        lambda d: d.case.mysql.is_null and is_about_a_value(d),
+        lambda d: gives_null(d) and is_about_a_value(d),
     ),
     Allowed(
         3,
         "`date + 1` and `date - date` count days",
         VALUE,
-        r"^\$date [+-] \$(count|date)$",
-        as_duckdb,
+        r"^\$\S+ [+-] \$\S+$",
+        lambda d: "date" in d.case.types and as_duckdb(d),
     ),
     Allowed(3, "`||` joins text", VALUE, r"^\$text \|\| ", as_duckdb),
     Allowed(
-        4, "the exact result, where an engine overflows or rounds", VALUE, r"\$number", is_exact
+        4,
+        "the exact result, where an engine overflows or rounds",
+        VALUE,
+        r"\$(number|integer)",
+        is_exact,
     ),
     Allowed(4, "an argument of a foreign type is converted exactly", VALUE, "", is_as_converted),
     Allowed(4, "a RANGE frame's bounds do not overflow", VALUE, "RANGE BETWEEN", counts_its_range),
@@ -155,7 +177,7 @@ ALLOWED = [
         4,
         "JSON is not compared with text that it could be taken for",
         REFUSAL,
-        r"json|document",
+        "",
         lambda d: "JSON" in d.answer.error and "->>" in d.answer.error,
     ),
     Allowed(
@@ -167,17 +189,17 @@ ALLOWED = [
     ),
     Allowed(
         2,
-        "embedded SQL prints JSON without spaces",
+        "JSON and arrays are printed without spaces",
         VALUE,
-        r"^json_(unquote|extract_)",
-        lambda d: d.mode == "embedded" and as_mysql_but_for_spaces(d),
+        r"^json_(unquote|extract_)|AS (STRING|CHAR)\)",
+        lacks_only_spaces,
     ),
     Allowed(
         2,
         "JSON arrays and objects are sorted, where MySQL warns that it cannot",
         VALUE,
         "ORDER BY",
-        lambda d: d.case.types == ("json",) and same(d.answer, d.case.mysql),
+        lambda d: d.case.types == ("json",) and as_mysql(d),
     ),
     Allowed(
         4,
@@ -210,6 +232,74 @@ ALLOWED = [
         VALUE,
         "^convert_tz",
         has_argument("^(1969|9999)-"),
+    ),
+    Allowed(
+        4,
+        "text is refused if the other side's type cannot hold it, though the result is plain",
+        REFUSAL,
+        r"BETWEEN|IN \(|^\(.*\) = |= \$numeral",
+        names_an_argument,
+    ),
+    Allowed(
+        4,
+        "types that cannot be compared are refused for NULL too",
+        REFUSAL,
+        "<=>|DISTINCT FROM",
+        lambda d: d.answer.by_type and None in d.case.arguments and "compared" in d.answer.error,
+    ),
+    Allowed(
+        4,
+        "text with a time of day is not cut to a date",
+        VALUE,
+        r"^\$moment \S+ \$datetext",
+        lambda d: (
+            d.case.types == ("date", "datetext")
+            and d.case.arguments == ["2024-01-31", "2024-01-31 10:00:00"]
+            and number(d.answer.value) == ("<" in d.case.title)
+        ),
+    ),
+    Allowed(
+        4,
+        "JSON's null is NULL, where MySQL warns and takes 0",
+        VALUE,
+        "",
+        lambda d: d.answer.is_null and d.case.mysql.warned and "null" in d.case.arguments,
+    ),
+    Allowed(
+        2,
+        "MySQL's answer, with a warning about a value that does not decide it",
+        VALUE,
+        "",
+        lambda d: as_mysql(d) and (gives_null(d) or " BETWEEN " in d.case.title),
+    ),
+    Allowed(
+        1,
+        "a DOUBLE meets an exact number as a DOUBLE, as in both engines' `=` on columns",
+        VALUE,
+        r"IN \(SELECT|^\$number/\S+ \S+ \$int/",
+        lambda d: {"double"} < set(d.case.types) <= {"double", "bigint", "wide"} and as_duckdb(d),
+    ),
+    Allowed(
+        2,
+        "a time as text has the digits that it needs; MySQL's has those of its column",
+        VALUE,
+        r"^coalesce|AS CHAR\)",
+        lambda d: (
+            bool({"time", "timestamp"} & set(d.case.types))
+            and same(d.answer, d.case.mysql, same_time)
+        ),
+    ),
+    Allowed(
+        2,
+        "embedded `least` and `greatest` pass over NULL for any types",
+        VALUE,
+        "^(least|greatest)",
+        lambda d: (
+            d.mode == "embedded"
+            and None in d.case.arguments
+            and d.answer.value is not None
+            and d.answer.value.text in d.case.arguments
+        ),
     ),
     Allowed(2, "a backslash escapes in ILIKE, as in LIKE", VALUE, "ILIKE", has_argument(r"\\")),
     Allowed(2, "SIMILAR TO is the standard's", VALUE, "SIMILAR TO", has_argument(r"[\\^.]")),

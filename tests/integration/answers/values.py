@@ -166,12 +166,17 @@ def same(
 def in_any_order(rows: tuple[Row, ...]) -> tuple[Row, ...]:
     """Sorts rows so that those of different engines line up."""
 
-    def key(value: Value | None) -> tuple[int, float, Decimal, str]:
+    def key(row: Row) -> tuple[list[tuple[int, float, str]], list[Decimal]]:
+        # The last digits differ between engines, so they only break ties.
+        amounts = [each for each in map(number, row) if each is not None and each.is_finite()]
+        return list(map(rough, row)), amounts
+
+    def rough(value: Value | None) -> tuple[int, float, str]:
         if value is None:
-            return 0, 0, Decimal(0), ""
+            return 0, 0, ""
         amount = number(value)
         if amount is not None and amount.is_finite():
-            return 1, round(float(amount), QUOTIENT_SCALE - 1), amount.to_integral(), ""
-        return 2, 0, Decimal(0), moment(value.text).lower().replace(" ", "")
+            return 1, round(float(amount), QUOTIENT_SCALE - 1), ""
+        return 2, 0, moment(value.text).lower().replace(" ", "")
 
-    return tuple(sorted(rows, key=lambda row: [key(value) for value in row]))
+    return tuple(sorted(rows, key=key))

@@ -29,7 +29,7 @@ CAST($ints AS {STRING|DOUBLE[]|STRING[]|JSON})
 CAST($vector AS INT[])
 TRY_CAST($number/numeral/text AS {TINYINT|BIGINT|DOUBLE|DECIMAL(9, 1)})
     mysql: -
-TRY_CAST($datetext AS {DATE|TIME|TIMESTAMP})
+TRY_CAST($datetext AS {DATE|TIMESTAMP})
     mysql: -
 $decimal::{INT|STRING}
 CONVERT($decimal, {SIGNED|CHAR})

@@ -7,7 +7,7 @@ $time {=|<} $time/datetext
 $boolean = $boolean/int
 $nonfinite {=|<|>} $nonfinite
 $int/decimal/double {IN|NOT IN} ($decimal, $int)
-$date {IN|NOT IN} ($timestamp, $datetext)
+$date {IN|NOT IN} ($timestamp, '2024-01-31 10:00:00', '2024-02-29')
 $int/decimal {BETWEEN|NOT BETWEEN} $decimal AND $double
 $moment BETWEEN $datetext AND $date
 $text {LIKE|NOT LIKE} $pattern

@@ -8,7 +8,7 @@ $number DIV $number
     follows: mysql
 {-|+}$number
 -$tinyint
-$int + $int * $int / 2
+$count + $count * $count / 2
 $integer {&|<<|>>} $integer
 $integer | $integer
 $int ^ $int
@@ -62,6 +62,7 @@ NOT $int = $int
 $int = $int IS NULL
 $int = 2 || $int = 0
     embedded: -
+    refusable: naming OR
 $boolean && $boolean
 
 -- Choices

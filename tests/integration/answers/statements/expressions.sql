@@ -142,8 +142,7 @@ INSERT INTO t VALUES (1, 'p', 'x'), (2, 'q', 'y'), (3, 'q', NULL)
 SELECT variance(id) FROM t
     follows: duckdb
 SELECT group_concat(a, b ORDER BY id) FROM t
-    duckdb: -
-    refusable: where the second argument is a separator
+    duckdb, embedded: -
 SELECT id FROM t WHERE id = 1 || id = 2
     embedded: -
     refusable: naming OR

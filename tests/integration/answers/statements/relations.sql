@@ -20,7 +20,7 @@ SELECT id FROM t ORDER BY n
     follows: duckdb
 SELECT id FROM t ORDER BY n DESC NULLS FIRST
 SELECT id, row_number() OVER (ORDER BY n DESC) FROM t
-SELECT group_concat(id ORDER BY n DESC) FROM t
+SELECT group_concat(id ORDER BY n + 2 DESC) FROM t
 SELECT n FROM t UNION ALL SELECT 7 ORDER BY 1 DESC
 
 -- Set operations count duplicates

@@ -66,7 +66,9 @@ SELECT 'a' = 'A' COLLATE utf8mb4_0900_ai_ci
 -- Pipes that join text
 SET sql_mode = 'PIPES_AS_CONCAT'
     embedded, duckdb: -
-SELECT 'a' || 'b', 1 || 2
+SELECT 'a' || 'b'
+SELECT 1 || 2
+    refusable: naming concat
 
 -- Two source rows match and one acts
 CREATE TABLE t (id INT, n INT)
