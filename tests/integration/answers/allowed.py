@@ -55,6 +55,12 @@ def names_an_argument(d: Difference) -> bool:
     return any(f"'{value}'" in d.answer.error for value in d.case.arguments)
 
 
+def passes_its_type(d: Difference) -> bool:
+    results = (number(row[0]) for row in d.case.mysql.rows)
+    limit = 10**24 if "wide" in d.case.types else 2**63
+    return "overflows" in d.answer.error and any(each and abs(each) >= limit for each in results)
+
+
 def as_mysql(d: Difference) -> bool:
     return same(d.answer, d.case.mysql)
 
@@ -130,7 +136,10 @@ def lacks_only_spaces(d: Difference) -> bool:
     found, theirs = d.answer.value, d.case.mysql.value or d.case.duckdb.value
     is_free = not d.case.binds_to_mysql(d.mode)
     return bool(
-        is_free and found and theirs and found.text == re.sub("([,:]) ", r"\1", theirs.text)
+        is_free
+        and found
+        and theirs
+        and found.text == re.sub("([,:]) ", r"\1", theirs.text).replace("NULL", "null")
     )
 
 
@@ -270,7 +279,10 @@ ALLOWED = [
         "MySQL's answer, with a warning about a value that does not decide it",
         VALUE,
         "",
-        lambda d: as_mysql(d) and (gives_null(d) or " BETWEEN " in d.case.title),
+        lambda d: (
+            as_mysql(d)
+            and (gives_null(d) or bool(re.search("BETWEEN|^least|^greatest", d.case.title)))
+        ),
     ),
     Allowed(
         1,
@@ -300,6 +312,59 @@ ALLOWED = [
             and d.answer.value is not None
             and d.answer.value.text in d.case.arguments
         ),
+    ),
+    Allowed(
+        4,
+        "a sum past 64 bits, or a quotient past 38 digits, is refused",
+        REFUSAL,
+        r"^(sum|avg)\(|^\$number / ",
+        passes_its_type,
+    ),
+    Allowed(
+        2,
+        "embedded SQL refuses a name to which the engines give different meanings",
+        REFUSAL,
+        r"^(microsecond|yearweek|dayofweek|weekday)\(",
+        lambda d: d.mode == "embedded" and "engines disagree" in d.answer.error,
+    ),
+    Allowed(
+        3,
+        "a trailing space counts when text is compared",
+        VALUE,
+        r"^field\(",
+        lambda d: d.case.arguments[0] in ("", " ") and {"", " "} <= set(d.case.arguments),
+    ),
+    Allowed(
+        3,
+        "a float as text has all its digits, in a form that DuckDB's differs from",
+        VALUE,
+        r"AS CHAR\)",
+        lambda d: (
+            (d.mode == "wire" or d.case.arguments == ["NaN"])
+            and d.case.types in [("float",), ("nonfinite",)]
+            and same_value(d.answer.value, Value("exact", str(d.case.arguments[0])))
+        ),
+    ),
+    Allowed(
+        4,
+        "a number beside text in an array becomes text",
+        VALUE,
+        r"^make_(array|list)\(",
+        lambda d: str(d.answer).endswith(',"2"]') and not d.case.duckdb.clean,
+    ),
+    Allowed(
+        2,
+        "over the wire, text with an exponent is no integer, as MySQL would cut it",
+        VALUE,
+        r"^TRY_CAST.*INT\)",
+        lambda d: d.mode == "wire" and d.answer.is_null and d.case.arguments == ["1e2"],
+    ),
+    Allowed(
+        2,
+        "`$1` is a group in a replacement, as in MySQL",
+        VALUE,
+        "^regexp_replace",
+        has_argument(r"\$1"),
     ),
     Allowed(2, "a backslash escapes in ILIKE, as in LIKE", VALUE, "ILIKE", has_argument(r"\\")),
     Allowed(2, "SIMILAR TO is the standard's", VALUE, "SIMILAR TO", has_argument(r"[\\^.]")),

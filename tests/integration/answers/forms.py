@@ -167,6 +167,8 @@ def signatures(form: Entry, effort: Effort) -> Iterator[tuple[tuple[Domain, ...]
         is_mixed = len(natural) > MOST_OWN_COMBINATIONS and len(set(domains)) > 1
         if not is_mixed or is_drawn(form, domains, effort.mixed):
             yield domains, False
+    if "foreign" in form.notes:
+        return
     tried = [group if group == [DOMAINS["size"]] else group + TYPES for group in own]
     first = [group[:1] for group in own]
     others = list(itertools.product(*tried[:2], *first[2:]))

@@ -6,6 +6,7 @@ An entry is a line of SQL, and the indented `key: text` lines under it:
 |---|---|
 | `mysql`, `duckdb`, `wire`, `embedded` | The same meaning as spelled there, or `-` for none |
 | `follows` | The engine whose meaning embedded SQL has, where the two differ |
+| `foreign` | Which other entry tries foreign types in its place |
 | `refusable` | Why upfuse may always refuse it, although an engine runs it |
 
 `{a|b}` makes an entry for each choice. In the indented lines `@1` is the first choice made.

@@ -3,6 +3,7 @@ $number {+|-|*|/|%} $number
 $tinyint {+|-|*|/|%} $tinyint
 $float {+|*|/} $float
 $nonfinite {+|*|/} $nonfinite
+    foreign: the same on numbers
 $number DIV $number
     duckdb: CAST(trunc($1 / $2) AS HUGEINT)
     follows: mysql

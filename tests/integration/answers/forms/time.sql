@@ -56,6 +56,8 @@ $moment + INTERVAL 1 {HOUR|MONTH} * $count
     mysql: $1 + INTERVAL ($2) @1
 $date + $time
 $timestamp + ($timestamp - $timestamp)
+    wire: -
+    foreign: + and - of numbers
     mysql: $1 + INTERVAL timestampdiff(MICROSECOND, $3, $2) MICROSECOND
     duckdb: $1 + to_microseconds(epoch_us($2) - epoch_us($3))
 {date_add|adddate}($moment/datetext, INTERVAL 1 {HOUR|DAY|MONTH})
@@ -132,7 +134,8 @@ from_unixtime($seconds, '%Y-%m-%d %H:%i:%s')
     duckdb: strptime($1, '%Y-%m-%d %H:%M:%S')
 {strptime|str_to_timestamp|to_timestamp}($datetext, '%Y-%m-%d')
     duckdb: strptime($1, '%Y-%m-%d')
-to_timestamp($datetext)
+to_timestamp($datetext/moment)
+    foreign: to_timestamp of seconds
     mysql: CAST($1 AS DATETIME(6))
     duckdb: CAST($1 AS TIMESTAMP)
 make_date(2024, $count, $count)
