@@ -58,7 +58,7 @@ impl Step {
             Ok(total)
         };
         let function = Scalar::new(&name, 2..=usize::MAX, move |_| result.clone(), body);
-        function.with_details(steps).shared().call(args)
+        function.strict().with_details(steps).shared().call(args)
     }
 
     pub(crate) fn divides(self) -> bool {

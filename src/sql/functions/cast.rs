@@ -70,7 +70,7 @@ impl Conversion {
             Ok(ColumnarValue::Array(self.apply(&values, &to)?))
         };
         let function = Scalar::new(&name, 1..=1, move |_| returns.clone(), body);
-        Ok(function.shared().call(vec![value]))
+        Ok(function.strict().shared().call(vec![value]))
     }
 
     pub(crate) fn apply(self, values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -127,8 +127,8 @@ impl Conversion {
                 };
                 cast(&whole, to)?
             }
-            // A float counts as the digits that it prints.
-            _ if from.is_floating() => self.parsed(values, to)?,
+            // A float counts as the digits that its double prints.
+            _ if from.is_floating() => self.parsed(&cast(values, &DataType::Float64)?, to)?,
             _ if from.is_decimal() && to.is_integer() && self.rounding == Rounding::Nearest => {
                 cast(&cast(values, &DataType::Decimal128(MAX_DIGITS, 0))?, to)?
             }
@@ -165,10 +165,7 @@ impl Conversion {
                 let doubles: Float64Array = values.as_primitive::<Decimal128Type>().unary(nearest);
                 Ok(Arc::new(doubles))
             }
-            (from, _) if from.is_decimal() => {
-                let rounding = Rounding::Nearest;
-                Self { rounding, ..self }.parsed(values, to)
-            }
+            (from, _) if from.is_decimal() => self.parsed(values, to),
             _ => Ok(cast(values, to)?),
         }
     }
@@ -177,23 +174,15 @@ impl Conversion {
         let texts = cast(values, &DataType::Utf8View)?;
         let each = texts.as_string_view().iter();
         Ok(match to {
-            DataType::Float64 => {
-                // Digits of a whole number that a double would change are not read implicitly.
-                let is_kept = |text: &str, value: f64| {
-                    self.rounding != Rounding::Exact
-                        || text
-                            .parse::<i128>()
-                            .map_or(true, |whole| value as i128 == whole)
-                };
-                let read = |text| numbers::float_in(text).filter(|&value| is_kept(text, value));
-                Arc::new(Float64Array::from_iter(each.map(|text| read(text?))))
-            }
+            DataType::Float64 => Arc::new(Float64Array::from_iter(
+                each.map(|text| numbers::float_in(text?)),
+            )),
             DataType::Float32 => Arc::new(Float32Array::from_iter(
                 each.map(|text| numbers::float_in(text?)),
             )),
             _ if to.is_numeric() => {
                 // MySQL stops at the point, with a warning.
-                let is_cut = self.is_mysql && to.is_integer();
+                let is_cut = self.is_mysql && !self.is_try && to.is_integer();
                 let rounding = if is_cut {
                     Rounding::Exact
                 } else {

@@ -33,6 +33,7 @@ pub(super) struct Scalar {
     signature: Signature,
     returns: Box<Returns>,
     body: Box<Body>,
+    is_strict: bool,
     gives_json: bool,
     preimage: Option<Box<Preimage>>,
     /// What the rule that made the call may want to know of it later.
@@ -54,6 +55,7 @@ impl Scalar {
             signature: Signature::one_of(any, Volatility::Immutable),
             returns: Box::new(returns),
             body: Box::new(body),
+            is_strict: false,
             gives_json: false,
             preimage: None,
             details: None,
@@ -79,6 +81,13 @@ impl Scalar {
 
     fn with_volatility(mut self, volatility: Volatility) -> Self {
         self.signature.volatility = volatility;
+        self
+    }
+
+    /// Says that any NULL argument gives NULL, so that a filter on the result can rule out the
+    /// unmatched rows of an outer join.
+    pub(super) fn strict(mut self) -> Self {
+        self.is_strict = true;
         self
     }
 
@@ -118,6 +127,10 @@ impl Scalar {
 impl ScalarUDFImpl for Scalar {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn is_strict(&self) -> bool {
+        self.is_strict
     }
 
     fn signature(&self) -> &Signature {

@@ -174,10 +174,12 @@ pub(super) fn bits(typing: &Typing, left: Expr, op: Operator, right: Expr) -> Re
         true => DataType::UInt64,
         false => DataType::Int64,
     };
-    let word = |value: Expr, found: &DataType| match typing.is_mysql() && found.is_signed_integer()
-    {
-        true => typing.integer(value),
-        false => typing.convert(value, &to),
+    // The sign of a count, or of one side of `&`, cannot reach an unsigned result.
+    let takes_bits = typing.is_mysql() || is_shift || op == Operator::BitwiseAnd;
+    let word = |value: Expr, found: &DataType| match found {
+        DataType::UInt64 => Ok(value),
+        _ if takes_bits && found.is_signed_integer() => typing.integer(value),
+        _ => typing.convert(value, &to),
     };
     let [left, right] = both;
     let args = vec![word(left, &types[0])?, word(right, &types[1])?];

@@ -1,12 +1,59 @@
 //! Explicit casts. They round to the nearest value, and fail where there is none.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, cast};
+use datafusion::logical_expr::{Expr, cast, lit};
+use datafusion::sql::sqlparser::ast;
+use upfuse_storage::Limit;
 
+use super::syntax::text;
+use super::typing::Function;
 use super::{Typing, json, time};
 use crate::sql::error::Result;
+use crate::sql::functions::call;
 use crate::sql::functions::{self, Conversion, Rounding};
-use crate::sql::parse::Dialect;
+use crate::sql::parse::{self, Dialect};
+
+const WITHIN: &str = "\u{1f}within";
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    (&[WITHIN], 3..=3, within),
+    (&["cast_to_type", "try_cast_to_type"], 2..=2, like_other),
+];
+
+/// Adds a check to a cast whose type has a length or a narrower range.
+pub(super) fn syntax(expr: ast::Expr, dialect: Dialect) -> ast::Expr {
+    let ast::Expr::Cast {
+        kind, data_type, ..
+    } = &expr
+    else {
+        return expr;
+    };
+    let declared = data_type.to_string();
+    match parse::declared_type(&declared).map(|declared| declared.limit) {
+        Ok(Some(Limit::SecondDigits(_)) | None) | Err(_) => expr,
+        _ if dialect == Dialect::Format1 => expr,
+        _ => {
+            let is_try = matches!(kind, ast::CastKind::TryCast | ast::CastKind::SafeCast);
+            let is_try = ast::Expr::value(ast::Value::Boolean(is_try));
+            call(WITHIN, vec![expr, text(declared), is_try])
+        }
+    }
+}
+
+fn within(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
+    let declared = args[1].as_literal().and_then(|name| name.try_as_str()?);
+    let declared = declared.unwrap_or_default();
+    let parsed = parse::declared_type(declared)?;
+    let limit = parsed.limit.ok_or_else(|| typing.misfit(name, &args))?;
+    let function = functions::limited(declared, limit, args[2] == lit(true), typing.is_mysql());
+    let value = typing.convert(args[0].clone(), &parsed.column_type.to_arrow())?;
+    Ok(function.call(vec![value]))
+}
+
+fn like_other(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+    let to = typing.type_of(&args[1])?;
+    typing.cast_or_try(args.remove(0), &to, name.starts_with("try"))
+}
 
 impl Typing<'_> {
     pub(crate) fn cast(&self, value: Expr, to: &DataType) -> Result<Expr> {

@@ -29,6 +29,11 @@ pub(super) fn case(typing: &Typing, case: Case) -> Result<Expr> {
         Some(operand) => {
             tests.push(*operand);
             comparison::align(typing, &mut tests)?;
+            // DataFusion compares these by their bits.
+            if typing.type_of(&tests[0])?.is_floating() {
+                let canonical = tests.into_iter().map(|test| typing.comparable(test));
+                tests = canonical.collect::<Result<_>>()?;
+            }
             tests.pop().map(Box::new)
         }
         None => {

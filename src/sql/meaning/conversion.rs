@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::binary::comparison_coercion;
-use datafusion::logical_expr::{Expr, cast, lit};
+use datafusion::logical_expr::{Expr, Volatility, cast, lit};
 
 use super::{Typing, json, time};
 use crate::sql::error::{Failure, Result, invalid};
@@ -35,6 +36,16 @@ fn mismatch(left: &DataType, right: &DataType) -> Failure {
         type_name(left),
         type_name(right)
     ))
+}
+
+/// `now()` must stay a call, which tells a default or a cluster expression that it varies.
+fn reads_session(value: &Expr) -> bool {
+    let varies = |part: &Expr| {
+        Ok(matches!(part, Expr::ScalarFunction(call)
+            if call.func.signature().volatility == Volatility::Stable
+                && !call.name().starts_with(['@', '$'])))
+    };
+    value.exists(varies).unwrap_or(true)
 }
 
 fn is_time_of_day(found: &DataType) -> bool {
@@ -224,8 +235,8 @@ impl Typing<'_> {
         let mut literals: Vec<Option<ScalarValue>> = (values.iter())
             .map(|value| match purpose {
                 // With the constant in the column's type, a scan can prune by it.
-                Purpose::Comparison => self.constant(value),
-                Purpose::Result => value.as_literal().cloned(),
+                Purpose::Comparison if !reads_session(value) => self.constant(value),
+                _ => value.as_literal().cloned(),
             })
             .collect();
         let typed = || types.iter().zip(&literals);

@@ -13,7 +13,7 @@ use crate::sql::functions;
 
 const PASSES: &str = "passes\u{1f}";
 
-/// Runs after subqueries have become joins, and before filters move.
+/// Runs before filters move, and again before repeated expressions are computed ahead.
 #[derive(Debug)]
 pub(crate) struct LateFilters;
 
@@ -35,14 +35,23 @@ impl OptimizerRule for LateFilters {
             return Ok(Transformed::no(plan));
         };
         let schema = filter.input.schema();
-        let terms = split_conjunction(&filter.predicate).into_iter();
-        let (late, early): (Vec<_>, Vec<_>) = terms.partition(|term| must_wait(term, schema));
+        let terms = split_conjunction(&filter.predicate);
+        let (late, early): (Vec<&Expr>, Vec<&Expr>) =
+            terms.iter().partition(|term| must_wait(term, schema));
         let is_join = |step: &LogicalPlan| Ok(matches!(step, LogicalPlan::Join(_)));
-        let Some(late) = conjunction(late.into_iter().cloned()) else {
+        let Some(condition) = conjunction(late.iter().copied().cloned()) else {
             return Ok(Transformed::no(plan));
         };
         if filter.predicate.contains_outer() || !filter.input.exists(is_join)? {
-            return Ok(Transformed::no(plan));
+            // What the first term shares with another is computed ahead, for all rows.
+            let first = conjunction(early.into_iter().cloned());
+            let Some(first) = first.filter(|_| terms[0] == late[0]) else {
+                return Ok(Transformed::no(plan));
+            };
+            let below = LogicalPlanBuilder::from(filter.input.clone());
+            return Ok(Transformed::yes(
+                below.filter(first.and(condition))?.build()?,
+            ));
         }
         let mut below = LogicalPlanBuilder::from(filter.input.clone());
         if let Some(early) = conjunction(early.into_iter().cloned()) {
@@ -54,7 +63,7 @@ impl OptimizerRule for LateFilters {
         });
         let columns = || schema.columns().into_iter().map(Expr::Column);
         let filtered = below
-            .project(columns().chain([barrier.call(vec![late]).alias(PASSES)]))?
+            .project(columns().chain([barrier.call(vec![condition]).alias(PASSES)]))?
             .filter(Expr::Column(Column::from_name(PASSES)))?
             .project(columns())?;
         Ok(Transformed::yes(filtered.build()?))

@@ -213,6 +213,7 @@ pub(crate) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
     let dialect = environment.dialect;
     refuse_pipes_as_or(&taken)?;
     let taken = json::syntax(super::aggregates::syntax(taken)?, dialect)?;
+    let taken = super::casts::syntax(taken, dialect);
     *expr = match text::syntax(time::syntax(taken, dialect)?, dialect)? {
         Expr::Function(function) => super::spelling::translate(function)?,
         Expr::Identifier(name) if name.quote_style.is_none() && name.value.starts_with('@') => {

@@ -13,8 +13,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF, Volatil
 use datafusion::physical_expr::create_physical_expr;
 
 use super::{
-    aggregates, arithmetic, choices, comparison, json, lists, math, patterns, subqueries, text,
-    time, windows,
+    aggregates, arithmetic, casts, choices, comparison, json, lists, math, patterns, subqueries,
+    text, time, windows,
 };
 use crate::sql::error::{Failure, Result, invalid, not_found, unsupported};
 use crate::sql::functions::{self, type_name};
@@ -29,6 +29,7 @@ pub(super) type Function = (&'static [&'static str], RangeInclusive<usize>, Rule
 
 const TOPICS: &[&[Function]] = &[
     arithmetic::FUNCTIONS,
+    casts::FUNCTIONS,
     choices::FUNCTIONS,
     json::FUNCTIONS,
     lists::FUNCTIONS,

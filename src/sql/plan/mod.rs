@@ -165,10 +165,13 @@ pub(crate) fn base_state() -> &'static SessionState {
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(correlation::Correlation));
         let mut optimizations = Optimizer::new().rules;
-        let joins_are_made = (optimizations.iter())
-            .position(|rule| rule.name() == "extract_equijoin_predicate")
-            .unwrap_or(0);
-        optimizations.insert(joins_are_made, Arc::new(meaning::LateFilters));
+        for next in [
+            "extract_equijoin_predicate",
+            "common_sub_expression_eliminate",
+        ] {
+            let position = optimizations.iter().position(|rule| rule.name() == next);
+            optimizations.insert(position.unwrap_or(0), Arc::new(meaning::LateFilters));
+        }
         let mut physical = yielding::physical_rules();
         for rule in &mut physical {
             if rule.name() == "ProjectionPushdown" {

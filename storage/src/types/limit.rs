@@ -87,7 +87,8 @@ impl Limit {
         Err(Error::invalid(message).with_input_row(Some(row as u64)))
     }
 
-    fn first_beyond(self, values: &ArrayRef) -> Option<usize> {
+    /// The first of `values` that is beyond the limit. They have the Arrow type of their column.
+    pub fn first_beyond(self, values: &ArrayRef) -> Option<usize> {
         match (self, values.data_type()) {
             (Self::Chars(most) | Self::FixedChars(most), DataType::Utf8View) => {
                 let texts = values.as_string_view();
