@@ -21,6 +21,9 @@ const TYPES: &[(&str, &str)] = &[
     ("Utf8View", "STRING"),
     ("BinaryView", "BINARY"),
     ("Date32", "DATE"),
+    ("Null", "NULL"),
+    ("Time64", "TIME"),
+    ("Timestamp", "TIMESTAMP"),
 ];
 
 fn pattern(text: &str) -> Regex {
@@ -33,6 +36,7 @@ pub(super) fn plain(message: &str) -> String {
         pattern(r#"\b[A-Z][a-z]\w*( \{ \w+: |\((?:[A-Z][a-z]+|\[|"|\d+\)))|\x1f|\bNative\("#)
     });
     static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"'[^']*'|\b[A-Z]\w+"));
+    static UNIT: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\([µnm]?s(, "[^"]*")?\)"#));
     static UNGROUPED: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"column "([^"]*)" must appear in the GROUP BY"#));
     if let Some(found) = UNGROUPED.captures(message) {
@@ -50,7 +54,8 @@ pub(super) fn plain(message: &str) -> String {
     if sentence.trim().is_empty() {
         sentence = "this form of SQL is not supported; write it another way";
     }
-    let renamed = WORD.replace_all(sentence, |word: &Captures| {
+    let sentence = UNIT.replace_all(sentence, "");
+    let renamed = WORD.replace_all(&sentence, |word: &Captures| {
         let ours = TYPES.iter().find(|(theirs, _)| *theirs == &word[0]);
         ours.map_or(&word[0], |(_, ours)| ours).to_owned()
     });

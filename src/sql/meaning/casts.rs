@@ -8,10 +8,9 @@ use upfuse_storage::Limit;
 use super::syntax::text;
 use super::typing::Function;
 use super::{Typing, json, time};
-use crate::sql::error::Result;
-use crate::sql::functions::call;
+use crate::sql::error::{Result, invalid};
 use crate::sql::functions::{self, Conversion, Rounding};
-use crate::sql::parse::{self, Dialect};
+use crate::sql::parse::{self, Dialect, call};
 
 const WITHIN: &str = "\u{1f}within";
 
@@ -45,7 +44,12 @@ fn within(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
     let declared = declared.unwrap_or_default();
     let parsed = parse::declared_type(declared)?;
     let limit = parsed.limit.ok_or_else(|| typing.misfit(name, &args))?;
-    let function = functions::limited(declared, limit, args[2] == lit(true), typing.is_mysql());
+    let function = functions::limited(
+        &parsed.spell(),
+        limit,
+        args[2] == lit(true),
+        typing.is_mysql(),
+    );
     let value = typing.convert(args[0].clone(), &parsed.column_type.to_arrow())?;
     Ok(function.call(vec![value]))
 }
@@ -71,6 +75,12 @@ impl Typing<'_> {
         }
         let from = self.type_of(&value)?;
         time::require_no_zone(self, &from, to)?;
+        // MySQL reads `x'32'` as 50, and the same bytes from a column as 2.
+        if self.is_mysql() && from.is_binary() && to.is_numeric() && value.as_literal().is_some() {
+            return Err(invalid(
+                "bytes cannot be cast to a number; write the number in decimal",
+            ));
+        }
         let rounding = match self.dialect {
             Dialect::Format1 if to.is_integer() => Rounding::Cut,
             _ => Rounding::Nearest,

@@ -71,7 +71,7 @@ impl OptimizerRule for LateFilters {
 }
 
 /// Whether a term divides by a column or reads text as a number, outside a CASE of its own.
-fn must_wait(term: &Expr, schema: &DFSchema) -> bool {
+pub(crate) fn must_wait(term: &Expr, schema: &DFSchema) -> bool {
     // Such an equality may be the key of a join.
     if matches!(term, Expr::BinaryExpr(both)
         if both.op == Operator::Eq && both.left.any_column_refs() && both.right.any_column_refs())

@@ -47,7 +47,7 @@ mod typing;
 mod windows;
 
 pub(crate) use aggregates::{declared as declared_aggregate, names as aggregate_names};
-pub(crate) use late_filters::LateFilters;
+pub(crate) use late_filters::{LateFilters, must_wait};
 pub(crate) use planner::Meaning;
 pub(crate) use spelling::quote_unit;
 pub(crate) use time::series;

@@ -40,6 +40,7 @@ use self::references::holds_subquery;
 use self::rows::Rows;
 use super::names::internal_name;
 use crate::sql::error::{invalid, unsupported};
+use crate::sql::meaning::must_wait;
 
 #[derive(Debug)]
 pub(super) struct Correlation;
@@ -118,15 +119,17 @@ impl Rewriter {
         }
     }
 
-    /// Plain conditions come first, so that fewer rows reach the subqueries.
+    /// Plain conditions come first, so that fewer rows reach the subqueries. Those that could fail
+    /// on a row that a subquery rules out come last.
     fn filter(&self, input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
         let schema = input.schema().clone();
         let (mut terms, plain): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate)
             .into_iter()
             .partition(holds_subquery);
         terms.sort_by_key(Expr::contains_scalar_subquery);
+        let (mut left, plain): (Vec<_>, Vec<_>) =
+            plain.into_iter().partition(|term| must_wait(term, &schema));
         let mut rows = Rows::new(self, build::filter(input, plain)?)?;
-        let mut left = Vec::new();
         for term in terms {
             let term = rows.replace(term, &Place::condition())?;
             if !rows.keep_marked(&term)? {
