@@ -169,7 +169,10 @@ fn marked_type(typing: &Typing, value: &Expr) -> Result<DataType> {
 
 /// Whether a choice among these values is JSON: some are, and the others are NULL.
 fn are_json(typing: &Typing, values: &[Expr]) -> bool {
-    let is_null = |value: &&Expr| typing.type_of(value).is_ok_and(|found| found.is_null());
+    let is_null = |value: &&Expr| {
+        value.as_literal().is_some_and(|literal| literal.is_null())
+            || typing.type_of(value).is_ok_and(|found| found.is_null())
+    };
     let mut known = values.iter().filter(|value| !is_null(value)).peekable();
     known.peek().is_some() && known.all(|value| is_json(typing, value))
 }

@@ -209,7 +209,7 @@ fn measured_time(typing: &Typing, key: Expr, frame: &mut WindowFrame) -> Result<
     Ok(match found {
         DataType::Date32 => cast(cast(key, DataType::Int32), DataType::Int64) * lit(DAY_US),
         DataType::Timestamp(_, Some(_)) if intervals.iter().any(|span| span.days != 0) => {
-            cast(typing.builtin("to_local_time", vec![key])?, DataType::Int64)
+            cast(typing.wall(key)?, DataType::Int64)
         }
         _ => cast(key, DataType::Int64),
     })

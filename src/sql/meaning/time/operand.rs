@@ -121,7 +121,7 @@ impl Typing<'_> {
     }
 
     /// The wall time of a date, a timestamp or text. In UTC, a timestamp is its own.
-    pub(super) fn wall(&self, value: Expr) -> Result<Expr> {
+    pub(crate) fn wall(&self, value: Expr) -> Result<Expr> {
         let (value, kind) = self.plain(value)?;
         let function = match kind {
             Kind::Null => return self.convert(value, &DataType::Int64),
