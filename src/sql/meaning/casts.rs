@@ -76,9 +76,10 @@ impl Typing<'_> {
         let from = self.type_of(&value)?;
         time::require_no_zone(self, &from, to)?;
         // MySQL reads `x'32'` as 50, and the same bytes from a column as 2.
-        if self.is_mysql() && from.is_binary() && to.is_numeric() && value.as_literal().is_some() {
+        let is_column = self.is_mysql() && value.as_literal().is_none();
+        if from.is_binary() && to.is_numeric() && !is_column {
             return Err(invalid(
-                "bytes cannot be cast to a number; write the number in decimal",
+                "bytes cannot be cast to a number; cast them to STRING first, or write the number",
             ));
         }
         let rounding = match self.dialect {

@@ -262,7 +262,16 @@ fn cast_type(parser: &mut Parser, dialect: Dialect) -> Parsed<DataType> {
     if is_word(&parser.peek_token_ref().token, "INTERVAL") {
         return parser.parse_data_type();
     }
-    let name = types::declared(parser, dialect)?.spell();
+    // In a cast, MySQL's DATETIME and TIME are whole seconds.
+    let [first, second] = parser.peek_tokens_ref().map(|token| &token.token);
+    let is_whole = dialect == Dialect::MySql
+        && (is_word(first, "DATETIME") || is_word(first, "TIME"))
+        && *second == Token::RParen;
+    let mut declared = types::declared(parser, dialect)?;
+    if is_whole {
+        declared.limit = Some(upfuse_storage::Limit::SecondDigits(0));
+    }
+    let name = declared.spell();
     Ok(DataType::Custom(vec![Ident::new(name)].into(), Vec::new()))
 }
 

@@ -366,6 +366,25 @@ ALLOWED = [
         "^regexp_replace",
         has_argument(r"\$1"),
     ),
+    Allowed(
+        2,
+        "a BOOLEAN is true or false in JSON; MySQL has no such column type",
+        VALUE,
+        r"AS JSON\)",
+        lambda d: d.case.types == ("boolean",) and as_duckdb(d),
+    ),
+    Allowed(
+        2,
+        "embedded, a number cast to a timestamp counts seconds since 1970",
+        VALUE,
+        r"AS (DATETIME|TIMESTAMP)",
+        lambda d: (
+            d.mode == "embedded"
+            and not agree(d.case)
+            and d.case.arguments == ["2"]
+            and str(d.answer).startswith(("1970-01-01 00:00:02", "1970-01-01 01:00:02"))
+        ),
+    ),
     Allowed(2, "a backslash escapes in ILIKE, as in LIKE", VALUE, "ILIKE", has_argument(r"\\")),
     Allowed(2, "SIMILAR TO is the standard's", VALUE, "SIMILAR TO", has_argument(r"[\\^.]")),
     Allowed(2, r"`\w` covers Unicode, as in MySQL", VALUE, "^regexp_", has_argument(r"^\\w")),

@@ -82,6 +82,11 @@ pub(super) fn shaped(values: &[Option<&str>], to: &Field, is_try: bool) -> Resul
                 Kind::Boolean if plain.is_numeric() => {
                     Some(if json.contains('t') { "1" } else { "0" }.into())
                 }
+                // A fraction in JSON is a double, whose halves go to the even integer.
+                Kind::Number if plain.is_integer() && json.contains(['.', 'e', 'E']) => {
+                    let whole = json.parse().map(f64::round_ties_even);
+                    Some(whole.map_or(json.into(), |whole| format!("{whole:.0}").into()))
+                }
                 _ => Some(unquoted(json)),
             });
             Arc::new(texts.collect::<StringViewArray>())

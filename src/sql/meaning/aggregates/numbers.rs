@@ -30,7 +30,11 @@ pub(super) const AGGREGATES: &[Aggregate] = &[
     (&["std", "stddev", "stddev_samp", "stddev_pop"], 1..=1, spread),
     (&["corr", "covar", "covar_samp", "covar_pop", "regr_slope", "regr_intercept", "regr_r2"], 2..=2, of_pairs),
     (&["regr_avgx", "regr_avgy", "regr_sxx", "regr_syy", "regr_sxy"], 2..=2, of_pairs),
-    (&["regr_count"], 2..=2, count),
+    (&["regr_count"], 2..=2, |call, args| {
+        let numbers = args.into_iter().map(|arg| call.typing.number(arg));
+        let numbers = numbers.collect::<Result<_>>()?;
+        count(call, numbers)
+    }),
     (&["bit_and", "bit_or", "bit_xor"], 1..=1, bits),
     (&["bool_and", "bool_or"], 1..=1, truth),
     (&["median"], 1..=1, continuous),
