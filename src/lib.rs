@@ -26,19 +26,10 @@
 
 #[doc(hidden)]
 pub mod cli;
-mod input;
-#[cfg(feature = "mirror")]
-mod mirror;
-mod output;
-#[cfg(feature = "server")]
-mod server;
-mod sql;
 
 pub use datafusion;
 pub use datafusion::arrow;
-#[doc(hidden)]
-pub use sql::check_syntax;
-pub use sql::{Canceller, Database, Outcome, RowStream, Session};
+pub use upfuse_sql::{Canceller, Database, Outcome, RowStream, Session};
 #[cfg(feature = "arrow2")]
 pub use upfuse_storage::chunks;
 pub use upfuse_storage::{

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| upfuse_storage::engine::decode_any(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| upfuse_storage::testing::decode_any(bytes));

@@ -1,9 +1,9 @@
 //! Drives the server's packet decoder. The integration tests run this file too, on seeded input.
 
 #[allow(dead_code, unused_imports, reason = "nothing here answers a packet")]
-#[path = "../../src/server/mysql/decode/mod.rs"]
+#[path = "../../server/src/mysql/decode/mod.rs"]
 mod decode;
-#[path = "../../src/sql/parse/mysql/parameter.rs"]
+#[path = "../../syntax/src/mysql/parameter.rs"]
 mod parameter;
 
 use std::collections::BTreeMap;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use upfuse_storage::engine::{Cancel, Transaction};
-use upfuse_storage::{Database, Result};
+use upfuse_storage::transaction::Transaction;
+use upfuse_storage::{Cancel, Database, Result};
 
 use super::live::Live;
 use super::source::{Endpoint, Notes};

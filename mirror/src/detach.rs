@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use upfuse_storage::engine::Transaction;
+use upfuse_storage::mirrors::MirrorRecord;
+use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::context::{Context, backoff};
 use super::open_source;
 use super::source::{Fault, Source};
 use super::state::MirrorState;
-use crate::sql::mirrors::MirrorRecord;
 
 /// A running mirror holds on to the source until it sees that it was fenced out.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use upfuse_storage::mirrors::LiveMirror;
 use upfuse_storage::{Error, ErrorKind};
 
 use super::checks;
@@ -16,7 +17,6 @@ use super::probes::Answer;
 use super::source::{Fault, Position, Problem, Result, Source, SourceTable, Survey};
 use super::start::Claim;
 use super::visible::{Visible, retain_tables};
-use crate::sql::mirrors::LiveMirror;
 
 /// After this many rounds, the first copy is shown without the tables that keep changing.
 const ROUNDS_FOR_FIRST_COPY: u32 = 3;

@@ -25,8 +25,7 @@ mod visible;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use upfuse_storage::engine::Cancel;
-use upfuse_storage::{Error, ErrorKind, Result};
+use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
 pub(crate) use self::context::MirrorOptions;
 pub(crate) use self::copy::ranges::MAX_RANGES;

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use upfuse_storage::engine::{Cancel, lock};
+use upfuse_storage::Cancel;
+use upfuse_storage::mirrors::{LiveMirror, MirrorStatus, NotFresh};
+use upfuse_storage::util::{lock, now_us};
 
 use super::apply::Counts;
 use super::probes::Probes;
-use crate::sql::mirrors::{LiveMirror, MirrorStatus, NotFresh};
-use crate::sql::now_us;
 
 const RATE_WINDOW: Duration = Duration::from_secs(5);
 

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use upfuse_storage::engine::Cancel;
-use upfuse_storage::{Error, ErrorKind, Result};
+use upfuse_sql::Database;
+use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, MirrorStatus};
+use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
 use super::context::{Context, MirrorOptions, backoff};
 use super::driver::{Driver, note_outage};
 use super::source::{Endpoint, Fault};
 use super::start::{Claim, claim, restore_times};
-use crate::Database;
-use crate::sql::mirrors::{LiveMirror, MirrorRecord, MirrorStatus};
 
 /// The mirror of one source. Dropping it stops it.
 pub(crate) struct Mirror {

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use upfuse_storage::engine::Transaction;
+use upfuse_storage::mirrors::MirrorRecord;
+use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, TableName};
 
 use super::context::{ALL_TABLES, Context};
@@ -11,7 +12,6 @@ use super::source::{Problem, Result, Selection, Source, Survey};
 use super::state::MirrorState;
 use super::visible::{Visible, drop_if_present, move_to_attic, retain_tables};
 use super::{checks, open_source};
-use crate::sql::mirrors::MirrorRecord;
 
 /// A source whose database this run may write.
 pub(super) struct Claim {

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use upfuse_storage::engine::Transaction;
+use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::source::{Endpoint, Flavor, Position, Selection};

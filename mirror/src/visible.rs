@@ -1,13 +1,13 @@
 //! The tables that readers see, the position at which they all stand, and the times that go with it.
 
-use upfuse_storage::engine::Transaction;
+use upfuse_storage::mirrors::MirrorRecord;
+use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
 use super::apply::{Followed, FollowedTable, Lost, stored_tables};
 use super::context::Context;
 use super::source::Position;
 use super::state::MirrorState;
-use crate::sql::mirrors::MirrorRecord;
 
 /// Bounds on when some changes were committed, by the source's clock.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,15 +5,16 @@
 //! back without anybody's help, and waiting for a turn cannot deadlock.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use tokio::sync::oneshot;
-use upfuse_storage::engine::lock;
+use upfuse_sql::{Turn, Turns};
+use upfuse_storage::util::lock;
 
 use super::query_id::QueryId;
-use crate::sql::{Turn, Turns};
 
 pub(super) struct Admission {
     most_running: usize,
@@ -196,7 +197,7 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::server::query_id::QueryIds;
+    use crate::query_id::QueryIds;
 
     fn tickets<const N: usize>(admission: &Arc<Admission>) -> [Arc<Ticket>; N] {
         let ids = QueryIds::of_server(1);

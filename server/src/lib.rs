@@ -26,9 +26,11 @@ pub(crate) use self::password::Password;
 use self::processes::Processes;
 use self::query_id::QueryIds;
 pub(crate) use self::shutdown::Shutdown;
+use upfuse_sql::Database;
+use upfuse_sql::client::FileGuard;
+use upfuse_storage::{Error, ErrorKind, Result};
+
 use self::timing::StatementMetrics;
-use crate::sql::client::FileGuard;
-use crate::{Database, Error, ErrorKind, Result};
 
 /// The one user name, on both ports.
 const USER: &str = "root";

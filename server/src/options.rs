@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use upfuse_sql::client::FileGuard;
+
 use super::Password;
-use crate::sql::client::FileGuard;
 
 pub(crate) struct ServerOptions {
     /// Host and port.

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 use subtle::ConstantTimeEq;
-
-use crate::{Error, ErrorKind, Result};
+use upfuse_storage::{Error, ErrorKind, Result};
 
 const VARIABLE: &str = "UPFUSE_PASSWORD";
 

@@ -8,11 +8,11 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use tokio::sync::watch;
-use upfuse_storage::engine::lock;
+use upfuse_sql::client::{Connections, ProcessInfo, Victim};
+use upfuse_storage::util::lock;
 
 use super::USER;
 use super::admission::Ticket;
-use crate::sql::client::{Connections, ProcessInfo, Victim};
 
 const SHOWN_STATEMENT_BYTES: usize = 16 << 10;
 

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Mutex;
 
-use upfuse_storage::engine::{Cancel, lock};
-
-use crate::{Database, Error, ErrorKind, Result};
+use upfuse_sql::Database;
+use upfuse_storage::util::lock;
+use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
 const PROPERTY: &str = "server/last_id";
 /// Ids that are counted stay below those that are drawn.

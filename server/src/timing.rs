@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use futures::StreamExt;
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
-use upfuse_storage::engine::SECONDS_BUCKETS;
-
-use crate::{Error, ErrorKind, Outcome, Result, RowStream};
+use upfuse_sql::{Outcome, RowStream};
+use upfuse_storage::metrics::SECONDS_BUCKETS;
+use upfuse_storage::{Error, ErrorKind, Result};
 
 const ERRORS: [(ErrorKind, &str); 11] = [
     (ErrorKind::Invalid, "invalid"),

@@ -8,8 +8,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
-
-use crate::{Error, ErrorKind, Result};
+use upfuse_storage::{Error, ErrorKind, Result};
 
 pub(super) fn acceptor(chain_path: &Path, key_path: &Path) -> Result<TlsAcceptor> {
     let unusable = |flag: &str, path: &Path, cause: &dyn Display| {

@@ -6,15 +6,17 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
-use upfuse_storage::engine::{Cancel, TableName, TableState, Transaction, WriteMode, WriteRequest};
+use upfuse_formats::input::{Input, InputOptions};
+use upfuse_storage::replace::{WriteMode, WriteRequest};
+use upfuse_storage::transaction::{TableState, Transaction};
+use upfuse_storage::{Cancel, TableName};
+use upfuse_syntax::Name;
 
 use super::Database;
 use super::error::Result;
-use super::parse::Name;
 use super::reads::Reads;
 use super::runtime::Interrupt;
 use super::settings::Settings;
-use crate::input::{Input, InputOptions};
 
 pub(crate) struct Context<'a> {
     pub database: &'a Database,

@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::catalog::CatalogProvider;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use upfuse_storage::mirrors::LiveMirrors;
 use upfuse_storage::{Options, PreparedCommit, PreparedWrite, Result, Table, TableName};
 
-use super::mirrors::LiveMirrors;
 use super::plan::ClusterCompiler;
 use super::scan::Catalog;
 use super::system::MetricsView;

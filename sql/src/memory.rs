@@ -12,7 +12,7 @@ use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
 use futures::Stream;
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 const NARROW_MERGE_FILES: usize = 4;
 const READ_BYTES: u64 = 128 << 10;

@@ -5,8 +5,7 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
-use upfuse_storage::ErrorKind;
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::{Cancel, ErrorKind};
 
 use super::error::{Failure, Result, failure};
 

@@ -9,14 +9,16 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use upfuse_storage::engine::{Transaction, lock};
+use upfuse_storage::transaction::Transaction;
+use upfuse_storage::util::lock;
 use upfuse_storage::{ErrorKind, WriteReport};
 
 #[cfg(feature = "server")]
 pub(crate) use self::client::Status;
+use upfuse_syntax::{self as parse, Control, Statement};
+
 use super::context::{Context, InsertId, OpenFiles};
 use super::error::{Failure, Result, failure, invalid};
-use super::parse::{self, Control, Statement};
 use super::reads::{Caller, Reads, Used};
 use super::runtime::{Interrupt, Turns};
 use super::settings::Settings;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use datafusion::common::ScalarValue;
+use upfuse_formats::input::InputOptions;
 use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
+use upfuse_syntax::Dialect;
 
 use super::client::Client;
 use super::error::{Result, invalid, not_found};
-use super::parse::Dialect;
 use super::reads::{self, ReadSettings};
-use crate::input::InputOptions;
 
 /// A time zone by name or offset. `None` is UTC, in which timestamps carry no zone.
 pub(crate) type Zone = Option<Arc<str>>;

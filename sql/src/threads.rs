@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use upfuse_storage::ErrorKind;
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 use super::error::{Failure, Result, failure};
 use super::runtime::{STACK_BYTES, THREAD_NAME, cannot_start, runtime};

@@ -1,10 +1,10 @@
 //! The commands and their flags.
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use upfuse_formats::input::InputOptions;
+use upfuse_formats::output::TextFormat;
+use upfuse_sql::ReplaceFiles;
 
-use crate::input::InputOptions;
-use crate::output::TextFormat;
-use crate::sql::ReplaceFiles;
 use crate::{Error, Result};
 
 const EXAMPLES: &str = "Examples:

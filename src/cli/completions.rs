@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, CommandFactory, ValueHint};
 use clap_complete::Shell;
+use upfuse_formats::output::write_failure;
 
 use super::arguments::Arguments;
 use crate::Result;
-use crate::output::write_failure;
 
 pub(super) fn print(shell: Shell) -> Result<()> {
     let program = Arguments::command().mut_args(with_choices);

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
+use upfuse_formats::output::escape_controls;
+
 use crate::Error;
-use crate::output::escape_controls;
 
 /// Prints lines that may quote users' text. A closed standard error is no reason to fail.
 pub(super) fn say(lines: &str) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 #[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 use super::console::say;
 use crate::{Canceller, Error, ErrorKind, Result};
@@ -109,7 +109,7 @@ impl Interrupts {
 
 /// Raises `cancel` at Ctrl-C or SIGTERM. A second signal, or a long wait, ends the process.
 #[cfg(feature = "mirror")]
-pub(super) fn cancel_on_signals(cancel: upfuse_storage::engine::Cancel) -> Result<()> {
+pub(super) fn cancel_on_signals(cancel: upfuse_storage::Cancel) -> Result<()> {
     let start = || -> io::Result<()> {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build()?;

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use upfuse_storage::engine::Cancel;
+use upfuse_formats::output::{escape_controls, grouped};
+use upfuse_mirror::{MAX_RANGES, Mirror, MirrorOptions, Notes};
+use upfuse_storage::Cancel;
+use upfuse_storage::mirrors::MirrorStatus;
 
 use super::arguments::parse_seconds;
 use super::console::say;
 use super::interrupt::cancel_on_signals;
-use crate::mirror::{MAX_RANGES, Mirror, MirrorOptions, Notes};
-use crate::output::{escape_controls, grouped};
-use crate::sql::mirrors::MirrorStatus;
 use crate::{Database, Error, ErrorKind, Options, Result};
 
 const GLANCE: Duration = Duration::from_millis(10);

@@ -22,10 +22,10 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::Parser;
+use upfuse_formats::output::TextFormat;
 
 use self::arguments::{Arguments, Command, SqlArguments};
 use self::runner::Runner;
-use crate::output::TextFormat;
 use crate::{Database, Error, ErrorKind, Options, Result};
 
 /// Runs the command line. The status is 0 when done, 1 on failure and 2 on wrong usage.
@@ -93,7 +93,7 @@ fn sql(runner: &mut Runner, arguments: &SqlArguments) -> Result<()> {
 fn hide_handled_panics() {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !crate::input::panic_is_handled() {
+        if !upfuse_formats::input::panic_is_handled() {
             print(panic);
         }
     }));

@@ -6,13 +6,13 @@ use std::io::{self, Read, Write};
 use std::time::Instant;
 
 use clap::Args;
+use upfuse_formats::output::{TextFormat, write_failure, write_whole};
+use upfuse_sql::ReplaceFiles;
 use upfuse_storage::PreparedWrite;
 
 use super::console::say;
 use super::runner::Runner;
 use super::{open_existing, replace, report};
-use crate::output::{TextFormat, write_failure, write_whole};
-use crate::sql::ReplaceFiles;
 use crate::{Error, ErrorKind, Options, Result};
 
 /// Far above what a write of billions of rows needs.

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use upfuse_sql::{ReplaceFiles, ReplacedFiles};
 
 use super::console::say;
 use super::report;
 use super::runner::Runner;
-
-use crate::sql::{ReplaceFiles, ReplacedFiles};
 use crate::{Error, Result};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);

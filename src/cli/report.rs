@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use upfuse_formats::output::grouped;
+
 use crate::WriteReport;
-use crate::output::grouped;
 
 /// "1 row", "2,000 rows".
 pub(super) fn counted(count: u64, noun: &str) -> String {

@@ -5,12 +5,12 @@ use std::io::{self, IsTerminal};
 use std::time::Instant;
 
 use futures::executor::{block_on, block_on_stream};
+use upfuse_formats::output::{RowWriter, TextFormat};
+use upfuse_sql::{ReplaceFiles, ReplacedFiles};
 
 use super::console::say;
 use super::interrupt::{Interrupts, cancelled};
 use super::report;
-use crate::output::{RowWriter, TextFormat};
-use crate::sql::{ReplaceFiles, ReplacedFiles};
 use crate::{Database, Error, ErrorKind, Outcome, Result, RowStream, Session};
 
 pub(super) struct Runner {

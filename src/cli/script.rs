@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 
+use upfuse_syntax::StatementSplitter;
+
 use super::runner::Runner;
-use crate::sql::StatementSplitter;
 use crate::{Error, ErrorKind, Result};
 
 /// A longer line is read in pieces.

@@ -11,9 +11,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::arguments::{parse_seconds, parse_size};
 use super::console::say;
-use crate::server::{Limits, Password, Server, ServerOptions, Shutdown};
-use crate::sql::client::FileGuard;
 use crate::{Database, Error, ErrorKind, Options, Result};
+use upfuse_server::{Limits, Password, Server, ServerOptions, Shutdown};
+use upfuse_sql::client::FileGuard;
 
 /// More than one, so that a few long queries leave room for short ones.
 const QUERIES_PER_CORE: usize = 4;

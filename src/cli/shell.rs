@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
+use upfuse_syntax::StatementSplitter;
 
 use super::arguments::Format;
 use super::console::{complain, say};
 use super::runner::Runner;
-use crate::sql::StatementSplitter;
 use crate::{Error, ErrorKind, Result};
 
 const HISTORY_ENTRIES: usize = 2000;

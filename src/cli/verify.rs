@@ -6,15 +6,15 @@ use std::time::Instant;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use clap::Args;
-use upfuse_storage::engine::Cancel;
+use upfuse_formats::output::RowWriter;
+use upfuse_mirror::verify::{Difference, Verdict, verify};
+use upfuse_storage::Cancel;
 
 use super::arguments::Format;
 use super::console::say;
 use super::interrupt::cancel_on_signals;
 use super::open_existing;
 use super::report::{counted, duration};
-use crate::mirror::verify::{Difference, Verdict, verify};
-use crate::output::RowWriter;
 use crate::{Error, ErrorKind, Options, Result};
 
 #[derive(Args)]

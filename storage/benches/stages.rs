@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use criterion::Criterion;
-use upfuse_storage::engine::{WriteMode, WriteRequest};
+use upfuse_storage::replace::{WriteMode, WriteRequest};
 use upfuse_storage::{ColumnDefinition, ColumnType, Database, Result, TableDefinition};
 
 #[global_allocator]

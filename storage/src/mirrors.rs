@@ -2,15 +2,16 @@
 
 #![cfg_attr(not(feature = "mirror"), allow(dead_code))]
 
-use std::collections::HashMap;
+use std::collections::{HashMap};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
-use std::time::Duration;
+use std::time::{Duration};
 
 use serde::{Deserialize, Serialize};
-use upfuse_storage::engine::{Cancel, CommitInfo, Transaction, lock};
-use upfuse_storage::{Error, ErrorKind, Result};
+use upfuse_storage::{Cancel, Error, ErrorKind, Result};
+use upfuse_storage::transaction::{CommitInfo, Transaction};
+use upfuse_storage::util::{lock};
 
-use super::Database;
+use super::{Database};
 
 const PROPERTY_PREFIX: &str = "mirror/";
 

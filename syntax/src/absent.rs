@@ -1,9 +1,9 @@
 //! What MySQL has and upfuse lacks, so that it is refused by name and not as a syntax error.
 
-use datafusion::sql::sqlparser::parser::ParserError;
+use sqlparser::parser::ParserError;
 
 use super::Cursor;
-use crate::sql::error::{Result, unsupported};
+use crate::error::{Result, unsupported};
 
 /// Starts the message of a parser's error that is no fault of syntax.
 pub(crate) const NOT_SUPPORTED: &str = "not supported: ";

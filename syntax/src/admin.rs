@@ -1,10 +1,10 @@
 //! SHOW, DESCRIBE, KILL and the statements of upkeep.
 
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::Token;
 
 use super::statement::{Filter, Maintenance, MySqlSubject, Name, Statement, Subject, Victim};
 use super::{Cursor, quote_string};
-use crate::sql::error::Result;
+use crate::error::Result;
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
     let full = cursor.take("FULL");

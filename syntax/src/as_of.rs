@@ -3,13 +3,13 @@
 //! The time belongs to the whole statement, so it is lifted out of the tokens. A mark stays in its
 //! place, for `sqlparser` to check the position and for the planner to check the relation.
 
-use datafusion::sql::sqlparser::ast::{Expr, TableVersion};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use sqlparser::ast::{Expr, TableVersion};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Cursor;
 use super::cursor::is_word;
 use super::statement::{Control, Statement};
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 /// The tokenizer never gives a name this quote.
 const MARK_QUOTE: char = '[';

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::ast::{Expr, visit_expressions};
+use sqlparser::tokenizer::Token;
 
 use super::{Assigned, Cell, Cursor};
-use crate::sql::error::{Result, invalid, unsupported};
+use crate::error::{Result, invalid, unsupported};
 
 /// Assignments that all read the row as it was.
 pub(super) fn assignments(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {

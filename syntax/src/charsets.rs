@@ -1,6 +1,6 @@
 //! Character sets and collations. All text is UTF-8, and compares by bytes.
 
-use crate::sql::error::{Result, unsupported};
+use crate::error::{Result, unsupported};
 
 const UTF_8: [&str; 4] = ["utf8", "utf8mb3", "utf8mb4", "ascii"];
 

@@ -1,11 +1,11 @@
 //! The definition of one column.
 
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::Token;
 
 use super::cursor::is_word;
 use super::statement::Column;
 use super::{Cursor, check_charset, check_collation, dialect, types};
-use crate::sql::error::{Failure, Result, unsupported};
+use crate::error::{Failure, Result, unsupported};
 
 pub(super) fn column(cursor: &mut Cursor) -> Result<Column> {
     let name = cursor.identifier()?;

@@ -1,12 +1,12 @@
 //! What an INSERT does about a key that is taken: DuckDB's ON CONFLICT, and MySQL's ON DUPLICATE KEY.
 
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::Token;
 
 use super::Cursor;
 use super::assignments::{assignments, ordered_assignments};
 use super::mutate::{Action, Case, Clause};
 use super::statement::{Name, OnConflict};
-use crate::sql::error::Result;
+use crate::error::Result;
 
 const INCOMING: &str = "excluded";
 

@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, Visit, VisitMut};
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::ast::{Expr, Query, Visit, VisitMut};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::dialect::Dialect;
 use super::statement::Name;
 use super::{as_of, limits, locks};
-use crate::sql::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, invalid};
 
 pub(crate) struct Cursor {
     pub parser: Parser<'static>,

@@ -1,6 +1,6 @@
 //! CREATE, DROP and ALTER.
 
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::Token;
 
 use super::column::{column, no_such_constraint, take_text_options};
 use super::cursor::is_word;
@@ -9,7 +9,7 @@ use super::statement::{
     Spelled, Statement, TableChange,
 };
 use super::{Cursor, Stored, quote_always, types};
-use crate::sql::error::{Result, invalid, unsupported};
+use crate::error::{Result, invalid, unsupported};
 
 pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
     let replace = cursor.take("OR REPLACE");

@@ -2,13 +2,13 @@
 
 use std::any::TypeId;
 
-use datafusion::sql::sqlparser::ast::{
+use sqlparser::ast::{
     BinaryOperator, CastKind, DataType, DictionaryField, Expr, Ident, Map, MapEntry, UnaryOperator,
     Value,
 };
-use datafusion::sql::sqlparser::dialect::{self, Dialect as _, GenericDialect, Precedence};
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::dialect::{self, Dialect as _, GenericDialect, Precedence};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 
 use super::cursor::{is_word, take_words};
 use super::{call, types};

@@ -1,8 +1,8 @@
 //! `INTERVAL` as MySQL has it: with any expression as the count, and units such as `DAY_HOUR`.
 
-use datafusion::sql::sqlparser::ast::{Expr, Interval};
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::ast::{Expr, Interval};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 
 use super::cursor::is_word;
 

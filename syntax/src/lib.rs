@@ -24,8 +24,8 @@ mod stored;
 mod types;
 mod write;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query};
-use datafusion::sql::sqlparser::keywords::{
+use sqlparser::ast::{Expr, Query};
+use sqlparser::keywords::{
     ALL_KEYWORDS, ALL_KEYWORDS_INDEX, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_IDENTIFIER,
 };
 use upfuse_storage::ColumnType;
@@ -46,7 +46,7 @@ pub(crate) use statement::*;
 pub(crate) use stored::Stored;
 pub(crate) use types::{Declared, spell as spell_type};
 
-use super::error::Result;
+use crate::error::Result;
 
 /// Parses one statement without running it. For fuzzing; not part of the stable interface.
 #[doc(hidden)]

@@ -3,11 +3,11 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::sql::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, invalid};
 
 const MAX_STATEMENT_BYTES: usize = 64 << 20;
 /// Parentheses, brackets and CASE inside one another.

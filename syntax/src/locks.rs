@@ -2,9 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{LockClause, Query, Visit, Visitor};
+use sqlparser::ast::{LockClause, Query, Visit, Visitor};
 
-use crate::sql::error::{Result, unsupported};
+use crate::error::{Result, unsupported};
 
 /// Whether any part of `query` asks for locks.
 #[cfg(feature = "server")]

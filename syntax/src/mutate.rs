@@ -2,19 +2,17 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
-use datafusion::sql::sqlparser::ast::{
-    Expr, TableFactor, TableWithJoins, With, visit_expressions_mut,
-};
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::ast::helpers::attached_token::AttachedToken;
+use sqlparser::ast::{Expr, TableFactor, TableWithJoins, With, visit_expressions_mut};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 
 use super::Cursor;
 use super::assignments::{assignments, column, ordered_assignments, paired, value};
 use super::cursor::{is_word, take_words};
 use super::limits::bound_depth;
 use super::statement::{Cell, Name};
-use crate::sql::error::{Result, invalid, unsupported};
+use crate::error::{Result, invalid, unsupported};
 
 const VERBS: &[&str] = &["DELETE", "UPDATE", "MERGE"];
 

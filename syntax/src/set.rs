@@ -1,10 +1,10 @@
 //! SET and UNSET.
 
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::Token;
 
 use super::statement::{Cell, Control, SessionChange, Statement};
 use super::{Cursor, write};
-use crate::sql::error::Result;
+use crate::error::Result;
 
 /// What SET TRANSACTION changes when it has no SESSION.
 pub(crate) const NEXT_TRANSACTION_READ_ONLY: &str = "next transaction read only";

@@ -1,7 +1,7 @@
 //! Statements, as parsed. Queries and expressions keep `sqlparser`'s form.
 
-use datafusion::sql::sqlparser::ast::{Expr, Query};
-use upfuse_storage::engine::TableName;
+use sqlparser::ast::{Expr, Query};
+use upfuse_storage::TableName;
 
 use super::{Declared, Dialect};
 

@@ -3,13 +3,13 @@
 //! It means the same in every session, because a comment at its start names its dialect. Text
 //! without one is embedded SQL.
 
-use datafusion::sql::sqlparser::ast::{Expr, Query};
-use datafusion::sql::sqlparser::tokenizer::{Token, Whitespace};
-use upfuse_storage::engine::FORMAT_1_MARKER;
+use sqlparser::ast::{Expr, Query};
+use sqlparser::tokenizer::{Token, Whitespace};
+use upfuse_storage::format::FORMAT_1_MARKER;
 
 use super::statement::{Cell, Spelled};
 use super::{Cursor, Dialect};
-use crate::sql::error::Result;
+use crate::error::Result;
 
 const DIALECTS: [Dialect; 3] = [Dialect::Embedded, Dialect::MySql, Dialect::Format1];
 

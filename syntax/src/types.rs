@@ -1,7 +1,7 @@
 //! Type names, as Databend, MySQL and DuckDB spell them.
 
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 use upfuse_storage::{ColumnType, Limit};
 
 use super::cursor::{is_word, take_words};

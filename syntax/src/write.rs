@@ -1,14 +1,14 @@
 //! INSERT, REPLACE and COPY.
 
-use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, Value};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use sqlparser::ast::{Expr, UnaryOperator, Value};
+use sqlparser::tokenizer::Token;
 
 use super::cursor::is_word;
 use super::statement::{
     Cell, Columns, FileRead, OnConflict, Options, Source, Statement, Write, WriteKind,
 };
 use super::{Cursor, conflict, define, quote_always};
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 pub(super) fn insert(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.take("OR REPLACE") {

@@ -4,8 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use upfuse_storage::Result;
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::{Cancel, Result};
 
 use super::invalid;
 use super::values::{DateOrder, DecimalMark};

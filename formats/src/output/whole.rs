@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use crate::{Error, ErrorKind, Result};
+use upfuse_storage::{Error, ErrorKind, Result};
 
 /// Lets `fill` write a draft, which then takes the place of `path`.
 pub(crate) fn write_whole<T>(path: &str, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {

@@ -4,7 +4,7 @@ use super::cells::Row;
 use super::coalesce::Coalescer;
 use super::table::Extent;
 use super::values::Zeros;
-use crate::mirror::source::Action;
+use crate::source::Action;
 
 /// Several times what a source allows, so that only a cycle gets here.
 const MAX_LEVELS: u32 = 100;

@@ -5,7 +5,7 @@ use arrow::compute::{interleave, take};
 use upfuse_storage::Result;
 
 use super::values::{NULL, Values, Zeros};
-use crate::mirror::source::SourceColumn;
+use crate::source::SourceColumn;
 
 #[derive(Clone, Copy)]
 pub(super) struct Cell {

@@ -13,7 +13,7 @@ use super::cells::{Batch, Cells, Row};
 use super::link::{self, Link};
 use super::log::{RowChange, TableLog};
 use super::table::Table;
-use crate::mirror::source::{Action, RowKind};
+use crate::source::{Action, RowKind};
 
 /// Tables whose changes are played together.
 pub(super) struct Coalescer<'a> {

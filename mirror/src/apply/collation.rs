@@ -5,19 +5,20 @@
 //! values are printable ASCII and differ by more than any collation ignores; or it is, byte for
 //! byte, the key of another parent, which the source therefore tells apart from the acting one.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use upfuse_storage::Result;
-use upfuse_storage::engine::ScanRequest;
+use upfuse_storage::scan::ScanRequest;
 
 use super::cells::{Cells, Row};
 use super::coalesce::Coalescer;
 use super::link::Link;
 use super::lookup::{Lookup, gather_as, scan_of, visit_batches};
 use super::values::{Dictionary, Values, Zeros, encode_row};
-use crate::mirror::source::fold_ascii;
+use crate::source::fold_ascii;
 
 /// The values for which a link acted.
 struct Acting<'a> {

@@ -7,7 +7,7 @@ use super::cells::{Cells, Row};
 use super::log::TableLog;
 use super::table::{Extent, State, Table};
 use super::values::{Dictionary, Zeros};
-use crate::mirror::source::{Action, ForeignKey, Form, SourceTable};
+use crate::source::{Action, ForeignKey, Form, SourceTable};
 
 pub(super) struct Link {
     pub parent: usize,

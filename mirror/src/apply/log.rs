@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use upfuse_storage::{Error, ErrorKind, Result};
 
-use crate::mirror::source::{RowKind, RowOrigin, SourceTable, TableChanges};
+use crate::source::{RowKind, RowOrigin, SourceTable, TableChanges};
 
 /// A finished [`TableChanges`].
 pub(super) struct TableLog {

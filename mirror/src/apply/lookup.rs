@@ -1,22 +1,23 @@
 //! Reading the stored rows that changes depend on, in bulk.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::UInt64Type;
 use rayon::prelude::*;
-use upfuse_storage::engine::{
-    Cancel, Predicate, ScanColumn, ScanRequest, TableState, Transaction, compacted, lock,
-};
-use upfuse_storage::{Error, Result};
+use upfuse_storage::scan::{Predicate, ScanColumn, ScanRequest};
+use upfuse_storage::transaction::{TableState, Transaction};
+use upfuse_storage::util::{compacted, lock};
+use upfuse_storage::{Cancel, Error, Result};
 
 use super::cells::{Cells, Row};
 use super::coalesce::Coalescer;
 use super::table::{Extent, Stored, Table};
 use super::values::{Dictionary, Values, Zeros, encode_row};
-use crate::mirror::source::SourceTable;
+use crate::source::SourceTable;
 
 /// What coalescing keeps for a stored row, beside its values.
 const BYTES_PER_ROW: usize = 160;

@@ -22,7 +22,8 @@ mod values;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use upfuse_storage::engine::{Cancel, Transaction};
+use upfuse_storage::Cancel;
+use upfuse_storage::transaction::Transaction;
 
 pub(super) use self::lookup::{scan_of, visit_batches};
 pub(super) use self::stored::{create_table, keep_layout, stored_tables};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow::array::BooleanArray;
 use upfuse_storage::Result;
-use upfuse_storage::engine::{Change, WriteMode, WriteRequest};
+use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
 
 use super::cells::{Cells, Row};
 use super::coalesce::Coalescer;
@@ -12,7 +12,7 @@ use super::log::{self, RowChange, TableLog};
 use super::lookup::Lookup;
 use super::table::{State, Table};
 use super::{Applier, collation, link};
-use crate::mirror::source::{SourceColumn, TableChanges};
+use crate::source::{SourceColumn, TableChanges};
 
 /// Stored rows that changes depend on may take one part in this many of the memory limit.
 const STORED_ROWS_SHARE: u64 = 4;

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use upfuse_storage::engine::{Alteration, Transaction};
+use upfuse_storage::transaction::{Alteration, Transaction};
 use upfuse_storage::{
     ClusterTerm, ColumnDefinition, Error, ErrorKind, Result, TableDefinition, TableName,
 };
 
 use super::stored::{column_definition, create_table, describe, is_refusal};
 use super::{Applier, FollowedTable};
-use crate::mirror::source::{ColumnOrigin, SchemaChange, SourceTable};
+use crate::source::{ColumnOrigin, SchemaChange, SourceTable};
 
 impl Applier {
     /// Applies a schema change, which comes after all rows applied so far.

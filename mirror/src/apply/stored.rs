@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use upfuse_storage::engine::{Alteration, TableState, Transaction};
+use upfuse_storage::transaction::{Alteration, TableState, Transaction};
 use upfuse_storage::{ColumnDefinition, Error, ErrorKind, Result, TableDefinition, TableName};
 
-use crate::mirror::source::{SourceColumn, SourceTable};
+use crate::source::{SourceColumn, SourceTable};
 
 const DESCRIPTION: &str = "mirror/source";
 

@@ -7,7 +7,7 @@ use upfuse_storage::TableName;
 use super::FollowedTable;
 use super::cells::{Cells, Row};
 use super::values::{Dictionary, Zeros};
-use crate::mirror::source::SourceTable;
+use crate::source::SourceTable;
 
 /// How much of some stored rows has been read.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

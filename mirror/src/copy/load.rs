@@ -3,14 +3,15 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
-use upfuse_storage::engine::{Change, Transaction, WriteMode, WriteRequest};
+use upfuse_formats::output::grouped;
+use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
+use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, TableName};
 
 use super::ranges::{RANGES_PER_WORKER, read_ranges};
 use super::staged::Staged;
-use crate::mirror::context::Context;
-use crate::mirror::source::{Fault, RangeReader, Result};
-use crate::output::grouped;
+use crate::context::Context;
+use crate::source::{Fault, RangeReader, Result};
 
 /// Rows are written in pieces of storage's default block, which are then stored as they are.
 const BLOCK_ROWS: usize = 131_072;
@@ -76,7 +77,7 @@ pub(super) fn load(
             context.note(&format!("Copying table {table} again: {reason}"));
             let transaction = context.begin()?;
             let name = TableName::new(&context.staging, table);
-            crate::mirror::visible::drop_if_present(&transaction, &name)?;
+            crate::visible::drop_if_present(&transaction, &name)?;
             Ok(transaction.commit().map(drop)?)
         }
         outcome => outcome,

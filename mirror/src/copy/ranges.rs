@@ -2,9 +2,9 @@
 
 use std::sync::Mutex;
 
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
-use crate::mirror::source::{Fault, KeyRange, RangeReader, Result, Source, SourceTable};
+use crate::source::{Fault, KeyRange, RangeReader, Result, Source, SourceTable};
 
 /// Enough that a worker is not the last by much, even if its range has twice the estimated rows.
 pub(super) const RANGES_PER_WORKER: usize = 8;

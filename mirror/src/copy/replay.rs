@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use upfuse_storage::engine::Transaction;
+use upfuse_storage::transaction::Transaction;
 
 use super::staged::{Staged, StagedTables, remove_orphans};
-use crate::mirror::apply::{Applier, Followed, FollowedTable, Lost};
-use crate::mirror::context::Context;
-use crate::mirror::follow::{Feed, Goal, Step};
-use crate::mirror::probes::Answer;
-use crate::mirror::source::{Fault, Position, Result, SchemaChange, Source};
+use crate::apply::{Applier, Followed, FollowedTable, Lost};
+use crate::context::Context;
+use crate::follow::{Feed, Goal, Step};
+use crate::probes::Answer;
+use crate::source::{Fault, Position, Result, SchemaChange, Source};
 
 /// Each table joins at its own position, so that the log is read by the schema that it had there.
 /// A table that cannot be brought along exactly is dropped from staging, or left behind.

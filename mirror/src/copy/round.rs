@@ -6,11 +6,11 @@ use std::time::Instant;
 use super::load::{Loading, load};
 use super::ranges::{range_count, split};
 use super::staged::{Plan, Staged, StagedTables, parents, remove_orphans};
-use crate::mirror::apply::Followed;
-use crate::mirror::checks;
-use crate::mirror::context::Context;
-use crate::mirror::source::{KeyRange, Position, Problem, Result, Source, SourceTable, Survey};
-use crate::mirror::visible::retain_tables;
+use crate::apply::Followed;
+use crate::checks;
+use crate::context::Context;
+use crate::source::{KeyRange, Position, Problem, Result, Source, SourceTable, Survey};
+use crate::visible::retain_tables;
 
 /// What a survey says is left to copy.
 pub(crate) struct Round {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use upfuse_storage::engine::Transaction;
+use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Result, TableName};
 
-use crate::mirror::apply::{create_table, keep_layout, stored_tables};
-use crate::mirror::context::Context;
-use crate::mirror::source::{KeyRange, Position, SourceTable};
-use crate::mirror::state::{decode, encode};
-use crate::mirror::visible::drop_if_present;
+use crate::apply::{create_table, keep_layout, stored_tables};
+use crate::context::Context;
+use crate::source::{KeyRange, Position, SourceTable};
+use crate::state::{decode, encode};
+use crate::visible::drop_if_present;
 
 const PLAN: &str = "mirror/plan";
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use upfuse_storage::engine::Transaction;
+use upfuse_storage::transaction::Transaction;
 
 use super::{BatchEnd, Feed, Goal, Piece, Step};
-use crate::mirror::apply::Applier;
-use crate::mirror::context::Context;
-use crate::mirror::source::{Position, Result, Source};
-use crate::mirror::visible::Visible;
+use crate::apply::Applier;
+use crate::context::Context;
+use crate::source::{Position, Result, Source};
+use crate::visible::Visible;
 
 /// With nothing to apply, the position is stored this often, so that the source can free its log.
 const STORE_POSITION_EVERY: Duration = Duration::from_secs(10);

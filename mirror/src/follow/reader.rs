@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use upfuse_storage::{Error, ErrorKind};
 
 use super::{BatchEnd, Goal, Piece, Step};
-use crate::mirror::context::Context;
-use crate::mirror::probes::Answer;
-use crate::mirror::source::{Changes, Event, Log, Position, Result};
-use crate::mirror::visible::Span;
+use crate::context::Context;
+use crate::probes::Answer;
+use crate::source::{Changes, Event, Log, Position, Result};
+use crate::visible::Span;
 
 /// Two pieces are in memory at a time, and applying one takes a few times its size.
 const PIECES_PER_MEMORY_LIMIT: u64 = 16;

@@ -2,7 +2,7 @@
 
 use upfuse_storage::{Error, ErrorKind};
 
-use crate::mirror::source::Fault;
+use crate::source::Fault;
 
 /// Bytes that end early, or hold what their format forbids.
 #[derive(Clone, Copy, Debug, PartialEq)]

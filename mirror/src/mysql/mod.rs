@@ -20,8 +20,8 @@ mod values;
 
 use std::sync::{Arc, Mutex};
 
-use upfuse_storage::engine::{Cancel, lock};
-use upfuse_storage::{Error, ErrorKind};
+use upfuse_storage::util::lock;
+use upfuse_storage::{Cancel, Error, ErrorKind};
 
 use self::server::{PositionProber, Server, Tie};
 use super::source::{

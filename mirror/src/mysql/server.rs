@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::Cancel;
 
 use super::bytes::Malformed;
 use super::client::{Answer, Client, Failure, Version, quoted};
@@ -13,7 +13,7 @@ use super::gtids::Gtids;
 use super::invalid;
 use super::place::Place;
 use super::schema::Scope;
-use crate::mirror::source::{Endpoint, Notes, Probe, Prober, Result, Selection};
+use crate::source::{Endpoint, Notes, Probe, Prober, Result, Selection};
 
 pub(super) const CLOCK: &str = "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)";
 pub(super) const COPY_ALL_AGAIN: &str = "copy every table again with --resync '*'";

@@ -6,7 +6,7 @@ use super::client::{Answer, Client, Failure, NO_SUCH_DATABASE, NO_SUCH_TABLE, li
 use super::log::file_created;
 use super::schema::{complete_labels, list_tables, problem, read_definitions};
 use super::server::{Server, Settings, log_end, status_statement};
-use crate::mirror::source::{Problem, Result, SourceTable, Survey};
+use crate::source::{Problem, Result, SourceTable, Survey};
 
 /// A name for trying privileges on a database without touching any table in it.
 const NO_TABLE: &str = "upfuse: no such table";

@@ -10,7 +10,7 @@ use super::connection::{Connection, Purpose};
 use super::cursor::Cursor;
 use super::lsn::Lsn;
 use super::{Server, slot};
-use crate::mirror::source::Result;
+use crate::source::Result;
 
 /// A shorter backlog is not worth a second reading of the log.
 const LEAST_BYTES: u64 = 16 << 20;

@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::describe::describe;
 use super::layout::Layout;
 use super::{Server, malformed};
-use crate::mirror::source::{Problem, Result};
+use crate::source::{Problem, Result};
 
 /// A probe whose catalog is forgotten costs a new copy of each table that has changed.
 const MAX_REMEMBERED: usize = 1024;

@@ -6,7 +6,7 @@ use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
 
-use crate::mirror::source::ColumnBuilder;
+use crate::source::ColumnBuilder;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// PostgreSQL counts from the year 2000.

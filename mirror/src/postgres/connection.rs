@@ -12,7 +12,7 @@ use super::cursor::Cursor;
 use super::link::{Link, SILENCE, TICK};
 use super::login::log_in;
 use super::{Server, invalid, malformed};
-use crate::mirror::source::{Fault, Result};
+use crate::source::{Fault, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {

@@ -1,7 +1,7 @@
 //! Reads the fields of one message.
 
 use super::malformed;
-use crate::mirror::source::Result;
+use crate::source::Result;
 
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a>(pub &'a [u8]);

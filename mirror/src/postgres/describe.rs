@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::catalog::{Catalog, Table};
 use super::codec::Codec;
 use super::layout::{Column, Layout, Part};
-use crate::mirror::source::{Problem, Selection};
+use crate::source::{Problem, Selection};
 
 const MAX_DOMAIN_DEPTH: usize = 64;
 

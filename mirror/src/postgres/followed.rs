@@ -10,9 +10,7 @@ use super::layout::{Column, Layout};
 use super::lsn::Visibility;
 use super::malformed;
 use super::pgoutput::{Decoder, Relation, RowChange};
-use crate::mirror::source::{
-    Changes, ColumnBuilder, ColumnOrigin, Result, SchemaChange, SourceTable,
-};
+use crate::source::{Changes, ColumnBuilder, ColumnOrigin, Result, SchemaChange, SourceTable};
 
 #[derive(Default)]
 pub(super) struct Followed {

@@ -7,7 +7,7 @@ use upfuse_storage::{Error, ErrorKind};
 
 use super::codec::Codec;
 use super::invalid;
-use crate::mirror::source::{Fault, Result, SourceColumn, SourceTable};
+use crate::source::{Fault, Result, SourceColumn, SourceTable};
 
 /// The `detail` of a [`SourceTable`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,10 +9,10 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, StreamOwned};
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::Cancel;
 
 use super::{invalid, malformed};
-use crate::mirror::source::{Endpoint, Fault, Result, TlsMode};
+use crate::source::{Endpoint, Fault, Result, TlsMode};
 
 /// The longest that a call stays deaf to being cancelled.
 pub(super) const TICK: Duration = Duration::from_millis(100);

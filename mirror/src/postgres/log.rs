@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 use super::backlog::{Backlog, Step};
 use super::catalog::Catalog;
@@ -17,7 +17,7 @@ use super::lsn::{Lsn, Visibility};
 use super::pgoutput::{Relation, RowChange};
 use super::probe::{Watcher, catalog_of};
 use super::{Server, malformed, slot};
-use crate::mirror::source::{
+use crate::source::{
     Changes, Event, Fault, Log, Position, Probe, Result, SchemaChange, SourceTable,
 };
 

@@ -8,7 +8,7 @@ use postgres_protocol::message::frontend;
 use super::connection::{Connection, Purpose};
 use super::cursor::Cursor;
 use super::{invalid, malformed};
-use crate::mirror::source::{Endpoint, Result};
+use crate::source::{Endpoint, Result};
 
 /// Sent at the start, where they outrank the settings of the server, the database and the role.
 const SETTINGS: [(&str, &str); 22] = [

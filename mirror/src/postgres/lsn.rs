@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::mirror::source::Position;
+use crate::source::Position;
 
 /// A log sequence number, which prints as PostgreSQL's does.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]

@@ -28,8 +28,8 @@ mod survey;
 use std::sync::{Arc, Mutex};
 
 use postgres_protocol::escape::escape_identifier;
-use upfuse_storage::engine::{Cancel, lock};
-use upfuse_storage::{Error, ErrorKind};
+use upfuse_storage::util::lock;
+use upfuse_storage::{Cancel, Error, ErrorKind};
 
 use self::backlog::Backlog;
 use self::catalog::Catalogs;

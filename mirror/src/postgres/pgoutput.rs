@@ -6,7 +6,7 @@ use super::codec::Codec;
 use super::cursor::Cursor;
 use super::layout::{Layout, unfit};
 use super::malformed;
-use crate::mirror::source::{Changes, Result, RowKind, SourceTable, TableChanges};
+use crate::source::{Changes, Result, RowKind, SourceTable, TableChanges};
 
 /// Describes a table or partition as of the row that follows. It does not number the columns.
 #[derive(Clone, Debug)]

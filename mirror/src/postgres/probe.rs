@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use postgres_protocol::escape::escape_literal;
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 use super::catalog::Catalog;
 use super::connection::Connection;
 use super::lsn::{Lsn, Visibility};
 use super::{Server, malformed, slot};
-use crate::mirror::source::{Probe, Prober, Result};
+use crate::source::{Probe, Prober, Result};
 
 pub(super) struct Watcher {
     server: Arc<Server>,

@@ -12,7 +12,7 @@ use arrow::array::RecordBatch;
 use postgres_protocol::IsNull;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use postgres_protocol::message::frontend;
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 use upfuse_storage::{Error, ErrorKind};
 
 use super::codec::Codec;
@@ -21,7 +21,7 @@ use super::cursor::Cursor;
 use super::layout::{Layout, unfit};
 use super::split::{condition, rows_of};
 use super::{Server, copy_again, malformed};
-use crate::mirror::source::{Fault, KeyRange, RangeReader, Result, RowsBuilder, SourceTable};
+use crate::source::{Fault, KeyRange, RangeReader, Result, RowsBuilder, SourceTable};
 
 const BATCH_BYTES: usize = 2 << 20;
 const LOOKOUT_INTERVAL: Duration = Duration::from_millis(250);

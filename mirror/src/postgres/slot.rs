@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 use super::catalog::Catalog;
 use super::connection::{Connection, Purpose, Row};
 use super::link::{SILENCE, TICK};
 use super::lsn::Lsn;
 use super::{Server, Tie, invalid, malformed};
-use crate::mirror::source::{Fault, Position, Result};
+use crate::source::{Fault, Position, Result};
 
 const START_AGAIN: &str = "copy everything again with --resync '*'";
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use postgres_protocol::escape::escape_literal;
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 use super::catalog::Catalog;
 use super::connection::{Connection, Purpose};
 use super::lsn::Lsn;
 use super::reader::{Lookout, Reader};
 use super::{Server, copy_again, slot};
-use crate::mirror::source::{RangeReader, Result, Snapshot};
+use crate::source::{RangeReader, Result, Snapshot};
 
 const CLOCK: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
 

@@ -6,7 +6,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::layout::{Column, Layout};
 use super::{Server, invalid};
-use crate::mirror::source::{KeyRange, Result, SourceTable};
+use crate::source::{KeyRange, Result, SourceTable};
 
 /// Keys often lie in order, and then a page tells no more than one of its rows.
 const PAGES_PER_RANGE: usize = 64;

@@ -12,11 +12,11 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use upfuse_storage::engine::{Cancel, lock};
+use upfuse_storage::Cancel;
+use upfuse_storage::mirrors::NotFresh;
+use upfuse_storage::util::{lock, now_us};
 
 use super::source::{Fault, Probe, Prober, Result, Source};
-use crate::sql::mirrors::NotFresh;
-use crate::sql::now_us;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);

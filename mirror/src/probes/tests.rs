@@ -1,4 +1,4 @@
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 use super::*;
 

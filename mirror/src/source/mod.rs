@@ -1,7 +1,7 @@
 //! What a mirror needs of a source, whichever server it is.
 //!
 //! Every call blocks, gives up on a server that stays silent, and returns soon after the source's
-//! [`Cancel`](upfuse_storage::engine::Cancel) is raised.
+//! [`Cancel`](upfuse_storage::Cancel) is raised.
 
 mod changes;
 mod endpoint;

@@ -140,7 +140,7 @@ impl Selection {
 
 /// Appends a string that is the same for any texts that a collation calls equal. False if `text` is
 /// not printable ASCII, for which that is not known.
-pub(in crate::mirror) fn fold_ascii(text: &[u8], out: &mut Vec<u8>) -> bool {
+pub(crate) fn fold_ascii(text: &[u8], out: &mut Vec<u8>) -> bool {
     // The Latin, Lithuanian and some Nordic collations take these letters for one.
     let letter = |byte: &u8| match byte.to_ascii_lowercase() {
         b'j' | b'y' => b'i',
@@ -151,6 +151,6 @@ pub(in crate::mirror) fn fold_ascii(text: &[u8], out: &mut Vec<u8>) -> bool {
     text.iter().all(|byte| (b' '..=b'~').contains(byte))
 }
 
-pub(in crate::mirror) fn is_same_name(left: &str, right: &str) -> bool {
+pub(crate) fn is_same_name(left: &str, right: &str) -> bool {
     left == right || left.to_lowercase() == right.to_lowercase()
 }

@@ -5,19 +5,20 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use upfuse_storage::engine::{Cancel, TableState, Transaction, lock};
-use upfuse_storage::{Database, Error, ErrorKind, TableName};
+use upfuse_storage::mirrors::MirrorRecord;
+use upfuse_storage::transaction::{TableState, Transaction};
+use upfuse_storage::util::lock;
+use upfuse_storage::{Cancel, Database, Error, ErrorKind, TableName};
 
 use super::has_same_key;
-use crate::mirror::apply::{Applier, Followed, FollowedTable, stored_tables};
-use crate::mirror::copy::ranges::{range_count, split};
-use crate::mirror::open_source;
-use crate::mirror::source::{
+use crate::apply::{Applier, Followed, FollowedTable, stored_tables};
+use crate::copy::ranges::{range_count, split};
+use crate::open_source;
+use crate::source::{
     Changes, Endpoint, Event, KeyRange, Log, Position, Probe, Problem, RangeReader, Result, Source,
     SourceTable,
 };
-use crate::mirror::state::{MirrorState, database_name};
-use crate::sql::mirrors::MirrorRecord;
+use crate::state::{MirrorState, database_name};
 
 /// The log is applied in pieces of one part in this many of the memory limit.
 const PIECE_SHARE: u64 = 16;

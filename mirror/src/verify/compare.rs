@@ -5,17 +5,18 @@
 
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
-use upfuse_storage::Result;
-use upfuse_storage::engine::{Cancel, TableState};
+use upfuse_storage::transaction::TableState;
+use upfuse_storage::{Cancel, Result};
 
 use super::align::Aligned;
 use super::is_same_column;
-use crate::mirror::apply::{Values, Zeros, encode_row, scan_of, visit_batches};
-use crate::mirror::copy::ranges::read_ranges;
-use crate::mirror::source::{Fault, KeyRange, RangeReader, SourceTable};
+use crate::apply::{Values, Zeros, encode_row, scan_of, visit_batches};
+use crate::copy::ranges::read_ranges;
+use crate::source::{Fault, KeyRange, RangeReader, SourceTable};
 
 const ROWS_PER_BUCKET: u64 = 256;
 /// Few enough to stay in a core's cache, and a terabyte in these still fits in memory one by one.

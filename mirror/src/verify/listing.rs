@@ -5,16 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{SortColumn, concat, lexsort_to_indices, take};
+use upfuse_formats::output::value_text;
 use upfuse_storage::Result;
-use upfuse_storage::engine::{compacted, lock};
+use upfuse_storage::util::{compacted, lock};
 
 use super::align::Aligned;
 use super::compare::{Comparison, Side};
 use super::{Difference, Report};
-use crate::mirror::apply::{Dictionary, Values, Zeros, encode_row};
-use crate::mirror::copy::ranges::read_ranges;
-use crate::mirror::source::Fault;
-use crate::output::value_text;
+use crate::apply::{Dictionary, Values, Zeros, encode_row};
+use crate::copy::ranges::read_ranges;
+use crate::source::Fault;
 
 /// The rows of one round take one part in this many of the memory limit.
 const ROUND_SHARE: u64 = 4;

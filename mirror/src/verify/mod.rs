@@ -12,8 +12,7 @@ mod listing;
 use std::sync::Arc;
 use std::time::Duration;
 
-use upfuse_storage::engine::Cancel;
-use upfuse_storage::{Database, Error, ErrorKind, Result};
+use upfuse_storage::{Cancel, Database, Error, ErrorKind, Result};
 
 use self::align::Aligned;
 use self::compare::Comparison;

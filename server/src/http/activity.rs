@@ -8,7 +8,8 @@ use prometheus::Registry;
 use prometheus::proto::Metric;
 use serde::Serialize;
 use tokio::time::MissedTickBehavior;
-use upfuse_storage::engine::{SECONDS_BUCKETS, lock};
+use upfuse_storage::metrics::SECONDS_BUCKETS;
+use upfuse_storage::util::lock;
 
 const INTERVAL_SECONDS: u64 = 2;
 const KEPT_SAMPLES: usize = 3600 / INTERVAL_SECONDS as usize + 1;

@@ -9,13 +9,14 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use upfuse_storage::engine::{Axis, Fate, TableName, TableState, Transaction};
+use upfuse_sql::client::Connections;
+use upfuse_storage::mirrors::MirrorRecord;
+use upfuse_storage::transaction::block_map::{Axis, Fate};
+use upfuse_storage::transaction::{TableState, Transaction};
+use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
 use super::tables::{Figures, Table};
 use super::{Site, refusal, writes};
-use crate::sql::client::Connections;
-use crate::sql::mirrors::MirrorRecord;
-use crate::{Error, ErrorKind, Result};
 
 /// A map takes about 150 bytes a block to send, and some times that to make.
 const MOST_MAPPED_BLOCKS: u64 = 200_000;

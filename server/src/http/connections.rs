@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::server::{Limits, Shared, Shutdown};
+use crate::{Limits, Shared, Shutdown};
 
 /// Browsers send the cookies of every other program on localhost too.
 const MAX_HEADER_BYTES: usize = 64 << 10;

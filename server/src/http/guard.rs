@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Site, refusal};
-use crate::server::USER;
+use crate::USER;
 
 /// With trusted types required, the browser itself refuses to turn any text into markup.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \

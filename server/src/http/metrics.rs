@@ -10,10 +10,10 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use upfuse_storage::mirrors::MirrorStatus;
 
 use super::tables::{Figures, Table};
 use super::{Site, refusal};
-use crate::sql::mirrors::MirrorStatus;
 
 const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const PHASES: [&str; 5] = [

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use serde::Serialize;
-use upfuse_storage::engine::{TableName, TableState, Transaction, lock};
-
-use crate::Result;
+use upfuse_storage::transaction::{TableState, Transaction};
+use upfuse_storage::util::lock;
+use upfuse_storage::{Result, TableName};
 
 /// By snapshot id. It holds no [`TableState`], which would keep VACUUM from that snapshot's files.
 #[derive(Default)]

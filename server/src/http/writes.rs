@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use upfuse_storage::ClusterTerm::{Column, Sql, YearMonth, YearMonthDay};
-use upfuse_storage::engine::{TableState, Trace, Transaction};
-
-use crate::WriteReport;
+use upfuse_storage::WriteReport;
+use upfuse_storage::metrics::Trace;
+use upfuse_storage::transaction::{TableState, Transaction};
 
 const MOST_WRITES: usize = 50;
 /// Upkeep leaves snapshots with no write in them, and each is a file to read.

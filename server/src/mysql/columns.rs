@@ -5,8 +5,7 @@ use bytes::BufMut;
 use mysql_common::constants::ColumnFlags;
 use mysql_common::constants::ColumnType::{self, *};
 use mysql_common::io::BufMutExt;
-
-use crate::input::is_json_field;
+use upfuse_formats::input::is_json_field;
 
 /// utf8mb4_bin.
 pub(super) const TEXT_COLLATION: u8 = 46;

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields};
 use bytes::{BufMut, Bytes};
 use mysql_common::constants::CapabilityFlags as Flags;
+use upfuse_sql::client::Peer;
+use upfuse_sql::{Session, Status};
+use upfuse_syntax::mysql::Outline;
 
 use super::decode::{Command, Credentials};
 use super::errors::{
@@ -15,11 +18,8 @@ use super::prepared::PreparedStatements;
 use super::rows::Protocol;
 use super::statement::Failure;
 use super::{columns, login};
-use crate::Session;
-use crate::server::Shared;
-use crate::server::processes::Listed;
-use crate::sql::client::Peer;
-use crate::sql::{Outline, Status};
+use crate::Shared;
+use crate::processes::Listed;
 
 pub(super) struct Connection {
     pub link: Link,
@@ -48,7 +48,7 @@ impl Connection {
     ) -> Self {
         let peer = Arc::new(Peer {
             id: process.id(),
-            user: crate::server::USER,
+            user: crate::USER,
             login_collation: login.collation.clone(),
             max_packet_bytes: shared.limits.max_packet_bytes,
             max_connections: shared.limits.max_connections,

@@ -1,7 +1,8 @@
 //! Errors with MySQL's codes and SQLSTATEs, which drivers turn into their exception classes.
 
+use upfuse_storage::{Error, ErrorKind};
+
 use super::decode::Fault;
-use crate::{Error, ErrorKind};
 
 /// An error number and its SQLSTATE.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,13 +5,13 @@ use mysql_common::collations::{Collation, CollationId};
 use mysql_common::constants::{CapabilityFlags as Flags, StatusFlags};
 use mysql_common::packets::{AuthSwitchRequest, HandshakePacket};
 use mysql_common::proto::MySerialize;
+use upfuse_sql::client::SERVER_VERSION;
 
 use super::columns::TEXT_COLLATION;
 use super::decode::{Credentials, Fault, Greeting};
 use super::errors::{ACCESS_DENIED, NEEDS_TLS, UNKNOWN_CHARSET};
 use super::link::{Hangup, Link};
-use crate::server::{Shared, USER};
-use crate::sql::client::SERVER_VERSION;
+use crate::{Shared, USER};
 
 const SHA2: &[u8] = b"caching_sha2_password";
 const NATIVE: &[u8] = b"mysql_native_password";

@@ -25,13 +25,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use upfuse_syntax::mysql::Parameter;
 
 use self::connection::Connection;
 use self::errors::TOO_MANY_CONNECTIONS;
 use self::link::{Hangup, Link};
 use self::prepared::PreparedStatements;
 use super::Shared;
-use crate::sql::Parameter;
 
 /// At least this many clients may be logging in at once.
 const LEAST_LOGINS: usize = 64;

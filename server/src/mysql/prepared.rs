@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use upfuse_syntax::mysql::Parameter;
 
 use super::decode::{self, Fault, ParameterType};
 use super::errors::{PACKET_TOO_LARGE, Refusal, TOO_MANY_STATEMENTS, UNKNOWN_STATEMENT};
-use crate::sql::Parameter;
 
 /// MySQL's default, within which drivers size their caches.
 const MAX_STATEMENTS: usize = 16_382;

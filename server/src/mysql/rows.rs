@@ -13,11 +13,11 @@ use bytes::BufMut;
 use chrono::{Datelike, NaiveDate, NaiveDateTime, Offset, TimeZone};
 use mysql_common::constants::ColumnType::{self, *};
 use mysql_common::io::BufMutExt;
+use upfuse_formats::output::TextColumn;
+use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::columns::{is_unsigned, wire_type};
 use super::link::Link;
-use crate::output::TextColumn;
-use crate::{Error, ErrorKind, Result};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 pub(super) const TEXT_NULL: u8 = 0xfb;
@@ -39,8 +39,8 @@ impl Rows {
     pub(super) fn new(batch: &RecordBatch) -> Result<Self> {
         let column = |(array, field): (&ArrayRef, &FieldRef)| {
             let kind = wire_type(array.data_type());
-            if crate::input::is_json_field(field) {
-                return Ok((kind, crate::sql::printed_as_mysql(array)?));
+            if upfuse_formats::input::is_json_field(field) {
+                return Ok((kind, upfuse_sql::printed_as_mysql(array)?));
             }
             Ok((kind, in_wire_form(array, kind)?))
         };

@@ -8,15 +8,16 @@ use bytes::Bytes;
 use futures::StreamExt;
 use mysql_common::io::BufMutExt;
 use tokio::time::Instant;
+use upfuse_sql::{Canceller, Outcome, RowStream};
+use upfuse_storage::{Error, ErrorKind};
+use upfuse_syntax::mysql::Parameter;
 
 use super::connection::Connection;
 use super::errors::{INTERRUPTED, Refusal, SHUTTING_DOWN, TIMED_OUT};
 use super::link::{Hangup, Link};
 use super::rows::{Protocol, Rows};
-use crate::server::processes::{Process, Stop};
-use crate::server::query_id::QueryId;
-use crate::sql::Parameter;
-use crate::{Canceller, Error, ErrorKind, Outcome, RowStream};
+use crate::processes::{Process, Stop};
+use crate::query_id::QueryId;
 
 /// Rows are encoded this far ahead of what the client has taken.
 const SEND_BYTES: usize = 128 << 10;

@@ -4,14 +4,12 @@
 //! So a refusal cannot tell what exists out there.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
-use upfuse_storage::ErrorKind;
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::{Cancel, ErrorKind};
 
-use crate::sql::error::{Failure, Result, failure, invalid, not_found};
+use crate::error::{Failure, Result, failure, invalid, not_found};
 
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;

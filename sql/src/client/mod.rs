@@ -14,8 +14,8 @@ use std::time::Duration;
 use datafusion::common::ScalarValue;
 
 pub(crate) use self::files::FileGuard;
-pub(crate) use super::parse::Victim;
-use super::parse::mysql::Quoting;
+pub(crate) use upfuse_syntax::Victim;
+use upfuse_syntax::mysql::Quoting;
 
 /// Clients choose their features by the leading number.
 pub(crate) const SERVER_VERSION: &str = concat!("8.4.0-upfuse-", env!("CARGO_PKG_VERSION"));

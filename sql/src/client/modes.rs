@@ -1,6 +1,6 @@
 //! The words of `sql_mode`.
 
-use crate::sql::error::{Result, invalid, unsupported};
+use crate::error::{Result, invalid, unsupported};
 
 pub(super) const DEFAULT: &str =
     "ONLY_FULL_GROUP_BY,STRICT_ALL_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO";

@@ -3,13 +3,13 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use upfuse_storage::engine::Series;
-
-use super::{Client, SERVER_VERSION, modes};
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::parse::{
+use upfuse_storage::transaction::Series;
+use upfuse_syntax::{
     NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY, check_charset, check_collation,
 };
+
+use super::{Client, SERVER_VERSION, modes};
+use crate::error::{Result, invalid, unsupported};
 
 /// What a variable can be set to.
 #[derive(Clone, Copy, PartialEq)]

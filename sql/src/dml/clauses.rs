@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
-use upfuse_storage::engine::{Change, WriteRequest};
+use upfuse_storage::replace::{Change, WriteRequest};
+use upfuse_syntax::{Action, Assigned, Cell, Clause};
 
 use super::evaluator::Evaluator;
 use super::scope::{Mentions, Scope};
@@ -14,8 +15,7 @@ use super::seen::Seen;
 use super::target::Target;
 use super::values::{Binder, Given, NewRow, given};
 use super::{Stream, flatten};
-use crate::sql::error::Result;
-use crate::sql::parse::{Action, Assigned, Cell, Clause};
+use crate::error::Result;
 
 /// The clauses of one case. In its rows the target's address and columns come first, if it has
 /// a target row, and then the source's columns.

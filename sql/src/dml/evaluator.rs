@@ -10,8 +10,8 @@ use datafusion::sql::sqlparser::ast::{Expr, Query, Visit, Visitor};
 use super::scope::Scope;
 use super::select::{Select, batches};
 use super::target::Target;
-use crate::sql::error::{Result, invalid};
-use crate::sql::plan::{Compiled, Planner};
+use crate::error::{Result, invalid};
+use crate::plan::{Compiled, Planner};
 
 pub(super) enum Evaluator {
     /// Needs no planning, which would take as long as a small MERGE.

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::interleave;
 use arrow::datatypes::{Schema, SchemaRef};
-use upfuse_storage::engine::{Cancel, TableName, TableState};
-use upfuse_storage::{ColumnDefinition, TableDefinition};
+use upfuse_storage::transaction::TableState;
+use upfuse_storage::{Cancel, ColumnDefinition, TableDefinition, TableName};
 
 use super::lookup::Lookup;
 use super::seen::describe;
 use super::source::chunks;
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid};
-use crate::sql::statements::{Converter, DefaultValue, Rows, column_position};
+use crate::context::Context;
+use crate::error::{Result, invalid};
+use crate::statements::{Converter, DefaultValue, Rows, column_position};
 
 /// Appends to `rows`, and to their `targets`, the table's columns that they lack: a row gets the
 /// values stored for its key, or else the defaults.
@@ -134,7 +134,7 @@ impl Filler {
         self.converter.to_column(values, column)
     }
 
-    fn stored_twice(&self, keys: &RecordBatch, row: usize) -> crate::sql::error::Failure {
+    fn stored_twice(&self, keys: &RecordBatch, row: usize) -> crate::error::Failure {
         let names = keys
             .schema_ref()
             .fields()

@@ -7,7 +7,8 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Distinct, Expr, Query, SetExpr, TableFactor, TableWithJoins, Value,
 };
 use upfuse_storage::WriteReport;
-use upfuse_storage::engine::WriteMode;
+use upfuse_storage::replace::WriteMode;
+use upfuse_syntax::{Assigned, Case, Clause, Filtered, Merge, quote_always};
 
 use super::clauses::{Clauses, mention};
 use super::conditions::{equality, joined};
@@ -18,8 +19,7 @@ use super::seen::{Repeats, Seen};
 use super::select::{self, Select, batches};
 use super::target::Target;
 use super::values::is_nested_literal;
-use crate::sql::error::Result;
-use crate::sql::parse::{Assigned, Case, Clause, Filtered, Merge, quote_always};
+use crate::error::Result;
 
 /// The relations of computed values, and of the values that IN lists.
 const COMPUTED: &str = "computed\u{1f}";

@@ -4,15 +4,15 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::Expr;
+use upfuse_formats::input::is_json_field;
 use upfuse_storage::ColumnType;
 
 use super::conditions::{sides, terms};
 use super::evaluator::Evaluator;
 use super::scope::{Mentions, Scope};
 use super::target::Target;
-use crate::input::is_json_field;
-use crate::sql::error::Result;
-use crate::sql::statements::find_column;
+use crate::error::Result;
+use crate::statements::find_column;
 
 /// A column of the table that must equal a value of the source row.
 pub(super) struct Key {

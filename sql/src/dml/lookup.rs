@@ -8,10 +8,12 @@ use arrow::compute::take_record_batch;
 use arrow::row::{Row, RowConverter, Rows, SortField};
 use datafusion::common::hash_utils::RandomState;
 use rayon::prelude::*;
-use upfuse_storage::engine::{Cancel, ScanColumn, ScanPlan, ScanRequest, TableState};
+use upfuse_storage::Cancel;
+use upfuse_storage::scan::{ScanColumn, ScanPlan, ScanRequest};
+use upfuse_storage::transaction::TableState;
 
 use super::{Stream, flatten};
-use crate::sql::error::Result;
+use crate::error::Result;
 
 const NONE: u32 = u32::MAX;
 /// How many rows of a block are decoded ahead, beside those of other blocks.

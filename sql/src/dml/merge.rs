@@ -9,8 +9,9 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{BatchCoalescer, filter_record_batch, take_arrays};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
-use upfuse_storage::engine::{Change, WriteMode, WriteRequest};
+use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
 use upfuse_storage::{DuplicateKeys, ErrorKind, WriteReport};
+use upfuse_syntax::{Case, Clause, Merge};
 
 use super::clauses::{Clauses, mention};
 use super::conditions::{joined, only_compares};
@@ -23,9 +24,8 @@ use super::select::{Select, batches};
 use super::source::{Source, chunks};
 use super::target::Target;
 use super::{Stream, flatten};
-use crate::sql::error::Result;
-use crate::sql::parse::{Case, Clause, Merge};
-use crate::sql::scan;
+use crate::error::Result;
+use crate::scan;
 
 const BATCH_ROWS: usize = 8192;
 /// For clauses that run a query for each batch.

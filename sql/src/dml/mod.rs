@@ -29,11 +29,12 @@ use upfuse_storage::WriteReport;
 pub(crate) use fill::with_stored_columns;
 pub(crate) use values::is_nested_literal;
 
+use upfuse_syntax::{Mutation, MutationKind};
+
 use self::seen::Repeats;
 use self::target::Target;
 use super::context::Context;
 use super::error::Result;
-use super::parse::{Mutation, MutationKind};
 use super::statements::Run;
 
 type Stream<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;

@@ -9,9 +9,9 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions};
 
-use crate::sql::error::Result;
-use crate::sql::scan;
-use crate::sql::settings::Zone;
+use crate::error::Result;
+use crate::scan;
+use crate::settings::Zone;
 
 /// The columns of a batch, each with the name of its relation. All names are in lower case.
 #[derive(Clone)]

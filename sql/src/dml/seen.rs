@@ -4,13 +4,13 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::UInt64Type;
 use roaring::RoaringTreemap;
+use upfuse_formats::output::value_text;
 use upfuse_storage::ErrorKind;
+use upfuse_syntax::{Action, Case, Clause};
 
 use super::scope::{Mentions, Scope};
 use super::target::Target;
-use crate::output::value_text;
-use crate::sql::error::{Failure, Result, failure};
-use crate::sql::parse::{Action, Case, Clause};
+use crate::error::{Failure, Result, failure};
 
 /// What it means when a second source row would change a target row.
 #[derive(Clone, Copy, PartialEq)]

@@ -9,15 +9,14 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Ident, Query, SelectItem, SetExpr, TableWithJoins,
     WildcardAdditionalOptions,
 };
+use upfuse_syntax::{self as parse, quote_always};
 
 use super::conditions::{equality, joined};
 use super::scope::{Scope, reference};
 use super::target::Target;
-use crate::sql::RowStream;
-use crate::sql::error::{Result, invalid};
-use crate::sql::parse::{self, quote_always};
-use crate::sql::plan::{Order, Planned, Planner};
-use crate::sql::scan;
+use crate::error::{Result, invalid};
+use crate::plan::{Order, Planned, Planner};
+use crate::{RowStream, scan};
 
 const ROW_NUMBER: &str = "row\u{1f}";
 

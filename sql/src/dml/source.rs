@@ -5,6 +5,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::Field;
 use datafusion::logical_expr::{Expr as PlanExpr, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Expr, TableFactor, TableWithJoins};
+use upfuse_syntax::{Assigned, Case, Cell, FileRead, Merge};
 
 use super::Stream;
 use super::conditions::{only_compares, sides, terms};
@@ -12,12 +13,11 @@ use super::scope::{Mentions, Scope, as_column};
 use super::select::{Select, batches};
 use super::target::Target;
 use super::values::{Given, given};
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid};
-use crate::sql::parse::{Assigned, Case, Cell, FileRead, Merge};
-use crate::sql::plan::Order;
-use crate::sql::scan::{self, HIDDEN_COLUMNS};
-use crate::sql::statements::{file_read, file_target, find_column};
+use crate::context::Context;
+use crate::error::{Result, invalid};
+use crate::plan::Order;
+use crate::scan::{self, HIDDEN_COLUMNS};
+use crate::statements::{file_read, file_target, find_column};
 
 /// The qualifier of a subquery without an alias.
 const UNNAMED: &str = "source\u{1f}";

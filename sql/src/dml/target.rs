@@ -5,16 +5,17 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field};
 use datafusion::sql::sqlparser::ast::With;
-use upfuse_storage::engine::{Change, TableState, WriteMode, WriteRequest};
+use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
+use upfuse_storage::transaction::TableState;
 use upfuse_storage::{TableDefinition, WriteReport};
+use upfuse_syntax::{Action, Mutation, MutationKind};
 
 use super::scope::{Mentions, Scope};
 use super::select::Select;
-use crate::sql::context::Context;
-use crate::sql::error::Result;
-use crate::sql::parse::{Action, Mutation, MutationKind};
-use crate::sql::scan::{self, HIDDEN_COLUMNS, StoredTable};
-use crate::sql::statements::{AutoIncrement, Converter, Run, find_column, writable};
+use crate::context::Context;
+use crate::error::Result;
+use crate::scan::{self, HIDDEN_COLUMNS, StoredTable};
+use crate::statements::{AutoIncrement, Converter, Run, find_column, writable};
 
 /// The column of row addresses. No column of a table can have this name.
 pub(super) const ADDRESS: &str = "address\u{1f}";

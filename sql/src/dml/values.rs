@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
 use upfuse_storage::ColumnDefinition;
+use upfuse_syntax::{Assigned, Cell};
 
 use super::evaluator::Evaluator;
 use super::scope::Scope;
 use super::target::Target;
-use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::parse::{Assigned, Cell};
-use crate::sql::scan;
-use crate::sql::statements::{DefaultValue, column_position, literal_column};
+use crate::error::{Result, invalid, not_found};
+use crate::scan;
+use crate::statements::{DefaultValue, column_position, literal_column};
 
 pub(super) struct NewRow {
     /// Assignments that change the found rows one after another, before `values` are taken.
@@ -71,7 +71,7 @@ pub(super) fn given<'a>(target: &Target, assigned: &'a Assigned) -> Result<Vec<G
     }
 }
 
-fn wrong_width(target: &Target, given: usize) -> crate::sql::error::Failure {
+fn wrong_width(target: &Target, given: usize) -> crate::error::Failure {
     invalid(format!(
         "table {} has {} columns, but INSERT has {given} values; list the columns to fill",
         target.state.name(),

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{ColumnarValue, Expr, Operator, ScalarFunctionArgs
 
 use super::numbers::{MAX_DIGITS, digits_of, type_name};
 use super::scalar::{Scalar, strict_cast};
-use crate::sql::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, invalid};
 
 /// Calls nest this deep. Further steps join the last call, because DataFusion takes cubic time to
 /// plan nested calls. Nesting lets it find `a + b` in `a + b + 1` for GROUP BY.

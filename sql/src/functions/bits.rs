@@ -9,7 +9,7 @@ use arrow::error::ArrowError;
 use datafusion::logical_expr::{Operator, ScalarUDF};
 
 use super::scalar::Scalar;
-use crate::sql::error::invalid;
+use crate::error::invalid;
 
 /// Takes BIGINTs, signed or not, as their 64 bits. With `drops_bits`, `<<` may shift ones out.
 pub(crate) fn bitwise(op: Operator, result: &DataType, drops_bits: bool) -> Arc<ScalarUDF> {

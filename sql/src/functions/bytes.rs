@@ -12,7 +12,7 @@ use datafusion::logical_expr::ScalarUDF;
 use sha1::{Digest, Sha1};
 
 use super::operands::{NoValue, kernel, nullable, refuse, variant};
-use crate::sql::error::Result;
+use crate::error::Result;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,

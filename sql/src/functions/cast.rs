@@ -11,11 +11,11 @@ use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{can_cast_types, cast, nullif};
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs};
+use upfuse_formats::output::{TextColumn, value_text};
 
 use super::numbers::{self, MAX_DIGITS, Rounding, digits_of, type_name, widens};
 use super::scalar::Scalar;
-use crate::output::{TextColumn, value_text};
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 const CAST: &str = "cast_to_";
 const CONVERT: &str = "convert_to_";

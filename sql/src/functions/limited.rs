@@ -6,12 +6,12 @@ use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder};
 use arrow::compute::nullif;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{ScalarFunctionArgs, ScalarUDF};
+use upfuse_formats::output::value_text;
 use upfuse_storage::Limit;
 
 use super::operands::check_size;
 use super::scalar::{Scalar, strict_cast};
-use crate::output::value_text;
-use crate::sql::error::invalid;
+use crate::error::invalid;
 
 /// Passes values on, unless they are beyond the limit. With `pads`, BINARY(n) is filled with zeros.
 pub(crate) fn limited(declared: &str, limit: Limit, is_try: bool, pads: bool) -> Arc<ScalarUDF> {

@@ -14,7 +14,7 @@ use datafusion::logical_expr::ScalarUDF;
 
 use super::rows::complete_row_keys;
 use super::scalar::Scalar;
-use crate::sql::error::Result;
+use crate::error::Result;
 
 /// True if a listed row equals the arguments; else NULL if one might, but for a NULL on either side.
 pub(crate) fn row_in(columns: Vec<Vec<ScalarValue>>) -> Result<Arc<ScalarUDF>> {

@@ -9,7 +9,7 @@ use datafusion::logical_expr::ScalarUDF;
 use super::operands::{MAX_VALUE_BYTES, kernel, nullable, refuse};
 use super::scalar::strict_cast;
 use super::strings::parts;
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 /// The exact sum of each array of integers or decimals, or NULL if it has no values.
 pub(crate) fn sum(scale: i8) -> Arc<ScalarUDF> {

@@ -35,12 +35,13 @@ pub(crate) use operands::MAX_VALUE_BYTES;
 pub(crate) use rows::{complete_row_key, complete_row_keys, only_item, row_key};
 pub(crate) use scalar::{between, canonical_float, null_if_any, of_rows, placeholder};
 
+use upfuse_storage::Cancel;
+use upfuse_syntax::{Dialect, call};
+
 use super::context::Context;
 use super::error::{Result, invalid, not_found};
-use super::parse::{Dialect, call};
 use super::reads;
 use super::settings::{Settings, Zone};
-use upfuse_storage::engine::Cancel;
 
 const DATABASE: &[&str] = &["database", "current_database", "current_schema", "schema"];
 

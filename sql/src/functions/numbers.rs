@@ -6,8 +6,7 @@ use arrow::datatypes::{DataType, i256};
 use bigdecimal::{BigDecimal, RoundingMode};
 use datafusion::common::ScalarValue;
 use upfuse_storage::ColumnType;
-
-use crate::sql::parse::spell_type;
+use upfuse_syntax::spell_type;
 
 pub(crate) const MAX_DIGITS: u8 = 38;
 /// No type has digits this far from the point, and computing with more could take long.

@@ -12,7 +12,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 
 use super::scalar::{Scalar, strict_cast};
-use crate::sql::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, invalid};
 
 /// The most that one text or binary value holds.
 pub(crate) const MAX_VALUE_BYTES: usize = 64 << 20;

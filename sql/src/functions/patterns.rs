@@ -12,7 +12,7 @@ use super::operands::{
     NoValue, Operand, Operands, Row, check_size, kernel, nullable, refuse, variant,
 };
 use super::strings::{length, offset};
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 /// How many compiled patterns are kept while a column of them is read.
 const KEPT: usize = 32;

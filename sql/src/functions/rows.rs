@@ -11,7 +11,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 
 use super::scalar::Scalar;
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 /// Like [`row_key`], but NULL if any value is: what `count(DISTINCT a, b)` counts.
 const COMPLETE_ROW_KEY: &str = "complete_row_key";

@@ -18,9 +18,9 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     TypeSignature, Volatility,
 };
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::Cancel;
 
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 type Returns = dyn Fn(&[DataType]) -> DataType + Send + Sync;
 type Body = dyn Fn(&ScalarFunctionArgs) -> Result<ColumnarValue> + Send + Sync;
@@ -157,7 +157,7 @@ impl ScalarUDFImpl for Scalar {
             true,
         );
         Ok(Arc::new(match self.gives_json {
-            true => crate::sql::scan::as_json(field),
+            true => crate::scan::as_json(field),
             false => field,
         }))
     }

@@ -6,7 +6,7 @@ use arrow::datatypes::DataType::{Int64, Utf8View};
 use datafusion::logical_expr::ScalarUDF;
 
 use super::operands::{NoValue, check_size, kernel, nullable, refuse, variant};
-use crate::sql::error::Result;
+use crate::error::Result;
 
 pub(super) fn length(text: &str) -> i64 {
     text.chars().count() as i64

@@ -9,13 +9,13 @@
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, lit};
+use upfuse_syntax::Dialect;
 
 use super::conversion::Purpose;
 use super::typing::Function;
 use super::{Typing, marks, time};
-use crate::sql::error::Result;
-use crate::sql::functions::{self, MAX_DIGITS, Step, digits_of};
-use crate::sql::parse::Dialect;
+use crate::error::Result;
+use crate::functions::{self, MAX_DIGITS, Step, digits_of};
 
 /// The digits that MySQL shows after those of the dividend.
 pub(super) const QUOTIENT_DIGITS: u8 = 4;

@@ -4,13 +4,13 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::sql::sqlparser::ast;
 use upfuse_storage::Limit;
+use upfuse_syntax::{self as parse, Dialect, call};
 
 use super::syntax::text;
 use super::typing::Function;
 use super::{Typing, json, time};
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::{self, Conversion, Rounding};
-use crate::sql::parse::{self, Dialect, call};
+use crate::error::{Result, invalid};
+use crate::functions::{self, Conversion, Rounding};
 
 const WITHIN: &str = "\u{1f}within";
 

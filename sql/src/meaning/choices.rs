@@ -5,8 +5,8 @@ use datafusion::logical_expr::{Case, Expr, Operator, lit, when};
 
 use super::typing::Function;
 use super::{Typing, comparison, json};
-use crate::sql::error::Result;
-use crate::sql::functions;
+use crate::error::Result;
+use crate::functions;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     (&["coalesce"], 1..=usize::MAX, first_known),

@@ -5,8 +5,8 @@ use datafusion::logical_expr::{Between, Expr, Operator, binary_expr, not};
 
 use super::conversion::Purpose;
 use super::{Typing, json, time};
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions;
+use crate::error::{Result, invalid};
+use crate::functions;
 
 /// Up to this many rows after IN become comparisons, by which a scan can prune.
 const MAX_SPELLED_ROWS: usize = 32;

@@ -12,8 +12,8 @@ use datafusion::logical_expr::binary::comparison_coercion;
 use datafusion::logical_expr::{Expr, Volatility, cast, lit};
 
 use super::{Typing, json, time};
-use crate::sql::error::{Failure, Result, invalid};
-use crate::sql::functions::{self, Conversion, MAX_DIGITS, Rounding, digits_of, type_name};
+use crate::error::{Failure, Result, invalid};
+use crate::functions::{self, Conversion, MAX_DIGITS, Rounding, digits_of, type_name};
 
 /// Why values need one type.
 #[derive(Clone, Copy, PartialEq)]

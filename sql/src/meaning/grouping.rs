@@ -3,10 +3,10 @@
 use datafusion::common::tree_node::Transformed;
 use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
+use upfuse_formats::input::is_json_field;
 
 use super::{Meaning, json};
-use crate::input::is_json_field;
-use crate::sql::error::Result;
+use crate::error::Result;
 
 pub(super) fn by_value(meaning: &Meaning, plan: LogicalPlan) -> Result<LogicalPlan> {
     let finished = plan.transform_up_with_subqueries(|step| {

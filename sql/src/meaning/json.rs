@@ -5,16 +5,16 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, CastKind, FunctionArg, FunctionArgExpr, FunctionArguments, JsonPathElem,
 };
+use upfuse_formats::input::is_json_field;
 use upfuse_storage::ColumnType;
+use upfuse_syntax::{self as parse, Dialect, call};
 
 use super::typing::Function;
 use super::{Typing, syntax};
-use crate::input::is_json_field;
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::json::{self as kernels, KindNames};
-use crate::sql::functions::type_name;
-use crate::sql::parse::{self, Dialect, call};
-use crate::sql::scan::as_json;
+use crate::error::{Result, invalid};
+use crate::functions::json::{self as kernels, KindNames};
+use crate::functions::type_name;
+use crate::scan::as_json;
 
 /// `CAST(x AS JSON[])`
 const ITEMS: &str = "json_array_items";

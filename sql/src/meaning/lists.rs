@@ -4,14 +4,14 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, cast, lit};
 use datafusion::sql::sqlparser::ast;
+use upfuse_syntax::call;
 
 use super::conversion::Purpose;
 use super::text::arguments;
 use super::typing::Function;
 use super::{Typing, time};
-use crate::sql::error::{Result, unsupported};
-use crate::sql::functions::{digits_of, lists, null_if_any};
-use crate::sql::parse::call;
+use crate::error::{Result, unsupported};
+use crate::functions::{digits_of, lists, null_if_any};
 
 const ANY: usize = usize::MAX;
 const ANY_ITEM: &str = "\u{1f}any";

@@ -11,9 +11,9 @@ use datafusion::sql::sqlparser::ast::{
     TableAlias, TableFactor, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
     visit_relations,
 };
+use upfuse_syntax::{self as parse, Dialect, call};
 
-use crate::sql::error::{Failure, Result};
-use crate::sql::parse::{self, Dialect, call};
+use crate::error::{Failure, Result};
 
 pub(crate) const TYPED: &str = "\u{1f}typed";
 pub(super) const CONDITION: &str = "\u{1f}condition";

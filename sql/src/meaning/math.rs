@@ -6,9 +6,9 @@ use datafusion::logical_expr::{Expr, cast, lit};
 use super::Typing;
 use super::text::{arguments, constant_integer};
 use super::typing::Function;
-use crate::sql::error::{Result, unsupported};
-use crate::sql::functions::math::{self, Direction, Undefined};
-use crate::sql::functions::{MAX_DIGITS, digits_of};
+use crate::error::{Result, unsupported};
+use crate::functions::math::{self, Direction, Undefined};
+use crate::functions::{MAX_DIGITS, digits_of};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     (&["ceil", "floor"], 1..=1, round),

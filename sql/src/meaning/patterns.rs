@@ -4,13 +4,13 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
 use datafusion::sql::sqlparser::ast;
+use upfuse_syntax::{call, fill};
 
 use super::Typing;
 use super::text::{arguments, on_text};
 use super::typing::Function;
-use crate::sql::error::{Result, unsupported};
-use crate::sql::functions::{patterns, strings};
-use crate::sql::parse::{call, fill};
+use crate::error::{Result, unsupported};
+use crate::functions::{patterns, strings};
 
 const ESCAPED: &str = "\u{1f}escaped";
 

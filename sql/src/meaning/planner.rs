@@ -12,11 +12,11 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan, Operator, lit};
 use datafusion::prelude::{array_element, get_field};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
+use upfuse_syntax::Dialect;
 
 use super::{Typing, grouping, lists, marks, sets, shown, sorting, subqueries};
-use crate::sql::error::{self, unsupported};
-use crate::sql::parse::Dialect;
-use crate::sql::settings::Zone;
+use crate::error::{self, unsupported};
+use crate::settings::Zone;
 
 /// The rules, for one query in one dialect.
 #[derive(Debug)]

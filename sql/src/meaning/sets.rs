@@ -11,8 +11,8 @@ use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier, Table
 
 use super::conversion::Purpose;
 use super::{Meaning, json, marks};
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::functions;
+use crate::error::{Result, invalid, unsupported};
+use crate::functions;
 
 const OCCURRENCE: &str = "occurrence\u{1f}0";
 

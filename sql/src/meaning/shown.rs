@@ -7,8 +7,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator};
 
 use super::arithmetic::QUOTIENT_DIGITS;
 use super::{Meaning, Typing};
-use crate::sql::error::Result;
-use crate::sql::functions::{self, MAX_DIGITS, Step, digits_of};
+use crate::error::Result;
+use crate::functions::{self, MAX_DIGITS, Step, digits_of};
 
 /// Rounds the columns that are computed from quotients, and gives timestamps the session's zone.
 pub(super) fn rounded(meaning: &Meaning, plan: LogicalPlan) -> Result<LogicalPlan> {

@@ -4,7 +4,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Distinct, LogicalPlan, SortExpr};
 
 use super::Meaning;
-use crate::sql::error::Result;
+use crate::error::Result;
 
 pub(super) fn by_value(meaning: &Meaning, plan: LogicalPlan) -> Result<LogicalPlan> {
     let finished = plan.transform_up_with_subqueries(|mut step| {

@@ -4,11 +4,11 @@ use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     CaseWhen, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value,
 };
+use upfuse_syntax::{call, fill, unnamed};
 
 use super::synonyms::{RENAMES, TEMPLATES};
-use crate::sql::error::{Result, unsupported};
-use crate::sql::functions::time::Unit;
-use crate::sql::parse::{call, fill, unnamed};
+use crate::error::{Result, unsupported};
+use crate::functions::time::Unit;
 
 /// Functions whose first argument may be a bare unit, as in `date_trunc(MONTH, d)`.
 const TAKING_UNITS: &[&str] = &[

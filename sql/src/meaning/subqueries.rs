@@ -15,8 +15,8 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use super::comparison::{align, members};
 use super::typing::Function;
 use super::{Typing, json};
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::type_name;
+use crate::error::{Result, invalid};
+use crate::functions::type_name;
 
 const SUBQUERY: &str = "subquery #";
 /// What `unnest` reads.

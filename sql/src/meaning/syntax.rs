@@ -5,13 +5,13 @@ use datafusion::sql::sqlparser::ast::{
     GroupByWithModifier, LimitClause, OrderByKind, Query, Select, SelectFlavor, SelectItem,
     SetExpr, TableFactor, Value, WildcardAdditionalOptions,
 };
-use upfuse_storage::engine::MAX_COLUMNS;
+use upfuse_storage::types::MAX_COLUMNS;
+use upfuse_syntax::{Dialect, call};
 
 use super::marks::CONDITION;
 use super::{json, text, time};
-use crate::sql::error::{Failure, Result, invalid, unsupported};
-use crate::sql::functions::{Environment, MAX_DIGITS};
-use crate::sql::parse::{Dialect, call};
+use crate::error::{Failure, Result, invalid, unsupported};
+use crate::functions::{Environment, MAX_DIGITS};
 
 fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
     match clauses.iter().find(|(is_present, _)| *is_present) {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Case, Expr, Operator, ScalarUDF, binary_expr, lit};
 use datafusion::sql::sqlparser::ast::{self, TrimWhereField};
+use upfuse_syntax::{Dialect, call};
 
 use super::typing::Function;
 use super::{Typing, lists, patterns};
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::{bytes, strings};
-use crate::sql::parse::{Dialect, call};
+use crate::error::{Result, invalid};
+use crate::functions::{bytes, strings};
 
 const STRIP_BOTH: &str = "\u{1f}trim both";
 const STRIP_START: &str = "\u{1f}trim leading";

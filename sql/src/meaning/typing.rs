@@ -11,16 +11,16 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, ScalarUDF, Volatility};
 use datafusion::physical_expr::create_physical_expr;
+use upfuse_syntax::Dialect;
 
 use super::{
     aggregates, arithmetic, casts, choices, comparison, json, lists, math, patterns, subqueries,
     text, time, windows,
 };
-use crate::sql::error::{Failure, Result, invalid, not_found, unsupported};
-use crate::sql::functions::{self, type_name};
-use crate::sql::parse::Dialect;
-use crate::sql::scan::no_columns;
-use crate::sql::settings::Zone;
+use crate::error::{Failure, Result, invalid, not_found, unsupported};
+use crate::functions::{self, type_name};
+use crate::scan::no_columns;
+use crate::settings::Zone;
 
 /// Plans a call, given the name that it was called by and its arguments.
 pub(super) type Rule = fn(&Typing, &str, Vec<Expr>) -> Result<Expr>;

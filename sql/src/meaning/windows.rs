@@ -11,8 +11,8 @@ use datafusion::logical_expr::{
 
 use super::aggregates::{self, Call, Window};
 use super::{Typing, json};
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::functions::{MAX_DIGITS, digits_of, number_in, type_name};
+use crate::error::{Result, invalid, unsupported};
+use crate::functions::{MAX_DIGITS, digits_of, number_in, type_name};
 
 pub(super) const NAMES: &[&str] = &[
     "cume_dist",

@@ -7,10 +7,10 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Function, Query, Select, SelectItem, VisitMut, VisitorMut, visit_expressions,
     visit_expressions_mut,
 };
+use upfuse_syntax::bound_depth;
 
-use crate::sql::error::{Result, invalid};
-use crate::sql::meaning::{declared_aggregate, quote_unit};
-use crate::sql::parse::bound_depth;
+use crate::error::{Result, invalid};
+use crate::meaning::{declared_aggregate, quote_unit};
 
 /// Aliases made of aliases can double in size at each step.
 const MAX_COPIED_NODES: usize = 100_000;

@@ -10,7 +10,10 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableAlias, TableFactor,
 };
-use upfuse_storage::engine::{TableName, Transaction};
+use upfuse_formats::input::Input;
+use upfuse_storage::TableName;
+use upfuse_storage::transaction::Transaction;
+use upfuse_syntax::{self as parse, Name, Point};
 
 use super::Planner;
 use super::history::{history_point, point_of};
@@ -18,12 +21,10 @@ use super::names::{internal_name, is_internal_name};
 use super::optimizer::dependencies;
 use super::scope::HiddenColumns;
 use super::walk::Columns;
-use crate::input::Input;
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid};
-use crate::sql::parse::{self, Name, Point};
-use crate::sql::scan::{self, FileSource, HIDDEN_COLUMNS, Numbers, RandomTable, StoredTable};
-use crate::sql::{statements, system};
+use crate::context::Context;
+use crate::error::{Result, invalid};
+use crate::scan::{self, FileSource, HIDDEN_COLUMNS, Numbers, RandomTable, StoredTable};
+use crate::{statements, system};
 
 const MAX_VIEW_DEPTH: usize = 32;
 /// The parser never gives a name this quote, so it can mark a bound relation.

@@ -9,12 +9,12 @@ use std::collections::{HashMap, HashSet};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, GroupByExpr, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr,
 };
+use upfuse_syntax as parse;
 
 use super::aliases::{is_aggregate, is_volatile, visit_own};
 use super::scope::{Scope, binary};
 use super::{Planner, derived};
-use crate::sql::error::{Result, invalid};
-use crate::sql::parse;
+use crate::error::{Result, invalid};
 
 fn column_name(expr: &Expr) -> Option<&str> {
     match expr {

@@ -8,11 +8,11 @@ use datafusion::sql::sqlparser::ast::{
     TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, WildcardAdditionalOptions,
     visit_expressions,
 };
+use upfuse_syntax::{self as parse, call};
 
 use super::names::internal_name;
-use crate::sql::error::{Result, unsupported};
-use crate::sql::meaning::subqueries::POSITIONS;
-use crate::sql::parse::{self, call};
+use crate::error::{Result, unsupported};
+use crate::meaning::subqueries::POSITIONS;
 
 /// These are also functions that return a list.
 const SERIES: &[&str] = &["generate_series", "range"];

@@ -22,11 +22,11 @@ use upfuse_storage::{ColumnDefinition, ColumnType};
 use super::base_state;
 use super::names::OutputNames;
 use super::outlet::Outlet;
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::runtime::{Interrupt, runtime};
-use crate::sql::scan::{self, RandomTable, StoredTable};
-use crate::sql::{RowStream, memory};
+use crate::context::Context;
+use crate::error::{Result, invalid, unsupported};
+use crate::runtime::{Interrupt, runtime};
+use crate::scan::{self, RandomTable, StoredTable};
+use crate::{RowStream, memory};
 
 /// Over fewer rows than this, starting threads costs more than it saves.
 const SMALL_INPUT_ROWS: usize = 8192;
@@ -75,7 +75,7 @@ impl Planned {
     /// The plan as it was written decides: the optimizer does not keep marks in their places.
     fn is_json(&self, position: usize) -> bool {
         let field = self.plan.schema().fields().get(position);
-        field.is_some_and(|field| crate::input::is_json_field(field))
+        field.is_some_and(|field| upfuse_formats::input::is_json_field(field))
     }
 
     fn named(&self, fields: &Fields) -> SchemaRef {
@@ -244,7 +244,7 @@ fn reads_rows(plan: &LogicalPlan) -> Result<bool> {
     Ok(reads)
 }
 
-pub(super) fn endless() -> crate::sql::error::Failure {
+pub(super) fn endless() -> crate::error::Failure {
     invalid("a table with ENGINE = RANDOM never ends; read it as (SELECT * FROM t LIMIT 1000)")
 }
 

@@ -15,13 +15,14 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, visit_expressions};
-use upfuse_storage::engine::ExpressionCompiler;
+use upfuse_storage::options::ExpressionCompiler;
+use upfuse_syntax as parse;
 
 use super::{Order, Planner, base_state};
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::Environment;
-use crate::sql::meaning::{guards, marks};
-use crate::sql::{parse, scan};
+use crate::error::{Result, invalid};
+use crate::functions::Environment;
+use crate::meaning::{guards, marks};
+use crate::scan;
 
 /// An expression that is ready to run over batches.
 #[derive(Clone)]
@@ -116,7 +117,7 @@ impl Planner<'_> {
             schema: columns.clone(),
         });
         let plan = LogicalPlan::Projection(Projection::try_new(vec![planned], Arc::new(input))?);
-        let is_json = crate::input::is_json_field(plan.schema().field(0));
+        let is_json = upfuse_formats::input::is_json_field(plan.schema().field(0));
         let analyzed =
             base_state()
                 .analyzer()

@@ -20,7 +20,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::yielding::YieldExec;
-use crate::sql::meaning::guards;
+use crate::meaning::guards;
 
 /// Puts [`guards`] between the optimizer and the physical planner.
 #[derive(Debug)]

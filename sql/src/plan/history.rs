@@ -7,13 +7,13 @@ use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArguments, TableVersion,
 };
 use upfuse_storage::ColumnType;
-use upfuse_storage::engine::At;
+use upfuse_storage::transaction::At;
+use upfuse_syntax::Point;
 
 use super::Planner;
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::parse::Point;
-use crate::sql::statements;
+use crate::context::Context;
+use crate::error::{Result, invalid, unsupported};
+use crate::statements;
 
 pub(super) fn point_of(version: TableVersion) -> Result<Point> {
     let refusal = || {

@@ -40,11 +40,12 @@ pub(crate) use expression::{ClusterCompiler, Compiled, column_names, has_subquer
 pub(crate) use history::history_point;
 pub(crate) use names::is_internal_name;
 
+use upfuse_syntax::Dialect;
+
 use super::context::Context;
 use super::error::Result;
 use super::functions::Environment;
 use super::meaning::{self, Meaning};
-use super::parse::Dialect;
 
 /// Plans one query or expression.
 pub(crate) struct Planner<'a> {

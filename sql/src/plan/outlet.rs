@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
 use tokio::sync::mpsc::Sender;
 
-use crate::sql::runtime::{Turn, Turns};
+use crate::runtime::{Turn, Turns};
 
 /// How long a query keeps its turn while its reader takes no rows.
 const PATIENCE: Duration = Duration::from_millis(20);

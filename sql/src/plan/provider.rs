@@ -21,15 +21,15 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::sql::sqlparser::ast::{self, TableFactor};
+use upfuse_syntax as parse;
 
 use super::optimizer::dependencies::NoDependencies;
 use super::{base_state, bind};
-use crate::sql::error::{self, not_found};
-use crate::sql::functions::{self, Environment};
-use crate::sql::meaning::{self, Meaning, marks};
-use crate::sql::parse;
-use crate::sql::scan::{in_zone, no_columns};
-use crate::sql::settings::Zone;
+use crate::error::{self, not_found};
+use crate::functions::{self, Environment};
+use crate::meaning::{self, Meaning, marks};
+use crate::scan::{in_zone, no_columns};
+use crate::settings::Zone;
 
 pub(super) struct Provider<'a> {
     environment: Environment<'a>,

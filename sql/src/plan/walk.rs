@@ -11,14 +11,14 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Ident, OrderBy, Query, Select, SetExpr, TableAlias, TableFactor, TableWithJoins, Visit,
     VisitMut, VisitorMut, With, visit_expressions,
 };
+use upfuse_syntax::Dialect;
 
 use super::names::{internal_name, output_columns};
 use super::scope::{self, Scope, is_hidden};
 use super::with::WithQuery;
 use super::{Planner, aliases, clauses, derived};
-use crate::sql::error::{Failure, Result, invalid};
-use crate::sql::meaning::{quote_unit, syntax};
-use crate::sql::parse::Dialect;
+use crate::error::{Failure, Result, invalid};
+use crate::meaning::{quote_unit, syntax};
 
 const MAX_JOINED_TABLES: usize = 64;
 /// Counted with every use of a view or WITH query expanded, which can double at each level.

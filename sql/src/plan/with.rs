@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     Cte, CteAsMaterialized, Ident, SetExpr, SetOperator, Visit, With, visit_relations,
 };
+use upfuse_syntax::{self as parse, quote_always};
 
 use super::Planner;
 use super::names::internal_name;
 use super::walk::Columns;
-use crate::sql::error::{Result, unsupported};
-use crate::sql::parse::{self, quote_always};
+use crate::error::{Result, unsupported};
 
 pub(super) struct WithQuery {
     pub name: String,

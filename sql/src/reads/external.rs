@@ -1,20 +1,21 @@
 //! The external time: one read time for all connections, which only rises. And the TSOs that name it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use datafusion::common::ScalarValue;
-use upfuse_storage::engine::Transaction;
+use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind};
+use upfuse_syntax::Cell;
 
 use super::past::{Clocks, Past};
 use super::settings::{EXTERNAL_READ, switch};
 use super::{Caller, time};
-use crate::sql::context::Context;
-use crate::sql::error::{Failure, Result, failure, invalid};
-use crate::sql::parse::Cell;
-use crate::sql::settings::Settings;
-use crate::sql::{Database, statements};
+use crate::context::Context;
+use crate::error::{Failure, Result, failure, invalid};
+use crate::settings::Settings;
+use crate::{Database, statements};
 
 const EXTERNAL_TIME: &str = "tidb_external_ts";
 /// Kept in the commits, so that it never falls, across restarts and processes.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::sql::sqlparser::ast::Query;
-use upfuse_storage::ErrorKind;
-use upfuse_storage::engine::{TableName, Transaction};
+use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, NotFresh};
+use upfuse_storage::transaction::Transaction;
+use upfuse_storage::{ErrorKind, TableName};
 
 use super::point::CaughtUp;
 use super::{Caller, named, time};
-use crate::sql::context::Context;
-use crate::sql::error::{Failure, Result, failure};
-use crate::sql::mirrors::{LiveMirror, MirrorRecord, NotFresh};
+use crate::context::Context;
+use crate::error::{Failure, Result, failure};
 
 const STALE_FORMS: &str = "To read what the mirror has, use FROM t AS OF TIMESTAMP time, AS OF \
     TIMESTAMP TIDB_BOUNDED_STALENESS(earliest, latest), START TRANSACTION READ ONLY AS OF TIMESTAMP \

@@ -21,7 +21,8 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query};
-use upfuse_storage::engine::{TableName, Transaction};
+use upfuse_storage::TableName;
+use upfuse_storage::transaction::Transaction;
 
 #[cfg(feature = "mirror")]
 pub(crate) use self::time::now_us;
@@ -29,13 +30,14 @@ pub(crate) use external::{Globals, set_global, variable};
 pub(crate) use point::Used;
 pub(crate) use settings::{ReadSettings, SETTINGS};
 
+use upfuse_syntax::{Control, Statement};
+
 use self::past::{Clocks, Past};
 use self::point::Point;
 use self::time::Span;
 use super::Database;
 use super::context::{Context, OpenFiles};
 use super::error::{Result, invalid};
-use super::parse::{Control, Statement};
 use super::runtime::Interrupt;
 use super::settings::Settings;
 

@@ -6,10 +6,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Ident, Query, TableFactor, Visit, Visitor};
-use upfuse_storage::engine::{TableName, Transaction};
-
-use crate::input::Input;
-use crate::sql::parse;
+use upfuse_formats::input::Input;
+use upfuse_storage::TableName;
+use upfuse_storage::transaction::Transaction;
+use upfuse_syntax as parse;
 
 /// In lower case. Views are followed as `catalog` has them.
 pub(super) fn databases(query: &Query, current: &str, catalog: &Transaction) -> BTreeSet<String> {

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use datafusion::sql::sqlparser::ast::Query;
 use upfuse_storage::ErrorKind;
-use upfuse_storage::engine::{CommitInfo, Rewound, Transaction};
+use upfuse_storage::mirrors::{MirrorRecord, NotFresh};
+use upfuse_storage::transaction::{CommitInfo, Rewound, Transaction};
 
 use super::point::Snapshot;
 use super::time::{self, Span, shown};
 use super::{Caller, fresh, named};
-use crate::sql::Database;
-use crate::sql::error::{Failure, Result, failure, invalid};
-use crate::sql::mirrors::{MirrorRecord, NotFresh};
+use crate::Database;
+use crate::error::{Failure, Result, failure, invalid};
 
 /// A clock's offset is measured over a network, so a time that is this little ahead may already
 /// have passed on the source. It is waited for, and not refused.

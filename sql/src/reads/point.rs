@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use upfuse_storage::engine::{TableName, Transaction, lock};
+use upfuse_storage::TableName;
+use upfuse_storage::mirrors::{LiveMirror, MirrorRecord};
+use upfuse_storage::transaction::Transaction;
+use upfuse_storage::util::lock;
 
 use super::past::Past;
 use super::{Caller, fresh, time};
-use crate::sql::context::Context;
-use crate::sql::error::Result;
-use crate::sql::mirrors::{LiveMirror, MirrorRecord};
+use crate::context::Context;
+use crate::error::Result;
 
 /// By default, the point of one fresh statement.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 pub(super) const EXTERNAL_READ: &str = "tidb_enable_external_ts_read";
 /// Ten years: longer than any history, and far from overflowing a time.

@@ -8,10 +8,10 @@ use datafusion::sql::sqlparser::ast::{
 };
 use upfuse_storage::ColumnType;
 
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid};
-use crate::sql::plan::Planner;
-use crate::sql::statements;
+use crate::context::Context;
+use crate::error::{Result, invalid};
+use crate::plan::Planner;
+use crate::statements;
 
 /// A TSO is milliseconds since 1970, followed by a counter of this many bits.
 const COUNTER_BITS: u32 = 18;

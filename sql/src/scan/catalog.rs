@@ -5,17 +5,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::view::ViewTable;
 use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
-use upfuse_storage::engine::TableName;
+use upfuse_storage::TableName;
+use upfuse_syntax as parse;
 
 use super::{RandomTable, StoredTable, is_random};
-use crate::sql::context::{Context, OpenFiles};
-use crate::sql::error::Result;
-use crate::sql::plan::Planner;
-use crate::sql::reads::Reads;
-use crate::sql::runtime::Interrupt;
-use crate::sql::settings::Settings;
-use crate::sql::threads::blocking;
-use crate::sql::{Database, parse};
+use crate::Database;
+use crate::context::{Context, OpenFiles};
+use crate::error::Result;
+use crate::plan::Planner;
+use crate::reads::Reads;
+use crate::runtime::Interrupt;
+use crate::settings::Settings;
+use crate::threads::blocking;
 
 #[derive(Debug)]
 pub(crate) struct Catalog(Database);

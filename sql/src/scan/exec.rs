@@ -22,10 +22,10 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::future::BoxFuture;
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
-use crate::sql::error::Result;
-use crate::sql::threads::blocking;
+use crate::error::Result;
+use crate::threads::blocking;
 
 pub(super) type Batches = Box<dyn Iterator<Item = crate::Result<RecordBatch>> + Send>;
 

@@ -10,10 +10,10 @@ use datafusion::common::stats::Precision;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use upfuse_formats::input::Input;
 
 use super::exec::{self, Parts};
-use crate::input::Input;
-use crate::sql::settings::Zone;
+use crate::settings::Zone;
 
 #[derive(Debug)]
 pub(crate) struct FileSource {

@@ -16,7 +16,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit, TimestampMi
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 use upfuse_storage::ColumnType;
-use upfuse_storage::engine::TableState;
+use upfuse_storage::transaction::TableState;
 
 pub(crate) use catalog::Catalog;
 pub(crate) use file::FileSource;
@@ -56,7 +56,7 @@ pub(crate) fn query_schema(schema: &Schema, zone: &Zone) -> SchemaRef {
             in_zone(field.data_type(), zone),
             field.is_nullable(),
         )
-        .with_metadata(json_mark(crate::input::is_json_field(field)))
+        .with_metadata(json_mark(upfuse_formats::input::is_json_field(field)))
     };
     Arc::new(Schema::new(
         schema.fields().iter().map(field).collect::<Vec<_>>(),

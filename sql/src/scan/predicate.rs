@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
-use upfuse_storage::engine::{Comparison, Predicate, ScanColumn};
+use upfuse_storage::scan::{Comparison, Predicate, ScanColumn};
 
 /// Finds a column by its name in the query.
 type Lookup<'a> = dyn Fn(&str) -> Option<(ScanColumn, &'a DataType)> + 'a;

@@ -17,8 +17,8 @@ use fastrand::Rng;
 use upfuse_storage::{ColumnType, TableDefinition};
 
 use super::exec::Parts;
-use crate::sql::error::{Result, unsupported};
-use crate::sql::settings::Zone;
+use crate::error::{Result, unsupported};
+use crate::settings::Zone;
 
 /// 1000-01-01 and 10000-01-01, in days since 1970.
 const DAYS: std::ops::Range<i64> = -354_285..2_932_897;

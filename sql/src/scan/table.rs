@@ -11,12 +11,13 @@ use datafusion::common::stats::Precision;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use upfuse_storage::engine::{Predicate, ScanColumn, ScanRequest, TableState};
+use upfuse_storage::scan::{Predicate, ScanColumn, ScanRequest};
+use upfuse_storage::transaction::TableState;
 
 use super::exec::{self, Parts};
 use super::predicate;
-use crate::sql::settings::Zone;
-use crate::sql::threads::blocking;
+use crate::settings::Zone;
+use crate::threads::blocking;
 
 const BLOCK_NAME: &str = "_block_name";
 /// A row's address in its snapshot, by which DELETE, UPDATE and MERGE remove it.

@@ -7,18 +7,21 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use datafusion::sql::sqlparser::ast::visit_relations;
-use upfuse_storage::engine::{Transaction, lock};
+use upfuse_storage::transaction::Transaction;
+use upfuse_storage::util::lock;
 use upfuse_storage::{ErrorKind, WriteReport};
+use upfuse_syntax::mysql::{self, Parameter, Quoting};
+use upfuse_syntax::{
+    self as parse, Action, Control, MutationKind, SessionChange, Statement, WriteKind,
+};
 
 use super::{Session, State, rolled_back};
-use crate::sql::client::{Client, Peer};
-use crate::sql::context::{Context, InsertId};
-use crate::sql::error::{Result, invalid};
-use crate::sql::parse::mysql::{self, Parameter, Quoting};
-use crate::sql::parse::{self, Action, Control, MutationKind, SessionChange, Statement, WriteKind};
-use crate::sql::plan::Planner;
-use crate::sql::runtime::{Interrupt, Turns};
-use crate::sql::{Database, Outcome};
+use crate::client::{Client, Peer};
+use crate::context::{Context, InsertId};
+use crate::error::{Result, invalid};
+use crate::plan::Planner;
+use crate::runtime::{Interrupt, Turns};
+use crate::{Database, Outcome};
 
 /// A token and its share of the parsed statement take about a quarter of this.
 const MEMORY_PER_TOKEN: u64 = 512;

@@ -5,18 +5,21 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::compute::{cast, max};
 use arrow::datatypes::{DataType, UInt64Type};
-use upfuse_storage::engine::{Alteration, TableName, TableState, WriteMode};
-use upfuse_storage::{ClusterTerm, ColumnDefinition, ErrorKind, TableDefinition};
+use upfuse_storage::replace::WriteMode;
+use upfuse_storage::transaction::{Alteration, TableState};
+use upfuse_storage::{ClusterTerm, ColumnDefinition, ErrorKind, TableDefinition, TableName};
+use upfuse_syntax::{
+    self as parse, Column, ColumnChange, Dialect, Name, Position, Stored, TableChange,
+};
 
 use super::catalog::changeable;
 use super::shape::{Shape, column_position, find_column};
 use super::write::{self, Rows};
 use super::{Run, create};
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::parse::{self, Column, ColumnChange, Dialect, Name, Position, Stored, TableChange};
-use crate::sql::plan::{self, Order, Planner};
-use crate::sql::scan::StoredTable;
+use crate::context::Context;
+use crate::error::{Result, invalid, unsupported};
+use crate::plan::{self, Order, Planner};
+use crate::scan::StoredTable;
 
 const DEFAULT_BLOCK_ROWS: u32 = 131_072;
 
@@ -33,7 +36,7 @@ pub(super) fn run(
     for change in changes {
         if let TableChange::Rename(to) = change {
             let to = to.within(&name.database);
-            crate::sql::system::refuse_change(&to.database)?;
+            crate::system::refuse_change(&to.database)?;
             context.transaction.rename_table(&name, &to)?;
             name = to;
         } else {

@@ -7,11 +7,13 @@ use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, UInt64Type};
 use upfuse_storage::ColumnDefinition;
-use upfuse_storage::engine::{Generated, Series, TableState, WriteRequest, conform};
+use upfuse_storage::replace::WriteRequest;
+use upfuse_storage::transaction::{Generated, Series, TableState};
+use upfuse_storage::types::conform;
 
-use crate::sql::client::Client;
-use crate::sql::context::{Context, InsertId};
-use crate::sql::error::Result;
+use crate::client::Client;
+use crate::context::{Context, InsertId};
+use crate::error::Result;
 
 /// For one write.
 pub(crate) struct AutoIncrement {

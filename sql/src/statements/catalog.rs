@@ -1,13 +1,13 @@
 //! Statements about databases, views and the names of tables.
 
 use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
-use upfuse_storage::engine::TableName;
+use upfuse_storage::TableName;
+use upfuse_syntax::{CatalogChange, Dialect, IfTaken, Name, Stored, quote_always};
 
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::parse::{CatalogChange, Dialect, IfTaken, Name, Stored, quote_always};
-use crate::sql::plan::{Planned, Planner};
-use crate::sql::system;
+use crate::context::Context;
+use crate::error::{Result, invalid, not_found};
+use crate::plan::{Planned, Planner};
+use crate::system;
 
 /// A database's name as it was created.
 pub(super) fn stored_database(context: &Context, name: &str) -> Result<String> {

@@ -12,20 +12,20 @@ use datafusion::datasource::MemTable;
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, visit_expressions_mut,
 };
-use upfuse_storage::engine::conform;
+use upfuse_formats::output::value_text;
+use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnDefinition, ColumnType, ErrorKind, TableDefinition, WriteReport};
+use upfuse_syntax::{
+    self as parse, Action, Assigned, Case, Cell, Clause, MutationKind, Name, OnConflict, Statement,
+    quote_always,
+};
 
 use super::Run;
 use super::shape::{Shape, column_position, find_column};
 use super::write::Rows;
-use crate::output::value_text;
-use crate::sql::context::Context;
-use crate::sql::error::{Result, failure, invalid};
-use crate::sql::parse::{
-    self, Action, Assigned, Case, Cell, Clause, MutationKind, Name, OnConflict, Statement,
-    quote_always,
-};
-use crate::sql::{dml, functions, plan, scan};
+use crate::context::Context;
+use crate::error::{Result, failure, invalid};
+use crate::{dml, functions, plan, scan};
 
 /// What the MERGE calls the rows. No table can be meant by it.
 const SOURCE: &str = "incoming\u{1f}";

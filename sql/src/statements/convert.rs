@@ -5,15 +5,15 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StringViewArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use upfuse_storage::engine::conform;
+use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
+use upfuse_syntax::Dialect;
 
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::time::{self, Clock};
-use crate::sql::functions::{self, Conversion, MAX_VALUE_BYTES, Rounding};
-use crate::sql::parse::Dialect;
-use crate::sql::settings::Zone;
+use crate::context::Context;
+use crate::error::{Result, invalid};
+use crate::functions::time::{self, Clock};
+use crate::functions::{self, Conversion, MAX_VALUE_BYTES, Rounding};
+use crate::settings::Zone;
 
 #[derive(Clone)]
 pub(crate) struct Converter {

@@ -2,19 +2,19 @@
 
 use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
-use upfuse_storage::engine::{TableName, WriteMode};
-use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition};
+use upfuse_formats::input::parse_switch;
+use upfuse_storage::replace::WriteMode;
+use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition, TableName};
+use upfuse_syntax::{self as parse, Cell, Column, Columns, CreateTable, Dialect, IfTaken, Spelled};
 
 use super::matcher::Matcher;
 use super::shape::{self, Shape, column_position, find_column};
 use super::write::{self, Rows};
 use super::{Converter, DefaultValue, Effect, Run, values};
-use crate::input::parse_switch;
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::parse::{self, Cell, Column, Columns, CreateTable, Dialect, IfTaken, Spelled};
-use crate::sql::plan::{self, Order, Planner};
-use crate::sql::{dml, scan, system};
+use crate::context::Context;
+use crate::error::{Result, invalid, unsupported};
+use crate::plan::{self, Order, Planner};
+use crate::{dml, scan, system};
 
 /// Options that tune Databend or MySQL and cannot change a result. They are kept, and shown again.
 const HINTS: &[&str] = &[
@@ -254,7 +254,7 @@ pub(super) fn cluster_key(
 
 fn cluster_term(definition: &TableDefinition, term: &Spelled) -> Result<ClusterTerm> {
     let column = |name: &str| {
-        Ok::<_, crate::sql::error::Failure>(&definition.columns[column_position(definition, name)?])
+        Ok::<_, crate::error::Failure>(&definition.columns[column_position(definition, name)?])
     };
     let columns = plan::column_names(&term.expr);
     if let Expr::Identifier(name) = &term.expr {

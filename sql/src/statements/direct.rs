@@ -1,9 +1,8 @@
 //! Recognises a query that only reads a file, which needs no planning.
 
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr, TableFactor};
-
-use crate::input::Input;
-use crate::sql::parse::FileRead;
+use upfuse_formats::input::Input;
+use upfuse_syntax::FileRead;
 
 /// `SELECT * FROM 'file'` or `SELECT a, b FROM 'file'`, with nothing else.
 pub(crate) fn file_read(query: &Query) -> Option<FileRead> {

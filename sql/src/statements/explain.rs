@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use upfuse_storage::WriteReport;
+use upfuse_syntax::Statement;
 
 use super::{Effect, Run, write};
-use crate::sql::context::Context;
-use crate::sql::dml;
-use crate::sql::error::{Result, unsupported};
-use crate::sql::parse::Statement;
-use crate::sql::plan::Planner;
-use crate::sql::system::{Listing, milliseconds};
+use crate::context::Context;
+use crate::dml;
+use crate::error::{Result, unsupported};
+use crate::plan::Planner;
+use crate::system::{Listing, milliseconds};
 
 pub(super) fn run(context: &Context, statement: &Statement, analyze: bool) -> Result<Effect> {
     match statement {

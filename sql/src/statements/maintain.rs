@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use upfuse_storage::ErrorKind;
-use upfuse_storage::engine::VacuumRequest;
+use upfuse_storage::maintain::VacuumRequest;
+use upfuse_syntax::Maintenance;
 
 use super::Effect;
 use super::catalog::changeable;
-use crate::sql::context::Context;
-use crate::sql::error::{Result, failure};
-use crate::sql::parse::Maintenance;
-use crate::sql::system::Listing;
+use crate::context::Context;
+use crate::error::{Result, failure};
+use crate::system::Listing;
 
 pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect> {
     match maintenance {

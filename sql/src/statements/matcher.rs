@@ -1,13 +1,12 @@
 //! Matches the columns of a write's input with the table's.
 
 use datafusion::sql::sqlparser::ast::Expr;
-use upfuse_storage::TableDefinition;
-use upfuse_storage::engine::TableName;
+use upfuse_storage::{TableDefinition, TableName};
+use upfuse_syntax::Columns;
 
 use super::shape::{column_position, find_column};
-use crate::sql::error::{Result, invalid};
-use crate::sql::parse::Columns;
-use crate::sql::plan;
+use crate::error::{Result, invalid};
+use crate::plan;
 
 /// For each input column, the table column that it fills. Only DELETE WHEN reads the others.
 pub(super) type Targets = Vec<Option<usize>>;

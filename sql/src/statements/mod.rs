@@ -35,13 +35,14 @@ pub(crate) use spelling::Spelling;
 pub(crate) use values::column as literal_column;
 pub(crate) use write::{Rows, writable};
 
+use upfuse_formats::output::{self, OutputOptions};
+use upfuse_syntax::{self as parse, Cell, Options, SessionChange, Statement, Victim};
+
 use super::context::Context;
 use super::error::{Result, invalid, not_found, unsupported};
-use super::parse::{self, Cell, Options, SessionChange, Statement, Victim};
 use super::plan::{Order, Planner};
 use super::settings::Settings;
 use super::{Outcome, RowStream, dml, reads, system};
-use crate::output::{self, OutputOptions};
 
 const MAX_CLIENT_VARIABLE_BYTES: usize = 4 << 20;
 

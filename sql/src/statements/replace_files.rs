@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use upfuse_storage::engine::{Alteration, TableName, WriteMode};
+use upfuse_formats::input::{Input, InputOptions};
+use upfuse_storage::replace::WriteMode;
+use upfuse_storage::transaction::Alteration;
 use upfuse_storage::{
-    ColumnDefinition, DuplicateKeys, PreparedWrite, TableDefinition, WriteReport,
+    ColumnDefinition, DuplicateKeys, PreparedWrite, TableDefinition, TableName, WriteReport,
 };
+use upfuse_syntax::{self as parse, Columns};
 
 use super::matcher::Matcher;
 use super::shape::{self, Shape, find_column};
 use super::write::{self, Rows};
 use super::{Run, catalog, create};
-use crate::input::{Input, InputOptions};
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::parse::{self, Columns};
-use crate::sql::{dml, system};
+use crate::context::Context;
+use crate::error::{Result, invalid, not_found};
+use crate::{dml, system};
 
 /// Hears how many rows have been read, and of how many.
 pub(crate) type Progress = Arc<dyn Fn(u64, Option<u64>) + Send + Sync>;

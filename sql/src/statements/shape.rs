@@ -7,15 +7,15 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_
 use arrow::compute::{cast, prep_null_mask_filter, take};
 use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType};
 use datafusion::sql::sqlparser::ast::Expr;
-use upfuse_storage::engine::{Change, TableName};
-use upfuse_storage::{ColumnDefinition, ColumnType, Limit, TableDefinition};
+use upfuse_storage::replace::Change;
+use upfuse_storage::{ColumnDefinition, ColumnType, Limit, TableDefinition, TableName};
+use upfuse_syntax::{Dialect, Stored};
 
 use super::{AutoIncrement, Converter};
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::parse::{Dialect, Stored};
-use crate::sql::plan::{Compiled, Planner};
-use crate::sql::scan;
+use crate::context::Context;
+use crate::error::{Result, invalid, not_found};
+use crate::plan::{Compiled, Planner};
+use crate::scan;
 
 /// The position of a column, ignoring case.
 pub(crate) fn find_column(definition: &TableDefinition, name: &str) -> Option<usize> {

@@ -4,16 +4,15 @@ use arrow::array::{AsArray, RecordBatch, StringViewArray};
 use arrow::compute::kernels::comparison::ilike;
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::DataType;
-use upfuse_storage::engine::TableName;
-use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
+use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition, TableName};
+use upfuse_syntax::{Filter, Subject};
 
 use super::spelling::Spelling;
 use super::{catalog, show_create, show_mysql};
-use crate::sql::context::Context;
-use crate::sql::error::Result;
-use crate::sql::parse::{Filter, Subject};
-use crate::sql::plan::Planner;
-use crate::sql::system::{self, Listing};
+use crate::context::Context;
+use crate::error::Result;
+use crate::plan::Planner;
+use crate::system::{self, Listing};
 
 pub(super) fn run(
     context: &Context,

@@ -1,11 +1,11 @@
 //! The statement that would create a table as it is.
 
-use upfuse_storage::engine::TableState;
+use upfuse_storage::transaction::TableState;
 use upfuse_storage::{ClusterTerm, ColumnDefinition, TableDefinition};
 
 use super::Spelling;
-use crate::sql::context::Context;
-use crate::sql::scan;
+use crate::context::Context;
+use crate::scan;
 
 pub(super) fn table(context: &Context, table: &TableState) -> String {
     let (spelling, definition) = (Spelling(context), table.definition());

@@ -1,15 +1,14 @@
 //! SHOW in the shapes that MySQL's clients read by position and by pattern.
 
 use arrow::array::RecordBatch;
-use upfuse_storage::engine::TableName;
-use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
+use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition, TableName};
+use upfuse_syntax::MySqlSubject;
 
 use super::Spelling;
-use crate::sql::client::Client;
-use crate::sql::context::Context;
-use crate::sql::error::Result;
-use crate::sql::parse::MySqlSubject;
-use crate::sql::system::Listing;
+use crate::client::Client;
+use crate::context::Context;
+use crate::error::Result;
+use crate::system::Listing;
 
 const CHARSET: &str = "utf8mb4";
 const COLLATION: &str = "utf8mb4_bin";

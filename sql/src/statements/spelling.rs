@@ -1,10 +1,10 @@
 //! Writes definitions so that the session that asked for them reads them back the same.
 
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
+use upfuse_syntax::mysql::Quoting;
+use upfuse_syntax::{Cell, Stored, quote_name, quote_string, spell_type};
 
-use crate::sql::context::Context;
-use crate::sql::parse::mysql::Quoting;
-use crate::sql::parse::{Cell, Stored, quote_name, quote_string, spell_type};
+use crate::context::Context;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Spelling<'a>(pub &'a Context<'a>);

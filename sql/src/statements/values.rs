@@ -12,12 +12,12 @@ use arrow::compute::{cast, concat, take};
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{Expr, Value};
 use upfuse_storage::{ColumnDefinition, ColumnType};
+use upfuse_syntax::{self as parse, Cell, Dialect};
 
 use super::{Converter, DefaultValue};
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid};
-use crate::sql::parse::{self, Cell, Dialect};
-use crate::sql::plan::Planner;
+use crate::context::Context;
+use crate::error::{Result, invalid};
+use crate::plan::Planner;
 
 /// One column of VALUES, as an array of `column`'s type.
 pub(crate) fn column(

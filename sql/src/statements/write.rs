@@ -5,19 +5,19 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::sql::sqlparser::ast::Query;
-use upfuse_storage::engine::{Change, TableName, WriteMode, WriteRequest};
-use upfuse_storage::{ColumnDefinition, DuplicateKeys, TableDefinition, WriteReport};
+use upfuse_formats::input::Input;
+use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
+use upfuse_storage::{ColumnDefinition, DuplicateKeys, TableDefinition, TableName, WriteReport};
+use upfuse_syntax::{Cell, Columns, FileRead, Source, Write, WriteKind};
 
 use super::conflict::Upsert;
 use super::matcher::{Matcher, Targets};
 use super::shape::{self, Shape, find_column};
 use super::{Run, direct, values};
-use crate::input::Input;
-use crate::sql::context::Context;
-use crate::sql::error::{Failure, Result, failure, invalid, not_found};
-use crate::sql::parse::{Cell, Columns, FileRead, Source, Write, WriteKind};
-use crate::sql::plan::{Order, Planned, Planner};
-use crate::sql::{scan, system};
+use crate::context::Context;
+use crate::error::{Failure, Result, failure, invalid, not_found};
+use crate::plan::{Order, Planned, Planner};
+use crate::{scan, system};
 
 pub(crate) struct Rows {
     pub schema: SchemaRef,
@@ -296,7 +296,7 @@ fn file_rows(context: &Context, read: &FileRead, matcher: &Matcher) -> Result<(R
         rows.batches = Box::new(rows.batches.map(move |batch| {
             Ok(batch?
                 .project(&positions)
-                .map_err(crate::sql::error::Failure::from)?)
+                .map_err(crate::error::Failure::from)?)
         }));
     }
     Ok((rows, targets))

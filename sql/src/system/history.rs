@@ -2,13 +2,13 @@
 
 use arrow::array::RecordBatch;
 use serde_json::json;
-use upfuse_storage::WriteReport;
-use upfuse_storage::engine::{TableName, TableState};
+use upfuse_storage::transaction::TableState;
+use upfuse_storage::{TableName, WriteReport};
+use upfuse_syntax as parse;
 
 use super::{Listing, milliseconds, objects};
-use crate::sql::context::Context;
-use crate::sql::error::{Result, invalid};
-use crate::sql::parse;
+use crate::context::Context;
+use crate::error::{Result, invalid};
 
 pub(crate) const FUNCTIONS: &[&str] = &[
     "clustering_information",

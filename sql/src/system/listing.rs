@@ -6,7 +6,7 @@ use arrow::array::{
     ArrayRef, Float64Array, Int64Array, RecordBatch, StringViewArray, TimestampMicrosecondArray,
 };
 
-use crate::sql::error::Result;
+use crate::error::Result;
 
 pub(crate) struct Listing<'a, T> {
     rows: &'a [T],

@@ -7,10 +7,10 @@ use std::sync::Mutex;
 use arrow::array::RecordBatch;
 use prometheus::Registry;
 use prometheus::proto::MetricType;
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 use super::Listing;
-use crate::sql::error::Result;
+use crate::error::Result;
 
 #[derive(Default)]
 pub(crate) struct MetricsView {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
+use upfuse_storage::mirrors::{MirrorRecord, MirrorStatus};
 
 use super::Listing;
-use crate::sql::context::Context;
-use crate::sql::error::Result;
-use crate::sql::mirrors::{MirrorRecord, MirrorStatus};
+use crate::context::Context;
+use crate::error::Result;
 
 #[derive(Default)]
 struct Row {

@@ -8,7 +8,7 @@ mod mirror;
 mod objects;
 
 use arrow::array::RecordBatch;
-use upfuse_storage::engine::TableName;
+use upfuse_storage::TableName;
 
 pub(crate) use history::{FUNCTIONS, function};
 pub(crate) use listing::{Listing, milliseconds};

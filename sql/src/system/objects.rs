@@ -1,14 +1,16 @@
 //! Lists of databases, tables, views and columns.
 
 use arrow::array::RecordBatch;
-use upfuse_storage::engine::{SnapshotInfo, TableName, TableState};
-use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition};
+use upfuse_storage::transaction::{SnapshotInfo, TableState};
+use upfuse_storage::{
+    ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition, TableName,
+};
+use upfuse_syntax::Declared;
 
 use super::Listing;
-use crate::sql::context::Context;
-use crate::sql::error::Result;
-use crate::sql::parse::Declared;
-use crate::sql::{scan, statements};
+use crate::context::Context;
+use crate::error::Result;
+use crate::{scan, statements};
 
 const CATALOG: &str = "default";
 

@@ -4,15 +4,15 @@ mod orders;
 
 use std::path::Path;
 
+use upfuse_formats::output::{OutputOptions, write_file};
+use upfuse_sql::ReplaceFiles;
+
 use self::orders::{Change, Shop};
 use super::arguments::DemoArguments;
 use super::console::say;
 use super::replace;
 use super::report::{counted, size};
 use super::runner::Runner;
-
-use crate::output::{OutputOptions, write_file};
-use crate::sql::ReplaceFiles;
 use crate::{Error, ErrorKind, Result};
 
 const TABLE: &str = "demo_orders";

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
-use upfuse_storage::engine::{Alteration, Predicate, ScanColumn, ScanRequest};
+use upfuse_storage::scan::{Predicate, ScanColumn, ScanRequest};
+use upfuse_storage::transaction::Alteration;
 use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType};
 
 use crate::setup::{Fixture, batch, scan, scrambled};

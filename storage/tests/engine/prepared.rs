@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
-use upfuse_storage::engine::{Alteration, Change, Clock, WriteMode, WriteRequest};
+use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
+use upfuse_storage::testing::Clock;
+use upfuse_storage::transaction::Alteration;
 use upfuse_storage::*;
 
 use crate::setup::{Fixture, assert_checks_pass, assert_counters_add_up, batch};

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
-use upfuse_storage::engine::{Cancel, ScanRequest, TableState};
-use upfuse_storage::*;
+use upfuse_storage::scan::ScanRequest;
+use upfuse_storage::transaction::TableState;
+use upfuse_storage::{Cancel, *};
 
 /// A database with one table, `t`, of the columns `id` and `n`.
 pub struct Fixture {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Barrier};
 
 use upfuse_storage::arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use upfuse_storage::arrow::datatypes::Int64Type;
-use upfuse_storage::engine::{Change, WriteMode, WriteRequest};
+use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
 use upfuse_storage::{
     ColumnDefinition, ColumnType, Database, ErrorKind, Result, TableDefinition, WriteReport,
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use upfuse_storage::engine::conform;
+use upfuse_storage::types::conform;
 use upfuse_storage::*;
 
 use crate::setup::{Fixture, batch};

@@ -5,8 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use upfuse_storage::engine::{Cancel, FORMAT_VERSION, ScanColumn};
-use upfuse_storage::{Error, ErrorKind, Result, WriteSettings};
+use upfuse_storage::format::FORMAT_VERSION;
+use upfuse_storage::scan::ScanColumn;
+use upfuse_storage::{Cancel, Error, ErrorKind, Result, WriteSettings};
 
 use crate::fixture::{self, NUMBERS};
 use crate::support::{

@@ -13,11 +13,13 @@ use upfuse_storage::arrow::array::{
     StringViewArray, StructArray,
 };
 use upfuse_storage::arrow::datatypes::Int32Type;
-use upfuse_storage::engine::{
-    Alteration, Cancel, FORMAT_1_MARKER, FORMAT_VERSION, ScanColumn, conform,
-};
+use upfuse_storage::format::{FORMAT_1_MARKER, FORMAT_VERSION};
+use upfuse_storage::scan::ScanColumn;
+use upfuse_storage::transaction::Alteration;
+use upfuse_storage::types::conform;
 use upfuse_storage::{
-    ClusterTerm, ColumnDefinition, ColumnType, Database, Error, Limit, TableDefinition, TableName,
+    Cancel, ClusterTerm, ColumnDefinition, ColumnType, Database, Error, Limit, TableDefinition,
+    TableName,
 };
 
 use crate::support::{

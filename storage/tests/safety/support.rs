@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use upfuse_storage::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray};
 use upfuse_storage::arrow::datatypes::Int64Type;
-use upfuse_storage::engine::{
-    Change, Clock, ScanColumn, ScanRequest, TableState, Transaction, WriteMode, WriteRequest,
-};
+use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
+use upfuse_storage::scan::{ScanColumn, ScanRequest};
+use upfuse_storage::testing::Clock;
+use upfuse_storage::transaction::{TableState, Transaction};
 use upfuse_storage::{
     ColumnDefinition, ColumnType, Database, Error, ErrorKind, Options, Result, Strategy,
     TableDefinition, WriteReport, WriteSettings,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tempfile::TempDir;
-use upfuse_storage::engine::{At, Transaction, VacuumReport, VacuumRequest};
+use upfuse_storage::maintain::{VacuumReport, VacuumRequest};
+use upfuse_storage::transaction::{At, Transaction};
 use upfuse_storage::{Database, ErrorKind, WriteSettings};
 
 use crate::support::{

@@ -14,7 +14,7 @@ mod tokens;
 pub(crate) use self::parameter::Parameter;
 use self::pieces::{Kind, Pieces};
 use super::{Cursor, Statement};
-use crate::sql::error::Result;
+use crate::error::Result;
 
 /// The part of `sql_mode` that decides what quotes and words mean.
 #[derive(Clone, Copy, Default, PartialEq)]

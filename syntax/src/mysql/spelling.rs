@@ -1,10 +1,10 @@
 //! Writes SQL that a MySQL client, and its session here, read back the same.
 
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::Quoting;
-use crate::sql::parse::dialect::Dialect;
-use crate::sql::parse::{quote_always, quote_string};
+use crate::dialect::Dialect;
+use crate::{quote_always, quote_string};
 
 impl Quoting {
     pub(crate) fn name(self, name: &str) -> String {

@@ -1,16 +1,14 @@
 //! From pieces and parameters to the parser's tokens.
 
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{
-    Location, Token, TokenWithSpan, Tokenizer, Whitespace,
-};
+use sqlparser::parser::ParserError;
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::pieces::{Kind, Piece, Pieces};
 use super::{Parameter, Quoting};
-use crate::sql::error::{Failure, Result, invalid, unsupported};
-use crate::sql::parse::cursor::is_word;
-use crate::sql::parse::dialect::Dialect;
-use crate::sql::parse::stored;
+use crate::cursor::is_word;
+use crate::dialect::Dialect;
+use crate::error::{Failure, Result, invalid, unsupported};
+use crate::stored;
 
 const NO_BITS: &str = "there are no bit strings; write a number or X'...'";
 const SPACE: Token = Token::Whitespace(Whitespace::Space);

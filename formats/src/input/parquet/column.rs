@@ -11,7 +11,7 @@ use arrow::datatypes::{
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
 };
-use upfuse_storage::engine::conform;
+use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnType, Error, Result};
 
 use super::types::StoredColumn;

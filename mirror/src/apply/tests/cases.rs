@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use upfuse_storage::engine::Alteration;
+use upfuse_storage::transaction::Alteration;
 use upfuse_storage::{ClusterTerm, ColumnType, Options, TableName};
 
 use super::model::{Image, Model, Row, table};
 use super::{DATABASE, Pair};
-use crate::mirror::apply::Counts;
-use crate::mirror::source::Action::{Cascade, SetNull};
-use crate::mirror::source::{ColumnOrigin, SchemaChange, SourceTable};
+use crate::apply::Counts;
+use crate::source::Action::{Cascade, SetNull};
+use crate::source::{ColumnOrigin, SchemaChange, SourceTable};
 
 fn row<const N: usize>(cells: [i64; N]) -> Option<Row> {
     Some(cells.map(Some).into())

@@ -6,15 +6,17 @@ mod random;
 
 use arrow::array::RecordBatch;
 use tempfile::TempDir;
-use upfuse_storage::engine::{Alteration, Cancel, Change, Transaction, WriteRequest, lock};
-use upfuse_storage::{Database, Options, TableName};
+use upfuse_formats::output::value_text;
+use upfuse_storage::replace::{Change, WriteRequest};
+use upfuse_storage::transaction::{Alteration, Transaction};
+use upfuse_storage::util::lock;
+use upfuse_storage::{Cancel, Database, Options, TableName};
 
 use self::model::{Model, ModelTable, append};
 use super::{
     Applier, Followed, FollowedTable, Lost, create_table, scan_of, stored_tables, visit_batches,
 };
-use crate::mirror::source::{RowsBuilder, SchemaChange, SourceTable};
-use crate::output::value_text;
+use crate::source::{RowsBuilder, SchemaChange, SourceTable};
 
 const DATABASE: &str = "shop";
 

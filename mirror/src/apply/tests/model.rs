@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use upfuse_storage::{ColumnType, Error};
 
-use crate::mirror::source::{
+use crate::source::{
     Action, Changes, ColumnBuilder, ForeignKey, RowKind, SourceColumn, SourceTable,
 };
 

@@ -7,9 +7,9 @@ use upfuse_storage::ColumnType;
 
 use super::Pair;
 use super::model::{Image, ModelTable, append, table};
-use crate::mirror::apply::Lost;
-use crate::mirror::source::Action::{Cascade, Nothing, SetNull};
-use crate::mirror::source::{ColumnBuilder, ColumnOrigin, SchemaChange, SourceColumn, SourceTable};
+use crate::apply::Lost;
+use crate::source::Action::{Cascade, Nothing, SetNull};
+use crate::source::{ColumnBuilder, ColumnOrigin, SchemaChange, SourceColumn, SourceTable};
 
 fn seeds(count: u64) -> std::ops::Range<u64> {
     let count = std::env::var("UPFUSE_SEEDS").map_or(count, |count| count.parse().unwrap());

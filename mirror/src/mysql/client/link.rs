@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 
 use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, StreamOwned};
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::Cancel;
 
-use crate::mirror::mysql::bytes::{Malformed, little_endian};
-use crate::mirror::mysql::invalid;
-use crate::mirror::source::{Endpoint, Fault, Result};
+use crate::mysql::bytes::{Malformed, little_endian};
+use crate::mysql::invalid;
+use crate::source::{Endpoint, Fault, Result};
 
 const HEADER_BYTES: usize = 4;
 /// A packet of this length goes on in the next one.
 const FULL_PART_BYTES: usize = 0xFF_FFFF;
 /// A row or event can hold two values of the largest `max_allowed_packet`.
-pub(in crate::mirror::mysql) const MAX_PACKET_BYTES: usize = (2 << 30) + (1 << 20);
+pub(in crate::mysql) const MAX_PACKET_BYTES: usize = (2 << 30) + (1 << 20);
 const BUFFER_BYTES: usize = 256 << 10;
 /// How often a wait looks whether it was cancelled.
 const TICK: Duration = Duration::from_millis(100);
@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 trait Stream: Read + Write + Send {}
 impl<T: Read + Write + Send> Stream for T {}
 
-pub(in crate::mirror::mysql) struct Link {
+pub(in crate::mysql) struct Link {
     socket: TcpStream,
     stream: Box<dyn Stream>,
     peer: String,

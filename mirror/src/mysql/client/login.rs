@@ -4,9 +4,9 @@ use mysql_common::constants::CapabilityFlags as Capability;
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 
 use super::{Failure, Link, Version, refuse_error};
-use crate::mirror::mysql::bytes::{Bytes, Malformed, lossy};
-use crate::mirror::mysql::invalid;
-use crate::mirror::source::{Endpoint, Fault, TlsMode};
+use crate::mysql::bytes::{Bytes, Malformed, lossy};
+use crate::mysql::invalid;
+use crate::source::{Endpoint, Fault, TlsMode};
 
 const NATIVE: &str = "mysql_native_password";
 const CACHING_SHA2: &str = "caching_sha2_password";

@@ -4,12 +4,12 @@
 mod link;
 mod login;
 
-use upfuse_storage::engine::Cancel;
+use upfuse_storage::Cancel;
 
 pub(super) use self::link::{Link, MAX_PACKET_BYTES};
 use super::bytes::{Bytes, Malformed, hex, lossy};
 use super::invalid;
-use crate::mirror::source::{Endpoint, Fault, Result};
+use crate::source::{Endpoint, Fault, Result};
 
 const QUERY: u8 = 3;
 const PREPARE: u8 = 22;

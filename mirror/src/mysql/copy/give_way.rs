@@ -6,12 +6,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 use upfuse_storage::{Error, ErrorKind};
 
-use crate::mirror::mysql::client::{Client, Failure, LOCK_WAIT_TIMEOUT};
-use crate::mirror::mysql::server::Server;
-use crate::mirror::source::Result;
+use crate::mysql::client::{Client, Failure, LOCK_WAIT_TIMEOUT};
+use crate::mysql::server::Server;
+use crate::source::Result;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 

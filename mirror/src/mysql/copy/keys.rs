@@ -5,13 +5,13 @@
 
 use chrono::DateTime;
 
-use crate::mirror::mysql::bytes::{Malformed, from_hex, hex, lossy};
-use crate::mirror::mysql::charset::Charset;
-use crate::mirror::mysql::client::{literal, quoted};
-use crate::mirror::mysql::schema::{Definition, Kind, PRIMARY};
-use crate::mirror::mysql::server::Server;
-use crate::mirror::mysql::values::Moment;
-use crate::mirror::source::KeyRange;
+use crate::mysql::bytes::{Malformed, from_hex, hex, lossy};
+use crate::mysql::charset::Charset;
+use crate::mysql::client::{literal, quoted};
+use crate::mysql::schema::{Definition, Kind, PRIMARY};
+use crate::mysql::server::Server;
+use crate::mysql::values::Moment;
+use crate::source::KeyRange;
 
 /// Characters that nearly all collations sort in this order.
 const ALPHABET: &str = "0123456789abcdefghijklmnopqrstuvwxyz";

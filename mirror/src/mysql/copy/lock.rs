@@ -14,10 +14,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::mirror::mysql::client::{
-    Client, DEADLOCK, Failure, INTERRUPTED, LOCK_WAIT_TIMEOUT, literal,
-};
-use crate::mirror::mysql::server::Server;
+use crate::mysql::client::{Client, DEADLOCK, Failure, INTERRUPTED, LOCK_WAIT_TIMEOUT, literal};
+use crate::mysql::server::Server;
 
 const MAX_CONNECTIONS: usize = 16;
 /// How long the first lock waits for the others, besides the time that a round trip takes.

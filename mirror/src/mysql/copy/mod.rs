@@ -20,7 +20,7 @@ use super::log::{DdlWatch, file_created};
 use super::place::{Bookmark, Place};
 use super::schema::{Definition, complete_labels, list_tables, read_definitions};
 use super::server::{CLOCK, Server, Tie, identity, log_end, status_statement, time_us};
-use crate::mirror::source::{Fault, Problem, RangeReader, Result, Snapshot};
+use crate::source::{Fault, Problem, RangeReader, Result, Snapshot};
 
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// After this the tables are listed anew, and the mirror says what it waits for.

@@ -4,20 +4,18 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use upfuse_storage::engine::lock;
+use upfuse_storage::util::lock;
 
 use super::TABLE_CHANGED;
 use super::give_way::Lookout;
 use super::keys::SortedKey;
-use crate::mirror::mysql::bytes::{Bytes, Malformed, has_bit};
-use crate::mirror::mysql::client::{
-    Client, Failure, LOCK_WAIT_TIMEOUT, NO_SUCH_DATABASE, NO_SUCH_TABLE,
-};
-use crate::mirror::mysql::log::DdlWatch;
-use crate::mirror::mysql::schema::Definition;
-use crate::mirror::mysql::server::{Server, identity, log_end, status_statement};
-use crate::mirror::mysql::values::{Cell, Field, copied_width, select_expression};
-use crate::mirror::source::{Fault, KeyRange, RangeReader, Result, RowsBuilder, SourceTable};
+use crate::mysql::bytes::{Bytes, Malformed, has_bit};
+use crate::mysql::client::{Client, Failure, LOCK_WAIT_TIMEOUT, NO_SUCH_DATABASE, NO_SUCH_TABLE};
+use crate::mysql::log::DdlWatch;
+use crate::mysql::schema::Definition;
+use crate::mysql::server::{Server, identity, log_end, status_statement};
+use crate::mysql::values::{Cell, Field, copied_width, select_expression};
+use crate::source::{Fault, KeyRange, RangeReader, Result, RowsBuilder, SourceTable};
 
 pub(super) const START_READING: &str =
     "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY; SAVEPOINT between_ranges";

@@ -4,11 +4,11 @@
 //! they really have. Gaps so cost one step, however wide. Neighbours are then joined into ranges.
 
 use super::keys::{Bound, Key, SortedKey};
-use crate::mirror::mysql::bytes::Malformed;
-use crate::mirror::mysql::client::{Answer, Client, Failure};
-use crate::mirror::mysql::schema::Definition;
-use crate::mirror::mysql::server::Server;
-use crate::mirror::source::{KeyRange, Result, SourceTable};
+use crate::mysql::bytes::Malformed;
+use crate::mysql::client::{Answer, Client, Failure};
+use crate::mysql::schema::Definition;
+use crate::mysql::server::Server;
+use crate::source::{KeyRange, Result, SourceTable};
 
 /// No piece has more than one range's rows over this, nor the table's over the least count.
 const PIECES_PER_RANGE: u64 = 2;
@@ -29,7 +29,7 @@ struct Piece {
     is_whole: bool,
 }
 
-pub(in crate::mirror::mysql) fn split(
+pub(in crate::mysql) fn split(
     server: &Server,
     table: &SourceTable,
     ranges: usize,

@@ -4,7 +4,7 @@ use super::column::{ColumnDraft, column, eat_charset, initial};
 use super::create::{Constraint, constraint, index, starts_constraint};
 use super::tokens::Tokens;
 use super::{Dialect, Statement, skip_wait, table_name};
-use crate::mirror::mysql::schema::{Initial, PRIMARY, TableName, is_same_name};
+use crate::mysql::schema::{Initial, PRIMARY, TableName, is_same_name};
 
 /// Options with a value, which change no row.
 const IDLE_OPTIONS: &[&str] = &[
@@ -56,7 +56,7 @@ const IDLE_CLAUSES: &[&str] = &[
 
 /// `old` is always a name from before the statement.
 #[derive(Debug)]
-pub(in crate::mirror::mysql) enum Clause {
+pub(in crate::mysql) enum Clause {
     Add {
         column: ColumnDraft,
         spot: Spot,
@@ -95,7 +95,7 @@ pub(in crate::mirror::mysql) enum Clause {
 }
 
 #[derive(Debug, PartialEq)]
-pub(in crate::mirror::mysql) enum Spot {
+pub(in crate::mysql) enum Spot {
     Unsaid,
     First,
     After(String),

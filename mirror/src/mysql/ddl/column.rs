@@ -3,8 +3,8 @@
 use super::Dialect;
 use super::create::{Constraint, references};
 use super::tokens::{Token, Tokens};
-use crate::mirror::mysql::charset::Charset;
-use crate::mirror::mysql::schema::{Column, Initial, Kind, PRIMARY, Size, Unique};
+use crate::mysql::charset::Charset;
+use crate::mysql::schema::{Column, Initial, Kind, PRIMARY, Size, Unique};
 
 /// Each other way to write a type, longer ones first, and the name that we go by.
 const SYNONYMS: &[(&str, &[&str])] = &[
@@ -82,7 +82,7 @@ const IDLE_OPTIONS: &[&str] = &[
 
 /// A column as written. Its table's character set may come later in the statement.
 #[derive(Clone, Debug)]
-pub(in crate::mirror::mysql) struct ColumnDraft {
+pub(in crate::mysql) struct ColumnDraft {
     pub name: String,
     type_name: String,
     numbers: Vec<u64>,

@@ -3,8 +3,8 @@
 use super::column::{ColumnDraft, column, eat_charset};
 use super::tokens::{Token, Tokens};
 use super::{Body, Dialect, Statement, table_name};
-use crate::mirror::mysql::schema::{PRIMARY, Reference, Unique};
-use crate::mirror::source::Action;
+use crate::mysql::schema::{PRIMARY, Reference, Unique};
+use crate::source::Action;
 
 const CONSTRAINT_WORDS: &[&str] = &["PRIMARY", "UNIQUE", "FOREIGN", "CHECK"];
 const INDEX_WORDS: &[&str] = &[
@@ -17,7 +17,7 @@ const INDEX_WORDS: &[&str] = &[
 ];
 
 #[derive(Debug, Default)]
-pub(in crate::mirror::mysql) struct TableDraft {
+pub(in crate::mysql) struct TableDraft {
     pub columns: Vec<ColumnDraft>,
     pub constraints: Vec<Constraint>,
     pub charset: Option<String>,
@@ -26,7 +26,7 @@ pub(in crate::mirror::mysql) struct TableDraft {
 }
 
 #[derive(Clone, Debug)]
-pub(in crate::mirror::mysql) enum Constraint {
+pub(in crate::mysql) enum Constraint {
     Unique(Unique),
     /// Its name is empty if the server chose it.
     Reference(Reference),

@@ -1,7 +1,7 @@
 //! Splits a statement into tokens as the server did, and walks over them.
 
 use super::Dialect;
-use crate::mirror::mysql::bytes::from_hex;
+use crate::mysql::bytes::from_hex;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token {

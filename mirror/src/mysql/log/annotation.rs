@@ -3,9 +3,9 @@
 //! MariaDB can log a REPLACE as an update, and under a partial row image leaves out the columns
 //! that went back to their defaults. Only the statement tells them from columns that did not change.
 
-use crate::mirror::mysql::bytes::lossy;
-use crate::mirror::mysql::ddl::{Dialect, updated_table};
-use crate::mirror::mysql::schema::{Scope, TableName};
+use crate::mysql::bytes::lossy;
+use crate::mysql::ddl::{Dialect, updated_table};
+use crate::mysql::schema::{Scope, TableName};
 
 /// The table's name comes early, after comments at most.
 const KEPT_BYTES: usize = 4096;

@@ -2,9 +2,9 @@
 
 use std::io::{self, Read};
 
-use crate::mirror::mysql::bytes::{Bytes, Malformed, hex, little_endian, lossy};
-use crate::mirror::mysql::client::MAX_PACKET_BYTES;
-use crate::mirror::mysql::gtids::Origin;
+use crate::mysql::bytes::{Bytes, Malformed, hex, little_endian, lossy};
+use crate::mysql::client::MAX_PACKET_BYTES;
+use crate::mysql::gtids::Origin;
 
 pub(super) const HEADER_BYTES: usize = 19;
 

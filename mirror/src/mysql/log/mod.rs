@@ -27,7 +27,7 @@ use super::bytes::{Bytes, Malformed};
 use super::place::Bookmark;
 use super::schema::{Catalog, Scope, TableName};
 use super::server::Server;
-use crate::mirror::source::{
+use crate::source::{
     Changes, Event, Log, Position, Probe, Result, RowKind, SchemaChange, SourceTable,
 };
 

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 
 use super::event::{self, Event};
 use super::stream::inflate;
-use crate::mirror::mysql::bytes::{Bytes, Malformed, lossy};
-use crate::mirror::mysql::charset::Charset;
-use crate::mirror::mysql::client::Client;
-use crate::mirror::mysql::ddl::{self, Dialect, Statement};
-use crate::mirror::mysql::schema::Scope;
-use crate::mirror::source::Result;
+use crate::mysql::bytes::{Bytes, Malformed, lossy};
+use crate::mysql::charset::Charset;
+use crate::mysql::client::Client;
+use crate::mysql::ddl::{self, Dialect, Statement};
+use crate::mysql::schema::Scope;
+use crate::source::Result;
 
 const REAL_AS_FLOAT: u64 = 1;
 const ANSI_QUOTES: u64 = 1 << 2;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::event::Event;
 use super::stream::inflate;
 use super::table_map::{Layout, TABLE_ID_BYTES};
-use crate::mirror::mysql::bytes::{Bytes, Malformed, has_bit};
-use crate::mirror::mysql::schema::Followed;
-use crate::mirror::mysql::values::{Cell, Field, Flaw, default_of};
-use crate::mirror::source::{Changes, Result, RowKind, SourceTable, TableChanges};
+use crate::mysql::bytes::{Bytes, Malformed, has_bit};
+use crate::mysql::schema::Followed;
+use crate::mysql::values::{Cell, Field, Flaw, default_of};
+use crate::source::{Changes, Result, RowKind, SourceTable, TableChanges};
 
 const ENDS_STATEMENT: u64 = 1;
 const NO_FOREIGN_KEY_CHECKS: u64 = 2;

@@ -6,12 +6,12 @@ use std::time::Duration;
 use upfuse_storage::{Error, ErrorKind};
 
 use super::event::{self, Event, HEADER_BYTES};
-use crate::mirror::mysql::bytes::{Bytes, Malformed, little_endian, lossy};
-use crate::mirror::mysql::client::{Client, Failure, refuse_error};
-use crate::mirror::mysql::invalid;
-use crate::mirror::mysql::place::{Place, file_number};
-use crate::mirror::mysql::server::{COPY_ALL_AGAIN, Server, ask_log_end, check_identity};
-use crate::mirror::source::{Fault, Result};
+use crate::mysql::bytes::{Bytes, Malformed, little_endian, lossy};
+use crate::mysql::client::{Client, Failure, refuse_error};
+use crate::mysql::invalid;
+use crate::mysql::place::{Place, file_number};
+use crate::mysql::server::{COPY_ALL_AGAIN, Server, ask_log_end, check_identity};
+use crate::source::{Fault, Result};
 
 const DUMP: u8 = 18;
 const DUMP_BY_GTIDS: u8 = 30;
@@ -196,10 +196,7 @@ impl Stream {
 }
 
 /// The second at which the file of `place` began.
-pub(in crate::mirror::mysql) fn file_created(
-    server: &Server,
-    place: &Place,
-) -> Result<u32, Failure> {
+pub(in crate::mysql) fn file_created(server: &Server, place: &Place) -> Result<u32, Failure> {
     let start = Place {
         offset: place.offset.min(u32::MAX.into()),
         gtids: None,
@@ -269,7 +266,7 @@ pub(super) fn inflate(bytes: &[u8], plain: &mut Vec<u8>) -> Result<(), Malformed
     const IS_RAW: u8 = 8;
     let mut rest = Bytes(bytes);
     let header = rest.byte()?;
-    let length = crate::mirror::mysql::bytes::big_endian(rest.take((header & 7).min(4).into())?);
+    let length = crate::mysql::bytes::big_endian(rest.take((header & 7).min(4).into())?);
     plain.clear();
     let read = match header & IS_RAW {
         0 => flate2::bufread::ZlibDecoder::new(rest.0)

@@ -1,8 +1,8 @@
 //! The event that tells how a table's values lie in the row events after it.
 
 use super::event::Event;
-use crate::mirror::mysql::bytes::{Bytes, Malformed, lossy};
-use crate::mirror::mysql::schema::{Definition, Kind, TableName};
+use crate::mysql::bytes::{Bytes, Malformed, lossy};
+use crate::mysql::schema::{Definition, Kind, TableName};
 
 pub(super) const TABLE_ID_BYTES: usize = 6;
 

@@ -14,11 +14,11 @@ use super::event::{self, Event, Opening};
 use super::query::Query;
 use super::stream::Stream;
 use super::table_map::mapped_name;
-use crate::mirror::mysql::bytes::{Malformed, lossy};
-use crate::mirror::mysql::place::{Place, Prepared};
-use crate::mirror::mysql::schema::Scope;
-use crate::mirror::mysql::server::Server;
-use crate::mirror::source::{Fault, Result};
+use crate::mysql::bytes::{Malformed, lossy};
+use crate::mysql::place::{Place, Prepared};
+use crate::mysql::schema::Scope;
+use crate::mysql::server::Server;
+use crate::source::{Fault, Result};
 
 /// What a transaction holds beyond this goes to a temporary file.
 const HELD_IN_MEMORY_BYTES: usize = 1 << 20;

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use super::query::{Locale, Query};
 use super::transactions::{Step, Transactions};
-use crate::mirror::mysql::ddl::Statement;
-use crate::mirror::mysql::place::Place;
-use crate::mirror::mysql::server::Server;
-use crate::mirror::source::{Fault, Result};
+use crate::mysql::ddl::Statement;
+use crate::mysql::place::Place;
+use crate::mysql::server::Server;
+use crate::source::{Fault, Result};
 
-pub(in crate::mirror::mysql) struct DdlWatch {
+pub(in crate::mysql) struct DdlWatch {
     server: Arc<Server>,
     /// How far the log has been read. It is opened only once it has moved on.
     place: Place,

@@ -1,8 +1,8 @@
 //! What CREATE TABLE and ALTER TABLE make of a definition.
 
 use super::{Column, Definition, Initial, Kind, PRIMARY, Reference, Size, Unique, is_same_name};
-use crate::mirror::mysql::charset::Charset;
-use crate::mirror::mysql::ddl::{Clause, Constraint, Dialect, Spot, TableDraft};
+use crate::mysql::charset::Charset;
+use crate::mysql::ddl::{Clause, Constraint, Dialect, Spot, TableDraft};
 
 /// The infix of the names that the server gives to foreign keys.
 const NUMBERED: &str = "_ibfk_";

@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use super::origins::trace_columns;
 use super::{Definition, Kind, Reference, Scope, TableName};
-use crate::mirror::mysql::ddl::{Body, Clause, Constraint, Dialect, Statement};
-use crate::mirror::mysql::invalid;
-use crate::mirror::source::{ColumnOrigin, Result, SchemaChange, SourceTable};
+use crate::mysql::ddl::{Body, Clause, Constraint, Dialect, Statement};
+use crate::mysql::invalid;
+use crate::source::{ColumnOrigin, Result, SchemaChange, SourceTable};
 
 const UNCLEAR: &str = "a statement changed it in a way that the log does not spell out";
 
 #[derive(Clone)]
-pub(in crate::mirror::mysql) struct Followed {
+pub(in crate::mysql) struct Followed {
     pub table: Arc<SourceTable>,
     pub definition: Definition,
 }
 
-pub(in crate::mirror::mysql) struct Catalog {
+pub(in crate::mysql) struct Catalog {
     scope: Arc<Scope>,
     /// By folded name.
     tables: BTreeMap<String, Followed>,

@@ -3,15 +3,15 @@
 use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
 
-use crate::mirror::mysql::charset::Charset;
-use crate::mirror::source::{Form, fold_ascii};
+use crate::mysql::charset::Charset;
+use crate::source::{Form, fold_ascii};
 
 const MAX_EXACT_DIGITS: u8 = 38;
 /// The bytes that TINYTEXT, TEXT, MEDIUMTEXT and LONGTEXT hold, and the BLOBs likewise.
 const LARGE_SIZES: [u64; 4] = [0xFF, 0xFFFF, 0xFF_FFFF, 0xFFFF_FFFF];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::mirror::mysql) struct Column {
+pub(in crate::mysql) struct Column {
     pub name: String,
     pub kind: Kind,
     pub nullable: bool,
@@ -21,7 +21,7 @@ pub(in crate::mirror::mysql) struct Column {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::mirror::mysql) enum Kind {
+pub(in crate::mysql) enum Kind {
     Integer {
         bytes: u8,
         is_unsigned: bool,
@@ -72,7 +72,7 @@ pub(in crate::mirror::mysql) enum Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::mirror::mysql) enum Size {
+pub(in crate::mysql) enum Size {
     /// CHAR and BINARY, which are padded to so many characters.
     Fixed(u64),
     /// Up to so many characters.
@@ -83,7 +83,7 @@ pub(in crate::mirror::mysql) enum Size {
 
 /// A column's DEFAULT, as it was written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::mirror::mysql) enum Initial {
+pub(in crate::mysql) enum Initial {
     Absent,
     Null,
     Text(String),

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use super::{Definition, Initial, Kind, problem};
-use crate::mirror::mysql::bytes::Malformed;
-use crate::mirror::mysql::client::{Client, Failure, NO_SUCH_DATABASE, quoted};
-use crate::mirror::mysql::ddl::{self, Body, Dialect, Statement};
-use crate::mirror::mysql::server::Server;
-use crate::mirror::source::{Problem, Result};
+use crate::mysql::bytes::Malformed;
+use crate::mysql::client::{Client, Failure, NO_SUCH_DATABASE, quoted};
+use crate::mysql::ddl::{self, Body, Dialect, Statement};
+use crate::mysql::server::Server;
+use crate::source::{Problem, Result};
 
 const TABLES_PER_TRIP: usize = 200;
 const SCAN_PATIENCE: Duration = Duration::from_secs(3600);
 
 /// The database's tables, without its views and sequences.
-pub(in crate::mirror::mysql) fn list_tables(
+pub(in crate::mysql) fn list_tables(
     client: &mut Client,
     server: &Server,
 ) -> Result<Vec<String>, Failure> {
@@ -27,7 +27,7 @@ pub(in crate::mirror::mysql) fn list_tables(
     Ok(tables.map(|(name, _)| name).collect())
 }
 
-pub(in crate::mirror::mysql) fn read_definitions(
+pub(in crate::mysql) fn read_definitions(
     client: &mut Client,
     server: &Server,
     tables: &[String],
@@ -97,7 +97,7 @@ fn distrust_printed_values(definition: &mut Definition) {
 }
 
 /// Learns the labels that the catalog does not print faithfully, from rows that hold them.
-pub(in crate::mirror::mysql) fn complete_labels(
+pub(in crate::mysql) fn complete_labels(
     client: &mut Client,
     server: &Server,
     table: &str,

@@ -14,10 +14,8 @@ pub(super) use self::column::{Column, Initial, Kind, Size};
 pub(super) use self::live::{complete_labels, list_tables, read_definitions};
 use super::client::quoted;
 use super::invalid;
-pub(super) use crate::mirror::source::is_same_name;
-use crate::mirror::source::{
-    Action, ForeignKey, Problem, Result, Selection, SourceColumn, SourceTable,
-};
+pub(super) use crate::source::is_same_name;
+use crate::source::{Action, ForeignKey, Problem, Result, Selection, SourceColumn, SourceTable};
 
 pub(super) const PRIMARY: &str = "PRIMARY";
 

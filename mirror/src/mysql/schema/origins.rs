@@ -3,8 +3,8 @@
 use upfuse_storage::ColumnType;
 
 use super::{Followed, is_same_name};
-use crate::mirror::mysql::values::default_of;
-use crate::mirror::source::{ColumnOrigin, SourceColumn};
+use crate::mysql::values::default_of;
+use crate::source::{ColumnOrigin, SourceColumn};
 
 /// Where each mirrored column of `new` has its values from.
 pub(super) fn trace_columns(

@@ -2,12 +2,12 @@
 
 use super::temporal::{Moment, Span};
 use super::{Cell, Flaw, decimal, integer, network};
-use crate::mirror::mysql::bytes::{Malformed, big_endian};
-use crate::mirror::mysql::client::quoted;
-use crate::mirror::mysql::schema::{Column, Kind, Size};
+use crate::mysql::bytes::{Malformed, big_endian};
+use crate::mysql::client::quoted;
+use crate::mysql::schema::{Column, Kind, Size};
 
 /// How the copy asks for a column.
-pub(in crate::mirror::mysql) fn select_expression(column: &Column) -> String {
+pub(in crate::mysql) fn select_expression(column: &Column) -> String {
     let name = quoted(&column.name);
     match column.kind {
         Kind::Uuid | Kind::Inet4 | Kind::Inet6 => format!("CAST({name} AS BINARY)"),
@@ -16,7 +16,7 @@ pub(in crate::mirror::mysql) fn select_expression(column: &Column) -> String {
 }
 
 /// The bytes of each value of a result column with this type code. Zero if each has a length.
-pub(in crate::mirror::mysql) fn copied_width(code: u8) -> usize {
+pub(in crate::mysql) fn copied_width(code: u8) -> usize {
     match code {
         1 => 1,
         2 | 13 => 2,

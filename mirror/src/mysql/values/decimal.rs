@@ -1,7 +1,7 @@
 //! DECIMAL, as text and in the server's packed form.
 
 use super::put;
-use crate::mirror::mysql::bytes::{Bytes, Malformed, big_endian};
+use crate::mysql::bytes::{Bytes, Malformed, big_endian};
 
 /// The packed form holds nine digits in four bytes, and fewer in so many.
 const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];

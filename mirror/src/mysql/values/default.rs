@@ -4,12 +4,12 @@ use arrow::array::ArrayRef;
 
 use super::temporal::{Moment, Span};
 use super::{Cell, Flaw, decimal};
-use crate::mirror::mysql::bytes::big_endian;
-use crate::mirror::mysql::schema::{Column, Initial, Kind, Size};
-use crate::mirror::source::ColumnBuilder;
+use crate::mysql::bytes::big_endian;
+use crate::mysql::schema::{Column, Initial, Kind, Size};
+use crate::source::ColumnBuilder;
 
 /// An array of that one value.
-pub(in crate::mirror::mysql) fn default_of(column: &Column) -> Option<ArrayRef> {
+pub(in crate::mysql) fn default_of(column: &Column) -> Option<ArrayRef> {
     let mut out = ColumnBuilder::new(&column.kind.column_type().ok()?).ok()?;
     let cell = Cell {
         out: &mut out,

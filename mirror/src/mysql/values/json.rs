@@ -2,8 +2,8 @@
 
 use super::temporal::{Moment, Span};
 use super::{decimal, integer, put};
-use crate::mirror::mysql::bytes::{Bytes, Malformed};
-use crate::mirror::mysql::client::MAX_PACKET_BYTES;
+use crate::mysql::bytes::{Bytes, Malformed};
+use crate::mysql::client::MAX_PACKET_BYTES;
 
 /// The server allows 100.
 const MAX_DEPTH: usize = 128;
@@ -186,7 +186,7 @@ fn write_base64(bytes: &[u8], text: &mut Vec<u8>) {
             text.extend(b"\\n");
         }
         for group in line.chunks(3) {
-            let bits = crate::mirror::mysql::bytes::big_endian(group) << (8 * (3 - group.len()));
+            let bits = crate::mysql::bytes::big_endian(group) << (8 * (3 - group.len()));
             text.extend((0..4).map(|digit| match digit <= group.len() {
                 true => BASE64[(bits >> (18 - 6 * digit) & 63) as usize],
                 false => b'=',

@@ -2,8 +2,8 @@
 
 use super::temporal::{Moment, Span, logged_timestamp};
 use super::{Cell, Charset, Flaw, decimal, integer, json, network};
-use crate::mirror::mysql::bytes::{big_endian, little_endian};
-use crate::mirror::mysql::schema::{Kind, Size};
+use crate::mysql::bytes::{big_endian, little_endian};
+use crate::mysql::schema::{Kind, Size};
 
 impl Cell<'_> {
     /// `bytes` is the value without its length.
@@ -67,7 +67,7 @@ impl Cell<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mirror::source::ColumnBuilder;
+    use crate::source::ColumnBuilder;
 
     #[test]
     fn any_bytes_give_one_cell_or_are_called_malformed() {

@@ -18,7 +18,7 @@ use super::bytes::Malformed;
 use super::charset::Charset;
 use super::invalid;
 use super::schema::{Column, Definition, Kind, Size};
-use crate::mirror::source::{ColumnBuilder, Fault, Result, SourceColumn, SourceTable};
+use crate::source::{ColumnBuilder, Fault, Result, SourceColumn, SourceTable};
 
 /// Why a cell is not simply its value. A cell was appended, unless the value is malformed.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,8 +3,8 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::put;
-use crate::mirror::mysql::bytes::Malformed;
-use crate::mirror::mysql::schema::Kind;
+use crate::mysql::bytes::Malformed;
+use crate::mysql::schema::Kind;
 
 /// The log leaves out zeros at the end of `bytes`.
 pub(super) fn write(kind: &Kind, bytes: &[u8], text: &mut Vec<u8>) -> Result<(), Malformed> {

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Datelike, NaiveDate, Timelike};
 
 use super::put;
-use crate::mirror::mysql::bytes::{Bytes, Malformed, big_endian, little_endian};
+use crate::mysql::bytes::{Bytes, Malformed, big_endian, little_endian};
 
 const DAYS_BEFORE_1970: i64 = 719_163;
 const MICROS_PER_SECOND: i64 = 1_000_000;
@@ -11,7 +11,7 @@ const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
 /// A date and time as the server has it. Any part may be zero, and any month may have 31 days.
 #[derive(Clone, Copy, Debug, Default)]
-pub(in crate::mirror::mysql) struct Moment {
+pub(in crate::mysql) struct Moment {
     year: u64,
     month: u64,
     day: u64,

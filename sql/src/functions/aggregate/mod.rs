@@ -23,7 +23,7 @@ pub(crate) use sum::{exact_average, exact_sum};
 pub(crate) use summary::{Bitwise, Statistic, Summarized};
 
 use super::scalar::Scalar;
-use crate::sql::error::invalid;
+use crate::error::invalid;
 
 /// Arguments have their final types by the time that a kernel is chosen.
 static ANY_ARGUMENTS: std::sync::LazyLock<Signature> =
@@ -61,7 +61,7 @@ impl AggregateUDFImpl for Placeholder {
 
 /// Clears the sign of NaN, which Arrow would sort below every number. -0.0 stays as it is.
 pub(crate) fn positive_nan() -> Arc<ScalarUDF> {
-    let body = |args: &[ArrayRef]| -> crate::sql::error::Result<ArrayRef> {
+    let body = |args: &[ArrayRef]| -> crate::error::Result<ArrayRef> {
         Ok(match args[0].as_primitive_opt::<Float32Type>() {
             Some(values) => {
                 Arc::new(values.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x }))

@@ -16,8 +16,8 @@ use datafusion::common::ScalarValue;
 
 use super::sliding::frame;
 use super::summary::Summarized;
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::json;
+use crate::error::{Result, invalid};
+use crate::functions::json;
 
 /// A group without rows gives NULL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

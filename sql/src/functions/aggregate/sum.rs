@@ -20,8 +20,8 @@ use datafusion::logical_expr::{
 };
 
 use super::ANY_ARGUMENTS;
-use crate::sql::error::invalid;
-use crate::sql::functions::scalar::strict_cast;
+use crate::error::invalid;
+use crate::functions::scalar::strict_cast;
 
 /// Partial totals have 128 bits, so that the order of rows cannot decide whether integers overflow.
 const PARTIAL: DataType = DataType::Decimal128(38, 0);

@@ -20,11 +20,12 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 pub(crate) use path::is_path;
 pub(crate) use text::{write_array, write_object};
 
+use upfuse_formats::output::JsonColumn;
+
 use self::path::Path;
 use self::text::{Kind, checked, kind, write_as_mysql};
 use super::scalar::{Scalar, strict_cast};
-use crate::output::JsonColumn;
-use crate::sql::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, invalid};
 
 /// The name of [`extract`] for one member or item.
 pub(crate) const MEMBER: &str = "json_get";

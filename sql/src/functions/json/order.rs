@@ -1,7 +1,7 @@
 //! Compares JSON values as MySQL does: by kind, and within a kind by value.
 
 use super::text::{Kind, deeper, items, kind, member, members, sorted_members, unquoted};
-use crate::sql::error::Result;
+use crate::error::Result;
 
 /// Below the first byte of any key, so that a prefix sorts first.
 const END: u8 = 0;
@@ -49,7 +49,7 @@ fn write_number(number: &str, key: &mut Vec<u8>) -> Result<()> {
         return Ok(());
     };
     let exponent: i32 = exponent.parse().map_err(|_| {
-        crate::sql::error::invalid(format!("the JSON number {number:.80} is out of range"))
+        crate::error::invalid(format!("the JSON number {number:.80} is out of range"))
     })?;
     let whole = mantissa
         .split('.')

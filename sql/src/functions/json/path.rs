@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::text::{
     Kind, deeper, items, kind, member, members, sorted_members, string_length, unquoted,
 };
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 #[derive(PartialEq)]
 enum Step<'a> {

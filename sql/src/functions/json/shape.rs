@@ -7,7 +7,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef};
 
 use super::text::{Kind, items, kind, member, sorted_members, unquoted};
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 /// `to`, with text in place of every plain type. A cast of that text then gives `to`.
 pub(super) fn shape_of(to: &DataType) -> DataType {
@@ -75,7 +75,9 @@ pub(super) fn shaped(values: &[Option<&str>], to: &Field, is_try: bool) -> Resul
             let maps = MapArray::try_new(shape.clone(), ends, entries, Some(nulls), is_sorted);
             Arc::new(maps?)
         }
-        _ if crate::input::is_json_field(to) => Arc::new(StringViewArray::from(values.to_vec())),
+        _ if upfuse_formats::input::is_json_field(to) => {
+            Arc::new(StringViewArray::from(values.to_vec()))
+        }
         (plain, _) => {
             let texts = all().map(|json| match kind(json) {
                 Kind::Null => None,

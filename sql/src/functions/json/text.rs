@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 /// Bounds the stack of functions that descend into every member.
 const MAX_DEPTH: usize = 256;

@@ -2,7 +2,7 @@
 
 use chrono::{Datelike, Months, NaiveDate};
 
-use crate::sql::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, invalid};
 
 pub(crate) const SECOND_US: i64 = 1_000_000;
 pub(super) const MINUTE_US: i64 = 60 * SECOND_US;

@@ -5,8 +5,8 @@ use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDateTime, Offset, TimeZone};
 
 use super::calendar::{DAY_US, SECOND_US, YEARS_US, in_range, out_of_range};
-use crate::sql::error::{Result, invalid};
-use crate::sql::settings::Zone;
+use crate::error::{Result, invalid};
+use crate::settings::Zone;
 
 /// What becomes of a wall time that a clock change skips.
 #[derive(Clone, Copy, Debug, PartialEq)]

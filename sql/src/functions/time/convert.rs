@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
+use upfuse_formats::output::TextColumn;
 
 use super::calendar::{
     DAY_US, SECOND_US, day_of, from_date, from_time, in_range, out_of_range, time_of,
@@ -17,9 +18,8 @@ use super::kernel::{
 use super::span::Span;
 use super::text::{self, Excess, Reading};
 use super::unit::Unit;
-use crate::output::TextColumn;
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::scalar::{constant, strict_cast};
+use crate::error::{Result, invalid};
+use crate::functions::scalar::{constant, strict_cast};
 
 /// The statement's time, as a call, so that it is seen to vary from statement to statement.
 pub(crate) fn now(clock: &Clock, instant: i64, digits: u32) -> Udf {

@@ -14,7 +14,7 @@ use super::kernel::{Rows, TIME, Udf, integers, kernel, remembered};
 use super::mysql_format;
 pub(crate) use super::mysql_format::{holds, is_mysqls};
 use super::text::{Excess, Reading};
-use crate::sql::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, invalid};
 
 fn bad_format(format: &str) -> Failure {
     invalid(format!(

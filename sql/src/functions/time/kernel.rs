@@ -16,8 +16,8 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 
 use super::calendar::{DAY_US, YEARS_US};
 use super::span::{Ratio, Span, too_long};
-use crate::sql::error::{Result, failure};
-use crate::sql::functions::scalar::Scalar;
+use crate::error::{Result, failure};
+use crate::functions::scalar::Scalar;
 
 pub(crate) type Udf = Arc<ScalarUDF>;
 

@@ -7,7 +7,7 @@ use chrono::{Datelike, Days, NaiveDate, NaiveDateTime, Timelike};
 
 use super::calendar::{SECOND_US, from_time, midnight};
 use super::text::Reading;
-use crate::sql::error::{Result, invalid, unsupported};
+use crate::error::{Result, invalid, unsupported};
 
 const MONTHS: [&str; 12] = [
     "January",

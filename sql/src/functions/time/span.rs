@@ -4,7 +4,7 @@ use arrow::datatypes::IntervalMonthDayNano;
 
 use super::calendar::{DAY_US, HOUR_US, MINUTE_US, add_months};
 use super::unit::Unit;
-use crate::sql::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, invalid};
 
 /// Months and days have no fixed length, so each is kept apart.
 #[derive(Clone, Copy, Default)]

@@ -14,7 +14,7 @@ use super::kernel::{
 };
 use super::span::{Span, too_long};
 use super::unit::{Compound, Unit};
-use crate::sql::error::{Result, invalid};
+use crate::error::{Result, invalid};
 
 const MAX_SERIES: usize = 10_000_000;
 

@@ -10,9 +10,9 @@ use datafusion::logical_expr::expr::{
 };
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, WindowFrame};
 
-use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::functions::aggregate::{Collect, Reduction, Summarized, sliding};
-use crate::sql::meaning::{Typing, json};
+use crate::error::{Result, invalid, not_found};
+use crate::functions::aggregate::{Collect, Reduction, Summarized, sliding};
+use crate::meaning::{Typing, json};
 
 /// What follows OVER.
 #[derive(Clone)]
@@ -173,7 +173,7 @@ impl Call<'_> {
     pub(super) fn field_of(&self, value: &Expr) -> Result<Field> {
         let plain = field(self.typing.type_of(value)?);
         Ok(match json::is_json(self.typing, value) {
-            true => crate::sql::scan::as_json(plain),
+            true => crate::scan::as_json(plain),
             false => plain,
         })
     }

@@ -16,8 +16,8 @@ pub(super) use call::{Call, Window};
 pub(super) use syntax::syntax;
 
 use super::Typing;
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions;
+use crate::error::{Result, invalid};
+use crate::functions;
 
 /// `group_concat(value, ... SEPARATOR s)`, with the separator as the last argument.
 const SEPARATED: &str = "\u{1f}group_concat";

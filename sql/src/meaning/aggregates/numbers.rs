@@ -6,11 +6,11 @@ use datafusion::logical_expr::{Expr, Operator, cast, lit, when};
 
 use super::call::{Call, field};
 use super::{Aggregate, apply};
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::functions::aggregate::{
+use crate::error::{Result, invalid, unsupported};
+use crate::functions::aggregate::{
     Bitwise, Fraction, Reduction, Statistic, Summarized, exact_average, exact_sum, positive_nan,
 };
-use crate::sql::functions::{self, MAX_DIGITS, digits_of, type_name};
+use crate::functions::{self, MAX_DIGITS, digits_of, type_name};
 
 /// What an average has more than its values, as in MySQL.
 const MORE_DIGITS: u8 = 4;

@@ -6,9 +6,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::names;
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::meaning::syntax::text;
-use crate::sql::meaning::windows;
+use crate::error::{Result, invalid, unsupported};
+use crate::meaning::syntax::text;
+use crate::meaning::windows;
 
 /// Ends the name of a percentile that counts from the greatest value.
 pub(super) const DESCENDING: &str = "\u{1f}descending";

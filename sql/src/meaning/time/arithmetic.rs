@@ -5,11 +5,11 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, lit};
 
 use super::operand::{Kind, exactly};
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::time::steps::{self, Move};
-use crate::sql::functions::time::{Compound, DURATION, INTERVAL, TIME, Unit, convert};
-use crate::sql::functions::type_name;
-use crate::sql::meaning::Typing;
+use crate::error::{Result, invalid};
+use crate::functions::time::steps::{self, Move};
+use crate::functions::time::{Compound, DURATION, INTERVAL, TIME, Unit, convert};
+use crate::functions::type_name;
+use crate::meaning::Typing;
 
 pub(super) const BY_UNIT: &[&str] = &[
     "add_seconds",

@@ -2,14 +2,14 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::logical_expr::{Expr, lit};
+use upfuse_syntax::Dialect;
 
 use super::operand::{Kind, exactly};
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::time::convert::{self, Target};
-use crate::sql::functions::time::{DURATION, Excess, INTERVAL, parts};
-use crate::sql::functions::type_name;
-use crate::sql::meaning::Typing;
-use crate::sql::parse::Dialect;
+use crate::error::{Result, invalid};
+use crate::functions::time::convert::{self, Target};
+use crate::functions::time::{DURATION, Excess, INTERVAL, parts};
+use crate::functions::type_name;
+use crate::meaning::Typing;
 
 pub(super) const TO_DIGITS: &str = "\u{1f}second_digits";
 

@@ -3,13 +3,13 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::logical_expr::{Expr, cast};
 
-use crate::sql::error::{Failure, Result, invalid};
-use crate::sql::functions::time::convert::{self, Target};
-use crate::sql::functions::time::{
+use crate::error::{Failure, Result, invalid};
+use crate::functions::time::convert::{self, Target};
+use crate::functions::time::{
     COUNT, Clock, DURATION, Excess, INTERVAL, Skipped, TIME, Unit, is_date,
 };
-use crate::sql::functions::type_name;
-use crate::sql::meaning::Typing;
+use crate::functions::type_name;
+use crate::meaning::Typing;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {

@@ -3,14 +3,14 @@
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
+use upfuse_syntax::Dialect;
 
 use super::operand::{Kind, exactly};
 use super::reading;
-use crate::sql::error::{Failure, Result, invalid, unsupported};
-use crate::sql::functions::time::convert::{self, Target};
-use crate::sql::functions::time::{Compound, INTERVAL, SECOND_US, TIME, Unit, formats, parts};
-use crate::sql::meaning::Typing;
-use crate::sql::parse::Dialect;
+use crate::error::{Failure, Result, invalid, unsupported};
+use crate::functions::time::convert::{self, Target};
+use crate::functions::time::{Compound, INTERVAL, SECOND_US, TIME, Unit, formats, parts};
+use crate::meaning::Typing;
 
 pub(super) const NAMED: &[&str] = &[
     "year",

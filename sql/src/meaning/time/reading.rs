@@ -6,10 +6,10 @@ use datafusion::logical_expr::{Expr, Operator, lit};
 
 use super::operand::{Kind, exactly};
 use super::parts;
-use crate::sql::error::{Result, invalid};
-use crate::sql::functions::time::convert::{self, Target};
-use crate::sql::functions::time::{TIME, Unit, formats, steps};
-use crate::sql::meaning::Typing;
+use crate::error::{Result, invalid};
+use crate::functions::time::convert::{self, Target};
+use crate::functions::time::{TIME, Unit, formats, steps};
+use crate::meaning::Typing;
 
 pub(super) const NOW: &[&str] = &[
     "now",

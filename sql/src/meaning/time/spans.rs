@@ -5,10 +5,10 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
 
 use super::operand::{Kind, exactly};
-use crate::sql::error::Result;
-use crate::sql::functions::time::steps::{self, Move};
-use crate::sql::functions::time::{INTERVAL, TIME, Unit};
-use crate::sql::meaning::Typing;
+use crate::error::Result;
+use crate::functions::time::steps::{self, Move};
+use crate::functions::time::{INTERVAL, TIME, Unit};
+use crate::meaning::Typing;
 
 pub(super) const STARTS: &[&str] = &[
     "last_day",

@@ -6,12 +6,12 @@ use datafusion::sql::sqlparser::ast::{
     Interval, Value,
 };
 use upfuse_storage::Limit;
+use upfuse_syntax::{self as parse, Dialect, call};
 
 use super::casts::TO_DIGITS;
-use crate::sql::error::{Result, invalid, unsupported};
-use crate::sql::functions::time::{Span, Unit};
-use crate::sql::meaning::syntax::text;
-use crate::sql::parse::{self, Dialect, call};
+use crate::error::{Result, invalid, unsupported};
+use crate::functions::time::{Span, Unit};
+use crate::meaning::syntax::text;
 
 const TO_INTERVAL: &str = "to_interval";
 

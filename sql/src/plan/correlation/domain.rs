@@ -15,7 +15,7 @@ use super::references::{self, is_correlated};
 use super::shared::Shared;
 use super::steps::{Keyed, no_rows};
 use super::{Rewriter, build, refuse};
-use crate::sql::functions;
+use crate::functions;
 
 pub(super) struct Domain<'a> {
     pub rewriter: &'a Rewriter,

@@ -20,8 +20,8 @@ use super::references::{holds_subquery, is_correlated};
 use super::rows::{Link, Rows};
 use super::steps::first_rows;
 use super::{build, refuse};
-use crate::sql::functions;
-use crate::sql::meaning::subqueries::outer_aggregate;
+use crate::functions;
+use crate::meaning::subqueries::outer_aggregate;
 
 /// Where an expression stands.
 #[derive(Clone, Default)]

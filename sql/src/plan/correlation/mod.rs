@@ -39,8 +39,8 @@ use self::expressions::Place;
 use self::references::holds_subquery;
 use self::rows::Rows;
 use super::names::internal_name;
-use crate::sql::error::{invalid, unsupported};
-use crate::sql::meaning::must_wait;
+use crate::error::{invalid, unsupported};
+use crate::meaning::must_wait;
 
 #[derive(Debug)]
 pub(super) struct Correlation;

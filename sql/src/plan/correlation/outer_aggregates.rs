@@ -10,8 +10,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 
 use super::references::{self, has_column, holds_subquery};
 use super::{Rewriter, build};
-use crate::sql::error::invalid;
-use crate::sql::meaning::subqueries::outer_aggregate;
+use crate::error::invalid;
+use crate::meaning::subqueries::outer_aggregate;
 
 /// The step that groups the rows of the SELECT whose list is over `input`.
 fn grouping(input: &LogicalPlan) -> Option<&LogicalPlan> {

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
     LogicalPlan, MaterializedCte, MaterializedCteId, MaterializedCtePlan, MaterializedCteScan,
 };
 
-use crate::sql::plan::execute::{endless, is_endless};
+use crate::plan::execute::{endless, is_endless};
 
 const NAME: &str = "subquery";
 

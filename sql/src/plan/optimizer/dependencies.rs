@@ -16,7 +16,7 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::sql::sqlparser::ast::TableFactor;
 
 #[derive(Debug)]
-pub(in crate::sql::plan) struct NoDependencies;
+pub(in crate::plan) struct NoDependencies;
 
 fn has_some(plan: &LogicalPlan) -> bool {
     !plan.schema().functional_dependencies().is_empty()
@@ -48,7 +48,7 @@ fn forget(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 
 /// While it plans, DataFusion adds to GROUP BY the columns that the keys decide. Those of a single
 /// grouping are right, and MySQL allows them in the select list too.
-pub(in crate::sql::plan) fn reliable(relation: LogicalPlan) -> Result<LogicalPlan> {
+pub(in crate::plan) fn reliable(relation: LogicalPlan) -> Result<LogicalPlan> {
     let inherits = |node: &LogicalPlan| {
         Ok(matches!(node, LogicalPlan::Aggregate(step) if has_some(&step.input)))
     };

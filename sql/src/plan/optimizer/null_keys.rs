@@ -12,7 +12,7 @@ use datafusion::logical_expr::utils::{
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::sql::functions;
+use crate::functions;
 
 /// Runs just before DataFusion finds the keys of joins.
 #[derive(Debug)]

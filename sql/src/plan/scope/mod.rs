@@ -16,10 +16,11 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 pub(super) use self::outer::{resolve, split_outer_field};
+use upfuse_syntax::{bound_depth, call};
+
 use super::names::internal_name;
-use crate::sql::error::{Result, invalid, not_found};
-use crate::sql::parse::{bound_depth, call};
-use crate::sql::scan::HIDDEN_COLUMNS;
+use crate::error::{Result, invalid, not_found};
+use crate::scan::HIDDEN_COLUMNS;
 
 pub(super) fn is_hidden(name: &str) -> bool {
     HIDDEN_COLUMNS

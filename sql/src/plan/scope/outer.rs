@@ -3,13 +3,13 @@
 use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, SelectItem};
 
 use super::{Column, Scope, is_hidden, quoted};
-use crate::sql::error::{Result, invalid};
-use crate::sql::plan::aliases::{is_aggregate, is_volatile, visit_own};
-use crate::sql::plan::has_subquery;
+use crate::error::{Result, invalid};
+use crate::plan::aliases::{is_aggregate, is_volatile, visit_own};
+use crate::plan::has_subquery;
 
 /// What must stand for a bare name, if DataFusion would not find its meaning. It would look past
 /// an ambiguous name into the outer query, and knows neither USING nor outer aliases.
-pub(in crate::sql::plan) fn resolve(scopes: &[Scope], name: &str) -> Result<Option<Expr>> {
+pub(in crate::plan) fn resolve(scopes: &[Scope], name: &str) -> Result<Option<Expr>> {
     for (level, scope) in scopes.iter().enumerate().rev() {
         let output = scope.outputs.iter().find(|(output, _)| output == name);
         let (outer, inner) = (&scopes[..level], &scopes[level + 1..]);
@@ -40,7 +40,7 @@ pub(in crate::sql::plan) fn resolve(scopes: &[Scope], name: &str) -> Result<Opti
 }
 
 /// DataFusion reads `p.a` as a field of the column `p` only if that is not an outer one.
-pub(in crate::sql::plan) fn split_outer_field(scopes: &[Scope], expr: &mut Expr) {
+pub(in crate::plan) fn split_outer_field(scopes: &[Scope], expr: &mut Expr) {
     let (Expr::CompoundIdentifier(parts), [outer @ .., own]) = (&mut *expr, scopes) else {
         return;
     };
@@ -70,7 +70,7 @@ impl Scope {
         self.columns.iter().any(|column| column.qualifier == name)
     }
 
-    pub(in crate::sql::plan) fn note_outputs(&mut self, items: &[SelectItem]) {
+    pub(in crate::plan) fn note_outputs(&mut self, items: &[SelectItem]) {
         let outputs = items.iter().filter_map(|item| match item {
             SelectItem::ExprWithAlias {
                 expr: Expr::Identifier(name),
@@ -102,7 +102,7 @@ impl Scope {
     }
 
     /// DataFusion would not call a column of an outer query by its name.
-    pub(in crate::sql::plan) fn name_outer_columns(&self, items: &mut [SelectItem]) {
+    pub(in crate::plan) fn name_outer_columns(&self, items: &mut [SelectItem]) {
         for item in items.iter_mut().filter(|_| !self.has_unknown) {
             let SelectItem::UnnamedExpr(expr) = item else {
                 continue;

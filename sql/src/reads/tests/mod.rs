@@ -27,7 +27,7 @@ fn rows(session: &mut Session, sql: &str) -> String {
             let texts = batch
                 .columns()
                 .iter()
-                .map(|column| crate::output::value_text(column, row));
+                .map(|column| upfuse_formats::output::value_text(column, row));
             values.extend(texts.map(|text| text.unwrap_or("NULL".into())));
         }
     }

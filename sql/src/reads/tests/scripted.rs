@@ -1,15 +1,17 @@
 //! A mirror whose source and clock the test controls.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::{Int64Array, RecordBatch};
-use upfuse_storage::engine::{Cancel, TableName, WriteMode, WriteRequest};
+use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, MirrorStatus, NotFresh};
+use upfuse_storage::replace::{WriteMode, WriteRequest};
+use upfuse_storage::{Cancel, TableName};
 
 use super::{now_us, rows};
 use crate::Database;
-use crate::sql::mirrors::{LiveMirror, MirrorRecord, MirrorStatus, NotFresh};
 
 pub const SECOND: i64 = 1_000_000;
 pub const HOUR: i64 = 3600 * SECOND;

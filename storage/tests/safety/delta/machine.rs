@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
-use upfuse_storage::engine::{Backend, Listed};
+use upfuse_storage::testing::{Backend, Listed};
 use upfuse_storage::{Database, Error, ErrorKind, Options, Result};
 
 use crate::simulation::disk::Disk;

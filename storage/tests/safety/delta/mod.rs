@@ -5,14 +5,17 @@ mod replay;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use fastrand::Rng;
 use upfuse_storage::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use upfuse_storage::engine::{Alteration, At, Cancel, CheckFinding, Transaction};
+use upfuse_storage::maintain::CheckFinding;
+use upfuse_storage::transaction::{Alteration, At, Transaction};
 use upfuse_storage::{
-    ColumnDefinition, ColumnType, Database, Result, Strategy, TableDefinition, WriteSettings,
+    Cancel, ColumnDefinition, ColumnType, Database, Result, Strategy, TableDefinition,
+    WriteSettings,
 };
 
 use self::machine::Machine;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use upfuse_storage::arrow::array::{ArrayRef, AsArray, BinaryViewArray, RecordBatch};
-use upfuse_storage::engine::VacuumRequest;
+use upfuse_storage::maintain::VacuumRequest;
 use upfuse_storage::{ColumnDefinition, ColumnType, Database, TableDefinition};
 
 use super::REQUESTS;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use upfuse_storage::engine::Listed;
+use upfuse_storage::testing::Listed;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Node {

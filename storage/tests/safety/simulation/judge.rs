@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use upfuse_storage::engine::Cancel;
-use upfuse_storage::{Error, ErrorKind, Result};
+use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
 use super::model::Told;
 use super::workload::{Kind, Statement, TABLES};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use upfuse_storage::engine::{Backend, Clock, Listed};
+use upfuse_storage::testing::{Backend, Clock, Listed};
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::Plant;

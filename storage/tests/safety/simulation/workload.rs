@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use upfuse_storage::arrow::array::{BooleanArray, UInt64Array};
-use upfuse_storage::engine::{
-    At, Cancel, Change, ScanColumn, TableState, Transaction, VacuumRequest, WriteMode,
-};
-use upfuse_storage::{Database, Error, ErrorKind, Result, Strategy, WriteSettings};
+use upfuse_storage::maintain::VacuumRequest;
+use upfuse_storage::replace::{Change, WriteMode};
+use upfuse_storage::scan::ScanColumn;
+use upfuse_storage::transaction::{At, TableState, Transaction};
+use upfuse_storage::{Cancel, Database, Error, ErrorKind, Result, Strategy, WriteSettings};
 
 use super::Plant;
 use super::model::State;
