@@ -180,7 +180,9 @@ impl Typing<'_> {
             return Some(value.clone());
         }
         let there = self.constant(&self.convert(lit(value.clone()), to).ok()?)?;
-        if (to.is_floating() || to.is_temporal()) && !from.is_string() && !value.is_null() {
+        // A fraction that meets a FLOAT is the nearest one, as it was when it was stored.
+        let is_spelled = from.is_string() || from.is_decimal() && *to == DataType::Float32;
+        if (to.is_floating() || to.is_temporal()) && !is_spelled && !value.is_null() {
             let back = self.constant(&self.convert(lit(there.clone()), &from).ok()?)?;
             return (back == *value).then_some(there);
         }

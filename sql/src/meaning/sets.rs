@@ -7,12 +7,12 @@ use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, Union, lit,
 };
+use datafusion::prelude::ident;
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier, TableFactor, Values};
 
 use super::conversion::Purpose;
 use super::{Meaning, json, marks};
 use crate::error::{Result, invalid, unsupported};
-use crate::functions;
 
 const OCCURRENCE: &str = "occurrence\u{1f}0";
 
@@ -77,8 +77,7 @@ fn part(
             LogicalPlanBuilder::new(LogicalPlan::Union(Union::try_new_with_loose_types(parts)?))
         }
         _ if by_name => return Err(unsupported(format!("{op} BY NAME is not supported"))),
-        SetOperator::Intersect => matched(parts.remove(0), parts.remove(0), true, is_all)?,
-        _ => matched(parts.remove(0), parts.remove(0), false, is_all)?,
+        _ => matched(meaning, [parts.remove(0), parts.remove(0)], op, is_all)?,
     };
     Ok(if is_all {
         combined
@@ -160,33 +159,41 @@ fn aligned(
 
 /// The rows of `left` that `right` has, or lacks. With ALL, the nth copy of a row matches the nth.
 fn matched(
-    left: LogicalPlan,
-    right: LogicalPlan,
-    keeps_matches: bool,
+    meaning: &Meaning,
+    [left, right]: [LogicalPlan; 2],
+    op: SetOperator,
     is_all: bool,
 ) -> Result<LogicalPlanBuilder> {
     let names = left.schema().fields().iter();
     let names: Vec<String> = names.map(|field| field.name().clone()).collect();
-    let side = |plan: LogicalPlan, alias: &str| {
-        let columns = plan.schema().columns().into_iter().map(Expr::Column);
-        let keys = (columns.zip(plan.schema().fields()))
-            .map(|(column, field)| match field.data_type().is_floating() {
-                true => functions::canonical_float().call(vec![column]),
-                false => column,
-            })
-            .collect();
-        let mut side = LogicalPlanBuilder::new(plan);
-        if is_all {
-            let number = row_number().partition_by(keys).build()?;
-            side = side.window([number.alias(OCCURRENCE)])?;
+    let mut keys: Vec<String> = (0..names.len())
+        .map(|position| format!("key\u{1f}{position}"))
+        .collect();
+    let side = |plan: LogicalPlan, alias: &str| -> Result<LogicalPlan> {
+        let mut columns: Vec<Expr> =
+            (plan.schema().columns().into_iter().map(Expr::Column)).collect();
+        for (position, key) in keys.iter().enumerate() {
+            let value = columns[position].clone();
+            columns.push(meaning.over(plan.schema()).comparable(value)?.alias(key));
         }
-        side.alias(alias)?.build()
+        let mut side = LogicalPlanBuilder::new(plan).project(columns)?;
+        if is_all {
+            let number = row_number().partition_by(keys.iter().map(ident).collect());
+            side = side.window([number.build()?.alias(OCCURRENCE)])?;
+        }
+        Ok(side.alias(alias)?.build()?)
     };
     let (left, right) = (side(left, "left")?, side(right, "right")?);
-    let keys = (left.schema().columns(), right.schema().columns());
-    let kind = match keeps_matches {
-        true => JoinType::LeftSemi,
-        false => JoinType::LeftAnti,
+    keys.extend(is_all.then(|| OCCURRENCE.to_owned()));
+    let of = |side| {
+        keys.iter()
+            .map(|key| Column::new(Some(side), key))
+            .collect()
+    };
+    let keys: (Vec<_>, Vec<_>) = (of("left"), of("right"));
+    let kind = match op {
+        SetOperator::Intersect => JoinType::LeftSemi,
+        _ => JoinType::LeftAnti,
     };
     let joined = LogicalPlanBuilder::new(left).join_detailed(
         right,

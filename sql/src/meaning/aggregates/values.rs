@@ -30,14 +30,15 @@ pub(super) const AGGREGATES: &[Aggregate] = &[
     (&["json_objectagg", "json_group_object"], 2..=2, json_object),
 ];
 
-/// NaN is above every number, and JSON goes by value.
+/// NaN is above every number, and JSON and intervals go by value.
 fn extreme(mut call: Call, mut args: Vec<Expr>) -> Result<Expr> {
     call.distinct = false;
-    if json::is_json(call.typing, &args[0]) {
+    let found = call.typing.type_of(&args[0])?;
+    if json::is_json(call.typing, &args[0]) || matches!(found, DataType::Interval(_)) {
         call.order_by.clear();
         return at_extreme(call, vec![args[0].clone(), args.remove(0)]);
     }
-    if call.typing.type_of(&args[0])?.is_floating() {
+    if found.is_floating() {
         args = vec![positive_nan().call(args)];
     }
     let kernel = call.kernel(call.name)?;
