@@ -63,15 +63,13 @@ impl From<ArrowError> for Failure {
 
 impl From<ParserError> for Failure {
     fn from(error: ParserError) -> Self {
-        match error {
-            ParserError::RecursionLimitExceeded => super::parse::too_deep(),
-            ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
-                match message.strip_prefix(super::parse::NOT_SUPPORTED) {
-                    Some(refusal) => unsupported(refusal),
-                    None => invalid(format!("syntax error: {message}")),
-                }
-            }
-        }
+        upfuse_syntax::Error::from(error).into()
+    }
+}
+
+impl From<upfuse_syntax::Error> for Failure {
+    fn from(error: upfuse_syntax::Error) -> Self {
+        Self(error.into())
     }
 }
 

@@ -1,14 +1,15 @@
 //! TiDB's `AS OF TIMESTAMP`, which `sqlparser` does not know.
 //!
-//! The time belongs to the whole statement, so it is lifted out of the tokens. A mark stays in its
-//! place, for `sqlparser` to check the position and for the planner to check the relation.
+//! The time belongs to the whole statement, so it is taken out of the tokens. A marker stays in
+//! its place, for `sqlparser` to check the position and for the planner to check the relation.
 
 use sqlparser::ast::{Expr, TableVersion};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::Cursor;
-use super::cursor::is_word;
-use super::statement::{Control, Statement};
+use crate::dialect::Dialect;
+use crate::grammar;
+use crate::words::is_word;
+
 use crate::error::{Result, invalid};
 
 /// The tokenizer never gives a name this quote.
@@ -18,52 +19,16 @@ const MAX_TIME_TOKENS: usize = 1024;
 const MAX_CLAUSES: usize = 1000;
 const BEFORE_TABLES: &[&str] = &["FROM", "JOIN", "STRAIGHT_JOIN", "USING"];
 
-/// What follows BEGIN or START TRANSACTION.
-pub(super) fn begin(cursor: &mut Cursor) -> Result<Statement> {
-    let (mut is_read_only, mut takes_snapshot) = (false, false);
-    if !cursor.at_end() {
-        cursor.list(|cursor| {
-            if cursor.take("READ ONLY") {
-                is_read_only = true;
-            } else if cursor.take("WITH CONSISTENT SNAPSHOT") {
-                takes_snapshot = true;
-            } else if !cursor.take("READ WRITE") {
-                return Err(cursor.expected("READ ONLY, READ WRITE or WITH CONSISTENT SNAPSHOT"));
-            }
-            Ok(())
-        })?;
-    }
-    match is_read_only && cursor.take("AS OF") {
-        true => transaction_time(cursor, true),
-        false => Ok(Statement::Control(Control::Begin {
-            is_read_only,
-            takes_snapshot,
-        })),
-    }
-}
-
-/// `SET TRANSACTION READ ONLY AS OF TIMESTAMP`; else it takes nothing.
-pub(super) fn transaction(cursor: &mut Cursor) -> Result<Option<Statement>> {
-    let is_next = cursor.take("SET TRANSACTION READ ONLY AS OF");
-    is_next.then(|| transaction_time(cursor, false)).transpose()
-}
-
-fn transaction_time(cursor: &mut Cursor, begins: bool) -> Result<Statement> {
-    cursor.expect("TIMESTAMP")?;
-    let time = Box::new(cursor.expression()?);
-    Ok(Statement::TransactionAsOf { begins, time })
-}
-
 /// Whether the table had an `AS OF TIMESTAMP` clause.
-pub(crate) fn is_as_of(version: &TableVersion) -> bool {
+pub fn is_as_of(version: &TableVersion) -> bool {
     matches!(version, TableVersion::ForSystemTimeAsOf(Expr::Identifier(mark))
         if mark.quote_style == Some(MARK_QUOTE))
 }
 
 /// Takes the times out of the `AS OF TIMESTAMP` clauses of tables.
-pub(super) fn lift_times(
+pub(super) fn extract_times(
     tokens: &mut Vec<TokenWithSpan>,
-    dialect: super::Dialect,
+    dialect: Dialect,
 ) -> Result<Vec<Expr>> {
     let mut times = Vec::new();
     if !tokens.iter().any(|next| is_word(&next.token, "OF")) {
@@ -78,10 +43,11 @@ pub(super) fn lift_times(
             continue;
         };
         let end = all.len().min(start + MAX_TIME_TOKENS);
-        let mut time = Cursor::over(all[start..end].to_vec(), dialect);
-        times.push(time.expression()?);
-        index = start + time.parser.index();
-        if end < all.len() && *time.peek(0) == Token::EOF || times.len() > MAX_CLAUSES {
+        let mut time = dialect.parser(all[start..end].to_vec());
+        times.push(grammar::expression(&mut time, 0)?);
+        index = start + time.index();
+        if end < all.len() && time.peek_token_ref().token == Token::EOF || times.len() > MAX_CLAUSES
+        {
             return Err(invalid(format!(
                 "AS OF TIMESTAMP is too long or too frequent; the limits are {MAX_TIME_TOKENS} \
                  tokens and {MAX_CLAUSES} clauses"
@@ -106,7 +72,7 @@ fn mark() -> [Token; 5] {
     [first, second, third, fourth, name]
 }
 
-fn is_solid((_, next): &(usize, &TokenWithSpan)) -> bool {
+fn is_not_space((_, next): &(usize, &TokenWithSpan)) -> bool {
     !matches!(next.token, Token::Whitespace(_))
 }
 
@@ -115,7 +81,7 @@ fn time_start(tokens: &[TokenWithSpan], index: usize) -> Option<usize> {
     if !is_word(&tokens.get(index)?.token, "AS") {
         return None;
     }
-    let mut rest = tokens[index + 1..].iter().enumerate().filter(is_solid);
+    let mut rest = tokens[index + 1..].iter().enumerate().filter(is_not_space);
     let ((_, of), (offset, timestamp)) = (rest.next()?, rest.next()?);
     (is_word(&of.token, "OF") && is_word(&timestamp.token, "TIMESTAMP"))
         .then_some(index + offset + 2)
@@ -123,7 +89,7 @@ fn time_start(tokens: &[TokenWithSpan], index: usize) -> Option<usize> {
 
 /// The last three tokens with their positions, last first.
 fn last_three(tokens: &[TokenWithSpan]) -> [(usize, &Token); 3] {
-    let mut back = tokens.iter().enumerate().rev().filter(is_solid);
+    let mut back = tokens.iter().enumerate().rev().filter(is_not_space);
     [(); 3].map(|()| {
         back.next()
             .map_or((0, &Token::EOF), |(at, next)| (at, &next.token))

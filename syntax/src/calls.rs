@@ -9,11 +9,13 @@ use sqlparser::ast::{
 
 use crate::error::Result;
 
-pub(crate) fn unnamed(expr: Expr) -> FunctionArg {
+/// Wraps an expression as a positional argument.
+pub fn unnamed(expr: Expr) -> FunctionArg {
     FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))
 }
 
-pub(crate) fn call(name: &str, args: Vec<Expr>) -> Expr {
+/// Builds `name(args)`.
+pub fn call(name: &str, args: Vec<Expr>) -> Expr {
     Expr::Function(Function {
         name: vec![Ident::new(name)].into(),
         uses_odbc_syntax: false,
@@ -31,9 +33,9 @@ pub(crate) fn call(name: &str, args: Vec<Expr>) -> Expr {
 }
 
 /// Puts `args` in place of `$1`, `$2` and so on.
-pub(crate) fn fill(template: &str, args: Vec<Expr>) -> Result<Expr> {
+pub fn fill(template: &str, args: Vec<Expr>) -> Result<Expr> {
     let mut args: Vec<_> = args.into_iter().map(Some).collect();
-    let mut filled = super::expression(template)?;
+    let mut filled = crate::expression(template)?;
     _ = visit_expressions_mut(&mut filled, |part| {
         if let Expr::Value(literal) = part
             && let Value::Placeholder(name) = &literal.value

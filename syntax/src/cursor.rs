@@ -2,14 +2,16 @@
 
 use std::fmt::Write;
 
-use sqlparser::ast::{Expr, Query, Visit, VisitMut};
+use sqlparser::ast::{Expr, Query};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
-use super::dialect::Dialect;
-use super::statement::Name;
-use super::{as_of, limits, locks};
-use crate::error::{Failure, Result, invalid};
+use crate::ast::Name;
+use crate::dialect::Dialect;
+use crate::error::{Error, Result, invalid};
+use crate::quote::{quote_always, quote_string};
+use crate::words::{is_word, take_words};
+use crate::{as_of, grammar, limits};
 
 pub(crate) struct Cursor {
     pub parser: Parser<'static>,
@@ -18,22 +20,6 @@ pub(crate) struct Cursor {
     pub dialect: Dialect,
     /// The times of the AS OF TIMESTAMP clauses, until a statement takes them.
     pub(super) read_times: Vec<Expr>,
-}
-
-/// Whether `token` is `word`, unquoted and in any letter case.
-pub(super) fn is_word(token: &Token, word: &str) -> bool {
-    matches!(token, Token::Word(found)
-        if found.quote_style.is_none() && found.value.eq_ignore_ascii_case(word))
-}
-
-/// Takes the space-separated `words` if all of them come next.
-pub(super) fn take_words(parser: &mut Parser, words: &str) -> bool {
-    let mut expected = words.split(' ').enumerate();
-    let found = expected.all(|(n, word)| is_word(&parser.peek_nth_token_ref(n).token, word));
-    if found {
-        words.split(' ').for_each(|_| parser.advance_token());
-    }
-    found
 }
 
 /// Turns `pair.1`, whose `.1` the tokenizer reads as a fraction, into `pair[1]`.
@@ -85,11 +71,6 @@ fn join_scopes(tokens: &mut [TokenWithSpan]) {
     }
 }
 
-fn settle(tree: &mut (impl Visit + VisitMut)) -> Result<()> {
-    limits::bound_depth(tree)?;
-    locks::refuse_skipping(tree)
-}
-
 impl Cursor {
     pub(super) fn new(text: &str, dialect: Dialect) -> Result<Self> {
         limits::check_size(text)?;
@@ -103,7 +84,7 @@ impl Cursor {
         join_scopes(&mut tokens);
         let mut tokens = split_positions(tokens);
         limits::check_tokens(&tokens)?;
-        let read_times = as_of::lift_times(&mut tokens, dialect)?;
+        let read_times = as_of::extract_times(&mut tokens, dialect)?;
         Ok(Self {
             read_times,
             ..Self::over(tokens, dialect)
@@ -111,9 +92,8 @@ impl Cursor {
     }
 
     pub(super) fn over(tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Self {
-        let parser = Parser::new(dialect.grammar()).with_recursion_limit(limits::PARSER_RECURSION);
         Self {
-            parser: parser.with_tokens_with_locations(tokens),
+            parser: dialect.parser(tokens),
             is_mysql: dialect == Dialect::MySql,
             dialect,
             read_times: Vec::new(),
@@ -156,7 +136,7 @@ impl Cursor {
         Ok(())
     }
 
-    pub(crate) fn expected(&self, what: &str) -> Failure {
+    pub(crate) fn expected(&self, what: &str) -> Error {
         let found = self.parser.peek_token_ref();
         let message = match &found.token {
             Token::EOF => format!("expected {what}, but the statement ends"),
@@ -166,7 +146,7 @@ impl Cursor {
                 found.span.start
             ),
         };
-        ParserError::ParserError(message).into()
+        Error::Syntax(message)
     }
 
     pub(crate) fn at_end(&self) -> bool {
@@ -271,15 +251,11 @@ impl Cursor {
 
     /// An expression whose operators bind more tightly than `precedence`.
     pub(super) fn expression_above(&mut self, precedence: u8) -> Result<Expr> {
-        let mut expr = self.parser.parse_subexpr(precedence)?;
-        settle(&mut expr)?;
-        Ok(expr)
+        grammar::expression(&mut self.parser, precedence)
     }
 
     pub(crate) fn query(&mut self) -> Result<Box<Query>> {
-        let mut query = self.parser.parse_query()?;
-        settle(&mut query)?;
-        Ok(query)
+        grammar::query(&mut self.parser)
     }
 
     /// The tokens taken since `start`, as SQL. `sqlparser`'s own printing would change strings
@@ -294,9 +270,9 @@ impl Cursor {
                 Token::SingleQuotedString(value)
                 | Token::EscapedStringLiteral(value)
                 | Token::UnicodeStringLiteral(value)
-                | Token::NationalStringLiteral(value) => text += &super::quote_string(value),
+                | Token::NationalStringLiteral(value) => text += &quote_string(value),
                 Token::Word(word) if word.quote_style.is_some() => {
-                    text += &super::quote_always(&word.value);
+                    text += &quote_always(&word.value);
                 }
                 token => write!(text, "{token}").unwrap_or_default(),
             }

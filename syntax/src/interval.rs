@@ -4,7 +4,7 @@ use sqlparser::ast::{Expr, Interval};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::cursor::is_word;
+use crate::words::is_word;
 
 const COMPOUND_UNITS: &[&str] = &[
     "YEAR_MONTH",

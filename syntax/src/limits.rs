@@ -7,11 +7,9 @@ use sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::error::{Failure, Result, invalid};
+use crate::error::{Error, MAX_NESTING, Result, invalid};
 
 const MAX_STATEMENT_BYTES: usize = 64 << 20;
-/// Parentheses, brackets and CASE inside one another.
-const MAX_NESTING: usize = 64;
 /// A subquery takes up to three of the parser's levels.
 pub(super) const PARSER_RECURSION: usize = 4 * MAX_NESTING;
 /// Operators and keywords in one expression, which the parser chains without recursing.
@@ -22,7 +20,8 @@ const MAX_DEPTH: usize = 500;
 /// Shorter runs keep their shape, and with it the order in which they are evaluated.
 const BALANCED_FROM: usize = 32;
 
-pub(crate) fn check_size(text: &str) -> Result<()> {
+/// Refuses a statement that is too long to parse.
+pub fn check_size(text: &str) -> Result<()> {
     if text.len() > MAX_STATEMENT_BYTES {
         return Err(invalid(format!(
             "the statement is longer than the limit of {} MiB; split it, or load the rows from a file",
@@ -32,13 +31,7 @@ pub(crate) fn check_size(text: &str) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn too_deep() -> Failure {
-    invalid(format!(
-        "the statement is nested too deeply; the limit is {MAX_NESTING} levels"
-    ))
-}
-
-fn too_long(limit: usize) -> Failure {
+fn too_long(limit: usize) -> Error {
     invalid(format!(
         "an expression chains too many operators; the limit is {limit}. Use IN (...) or a join"
     ))
@@ -75,7 +68,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
         };
         // Past its depth, the parser would take NOT for a name and report something else.
         negations = match (token, keyword) {
-            (_, Keyword::NOT) if negations == MAX_NESTING => return Err(too_deep()),
+            (_, Keyword::NOT) if negations == MAX_NESTING => return Err(Error::TooDeep),
             (_, Keyword::NOT) => negations + 1,
             (Token::Whitespace(_), _) => negations,
             _ => 0,
@@ -90,7 +83,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
                 };
                 outer.push(std::mem::replace(&mut level, inner));
                 if outer.len() > MAX_NESTING {
-                    return Err(too_deep());
+                    return Err(Error::TooDeep);
                 }
             }
             (_, Keyword::END) if !level.is_case => {}
@@ -120,7 +113,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
 }
 
 /// Balances long runs of AND and OR, and refuses what is still too deep.
-pub(crate) fn bound_depth(tree: &mut impl VisitMut) -> Result<()> {
+pub fn bound_depth(tree: &mut impl VisitMut) -> Result<()> {
     match tree.visit(&mut Depth(0)) {
         ControlFlow::Continue(()) => Ok(()),
         ControlFlow::Break(()) => Err(too_long(MAX_DEPTH)),

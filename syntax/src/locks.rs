@@ -7,8 +7,7 @@ use sqlparser::ast::{LockClause, Query, Visit, Visitor};
 use crate::error::{Result, unsupported};
 
 /// Whether any part of `query` asks for locks.
-#[cfg(feature = "server")]
-pub(crate) fn asks_for_locks(query: &Query) -> bool {
+pub fn asks_for_locks(query: &Query) -> bool {
     query.visit(&mut Finder(|_| true)).is_break()
 }
 

@@ -4,16 +4,16 @@ use std::collections::VecDeque;
 
 /// Finds the semicolons outside strings, quoted names and comments, in one pass.
 #[derive(Default)]
-pub(crate) struct StatementSplitter {
+pub struct StatementSplitter {
     ready: VecDeque<String>,
     current: String,
     /// Whether `current` holds more than white space and comments.
     has_content: bool,
-    place: Place,
+    state: State,
 }
 
 #[derive(Default, Clone, Copy, PartialEq)]
-enum Place {
+enum State {
     #[default]
     Code,
     /// After a `-` or `/` that may start a comment.
@@ -42,14 +42,16 @@ enum Place {
 }
 
 impl StatementSplitter {
-    pub(crate) fn new() -> Self {
+    /// A splitter at the start of a script.
+    pub fn new() -> Self {
         Self::default()
     }
 
-    pub(crate) fn push(&mut self, text: &str) {
+    /// Adds text, which may end anywhere in a statement.
+    pub fn push(&mut self, text: &str) {
         for character in text.chars() {
-            self.place = self.step(character);
-            if character == ';' && self.place == Place::Code {
+            self.state = self.step(character);
+            if character == ';' && self.state == State::Code {
                 let statement = self.take();
                 self.ready.extend(statement);
             } else {
@@ -59,19 +61,19 @@ impl StatementSplitter {
     }
 
     /// The next complete statement, without its semicolon.
-    pub(crate) fn next_statement(&mut self) -> Option<String> {
+    pub fn next_statement(&mut self) -> Option<String> {
         self.ready.pop_front()
     }
 
     /// Whether a statement or a comment has begun and not ended.
-    pub(crate) fn has_partial(&self) -> bool {
-        self.has_content || !matches!(self.place, Place::Code | Place::LineComment)
+    pub fn has_partial(&self) -> bool {
+        self.has_content || !matches!(self.state, State::Code | State::LineComment)
     }
 
     /// The last statement, if the script ended without a semicolon.
-    pub(crate) fn finish(&mut self) -> Option<String> {
+    pub fn finish(&mut self) -> Option<String> {
         self.has_content = self.has_partial();
-        self.place = Place::Code;
+        self.state = State::Code;
         self.take()
     }
 
@@ -80,67 +82,67 @@ impl StatementSplitter {
         std::mem::take(&mut self.has_content).then(|| text.trim().to_owned())
     }
 
-    fn step(&mut self, character: char) -> Place {
-        match (self.place, character) {
-            (Place::Code, _) => self.in_code(character),
-            (Place::Opener('-'), '-') => Place::LineComment,
-            (Place::Opener('/'), '*') => Place::BlockComment {
+    fn step(&mut self, character: char) -> State {
+        match (self.state, character) {
+            (State::Code, _) => self.in_code(character),
+            (State::Opener('-'), '-') => State::LineComment,
+            (State::Opener('/'), '*') => State::BlockComment {
                 depth: 1,
                 previous: ' ',
             },
-            (Place::Opener(_), _) => {
+            (State::Opener(_), _) => {
                 self.has_content = true;
                 self.in_code(character)
             }
-            (Place::LineComment, '\n') => Place::Code,
-            (Place::BlockComment { depth, previous }, _) => match (previous, character) {
-                ('*', '/') if depth == 1 => Place::Code,
-                ('*', '/') => Place::BlockComment {
+            (State::LineComment, '\n') => State::Code,
+            (State::BlockComment { depth, previous }, _) => match (previous, character) {
+                ('*', '/') if depth == 1 => State::Code,
+                ('*', '/') => State::BlockComment {
                     depth: depth - 1,
                     previous: ' ',
                 },
-                ('/', '*') => Place::BlockComment {
+                ('/', '*') => State::BlockComment {
                     depth: depth + 1,
                     previous: ' ',
                 },
-                _ => Place::BlockComment {
+                _ => State::BlockComment {
                     depth,
                     previous: character,
                 },
             },
-            (Place::Quoted(quote), _) if character == quote => Place::Code,
-            (Place::Escaped { skip: false }, '\'') => Place::EscapedQuote,
-            (Place::Escaped { skip }, _) => Place::Escaped {
+            (State::Quoted(quote), _) if character == quote => State::Code,
+            (State::Escaped { skip: false }, '\'') => State::EscapedQuote,
+            (State::Escaped { skip }, _) => State::Escaped {
                 skip: !skip && character == '\\',
             },
-            (Place::EscapedQuote, '\'') => Place::Escaped { skip: false },
-            (Place::Tag { start }, '$') => Place::Dollars {
+            (State::EscapedQuote, '\'') => State::Escaped { skip: false },
+            (State::Tag { start }, '$') => State::Dollars {
                 start,
                 end: self.current.len() + 1,
             },
-            (Place::Tag { .. }, _) if is_name_part(character) => self.place,
-            (Place::Tag { .. } | Place::EscapedQuote, _) => self.in_code(character),
-            (Place::Dollars { start, end }, '$')
+            (State::Tag { .. }, _) if is_name_part(character) => self.state,
+            (State::Tag { .. } | State::EscapedQuote, _) => self.in_code(character),
+            (State::Dollars { start, end }, '$')
                 if self.current[end..].ends_with(&self.current[start..end - 1]) =>
             {
-                Place::Code
+                State::Code
             }
-            (place, _) => place,
+            (state, _) => state,
         }
     }
 
-    fn in_code(&mut self, character: char) -> Place {
+    fn in_code(&mut self, character: char) -> State {
         let is_blank =
             character.is_whitespace() || matches!(character, '-' | '/' | ';' | '\u{feff}');
         self.has_content |= !is_blank;
         match character {
-            '-' | '/' => Place::Opener(character),
-            '\'' if self.follows_lone_e() => Place::Escaped { skip: false },
-            '\'' | '"' | '`' => Place::Quoted(character),
-            '$' if !self.current.ends_with(is_name_part) => Place::Tag {
+            '-' | '/' => State::Opener(character),
+            '\'' if self.follows_lone_e() => State::Escaped { skip: false },
+            '\'' | '"' | '`' => State::Quoted(character),
+            '$' if !self.current.ends_with(is_name_part) => State::Tag {
                 start: self.current.len(),
             },
-            _ => Place::Code,
+            _ => State::Code,
         }
     }
 

@@ -7,8 +7,9 @@ use sqlparser::ast::{Expr, Query};
 use sqlparser::tokenizer::{Token, Whitespace};
 use upfuse_storage::format::FORMAT_1_MARKER;
 
-use super::statement::{Cell, Spelled};
-use super::{Cursor, Dialect};
+use crate::ast::{Cell, Spelled};
+use crate::cursor::Cursor;
+use crate::dialect::Dialect;
 use crate::error::Result;
 
 const DIALECTS: [Dialect; 3] = [Dialect::Embedded, Dialect::MySql, Dialect::Format1];
@@ -28,15 +29,18 @@ pub(super) fn named_by(comment: &str) -> Option<Dialect> {
     DIALECTS.into_iter().find(names)
 }
 
+/// Stored SQL and its dialect.
 #[derive(Clone, Copy)]
-pub(crate) struct Stored<'a> {
+pub struct Stored<'a> {
+    /// The dialect that it was written in.
     pub dialect: Dialect,
     /// Without the comment.
     pub text: &'a str,
 }
 
 impl<'a> Stored<'a> {
-    pub(crate) fn read(stored: &'a str) -> Self {
+    /// Splits stored SQL at the end of its dialect comment.
+    pub fn read(stored: &'a str) -> Self {
         let marked = |dialect| Some((dialect, stored.strip_prefix(marker(dialect))?));
         let found = DIALECTS.into_iter().find_map(marked);
         let (dialect, text) = found.unwrap_or((Dialect::Embedded, stored));
@@ -44,12 +48,12 @@ impl<'a> Stored<'a> {
     }
 
     /// The text to store.
-    pub(crate) fn marked(self) -> String {
+    pub fn marked(self) -> String {
         self.marker_for(Dialect::Embedded).to_owned() + self.text
     }
 
     /// The comment that a session of the dialect `reader` needs before the text, if any.
-    pub(crate) fn marker_for(self, reader: Dialect) -> &'static str {
+    pub fn marker_for(self, reader: Dialect) -> &'static str {
         let is_literal = |expr: Expr| !matches!(expr.into(), Cell::Expression(_));
         match self.dialect == reader || self.parse(Cursor::expression).is_ok_and(is_literal) {
             true => "",
@@ -57,11 +61,13 @@ impl<'a> Stored<'a> {
         }
     }
 
-    pub(crate) fn query(self) -> Result<Box<Query>> {
+    /// Parses the text as a view's query.
+    pub fn query(self) -> Result<Box<Query>> {
         self.parse(Cursor::query)
     }
 
-    pub(crate) fn expression(self) -> Result<Spelled> {
+    /// Parses the text as a default or a cluster expression.
+    pub fn expression(self) -> Result<Spelled> {
         self.parse(|cursor| cursor.spelled(0))
     }
 
@@ -72,7 +78,7 @@ impl<'a> Stored<'a> {
 
 impl Spelled {
     /// The text to store.
-    pub(crate) fn marked(&self) -> String {
+    pub fn marked(&self) -> String {
         let (dialect, text) = (self.dialect, self.text.as_str());
         Stored { dialect, text }.marked()
     }

@@ -1,29 +1,39 @@
 //! Type names, as Databend, MySQL and DuckDB spell them.
 
-use sqlparser::parser::{Parser, ParserError};
+use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use upfuse_storage::{ColumnType, Limit};
 
-use super::cursor::{is_word, take_words};
-use super::{Dialect, NOT_SUPPORTED};
-
-type Parsed<T> = Result<T, ParserError>;
+use crate::dialect::Dialect;
+use crate::error::{Error, Result};
+use crate::quote::quote_name;
+use crate::words::{is_word, take_words};
 
 const MAX_TYPE_DEPTH: usize = 16;
 const MAX_PRECISION: u64 = 38;
 const MAX_SECOND_DIGITS: u64 = 6;
 const MAX_FIXED_BYTES: u64 = 255;
 
+/// Types that MySQL has and upfuse lacks, and the type to use instead.
+const UNSUPPORTED_TYPES: &[(&[&str], &str)] = &[
+    (&["ENUM", "SET"], "STRING"),
+    (&["YEAR"], "SMALLINT"),
+    (&["BIT"], "BOOLEAN or BIGINT UNSIGNED"),
+    (&["GEOMETRY", "POINT", "LINESTRING", "POLYGON"], "BINARY"),
+];
+
 /// A type as it was declared, such as `VARCHAR(20)`.
 #[derive(Clone)]
-pub(crate) struct Declared {
+pub struct Declared {
+    /// How its values are stored.
     pub column_type: ColumnType,
+    /// What the declaration adds, such as a length.
     pub limit: Option<Limit>,
 }
 
 impl Declared {
     /// Its name, which reads back the same in any dialect.
-    pub(crate) fn spell(&self) -> String {
+    pub fn spell(&self) -> String {
         let limited = self
             .limit
             .and_then(|limit| limit.type_name(&self.column_type));
@@ -31,15 +41,15 @@ impl Declared {
     }
 
     /// Only a whole column can have a limit.
-    fn into_member(self, dialect: Dialect) -> Parsed<ColumnType> {
+    fn into_member(self, dialect: Dialect) -> Result<ColumnType> {
         if self.limit.is_none() || dialect == Dialect::Format1 {
             return Ok(self.column_type);
         }
-        not_supported(format!(
+        Err(Error::Unsupported(format!(
             "{} cannot be part of an ARRAY, MAP or TUPLE; use {}",
             self.spell(),
             self.column_type
-        ))
+        )))
     }
 }
 
@@ -52,12 +62,12 @@ impl From<ColumnType> for Declared {
     }
 }
 
-pub(super) fn declared(parser: &mut Parser, dialect: Dialect) -> Parsed<Declared> {
+pub(super) fn declared(parser: &mut Parser, dialect: Dialect) -> Result<Declared> {
     nested_type(parser, dialect, 0)
 }
 
 /// The name of a type, quoted so that it reads back the same.
-pub(crate) fn spell(column_type: &ColumnType) -> String {
+pub fn spell(column_type: &ColumnType) -> String {
     match column_type {
         ColumnType::Array(item) => format!("ARRAY({})", spell(item)),
         ColumnType::Map(key, value) => format!("MAP({}, {})", spell(key), spell(value)),
@@ -67,7 +77,7 @@ pub(crate) fn spell(column_type: &ColumnType) -> String {
                     == (position + 1).to_string()
                 {
                     true => spell(field),
-                    false => format!("{} {}", super::quote_name(name), spell(field)),
+                    false => format!("{} {}", quote_name(name), spell(field)),
                 };
             let fields: Vec<_> = fields.iter().enumerate().map(spell_field).collect();
             format!("TUPLE({})", fields.join(", "))
@@ -76,36 +86,39 @@ pub(crate) fn spell(column_type: &ColumnType) -> String {
     }
 }
 
-fn refuse<T>(message: String) -> Parsed<T> {
-    Err(ParserError::ParserError(message))
-}
-
-fn not_supported<T>(message: String) -> Parsed<T> {
-    refuse(format!("{NOT_SUPPORTED}{message}"))
-}
-
-fn nested_type(parser: &mut Parser, dialect: Dialect, mut depth: usize) -> Parsed<Declared> {
+fn nested_type(parser: &mut Parser, dialect: Dialect, mut depth: usize) -> Result<Declared> {
     let too_deep = || {
-        refuse(format!(
+        Err(Error::Syntax(format!(
             "a type is nested too deeply; the limit is {MAX_TYPE_DEPTH} levels"
-        ))
+        )))
     };
     if depth > MAX_TYPE_DEPTH {
         return too_deep();
     }
     let token = parser.next_token();
     let Token::Word(word) = &token.token else {
-        return parser.expected("a type", token);
+        return Ok(parser.expected("a type", token)?);
     };
     let name = word.value.to_uppercase();
-    super::absent::refuse_type(&name)?;
+    if let Some((_, instead)) = UNSUPPORTED_TYPES
+        .iter()
+        .find(|(names, _)| names.contains(&name.as_str()))
+    {
+        let message = format!("the type {name} is not supported; use {instead}");
+        return Err(Error::Unsupported(message));
+    }
     let mut result = match name.as_str() {
         "NULLABLE" | "ARRAY" | "MAP" | "TUPLE" | "STRUCT" => {
             container(parser, dialect, &name, depth + 1)?
         }
         _ => match plain_type(parser, dialect, &name)? {
             Some(plain) => plain,
-            None => return refuse(format!("unknown type {}{}", word.value, token.span.start)),
+            None => {
+                return Err(Error::Syntax(format!(
+                    "unknown type {}{}",
+                    word.value, token.span.start
+                )));
+            }
         },
     };
     while parser.consume_tokens(&[Token::LBracket, Token::RBracket]) {
@@ -118,9 +131,9 @@ fn nested_type(parser: &mut Parser, dialect: Dialect, mut depth: usize) -> Parse
     Ok(result)
 }
 
-fn container(parser: &mut Parser, dialect: Dialect, name: &str, depth: usize) -> Parsed<Declared> {
+fn container(parser: &mut Parser, dialect: Dialect, name: &str, depth: usize) -> Result<Declared> {
     // Values inside a container may always be NULL.
-    let inner = |parser: &mut Parser| -> Parsed<Declared> {
+    let inner = |parser: &mut Parser| -> Result<Declared> {
         let member = nested_type(parser, dialect, depth)?;
         _ = take_words(parser, "NOT NULL") || take_words(parser, "NULL");
         Ok(member)
@@ -156,7 +169,7 @@ fn container(parser: &mut Parser, dialect: Dialect, name: &str, depth: usize) ->
     Ok(result)
 }
 
-fn plain_type(parser: &mut Parser, dialect: Dialect, name: &str) -> Parsed<Option<Declared>> {
+fn plain_type(parser: &mut Parser, dialect: Dialect, name: &str) -> Result<Option<Declared>> {
     use ColumnType::*;
     let has_second_word = match name {
         "DOUBLE" => take_words(parser, "PRECISION"),
@@ -216,7 +229,7 @@ fn plain_type(parser: &mut Parser, dialect: Dialect, name: &str) -> Parsed<Optio
         Some(Int16) => UInt16,
         Some(Int32) => UInt32,
         Some(Int64) => UInt64,
-        Some(_) => return refuse(format!("{name} cannot be UNSIGNED")),
+        Some(_) => return Err(Error::Syntax(format!("{name} cannot be UNSIGNED"))),
         None => {
             take_words(parser, "SIGNED");
             signed
@@ -226,7 +239,7 @@ fn plain_type(parser: &mut Parser, dialect: Dialect, name: &str) -> Parsed<Optio
 }
 
 /// What the name of a type and the numbers after it say of its values.
-fn limit(name: &str, column_type: &ColumnType, sizes: &[u64]) -> Parsed<Option<Limit>> {
+fn limit(name: &str, column_type: &ColumnType, sizes: &[u64]) -> Result<Option<Limit>> {
     use ColumnType::{Binary, Decimal, Float32, Float64, String, Time, Timestamp};
     let length = |size: u64| u32::try_from(size).unwrap_or(u32::MAX);
     Ok(Some(match (name, column_type, sizes) {
@@ -238,9 +251,9 @@ fn limit(name: &str, column_type: &ColumnType, sizes: &[u64]) -> Parsed<Option<L
         ("CHAR" | "CHARACTER" | "NCHAR", _, &[size]) => Limit::FixedChars(length(size)),
         ("BINARY", _, &[size @ ..=MAX_FIXED_BYTES]) => Limit::FixedBytes(length(size)),
         ("BINARY", _, [_]) => {
-            return refuse(format!(
+            return Err(Error::Syntax(format!(
                 "BINARY takes {MAX_FIXED_BYTES} bytes at most; use VARBINARY"
-            ));
+            )));
         }
         (_, String, &[size]) => Limit::Chars(length(size)),
         (_, Binary, &[size]) => Limit::Bytes(length(size)),
@@ -249,32 +262,40 @@ fn limit(name: &str, column_type: &ColumnType, sizes: &[u64]) -> Parsed<Option<L
             return Ok(None);
         }
         (_, Timestamp | Time, [_]) => {
-            return not_supported(format!(
+            return Err(Error::Unsupported(format!(
                 "{name} has {MAX_SECOND_DIGITS} digits of a second at most"
-            ));
+            )));
         }
         (_, Float32 | Float64, [precision, scale]) => {
-            return not_supported(format!(
+            return Err(Error::Unsupported(format!(
                 "{name}({precision}, {scale}) would round its values; use DECIMAL({precision}, {scale}), or {name} alone"
-            ));
+            )));
         }
         // A display width.
         (_, integer, [_]) if integer.to_arrow().is_integer() => return Ok(None),
-        _ => return refuse(format!("{name} does not take these numbers in parentheses")),
+        _ => {
+            return Err(Error::Syntax(format!(
+                "{name} does not take these numbers in parentheses"
+            )));
+        }
     }))
 }
 
-fn decimal(sizes: &[u64]) -> Parsed<ColumnType> {
+fn decimal(sizes: &[u64]) -> Result<ColumnType> {
     let (precision, scale) = match *sizes {
         [] => (18, 3),
         [precision] => (precision, 0),
         [precision, scale] => (precision, scale),
-        _ => return refuse("DECIMAL takes a precision and a scale".to_owned()),
+        _ => {
+            return Err(Error::Syntax(
+                "DECIMAL takes a precision and a scale".to_owned(),
+            ));
+        }
     };
     if !(1..=MAX_PRECISION).contains(&precision) || scale > precision {
-        return refuse(format!(
+        return Err(Error::Syntax(format!(
             "DECIMAL({precision}, {scale}): the precision must be 1 to {MAX_PRECISION}, and the scale at most that"
-        ));
+        )));
     }
     Ok(ColumnType::Decimal {
         precision: precision as u8,

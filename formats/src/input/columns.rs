@@ -29,7 +29,7 @@ impl Column {
 }
 
 /// Whether a field of text holds JSON, by Arrow's canonical extension type.
-pub(crate) fn is_json_field(field: &Field) -> bool {
+pub fn is_json_field(field: &Field) -> bool {
     field
         .metadata()
         .get(EXTENSION_KEY)

@@ -24,6 +24,6 @@ pub(super) fn guarded<T>(name: &str, decode: impl FnOnce() -> Result<T>) -> Resu
 }
 
 /// Whether a panic on this thread is about to become an error, and so need not be printed.
-pub(crate) fn panic_is_handled() -> bool {
+pub fn panic_is_handled() -> bool {
     GUARDED.get()
 }

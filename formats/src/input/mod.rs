@@ -31,10 +31,10 @@ use upfuse_storage::types::MAX_COLUMNS;
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
 use self::columns::Column;
-pub(crate) use self::columns::is_json_field;
-pub(crate) use self::guard::panic_is_handled;
+pub use self::columns::is_json_field;
+pub use self::guard::panic_is_handled;
 use self::options::FileFormat;
-pub(crate) use self::options::{DELIMITER_CHOICES, InputOptions, parse_delimiter, parse_switch};
+pub use self::options::{DELIMITER_CHOICES, InputOptions, parse_delimiter, parse_switch};
 use self::parquet::ParquetFile;
 use self::source::Source;
 use self::text::TextFile;
@@ -53,10 +53,10 @@ const EXTENSIONS: &[&str] = &[
 const COMPRESSED_EXTENSIONS: &[&str] = &["gz", "gzip", "zst", "zstd"];
 
 /// The batches of a part, or of a whole input.
-pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// One or more files with one schema.
-pub(crate) struct Input {
+pub struct Input {
     files: Vec<InputFile>,
     columns: Vec<Column>,
     schema: SchemaRef,
@@ -78,7 +78,7 @@ struct Part {
 impl Input {
     /// Opens files or globs; `-` is standard input. Columns named in `target` (ignoring case) are
     /// read as its types; the rest are inferred from all their values.
-    pub(crate) fn open(
+    pub fn open(
         patterns: &[String],
         options: &InputOptions,
         target: Option<&Schema>,
@@ -126,7 +126,7 @@ impl Input {
     }
 
     /// Whether `FROM 'name'` means a file rather than a table.
-    pub(crate) fn is_file_name(name: &str) -> bool {
+    pub fn is_file_name(name: &str) -> bool {
         let known = |extension: String| EXTENSIONS.contains(&extension.as_str());
         let last = Path::new(name)
             .extension()
@@ -137,12 +137,13 @@ impl Input {
             || extension_of(name).is_some_and(known)
     }
 
-    pub(crate) fn schema(&self) -> SchemaRef {
+    /// The columns of all files together. Every field is nullable.
+    pub fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }
 
     /// The type of each column of the schema. Unlike Arrow's types, these tell JSON from text.
-    pub(crate) fn column_types(&self) -> Vec<ColumnType> {
+    pub fn column_types(&self) -> Vec<ColumnType> {
         self.columns
             .iter()
             .map(|column| column.column_type.clone())
@@ -150,18 +151,19 @@ impl Input {
     }
 
     /// How many parts there are. They are numbered in input order and can be read in parallel.
-    pub(crate) fn parts(&self) -> usize {
+    pub fn parts(&self) -> usize {
         self.parts.len()
     }
 
-    pub(crate) fn row_count(&self) -> Option<u64> {
+    /// The rows of all parts, unless their sum overflows.
+    pub fn row_count(&self) -> Option<u64> {
         self.parts
             .iter()
             .try_fold(0u64, |rows, part| rows.checked_add(part.rows))
     }
 
     /// Reads one part: the columns of `projection` in that order, or all of them.
-    pub(crate) fn read(&self, part: usize, projection: Option<&[usize]>) -> Result<Batches> {
+    pub fn read(&self, part: usize, projection: Option<&[usize]>) -> Result<Batches> {
         let Part { file, index, .. } = self.parts[part];
         let (schema, columns): (_, Vec<&Column>) = match projection {
             None => (self.schema(), self.columns.iter().collect()),
@@ -188,7 +190,7 @@ impl Input {
     }
 
     /// Reads everything in input order, decoding ahead on all cores with bounded memory.
-    pub(crate) fn read_all(self: &Arc<Self>) -> Batches {
+    pub fn read_all(self: &Arc<Self>) -> Batches {
         match self.parts.as_slice() {
             // With one batch there is nothing to decode ahead, and a thread would only add delay.
             [only] if only.rows <= parquet::MAX_BATCH_ROWS as u64 => self
@@ -199,7 +201,7 @@ impl Input {
     }
 
     /// Says where the row at a 0-based input position is: "file, line n" or "file, row n".
-    pub(crate) fn locate(&self, row: u64) -> String {
+    pub fn locate(&self, row: u64) -> String {
         let mut rest = row;
         for part in &self.parts {
             if rest < part.rows {

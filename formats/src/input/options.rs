@@ -22,7 +22,7 @@ type NoteSink = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// How to read files. Whatever is left unset is worked out from their contents.
 #[derive(Clone, Default)]
-pub(crate) struct InputOptions {
+pub struct InputOptions {
     pub(super) format: Option<FileFormat>,
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) delimiter: Option<u8>,
@@ -37,14 +37,14 @@ pub(crate) struct InputOptions {
     pub(super) base_year: Option<i32>,
     pub(super) drop_nanoseconds: bool,
     /// Stops the pass over a text file that decides its types.
-    pub(crate) cancel: Cancel,
+    pub cancel: Cancel,
     /// Hears of decisions that a person may want to check, such as a skipped title.
-    pub(crate) notes: Option<NoteSink>,
+    pub notes: Option<NoteSink>,
 }
 
 impl InputOptions {
     /// Every name that [`Self::set`] takes.
-    pub(crate) const NAMES: &[&str] = &[
+    pub const NAMES: &[&str] = &[
         "base_year",
         "date_order",
         "decimal_mark",
@@ -61,7 +61,7 @@ impl InputOptions {
     ];
 
     /// Sets one option. `auto`, or no text at all, restores its default.
-    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let lower = value.to_ascii_lowercase();
         let given = Some(lower.as_str()).filter(|word| !matches!(*word, "" | "auto"));
         let setting = Setting { name, value, given };
@@ -160,10 +160,11 @@ impl Setting<'_> {
     }
 }
 
-pub(crate) const DELIMITER_CHOICES: &str = "tab, or one punctuation character such as ; or |";
+/// What [`parse_delimiter`] takes, for messages.
+pub const DELIMITER_CHOICES: &str = "tab, or one punctuation character such as ; or |";
 
 /// Reads a delimiter, given as itself or by name.
-pub(crate) fn parse_delimiter(word: &str) -> Option<u8> {
+pub fn parse_delimiter(word: &str) -> Option<u8> {
     match word.as_bytes() {
         b"tab" | b"\\t" => Some(b'\t'),
         b"comma" => Some(b','),
@@ -177,7 +178,7 @@ pub(crate) fn parse_delimiter(word: &str) -> Option<u8> {
 }
 
 /// Reads the lower-case value of an option that is on or off.
-pub(crate) fn parse_switch(word: &str) -> Option<bool> {
+pub fn parse_switch(word: &str) -> Option<bool> {
     match word {
         "yes" | "true" | "on" | "1" => Some(true),
         "no" | "false" | "off" | "0" => Some(false),

@@ -41,7 +41,7 @@ enum Compression {
 
 /// How to write a file. Whatever is left unset follows from its name.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct OutputOptions {
+pub struct OutputOptions {
     format: Option<Format>,
     compression: Option<Compression>,
     delimiter: Option<u8>,
@@ -51,7 +51,7 @@ pub(crate) struct OutputOptions {
 
 impl OutputOptions {
     /// Sets `format`, `compression`, `delimiter`, `header` or `spreadsheet_safe`.
-    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<()> {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let word = value.to_ascii_lowercase();
         let refusal =
             |choices: &str| invalid(format!("the option {name} takes {choices}, not '{value}'"));
@@ -147,7 +147,7 @@ type Batches<'a> = &'a mut dyn Iterator<Item = Result<RecordBatch>>;
 
 /// Writes all batches to `path` and returns the number of rows. After a failure, `path` is as it
 /// was.
-pub(crate) fn write_file(
+pub fn write_file(
     path: &str,
     options: &OutputOptions,
     schema: SchemaRef,

@@ -71,7 +71,7 @@ impl Encoder for JsonEncoder {
 }
 
 /// Prints the values of one array as JSON.
-pub(crate) struct JsonColumn<'a> {
+pub struct JsonColumn<'a> {
     array: &'a dyn Array,
     shape: Shape<'a>,
 }
@@ -89,6 +89,7 @@ enum Shape<'a> {
 }
 
 impl<'a> JsonColumn<'a> {
+    /// Whether values of this type print as JSON arrays or objects.
     pub fn is_container(data_type: &DataType) -> bool {
         use DataType::{FixedSizeList, LargeList, List, Map, Struct};
         matches!(
@@ -97,6 +98,7 @@ impl<'a> JsonColumn<'a> {
         )
     }
 
+    /// With `is_json`, the array's text is JSON already, and is not quoted.
     pub fn new(array: &'a dyn Array, is_json: bool) -> Self {
         let child = |array: &'a dyn Array| Box::new(Self::new(array, false));
         let spans = |offsets: &'a [i32]| {
@@ -157,6 +159,7 @@ impl<'a> JsonColumn<'a> {
         Self { array, shape }
     }
 
+    /// Appends one value; NULL is `null`.
     pub fn write(&self, row: usize, text: &mut String) {
         let start = text.len();
         match &self.shape {

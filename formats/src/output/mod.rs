@@ -13,24 +13,25 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
 use self::csv::{CsvEncoder, CsvStyle};
-pub(crate) use self::file::{OutputOptions, write_file};
-pub(crate) use self::json::JsonColumn;
+pub use self::file::{OutputOptions, write_file};
+pub use self::json::JsonColumn;
 use self::json::JsonEncoder;
 use self::table::TableEncoder;
-pub(crate) use self::table::{escape_controls, grouped};
-#[cfg(feature = "server")]
-pub(crate) use self::value::TextColumn;
-pub(crate) use self::value::value_text;
-pub(crate) use self::whole::{write_failure, write_whole};
+pub use self::table::{escape_controls, grouped};
+pub use self::value::{TextColumn, value_text};
+pub use self::whole::{write_failure, write_whole};
 
 /// Rows are encoded this many at a time, so that the text of a large batch is never held whole.
 const SLICE_ROWS: usize = 1024;
 
 /// A way to print rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum TextFormat {
+pub enum TextFormat {
+    /// Aligned columns in a box, for people.
     Table,
+    /// Commas between fields, and a header.
     Csv,
+    /// A JSON object on each line.
     JsonLines,
 }
 
@@ -41,7 +42,7 @@ trait Encoder: Send {
 }
 
 /// Writes the batches of one result as text.
-pub(crate) struct RowWriter<W> {
+pub struct RowWriter<W> {
     out: W,
     encoder: Box<dyn Encoder>,
     /// Encoded and not yet written. A header waits here, so a query that fails at once prints
@@ -51,7 +52,7 @@ pub(crate) struct RowWriter<W> {
 
 impl<W: Write> RowWriter<W> {
     /// For a terminal, CSV gives up being exact, and escapes control characters as a table does.
-    pub(crate) fn new(out: W, format: TextFormat, schema: &Schema, for_terminal: bool) -> Self {
+    pub fn new(out: W, format: TextFormat, schema: &Schema, for_terminal: bool) -> Self {
         match format {
             TextFormat::Table => Self {
                 out,
@@ -80,7 +81,8 @@ impl<W: Write> RowWriter<W> {
         Self { out, encoder, text }
     }
 
-    pub(crate) fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
+    /// Writes the rows of a batch. A table holds its first rows back, to measure its columns.
+    pub fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         for start in (0..batch.num_rows()).step_by(SLICE_ROWS) {
             self.encoder.rows(
                 &batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start)),
@@ -92,7 +94,8 @@ impl<W: Write> RowWriter<W> {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> io::Result<()> {
+    /// Writes what is held back, and flushes.
+    pub fn finish(mut self) -> io::Result<()> {
         self.encoder.finish(&mut self.text);
         self.out.write_all(self.text.as_bytes())?;
         self.out.flush()

@@ -18,13 +18,13 @@ const FORMAT: FormatOptions<'static> = FormatOptions::new()
     .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
 
 /// The text of one value, or `None` for NULL.
-pub(crate) fn value_text(array: &dyn Array, row: usize) -> Option<String> {
+pub fn value_text(array: &dyn Array, row: usize) -> Option<String> {
     let mut text = String::new();
     TextColumn::new(array).write(row, &mut text).then_some(text)
 }
 
 /// Prints the values of one array.
-pub(crate) struct TextColumn<'a> {
+pub struct TextColumn<'a> {
     nulls: Option<NullBuffer>,
     form: Form<'a>,
 }
@@ -41,6 +41,7 @@ enum Form<'a> {
 }
 
 impl<'a> TextColumn<'a> {
+    /// Chooses the form once, for all values of `array`.
     pub fn new(array: &'a dyn Array) -> Self {
         let formatter = || ArrayFormatter::try_new(array, &FORMAT);
         let form = match array.data_type() {

@@ -7,7 +7,7 @@ use std::path::Path;
 use upfuse_storage::{Error, ErrorKind, Result};
 
 /// Lets `fill` write a draft, which then takes the place of `path`.
-pub(crate) fn write_whole<T>(path: &str, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+pub fn write_whole<T>(path: &str, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
     let failed = |error| write_failure(path, error);
     // Through a link to its target; a pipe or a device is written to, never replaced.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
@@ -45,6 +45,7 @@ pub(crate) fn write_whole<T>(path: &str, fill: impl FnOnce(&mut File) -> Result<
     Ok(filled)
 }
 
-pub(crate) fn write_failure(path: &str, error: io::Error) -> Error {
+/// The error for a failed write to `path`.
+pub fn write_failure(path: &str, error: io::Error) -> Error {
     Error::new(ErrorKind::Io, format!("cannot write {path}: {error}"))
 }

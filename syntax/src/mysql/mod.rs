@@ -4,40 +4,45 @@
 //! Only the way from bytes to tokens differs; the grammar is the same as for any session. A
 //! parameter becomes a token directly, so no value is ever read as SQL.
 
-#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
-
 mod parameter;
 mod pieces;
-mod spelling;
+mod quote;
 mod tokens;
 
-pub(crate) use self::parameter::Parameter;
+pub use self::parameter::Parameter;
 use self::pieces::{Kind, Pieces};
-use super::{Cursor, Statement};
+use crate::ast::Statement;
+use crate::cursor::Cursor;
+use crate::dialect::Dialect;
 use crate::error::Result;
+use crate::parse;
 
 /// The part of `sql_mode` that decides what quotes and words mean.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Quoting {
+pub struct Quoting {
     /// Double quotes hold a name, not a string.
     pub ansi_quotes: bool,
+    /// A backslash in a string is an ordinary character.
     pub no_backslash_escapes: bool,
+    /// REAL means FLOAT, not DOUBLE.
     pub real_as_float: bool,
 }
 
 /// The first statement of some text, found without parsing it.
-pub(crate) struct Outline {
+pub struct Outline {
     /// Up to its semicolon, or to the end of the text.
     pub length: usize,
     /// Where the next statement starts, unless only comments and semicolons follow.
     pub next: Option<usize>,
     /// Whether there is nothing but comments.
     pub is_blank: bool,
+    /// How many `?` it has.
     pub parameters: usize,
 }
 
 impl Outline {
-    pub(crate) fn of(text: &[u8], quoting: Quoting) -> Self {
+    /// Scans `text` up to the start of its second statement.
+    pub fn of(text: &[u8], quoting: Quoting) -> Self {
         let mut outline = Self {
             length: text.len(),
             next: None,
@@ -62,15 +67,15 @@ impl Outline {
 }
 
 /// Parses one statement, with `parameters` in the places of its question marks.
-pub(crate) fn statement(
+pub fn statement(
     text: &[u8],
     quoting: Quoting,
     parameters: &[Parameter],
     max_tokens: usize,
 ) -> Result<Statement> {
     let tokens = tokens::read(text, quoting, parameters, max_tokens)?;
-    let mut cursor = Cursor::checked(tokens, super::Dialect::MySql)?;
-    let statement = super::any_statement(&mut cursor)?;
+    let mut cursor = Cursor::checked(tokens, Dialect::MySql)?;
+    let statement = parse::statement(&mut cursor)?;
     cursor.finish()?;
     Ok(statement)
 }

@@ -2,11 +2,13 @@
 
 /// The value for one `?`.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Parameter {
+pub enum Parameter {
+    /// SQL's NULL.
     Null,
-    /// As a literal would spell it, perhaps with a minus sign.
+    /// Written as a literal, perhaps with a minus sign.
     Number(String),
     /// A string, or bytes if it is not UTF-8.
     Text(Vec<u8>),
+    /// Bytes, even if they are valid UTF-8.
     Bytes(Vec<u8>),
 }

@@ -5,10 +5,10 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace
 
 use super::pieces::{Kind, Piece, Pieces};
 use super::{Parameter, Quoting};
-use crate::cursor::is_word;
 use crate::dialect::Dialect;
-use crate::error::{Failure, Result, invalid, unsupported};
+use crate::error::{Error, Result, unsupported};
 use crate::stored;
+use crate::words::is_word;
 
 const NO_BITS: &str = "there are no bit strings; write a number or X'...'";
 const SPACE: Token = Token::Whitespace(Whitespace::Space);
@@ -27,7 +27,7 @@ pub(super) fn read(
 ) -> Result<Vec<TokenWithSpan>> {
     let mut reader = Reader {
         tokens: Vec::new(),
-        place: Location::new(1, 1),
+        location: Location::new(1, 1),
         quoting,
     };
     let mut parameters = parameters.iter();
@@ -42,17 +42,15 @@ pub(super) fn read(
             }
             Kind::Parameter => match parameters.next() {
                 Some(parameter) => reader.parameter(parameter),
-                None => return Err(reader.fault("a ? needs a prepared statement")),
+                None => return Err(reader.error("a ? needs a prepared statement")),
             },
             Kind::Semicolon => reader.push(Token::SemiColon),
-            Kind::Unfinished => return Err(reader.fault("a quote or comment is not closed")),
+            Kind::Unfinished => return Err(reader.error("a quote or comment is not closed")),
         }
         if reader.tokens.len() > max_tokens {
-            return Err(invalid(format!(
-                "the statement has more than {max_tokens} words and signs, which needs more memory than the limit allows; split it, or raise --memory-limit"
-            )));
+            return Err(Error::TooManyTokens(max_tokens));
         }
-        reader.pass(bytes);
+        reader.advance(bytes);
     }
     Ok(reader.tokens)
 }
@@ -60,32 +58,32 @@ pub(super) fn read(
 struct Reader {
     tokens: Vec<TokenWithSpan>,
     /// Where the current piece starts.
-    place: Location,
+    location: Location,
     quoting: Quoting,
 }
 
 impl Reader {
     fn push(&mut self, token: Token) {
-        let span = self.place.span_to(self.place);
+        let span = self.location.span_to(self.location);
         self.tokens.push(TokenWithSpan::new(token, span));
     }
 
-    fn pass(&mut self, bytes: &[u8]) {
+    fn advance(&mut self, bytes: &[u8]) {
         for &byte in bytes {
             match byte {
-                b'\n' => self.place = Location::new(self.place.line + 1, 1),
+                b'\n' => self.location = Location::new(self.location.line + 1, 1),
                 0x80..0xc0 => {}
-                _ => self.place.column += 1,
+                _ => self.location.column += 1,
             }
         }
     }
 
-    fn fault(&self, what: &str) -> Failure {
-        ParserError::TokenizerError(format!("{what}{}", self.place)).into()
+    fn error(&self, what: &str) -> Error {
+        Error::Syntax(format!("{what}{}", self.location))
     }
 
     fn utf8<'a>(&self, bytes: &'a [u8]) -> Result<&'a str> {
-        str::from_utf8(bytes).map_err(|_| self.fault("the text is not UTF-8"))
+        str::from_utf8(bytes).map_err(|_| self.error("the text is not UTF-8"))
     }
 
     fn comment(&mut self, bytes: &[u8]) -> Result<()> {
@@ -107,14 +105,14 @@ impl Reader {
 
     fn code(&mut self, bytes: &[u8]) -> Result<()> {
         if bytes.len() > MAX_UNBROKEN_BYTES {
-            return Err(self.fault("more than 256 KiB have no space or comma between them"));
+            return Err(self.error("more than 256 KiB have no space or comma between them"));
         }
         // A view stores its tokens as text, in which `--` would start a comment.
         let follows_minus = matches!(self.tokens.last(), Some(last) if last.token == Token::Minus);
         if follows_minus {
             self.push(SPACE);
         }
-        let (start, quoting, first) = (self.place, self.quoting, self.tokens.len());
+        let (start, quoting, first) = (self.location, self.quoting, self.tokens.len());
         let shift = |within: Location| match within.line {
             1 => Location::new(start.line, start.column + within.column - 1),
             line => Location::new(start.line + line - 1, within.column),
@@ -142,7 +140,7 @@ impl Reader {
                 if zero == "0" && word.value.starts_with('b'))
         };
         match self.tokens[first..].windows(2).any(is_bits) {
-            true => Err(self.fault(NO_BITS)),
+            true => Err(self.error(NO_BITS)),
             false => Ok(()),
         }
     }
@@ -151,7 +149,7 @@ impl Reader {
         let value = unquoted(quoted, !self.quoting.no_backslash_escapes);
         let token = match self.take_prefix(false, &["x", "n", "e"]) {
             Some("x") if value.len() % 2 == 1 || !value.iter().all(u8::is_ascii_hexdigit) => {
-                return Err(self.fault("X'...' takes pairs of hexadecimal digits"));
+                return Err(self.error("X'...' takes pairs of hexadecimal digits"));
             }
             Some("x") => {
                 self.take_prefix(true, &["_binary"]);
@@ -159,7 +157,7 @@ impl Reader {
             }
             _ if self.take_prefix(true, &["_binary"]).is_some() => bytes_token(&value),
             _ if self.take_prefix(false, &["b"]).is_some() => {
-                return Err(self.fault(NO_BITS));
+                return Err(self.error(NO_BITS));
             }
             _ => {
                 self.take_prefix(true, TEXT_PREFIXES);
@@ -181,11 +179,11 @@ impl Reader {
 
     /// Takes back the last word if it is one of `words`.
     fn take_prefix(&mut self, skips_space: bool, words: &[&'static str]) -> Option<&'static str> {
-        let is_passed = |token: &Token| skips_space && matches!(token, Token::Whitespace(_));
+        let is_skipped = |token: &Token| skips_space && matches!(token, Token::Whitespace(_));
         let position = self
             .tokens
             .iter()
-            .rposition(|last| !is_passed(&last.token))?;
+            .rposition(|last| !is_skipped(&last.token))?;
         let last = &self.tokens[position].token;
         let word = words.iter().find(|word| is_word(last, word))?;
         self.tokens.truncate(position);
@@ -211,9 +209,7 @@ fn text_token(bytes: Vec<u8>) -> Token {
 }
 
 fn bytes_token(bytes: &[u8]) -> Token {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    let digits = digits.map(|digit| char::from(b"0123456789ABCDEF"[usize::from(digit)]));
-    Token::HexStringLiteral(digits.collect())
+    Token::HexStringLiteral(hex::encode_upper(bytes))
 }
 
 /// `quoted` is a whole piece, so every escape and doubled quote in it is complete.

@@ -1,14 +1,16 @@
 //! INSERT, REPLACE and COPY.
 
-use sqlparser::ast::{Expr, UnaryOperator, Value};
+use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Token;
 
-use super::cursor::is_word;
-use super::statement::{
+use super::{conflict, define};
+use crate::ast::{
     Cell, Columns, FileRead, OnConflict, Options, Source, Statement, Write, WriteKind,
 };
-use super::{Cursor, conflict, define, quote_always};
+use crate::cursor::Cursor;
 use crate::error::{Result, invalid};
+use crate::quote::quote_always;
+use crate::words::is_word;
 
 pub(super) fn insert(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.take("OR REPLACE") {
@@ -161,30 +163,6 @@ pub(super) fn cell(cursor: &mut Cursor) -> Result<Cell> {
     Ok(cursor.expression()?.into())
 }
 
-impl From<Expr> for Cell {
-    fn from(expr: Expr) -> Self {
-        let (sign, operand) = match &expr {
-            Expr::UnaryOp {
-                op: UnaryOperator::Minus,
-                expr,
-            } => ("-", expr.as_ref()),
-            other => ("", other),
-        };
-        let Expr::Value(literal) = operand else {
-            return Self::Expression(Box::new(expr));
-        };
-        match (sign, &literal.value) {
-            (_, Value::Number(digits, _)) => {
-                Self::Number(sign.to_owned() + &digits.replace('_', ""))
-            }
-            ("", Value::SingleQuotedString(text)) => Self::Text(text.clone()),
-            ("", Value::Boolean(value)) => Self::Boolean(*value),
-            ("", Value::Null) => Self::Null,
-            _ => Self::Expression(Box::new(expr)),
-        }
-    }
-}
-
 pub(super) fn copy(cursor: &mut Cursor) -> Result<Statement> {
     let query = if cursor.sees_query(0) {
         cursor.query()?
@@ -218,7 +196,7 @@ pub(super) fn copy(cursor: &mut Cursor) -> Result<Statement> {
             _ => "*".to_owned(),
         };
         let table = quoted(table.database.iter().chain([&table.table]).collect(), ".");
-        super::query(&format!("SELECT {list} FROM {table}"))?
+        crate::query(&format!("SELECT {list} FROM {table}"))?
     };
     cursor.expect("TO")?;
     let (path, options) = file_and_options(cursor)?;

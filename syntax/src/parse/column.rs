@@ -2,10 +2,12 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::cursor::is_word;
-use super::statement::Column;
-use super::{Cursor, check_charset, check_collation, dialect, types};
-use crate::error::{Failure, Result, unsupported};
+use crate::ast::Column;
+use crate::charsets::{check_charset, check_collation};
+use crate::cursor::Cursor;
+use crate::error::{Error, Result, unsupported};
+use crate::words::is_word;
+use crate::{grammar, types};
 
 pub(super) fn column(cursor: &mut Cursor) -> Result<Column> {
     let name = cursor.identifier()?;
@@ -26,7 +28,7 @@ pub(super) fn column(cursor: &mut Cursor) -> Result<Column> {
         } else if cursor.take("PRIMARY KEY") {
             column.primary_key = true;
         } else if cursor.take("DEFAULT") {
-            column.default = Some(cursor.spelled(dialect::default_precedence())?);
+            column.default = Some(cursor.spelled(grammar::default_precedence())?);
         } else if cursor.take("COMMENT") {
             column.comment = Some(cursor.string()?);
         } else if cursor.take("AUTO_INCREMENT") {
@@ -54,7 +56,7 @@ pub(super) fn column(cursor: &mut Cursor) -> Result<Column> {
     }
 }
 
-pub(super) fn no_such_constraint(cursor: &Cursor) -> Failure {
+pub(super) fn no_such_constraint(cursor: &Cursor) -> Error {
     unsupported(format!(
         "{} is not supported; a column can have NOT NULL, DEFAULT, AUTO_INCREMENT, COMMENT and PRIMARY KEY",
         cursor.peek(0).to_string().to_uppercase()

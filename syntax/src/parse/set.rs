@@ -2,22 +2,21 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::statement::{Cell, Control, SessionChange, Statement};
-use super::{Cursor, write};
+use super::write;
+use crate::ast::{
+    Cell, Control, NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY, SessionChange, Statement,
+};
+use crate::cursor::Cursor;
 use crate::error::Result;
-
-/// What SET TRANSACTION changes when it has no SESSION.
-pub(crate) const NEXT_TRANSACTION_READ_ONLY: &str = "next transaction read only";
-pub(crate) const NEXT_TRANSACTION_ISOLATION: &str = "next transaction isolation";
 
 pub(super) fn set(cursor: &mut Cursor) -> Result<Statement> {
     let changes = if cursor.take("SESSION TRANSACTION") {
         cursor.list(|cursor| {
-            transaction_trait(cursor, "transaction_read_only", "transaction_isolation")
+            transaction_mode(cursor, "transaction_read_only", "transaction_isolation")
         })?
     } else if cursor.take("TRANSACTION") {
         cursor.list(|cursor| {
-            transaction_trait(
+            transaction_mode(
                 cursor,
                 NEXT_TRANSACTION_READ_ONLY,
                 NEXT_TRANSACTION_ISOLATION,
@@ -36,7 +35,7 @@ pub(super) fn set(cursor: &mut Cursor) -> Result<Statement> {
     Ok(Statement::Control(Control::Set(changes)))
 }
 
-fn transaction_trait(
+fn transaction_mode(
     cursor: &mut Cursor,
     read_only: &str,
     isolation: &str,

@@ -1,10 +1,11 @@
-//! SHOW, DESCRIBE, KILL and the statements of upkeep.
+//! SHOW, DESCRIBE, KILL and the maintenance statements.
 
 use sqlparser::tokenizer::Token;
 
-use super::statement::{Filter, Maintenance, MySqlSubject, Name, Statement, Subject, Victim};
-use super::{Cursor, quote_string};
+use crate::ast::{Filter, Maintenance, MySqlSubject, Name, Statement, Subject, Victim};
+use crate::cursor::Cursor;
 use crate::error::Result;
+use crate::quote::quote_string;
 
 pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
     let full = cursor.take("FULL");
@@ -90,7 +91,7 @@ pub(super) fn describe(cursor: &mut Cursor) -> Result<Statement> {
         Subject::QueryColumns(cursor.query()?)
     } else if matches!(cursor.peek(0), Token::SingleQuotedString(_)) {
         let file = quote_string(&cursor.string()?);
-        Subject::QueryColumns(super::query(&format!("SELECT * FROM {file}"))?)
+        Subject::QueryColumns(crate::query(&format!("SELECT * FROM {file}"))?)
     } else {
         Subject::Columns {
             table: cursor.name()?,

@@ -1,11 +1,11 @@
-//! What an INSERT does about a key that is taken: DuckDB's ON CONFLICT, and MySQL's ON DUPLICATE KEY.
+//! What an INSERT does about a key that exists: DuckDB's ON CONFLICT, and MySQL's ON DUPLICATE KEY.
 
 use sqlparser::tokenizer::Token;
 
-use super::Cursor;
 use super::assignments::{assignments, ordered_assignments};
-use super::mutate::{Action, Case, Clause};
-use super::statement::{Name, OnConflict};
+use crate::cursor::Cursor;
+
+use crate::ast::{Action, Case, Clause, Name, OnConflict};
 use crate::error::Result;
 
 const INCOMING: &str = "excluded";

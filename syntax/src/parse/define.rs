@@ -3,13 +3,16 @@
 use sqlparser::tokenizer::Token;
 
 use super::column::{column, no_such_constraint, take_text_options};
-use super::cursor::is_word;
-use super::statement::{
+use crate::ast::{
     CatalogChange, Column, ColumnChange, CreateTable, IfTaken, Maintenance, Name, Point, Position,
     Spelled, Statement, TableChange,
 };
-use super::{Cursor, Stored, quote_always, types};
+use crate::cursor::Cursor;
 use crate::error::{Result, invalid, unsupported};
+use crate::quote::quote_always;
+use crate::stored::Stored;
+use crate::types;
+use crate::words::is_word;
 
 pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
     let replace = cursor.take("OR REPLACE");

@@ -4,17 +4,19 @@ use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::Quoting;
 use crate::dialect::Dialect;
-use crate::{quote_always, quote_string};
+use crate::quote::{quote_always, quote_string};
 
 impl Quoting {
-    pub(crate) fn name(self, name: &str) -> String {
+    /// A name in quotes.
+    pub fn name(self, name: &str) -> String {
         match self.ansi_quotes {
             true => quote_always(name),
             false => format!("`{}`", name.replace('`', "``")),
         }
     }
 
-    pub(crate) fn string(self, text: &str) -> String {
+    /// A string as a literal.
+    pub fn string(self, text: &str) -> String {
         let quoted = quote_string(text);
         match self.no_backslash_escapes {
             true => quoted,
@@ -26,17 +28,17 @@ impl Quoting {
         }
     }
 
-    /// Respells stored SQL, such as a view or a default.
-    pub(crate) fn sql(self, stored: &str) -> String {
+    /// Requotes stored SQL, such as a view or a default.
+    pub fn sql(self, stored: &str) -> String {
         let Ok(tokens) = Tokenizer::new(Dialect::Embedded.grammar(), stored).tokenize() else {
             return stored.to_owned();
         };
-        let spell = |token| match token {
+        let to_sql = |token| match token {
             Token::SingleQuotedString(text) => self.string(&text),
             Token::DollarQuotedString(text) => self.string(&text.value),
             Token::Word(word) if word.quote_style.is_some() => self.name(&word.value),
             token => token.to_string(),
         };
-        tokens.into_iter().map(spell).collect()
+        tokens.into_iter().map(to_sql).collect()
     }
 }

@@ -6,7 +6,8 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{Expr, visit_expressions};
 use sqlparser::tokenizer::Token;
 
-use super::{Assigned, Cell, Cursor};
+use crate::ast::{Assigned, Cell};
+use crate::cursor::Cursor;
 use crate::error::{Result, invalid, unsupported};
 
 /// Assignments that all read the row as it was.

@@ -1,12 +1,7 @@
-//! What MySQL has and upfuse lacks, so that it is refused by name and not as a syntax error.
+//! Statements that MySQL has and upfuse lacks. They are refused by name, not as syntax errors.
 
-use sqlparser::parser::ParserError;
-
-use super::Cursor;
+use crate::cursor::Cursor;
 use crate::error::{Result, unsupported};
-
-/// Starts the message of a parser's error that is no fault of syntax.
-pub(crate) const NOT_SUPPORTED: &str = "not supported: ";
 
 /// The first words of statements, and what to do instead.
 const STATEMENTS: &[(&[&str], &str)] = &[
@@ -60,14 +55,6 @@ const STATEMENTS: &[(&[&str], &str)] = &[
     (&["REPAIR TABLE", "CHECKSUM TABLE"], "use CHECK TABLE"),
 ];
 
-/// Names of types, and the type to use instead.
-const TYPES: &[(&[&str], &str)] = &[
-    (&["ENUM", "SET"], "STRING"),
-    (&["YEAR"], "SMALLINT"),
-    (&["BIT"], "BOOLEAN or BIGINT UNSIGNED"),
-    (&["GEOMETRY", "POINT", "LINESTRING", "POLYGON"], "BINARY"),
-];
-
 pub(super) fn refuse_statement(cursor: &mut Cursor) -> Result<()> {
     for (starts, advice) in STATEMENTS {
         if let Some(words) = starts.iter().find(|words| cursor.take(words)) {
@@ -75,13 +62,4 @@ pub(super) fn refuse_statement(cursor: &mut Cursor) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// `name` is in upper case.
-pub(super) fn refuse_type(name: &str) -> Result<(), ParserError> {
-    let found = TYPES.iter().find(|(names, _)| names.contains(&name));
-    found.map_or(Ok(()), |(_, instead)| {
-        let message = format!("{NOT_SUPPORTED}the type {name} is not supported; use {instead}");
-        Err(ParserError::ParserError(message))
-    })
 }

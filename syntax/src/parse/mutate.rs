@@ -7,80 +7,14 @@ use sqlparser::ast::{Expr, TableFactor, TableWithJoins, With, visit_expressions_
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::Cursor;
 use super::assignments::{assignments, column, ordered_assignments, paired, value};
-use super::cursor::{is_word, take_words};
-use super::limits::bound_depth;
-use super::statement::{Cell, Name};
+use crate::ast::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
+use crate::cursor::Cursor;
 use crate::error::{Result, invalid, unsupported};
+use crate::limits::bound_depth;
+use crate::words::{is_word, take_words};
 
 const VERBS: &[&str] = &["DELETE", "UPDATE", "MERGE"];
-
-pub(crate) struct Mutation {
-    pub with: Option<With>,
-    pub table: Name,
-    /// What expressions call the table: its alias or its name, in lower case.
-    pub qualifier: String,
-    pub kind: MutationKind,
-}
-
-pub(crate) enum MutationKind {
-    Filtered(Box<Filtered>),
-    Merge(Box<Merge>),
-}
-
-/// DELETE or UPDATE.
-pub(crate) struct Filtered {
-    /// The relations of USING or FROM.
-    pub others: Vec<TableWithJoins>,
-    pub condition: Option<Expr>,
-    pub action: Action,
-}
-
-pub(crate) struct Merge {
-    pub source: TableWithJoins,
-    pub on: Expr,
-    pub clauses: Vec<Clause>,
-}
-
-/// One WHEN.
-#[derive(Clone)]
-pub(crate) struct Clause {
-    pub case: Case,
-    pub condition: Option<Expr>,
-    pub action: Action,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Case {
-    Matched,
-    /// NOT MATCHED.
-    OnlyInSource,
-    /// NOT MATCHED BY SOURCE.
-    OnlyInTarget,
-}
-
-#[derive(Clone)]
-pub(crate) enum Action {
-    Nothing,
-    Delete,
-    Update(Assigned),
-    Insert(Assigned),
-}
-
-/// Where the columns of a new row get their values.
-#[derive(Clone)]
-pub(crate) enum Assigned {
-    /// `*`: each from the source column of its name.
-    ByName,
-    /// Each from the source column at its position.
-    ByPosition,
-    /// A value for every column, in the table's order.
-    All(Vec<Cell>),
-    Listed(Vec<(String, Cell)>),
-    /// Each value sees the columns that were assigned before it.
-    InOrder(Vec<(String, Cell)>),
-}
 
 /// Reads the statement if it is one of the three; otherwise it takes nothing.
 pub(super) fn mutation(cursor: &mut Cursor) -> Result<Option<Mutation>> {
@@ -259,30 +193,6 @@ fn inserted(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {
     let columns = cursor.enclosed(|cursor| column(cursor, qualifier))?;
     cursor.expect("VALUES")?;
     Ok(Assigned::Listed(paired(columns, cursor.enclosed(value)?)?))
-}
-
-impl Action {
-    pub(crate) fn assigned(&self) -> Option<&Assigned> {
-        match self {
-            Self::Update(assigned) | Self::Insert(assigned) => Some(assigned),
-            Self::Nothing | Self::Delete => None,
-        }
-    }
-
-    pub(crate) fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
-        let cells: Vec<&mut Cell> = match self {
-            Self::Insert(Assigned::All(cells)) => cells.iter_mut().collect(),
-            Self::Insert(Assigned::Listed(pairs))
-            | Self::Update(Assigned::Listed(pairs) | Assigned::InOrder(pairs)) => {
-                pairs.iter_mut().map(|(_, cell)| cell).collect()
-            }
-            _ => Vec::new(),
-        };
-        cells.into_iter().filter_map(|cell| match cell {
-            Cell::Expression(expr) => Some(expr.as_mut()),
-            _ => None,
-        })
-    }
 }
 
 impl Mutation {
