@@ -8,8 +8,8 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use upfuse_storage::mirrors::LiveMirrors;
 use upfuse_storage::{Options, PreparedCommit, PreparedWrite, Result, Table, TableName};
 
+use super::catalog_provider::Catalog;
 use super::plan::ClusterCompiler;
-use super::scan::Catalog;
 use super::system::MetricsView;
 use super::{Session, error, memory, reads};
 

@@ -6,6 +6,7 @@ use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use upfuse_storage::{Error, ErrorKind};
 
+use super::internal_names::is_internal_name;
 use super::wording::plain;
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -117,7 +118,7 @@ fn unknown_column(error: &SchemaError) -> Failure {
     };
     let mut names: Vec<&str> = Vec::new();
     for column in valid_fields {
-        if !super::plan::is_internal_name(&column.name) && !names.contains(&column.name.as_str()) {
+        if !is_internal_name(&column.name) && !names.contains(&column.name.as_str()) {
             names.push(&column.name);
         }
     }

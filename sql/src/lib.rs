@@ -11,12 +11,16 @@
 //! 4. A query goes through [`plan`], which binds its names to the sources of [`scan`] and
 //!    [`system`]. Literal VALUES and plain file reads skip planning and go straight to storage.
 
+mod batches;
+mod catalog_provider;
 pub(crate) mod client;
 mod context;
+mod convert;
 mod database;
 mod dml;
 mod error;
 mod functions;
+mod internal_names;
 mod meaning;
 mod memory;
 mod outcome;

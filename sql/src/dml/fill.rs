@@ -13,8 +13,9 @@ use super::lookup::Lookup;
 use super::seen::describe;
 use super::source::chunks;
 use crate::context::Context;
+use crate::convert::Converter;
 use crate::error::{Result, invalid};
-use crate::statements::{Converter, DefaultValue, Rows, column_position};
+use crate::statements::{DefaultValue, Rows, column_position};
 
 /// Appends to `rows`, and to their `targets`, the table's columns that they lack: a row gets the
 /// values stored for its key, or else the defaults.

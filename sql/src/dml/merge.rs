@@ -24,8 +24,8 @@ use super::select::{Select, batches};
 use super::source::{Source, chunks};
 use super::target::Target;
 use super::{Stream, flatten};
+use crate::batches::{batch_of, relabel};
 use crate::error::Result;
-use crate::scan;
 
 const BATCH_ROWS: usize = 8192;
 /// For clauses that run a query for each batch.
@@ -264,9 +264,9 @@ impl<'a> Merging<'a> {
                 let (stored, schema) = (self.stored.schema.clone(), schema.clone());
                 Box::new(lookup.pairs(&values.all, values.sought)?.map(move |pairs| {
                     let (rows, positions) = pairs?;
-                    let mut columns = scan::relabel(&rows, &stored)?.columns().to_vec();
+                    let mut columns = relabel(&rows, &stored)?.columns().to_vec();
                     columns.push(Arc::new(positions));
-                    scan::batch_of(schema.clone(), columns, rows.num_rows())
+                    batch_of(schema.clone(), columns, rows.num_rows())
                 }))
             }
             values => {

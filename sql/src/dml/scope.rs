@@ -9,8 +9,8 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions};
 
+use crate::batches::{batch_of, in_zone};
 use crate::error::Result;
-use crate::scan;
 use crate::settings::Zone;
 
 /// The columns of a batch, each with the name of its relation. All names are in lower case.
@@ -27,7 +27,7 @@ impl Scope {
     ) -> Self {
         let (qualifiers, fields): (_, Vec<_>) = columns
             .map(|(qualifier, field)| {
-                let data_type = scan::in_zone(field.data_type(), zone);
+                let data_type = in_zone(field.data_type(), zone);
                 let own = Field::new(field.name().to_lowercase(), data_type, true);
                 // The metadata tells JSON from text.
                 (
@@ -90,7 +90,7 @@ impl Scope {
     }
 
     pub(super) fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-        scan::batch_of(self.schema.clone(), columns, rows)
+        batch_of(self.schema.clone(), columns, rows)
     }
 }
 

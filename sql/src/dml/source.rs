@@ -13,10 +13,11 @@ use super::scope::{Mentions, Scope, as_column};
 use super::select::{Select, batches};
 use super::target::Target;
 use super::values::{Given, given};
+use crate::batches::{relabel, with_json_marks};
 use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::plan::Order;
-use crate::scan::{self, HIDDEN_COLUMNS};
+use crate::scan::HIDDEN_COLUMNS;
 use crate::statements::{file_read, file_target, find_column};
 
 /// The qualifier of a subquery without an alias.
@@ -86,7 +87,7 @@ impl Source {
             &read.options,
             Some(&types),
         )?;
-        let schema = scan::with_json_marks(&input.schema(), &input.column_types());
+        let schema = with_json_marks(&input.schema(), &input.column_types());
         let fields = schema.fields().iter().map(|field| (alias, field.as_ref()));
         let whole = Scope::new(fields, &context.settings.zone);
         let positions: Option<Vec<_>> = match &read.columns {
@@ -181,7 +182,7 @@ impl Source {
         let schema = scope.schema.clone();
         Self {
             scope,
-            batches: Box::new(batches.map(move |batch| scan::relabel(&batch?, &schema))),
+            batches: Box::new(batches.map(move |batch| relabel(&batch?, &schema))),
         }
     }
 }

@@ -12,10 +12,12 @@ use upfuse_syntax::{Action, Mutation, MutationKind};
 
 use super::scope::{Mentions, Scope};
 use super::select::Select;
+use crate::batches::table_schema;
 use crate::context::Context;
+use crate::convert::Converter;
 use crate::error::Result;
-use crate::scan::{self, HIDDEN_COLUMNS, StoredTable};
-use crate::statements::{AutoIncrement, Converter, Run, find_column, writable};
+use crate::scan::{HIDDEN_COLUMNS, StoredTable};
+use crate::statements::{AutoIncrement, Run, find_column, writable};
 
 /// The column of row addresses. No column of a table can have this name.
 pub(super) const ADDRESS: &str = "address\u{1f}";
@@ -66,7 +68,7 @@ impl<'a> Target<'a> {
 
     /// The address, then the columns at `positions`.
     pub(super) fn scope(&self, positions: &[usize]) -> Scope {
-        let schema = scan::table_schema(&self.state);
+        let schema = table_schema(&self.state);
         let address = Field::new(ADDRESS, DataType::UInt64, true);
         let columns = positions.iter().map(|&position| schema.field(position));
         let columns = std::iter::once(&address).chain(columns);

@@ -10,8 +10,8 @@ use upfuse_syntax::{Assigned, Cell};
 use super::evaluator::Evaluator;
 use super::scope::Scope;
 use super::target::Target;
+use crate::batches::with_zone;
 use crate::error::{Result, invalid, not_found};
-use crate::scan;
 use crate::statements::{DefaultValue, column_position, literal_column};
 
 pub(super) struct NewRow {
@@ -211,7 +211,7 @@ impl NewRow {
                 .converter
                 .to_column(&values, &definitions[step.column])?;
             let mut columns = found.columns().to_vec();
-            columns[step.position] = scan::with_zone(&values, &target.context.settings.zone);
+            columns[step.position] = with_zone(&values, &target.context.settings.zone);
             // A column may pass through NULL on its way to its last value.
             let names = found.schema_ref().fields().iter().map(|field| field.name());
             let columns = names

@@ -157,7 +157,7 @@ impl ScalarUDFImpl for Scalar {
             true,
         );
         Ok(Arc::new(match self.gives_json {
-            true => crate::scan::as_json(field),
+            true => crate::batches::as_json(field),
             false => field,
         }))
     }

@@ -19,9 +19,9 @@ use datafusion::logical_expr::utils::{merge_schema, split_binary};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
+use crate::batches::batch_of;
 use crate::error::Result;
 use crate::functions;
-use crate::scan::batch_of;
 
 /// Guards the conditions of an optimized plan.
 pub(crate) fn of_plan(plan: LogicalPlan) -> Result<LogicalPlan> {

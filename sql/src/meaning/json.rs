@@ -11,10 +11,10 @@ use upfuse_syntax::{self as parse, Dialect, call};
 
 use super::typing::Function;
 use super::{Typing, syntax};
+use crate::batches::as_json;
 use crate::error::{Result, invalid};
 use crate::functions::json::{self as kernels, KindNames};
 use crate::functions::type_name;
-use crate::scan::as_json;
 
 /// `CAST(x AS JSON[])`
 const ITEMS: &str = "json_array_items";

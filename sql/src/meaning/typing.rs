@@ -17,9 +17,9 @@ use super::{
     aggregates, arithmetic, casts, choices, comparison, json, lists, math, patterns, subqueries,
     text, time, windows,
 };
+use crate::batches::no_columns;
 use crate::error::{Failure, Result, invalid, not_found, unsupported};
 use crate::functions::{self, type_name};
-use crate::scan::no_columns;
 use crate::settings::Zone;
 
 /// Plans a call, given the name that it was called by and its arguments.

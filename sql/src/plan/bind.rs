@@ -16,15 +16,16 @@ use upfuse_storage::transaction::Transaction;
 use upfuse_syntax::{self as parse, Name, Point};
 
 use super::Planner;
+use super::constants::constant_text;
 use super::history::{history_point, point_of};
-use super::names::{internal_name, is_internal_name};
 use super::optimizer::dependencies;
 use super::scope::HiddenColumns;
 use super::walk::Columns;
 use crate::context::Context;
 use crate::error::{Result, invalid};
+use crate::internal_names::{internal_name, is_internal_name};
 use crate::scan::{self, FileSource, HIDDEN_COLUMNS, Numbers, RandomTable, StoredTable};
-use crate::{statements, system};
+use crate::system;
 
 const MAX_VIEW_DEPTH: usize = 32;
 /// The parser never gives a name this quote, so it can mark a bound relation.
@@ -306,7 +307,7 @@ impl<'a> Planner<'a> {
         let mut options = Vec::new();
         let mut values = Vec::new();
         for arg in args {
-            let text = |expr| statements::constant_text(context, expr);
+            let text = |expr| constant_text(context, expr);
             match arg {
                 FunctionArg::Named {
                     name,

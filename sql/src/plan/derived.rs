@@ -10,8 +10,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use upfuse_syntax::{self as parse, call};
 
-use super::names::internal_name;
 use crate::error::{Result, unsupported};
+use crate::internal_names::internal_name;
 use crate::meaning::subqueries::POSITIONS;
 
 /// These are also functions that return a list.

@@ -22,10 +22,11 @@ use upfuse_storage::{ColumnDefinition, ColumnType};
 use super::base_state;
 use super::names::OutputNames;
 use super::outlet::Outlet;
+use crate::batches::{as_json, relabel};
 use crate::context::Context;
 use crate::error::{Result, invalid, unsupported};
 use crate::runtime::{Interrupt, runtime};
-use crate::scan::{self, RandomTable, StoredTable};
+use crate::scan::{RandomTable, StoredTable};
 use crate::{RowStream, memory};
 
 /// Over fewer rows than this, starting threads costs more than it saves.
@@ -83,7 +84,7 @@ impl Planned {
             let name = self.names.spelling(field.name());
             let named = Field::new(name, field.data_type().clone(), true);
             if field.data_type().is_string() && self.is_json(position) {
-                scan::as_json(named)
+                as_json(named)
             } else {
                 named
             }
@@ -340,7 +341,7 @@ impl Executable {
         for partition in 0..self.plan.output_partitioning().partition_count() {
             let mut batches = self.plan.execute(partition, self.task.clone())?;
             while let Some(batch) = batches.next().await {
-                if !outlet.send(scan::relabel(&batch?, &self.schema)?).await {
+                if !outlet.send(relabel(&batch?, &self.schema)?).await {
                     return Ok(());
                 }
             }

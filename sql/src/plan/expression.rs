@@ -22,7 +22,10 @@ use super::{Order, Planner, base_state};
 use crate::error::{Result, invalid};
 use crate::functions::Environment;
 use crate::meaning::{guards, marks};
-use crate::scan;
+
+use crate::batches::no_columns;
+use crate::batches::query_schema;
+use crate::batches::relabel;
 
 /// An expression that is ready to run over batches.
 #[derive(Clone)]
@@ -38,13 +41,13 @@ pub(crate) struct Compiled {
 
 impl Compiled {
     pub(crate) fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        let batch = scan::relabel(batch, &self.schema)?;
+        let batch = relabel(batch, &self.schema)?;
         Ok(self.expr.evaluate(&batch)?.into_array(batch.num_rows())?)
     }
 
     /// For an expression without columns.
     pub(crate) fn evaluate_times(&self, rows: usize) -> Result<ArrayRef> {
-        self.evaluate(&scan::no_columns(rows)?)
+        self.evaluate(&no_columns(rows)?)
     }
 }
 
@@ -80,7 +83,7 @@ impl Planner<'_> {
 
     /// Compiles an expression of one row of `columns`.
     pub(crate) fn compile(self, expr: &ast::Expr, columns: &Schema) -> Result<Compiled> {
-        let schema = scan::query_schema(columns, &self.environment.zone);
+        let schema = query_schema(columns, &self.environment.zone);
         self.compile_over(expr, DFSchema::try_from(schema)?)
     }
 

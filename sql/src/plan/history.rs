@@ -11,9 +11,10 @@ use upfuse_storage::transaction::At;
 use upfuse_syntax::Point;
 
 use super::Planner;
+use super::constants::constant_text;
 use crate::context::Context;
+use crate::convert::Converter;
 use crate::error::{Result, invalid, unsupported};
-use crate::statements;
 
 pub(super) fn point_of(version: TableVersion) -> Result<Point> {
     let refusal = || {
@@ -52,7 +53,7 @@ pub(super) fn point_of(version: TableVersion) -> Result<Point> {
 
 /// Evaluates the point of AT or FLASHBACK.
 pub(crate) fn history_point(context: &Context, point: &Point) -> Result<At> {
-    let text = || statements::constant_text(context, &point.value);
+    let text = || constant_text(context, &point.value);
     let time_us = match point.kind.to_lowercase().as_str() {
         "snapshot" => return Ok(At::Snapshot(text()?)),
         "offset" => match text()?.parse::<f64>() {
@@ -71,7 +72,7 @@ pub(crate) fn history_point(context: &Context, point: &Point) -> Result<At> {
                 return Err(invalid(format!("TIMESTAMP needs a time, not {value}")));
             }
             let value = ScalarValue::to_array(&value)?;
-            let converter = statements::Converter::of(context);
+            let converter = Converter::of(context);
             let time = converter.to_type(&value, "TIMESTAMP", &ColumnType::Timestamp)?;
             time.as_primitive::<TimestampMicrosecondType>().value(0)
         }

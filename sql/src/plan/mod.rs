@@ -10,6 +10,7 @@
 mod aliases;
 mod bind;
 mod clauses;
+mod constants;
 mod correlation;
 mod derived;
 mod execute;
@@ -35,10 +36,10 @@ use datafusion::prelude::SessionConfig;
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{Query, Statement};
 
+pub(crate) use constants::{cell_text, cell_value};
 pub(crate) use execute::{Order, Planned};
 pub(crate) use expression::{ClusterCompiler, Compiled, column_names, has_subquery};
 pub(crate) use history::history_point;
-pub(crate) use names::is_internal_name;
 
 use upfuse_syntax::Dialect;
 

@@ -7,18 +7,9 @@ use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem};
 use upfuse_storage::TableDefinition;
 
 use super::walk::Columns;
+use crate::internal_names::{internal_name, original_name};
 
-/// Separates a name from the number that makes it unique.
-const MARK: char = '\u{1f}';
 const MAX_NAME_CHARS: usize = 200;
-
-pub(crate) fn is_internal_name(name: &str) -> bool {
-    name.contains(MARK)
-}
-
-pub(super) fn internal_name(name: &str, number: usize) -> String {
-    format!("{name}{MARK}{number}")
-}
 
 #[derive(Default)]
 pub(super) struct OutputNames {
@@ -47,7 +38,7 @@ impl OutputNames {
 
     pub(super) fn spelling(&self, name: &str) -> String {
         let spelling = self.spellings.get(name).map_or(name, String::as_str);
-        spelling.split(MARK).next().unwrap_or(spelling).to_owned()
+        original_name(spelling).to_owned()
     }
 
     /// Names each expression by its text, and makes repeated names unique. `reserved` holds

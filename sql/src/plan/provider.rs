@@ -25,10 +25,10 @@ use upfuse_syntax as parse;
 
 use super::optimizer::dependencies::NoDependencies;
 use super::{base_state, bind};
+use crate::batches::{in_zone, no_columns};
 use crate::error::{self, not_found};
 use crate::functions::{self, Environment};
 use crate::meaning::{self, Meaning, marks};
-use crate::scan::{in_zone, no_columns};
 use crate::settings::Zone;
 
 pub(super) struct Provider<'a> {

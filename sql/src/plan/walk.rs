@@ -13,11 +13,12 @@ use datafusion::sql::sqlparser::ast::{
 };
 use upfuse_syntax::Dialect;
 
-use super::names::{internal_name, output_columns};
+use super::names::output_columns;
 use super::scope::{self, Scope, is_hidden};
 use super::with::WithQuery;
 use super::{Planner, aliases, clauses, derived};
 use crate::error::{Failure, Result, invalid};
+use crate::internal_names::internal_name;
 use crate::meaning::{quote_unit, syntax};
 
 const MAX_JOINED_TABLES: usize = 64;

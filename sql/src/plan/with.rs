@@ -8,9 +8,9 @@ use datafusion::sql::sqlparser::ast::{
 use upfuse_syntax::{self as parse, quote_always};
 
 use super::Planner;
-use super::names::internal_name;
 use super::walk::Columns;
 use crate::error::{Result, unsupported};
+use crate::internal_names::internal_name;
 
 pub(super) struct WithQuery {
     pub name: String,

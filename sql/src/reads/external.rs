@@ -12,10 +12,11 @@ use upfuse_syntax::Cell;
 use super::past::{Clocks, Past};
 use super::settings::{EXTERNAL_READ, switch};
 use super::{Caller, time};
+use crate::Database;
 use crate::context::Context;
 use crate::error::{Failure, Result, failure, invalid};
+use crate::plan::cell_text;
 use crate::settings::Settings;
-use crate::{Database, statements};
 
 const EXTERNAL_TIME: &str = "tidb_external_ts";
 /// Kept in the commits, so that it never falls, across restarts and processes.
@@ -54,7 +55,7 @@ fn stored_us(transaction: &Transaction) -> Result<Option<i64>> {
 
 /// Carries out SET GLOBAL, and says whether the variable is one of these. `None` is DEFAULT.
 pub(crate) fn set_global(context: &Context, name: &str, value: Option<&Cell>) -> Result<bool> {
-    let text = |value| statements::cell_text(context, value);
+    let text = |value| cell_text(context, value);
     match (name, value) {
         (EXTERNAL_READ, value) => {
             let is_on = value.map_or(Ok(false), |value| switch(&text(value)?))?;
@@ -82,7 +83,7 @@ fn raise(context: &Context, value: &Cell) -> Result<()> {
             };
             time::instant(&on_read_clock, time)?
         }
-        value => time::of_text(context, &statements::cell_text(context, value)?)?,
+        value => time::of_text(context, &cell_text(context, value)?)?,
     };
     clocks.require_passed(time_us)?;
     let is_conflict = |failure: &Failure| failure.0.kind() == ErrorKind::Conflict;

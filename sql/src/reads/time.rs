@@ -9,9 +9,9 @@ use datafusion::sql::sqlparser::ast::{
 use upfuse_storage::ColumnType;
 
 use crate::context::Context;
+use crate::convert::Converter;
 use crate::error::{Result, invalid};
 use crate::plan::Planner;
-use crate::statements;
 
 /// A TSO is milliseconds since 1970, followed by a counter of this many bits.
 const COUNTER_BITS: u32 = 18;
@@ -174,8 +174,7 @@ fn of_value(context: &Context, value: &ScalarValue) -> Result<i64> {
         return Err(refusal());
     }
     let (values, zone) = (value.to_array()?, &context.settings.zone);
-    let times =
-        statements::Converter::of(context).to_type(&values, "TIMESTAMP", &ColumnType::Timestamp);
+    let times = Converter::of(context).to_type(&values, "TIMESTAMP", &ColumnType::Timestamp);
     let times = times.map_err(|failure| match zone {
         Some(_) => failure,
         None => refusal(),

@@ -24,6 +24,7 @@ use datafusion::physical_plan::{
 use futures::future::BoxFuture;
 use upfuse_storage::util::lock;
 
+use crate::batches::relabel;
 use crate::error::Result;
 use crate::threads::blocking;
 
@@ -194,7 +195,7 @@ impl Reader {
         loop {
             let decoding = self.metrics.elapsed_compute().timer();
             if let Some(batch) = self.current.next() {
-                let batch = super::relabel(&batch?, &self.parts.schema)?;
+                let batch = relabel(&batch?, &self.parts.schema)?;
                 self.metrics.record_output(batch.num_rows());
                 return Ok(Some(batch));
             }

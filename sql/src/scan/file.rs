@@ -13,6 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use upfuse_formats::input::Input;
 
 use super::exec::{self, Parts};
+use crate::batches::{query_schema, with_json_marks};
 use crate::settings::Zone;
 
 #[derive(Debug)]
@@ -23,9 +24,9 @@ pub(crate) struct FileSource {
 
 impl FileSource {
     pub(crate) fn new(input: Arc<Input>, zone: &Zone) -> Self {
-        let schema = super::with_json_marks(&input.schema(), &input.column_types());
+        let schema = with_json_marks(&input.schema(), &input.column_types());
         Self {
-            schema: super::query_schema(&schema, zone),
+            schema: query_schema(&schema, zone),
             input,
         }
     }

@@ -1,6 +1,5 @@
 //! The sources of rows that DataFusion reads: stored tables, files, `numbers` and random tables.
 
-mod catalog;
 mod exec;
 mod file;
 mod numbers;
@@ -8,116 +7,23 @@ mod predicate;
 mod random;
 mod table;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
-use upfuse_storage::ColumnType;
-use upfuse_storage::transaction::TableState;
 
-pub(crate) use catalog::Catalog;
 pub(crate) use file::FileSource;
 pub(crate) use numbers::Numbers;
 pub(crate) use random::{RandomTable, is_random};
 pub(crate) use table::{HIDDEN_COLUMNS, StoredTable};
 
-use super::error::Result;
-use super::settings::Zone;
+use crate::batches::{query_schema, relabel};
+use crate::error::Result;
+use crate::settings::Zone;
 
 const BATCH_ROWS: usize = 8192;
-
-/// Timestamps are instants. A zone only labels them, for reading and showing their wall time.
-pub(crate) fn in_zone(data_type: &DataType, zone: &Zone) -> DataType {
-    match data_type {
-        DataType::Timestamp(unit, _) => DataType::Timestamp(*unit, zone.clone()),
-        other => other.clone(),
-    }
-}
-
-/// The same instants, labelled with `zone`. Other arrays stay as they are.
-pub(crate) fn with_zone(array: &ArrayRef, zone: &Zone) -> ArrayRef {
-    match array.data_type() {
-        DataType::Timestamp(TimeUnit::Microsecond, own) if own != zone => {
-            let instants = array.as_primitive::<TimestampMicrosecondType>();
-            Arc::new(instants.clone().with_timezone_opt(zone.clone()))
-        }
-        _ => array.clone(),
-    }
-}
-
-/// Columns as a query sees them: in lower case, and in the session's zone.
-pub(crate) fn query_schema(schema: &Schema, zone: &Zone) -> SchemaRef {
-    let field = |field: &Arc<Field>| {
-        Field::new(
-            field.name().to_lowercase(),
-            in_zone(field.data_type(), zone),
-            field.is_nullable(),
-        )
-        .with_metadata(json_mark(upfuse_formats::input::is_json_field(field)))
-    };
-    Arc::new(Schema::new(
-        schema.fields().iter().map(field).collect::<Vec<_>>(),
-    ))
-}
-
-/// The same values under the names and zones of `schema`.
-pub(crate) fn relabel(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = batch
-        .columns()
-        .iter()
-        .zip(schema.fields())
-        .map(|(column, field)| match field.data_type() {
-            DataType::Timestamp(_, zone) => with_zone(column, zone),
-            _ => column.clone(),
-        });
-    batch_of(schema.clone(), columns.collect(), batch.num_rows())
-}
-
-/// Marks text as JSON, with Arrow's canonical extension type.
-pub(crate) fn as_json(field: Field) -> Field {
-    field.with_metadata(json_mark(true))
-}
-
-fn json_mark(is_json: bool) -> HashMap<String, String> {
-    let mark = is_json.then(|| ("ARROW:extension:name".to_owned(), "arrow.json".to_owned()));
-    mark.into_iter().collect()
-}
-
-/// `schema`, with a mark on each column whose type is JSON.
-pub(crate) fn with_json_marks<'a>(
-    schema: &Schema,
-    types: impl IntoIterator<Item = &'a ColumnType>,
-) -> Schema {
-    let fields =
-        schema.fields().iter().zip(types).map(|(field, own)| {
-            Field::clone(field).with_metadata(json_mark(*own == ColumnType::Json))
-        });
-    Schema::new(fields.collect::<Vec<_>>())
-}
-
-/// The columns of a table, with JSON marked.
-pub(crate) fn table_schema(state: &TableState) -> Schema {
-    let columns = state.definition().columns;
-    with_json_marks(&state.schema(), columns.iter().map(|own| &own.column_type))
-}
-
-pub(crate) fn no_columns(rows: usize) -> Result<RecordBatch> {
-    batch_of(Arc::new(Schema::empty()), Vec::new(), rows)
-}
-
-pub(crate) fn batch_of(
-    schema: SchemaRef,
-    columns: Vec<ArrayRef>,
-    rows: usize,
-) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(
-        schema, columns, &options,
-    )?)
-}
 
 /// Rows in memory, as a source.
 pub(crate) fn listed(rows: &RecordBatch, zone: &Zone) -> Result<Arc<dyn TableProvider>> {

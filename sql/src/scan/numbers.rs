@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::BATCH_ROWS;
 use super::exec::{self, Parts};
+use crate::batches::batch_of;
 
 const PART_ROWS: usize = 32 * BATCH_ROWS;
 
@@ -65,7 +66,7 @@ impl TableProvider for Numbers {
                         let numbers =
                             Int64Array::from_iter_values(start as i64..(start + rows) as i64);
                         let columns = vec![Arc::new(numbers) as ArrayRef; schema.fields().len()];
-                        Ok(super::batch_of(schema.clone(), columns, rows)?)
+                        Ok(batch_of(schema.clone(), columns, rows)?)
                     },
                 )))
             }),

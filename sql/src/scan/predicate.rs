@@ -6,6 +6,8 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
 use upfuse_storage::scan::{Comparison, Predicate, ScanColumn};
 
+use crate::batches::with_zone;
+
 /// Finds a column by its name in the query.
 type Lookup<'a> = dyn Fn(&str) -> Option<(ScanColumn, &'a DataType)> + 'a;
 
@@ -108,7 +110,7 @@ fn values_of(values: Vec<&ScalarValue>, column_type: &DataType) -> Option<ArrayR
         return None;
     }
     let array = ScalarValue::iter_to_array(values.into_iter().cloned()).ok()?;
-    Some(super::with_zone(&array, &None))
+    Some(with_zone(&array, &None))
 }
 
 fn one_of(column: &Expr, mut values: Vec<&ScalarValue>, lookup: &Lookup) -> Option<Predicate> {

@@ -17,6 +17,7 @@ use fastrand::Rng;
 use upfuse_storage::{ColumnType, TableDefinition};
 
 use super::exec::Parts;
+use crate::batches::{batch_of, query_schema, with_json_marks};
 use crate::error::{Result, unsupported};
 use crate::settings::Zone;
 
@@ -33,7 +34,7 @@ pub(crate) fn is_random(definition: &TableDefinition) -> bool {
 
 #[derive(Debug)]
 pub(crate) struct RandomTable {
-    pub(super) schema: SchemaRef,
+    schema: SchemaRef,
     holds_json: Vec<bool>,
 }
 
@@ -44,9 +45,14 @@ impl RandomTable {
             .iter()
             .map(|column| Field::new(&column.name, column.column_type.to_arrow(), true));
         let types = definition.columns.iter().map(|column| &column.column_type);
-        let schema = super::with_json_marks(&Schema::new(fields.collect::<Vec<_>>()), types);
+        let schema = with_json_marks(&Schema::new(fields.collect::<Vec<_>>()), types);
+        Self::named(definition, query_schema(&schema, zone))
+    }
+
+    /// With the column names and types of `schema`.
+    pub(crate) fn named(definition: &TableDefinition, schema: SchemaRef) -> Self {
         Self {
-            schema: super::query_schema(&schema, zone),
+            schema,
             holds_json: definition
                 .columns
                 .iter()
@@ -102,7 +108,7 @@ impl TableProvider for RandomTable {
                     let columns = fields
                         .map(|(field, &json)| column(field.data_type(), json, rows, &mut rng));
                     let columns = columns.collect::<Result<_>>()?;
-                    Ok(super::batch_of(schema.clone(), columns, rows)?)
+                    Ok(batch_of(schema.clone(), columns, rows)?)
                 })))
             }),
         };

@@ -16,6 +16,7 @@ use upfuse_storage::transaction::TableState;
 
 use super::exec::{self, Parts};
 use super::predicate;
+use crate::batches::{no_columns, query_schema, table_schema};
 use crate::settings::Zone;
 use crate::threads::blocking;
 
@@ -36,11 +37,12 @@ pub(crate) struct StoredTable {
 
 impl StoredTable {
     pub(crate) fn new(state: TableState, zone: &Zone) -> Self {
-        let schema = super::query_schema(&super::table_schema(&state), zone);
+        let schema = query_schema(&table_schema(&state), zone);
         Self::named(state, schema)
     }
 
-    pub(super) fn named(state: TableState, schema: SchemaRef) -> Self {
+    /// With the column names and types of `schema`.
+    pub(crate) fn named(state: TableState, schema: SchemaRef) -> Self {
         let columns = (0..schema.fields().len()).map(ScanColumn::Column).collect();
         Self {
             state,
@@ -169,10 +171,6 @@ fn counted(description: String, rows: usize) -> Parts {
         schema: Arc::new(Schema::empty()),
         count: 1,
         rows: Precision::Exact(rows),
-        open: Arc::new(move |_| {
-            Ok(Box::new(
-                sizes.clone().map(|size| Ok(super::no_columns(size)?)),
-            ))
-        }),
+        open: Arc::new(move |_| Ok(Box::new(sizes.clone().map(|size| Ok(no_columns(size)?))))),
     }
 }

@@ -23,9 +23,10 @@ use upfuse_syntax::{
 use super::Run;
 use super::shape::{Shape, column_position, find_column};
 use super::write::Rows;
+use crate::batches::{query_schema, relabel, table_schema, with_zone};
 use crate::context::Context;
 use crate::error::{Result, failure, invalid};
-use crate::{dml, functions, plan, scan};
+use crate::{dml, functions, plan};
 
 /// What the MERGE calls the rows. No table can be meant by it.
 const SOURCE: &str = "incoming\u{1f}";
@@ -40,12 +41,12 @@ pub(super) struct Upsert<'a> {
 impl Upsert<'_> {
     pub(super) fn run(&self, rows: Rows, shape: &Shape, run: Run) -> Result<WriteReport> {
         let keys = self.keys()?;
-        let stored = scan::table_schema(&self.context.table(self.table)?);
+        let stored = table_schema(&self.context.table(self.table)?);
         let fields = stored
             .fields()
             .iter()
             .map(|field| field.as_ref().clone().with_nullable(true));
-        let schema = scan::query_schema(
+        let schema = query_schema(
             &Schema::new(fields.collect::<Vec<_>>()),
             &self.context.settings.zone,
         );
@@ -153,10 +154,10 @@ impl Upsert<'_> {
         let typed = |values, column: &ColumnDefinition| {
             let values = shape.auto_increment.blank(values, column)?;
             let values = conform(&values, &column.name, &column.column_type)?;
-            Ok(scan::with_zone(&values, &self.context.settings.zone))
+            Ok(with_zone(&values, &self.context.settings.zone))
         };
         for batch in rows.batches {
-            let batch = scan::relabel(&shape.rows(&batch?, typed)?, schema)?;
+            let batch = relabel(&shape.rows(&batch?, typed)?, schema)?;
             let key: Vec<ArrayRef> = keys.iter().map(|&key| batch.column(key).clone()).collect();
             let encoded = functions::complete_row_keys(&key)?;
             let is_first = encoded

@@ -10,8 +10,9 @@ use upfuse_syntax::{self as parse, Cell, Column, Columns, CreateTable, Dialect, 
 use super::matcher::Matcher;
 use super::shape::{self, Shape, column_position, find_column};
 use super::write::{self, Rows};
-use super::{Converter, DefaultValue, Effect, Run, values};
+use super::{DefaultValue, Effect, Run, values};
 use crate::context::Context;
+use crate::convert::Converter;
 use crate::error::{Result, invalid, unsupported};
 use crate::plan::{self, Order, Planner};
 use crate::{dml, scan, system};

@@ -4,7 +4,6 @@ mod alter;
 mod auto_increment;
 mod catalog;
 mod conflict;
-mod convert;
 mod create;
 mod direct;
 mod explain;
@@ -20,12 +19,10 @@ mod values;
 mod write;
 
 use arrow::array::RecordBatch;
-use datafusion::common::ScalarValue;
-use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::ast::Query;
 use upfuse_storage::WriteReport;
 
 pub(crate) use auto_increment::AutoIncrement;
-pub(crate) use convert::Converter;
 pub(crate) use direct::file_read;
 pub(crate) use replace_files::{ReplaceFiles, ReplacedFiles, replace_files};
 pub(crate) use shape::{DefaultValue, column_position, file_target, find_column};
@@ -36,11 +33,11 @@ pub(crate) use values::column as literal_column;
 pub(crate) use write::{Rows, writable};
 
 use upfuse_formats::output::{self, OutputOptions};
-use upfuse_syntax::{self as parse, Cell, Options, SessionChange, Statement, Victim};
+use upfuse_syntax::{Options, SessionChange, Statement, Victim};
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found, unsupported};
-use super::plan::{Order, Planner};
+use super::plan::{Order, Planner, cell_text, cell_value};
 use super::settings::Settings;
 use super::{Outcome, RowStream, dml, reads, system};
 
@@ -187,29 +184,4 @@ pub(crate) fn changed_settings(context: &Context, changes: &[SessionChange]) -> 
         }
     }
     Ok(settings)
-}
-
-fn cell_value(context: &Context, cell: &Cell) -> Result<ScalarValue> {
-    match cell {
-        Cell::Null | Cell::Default => Ok(ScalarValue::Null),
-        Cell::Text(text) => Ok(ScalarValue::Utf8View(Some(text.clone()))),
-        Cell::Boolean(value) => Ok((*value).into()),
-        Cell::Number(digits) => Planner::new(context).constant(&parse::expression(digits)?),
-        Cell::Expression(expr) => Planner::new(context).constant(expr),
-    }
-}
-
-pub(crate) fn cell_text(context: &Context, cell: &Cell) -> Result<String> {
-    match cell {
-        Cell::Number(text) | Cell::Text(text) => Ok(text.clone()),
-        other => {
-            let value = cell_value(context, other)?.to_array()?;
-            output::value_text(&value, 0).ok_or_else(|| invalid("expected a value, not NULL"))
-        }
-    }
-}
-
-/// The value of an expression without columns, as text. Literals need no planning.
-pub(crate) fn constant_text(context: &Context, expr: &Expr) -> Result<String> {
-    cell_text(context, &expr.clone().into())
 }

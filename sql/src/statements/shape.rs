@@ -11,11 +11,12 @@ use upfuse_storage::replace::Change;
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit, TableDefinition, TableName};
 use upfuse_syntax::{Dialect, Stored};
 
-use super::{AutoIncrement, Converter};
+use super::AutoIncrement;
+use crate::batches::{as_json, with_zone};
 use crate::context::Context;
+use crate::convert::Converter;
 use crate::error::{Result, invalid, not_found};
 use crate::plan::{Compiled, Planner};
-use crate::scan;
 
 /// The position of a column, ignoring case.
 pub(crate) fn find_column(definition: &TableDefinition, name: &str) -> Option<usize> {
@@ -88,7 +89,7 @@ impl DefaultValue {
             Self::Computed(expr) => expr.evaluate_times(rows),
             Self::Cut(expr, unit_us) => {
                 let instants = DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None);
-                let times = scan::with_zone(&expr.evaluate_times(rows)?, &None);
+                let times = with_zone(&expr.evaluate_times(rows)?, &None);
                 let times = cast(&times, &instants)?;
                 let times = times.as_primitive::<TimestampMicrosecondType>();
                 let cut = |micros: i64| micros - micros.rem_euclid(*unit_us);
@@ -238,7 +239,7 @@ pub(crate) fn file_target<'a>(columns: impl Iterator<Item = (&'a str, &'a Column
     let field = |(name, column_type): (&str, &ColumnType)| {
         let field = Field::new(name, column_type.to_arrow(), true);
         Arc::new(if *column_type == ColumnType::Json {
-            scan::as_json(field)
+            as_json(field)
         } else {
             field
         })

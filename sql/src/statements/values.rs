@@ -14,8 +14,9 @@ use datafusion::sql::sqlparser::ast::{Expr, Value};
 use upfuse_storage::{ColumnDefinition, ColumnType};
 use upfuse_syntax::{self as parse, Cell, Dialect};
 
-use super::{Converter, DefaultValue};
+use super::DefaultValue;
 use crate::context::Context;
+use crate::convert::Converter;
 use crate::error::{Result, invalid};
 use crate::plan::Planner;
 

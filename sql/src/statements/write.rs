@@ -14,6 +14,7 @@ use super::conflict::Upsert;
 use super::matcher::{Matcher, Targets};
 use super::shape::{self, Shape, find_column};
 use super::{Run, direct, values};
+use crate::batches::no_columns;
 use crate::context::Context;
 use crate::error::{Failure, Result, failure, invalid, not_found};
 use crate::plan::{Order, Planned, Planner};
@@ -192,7 +193,7 @@ fn literal_rows(
 ) -> Result<(Rows, Targets)> {
     let width = rows[0].len();
     if width == 0 && matches!(matcher.columns, Columns::All) {
-        return Ok((Rows::of_batch(scan::no_columns(rows.len())?), Vec::new()));
+        return Ok((Rows::of_batch(no_columns(rows.len())?), Vec::new()));
     }
     let table_names = matcher
         .definition

@@ -173,7 +173,7 @@ impl Call<'_> {
     pub(super) fn field_of(&self, value: &Expr) -> Result<Field> {
         let plain = field(self.typing.type_of(value)?);
         Ok(match json::is_json(self.typing, value) {
-            true => crate::scan::as_json(plain),
+            true => crate::batches::as_json(plain),
             false => plain,
         })
     }

@@ -7,10 +7,10 @@ use datafusion::logical_expr::{Expr, lit};
 use super::call::{Call, field};
 use super::numbers::fraction;
 use super::{Aggregate, SEPARATED};
+use crate::batches::as_json;
 use crate::error::{Result, invalid};
 use crate::functions::aggregate::{Reduction, positive_nan};
 use crate::meaning::json;
-use crate::scan::as_json;
 
 #[rustfmt::skip]
 pub(super) const AGGREGATES: &[Aggregate] = &[

@@ -38,8 +38,8 @@ use datafusion::optimizer::AnalyzerRule;
 use self::expressions::Place;
 use self::references::holds_subquery;
 use self::rows::Rows;
-use super::names::internal_name;
 use crate::error::{invalid, unsupported};
+use crate::internal_names::internal_name;
 use crate::meaning::must_wait;
 
 #[derive(Debug)]

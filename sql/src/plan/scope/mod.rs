@@ -18,8 +18,8 @@ use datafusion::sql::sqlparser::ast::{
 pub(super) use self::outer::{resolve, split_outer_field};
 use upfuse_syntax::{bound_depth, call};
 
-use super::names::internal_name;
 use crate::error::{Result, invalid, not_found};
+use crate::internal_names::internal_name;
 use crate::scan::HIDDEN_COLUMNS;
 
 pub(super) fn is_hidden(name: &str) -> bool {

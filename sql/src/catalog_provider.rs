@@ -8,13 +8,13 @@ use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
 use upfuse_storage::TableName;
 use upfuse_syntax as parse;
 
-use super::{RandomTable, StoredTable, is_random};
 use crate::Database;
 use crate::context::{Context, OpenFiles};
 use crate::error::Result;
 use crate::plan::Planner;
 use crate::reads::Reads;
 use crate::runtime::Interrupt;
+use crate::scan::{RandomTable, StoredTable, is_random};
 use crate::settings::Settings;
 use crate::threads::blocking;
 
@@ -119,7 +119,5 @@ fn source(database: &Database, name: &TableName) -> Result<Option<Arc<dyn TableP
     if !is_random(&definition) {
         return Ok(Some(Arc::new(StoredTable::named(state, schema))));
     }
-    let mut random = RandomTable::new(&definition, &None);
-    random.schema = schema;
-    Ok(Some(Arc::new(random)))
+    Ok(Some(Arc::new(RandomTable::named(&definition, schema))))
 }
