@@ -26,6 +26,7 @@ mod memory;
 mod outcome;
 mod plan;
 mod reads;
+mod resolve;
 mod runtime;
 mod scan;
 mod session;

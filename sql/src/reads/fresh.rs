@@ -9,9 +9,10 @@ use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{ErrorKind, TableName};
 
 use super::point::CaughtUp;
-use super::{Caller, named, time};
+use super::{Caller, time};
 use crate::context::Context;
 use crate::error::{Failure, Result, failure};
+use crate::resolve;
 
 const STALE_FORMS: &str = "To read what the mirror has, use FROM t AS OF TIMESTAMP time, AS OF \
     TIMESTAMP TIDB_BOUNDED_STALENESS(earliest, latest), START TRANSACTION READ ONLY AS OF TIMESTAMP \
@@ -24,7 +25,7 @@ pub(super) fn catch_up_for(caller: &Caller, query: &Query) -> Result<Option<Caug
         return Ok(None);
     }
     let catalog = database.storage.begin_at_known_commit()?;
-    let named = named::databases(query, &caller.settings.database, &catalog);
+    let named = resolve::databases(query, &caller.settings.database, &catalog);
     // No snapshot is held against VACUUM during the wait.
     drop(catalog);
     let live = |name: String| Some((database.live_mirror(&name)?, name));

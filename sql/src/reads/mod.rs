@@ -9,7 +9,6 @@
 
 mod external;
 mod fresh;
-mod named;
 mod past;
 mod point;
 mod settings;

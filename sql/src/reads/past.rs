@@ -10,9 +10,9 @@ use upfuse_storage::transaction::{CommitInfo, Rewound, Transaction};
 
 use super::point::Snapshot;
 use super::time::{self, Span, shown};
-use super::{Caller, fresh, named};
-use crate::Database;
+use super::{Caller, fresh};
 use crate::error::{Failure, Result, failure, invalid};
+use crate::{Database, resolve};
 
 /// A clock's offset is measured over a network, so a time that is this little ahead may already
 /// have passed on the source. It is waited for, and not refused.
@@ -55,7 +55,7 @@ impl Clocks {
         }
         let mut needed: Vec<String> = offsets_us.keys().cloned().collect();
         if let Some((query, current)) = query.filter(|_| !needed.is_empty()) {
-            let named = named::databases(query, current, head);
+            let named = resolve::databases(query, current, head);
             needed.retain(|mirror| named.contains(mirror));
         }
         let offset_us = needed.first().map_or(0, |first| offsets_us[first]);
