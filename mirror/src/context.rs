@@ -13,19 +13,28 @@ use super::state::{Fence, database_name};
 /// In a list of tables, all of them.
 pub(super) const ALL_TABLES: &str = "*";
 
+/// What to mirror, and how.
 #[derive(Clone)]
-pub(crate) struct MirrorOptions {
-    /// `None` keeps what the last run had, here and in the next two.
+pub struct MirrorOptions {
+    /// The tables to mirror; `*` is all. `None` keeps the last run's, here and in the next two.
     pub tables: Option<Vec<String>>,
+    /// Each `table` or `table.column` to leave out.
     pub excluded: Option<Vec<String>>,
+    /// Each `table.column` to mirror as the source prints it.
     pub as_text: Option<Vec<String>>,
+    /// Tables to copy again; `*` restarts the whole mirror.
     pub resync: Vec<String>,
+    /// Connections that copy at the same time.
     pub workers: usize,
+    /// Key ranges to cut each table into. `None` goes by its size.
     pub chunks_per_table: Option<usize>,
     /// A batch closes with the transaction that brings it to this many logged rows.
     pub batch_size: u64,
+    /// A batch closes once its first change is this old.
     pub batch_age: Duration,
+    /// End once all that the source had at the start is applied.
     pub until_caught_up: bool,
+    /// Receives progress messages and warnings.
     pub notes: Notes,
     /// Whether a failure goes to `notes`, because nobody waits for the mirror's end.
     pub notes_failure: bool,

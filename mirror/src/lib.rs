@@ -19,7 +19,7 @@ mod running;
 mod source;
 mod start;
 mod state;
-pub(crate) mod verify;
+pub mod verify;
 mod visible;
 
 use std::sync::Arc;
@@ -27,10 +27,10 @@ use std::thread::JoinHandle;
 
 use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
-pub(crate) use self::context::MirrorOptions;
-pub(crate) use self::copy::ranges::MAX_RANGES;
-pub(crate) use self::running::Mirror;
-pub(crate) use self::source::Notes;
+pub use self::context::MirrorOptions;
+pub use self::copy::ranges::MAX_RANGES;
+pub use self::running::Mirror;
+pub use self::source::Notes;
 use self::source::{Endpoint, Flavor, Selection, Source};
 
 fn open_source(

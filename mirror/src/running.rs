@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use upfuse_sql::Database;
 use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, MirrorStatus};
-use upfuse_storage::{Cancel, Error, ErrorKind, Result};
+use upfuse_storage::{Cancel, Database, Error, ErrorKind, Result};
 
 use super::context::{Context, MirrorOptions, backoff};
 use super::driver::{Driver, note_outage};
@@ -13,8 +12,7 @@ use super::source::{Endpoint, Fault};
 use super::start::{Claim, claim, restore_times};
 
 /// The mirror of one source. Dropping it stops it.
-pub(crate) struct Mirror {
-    database: Database,
+pub struct Mirror {
     context: Arc<Context>,
     thread: Option<JoinHandle<Result<()>>>,
 }
@@ -27,16 +25,14 @@ impl Mirror {
         options: MirrorOptions,
         cancel: Cancel,
     ) -> Result<Self> {
-        let (storage, endpoint) = (database.storage.clone(), Endpoint::parse(url)?);
+        let (storage, endpoint) = (database.clone(), Endpoint::parse(url)?);
         Ok(Self {
-            database: database.clone(),
             context: Arc::new(Context::new(storage, endpoint, options, cancel)),
             thread: None,
         })
     }
 
     /// The name of the database that would mirror `url`.
-    #[cfg(feature = "server")]
     pub fn name_of(url: &str) -> Result<String> {
         Ok(super::state::database_name(&Endpoint::parse(url)?).to_owned())
     }
@@ -46,6 +42,7 @@ impl Mirror {
         &self.context.database
     }
 
+    /// Its progress at this moment.
     pub fn status(&self) -> MirrorStatus {
         self.context.live.status()
     }
@@ -66,7 +63,10 @@ impl Mirror {
             }
             claimed => Ok(claimed.map_err(Fault::into_error)?),
         };
-        self.database.register_mirror(context.live.clone());
+        context
+            .storage
+            .live_mirrors()
+            .register(context.live.clone());
         self.thread = Some(super::spawn("upfuse-mirror", move || {
             let run = std::panic::AssertUnwindSafe(|| run(&context, claimed));
             let outcome = std::panic::catch_unwind(run).unwrap_or_else(|_| Err(super::panicked()));
@@ -82,6 +82,7 @@ impl Mirror {
         Ok(())
     }
 
+    /// Whether [`Self::wait`] would return at once.
     pub fn has_ended(&self) -> bool {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
@@ -103,7 +104,7 @@ impl Drop for Mirror {
     fn drop(&mut self) {
         self.context.cancel.cancel();
         let _ = self.wait();
-        self.database.unregister_mirror(self.name());
+        self.context.storage.live_mirrors().unregister(self.name());
     }
 }
 

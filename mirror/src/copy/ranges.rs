@@ -11,8 +11,8 @@ pub(super) const RANGES_PER_WORKER: usize = 8;
 const MIN_RANGE_ROWS: u64 = 5_000;
 /// Bounds what an interrupted copy loses.
 const MAX_RANGE_ROWS: u64 = 1_000_000;
-/// Each commit of a copy repeats its table's ranges.
-pub(crate) const MAX_RANGES: usize = 4096;
+/// The most key ranges in one table's copy. Each commit of the copy stores them all.
+pub const MAX_RANGES: usize = 4096;
 
 /// How many ranges suit a table of `rows`, among tables of `all_rows`.
 pub(crate) fn range_count(rows: u64, all_rows: u64, workers: usize) -> usize {

@@ -26,7 +26,7 @@ pub(super) use self::table::{
 pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
 
 /// Receives what a mirror has to tell, a sentence at a time.
-pub(crate) type Notes = Arc<dyn Fn(&str) + Send + Sync>;
+pub type Notes = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// What went wrong, by what the mirror does next.
 #[derive(Clone, Debug)]

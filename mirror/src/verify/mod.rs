@@ -24,20 +24,25 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 /// One thing in which the mirror differs from the source, or may.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Difference {
+pub struct Difference {
+    /// The table, as the source names it.
     pub table: String,
     /// The row's key, or all of it if the table has none. `None` if this is about the table.
     pub key: Option<String>,
+    /// The difference, in words.
     pub what: String,
 }
 
 /// What was compared.
 #[derive(Debug, Default)]
-pub(crate) struct Verdict {
-    /// As the source writes it.
+pub struct Verdict {
+    /// The position of both sides, as the source writes it.
     pub position: String,
+    /// Tables whose rows were compared.
     pub tables: u64,
+    /// The source's rows in those tables.
     pub rows: u64,
+    /// How many differences were reported.
     pub differences: u64,
     /// Tables that await a copy, or cannot be copied.
     pub not_compared: u64,
@@ -46,10 +51,10 @@ pub(crate) struct Verdict {
 }
 
 /// Takes the differences as they are found.
-pub(crate) type Report<'a> = &'a mut dyn FnMut(&[Difference]) -> Result<()>;
+pub type Report<'a> = &'a mut dyn FnMut(&[Difference]) -> Result<()>;
 
 /// Compares the mirror in `database` with the source at `url`, on `workers` connections.
-pub(crate) fn verify(
+pub fn verify(
     database: &Database,
     url: &str,
     workers: usize,
