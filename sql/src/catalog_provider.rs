@@ -8,21 +8,21 @@ use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
 use upfuse_storage::TableName;
 use upfuse_syntax as parse;
 
-use crate::Database;
 use crate::context::{Context, OpenFiles};
+use crate::database_state::DatabaseState;
 use crate::error::Result;
 use crate::plan::Planner;
 use crate::reads::Reads;
 use crate::runtime::Interrupt;
+use crate::runtime::blocking;
 use crate::scan::{RandomTable, StoredTable, is_random};
 use crate::settings::Settings;
-use crate::threads::blocking;
 
 #[derive(Debug)]
-pub(crate) struct Catalog(Database);
+pub(crate) struct Catalog(Arc<DatabaseState>);
 
 impl Catalog {
-    pub(crate) fn new(database: Database) -> Self {
+    pub(crate) fn new(database: Arc<DatabaseState>) -> Self {
         Self(database)
     }
 }
@@ -54,7 +54,7 @@ impl CatalogProvider for Catalog {
 
 #[derive(Debug)]
 struct Tables {
-    database: Database,
+    database: Arc<DatabaseState>,
     name: String,
 }
 
@@ -85,7 +85,7 @@ impl SchemaProvider for Tables {
     }
 }
 
-fn source(database: &Database, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
+fn source(database: &DatabaseState, name: &TableName) -> Result<Option<Arc<dyn TableProvider>>> {
     let transaction = database.storage.begin()?;
     let Some(entry) = transaction.entry(name) else {
         return Ok(None);
@@ -96,6 +96,7 @@ fn source(database: &Database, name: &TableName) -> Result<Option<Arc<dyn TableP
             transaction,
             settings: &Settings::default(),
             interrupt: &Interrupt::default(),
+            admission: None,
             files: &OpenFiles::default(),
             given: &[],
             reads: &Reads::default(),

@@ -6,23 +6,26 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
 use upfuse_formats::input::{Input, InputOptions};
 use upfuse_storage::replace::{WriteMode, WriteRequest};
 use upfuse_storage::transaction::{TableState, Transaction};
 use upfuse_storage::{Cancel, TableName};
 use upfuse_syntax::Name;
 
-use super::Database;
-use super::error::Result;
-use super::reads::Reads;
-use super::runtime::Interrupt;
-use super::settings::Settings;
+use crate::database_state::DatabaseState;
+use crate::error::Result;
+use crate::reads::{Caller, Reader, Reads};
+use crate::runtime::{AdmissionControl, Interrupt};
+use crate::settings::Settings;
 
 pub(crate) struct Context<'a> {
-    pub database: &'a Database,
+    pub database: &'a DatabaseState,
     pub transaction: Transaction,
     pub settings: &'a Settings,
     pub interrupt: &'a Interrupt,
+    /// Absent if queries never have to queue.
+    pub admission: Option<&'a Arc<dyn AdmissionControl>>,
     pub files: &'a OpenFiles,
     /// Rows that the statement has made for its own queries to read, by name.
     pub given: &'a [(String, Arc<dyn TableProvider>)],
@@ -42,7 +45,7 @@ pub(crate) enum InsertId {
     /// The first value that it generated.
     Generated(u64),
     /// It generated none, and this is the value of its last row.
-    Given(#[cfg_attr(not(feature = "server"), allow(dead_code))] u64),
+    Given(u64),
 }
 
 /// The files that a statement has opened. It keeps them when it runs again, because standard
@@ -61,6 +64,29 @@ impl Context<'_> {
 
     pub(crate) fn table(&self, name: &Name) -> Result<TableState> {
         Ok(self.transaction.table(&self.resolve(name))?)
+    }
+
+    /// Where to look up a table or view. `None` is the statement's own transaction.
+    pub(crate) fn transaction_for(&self, name: &TableName) -> Result<Option<Transaction>> {
+        self.reads.transaction_for(&self.reader(), name)
+    }
+
+    /// The value of `@@name`, if it describes read times and no setting holds it.
+    pub(crate) fn read_variable(&self, name: &str) -> Result<Option<ScalarValue>> {
+        self.reads.variable(&self.reader(), name)
+    }
+
+    fn reader(&self) -> Reader<'_> {
+        Reader {
+            caller: Caller {
+                database: self.database,
+                settings: self.settings,
+                interrupt: self.interrupt,
+                admission: self.admission,
+            },
+            transaction: &self.transaction,
+            started_us: self.started_us,
+        }
     }
 
     /// A write under this session's settings. `statement` is what `system.replace_log` shows.

@@ -13,12 +13,14 @@
 
 mod batches;
 mod catalog_provider;
-pub(crate) mod client;
+mod client;
 mod context;
 mod convert;
 mod database;
+mod database_state;
 mod dml;
 mod error;
+pub mod frontend;
 mod functions;
 mod internal_names;
 mod meaning;
@@ -33,22 +35,8 @@ mod session;
 mod settings;
 mod statements;
 mod system;
-mod threads;
 mod wording;
 
 pub use database::Database;
-#[cfg(feature = "server")]
-pub(crate) use functions::json::printed_as_mysql;
 pub use outcome::{Outcome, RowStream};
-pub(crate) use parse::StatementSplitter;
-pub use parse::check_syntax;
-#[cfg(feature = "server")]
-pub(crate) use parse::mysql::{Outline, Parameter};
-#[cfg(feature = "mirror")]
-pub(crate) use reads::now_us;
-#[cfg(feature = "server")]
-pub(crate) use runtime::{Turn, Turns};
-#[cfg(feature = "server")]
-pub(crate) use session::Status;
 pub use session::{Canceller, Session};
-pub(crate) use statements::{ReplaceFiles, ReplacedFiles};

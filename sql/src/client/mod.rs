@@ -1,61 +1,20 @@
-//! What sets the session of a server's client apart: MySQL's variables, the folder that its files
-//! are confined to, and a view of the other connections.
+//! The state that only a MySQL client's session has: MySQL's variables, and what the server
+//! supplies for its connection.
 
-#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]
-
-mod files;
+mod connection;
 mod modes;
 mod variables;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::common::ScalarValue;
-
-pub(crate) use self::files::FileGuard;
-pub(crate) use upfuse_syntax::Victim;
 use upfuse_syntax::mysql::Quoting;
 
-/// Clients choose their features by the leading number.
-pub(crate) const SERVER_VERSION: &str = concat!("8.4.0-upfuse-", env!("CARGO_PKG_VERSION"));
+pub use self::connection::{Connections, FileAccess, Peer, ProcessInfo};
 
-/// What the server says of one connection. It never changes.
-pub(crate) struct Peer {
-    pub id: u32,
-    pub user: &'static str,
-    /// The collation that the client named as it logged in.
-    pub login_collation: String,
-    pub max_packet_bytes: usize,
-    pub max_connections: usize,
-    pub statement_timeout: Option<Duration>,
-    pub files: Arc<FileGuard>,
-    pub connections: Arc<dyn Connections>,
-}
-
-/// The server's open connections.
-pub(crate) trait Connections: Send + Sync {
-    fn list(&self) -> Vec<ProcessInfo>;
-
-    /// Stops a connection's statement, and with it the connection unless `only_statement`.
-    /// Returns whether there is such a connection or query.
-    fn kill(&self, victim: &Victim, only_statement: bool) -> bool;
-}
-
-/// A row of SHOW PROCESSLIST.
-pub(crate) struct ProcessInfo {
-    pub id: u32,
-    pub user: &'static str,
-    pub host: String,
-    pub database: String,
-    /// Since the statement began, or since the last one ended.
-    pub elapsed: Duration,
-    /// Empty while the connection is idle.
-    pub state: &'static str,
-    /// The start of the running statement.
-    pub statement: Option<String>,
-    pub query_id: Option<String>,
-}
+/// The version that MySQL clients are told. They choose their features by the leading number.
+pub const SERVER_VERSION: &str = concat!("8.4.0-upfuse-", env!("CARGO_PKG_VERSION"));
 
 /// The part of a session's settings that only a client has.
 #[derive(Clone)]
@@ -94,7 +53,7 @@ impl Client {
         }
     }
 
-    /// The value of one of MySQL's functions that tell of the connection.
+    /// The value of one of MySQL's functions that describe the connection.
     pub(crate) fn function(&self, name: &str) -> Option<ScalarValue> {
         let text = |text: String| ScalarValue::Utf8View(Some(text));
         Some(match name {

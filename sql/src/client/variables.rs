@@ -13,9 +13,9 @@ use crate::error::{Result, invalid, unsupported};
 
 /// What a variable can be set to.
 #[derive(Clone, Copy, PartialEq)]
-enum Takes {
+enum Kind {
     /// Only the value that it has.
-    Same,
+    Fixed,
     Flag,
     Count,
     /// 1 to 65,535.
@@ -30,7 +30,7 @@ enum Takes {
     Text,
 }
 
-use Takes::{Charset, Collation, Count, Engine, Flag, Isolation, Modes, Same, Step, Text};
+use Kind::{Charset, Collation, Count, Engine, Fixed, Flag, Isolation, Modes, Step, Text};
 
 const COLLATION: &str = "utf8mb4_bin";
 const ISOLATION_LEVELS: [&str; 4] = [
@@ -40,8 +40,8 @@ const ISOLATION_LEVELS: [&str; 4] = [
     "SERIALIZABLE",
 ];
 
-/// Name, default and what it takes. Those that [`Client`] does not read cannot change a result.
-const VARIABLES: &[(&str, &str, Takes)] = &[
+/// Name, default and kind. Those that [`Client`] does not read cannot change a result.
+const VARIABLES: &[(&str, &str, Kind)] = &[
     ("auto_increment_increment", "1", Step),
     ("auto_increment_offset", "1", Step),
     ("autocommit", "1", Flag),
@@ -50,49 +50,49 @@ const VARIABLES: &[(&str, &str, Takes)] = &[
     ("character_set_database", "utf8mb4", Charset),
     ("character_set_results", "utf8mb4", Charset),
     ("character_set_server", "utf8mb4", Charset),
-    ("character_set_system", "utf8mb4", Same),
+    ("character_set_system", "utf8mb4", Fixed),
     ("collation_connection", COLLATION, Collation),
-    ("collation_database", COLLATION, Same),
-    ("collation_server", COLLATION, Same),
+    ("collation_database", COLLATION, Fixed),
+    ("collation_server", COLLATION, Fixed),
     ("default_storage_engine", "FUSE", Engine),
     ("foreign_key_checks", "1", Flag),
-    ("init_connect", "", Same),
+    ("init_connect", "", Fixed),
     ("innodb_lock_wait_timeout", "50", Count),
     ("interactive_timeout", "28800", Count),
-    ("license", "Apache-2.0", Same),
+    ("license", "Apache-2.0", Fixed),
     ("lock_wait_timeout", "31536000", Count),
-    ("lower_case_table_names", "2", Same),
-    ("max_allowed_packet", "", Same),
-    ("max_connections", "", Same),
+    ("lower_case_table_names", "2", Fixed),
+    ("max_allowed_packet", "", Fixed),
+    ("max_connections", "", Fixed),
     ("max_execution_time", "0", Count),
-    ("net_buffer_length", "16384", Same),
+    ("net_buffer_length", "16384", Fixed),
     ("net_read_timeout", "60", Count),
     ("net_write_timeout", "60", Count),
-    ("performance_schema", "0", Same),
-    ("read_only", "0", Same),
+    ("performance_schema", "0", Fixed),
+    ("read_only", "0", Fixed),
     ("session_track_schema", "0", Flag),
     ("session_track_system_variables", "", Text),
-    ("socket", "", Same),
-    ("sql_auto_is_null", "0", Same),
+    ("socket", "", Fixed),
+    ("sql_auto_is_null", "0", Fixed),
     ("sql_log_bin", "0", Flag),
     ("sql_mode", modes::DEFAULT, Modes),
     ("sql_notes", "1", Flag),
-    ("sql_quote_show_create", "1", Same),
-    ("sql_safe_updates", "0", Same),
-    ("sql_select_limit", "18446744073709551615", Same),
+    ("sql_quote_show_create", "1", Fixed),
+    ("sql_safe_updates", "0", Fixed),
+    ("sql_select_limit", "18446744073709551615", Fixed),
     ("sql_warnings", "0", Flag),
-    ("system_time_zone", "UTC", Same),
+    ("system_time_zone", "UTC", Fixed),
     ("transaction_isolation", "REPEATABLE-READ", Isolation),
     ("transaction_read_only", "0", Flag),
     ("unique_checks", "1", Flag),
-    ("version", SERVER_VERSION, Same),
-    ("version_comment", "upfuse", Same),
-    ("version_compile_machine", std::env::consts::ARCH, Same),
-    ("version_compile_os", std::env::consts::OS, Same),
+    ("version", SERVER_VERSION, Fixed),
+    ("version_comment", "upfuse", Fixed),
+    ("version_compile_machine", std::env::consts::ARCH, Fixed),
+    ("version_compile_os", std::env::consts::OS, Fixed),
     ("wait_timeout", "28800", Count),
 ];
 
-fn find(name: &str) -> Option<(&'static str, &'static str, Takes)> {
+fn find(name: &str) -> Option<(&'static str, &'static str, Kind)> {
     let name = match name {
         "tx_isolation" => "transaction_isolation",
         "tx_read_only" => "transaction_read_only",
@@ -114,8 +114,8 @@ impl Client {
 
     /// Names and values, as SHOW VARIABLES spells them.
     pub(crate) fn variables(&self) -> impl Iterator<Item = (String, String)> {
-        VARIABLES.iter().filter_map(|&(name, _, takes)| {
-            let value = match (takes, self.variable(name)?) {
+        VARIABLES.iter().filter_map(|&(name, _, kind)| {
+            let value = match (kind, self.variable(name)?) {
                 (Flag, value) if value == "1" => "ON".to_owned(),
                 (Flag, _) => "OFF".to_owned(),
                 (_, value) => value,
@@ -134,11 +134,11 @@ impl Client {
             self.next_isolation = value.map(str::to_owned);
             return Ok(true);
         }
-        let Some((name, _, takes)) = find(name) else {
+        let Some((name, _, kind)) = find(name) else {
             return Ok(false);
         };
         match value {
-            Some(value) => _ = self.given.insert(name, self.checked(name, takes, value)?),
+            Some(value) => _ = self.given.insert(name, self.checked(name, kind, value)?),
             None => _ = self.given.remove(name),
         }
         self.autocommit = self.count("autocommit") == Some(1);
@@ -148,7 +148,7 @@ impl Client {
         Ok(true)
     }
 
-    fn checked(&self, name: &str, takes: Takes, value: &str) -> Result<String> {
+    fn checked(&self, name: &str, kind: Kind, value: &str) -> Result<String> {
         const MAX_VALUE_BYTES: usize = 1024;
         let expected = |values| invalid(format!("{name} must be {values}, not '{value:.80}'"));
         let word = value.to_lowercase();
@@ -158,9 +158,9 @@ impl Client {
             other => other,
         };
         let current = self.variable(name).unwrap_or_default();
-        match (takes, plain) {
-            (Same, _) if current.eq_ignore_ascii_case(plain) => Ok(current),
-            (Same, _) => Err(unsupported(format!("{name} is a read only variable"))),
+        match (kind, plain) {
+            (Fixed, _) if current.eq_ignore_ascii_case(plain) => Ok(current),
+            (Fixed, _) => Err(unsupported(format!("{name} is a read only variable"))),
             (Flag, "0" | "1") => Ok(plain.to_owned()),
             (Flag, _) => Err(expected("1 or 0")),
             (Count, _) if word.parse::<u32>().is_ok() => Ok(word),
@@ -168,13 +168,13 @@ impl Client {
             (Step, _) if word.parse::<NonZeroU16>().is_ok() => Ok(word),
             (Step, _) => Err(expected("a number from 1 to 65535")),
             (Charset, "binary" | "null") if name == "character_set_results" => Ok(current),
-            (Charset, _) => check_charset(value).map(|()| current),
+            (Charset, _) => Ok(check_charset(value).map(|()| current)?),
             // Some drivers cannot connect without repeating the collation of their login, which
-            // is only a wish.
+            // is only a preference.
             (Collation, _) if !self.has_run_a_statement && word == self.peer.login_collation => {
                 Ok(current)
             }
-            (Collation, _) => check_collation(value).map(|()| current),
+            (Collation, _) => Ok(check_collation(value).map(|()| current)?),
             (Engine, "fuse" | "innodb" | "myisam" | "memory") => Ok(value.to_owned()),
             (Engine, _) => Err(expected("FUSE")),
             (Isolation, _) if ISOLATION_LEVELS.contains(&&*value.to_uppercase()) => {

@@ -40,7 +40,6 @@ use upfuse_syntax::{Dialect, call};
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found};
-use super::reads;
 use super::settings::{Settings, Zone};
 
 const DATABASE: &[&str] = &["database", "current_database", "current_schema", "schema"];
@@ -79,9 +78,7 @@ impl<'a> Environment<'a> {
             .settings
             .ok_or_else(|| invalid(format!("{variable} cannot be used here")))?;
         if let Some(setting) = variable.strip_prefix("@@") {
-            let of_reads = self
-                .context
-                .map(|context| reads::variable(context, setting));
+            let of_reads = self.context.map(|context| context.read_variable(setting));
             let of_reads = of_reads.transpose()?.flatten();
             return of_reads.map_or_else(|| settings.value(setting), Ok);
         }

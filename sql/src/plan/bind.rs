@@ -159,7 +159,7 @@ impl<'a> Planner<'a> {
             }
             let elsewhere = match point {
                 Some(_) => None,
-                None => context.reads.transaction_for(context, &table)?,
+                None => context.transaction_for(&table)?,
             };
             let entry = elsewhere
                 .as_ref()

@@ -64,11 +64,10 @@ impl Planned {
 
     /// Starts the query.
     pub(crate) fn run(&self, context: &Context, order: Order) -> Result<RowStream> {
-        self.executable(context, order)?.start(context.interrupt)
+        self.executable(context, order)?.start(context)
     }
 
     /// The columns that [`run`](Self::run) would give.
-    #[cfg(feature = "server")]
     pub(crate) fn schema(&self, context: &Context) -> Result<SchemaRef> {
         Ok(self.named(self.analyzed(context)?.schema().fields()))
     }
@@ -149,7 +148,7 @@ impl Planned {
         }
         self.require_end()?;
         executable
-            .start(context.interrupt)?
+            .start(context)?
             .blocking()
             .try_for_each(|batch| batch.map(drop))?;
         Ok(DisplayableExecutionPlan::with_metrics(plan.as_ref())
@@ -185,7 +184,7 @@ impl Planned {
             schema: self.named(plan.schema().fields()),
             plan,
             task,
-            takes_turns: context.interrupt.turns.is_some() && reads_rows(&self.plan)?,
+            takes_turns: context.admission.is_some() && reads_rows(&self.plan)?,
             fallback: (order == Order::Any).then(|| (state, self.plan.clone())),
         })
     }
@@ -270,15 +269,15 @@ pub(super) fn is_endless(plan: &LogicalPlan) -> Result<bool> {
 }
 
 impl Executable {
-    fn start(self, interrupt: &Interrupt) -> Result<RowStream> {
+    fn start(self, context: &Context) -> Result<RowStream> {
         let schema = self.schema.clone();
         let (sender, batches) = mpsc::channel(QUEUED_BATCHES);
-        let turns = interrupt.turns.clone().filter(|_| self.takes_turns);
+        let turns = context.admission.cloned().filter(|_| self.takes_turns);
         let producer = runtime()?.spawn(self.produce(Outlet::new(sender, turns)));
         let running = Running {
             batches,
             producer,
-            interrupt: interrupt.clone(),
+            interrupt: context.interrupt.clone(),
         };
         let rows = futures::stream::try_unfold(running, |mut running| async {
             Ok(running.next().await?.map(|batch| (batch, running)))

@@ -176,7 +176,9 @@ impl ExpressionCompiler for ClusterCompiler {
         &self,
         text: &str,
         columns: &SchemaRef,
-    ) -> crate::Result<Arc<dyn Fn(&RecordBatch) -> crate::Result<ArrayRef> + Send + Sync>> {
+    ) -> upfuse_storage::Result<
+        Arc<dyn Fn(&RecordBatch) -> upfuse_storage::Result<ArrayRef> + Send + Sync>,
+    > {
         let stored = parse::Stored::read(text);
         let place = format!("cluster expression {}", stored.text);
         let planner = Planner::detached().in_dialect(stored.dialect);

@@ -7,22 +7,25 @@ use arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
 use tokio::sync::mpsc::Sender;
 
-use crate::runtime::{Turn, Turns};
+use crate::runtime::{AdmissionControl, Permit};
 
 /// How long a query keeps its turn while its reader takes no rows.
 const PATIENCE: Duration = Duration::from_millis(20);
 
 pub(super) struct Outlet {
     /// Before the sender, so that the turn is free by the time the reader sees the last row.
-    turn: Option<Box<dyn Turn>>,
-    turns: Option<Arc<dyn Turns>>,
+    turn: Option<Box<dyn Permit>>,
+    turns: Option<Arc<dyn AdmissionControl>>,
     is_alone: bool,
     sender: Sender<RecordBatch>,
     has_sent: bool,
 }
 
 impl Outlet {
-    pub(super) fn new(sender: Sender<RecordBatch>, turns: Option<Arc<dyn Turns>>) -> Self {
+    pub(super) fn new(
+        sender: Sender<RecordBatch>,
+        turns: Option<Arc<dyn AdmissionControl>>,
+    ) -> Self {
         Self {
             turn: None,
             turns,
@@ -35,7 +38,7 @@ impl Outlet {
     pub(super) async fn take_turn(&mut self) {
         if let Some(turns) = &self.turns {
             self.turn = None;
-            self.turn = Some(turns.take(self.is_alone).await);
+            self.turn = Some(turns.acquire(self.is_alone).await);
         }
     }
 

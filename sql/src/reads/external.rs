@@ -1,36 +1,27 @@
-//! The external time: one read time for all connections, which only rises. And the TSOs that name it.
+//! The external time: one read time for all connections, which only moves forward.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use datafusion::common::ScalarValue;
 use upfuse_storage::transaction::Transaction;
-use upfuse_storage::{Error, ErrorKind};
-use upfuse_syntax::Cell;
+use upfuse_storage::{Cancel, Error, ErrorKind};
 
+use super::caller::{Caller, Reader};
 use super::past::{Clocks, Past};
-use super::settings::{EXTERNAL_READ, switch};
-use super::{Caller, time};
-use crate::Database;
-use crate::context::Context;
+use super::point::Point;
+use super::time;
+use crate::database_state::DatabaseState;
 use crate::error::{Failure, Result, failure, invalid};
-use crate::plan::cell_text;
-use crate::settings::Settings;
+use crate::settings::EXTERNAL_READ;
 
-const EXTERNAL_TIME: &str = "tidb_external_ts";
-/// Kept in the commits, so that it never falls, across restarts and processes.
+pub(crate) const EXTERNAL_TIME: &str = "tidb_external_ts";
+/// Kept in the commits, so that it never goes back, across restarts and processes.
 const PROPERTY: &str = "reads/external_time_us";
 
-/// What SET GLOBAL has changed in this process.
-#[derive(Default)]
-pub(crate) struct Globals {
-    reads_external: AtomicBool,
-}
-
-pub(super) fn is_enabled(database: &Database, settings: &Settings) -> bool {
-    let global = || database.read_globals.reads_external.load(Relaxed);
-    settings.reads.reads_external.unwrap_or_else(global)
+pub(super) fn is_enabled(caller: &Caller) -> bool {
+    let global = || caller.database.reads_external.load(Relaxed);
+    caller.settings.reads.reads_external.unwrap_or_else(global)
 }
 
 /// `None` until the time has been set.
@@ -53,41 +44,17 @@ fn stored_us(transaction: &Transaction) -> Result<Option<i64>> {
     stored.transpose().map_err(damaged)
 }
 
-/// Carries out SET GLOBAL, and says whether the variable is one of these. `None` is DEFAULT.
-pub(crate) fn set_global(context: &Context, name: &str, value: Option<&Cell>) -> Result<bool> {
-    let text = |value| cell_text(context, value);
-    match (name, value) {
-        (EXTERNAL_READ, value) => {
-            let is_on = value.map_or(Ok(false), |value| switch(&text(value)?))?;
-            let globals = &context.database.read_globals;
-            globals.reads_external.store(is_on, Relaxed);
-        }
-        (EXTERNAL_TIME, Some(value)) => {
-            raise(context, value).map_err(|failure| failure.at(EXTERNAL_TIME))?
-        }
-        (EXTERNAL_TIME, None) => return Err(invalid(format!("{name} cannot go back to 0"))),
-        _ => return Ok(false),
-    }
-    Ok(true)
-}
-
-fn raise(context: &Context, value: &Cell) -> Result<()> {
-    let storage = &context.database.storage;
-    let clocks = Clocks::of(context.database, &context.transaction, None)?;
-    let time_us = match value {
-        Cell::Expression(time) => {
-            let on_read_clock = Context {
-                transaction: context.transaction.clone(),
-                started_us: clocks.now_us,
-                ..*context
-            };
-            time::instant(&on_read_clock, time)?
-        }
-        value => time::of_text(context, &cell_text(context, value)?)?,
-    };
+/// Stores a later external time, in a commit of its own.
+pub(crate) fn advance_external_time(
+    database: &DatabaseState,
+    cancel: &Cancel,
+    clocks: &Clocks,
+    time_us: i64,
+) -> Result<()> {
+    let storage = &database.storage;
     clocks.require_passed(time_us)?;
     let is_conflict = |failure: &Failure| failure.0.kind() == ErrorKind::Conflict;
-    storage.retry(context.cancel(), is_conflict, || {
+    storage.retry(cancel, is_conflict, || {
         let transaction = storage.begin()?;
         if let Some(present_us) = stored_us(&transaction)?.filter(|present| *present > time_us) {
             return Err(invalid(format!(
@@ -102,20 +69,21 @@ fn raise(context: &Context, value: &Cell) -> Result<()> {
 }
 
 /// The value of `@@name`, if it is one of those that no setting holds.
-pub(crate) fn variable(context: &Context, name: &str) -> Result<Option<ScalarValue>> {
-    let name = name.to_lowercase();
+pub(super) fn variable(
+    reader: &Reader,
+    point: Option<&Point>,
+    name: &str,
+) -> Result<Option<ScalarValue>> {
+    let (database, name) = (reader.caller.database, name.to_lowercase());
     let (is_global, name) = match name.split_once('.') {
         Some((scope, name)) => (scope == "global", name),
         None => (false, name.as_str()),
     };
     let value = match name {
-        "tidb_current_ts" => time::to_tso(current_us(context)?),
-        EXTERNAL_TIME => stored_us(&context.database.storage.begin()?)?.map_or(0, time::to_tso),
-        EXTERNAL_READ if is_global => {
-            let globals = &context.database.read_globals;
-            globals.reads_external.load(Relaxed).into()
-        }
-        EXTERNAL_READ => is_enabled(context.database, context.settings).into(),
+        "tidb_current_ts" => time::to_tso(current_us(reader, point)?),
+        EXTERNAL_TIME => stored_us(&database.storage.begin()?)?.map_or(0, time::to_tso),
+        EXTERNAL_READ if is_global => database.reads_external.load(Relaxed).into(),
+        EXTERNAL_READ => is_enabled(&reader.caller).into(),
         _ => return Ok(None),
     };
     Ok(Some(value.into()))
@@ -125,18 +93,17 @@ pub(crate) fn variable(context: &Context, name: &str) -> Result<Option<ScalarVal
 ///
 /// A TSO counts whole milliseconds. Taking the next one, and waiting for it, makes sure that it
 /// comes after every earlier write and before every later one.
-fn current_us(context: &Context) -> Result<i64> {
-    let Some(running) = &context.reads.running else {
-        return Ok(context.started_us);
+fn current_us(reader: &Reader, point: Option<&Point>) -> Result<i64> {
+    let Some(point) = point else {
+        return Ok(reader.started_us);
     };
-    let point = &running.point;
     if let Some(past) = point.past().filter(|_| point.began_us().is_some()) {
         return Ok(past.time_us);
     }
     if let Some(current_us) = point.current_us.get() {
         return Ok(*current_us);
     }
-    let clocks = Clocks::of(context.database, &context.transaction, None)?;
+    let clocks = Clocks::of(reader.caller.database, reader.transaction, None)?;
     let next_us = (clocks.now_us / 1000 + 1) * 1000;
     std::thread::sleep(Duration::from_micros((next_us - clocks.now_us) as u64));
     Ok(*point.current_us.get_or_init(|| next_us))

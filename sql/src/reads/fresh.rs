@@ -6,11 +6,10 @@ use std::time::Duration;
 use datafusion::sql::sqlparser::ast::Query;
 use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, NotFresh};
 use upfuse_storage::transaction::Transaction;
+use upfuse_storage::util::now_us;
 use upfuse_storage::{ErrorKind, TableName};
 
-use super::point::CaughtUp;
-use super::{Caller, time};
-use crate::context::Context;
+use super::caller::{Caller, Reader};
 use crate::error::{Failure, Result, failure};
 use crate::resolve;
 
@@ -18,17 +17,26 @@ const STALE_FORMS: &str = "To read what the mirror has, use FROM t AS OF TIMESTA
     TIMESTAMP TIDB_BOUNDED_STALENESS(earliest, latest), START TRANSACTION READ ONLY AS OF TIMESTAMP \
     time, SET @@tidb_read_staleness = -60, or tidb_external_ts; system.mirror shows its safe time";
 
-/// Catches up the mirrors that a query names, side by side. `None` if it names none.
+/// Mirrors that were waited for before planning.
+pub(super) struct CaughtUp {
+    pub databases: Vec<String>,
+    /// When the wait began, on our clock.
+    pub asked_us: i64,
+    /// The one snapshot of them all, taken after it.
+    pub head: Transaction,
+}
+
+/// Catches up the mirrors that a query names, in parallel. `None` if it names none.
 pub(super) fn catch_up_for(caller: &Caller, query: &Query) -> Result<Option<CaughtUp>> {
-    let (database, asked_us) = (caller.database, time::now_us());
-    if database.live_mirrors().is_empty() {
+    let (database, asked_us) = (caller.database, now_us());
+    if database.storage.live_mirrors().all().is_empty() {
         return Ok(None);
     }
     let catalog = database.storage.begin_at_known_commit()?;
     let named = resolve::databases(query, &caller.settings.database, &catalog);
     // No snapshot is held against VACUUM during the wait.
     drop(catalog);
-    let live = |name: String| Some((database.live_mirror(&name)?, name));
+    let live = |name: String| Some((database.storage.live_mirrors().get(&name)?, name));
     let (mirrors, databases): (Vec<_>, Vec<_>) = named.into_iter().filter_map(live).unzip();
     if mirrors.is_empty() {
         return Ok(None);
@@ -59,7 +67,7 @@ pub(super) fn catch_up_all(caller: &Caller, mirrors: &[Arc<dyn LiveMirror>]) -> 
 }
 
 pub(super) fn catch_up(caller: &Caller, mirror: &dyn LiveMirror, timeout: Duration) -> Result<()> {
-    let _shown = caller.interrupt.waiting_for_source();
+    let _waiting = caller.admission.map(|control| control.waiting_for_source());
     let waited = mirror.catch_up(timeout, caller.interrupt.flag());
     waited.map_err(|why| not_fresh(caller, mirror, why))
 }
@@ -70,35 +78,43 @@ pub(super) fn not_fresh(caller: &Caller, mirror: &dyn LiveMirror, why: NotFresh)
     }
     let (name, timeout) = (mirror.database(), caller.settings.reads.timeout);
     let within = format!("within {timeout:?} (fresh_read_timeout)");
-    let cause = match why {
-        NotFresh::Stopped(reason) => format!("its mirror has stopped: {reason}"),
+    let (outcome, cause) = match why {
+        NotFresh::Stopped(reason) => ("failed", format!("its mirror has stopped: {reason}")),
         _ if mirror.status().phase == "copying" && mirror.safe_us().is_none() => {
             return first_copy(name);
         }
-        NotFresh::NoAnswer(None) => format!("its source did not answer {within}"),
-        NotFresh::NoAnswer(Some(error)) => format!("its source did not answer {within}: {error}"),
-        NotFresh::Behind | NotFresh::Cancelled => {
-            format!("the mirror did not catch up with its source {within}")
+        NotFresh::NoAnswer(error) => {
+            let error = error.map(|error| format!(": {error}")).unwrap_or_default();
+            (
+                "timed out",
+                format!("its source did not answer {within}{error}"),
+            )
         }
-    };
-    let outcome = if cause.contains(&within) {
-        "timed out"
-    } else {
-        "failed"
+        NotFresh::Behind | NotFresh::Cancelled => (
+            "timed out",
+            format!("the mirror did not catch up with its source {within}"),
+        ),
     };
     let message = format!("a fresh read of database {name} {outcome}: {cause}. {STALE_FORMS}");
     failure(ErrorKind::Io, message)
 }
 
 /// Columns come from what is stored. Only a table that is missing there is worth a wait.
-pub(super) fn describe(context: &Context, name: &TableName) -> Result<Option<Transaction>> {
-    let mirror = context.database.live_mirror(&name.database);
-    let Some(mirror) = mirror.filter(|_| context.transaction.entry(name).is_none()) else {
+pub(super) fn describe(reader: &Reader, name: &TableName) -> Result<Option<Transaction>> {
+    let mirror = reader
+        .caller
+        .database
+        .storage
+        .live_mirrors()
+        .get(&name.database);
+    let Some(mirror) = mirror.filter(|_| reader.transaction.entry(name).is_none()) else {
         return Ok(None);
     };
-    let timeout = context.settings.reads.timeout;
-    catch_up(&context.caller(), mirror.as_ref(), timeout)?;
-    Ok(Some(context.database.storage.begin_at_known_commit()?))
+    let timeout = reader.caller.settings.reads.timeout;
+    catch_up(&reader.caller, mirror.as_ref(), timeout)?;
+    Ok(Some(
+        reader.caller.database.storage.begin_at_known_commit()?,
+    ))
 }
 
 /// Fails for a table of which the mirror has no whole copy.
@@ -126,14 +142,4 @@ pub(super) fn first_copy(database: &str) -> Failure {
          system.mirror shows the progress"
     );
     failure(ErrorKind::Io, message)
-}
-
-impl Context<'_> {
-    pub(super) fn caller(&self) -> Caller<'_> {
-        Caller {
-            database: self.database,
-            settings: self.settings,
-            interrupt: self.interrupt,
-        }
-    }
 }

@@ -1,17 +1,17 @@
 //! The point at which a statement reads: fresh by default, in the past on request.
 //!
-//! The session calls [`Reads::enter`] before a statement, which picks a [`point::Point`] by the
+//! The session calls [`Reads::enter`] before a statement, which picks a [`Point`] by the
 //! statement's clauses, the open transaction and the settings. The planner then asks
-//! [`Reads::transaction_for`] for each table and view that it binds, so no read can get around it.
+//! [`Reads::transaction_for`] for each table and view that it binds, so no read bypasses it.
 //!
 //! Each mirror has a timeline of its own, on its source's clock, and all other databases share
 //! one. A time means one commit on each ([`past`]).
 
+mod caller;
 mod external;
 mod fresh;
 mod past;
 mod point;
-mod settings;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -19,46 +19,39 @@ mod time;
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use upfuse_storage::TableName;
 use upfuse_storage::transaction::Transaction;
-
-#[cfg(feature = "mirror")]
-pub(crate) use self::time::now_us;
-pub(crate) use external::{Globals, set_global, variable};
-pub(crate) use point::Used;
-pub(crate) use settings::{ReadSettings, SETTINGS};
-
 use upfuse_syntax::{Control, Statement};
 
-use self::past::{Clocks, Past};
-use self::point::Point;
-use self::time::Span;
-use super::Database;
-use super::context::{Context, OpenFiles};
-use super::error::{Result, invalid};
-use super::runtime::Interrupt;
-use super::settings::Settings;
+pub(crate) use self::caller::{Caller, Reader};
+pub(crate) use self::external::{EXTERNAL_TIME, advance_external_time};
+pub(crate) use self::past::Clocks;
+pub use self::point::ReadInfo;
+pub(crate) use self::time::{Span, from_tso, literal_text};
 
-/// What a session lends to [`Reads::enter`].
-pub(crate) struct Caller<'a> {
-    pub database: &'a Database,
-    pub settings: &'a Settings,
-    pub interrupt: &'a Interrupt,
-}
+use self::past::Past;
+use self::point::Point;
+use crate::database_state::DatabaseState;
+use crate::error::{Result, invalid};
+
+/// Evaluates a statement's `AS OF` times to one span, given the newest commit and the value of
+/// `now()`. That may take the planner, so the session supplies it.
+pub(crate) type EvaluateTimes = fn(&Caller, &Transaction, i64, &[Expr]) -> Result<Span>;
 
 /// How one session reads. Outside a statement it only describes what is stored.
 #[derive(Default)]
 pub(crate) struct Reads {
     running: Option<Running>,
     /// The point of the open transaction, if all its statements share one.
-    held: Option<Arc<Point>>,
+    pinned: Option<Arc<Point>>,
     /// What SET TRANSACTION has chosen for the next transaction.
     pending: Option<Arc<Point>>,
     has_written: bool,
     /// Set while a query is planned only to learn its columns.
     is_describing: Cell<bool>,
-    last: Vec<Used>,
+    last: Vec<ReadInfo>,
 }
 
 #[derive(Default)]
@@ -69,24 +62,33 @@ struct Running {
     writes: bool,
     /// The newest commit, if choosing the point has already asked the store for it.
     head: Option<Transaction>,
-    /// Whether it has asked for a table, even in vain.
-    has_asked: Cell<bool>,
-    used: RefCell<Vec<Used>>,
+    /// Whether it has looked up a table, found or not.
+    has_looked_up: Cell<bool>,
+    used: RefCell<Vec<ReadInfo>>,
 }
 
 impl Reads {
+    /// For a statement that reads the present, whatever its session has chosen.
+    pub(crate) fn fresh() -> Self {
+        Self {
+            running: Some(Running::default()),
+            ..Self::default()
+        }
+    }
+
     /// Picks the statement's point, and gives the statement that is left to run.
     pub(crate) fn enter(
         &mut self,
         caller: &Caller,
         statement: Statement,
         in_transaction: bool,
+        evaluate: EvaluateTimes,
     ) -> Result<Statement> {
-        self.follow(in_transaction);
+        self.forget_ended_transaction(in_transaction);
         let (times, statement) = match statement {
             Statement::AsOf { times, statement } => (times, *statement),
             Statement::TransactionAsOf { begins, time } => {
-                return self.choose_for_transaction(caller, begins, &time);
+                return self.choose_for_transaction(caller, begins, &time, evaluate);
             }
             statement => (Vec::new(), statement),
         };
@@ -99,7 +101,7 @@ impl Reads {
         if running.writes {
             self.require_writable(caller, running.has_clause)?;
         }
-        match self.held.as_ref().or(self.pending.as_ref()) {
+        match self.pinned.as_ref().or(self.pending.as_ref()) {
             Some(_) if running.has_clause => {
                 return Err(invalid(
                     "AS OF TIMESTAMP cannot be used inside a transaction, or after SET \
@@ -109,7 +111,9 @@ impl Reads {
             _ if running.begins => running.point = self.point_of_begin(caller, &statement)?,
             Some(point) => running.point = point.clone(),
             None if running.writes => {}
-            None => self.choose_for_statement(caller, &statement, &times, &mut running)?,
+            None => {
+                self.choose_for_statement(caller, &statement, &times, evaluate, &mut running)?
+            }
         }
         self.is_describing
             .set(matches!(statement, Statement::Show { .. }));
@@ -118,35 +122,33 @@ impl Reads {
     }
 
     /// Ends what [`Self::enter`] began.
-    pub(crate) fn leave(&mut self, is_done: bool, in_transaction: bool) {
+    pub(crate) fn leave(&mut self, succeeded: bool, in_transaction: bool) {
         let running = self.running.take().unwrap_or_default();
-        if running.begins && is_done {
-            (self.held, self.pending) = (Some(running.point), None);
-        } else if running.has_asked.get() {
-            self.held = self.pending.take().or(self.held.take());
+        if running.begins && succeeded {
+            (self.pinned, self.pending) = (Some(running.point), None);
+        } else if running.has_looked_up.get() {
+            self.pinned = self.pending.take().or(self.pinned.take());
             self.last = running.used.into_inner();
         }
-        self.has_written |= running.writes && is_done;
-        self.follow(in_transaction);
+        self.has_written |= running.writes && succeeded;
+        self.forget_ended_transaction(in_transaction);
     }
 
-    /// Forgets a transaction that has ended.
-    fn follow(&mut self, in_transaction: bool) {
+    fn forget_ended_transaction(&mut self, in_transaction: bool) {
         if !in_transaction {
-            (self.held, self.has_written) = (None, false);
+            (self.pinned, self.has_written) = (None, false);
         }
     }
 
     /// Lets the open transaction's next statement read mirrors afresh, unless it reads the past.
-    #[cfg(feature = "server")]
     pub(crate) fn refresh(&mut self) {
-        if let Some(point) = self.held.as_mut().filter(|point| point.past().is_none()) {
+        if let Some(point) = self.pinned.as_mut().filter(|point| point.past().is_none()) {
             *point = Point::of_fresh_transaction(point.is_read_only());
         }
     }
 
     /// The transaction for a statement that runs in none.
-    pub(crate) fn begin(&self, database: &Database) -> Result<Transaction> {
+    pub(crate) fn begin(&self, database: &DatabaseState) -> Result<Transaction> {
         let head = self
             .running
             .as_ref()
@@ -155,28 +157,34 @@ impl Reads {
     }
 
     /// What the last statement that read tables saw of each database.
-    pub(crate) fn last(&self) -> &[Used] {
+    pub(crate) fn last(&self) -> &[ReadInfo] {
         &self.last
     }
 
     /// Where the statement must look up a table or view. `None` is its own transaction.
     pub(crate) fn transaction_for(
         &self,
-        context: &Context,
+        reader: &Reader,
         name: &TableName,
     ) -> Result<Option<Transaction>> {
         match &self.running {
             Some(running) if running.has_clause || !self.is_describing.get() => {
-                running.has_asked.set(true);
-                let (transaction, used) = running.point.read(context, name)?;
+                running.has_looked_up.set(true);
+                let (transaction, used) = running.point.read(reader, name)?;
                 let mut all = running.used.borrow_mut();
                 if all.iter().all(|other| other.database != used.database) {
                     all.push(used);
                 }
                 Ok(transaction)
             }
-            _ => fresh::describe(context, name),
+            _ => fresh::describe(reader, name),
         }
+    }
+
+    /// The value of `@@name`, if it describes read times and no setting holds it.
+    pub(crate) fn variable(&self, reader: &Reader, name: &str) -> Result<Option<ScalarValue>> {
+        let point = self.running.as_ref().map(|running| &*running.point);
+        external::variable(reader, point, name)
     }
 
     /// Fails unless the running statement reads at the time of its `AS OF TIMESTAMP` clauses.
@@ -201,9 +209,13 @@ impl Reads {
         let reason = if has_clause {
             "AS OF TIMESTAMP is for statements that only read; in a write or a view, read one \
              table's past with AT (TIMESTAMP => time)"
-        } else if external::is_enabled(caller.database, caller.settings) {
+        } else if external::is_enabled(caller) {
             "this connection is in read-only mode while tidb_enable_external_ts_read is on"
-        } else if self.held.as_ref().is_some_and(|point| point.is_read_only()) {
+        } else if self
+            .pinned
+            .as_ref()
+            .is_some_and(|point| point.is_read_only())
+        {
             "a READ ONLY transaction cannot write; COMMIT it first"
         } else if self.pending.take().is_some() {
             "a READ ONLY transaction cannot write, and SET TRANSACTION had made this one so"
@@ -218,8 +230,9 @@ impl Reads {
         caller: &Caller,
         begins: bool,
         time: &Expr,
+        evaluate: EvaluateTimes,
     ) -> Result<Statement> {
-        if self.held.is_some() || self.has_written {
+        if self.pinned.is_some() || self.has_written {
             return Err(invalid(
                 "a transaction is already open; COMMIT or ROLLBACK it first",
             ));
@@ -230,13 +243,13 @@ impl Reads {
             ));
         }
         let nothing = Statement::Control(Control::Set(Vec::new()));
-        if !begins && time::is_empty(time) {
+        if !begins && literal_text(time) == Some("") {
             self.pending = None;
             return Ok(nothing);
         }
         let head = caller.database.storage.begin()?;
         let clocks = Clocks::of(caller.database, &head, None)?;
-        let span = caller.evaluate(&head, &clocks, std::slice::from_ref(time))?;
+        let span = evaluate(caller, &head, clocks.now_us, std::slice::from_ref(time))?;
         let point = Point::of_transaction(caller, Past::new(caller, "as of", clocks, span)?)?;
         if !begins {
             self.pending = Some(point);
@@ -258,7 +271,7 @@ impl Reads {
         if let Some(point) = &self.pending {
             return Ok(point.clone());
         }
-        if external::is_enabled(caller.database, caller.settings)
+        if external::is_enabled(caller)
             && let Some(past) = external::past(caller, &caller.database.storage.begin()?)?
         {
             return Point::of_transaction(caller, past);
@@ -278,6 +291,7 @@ impl Reads {
         caller: &Caller,
         statement: &Statement,
         times: &[Expr],
+        evaluate: EvaluateTimes,
         running: &mut Running,
     ) -> Result<()> {
         let query = query_of(statement);
@@ -285,7 +299,7 @@ impl Reads {
         // A transaction that has written must go on seeing its writes.
         let takes_settings = may_read && !self.has_written;
         let staleness = caller.settings.reads.staleness_us;
-        let is_external = external::is_enabled(caller.database, caller.settings);
+        let is_external = external::is_enabled(caller);
         if running.has_clause || takes_settings && (staleness.is_some() || is_external) {
             let head = caller.database.storage.begin()?;
             let past = if running.has_clause || staleness.is_some() {
@@ -293,7 +307,7 @@ impl Reads {
                 let clocks = Clocks::of(caller.database, &head, named)?;
                 let (form, span) = match staleness.filter(|_| !running.has_clause) {
                     Some(back_us) => ("staleness", Span::since(clocks.now_us - back_us)),
-                    None => ("as of", caller.evaluate(&head, &clocks, times)?),
+                    None => ("as of", evaluate(caller, &head, clocks.now_us, times)?),
                 };
                 Some(Past::new(caller, form, clocks, span)?)
             } else {
@@ -311,30 +325,6 @@ impl Reads {
             running.point = Point::after(caught_up);
         }
         Ok(())
-    }
-}
-
-impl Caller<'_> {
-    /// The one span that all `times` stand for, with `now()` on the clock of the read.
-    fn evaluate(&self, head: &Transaction, clocks: &Clocks, times: &[Expr]) -> Result<Span> {
-        let reads = Reads {
-            running: Some(Running::default()),
-            ..Reads::default()
-        };
-        let context = Context {
-            database: self.database,
-            transaction: head.clone(),
-            settings: self.settings,
-            interrupt: self.interrupt,
-            files: &OpenFiles::default(),
-            given: &[],
-            reads: &reads,
-            insert_id: &Cell::default(),
-            tracks_reads: false,
-            commits_next: false,
-            started_us: clocks.now_us,
-        };
-        Span::of_all(&context, times)
     }
 }
 

@@ -7,19 +7,21 @@ use datafusion::sql::sqlparser::ast::Query;
 use upfuse_storage::ErrorKind;
 use upfuse_storage::mirrors::{MirrorRecord, NotFresh};
 use upfuse_storage::transaction::{CommitInfo, Rewound, Transaction};
+use upfuse_storage::util::now_us;
 
-use super::point::Snapshot;
-use super::time::{self, Span, shown};
-use super::{Caller, fresh};
+use super::caller::Caller;
+use super::fresh;
+use super::time::{Span, shown};
+use crate::database_state::DatabaseState;
 use crate::error::{Failure, Result, failure, invalid};
-use crate::{Database, resolve};
+use crate::resolve;
 
 /// A clock's offset is measured over a network, so a time that is this little ahead may already
 /// have passed on the source. It is waited for, and not refused.
 const CLOCK_TOLERANCE_US: i64 = 250_000;
 
 /// The clocks of all timelines at one moment, and the one that a read's times are on.
-pub(super) struct Clocks {
+pub(crate) struct Clocks {
     /// By mirrored database, in lower case: its source's clock minus ours.
     offsets_us: BTreeMap<String, i64>,
     /// The mirrors that the read may need. Its clock is that of the first, or else ours.
@@ -39,10 +41,19 @@ pub(super) struct Past {
     clocks: Clocks,
 }
 
+/// One timeline at one point.
+pub(super) struct Snapshot {
+    pub transaction: Transaction,
+    pub record: Option<MirrorRecord>,
+    pub requested_us: Option<i64>,
+    /// It holds every change up to this time.
+    pub complete_us: i64,
+}
+
 impl Clocks {
     /// For a query, with its current database; without one, for a read of anything.
-    pub(super) fn of(
-        database: &Database,
+    pub(crate) fn of(
+        database: &DatabaseState,
         head: &Transaction,
         query: Option<(&Query, &str)>,
     ) -> Result<Self> {
@@ -50,7 +61,7 @@ impl Clocks {
         for record in MirrorRecord::all(head)? {
             offsets_us.insert(record.database.to_lowercase(), record.clock_offset_us);
         }
-        for mirror in database.live_mirrors().iter() {
+        for mirror in database.storage.live_mirrors().all().iter() {
             offsets_us.insert(mirror.database().to_lowercase(), mirror.clock_offset_us());
         }
         let mut needed: Vec<String> = offsets_us.keys().cloned().collect();
@@ -60,14 +71,16 @@ impl Clocks {
         }
         let offset_us = needed.first().map_or(0, |first| offsets_us[first]);
         // The safe time has passed on the source, whatever the measured offset says.
-        let first = needed.first().and_then(|first| database.live_mirror(first));
+        let first = needed
+            .first()
+            .and_then(|first| database.storage.live_mirrors().get(first));
         let safe_us = first.and_then(|mirror| mirror.safe_us()).unwrap_or(0);
         Ok(Self {
             offsets_us,
             needed,
             reads_all: query.is_some(),
             offset_us,
-            now_us: time::now_us().saturating_add(offset_us).max(safe_us),
+            now_us: now_us().saturating_add(offset_us).max(safe_us),
         })
     }
 
@@ -110,7 +123,8 @@ impl Past {
                 // Waiting first lets the read use all that the wait brings.
                 let behind = past.clocks.needed.iter();
                 let behind = behind.filter(|database| past.must_wait(caller, database));
-                let live = behind.filter_map(|database| caller.database.live_mirror(database));
+                let live = behind
+                    .filter_map(|database| caller.database.storage.live_mirrors().get(database));
                 fresh::catch_up_all(caller, &live.collect::<Vec<_>>())?;
             }
             let safe_us = past.least_safe_us(caller)?;
@@ -141,7 +155,7 @@ impl Past {
     fn least_safe_us(&self, caller: &Caller) -> Result<i64> {
         let mut least_us = None;
         for database in &self.clocks.needed {
-            let live = caller.database.live_mirror(database);
+            let live = caller.database.storage.live_mirrors().get(database);
             let safe_us = live.and_then(|mirror| mirror.safe_us());
             // After the safe time, so that this commit holds all that it promises.
             let record = MirrorRecord::at(&caller.database.storage.known_commit()?, database)?;
@@ -154,7 +168,7 @@ impl Past {
     }
 
     pub(super) fn must_wait(&self, caller: &Caller, database: &str) -> bool {
-        let Some(mirror) = caller.database.live_mirror(database) else {
+        let Some(mirror) = caller.database.storage.live_mirrors().get(database) else {
             return false;
         };
         let needed_us = self
@@ -192,12 +206,16 @@ impl Past {
 
     /// Returns once the mirror's safe time suffices, and says whether the mirror runs here.
     fn wait(&self, caller: &Caller, database: &str) -> Result<bool> {
-        let Some(mirror) = caller.database.live_mirror(database) else {
+        let Some(mirror) = caller.database.storage.live_mirrors().get(database) else {
             return Ok(false);
         };
         let (started, timeout) = (Instant::now(), caller.settings.reads.timeout);
         if !self.must_wait(caller, database) {
-            caller.database.mirrors.count_skipped(database);
+            caller
+                .database
+                .storage
+                .live_mirrors()
+                .count_skipped(database);
             return Ok(true);
         }
         let mut pause = Duration::ZERO;
@@ -214,7 +232,7 @@ impl Past {
 }
 
 fn mirror_at(caller: &Caller, database: &str, time_us: i64, is_live: bool) -> Result<Snapshot> {
-    let copied = |commit: &CommitInfo| -> crate::Result<_> {
+    let copied = |commit: &CommitInfo| -> upfuse_storage::Result<_> {
         Ok(MirrorRecord::at(commit, database)?.filter(|record| !record.position.is_empty()))
     };
     let too_early = |oldest: Option<CommitInfo>| -> Result<Snapshot> {

@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use upfuse_storage::TableName;
 use upfuse_storage::mirrors::{LiveMirror, MirrorRecord};
 use upfuse_storage::transaction::Transaction;
-use upfuse_storage::util::lock;
+use upfuse_storage::util::{MICROS_PER_SECOND, lock, now_us};
 
-use super::past::Past;
-use super::{Caller, fresh, time};
-use crate::context::Context;
+use super::caller::{Caller, Reader};
+use super::fresh::{self, CaughtUp};
+use super::past::{Past, Snapshot};
+use super::time::shown;
 use crate::error::Result;
 
 /// By default, the point of one fresh statement.
@@ -27,47 +28,31 @@ pub(super) struct Point {
     snapshots: Mutex<HashMap<Option<String>, Arc<Snapshot>>>,
 }
 
-/// Mirrors that were waited for before planning.
-pub(super) struct CaughtUp {
-    pub databases: Vec<String>,
-    /// When the wait began, on our clock.
-    pub asked_us: i64,
-    /// The one snapshot of them all, taken after it.
-    pub head: Transaction,
-}
-
-/// One timeline at one point.
-pub(super) struct Snapshot {
-    pub transaction: Transaction,
-    pub record: Option<MirrorRecord>,
-    pub requested_us: Option<i64>,
-    /// It holds every change up to this time.
-    pub complete_us: i64,
-}
-
-/// What a statement saw of one database. Times are on that database's clock.
+/// What a statement saw of one database: a row of `system.last_read`. Times are microseconds on
+/// that database's clock.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Used {
+pub struct ReadInfo {
+    /// The database's name, in lower case.
     pub database: String,
-    pub form: &'static str,
-    pub requested_us: Option<i64>,
+    pub(crate) form: &'static str,
+    pub(crate) requested_us: Option<i64>,
+    /// The read held every change up to this time.
     pub complete_us: i64,
-    pub commit: u64,
+    pub(crate) commit: u64,
     /// The source's clock minus ours.
     clock_offset_us: i64,
 }
 
-impl Used {
-    /// For the present state of a mirror that does not run here: how old it is, in words.
-    pub(crate) fn age_note(&self) -> Option<String> {
-        let age_us = (time::now_us() + self.clock_offset_us).saturating_sub(self.complete_us);
+impl ReadInfo {
+    /// For a mirror that does not run in this process: a sentence on how old its data is.
+    pub fn staleness(&self) -> Option<String> {
+        let age_us = (now_us() + self.clock_offset_us).saturating_sub(self.complete_us);
         (self.form == "stored").then(|| {
             format!(
-                "note: {} is a mirror, read as stored: its data is {:.1} seconds old (complete up \
-                 to {}); `upfuse serve --mirror` gives fresh reads",
+                "{} is a mirror, read as stored: its data is {:.1} seconds old (complete up to {})",
                 self.database,
-                age_us.max(0) as f64 / 1e6,
-                time::shown(self.complete_us),
+                age_us.max(0) as f64 / MICROS_PER_SECOND as f64,
+                shown(self.complete_us),
             )
         })
     }
@@ -91,7 +76,7 @@ impl Point {
     pub(super) fn of_fresh_transaction(is_read_only: bool) -> Arc<Self> {
         Arc::new(Self {
             is_read_only,
-            began_us: Some(time::now_us()),
+            began_us: Some(now_us()),
             ..Self::default()
         })
     }
@@ -117,7 +102,7 @@ impl Point {
         }
         Ok(Arc::new(Self {
             past: Some(past),
-            began_us: Some(time::now_us()),
+            began_us: Some(now_us()),
             snapshots: Mutex::new(snapshots),
             ..Self::default()
         }))
@@ -138,28 +123,28 @@ impl Point {
     /// Where to look up `name`; `None` is the statement's own transaction.
     pub(super) fn read(
         &self,
-        context: &Context,
+        reader: &Reader,
         name: &TableName,
-    ) -> Result<(Option<Transaction>, Used)> {
+    ) -> Result<(Option<Transaction>, ReadInfo)> {
         let database = name.database.to_lowercase();
         let (form, snapshot) = match &self.past {
             Some(past) => {
                 let timeline = past.is_mirror(&database).then_some(database.as_str());
-                let take = || past.snapshot(&context.caller(), timeline);
+                let take = || past.snapshot(&reader.caller, timeline);
                 (past.form, self.snapshot(timeline, take)?)
             }
-            None => match context.database.live_mirror(&database) {
+            None => match reader.caller.database.storage.live_mirrors().get(&database) {
                 Some(mirror) => {
-                    let take = || self.fresh_snapshot(context, mirror.as_ref(), &database);
+                    let take = || self.fresh_snapshot(reader, mirror.as_ref(), &database);
                     ("fresh", self.snapshot(Some(&database), take)?)
                 }
-                None => return Ok((None, self.read_stored(context, name, database)?)),
+                None => return Ok((None, self.read_stored(reader, name, database)?)),
             },
         };
         if let Some(record) = &snapshot.record {
             fresh::require_copied(record, name)?;
         }
-        let used = Used {
+        let used = ReadInfo {
             database,
             form,
             requested_us: snapshot.requested_us,
@@ -172,17 +157,17 @@ impl Point {
 
     fn fresh_snapshot(
         &self,
-        context: &Context,
+        reader: &Reader,
         mirror: &dyn LiveMirror,
         database: &String,
     ) -> Result<Snapshot> {
         let (transaction, asked_us) = match &self.caught_up {
             Some(done) if done.databases.contains(database) => (done.head.clone(), done.asked_us),
             _ => {
-                fresh::catch_up(&context.caller(), mirror, context.settings.reads.timeout)?;
+                fresh::catch_up(&reader.caller, mirror, reader.caller.settings.reads.timeout)?;
                 (
-                    context.database.storage.begin_at_known_commit()?,
-                    context.started_us,
+                    reader.caller.database.storage.begin_at_known_commit()?,
+                    reader.started_us,
                 )
             }
         };
@@ -196,16 +181,16 @@ impl Point {
     }
 
     /// An ordinary database, or a mirror that does not run in this process.
-    fn read_stored(&self, context: &Context, name: &TableName, database: String) -> Result<Used> {
-        let mut used = Used {
+    fn read_stored(&self, reader: &Reader, name: &TableName, database: String) -> Result<ReadInfo> {
+        let mut used = ReadInfo {
             form: "fresh",
             requested_us: None,
-            complete_us: self.began_us.unwrap_or(context.started_us),
-            commit: context.transaction.base_commit(),
+            complete_us: self.began_us.unwrap_or(reader.started_us),
+            commit: reader.transaction.base_commit(),
             clock_offset_us: 0,
             database,
         };
-        if let Some(record) = MirrorRecord::of(&context.transaction, &used.database)? {
+        if let Some(record) = MirrorRecord::of(reader.transaction, &used.database)? {
             fresh::require_copied(&record, name)?;
             used.form = "stored";
             (used.complete_us, used.clock_offset_us) = (record.safe_us, record.clock_offset_us);

@@ -26,9 +26,9 @@ use upfuse_storage::util::lock;
 
 use crate::batches::relabel;
 use crate::error::Result;
-use crate::threads::blocking;
+use crate::runtime::blocking;
 
-pub(super) type Batches = Box<dyn Iterator<Item = crate::Result<RecordBatch>> + Send>;
+pub(super) type Batches = Box<dyn Iterator<Item = upfuse_storage::Result<RecordBatch>> + Send>;
 
 /// Does the waiting for one part; the batches that it returns only compute.
 pub(super) type OpenPart = Arc<dyn Fn(usize) -> Result<Batches> + Send + Sync>;

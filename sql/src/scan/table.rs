@@ -17,8 +17,8 @@ use upfuse_storage::transaction::TableState;
 use super::exec::{self, Parts};
 use super::predicate;
 use crate::batches::{no_columns, query_schema, table_schema};
+use crate::runtime::blocking;
 use crate::settings::Zone;
-use crate::threads::blocking;
 
 const BLOCK_NAME: &str = "_block_name";
 /// A row's address in its snapshot, by which DELETE, UPDATE and MERGE remove it.

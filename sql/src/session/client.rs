@@ -15,39 +15,57 @@ use upfuse_syntax::{
     self as parse, Action, Control, MutationKind, SessionChange, Statement, WriteKind,
 };
 
-use super::{Session, State, rolled_back};
+use super::state::{State, rolled_back};
+use super::{Canceller, Session};
 use crate::client::{Client, Peer};
 use crate::context::{Context, InsertId};
 use crate::error::{Result, invalid};
+use crate::outcome::Outcome;
 use crate::plan::Planner;
-use crate::runtime::{Interrupt, Turns};
-use crate::{Database, Outcome};
+use crate::runtime::{AdmissionControl, Interrupt};
 
 /// A token and its share of the parsed statement take about a quarter of this.
 const MEMORY_PER_TOKEN: u64 = 512;
 
-/// What the server needs to know of a session between two statements.
-pub(crate) struct Status {
+/// What a server needs to know of a session between two statements.
+pub struct Status {
+    /// Whether a transaction is open.
     pub in_transaction: bool,
+    /// The variable `autocommit`.
     pub autocommit: bool,
+    /// How `sql_mode` says to read quotes.
     pub quoting: Quoting,
+    /// The current database.
     pub database: String,
+    /// The lesser of the server's limit and `max_execution_time`.
     pub statement_timeout: Option<Duration>,
+    /// The variable `wait_timeout`.
     pub idle_timeout: Duration,
+    /// Of the last statement, as MySQL counts them.
     pub affected_rows: u64,
+    /// The AUTO_INCREMENT value that the last statement reports, or 0.
     pub insert_id: u64,
 }
 
-impl Session {
-    pub(crate) fn for_client(database: &Database, peer: Arc<Peer>) -> Self {
-        let session = database.session();
+/// A session that speaks MySQL's dialect, and has its variables and its rules for transactions.
+#[derive(Debug)]
+pub struct ClientSession(Session);
+
+impl ClientSession {
+    /// Makes a new session that of the connection `peer`.
+    pub fn new(session: Session, peer: Arc<Peer>) -> Self {
         lock(&session.state).settings.client = Some(Client::new(peer));
-        session
+        Self(session)
     }
 
-    /// Waits for a running statement, so ask only between two.
-    pub(crate) fn status(&self) -> Status {
-        let state = lock(&self.state);
+    /// A handle that cancels whichever statement is running at the time.
+    pub fn canceller(&self) -> Canceller {
+        self.0.canceller()
+    }
+
+    /// Blocks while a statement runs, so ask only between two.
+    pub fn status(&self) -> Status {
+        let state = lock(&self.0.state);
         let client = state.settings.client.as_ref();
         Status {
             in_transaction: state.transaction.is_some(),
@@ -64,74 +82,78 @@ impl Session {
         }
     }
 
-    /// Makes the queries of the next statement wait for `turns`.
-    pub(crate) fn take_turns(&mut self, turns: Arc<dyn Turns>) {
-        self.turns = Some(turns);
+    /// Makes each query of the next statement wait for a permit.
+    pub fn set_admission(&mut self, admission: Arc<dyn AdmissionControl>) {
+        self.0.admission = Some(admission);
     }
 
-    /// Like [`execute`](Self::execute), for one statement as a MySQL client writes it.
-    pub(crate) async fn execute_mysql(
+    /// Like [`Session::execute`], with values for the statement's placeholders.
+    pub async fn execute(
         &mut self,
         text: Bytes,
         parameters: Vec<Parameter>,
-    ) -> crate::Result<Outcome> {
-        self.run(move |state, interrupt| {
-            let statement = state.parse_mysql(&text, &parameters)?;
-            drop((text, parameters));
-            state.run_for_client(statement, interrupt)
-        })
-        .await
+    ) -> upfuse_storage::Result<Outcome> {
+        self.0
+            .run(move |state, interrupt| {
+                let statement = state.parse_mysql(&text, &parameters)?;
+                drop((text, parameters));
+                state.run_for_client(statement, interrupt)
+            })
+            .await
     }
 
-    pub(crate) async fn use_database(&mut self, name: String) -> crate::Result<()> {
+    /// Changes the current database, as USE does.
+    pub async fn use_database(&mut self, name: String) -> upfuse_storage::Result<()> {
         let change = Control::Set(vec![SessionChange::Use(name)]);
-        self.run(move |state, interrupt| state.control(&change, interrupt).map(drop))
+        self.0
+            .run(move |state, interrupt| state.control(&change, interrupt).map(drop))
             .await
     }
 
     /// Checks a statement without running it. Returns the columns of its rows, if it has any that
-    /// can be told before its `parameters` have values.
-    pub(crate) async fn describe_mysql(
+    /// are known before its `parameters` have values.
+    pub async fn describe(
         &mut self,
         text: Bytes,
         parameters: usize,
-    ) -> crate::Result<Option<SchemaRef>> {
-        self.run(move |state, interrupt| {
-            // No one value fits every place: LIMIT wants a number, and LIKE a string.
-            let stand_ins = [
-                Parameter::Text(b"1".to_vec()),
-                Parameter::Number("1".to_owned()),
-                Parameter::Null,
-            ];
-            let tries = if parameters == 0 { 1 } else { stand_ins.len() };
-            let (mut refusal, mut has_parsed) = (None, false);
-            for stand_in in stand_ins.into_iter().take(tries) {
-                let parsed = state.parse_mysql(&text, &vec![stand_in; parameters]);
-                has_parsed |= parsed.is_ok();
-                match parsed.and_then(|statement| state.columns(statement, interrupt)) {
-                    Ok(columns) => return Ok(columns),
-                    Err(failure) => refusal = Some(failure),
-                }
-            }
-            // Any other failure may be the fault of the stand-ins.
-            let is_certain = |error: &crate::Error| {
-                let names_nothing = [
-                    "unknown column",
-                    "there is no table",
-                    "there is no database",
+    ) -> upfuse_storage::Result<Option<SchemaRef>> {
+        self.0
+            .run(move |state, interrupt| {
+                // No one value fits every place: LIMIT wants a number, and LIKE a string.
+                let samples = [
+                    Parameter::Text(b"1".to_vec()),
+                    Parameter::Number("1".to_owned()),
+                    Parameter::Null,
                 ];
-                let message = error.to_string();
-                error.kind() == ErrorKind::Cancelled
-                    || names_nothing.iter().any(|start| message.starts_with(start))
-            };
-            match refusal {
-                Some(failure) if parameters == 0 || !has_parsed || is_certain(&failure.0) => {
-                    Err(failure)
+                let tries = if parameters == 0 { 1 } else { samples.len() };
+                let (mut refusal, mut has_parsed) = (None, false);
+                for sample in samples.into_iter().take(tries) {
+                    let parsed = state.parse_mysql(&text, &vec![sample; parameters]);
+                    has_parsed |= parsed.is_ok();
+                    match parsed.and_then(|statement| state.columns(statement, interrupt)) {
+                        Ok(columns) => return Ok(columns),
+                        Err(failure) => refusal = Some(failure),
+                    }
                 }
-                _ => Ok(None),
-            }
-        })
-        .await
+                // Any other failure may be the fault of the sample values.
+                let is_certain = |error: &upfuse_storage::Error| {
+                    let names_nothing = [
+                        "unknown column",
+                        "there is no table",
+                        "there is no database",
+                    ];
+                    let message = error.to_string();
+                    error.kind() == ErrorKind::Cancelled
+                        || names_nothing.iter().any(|start| message.starts_with(start))
+                };
+                match refusal {
+                    Some(failure) if parameters == 0 || !has_parsed || is_certain(&failure.0) => {
+                        Err(failure)
+                    }
+                    _ => Ok(None),
+                }
+            })
+            .await
     }
 }
 
@@ -149,7 +171,12 @@ impl State {
     fn parse_mysql(&self, text: &[u8], parameters: &[Parameter]) -> Result<Statement> {
         let max_tokens = self.database.storage.memory_limit() / MEMORY_PER_TOKEN;
         let max_tokens = usize::try_from(max_tokens).unwrap_or(usize::MAX);
-        mysql::statement(text, self.quoting(), parameters, max_tokens)
+        Ok(mysql::statement(
+            text,
+            self.quoting(),
+            parameters,
+            max_tokens,
+        )?)
     }
 
     fn columns(
@@ -273,7 +300,7 @@ fn may_read(statement: &Statement, effect: TransactionEffect) -> bool {
     }
 }
 
-/// How a statement bears on the transaction, besides what it says.
+/// What a statement does to the transaction implicitly.
 #[derive(Clone, Copy, PartialEq)]
 enum TransactionEffect {
     None,
@@ -286,7 +313,7 @@ enum TransactionEffect {
 impl TransactionEffect {
     fn of(statement: &Statement) -> Self {
         match statement {
-            // A client's probes and pings must not pin a snapshot.
+            // A client's queries without tables, such as pings, must not pin a snapshot.
             Statement::Query(query) => match visit_relations(query, |_| ControlFlow::Break(())) {
                 ControlFlow::Break(()) => Self::Opens,
                 ControlFlow::Continue(()) => Self::None,

@@ -70,10 +70,7 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
         }
         CatalogChange::Truncate(name) => {
             match context.resolve(name).to_string().to_lowercase().as_str() {
-                "system.metrics" => context
-                    .database
-                    .metrics
-                    .truncate(context.database.storage.registry()),
+                "system.metrics" => system::truncate_metrics(context),
                 _ => transaction.truncate_table(&changeable(context, name)?)?,
             }
         }

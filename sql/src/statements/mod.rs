@@ -9,7 +9,9 @@ mod direct;
 mod explain;
 mod maintain;
 mod matcher;
+mod read_time;
 mod replace_files;
+mod set;
 mod shape;
 mod show;
 mod show_create;
@@ -24,7 +26,10 @@ use upfuse_storage::WriteReport;
 
 pub(crate) use auto_increment::AutoIncrement;
 pub(crate) use direct::file_read;
-pub(crate) use replace_files::{ReplaceFiles, ReplacedFiles, replace_files};
+pub(crate) use read_time::evaluate_times;
+pub(crate) use replace_files::replace_files;
+pub use replace_files::{Progress, ReplaceFiles, ReplacedFiles};
+pub(crate) use set::changed_settings;
 pub(crate) use shape::{DefaultValue, column_position, file_target, find_column};
 pub(crate) use show::definition_of;
 pub(crate) use show_mysql::processes;
@@ -33,15 +38,12 @@ pub(crate) use values::column as literal_column;
 pub(crate) use write::{Rows, writable};
 
 use upfuse_formats::output::{self, OutputOptions};
-use upfuse_syntax::{Options, SessionChange, Statement, Victim};
+use upfuse_syntax::{Options, Statement, Victim};
 
 use super::context::Context;
 use super::error::{Result, invalid, not_found, unsupported};
-use super::plan::{Order, Planner, cell_text, cell_value};
-use super::settings::Settings;
-use super::{Outcome, RowStream, dml, reads, system};
-
-const MAX_CLIENT_VARIABLE_BYTES: usize = 4 << 20;
+use super::plan::{Order, Planner};
+use super::{Outcome, RowStream, dml};
 
 /// What a statement did, before its commit.
 pub(crate) enum Effect {
@@ -145,43 +147,4 @@ fn copy(context: &Context, query: &Query, path: &str, options: &Options) -> Resu
     let rows = planned.run(context, Order::Any)?;
     output::write_file(path, &output, rows.schema(), &mut rows.blocking())?;
     Ok(Effect::Done)
-}
-
-/// The session's settings after SET, UNSET or USE.
-pub(crate) fn changed_settings(context: &Context, changes: &[SessionChange]) -> Result<Settings> {
-    let mut settings = context.settings.clone();
-    for change in changes {
-        match change {
-            SessionChange::Use(name) if system::is_system(name) => {
-                settings.database = name.to_lowercase()
-            }
-            SessionChange::Use(name) => {
-                settings.database = catalog::stored_database(context, name)?
-            }
-            SessionChange::Setting(name, Some(value)) => {
-                settings.set(name, &cell_text(context, value)?)?
-            }
-            SessionChange::Setting(name, None) => settings.unset(name)?,
-            SessionChange::Global(name, value)
-                if reads::set_global(context, name, value.as_ref())? => {}
-            SessionChange::Global(..) => {
-                return Err(unsupported(
-                    "settings last for one session; leave out GLOBAL",
-                ));
-            }
-            SessionChange::Variable(name, value) => {
-                settings
-                    .variables
-                    .insert(name.clone(), cell_value(context, value)?);
-            }
-        }
-    }
-    if settings.client.is_some() {
-        let sizes = settings.variables.iter();
-        let bytes: usize = sizes.map(|(name, value)| name.len() + value.size()).sum();
-        if bytes > MAX_CLIENT_VARIABLE_BYTES {
-            return Err(invalid("a connection's variables can hold 4 MiB at most"));
-        }
-    }
-    Ok(settings)
 }

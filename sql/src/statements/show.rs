@@ -53,11 +53,7 @@ pub(super) fn run(
             .finish()?,
         Subject::Settings => system::settings(context)?,
         Subject::Functions => system::function_names(context)?,
-        Subject::Metrics => context
-            .database
-            .metrics
-            .rows(context.database.storage.registry())?
-            .project(&[1, 2, 3, 4])?,
+        Subject::Metrics => system::metrics(context)?.project(&[1, 2, 3, 4])?,
     };
     let kept = match filter {
         None => return Ok(rows),

@@ -22,7 +22,7 @@ use crate::{scan, system};
 
 pub(crate) struct Rows {
     pub schema: SchemaRef,
-    pub batches: Box<dyn Iterator<Item = crate::Result<RecordBatch>>>,
+    pub batches: Box<dyn Iterator<Item = upfuse_storage::Result<RecordBatch>>>,
     /// The files, if the rows are all of theirs in order; errors then name a line.
     pub files: Option<Arc<Input>>,
 }
@@ -163,7 +163,9 @@ pub(super) fn store(
 pub(super) fn feed<T>(
     rows: Rows,
     shape: &Shape,
-    storage: impl FnOnce(&mut dyn Iterator<Item = crate::Result<Change>>) -> crate::Result<T>,
+    storage: impl FnOnce(
+        &mut dyn Iterator<Item = upfuse_storage::Result<Change>>,
+    ) -> upfuse_storage::Result<T>,
 ) -> Result<T> {
     let mut changes = rows.batches.map(|batch| Ok(shape.apply(&batch?)?));
     storage(&mut changes).map_err(|error| match rows.files {

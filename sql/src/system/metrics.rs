@@ -1,8 +1,7 @@
-//! `system.metrics`: a view of the Prometheus registry with a zero point of its own, so that
-//! truncating it never makes a scraped counter go backwards.
+//! `system.metrics`: the Prometheus registry minus a baseline, so that truncating the table never
+//! makes a scraped counter go backwards.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Mutex;
+use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
 use prometheus::Registry;
@@ -10,13 +9,8 @@ use prometheus::proto::MetricType;
 use upfuse_storage::util::lock;
 
 use super::Listing;
+use crate::context::Context;
 use crate::error::Result;
-
-#[derive(Default)]
-pub(crate) struct MetricsView {
-    /// By name and labels.
-    zero: Mutex<HashMap<(String, String), f64>>,
-}
 
 struct Sample {
     key: (String, String),
@@ -24,26 +18,25 @@ struct Sample {
     value: f64,
 }
 
-impl MetricsView {
-    pub(crate) fn truncate(&self, registry: &Registry) {
-        let totals = samples(registry)
-            .into_iter()
-            .filter(|sample| sample.kind != "gauge");
-        *lock(&self.zero) = totals.map(|sample| (sample.key, sample.value)).collect();
-    }
+pub(crate) fn truncate_metrics(context: &Context) {
+    let totals = samples(context.database.storage.registry())
+        .into_iter()
+        .filter(|sample| sample.kind != "gauge");
+    *lock(&context.database.metrics_baseline) =
+        totals.map(|sample| (sample.key, sample.value)).collect();
+}
 
-    pub(crate) fn rows(&self, registry: &Registry) -> Result<RecordBatch> {
-        let zero = lock(&self.zero);
-        Listing::of(&samples(registry))
-            .text("node", |_| "local")
-            .text("metric", |sample| &sample.key.0)
-            .text("kind", |sample| sample.kind)
-            .text("labels", |sample| &sample.key.1)
-            .float("value", |sample| {
-                Some(sample.value - zero.get(&sample.key).unwrap_or(&0.0))
-            })
-            .finish()
-    }
+pub(crate) fn metrics(context: &Context) -> Result<RecordBatch> {
+    let baseline = lock(&context.database.metrics_baseline);
+    Listing::of(&samples(context.database.storage.registry()))
+        .text("node", |_| "local")
+        .text("metric", |sample| &sample.key.0)
+        .text("kind", |sample| sample.kind)
+        .text("labels", |sample| &sample.key.1)
+        .float("value", |sample| {
+            Some(sample.value - baseline.get(&sample.key).unwrap_or(&0.0))
+        })
+        .finish()
 }
 
 fn samples(registry: &Registry) -> Vec<Sample> {

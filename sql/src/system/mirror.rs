@@ -51,7 +51,7 @@ pub(super) fn mirrors(context: &Context) -> Result<RecordBatch> {
         row.safe_us = (!record.position.is_empty()).then_some(record.safe_us);
         row.record = record;
     }
-    for mirror in context.database.live_mirrors().iter() {
+    for mirror in context.database.storage.live_mirrors().all().iter() {
         let row = rows.entry(mirror.database().to_lowercase()).or_default();
         mirror.database().clone_into(&mut row.record.database);
         row.record.clock_offset_us = mirror.clock_offset_us();
@@ -105,7 +105,9 @@ pub(super) fn mirrors(context: &Context) -> Result<RecordBatch> {
         .optional_count("position_requests_skipped", |row| {
             let skipped = context
                 .database
-                .position_requests_skipped(&row.record.database);
+                .storage
+                .live_mirrors()
+                .skipped(&row.record.database);
             row.status.as_ref().map(|_| skipped)
         })
         .optional_count("retained_log_bytes", |row| {

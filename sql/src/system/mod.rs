@@ -12,7 +12,7 @@ use upfuse_storage::TableName;
 
 pub(crate) use history::{FUNCTIONS, function};
 pub(crate) use listing::{Listing, milliseconds};
-pub(crate) use metrics::MetricsView;
+pub(crate) use metrics::{metrics, truncate_metrics};
 pub(crate) use objects::databases;
 
 use super::context::Context;
@@ -40,12 +40,7 @@ const TABLES: &[(&str, &str, Rows)] = &[
     ("system", "databases", objects::databases),
     ("system", "functions", function_names),
     ("system", "last_read", mirror::last_read),
-    ("system", "metrics", |context| {
-        context
-            .database
-            .metrics
-            .rows(context.database.storage.registry())
-    }),
+    ("system", "metrics", metrics),
     ("system", "mirror", mirror::mirrors),
     ("system", "replace_log", history::replace_log),
     ("system", "settings", settings),

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use futures::executor::block_on;
 use tempfile::TempDir;
+use upfuse_storage::util::now_us;
 
 use self::scripted::{HOUR, SECOND, Scripted};
-use super::time::{now_us, shown};
+use super::time::shown;
 use crate::{Database, Session};
 
 fn open() -> (Database, Session, TempDir) {
@@ -268,7 +269,7 @@ fn a_table_that_is_being_copied_cannot_be_read() {
     );
     shop.edit_record(|record| record.position.clear());
     refuses(&mut session, "FROM shop.t", "first copy");
-    database.unregister_mirror("shop");
+    database.state.storage.live_mirrors().unregister("shop");
     refuses(&mut session, "FROM shop.t", "first copy");
 }
 
@@ -278,9 +279,9 @@ fn a_mirror_that_runs_elsewhere_is_read_as_stored_and_says_its_age() {
     let shop = Scripted::start(&database, "shop", HOUR);
     let safe_us = shop.now_us() - 600 * SECOND;
     shop.apply(vec![1], safe_us, safe_us);
-    database.unregister_mirror("shop");
+    database.state.storage.live_mirrors().unregister("shop");
     assert_eq!(rows(&mut session, "FROM shop.t"), "1");
-    let note = session.last_read()[0].age_note().unwrap();
+    let note = session.last_read()[0].staleness().unwrap();
     assert!(note.contains("its data is 6"), "{note}");
     assert_eq!(
         rows(&mut session, &format!("FROM shop.t {}", as_of(safe_us))),

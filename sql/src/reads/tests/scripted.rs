@@ -8,12 +8,13 @@ use std::time::Duration;
 use arrow::array::{Int64Array, RecordBatch};
 use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, MirrorStatus, NotFresh};
 use upfuse_storage::replace::{WriteMode, WriteRequest};
+use upfuse_storage::util::MICROS_PER_SECOND;
 use upfuse_storage::{Cancel, TableName};
 
 use super::{now_us, rows};
 use crate::Database;
 
-pub const SECOND: i64 = 1_000_000;
+pub const SECOND: i64 = MICROS_PER_SECOND;
 pub const HOUR: i64 = 3600 * SECOND;
 
 /// A mirror of one table `t (n)`. What its source has acknowledged arrives only on `catch_up`.
@@ -34,7 +35,7 @@ impl Scripted {
         rows(&mut session, &format!("CREATE DATABASE {name}"));
         rows(&mut session, &format!("CREATE TABLE {name}.t (n BIGINT)"));
         let mirror = Arc::new(Self {
-            storage: database.storage.clone(),
+            storage: database.state.storage.clone(),
             name,
             offset_us,
             safe_us: AtomicI64::new(0),
@@ -44,7 +45,11 @@ impl Scripted {
         });
         let copied_us = mirror.now_us() - HOUR;
         mirror.apply(Vec::new(), copied_us, copied_us);
-        database.register_mirror(mirror.clone());
+        database
+            .state
+            .storage
+            .live_mirrors()
+            .register(mirror.clone());
         mirror
     }
 

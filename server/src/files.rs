@@ -7,16 +7,16 @@ use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-use upfuse_storage::{Cancel, ErrorKind};
-
-use crate::error::{Failure, Result, failure, invalid, not_found};
+use upfuse_sql::frontend::FileAccess;
+use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
 /// Links to folders can make a short pattern match without end.
 const MAX_MATCHES: usize = 1_000_000;
 
-pub(crate) struct FileGuard {
+/// Lets clients use the files under one folder, and no others.
+pub struct FileGuard {
     /// `None` allows no file at all.
     root: Option<Root>,
     /// Real paths of the server's own files and folders, which may lie in the root.
@@ -30,7 +30,8 @@ struct Root {
 }
 
 impl FileGuard {
-    pub(crate) fn new(folder: Option<&Path>, private: &[&Path]) -> crate::Result<Self> {
+    /// Allows the files under `folder`, but for those under a `private` path.
+    pub fn new(folder: Option<&Path>, private: &[&Path]) -> Result<Self> {
         let private: Vec<_> = private.iter().filter_map(|path| real(path)).collect();
         let Some(folder) = folder else {
             return Ok(Self {
@@ -46,47 +47,15 @@ impl FileGuard {
             spelled: std::path::absolute(folder).map_err(|error| unusable(&error))?,
         };
         if !root.real.is_dir() {
-            return Err(unusable(&"it is not a folder").into());
+            return Err(unusable(&"it is not a folder"));
         }
         if private.iter().any(|path| root.real.starts_with(path)) {
-            return Err(unusable(&"it lies in the database's own folder").into());
+            return Err(unusable(&"it lies in the database's own folder"));
         }
         Ok(Self {
             root: Some(root),
             private,
         })
-    }
-
-    /// The real paths of the regular files that `patterns` name.
-    pub(crate) fn readable(&self, patterns: &[String], cancel: &Cancel) -> Result<Vec<String>> {
-        let mut paths = Vec::new();
-        for pattern in patterns {
-            let walk = self.walk(pattern)?;
-            let literal = walk.follow(&walk.root.real, Path::new(pattern), &mut 0);
-            let is_glob = pattern.contains(['*', '?', '[']);
-            let found = match literal {
-                Ok(path) if path.exists() => vec![path],
-                _ if is_glob => walk.matches(cancel)?,
-                Ok(_) => return Err(walk.missing()),
-                Err(failure) => return Err(failure),
-            };
-            for path in found {
-                paths.push(walk.regular(path)?);
-            }
-        }
-        Ok(paths)
-    }
-
-    /// The real path of a regular file, or of one that does not exist yet.
-    pub(crate) fn writable(&self, path: &str) -> Result<String> {
-        let walk = self.walk(path)?;
-        let real = walk.follow(&walk.root.real, Path::new(path), &mut 0)?;
-        if !real.parent().is_none_or(Path::is_dir) {
-            return Err(not_found(format!(
-                "cannot write {path}: its folder does not exist"
-            )));
-        }
-        walk.regular(real)
     }
 
     /// A message with the paths in the folder as clients know them: relative to it.
@@ -115,6 +84,46 @@ impl FileGuard {
     }
 }
 
+impl FileAccess for FileGuard {
+    fn readable(&self, patterns: &[String], cancel: &Cancel) -> Result<Vec<String>> {
+        let mut paths = Vec::new();
+        for pattern in patterns {
+            let walk = self.walk(pattern)?;
+            let literal = walk.follow(&walk.root.real, Path::new(pattern), &mut 0);
+            let is_glob = pattern.contains(['*', '?', '[']);
+            let found = match literal {
+                Ok(path) if path.exists() => vec![path],
+                _ if is_glob => walk.matches(cancel)?,
+                Ok(_) => return Err(walk.missing()),
+                Err(error) => return Err(error),
+            };
+            for path in found {
+                paths.push(walk.regular(path)?);
+            }
+        }
+        Ok(paths)
+    }
+
+    fn writable(&self, path: &str) -> Result<String> {
+        let walk = self.walk(path)?;
+        let real = walk.follow(&walk.root.real, Path::new(path), &mut 0)?;
+        if !real.parent().is_none_or(Path::is_dir) {
+            return Err(not_found(format!(
+                "cannot write {path}: its folder does not exist"
+            )));
+        }
+        walk.regular(real)
+    }
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+fn not_found(message: String) -> Error {
+    Error::new(ErrorKind::NotFound, message)
+}
+
 /// Where `path` is, or will be once it is made.
 fn real(path: &Path) -> Option<PathBuf> {
     let path = std::path::absolute(path).ok()?;
@@ -137,20 +146,20 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn refusal(&self, cause: &str) -> Failure {
+    fn refusal(&self, cause: &str) -> Error {
         invalid(format!("the server refuses {}: {cause}", self.given))
     }
 
-    fn outside(&self) -> Failure {
+    fn outside(&self) -> Error {
         self.refusal("it leads out of the --files folder")
     }
 
-    fn missing(&self) -> Failure {
+    fn missing(&self) -> Error {
         not_found(format!("there is no file {}", self.given))
     }
 
-    fn unreadable(&self, error: &io::Error) -> Failure {
-        failure(
+    fn unreadable(&self, error: &io::Error) -> Error {
+        Error::new(
             ErrorKind::Io,
             format!("cannot read {}: {error}", self.given),
         )

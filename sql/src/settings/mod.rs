@@ -1,5 +1,7 @@
 //! What SET and USE change.
 
+mod reads;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -9,9 +11,11 @@ use upfuse_formats::input::InputOptions;
 use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
 use upfuse_syntax::Dialect;
 
-use super::client::Client;
-use super::error::{Result, invalid, not_found};
-use super::reads::{self, ReadSettings};
+pub(crate) use self::reads::{EXTERNAL_READ, parse_external_read};
+
+use self::reads::ReadSettings;
+use crate::client::Client;
+use crate::error::{Failure, Result, invalid, not_found};
 
 /// A time zone by name or offset. `None` is UTC, in which timestamps carry no zone.
 pub(crate) type Zone = Option<Arc<str>>;
@@ -291,6 +295,6 @@ fn canonical(name: &str) -> String {
     .to_owned()
 }
 
-fn unknown(name: &str) -> super::error::Failure {
+fn unknown(name: &str) -> Failure {
     not_found(format!("unknown setting {name}; SHOW SETTINGS lists them"))
 }

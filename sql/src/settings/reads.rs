@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crate::error::{Result, invalid};
 
-pub(super) const EXTERNAL_READ: &str = "tidb_enable_external_ts_read";
+pub(crate) const EXTERNAL_READ: &str = "tidb_enable_external_ts_read";
 /// Ten years: longer than any history, and far from overflowing a time.
 const MAX_SECONDS: f64 = 315_360_000.0;
 
 /// Name, default and description.
-pub(crate) const SETTINGS: &[(&str, &str, &str)] = &[
+pub(super) const SETTINGS: &[(&str, &str, &str)] = &[
     (
         "fresh_read_timeout",
         "10",
@@ -34,11 +34,11 @@ pub(crate) const SETTINGS: &[(&str, &str, &str)] = &[
 
 #[derive(Clone)]
 pub(crate) struct ReadSettings {
-    pub(super) timeout: Duration,
-    pub(super) grain: Duration,
-    pub(super) staleness_us: Option<i64>,
+    pub timeout: Duration,
+    pub grain: Duration,
+    pub staleness_us: Option<i64>,
     /// `None` follows the global value.
-    pub(super) reads_external: Option<bool>,
+    pub reads_external: Option<bool>,
 }
 
 impl Default for ReadSettings {
@@ -54,7 +54,7 @@ impl Default for ReadSettings {
 
 impl ReadSettings {
     /// Gives the value as it is shown, or `None` if the setting is not one of these.
-    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<Option<String>> {
+    pub(super) fn set(&mut self, name: &str, value: &str) -> Result<Option<String>> {
         let seconds = |sign: f64, expected: &str| {
             let parsed = value.trim().parse().map(|seconds: f64| seconds * sign);
             let valid = parsed
@@ -79,7 +79,7 @@ impl ReadSettings {
                 self.staleness_us = (!back.is_zero()).then_some(back.as_micros() as i64);
             }
             EXTERNAL_READ => {
-                let is_on = switch(value)?;
+                let is_on = parse_external_read(value)?;
                 self.reads_external = Some(is_on);
                 return Ok(Some(u8::from(is_on).to_string()));
             }
@@ -95,7 +95,7 @@ impl ReadSettings {
     }
 }
 
-pub(super) fn switch(value: &str) -> Result<bool> {
+pub(crate) fn parse_external_read(value: &str) -> Result<bool> {
     match value.to_lowercase().as_str() {
         "1" | "true" | "on" => Ok(true),
         "0" | "false" | "off" => Ok(false),

@@ -1,8 +1,8 @@
-//! Threads for work that blocks, never more than there is such work at once.
+//! A thread pool for blocking work, with no more threads than there are jobs at once.
 //!
-//! Each thread holds megabytes of the allocator's pages. On busy cores tokio's pool grows to several
-//! times what is needed: it counts a thread as busy until after its answer has woken the next
-//! request, and it keeps all alive by giving them work in turn.
+//! Each thread holds megabytes of the allocator's pages. On busy cores, tokio's blocking pool grows
+//! to several times the size needed: it counts a thread as busy until after its result has woken
+//! the next request, and its round-robin wake-ups keep idle threads from timing out.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,20 +16,20 @@ use tokio::sync::oneshot;
 use upfuse_storage::ErrorKind;
 use upfuse_storage::util::lock;
 
-use super::error::{Failure, Result, failure};
-use super::runtime::{STACK_BYTES, THREAD_NAME, cannot_start, runtime};
+use super::executor::{STACK_BYTES, THREAD_NAME, cannot_start, runtime};
+use crate::error::{Failure, Result, failure};
 
-const IDLE_LIFE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Does the work, and returns what delivers its answer.
+/// Does the work, and returns a function that sends its result.
 type Job = Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>;
 
 struct Pool {
-    /// The last to finish works next, so that those which are not needed end.
+    /// A stack: the last thread to finish works next, so that surplus threads time out.
     idle: Mutex<Vec<(ThreadId, mpsc::Sender<Job>)>>,
 }
 
-/// Starts `work` at once, whether or not its answer is awaited.
+/// Starts `work` at once, whether or not its result is awaited.
 pub(crate) fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> BoxFuture<'static, Result<T>> {
@@ -49,10 +49,10 @@ impl Pool {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> BoxFuture<'static, Result<T>> {
         let (sender, answer) = oneshot::channel();
-        let started = self.hand_out(Box::new(move || {
+        let started = self.submit(Box::new(move || {
             let outcome = catch_unwind(AssertUnwindSafe(work));
             let outcome = outcome.unwrap_or_else(|payload| Err(panicked(&*payload)));
-            // Dropping an answer that nobody wants may take long, and is part of the work.
+            // Dropping an unwanted result may take long, and is part of the work.
             if sender.is_closed() {
                 return Box::new(|| ());
             }
@@ -64,7 +64,7 @@ impl Pool {
         })
     }
 
-    fn hand_out(&'static self, mut job: Job) -> Result<()> {
+    fn submit(&'static self, mut job: Job) -> Result<()> {
         let idle = lock(&self.idle).pop();
         if let Some((_, thread)) = idle {
             match thread.send(job) {
@@ -86,10 +86,10 @@ impl Pool {
             lock(&self.idle).push((id, sender.clone()));
             deliver();
             job = loop {
-                if let Ok(next) = jobs.recv_timeout(IDLE_LIFE) {
+                if let Ok(next) = jobs.recv_timeout(IDLE_TIMEOUT) {
                     break next;
                 }
-                // Once off the list, a thread has a job on its way.
+                // A thread that is no longer on the stack is about to get a job.
                 let mut idle = lock(&self.idle);
                 if let Some(place) = idle.iter().position(|(other, _)| *other == id) {
                     idle.remove(place);

@@ -1,0 +1,66 @@
+//! What a server supplies to the session of one connection.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use upfuse_storage::{Cancel, Result};
+use upfuse_syntax::Victim;
+
+/// The facts of one connection, which never change.
+pub struct Peer {
+    /// What `connection_id()` returns.
+    pub id: u32,
+    /// The name that the client logged in with.
+    pub user: &'static str,
+    /// The collation that the client named as it logged in.
+    pub login_collation: String,
+    /// The variable `max_allowed_packet`.
+    pub max_packet_bytes: usize,
+    /// The variable `max_connections`.
+    pub max_connections: usize,
+    /// The server's limit, which a session can only shorten.
+    pub statement_timeout: Option<Duration>,
+    /// The files that statements may use.
+    pub files: Arc<dyn FileAccess>,
+    /// For SHOW PROCESSLIST and KILL.
+    pub connections: Arc<dyn Connections>,
+}
+
+/// Checks and resolves every path that a client's statement names.
+pub trait FileAccess: Send + Sync {
+    /// The real paths of the regular files that `patterns` name.
+    fn readable(&self, patterns: &[String], cancel: &Cancel) -> Result<Vec<String>>;
+
+    /// The real path of a regular file, or of one that does not exist yet.
+    fn writable(&self, path: &str) -> Result<String>;
+}
+
+/// The server's open connections.
+pub trait Connections: Send + Sync {
+    /// One row for each connection.
+    fn list(&self) -> Vec<ProcessInfo>;
+
+    /// Stops a connection's statement, and with it the connection unless `only_statement`.
+    /// Returns whether there is such a connection or query.
+    fn kill(&self, victim: &Victim, only_statement: bool) -> bool;
+}
+
+/// A row of SHOW PROCESSLIST.
+pub struct ProcessInfo {
+    /// The connection's id.
+    pub id: u32,
+    /// The name that the client logged in with.
+    pub user: &'static str,
+    /// The client's address.
+    pub host: String,
+    /// The session's current database.
+    pub database: String,
+    /// Since the statement began, or since the last one ended.
+    pub elapsed: Duration,
+    /// Empty while the connection is idle.
+    pub state: &'static str,
+    /// The start of the running statement.
+    pub statement: Option<String>,
+    /// The id by which KILL can name the running statement.
+    pub query_id: Option<String>,
+}

@@ -1,0 +1,52 @@
+//! What all sessions of one open database share.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use datafusion::execution::runtime_env::RuntimeEnv;
+
+use crate::error::Result;
+use crate::memory;
+
+pub(crate) struct DatabaseState {
+    pub storage: upfuse_storage::Database,
+    /// By name and labels: each counter's value when `system.metrics` was last truncated.
+    pub metrics_baseline: Mutex<HashMap<(String, String), f64>>,
+    /// The global value of `tidb_enable_external_ts_read`.
+    pub reads_external: AtomicBool,
+    resources: OnceLock<Arc<RuntimeEnv>>,
+}
+
+impl DatabaseState {
+    pub(crate) fn new(storage: upfuse_storage::Database) -> Self {
+        Self {
+            storage,
+            metrics_baseline: Mutex::default(),
+            reads_external: AtomicBool::new(false),
+            resources: OnceLock::new(),
+        }
+    }
+
+    /// The memory pool and spill files of queries; made by the first query.
+    pub(crate) fn resources(&self) -> Result<Arc<RuntimeEnv>> {
+        if let Some(resources) = self.resources.get() {
+            return Ok(resources.clone());
+        }
+        let made = memory::query_resources(self.storage.memory_limit())?;
+        Ok(self.resources.get_or_init(|| made).clone())
+    }
+
+    /// The bytes that running queries hold of their pool.
+    pub(crate) fn reserved_query_bytes(&self) -> usize {
+        let resources = self.resources.get();
+        resources.map_or(0, |resources| resources.memory_pool.reserved())
+    }
+}
+
+impl fmt::Debug for DatabaseState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.storage.fmt(f)
+    }
+}

@@ -1,0 +1,11 @@
+//! Where statements run, when they may, and how they are stopped.
+
+mod admission;
+mod executor;
+mod interrupt;
+mod thread_pool;
+
+pub use admission::{AdmissionControl, Permit};
+pub(crate) use executor::runtime;
+pub(crate) use interrupt::Interrupt;
+pub(crate) use thread_pool::blocking;
