@@ -66,7 +66,7 @@ def take_picture(address: str) -> None:
         page = browser.new_page(viewport={"width": 1360, "height": 1000})
         page.goto(address)
         page.locator(".write", has_text="orders").first.click()
-        page.locator("[data-fate=dropped]").wait_for()
+        page.locator("[data-outcome=dropped]").wait_for()
         map_box = page.locator("#map-card").bounding_box()
         assert map_box
         height = map_box["y"] + map_box["height"] + 12

@@ -24,9 +24,6 @@
 //! # }
 //! ```
 
-#[doc(hidden)]
-pub mod cli;
-
 pub use datafusion;
 pub use datafusion::arrow;
 pub use upfuse_sql::{Canceller, Database, Outcome, RowStream, Session};

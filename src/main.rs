@@ -1,10 +1,12 @@
 //! The `upfuse` command.
 
+mod cli;
+
 use std::process::ExitCode;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    upfuse::cli::main()
+    cli::main()
 }

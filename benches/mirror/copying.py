@@ -7,7 +7,7 @@ from statistics import median
 from harness.bench import Bench
 from harness.process import Finished, run_process
 from harness.report import Check, number, progress
-from mirror.link import capped_link
+from mirror.proxy import capped_link
 from mirror.replica import replica
 from mirror.servers import MySql, Server
 

@@ -132,8 +132,8 @@ def measure(bench: Bench, kind: str, reads: int) -> dict[str, float]:
         busy = [f"CREATE TABLE busy {COLUMNS}", "INSERT INTO busy VALUES (0, 0)"]
         source.recreate(DATABASE, ";".join(items + busy))
         far_port, port = free_port(), free_port()
-        link = [Path(__file__).with_name("link.py"), far_port, source.port, ONE_WAY_SECONDS]
-        stack.enter_context(background([sys.executable, *map(str, link)], folder / "link.log"))
+        proxy = [Path(__file__).with_name("proxy.py"), far_port, source.port, ONE_WAY_SECONDS]
+        stack.enter_context(background([sys.executable, *map(str, proxy)], folder / "proxy.log"))
         time.sleep(1)
         serve: list[str | Path] = [bench.binary, "serve", folder / "db", "--http", "127.0.0.1:0"]
         serve += ["--mysql", f"127.0.0.1:{port}", "--mirror", source.url(DATABASE, far_port)]

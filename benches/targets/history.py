@@ -9,7 +9,7 @@ from harness.report import Check, number, progress
 from harness.shapes import SERIAL
 from harness.upfuse import Database
 from targets.benchmark import TABLE_ROWS, Benchmark
-from targets.probe import PROBE, Timings, compare, probe
+from targets.latency import SMALL_BATCHES, Timings, compare, measure_latency
 
 FEW_COMMITS, MANY_COMMITS = 10, 10_000
 COMMIT_ROWS = 10
@@ -22,7 +22,7 @@ class History(Benchmark):
         inputs, rows = self.bench.inputs, self.scaled(TABLE_ROWS)
         self.table = inputs.table(SERIAL, rows)
         self.histories = {
-            name: inputs.batches(SERIAL, rows, Batches(patterns.scatter, size, COMMIT_ROWS), PROBE)
+            name: inputs.batches(SERIAL, rows, Batches(patterns.scatter, size, COMMIT_ROWS), SMALL_BATCHES)
             for name, size in (("short", FEW_COMMITS), ("long", self.scaled(MANY_COMMITS, 20)))
         }
 
@@ -33,8 +33,8 @@ class History(Benchmark):
         yield from compare(timings["long"], timings["short"])
 
     def age(self, database: Database, batches: Sequence[InputFile]) -> Timings:
-        commits, probes = batches[: -PROBE.files], batches[-PROBE.files :]
+        commits, small = batches[: -SMALL_BATCHES.files], batches[-SMALL_BATCHES.files :]
         seconds = database.upsert("history", SERIAL, commits).seconds
         self.details[f"{database.folder.name}_history_s"] = seconds
         progress(f"made {len(commits):,} commits in {number(seconds)} s")
-        return probe(database, commits[-1].after, probes, self.bench.repeat)
+        return measure_latency(database, commits[-1].after, small, self.bench.repeat)

@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.report import Check, number, progress
 from harness.shapes import SERIAL
 from targets.benchmark import TABLE_ROWS, Benchmark
-from targets.probe import PROBE, compare, probe
+from targets.latency import SMALL_BATCHES, compare, measure_latency
 
 
 class Scale(Benchmark):
@@ -15,7 +15,7 @@ class Scale(Benchmark):
     def generate(self) -> None:
         inputs, rows = self.bench.inputs, self.scaled(TABLE_ROWS)
         self.files = {
-            name: (inputs.table(SERIAL, size), inputs.batches(SERIAL, size, PROBE))
+            name: (inputs.table(SERIAL, size), inputs.batches(SERIAL, size, SMALL_BATCHES))
             for name, size in (("small", rows), ("large", 10 * rows))
         }
 
@@ -25,5 +25,5 @@ class Scale(Benchmark):
             database = self.bench.database(folder / name)
             load_s = self.details[f"{name}_load_s"] = database.load(SERIAL, table).seconds
             progress(f"loaded {table.own.rows:,} rows in {number(load_s)} s")
-            timings[name] = probe(database, table.after, batches, self.bench.repeat)
+            timings[name] = measure_latency(database, table.after, batches, self.bench.repeat)
         yield from compare(timings["large"], timings["small"])

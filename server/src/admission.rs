@@ -17,7 +17,7 @@ use upfuse_storage::util::lock;
 use super::query_id::QueryId;
 
 pub(super) struct Admission {
-    most_running: usize,
+    max_running: usize,
     has_memory: Box<dyn Fn() -> bool + Send + Sync>,
     queue: Mutex<Queue>,
 }
@@ -59,11 +59,11 @@ struct SourceWait(Arc<AtomicUsize>);
 
 impl Admission {
     pub(super) fn new(
-        most_running: usize,
+        max_running: usize,
         has_memory: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
-            most_running,
+            max_running,
             has_memory: Box::new(has_memory),
             queue: Mutex::default(),
         })
@@ -96,7 +96,7 @@ impl Admission {
             let (id, _) = first.key();
             let is_oldest = running.keys().next().is_none_or(|(other, _)| id <= other);
             let has_room = || {
-                running.len() < self.most_running
+                running.len() < self.max_running
                     && !running.values().any(|runner| runner.is_alone)
                     && (self.has_memory)()
             };

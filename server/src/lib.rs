@@ -68,14 +68,14 @@ impl Server {
         let tls = tls
             .map(|(chain, key)| tls::acceptor(chain, key))
             .transpose()?;
-        let is_guarded = options.password.is_some();
+        let has_password = options.password.is_some();
         database.storage.watch();
         let statements = StatementMetrics::register(database.storage.registry())?;
         let mut http_hosts = options.http_hosts;
         http_hosts.extend(options.http.rsplit_once(':').map(|(host, _)| host.into()));
         Ok(Self {
-            mysql: listen("--mysql", &options.mysql, is_guarded).await?,
-            http: listen("--http", &options.http, is_guarded).await?,
+            mysql: listen("--mysql", &options.mysql, has_password).await?,
+            http: listen("--http", &options.http, has_password).await?,
             shared: Arc::new(Shared {
                 query_ids: QueryIds::claim(&database)?,
                 admission: Admission::new(options.limits.max_running_queries, {
@@ -117,7 +117,7 @@ impl Server {
     }
 }
 
-async fn listen(flag: &str, address: &str, is_guarded: bool) -> Result<TcpListener> {
+async fn listen(flag: &str, address: &str, has_password: bool) -> Result<TcpListener> {
     let refusal = |kind, cause: &dyn std::fmt::Display| {
         Error::new(kind, format!("cannot listen on {flag} {address}: {cause}"))
     };
@@ -129,7 +129,7 @@ async fn listen(flag: &str, address: &str, is_guarded: bool) -> Result<TcpListen
         })?
         .collect();
     let is_local = |place: &SocketAddr| place.ip().to_canonical().is_loopback();
-    if !is_guarded && !places.iter().all(is_local) {
+    if !has_password && !places.iter().all(is_local) {
         let cause = "with no password, anyone who reaches the port could read and change all data, \
             so only loopback addresses are allowed; set UPFUSE_PASSWORD or give --password-file";
         return Err(refusal(ErrorKind::Invalid, &cause));

@@ -47,9 +47,9 @@ pub(super) enum Stop {
 
 /// One connection. Clones share it.
 #[derive(Clone)]
-pub(super) struct Process(Arc<Facts>);
+pub(super) struct Process(Arc<ProcessState>);
 
-struct Facts {
+struct ProcessState {
     id: u32,
     address: SocketAddr,
     activity: Mutex<Activity>,
@@ -65,7 +65,7 @@ struct Activity {
 }
 
 /// Keeps a connection in the list until it is dropped.
-pub(super) struct Listed {
+pub(super) struct Registration {
     process: Process,
     processes: Processes,
 }
@@ -92,14 +92,14 @@ impl Processes {
         }
     }
 
-    /// Lists a connection, unless there are `most` already.
-    pub(super) fn add(&self, id: u32, address: SocketAddr, most: usize) -> Option<Listed> {
+    /// Lists a connection, unless there are `limit` already.
+    pub(super) fn add(&self, id: u32, address: SocketAddr, limit: usize) -> Option<Registration> {
         let mut list = lock(&self.0);
-        if list.open.len() >= most {
+        if list.open.len() >= limit {
             list.counts.refused += 1;
             return None;
         }
-        let process = Process(Arc::new(Facts {
+        let process = Process(Arc::new(ProcessState {
             id,
             address,
             activity: Mutex::new(Activity {
@@ -113,7 +113,7 @@ impl Processes {
         }));
         list.counts.accepted += 1;
         list.open.insert(id, process.clone());
-        Some(Listed {
+        Some(Registration {
             process,
             processes: self.clone(),
         })
@@ -190,7 +190,7 @@ impl Process {
         lock(&self.0.activity).state = state;
     }
 
-    pub(super) fn rest(&self, database: &str) {
+    pub(super) fn set_idle(&self, database: &str) {
         let mut activity = lock(&self.0.activity);
         database.clone_into(&mut activity.database);
         activity.since = Instant::now();
@@ -225,10 +225,10 @@ impl Process {
         self.reached(Stop::Connection).await;
     }
 
-    async fn reached(&self, least: Stop) -> Stop {
+    async fn reached(&self, lowest: Stop) -> Stop {
         let mut changes = self.0.stop.subscribe();
-        let stop = changes.wait_for(|stop| *stop >= Some(least)).await;
-        stop.ok().and_then(|stop| *stop).unwrap_or(least)
+        let stop = changes.wait_for(|stop| *stop >= Some(lowest)).await;
+        stop.ok().and_then(|stop| *stop).unwrap_or(lowest)
     }
 
     fn info(&self) -> ProcessInfo {
@@ -253,7 +253,7 @@ impl Process {
     }
 }
 
-impl Deref for Listed {
+impl Deref for Registration {
     type Target = Process;
 
     fn deref(&self) -> &Process {
@@ -261,7 +261,7 @@ impl Deref for Listed {
     }
 }
 
-impl Drop for Listed {
+impl Drop for Registration {
     fn drop(&mut self) {
         lock(&self.processes.0).open.remove(&self.process.id());
     }

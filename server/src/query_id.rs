@@ -1,4 +1,4 @@
-//! The name of one run of one statement. Its read time cannot be that, because many may share one.
+//! Identifies one run of one statement. A read time would not do, because many may share one.
 
 use std::fmt;
 use std::sync::Mutex;
@@ -8,8 +8,8 @@ use upfuse_storage::util::lock;
 use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
 const PROPERTY: &str = "server/last_id";
-/// Ids that are counted stay below those that are drawn.
-const DRAWN_IDS: std::ops::Range<u64> = 1 << 32..1 << 63;
+/// Above every id from the counter.
+const RANDOM_IDS: std::ops::Range<u64> = 1 << 32..1 << 63;
 
 /// Earlier starts sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +25,7 @@ pub(super) struct QueryIds {
 
 impl QueryIds {
     /// Takes the database's next server id. A commit decides it, so no two processes get the same
-    /// one, on any storage. A server that may not write draws one at random instead.
+    /// one, on any storage. A server that may not write picks one at random instead.
     pub(super) fn claim(database: &Database) -> Result<Self> {
         let storage = &database.storage;
         let is_conflict = |error: &Error| error.kind() == ErrorKind::Conflict;
@@ -40,7 +40,7 @@ impl QueryIds {
             transaction.commit().map(|_| next)
         });
         Ok(Self::of_server(match counted {
-            Err(error) if error.kind() == ErrorKind::Io => fastrand::u64(DRAWN_IDS),
+            Err(error) if error.kind() == ErrorKind::Io => fastrand::u64(RANDOM_IDS),
             counted => counted?,
         }))
     }

@@ -30,7 +30,7 @@ pub(super) struct StatementMetrics {
 }
 
 /// Ends a query's time when its rows are dropped, read to the end or not.
-struct Reading(Histogram, Instant);
+struct QueryTimer(Histogram, Instant);
 
 impl StatementMetrics {
     pub(super) fn register(registry: &Registry) -> Result<Self> {
@@ -65,10 +65,10 @@ impl StatementMetrics {
         let seconds = started.elapsed().as_secs_f64();
         match result {
             Ok(Outcome::Rows(rows)) => {
-                let reading = Reading(self.queries.clone(), started);
+                let timer = QueryTimer(self.queries.clone(), started);
                 let (schema, errors) = (rows.schema(), self.errors.clone());
                 let rows = rows.inspect(move |batch| {
-                    let _held = &reading;
+                    let _held = &timer;
                     if let Err(error) = batch {
                         count(&errors, error);
                     }
@@ -83,7 +83,7 @@ impl StatementMetrics {
     }
 }
 
-impl Drop for Reading {
+impl Drop for QueryTimer {
     fn drop(&mut self) {
         self.0.observe(self.1.elapsed().as_secs_f64());
     }

@@ -8,7 +8,7 @@ use clap_complete::Shell;
 use upfuse_formats::output::write_failure;
 
 use super::arguments::Arguments;
-use crate::Result;
+use upfuse::Result;
 
 pub(super) fn print(shell: Shell) -> Result<()> {
     let program = Arguments::command().mut_args(with_choices);

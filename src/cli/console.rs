@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use upfuse_formats::output::escape_controls;
 
-use crate::Error;
+use upfuse::Error;
 
 /// Prints lines that may quote users' text. A closed standard error is no reason to fail.
 pub(super) fn say(lines: &str) {
@@ -15,6 +15,6 @@ pub(super) fn say(lines: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-pub(super) fn complain(error: &Error) {
+pub(super) fn print_error(error: &Error) {
     say(&format!("error: {error}"));
 }

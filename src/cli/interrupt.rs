@@ -12,9 +12,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use upfuse_storage::util::lock;
 
 use super::console::say;
-use crate::{Canceller, Error, ErrorKind, Result};
+use upfuse::{Canceller, Error, ErrorKind, Result};
 
-const GRACE: Duration = Duration::from_secs(3);
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 struct State {
@@ -51,8 +51,8 @@ impl Interrupts {
         let listen = async move {
             while presses.recv().await.is_some() {
                 if self.press(&canceller) {
-                    let _ = tokio::time::timeout(GRACE, presses.recv()).await;
-                    give_up();
+                    let _ = tokio::time::timeout(GRACE_PERIOD, presses.recv()).await;
+                    exit_cancelled();
                 }
             }
         };
@@ -62,7 +62,7 @@ impl Interrupts {
         Ok(())
     }
 
-    /// Returns whether the process should now be on its way out.
+    /// Returns whether the process should now exit.
     fn press(&self, canceller: &Canceller) -> bool {
         let mut state = self.state();
         match (state.running, state.in_shell) {
@@ -71,7 +71,7 @@ impl Interrupts {
                 say("error: cancelled");
                 std::process::exit(1);
             }
-            (true, _) if std::mem::replace(&mut state.pressed, true) => give_up(),
+            (true, _) if std::mem::replace(&mut state.pressed, true) => exit_cancelled(),
             (true, _) => canceller.cancel(),
         }
         !state.in_shell
@@ -81,7 +81,7 @@ impl Interrupts {
         lock(&self.0)
     }
 
-    /// From now on, a press while nothing runs is the line editor's business.
+    /// From now on, a press while nothing runs is left to the line editor.
     pub fn enter_shell(&self) {
         self.state().in_shell = true;
     }
@@ -137,8 +137,8 @@ pub(super) fn cancel_on_signals(cancel: upfuse_storage::Cancel) -> Result<()> {
             };
             next().await;
             cancel.cancel();
-            let _ = tokio::time::timeout(20 * GRACE, next()).await;
-            give_up()
+            let _ = tokio::time::timeout(20 * GRACE_PERIOD, next()).await;
+            exit_cancelled()
         };
         let thread = std::thread::Builder::new().name("upfuse-signals".into());
         thread.spawn(move || runtime.block_on(listen)).map(drop)
@@ -150,14 +150,14 @@ pub(super) fn cancelled() -> Error {
     Error::new(ErrorKind::Cancelled, "cancelled")
 }
 
-/// With a handler for SIGXFSZ, passing a limit on file size is a write error, not sudden death.
+/// With a handler for SIGXFSZ, passing a limit on file size is a write error, and does not kill the process.
 #[cfg(unix)]
 pub(super) fn survive_file_size_limit() {
     const SIGXFSZ: i32 = 25;
     let _ = signal(SignalKind::from_raw(SIGXFSZ));
 }
 
-pub(super) fn give_up() -> ! {
+pub(super) fn exit_cancelled() -> ! {
     say("error: cancelled; a write that was under way is either complete or absent");
     std::process::exit(1)
 }

@@ -11,12 +11,12 @@ use upfuse_mirror::{MAX_RANGES, Mirror, MirrorOptions, Notes};
 use upfuse_storage::Cancel;
 use upfuse_storage::mirrors::MirrorStatus;
 
-use super::arguments::parse_seconds;
 use super::console::say;
+use super::flag_values::parse_seconds;
 use super::interrupt::cancel_on_signals;
-use crate::{Database, Error, ErrorKind, Options, Result};
+use upfuse::{Database, Error, ErrorKind, Options, Result};
 
-const GLANCE: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
 /// Without a terminal, the progress of a copy is printed as lines.
 const PRINT_EVERY: Duration = Duration::from_secs(10);
@@ -136,7 +136,7 @@ pub(super) fn run(arguments: &MirrorArguments, options: Options) -> Result<()> {
 fn watch(mirror: &mut Mirror, bar: &ProgressBar) -> Result<()> {
     let mut shown = Instant::now();
     while !mirror.has_ended() {
-        std::thread::sleep(GLANCE);
+        std::thread::sleep(POLL_INTERVAL);
         if !bar.is_hidden() && shown.elapsed() >= REDRAW_EVERY {
             let status = mirror.status();
             let lines = [vec![summary(&status)], copies(&status)].concat();

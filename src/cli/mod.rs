@@ -4,6 +4,7 @@ mod arguments;
 mod completions;
 mod console;
 mod demo;
+mod flag_values;
 mod interrupt;
 #[cfg(feature = "mirror")]
 mod mirror;
@@ -15,21 +16,21 @@ mod script;
 #[cfg(feature = "server")]
 mod serve;
 mod shell;
+mod sql;
 #[cfg(feature = "mirror")]
 mod verify;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::Parser;
 use upfuse_formats::output::TextFormat;
 
-use self::arguments::{Arguments, Command, SqlArguments};
+use self::arguments::{Arguments, Command};
 use self::runner::Runner;
-use crate::{Database, Error, ErrorKind, Options, Result};
+use upfuse::{Database, Error, ErrorKind, Options, Result};
 
 /// Runs the command line. The status is 0 when done, 1 on failure and 2 on wrong usage.
-pub fn main() -> ExitCode {
+pub(crate) fn main() -> ExitCode {
     let Arguments {
         command,
         memory_limit,
@@ -42,7 +43,7 @@ pub fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Sql(arguments) => open(&arguments.database, arguments.format.into())
-            .and_then(|mut runner| sql(&mut runner, &arguments)),
+            .and_then(|mut runner| sql::run(&mut runner, &arguments)),
         Command::Replace(arguments) => {
             let request = arguments
                 .request()
@@ -70,26 +71,13 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            console::complain(&error);
+            console::print_error(&error);
             ExitCode::FAILURE
         }
     }
 }
 
-fn sql(runner: &mut Runner, arguments: &SqlArguments) -> Result<()> {
-    let outcome = match (&arguments.command, &arguments.file) {
-        (Some(text), _) => script::run(runner, &mut text.as_bytes(), None),
-        (None, Some(path)) if path != "-" => script::run_file(runner, path),
-        (None, None) if io::stdin().is_terminal() => shell::run(runner, &arguments.database),
-        (None, _) => script::run(runner, &mut io::stdin().lock(), Some("standard input")),
-    };
-    if runner.in_transaction() {
-        console::say("The open transaction had no COMMIT, and was rolled back.");
-    }
-    outcome
-}
-
-/// A decoder's panic on a damaged file becomes an error that names the file, which says it all.
+/// A decoder's panic on a damaged file becomes an error that names the file, so the panic is not printed.
 fn hide_handled_panics() {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

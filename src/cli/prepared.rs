@@ -13,7 +13,7 @@ use upfuse_storage::PreparedWrite;
 use super::console::say;
 use super::runner::Runner;
 use super::{open_existing, replace, report};
-use crate::{Error, ErrorKind, Options, Result};
+use upfuse::{Error, ErrorKind, Options, Result};
 
 /// Far above what a write of billions of rows needs.
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -29,7 +29,7 @@ pub(super) struct CommitArguments {
     files: Vec<String>,
 }
 
-/// The file is begun first, so that a wrong path costs no work.
+/// The file is created first, so that a wrong path costs no work.
 pub(super) fn prepare(
     location: &str,
     options: Options,
@@ -59,7 +59,7 @@ pub(super) fn prepare(
     Ok(())
 }
 
-/// A slip such as `--prepare *.csv` must not cost a file.
+/// A mistake such as `--prepare *.csv` must not overwrite a file.
 fn refuse_other_file(path: &str) -> Result<()> {
     let has_content = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
     if path == "-" || !has_content || read(path).is_ok() {

@@ -4,17 +4,153 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
+use upfuse_formats::input::InputOptions;
 use upfuse_sql::{ReplaceFiles, ReplacedFiles};
 
 use super::console::say;
 use super::report;
 use super::runner::Runner;
-use crate::{Error, Result};
+use upfuse::{Error, Result};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const WAITING: &str = "{spinner} {msg} ({elapsed})";
 const READING: &str = "{spinner} Reading {wide_bar} {human_pos} of {human_len} rows ({eta} left)";
+
+#[derive(Args)]
+pub(super) struct ReplaceArguments {
+    /// A folder, created on first use, or s3://bucket/prefix
+    #[arg(value_name = "DB")]
+    pub database: String,
+    /// The table; a missing one is created from the files
+    table: String,
+    /// Files or globs, perhaps packed with gzip or zstd; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<String>,
+    /// The conflict key, and the primary key of a new table [default: the table's primary key]
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    on: Vec<String>,
+    /// The cluster key of a new table [default: its primary key]
+    #[arg(long, value_name = "EXPRS")]
+    cluster_by: Option<String>,
+    /// Check the files and report what would change, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Store the rows and find their matches, but leave the commit to `upfuse commit DB OUT.json`;
+    /// - is standard output
+    #[arg(long, value_name = "OUT.json")]
+    #[arg(conflicts_with_all = ["dry_run", "add_columns", "update_only_given"])]
+    pub prepare: Option<String>,
+    /// Rows for which this SQL condition is true only delete their key
+    #[arg(long, value_name = "EXPR")]
+    delete_when: Option<String>,
+    /// Of rows with the same key keep the last, instead of failing
+    #[arg(long)]
+    last_wins: bool,
+    /// Add columns that the files have and the table lacks, instead of failing
+    #[arg(long)]
+    add_columns: bool,
+    /// Keep the stored values of columns that the files lack, instead of resetting them
+    #[arg(long)]
+    update_only_given: bool,
+    #[command(flatten)]
+    reading: ReadingArguments,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading files (each is worked out from the contents unless given)")]
+struct ReadingArguments {
+    /// csv, json, parquet or xlsx
+    #[arg(long, value_name = "FORMAT")]
+    input_format: Option<String>,
+    /// Such as utf-8, utf-16le, windows-1250 or shift_jis
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// comma, semicolon, tab, bar, or one character
+    #[arg(long, value_name = "CHAR")]
+    delimiter: Option<String>,
+    /// With no, a double quote is a character like any other
+    #[arg(long, value_name = "yes|no")]
+    quotes: Option<String>,
+    /// With no, the first row holds values, and columns match by position
+    #[arg(long, value_name = "yes|no")]
+    header: Option<String>,
+    /// How many lines stand above the header
+    #[arg(long, value_name = "N")]
+    skip_rows: Option<String>,
+    /// The sheet of a workbook, by name or by number from 1
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// Text that means NULL in every column, text columns included
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    null: Option<String>,
+    /// New columns to keep as text, whatever they look like
+    #[arg(long, value_name = "COLS")]
+    text_columns: Option<String>,
+    /// With point, 1,234 is over a thousand; with comma, just over one
+    #[arg(long, value_name = "point|comma")]
+    decimal_mark: Option<String>,
+    /// Whether 01/02/2024 starts with the day or the month
+    #[arg(long, value_name = "dmy|mdy")]
+    date_order: Option<String>,
+    /// The earliest year that a two-digit year can mean
+    #[arg(long, value_name = "YEAR")]
+    base_year: Option<String>,
+    /// What to do with digits past the microsecond [default: refuse]
+    #[arg(long, value_name = "refuse|drop")]
+    nanoseconds: Option<String>,
+}
+
+impl ReplaceArguments {
+    pub fn request(&self) -> Result<ReplaceFiles> {
+        Ok(ReplaceFiles {
+            table: self.table.clone(),
+            files: self.files.clone(),
+            input: self.reading.options()?,
+            on: self
+                .on
+                .iter()
+                .map(|column| column.trim().to_owned())
+                .collect(),
+            cluster_by: self.cluster_by.clone(),
+            dry_run: self.dry_run,
+            prepare: self.prepare.is_some(),
+            delete_when: self.delete_when.clone(),
+            last_wins: self.last_wins,
+            add_columns: self.add_columns,
+            update_only_given: self.update_only_given,
+            progress: None,
+        })
+    }
+}
+
+impl ReadingArguments {
+    fn options(&self) -> Result<InputOptions> {
+        let flags = [
+            ("format", &self.input_format),
+            ("encoding", &self.encoding),
+            ("delimiter", &self.delimiter),
+            ("quotes", &self.quotes),
+            ("header", &self.header),
+            ("skip_rows", &self.skip_rows),
+            ("sheet", &self.sheet),
+            ("null", &self.null),
+            ("text_columns", &self.text_columns),
+            ("decimal_mark", &self.decimal_mark),
+            ("date_order", &self.date_order),
+            ("base_year", &self.base_year),
+            ("nanoseconds", &self.nanoseconds),
+        ];
+        let mut options = InputOptions::default();
+        for (name, value) in flags {
+            if let Some(value) = value {
+                options.set(name, value)?;
+            }
+        }
+        Ok(options)
+    }
+}
 
 pub(super) fn run(runner: &mut Runner, request: ReplaceFiles) -> Result<()> {
     let (started, table, dry_run) = (Instant::now(), request.table.clone(), request.dry_run);

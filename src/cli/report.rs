@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use upfuse_formats::output::grouped;
 
-use crate::WriteReport;
+use upfuse::WriteReport;
 
 /// "1 row", "2,000 rows".
 pub(super) fn counted(count: u64, noun: &str) -> String {

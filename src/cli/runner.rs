@@ -11,7 +11,7 @@ use upfuse_sql::{ReplaceFiles, ReplacedFiles};
 use super::console::say;
 use super::interrupt::{Interrupts, cancelled};
 use super::report;
-use crate::{Database, Error, ErrorKind, Outcome, Result, RowStream, Session};
+use upfuse::{Database, Error, ErrorKind, Outcome, Result, RowStream, Session};
 
 pub(super) struct Runner {
     session: Session,

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use upfuse_syntax::StatementSplitter;
 
 use super::runner::Runner;
-use crate::{Error, ErrorKind, Result};
+use upfuse::{Error, ErrorKind, Result};
 
 /// A longer line is read in pieces.
 const PIECE_BYTES: u64 = 1 << 20;

@@ -9,9 +9,9 @@ use clap::Args;
 #[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::arguments::{parse_seconds, parse_size};
 use super::console::say;
-use crate::{Database, Error, ErrorKind, Options, Result};
+use super::flag_values::{parse_seconds, parse_size};
+use upfuse::{Database, Error, ErrorKind, Options, Result};
 use upfuse_server::{Limits, Password, Server, ServerOptions, Shutdown};
 use upfuse_sql::client::FileGuard;
 
@@ -123,7 +123,7 @@ impl ServeArguments {
 pub(super) fn run(arguments: &ServeArguments, options: Options) -> Result<()> {
     let server_options = arguments.options()?;
     #[cfg(target_os = "linux")]
-    forgo_huge_pages();
+    disable_huge_pages();
     let database = Database::open_with(&arguments.database, options)?;
     let cannot_start =
         |error: io::Error| Error::new(ErrorKind::Io, format!("cannot start the server: {error}"));
@@ -157,7 +157,7 @@ pub(super) fn run(arguments: &ServeArguments, options: Options) -> Result<()> {
 /// The allocator asks for huge pages, which suits one large statement. In a server, each of many
 /// threads would round its few bytes up to them, and memory would swing by gigabytes.
 #[cfg(target_os = "linux")]
-fn forgo_huge_pages() {
+fn disable_huge_pages() {
     let (on, unused): (libc::c_ulong, libc::c_ulong) = (1, 0);
     // SAFETY: this sets a flag of the process, and takes no pointer.
     unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused) };
@@ -186,7 +186,7 @@ fn stop_on_signals(shutdown: Shutdown) -> io::Result<()> {
                 _ = interrupt.recv() => {}
             }
             if shutdown.has_begun() {
-                super::interrupt::give_up();
+                super::interrupt::exit_cancelled();
             }
             shutdown.begin();
             say("Stopping: no new connections; running statements may finish.");

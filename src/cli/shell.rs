@@ -7,10 +7,10 @@ use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 use upfuse_syntax::StatementSplitter;
 
-use super::arguments::Format;
-use super::console::{complain, say};
+use super::console::{print_error, say};
+use super::flag_values::Format;
 use super::runner::Runner;
-use crate::{Error, ErrorKind, Result};
+use upfuse::{Error, ErrorKind, Result};
 
 const HISTORY_ENTRIES: usize = 2000;
 const HELP: &str = "\
@@ -88,7 +88,7 @@ pub(super) fn run(runner: &mut Runner, location: &str) -> Result<()> {
                 // The terminal has echoed ^C on the current line.
                 say("");
             }
-            complain(&error);
+            print_error(&error);
         }
     }
 }

@@ -10,12 +10,12 @@ use upfuse_formats::output::RowWriter;
 use upfuse_mirror::verify::{Difference, Verdict, verify};
 use upfuse_storage::Cancel;
 
-use super::arguments::Format;
 use super::console::say;
+use super::flag_values::Format;
 use super::interrupt::cancel_on_signals;
 use super::open_existing;
 use super::report::{counted, duration};
-use crate::{Error, ErrorKind, Options, Result};
+use upfuse::{Error, ErrorKind, Options, Result};
 
 #[derive(Args)]
 pub(super) struct VerifyArguments {

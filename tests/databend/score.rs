@@ -56,8 +56,6 @@ impl Score {
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let passes = match &arguments[..] {
-        // `wire` starts this program as its server.
-        [command, _, _, ..] if command == "serve" => return Ok(upfuse::cli::main()),
         [folder] => is_passing(&score_folder(folder.as_ref(), embedded, "score")?),
         #[cfg(feature = "server")]
         [folder, flag] if flag == "--wire" => {

@@ -21,7 +21,9 @@ impl Drop for Server {
 }
 
 pub fn connect(folder: &Path) -> Result<Runner, Box<dyn Error>> {
-    let child = Command::new(std::env::current_exe()?)
+    // Cargo puts examples in a folder beside the command.
+    let command = std::env::current_exe()?.with_file_name("../upfuse");
+    let child = Command::new(command)
         .arg("serve")
         .arg(folder)
         .args(["--mysql", "127.0.0.1:0", "--http", "127.0.0.1:0"])
@@ -61,7 +63,7 @@ fn text((column, value): (&Column, Value)) -> String {
     match value {
         Value::Bytes(bytes) if bytes.is_empty() => "(empty)".to_owned(),
         Value::Bytes(bytes) if column.column_type() == ColumnType::MYSQL_TYPE_BLOB => {
-            bytes.iter().map(|byte| format!("{byte:02X}")).collect()
+            hex::encode_upper(bytes)
         }
         Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
         _ => "NULL".to_owned(),

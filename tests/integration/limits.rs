@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::support::{Client, temporary_database};
+use crate::support::{Client, seeded_random, temporary_database};
 
 fn chain(term: impl Fn(usize) -> String, separator: &str, count: usize) -> String {
     (0..count).map(term).collect::<Vec<_>>().join(separator)
@@ -135,7 +135,7 @@ fn damaged_statements_are_parsed_or_refused_without_a_panic() {
         .map(|line| line.split_inclusive([' ', '(', ')', ',']).collect())
         .collect();
     assert!(lines.len() > 100);
-    let mut rng = fastrand::Rng::with_seed(1);
+    let mut rng = seeded_random(1);
     let mut refused = 0;
     for _ in 0..5000 {
         let (mut words, other) = (

@@ -18,7 +18,7 @@ pub fn new_location() -> String {
     format!("s3://{bucket}/{:016x}", fastrand::u64(..))
 }
 
-/// Leaves `command` no way to any store but the one at `port`, whatever the caller's environment holds.
+/// Lets `command` reach only the store at `port`, whatever the caller's environment holds.
 pub fn confine(command: &mut Command, port: u16) -> &mut Command {
     let keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
     command

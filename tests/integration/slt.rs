@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use futures::executor::block_on;
-use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Record, Runner};
+use sqllogictest::{
+    AsyncDB, DBOutput, DefaultColumnType, Location, QueryExpect, Record, Runner, StatementExpect,
+};
 use tempfile::TempDir;
 use upfuse::{Database, Outcome, Session};
 
@@ -48,12 +50,34 @@ fn failures_of(file: &Path, location: &str, files: &Path) -> Vec<String> {
     let mut runner = Runner::new(|| std::future::ready(Ok(Connection(database.session()))));
     runner.set_var("files".to_owned(), files.display().to_string());
     let records: Vec<Record<DefaultColumnType>> = sqllogictest::parse_file(file).unwrap();
-    let failures = records
-        .into_iter()
-        .filter_map(|record| block_on(runner.run_async(record)).err());
-    failures
-        .map(|failure| failure.display(false).to_string())
-        .collect()
+    let failure_of = |record| match accepts_any_error(&record) {
+        Some(place) => Some(format!("{place}: give the message of the expected error")),
+        None => {
+            let failure = block_on(runner.run_async(record)).err()?;
+            Some(failure.display(false).to_string())
+        }
+    };
+    records.into_iter().filter_map(failure_of).collect()
+}
+
+/// The place of a record that any failure would satisfy, even one from a typo in the record.
+fn accepts_any_error(record: &Record<DefaultColumnType>) -> Option<&Location> {
+    match record {
+        Record::Statement {
+            loc,
+            expected: StatementExpect::Error(error),
+            ..
+        }
+        | Record::Query {
+            loc,
+            expected: QueryExpect::Error(error),
+            ..
+        } => ["", "?"]
+            .iter()
+            .any(|text| error.is_match(text, None))
+            .then_some(loc),
+        _ => None,
+    }
 }
 
 /// Runs the files with their databases under `prefix`, or else in temporary folders.
@@ -87,4 +111,25 @@ pub fn run_all(prefix: Option<&str>) {
 #[test]
 fn every_sqllogictest_passes() {
     run_all(std::env::var("UPFUSE_TEST_LOCATION").ok().as_deref());
+}
+
+#[test]
+fn a_record_that_accepts_any_error_is_refused() {
+    let folder = TempDir::new().unwrap();
+    let (file, database) = (folder.path().join("a.slt"), folder.path().join("database"));
+    let heads = [
+        "statement error",
+        "query error",
+        "statement error .+",
+        "query error no table",
+    ];
+    let records = heads.map(|head| format!("{head}\nSELECT * FROM missing\n\n"));
+    std::fs::write(&file, records.concat()).unwrap();
+    let failures = failures_of(&file, database.to_str().unwrap(), folder.path());
+    assert_eq!(failures.len(), 3, "{failures:?}");
+    assert!(
+        failures
+            .iter()
+            .all(|failure| failure.contains("give the message"))
+    );
 }

@@ -19,6 +19,15 @@ pub fn temporary_database() -> (Database, TempDir) {
     )
 }
 
+/// A generator for a test that runs one seed: the first that `UPFUSE_TEST_SEED` gives, or else
+/// `default`. The seed is in the output of a test that fails.
+pub fn seeded_random(default: u64) -> fastrand::Rng {
+    let mut seeds = upfuse_storage::testing::seeds(default..default + 1);
+    let seed = seeds.next().expect("UPFUSE_TEST_SEED is an empty range");
+    eprintln!("UPFUSE_TEST_SEED={seed}");
+    fastrand::Rng::with_seed(seed)
+}
+
 pub fn text_rows(batches: &[RecordBatch]) -> Vec<Vec<String>> {
     let mut rows = Vec::new();
     for batch in batches {

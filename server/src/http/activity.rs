@@ -13,7 +13,7 @@ use upfuse_storage::util::lock;
 
 const INTERVAL_SECONDS: u64 = 2;
 const KEPT_SAMPLES: usize = 3600 / INTERVAL_SECONDS as usize + 1;
-const MOST_POINTS: u64 = 100;
+const MAX_POINTS: u64 = 100;
 
 /// How many observations there were up to each limit, and last in all.
 type Buckets = [u64; SECONDS_BUCKETS.len() + 1];
@@ -105,7 +105,7 @@ impl Activity {
             .filter(|sample| newest.number - sample.number <= wanted);
         let kept = within.clone().count() as u64;
         // Points end at fixed samples, so that they stand still from one request to the next.
-        let step = kept.div_ceil(MOST_POINTS).max(1);
+        let step = kept.div_ceil(MAX_POINTS).max(1);
         let oldest = newest.number + 1 - kept;
         let is_end = |number: u64| {
             number.is_multiple_of(step) || number == oldest || number == newest.number
@@ -233,7 +233,7 @@ mod tests {
             let rows: f64 = window.points.iter().map(|point| point.rows).sum();
             assert_eq!(rows, f64::from(999 * 999 - first * first));
             assert_eq!(rows, window.whole.unwrap().rows);
-            assert!(window.points.len() as u64 <= MOST_POINTS + 1);
+            assert!(window.points.len() as u64 <= MAX_POINTS + 1);
         }
     }
 }

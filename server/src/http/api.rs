@@ -15,12 +15,12 @@ use upfuse_storage::transaction::block_map::{Axis, Fate};
 use upfuse_storage::transaction::{TableState, Transaction};
 use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
-use super::tables::{Figures, Table};
-use super::{Site, refusal, writes};
+use super::tables::{Table, TableStats};
+use super::{HttpState, error_response, writes};
 
-/// A map takes about 150 bytes a block to send, and some times that to make.
-const MOST_MAPPED_BLOCKS: u64 = 200_000;
-const MOST_SHOWN_SQL_CHARS: usize = 2000;
+/// A map takes about 150 bytes a block to send, and several times that to build.
+const MAX_MAPPED_BLOCKS: u64 = 200_000;
+const MAX_SHOWN_SQL_CHARS: usize = 2000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -35,7 +35,7 @@ pub(super) struct OverviewRequest {
 
 /// A table as one commit left it, or else as it is.
 #[derive(Deserialize)]
-pub(super) struct Subject {
+pub(super) struct Selection {
     database: String,
     table: String,
     commit: Option<u64>,
@@ -47,12 +47,12 @@ pub(super) struct Subject {
 }
 
 pub(super) async fn overview(
-    State(site): State<Arc<Site>>,
+    State(http): State<Arc<HttpState>>,
     Query(request): Query<OverviewRequest>,
 ) -> Response {
-    answer(site, move |site, transaction| {
-        let storage = &site.shared.database.storage;
-        let tables = site.tables.survey(transaction)?;
+    answer(http, move |http, transaction| {
+        let storage = &http.shared.database.storage;
+        let tables = http.tables.load_all(transaction)?;
         let only = request.database.zip(request.table);
         let only = only.map(|(database, table)| TableName::new(database, table));
         let listed = tables
@@ -68,14 +68,14 @@ pub(super) async fn overview(
         Ok(json!({
             "version": env!("CARGO_PKG_VERSION"),
             "location": storage.location(),
-            "mysql_port": site.mysql_port,
-            "has_password": site.shared.password.is_some(),
-            "connections": site.shared.processes.counts().open,
-            "activity": site.activity.last(request.seconds),
+            "mysql_port": http.mysql_port,
+            "has_password": http.shared.password.is_some(),
+            "connections": http.shared.processes.counts().open,
+            "activity": http.activity.last(request.seconds),
             "writes": writes,
             "tables": tables.iter().map(describe_table).collect::<Value>(),
-            "mirrors": mirrors(site, transaction)?,
-            "queries": running_queries(site),
+            "mirrors": mirrors(http, transaction)?,
+            "queries": running_queries(http),
         }))
     })
     .await
@@ -86,17 +86,17 @@ fn describe_table(table: &Table) -> Value {
     json!({
         "database": table.name.database,
         "table": table.name.table,
-        "figures": found.ok().map(|(_, figures)| figures),
+        "stats": found.ok().map(|(_, stats)| stats),
         "cluster_key": found.ok().map(|(state, _)| writes::cluster_key(state).0),
         "error": found.err().map(ToString::to_string),
     })
 }
 
 /// Those that run here, with their status, and those that are only stored.
-fn mirrors(site: &Site, transaction: &Transaction) -> Result<Vec<Value>> {
+fn mirrors(http: &HttpState, transaction: &Transaction) -> Result<Vec<Value>> {
     let mut stored = MirrorRecord::all(transaction)?;
     let mut mirrors = Vec::new();
-    for live in site.shared.database.live_mirrors().iter() {
+    for live in http.shared.database.live_mirrors().iter() {
         let name = live.database().to_lowercase();
         let is_its = |record: &mut MirrorRecord| record.database.to_lowercase() == name;
         let source = stored
@@ -112,12 +112,12 @@ fn mirrors(site: &Site, transaction: &Transaction) -> Result<Vec<Value>> {
     Ok(mirrors)
 }
 
-fn running_queries(site: &Site) -> Vec<Value> {
-    let mut processes = site.shared.processes.list();
+fn running_queries(http: &HttpState) -> Vec<Value> {
+    let mut processes = http.shared.processes.list();
     processes.sort_by_key(|process| Reverse(process.elapsed));
     let running = processes.into_iter().filter_map(|process| {
         let mut sql = process.statement?;
-        if let Some((cut, _)) = sql.char_indices().nth(MOST_SHOWN_SQL_CHARS) {
+        if let Some((cut, _)) = sql.char_indices().nth(MAX_SHOWN_SQL_CHARS) {
             sql.replace_range(cut.., "…");
         }
         Some(json!({
@@ -133,15 +133,15 @@ fn running_queries(site: &Site) -> Vec<Value> {
 }
 
 pub(super) async fn write(
-    State(site): State<Arc<Site>>,
-    Query(subject): Query<Subject>,
+    State(http): State<Arc<HttpState>>,
+    Query(selection): Query<Selection>,
 ) -> Response {
-    answer(site, move |site, transaction| {
+    answer(http, move |http, transaction| {
         let (state, trace) = (
-            subject.find(transaction)?,
-            site.shared.database.storage.watch(),
+            selection.find(transaction)?,
+            http.shared.database.storage.watch(),
         );
-        let write = writes::of_snapshot(&state, trace).nth(subject.position);
+        let write = writes::of_snapshot(&state, trace).nth(selection.position);
         write.ok_or_else(|| Error::new(ErrorKind::NotFound, "that commit holds no such write"))
     })
     .await
@@ -149,38 +149,41 @@ pub(super) async fn write(
 
 #[derive(Serialize)]
 struct Map {
-    figures: Figures,
+    stats: TableStats,
     cluster_key: Vec<String>,
     conflict_key: Vec<String>,
-    /// Whether the blocks' fates are known; VACUUM may have removed the snapshot before.
+    /// Whether the blocks' outcomes are known; VACUUM may have removed the snapshot before.
     shows_changes: bool,
     ends: Vec<String>,
-    /// Id, first and last end, live and masked rows, bytes, and fate.
+    /// Id, first and last end, live and masked rows, bytes, and outcome.
     blocks: Vec<(String, usize, usize, u32, u32, u64, &'static str)>,
 }
 
-pub(super) async fn map(State(site): State<Arc<Site>>, Query(subject): Query<Subject>) -> Response {
-    answer(site, move |_, transaction| {
-        let state = subject.find(transaction)?;
-        let before = match subject.commit.and(state.previous_commit()) {
+pub(super) async fn map(
+    State(http): State<Arc<HttpState>>,
+    Query(selection): Query<Selection>,
+) -> Response {
+    answer(http, move |_, transaction| {
+        let state = selection.find(transaction)?;
+        let before = match selection.commit.and(state.previous_commit()) {
             Some(commit) => transaction.table_changed_by(state.name(), commit)?,
             None => None,
         };
         if before
             .iter()
             .chain([&state])
-            .any(|state| state.info().blocks > MOST_MAPPED_BLOCKS)
+            .any(|state| state.info().blocks > MAX_MAPPED_BLOCKS)
         {
-            let message = format!("the map shows tables of up to {MOST_MAPPED_BLOCKS} blocks");
+            let message = format!("the map shows tables of up to {MAX_MAPPED_BLOCKS} blocks");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let axis = match subject.along_conflict_key {
+        let axis = match selection.along_conflict_key {
             true => Axis::ConflictKey,
             false => Axis::ClusterKey,
         };
         let map = state.block_map(axis, before.as_ref())?;
         let blocks = map.blocks.into_iter().map(|block| {
-            let ((first, last), fate) = (block.range, fate_name(block.fate));
+            let ((first, last), outcome) = (block.range, outcome_name(block.fate));
             (
                 block.id,
                 first,
@@ -188,11 +191,11 @@ pub(super) async fn map(State(site): State<Arc<Site>>, Query(subject): Query<Sub
                 block.rows,
                 block.masked_rows,
                 block.bytes,
-                fate,
+                outcome,
             )
         });
         Ok(Map {
-            figures: Figures::of(&state)?,
+            stats: TableStats::of(&state)?,
             cluster_key: writes::cluster_key(&state).0,
             conflict_key: state.conflict_key(),
             shows_changes: before.is_some(),
@@ -203,8 +206,8 @@ pub(super) async fn map(State(site): State<Arc<Site>>, Query(subject): Query<Sub
     .await
 }
 
-fn fate_name(fate: Fate) -> &'static str {
-    match fate {
+fn outcome_name(outcome: Fate) -> &'static str {
+    match outcome {
         Fate::Kept => "kept",
         Fate::Masked => "masked",
         Fate::Rewritten => "rewritten",
@@ -214,7 +217,7 @@ fn fate_name(fate: Fate) -> &'static str {
     }
 }
 
-impl Subject {
+impl Selection {
     fn find(&self, transaction: &Transaction) -> Result<TableState> {
         let name = TableName::new(&self.database, &self.table);
         let Some(commit) = self.commit else {
@@ -230,18 +233,18 @@ impl Subject {
 }
 
 async fn answer<T: Serialize>(
-    site: Arc<Site>,
-    work: impl FnOnce(&Site, &Transaction) -> Result<T> + Send + 'static,
+    http: Arc<HttpState>,
+    work: impl FnOnce(&HttpState, &Transaction) -> Result<T> + Send + 'static,
 ) -> Response {
-    let asked = site.clone();
+    let state = http.clone();
     let respond = move || {
-        let newest = asked.shared.database.storage.begin();
-        match newest.and_then(|newest| work(&asked, &newest)) {
+        let newest = state.shared.database.storage.begin();
+        match newest.and_then(|newest| work(&state, &newest)) {
             Ok(body) => Json(body).into_response(),
-            Err(error) => refusal(status(error.kind()), &error.to_string()),
+            Err(error) => error_response(status(error.kind()), &error.to_string()),
         }
     };
-    site.pages.run(respond).await
+    http.pages.run(respond).await
 }
 
 fn status(kind: ErrorKind) -> StatusCode {

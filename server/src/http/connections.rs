@@ -42,7 +42,7 @@ pub(super) async fn accept(
             continue;
         };
         by_age.retain(|task| !task.is_finished());
-        // The oldest makes room. Were the newest refused, one client that holds every connection
+        // The oldest makes room. Were the newest response, one client that holds every connection
         // would lock Prometheus out.
         if by_age.len() >= shared.limits.max_connections
             && let Some(oldest) = by_age.pop_front()
@@ -68,7 +68,7 @@ async fn open(socket: TcpStream, router: Router, shared: Arc<Shared>, stop: Shut
     }
 }
 
-/// A connection that fails is its client's loss alone, so errors are dropped.
+/// A failed connection affects only its own client, so errors are dropped.
 async fn answer(
     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
     router: Router,

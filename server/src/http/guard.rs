@@ -1,4 +1,4 @@
-//! What is refused before any route sees it, and what every response carries.
+//! What is response before any route sees it, and what every response carries.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Site, refusal};
+use super::{HttpState, error_response};
 use crate::USER;
 
 /// With trusted types required, the browser itself refuses to turn any text into markup.
@@ -27,12 +27,12 @@ const HEADERS: [(&str, &str); 5] = [
 ];
 
 pub(super) async fn every_request(
-    State(site): State<Arc<Site>>,
+    State(http): State<Arc<HttpState>>,
     request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match objection(&request, &site.shared.http_hosts) {
-        Some(refused) => refused,
+    let mut response = match check_request(&request, &http.shared.http_hosts) {
+        Some(response) => response,
         None => next.run(request).await,
     };
     for (name, value) in HEADERS {
@@ -42,31 +42,31 @@ pub(super) async fn every_request(
     response
 }
 
-fn objection(request: &Request, names: &[String]) -> Option<Response> {
+fn check_request(request: &Request, names: &[String]) -> Option<Response> {
     let mut hosts = request.headers().get_all(HOST).iter();
     let (Some(host), None) = (hosts.next(), hosts.next()) else {
         let why = "a request needs exactly one Host header";
-        return Some(refusal(StatusCode::BAD_REQUEST, why));
+        return Some(error_response(StatusCode::BAD_REQUEST, why));
     };
     let target = request.uri().authority();
-    if !host.to_str().is_ok_and(|host| is_ours(host, names))
-        || target.is_some_and(|target| !is_ours(target.as_str(), names))
+    if !host.to_str().is_ok_and(|host| is_allowed_host(host, names))
+        || target.is_some_and(|target| !is_allowed_host(target.as_str(), names))
     {
         let why = "this server does not answer to that host name: use its IP address, or start it \
             with --http-host NAME";
-        return Some(refusal(StatusCode::FORBIDDEN, why));
+        return Some(error_response(StatusCode::FORBIDDEN, why));
     }
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         let why = "HTTP changes nothing here: only GET and HEAD are served";
-        let refused = refusal(StatusCode::METHOD_NOT_ALLOWED, why);
-        return Some(([(ALLOW, "GET, HEAD")], refused).into_response());
+        let response = error_response(StatusCode::METHOD_NOT_ALLOWED, why);
+        return Some(([(ALLOW, "GET, HEAD")], response).into_response());
     }
     None
 }
 
 /// A foreign page can point its own name at this server and then read from it as itself. That
 /// takes a name which it controls, so any address is safe.
-fn is_ours(authority: &str, names: &[String]) -> bool {
+fn is_allowed_host(authority: &str, names: &[String]) -> bool {
     let host = match authority.rsplit_once(':') {
         Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => host,
         _ => authority,
@@ -87,16 +87,16 @@ fn is_ours(authority: &str, names: &[String]) -> bool {
 }
 
 pub(super) async fn password(
-    State(site): State<Arc<Site>>,
+    State(http): State<Arc<HttpState>>,
     request: Request,
     next: Next,
 ) -> Response {
-    if let Some(password) = &site.shared.password
+    if let Some(password) = &http.shared.password
         && !given_password(&request).is_some_and(|given| password.is(&given))
     {
         let why = format!("log in as {USER}, with the server's password");
         let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="upfuse", charset="UTF-8""#)];
-        return (challenge, refusal(StatusCode::UNAUTHORIZED, &why)).into_response();
+        return (challenge, error_response(StatusCode::UNAUTHORIZED, &why)).into_response();
     }
     next.run(request).await
 }

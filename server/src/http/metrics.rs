@@ -1,4 +1,4 @@
-//! `/metrics`: the database's registry, and what is read off at each scrape.
+//! `/metrics`: the database's registry, and the gauges computed at each scrape.
 //!
 //! It is open to all. The names of databases and tables are the only text of users in it.
 
@@ -12,8 +12,8 @@ use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use upfuse_storage::mirrors::MirrorStatus;
 
-use super::tables::{Figures, Table};
-use super::{Site, refusal};
+use super::tables::{Table, TableStats};
+use super::{HttpState, error_response};
 
 const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const PHASES: [&str; 5] = [
@@ -24,10 +24,10 @@ const PHASES: [&str; 5] = [
     "stopped",
 ];
 
-/// A metric's name and help, and how to read it off its subject.
-type Reading<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+/// A metric's name, its help text, and how to get its value.
+type Definition<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const OF_TABLES: [Reading<Figures>; 7] = [
+const OF_TABLES: [Definition<TableStats>; 7] = [
     ("fuse_table_rows", "Live rows", |table| {
         Some(table.rows as f64)
     }),
@@ -59,7 +59,7 @@ const OF_TABLES: [Reading<Figures>; 7] = [
     ),
 ];
 
-const OF_MIRRORS: [Reading<MirrorStatus>; 10] = [
+const OF_MIRRORS: [Definition<MirrorStatus>; 10] = [
     (
         "fuse_mirror_lag_seconds",
         "The source's present time minus the mirror's safe time",
@@ -112,41 +112,41 @@ const OF_MIRRORS: [Reading<MirrorStatus>; 10] = [
     ),
 ];
 
-pub(super) async fn scrape(State(site): State<Arc<Site>>) -> Response {
-    let scraped = site.clone();
+pub(super) async fn scrape(State(http): State<Arc<HttpState>>) -> Response {
+    let scraped = http.clone();
     let encode = move || match TextEncoder::new().encode_to_string(&gather(&scraped)) {
         Ok(text) => ([(CONTENT_TYPE, MEDIA_TYPE)], text).into_response(),
-        Err(error) => refusal(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+        Err(error) => error_response(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
     };
-    site.scrapes.run(encode).await
+    http.scrapes.run(encode).await
 }
 
-fn gather(site: &Site) -> Vec<MetricFamily> {
-    let storage = &site.shared.database.storage;
+fn gather(http: &HttpState) -> Vec<MetricFamily> {
+    let storage = &http.shared.database.storage;
     let tables = storage
         .begin()
-        .and_then(|newest| site.tables.survey(&newest));
+        .and_then(|newest| http.tables.load_all(&newest));
     let mut families = Families(storage.registry().gather());
     let help = "1 if the newest commit could be read at this scrape";
     families.one("fuse_storage_up", help, u64::from(tables.is_ok()));
-    add_process(&mut families, site);
+    add_process(&mut families, http);
     add_tables(&mut families, &tables.unwrap_or_default());
-    add_mirrors(&mut families, site);
+    add_mirrors(&mut families, http);
     families.0
 }
 
-fn add_process(families: &mut Families, site: &Site) {
-    let shared = &site.shared;
+fn add_process(families: &mut Families, http: &HttpState) {
+    let shared = &http.shared;
     let version = vec![("version", env!("CARGO_PKG_VERSION"))];
     families.add("fuse_build_info", "The version of upfuse", [(version, 1.0)]);
     let (cached, capacity) = shared.database.storage.cache_bytes();
     let connections = shared.processes.counts();
     let (running, queued) = shared.admission.counts();
-    let figures = [
+    let values = [
         (
             "fuse_start_time_seconds",
             "When the server started, since 1970",
-            site.activity.started_ms() as u64 / 1000,
+            http.activity.started_ms() as u64 / 1000,
         ),
         (
             "fuse_memory_limit_bytes",
@@ -171,7 +171,7 @@ fn add_process(families: &mut Families, site: &Site) {
         ),
         (
             "fuse_queries_queued",
-            "Queries that wait for their turn",
+            "Queries that wait for admission",
             queued as u64,
         ),
         (
@@ -186,8 +186,8 @@ fn add_process(families: &mut Families, site: &Site) {
         ),
         (
             "fuse_connections_refused_total",
-            "MySQL connections refused at the limit",
-            connections.refused,
+            "MySQL connections response at the limit",
+            connections.response,
         ),
         (
             "fuse_connections_failed_logins_total",
@@ -195,7 +195,7 @@ fn add_process(families: &mut Families, site: &Site) {
             connections.failed_logins,
         ),
     ];
-    for (name, help, value) in figures {
+    for (name, help, value) in values {
         families.one(name, help, value);
     }
 }
@@ -217,15 +217,15 @@ fn add_tables(families: &mut Families, tables: &[Table]) {
     );
     for (name, help, read) in OF_TABLES {
         let samples = tables.iter().filter_map(|table| {
-            let (_, figures) = table.found.as_ref().ok()?;
-            Some((labels(table), read(figures)?))
+            let (_, stats) = table.found.as_ref().ok()?;
+            Some((labels(table), read(stats)?))
         });
         families.add(name, help, samples);
     }
 }
 
-fn add_mirrors(families: &mut Families, site: &Site) {
-    let live = site.shared.database.live_mirrors();
+fn add_mirrors(families: &mut Families, http: &HttpState) {
+    let live = http.shared.database.live_mirrors();
     let mirrors: Vec<_> = live
         .iter()
         .map(|mirror| (mirror.database(), mirror.status()))
@@ -248,7 +248,7 @@ fn add_mirrors(families: &mut Families, site: &Site) {
         families.add(name, help, samples);
     }
     let skipped = mirrors.iter().map(|&(database, _)| {
-        let reads = site.shared.database.position_requests_skipped(database);
+        let reads = http.shared.database.position_requests_skipped(database);
         (vec![("database", database)], reads as f64)
     });
     let help = "Stale reads that did not have to ask the source";

@@ -24,7 +24,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use self::activity::Activity;
-use self::tables::Tables;
+use self::tables::TableStatsCache;
 use super::{Shared, Shutdown};
 
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
@@ -48,26 +48,26 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("dom.js", JAVASCRIPT),
     asset!("format.js", JAVASCRIPT),
     asset!("funnel.js", JAVASCRIPT),
-    asset!("lanes.js", JAVASCRIPT),
+    asset!("layout.js", JAVASCRIPT),
     asset!("lists.js", JAVASCRIPT),
     asset!("map.js", JAVASCRIPT),
 ];
 
 /// What all requests share.
-struct Site {
+struct HttpState {
     shared: Arc<Shared>,
     /// For the page to say how to connect.
     mysql_port: u16,
-    tables: Tables,
+    tables: TableStatsCache,
     activity: Activity,
-    // Each kind of request has its own threads, so that a flood of one starves no other.
-    scrapes: Threads,
-    health_checks: Threads,
-    pages: Threads,
+    // Each kind of request has its own limit, so that a flood of one starves no other.
+    scrapes: BlockingLimit,
+    health_checks: BlockingLimit,
+    pages: BlockingLimit,
 }
 
-/// Leave to run so many calls that block on storage at once.
-struct Threads(Arc<Semaphore>);
+/// Limits how many calls that block on storage run at once.
+struct BlockingLimit(Arc<Semaphore>);
 
 /// Serves until `stop` begins, and then lets the responses under way finish.
 pub(super) async fn serve(
@@ -76,23 +76,23 @@ pub(super) async fn serve(
     mysql_port: u16,
     stop: Shutdown,
 ) {
-    let site = Arc::new(Site {
+    let http = Arc::new(HttpState {
         shared: shared.clone(),
         mysql_port,
-        tables: Tables::default(),
+        tables: TableStatsCache::default(),
         activity: Activity::default(),
-        scrapes: Threads::new(1),
-        health_checks: Threads::new(1),
-        pages: Threads::new(2),
+        scrapes: BlockingLimit::new(1),
+        health_checks: BlockingLimit::new(1),
+        pages: BlockingLimit::new(2),
     });
     let registry = shared.database.storage.registry();
     tokio::select! {
-        () = connections::accept(listener, router(&site), &shared, &stop) => {}
-        () = site.activity.sample(registry) => {}
+        () = connections::accept(listener, router(&http), &shared, &stop) => {}
+        () = http.activity.sample(registry) => {}
     }
 }
 
-fn router(site: &Arc<Site>) -> Router {
+fn router(http: &Arc<HttpState>) -> Router {
     let mut router = Router::new()
         .route("/api/overview", get(api::overview))
         .route("/api/write", get(api::write))
@@ -101,32 +101,32 @@ fn router(site: &Arc<Site>) -> Router {
         let asset = move || async move { ([(CONTENT_TYPE, media_type)], text) };
         router = router.route(route, get(asset));
     }
-    let missing = || async { refusal(StatusCode::NOT_FOUND, "try /, /metrics or /health") };
-    // The password guards what stands above it.
+    let missing = || async { error_response(StatusCode::NOT_FOUND, "try /, /metrics or /health") };
+    // The password covers only the routes added before it.
     router
         .fallback(missing)
-        .layer(from_fn_with_state(site.clone(), guard::password))
+        .layer(from_fn_with_state(http.clone(), guard::password))
         .route("/metrics", get(metrics::scrape))
         .route("/health", get(health))
-        .layer(from_fn_with_state(site.clone(), guard::every_request))
-        .with_state(site.clone())
+        .layer(from_fn_with_state(http.clone(), guard::every_request))
+        .with_state(http.clone())
 }
 
 /// Open to all, so it does not say why storage failed.
-async fn health(State(site): State<Arc<Site>>) -> Response {
-    let unavailable = |why| refusal(StatusCode::SERVICE_UNAVAILABLE, why);
-    if site.shared.shutdown.has_begun() {
+async fn health(State(http): State<Arc<HttpState>>) -> Response {
+    let unavailable = |why| error_response(StatusCode::SERVICE_UNAVAILABLE, why);
+    if http.shared.shutdown.has_begun() {
         return unavailable("the server is stopping");
     }
-    let storage = site.shared.database.storage.clone();
+    let storage = http.shared.database.storage.clone();
     let check = move || match storage.begin() {
         Ok(_) => "ok\n".into_response(),
         Err(_) => unavailable("the newest commit cannot be read"),
     };
-    site.health_checks.run(check).await
+    http.health_checks.run(check).await
 }
 
-impl Threads {
+impl BlockingLimit {
     fn new(count: usize) -> Self {
         Self(Arc::new(Semaphore::new(count)))
     }
@@ -138,11 +138,11 @@ impl Threads {
             let _permit = permit;
             work()
         });
-        let failed = |_| refusal(StatusCode::INTERNAL_SERVER_ERROR, "a bug in upfuse");
+        let failed = |_| error_response(StatusCode::INTERNAL_SERVER_ERROR, "a bug in upfuse");
         response.await.unwrap_or_else(failed)
     }
 }
 
-fn refusal(status: StatusCode, why: &str) -> Response {
+fn error_response(status: StatusCode, why: &str) -> Response {
     (status, format!("{why}\n")).into_response()
 }

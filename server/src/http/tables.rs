@@ -10,16 +10,16 @@ use upfuse_storage::{Result, TableName};
 
 /// By snapshot id. It holds no [`TableState`], which would keep VACUUM from that snapshot's files.
 #[derive(Default)]
-pub(super) struct Tables(Mutex<HashMap<String, Figures>>);
+pub(super) struct TableStatsCache(Mutex<HashMap<String, TableStats>>);
 
 pub(super) struct Table {
     pub name: TableName,
     /// One damaged table hides no other.
-    pub found: Result<(TableState, Figures)>,
+    pub found: Result<(TableState, TableStats)>,
 }
 
 #[derive(Clone, Copy, Serialize)]
-pub(super) struct Figures {
+pub(super) struct TableStats {
     pub commit: u64,
     pub rows: u64,
     pub masked_rows: u64,
@@ -30,27 +30,27 @@ pub(super) struct Figures {
     pub max_depth: Option<u64>,
 }
 
-impl Tables {
-    pub(super) fn survey(&self, transaction: &Transaction) -> Result<Vec<Table>> {
+impl TableStatsCache {
+    pub(super) fn load_all(&self, transaction: &Transaction) -> Result<Vec<Table>> {
         // Held throughout, so that requests at the same time do the work once.
         let mut known = lock(&self.0);
         let earlier = std::mem::take(&mut *known);
-        let mut look_at = |name: &TableName| {
+        let mut load = |name: &TableName| {
             let state = transaction.table(name)?;
             let id = state.info().id;
-            let figures = match earlier.get(&id) {
-                Some(figures) => *figures,
-                None => Figures::of(&state)?,
+            let stats = match earlier.get(&id) {
+                Some(stats) => *stats,
+                None => TableStats::of(&state)?,
             };
-            known.insert(id, figures);
-            Ok((state, figures))
+            known.insert(id, stats);
+            Ok((state, stats))
         };
         let mut tables = Vec::new();
         for database in transaction.databases() {
             let entries = transaction.entries(&database)?;
             for entry in entries.into_iter().filter(|entry| entry.view.is_none()) {
                 let name = TableName::new(&database, entry.name);
-                let found = look_at(&name);
+                let found = load(&name);
                 tables.push(Table { name, found });
             }
         }
@@ -58,7 +58,7 @@ impl Tables {
     }
 }
 
-impl Figures {
+impl TableStats {
     pub(super) fn of(state: &TableState) -> Result<Self> {
         let (info, crowding) = (state.info(), state.crowding()?);
         Ok(Self {

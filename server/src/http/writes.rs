@@ -11,9 +11,9 @@ use upfuse_storage::WriteReport;
 use upfuse_storage::metrics::Trace;
 use upfuse_storage::transaction::{TableState, Transaction};
 
-const MOST_WRITES: usize = 50;
+const MAX_WRITES: usize = 50;
 /// Upkeep leaves snapshots with no write in them, and each is a file to read.
-const MOST_SNAPSHOTS: usize = 4 * MOST_WRITES;
+const MAX_SNAPSHOTS: usize = 4 * MAX_WRITES;
 
 #[derive(Serialize)]
 pub(super) struct Write {
@@ -45,14 +45,14 @@ pub(super) fn recent(
     let commits = tables.iter().map(|table| table.info().commit);
     let mut next: BinaryHeap<_> = commits.zip((0..).map(Reverse)).collect();
     let mut writes = Vec::new();
-    for _ in 0..MOST_SNAPSHOTS {
-        let Some((commit, Reverse(table))) = next.pop().filter(|_| writes.len() < MOST_WRITES)
+    for _ in 0..MAX_SNAPSHOTS {
+        let Some((commit, Reverse(table))) = next.pop().filter(|_| writes.len() < MAX_WRITES)
         else {
             break;
         };
         // History that cannot be read ends that table's part of the list, and no other's.
         if let Ok(Some(state)) = transaction.table_changed_by(tables[table].name(), commit) {
-            let room = MOST_WRITES - writes.len();
+            let room = MAX_WRITES - writes.len();
             writes.extend(of_snapshot(&state, trace).rev().take(room));
             next.extend(
                 state

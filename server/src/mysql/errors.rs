@@ -78,21 +78,21 @@ const BY_WORDS: &[(ErrorKind, &str, Code)] = {
 
 /// What an ERR packet says.
 #[derive(Clone)]
-pub(super) struct Refusal {
+pub(super) struct ErrorPacket {
     pub code: Code,
     pub message: String,
 }
 
 impl Code {
-    pub(super) fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal {
+    pub(super) fn with_message(self, message: impl Into<String>) -> ErrorPacket {
+        ErrorPacket {
             code: self,
             message: message.into(),
         }
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ErrorPacket {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         let fitting = BY_WORDS.iter().filter(|(kind, ..)| *kind == error.kind());
@@ -112,20 +112,21 @@ impl From<Error> for Refusal {
             BAD_VALUE if message.ends_with(": it is too long") => Code(1406, b"22001"),
             code => code,
         }
-        .because(message)
+        .with_message(message)
     }
 }
 
-impl From<Fault> for Refusal {
+impl From<Fault> for ErrorPacket {
     fn from(fault: Fault) -> Self {
         match fault {
-            Fault::OutOfOrder => Code(1156, b"08S01").because("got packets out of order"),
-            Fault::TooLarge => PACKET_TOO_LARGE.because(
+            Fault::OutOfOrder => Code(1156, b"08S01").with_message("got packets out of order"),
+            Fault::TooLarge => PACKET_TOO_LARGE.with_message(
                 "the packet is larger than max_allowed_packet; split it, or raise --max-packet",
             ),
-            Fault::Malformed => Code(1835, b"HY000").because("malformed communication packet"),
-            Fault::TooOld => Code(1251, b"08004")
-                .because("the client speaks a protocol from before MySQL 4.1; use a newer one"),
+            Fault::Malformed => Code(1835, b"HY000").with_message("malformed communication packet"),
+            Fault::TooOld => Code(1251, b"08004").with_message(
+                "the client speaks a protocol from before MySQL 4.1; use a newer one",
+            ),
         }
     }
 }

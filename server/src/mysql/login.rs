@@ -10,12 +10,12 @@ use upfuse_sql::client::SERVER_VERSION;
 use super::columns::TEXT_COLLATION;
 use super::decode::{Credentials, Fault, Greeting};
 use super::errors::{ACCESS_DENIED, NEEDS_TLS, UNKNOWN_CHARSET};
-use super::link::{Hangup, Link};
+use super::transport::{Disconnect, Transport};
 use crate::{Shared, USER};
 
 const SHA2: &[u8] = b"caching_sha2_password";
 const NATIVE: &[u8] = b"mysql_native_password";
-/// Room for the attributes that clients tell of themselves.
+/// Leaves room for connection attributes.
 const MAX_LOGIN_BYTES: usize = 128 << 10;
 /// Big5, Shift JIS, GBK, cp932 and GB18030, in which a backslash or a backtick can be the second
 /// byte of a character. Their clients would escape strings differently from how we read them.
@@ -47,11 +47,15 @@ pub(super) struct Login {
 }
 
 /// The OK is not sent.
-pub(super) async fn log_in(link: &mut Link, shared: &Shared, id: u32) -> Result<Login, Hangup> {
+pub(super) async fn log_in(
+    transport: &mut Transport,
+    shared: &Shared,
+    id: u32,
+) -> Result<Login, Disconnect> {
     let mut offered = OFFERED;
     offered.set(Flags::CLIENT_SSL, shared.tls.is_some());
     let salt = fresh_salt()?;
-    let (head, tail) = salt.split_first_chunk().ok_or(Hangup::Silent)?;
+    let (head, tail) = salt.split_first_chunk().ok_or(Disconnect::Silent)?;
     let handshake = HandshakePacket::new(
         10,
         SERVER_VERSION.as_bytes(),
@@ -65,17 +69,17 @@ pub(super) async fn log_in(link: &mut Link, shared: &Shared, id: u32) -> Result<
         // they are offered a method that they lack.
         Some(NATIVE),
     );
-    link.send(|packet| handshake.serialize(packet));
-    link.flush().await?;
-    let mut greeting = Greeting::decode(&link.receive(MAX_LOGIN_BYTES).await?)?;
+    transport.send(|packet| handshake.serialize(packet));
+    transport.flush().await?;
+    let mut greeting = Greeting::decode(&transport.receive(MAX_LOGIN_BYTES).await?)?;
     match (&shared.tls, &greeting.credentials) {
         (Some(acceptor), None) => {
-            link.start_tls(acceptor).await?;
-            greeting = Greeting::decode(&link.receive(MAX_LOGIN_BYTES).await?)?;
+            transport.start_tls(acceptor).await?;
+            greeting = Greeting::decode(&transport.receive(MAX_LOGIN_BYTES).await?)?;
         }
         (Some(_), Some(_)) => {
             let message = "the server has a certificate and requires TLS; turn it on in the client";
-            return Err(NEEDS_TLS.because(message).into());
+            return Err(NEEDS_TLS.with_message(message).into());
         }
         (None, _) => {}
     }
@@ -85,18 +89,18 @@ pub(super) async fn log_in(link: &mut Link, shared: &Shared, id: u32) -> Result<
     Ok(Login {
         capabilities,
         collation: collation.collation().to_owned(),
-        database: authenticate(link, shared, credentials, Some(salt)).await?,
+        database: authenticate(transport, shared, credentials, Some(salt)).await?,
     })
 }
 
 /// Checks the user and the password, and returns the database asked for. `salt` is the one that
 /// the proof in `credentials` answers; without one the client is asked again.
 pub(super) async fn authenticate(
-    link: &mut Link,
+    transport: &mut Transport,
     shared: &Shared,
     credentials: Credentials,
     salt: Option<Salt>,
-) -> Result<Vec<u8>, Hangup> {
+) -> Result<Vec<u8>, Disconnect> {
     let method = match &credentials.method[..] {
         b"" | NATIVE => NATIVE,
         _ => SHA2,
@@ -111,9 +115,9 @@ pub(super) async fn authenticate(
         Some(salt) if has_answered => (salt, credentials.proof.into()),
         _ => {
             let salt = fresh_salt()?;
-            link.send(|packet| AuthSwitchRequest::new(method, &salt[..]).serialize(packet));
-            link.flush().await?;
-            (salt, link.receive(MAX_LOGIN_BYTES).await?)
+            transport.send(|packet| AuthSwitchRequest::new(method, &salt[..]).serialize(packet));
+            transport.flush().await?;
+            (salt, transport.receive(MAX_LOGIN_BYTES).await?)
         }
     };
     let has_password = !matches!(proof[..], [] | [0]);
@@ -129,23 +133,23 @@ pub(super) async fn authenticate(
             String::from_utf8_lossy(&credentials.user),
             if has_password { "YES" } else { "NO" }
         );
-        return Err(ACCESS_DENIED.because(message).into());
+        return Err(ACCESS_DENIED.with_message(message).into());
     }
     if UNSAFE_COLLATIONS.contains(&credentials.collation) {
         let message = "all text is UTF-8; connect with the character set utf8mb4";
-        return Err(UNKNOWN_CHARSET.because(message).into());
+        return Err(UNKNOWN_CHARSET.with_message(message).into());
     }
     if method == SHA2 && has_password {
         // "The fast check passed": we hold the password itself, so it never has to be sent.
-        link.send(|packet| packet.put_slice(&[1, 3]));
+        transport.send(|packet| packet.put_slice(&[1, 3]));
     }
     Ok(credentials.database)
 }
 
 /// Some clients read the salt as text, so it is printable ASCII.
-fn fresh_salt() -> Result<Salt, Hangup> {
+fn fresh_salt() -> Result<Salt, Disconnect> {
     let mut salt = Salt::default();
-    getrandom::fill(&mut salt).map_err(|_| Hangup::Silent)?;
+    getrandom::fill(&mut salt).map_err(|_| Disconnect::Silent)?;
     salt = salt.map(|byte| b'0' + byte % 64);
     salt[20] = 0;
     Ok(salt)

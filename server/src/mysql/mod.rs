@@ -1,19 +1,21 @@
 //! The MySQL protocol.
 //!
-//! Each connection is a task. It goes through [`login`], and then [`connection`] answers its
-//! commands one at a time: [`link`] brings packets, [`decode`] reads them, [`statement`] runs SQL
-//! on the session's threads while it watches for a reason to stop, and [`rows`] encodes the result.
+//! Each connection is a task. It goes through [`login`], and then [`commands`] answers its
+//! commands one at a time: [`transport`] carries packets, [`statement`] runs SQL on the session's
+//! threads under a [`watchdog`], and [`rows`] encodes the result.
 
 mod columns;
+mod commands;
 mod connection;
 mod decode;
 mod errors;
-mod link;
 mod login;
-mod prepared;
+mod prepared_statements;
 mod replies;
 mod rows;
 mod statement;
+mod transport;
+mod watchdog;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -29,13 +31,13 @@ use upfuse_syntax::mysql::Parameter;
 
 use self::connection::Connection;
 use self::errors::TOO_MANY_CONNECTIONS;
-use self::link::{Hangup, Link};
-use self::prepared::PreparedStatements;
+use self::prepared_statements::PreparedStatements;
+use self::transport::{Disconnect, Transport};
 use super::Shared;
 
 /// At least this many clients may be logging in at once.
-const LEAST_LOGINS: usize = 64;
-const LEAST_LARGE_PACKETS: usize = 4;
+const MIN_LOGINS: usize = 64;
+const MIN_LARGE_PACKETS: usize = 4;
 /// For the prepared statements of all connections, besides room for two sets of long parameters.
 const PREPARED_BYTES: usize = 128 << 20;
 /// How long the statements that outlast the drain get to roll back.
@@ -54,11 +56,11 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let prepared_bytes = PREPARED_BYTES + 2 * shared.limits.max_packet_bytes;
     let budgets = Budgets {
-        large_packets: Arc::new(Semaphore::new(cores.max(LEAST_LARGE_PACKETS))),
+        large_packets: Arc::new(Semaphore::new(cores.max(MIN_LARGE_PACKETS))),
         prepared_bytes: Arc::new(Semaphore::new(prepared_bytes.min(Semaphore::MAX_PERMITS))),
     };
     let mut tasks = JoinSet::new();
-    // Dropping one of these ends a login. The oldest gives way, so that clients that connect and
+    // Dropping one of these ends a login. The oldest is evicted, so that clients that connect and
     // say nothing cannot keep others out.
     let mut logins: VecDeque<oneshot::Sender<()>> = VecDeque::new();
     loop {
@@ -73,15 +75,15 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
             continue;
         };
         logins.retain(|login| !login.is_closed());
-        if logins.len() >= shared.limits.max_connections.max(LEAST_LOGINS) {
+        if logins.len() >= shared.limits.max_connections.max(MIN_LOGINS) {
             logins.pop_front();
         }
-        let (login, displaced) = oneshot::channel();
+        let (login, evicted) = oneshot::channel();
         logins.push_back(login);
-        tasks.spawn(attend(
+        tasks.spawn(handle_connection(
             socket,
             address,
-            displaced,
+            evicted,
             shared.clone(),
             budgets.clone(),
         ));
@@ -97,10 +99,10 @@ pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     }
 }
 
-async fn attend(
+async fn handle_connection(
     socket: TcpStream,
     address: SocketAddr,
-    displaced: oneshot::Receiver<()>,
+    evicted: oneshot::Receiver<()>,
     shared: Arc<Shared>,
     budgets: Budgets,
 ) {
@@ -108,29 +110,29 @@ async fn attend(
     let _ = socket.set_nodelay(true);
     let _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
     let limits = shared.limits;
-    let mut link = Link::new(socket, limits.network_timeout, budgets.large_packets);
+    let mut transport = Transport::new(socket, limits.network_timeout, budgets.large_packets);
     let id = shared.processes.next_id();
     let login = tokio::select! {
-        login = timeout(limits.login_timeout, login::log_in(&mut link, &shared, id)) => {
-            login.unwrap_or(Err(Hangup::Silent))
+        login = timeout(limits.login_timeout, login::log_in(&mut transport, &shared, id)) => {
+            login.unwrap_or(Err(Disconnect::Silent))
         }
-        _ = displaced => Err(Hangup::Silent),
+        _ = evicted => Err(Disconnect::Silent),
     };
     let login = match login {
         Ok(login) => login,
-        Err(hangup) => return link.hang_up(hangup).await,
+        Err(disconnect) => return transport.close(disconnect).await,
     };
     let Some(process) = shared.processes.add(id, address, limits.max_connections) else {
         let message = format!(
             "Too many connections: the limit is {}; close some, or raise --max-connections",
             limits.max_connections
         );
-        return link
-            .hang_up(TOO_MANY_CONNECTIONS.because(message).into())
+        return transport
+            .close(TOO_MANY_CONNECTIONS.with_message(message).into())
             .await;
     };
     let prepared = PreparedStatements::new(budgets.prepared_bytes, limits.max_packet_bytes);
-    Connection::new(link, &login, process, shared, prepared)
+    Connection::new(transport, &login, process, shared, prepared)
         .serve(&login.database)
         .await;
 }

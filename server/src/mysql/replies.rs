@@ -31,7 +31,8 @@ impl Connection {
 
     pub(super) fn send_columns(&mut self, fields: &Fields) {
         for field in fields {
-            self.link.send(|packet| columns::describe(field, packet));
+            self.transport
+                .send(|packet| columns::describe(field, packet));
         }
         if self.wants_eof_packets() && !fields.is_empty() {
             self.send_eof();
@@ -46,7 +47,7 @@ impl Connection {
 
     fn send_summary(&mut self, header: u8, affected_rows: u64, insert_id: u64) {
         let flags = self.status_flags();
-        self.link.send(|packet| {
+        self.transport.send(|packet| {
             packet.put_u8(header);
             packet.put_lenenc_int(affected_rows);
             let warnings = 0;
@@ -58,7 +59,7 @@ impl Connection {
 
     fn send_eof(&mut self) {
         let flags = self.status_flags();
-        self.link.send(|packet| {
+        self.transport.send(|packet| {
             packet.put_slice(&[END, 0, 0]);
             packet.put_u16_le(flags.bits());
         });

@@ -14,12 +14,12 @@ use chrono::{Datelike, NaiveDate, NaiveDateTime, Offset, TimeZone};
 use mysql_common::constants::ColumnType::{self, *};
 use mysql_common::io::BufMutExt;
 use upfuse_formats::output::TextColumn;
+use upfuse_storage::util::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::columns::{is_unsigned, wire_type};
-use super::link::Link;
+use super::transport::Transport;
 
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 pub(super) const TEXT_NULL: u8 = 0xfb;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,15 +52,20 @@ impl Rows {
         })
     }
 
-    /// Queues rows until `link` holds `bytes`. Returns whether any are left.
-    pub(super) fn send(&mut self, link: &mut Link, protocol: Protocol, bytes: usize) -> bool {
+    /// Queues rows until `transport` holds `bytes`. Returns whether any are left.
+    pub(super) fn send(
+        &mut self,
+        transport: &mut Transport,
+        protocol: Protocol,
+        bytes: usize,
+    ) -> bool {
         let columns = self.columns.iter();
         let columns: Vec<_> = columns
             .map(|(kind, array)| (array.logical_nulls(), Values::of(*kind, array)))
             .collect();
         let mut scratch = String::new();
-        while self.sent < self.count && link.queued_bytes() < bytes {
-            link.send(|packet| match protocol {
+        while self.sent < self.count && transport.queued_bytes() < bytes {
+            transport.send(|packet| match protocol {
                 Protocol::Text => text_row(&columns, self.sent, &mut scratch, packet),
                 Protocol::Binary => binary_row(&columns, self.sent, &mut scratch, packet),
             });
@@ -117,7 +122,7 @@ fn in_wire_form(array: &ArrayRef, kind: ColumnType) -> Result<ArrayRef> {
                     }
                     None => 0,
                 };
-                Some(micros.saturating_add(i64::from(offset_seconds) * 1_000_000))
+                Some(micros.saturating_add(i64::from(offset_seconds) * MICROS_PER_SECOND))
                     .filter(|&wall| has_year(timestamp_us_to_datetime(wall)))
                     .ok_or_else(out_of_range)
             };
@@ -271,12 +276,12 @@ fn date_of(days: i64) -> NaiveDate {
 /// Hours, minutes, seconds and microseconds since midnight.
 fn clock_of(micros: i64) -> [u64; 4] {
     let micros = micros.rem_euclid(MICROS_PER_DAY) as u64;
-    let seconds = micros / 1_000_000;
+    let seconds = micros / MICROS_PER_SECOND as u64;
     [
         seconds / 3600,
         seconds / 60 % 60,
         seconds % 60,
-        micros % 1_000_000,
+        micros % MICROS_PER_SECOND as u64,
     ]
 }
 
@@ -298,7 +303,7 @@ fn put_clock(packet: &mut Vec<u8>, micros: i64) {
     }
 }
 
-fn put_digits(packet: &mut Vec<u8>, mut number: u64, least: usize) {
+fn put_digits(packet: &mut Vec<u8>, mut number: u64, min_digits: usize) {
     let mut digits = [b'0'; 20];
     let mut start = digits.len();
     while number > 0 {
@@ -306,5 +311,5 @@ fn put_digits(packet: &mut Vec<u8>, mut number: u64, least: usize) {
         digits[start] += (number % 10) as u8;
         number /= 10;
     }
-    packet.extend_from_slice(&digits[start.min(digits.len() - least)..]);
+    packet.extend_from_slice(&digits[start.min(digits.len() - min_digits)..]);
 }

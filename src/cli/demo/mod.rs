@@ -4,24 +4,38 @@ mod orders;
 
 use std::path::Path;
 
+use clap::Args;
 use upfuse_formats::output::{OutputOptions, write_file};
 use upfuse_sql::ReplaceFiles;
 
 use self::orders::{Change, Shop};
-use super::arguments::DemoArguments;
 use super::console::say;
 use super::replace;
 use super::report::{counted, size};
 use super::runner::Runner;
-use crate::{Error, ErrorKind, Result};
+use upfuse::{Error, ErrorKind, Result};
 
 const TABLE: &str = "demo_orders";
 const KEY: &str = "order_id";
 const QUERY: &str = "SELECT status, count(*) AS orders, round(avg(total), 2) AS average FROM \
     demo_orders GROUP BY status ORDER BY orders DESC";
 
+#[derive(Args)]
+pub(super) struct DemoArguments {
+    /// Where to keep the table demo_orders, replacing an earlier one [default: a temporary folder]
+    #[arg(value_name = "DB")]
+    pub database: Option<String>,
+    /// How many orders to start with
+    #[arg(long, default_value_t = 3_000_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1000..=1_000_000_000))]
+    pub rows: u32,
+    /// The same seed gives the same orders
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+}
+
 struct Step {
-    story: &'static str,
+    description: &'static str,
     file: &'static str,
     change: Change,
     delete_when: Option<&'static str>,
@@ -29,27 +43,27 @@ struct Step {
 
 const STEPS: [Step; 4] = [
     Step {
-        story: "Load a year of orders",
+        description: "Load a year of orders",
         file: "orders.parquet",
         change: Change::Load,
         delete_when: None,
     },
     Step {
-        story: "The latest export: open orders have moved on, and new ones came in. Old blocks \
+        description: "The latest export: open orders have moved on, and new ones came in. Old blocks \
             are never read",
         file: "latest.csv",
         change: Change::Latest,
         delete_when: None,
     },
     Step {
-        story: "Refunds from all over the year. The old rows are masked, so their blocks are not \
+        description: "Refunds from all over the year. The old rows are masked, so their blocks are not \
             rewritten",
         file: "refunds.jsonl",
         change: Change::Refunds,
         delete_when: None,
     },
     Step {
-        story: "Fraudulent orders are removed by the same path",
+        description: "Fraudulent orders are removed by the same path",
         file: "fraud.csv.gz",
         change: Change::Fraud,
         delete_when: Some("status = 'fraud'"),
@@ -78,7 +92,7 @@ pub(super) fn run(arguments: &DemoArguments, open: &dyn Fn(&str) -> Result<Runne
     runner
         .interrupts
         .clone()
-        .during(|| tell(&mut runner, &shop, scratch.path(), shown))
+        .during(|| run_steps(&mut runner, &shop, scratch.path(), shown))
         .0?;
     say(&match &arguments.database {
         Some(location) => format!("\nThe table is yours to try: upfuse sql {location}"),
@@ -90,14 +104,14 @@ pub(super) fn run(arguments: &DemoArguments, open: &dyn Fn(&str) -> Result<Runne
     Ok(())
 }
 
-fn tell(runner: &mut Runner, shop: &Shop, scratch: &Path, location: &str) -> Result<()> {
+fn run_steps(runner: &mut Runner, shop: &Shop, scratch: &Path, location: &str) -> Result<()> {
     runner.run(&format!("DROP TABLE IF EXISTS {TABLE}"))?;
     for (number, step) in STEPS.iter().enumerate() {
         say(&format!(
             "{}{}. {}.",
             if number == 0 { "" } else { "\n" },
             number + 1,
-            step.story
+            step.description
         ));
         let path = scratch.join(step.file).display().to_string();
         let mut batches = shop
@@ -124,9 +138,7 @@ fn tell(runner: &mut Runner, shop: &Shop, scratch: &Path, location: &str) -> Res
         let request = ReplaceFiles {
             table: TABLE.to_owned(),
             files: vec![path],
-
             on: vec![KEY.to_owned()],
-
             delete_when: step.delete_when.map(str::to_owned),
             ..ReplaceFiles::default()
         };

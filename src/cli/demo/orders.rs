@@ -11,7 +11,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use fastrand::Rng;
 use upfuse_storage::ColumnType;
 
-use crate::{Error, ErrorKind, Result};
+use upfuse::{Error, ErrorKind, Result};
 
 const BATCH_ROWS: u64 = 64 * 1024;
 /// 2024-01-01, and the length of that year.

@@ -9,15 +9,15 @@ use std::time::{Duration, Instant};
 
 use upfuse::Database;
 
-use super::{Desk, Run};
-use crate::support::Client;
+use super::{Run, Workspace};
+use crate::support::{Client, seeded_random};
 
 /// Round `r` gives its number to the rows whose id is `r` modulo this.
 const STRIDE: u64 = 7;
 const ROWS: u64 = 700;
 const ENDLESS: &str = "numbers(1000000000000)";
 
-impl Desk {
+impl Workspace {
     fn script(&self, script: &str) -> Command {
         self.command(&["sql", "db", "--format", "csv", "-c", script])
     }
@@ -35,17 +35,19 @@ impl Desk {
 
     /// Has `disturb` run a write against a small table, which must fail and leave no trace.
     fn assert_unchanged_by(disturb: impl FnOnce(&Self) -> Run, words: &[&str]) {
-        let desk = Self::new();
-        desk.client()
+        let workspace = Self::new();
+        workspace
+            .client()
             .run("CREATE TABLE t (id BIGINT, s STRING) row_per_block = 5000");
-        desk.client().run("INSERT INTO t VALUES (1, 'kept')");
-        let before = desk.stored("**/*");
-        disturb(&desk).fails(words);
-        assert_eq!(desk.stored("**/*"), before);
-        desk.client()
+        workspace.client().run("INSERT INTO t VALUES (1, 'kept')");
+        let before = workspace.stored("**/*");
+        disturb(&workspace).fails(words);
+        assert_eq!(workspace.stored("**/*"), before);
+        workspace
+            .client()
             .run("REPLACE INTO t ON (id) VALUES (2, 'new')");
         assert_eq!(
-            desk.client().run("SELECT s FROM t ORDER BY id"),
+            workspace.client().run("SELECT s FROM t ORDER BY id"),
             ["kept", "new"]
         );
     }
@@ -101,18 +103,22 @@ fn whole_rounds(client: &mut Client) -> u64 {
 }
 
 fn kill_writers(kills: u32) {
-    let (desk, mut random) = (Desk::new(), fastrand::Rng::new());
-    desk.sql(&format!(
-        "CREATE TABLE t (id BIGINT, round BIGINT, PRIMARY KEY (id)) row_per_block = 50;
+    let (workspace, mut random) = (Workspace::new(), seeded_random(1));
+    workspace
+        .sql(&format!(
+            "CREATE TABLE t (id BIGINT, round BIGINT, PRIMARY KEY (id)) row_per_block = 50;
          CREATE TABLE log (round BIGINT);
          INSERT INTO t SELECT number, 0 FROM numbers({ROWS})"
-    ))
-    .succeeds(&[]);
+        ))
+        .succeeds(&[]);
     let (mut done, mut unacknowledged, mut while_staged) = (0, 0, 0);
     for kill in 0..kills {
-        let staged = desk.stored("commits/*.tmp");
-        let is_staging = || !desk.stored("commits/*.tmp").is_subset(&staged);
-        let mut child = desk.script(&rounds(done + 1, &mut random)).spawn().unwrap();
+        let staged = workspace.stored("commits/*.tmp");
+        let is_staging = || !workspace.stored("commits/*.tmp").is_subset(&staged);
+        let mut child = workspace
+            .script(&rounds(done + 1, &mut random))
+            .spawn()
+            .unwrap();
         let (mut out, mut printed) = (BufReader::new(child.stdout.take().unwrap()), String::new());
         // A third die in their first commit, a third in a later one, and a third at any time.
         if kill % 3 > 0 {
@@ -133,7 +139,7 @@ fn kill_writers(kills: u32) {
         let lines = printed.split_inclusive('\n');
         let numbers = lines.filter_map(|line| line.strip_suffix('\n')?.parse().ok());
         let acknowledged = numbers.max().unwrap_or(done);
-        done = whole_rounds(&mut desk.client());
+        done = whole_rounds(&mut workspace.client());
         assert!((acknowledged..=acknowledged + 1).contains(&done));
         unacknowledged += done - acknowledged;
         while_staged += u32::from(is_staging());
@@ -143,7 +149,7 @@ fn kill_writers(kills: u32) {
          between a commit and its acknowledgement"
     );
     assert!(kills < 100 || (while_staged > 0 && unacknowledged > 0));
-    let findings = desk.client().run("CHECK TABLE t");
+    let findings = workspace.client().run("CHECK TABLE t");
     assert!(
         findings.iter().all(|row| row.contains(" ok ")),
         "{findings:?}"
@@ -163,30 +169,33 @@ fn two_hundred_killed_writers_leave_only_whole_commits() {
 
 #[test]
 fn a_damaged_block_fails_a_query_and_check_table_by_name() {
-    let desk = Desk::new();
-    desk.client().run("CREATE TABLE t AS SELECT 'stored' AS s");
-    let block = desk.stored("**/*.parquet").pop_first().unwrap();
+    let workspace = Workspace::new();
+    workspace
+        .client()
+        .run("CREATE TABLE t AS SELECT 'stored' AS s");
+    let block = workspace.stored("**/*.parquet").pop_first().unwrap();
     let mut bytes = std::fs::read(&block).unwrap();
     bytes[30] ^= 1;
     std::fs::write(&block, bytes).unwrap();
     let name = block.file_name().unwrap().to_str().unwrap();
     for statement in ["SELECT s FROM t", "CHECK TABLE t"] {
-        desk.sql(statement).fails(&[name, "checksum"]);
+        workspace.sql(statement).fails(&[name, "checksum"]);
     }
 }
 
 #[test]
 fn a_killed_write_or_query_leaves_no_spill_file() {
-    let desk = Desk::new();
-    desk.client()
+    let workspace = Workspace::new();
+    workspace
+        .client()
         .run("CREATE TABLE t (id BIGINT, PRIMARY KEY (id))");
-    let spills = desk.path("spills");
+    let spills = workspace.path("spills");
     std::fs::create_dir(&spills).unwrap();
     for statement in [
         format!("REPLACE INTO t SELECT number FROM {ENDLESS}"),
         format!("SELECT number FROM {ENDLESS} ORDER BY number % 1000"),
     ] {
-        let mut command = desk.script(&statement);
+        let mut command = workspace.script(&statement);
         command
             .args(["--memory-limit", "64MB"])
             .env("TMPDIR", &spills);
@@ -231,8 +240,8 @@ fn a_disk_that_takes_no_more_leaves_the_table_as_it_was() {
         };
         // SAFETY: the pointer is to a live `rlimit`.
         let limit = move || _ = unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) };
-        let write = |desk: &Desk| restricted(desk.script(statement), limit);
-        Desk::assert_unchanged_by(write, &["cannot write", file, "too large"]);
+        let write = |workspace: &Workspace| restricted(workspace.script(statement), limit);
+        Workspace::assert_unchanged_by(write, &["cannot write", file, "too large"]);
     }
 }
 
@@ -241,45 +250,45 @@ fn a_read_only_folder_is_read_and_refuses_writes() {
     const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
     // SAFETY: the call takes no pointers. It makes root heed permissions, and fails for others.
     let heed = || _ = unsafe { libc::prctl(libc::PR_CAPBSET_DROP, CAP_DAC_OVERRIDE, 0, 0, 0) };
-    let write = |desk: &Desk| {
+    let write = |workspace: &Workspace| {
         let chmod = |mode| {
             Command::new("chmod")
                 .args(["-R", mode])
-                .arg(desk.path("db"))
+                .arg(workspace.path("db"))
                 .status()
         };
         assert!(chmod("a-w").unwrap().success());
         let script = "SELECT s FROM t; REPLACE INTO t ON (id) VALUES (1, 'lost')";
-        let run = restricted(desk.script(script), heed);
+        let run = restricted(workspace.script(script), heed);
         assert!(chmod("u+w").unwrap().success());
         assert_eq!(run.out, "s\nkept\n");
         run
     };
-    Desk::assert_unchanged_by(write, &["cannot write", "read-only"]);
+    Workspace::assert_unchanged_by(write, &["cannot write", "read-only"]);
 }
 
 #[test]
 fn ctrl_c_during_a_write_removes_the_blocks_written_so_far() {
-    let write = |desk: &Desk| {
+    let write = |workspace: &Workspace| {
         let statement = format!("INSERT INTO t SELECT number, 'lost' FROM {ENDLESS}");
-        let mut child = desk.script(&statement).spawn().unwrap();
-        wait_until(&mut child, || desk.stored("**/*.parquet").len() > 2);
+        let mut child = workspace.script(&statement).spawn().unwrap();
+        wait_until(&mut child, || workspace.stored("**/*.parquet").len() > 2);
         // SAFETY: `kill` takes no pointers, and the child has not been waited for.
         assert_eq!(unsafe { libc::kill(child.id() as i32, libc::SIGINT) }, 0);
         child.wait_with_output().unwrap().into()
     };
-    Desk::assert_unchanged_by(write, &["cancelled"]);
+    Workspace::assert_unchanged_by(write, &["cancelled"]);
 }
 
 #[test]
 fn a_closed_pipe_rolls_an_open_transaction_back() {
-    let write = |desk: &Desk| {
+    let write = |workspace: &Workspace| {
         let script = format!(
             "BEGIN; REPLACE INTO t ON (id) VALUES (1, 'lost'); SELECT * FROM {ENDLESS}; COMMIT"
         );
-        let mut child = desk.script(&script).spawn().unwrap();
+        let mut child = workspace.script(&script).spawn().unwrap();
         child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
         child.wait_with_output().unwrap().into()
     };
-    Desk::assert_unchanged_by(write, &["standard output was closed"]);
+    Workspace::assert_unchanged_by(write, &["standard output was closed"]);
 }

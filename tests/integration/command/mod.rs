@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
 /// A working folder, with the database in `db`.
-struct Desk(tempfile::TempDir);
+struct Workspace(tempfile::TempDir);
 
 /// What a finished command left behind.
 struct Run {
@@ -24,7 +24,7 @@ struct Run {
     err: String,
 }
 
-impl Desk {
+impl Workspace {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }

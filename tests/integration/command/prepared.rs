@@ -4,148 +4,172 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Desk, Run};
+use super::{Run, Workspace};
 
-fn desk() -> Desk {
-    let desk = Desk::new();
-    desk.sql("CREATE TABLE t (id INT PRIMARY KEY, s STRING); INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c')")
+fn workspace() -> Workspace {
+    let workspace = Workspace::new();
+    workspace.sql("CREATE TABLE t (id INT PRIMARY KEY, s STRING); INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c')")
         .succeeds(&[]);
-    desk.write("low.csv", "id,s,gone\n1,x,false\n2,,true\n");
-    desk.write("high.csv", "id,s\n3,y\n4,z\n");
-    desk
+    workspace.write("low.csv", "id,s,gone\n1,x,false\n2,,true\n");
+    workspace.write("high.csv", "id,s\n3,y\n4,z\n");
+    workspace
 }
 
 #[test]
 fn prepared_files_change_nothing_until_they_are_committed_once() {
-    let desk = desk();
-    desk.replace(&["low.csv", "--delete-when", "gone", "--prepare", "low.json"])
+    let workspace = workspace();
+    workspace
+        .replace(&["low.csv", "--delete-when", "gone", "--prepare", "low.json"])
         .succeeds(&["2 rows prepared in low.json"]);
-    desk.replace(&["high.csv", "--prepare", "high.json"])
+    workspace
+        .replace(&["high.csv", "--prepare", "high.json"])
         .succeeds(&[]);
     assert_eq!(
-        desk.rows("SELECT * FROM t ORDER BY id"),
+        workspace.rows("SELECT * FROM t ORDER BY id"),
         ["1,a", "2,b", "3,c"]
     );
 
     // As PowerShell would save it.
-    let text = std::fs::read_to_string(desk.path("high.json")).unwrap();
+    let text = std::fs::read_to_string(workspace.path("high.json")).unwrap();
     let wide = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    desk.write(
+    workspace.write(
         "wide.json",
         wide.encode_utf16()
             .flat_map(u16::to_le_bytes)
             .collect::<Vec<_>>(),
     );
-    desk.run(&["commit", "db", "low.json", "wide.json", "high.json"])
+    workspace
+        .run(&["commit", "db", "low.json", "wide.json", "high.json"])
         .succeeds(&["1 row added", "2 replaced", "1 deleted", "1 prepared write"]);
     assert_eq!(
-        desk.rows("SELECT * FROM t ORDER BY id"),
+        workspace.rows("SELECT * FROM t ORDER BY id"),
         ["1,x", "3,y", "4,z"]
     );
-    desk.sql("DELETE FROM t WHERE id = 4").succeeds(&[]);
-    desk.run(&["commit", "db", "high.json"])
+    workspace.sql("DELETE FROM t WHERE id = 4").succeeds(&[]);
+    workspace
+        .run(&["commit", "db", "high.json"])
         .succeeds(&["committed before"]);
-    assert_eq!(desk.rows("SELECT count(*) FROM t"), ["2"]);
+    assert_eq!(workspace.rows("SELECT count(*) FROM t"), ["2"]);
 }
 
 #[test]
 fn refusals_name_the_files() {
-    let desk = desk();
+    let workspace = workspace();
     for out in ["one.json", "two.json"] {
-        desk.replace(&["high.csv", "--prepare", out]).succeeds(&[]);
+        workspace
+            .replace(&["high.csv", "--prepare", out])
+            .succeeds(&[]);
     }
-    desk.run(&["commit", "db", "one.json", "two.json"])
+    workspace
+        .run(&["commit", "db", "one.json", "two.json"])
         .fails(&["one.json and two.json both have the key (id) = (3)"]);
-    let text = std::fs::read_to_string(desk.path("one.json")).unwrap();
+    let text = std::fs::read_to_string(workspace.path("one.json")).unwrap();
     let end = text.len() - 40;
-    desk.write("cut.json", &text[..end]);
-    desk.write(
+    workspace.write("cut.json", &text[..end]);
+    workspace.write(
         "flipped.json",
         format!("{}01234{}", &text[..end], &text[end + 5..]),
     );
-    desk.run(&["commit", "db", "cut.json"])
+    workspace
+        .run(&["commit", "db", "cut.json"])
         .fails(&["cut.json is no prepared write"]);
-    desk.run(&["commit", "db", "flipped.json"])
+    workspace
+        .run(&["commit", "db", "flipped.json"])
         .fails(&["flipped.json is damaged"]);
-    desk.run(&["commit", "db", "two.json", "none.json"])
+    workspace
+        .run(&["commit", "db", "two.json", "none.json"])
         .fails(&["cannot read none.json"]);
-    desk.replace(&["high.csv", "--prepare", "no/folder.json"])
+    workspace
+        .replace(&["high.csv", "--prepare", "no/folder.json"])
         .fails(&["cannot write no/folder.json"]);
-    desk.run(&[
-        "replace",
-        "db",
-        "u",
-        "high.csv",
-        "--on",
-        "id",
-        "--prepare",
-        "u.json",
-    ])
-    .fails(&["no table u"]);
-    desk.replace(&["high.csv", "--prepare", "u.json", "--add-columns"])
+    workspace
+        .run(&[
+            "replace",
+            "db",
+            "u",
+            "high.csv",
+            "--on",
+            "id",
+            "--prepare",
+            "u.json",
+        ])
+        .fails(&["no table u"]);
+    workspace
+        .replace(&["high.csv", "--prepare", "u.json", "--add-columns"])
         .ends(2, &["--add-columns"]);
-    assert!(!desk.path("u.json").exists());
+    assert!(!workspace.path("u.json").exists());
     assert_eq!(
-        desk.rows("SELECT * FROM t ORDER BY id"),
+        workspace.rows("SELECT * FROM t ORDER BY id"),
         ["1,a", "2,b", "3,c"]
     );
 }
 
 #[test]
 fn only_an_empty_file_or_a_prepared_write_is_overwritten() {
-    let desk = desk();
-    desk.write("rows.json", "{\"id\":9,\"s\":\"w\"}\n");
+    let workspace = workspace();
+    workspace.write("rows.json", "{\"id\":9,\"s\":\"w\"}\n");
     for name in ["low.csv", "high.csv", "rows.json"] {
-        let before = std::fs::read(desk.path(name)).unwrap();
-        desk.replace(&["--prepare", name, "high.csv"])
+        let before = std::fs::read(workspace.path(name)).unwrap();
+        workspace
+            .replace(&["--prepare", name, "high.csv"])
             .fails(&["would overwrite", name]);
-        assert_eq!(std::fs::read(desk.path(name)).unwrap(), before);
+        assert_eq!(std::fs::read(workspace.path(name)).unwrap(), before);
     }
-    desk.write("out", "");
+    workspace.write("out", "");
     for _ in 0..2 {
-        desk.replace(&["high.csv", "--prepare", "out"])
+        workspace
+            .replace(&["high.csv", "--prepare", "out"])
             .succeeds(&[]);
     }
-    desk.run(&["commit", "db", "out"])
+    workspace
+        .run(&["commit", "db", "out"])
         .succeeds(&["1 row added"]);
 }
 
 #[test]
 fn a_dash_pipes_a_prepared_write() {
-    let desk = desk();
-    let prepared = desk.replace(&["high.csv", "--prepare", "-"]).succeeds(&[]);
-    assert!(!desk.path("-").exists());
-    desk.pipe(prepared.out, &["commit", "db", "-"])
+    let workspace = workspace();
+    let prepared = workspace
+        .replace(&["high.csv", "--prepare", "-"])
+        .succeeds(&[]);
+    assert!(!workspace.path("-").exists());
+    workspace
+        .pipe(prepared.out, &["commit", "db", "-"])
         .succeeds(&["1 row added"]);
 }
 
 #[test]
 fn neither_step_creates_a_database() {
-    let desk = desk();
-    desk.replace(&["high.csv", "--prepare", "a.json"])
+    let workspace = workspace();
+    workspace
+        .replace(&["high.csv", "--prepare", "a.json"])
         .succeeds(&[]);
-    desk.run(&["commit", "nodb", "a.json"])
+    workspace
+        .run(&["commit", "nodb", "a.json"])
         .fails(&["no database at nodb"]);
-    desk.run(&["replace", "nodb", "t", "high.csv", "--prepare", "b.json"])
+    workspace
+        .run(&["replace", "nodb", "t", "high.csv", "--prepare", "b.json"])
         .fails(&["no database at nodb"]);
-    assert!(!desk.path("nodb").exists());
+    assert!(!workspace.path("nodb").exists());
 }
 
 #[test]
 fn a_part_that_lost_a_file_is_named_and_can_be_prepared_again() {
-    let desk = desk();
-    let folder = desk.rows("SELECT location FROM system.tables WHERE name = 't'");
+    let workspace = workspace();
+    let folder = workspace.rows("SELECT location FROM system.tables WHERE name = 't'");
     let files = || -> Vec<_> {
         let entries = std::fs::read_dir(&folder[0]).unwrap();
         entries.map(|entry| entry.unwrap().path()).collect()
     };
-    desk.replace(&["low.csv", "--delete-when", "gone", "--prepare", "low.json"])
+    workspace
+        .replace(&["low.csv", "--delete-when", "gone", "--prepare", "low.json"])
         .succeeds(&[]);
     let prepare = || {
-        desk.replace(&["high.csv", "--prepare", "high.json"])
+        workspace
+            .replace(&["high.csv", "--prepare", "high.json"])
             .succeeds(&[])
     };
-    let commit = || desk.run(&["commit", "db", "low.json", "high.json"]);
+    let commit = || workspace.run(&["commit", "db", "low.json", "high.json"]);
     for kind in ["keys", "parquet"] {
         let before = files();
         prepare();
@@ -170,8 +194,8 @@ if [ "$1" = replace ] && mkdir "$(dirname "$0")/killed" 2>/dev/null; then kill -
 fn the_spark_job_gives_what_one_replace_does_though_a_task_is_killed() {
     let tools = std::env::var("UPFUSE_TEST_TOOLS").expect("run scripts/test");
     let programs = Path::new(&tools).join("lake/bin");
-    let desk = Desk::new();
-    desk.sql(
+    let workspace = Workspace::new();
+    workspace.sql(
         "CREATE TABLE t (day INT, id STRING, ts DATETIME, cents DECIMAL(20, 2), PRIMARY KEY (day, id))
              row_per_block = 500;
          INSERT INTO t SELECT number % 7, number::STRING, to_timestamp(number), 0 FROM numbers(9000);
@@ -183,7 +207,7 @@ fn the_spark_job_gives_what_one_replace_does_though_a_task_is_killed() {
          REPLACE INTO expected SELECT * FROM 'changes.parquet'",
     )
     .succeeds(&[]);
-    let wrapper = desk.write("upfuse", KILLS_A_TASK).path("upfuse");
+    let wrapper = workspace.write("upfuse", KILLS_A_TASK).path("upfuse");
     std::fs::set_permissions(&wrapper, PermissionsExt::from_mode(0o755)).unwrap();
     let executable = env!("CARGO_BIN_EXE_upfuse");
     let job = Command::new(programs.join("spark-submit"))
@@ -215,14 +239,14 @@ fn the_spark_job_gives_what_one_replace_does_though_a_task_is_killed() {
             ("SPARK_LOCAL_HOSTNAME", "localhost"),
         ])
         .env("PYSPARK_PYTHON", programs.join("python"))
-        .current_dir(desk.path(""))
+        .current_dir(workspace.path(""))
         .output();
     let mut job = Run::from(job.unwrap());
     job.err += &job.out;
     job.succeeds(&["1,000 rows added", "3,000 replaced"]);
-    assert!(desk.path("killed").exists());
-    let all = |table| desk.rows(&format!("SELECT * FROM {table} ORDER BY day, id"));
+    assert!(workspace.path("killed").exists());
+    let all = |table| workspace.rows(&format!("SELECT * FROM {table} ORDER BY day, id"));
     assert!(all("t") == all("expected"));
     let sizes = "SELECT DISTINCT row_count FROM fuse_snapshot('default', 't') ORDER BY 1";
-    assert_eq!(desk.rows(sizes), ["9000", "10000"]);
+    assert_eq!(workspace.rows(sizes), ["9000", "10000"]);
 }

@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::PathBuf;
 
-use super::Desk;
+use super::Workspace;
 
 const CREATE: &str = "CREATE TABLE t (id INT PRIMARY KEY)";
 const PUBLISH: &str = "ALTER TABLE t SET OPTIONS (publish = 'delta')";
 
 #[test]
 fn a_path_that_readers_mishandle_is_refused_unless_the_table_insists() {
-    let desk = Desk::new();
-    let sql = |folder: &str, sql: &str| desk.run(&["sql", folder, "-c", sql]);
+    let workspace = Workspace::new();
+    let sql = |folder: &str, sql: &str| workspace.run(&["sql", folder, "-c", sql]);
     let published = format!("{CREATE} publish = 'delta'");
     for (folder, words) in [
         ("my shop", ["a space", "Polars returns replaced"]),
@@ -22,7 +22,7 @@ fn a_path_that_readers_mishandle_is_refused_unless_the_table_insists() {
         sql(folder, &published).fails(&words);
         sql(folder, &format!("{CREATE}; {PUBLISH}")).fails(&["publish_any_path = true"]);
     }
-    std::os::unix::fs::symlink("my shop", desk.path("link")).unwrap();
+    std::os::unix::fs::symlink("my shop", workspace.path("link")).unwrap();
     sql("link", PUBLISH).fails(&["my shop holds a space"]);
     let insist = "ALTER TABLE t SET OPTIONS (publish = 'delta', publish_any_path = true);
                   ALTER TABLE t ADD n INT; ALTER TABLE t MODIFY n STRING; CHECK TABLE t";
@@ -36,7 +36,7 @@ fn a_path_that_readers_mishandle_is_refused_unless_the_table_insists() {
 
     // A database that was moved there still takes writes.
     sql("a=b,c@d", &published).succeeds(&[]);
-    fs::rename(desk.path("a=b,c@d"), desk.path("new home")).unwrap();
+    fs::rename(workspace.path("a=b,c@d"), workspace.path("new home")).unwrap();
     sql(
         "new home",
         "INSERT INTO t VALUES (1); ALTER TABLE t ADD n INT",
@@ -47,32 +47,37 @@ fn a_path_that_readers_mishandle_is_refused_unless_the_table_insists() {
 
 #[test]
 fn a_table_that_stores_nothing_cannot_be_published() {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     let random = "CREATE TABLE t (n INT) ENGINE = RANDOM";
-    desk.sql(&format!("{random} publish = 'delta'"))
+    workspace
+        .sql(&format!("{random} publish = 'delta'"))
         .fails(&["stores no rows"]);
-    desk.sql(&format!("{random}; {PUBLISH}"))
+    workspace
+        .sql(&format!("{random}; {PUBLISH}"))
         .fails(&["stores no rows"]);
 }
 
 #[test]
 fn check_table_finds_a_gap_in_the_log_and_its_remedy_works() {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     let writes = "INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)";
-    desk.sql(&format!("{CREATE}; {PUBLISH}; {writes}"))
+    workspace
+        .sql(&format!("{CREATE}; {PUBLISH}; {writes}"))
         .succeeds(&[]);
-    let last_check = || desk.rows("CHECK TABLE t").pop().unwrap();
+    let last_check = || workspace.rows("CHECK TABLE t").pop().unwrap();
     assert_eq!(last_check(), "Delta log,ok,version: 2");
-    let location = desk.rows("SELECT location FROM system.tables WHERE name = 't'");
+    let location = workspace.rows("SELECT location FROM system.tables WHERE name = 't'");
     let log = PathBuf::from(&location[0]).join("_delta_log");
     for name in [
         "00000000000000000001.json",
         "00000000000000000004.checkpoint.parquet",
     ] {
         fs::remove_file(log.join(name)).unwrap();
-        desk.sql("CHECK TABLE t")
+        workspace
+            .sql("CHECK TABLE t")
             .fails(&[name, "UNSET OPTIONS (publish)"]);
-        desk.sql(&format!("ALTER TABLE t UNSET OPTIONS (publish); {PUBLISH}"))
+        workspace
+            .sql(&format!("ALTER TABLE t UNSET OPTIONS (publish); {PUBLISH}"))
             .succeeds(&[]);
         assert!(last_check().starts_with("Delta log,ok"));
     }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Desk, Run};
+use super::{Run, Workspace};
 
 const WRITERS: usize = 4;
 const KEYS: usize = 60;
@@ -52,9 +52,9 @@ fn race(rounds: usize, sql: impl Fn(&str) -> Command) {
 }
 
 fn race_in_a_folder(rounds: usize) {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     race(rounds, |script| {
-        desk.command(&["sql", "db", "--format", "csv", "-c", script])
+        workspace.command(&["sql", "db", "--format", "csv", "-c", script])
     });
 }
 
@@ -82,9 +82,9 @@ mod minio {
     #[test]
     #[ignore = "needs MinIO"]
     fn four_writers_leave_one_row_per_key_and_an_exact_counter() {
-        let (desk, location) = (Desk::new(), new_location());
+        let (workspace, location) = (Workspace::new(), new_location());
         race(15, |script| {
-            on_minio(desk.command(&["sql", &location, "--format", "csv", "-c", script]))
+            on_minio(workspace.command(&["sql", &location, "--format", "csv", "-c", script]))
         });
     }
 

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
-use super::{Desk, Run};
+use super::{Run, Workspace};
 
 const ENDLESS: &str = "SELECT number FROM numbers(1000000000000)";
 
@@ -11,13 +11,13 @@ fn rows_go_to_standard_output_and_counts_to_standard_error() {
     let script = "CREATE TABLE t (id INT, c STRING);\nINSERT INTO t VALUES (1, 'a;b'), (2, ''), (3, NULL);\n-- done;\nSELECT * FROM t ORDER BY id";
     let ways: [&[&str]; 3] = [&["-c", script], &["-f", "script.sql"], &[]];
     for way in ways {
-        let desk = Desk::new();
-        desk.write(
+        let workspace = Workspace::new();
+        workspace.write(
             "script.sql",
             format!("\u{feff}{}", script.replace('\n', "\r\n")),
         );
         let input = if way.is_empty() { script } else { "" };
-        let run = desk.pipe(input, &[&["sql", "db", "--format", "csv"], way].concat());
+        let run = workspace.pipe(input, &[&["sql", "db", "--format", "csv"], way].concat());
         assert_eq!(
             run.succeeds(&["3 rows added"]).out,
             "id,c\n1,a;b\n2,\"\"\n3,\n"
@@ -29,7 +29,7 @@ fn rows_go_to_standard_output_and_counts_to_standard_error() {
 fn each_format_keeps_text_from_acting_on_a_terminal_or_a_parser() {
     let query = "SELECT 10 AS n, '東' || chr(27) || '[2J\"' || chr(10) AS t, NULL AS n";
     let printed = |format| {
-        Desk::new()
+        Workspace::new()
             .run(&["sql", "db", "--format", format, "-c", query])
             .succeeds(&[])
             .out
@@ -51,26 +51,30 @@ fn each_format_keeps_text_from_acting_on_a_terminal_or_a_parser() {
 
 #[test]
 fn a_script_stops_at_its_first_failure_and_names_the_line() {
-    let desk = Desk::new();
-    desk.write("a.sql", "CREATE TABLE t (id INT);\nINSERT INTO t VALUES (1);\n\n-- next\nSELECT *\nFROM missing;\nINSERT INTO t VALUES (2);");
+    let workspace = Workspace::new();
+    workspace.write("a.sql", "CREATE TABLE t (id INT);\nINSERT INTO t VALUES (1);\n\n-- next\nSELECT *\nFROM missing;\nINSERT INTO t VALUES (2);");
     assert_eq!(
-        desk.run(&["sql", "db", "-f", "a.sql"])
+        workspace
+            .run(&["sql", "db", "-f", "a.sql"])
             .fails(&["a.sql, line 5", "missing"])
             .out,
         ""
     );
-    desk.sql("BEGIN; INSERT INTO t VALUES (3)")
+    workspace
+        .sql("BEGIN; INSERT INTO t VALUES (3)")
         .succeeds(&["rolled back"]);
-    assert_eq!(desk.rows("SELECT * FROM t"), ["1"]);
-    desk.pipe(b"SELECT 1;\nSELECT '\xe9';", &["sql", "db"])
+    assert_eq!(workspace.rows("SELECT * FROM t"), ["1"]);
+    workspace
+        .pipe(b"SELECT 1;\nSELECT '\xe9';", &["sql", "db"])
         .fails(&["line 2", "UTF-8"]);
-    desk.run(&["sql", "db", "-f", "absent.sql"])
+    workspace
+        .run(&["sql", "db", "-f", "absent.sql"])
         .fails(&["absent.sql"]);
 }
 
 #[test]
 fn wrong_usage_has_status_2_and_creates_nothing() {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     let usages: [&[&str]; 6] = [
         &[],
         &["sql", "db", "-c", "SELECT 1", "-f", "a.sql"],
@@ -80,14 +84,18 @@ fn wrong_usage_has_status_2_and_creates_nothing() {
         &["replace", "db", "t", "a.csv", "--date-order", "soon"],
     ];
     for usage in usages {
-        desk.run(usage).ends(2, &["--help"]);
+        workspace.run(usage).ends(2, &["--help"]);
     }
-    assert!(!desk.path("db").exists());
+    assert!(!workspace.path("db").exists());
 }
 
 /// Starts a script, waits for its first line of output, and then lets `disturb` act on it.
-fn disturbed(desk: &Desk, script: &str, disturb: impl FnOnce(u32, &mut dyn BufRead)) -> Run {
-    let mut child = desk
+fn disturbed(
+    workspace: &Workspace,
+    script: &str,
+    disturb: impl FnOnce(u32, &mut dyn BufRead),
+) -> Run {
+    let mut child = workspace
         .command(&["sql", "db", "--format", "csv", "-c", script])
         .spawn()
         .unwrap();
@@ -100,23 +108,26 @@ fn disturbed(desk: &Desk, script: &str, disturb: impl FnOnce(u32, &mut dyn BufRe
 
 #[test]
 fn a_closed_pipe_ends_a_query_quietly_but_fails_statements_still_to_come() {
-    let desk = Desk::new();
-    assert_eq!(disturbed(&desk, ENDLESS, |_, _| {}).succeeds(&[]).err, "");
+    let workspace = Workspace::new();
+    assert_eq!(
+        disturbed(&workspace, ENDLESS, |_, _| {}).succeeds(&[]).err,
+        ""
+    );
     disturbed(
-        &desk,
+        &workspace,
         &format!("{ENDLESS}; CREATE TABLE t (id INT)"),
         |_, _| {},
     )
     .fails(&["standard output was closed"]);
-    assert!(desk.rows("SHOW TABLES").is_empty());
+    assert!(workspace.rows("SHOW TABLES").is_empty());
 }
 
 #[cfg(unix)]
 #[test]
 fn ctrl_c_cancels_the_statement_and_the_rest_of_the_script() {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     let run = disturbed(
-        &desk,
+        &workspace,
         &format!("{ENDLESS}; CREATE TABLE t (id INT)"),
         |id, out| {
             // SAFETY: `kill` takes no pointers, and the child has not been waited for.
@@ -125,20 +136,21 @@ fn ctrl_c_cancels_the_statement_and_the_rest_of_the_script() {
         },
     );
     run.fails(&["cancelled"]);
-    assert!(desk.rows("SHOW TABLES").is_empty());
+    assert!(workspace.rows("SHOW TABLES").is_empty());
 }
 
 #[test]
 fn a_failed_copy_leaves_the_earlier_file_and_nothing_else() {
-    let desk = Desk::new();
-    desk.write("out.csv", "earlier");
-    desk.sql("COPY (SELECT 1 % (number - 50000) AS n FROM numbers(60000)) TO 'out.csv'")
+    let workspace = Workspace::new();
+    workspace.write("out.csv", "earlier");
+    workspace
+        .sql("COPY (SELECT 1 % (number - 50000) AS n FROM numbers(60000)) TO 'out.csv'")
         .fails(&["zero"]);
     assert_eq!(
-        std::fs::read_to_string(desk.path("out.csv")).unwrap(),
+        std::fs::read_to_string(workspace.path("out.csv")).unwrap(),
         "earlier"
     );
-    let mut names = std::fs::read_dir(desk.path("."))
+    let mut names = std::fs::read_dir(workspace.path("."))
         .unwrap()
         .map(|entry| entry.unwrap().file_name());
     assert!(names.all(|name| name == "db" || name == "out.csv"));
@@ -146,17 +158,17 @@ fn a_failed_copy_leaves_the_earlier_file_and_nothing_else() {
 
 #[test]
 fn spreadsheet_safe_csv_disarms_text_and_leaves_numbers() {
-    let desk = Desk::new();
-    desk.sql(r#"COPY (SELECT -1 AS "=n", '=1+1' AS a, ' @x' AS b, 'x;=1' AS c) TO 'out.csv' (SPREADSHEET_SAFE true)"#).succeeds(&[]);
+    let workspace = Workspace::new();
+    workspace.sql(r#"COPY (SELECT -1 AS "=n", '=1+1' AS a, ' @x' AS b, 'x;=1' AS c) TO 'out.csv' (SPREADSHEET_SAFE true)"#).succeeds(&[]);
     assert_eq!(
-        std::fs::read_to_string(desk.path("out.csv")).unwrap(),
+        std::fs::read_to_string(workspace.path("out.csv")).unwrap(),
         "'=n,a,b,c\n-1,'=1+1,' @x,\"x;=1\"\n"
     );
 }
 
 #[test]
 fn the_demo_upserts_its_files_and_can_run_again() {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     for _ in 0..2 {
         let counts = [
             "6,000 rows added",
@@ -165,23 +177,24 @@ fn the_demo_upserts_its_files_and_can_run_again() {
             "40 deleted",
         ];
         assert!(
-            desk.run(&["demo", "db", "--rows", "6000"])
+            workspace
+                .run(&["demo", "db", "--rows", "6000"])
                 .succeeds(&counts)
                 .out
                 .contains("refunded")
         );
     }
     assert_eq!(
-        desk.rows("SELECT count(*), count(DISTINCT order_id) FROM demo_orders"),
+        workspace.rows("SELECT count(*), count(DISTINCT order_id) FROM demo_orders"),
         ["6060,6060"]
     );
 }
 
 #[test]
 fn completions_offer_a_flags_choices_and_files_only_for_paths() {
-    let desk = Desk::new();
-    desk.run(&["completions", "PowerShell"]).succeeds(&[]);
-    let script = desk.run(&["completions", "zsh"]).succeeds(&[]).out;
+    let workspace = Workspace::new();
+    workspace.run(&["completions", "PowerShell"]).succeeds(&[]);
+    let script = workspace.run(&["completions", "zsh"]).succeeds(&[]).out;
     for (flag, offer) in [
         ("--date-order=", "(dmy mdy)"),
         ("--header=", "(yes no)"),

@@ -20,14 +20,14 @@ pub fn text(rng: &mut Rng) -> String {
     (*pick(rng, &texts)).to_owned()
 }
 
-/// The columns in reach, with their qualifiers.
+/// The columns in scope, with their qualifiers.
 #[derive(Clone, Default)]
-pub struct Reach {
+pub struct Scope {
     pub numbers: Vec<String>,
     pub texts: Vec<String>,
 }
 
-impl Reach {
+impl Scope {
     pub fn and(&self, other: &Self) -> Self {
         Self {
             numbers: [&self.numbers[..], &other.numbers].concat(),

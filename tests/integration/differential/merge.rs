@@ -1,12 +1,12 @@
 //! Random MERGE statements.
 
-use super::expressions::{Reach, pick};
+use super::expressions::{Scope, pick};
 use super::model::Write;
 use super::statements::{Generator, Step};
 
 impl Generator {
     pub fn merge(&mut self) -> Step {
-        let (on, target, source) = (self.match_condition(), self.reach("t"), self.reach("s"));
+        let (on, target, source) = (self.match_condition(), self.scope("t"), self.scope("s"));
         let is_upsert = self.extras.is_empty() && self.rng.u32(..4) == 0;
         let cases = [
             (
@@ -30,7 +30,7 @@ impl Generator {
         ];
         let (mut clauses, mut theirs) = (String::new(), Write::default());
         let mut updates = false;
-        for (case, reach, mut rest, most) in cases {
+        for (case, scope, mut rest, most) in cases {
             let count = match case {
                 _ if is_upsert => most - 2,
                 "NOT MATCHED" if clauses.is_empty() => 1,
@@ -41,11 +41,11 @@ impl Generator {
                 let condition = if is_open {
                     "1".to_owned()
                 } else {
-                    reach.condition(&mut self.rng, 1)
+                    scope.condition(&mut self.rng, 1)
                 };
                 let rows = format!("FROM {rest} AND ({condition})");
                 rest += &format!(" AND NOT coalesce({condition}, 0)");
-                let action = self.action(case, &reach, is_upsert, &rows, &mut theirs);
+                let action = self.action(case, &scope, is_upsert, &rows, &mut theirs);
                 updates |= case == "MATCHED" && action != "DELETE";
                 let condition = if is_open {
                     String::new()
@@ -69,14 +69,14 @@ impl Generator {
     fn action(
         &mut self,
         case: &str,
-        reach: &Reach,
+        scope: &Scope,
         copies: bool,
         rows: &str,
         theirs: &mut Write,
     ) -> String {
         const COPIED: &str = "s.id, s.tag, s.v";
         if case == "NOT MATCHED" {
-            let values = format!("s.id, s.tag, {}", reach.number(&mut self.rng, 1));
+            let values = format!("s.id, s.tag, {}", scope.number(&mut self.rng, 1));
             let row = if copies {
                 COPIED.to_owned()
             } else {
@@ -95,7 +95,7 @@ impl Generator {
         let (list, row) = match self.rng.u32(..3) {
             _ if copies => ("*".to_owned(), COPIED.to_owned()),
             0 => return "DELETE".to_owned(),
-            _ => self.assignments(reach),
+            _ => self.assignments(scope),
         };
         theirs.added.push(format!("SELECT 1, {row} {rows}"));
         format!("UPDATE SET {list}")

@@ -1,6 +1,4 @@
 //! Random writes, ALTERs and queries, run on upfuse and on SQLite, must give the same rows.
-//!
-//! `UPFUSE_TEST_SEEDS=500` runs that many seeds, and `UPFUSE_TEST_SEEDS=17..18` replays one.
 
 mod expressions;
 mod merge;
@@ -11,22 +9,15 @@ use std::ops::Range;
 
 use futures::executor::block_on;
 use upfuse::Outcome;
+use upfuse_storage::testing::seeds;
 
 use self::model::{Counts, Model};
 use self::statements::{Generator, Step};
 use crate::support::{Client, temporary_database, text_rows};
 
 /// One for each kind of primary key.
-const DEFAULT_SEEDS: u64 = 3;
+const DEFAULT_SEEDS: Range<u64> = 0..3;
 const STEPS: usize = 40;
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("UPFUSE_TEST_SEEDS") else {
-        return 0..DEFAULT_SEEDS;
-    };
-    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
-    start.parse().unwrap()..end.parse().unwrap()
-}
 
 struct Trial {
     seed: u64,
@@ -98,7 +89,7 @@ impl Trial {
 #[test]
 fn random_statements_give_the_rows_that_sqlite_gives() {
     let mut effective_writes = 0;
-    for seed in seeds() {
+    for seed in seeds(DEFAULT_SEEDS) {
         let (database, _folder) = temporary_database();
         let mut generator = Generator::new(seed);
         let mut trial = Trial {
@@ -116,7 +107,7 @@ fn random_statements_give_the_rows_that_sqlite_gives() {
         trial.client.run("CHECK TABLE t");
     }
     assert!(
-        effective_writes > 3 * seeds().count(),
+        effective_writes > 3 * seeds(DEFAULT_SEEDS).count(),
         "the statements change too little to test much"
     );
 }

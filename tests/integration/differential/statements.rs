@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::expressions::{RANGE, Reach, pick, text};
+use super::expressions::{RANGE, Scope, pick, text};
 use super::model::Write;
 
 const PRIMARY_KEYS: [&[&str]; 3] = [&["id"], &[], &["tag", "id"]];
@@ -144,12 +144,12 @@ impl Generator {
             .collect()
     }
 
-    pub fn reach(&self, table: &str) -> Reach {
+    pub fn scope(&self, table: &str) -> Scope {
         let mut columns = self.columns();
         columns.truncate(if table == "t" { usize::MAX } else { 3 });
         let columns = columns.iter().map(|column| format!("{table}.{column}"));
         let (texts, numbers) = columns.partition(|column| column.ends_with("tag"));
-        Reach { numbers, texts }
+        Scope { numbers, texts }
     }
 
     fn setting(&mut self) -> Step {
@@ -193,8 +193,8 @@ impl Generator {
     }
 
     fn query(&mut self) -> Step {
-        let (reach, rng) = (self.reach("t"), &mut self.rng);
-        let (condition, value) = (reach.condition(rng, 2), reach.number(rng, 1));
+        let (scope, rng) = (self.scope("t"), &mut self.rng);
+        let (condition, value) = (scope.condition(rng, 2), scope.number(rng, 1));
         Step::Query(match rng.u32(..3) {
             0 => format!("SELECT t.id, {value} FROM t WHERE {condition}"),
             1 => format!(
@@ -207,7 +207,7 @@ impl Generator {
     }
 
     /// The list after SET, and the whole new row.
-    pub fn assignments(&mut self, reach: &Reach) -> (String, String) {
+    pub fn assignments(&mut self, scope: &Scope) -> (String, String) {
         let (mut list, mut row) = (Vec::new(), Vec::new());
         let certain = self.rng.usize(2..self.columns().len());
         for (position, column) in self.columns().into_iter().enumerate() {
@@ -216,8 +216,8 @@ impl Generator {
                 continue;
             }
             let value = match column.as_str() {
-                "tag" => reach.text(&mut self.rng),
-                _ => reach.number(&mut self.rng, 2),
+                "tag" => scope.text(&mut self.rng),
+                _ => scope.number(&mut self.rng, 2),
             };
             list.push(format!("{column} = {value}"));
             row.push(value);
@@ -250,7 +250,7 @@ impl Generator {
     pub fn match_condition(&mut self) -> String {
         let (keys, pair) = (
             Self::equal_keys(self.key()),
-            self.reach("t").and(&self.reach("s")),
+            self.scope("t").and(&self.scope("s")),
         );
         match self.rng.u32(..10) {
             0 => format!("{keys} AND {}", pair.condition(&mut self.rng, 0)),
@@ -258,7 +258,7 @@ impl Generator {
             2 => "t.id + 1 = s.id".to_owned(),
             3 => "t.id BETWEEN s.id AND s.id + 1 AND t.v < s.v".to_owned(),
             4 => format!("t.id = s.id AND t.tag = {}", text(&mut self.rng)),
-            5 => format!("{keys} AND {}", self.reach("s").comparison(&mut self.rng)),
+            5 => format!("{keys} AND {}", self.scope("s").comparison(&mut self.rng)),
             _ => keys,
         }
     }
@@ -268,10 +268,10 @@ impl Generator {
     }
 
     fn filtered(&mut self, deletes: bool, joins: bool) -> Step {
-        let (mut reach, mut theirs) = (self.reach("t"), Write::default());
+        let (mut scope, mut theirs) = (self.scope("t"), Write::default());
         let (condition, from) = match joins {
             true => (self.match_condition(), "t, s"),
-            false => (reach.condition(&mut self.rng, 2), "t"),
+            false => (scope.condition(&mut self.rng, 2), "t"),
         };
         theirs
             .removed
@@ -280,10 +280,10 @@ impl Generator {
             format!("DELETE FROM t{}", if joins { " USING s" } else { "" })
         } else {
             if joins {
-                reach = reach.and(&self.reach("s"));
+                scope = scope.and(&self.scope("s"));
                 theirs.refusals.push(Self::matched_twice(&condition));
             }
-            let (list, row) = self.assignments(&reach);
+            let (list, row) = self.assignments(&scope);
             theirs
                 .added
                 .push(format!("SELECT 1, {row} FROM {from} WHERE {condition}"));

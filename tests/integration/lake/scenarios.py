@@ -184,7 +184,7 @@ EDGES: dict[str, list[tuple[Any, Any]]] = {
 
 
 def edges(lake: Lake) -> None:
-    """Each pair of values is a block, and each is sought from the side where it is a bound."""
+    """Each pair of values is a block, and each is looked up from the side where it is a bound."""
     faults = []
     for index, (name, blocks) in enumerate(EDGES.items()):
         table = f"t{index}"

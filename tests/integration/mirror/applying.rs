@@ -7,6 +7,7 @@ use super::servers::Server;
 use super::servers::mysql::Brand;
 use super::servers::mysql_database::MySql;
 use super::servers::postgres::Postgres;
+use crate::support::seeded_random;
 
 /// A query for the numbers `n` from 0 up to 100,000 that MySQL, MariaDB and PostgreSQL all run.
 pub fn numbers(count: usize) -> String {
@@ -90,7 +91,7 @@ fn foreign_key_actions_match_the_sources(source: &MySql) {
     );
     let replica = Replica::of(source);
     replica.catch_up();
-    let (mut session, mut random) = (source.session(), fastrand::Rng::with_seed(7));
+    let (mut session, mut random) = (source.session(), seeded_random(7));
     let mut accepted = 0;
     for round in 0..4 {
         let image = ["FULL", "MINIMAL"][round % 2];

@@ -1,5 +1,5 @@
 //! Seeded random transactions and DDL, during the copy and after, while the mirror is killed and
-//! the source restarted. `UPFUSE_SEED` runs another seed.
+//! the source restarted.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
@@ -13,7 +13,7 @@ use super::servers::mysql::Brand;
 use super::servers::mysql_database::MySql;
 use super::servers::postgres::Postgres;
 use super::servers::{Server, wait_until};
-use crate::support::Client;
+use crate::support::{Client, seeded_random};
 
 const ACCOUNTS: u32 = 600;
 const TOTAL_CENTS: i64 = 2 * 1000 * ACCOUNTS as i64;
@@ -37,9 +37,8 @@ fn postgres_stays_exact_through_kills_restarts_and_ddl() {
     survive(&Postgres::private(), 3);
 }
 
-fn survive(server: &dyn Server, seed: u64) {
-    let seed = std::env::var("UPFUSE_SEED").map_or(seed, |seed| seed.parse().unwrap());
-    let mut random = Rng::with_seed(seed);
+fn survive(server: &dyn Server, default_seed: u64) {
+    let mut random = seeded_random(default_seed);
     let workload = Workload {
         random: random.fork(),
         is_postgres: server.url().starts_with("postgres"),
@@ -49,7 +48,7 @@ fn survive(server: &dyn Server, seed: u64) {
     let (is_over, written) = (AtomicBool::new(false), AtomicU32::new(0));
     std::thread::scope(|scope| {
         scope.spawn(|| workload.run(server, &written, &is_over));
-        let _end = RaiseOnDrop(&is_over);
+        let _end = SetOnDrop(&is_over);
         let let_write = |count| {
             let target = written.load(SeqCst) + count;
             wait_until("more is written", || written.load(SeqCst) >= target);
@@ -127,9 +126,9 @@ fn assert_transfers_add_up(replica: &Replica) {
     }
 }
 
-struct RaiseOnDrop<'a>(&'a AtomicBool);
+struct SetOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for RaiseOnDrop<'_> {
+impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, SeqCst);
     }

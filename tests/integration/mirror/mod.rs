@@ -7,7 +7,7 @@ mod bucket;
 mod chaos;
 pub mod harness;
 mod interruptions;
-mod life;
+mod lifecycle;
 mod mysql;
 mod postgres;
 #[cfg(feature = "server")]

@@ -10,6 +10,7 @@ use super::servers::Server;
 use super::servers::mysql::Brand;
 use super::servers::mysql_database::MySql;
 use super::servers::postgres::Postgres;
+use crate::support::seeded_random;
 
 fn files_in(folder: &Path) -> BTreeSet<PathBuf> {
     let paths = folder
@@ -23,9 +24,9 @@ fn files_in(folder: &Path) -> BTreeSet<PathBuf> {
     files.collect()
 }
 
-struct RaiseOnDrop<'a>(&'a AtomicBool);
+struct SetOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for RaiseOnDrop<'_> {
+impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Relaxed);
     }
@@ -41,9 +42,9 @@ fn passes_under_writes(source: &dyn Server) {
     source.run("DELETE FROM t WHERE id < 10; ALTER TABLE t ADD COLUMN c INT DEFAULT 11");
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let _done = RaiseOnDrop(&is_done);
+        let _done = SetOnDrop(&is_done);
         scope.spawn(|| {
-            let (mut session, mut random) = (source.session(), fastrand::Rng::with_seed(1));
+            let (mut session, mut random) = (source.session(), seeded_random(1));
             while !is_done.load(Relaxed) {
                 let id = random.u32(0..25_000);
                 session.run(&format!(
@@ -87,7 +88,7 @@ fn postgres_is_verified_under_writes_with_the_mirror_behind_or_running() {
 
 #[test]
 #[ignore = "needs MySQL"]
-fn rows_changed_behind_the_logs_back_are_listed_by_key() {
+fn rows_changed_without_being_logged_are_listed_by_key() {
     let source = MySql::shared(Brand::MySql);
     source.run(
         "CREATE TABLE keyed (name VARCHAR(9), n INT, x DOUBLE, note TEXT, PRIMARY KEY (name, n));

@@ -33,7 +33,7 @@ fn reads(path: &str) -> Vec<String> {
 }
 
 /// A working folder with `secret.csv`, and `files` beside it.
-fn desk() -> Arc<TempDir> {
+fn workspace() -> Arc<TempDir> {
     let folder = TempDir::new().unwrap();
     let path = |name: &str| folder.path().join(name);
     for name in ["files/sub/deep", "files/trap", "files-too"] {
@@ -63,7 +63,7 @@ fn desk() -> Arc<TempDir> {
 
 #[tokio::test]
 async fn without_the_flag_no_statement_touches_a_file() {
-    let folder = desk();
+    let folder = workspace();
     let mut embedded = std::process::Command::new(env!("CARGO_BIN_EXE_upfuse"));
     let view = "CREATE VIEW v AS SELECT * FROM 'secret.csv'";
     embedded
@@ -98,7 +98,7 @@ async fn without_the_flag_no_statement_touches_a_file() {
 
 #[tokio::test]
 async fn files_under_the_folder_are_read_and_written() {
-    let server = Server::start_in(desk(), &["--files", "files"], &[]);
+    let server = Server::start_in(workspace(), &["--files", "files"], &[]);
     let connection = &mut server.connect().await;
     let absolute = server.path("files/sub/a.csv").display().to_string();
     for (path, numbers) in [
@@ -140,7 +140,7 @@ async fn files_under_the_folder_are_read_and_written() {
 
 #[tokio::test]
 async fn no_path_glob_link_or_url_leads_out() {
-    let server = Server::start_in(desk(), &["--files", "files"], &[]);
+    let server = Server::start_in(workspace(), &["--files", "files"], &[]);
     let connection = &mut server.connect().await;
     rows(connection, "CREATE TABLE t (n INT PRIMARY KEY)").await;
     for sql in reads("../secret.csv") {
@@ -214,7 +214,7 @@ async fn no_path_glob_link_or_url_leads_out() {
 
 #[tokio::test]
 async fn the_database_and_the_password_are_out_of_reach_inside_the_folder() {
-    let folder = desk();
+    let folder = workspace();
     fs::write(folder.path().join("password.txt"), "sesame").unwrap();
     symlink("db", folder.path().join("alias")).unwrap();
     let server = Server::start_in(

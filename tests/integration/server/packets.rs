@@ -7,6 +7,7 @@ use std::io::Write;
 
 use super::raw::{QUERY, Raw, error_code};
 use super::{Server, rows};
+use crate::support::seeded_random;
 
 /// Bytes that lean towards what commands, types and lengths look like.
 fn likely_bytes(random: &mut fastrand::Rng, count: usize) -> Vec<u8> {
@@ -22,7 +23,7 @@ fn likely_bytes(random: &mut fastrand::Rng, count: usize) -> Vec<u8> {
 
 #[test]
 fn the_decoder_survives_random_packets() {
-    let mut random = fastrand::Rng::with_seed(6);
+    let mut random = seeded_random(6);
     for _ in 0..40_000 {
         let start: &[u8] = match random.u8(..4) {
             0 => &[],
@@ -66,7 +67,7 @@ async fn random_commands_and_text_harm_no_other_client() {
     ];
     let server = Server::start(&[]);
     let mut bystander = server.connect().await;
-    let mut random = fastrand::Rng::with_seed(7);
+    let mut random = seeded_random(7);
     for round in 0..300 {
         let mut raw = match round % 5 {
             0 => Raw::connect(&server),

@@ -117,9 +117,9 @@ async fn each_connection_has_its_own_database_and_settings_until_it_is_reset() {
         &format!("{TABLE}; {set}; INSERT INTO t VALUES (1, 1)"),
     )
     .await;
-    let probe = "SELECT database(), @@SESSION.autocommit, @@replace_strategy";
-    assert_eq!(rows(first, probe).await, ["default 1 auto"]);
-    assert_eq!(rows(second, probe).await, ["shop 0 mask"]);
+    let query = "SELECT database(), @@SESSION.autocommit, @@replace_strategy";
+    assert_eq!(rows(first, query).await, ["default 1 auto"]);
+    assert_eq!(rows(second, query).await, ["shop 0 mask"]);
     assert_eq!(
         rows(second, "SHOW VARIABLES LIKE 'autoc%'").await,
         ["autocommit OFF"]
@@ -129,7 +129,7 @@ async fn each_connection_has_its_own_database_and_settings_until_it_is_reset() {
         [second.id().to_string()]
     );
     assert!(second.reset().await.unwrap());
-    assert_eq!(rows(second, probe).await, ["shop 1 auto"]);
+    assert_eq!(rows(second, query).await, ["shop 1 auto"]);
     assert_eq!(ids(second).await, "");
 }
 

@@ -6,6 +6,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Row, Value};
 
 use super::{Server, code_of, rows};
+use crate::support::seeded_random;
 
 #[tokio::test]
 async fn every_type_has_its_mysql_type_and_comes_back_exactly() {
@@ -135,7 +136,7 @@ async fn any_string_arrives_unchanged_as_a_parameter_or_escaped() {
     ];
     let server = Server::start(&[]);
     let connection = &mut server.connect().await;
-    let mut random = fastrand::Rng::with_seed(1);
+    let mut random = seeded_random(1);
     let mut string = || -> String {
         let count = random.usize(..8);
         (0..count).map(|_| *random.choice(PARTS).unwrap()).collect()

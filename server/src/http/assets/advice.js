@@ -23,7 +23,7 @@ export function isPoorlyPruned(counts) {
 
 const remark = (tone, title, text, sql) => ({ tone, title, text, sql });
 
-function poorPruning(write, figures) {
+function poorPruning(write, stats) {
   const { counts, conflict_key: key, cluster_key: cluster } = write;
   const table = sqlTable(write);
   const recluster = `ALTER TABLE ${table} RECLUSTER;`;
@@ -41,9 +41,9 @@ function poorPruning(write, figures) {
     const sql = `ALTER TABLE ${table} CLUSTER BY (${key.map(sqlName).join(", ")}); ${recluster}`;
     return remark("warn", title, text, sql);
   }
-  if (figures?.average_overlaps >= DEEP_OVERLAP) {
+  if (stats?.average_overlaps >= DEEP_OVERLAP) {
     const text =
-      `${outcome} A block overlaps ${count(figures.average_overlaps)} others on average, ` +
+      `${outcome} A block overlaps ${count(stats.average_overlaps)} others on average, ` +
       "so bounds cannot tell them apart. Sort them together:";
     return remark("warn", "Blocks overlap along the cluster key.", text, recluster);
   }
@@ -57,10 +57,10 @@ function poorPruning(write, figures) {
   return remark("warn", "The input's keys span most of the table.", text);
 }
 
-function pruning(write, figures) {
+function pruning(write, stats) {
   const { counts } = write;
   const [all, kept, matched] = [counts.table_blocks, counts.block_number_after_pruning, matchedBlocks(counts)];
-  if (isPoorlyPruned(counts)) return poorPruning(write, figures);
+  if (isPoorlyPruned(counts)) return poorPruning(write, stats);
   if (all === 0) return remark("plain", "The table was empty.", "There was nothing to search.");
   if (kept === 0) {
     return remark("good", "Nothing was searched.", "No stored block could conflict, so the input was only appended.");
@@ -91,10 +91,10 @@ function rewriting({ counts }) {
   return remark("warn", "Rewriting cost more than the change.", text, "SET replace_strategy = 'auto';");
 }
 
-function masks(write, figures) {
-  const stored = figures ? figures.rows + figures.masked_rows : 0;
-  if (!(figures?.masked_rows > Math.max(10_000, HEAVY_MASKS * stored))) return null;
-  const text = `${percent(figures.masked_rows, stored)} of the stored rows are masked, and scans pass over them. Upkeep folds them in by steps; to do it at once:`;
+function masks(write, stats) {
+  const stored = stats ? stats.rows + stats.masked_rows : 0;
+  if (!(stats?.masked_rows > Math.max(10_000, HEAVY_MASKS * stored))) return null;
+  const text = `${percent(stats.masked_rows, stored)} of the stored rows are masked, and scans pass over them. Upkeep folds them in by steps; to do it at once:`;
   return remark("warn", "Masks are heavy.", text, `OPTIMIZE TABLE ${sqlTable(write)} COMPACT;`);
 }
 
@@ -111,8 +111,8 @@ function slowStage({ stage_ms: stages, elapsed_ms: elapsed }) {
   return remark("plain", title, `The write spent ${duration(stages[stage])} ${cause}`);
 }
 
-/** `figures` describes the table after the write, if that is known. */
-export function advise(write, figures) {
+/** `stats` describes the table after the write, if that is known. */
+export function advise(write, stats) {
   const rules = [pruning, wastedReads, rewriting, masks, slowStage];
-  return rules.map((rule) => rule(write, figures)).filter(Boolean);
+  return rules.map((rule) => rule(write, stats)).filter(Boolean);
 }

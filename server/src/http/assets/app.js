@@ -9,7 +9,7 @@ import { showMap } from "./map.js";
 
 const POLL_MS = 2000;
 const REQUEST_TIMEOUT_MS = 120_000;
-/** The list holds still for this long after it is used, so that a write can be aimed at. */
+/** The list holds still for this long after it is used, so that a write can be clicked. */
 const LIST_HELD_MS = 2500;
 
 const state = {
@@ -18,11 +18,11 @@ const state = {
   listed: [],
   listUsedAt: -Infinity,
   /** A database and table; for a write also a commit, and its position there. */
-  subject: null,
-  /** The subject's write, and its table's figures, once they have come. */
+  selection: null,
+  /** The selection's write, and its table's stats, once they have come. */
   write: null,
-  figures: null,
-  /** Names the subject and the axis of the map on screen. */
+  stats: null,
+  /** Names the selection and the axis of the map on screen. */
   shownMap: null,
   onlyTable: null,
   slowest: false,
@@ -54,58 +54,58 @@ function latestOnly(route) {
 const [getOverview, getWrite, getMap] = ["overview", "write", "map"].map(latestOnly);
 
 function showList() {
-  const chosen = state.subject && keyOf(state.subject);
+  const chosen = state.selection && keyOf(state.selection);
   const none = state.slowest ? "This server has made no write in the last hour." : "No writes yet, or VACUUM has removed their history.";
   show(byId("writes"), [state.listed, chosen, none], () =>
     state.listed.length ? listWrites(state.listed, chosen, choose) : empty(none));
 }
 
 function showWrite() {
-  const { write, figures } = state;
+  const { write, stats } = state;
   byId("write").hidden = !write;
-  show(byId("write"), [write instanceof Error ? write.message : write, figures], () =>
-    write instanceof Error ? empty(write.message) : write && describeWrite(write, figures));
+  show(byId("write"), [write instanceof Error ? write.message : write, stats], () =>
+    write instanceof Error ? empty(write.message) : write && describeWrite(write, stats));
 }
 
 async function loadMap() {
-  const { subject, alongConflictKey } = state;
-  const map = await getMap({ ...subject, along_conflict_key: alongConflictKey });
+  const { selection, alongConflictKey } = state;
+  const map = await getMap({ ...selection, along_conflict_key: alongConflictKey });
   if (!map) return;
   // An answer for the map on screen must not undo what the reader did while it was on its way.
-  const shownMap = `${alongConflictKey} ${keyOf(subject)}`;
+  const shownMap = `${alongConflictKey} ${keyOf(selection)}`;
   const keepsView = shownMap === state.shownMap;
-  Object.assign(state, { shownMap, figures: map.figures });
-  showMap(subject, map, alongConflictKey, keepsView);
+  Object.assign(state, { shownMap, stats: map.stats });
+  showMap(selection, map, alongConflictKey, keepsView);
   showWrite();
 }
 
-const listedSubject = () => state.overview?.writes.find((write) => keyOf(write) === keyOf(state.subject));
+const listedSelection = () => state.overview?.writes.find((write) => keyOf(write) === keyOf(state.selection));
 
-async function open(subject) {
-  Object.assign(state, { subject, figures: null });
-  state.write = state.listed.find((write) => keyOf(write) === keyOf(subject)) ?? null;
+async function open(selection) {
+  Object.assign(state, { selection, stats: null });
+  state.write = state.listed.find((write) => keyOf(write) === keyOf(selection)) ?? null;
   showList();
   showWrite();
   loadMap();
-  if (state.write || !subject.commit) return;
-  const write = await getWrite(subject);
-  if (state.subject !== subject) return;
+  if (state.write || !selection.commit) return;
+  const write = await getWrite(selection);
+  if (state.selection !== selection) return;
   state.write = write;
   showWrite();
 }
 
-const subjectOf = ({ database, table, commit, position }) =>
+const selectionOf = ({ database, table, commit, position }) =>
   commit ? { database, table, commit, position } : { database, table };
 
 function choose(chosen) {
-  const subject = subjectOf(chosen);
-  history.replaceState(null, "", `${location.origin}${location.pathname}#${new URLSearchParams(subject)}`);
-  open(subject);
+  const selection = selectionOf(chosen);
+  history.replaceState(null, "", `${location.origin}${location.pathname}#${new URLSearchParams(selection)}`);
+  open(selection);
 }
 
 function openFromAddress() {
   const { database, table, commit, position } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-  if (database && table) open(subjectOf({ database, table, commit: Number(commit), position: Number(position) || 0 }));
+  if (database && table) open(selectionOf({ database, table, commit: Number(commit), position: Number(position) || 0 }));
 }
 
 function showOnly(table) {
@@ -123,20 +123,20 @@ function showTableChoice(tables) {
   byId("only-table").value = state.onlyTable ? keyOf(state.onlyTable) : "";
 }
 
-/** Keeps the subject up to date, or finds a first one. */
-function followSubject({ writes, tables }) {
-  const { subject } = state;
-  if (!subject || (subject.isGuess && writes.length)) {
-    if (writes.length) open(subjectOf(writes[0]));
-    else if (tables.length) open({ ...subjectOf(tables[0]), isGuess: true });
-  } else if (subject.commit) {
+/** Keeps the selection up to date, or finds a first one. */
+function followSelection({ writes, tables }) {
+  const { selection } = state;
+  if (!selection || (selection.isGuess && writes.length)) {
+    if (writes.length) open(selectionOf(writes[0]));
+    else if (tables.length) open({ ...selectionOf(tables[0]), isGuess: true });
+  } else if (selection.commit) {
     // The times of commit and upkeep come a moment after the write itself.
-    if (state.write?.stage_ms?.commit === null) state.write = listedSubject() ?? state.write;
+    if (state.write?.stage_ms?.commit === null) state.write = listedSelection() ?? state.write;
     showWrite();
   } else {
-    const commit = tables.find((table) => keyOf(table) === keyOf(subject))?.figures?.commit;
-    if (state.figures && commit !== state.figures.commit) {
-      state.figures = null;
+    const commit = tables.find((table) => keyOf(table) === keyOf(selection))?.stats?.commit;
+    if (state.stats && commit !== state.stats.commit) {
+      state.stats = null;
       loadMap();
     }
   }
@@ -157,7 +157,7 @@ function showOverview(overview) {
   showTableChoice(tables);
   if (performance.now() - state.listUsedAt > LIST_HELD_MS) state.listed = overview.writes;
   showList();
-  followSubject(overview);
+  followSelection(overview);
   const openTable = (table) => {
     showOnly(table);
     byId("workbench").scrollIntoView({ block: "start" });

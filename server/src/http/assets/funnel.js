@@ -96,12 +96,12 @@ function counters(counts) {
     html("dl", { class: "counters" }, Object.entries(counts).map(counter)));
 }
 
-export function describeWrite(write, figures) {
+export function describeWrite(write, stats) {
   const remark = ({ tone, title, text, sql }) =>
     html("li", { class: tone }, html("b", {}, title), " ", text, sql && html("code", {}, sql));
   return [
     heading(write),
-    html("ul", { class: "advice" }, advise(write, figures).map(remark)),
+    html("ul", { class: "advice" }, advise(write, stats).map(remark)),
     html("div", { class: "columns" },
       html("div", {},
         html("h3", {}, "Rows"), html("ol", {}, rowSteps(write.counts)),

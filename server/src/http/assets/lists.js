@@ -4,7 +4,7 @@ import { changedRows, isPoorlyPruned, matchedBlocks } from "./advice.js";
 import { bar, empty, html } from "./dom.js";
 import { count, counted, duration, moment, percent, rounded, size, tableName } from "./format.js";
 
-const MOST_TABLES = 500;
+const MAX_TABLES = 500;
 const PHASE_TONES = { following: "good", reconnecting: "warn", stopped: "bad" };
 
 /** Names a write, or with no commit a table. */
@@ -53,23 +53,23 @@ const share = (part, all, colour) => [bar(part, all, colour), html("span", { cla
 
 export function listTables(tables, choose) {
   const row = (table) => {
-    const { figures } = table;
+    const { stats } = table;
     const open = { type: "button", "data-key": keyOf(table), title: "Show its block map", click: () => choose(table) };
-    if (!figures) return html("tr", {}, cell(tableName(table)), failure(table.error, 7));
+    if (!stats) return html("tr", {}, cell(tableName(table)), failure(table.error, 7));
     return html("tr", {},
       cell(html("button", open, tableName(table))),
       code(table.cluster_key.join(", ")),
-      number(figures.rows),
-      number(figures.blocks),
-      number(figures.bytes, size),
-      html("td", { class: "number" }, share(figures.masked_rows, figures.rows + figures.masked_rows, "masked")),
-      number(figures.average_overlaps, rounded),
-      number(figures.max_depth));
+      number(stats.rows),
+      number(stats.blocks),
+      number(stats.bytes, size),
+      html("td", { class: "number" }, share(stats.masked_rows, stats.rows + stats.masked_rows, "masked")),
+      number(stats.average_overlaps, rounded),
+      number(stats.max_depth));
   };
   const titles = ["Table", "Cluster key", "#Rows", "#Blocks", "#Size", "#Masked", "#Overlaps per block", "#Greatest depth"];
-  const left = tables.length - MOST_TABLES;
+  const left = tables.length - MAX_TABLES;
   return [
-    grid(titles, tables.slice(0, MOST_TABLES).map(row)),
+    grid(titles, tables.slice(0, MAX_TABLES).map(row)),
     left > 0 && empty(`And ${count(left)} more. Choose any table above the list of writes to see its map.`),
   ];
 }

@@ -2,9 +2,9 @@
 
 import { byId, html, setText } from "./dom.js";
 import { count, counted, percent, rounded, size, tableName } from "./format.js";
-import { layOut } from "./lanes.js";
+import { layOut } from "./layout.js";
 
-const FATES = {
+const OUTCOMES = {
   kept: "Untouched",
   masked: "Masked",
   rewritten: "Rewritten",
@@ -15,9 +15,9 @@ const FATES = {
 const HINT = "Point at a block to read it, and drag to zoom. Keys: ← → + − and T for the next touched block.";
 const LABEL_HEIGHT = 20;
 const DEPTH_HEIGHT = 22;
-const MOST_LANE_HEIGHT = 30;
-const MOST_BAND_HEIGHT = { new: 70, stored: 170 };
-const LEAST_VIEW = 1e-6;
+const MAX_LANE_HEIGHT = 30;
+const MAX_BAND_HEIGHT = { new: 70, stored: 170 };
+const MIN_VIEW = 1e-6;
 
 const canvas = byId("map");
 /** What is shown: the server's map, its layout, the part in view, and the block being read. */
@@ -27,13 +27,13 @@ let drag = null;
 
 const toPixel = (x) => ((x - view[0]) / (view[1] - view[0])) * canvas.clientWidth;
 const toX = (pixel) => view[0] + (pixel / canvas.clientWidth) * (view[1] - view[0]);
-const isTouched = (block) => block.fate !== "kept";
+const isTouched = (block) => block.outcome !== "kept";
 
 /** Gives every band and block its place from the top, and returns the height of all. */
 function stack() {
   let top = 0;
   for (const band of layout.bands) {
-    const laneHeight = Math.min(MOST_LANE_HEIGHT, MOST_BAND_HEIGHT[band.name] / band.lanes);
+    const laneHeight = Math.min(MAX_LANE_HEIGHT, MAX_BAND_HEIGHT[band.name] / band.lanes);
     band.top = top;
     top += LABEL_HEIGHT + laneHeight * band.lanes;
     for (const block of band.blocks) {
@@ -80,7 +80,7 @@ function draw() {
   canvas.style.height = `${height}px`;
   [canvas.width, canvas.height] = [canvas.clientWidth * scale, height * scale];
   const [pen, style] = [canvas.getContext("2d"), getComputedStyle(canvas)];
-  const names = [...Object.keys(FATES), "dead", "quiet", "second", "text", "accent"];
+  const names = [...Object.keys(OUTCOMES), "dead", "quiet", "second", "text", "accent"];
   const colours = new Map(names.map((name) => [name, style.getPropertyValue(`--${name}`)]));
   const colour = (name) => colours.get(name);
   pen.scale(scale, scale);
@@ -93,7 +93,7 @@ function draw() {
   const visible = inView(layout.blocks);
   for (const block of [...visible.filter((block) => !isTouched(block)), ...visible.filter(isTouched)]) {
     const [left, top, width, tall] = box(block);
-    pen.fillStyle = colour(block.fate);
+    pen.fillStyle = colour(block.outcome);
     pen.fillRect(left, top, width, tall);
     if (block.maskedRows === 0) continue;
     const dead = (tall * block.maskedRows) / (block.rows + block.maskedRows);
@@ -122,7 +122,7 @@ function labelAxis() {
 function pick(block) {
   picked = block;
   const parts = block && [
-    map.shows_changes && FATES[block.fate],
+    map.shows_changes && OUTCOMES[block.outcome],
     layout.hasKey && `${map.ends[block.first]} to ${map.ends[block.last]}`,
     counted(block.rows, "live row"),
     `${percent(block.maskedRows, block.rows + block.maskedRows)} masked`,
@@ -134,7 +134,7 @@ function pick(block) {
 }
 
 function look(left, right) {
-  const width = Math.min(Math.max(right - left, LEAST_VIEW), 1);
+  const width = Math.min(Math.max(right - left, MIN_VIEW), 1);
   const start = Math.min(Math.max((left + right - width) / 2, 0), 1 - width);
   view = [start, start + width];
   draw();
@@ -153,7 +153,7 @@ function lookAtTouched() {
 
 function goTo(block) {
   if (!block) return;
-  if (block.left > view[1] - LEAST_VIEW || block.right < view[0] + LEAST_VIEW) {
+  if (block.left > view[1] - MIN_VIEW || block.right < view[0] + MIN_VIEW) {
     const [middle, half] = [(block.left + block.right) / 2, (view[1] - view[0]) / 2];
     look(middle - half, middle + half);
   }
@@ -223,29 +223,29 @@ new ResizeObserver(() => requestAnimationFrame(draw)).observe(canvas);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 
 function legend() {
-  const entries = Object.entries(FATES).map(([fate, label]) => {
-    const blocks = layout.blocks.filter((block) => block.fate === fate).length;
+  const entries = Object.entries(OUTCOMES).map(([outcome, label]) => {
+    const blocks = layout.blocks.filter((block) => block.outcome === outcome).length;
     const name = map.shows_changes ? label : "Blocks";
-    return blocks > 0 && html("li", { class: fate, "data-fate": fate }, name, html("b", {}, count(blocks)));
+    return blocks > 0 && html("li", { class: outcome, "data-outcome": outcome }, name, html("b", {}, count(blocks)));
   });
   const hasMasks = layout.blocks.some((block) => block.maskedRows > 0);
   return [...entries, hasMasks && html("li", { class: "dead" }, "Shade: a block's masked share")].filter(Boolean);
 }
 
-function summary(subject) {
-  const { rows, masked_rows: masked, blocks, average_overlaps: overlaps } = map.figures;
+function summary(selection) {
+  const { rows, masked_rows: masked, blocks, average_overlaps: overlaps } = map.stats;
   const parts = [
-    subject.commit ? `After commit ${subject.commit}` : "Now",
+    selection.commit ? `After commit ${selection.commit}` : "Now",
     counted(blocks, "block"),
     `${percent(masked, rows + masked)} masked`,
     overlaps !== null && `${rounded(overlaps)} overlaps per block`,
-    subject.commit && !map.shows_changes && "no earlier snapshot to compare with",
+    selection.commit && !map.shows_changes && "no earlier snapshot to compare with",
   ];
   return parts.filter(Boolean).join(" · ");
 }
 
 /** Shows `answer`, which is the server's map or an error. */
-export function showMap(subject, answer, alongConflictKey, keepsView) {
+export function showMap(selection, answer, alongConflictKey, keepsView) {
   const hasFailed = answer instanceof Error;
   const note = hasFailed ? answer.message : answer.blocks.length ? "" : "The table has no blocks.";
   [map, layout] = note ? [answer, null] : [answer, layOut(answer)];
@@ -253,8 +253,8 @@ export function showMap(subject, answer, alongConflictKey, keepsView) {
   byId("map-note").hidden = !note;
   byId("map-body").hidden = Boolean(note);
   setText("map-note", note);
-  setText("map-title", `Blocks of ${tableName(subject)}`);
-  setText("map-summary", hasFailed ? "" : summary(subject));
+  setText("map-title", `Blocks of ${tableName(selection)}`);
+  setText("map-summary", hasFailed ? "" : summary(selection));
   for (const id of ["zoom-in", "zoom-out", "zoom-all"]) byId(id).disabled = !layout;
   byId("zoom-touched").disabled = !layout?.blocks.some(isTouched);
   byId("along-cluster").ariaPressed = String(!alongConflictKey);

@@ -10,7 +10,7 @@ on_both!(
     keys_of_every_kind_split_into_even_range_scans,
     small_and_odd_tables_give_each_row_once,
     the_lock_window_fails_no_writer_and_splits_no_transfer,
-    the_copy_gives_way_to_ddl_and_notices_swapped_names,
+    the_copy_yields_to_ddl_and_notices_swapped_names,
     an_open_write_transaction_is_waited_for_or_locked_around,
     a_mirror_that_is_cut_off_in_the_lock_window_lets_writers_go_on,
 );
@@ -155,7 +155,7 @@ fn the_lock_window_fails_no_writer_and_splits_no_transfer(brand: Brand) {
     pair.expect(&[]);
 }
 
-fn the_copy_gives_way_to_ddl_and_notices_swapped_names(brand: Brand) {
+fn the_copy_yields_to_ddl_and_notices_swapped_names(brand: Brand) {
     let server = MySqlServer::start(brand, &[]);
     let mut pair = Pair::on(&server);
     // The largest table is read first, and holds more than the sockets can.

@@ -1,6 +1,7 @@
 //! Schema changes: those that are followed in the log, and those that copy a table again.
 
 use super::{Brand, Pair, on_both};
+use crate::support::seeded_random;
 
 on_both!(
     a_mirror_many_schema_changes_behind_copies_nothing_again,
@@ -209,7 +210,7 @@ fn random_column_changes_are_followed(brand: Brand) {
         "CREATE TABLE t (id INT KEY, c0 INT); INSERT INTO t VALUES (0, 0)",
         &[],
     );
-    let mut random = fastrand::Rng::with_seed(3);
+    let mut random = seeded_random(3);
     let mut next = 0;
     for round in 1..=40 {
         let mut columns = pair.run(

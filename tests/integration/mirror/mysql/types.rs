@@ -1,6 +1,7 @@
 //! Every type at its edges, through the copy and through the log.
 
 use super::{Brand, Pair, on_both, recopied, sorted};
+use crate::support::seeded_random;
 
 on_both!(
     every_type_is_the_same_from_copy_and_log,
@@ -178,7 +179,7 @@ fn text_is_what_the_server_converts_it_to(brand: Brand) {
     ];
     let columns = samples.map(|(name, _)| format!("c_{name} VARCHAR(9) CHARSET {name}"));
     let values = samples.map(|(_, text)| text).join("', '");
-    let all_bytes: String = (1..=255).map(|byte| format!("{byte:02x}")).collect();
+    let all_bytes = hex::encode(Vec::from_iter(1..=255u8));
     let insert = |id| format!("INSERT INTO t VALUES ({id}, X'{all_bytes}', '{values}')");
     let mut pair = Pair::shared(brand);
     let columns = columns.join(", ");
@@ -303,7 +304,7 @@ fn random_json(random: &mut fastrand::Rng, depth: usize) -> String {
 fn json_from_the_log_is_printed_as_the_server_prints_it() {
     let mut pair = Pair::shared(Brand::MySql);
     pair.step("CREATE TABLE t (id SERIAL, j JSON NOT NULL)", &[]);
-    let mut random = fastrand::Rng::with_seed(1);
+    let mut random = seeded_random(1);
     let document = |_| format!("(JSON_ARRAY({}))", random_json(&mut random, 0));
     let documents = (0..1500).map(document).collect::<Vec<_>>().join(", ");
     pair.run(&format!(

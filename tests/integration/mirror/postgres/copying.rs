@@ -94,7 +94,7 @@ fn stuck_in_a_copy(others: &str) -> (Pair, Proxy, Running) {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_worker_gives_way_to_ddl_that_waits_for_it() {
+fn a_worker_yields_to_ddl_that_waits_for_it() {
     let (pair, proxy, mirror) = stuck_in_a_copy("");
     pair.run("SET lock_timeout = '60s'; ALTER TABLE big ADD c int DEFAULT 11");
     proxy.throttle(0);

@@ -1,6 +1,7 @@
 //! DDL, of which the log says nothing.
 
 use super::*;
+use crate::support::seeded_random;
 
 /// Tables of one shape, with the rows 1 and 2.
 fn tables(names: &str) -> String {
@@ -168,7 +169,7 @@ fn tables_that_cannot_be_mirrored_stop_no_restart_and_fail_verify() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn text_that_is_not_utf8_stops_the_mirror_with_the_cure() {
+fn text_that_is_not_utf8_stops_the_mirror_with_the_fix() {
     let source = Postgres::private();
     source.run("CREATE DATABASE bytes ENCODING 'SQL_ASCII' TEMPLATE template0");
     let pair = Pair::on(source.into_database("bytes"), &tables("t"));
@@ -199,7 +200,7 @@ fn random_column_changes_between_writes_never_give_a_wrong_row() {
         _ => format!("CREATE TABLE {name} (id int PRIMARY KEY, a int, b int);"),
     };
     let pair = Pair::mirrored(&names.iter().enumerate().map(table).collect::<String>());
-    let (mut random, mut session) = (fastrand::Rng::with_seed(7), pair.source.session());
+    let (mut random, mut session) = (seeded_random(7), pair.source.session());
     let (mut checked, mut copies) = (0, 0);
     for _ in 0..5 {
         for step in 0..names.len() * 9 {

@@ -258,7 +258,7 @@ fn values_beyond_the_usual_types_are_mirrored_as_text_on_request() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_value_that_its_type_lacks_stops_log_and_copy_and_names_the_cure() {
+fn a_value_that_its_type_lacks_stops_log_and_copy_and_names_the_fix() {
     let cases = [
         ("date", "infinity"),
         ("date", "0001-12-31 BC"),

@@ -11,6 +11,7 @@ use super::harness::Replica;
 use super::servers::mysql::{Brand, MySqlClient};
 use super::servers::postgres::Postgres;
 use super::servers::{Server, Session, wait_until};
+use crate::support::seeded_random;
 
 fn status(client: &mut MySqlClient, column: &str) -> f64 {
     client.run(&format!("SELECT {column} FROM system.mirror"))[0]
@@ -199,7 +200,7 @@ fn every_form_sees_whole_transfers(source: &Source) {
         serial.parse().unwrap()
     };
     let mut check_rounds = || {
-        let mut random = fastrand::Rng::with_seed(8);
+        let mut random = seeded_random(8);
         let plain = read("");
         for _ in 0..25 {
             let seen = times.lock().unwrap().len();

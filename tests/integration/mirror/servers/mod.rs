@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// How long a test waits for anything, on the slowest machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// One database to mirror, and the server that holds it.
 pub trait Server: Send + Sync {
@@ -83,8 +83,8 @@ pub fn free_port() -> u16 {
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(5), PATIENCE / 500));
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
+        std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(5), TIMEOUT / 500));
     }
 }
 

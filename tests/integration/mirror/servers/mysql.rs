@@ -12,7 +12,7 @@ use mysql_async::{Conn, OptsBuilder, Row, Value};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Brand {
@@ -183,7 +183,7 @@ impl MySqlServer {
     }
 
     pub fn start_again(&self) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !self.launch() {
             assert!(Instant::now() < deadline, "{}", self.error_log());
         }
@@ -240,7 +240,7 @@ impl MySqlServer {
         watcher.stdout(Stdio::null()).stderr(Stdio::null());
         let watcher = watcher.stdin(Stdio::piped()).spawn().unwrap();
         let mut process = Process { server, watcher };
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         // The log tells this server from another test's on the same port.
         while !self.error_log().contains("ready for connections") || self.try_connect().is_err() {
             if process.server.try_wait().unwrap().is_some() || Instant::now() > deadline {
@@ -296,7 +296,7 @@ impl MySqlClient {
             .init(vec!["SET NAMES utf8mb4, time_zone = '+00:00'"]);
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build().unwrap();
-        let connecting = async { tokio::time::timeout(PATIENCE, Conn::new(options)).await };
+        let connecting = async { tokio::time::timeout(TIMEOUT, Conn::new(options)).await };
         let connection = runtime.block_on(connecting).unwrap();
         Ok(Self {
             connection: Some(connection.map_err(|error| error.to_string())?),
@@ -344,7 +344,7 @@ impl MySqlClient {
 impl Drop for MySqlClient {
     fn drop(&mut self) {
         if let Some(connection) = self.connection.take() {
-            let leaving = async { tokio::time::timeout(PATIENCE, connection.disconnect()).await };
+            let leaving = async { tokio::time::timeout(TIMEOUT, connection.disconnect()).await };
             self.runtime.block_on(leaving).ok();
         }
     }

@@ -1,4 +1,4 @@
-"""Scenes in the dashboard. Usage: browser.py SCENE ARGUMENT HTTP_PORT MYSQL_PORT"""
+"""Scenarios in the dashboard. Usage: browser.py SCENARIO ARGUMENT HTTP_PORT MYSQL_PORT"""
 
 import contextlib
 import re
@@ -11,9 +11,9 @@ from typing import Any
 import pymysql
 from playwright.sync_api import Locator, Page, expect, sync_playwright
 
-SCENE, ARGUMENT, HTTP_PORT, MYSQL_PORT = sys.argv[1:]
+SCENARIO, ARGUMENT, HTTP_PORT, MYSQL_PORT = sys.argv[1:]
 ORIGIN = f"http://127.0.0.1:{HTTP_PORT}/"
-PASSWORD = "sesame" if SCENE == "hostile" else ""
+PASSWORD = "sesame" if SCENARIO == "hostile" else ""
 TIMEOUT_MS = 120_000
 QUIET_BROWSER = [
     "--disable-background-networking",
@@ -52,7 +52,7 @@ def sql(*statements: str) -> list[Any]:
 
 @contextlib.contextmanager
 def dashboard() -> Iterator[Page]:
-    """The open page. Any script error, dialog or request to elsewhere fails the scene."""
+    """The open page. Any script error, dialog or request to elsewhere fails the scenario."""
     chromium = shutil.which("chromium")
     assert chromium, "chromium is not on PATH"
     faults: list[object] = []
@@ -85,11 +85,11 @@ def activate(control: Locator) -> None:
     control.press("Enter")
 
 
-def expect_fates(page: Page, **blocks: int) -> None:
-    for fate, count in blocks.items():
-        expect(page.locator(f"[data-fate={fate}] b")).to_have_text(f"{count:,}")
-        assert page.locator("#map").evaluate(PIXELS_OF_COLOUR, fate) > 0, f"no {fate} is drawn"
-    expect(page.locator("[data-fate]")).to_have_count(len(blocks))
+def expect_outcomes(page: Page, **blocks: int) -> None:
+    for outcome, count in blocks.items():
+        expect(page.locator(f"[data-outcome={outcome}] b")).to_have_text(f"{count:,}")
+        assert page.locator("#map").evaluate(PIXELS_OF_COLOUR, outcome) > 0, f"no {outcome} is drawn"
+    expect(page.locator("[data-outcome]")).to_have_count(len(blocks))
 
 
 def expect_no_sideways_scrolling(page: Page) -> None:
@@ -113,7 +113,7 @@ def funnel(page: Page) -> None:
 
     writes(page, "INSERT").click()
     expect(page.locator("#write")).to_contain_text("The table was empty")
-    expect_fates(page, appended=50)
+    expect_outcomes(page, appended=50)
     writes(page, "REPLACE").click()
     expect(page.locator("#write")).to_contain_text("Pruning worked. 47 of 50 blocks")
     kept = counted["block_number_after_pruning"]
@@ -135,7 +135,7 @@ def funnel(page: Page) -> None:
     for name, value in counted.items():
         expect(page.locator(f"[data-counter={name}] dd")).to_have_text(f"{value:,}")
     expect(page.locator("[data-stage] .number")).to_have_text([re.compile(r"\d (ms|s)$")] * 8)
-    fates = {
+    outcomes = {
         "kept": 50 - steps["With a match"],
         "dropped": steps["Dropped"],
         "rewritten": steps["Rewritten"],
@@ -143,18 +143,18 @@ def funnel(page: Page) -> None:
         "survivors": counted["block_number_write"],
         "appended": 2,
     }
-    expect_fates(page, **fates)
+    expect_outcomes(page, **outcomes)
     expect(page.locator('[data-chart="Rows written"]')).to_contain_text("520,000 in all")
     expect(page.locator('[data-chart="Write time"]')).to_contain_text("p99")
 
     # The address names the write, and the map is drawn in the other scheme's colours too.
     page.emulate_media(color_scheme="dark")
     writes(page, "REPLACE").press("ArrowDown")
-    expect_fates(page, appended=50)
+    expect_outcomes(page, appended=50)
     page.reload()
     expect(page.locator("#write h2")).to_have_text("INSERT t")
     writes(page, "INSERT").press("ArrowUp")
-    expect_fates(page, **fates)
+    expect_outcomes(page, **outcomes)
     expect_no_sideways_scrolling(page)
     advice(page)
 
@@ -230,7 +230,7 @@ def large(page: Page) -> None:
         "REPLACE INTO t VALUES (7777)",
     )
     writes(page, "REPLACE").click()
-    expect_fates(page, kept=9999, dropped=1, appended=1)
+    expect_outcomes(page, kept=9999, dropped=1, appended=1)
     expect(page.locator("#map-last")).to_have_text("9999")
     canvas, readout = page.locator("#map"), page.locator("#map-readout")
     before = canvas.evaluate(PIXELS_OF_COLOUR, "dropped")
@@ -259,4 +259,4 @@ def mirror(page: Page) -> None:
 
 if __name__ == "__main__":
     with dashboard() as opened:
-        {scene.__name__: scene for scene in (funnel, hostile, large, mirror)}[SCENE](opened)
+        {scenario.__name__: scenario for scenario in (funnel, hostile, large, mirror)}[SCENARIO](opened)

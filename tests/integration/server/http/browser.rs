@@ -1,4 +1,4 @@
-//! The dashboard in headless Chromium. The scenes are in `browser.py`.
+//! The dashboard in headless Chromium. The scenarios are in `browser.py`.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use super::HOSTILE_NAME;
 use crate::server::Server;
 
 #[track_caller]
-pub fn play(server: &Server, scene: &str, argument: &str) {
+pub fn run_scenario(server: &Server, scene: &str, argument: &str) {
     let python = std::env::var_os("UPFUSE_TEST_PYTHON");
     let script = concat!(
         env!("CARGO_MANIFEST_DIR"),
@@ -33,7 +33,7 @@ pub fn play(server: &Server, scene: &str, argument: &str) {
 #[test]
 #[ignore = "needs Chromium"]
 fn a_click_on_a_write_shows_its_funnel_and_map_with_the_numbers_of_system_metrics() {
-    play(&Server::start(&[]), "funnel", "");
+    run_scenario(&Server::start(&[]), "funnel", "");
 }
 
 #[test]
@@ -41,11 +41,11 @@ fn a_click_on_a_write_shows_its_funnel_and_map_with_the_numbers_of_system_metric
 fn names_values_and_sql_show_as_text_behind_a_password() {
     let folder = Arc::new(TempDir::new().unwrap());
     let server = Server::start_in(folder, &[], &[("UPFUSE_PASSWORD", "sesame")]);
-    play(&server, "hostile", HOSTILE_NAME);
+    run_scenario(&server, "hostile", HOSTILE_NAME);
 }
 
 #[test]
 #[ignore = "needs Chromium"]
 fn the_map_finds_one_block_among_ten_thousand() {
-    play(&Server::start(&[]), "large", "");
+    run_scenario(&Server::start(&[]), "large", "");
 }

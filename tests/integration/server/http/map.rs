@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{HOSTILE_NAME, get, get_json, percent_encoded};
 use crate::server::{Server, rows};
+use crate::support::seeded_random;
 
 fn map_of(server: &Server, table: &str, more: &str) -> Value {
     let table = percent_encoded(table);
@@ -32,7 +33,7 @@ async fn the_map_of_any_write_agrees_with_its_counts() {
         "INSERT INTO t SELECT number, 0 FROM numbers(600)",
     )
     .await;
-    let mut random = fastrand::Rng::with_seed(6);
+    let mut random = seeded_random(6);
     for round in 0..30 {
         let strategy = ["auto", "mask", "rewrite"][random.usize(..3)];
         rows(
@@ -64,16 +65,16 @@ async fn the_map_of_any_write_agrees_with_its_counts() {
         assert!(own["stage_ms"]["commit"].is_f64() && write["stage_ms"]["commit"].is_null());
         let map = map_of(&other, "t", &format!("&commit={}", write["commit"]));
         let blocks = map["blocks"].as_array().unwrap();
-        let fates = [
+        let outcomes = [
             ("dropped", "whole_block_deletion"),
             ("rewritten", "block_number_totally_loaded"),
             ("survivors", "block_number_write"),
             ("masked", "block_number_masked"),
             ("appended", "blocks_appended"),
         ];
-        for ((fate, counter), total) in fates.into_iter().zip(&mut totals) {
-            let found = blocks.iter().filter(|block| block[6] == fate).count();
-            assert_eq!(found, write["counts"][counter], "{fate} in {write}");
+        for ((outcome, counter), total) in outcomes.into_iter().zip(&mut totals) {
+            let found = blocks.iter().filter(|block| block[6] == outcome).count();
+            assert_eq!(found, write["counts"][counter], "{outcome} in {write}");
             *total += found;
         }
     }

@@ -41,7 +41,7 @@ async fn a_mirror_shows_in_prometheus_grafana_and_the_dashboard() {
         !metrics.contains("://") && !metrics.contains("127.0.0.1"),
         "{metrics}"
     );
-    play(&server, "mirror", database);
+    run_scenario(&server, "mirror", database);
     drop(server);
     tokio::task::block_in_place(|| drop(source));
 }

@@ -1,4 +1,4 @@
-//! Reads of the past, as MySQL's clients ask for them.
+//! Stale reads, as MySQL's clients ask for them.
 
 use mysql_async::Value;
 use mysql_async::prelude::Queryable;

@@ -1,4 +1,4 @@
-"""A loopback proxy that holds all bytes back for a while: `link.py PORT TO_PORT SECONDS`."""
+"""A loopback proxy that holds all bytes back for a while: `proxy.py PORT TO_PORT SECONDS`."""
 
 import asyncio
 import sys

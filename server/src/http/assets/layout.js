@@ -4,12 +4,12 @@
 // or ends, and slot 2n + 1 the gap after it. Blocks that only touch do not overlap.
 
 /** A small block is drawn as if it held this share of the largest's rows. */
-const LEAST_WEIGHT = 1 / 12;
+const MIN_WEIGHT = 1 / 12;
 /** From the end of one block to the start of another is seldom far, since runs are cut into blocks. */
 const SEAM_LENGTH = 0.01;
 
-const isNew = (block) => block.fate === "appended" || block.fate === "survivors";
-const isGone = (block) => block.fate === "dropped" || block.fate === "rewritten";
+const isNew = (block) => block.outcome === "appended" || block.outcome === "survivors";
+const isGone = (block) => block.outcome === "dropped" || block.outcome === "rewritten";
 
 /** For each slot, the sum of `amount` over the blocks that cover it. */
 function sums(blocks, slots, amount) {
@@ -35,7 +35,7 @@ function distances(blocks, values) {
 /** The left edge of each slot. A slot is about as wide as the rows that it holds. */
 function edges(blocks, slots) {
   const stored = (block) => block.rows + block.maskedRows;
-  const least = LEAST_WEIGHT * blocks.reduce((most, block) => Math.max(most, stored(block)), 1);
+  const least = MIN_WEIGHT * blocks.reduce((most, block) => Math.max(most, stored(block)), 1);
   const weight = (block) => Math.max(stored(block), least);
   const at = distances(blocks, slots / 2);
   const density = (block) => weight(block) / (at[block.last] - at[block.first]);
@@ -67,11 +67,11 @@ function pack(blocks) {
 /** Blocks in key order, in a band of those stored before a write and one of those that it made. */
 export function layOut(map) {
   const hasKey = map.ends.length > 0;
-  const blocks = map.blocks.map(([id, first, last, rows, maskedRows, bytes, fate], position) => {
+  const blocks = map.blocks.map(([id, first, last, rows, maskedRows, bytes, outcome], position) => {
     if (!hasKey) first = last = position;
     last = Math.max(first, last);
     const [start, end] = first < last ? [2 * first + 1, 2 * last] : [2 * first, 2 * first + 1];
-    return { id, first, last, start, end, rows, maskedRows, bytes, fate };
+    return { id, first, last, start, end, rows, maskedRows, bytes, outcome };
   });
   blocks.sort((a, b) => a.start - b.start || a.end - b.end);
   const slots = 2 * (hasKey ? map.ends.length : blocks.length);

@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use upfuse_syntax::mysql::Parameter;
 
 use super::decode::{self, Fault, ParameterType};
-use super::errors::{PACKET_TOO_LARGE, Refusal, TOO_MANY_STATEMENTS, UNKNOWN_STATEMENT};
+use super::errors::{ErrorPacket, PACKET_TOO_LARGE, TOO_MANY_STATEMENTS, UNKNOWN_STATEMENT};
 
 /// MySQL's default, within which drivers size their caches.
 const MAX_STATEMENTS: usize = 16_382;
@@ -18,19 +18,19 @@ const OWN_BYTES: usize = 1 << 20;
 const OVERHEAD_BYTES: usize = 256;
 
 pub(super) struct PreparedStatements {
-    statements: HashMap<u32, Prepared>,
+    statements: HashMap<u32, PreparedStatement>,
     last_id: u32,
     /// Bytes for this connection alone, and then those of all connections.
     budgets: [Arc<Semaphore>; 2],
     max_packet_bytes: usize,
 }
 
-struct Prepared {
+struct PreparedStatement {
     text: Bytes,
     parameter_count: u16,
     types: Vec<ParameterType>,
     /// Long data gets no answer, so its failure waits here for the execution.
-    long_data: Result<LongData, Refusal>,
+    long_data: Result<LongData, ErrorPacket>,
     _memory: OwnedSemaphorePermit,
 }
 
@@ -57,19 +57,19 @@ impl PreparedStatements {
         budgets.find_map(|budget| budget.clone().try_acquire_many_owned(bytes).ok())
     }
 
-    pub(super) fn add(&mut self, text: &[u8], parameter_count: u16) -> Result<u32, Refusal> {
+    pub(super) fn add(&mut self, text: &[u8], parameter_count: u16) -> Result<u32, ErrorPacket> {
         let bytes = text.len() + usize::from(parameter_count) * size_of::<ParameterType>();
         let memory = self.reserve(bytes);
         let Some(memory) = memory.filter(|_| self.statements.len() < MAX_STATEMENTS) else {
             let message = "the prepared statements are too many or too large; close some";
-            return Err(TOO_MANY_STATEMENTS.because(message));
+            return Err(TOO_MANY_STATEMENTS.with_message(message));
         };
         while self.last_id == 0 || self.statements.contains_key(&self.last_id) {
             self.last_id = self.last_id.wrapping_add(1);
         }
         let id = self.last_id;
         self.last_id = id.wrapping_add(1);
-        let prepared = Prepared {
+        let prepared = PreparedStatement {
             text: Bytes::copy_from_slice(text),
             parameter_count,
             types: Vec::new(),
@@ -89,18 +89,18 @@ impl PreparedStatements {
             return;
         };
         long_data.bytes += data.len();
-        let refusal = match memory {
+        let error = match memory {
             _ if position >= statement.parameter_count => Fault::Malformed.into(),
             _ if long_data.bytes > self.max_packet_bytes => Fault::TooLarge.into(),
             None => PACKET_TOO_LARGE
-                .because("the server holds too many long parameters at the moment; try again"),
+                .with_message("the server holds too many long parameters at the moment; try again"),
             Some(memory) => {
                 long_data.memory.push(memory);
                 let value = long_data.values.entry(position).or_default();
                 return value.extend_from_slice(data);
             }
         };
-        statement.long_data = Err(refusal);
+        statement.long_data = Err(error);
     }
 
     /// The text and the values to run it with.
@@ -108,7 +108,7 @@ impl PreparedStatements {
         &mut self,
         id: u32,
         packet: &[u8],
-    ) -> Result<(Bytes, Vec<Parameter>), Refusal> {
+    ) -> Result<(Bytes, Vec<Parameter>), ErrorPacket> {
         let statement = self.get(id)?;
         let long_data = std::mem::replace(&mut statement.long_data, Ok(LongData::default()))?;
         let count = statement.parameter_count.into();
@@ -116,7 +116,7 @@ impl PreparedStatements {
         Ok((statement.text.clone(), values))
     }
 
-    pub(super) fn reset(&mut self, id: u32) -> Result<(), Refusal> {
+    pub(super) fn reset(&mut self, id: u32) -> Result<(), ErrorPacket> {
         self.get(id)?.long_data = Ok(LongData::default());
         Ok(())
     }
@@ -129,8 +129,9 @@ impl PreparedStatements {
         self.statements.clear();
     }
 
-    fn get(&mut self, id: u32) -> Result<&mut Prepared, Refusal> {
-        let unknown = || UNKNOWN_STATEMENT.because(format!("there is no prepared statement {id}"));
+    fn get(&mut self, id: u32) -> Result<&mut PreparedStatement, ErrorPacket> {
+        let unknown =
+            || UNKNOWN_STATEMENT.with_message(format!("there is no prepared statement {id}"));
         self.statements.get_mut(&id).ok_or_else(unknown)
     }
 }

@@ -1,4 +1,4 @@
-//! A mirror's life: starting, choosing tables, stopping, being replaced, and detaching.
+//! A mirror's lifecycle: starting, choosing tables, stopping, being replaced, and detaching.
 
 use super::harness::Replica;
 use super::servers::mysql::Brand;
@@ -178,7 +178,7 @@ fn the_selection_is_remembered_and_may_change() {
 
 #[test]
 #[ignore = "needs MySQL"]
-fn resync_repairs_a_row_that_changed_behind_the_logs_back() {
+fn resync_repairs_a_row_that_changed_without_being_logged() {
     let server = shop();
     let replica = Replica::of(&server);
     replica.catch_up();

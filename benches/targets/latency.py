@@ -12,7 +12,7 @@ from harness.shapes import SERIAL
 from harness.upfuse import Database, csv_rows
 
 # One batch for a process of its own, then twenty for one process.
-PROBE = Batches(patterns.scatter, 21, 100)
+SMALL_BATCHES = Batches(patterns.scatter, 21, 100)
 OPENINGS_PER_RUN = 3
 
 
@@ -23,11 +23,11 @@ class Timings:
     series_ms: float
 
 
-def probe(database: Database, holds: Totals, batches: Sequence[InputFile], repeat: int) -> Timings:
+def measure_latency(database: Database, holds: Totals, batches: Sequence[InputFile], repeat: int) -> Timings:
     """Leaves `database`, whose table has the totals `holds`, as it is."""
     singles_s, series_s = [], []
     # No copy is deleted between runs: ext4 creates files slowly just after thousands have gone.
-    copies = [database.copy(f"{database.folder.name}-probed-{run}") for run in range(repeat)]
+    copies = [database.copy(f"{database.folder.name}-timed-{run}") for run in range(repeat)]
     for copy in copies:
         singles_s.append(copy.upsert("single", SERIAL, batches[:1]).seconds)
         series_s.append(copy.upsert("series", SERIAL, batches[1:]).seconds / len(batches[1:]))

@@ -13,12 +13,12 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
 
 use super::decode::{Fault, Frames};
-use super::errors::Refusal;
+use super::errors::ErrorPacket;
 
-/// A parsed statement is many times the size of its text, so larger packets take turns.
+/// A parsed statement is many times the size of its text, so larger packets need a permit.
 const LARGE_PACKET_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 16 << 10;
-/// Buffers that have grown beyond this are given back after use.
+/// Buffers that have grown beyond this are freed after use.
 const KEPT_BUFFER_BYTES: usize = 512 << 10;
 const MAX_MESSAGE_BYTES: usize = 4096;
 
@@ -27,60 +27,77 @@ trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 /// Why a connection ends.
-pub(super) enum Hangup {
-    /// The client has left or stalled, or is owed no answer.
+pub(super) enum Disconnect {
+    /// The client has left or stalled, or needs no answer.
     Silent,
-    Refused(Refusal),
+    Error(ErrorPacket),
 }
 
-impl From<io::Error> for Hangup {
+impl From<io::Error> for Disconnect {
     fn from(_: io::Error) -> Self {
         Self::Silent
     }
 }
 
-impl From<tokio::time::error::Elapsed> for Hangup {
+impl From<tokio::time::error::Elapsed> for Disconnect {
     fn from(_: tokio::time::error::Elapsed) -> Self {
         Self::Silent
     }
 }
 
-impl From<Refusal> for Hangup {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal)
+impl From<ErrorPacket> for Disconnect {
+    fn from(error: ErrorPacket) -> Self {
+        Self::Error(error)
     }
 }
 
-impl From<Fault> for Hangup {
+impl From<Fault> for Disconnect {
     fn from(fault: Fault) -> Self {
-        Self::Refused(fault.into())
+        Self::Error(fault.into())
     }
 }
 
-pub(super) struct Link {
+/// Why a command failed.
+pub(super) enum Failure {
+    /// The client gets the error, and the connection goes on.
+    Error(ErrorPacket),
+    Disconnect(Disconnect),
+}
+
+impl<T: Into<ErrorPacket>> From<T> for Failure {
+    fn from(error: T) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+pub(super) struct Transport {
     socket: Box<dyn Socket>,
     frames: Frames,
     input: BytesMut,
     output: BytesMut,
     /// The packet being written.
-    draft: Vec<u8>,
-    patience: Duration,
-    turns: Arc<Semaphore>,
+    packet: Vec<u8>,
+    stall_timeout: Duration,
+    large_packets: Arc<Semaphore>,
     /// Held from the start of a large packet until its command is done.
-    turn: Option<OwnedSemaphorePermit>,
+    large_packet_permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Link {
-    pub(super) fn new(socket: TcpStream, patience: Duration, turns: Arc<Semaphore>) -> Self {
+impl Transport {
+    pub(super) fn new(
+        socket: TcpStream,
+        stall_timeout: Duration,
+        large_packets: Arc<Semaphore>,
+    ) -> Self {
         Self {
             socket: Box::new(socket),
             frames: Frames::default(),
             input: BytesMut::new(),
             output: BytesMut::new(),
-            draft: Vec::new(),
-            patience,
-            turns,
-            turn: None,
+            packet: Vec::new(),
+            stall_timeout,
+            large_packets,
+            large_packet_permit: None,
         }
     }
 
@@ -96,9 +113,9 @@ impl Link {
 
     /// Waits for the first bytes of the next command. It is safe to cancel.
     pub(super) async fn await_command(&mut self) -> io::Result<()> {
-        (self.frames.sequence, self.turn) = (0, None);
-        if self.draft.capacity() > KEPT_BUFFER_BYTES {
-            self.draft = Vec::new();
+        (self.frames.sequence, self.large_packet_permit) = (0, None);
+        if self.packet.capacity() > KEPT_BUFFER_BYTES {
+            self.packet = Vec::new();
         }
         match self.input.is_empty() {
             true => self.read_more().await,
@@ -106,16 +123,16 @@ impl Link {
         }
     }
 
-    pub(super) async fn receive(&mut self, max_bytes: usize) -> Result<Bytes, Hangup> {
-        let mut deadline = Instant::now() + self.patience;
+    pub(super) async fn receive(&mut self, max_bytes: usize) -> Result<Bytes, Disconnect> {
+        let mut deadline = Instant::now() + self.stall_timeout;
         loop {
             if let Some(packet) = self.frames.feed(&mut self.input, max_bytes)? {
                 return Ok(packet.into());
             }
             let is_large = (LARGE_PACKET_BYTES..=max_bytes).contains(&self.frames.announced());
-            if is_large && self.turn.is_none() {
-                self.turn = self.turns.clone().acquire_owned().await.ok();
-                deadline = Instant::now() + self.patience;
+            if is_large && self.large_packet_permit.is_none() {
+                self.large_packet_permit = self.large_packets.clone().acquire_owned().await.ok();
+                deadline = Instant::now() + self.stall_timeout;
             }
             timeout_at(deadline, self.read_more()).await??;
         }
@@ -141,13 +158,16 @@ impl Link {
 
     /// Queues the packet that `write` makes.
     pub(super) fn send(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        self.draft.clear();
-        write(&mut self.draft);
-        self.frames.sequence =
-            packet_to_chunks(self.frames.sequence, &mut &self.draft[..], &mut self.output);
+        self.packet.clear();
+        write(&mut self.packet);
+        self.frames.sequence = packet_to_chunks(
+            self.frames.sequence,
+            &mut &self.packet[..],
+            &mut self.output,
+        );
     }
 
-    pub(super) fn send_error(&mut self, Refusal { code, message }: &Refusal) {
+    pub(super) fn send_error(&mut self, ErrorPacket { code, message }: &ErrorPacket) {
         self.send(|packet| {
             packet.put_u8(0xff);
             packet.put_u16_le(code.0);
@@ -162,30 +182,30 @@ impl Link {
     }
 
     /// Waits until the client has taken all that is queued. It is safe to cancel.
-    pub(super) async fn flush(&mut self) -> Result<(), Hangup> {
+    pub(super) async fn flush(&mut self) -> Result<(), Disconnect> {
         let was_large = self.output.len() > KEPT_BUFFER_BYTES;
         while self.output.has_remaining() {
-            if timeout(self.patience, self.socket.write_buf(&mut self.output)).await?? == 0 {
-                return Err(Hangup::Silent);
+            if timeout(self.stall_timeout, self.socket.write_buf(&mut self.output)).await?? == 0 {
+                return Err(Disconnect::Silent);
             }
         }
         if was_large {
             self.output = BytesMut::new();
         }
-        Ok(timeout(self.patience, self.socket.flush()).await??)
+        Ok(timeout(self.stall_timeout, self.socket.flush()).await??)
     }
 
-    /// Says why, if the client still listens.
-    pub(super) async fn hang_up(mut self, hangup: Hangup) {
-        const PATIENCE: Duration = Duration::from_secs(2);
-        self.turn = None;
-        let farewell = async {
-            if let Hangup::Refused(refusal) = hangup {
-                self.send_error(&refusal);
+    /// Sends the error, if there is one and the client still reads.
+    pub(super) async fn close(mut self, disconnect: Disconnect) {
+        const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+        self.large_packet_permit = None;
+        let close = async {
+            if let Disconnect::Error(error) = disconnect {
+                self.send_error(&error);
                 self.flush().await?;
             }
-            Ok::<_, Hangup>(self.socket.shutdown().await?)
+            Ok::<_, Disconnect>(self.socket.shutdown().await?)
         };
-        let _ = timeout(PATIENCE, farewell).await;
+        let _ = timeout(CLOSE_TIMEOUT, close).await;
     }
 }
