@@ -14,6 +14,11 @@ pub fn unnamed(expr: Expr) -> FunctionArg {
     FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))
 }
 
+/// Builds the literal that holds `value`.
+pub fn string_literal(value: impl Into<String>) -> Expr {
+    Expr::value(Value::SingleQuotedString(value.into()))
+}
+
 /// Builds `name(args)`.
 pub fn call(name: &str, args: Vec<Expr>) -> Expr {
     Expr::Function(Function {

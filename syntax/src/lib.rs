@@ -36,7 +36,7 @@ use upfuse_storage::ColumnType;
 
 pub use self::as_of::is_as_of;
 pub use self::ast::*;
-pub use self::calls::{call, fill, unnamed};
+pub use self::calls::{call, fill, string_literal, unnamed};
 pub use self::charsets::{check_charset, check_collation};
 use self::cursor::Cursor;
 pub use self::dialect::Dialect;

@@ -20,8 +20,6 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 /// MySQL breaks Base64 into lines of 76 characters.
 const BASE64_LINE_BYTES: usize = 57;
-const UPPER_DIGITS: &[u8; 16] = b"0123456789ABCDEF";
-const LOWER_DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 /// Each byte as the character of that number, so that a function of text can work on bytes.
 pub(crate) fn as_characters() -> Arc<ScalarUDF> {
@@ -85,20 +83,15 @@ pub(crate) fn of_numbers() -> Arc<ScalarUDF> {
     })
 }
 
-fn write_hex(bytes: &[u8], digits: &[u8; 16], out: &mut String) {
-    let halves = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    out.extend(halves.map(|half| char::from(digits[usize::from(half)])));
-}
-
 pub(crate) fn hex(is_upper: bool) -> Arc<ScalarUDF> {
-    let (name, digits) = match is_upper {
-        true => ("hex", UPPER_DIGITS),
-        false => ("hex in lower case", LOWER_DIGITS),
-    };
+    let name = if is_upper { "hex" } else { "hex in lower case" };
     kernel(name, Utf8View, move |args| {
         let values = args.bytes(0)?;
         args.to_texts(|row, out| {
-            write_hex(values.at(row)?, digits, out);
+            *out = hex::encode(values.at(row)?);
+            if is_upper {
+                out.make_ascii_uppercase();
+            }
             Ok(())
         })
     })
@@ -109,13 +102,11 @@ pub(crate) fn unhex(is_mysql: bool) -> Arc<ScalarUDF> {
     kernel(&variant("unhex", is_mysql), BinaryView, move |args| {
         let texts = args.bytes(0)?;
         args.to_bytes(|row, out| {
-            for pair in texts.at(row)?.rchunks(2).rev() {
-                let add = |byte, digit: &u8| Some(byte << 4 | char::from(*digit).to_digit(16)?);
-                match pair.iter().try_fold(0_u32, add) {
-                    Some(byte) => out.push(byte as u8),
-                    None if is_mysql => return Err(NoValue::Null),
-                    None => return refuse("the text has more than the digits 0 to 9 and A to F"),
-                }
+            let digits = texts.at(row)?;
+            match hex::decode([&b"0"[..digits.len() % 2], digits].concat()) {
+                Ok(bytes) => *out = bytes,
+                Err(_) if is_mysql => return Err(NoValue::Null),
+                Err(_) => return refuse("the text has more than the digits 0 to 9 and A to F"),
             }
             Ok(())
         })
@@ -196,7 +187,7 @@ pub(crate) fn sha1() -> Arc<ScalarUDF> {
     kernel("sha1", Utf8View, |args| {
         let values = args.bytes(0)?;
         args.to_texts(|row, out| {
-            write_hex(&Sha1::digest(values.at(row)?), LOWER_DIGITS, out);
+            *out = hex::encode(Sha1::digest(values.at(row)?));
             Ok(())
         })
     })

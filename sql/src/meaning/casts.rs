@@ -4,9 +4,8 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::sql::sqlparser::ast;
 use upfuse_storage::Limit;
-use upfuse_syntax::{self as parse, Dialect, call};
+use upfuse_syntax::{self as parse, Dialect, call, string_literal};
 
-use super::syntax::text;
 use super::typing::Function;
 use super::{Typing, json, time};
 use crate::error::{Result, invalid};
@@ -34,7 +33,7 @@ pub(super) fn syntax(expr: ast::Expr, dialect: Dialect) -> ast::Expr {
         _ => {
             let is_try = matches!(kind, ast::CastKind::TryCast | ast::CastKind::SafeCast);
             let is_try = ast::Expr::value(ast::Value::Boolean(is_try));
-            call(WITHIN, vec![expr, text(declared), is_try])
+            call(WITHIN, vec![expr, string_literal(declared), is_try])
         }
     }
 }

@@ -22,7 +22,7 @@ pub(super) fn case(typing: &Typing, case: Case) -> Result<Expr> {
         pairs.map(|(test, result)| (*test, *result)).unzip();
     let operand = match case.expr {
         Some(operand) if comparison::members(&operand).is_some() => {
-            let equals = |test| typing.binary(*operand.clone(), Operator::Eq, test);
+            let equals = |test| comparison::compare(typing, *operand.clone(), Operator::Eq, test);
             tests = tests.into_iter().map(equals).collect::<Result<_>>()?;
             None
         }

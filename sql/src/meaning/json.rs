@@ -7,10 +7,10 @@ use datafusion::sql::sqlparser::ast::{
 };
 use upfuse_formats::input::is_json_field;
 use upfuse_storage::ColumnType;
-use upfuse_syntax::{self as parse, Dialect, call};
+use upfuse_syntax::{self as parse, Dialect, call, string_literal};
 
+use super::Typing;
 use super::typing::Function;
-use super::{Typing, syntax};
 use crate::batches::as_json;
 use crate::error::{Result, invalid};
 use crate::functions::json::{self as kernels, KindNames};
@@ -106,7 +106,7 @@ pub(super) fn syntax(expr: ast::Expr, _: Dialect) -> Result<ast::Expr> {
         }
         Expr::JsonAccess { value, path } => path.path.into_iter().fold(*value, |value, step| {
             let key = match step {
-                JsonPathElem::Dot { key, .. } => syntax::text(key),
+                JsonPathElem::Dot { key, .. } => string_literal(key),
                 JsonPathElem::Bracket { key } | JsonPathElem::ColonBracket { key } => key,
             };
             call("json_get", vec![value, key])

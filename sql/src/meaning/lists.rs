@@ -6,10 +6,10 @@ use datafusion::logical_expr::{Expr, Operator, cast, lit};
 use datafusion::sql::sqlparser::ast;
 use upfuse_syntax::call;
 
+use super::arguments::arguments;
 use super::conversion::Purpose;
-use super::text::arguments;
 use super::typing::Function;
-use super::{Typing, time};
+use super::{Typing, comparison, time};
 use crate::error::{Result, unsupported};
 use crate::functions::{digits_of, lists, null_if_any};
 
@@ -198,7 +198,7 @@ fn quantified(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
         return Ok(unknown());
     }
     let of_list = |name| typing.builtin(name, vec![list.clone()]);
-    let against = |end| typing.binary(value.clone(), op, of_list(end)?);
+    let against = |end| comparison::compare(typing, value.clone(), op, of_list(end)?);
     let is_met = match op {
         Eq => with_items(typing, "array_has", args[..2].to_vec())?,
         NotEq => against("array_min")?.or(against("array_max")?),

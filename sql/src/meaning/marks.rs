@@ -20,6 +20,8 @@ pub(super) const CONDITION: &str = "\u{1f}condition";
 pub(super) const NEGATE: &str = "\u{1f}negate";
 pub(super) const INVERT: &str = "\u{1f}invert";
 const SET: &str = "\u{1f}set";
+/// What `unnest` reads.
+pub(super) const LIST: &str = "\u{1f}list";
 
 /// Marks a query or an expression whose names are bound and whose [syntax](super::syntax) is plain.
 pub(crate) fn mark(tree: &mut impl VisitMut, dialect: Dialect) -> Result<()> {
@@ -222,7 +224,7 @@ impl VisitorMut for Marker {
                     && let FunctionArguments::List(list) = &mut function.args
                     && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(list))] = &mut list.args[..]
                 {
-                    wrap_typed(list, super::subqueries::LIST);
+                    wrap_typed(list, LIST);
                 }
                 function.filter.as_deref_mut().map(as_condition);
                 wrap(expr, TYPED);

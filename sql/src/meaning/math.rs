@@ -4,7 +4,7 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, cast, lit};
 
 use super::Typing;
-use super::text::{arguments, constant_integer};
+use super::arguments::{arguments, constant_integer};
 use super::typing::Function;
 use crate::error::{Result, unsupported};
 use crate::functions::math::{self, Direction, Undefined};

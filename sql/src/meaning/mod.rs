@@ -13,18 +13,20 @@
 //!
 //! 1. [`syntax`] turns special syntax into calls, and refuses clauses that DataFusion would ignore.
 //! 2. [`marks`] marks each expression, so that DataFusion hands it to [`planner`] with typed
-//!    operands. [`Typing`] gives it to the file of its topic, which chooses the conversions and a
+//!    operands. [`dispatch`] gives it to the file of its topic, which chooses the conversions and a
 //!    kernel from [`functions`](super::functions). Nothing is left to DataFusion's coercion.
 //! 3. [`late_filters`] and [`guards`] keep a condition from failing on rows that another one rules out.
 //!
-//! [`Dialect`]: super::parse::Dialect
+//! [`Dialect`]: upfuse_syntax::Dialect
 
 mod aggregates;
+mod arguments;
 mod arithmetic;
 mod casts;
 mod choices;
 mod comparison;
 mod conversion;
+mod dispatch;
 mod grouping;
 pub(crate) mod guards;
 pub(crate) mod json;
@@ -47,8 +49,8 @@ mod typing;
 mod windows;
 
 pub(crate) use aggregates::{declared as declared_aggregate, names as aggregate_names};
+pub(crate) use dispatch::{declared, names};
 pub(crate) use late_filters::{LateFilters, must_wait};
-pub(crate) use planner::Meaning;
 pub(crate) use spelling::quote_unit;
 pub(crate) use time::series;
-pub(crate) use typing::{Typing, declared, names};
+pub(crate) use typing::{Meaning, Typing};

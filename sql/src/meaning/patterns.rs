@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast;
 use upfuse_syntax::{call, fill};
 
 use super::Typing;
-use super::text::{arguments, on_text};
+use super::arguments::{arguments, on_text};
 use super::typing::Function;
 use crate::error::{Result, unsupported};
 use crate::functions::{patterns, strings};

@@ -4,7 +4,6 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannedRelation, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, RawScalarExpr,
     RelationPlanner, RelationPlannerContext, RelationPlanning,
@@ -12,32 +11,11 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan, Operator, lit};
 use datafusion::prelude::{array_element, get_field};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
-use upfuse_syntax::Dialect;
 
-use super::{Typing, grouping, lists, marks, sets, shown, sorting, subqueries};
+use super::{Meaning, grouping, lists, marks, sets, shown, sorting, subqueries};
 use crate::error::{self, unsupported};
-use crate::settings::Zone;
-
-/// The rules, for one query in one dialect.
-#[derive(Debug)]
-pub(crate) struct Meaning {
-    pub dialect: Dialect,
-    pub zone: Zone,
-    pub started_us: i64,
-    pub state: &'static SessionState,
-}
 
 impl Meaning {
-    pub(crate) fn over<'a>(&'a self, schema: &'a DFSchema) -> Typing<'a> {
-        Typing {
-            schema,
-            dialect: self.dialect,
-            zone: &self.zone,
-            started_us: self.started_us,
-            state: self.state,
-        }
-    }
-
     /// Applies the rules for whole steps of a plan, for which DataFusion has no hook.
     pub(crate) fn finish(&self, plan: LogicalPlan) -> error::Result<LogicalPlan> {
         grouping::by_value(self, sorting::by_value(self, plan)?)

@@ -13,14 +13,13 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::TableFactor;
 
 use super::comparison::{align, members};
+use super::marks::LIST;
 use super::typing::Function;
 use super::{Typing, json};
 use crate::error::{Result, invalid};
 use crate::functions::type_name;
 
 const SUBQUERY: &str = "subquery #";
-/// What `unnest` reads.
-pub(super) const LIST: &str = "\u{1f}list";
 /// The numbers from 1 to the length of the longest list, for WITH ORDINALITY.
 pub(crate) const POSITIONS: &str = "\u{1f}positions";
 
@@ -64,7 +63,7 @@ pub(super) fn named(subquery: Expr) -> Expr {
 
 /// DataFusion would compute an aggregate of outer columns alone in the subquery. Such a call waits
 /// in a subquery over no rows, until the outer query takes it.
-pub(super) fn set_aside(planned: Expr) -> Result<Expr> {
+pub(super) fn defer_outer_aggregate(planned: Expr) -> Result<Expr> {
     let changed = planned.transform_up(|part| {
         let is_outer = matches!(part, Expr::AggregateFunction(_))
             && part.contains_outer()
@@ -83,7 +82,7 @@ pub(super) fn set_aside(planned: Expr) -> Result<Expr> {
     Ok(changed.data)
 }
 
-/// The call, if `expr` is one that has been set aside.
+/// The call, if `expr` is one that was deferred.
 pub(crate) fn outer_aggregate(expr: &Expr) -> Option<&Expr> {
     let Expr::ScalarSubquery(subquery) = expr else {
         return None;

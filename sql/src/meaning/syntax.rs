@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
     SetExpr, TableFactor, Value, WildcardAdditionalOptions,
 };
 use upfuse_storage::types::MAX_COLUMNS;
-use upfuse_syntax::{Dialect, call};
+use upfuse_syntax::{Dialect, call, string_literal};
 
 use super::marks::CONDITION;
 use super::{json, text, time};
@@ -22,10 +22,6 @@ fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
 
 fn not_supported(syntax: &impl std::fmt::Display) -> Failure {
     unsupported(format!("{:.80} is not supported", syntax.to_string()))
-}
-
-pub(super) fn text(value: impl Into<String>) -> Expr {
-    Expr::value(Value::SingleQuotedString(value.into()))
 }
 
 fn cast(expr: Expr, data_type: DataType) -> Expr {
@@ -222,10 +218,12 @@ pub(crate) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
         Expr::Value(literal) => match &literal.value {
             Value::Placeholder(name) => environment.variable(name)?,
             Value::Number(digits, _) if is_approximate(digits, dialect)? => cast(
-                text(digits.replace('_', "")),
+                string_literal(digits.replace('_', "")),
                 DataType::Double(ExactNumberInfo::None),
             ),
-            Value::NationalStringLiteral(value) | Value::UnicodeStringLiteral(value) => text(value),
+            Value::NationalStringLiteral(value) | Value::UnicodeStringLiteral(value) => {
+                string_literal(value)
+            }
             Value::Number(..)
             | Value::SingleQuotedString(_)
             | Value::DollarQuotedString(_)
@@ -257,7 +255,7 @@ pub(crate) fn expression(expr: &mut Expr, environment: &Environment) -> Result<(
             for step in &mut access_chain {
                 match step {
                     AccessExpr::Dot(Expr::Identifier(name)) if is_field => {
-                        *step = AccessExpr::Dot(text(&name.value))
+                        *step = AccessExpr::Dot(string_literal(&name.value))
                     }
                     AccessExpr::Dot(Expr::Identifier(_)) => {}
                     _ => is_field = true,

@@ -7,8 +7,9 @@ use datafusion::logical_expr::{Case, Expr, Operator, ScalarUDF, binary_expr, lit
 use datafusion::sql::sqlparser::ast::{self, TrimWhereField};
 use upfuse_syntax::{Dialect, call};
 
+use super::arguments::{arguments, constant_integer, on_text};
 use super::typing::Function;
-use super::{Typing, lists, patterns};
+use super::{Typing, choices, lists, patterns};
 use crate::error::{Result, invalid};
 use crate::functions::{bytes, strings};
 
@@ -97,56 +98,6 @@ pub(super) fn syntax(expr: ast::Expr, dialect: Dialect) -> Result<ast::Expr> {
     })
 }
 
-/// Converts each argument by its letter in `kinds`, whose last letter repeats: `t` for text, `b`
-/// for text or bytes, and `i` for an integer.
-pub(super) fn arguments(
-    typing: &Typing,
-    name: &str,
-    kinds: &str,
-    args: Vec<Expr>,
-) -> Result<Vec<Expr>> {
-    let types = typing.types_of(&args)?;
-    if types.iter().any(DataType::is_nested) {
-        return Err(typing.misfit(name, &args));
-    }
-    let convert = |((arg, found), kind): ((Expr, DataType), char)| match kind {
-        'i' => typing.integer(arg),
-        'b' if found.is_binary() => Ok(arg),
-        _ => typing.text(arg),
-    };
-    let args = args.into_iter().zip(types).zip(letters(kinds));
-    args.map(convert).collect()
-}
-
-fn letters(kinds: &str) -> impl Iterator<Item = char> {
-    kinds
-        .chars()
-        .chain(kinds.chars().last().into_iter().cycle())
-}
-
-/// Plans a function of text. If any argument is bytes, it works on bytes and gives bytes for text.
-pub(super) fn on_text(
-    typing: &Typing,
-    name: &str,
-    kinds: &str,
-    args: Vec<Expr>,
-    plan: impl FnOnce(Vec<Expr>) -> Result<Expr>,
-) -> Result<Expr> {
-    let args = arguments(typing, name, &kinds.replace('t', "b"), args)?;
-    if !typing.types_of(&args)?.iter().any(DataType::is_binary) {
-        return plan(args);
-    }
-    let spread = |(arg, kind)| match kind {
-        't' => bytes::as_characters().call(vec![arg]),
-        _ => arg,
-    };
-    let result = plan(args.into_iter().zip(letters(kinds)).map(spread).collect())?;
-    Ok(match typing.type_of(&result)?.is_string() {
-        true => bytes::from_characters().call(vec![result]),
-        false => result,
-    })
-}
-
 fn apply(
     typing: &Typing,
     name: &str,
@@ -193,10 +144,6 @@ fn concat(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
     }
     let skips_null = name == "concat_ws" || !typing.is_mysql();
     apply(typing, name, "t", args, strings::concat(skips_null))
-}
-
-pub(super) fn constant_integer(typing: &Typing, value: &Expr) -> Option<i64> {
-    i64::try_from(typing.constant(value)?).ok()
 }
 
 fn substring(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
@@ -250,7 +197,7 @@ fn field(typing: &Typing, _: &str, mut args: Vec<Expr>) -> Result<Expr> {
     let places = (1_i64..).map(|place| Box::new(lit(place)));
     let branches = args.into_iter().map(Box::new).zip(places).collect();
     let choice = Case::new(sought, branches, Some(Box::new(lit(0_i64))));
-    typing.plan(Expr::Case(choice))
+    choices::case(typing, choice)
 }
 
 /// Bytes have no letter case.

@@ -14,23 +14,10 @@ use super::{Typing, json};
 use crate::error::{Result, invalid, unsupported};
 use crate::functions::{MAX_DIGITS, digits_of, number_in, type_name};
 
-pub(super) const NAMES: &[&str] = &[
-    "cume_dist",
-    "dense_rank",
-    "first_value",
-    "lag",
-    "last_value",
-    "lead",
-    "nth_value",
-    "ntile",
-    "percent_rank",
-    "rank",
-    "row_number",
-];
 /// More rows than a partition has, and more microseconds than lie between two times. A position
 /// can be added to it without overflow.
 const MAX_DISTANCE: u64 = 1 << 61;
-const DAY_US: i64 = 86_400_000_000;
+const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 pub(super) fn plan(typing: &Typing, mut call: WindowFunction) -> Result<Expr> {
     let given = &mut call.params;
@@ -202,12 +189,12 @@ fn measured_time(typing: &Typing, key: Expr, frame: &mut WindowFrame) -> Result<
         };
     }
     for (offset, span) in offsets(frame).zip(&intervals) {
-        let micros =
-            i128::from(span.days) * i128::from(DAY_US) + i128::from(span.nanoseconds / 1000);
+        let micros = i128::from(span.days) * i128::from(MICROS_PER_DAY)
+            + i128::from(span.nanoseconds / 1000);
         *offset = micros.min(MAX_DISTANCE.into()).to_string();
     }
     Ok(match found {
-        DataType::Date32 => cast(cast(key, DataType::Int32), DataType::Int64) * lit(DAY_US),
+        DataType::Date32 => cast(cast(key, DataType::Int32), DataType::Int64) * lit(MICROS_PER_DAY),
         DataType::Timestamp(_, Some(_)) if intervals.iter().any(|span| span.days != 0) => {
             cast(typing.wall(key)?, DataType::Int64)
         }

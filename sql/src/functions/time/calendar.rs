@@ -4,12 +4,13 @@ use chrono::{Datelike, Months, NaiveDate};
 
 use crate::error::{Failure, Result, invalid};
 
-pub(crate) const SECOND_US: i64 = 1_000_000;
-pub(super) const MINUTE_US: i64 = 60 * SECOND_US;
-pub(super) const HOUR_US: i64 = 60 * MINUTE_US;
-pub(crate) const DAY_US: i64 = 24 * HOUR_US;
+pub(crate) use upfuse_storage::util::{MICROS_PER_DAY, MICROS_PER_SECOND};
+
+pub(super) const MICROS_PER_MINUTE: i64 = 60 * MICROS_PER_SECOND;
+pub(super) const MICROS_PER_HOUR: i64 = 60 * MICROS_PER_MINUTE;
 /// The start of the year 1, and of the year 10000.
-pub(super) const YEARS_US: std::ops::Range<i64> = -719_162 * DAY_US..2_932_897 * DAY_US;
+pub(super) const YEARS_US: std::ops::Range<i64> =
+    -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
 
 pub(super) fn out_of_range() -> Failure {
     invalid("the time is outside the years 1 to 9999")
@@ -25,12 +26,12 @@ pub(super) fn in_range(time: Option<i64>) -> Result<i64> {
 /// Days since 1970.
 #[inline]
 pub(super) fn day_of(wall: i64) -> i64 {
-    wall.div_euclid(DAY_US)
+    wall.div_euclid(MICROS_PER_DAY)
 }
 
 #[inline]
 pub(super) fn time_of(wall: i64) -> i64 {
-    wall.rem_euclid(DAY_US)
+    wall.rem_euclid(MICROS_PER_DAY)
 }
 
 #[inline]
@@ -40,7 +41,7 @@ pub(super) fn date_of(wall: i64) -> NaiveDate {
 
 #[inline]
 pub(super) fn midnight(date: NaiveDate) -> i64 {
-    i64::from(date.to_epoch_days()) * DAY_US
+    i64::from(date.to_epoch_days()) * MICROS_PER_DAY
 }
 
 /// The midnight that starts a day, if there is such a day.
@@ -51,8 +52,10 @@ pub(super) fn from_date(year: i64, month: i64, day: i64) -> Option<i64> {
 
 /// Microseconds since midnight, if a clock can show this.
 pub(super) fn from_time(hour: i64, minute: i64, micros: i64) -> Option<i64> {
-    ((0..24).contains(&hour) && (0..60).contains(&minute) && (0..MINUTE_US).contains(&micros))
-        .then(|| hour * HOUR_US + minute * MINUTE_US + micros)
+    ((0..24).contains(&hour)
+        && (0..60).contains(&minute)
+        && (0..MICROS_PER_MINUTE).contains(&micros))
+    .then(|| hour * MICROS_PER_HOUR + minute * MICROS_PER_MINUTE + micros)
 }
 
 /// Months since the year 0.

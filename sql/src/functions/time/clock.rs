@@ -4,7 +4,7 @@ use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDateTime, Offset, TimeZone};
 
-use super::calendar::{DAY_US, SECOND_US, YEARS_US, in_range, out_of_range};
+use super::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, YEARS_US, in_range, out_of_range};
 use crate::error::{Result, invalid};
 use crate::settings::Zone;
 
@@ -79,7 +79,7 @@ impl Clock {
             None => self.fixed_us,
             Some(rules) => {
                 let offset = rules.offset_from_utc_datetime(&naive(instant));
-                i64::from(offset.fix().local_minus_utc()) * SECOND_US
+                i64::from(offset.fix().local_minus_utc()) * MICROS_PER_SECOND
             }
         }
     }
@@ -97,8 +97,10 @@ impl Clock {
             return Ok(wall - self.fixed_us);
         };
         match rules.offset_from_local_datetime(&naive(wall)).earliest() {
-            Some(offset) => Ok(wall - i64::from(offset.fix().local_minus_utc()) * SECOND_US),
-            None if skipped == Skipped::Later => Ok(wall - self.offset(wall - DAY_US)),
+            Some(offset) => {
+                Ok(wall - i64::from(offset.fix().local_minus_utc()) * MICROS_PER_SECOND)
+            }
+            None if skipped == Skipped::Later => Ok(wall - self.offset(wall - MICROS_PER_DAY)),
             None => Err(invalid(format!(
                 "{} is skipped by a clock change in {rules}; give an offset, or use a time_zone such as 'UTC'",
                 naive(wall)
@@ -132,6 +134,6 @@ impl Clock {
 
     /// Whether no clock change is near, so that wall times and instants have the same order.
     pub(super) fn is_steady(&self, time: i64) -> bool {
-        (-2..=2).all(|days| self.offset(time + days * DAY_US) == self.offset(time))
+        (-2..=2).all(|days| self.offset(time + days * MICROS_PER_DAY) == self.offset(time))
     }
 }

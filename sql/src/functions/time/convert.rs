@@ -8,7 +8,8 @@ use datafusion::common::ScalarValue;
 use upfuse_formats::output::TextColumn;
 
 use super::calendar::{
-    DAY_US, SECOND_US, day_of, from_date, from_time, in_range, out_of_range, time_of,
+    MICROS_PER_DAY, MICROS_PER_SECOND, day_of, from_date, from_time, in_range, out_of_range,
+    time_of,
 };
 use super::clock::{Clock, Skipped, naive};
 use super::kernel::{
@@ -29,7 +30,7 @@ pub(crate) fn now(clock: &Clock, instant: i64, digits: u32) -> Udf {
 }
 
 pub(crate) fn wall_of_date() -> Udf {
-    let wall = |day: i64| day.checked_mul(DAY_US).ok_or_else(out_of_range);
+    let wall = |day: i64| day.checked_mul(MICROS_PER_DAY).ok_or_else(out_of_range);
     rising("midnight", WALL, |_| true, wall)
 }
 
@@ -49,7 +50,7 @@ pub(crate) fn instant_of_wall(clock: &Clock, skipped: Skipped) -> Udf {
 
 pub(crate) fn instant_of_date(clock: &Clock) -> Udf {
     let (clock, timestamp) = (clock.clone(), clock.data_type());
-    let start = move |day: i64| clock.instant(day.saturating_mul(DAY_US), Skipped::Later);
+    let start = move |day: i64| clock.instant(day.saturating_mul(MICROS_PER_DAY), Skipped::Later);
     rising("start_of_day", timestamp, |_| true, start)
 }
 
@@ -93,7 +94,7 @@ pub(crate) fn rounded(clock: &Clock, data_type: &DataType) -> Udf {
     binary("round_time", data_type.clone(), move |time, digits| {
         let step = 10_i64.pow(6 - digits.clamp(0, 6) as u32);
         match time.saturating_add(step / 2).div_euclid(step) * step {
-            DAY_US if is_time => Err(invalid(
+            MICROS_PER_DAY if is_time => Err(invalid(
                 "the time rounds to 24:00, which a TIME cannot hold",
             )),
             time => clock.checked(Some(time)),
@@ -121,7 +122,7 @@ pub(crate) fn in_zone(gives_wall: bool) -> Udf {
 /// Passes on the instants that MySQL counts from 1970. For others it gives 0, NULL or its argument.
 pub(crate) fn in_unix_range(data_type: &DataType, function: &str, instead: &'static str) -> Udf {
     let (name, function) = (format!("{function}_range"), function.to_owned());
-    let check = move |instant| match (0..32_536_771_200 * SECOND_US).contains(&instant) {
+    let check = move |instant| match (0..32_536_771_200 * MICROS_PER_SECOND).contains(&instant) {
         true => Ok(instant),
         false => Err(invalid(format!(
             "{function} takes only times from 1970 to 3000; write {instead}"
@@ -136,8 +137,8 @@ pub(crate) fn from_epoch(clock: &Clock, per_second: i64, is_try: bool) -> Udf {
     let body = move |rows: &Rows| {
         let counts = Counts::of(&rows.args[0])?;
         let (each, divisor) = (
-            (SECOND_US / per_second).max(1),
-            (per_second / SECOND_US).max(1),
+            (MICROS_PER_SECOND / per_second).max(1),
+            (per_second / MICROS_PER_SECOND).max(1),
         );
         rows.attempts(is_try, |row| {
             let span = Span::of_micros(each).scaled(counts.at(row));

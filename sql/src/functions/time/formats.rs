@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{DateTime, FixedOffset};
 
-use super::calendar::{SECOND_US, midnight, time_of};
+use super::calendar::{MICROS_PER_SECOND, midnight, time_of};
 use super::clock::{Clock, naive};
 use super::convert::Target;
 use super::kernel::{Rows, TIME, Udf, integers, kernel, remembered};
@@ -42,7 +42,8 @@ pub(crate) fn strftime(clock: &Clock) -> Udf {
         rows.texts(|row, text| {
             let format = formats.value(row);
             let items = remembered(&mut last, format, |format| items(format, false))?.iter();
-            let offset = FixedOffset::east_opt((clock.offset(times[row]) / SECOND_US) as i32);
+            let offset =
+                FixedOffset::east_opt((clock.offset(times[row]) / MICROS_PER_SECOND) as i32);
             let (utc, offset) = (naive(times[row]), offset.ok_or_else(|| bad_format(format))?);
             let shown = match is_time {
                 true => utc.time().format_with_items(items),
@@ -79,7 +80,9 @@ fn strptime(text: &str, items: &[Item]) -> Option<Reading> {
     chrono::format::parse(&mut fields, text, items.iter()).ok()?;
     if let Some(seconds) = fields.timestamp() {
         let fraction = i64::from(fields.nanosecond().unwrap_or(0) / 1000);
-        let instant = seconds.checked_mul(SECOND_US)?.checked_add(fraction)?;
+        let instant = seconds
+            .checked_mul(MICROS_PER_SECOND)?
+            .checked_add(fraction)?;
         return Some(Reading {
             date: Some(instant.checked_sub(time_of(instant))?),
             time: Some(time_of(instant)),
@@ -108,7 +111,7 @@ fn strptime(text: &str, items: &[Item]) -> Option<Reading> {
         time: time.num_microseconds(),
         offset: fields
             .offset()
-            .map(|seconds| i64::from(seconds) * SECOND_US),
+            .map(|seconds| i64::from(seconds) * MICROS_PER_SECOND),
     })
 }
 

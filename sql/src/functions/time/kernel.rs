@@ -14,7 +14,7 @@ use arrow::datatypes::{
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 
-use super::calendar::{DAY_US, YEARS_US};
+use super::calendar::{MICROS_PER_DAY, YEARS_US};
 use super::span::{Ratio, Span, too_long};
 use crate::error::{Result, failure};
 use crate::functions::scalar::Scalar;
@@ -252,7 +252,7 @@ pub(super) fn rising(
         let result = is_usable.then(|| result.to_array().ok())??;
         let result = integers(&result).ok()?[0];
         let step = if *argument == DataType::Date32 {
-            DAY_US
+            MICROS_PER_DAY
         } else {
             1
         };

@@ -16,7 +16,7 @@ pub(crate) mod steps;
 mod text;
 mod unit;
 
-pub(crate) use calendar::SECOND_US;
+pub(crate) use calendar::MICROS_PER_SECOND;
 pub(crate) use clock::{Clock, Skipped};
 pub(crate) use kernel::{COUNT, DURATION, INTERVAL, TIME};
 pub(crate) use span::Span;

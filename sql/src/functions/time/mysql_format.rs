@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use chrono::{Datelike, Days, NaiveDate, NaiveDateTime, Timelike};
 
-use super::calendar::{SECOND_US, from_time, midnight};
+use super::calendar::{MICROS_PER_SECOND, from_time, midnight};
 use super::text::Reading;
 use crate::error::{Result, invalid, unsupported};
 
@@ -263,7 +263,7 @@ impl Reader<'_> {
             (Some(is_afternoon), hour @ 1..=12) => hour % 12 + 12 * u32::from(is_afternoon),
             _ => return None,
         };
-        let micros = i64::from(self.second) * SECOND_US + i64::from(self.microsecond);
+        let micros = i64::from(self.second) * MICROS_PER_SECOND + i64::from(self.microsecond);
         self.rest.trim().is_empty().then_some(Reading {
             date: date.map(midnight),
             time: Some(from_time(hour.into(), self.minute.into(), micros)?),

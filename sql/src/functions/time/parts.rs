@@ -4,7 +4,8 @@ use arrow::datatypes::DataType;
 use chrono::Datelike;
 
 use super::calendar::{
-    DAY_US, HOUR_US, MINUTE_US, SECOND_US, date_of, day_of, time_of, week, weekday,
+    MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, date_of, day_of,
+    time_of, week, weekday,
 };
 use super::clock::Clock;
 use super::kernel::{Rows, Spans, Udf, binary, integers, kernel, rising, unary};
@@ -27,7 +28,9 @@ fn yyyymmdd(wall: i64) -> i64 {
 
 fn hhmmss(wall: i64) -> i64 {
     let time = time_of(wall);
-    time / HOUR_US * 10_000 + time / MINUTE_US % 60 * 100 + time / SECOND_US % 60
+    time / MICROS_PER_HOUR * 10_000
+        + time / MICROS_PER_MINUTE % 60 * 100
+        + time / MICROS_PER_SECOND % 60
 }
 
 fn plain(name: &str, part: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Udf {
@@ -59,7 +62,9 @@ pub(crate) fn of_date(name: &str) -> Option<Udf> {
         "to_days" => growing(name, |wall| day_of(wall) + 719_528),
         "to_yyyymm" => growing(name, yyyymm),
         "to_yyyymmdd" => growing(name, yyyymmdd),
-        "to_yyyymmddhh" => growing(name, |wall| yyyymmdd(wall) * 100 + time_of(wall) / HOUR_US),
+        "to_yyyymmddhh" => growing(name, |wall| {
+            yyyymmdd(wall) * 100 + time_of(wall) / MICROS_PER_HOUR
+        }),
         "to_yyyymmddhhmmss" => growing(name, |wall| yyyymmdd(wall) * 1_000_000 + hhmmss(wall)),
         _ => return None,
     })
@@ -68,13 +73,17 @@ pub(crate) fn of_date(name: &str) -> Option<Udf> {
 /// A part of a wall time or of a TIME. Units below a second include the seconds.
 pub(crate) fn of_time(name: &str) -> Option<Udf> {
     Some(match name {
-        "hour" => plain(name, |wall| time_of(wall) / HOUR_US),
-        "minute" => plain(name, |wall| wall.rem_euclid(HOUR_US) / MINUTE_US),
-        "second" => plain(name, |wall| wall.rem_euclid(MINUTE_US) / SECOND_US),
-        "millisecond" => plain(name, |wall| wall.rem_euclid(MINUTE_US) / 1000),
-        "microsecond" => plain(name, |wall| wall.rem_euclid(MINUTE_US)),
-        "nanosecond" => plain(name, |wall| wall.rem_euclid(MINUTE_US) * 1000),
-        "mysql_microsecond" => plain(name, |wall| wall.rem_euclid(SECOND_US)),
+        "hour" => plain(name, |wall| time_of(wall) / MICROS_PER_HOUR),
+        "minute" => plain(name, |wall| {
+            wall.rem_euclid(MICROS_PER_HOUR) / MICROS_PER_MINUTE
+        }),
+        "second" => plain(name, |wall| {
+            wall.rem_euclid(MICROS_PER_MINUTE) / MICROS_PER_SECOND
+        }),
+        "millisecond" => plain(name, |wall| wall.rem_euclid(MICROS_PER_MINUTE) / 1000),
+        "microsecond" => plain(name, |wall| wall.rem_euclid(MICROS_PER_MINUTE)),
+        "nanosecond" => plain(name, |wall| wall.rem_euclid(MICROS_PER_MINUTE) * 1000),
+        "mysql_microsecond" => plain(name, |wall| wall.rem_euclid(MICROS_PER_SECOND)),
         _ => return None,
     })
 }
@@ -86,7 +95,7 @@ pub(crate) fn of_compound(unit: Compound) -> Udf {
             Unit::Months(12) => year(wall),
             Unit::Months(_) => digits * 100 + i64::from(date_of(wall).month()),
             Unit::DAY => date_of(wall).day().into(),
-            Unit::Micros(1) => digits * SECOND_US + wall.rem_euclid(SECOND_US),
+            Unit::Micros(1) => digits * MICROS_PER_SECOND + wall.rem_euclid(MICROS_PER_SECOND),
             Unit::Micros(us) => digits * 100 + time_of(wall) / us % 60,
         })
     })
@@ -96,9 +105,11 @@ pub(crate) fn of_compound(unit: Compound) -> Udf {
 pub(crate) fn of_offset(name: &str, clock: &Clock) -> Option<Udf> {
     let clock = clock.clone();
     Some(match name {
-        "timezone" => plain(name, move |time| clock.offset(time) / SECOND_US),
-        "timezone_hour" => plain(name, move |time| clock.offset(time) / HOUR_US),
-        "timezone_minute" => plain(name, move |time| clock.offset(time) / MINUTE_US % 60),
+        "timezone" => plain(name, move |time| clock.offset(time) / MICROS_PER_SECOND),
+        "timezone_hour" => plain(name, move |time| clock.offset(time) / MICROS_PER_HOUR),
+        "timezone_minute" => plain(name, move |time| {
+            clock.offset(time) / MICROS_PER_MINUTE % 60
+        }),
         _ => return None,
     })
 }
@@ -113,11 +124,11 @@ pub(crate) fn of_span(name: &str) -> Option<Udf> {
         "quarter" => |span| span.months % 12 / 3 + 1,
         "month" => |span| span.months % 12,
         "day" => |span| span.days,
-        "hour" => |span| span.micros / HOUR_US,
-        "minute" => |span| span.micros % HOUR_US / MINUTE_US,
-        "second" => |span| span.micros % MINUTE_US / SECOND_US,
-        "millisecond" => |span| span.micros % MINUTE_US / 1000,
-        "microsecond" => |span| span.micros % MINUTE_US,
+        "hour" => |span| span.micros / MICROS_PER_HOUR,
+        "minute" => |span| span.micros % MICROS_PER_HOUR / MICROS_PER_MINUTE,
+        "second" => |span| span.micros % MICROS_PER_MINUTE / MICROS_PER_SECOND,
+        "millisecond" => |span| span.micros % MICROS_PER_MINUTE / 1000,
+        "microsecond" => |span| span.micros % MICROS_PER_MINUTE,
         _ => return None,
     };
     let body = move |rows: &Rows| {
@@ -133,7 +144,7 @@ pub(crate) fn epoch() -> Udf {
         let spans = Spans::of(&rows.args[0])?;
         rows.integers(|row| {
             let span = spans.at(row);
-            let beyond_months = Span::of_micros(21 * DAY_US / 4).times(span.months / 12);
+            let beyond_months = Span::of_micros(21 * MICROS_PER_DAY / 4).times(span.months / 12);
             let micros = beyond_months.and_then(|more| span.plus(more)?.length());
             let seconds = micros.ok_or_else(too_long)? as f64 / 1e6;
             Ok(seconds.to_bits().cast_signed())
@@ -144,7 +155,9 @@ pub(crate) fn epoch() -> Udf {
 
 /// The whole seconds in a count of microseconds.
 pub(crate) fn whole_seconds() -> Udf {
-    growing("whole_seconds", |micros| micros.div_euclid(SECOND_US))
+    growing("whole_seconds", |micros| {
+        micros.div_euclid(MICROS_PER_SECOND)
+    })
 }
 
 /// A count of microseconds as seconds, in a DECIMAL.

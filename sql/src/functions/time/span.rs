@@ -2,7 +2,7 @@
 
 use arrow::datatypes::IntervalMonthDayNano;
 
-use super::calendar::{DAY_US, HOUR_US, MINUTE_US, add_months};
+use super::calendar::{MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, add_months};
 use super::unit::Unit;
 use crate::error::{Failure, Result, invalid};
 
@@ -19,6 +19,21 @@ pub(super) type Ratio = (i128, i128);
 
 pub(super) fn too_long() -> Failure {
     invalid("the interval is out of range")
+}
+
+impl Unit {
+    pub(crate) fn span(self) -> Span {
+        let (months, days, micros) = match self {
+            Self::Months(months) => (months, 0, 0),
+            Self::Micros(us @ MICROS_PER_DAY..) => (0, us / MICROS_PER_DAY, 0),
+            Self::Micros(us) => (0, 0, us),
+        };
+        Span {
+            months,
+            days,
+            micros,
+        }
+    }
 }
 
 impl Span {
@@ -59,7 +74,7 @@ impl Span {
         };
         let months = share(self.months, 0, 0)?;
         let days = share(self.days, months, 30)?;
-        let micros = share(self.micros, days, DAY_US)?;
+        let micros = share(self.micros, days, MICROS_PER_DAY)?;
         let nearest = micros.checked_add(micros.signum() * (below.abs() / 2))? / below;
         self.times(whole.try_into().ok()?)?.plus(Self {
             months: (months / below).try_into().ok()?,
@@ -71,15 +86,15 @@ impl Span {
     /// In microseconds, with months of 30 days.
     pub(super) fn length(self) -> Option<i64> {
         let days = self.months.checked_mul(30)?.checked_add(self.days)?;
-        days.checked_mul(DAY_US)?.checked_add(self.micros)
+        days.checked_mul(MICROS_PER_DAY)?.checked_add(self.micros)
     }
 
     /// The same length, with each 24 hours as a day.
     pub(super) fn in_days(self) -> Self {
         Self {
             months: self.months,
-            days: self.days + self.micros / DAY_US,
-            micros: self.micros % DAY_US,
+            days: self.days + self.micros / MICROS_PER_DAY,
+            micros: self.micros % MICROS_PER_DAY,
         }
     }
 
@@ -89,7 +104,7 @@ impl Span {
             0 => wall,
             months => add_months(wall, months)?,
         };
-        wall.checked_add(self.days.checked_mul(DAY_US)?)?
+        wall.checked_add(self.days.checked_mul(MICROS_PER_DAY)?)?
             .checked_add(self.micros)
     }
 
@@ -143,9 +158,9 @@ impl Span {
         let seconds = Unit::SECOND
             .span()
             .scaled(ratio(fields.next().unwrap_or("0"))?)?;
-        let whole = i64::from(hours).checked_mul(HOUR_US)?;
-        let rest = (0..MINUTE_US).contains(&seconds.micros);
-        let rest = rest.then(|| i64::from(minutes) * MINUTE_US + seconds.micros)?;
+        let whole = i64::from(hours).checked_mul(MICROS_PER_HOUR)?;
+        let rest = (0..MICROS_PER_MINUTE).contains(&seconds.micros);
+        let rest = rest.then(|| i64::from(minutes) * MICROS_PER_MINUTE + seconds.micros)?;
         Self::of_micros(whole.checked_add(rest)?).times(sign)
     }
 }

@@ -6,7 +6,9 @@ use arrow::array::{Array, AsArray, IntervalMonthDayNanoArray, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, IntervalMonthDayNanoType};
 
-use super::calendar::{DAY_US, add_months, day_of, in_range, month_of, out_of_range, time_of};
+use super::calendar::{
+    MICROS_PER_DAY, add_months, day_of, in_range, month_of, out_of_range, time_of,
+};
 use super::clock::{Clock, Skipped};
 use super::kernel::{
     Counts, DURATION, INTERVAL, Rows, Spans, TIME, Udf, binary, column, integers, kernel, rising,
@@ -36,7 +38,7 @@ pub(crate) enum Move {
 impl Move {
     #[inline]
     fn apply(self, clock: &Clock, time: i64, span: Span) -> Result<i64> {
-        let from_midnight = || in_range(span.after(time.saturating_mul(DAY_US)));
+        let from_midnight = || in_range(span.after(time.saturating_mul(MICROS_PER_DAY)));
         match self {
             Self::Date => from_midnight().map(day_of),
             Self::Midnight => match from_midnight()? {
@@ -53,9 +55,9 @@ impl Move {
                 };
                 clock.checked(time.checked_add(span.micros))
             }
-            Self::Time { wraps: true } => Ok(time_of(time + span.micros % DAY_US)),
+            Self::Time { wraps: true } => Ok(time_of(time + span.micros % MICROS_PER_DAY)),
             Self::Time { wraps: false } => (span.after(time))
-                .filter(|time| span.months == 0 && (0..DAY_US).contains(time))
+                .filter(|time| span.months == 0 && (0..MICROS_PER_DAY).contains(time))
                 .ok_or_else(|| {
                     invalid("a TIME must stay between 00:00 and 24:00; use a TIMESTAMP")
                 }),
@@ -155,7 +157,7 @@ pub(crate) fn extreme(is_longest: bool) -> Udf {
         let sign = if is_longest { 1 } else { -1 };
         let rank = |interval: &IntervalMonthDayNano| {
             let days = i128::from(interval.months) * 30 + i128::from(interval.days);
-            sign * (days * i128::from(DAY_US) * 1000 + i128::from(interval.nanoseconds))
+            sign * (days * i128::from(MICROS_PER_DAY) * 1000 + i128::from(interval.nanoseconds))
         };
         let best = |row| {
             let known = rows.args.iter().filter(|arg| arg.is_valid(row));
@@ -232,7 +234,7 @@ pub(crate) fn first_day(unit: Unit) -> Udf {
 
 /// The last day of the month of a wall time.
 pub(crate) fn last_day() -> Udf {
-    let last = |wall| Some(add_months(Unit::Months(1).truncate(wall)?, 1)? - DAY_US);
+    let last = |wall| Some(add_months(Unit::Months(1).truncate(wall)?, 1)? - MICROS_PER_DAY);
     let day = move |wall| in_range(last(wall)).map(day_of);
     rising("last_day", DataType::Date32, |_| true, day)
 }

@@ -1,6 +1,6 @@
 //! Reads the usual forms of dates and times.
 
-use super::calendar::{DAY_US, SECOND_US, from_date, from_time};
+use super::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, from_date, from_time};
 use super::clock::{Clock, Skipped};
 
 /// What becomes of that part of a value for which a type has no room.
@@ -105,7 +105,11 @@ impl Rest<'_> {
             false => Some(None),
         };
         let (minute, second) = (next()?, next()?);
-        let time = from_time(hour, minute.unwrap_or(0), second.unwrap_or(0) * SECOND_US)?;
+        let time = from_time(
+            hour,
+            minute.unwrap_or(0),
+            second.unwrap_or(0) * MICROS_PER_SECOND,
+        )?;
         if second.is_none() || !self.skip('.') {
             return Some(time);
         }
@@ -122,10 +126,10 @@ impl Rest<'_> {
 
     /// Applies the AM or PM that may end a time of day.
     fn half_of_day(&self, time: i64) -> Option<i64> {
-        const HALF: i64 = DAY_US / 2;
+        const HALF: i64 = MICROS_PER_DAY / 2;
         let is_of_twelve = (HALF / 12..HALF + HALF / 12).contains(&time);
         match self.0.trim_start() {
-            "" if time < DAY_US => Some(time),
+            "" if time < MICROS_PER_DAY => Some(time),
             "AM" | "am" if is_of_twelve => Some(time % HALF),
             "PM" | "pm" if is_of_twelve => Some(time % HALF + HALF),
             _ => None,

@@ -3,9 +3,9 @@
 use chrono::Datelike;
 
 use super::calendar::{
-    DAY_US, HOUR_US, MINUTE_US, SECOND_US, date_of, from_date, month_of, time_of,
+    MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, date_of, from_date,
+    month_of, time_of,
 };
-use super::span::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unit {
@@ -21,10 +21,10 @@ const UNITS: &[(&[&str], Unit)] = &[
         Unit::Micros(1000),
     ),
     (&["second", "s", "sec"], Unit::SECOND),
-    (&["minute", "m", "min"], Unit::Micros(MINUTE_US)),
-    (&["hour", "h", "hr"], Unit::Micros(HOUR_US)),
+    (&["minute", "m", "min"], Unit::Micros(MICROS_PER_MINUTE)),
+    (&["hour", "h", "hr"], Unit::Micros(MICROS_PER_HOUR)),
     (&["day", "d"], Unit::DAY),
-    (&["week", "w"], Unit::Micros(7 * DAY_US)),
+    (&["week", "w"], Unit::Micros(7 * MICROS_PER_DAY)),
     (&["month", "mon"], Unit::Months(1)),
     (&["quarter", "qtr"], Unit::Months(3)),
     (&["year", "y", "yr"], Unit::Months(12)),
@@ -34,8 +34,8 @@ const UNITS: &[(&[&str], Unit)] = &[
 ];
 
 impl Unit {
-    pub(crate) const SECOND: Self = Self::Micros(SECOND_US);
-    pub(crate) const DAY: Self = Self::Micros(DAY_US);
+    pub(crate) const SECOND: Self = Self::Micros(MICROS_PER_SECOND);
+    pub(crate) const DAY: Self = Self::Micros(MICROS_PER_DAY);
 
     pub(crate) fn named(name: &str) -> Option<Self> {
         let name = name.to_lowercase();
@@ -51,27 +51,14 @@ impl Unit {
     }
 
     pub(crate) fn is_below_a_day(self) -> bool {
-        matches!(self, Self::Micros(..DAY_US))
-    }
-
-    pub(crate) fn span(self) -> Span {
-        let (months, days, micros) = match self {
-            Self::Months(months) => (months, 0, 0),
-            Self::Micros(us @ DAY_US..) => (0, us / DAY_US, 0),
-            Self::Micros(us) => (0, 0, us),
-        };
-        Span {
-            months,
-            days,
-            micros,
-        }
+        matches!(self, Self::Micros(..MICROS_PER_DAY))
     }
 
     /// Numbers the spans of this unit. Weeks start on Monday, three days before 1970 did.
     #[inline]
     fn index(self, wall: i64) -> i64 {
         match self {
-            Self::Micros(us) => wall.saturating_add(3 * DAY_US).div_euclid(us),
+            Self::Micros(us) => wall.saturating_add(3 * MICROS_PER_DAY).div_euclid(us),
             Self::Months(months) => month_of(wall).div_euclid(months),
         }
     }
@@ -79,7 +66,10 @@ impl Unit {
     #[inline]
     pub(super) fn truncate(self, wall: i64) -> Option<i64> {
         match self {
-            Self::Micros(us) => self.index(wall).checked_mul(us)?.checked_sub(3 * DAY_US),
+            Self::Micros(us) => self
+                .index(wall)
+                .checked_mul(us)?
+                .checked_sub(3 * MICROS_PER_DAY),
             Self::Months(months) => {
                 let month = self.index(wall) * months;
                 from_date(month.div_euclid(12), month.rem_euclid(12) + 1, 1)
@@ -113,8 +103,8 @@ impl Compound {
         const CALENDAR: &[Unit] = &[Unit::Months(12), Unit::Months(1)];
         const CLOCK: &[Unit] = &[
             Unit::DAY,
-            Unit::Micros(HOUR_US),
-            Unit::Micros(MINUTE_US),
+            Unit::Micros(MICROS_PER_HOUR),
+            Unit::Micros(MICROS_PER_MINUTE),
             Unit::SECOND,
             Unit::Micros(1),
         ];

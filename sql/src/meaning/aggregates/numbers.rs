@@ -11,6 +11,7 @@ use crate::functions::aggregate::{
     Bitwise, Fraction, Reduction, Statistic, Summarized, exact_average, exact_sum, positive_nan,
 };
 use crate::functions::{self, MAX_DIGITS, digits_of, type_name};
+use crate::meaning::arithmetic;
 
 /// What an average has more than its values, as in MySQL.
 const MORE_DIGITS: u8 = 4;
@@ -139,7 +140,7 @@ fn average(call: Call, mut args: Vec<Expr>) -> Result<Expr> {
         _ if call.window.is_none() && !value.is_volatile() => {
             let (typing, args) = (call.typing, vec![value]);
             let total = sum(call.clone(), args.clone())?;
-            return typing.binary(total, Operator::Divide, count(call, args)?);
+            return arithmetic::plan(typing, total, Operator::Divide, count(call, args)?);
         }
         _ => finer(&found, MORE_DIGITS),
     };
@@ -216,7 +217,7 @@ fn bits(mut call: Call, mut args: Vec<Expr>) -> Result<Expr> {
     };
     let result = call.summarized(name, Summarized::Bitwise(operation), vec![value])?;
     if typing.is_mysql() {
-        let unsigned = typing.binary(result, Operator::BitwiseOr, lit(0_u64))?;
+        let unsigned = arithmetic::bits(typing, result, Operator::BitwiseOr, lit(0_u64))?;
         return typing.builtin("coalesce", vec![unsigned, lit(neutral)]);
     }
     Ok(if found.is_integer() {

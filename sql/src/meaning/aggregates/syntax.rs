@@ -4,11 +4,24 @@ use datafusion::sql::sqlparser::ast::{
     DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArgumentList, FunctionArguments, Ident, OrderByExpr, OrderBySort,
 };
+use upfuse_syntax::string_literal;
 
 use super::names;
 use crate::error::{Result, invalid, unsupported};
-use crate::meaning::syntax::text;
-use crate::meaning::windows;
+
+const WINDOW_FUNCTIONS: &[&str] = &[
+    "cume_dist",
+    "dense_rank",
+    "first_value",
+    "lag",
+    "last_value",
+    "lead",
+    "nth_value",
+    "ntile",
+    "percent_rank",
+    "rank",
+    "row_number",
+];
 
 /// Ends the name of a percentile that counts from the greatest value.
 pub(super) const DESCENDING: &str = "\u{1f}descending";
@@ -49,7 +62,7 @@ pub(crate) fn syntax(mut expr: Expr) -> Result<Expr> {
         name += "_value";
         function.name = vec![Ident::new(&name)].into();
     }
-    let is_window = windows::NAMES.contains(&name.as_str()) && function.over.is_some();
+    let is_window = WINDOW_FUNCTIONS.contains(&name.as_str()) && function.over.is_some();
     let is_aggregate = !is_window && names().any(|known| known == name);
     refuse_clauses(function, &name, is_aggregate, is_window)?;
     let (true, FunctionArguments::List(list)) = (is_aggregate, &mut function.args) else {
@@ -78,7 +91,7 @@ pub(crate) fn syntax(mut expr: Expr) -> Result<Expr> {
         list.args.push(unnamed(separator));
         function.name = vec![Ident::new(super::SEPARATED)].into();
     } else if list.args.len() == 1 && JOINING.contains(&name.as_str()) {
-        list.args.push(unnamed(text(",")));
+        list.args.push(unnamed(string_literal(",")));
         function.name = vec![Ident::new(super::SEPARATED)].into();
     }
     if name == "count" && list.args.is_empty() {
@@ -139,7 +152,7 @@ fn refuse_clauses(call: &Function, name: &str, is_aggregate: bool, is_window: bo
     ];
     match refused.iter().find(|(is_present, _)| *is_present) {
         Some((_, clause)) => Err(invalid(format!("{name} does not take {clause}"))),
-        None if windows::NAMES.contains(&name) && !is_window && !is_aggregate => {
+        None if WINDOW_FUNCTIONS.contains(&name) && !is_window && !is_aggregate => {
             Err(invalid(format!("{name} needs OVER (...)")))
         }
         None => Ok(()),

@@ -49,11 +49,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     (parts::NAMED, 1..=1, parts::named),
     (&["week", "yearweek"], 1..=2, parts::week),
-    (&["unix_timestamp"], 0..=1, parts::unix_timestamp),
+    (&["unix_timestamp"], 0..=1, reading::unix_timestamp),
     (
         &["to_unixtime", "to_unix_timestamp"],
         1..=ANY,
-        parts::unix_timestamp,
+        reading::unix_timestamp,
     ),
     (&["dayname", "monthname"], 1..=1, parts::name),
     (parts::FORMATTING, 2..=2, parts::format),

@@ -6,10 +6,9 @@ use datafusion::logical_expr::{Expr, lit};
 use upfuse_syntax::Dialect;
 
 use super::operand::{Kind, exactly};
-use super::reading;
 use crate::error::{Failure, Result, invalid, unsupported};
 use crate::functions::time::convert::{self, Target};
-use crate::functions::time::{Compound, INTERVAL, SECOND_US, TIME, Unit, formats, parts};
+use crate::functions::time::{Compound, INTERVAL, TIME, Unit, formats, parts};
 use crate::meaning::Typing;
 
 pub(super) const NAMED: &[&str] = &[
@@ -152,32 +151,6 @@ pub(super) fn week(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<E
         None => return Err(disputed(name, "yearweek(d, 3) for the ISO week")),
     };
     Ok(parts::mysql_week(name == "yearweek").call(vec![typing.wall(time)?, mode]))
-}
-
-/// Whole seconds since 1970. MySQL's `unix_timestamp` keeps a fraction.
-pub(super) fn unix_timestamp(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
-    let is_mysqls = typing.is_mysql() && name == "unix_timestamp";
-    let kind = args.first().map(|time| typing.kind_of(time)).transpose()?;
-    let mut instant = match kind {
-        None => reading::now(typing, "now", args)?,
-        Some(Kind::Number) if is_mysqls => {
-            let [digits] = exactly(args)?;
-            typing.cast(digits, &typing.timestamp())?
-        }
-        Some(_) => reading::to_timestamp(typing, "to_timestamp", args)?,
-    };
-    let is_whole = match typing.constant(&instant) {
-        Some(ScalarValue::TimestampMicrosecond(micros, _)) => micros.unwrap_or(0) % SECOND_US == 0,
-        _ => kind == Some(Kind::Date),
-    };
-    if is_mysqls {
-        let check = convert::in_unix_range(&typing.timestamp(), name, "to_unixtime(t)");
-        instant = check.call(vec![instant]);
-    }
-    Ok(match is_mysqls && !is_whole {
-        true => parts::exact_seconds().call(vec![instant]),
-        false => parts::whole_seconds().call(vec![instant]),
-    })
 }
 
 pub(super) fn name(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {

@@ -4,11 +4,13 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Operator, lit};
 
+use super::arithmetic::arithmetic;
 use super::operand::{Kind, exactly};
 use super::parts;
 use crate::error::{Result, invalid};
 use crate::functions::time::convert::{self, Target};
-use crate::functions::time::{TIME, Unit, formats, steps};
+use crate::functions::time::parts::{exact_seconds, whole_seconds};
+use crate::functions::time::{MICROS_PER_SECOND, TIME, Unit, formats, steps};
 use crate::meaning::Typing;
 
 pub(super) const NOW: &[&str] = &[
@@ -57,8 +59,8 @@ pub(super) fn now(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Ex
         "utc_date" => Ok(convert::date().call(vec![now])),
         "utc_time" => Ok(convert::time().call(vec![now])),
         "current_date" | "curdate" | "today" => today(),
-        "tomorrow" => typing.binary(today()?, Operator::Plus, lit(1_i64)),
-        "yesterday" => typing.binary(today()?, Operator::Minus, lit(1_i64)),
+        "tomorrow" => arithmetic(typing, today()?, Operator::Plus, lit(1_i64)),
+        "yesterday" => arithmetic(typing, today()?, Operator::Minus, lit(1_i64)),
         "current_time" | "curtime" => typing.cast(now, &TIME),
         "localtime" if !typing.is_mysql() => typing.cast(now, &TIME),
         _ => Ok(now),
@@ -171,4 +173,32 @@ pub(super) fn make(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr>
             .map(field)
             .collect::<Result<_>>()?,
     ))
+}
+
+/// Whole seconds since 1970. MySQL's `unix_timestamp` keeps a fraction.
+pub(super) fn unix_timestamp(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
+    let is_mysqls = typing.is_mysql() && name == "unix_timestamp";
+    let kind = args.first().map(|time| typing.kind_of(time)).transpose()?;
+    let mut instant = match kind {
+        None => now(typing, "now", args)?,
+        Some(Kind::Number) if is_mysqls => {
+            let [digits] = exactly(args)?;
+            typing.cast(digits, &typing.timestamp())?
+        }
+        Some(_) => to_timestamp(typing, "to_timestamp", args)?,
+    };
+    let is_whole = match typing.constant(&instant) {
+        Some(ScalarValue::TimestampMicrosecond(micros, _)) => {
+            micros.unwrap_or(0) % MICROS_PER_SECOND == 0
+        }
+        _ => kind == Some(Kind::Date),
+    };
+    if is_mysqls {
+        let check = convert::in_unix_range(&typing.timestamp(), name, "to_unixtime(t)");
+        instant = check.call(vec![instant]);
+    }
+    Ok(match is_mysqls && !is_whole {
+        true => exact_seconds().call(vec![instant]),
+        false => whole_seconds().call(vec![instant]),
+    })
 }

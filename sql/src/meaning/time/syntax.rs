@@ -6,12 +6,11 @@ use datafusion::sql::sqlparser::ast::{
     Interval, Value,
 };
 use upfuse_storage::Limit;
-use upfuse_syntax::{self as parse, Dialect, call};
+use upfuse_syntax::{self as parse, Dialect, call, string_literal};
 
 use super::casts::TO_DIGITS;
 use crate::error::{Result, invalid, unsupported};
 use crate::functions::time::{Span, Unit};
-use crate::meaning::syntax::text;
 
 const TO_INTERVAL: &str = "to_interval";
 
@@ -22,13 +21,15 @@ pub(crate) fn syntax(expr: Expr, dialect: Dialect) -> Result<Expr> {
             timestamp,
             time_zone,
         } => call("timezone", vec![*time_zone, *timestamp]),
-        Expr::Extract { field, expr, .. } => call("extract", vec![text(field.to_string()), *expr]),
+        Expr::Extract { field, expr, .. } => {
+            call("extract", vec![string_literal(field.to_string()), *expr])
+        }
         Expr::Cast { ref data_type, .. }
             if dialect != Dialect::Format1
                 && let Ok(declared) = parse::declared_type(&data_type.to_string())
                 && let Some(Limit::SecondDigits(digits)) = declared.limit =>
         {
-            call(TO_DIGITS, vec![expr, text(digits.to_string())])
+            call(TO_DIGITS, vec![expr, string_literal(digits.to_string())])
         }
         // The unit decides whether a date stays one, so it is kept apart from the count.
         Expr::BinaryOp {
@@ -78,13 +79,13 @@ fn interval(mut interval: Interval) -> Result<Expr> {
     if interval.leading_field == Some(DateTimeField::Quarter)
         && let Some(Ok(count)) = literal(&interval.value).map(str::parse::<i32>)
     {
-        *interval.value = text((i64::from(count) * 3).to_string());
+        *interval.value = string_literal((i64::from(count) * 3).to_string());
         interval.leading_field = Some(DateTimeField::Month);
     }
     let spelled = match (literal(&interval.value), &interval.leading_field) {
         (Some(count), Some(unit)) if is_plain(count, &unit.to_string()) => count.to_owned(),
         (_, Some(unit)) => {
-            let unit = text(unit.to_string());
+            let unit = string_literal(unit.to_string());
             return Ok(call(TO_INTERVAL, vec![unit, *interval.value]));
         }
         (Some(terms), None) => {
@@ -95,7 +96,7 @@ fn interval(mut interval: Interval) -> Result<Expr> {
         }
         (None, None) => return Err(invalid("INTERVAL needs a unit, as in INTERVAL n DAY")),
     };
-    *interval.value = text(spelled);
+    *interval.value = string_literal(spelled);
     Ok(Expr::Interval(interval))
 }
 
@@ -127,7 +128,7 @@ fn take_step(expr: &mut Expr) -> Option<[Expr; 2]> {
     match expr {
         Expr::Nested(inner) => take_step(inner),
         Expr::Interval(interval) => {
-            let unit = text(interval.leading_field.as_ref()?.to_string());
+            let unit = string_literal(interval.leading_field.as_ref()?.to_string());
             Some([unit, take(&mut interval.value)])
         }
         Expr::Function(function) if function.name.to_string() == TO_INTERVAL => {
