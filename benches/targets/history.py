@@ -22,7 +22,9 @@ class History(Benchmark):
         inputs, rows = self.bench.inputs, self.scaled(TABLE_ROWS)
         self.table = inputs.table(SERIAL, rows)
         self.histories = {
-            name: inputs.batches(SERIAL, rows, Batches(patterns.scatter, size, COMMIT_ROWS), SMALL_BATCHES)
+            name: inputs.batches(
+                SERIAL, rows, Batches(patterns.scatter, size, COMMIT_ROWS), SMALL_BATCHES
+            )
             for name, size in (("short", FEW_COMMITS), ("long", self.scaled(MANY_COMMITS, 20)))
         }
 

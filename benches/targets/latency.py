@@ -23,7 +23,9 @@ class Timings:
     series_ms: float
 
 
-def measure_latency(database: Database, holds: Totals, batches: Sequence[InputFile], repeat: int) -> Timings:
+def measure_latency(
+    database: Database, holds: Totals, batches: Sequence[InputFile], repeat: int
+) -> Timings:
     """Leaves `database`, whose table has the totals `holds`, as it is."""
     singles_s, series_s = [], []
     # No copy is deleted between runs: ext4 creates files slowly just after thousands have gone.

@@ -16,3 +16,5 @@ mod mutations;
 mod server;
 mod slt;
 mod support;
+#[cfg(all(unix, feature = "server"))]
+mod tutorial;

@@ -88,7 +88,9 @@ def activate(control: Locator) -> None:
 def expect_outcomes(page: Page, **blocks: int) -> None:
     for outcome, count in blocks.items():
         expect(page.locator(f"[data-outcome={outcome}] b")).to_have_text(f"{count:,}")
-        assert page.locator("#map").evaluate(PIXELS_OF_COLOUR, outcome) > 0, f"no {outcome} is drawn"
+        assert page.locator("#map").evaluate(PIXELS_OF_COLOUR, outcome) > 0, (
+            f"no {outcome} is drawn"
+        )
     expect(page.locator("[data-outcome]")).to_have_count(len(blocks))
 
 
@@ -259,4 +261,6 @@ def mirror(page: Page) -> None:
 
 if __name__ == "__main__":
     with dashboard() as opened:
-        {scenario.__name__: scenario for scenario in (funnel, hostile, large, mirror)}[SCENARIO](opened)
+        {scenario.__name__: scenario for scenario in (funnel, hostile, large, mirror)}[SCENARIO](
+            opened
+        )
