@@ -1,13 +1,16 @@
 //! Turns the errors of DataFusion, Arrow and the parser into ours, and back.
 
+use std::fmt::Display;
+
 use arrow::error::ArrowError;
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
+use upfuse_storage::error::{Detail, Mention};
 use upfuse_storage::{Error, ErrorKind};
 
-use super::internal_names::is_internal_name;
-use super::wording::plain;
+use crate::internal_names::is_internal_name;
+use crate::wording::plain;
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -31,10 +34,28 @@ pub(crate) fn not_found(message: impl Into<String>) -> Failure {
     failure(ErrorKind::NotFound, message)
 }
 
+pub(crate) fn no_column(message: impl Into<String>) -> Failure {
+    not_found(message).with_detail(Detail::Column)
+}
+
 impl Failure {
     /// Puts `place` in front of the message.
-    pub(crate) fn at(self, place: impl std::fmt::Display) -> Self {
-        failure(self.0.kind(), format!("{place}: {}", self.0))
+    pub(crate) fn at(self, place: impl Display) -> Self {
+        Self(self.0.at(place))
+    }
+
+    pub(crate) fn with_detail(self, detail: Detail) -> Self {
+        Self(self.0.with_detail(detail))
+    }
+
+    /// Appends `text` to the message.
+    pub(crate) fn with_text(self, text: impl Display) -> Self {
+        Self(self.0.with_text(text))
+    }
+
+    /// Appends the name of an option, which a front end may spell its own way.
+    pub(crate) fn with_option(self, name: &'static str) -> Self {
+        Self(self.0.with_mention(Mention::option(name, &[]), name))
     }
 }
 
@@ -97,9 +118,12 @@ impl From<DataFusionError> for Failure {
                 invalid(plain(message))
             }
             DataFusionError::ArrowError(error, _) => invalid(plain(&error.to_string())),
-            DataFusionError::ResourcesExhausted(message) => invalid(format!(
-                "the query needs more memory than the limit allows; raise --memory-limit ({message})"
-            )),
+            DataFusionError::ResourcesExhausted(message) => {
+                invalid("the query needs more memory than the limit allows; raise ")
+                    .with_option("memory_limit")
+                    .with_text(format_args!(" ({message})"))
+                    .with_detail(Detail::OutOfMemory)
+            }
             DataFusionError::IoError(error) => failure(ErrorKind::Io, error.to_string()),
             DataFusionError::Internal(message) => failure(ErrorKind::Internal, plain(message)),
             other => invalid(plain(&other.strip_backtrace())),
@@ -127,5 +151,5 @@ fn unknown_column(error: &SchemaError) -> Failure {
         1..=LISTED => format!("; the columns are {}", names.join(", ")),
         _ => format!("; the columns are {}, ...", names[..LISTED].join(", ")),
     };
-    not_found(format!("unknown column {}{known}", field.flat_name()))
+    no_column(format!("unknown column {}{known}", field.flat_name()))
 }

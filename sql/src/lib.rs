@@ -36,6 +36,7 @@ mod settings;
 mod statements;
 mod system;
 mod wording;
+mod write;
 
 pub use database::Database;
 pub use outcome::{Outcome, RowStream};

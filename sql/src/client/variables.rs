@@ -3,6 +3,7 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
+use upfuse_storage::error::Detail;
 use upfuse_storage::transaction::Series;
 use upfuse_syntax::{
     NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY, check_charset, check_collation,
@@ -160,7 +161,8 @@ impl Client {
         let current = self.variable(name).unwrap_or_default();
         match (kind, plain) {
             (Fixed, _) if current.eq_ignore_ascii_case(plain) => Ok(current),
-            (Fixed, _) => Err(unsupported(format!("{name} is a read only variable"))),
+            (Fixed, _) => Err(unsupported(format!("{name} is a read only variable"))
+                .with_detail(Detail::ReadOnlySetting)),
             (Flag, "0" | "1") => Ok(plain.to_owned()),
             (Flag, _) => Err(expected("1 or 0")),
             (Count, _) if word.parse::<u32>().is_ok() => Ok(word),

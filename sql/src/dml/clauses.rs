@@ -9,11 +9,11 @@ use arrow::compute::{filter_record_batch, not};
 use upfuse_storage::replace::{Change, WriteRequest};
 use upfuse_syntax::{Action, Assigned, Cell, Clause};
 
+use super::address_set::AddressSet;
 use super::evaluator::Evaluator;
-use super::scope::{Mentions, Scope};
-use super::seen::Seen;
+use super::scope::{ColumnRefs, Scope};
 use super::target::Target;
-use super::values::{Binder, Given, NewRow, given};
+use super::values::{Assignment, Binder, NewRow, assignments};
 use super::{Stream, flatten};
 use crate::error::Result;
 
@@ -29,18 +29,22 @@ struct Bound {
 
 /// Adds the columns that `clause` reads: those that it names, and those that an UPDATE keeps.
 /// The columns of a `*` are left out; they are the source's alone.
-pub(super) fn mention(target: &Target, clause: &Clause, mentions: &mut Mentions) -> Result<()> {
+pub(super) fn add_column_refs(
+    target: &Target,
+    clause: &Clause,
+    refs: &mut ColumnRefs,
+) -> Result<()> {
     if let Some(condition) = &clause.condition {
-        mentions.add_all(condition);
+        refs.add_all(condition);
     }
     let Some(assigned) = clause.action.assigned() else {
         return Ok(());
     };
     if let Assigned::InOrder(pairs) = assigned {
         for (column, cell) in pairs {
-            mentions.add(Some(target.qualifier), column);
+            refs.add(Some(target.qualifier), column);
             if let Cell::Expression(expr) = cell {
-                mentions.add_all(expr);
+                refs.add_all(expr);
             }
         }
     }
@@ -48,12 +52,12 @@ pub(super) fn mention(target: &Target, clause: &Clause, mentions: &mut Mentions)
         .definition
         .columns
         .iter()
-        .zip(given(target, assigned)?)
+        .zip(assignments(target, assigned)?)
     {
         match given {
-            Given::Cell(Cell::Expression(expr)) => mentions.add_all(expr),
-            Given::Nothing if matches!(clause.action, Action::Update(_)) => {
-                mentions.add(Some(target.qualifier), &column.name);
+            Assignment::Cell(Cell::Expression(expr)) => refs.add_all(expr),
+            Assignment::Nothing if matches!(clause.action, Action::Update(_)) => {
+                refs.add(Some(target.qualifier), &column.name);
             }
             _ => {}
         }
@@ -121,7 +125,7 @@ impl Clauses {
         &'a self,
         target: &'a Target,
         request: &'a WriteRequest,
-        changed: Option<&'a RefCell<Seen>>,
+        changed: Option<&'a RefCell<AddressSet>>,
         rows: impl Iterator<Item = Result<RecordBatch>> + 'a,
     ) -> Stream<'a, Change> {
         Box::new(rows.flat_map(move |rows| {
@@ -134,7 +138,7 @@ impl Clauses {
         &self,
         target: &Target,
         request: &WriteRequest,
-        changed: Option<&RefCell<Seen>>,
+        changed: Option<&RefCell<AddressSet>>,
         mut rest: RecordBatch,
     ) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
@@ -153,7 +157,7 @@ impl Clauses {
                 }
             };
             if let Some(changed) = changed.filter(|_| clause.removes) {
-                taken = changed.borrow_mut().admit(taken)?;
+                taken = changed.borrow_mut().insert_new(taken)?;
             }
             if taken.num_rows() == 0 {
                 continue;

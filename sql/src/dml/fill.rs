@@ -1,5 +1,5 @@
-//! `upfuse replace --update-only-given`: completes the input with stored values, by MERGE's
-//! lookup. The write itself stays a REPLACE, with its rules for versions and repeated keys.
+//! A REPLACE that updates only the given columns: completes the input with stored values, by
+//! MERGE's lookup. The write stays a REPLACE, with its rules for versions and repeated keys.
 
 use std::sync::Arc;
 
@@ -9,13 +9,13 @@ use arrow::datatypes::{Schema, SchemaRef};
 use upfuse_storage::transaction::TableState;
 use upfuse_storage::{Cancel, ColumnDefinition, TableDefinition, TableName};
 
+use super::address_set::describe;
 use super::lookup::Lookup;
-use super::seen::describe;
 use super::source::chunks;
 use crate::context::Context;
 use crate::convert::Converter;
 use crate::error::{Result, invalid};
-use crate::statements::{DefaultValue, Rows, column_position};
+use crate::write::{DefaultValue, InputRows, column_position};
 
 /// Appends to `rows`, and to their `targets`, the table's columns that they lack: a row gets the
 /// values stored for its key, or else the defaults.
@@ -23,9 +23,9 @@ pub(crate) fn with_stored_columns(
     context: &Context,
     name: &TableName,
     keys: &[String],
-    rows: Rows,
+    rows: InputRows,
     targets: &mut Vec<Option<usize>>,
-) -> Result<Rows> {
+) -> Result<InputRows> {
     let state = context.transaction.table(name)?;
     context.transaction.note_read(&state);
     let definition = state.definition();
@@ -50,7 +50,7 @@ pub(crate) fn with_stored_columns(
             .iter()
             .map(|&column| Arc::new(stored.field(column).clone().with_nullable(true))),
     );
-    let filler = Filler {
+    let stored_values = StoredValues {
         defaults: defaults.collect::<Result<_>>()?,
         columns: [&key_columns[..], &missing].concat(),
         schema: Arc::new(Schema::new(fields)),
@@ -62,14 +62,14 @@ pub(crate) fn with_stored_columns(
     };
     targets.extend(missing.into_iter().map(Some));
     let chunks = chunks(context, rows.batches.map(|batch| Ok(batch?)));
-    Ok(Rows {
-        schema: filler.schema.clone(),
-        batches: Box::new(chunks.map(move |chunk| Ok(filler.fill(&chunk?)?))),
+    Ok(InputRows {
+        schema: stored_values.schema.clone(),
+        batches: Box::new(chunks.map(move |chunk| Ok(stored_values.fill(&chunk?)?))),
         files: rows.files,
     })
 }
 
-struct Filler {
+struct StoredValues {
     state: TableState,
     definition: TableDefinition,
     /// Where the input has each key column.
@@ -82,7 +82,7 @@ struct Filler {
     converter: Converter,
 }
 
-impl Filler {
+impl StoredValues {
     fn fill(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
         let (key_columns, missing) = self.columns.split_at(self.key_inputs.len());
         let key = |(&column, &input): (&usize, &usize)| {

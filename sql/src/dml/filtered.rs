@@ -10,16 +10,16 @@ use upfuse_storage::WriteReport;
 use upfuse_storage::replace::WriteMode;
 use upfuse_syntax::{Assigned, Case, Clause, Filtered, Merge, quote_always};
 
-use super::clauses::{Clauses, mention};
+use super::address_set::{AddressSet, RepeatedMatch};
+use super::clauses::{Clauses, add_column_refs};
 use super::conditions::{equality, joined};
 use super::evaluator::inspect;
 use super::merge;
-use super::scope::{Mentions, Scope, reference};
-use super::seen::{Repeats, Seen};
+use super::scope::{ColumnRefs, Scope, reference};
 use super::select::{self, Select, batches};
 use super::target::Target;
-use super::values::is_nested_literal;
 use crate::error::Result;
+use crate::write::literals::is_nested_literal;
 
 /// The relations of computed values, and of the values that IN lists.
 const COMPUTED: &str = "computed\u{1f}";
@@ -31,14 +31,14 @@ pub(super) fn run(target: &Target, statement: &Filtered) -> Result<WriteReport> 
         condition: None,
         action: statement.action.clone(),
     };
-    let repeats = Repeats::of(std::slice::from_ref(&clause));
+    let repeats = RepeatedMatch::of(std::slice::from_ref(&clause));
     let mut on = statement
         .condition
         .clone()
         .unwrap_or(Expr::value(Value::Boolean(true)));
     // As a MERGE, the other relation's keys prune the table, and it need not fit in memory.
     let joined = match &statement.others[..] {
-        [] => take_listed(target, &mut on)?.map(|source| (source, Repeats::Ignored)),
+        [] => in_subquery_to_join(target, &mut on)?.map(|source| (source, RepeatedMatch::Ignore)),
         [source] => Some((source.clone(), repeats)),
         _ => None,
     };
@@ -62,10 +62,10 @@ fn by_query(
     target: &Target,
     statement: &Filtered,
     mut clause: Clause,
-    repeats: Repeats,
+    repeats: RepeatedMatch,
 ) -> Result<WriteReport> {
     let mut computed = Vec::new();
-    // Such values wait for those before them.
+    // In-order assignments depend on earlier ones, so the query cannot compute them.
     let is_in_order = matches!(clause.action.assigned(), Some(Assigned::InOrder(_)));
     for expr in clause
         .action
@@ -78,13 +78,13 @@ fn by_query(
     }
     let may_repeat = !statement.others.is_empty();
     let condition = statement.condition.as_ref().filter(|_| may_repeat);
-    let shown = condition.map(Mentions::of).unwrap_or_default();
-    let mut mentions = shown.clone();
-    mention(target, &clause, &mut mentions)?;
-    let stored = target.scope(&target.positions(&mentions));
+    let shown = condition.map(ColumnRefs::of).unwrap_or_default();
+    let mut refs = shown.clone();
+    add_column_refs(target, &clause, &mut refs)?;
+    let stored = target.scope(&target.positions(&refs));
 
     let mut select = Select::default();
-    target.add_to(&mut select, &stored, None)?;
+    select.add_target(target, &stored, None)?;
     select.items.extend(computed);
     select.from.extend(statement.others.iter().cloned());
     select.conditions.extend(statement.condition.clone());
@@ -99,7 +99,8 @@ fn by_query(
     let computed = fields.iter().map(|field| (COMPUTED, field));
     let scope = stored.followed_by(&Scope::new(computed, &target.context.settings.zone));
     let clauses = Clauses::new(target, std::iter::once(&clause), &scope, stored.width())?;
-    let changed = may_repeat.then(|| RefCell::new(Seen::new(target, &stored, &shown, repeats)));
+    let changed =
+        may_repeat.then(|| RefCell::new(AddressSet::new(target, &stored, &shown, repeats)));
     let request = target.request(WriteMode::Insert);
     target.write(
         &request,
@@ -109,16 +110,16 @@ fn by_query(
 
 /// Finds a term `columns IN (subquery)` whose subquery stands alone, and turns it into
 /// equalities with the relation that it returns.
-fn take_listed(target: &Target, condition: &mut Expr) -> Result<Option<TableWithJoins>> {
+fn in_subquery_to_join(target: &Target, condition: &mut Expr) -> Result<Option<TableWithJoins>> {
     let (operand, subquery) = match condition {
-        Expr::Nested(inner) => return take_listed(target, inner),
+        Expr::Nested(inner) => return in_subquery_to_join(target, inner),
         Expr::BinaryOp {
             left,
             op: BinaryOperator::And,
             right,
         } => {
-            return match take_listed(target, left)? {
-                None => take_listed(target, right),
+            return match in_subquery_to_join(target, left)? {
+                None => in_subquery_to_join(target, right),
                 found => Ok(found),
             };
         }
@@ -133,7 +134,7 @@ fn take_listed(target: &Target, condition: &mut Expr) -> Result<Option<TableWith
         Expr::Tuple(columns) => columns.clone(),
         column => vec![column.clone()],
     };
-    let table = target.scope(&target.positions(&Mentions::of(operand)));
+    let table = target.scope(&target.positions(&ColumnRefs::of(operand)));
     if columns.iter().any(|column| table.resolve(column).is_none()) {
         return Ok(None);
     }

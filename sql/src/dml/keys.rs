@@ -9,10 +9,10 @@ use upfuse_storage::ColumnType;
 
 use super::conditions::{sides, terms};
 use super::evaluator::Evaluator;
-use super::scope::{Mentions, Scope};
+use super::scope::{ColumnRefs, Scope};
 use super::target::Target;
 use crate::error::Result;
-use crate::statements::find_column;
+use crate::write::find_column;
 
 /// A column of the table that must equal a value of the source row.
 pub(super) struct Key {
@@ -20,25 +20,25 @@ pub(super) struct Key {
     pub column: usize,
     pub value: Evaluator,
     /// Whether storage is asked for it. An index serves one exact set of columns.
-    is_sought: bool,
+    is_lookup_key: bool,
 }
 
 pub(super) struct Keys {
     pub keys: Vec<Key>,
-    /// Whether ON says nothing else, and means by equal just what the keys' bytes do.
-    pub are_whole: bool,
+    /// Whether ON has no other term, and its equalities hold exactly when the keys' bytes are equal.
+    pub cover_condition: bool,
 }
 
 /// The keys of one chunk of the source, in the types of their columns.
 pub(super) struct KeyValues {
     pub all: Vec<ArrayRef>,
-    pub sought: RecordBatch,
+    pub lookup_keys: RecordBatch,
 }
 
 impl Keys {
     /// `pair` is the target's columns followed by those of `source`.
     pub(super) fn of(target: &Target, on: &Expr, pair: &Scope, source: &Scope) -> Self {
-        let (mut keys, mut are_whole) = (Vec::<Key>::new(), true);
+        let (mut keys, mut cover_condition) = (Vec::<Key>::new(), true);
         for term in terms(on) {
             let key = sides(term).and_then(|[left, right]| {
                 Key::of(target, left, right, pair, source)
@@ -47,26 +47,29 @@ impl Keys {
             match key.filter(|key| keys.iter().all(|other| other.column != key.column)) {
                 Some(key) => {
                     let column_type = &target.definition.columns[key.column].column_type;
-                    are_whole &= !column_type.to_arrow().is_floating();
+                    cover_condition &= !column_type.to_arrow().is_floating();
                     keys.push(key);
                 }
-                None => are_whole = false,
+                None => cover_condition = false,
             }
         }
         let primary = primary_key(target);
         let is_key = |column: &usize| keys.iter().any(|key| key.column == *column);
         if !primary.is_empty() && primary.iter().all(is_key) {
             for key in &mut keys {
-                key.is_sought = primary.contains(&key.column);
+                key.is_lookup_key = primary.contains(&key.column);
             }
         }
-        Self { keys, are_whole }
+        Self {
+            keys,
+            cover_condition,
+        }
     }
 
-    /// `None` if the keys cannot narrow the search: none is sought, or a value of this chunk does
+    /// `None` if the keys cannot narrow the search: storage is asked for none, or a value of this chunk does
     /// not convert exactly. The query engine then compares them by its own rules.
     pub(super) fn values(&self, target: &Target, chunk: &RecordBatch) -> Result<Option<KeyValues>> {
-        let (mut all, mut sought) = (Vec::new(), Vec::new());
+        let (mut all, mut lookup_keys) = (Vec::new(), Vec::new());
         for key in &self.keys {
             let column = &target.definition.columns[key.column];
             let to = &column.column_type;
@@ -80,16 +83,16 @@ impl Keys {
             let Ok(values) = converted else {
                 return Ok(None);
             };
-            if key.is_sought {
-                sought.push((&column.name, values.clone(), true));
+            if key.is_lookup_key {
+                lookup_keys.push((&column.name, values.clone(), true));
             }
             all.push(values);
         }
-        if sought.is_empty() {
+        if lookup_keys.is_empty() {
             return Ok(None);
         }
-        let sought = RecordBatch::try_from_iter_with_nullable(sought)?;
-        Ok(Some(KeyValues { all, sought }))
+        let lookup_keys = RecordBatch::try_from_iter_with_nullable(lookup_keys)?;
+        Ok(Some(KeyValues { all, lookup_keys }))
     }
 }
 
@@ -106,7 +109,7 @@ impl Key {
             return None;
         }
         let column = find_column(&target.definition, pair.schema.field(position).name())?;
-        // It must mean the same with the target in reach, and without.
+        // It must mean the same with the target's columns in scope, and without.
         Evaluator::new(target, pair, given).ok()?;
         let value = Evaluator::new(target, source, given).ok()?;
         // JSON compares by its value, not by its text.
@@ -119,7 +122,7 @@ impl Key {
         (is_usable && compares_as(value.data_type(), to)).then(|| Self {
             column,
             value,
-            is_sought: !Mentions::of(given).is_empty(),
+            is_lookup_key: !ColumnRefs::of(given).is_empty(),
         })
     }
 }

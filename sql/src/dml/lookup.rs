@@ -36,11 +36,11 @@ pub(super) struct Lookup<'a> {
 }
 
 impl Lookup<'_> {
-    /// `sought` holds some or all of `keys`, under the names of their columns.
+    /// `lookup_keys` holds some or all of `keys`, under the names of their columns.
     pub(super) fn pairs(
         &self,
         keys: &[ArrayRef],
-        sought: RecordBatch,
+        lookup_keys: RecordBatch,
     ) -> Result<Stream<'static, Pairs>> {
         let columns = self
             .columns
@@ -51,7 +51,7 @@ impl Lookup<'_> {
                 .chain(columns)
                 .collect(),
             predicate: None,
-            keys: Some(sought),
+            keys: Some(lookup_keys),
         })?;
         if plan.parts() == 0 {
             return Ok(Box::new(std::iter::empty()));

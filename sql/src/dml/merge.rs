@@ -13,13 +13,13 @@ use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
 use upfuse_storage::{DuplicateKeys, ErrorKind, WriteReport};
 use upfuse_syntax::{Case, Clause, Merge};
 
-use super::clauses::{Clauses, mention};
+use super::address_set::{AddressSet, RepeatedMatch};
+use super::clauses::{Clauses, add_column_refs};
 use super::conditions::{joined, only_compares};
 use super::evaluator::inspect;
 use super::keys::{Keys, primary_key};
 use super::lookup::Lookup;
-use super::scope::{Mentions, Scope};
-use super::seen::{Repeats, Seen};
+use super::scope::{ColumnRefs, Scope};
 use super::select::{Select, batches};
 use super::source::{Source, chunks};
 use super::target::Target;
@@ -31,18 +31,22 @@ const BATCH_ROWS: usize = 8192;
 /// For clauses that run a query for each batch.
 const LARGE_BATCH_ROWS: usize = 16 * BATCH_ROWS;
 
-pub(super) fn run(target: &Target, statement: &Merge, repeats: Repeats) -> Result<WriteReport> {
-    let (mut merging, mut source) = Merging::open(target, statement)?;
-    if let Some(key) = merging.replace_key() {
-        if let Some(report) = merging.try_as_replace(key, source)? {
+pub(super) fn run(
+    target: &Target,
+    statement: &Merge,
+    repeats: RepeatedMatch,
+) -> Result<WriteReport> {
+    let (mut merge, mut source) = BoundMerge::open(target, statement)?;
+    if let Some(key) = merge.replace_key() {
+        if let Some(report) = merge.try_as_replace(key, source)? {
             return Ok(report);
         }
-        (merging, source) = Merging::open(target, statement)?;
+        (merge, source) = BoundMerge::open(target, statement)?;
     }
-    merging.write(source, repeats)
+    merge.write(source, repeats)
 }
 
-struct Merging<'a> {
+struct BoundMerge<'a> {
     target: &'a Target<'a>,
     statement: &'a Merge,
     /// The table's columns that a match needs.
@@ -63,15 +67,15 @@ fn clauses_of(statement: &Merge, case: Case) -> impl Iterator<Item = &Clause> + 
     clauses.filter(move |clause| clause.case == case)
 }
 
-impl<'a> Merging<'a> {
+impl<'a> BoundMerge<'a> {
     fn open(
         target: &'a Target,
         statement: &'a Merge,
     ) -> Result<(Self, Stream<'static, RecordBatch>)> {
-        match Self::open_reading(target, statement, &Mentions::default()) {
-            // With all columns in reach, the error lists them all.
+        match Self::open_reading(target, statement, &ColumnRefs::default()) {
+            // With all columns in scope, the error lists them all.
             Err(failure) if failure.0.kind() == ErrorKind::NotFound => {
-                Self::open_reading(target, statement, &Mentions::everything())
+                Self::open_reading(target, statement, &ColumnRefs::everything())
             }
             opened => opened,
         }
@@ -80,32 +84,32 @@ impl<'a> Merging<'a> {
     fn open_reading(
         target: &'a Target,
         statement: &'a Merge,
-        at_least: &Mentions,
+        at_least: &ColumnRefs,
     ) -> Result<(Self, Stream<'static, RecordBatch>)> {
-        let mentions = |cases: &[Case]| -> Result<Mentions> {
-            let mut mentions = at_least.clone();
+        let refs = |cases: &[Case]| -> Result<ColumnRefs> {
+            let mut refs = at_least.clone();
             if cases.contains(&Case::Matched) {
-                mentions.add_all(&statement.on);
+                refs.add_all(&statement.on);
             }
             for clause in cases.iter().flat_map(|&case| clauses_of(statement, case)) {
-                mention(target, clause, &mut mentions)?;
+                add_column_refs(target, clause, &mut refs)?;
             }
-            Ok(mentions)
+            Ok(refs)
         };
         let bind = |case, scope: &Scope, source_start| {
             Clauses::new(target, clauses_of(statement, case), scope, source_start)
         };
         inspect(&statement.on)?;
-        let of_source = mentions(&[Case::Matched, Case::OnlyInSource])?;
+        let of_source = refs(&[Case::Matched, Case::OnlyInSource])?;
         let Source {
             scope: source,
             batches,
         } = Source::open(target, statement, &of_source)?;
-        let columns = target.positions(&mentions(&[Case::Matched])?);
+        let columns = target.positions(&refs(&[Case::Matched])?);
         let stored = target.scope(&columns);
         let pair = stored.followed_by(&source);
-        let alone = target.scope(&target.positions(&mentions(&[Case::OnlyInTarget])?));
-        let merging = Self {
+        let alone = target.scope(&target.positions(&refs(&[Case::OnlyInTarget])?));
+        let merge = Self {
             target,
             statement,
             keys: Keys::of(target, &statement.on, &pair, &source),
@@ -117,13 +121,13 @@ impl<'a> Merging<'a> {
             source,
             pair,
         };
-        if !merging.keys.are_whole {
+        if !merge.keys.cover_condition {
             // A mistake in ON is an error even if the source is empty.
-            let no_rows = RecordBatch::new_empty(merging.source.schema.clone());
-            let planned = merging.join(&no_rows, None)?.plan(target)?;
+            let no_rows = RecordBatch::new_empty(merge.source.schema.clone());
+            let planned = merge.join(&no_rows, None)?.plan(target)?;
             planned.analyzed(target.context)?;
         }
-        Ok((merging, batches))
+        Ok((merge, batches))
     }
 
     /// The conflict key, if matched and new rows alike become copies of their source row.
@@ -139,7 +143,7 @@ impl<'a> Merging<'a> {
             None => is_key(column) && self.columns[updated[column] - 1] == column,
         };
         let primary = primary_key(self.target);
-        let is_replace = self.keys.are_whole
+        let is_replace = self.keys.cover_condition
             && self.only_in_target.0.is_empty()
             && definition.version_column.is_none()
             && (0..inserted.len()).all(is_copy)
@@ -181,15 +185,15 @@ impl<'a> Merging<'a> {
         Ok(None)
     }
 
-    fn write(&self, source: Stream<RecordBatch>, repeats: Repeats) -> Result<WriteReport> {
+    fn write(&self, source: Stream<RecordBatch>, repeats: RepeatedMatch) -> Result<WriteReport> {
         let target = self.target;
         target.note_read();
         let request = target.request(WriteMode::Insert);
-        let on = Mentions::of(&self.statement.on);
-        let new = |repeats| RefCell::new(Seen::new(target, &self.stored, &on, repeats));
-        let (seen, changed) = (new(Repeats::Ignored), new(repeats));
+        let on = ColumnRefs::of(&self.statement.on);
+        let new = |repeats| RefCell::new(AddressSet::new(target, &self.stored, &on, repeats));
+        let (seen, changed) = (new(RepeatedMatch::Ignore), new(repeats));
         // Which of several source rows acts on a stored one depends on the pair.
-        let lists_every_pair = repeats == Repeats::Refused
+        let lists_every_pair = repeats == RepeatedMatch::Error
             || clauses_of(self.statement, Case::Matched).any(|clause| clause.condition.is_some());
         let from_source = chunks(target.context, source).flat_map(|chunk| {
             flatten(chunk.and_then(|chunk| {
@@ -206,8 +210,8 @@ impl<'a> Merging<'a> {
         chunk: RecordBatch,
         matches: Stream<'static, RecordBatch>,
         request: &'b WriteRequest,
-        seen: &'b RefCell<Seen>,
-        changed: &'b RefCell<Seen>,
+        seen: &'b RefCell<AddressSet>,
+        changed: &'b RefCell<AddressSet>,
     ) -> Result<Stream<'b, Change>> {
         let is_new = Rc::new(RefCell::new(vec![true; chunk.num_rows()]));
         let (source, marks) = (chunk.clone(), is_new.clone());
@@ -219,7 +223,7 @@ impl<'a> Merging<'a> {
                 marks[position as usize] = false;
             }
             if !self.only_in_target.0.is_empty() {
-                seen.borrow_mut().admit(matches.clone())?;
+                seen.borrow_mut().insert_new(matches.clone())?;
             }
             let mut columns = matches.columns()[..width].to_vec();
             columns.extend(take_arrays(source.columns(), matches.column(width), None)?);
@@ -252,7 +256,7 @@ impl<'a> Merging<'a> {
         fields.push(Arc::new(Field::new("", DataType::UInt32, true)));
         let schema = Arc::new(Schema::new(fields));
         let matches: Stream<RecordBatch> = match self.keys.values(self.target, chunk)? {
-            Some(values) if self.keys.are_whole => {
+            Some(values) if self.keys.cover_condition => {
                 let key_columns: Vec<_> = self.keys.keys.iter().map(|key| key.column).collect();
                 let lookup = Lookup {
                     state: &self.target.state,
@@ -262,15 +266,19 @@ impl<'a> Merging<'a> {
                     lists_every_pair,
                 };
                 let (stored, schema) = (self.stored.schema.clone(), schema.clone());
-                Box::new(lookup.pairs(&values.all, values.sought)?.map(move |pairs| {
-                    let (rows, positions) = pairs?;
-                    let mut columns = relabel(&rows, &stored)?.columns().to_vec();
-                    columns.push(Arc::new(positions));
-                    batch_of(schema.clone(), columns, rows.num_rows())
-                }))
+                Box::new(
+                    lookup
+                        .pairs(&values.all, values.lookup_keys)?
+                        .map(move |pairs| {
+                            let (rows, positions) = pairs?;
+                            let mut columns = relabel(&rows, &stored)?.columns().to_vec();
+                            columns.push(Arc::new(positions));
+                            batch_of(schema.clone(), columns, rows.num_rows())
+                        }),
+                )
             }
             values => {
-                let join = self.join(chunk, values.map(|values| values.sought))?;
+                let join = self.join(chunk, values.map(|values| values.lookup_keys))?;
                 Box::new(batches(join.run(self.target)?))
             }
         };
@@ -281,7 +289,7 @@ impl<'a> Merging<'a> {
     fn join(&self, chunk: &RecordBatch, keys: Option<RecordBatch>) -> Result<Select> {
         let mut select = Select::default();
         let position = select.add_rows(self.target, &self.source, chunk)?;
-        self.target.add_to(&mut select, &self.stored, keys)?;
+        select.add_target(self.target, &self.stored, keys)?;
         select.items.push(position);
         select.conditions.push(self.statement.on.clone());
         Ok(select)
@@ -290,14 +298,14 @@ impl<'a> Merging<'a> {
     fn changes_without_source<'b>(
         &'b self,
         request: &'b WriteRequest,
-        seen: &'b RefCell<Seen>,
+        seen: &'b RefCell<AddressSet>,
     ) -> Result<Stream<'b, Change>> {
         let (clauses, scope) = &self.only_in_target;
         if clauses.is_empty() {
             return Ok(Box::new(std::iter::empty()));
         }
         let mut select = Select::default();
-        self.target.add_to(&mut select, scope, None)?;
+        select.add_target(self.target, scope, None)?;
         // They prune the scan, at the price of being tested on matched rows too.
         let conditions = clauses_of(self.statement, Case::OnlyInTarget)
             .map(|clause| clause.condition.as_ref().filter(|expr| only_compares(expr)));

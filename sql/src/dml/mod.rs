@@ -9,6 +9,7 @@
 //!   its [`keys`]. A DELETE or UPDATE that names its rows by another relation runs as a MERGE.
 //! - [`clauses`] turns the rows found into changes, with the [`values`] of their columns.
 
+mod address_set;
 mod clauses;
 mod conditions;
 mod evaluator;
@@ -18,7 +19,6 @@ mod keys;
 mod lookup;
 mod merge;
 mod scope;
-mod seen;
 mod select;
 mod source;
 mod target;
@@ -27,24 +27,23 @@ mod values;
 use upfuse_storage::WriteReport;
 
 pub(crate) use fill::with_stored_columns;
-pub(crate) use values::is_nested_literal;
 
 use upfuse_syntax::{Mutation, MutationKind};
 
-use self::seen::Repeats;
+use self::address_set::RepeatedMatch;
 use self::target::Target;
-use super::context::Context;
-use super::error::Result;
-use super::statements::Run;
+use crate::context::Context;
+use crate::error::Result;
+use crate::write::RunMode;
 
 type Stream<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;
 
-pub(crate) fn run(context: &Context, mutation: &Mutation, run: Run) -> Result<WriteReport> {
+pub(crate) fn run(context: &Context, mutation: &Mutation, run: RunMode) -> Result<WriteReport> {
     let target = Target::new(context, mutation, run)?;
     match &mutation.kind {
         MutationKind::Filtered(statement) => filtered::run(&target, statement),
         MutationKind::Merge(statement) => {
-            merge::run(&target, statement, Repeats::of(&statement.clauses))
+            merge::run(&target, statement, RepeatedMatch::of(&statement.clauses))
         }
     }
 }

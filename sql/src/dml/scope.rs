@@ -114,12 +114,12 @@ pub(super) fn as_column(expr: &Expr) -> Option<(Option<String>, String)> {
 
 /// The names that may be columns. It errs towards too many, which only costs reading them.
 #[derive(Clone, Default)]
-pub(super) struct Mentions {
+pub(super) struct ColumnRefs {
     names: HashSet<(Option<String>, String)>,
     is_everything: bool,
 }
 
-impl Mentions {
+impl ColumnRefs {
     pub(super) fn everything() -> Self {
         Self {
             is_everything: true,
@@ -128,9 +128,9 @@ impl Mentions {
     }
 
     pub(super) fn of(expr: &Expr) -> Self {
-        let mut mentions = Self::default();
-        mentions.add_all(expr);
-        mentions
+        let mut refs = Self::default();
+        refs.add_all(expr);
+        refs
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Puts together the queries that a statement runs for itself.
+//! Builds the internal queries of a statement.
 
 use std::sync::Arc;
 
@@ -15,8 +15,9 @@ use super::conditions::{equality, joined};
 use super::scope::{Scope, reference};
 use super::target::Target;
 use crate::error::{Result, invalid};
+use crate::outcome::RowStream;
 use crate::plan::{Order, Planned, Planner};
-use crate::{RowStream, scan};
+use crate::scan;
 
 const ROW_NUMBER: &str = "row\u{1f}";
 
@@ -50,12 +51,23 @@ impl Select {
     }
 
     /// The source goes by a name of its own, so that it hides no table from a subquery.
-    pub(super) fn add_source(&mut self, alias: &str, source: Arc<dyn TableProvider>) -> Result<()> {
+    fn add_source(&mut self, alias: &str, source: Arc<dyn TableProvider>) -> Result<()> {
         let name = format!("source\u{1f}{}", self.sources.len());
         let text = format!("{} AS {}", quote_always(&name), quote_always(alias));
         self.from.push(relation(&text)?);
         self.sources.push((name, source));
         Ok(())
+    }
+
+    /// Adds the target table, and selects the columns of `scope`.
+    pub(super) fn add_target(
+        &mut self,
+        target: &Target,
+        scope: &Scope,
+        keys: Option<RecordBatch>,
+    ) -> Result<()> {
+        self.items.extend(scope.references());
+        self.add_source(target.qualifier, target.provider(keys))
     }
 
     /// Adds rows in memory, and returns the column of their positions. Each relation of `scope`

@@ -9,16 +9,16 @@ use upfuse_syntax::{Assigned, Case, Cell, FileRead, Merge};
 
 use super::Stream;
 use super::conditions::{only_compares, sides, terms};
-use super::scope::{Mentions, Scope, as_column};
+use super::scope::{ColumnRefs, Scope, as_column};
 use super::select::{Select, batches};
 use super::target::Target;
-use super::values::{Given, given};
+use super::values::{Assignment, assignments};
 use crate::batches::{relabel, with_json_marks};
 use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::plan::Order;
 use crate::scan::HIDDEN_COLUMNS;
-use crate::statements::{file_read, file_target, find_column};
+use crate::write::{file_read, file_schema, find_column};
 
 /// The qualifier of a subquery without an alias.
 const UNNAMED: &str = "source\u{1f}";
@@ -33,8 +33,8 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// Starts reading the source's `mentioned` columns, and those that a `*` takes.
-    pub(super) fn open(target: &Target, merge: &Merge, mentioned: &Mentions) -> Result<Self> {
+    /// Starts reading the source's `referenced` columns, and those that a `*` takes.
+    pub(super) fn open(target: &Target, merge: &Merge, referenced: &ColumnRefs) -> Result<Self> {
         let uses = |wanted: fn(&Assigned) -> bool| {
             let mut assigned = merge
                 .clauses
@@ -47,7 +47,7 @@ impl Source {
         let is_wanted = |qualifier: &str, name: &str| {
             by_position
                 || by_name && find_column(&target.definition, name).is_some()
-                || mentioned.includes(qualifier, name)
+                || referenced.includes(qualifier, name)
         };
         let file = match plain_file(&merge.source)? {
             Some((alias, read)) => Self::of_file(target, merge, &alias, &read)?,
@@ -79,7 +79,7 @@ impl Source {
         let columns = target.definition.columns.iter().zip(copied);
         let typed = columns.filter(|(_, is_copied)| *is_copied);
         let types =
-            file_target(typed.map(|(column, _)| (column.name.as_str(), &column.column_type)));
+            file_schema(typed.map(|(column, _)| (column.name.as_str(), &column.column_type)));
         let patterns = std::slice::from_ref(&read.pattern);
         let input = context.open_files(
             patterns,
@@ -127,12 +127,12 @@ impl Source {
             .all(|clause| clause.case != Case::OnlyInSource)
         {
             let is_of_source = |term: &&Expr| {
-                let mentions = Mentions::of(term);
-                let is_hidden = |name: &&str| mentions.includes(target.qualifier, name);
+                let refs = ColumnRefs::of(term);
+                let is_hidden = |name: &&str| refs.includes(target.qualifier, name);
                 only_compares(term)
-                    && !mentions.names_relation(target.qualifier)
+                    && !refs.names_relation(target.qualifier)
                     && !HIDDEN_COLUMNS.iter().any(is_hidden)
-                    && target.positions(&mentions).is_empty()
+                    && target.positions(&refs).is_empty()
             };
             select
                 .conditions
@@ -231,12 +231,14 @@ fn copied_columns(target: &Target, merge: &Merge) -> Result<Vec<bool>> {
         .iter()
         .filter_map(|clause| clause.action.assigned())
     {
-        for ((is_copied, column), given) in
-            copied.iter_mut().zip(columns).zip(given(target, assigned)?)
+        for ((is_copied, column), given) in copied
+            .iter_mut()
+            .zip(columns)
+            .zip(assignments(target, assigned)?)
         {
             *is_copied |= match given {
-                Given::SourceByName | Given::SourceByPosition => true,
-                Given::Cell(Cell::Expression(expr)) => {
+                Assignment::SourceByName | Assignment::SourceByPosition => true,
+                Assignment::Cell(Cell::Expression(expr)) => {
                     name_of(expr) == Some(column.name.to_lowercase())
                 }
                 _ => false,

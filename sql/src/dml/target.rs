@@ -10,14 +10,13 @@ use upfuse_storage::transaction::TableState;
 use upfuse_storage::{TableDefinition, WriteReport};
 use upfuse_syntax::{Action, Mutation, MutationKind};
 
-use super::scope::{Mentions, Scope};
-use super::select::Select;
+use super::scope::{ColumnRefs, Scope};
 use crate::batches::table_schema;
 use crate::context::Context;
 use crate::convert::Converter;
 use crate::error::Result;
 use crate::scan::{HIDDEN_COLUMNS, StoredTable};
-use crate::statements::{AutoIncrement, Run, find_column, writable};
+use crate::write::{AutoIncrement, RunMode, find_column, writable};
 
 /// The column of row addresses. No column of a table can have this name.
 pub(super) const ADDRESS: &str = "address\u{1f}";
@@ -31,11 +30,15 @@ pub(super) struct Target<'a> {
     pub converter: Converter,
     pub auto_increment: AutoIncrement,
     statement: &'static str,
-    run: Run,
+    run: RunMode,
 }
 
 impl<'a> Target<'a> {
-    pub(super) fn new(context: &'a Context<'a>, mutation: &'a Mutation, run: Run) -> Result<Self> {
+    pub(super) fn new(
+        context: &'a Context<'a>,
+        mutation: &'a Mutation,
+        run: RunMode,
+    ) -> Result<Self> {
         let definition = writable(context, &context.resolve(&mutation.table))?;
         let state = context.table(&mutation.table)?;
         Ok(Self {
@@ -57,11 +60,11 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// The positions of the columns that are mentioned.
-    pub(super) fn positions(&self, mentions: &Mentions) -> Vec<usize> {
+    /// The positions of the columns that `refs` includes.
+    pub(super) fn positions(&self, refs: &ColumnRefs) -> Vec<usize> {
         let columns = self.definition.columns.iter().enumerate();
         columns
-            .filter(|(_, column)| mentions.includes(self.qualifier, &column.name.to_lowercase()))
+            .filter(|(_, column)| refs.includes(self.qualifier, &column.name.to_lowercase()))
             .map(|(position, _)| position)
             .collect()
     }
@@ -76,14 +79,9 @@ impl<'a> Target<'a> {
         Scope::new(columns.map(|field| (self.qualifier, field)), zone)
     }
 
-    /// Adds the table to `select`, and the columns of `scope` to its list. With `keys`, only the
-    /// rows that equal one of them are read.
-    pub(super) fn add_to(
-        &self,
-        select: &mut Select,
-        scope: &Scope,
-        keys: Option<RecordBatch>,
-    ) -> Result<()> {
+    /// The table, with its addresses and hidden columns. With `keys`, only the rows that equal one
+    /// of them are read.
+    pub(super) fn provider(&self, keys: Option<RecordBatch>) -> Arc<StoredTable> {
         let mut table = StoredTable::new(self.state.clone(), &self.context.settings.zone)
             .with_hidden("_row_id", ADDRESS);
         for hidden in HIDDEN_COLUMNS {
@@ -92,8 +90,7 @@ impl<'a> Target<'a> {
             }
         }
         table.keys = keys;
-        select.items.extend(scope.references());
-        select.add_source(self.qualifier, Arc::new(table))
+        Arc::new(table)
     }
 
     /// Makes the statement run again if another writer changes the table's rows first.
@@ -103,7 +100,7 @@ impl<'a> Target<'a> {
 
     pub(super) fn request(&self, mode: WriteMode) -> WriteRequest {
         self.auto_increment
-            .claim(self.context.write_request(self.statement, mode))
+            .attach_to(self.context.write_request(self.statement, mode))
     }
 
     pub(super) fn write(
@@ -113,7 +110,7 @@ impl<'a> Target<'a> {
     ) -> Result<WriteReport> {
         let mut changes = changes.map(|change| Ok(change?));
         let (transaction, name) = (&self.context.transaction, self.state.name());
-        if self.run == Run::Explain {
+        if self.run == RunMode::Explain {
             return Ok(transaction.explain_write(name, request, &mut changes)?);
         }
         let report = transaction.write(name, request, &mut changes)?;

@@ -1,18 +1,16 @@
 //! The row that an UPDATE or an INSERT clause writes: where each of its columns gets its value.
 
-use std::ops::ControlFlow;
-
 use arrow::array::{ArrayRef, RecordBatch};
-use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
 use upfuse_storage::ColumnDefinition;
+use upfuse_storage::error::Detail;
 use upfuse_syntax::{Assigned, Cell};
 
 use super::evaluator::Evaluator;
 use super::scope::Scope;
 use super::target::Target;
 use crate::batches::with_zone;
-use crate::error::{Result, invalid, not_found};
-use crate::statements::{DefaultValue, column_position, literal_column};
+use crate::error::{Failure, Result, invalid, no_column};
+use crate::write::{DefaultValue, column_position, literals};
 
 pub(super) struct NewRow {
     /// Assignments that change the found rows one after another, before `values` are taken.
@@ -37,7 +35,7 @@ enum Value {
 }
 
 /// What a clause says of one column.
-pub(super) enum Given<'a> {
+pub(super) enum Assignment<'a> {
     Nothing,
     SourceByName,
     SourceByPosition,
@@ -45,23 +43,28 @@ pub(super) enum Given<'a> {
 }
 
 /// What `assigned` gives each of the table's columns.
-pub(super) fn given<'a>(target: &Target, assigned: &'a Assigned) -> Result<Vec<Given<'a>>> {
+pub(super) fn assignments<'a>(
+    target: &Target,
+    assigned: &'a Assigned,
+) -> Result<Vec<Assignment<'a>>> {
     let (name, columns) = (target.state.name(), &target.definition.columns);
-    let each = |given: fn() -> Given<'a>| columns.iter().map(|_| given()).collect::<Vec<_>>();
+    let each = |given: fn() -> Assignment<'a>| columns.iter().map(|_| given()).collect::<Vec<_>>();
     match assigned {
-        Assigned::ByName => Ok(each(|| Given::SourceByName)),
-        Assigned::ByPosition => Ok(each(|| Given::SourceByPosition)),
+        Assigned::ByName => Ok(each(|| Assignment::SourceByName)),
+        Assigned::ByPosition => Ok(each(|| Assignment::SourceByPosition)),
         Assigned::All(cells) if cells.len() == columns.len() => {
-            Ok(cells.iter().map(Given::Cell).collect())
+            Ok(cells.iter().map(Assignment::Cell).collect())
         }
         Assigned::All(cells) => Err(wrong_width(target, cells.len())),
         Assigned::Listed(pairs) | Assigned::InOrder(pairs) => {
-            let mut given = each(|| Given::Nothing);
+            let mut given = each(|| Assignment::Nothing);
             for (column, cell) in pairs {
                 let position = column_position(&target.definition, column);
                 let slot = &mut given[position.map_err(|failure| failure.at(name))?];
-                if !matches!(std::mem::replace(slot, Given::Cell(cell)), Given::Nothing)
-                    && matches!(assigned, Assigned::Listed(_))
+                if !matches!(
+                    std::mem::replace(slot, Assignment::Cell(cell)),
+                    Assignment::Nothing
+                ) && matches!(assigned, Assigned::Listed(_))
                 {
                     return Err(invalid(format!("column {column} is given twice")));
                 }
@@ -71,28 +74,13 @@ pub(super) fn given<'a>(target: &Target, assigned: &'a Assigned) -> Result<Vec<G
     }
 }
 
-fn wrong_width(target: &Target, given: usize) -> crate::error::Failure {
+fn wrong_width(target: &Target, given: usize) -> Failure {
     invalid(format!(
         "table {} has {} columns, but INSERT has {given} values; list the columns to fill",
         target.state.name(),
         target.definition.columns.len()
     ))
-}
-
-/// Whether `expr` is an array, tuple or map of literals, which is read as its column's type.
-pub(crate) fn is_nested_literal(expr: &Expr) -> bool {
-    let is_nested = |expr: &Expr| {
-        matches!(
-            expr,
-            Expr::Array(_) | Expr::Tuple(_) | Expr::Dictionary(_) | Expr::Map(_)
-        )
-    };
-    let other = visit_expressions(expr, |part| match part {
-        Expr::Value(_) | Expr::UnaryOp { .. } | Expr::Cast { .. } => ControlFlow::Continue(()),
-        _ if is_nested(part) => ControlFlow::Continue(()),
-        _ => ControlFlow::Break(()),
-    });
-    is_nested(expr) && other.is_continue()
+    .with_detail(Detail::ValueCount)
 }
 
 pub(super) struct Binder<'a> {
@@ -105,15 +93,20 @@ pub(super) struct Binder<'a> {
 impl Binder<'_> {
     pub(super) fn row(&self, assigned: &Assigned, is_update: bool) -> Result<NewRow> {
         let columns = &self.target.definition.columns;
-        let (mut given, mut steps) = (given(self.target, assigned)?, Vec::new());
+        let (mut given, mut steps) = (assignments(self.target, assigned)?, Vec::new());
         if let Assigned::InOrder(pairs) = assigned {
             for (name, cell) in pairs {
                 let column = column_position(&self.target.definition, name)?;
-                given[column] = Given::Nothing;
+                given[column] = Assignment::Nothing;
                 steps.push(Step {
                     column,
                     position: self.stored(&columns[column])?,
-                    value: self.value(column, &columns[column], &Given::Cell(cell), is_update)?,
+                    value: self.value(
+                        column,
+                        &columns[column],
+                        &Assignment::Cell(cell),
+                        is_update,
+                    )?,
                 });
             }
         }
@@ -138,7 +131,7 @@ impl Binder<'_> {
         &self,
         position: usize,
         column: &ColumnDefinition,
-        given: &Given,
+        given: &Assignment,
         is_update: bool,
     ) -> Result<Value> {
         let Self { target, scope, .. } = *self;
@@ -148,15 +141,15 @@ impl Binder<'_> {
             Value::Computed(Evaluator::Column(self.source_start + index, data_type))
         };
         Ok(match given {
-            Given::Nothing if is_update => Value::Kept(self.stored(column)?),
-            Given::Nothing | Given::Cell(Cell::Default) => {
+            Assignment::Nothing if is_update => Value::Kept(self.stored(column)?),
+            Assignment::Nothing | Assignment::Cell(Cell::Default) => {
                 Value::Fixed(DefaultValue::of(target.context, column)?)
             }
-            Given::SourceByName => {
+            Assignment::SourceByName => {
                 let name = column.name.to_lowercase();
                 let found = fields.iter().position(|field| *field.name() == name);
                 from_source(found.ok_or_else(|| {
-                    not_found(format!(
+                    no_column(format!(
                         "* needs every column of table {} in the source, which has no column {}; \
                          list the columns to set",
                         target.state.name(),
@@ -164,15 +157,15 @@ impl Binder<'_> {
                     ))
                 })?)
             }
-            Given::SourceByPosition if fields.len() == target.definition.columns.len() => {
+            Assignment::SourceByPosition if fields.len() == target.definition.columns.len() => {
                 from_source(position)
             }
-            Given::SourceByPosition => return Err(wrong_width(target, fields.len())),
-            Given::Cell(Cell::Expression(expr)) if !is_nested_literal(expr) => {
+            Assignment::SourceByPosition => return Err(wrong_width(target, fields.len())),
+            Assignment::Cell(Cell::Expression(expr)) if !literals::is_nested_literal(expr) => {
                 Value::Computed(Evaluator::new(target, scope, expr)?)
             }
-            Given::Cell(cell) => {
-                let value = literal_column(target.context, &[cell], column)?;
+            Assignment::Cell(cell) => {
+                let value = literals::column(target.context, &[cell], column)?;
                 Value::Fixed(DefaultValue::Constant(value))
             }
         })

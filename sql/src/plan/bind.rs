@@ -150,7 +150,7 @@ impl<'a> Planner<'a> {
         } else if is_bare && lower == "dual" && entry.is_none() {
             refuse_point()?;
             LogicalPlanBuilder::empty(true).build()?
-        } else if let Some(rows) = system::table(context, &table)? {
+        } else if let Some(rows) = system::table(context, &table, &super::PlanDescriber)? {
             refuse_point()?;
             scan_of(reference, self.listed(rows)?)?
         } else {

@@ -13,6 +13,7 @@ mod clauses;
 mod constants;
 mod correlation;
 mod derived;
+mod describe;
 mod execute;
 mod expression;
 mod guarding;
@@ -37,6 +38,7 @@ use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast::{Query, Statement};
 
 pub(crate) use constants::{cell_text, cell_value};
+pub(crate) use describe::{PlanDescriber, definition_of, describe_view};
 pub(crate) use execute::{Order, Planned};
 pub(crate) use expression::{ClusterCompiler, Compiled, column_names, has_subquery};
 pub(crate) use history::history_point;

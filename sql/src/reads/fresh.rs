@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::sql::sqlparser::ast::Query;
+use upfuse_storage::error::Detail;
 use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, NotFresh};
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::util::now_us;
@@ -78,25 +79,24 @@ pub(super) fn not_fresh(caller: &Caller, mirror: &dyn LiveMirror, why: NotFresh)
     }
     let (name, timeout) = (mirror.database(), caller.settings.reads.timeout);
     let within = format!("within {timeout:?} (fresh_read_timeout)");
-    let (outcome, cause) = match why {
-        NotFresh::Stopped(reason) => ("failed", format!("its mirror has stopped: {reason}")),
+    let error = |outcome: &str, cause: String| {
+        let message = format!("a fresh read of database {name} {outcome}: {cause}. {STALE_FORMS}");
+        failure(ErrorKind::Io, message)
+    };
+    let cause = match why {
+        NotFresh::Stopped(reason) => {
+            return error("failed", format!("its mirror has stopped: {reason}"));
+        }
         _ if mirror.status().phase == "copying" && mirror.safe_us().is_none() => {
             return first_copy(name);
         }
-        NotFresh::NoAnswer(error) => {
-            let error = error.map(|error| format!(": {error}")).unwrap_or_default();
-            (
-                "timed out",
-                format!("its source did not answer {within}{error}"),
-            )
+        NotFresh::NoAnswer(None) => format!("its source did not answer {within}"),
+        NotFresh::NoAnswer(Some(error)) => format!("its source did not answer {within}: {error}"),
+        NotFresh::Behind | NotFresh::Cancelled => {
+            format!("the mirror did not catch up with its source {within}")
         }
-        NotFresh::Behind | NotFresh::Cancelled => (
-            "timed out",
-            format!("the mirror did not catch up with its source {within}"),
-        ),
     };
-    let message = format!("a fresh read of database {name} {outcome}: {cause}. {STALE_FORMS}");
-    failure(ErrorKind::Io, message)
+    error("timed out", cause).with_detail(Detail::Timeout)
 }
 
 /// Columns come from what is stored. Only a table that is missing there is worth a wait.

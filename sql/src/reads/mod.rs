@@ -22,6 +22,7 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use upfuse_storage::TableName;
+use upfuse_storage::error::Detail;
 use upfuse_storage::transaction::Transaction;
 use upfuse_syntax::{Control, Statement};
 
@@ -206,12 +207,18 @@ impl Reads {
     }
 
     fn require_writable(&mut self, caller: &Caller, has_clause: bool) -> Result<()> {
-        let reason = if has_clause {
-            "AS OF TIMESTAMP is for statements that only read; in a write or a view, read one \
-             table's past with AT (TIMESTAMP => time)"
-        } else if external::is_enabled(caller) {
-            "this connection is in read-only mode while tidb_enable_external_ts_read is on"
-        } else if self
+        if has_clause {
+            return Err(invalid(
+                "AS OF TIMESTAMP is for statements that only read; in a write or a view, read one \
+                 table's past with AT (TIMESTAMP => time)",
+            ));
+        }
+        if external::is_enabled(caller) {
+            let reason =
+                "this connection is in read-only mode while tidb_enable_external_ts_read is on";
+            return Err(invalid(reason).with_detail(Detail::ReadOnlyServer));
+        }
+        let reason = if self
             .pinned
             .as_ref()
             .is_some_and(|point| point.is_read_only())
@@ -222,7 +229,7 @@ impl Reads {
         } else {
             return Ok(());
         };
-        Err(invalid(reason))
+        Err(invalid(reason).with_detail(Detail::ReadOnlyTransaction))
     }
 
     fn choose_for_transaction(

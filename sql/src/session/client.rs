@@ -7,9 +7,10 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use datafusion::sql::sqlparser::ast::visit_relations;
+use upfuse_storage::error::Detail;
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::util::lock;
-use upfuse_storage::{ErrorKind, WriteReport};
+use upfuse_storage::{Error, ErrorKind, WriteReport};
 use upfuse_syntax::mysql::{self, Parameter, Quoting};
 use upfuse_syntax::{
     self as parse, Action, Control, MutationKind, SessionChange, Statement, WriteKind,
@@ -126,27 +127,24 @@ impl ClientSession {
                     Parameter::Null,
                 ];
                 let tries = if parameters == 0 { 1 } else { samples.len() };
-                let (mut refusal, mut has_parsed) = (None, false);
+                let (mut last_failure, mut has_parsed) = (None, false);
                 for sample in samples.into_iter().take(tries) {
                     let parsed = state.parse_mysql(&text, &vec![sample; parameters]);
                     has_parsed |= parsed.is_ok();
                     match parsed.and_then(|statement| state.columns(statement, interrupt)) {
                         Ok(columns) => return Ok(columns),
-                        Err(failure) => refusal = Some(failure),
+                        Err(failure) => last_failure = Some(failure),
                     }
                 }
                 // Any other failure may be the fault of the sample values.
-                let is_certain = |error: &upfuse_storage::Error| {
-                    let names_nothing = [
-                        "unknown column",
-                        "there is no table",
-                        "there is no database",
-                    ];
-                    let message = error.to_string();
-                    error.kind() == ErrorKind::Cancelled
-                        || names_nothing.iter().any(|start| message.starts_with(start))
+                let is_certain = |error: &Error| match error.kind() {
+                    ErrorKind::NotFound => matches!(
+                        error.detail(),
+                        Some(Detail::Column | Detail::Table | Detail::Database)
+                    ),
+                    kind => kind == ErrorKind::Cancelled,
                 };
-                match refusal {
+                match last_failure {
                     Some(failure) if parameters == 0 || !has_parsed || is_certain(&failure.0) => {
                         Err(failure)
                     }
@@ -208,7 +206,8 @@ impl State {
     fn run_for_client(&mut self, statement: Statement, interrupt: &Interrupt) -> Result<Outcome> {
         let client = self.settings.client.as_ref();
         if statement.writes() && client.is_some_and(Client::is_read_only) {
-            return Err(invalid("a READ ONLY transaction cannot write"));
+            return Err(invalid("a READ ONLY transaction cannot write")
+                .with_detail(Detail::ReadOnlyTransaction));
         }
         let effect = TransactionEffect::of(&statement);
         let (did_autocommit, count) = (self.autocommits(), row_counter(&statement));
@@ -284,7 +283,7 @@ impl State {
         {
             Err(error) if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::DuplicateKey) => {
                 self.transaction = None;
-                Err(rolled_back(&error))
+                Err(rolled_back(error))
             }
             refreshed => Ok(refreshed?),
         }

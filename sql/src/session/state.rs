@@ -3,9 +3,10 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use upfuse_storage::error::Mention;
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::util::now_us;
-use upfuse_storage::{ErrorKind, WriteReport};
+use upfuse_storage::{Error, ErrorKind, WriteReport};
 use upfuse_syntax::{self as parse, Control, Statement};
 
 use crate::context::{Context, InsertId, OpenFiles};
@@ -105,7 +106,7 @@ impl State {
             Control::Commit => {
                 if let Some(transaction) = self.transaction.take() {
                     transaction.commit().map_err(|error| match error.kind() {
-                        ErrorKind::Conflict => rolled_back(&error),
+                        ErrorKind::Conflict => rolled_back(error),
                         _ => error.into(),
                     })?;
                 }
@@ -169,10 +170,9 @@ impl State {
     }
 }
 
-/// Storage advises to run the statement again, but here that is only the COMMIT.
-pub(super) fn rolled_back(conflict: &upfuse_storage::Error) -> Failure {
-    let message = conflict.to_string();
-    let cause = message.trim_end_matches(": run the statement again");
+/// Storage advises running the statement again, but here the whole transaction must run again.
+pub(super) fn rolled_back(conflict: Error) -> Failure {
+    let cause = conflict.without(&Mention::RetryAdvice);
     failure(
         ErrorKind::Conflict,
         format!("{cause}, so the transaction was rolled back: run it again from its start"),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::timezone::Tz;
 use datafusion::common::ScalarValue;
 use upfuse_formats::input::InputOptions;
+use upfuse_storage::error::Detail;
 use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
 use upfuse_syntax::Dialect;
 
@@ -244,7 +245,7 @@ impl Settings {
         })
     }
 
-    /// The value of a function that tells of the session.
+    /// The value of a function that describes the session.
     pub(crate) fn function(&self, name: &str) -> Option<ScalarValue> {
         match name {
             "last_insert_id" => Some(self.last_insert_id.into()),
@@ -297,4 +298,5 @@ fn canonical(name: &str) -> String {
 
 fn unknown(name: &str) -> Failure {
     not_found(format!("unknown setting {name}; SHOW SETTINGS lists them"))
+        .with_detail(Detail::Setting)
 }

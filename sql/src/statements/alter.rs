@@ -13,13 +13,13 @@ use upfuse_syntax::{
 };
 
 use super::catalog::changeable;
-use super::shape::{Shape, column_position, find_column};
-use super::write::{self, Rows};
-use super::{Run, create};
+use super::create;
 use crate::context::Context;
 use crate::error::{Result, invalid, unsupported};
 use crate::plan::{self, Order, Planner};
 use crate::scan::StoredTable;
+use crate::system;
+use crate::write::{self, InputRows, RowBuilder, RunMode, column_position, find_column};
 
 const DEFAULT_BLOCK_ROWS: u32 = 131_072;
 
@@ -36,7 +36,7 @@ pub(super) fn run(
     for change in changes {
         if let TableChange::Rename(to) = change {
             let to = to.within(&name.database);
-            crate::system::refuse_change(&to.database)?;
+            system::refuse_change(&to.database)?;
             context.transaction.rename_table(&name, &to)?;
             name = to;
         } else {
@@ -162,12 +162,12 @@ impl Table<'_> {
     }
 
     /// Runs a query that calls `table` old.
-    fn query(&self, table: TableState, text: &str, order: Order) -> Result<Rows> {
+    fn query(&self, table: TableState, text: &str, order: Order) -> Result<InputRows> {
         let context = self.context;
         context.transaction.note_read(&table);
         let table = Arc::new(StoredTable::new(table, &context.settings.zone));
         let planner = Planner::new(context).with_table("old", table);
-        Rows::of_query(context, &planner.query(&*parse::query(text)?)?, order)
+        InputRows::of_query(context, &planner.query(&*parse::query(text)?)?, order)
     }
 
     fn add_column(mut self, parsed: &Column, position: &Position) -> Result<()> {
@@ -276,17 +276,18 @@ impl Table<'_> {
         let before = old.definition().columns;
         let target = |column: &ColumnDefinition| find_column(&self.definition, &column.name);
         let targets: Vec<_> = before.iter().map(target).collect();
-        let mut shape = Shape::new(context, self.name, &self.definition, &targets)?;
-        let counts = |columns: &[ColumnDefinition]| columns.iter().any(|one| one.auto_increment);
-        shape.auto_increment.keeps_zero |= counts(&before);
-        let order = match counts(&self.definition.columns) && !counts(&before) {
+        let mut builder = RowBuilder::new(context, self.name, &self.definition, &targets)?;
+        let has_counter =
+            |columns: &[ColumnDefinition]| columns.iter().any(|one| one.auto_increment);
+        builder.auto_increment.keeps_zero |= has_counter(&before);
+        let order = match has_counter(&self.definition.columns) && !has_counter(&before) {
             true => Order::Kept,
             false => Order::Any,
         };
         let rows = self.query(old, "SELECT * FROM old", order)?;
         let mut request = context.write_request("ALTER TABLE", WriteMode::Insert);
         request.settings.duplicate_keys = upfuse_storage::DuplicateKeys::Error;
-        write::store(context, self.name, request, rows, &shape, Run::Apply).map(drop)
+        write::store(context, self.name, request, rows, &builder, RunMode::Apply).map(drop)
     }
 
     /// The type of a cluster expression follows those of its columns.
@@ -299,7 +300,7 @@ impl Table<'_> {
             let term = stored.expression();
             match term.and_then(|term| create::cluster_key(&self.definition, &[term])) {
                 Ok(mut terms) => self.definition.cluster_by[position] = terms.remove(0),
-                // Storage passes over an expression of format 1 that is refused now.
+                // Storage ignores an expression of format 1 that is no longer accepted.
                 Err(_) if stored.dialect == Dialect::Format1 => {}
                 Err(failure) => return Err(failure),
             }

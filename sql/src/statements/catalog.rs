@@ -2,11 +2,12 @@
 
 use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
 use upfuse_storage::TableName;
+use upfuse_storage::error::Detail;
 use upfuse_syntax::{CatalogChange, Dialect, IfTaken, Name, Stored, quote_always};
 
 use crate::context::Context;
 use crate::error::{Result, invalid, not_found};
-use crate::plan::{Planned, Planner};
+use crate::plan::describe_view;
 use crate::system;
 
 /// A database's name as it was created.
@@ -16,7 +17,8 @@ pub(super) fn stored_database(context: &Context, name: &str) -> Result<String> {
         .databases()
         .into_iter()
         .find(|other| other.to_lowercase() == name.to_lowercase());
-    found.ok_or_else(|| not_found(format!("database {name} does not exist")))
+    let missing = || not_found(format!("database {name} does not exist"));
+    found.ok_or_else(|| missing().with_detail(Detail::Database))
 }
 
 pub(super) fn changeable(context: &Context, name: &Name) -> Result<TableName> {
@@ -76,18 +78,6 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Plans a view's stored query, only to learn its columns.
-pub(super) fn describe_view(context: &Context, name: &TableName, sql: &str) -> Result<Planned> {
-    let view = Stored::read(sql);
-    let (planner, query) = (
-        Planner::new(context).in_dialect(view.dialect),
-        view.query()?,
-    );
-    context
-        .reads
-        .describing(|| planner.within(&name.database).query(&query))
 }
 
 fn create_view(context: &Context, name: &TableName, if_taken: IfTaken, sql: &str) -> Result<()> {

@@ -7,15 +7,16 @@ use upfuse_storage::replace::WriteMode;
 use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition, TableName};
 use upfuse_syntax::{self as parse, Cell, Column, Columns, CreateTable, Dialect, IfTaken, Spelled};
 
-use super::matcher::Matcher;
-use super::shape::{self, Shape, column_position, find_column};
-use super::write::{self, Rows};
-use super::{DefaultValue, Effect, Run, values};
+use super::effect::Effect;
 use crate::context::Context;
 use crate::convert::Converter;
-use crate::error::{Result, invalid, unsupported};
+use crate::error::{Failure, Result, invalid, unsupported};
 use crate::plan::{self, Order, Planner};
-use crate::{dml, scan, system};
+use crate::write::{
+    self, ColumnMatcher, DefaultValue, InputRows, RowBuilder, RunMode, column_position,
+    file_schema, find_column, literals,
+};
+use crate::{scan, system};
 
 /// Options that tune Databend or MySQL and cannot change a result. They are kept, and shown again.
 const HINTS: &[&str] = &[
@@ -95,7 +96,7 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
     let Some(query) = query else {
         return Ok(Effect::Done);
     };
-    let rows = Rows::of_query(context, &query, Order::Any)?;
+    let rows = InputRows::of_query(context, &query, Order::Any)?;
     let columns = if is_by_name {
         Columns::ByName
     } else {
@@ -118,13 +119,13 @@ fn fill(
     context: &Context,
     name: &TableName,
     columns: &Columns,
-    rows: Rows,
+    rows: InputRows,
 ) -> Result<upfuse_storage::WriteReport> {
     let definition = write::writable(context, name)?;
-    let targets = Matcher::new(name, &definition, columns, None).targets(&rows.names())?;
-    let shape = Shape::new(context, name, &definition, &targets)?;
+    let targets = ColumnMatcher::new(name, &definition, columns, None).targets(&rows.names())?;
+    let builder = RowBuilder::new(context, name, &definition, &targets)?;
     let request = context.write_request("CREATE TABLE", WriteMode::Insert);
-    write::store(context, name, request, rows, &shape, Run::Apply)
+    write::store(context, name, request, rows, &builder, RunMode::Apply)
 }
 
 pub(super) fn column(context: &Context, parsed: &Column) -> Result<ColumnDefinition> {
@@ -170,14 +171,14 @@ fn constant_default(
     default: &Spelled,
 ) -> Result<Option<arrow::array::ArrayRef>> {
     let (cell, converter) = (Cell::from(default.expr.clone()), Converter::of(context));
-    if matches!(cell, Cell::Expression(_)) && !dml::is_nested_literal(&default.expr) {
+    if matches!(cell, Cell::Expression(_)) && !literals::is_nested_literal(&default.expr) {
         let planner = Planner::new(context).in_dialect(default.dialect);
         let expr = planner.compile(&default.expr, &Schema::empty())?;
         let is_constant = expr.is_deterministic;
         let value = DefaultValue::computed(expr, default.dialect, column).repeat(1)?;
         return Ok(Some(converter.to_column(&value, column)?).filter(|_| is_constant));
     }
-    let value = values::in_dialect(context, default.dialect, &[&cell], column)?;
+    let value = literals::in_dialect(context, default.dialect, &[&cell], column)?;
     converter.to_column(&value, column).map(Some)
 }
 
@@ -254,9 +255,8 @@ pub(super) fn cluster_key(
 }
 
 fn cluster_term(definition: &TableDefinition, term: &Spelled) -> Result<ClusterTerm> {
-    let column = |name: &str| {
-        Ok::<_, crate::error::Failure>(&definition.columns[column_position(definition, name)?])
-    };
+    let column =
+        |name: &str| Ok::<_, Failure>(&definition.columns[column_position(definition, name)?]);
     let columns = plan::column_names(&term.expr);
     if let Expr::Identifier(name) = &term.expr {
         return Ok(ClusterTerm::Column(column(&name.value)?.name.clone()));
@@ -277,7 +277,7 @@ fn cluster_term(definition: &TableDefinition, term: &Spelled) -> Result<ClusterT
             _ => {}
         }
     }
-    let schema = shape::file_target(
+    let schema = file_schema(
         definition
             .columns
             .iter()

@@ -6,8 +6,8 @@ use upfuse_storage::ErrorKind;
 use upfuse_storage::maintain::VacuumRequest;
 use upfuse_syntax::Maintenance;
 
-use super::Effect;
 use super::catalog::changeable;
+use super::effect::Effect;
 use crate::context::Context;
 use crate::error::{Result, failure};
 use crate::system::Listing;

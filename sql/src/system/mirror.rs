@@ -45,7 +45,7 @@ impl Row {
 
 pub(super) fn mirrors(context: &Context) -> Result<RecordBatch> {
     let mut rows = BTreeMap::<String, Row>::new();
-    // The state of a mirror is news, also inside an old transaction.
+    // A mirror's state is always the newest, even inside an old transaction.
     for record in MirrorRecord::all(&context.database.storage.begin_at_known_commit()?)? {
         let row = rows.entry(record.database.to_lowercase()).or_default();
         row.safe_us = (!record.position.is_empty()).then_some(record.safe_us);

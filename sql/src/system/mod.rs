@@ -1,50 +1,79 @@
 //! Tables that describe the database: `system`, `information_schema`, and functions such as
 //! `fuse_snapshot`. Each is computed when a statement names it.
 
+mod ddl_formatter;
 mod history;
 mod listing;
 mod metrics;
 mod mirror;
 mod objects;
+mod processes;
 
 use arrow::array::RecordBatch;
-use upfuse_storage::TableName;
+use upfuse_storage::error::Detail;
+use upfuse_storage::{TableDefinition, TableName};
 
+pub(crate) use ddl_formatter::DdlFormatter;
 pub(crate) use history::{FUNCTIONS, function};
 pub(crate) use listing::{Listing, milliseconds};
 pub(crate) use metrics::{metrics, truncate_metrics};
 pub(crate) use objects::databases;
+pub(crate) use processes::processes;
 
-use super::context::Context;
-use super::error::{Result, invalid, not_found};
-use super::{functions, plan};
+use self::Source::{Described, Plain};
+use crate::context::Context;
+use crate::error::{Result, invalid, not_found};
+use crate::{functions, meaning};
 
-type Rows = fn(&Context) -> Result<RecordBatch>;
+/// What only the planner knows. It passes this in, because it is also what reads these tables.
+pub(crate) trait Describer {
+    /// The columns of a table or a view.
+    fn definition(&self, context: &Context, name: &TableName) -> Result<TableDefinition>;
+
+    /// The names of the functions that come from DataFusion.
+    fn datafusion_functions(&self) -> Vec<&'static str>;
+}
+
+/// Computes the rows of a table.
+enum Source {
+    Plain(fn(&Context) -> Result<RecordBatch>),
+    Described(fn(&Context, &dyn Describer) -> Result<RecordBatch>),
+}
 
 pub(crate) const DATABASES: [&str; 2] = ["information_schema", "system"];
 
-const TABLES: &[(&str, &str, Rows)] = &[
-    ("information_schema", "columns", objects::standard_columns),
+const TABLES: &[(&str, &str, Source)] = &[
+    (
+        "information_schema",
+        "columns",
+        Described(objects::standard_columns),
+    ),
     (
         "information_schema",
         "key_column_usage",
-        objects::key_columns,
+        Described(objects::key_columns),
     ),
-    ("information_schema", "processlist", |context| {
-        super::statements::processes(context, true)
-    }),
-    ("information_schema", "schemata", objects::schemata),
-    ("information_schema", "tables", objects::standard_tables),
-    ("information_schema", "views", objects::views),
-    ("system", "columns", objects::columns),
-    ("system", "databases", objects::databases),
-    ("system", "functions", function_names),
-    ("system", "last_read", mirror::last_read),
-    ("system", "metrics", metrics),
-    ("system", "mirror", mirror::mirrors),
-    ("system", "replace_log", history::replace_log),
-    ("system", "settings", settings),
-    ("system", "tables", objects::tables),
+    (
+        "information_schema",
+        "processlist",
+        Plain(|context| processes(context, true)),
+    ),
+    ("information_schema", "schemata", Plain(objects::schemata)),
+    (
+        "information_schema",
+        "tables",
+        Plain(objects::standard_tables),
+    ),
+    ("information_schema", "views", Plain(objects::views)),
+    ("system", "columns", Described(objects::columns)),
+    ("system", "databases", Plain(objects::databases)),
+    ("system", "functions", Described(function_names)),
+    ("system", "last_read", Plain(mirror::last_read)),
+    ("system", "metrics", Plain(metrics)),
+    ("system", "mirror", Plain(mirror::mirrors)),
+    ("system", "replace_log", Plain(history::replace_log)),
+    ("system", "settings", Plain(settings)),
+    ("system", "tables", Plain(objects::tables)),
 ];
 
 pub(crate) fn is_system(database: &str) -> bool {
@@ -71,21 +100,29 @@ pub(crate) fn table_names(database: &str) -> impl Iterator<Item = &'static str> 
 }
 
 /// The rows of a table, if it is in one of [`DATABASES`].
-pub(crate) fn table(context: &Context, name: &TableName) -> Result<Option<RecordBatch>> {
+pub(crate) fn table(
+    context: &Context,
+    name: &TableName,
+    describer: &dyn Describer,
+) -> Result<Option<RecordBatch>> {
     if !is_system(&name.database) {
         return Ok(None);
     }
     let found = TABLES.iter().find(|(database, table, _)| {
         database.eq_ignore_ascii_case(&name.database) && table.eq_ignore_ascii_case(&name.table)
     });
-    let (.., rows) = found.ok_or_else(|| {
+    let (.., source) = found.ok_or_else(|| {
         let names: Vec<_> = table_names(&name.database).collect();
         not_found(format!(
             "table {name} does not exist; there are {}",
             names.join(", ")
         ))
+        .with_detail(Detail::Table)
     })?;
-    rows(context).map(Some)
+    match source {
+        Plain(rows) => rows(context).map(Some),
+        Described(rows) => rows(context, describer).map(Some),
+    }
 }
 
 pub(crate) fn settings(context: &Context) -> Result<RecordBatch> {
@@ -97,17 +134,13 @@ pub(crate) fn settings(context: &Context) -> Result<RecordBatch> {
         .finish()
 }
 
-pub(crate) fn function_names(_: &Context) -> Result<RecordBatch> {
-    let state = plan::base_state();
-    let theirs = state
-        .scalar_functions()
-        .keys()
-        .chain(state.window_functions().keys())
-        .map(String::as_str);
-    let mut names: Vec<&str> = theirs
+pub(crate) fn function_names(_: &Context, describer: &dyn Describer) -> Result<RecordBatch> {
+    let mut names: Vec<&str> = describer
+        .datafusion_functions()
+        .into_iter()
         .chain(functions::names())
-        .chain(super::meaning::aggregate_names())
-        .chain(super::meaning::names())
+        .chain(meaning::aggregate_names())
+        .chain(meaning::names())
         .collect();
     names.sort_unstable();
     names.dedup();

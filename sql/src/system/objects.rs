@@ -7,10 +7,10 @@ use upfuse_storage::{
 };
 use upfuse_syntax::Declared;
 
-use super::Listing;
+use super::{DdlFormatter, Describer, Listing};
 use crate::context::Context;
 use crate::error::Result;
-use crate::{scan, statements};
+use crate::scan;
 
 const CATALOG: &str = "default";
 
@@ -111,7 +111,7 @@ pub(super) fn tables(context: &Context) -> Result<RecordBatch> {
                     .cluster_by
                     .iter()
                     .map(|term| match term {
-                        ClusterTerm::Sql { text, .. } => statements::Spelling(context).listed(text),
+                        ClusterTerm::Sql { text, .. } => DdlFormatter(context).listed(text),
                         other => other.to_string(),
                     })
                     .collect(),
@@ -166,12 +166,12 @@ pub(super) fn standard_tables(context: &Context) -> Result<RecordBatch> {
         .optional_text("table_comment", Object::comment)
         .optional_count("auto_increment", |object| {
             let table = object.table.as_ref()?;
-            let counts = table
+            let has_counter = table
                 .definition
                 .columns
                 .iter()
                 .any(|column| column.auto_increment);
-            counts.then(|| table.state.last_auto_increment().saturating_add(1))
+            has_counter.then(|| table.state.last_auto_increment().saturating_add(1))
         })
         .finish()
 }
@@ -181,7 +181,7 @@ pub(super) fn views(context: &Context) -> Result<RecordBatch> {
     views.retain(|object| object.view.is_some());
     qualified(&views, |view| &view.name)
         .optional_text("view_definition", |view| {
-            Some(statements::Spelling(context).listed(view.view.as_ref()?))
+            Some(DdlFormatter(context).listed(view.view.as_ref()?))
         })
         .finish()
 }
@@ -221,7 +221,7 @@ impl Column {
     }
 }
 
-fn all_columns(context: &Context) -> Result<Vec<Column>> {
+fn all_columns(context: &Context, describer: &dyn Describer) -> Result<Vec<Column>> {
     let mut columns = Vec::new();
     for object in objects(context)? {
         let definition = match object.table {
@@ -229,7 +229,7 @@ fn all_columns(context: &Context) -> Result<Vec<Column>> {
             // Planning a view over this very table comes back here, and needs no rows.
             None if IS_PLANNING_VIEW.replace(true) => continue,
             None => {
-                let definition = statements::definition_of(context, &object.name);
+                let definition = describer.definition(context, &object.name);
                 IS_PLANNING_VIEW.set(false);
                 // A view whose tables are gone has no columns.
                 definition.unwrap_or_else(|_| TableDefinition::new(Vec::new()))
@@ -259,8 +259,8 @@ fn yes_or_no(column: &Column) -> &'static str {
     }
 }
 
-pub(super) fn columns(context: &Context) -> Result<RecordBatch> {
-    Listing::of(&all_columns(context)?)
+pub(super) fn columns(context: &Context, describer: &dyn Describer) -> Result<RecordBatch> {
+    Listing::of(&all_columns(context, describer)?)
         .text("database", |column| &column.table.database)
         .text("table", |column| &column.table.table)
         .text("name", |column| &column.definition.name)
@@ -273,20 +273,23 @@ pub(super) fn columns(context: &Context) -> Result<RecordBatch> {
         })
         .text("is_nullable", yes_or_no)
         .optional_text("default_expression", |column| {
-            statements::Spelling(context).listed_default(&column.definition)
+            DdlFormatter(context).listed_default(&column.definition)
         })
         .optional_text("comment", |column| column.definition.comment.as_ref())
         .finish()
 }
 
-pub(super) fn standard_columns(context: &Context) -> Result<RecordBatch> {
-    let spelling = statements::Spelling(context);
-    let full_type = |column: &Column| spelling.column_type(&column.definition);
-    qualified(&all_columns(context)?, |column| &column.table)
+pub(super) fn standard_columns(
+    context: &Context,
+    describer: &dyn Describer,
+) -> Result<RecordBatch> {
+    let formatter = DdlFormatter(context);
+    let full_type = |column: &Column| formatter.column_type(&column.definition);
+    qualified(&all_columns(context, describer)?, |column| &column.table)
         .text("column_name", |column| &column.definition.name)
         .count("ordinal_position", |column| column.position)
         .optional_text("column_default", |column| {
-            spelling.listed_default(&column.definition)
+            formatter.listed_default(&column.definition)
         })
         .text("is_nullable", yes_or_no)
         .optional_text("data_type", |column| {
@@ -316,8 +319,8 @@ pub(super) fn standard_columns(context: &Context) -> Result<RecordBatch> {
         .finish()
 }
 
-pub(super) fn key_columns(context: &Context) -> Result<RecordBatch> {
-    let mut columns = all_columns(context)?;
+pub(super) fn key_columns(context: &Context, describer: &dyn Describer) -> Result<RecordBatch> {
+    let mut columns = all_columns(context, describer)?;
     columns.retain(|column| column.key_position.is_some());
     qualified(&columns, |column| &column.table)
         .text("constraint_name", |_| "PRIMARY")

@@ -1,111 +1,26 @@
 //! Turns input batches into rows of a table: columns in the table's order, defaults filled in,
 //! and DELETE WHEN evaluated.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::{cast, prep_null_mask_filter, take};
-use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{cast, prep_null_mask_filter};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::sql::sqlparser::ast::Expr;
 use upfuse_storage::replace::Change;
-use upfuse_storage::{ColumnDefinition, ColumnType, Limit, TableDefinition, TableName};
-use upfuse_syntax::{Dialect, Stored};
+use upfuse_storage::{ColumnDefinition, TableDefinition, TableName};
 
-use super::AutoIncrement;
-use crate::batches::{as_json, with_zone};
+use super::auto_increment::AutoIncrement;
+use super::defaults::DefaultValue;
 use crate::context::Context;
 use crate::convert::Converter;
-use crate::error::{Result, invalid, not_found};
+use crate::error::{Result, invalid};
 use crate::plan::{Compiled, Planner};
-
-/// The position of a column, ignoring case.
-pub(crate) fn find_column(definition: &TableDefinition, name: &str) -> Option<usize> {
-    let name = name.to_lowercase();
-    definition
-        .columns
-        .iter()
-        .position(|column| column.name.to_lowercase() == name)
-}
-
-pub(crate) fn column_position(definition: &TableDefinition, name: &str) -> Result<usize> {
-    find_column(definition, name).ok_or_else(|| {
-        let names: Vec<_> = definition
-            .columns
-            .iter()
-            .map(|column| column.name.as_str())
-            .collect();
-        not_found(format!(
-            "the table has no column {name}; its columns are {:.600}",
-            names.join(", ")
-        ))
-    })
-}
-
-/// What a column holds when a write leaves it out.
-pub(crate) enum DefaultValue {
-    Null,
-    Constant(ArrayRef),
-    Computed(Compiled),
-    /// A time such as `now()`, cut to a whole number of so many microseconds.
-    Cut(Compiled, i64),
-    /// The day of a time.
-    Day(Compiled),
-}
-
-impl DefaultValue {
-    pub(crate) fn of(context: &Context, column: &ColumnDefinition) -> Result<Self> {
-        Ok(match (&column.default_value, &column.default_sql) {
-            (Some(value), _) => Self::Constant(value.clone()),
-            (None, Some(sql)) => {
-                let default = Stored::read(sql).expression()?;
-                let planner = Planner::new(context).in_dialect(default.dialect);
-                let expr = planner.compile(&default.expr, &Schema::empty())?;
-                Self::computed(expr, default.dialect, column)
-            }
-            (None, None) => Self::Null,
-        })
-    }
-
-    pub(super) fn computed(expr: Compiled, dialect: Dialect, column: &ColumnDefinition) -> Self {
-        match (&expr.data_type, &column.column_type, column.limit) {
-            // A clock is read as finely as the column asks.
-            (DataType::Timestamp(..), _, Some(Limit::SecondDigits(digits)))
-                if !expr.is_deterministic =>
-            {
-                Self::Cut(expr, 10_i64.pow(6_u32.saturating_sub(digits.into())))
-            }
-            // In format 1, a DATE plus some hours was a DATE.
-            (DataType::Timestamp(..), ColumnType::Date, _) if dialect == Dialect::Format1 => {
-                Self::Day(expr)
-            }
-            _ => Self::Computed(expr),
-        }
-    }
-
-    pub(crate) fn repeat(&self, rows: usize) -> Result<ArrayRef> {
-        match self {
-            Self::Null => Ok(new_null_array(&DataType::Null, rows)),
-            Self::Constant(value) => Ok(take(value, &UInt32Array::from(vec![0; rows]), None)?),
-            Self::Computed(expr) => expr.evaluate_times(rows),
-            Self::Cut(expr, unit_us) => {
-                let instants = DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None);
-                let times = with_zone(&expr.evaluate_times(rows)?, &None);
-                let times = cast(&times, &instants)?;
-                let times = times.as_primitive::<TimestampMicrosecondType>();
-                let cut = |micros: i64| micros - micros.rem_euclid(*unit_us);
-                Ok(Arc::new(times.unary::<_, TimestampMicrosecondType>(cut)))
-            }
-            Self::Day(expr) => Ok(cast(&expr.evaluate_times(rows)?, &DataType::Date32)?),
-        }
-    }
-}
 
 enum Fill {
     Input(usize),
     Default(DefaultValue),
 }
 
-pub(crate) struct Shape {
+pub(crate) struct RowBuilder {
     columns: Vec<(ColumnDefinition, Fill)>,
     /// The condition, and the input columns that it reads.
     delete_when: Option<(Compiled, Vec<usize>)>,
@@ -113,7 +28,7 @@ pub(crate) struct Shape {
     pub auto_increment: AutoIncrement,
 }
 
-impl Shape {
+impl RowBuilder {
     /// `targets` has, for each input column, the table column that it fills.
     pub(crate) fn new(
         context: &Context,
@@ -152,7 +67,7 @@ impl Shape {
     }
 
     /// The condition names input columns by their own names, or by the table columns that they fill.
-    pub(super) fn with_delete_when(
+    pub(crate) fn with_delete_when(
         mut self,
         context: &Context,
         condition: Option<&Expr>,
@@ -197,8 +112,8 @@ impl Shape {
         Ok(self)
     }
 
-    /// The rows in the table's columns, which `finish` gives their last form.
-    pub(super) fn rows(
+    /// The rows in the table's columns, each passed through `finish`.
+    pub(crate) fn rows(
         &self,
         input: &RecordBatch,
         finish: impl Fn(ArrayRef, &ColumnDefinition) -> Result<ArrayRef>,
@@ -232,17 +147,4 @@ impl Shape {
         }
         Ok(change)
     }
-}
-
-/// The table's columns as types to read a text file with.
-pub(crate) fn file_target<'a>(columns: impl Iterator<Item = (&'a str, &'a ColumnType)>) -> Schema {
-    let field = |(name, column_type): (&str, &ColumnType)| {
-        let field = Field::new(name, column_type.to_arrow(), true);
-        Arc::new(if *column_type == ColumnType::Json {
-            as_json(field)
-        } else {
-            field
-        })
-    };
-    Schema::new(columns.map(field).collect::<Vec<_>>())
 }

@@ -3,52 +3,52 @@
 use upfuse_storage::transaction::TableState;
 use upfuse_storage::{ClusterTerm, ColumnDefinition, TableDefinition};
 
-use super::Spelling;
 use crate::context::Context;
 use crate::scan;
+use crate::system::DdlFormatter;
 
-pub(super) fn table(context: &Context, table: &TableState) -> String {
-    let (spelling, definition) = (Spelling(context), table.definition());
+pub(crate) fn create_table_text(context: &Context, table: &TableState) -> String {
+    let (formatter, definition) = (DdlFormatter(context), table.definition());
     let columns = definition.columns.iter();
-    let mut elements: Vec<_> = columns.map(|one| column(spelling, one)).collect();
+    let mut elements: Vec<_> = columns.map(|one| column(formatter, one)).collect();
     let key = definition.primary_key.iter();
-    let key = list(key.map(|name| spelling.name(name)));
+    let key = list(key.map(|name| formatter.name(name)));
     elements.extend(key.map(|key| format!("PRIMARY KEY ({key})")));
     let mut text = format!(
         "CREATE TABLE {} (\n  {}\n)",
-        spelling.name(&table.name().table),
+        formatter.name(&table.name().table),
         elements.join(",\n  ")
     );
     let last = table.last_auto_increment();
     if last > 0 && definition.columns.iter().any(|one| one.auto_increment) {
         text += &format!(" AUTO_INCREMENT={}", last.saturating_add(1));
     }
-    text + &options(spelling, &definition)
+    text + &options(formatter, &definition)
 }
 
 fn list(items: impl Iterator<Item = String>) -> Option<String> {
     items.reduce(|list, item| list + ", " + &item)
 }
 
-fn column(spelling: Spelling, column: &ColumnDefinition) -> String {
-    let name = spelling.name(&column.name);
-    let mut text = format!("{name} {}", spelling.column_type(column));
+fn column(formatter: DdlFormatter, column: &ColumnDefinition) -> String {
+    let name = formatter.name(&column.name);
+    let mut text = format!("{name} {}", formatter.column_type(column));
     text.extend((!column.nullable).then_some(" NOT NULL"));
     text.extend(column.auto_increment.then_some(" AUTO_INCREMENT"));
     if let Some(default) = &column.default_sql {
-        text += &format!(" DEFAULT {}", spelling.default(default));
+        text += &format!(" DEFAULT {}", formatter.default(default));
     }
     if let Some(comment) = &column.comment {
-        text += &format!(" COMMENT {}", spelling.string(comment));
+        text += &format!(" COMMENT {}", formatter.string(comment));
     }
     text
 }
 
-fn options(spelling: Spelling, definition: &TableDefinition) -> String {
+fn options(formatter: DdlFormatter, definition: &TableDefinition) -> String {
     let term = |term: &ClusterTerm| match term {
-        ClusterTerm::Column(name) => spelling.name(name),
-        ClusterTerm::Sql { text, .. } => spelling.stored(text),
-        other => spelling.sql(&other.to_string()),
+        ClusterTerm::Column(name) => formatter.name(name),
+        ClusterTerm::Sql { text, .. } => formatter.stored(text),
+        other => formatter.sql(&other.to_string()),
     };
     let mut text = String::new();
     text.extend(scan::is_random(definition).then_some(" ENGINE = RANDOM"));
@@ -63,7 +63,7 @@ fn options(spelling: Spelling, definition: &TableDefinition) -> String {
     let hints = hints.map(|(name, value)| (name.as_str(), value));
     for (name, value) in version.map(|name| ("version_column", name)).chain(hints) {
         if name != "engine" && !value.is_empty() {
-            text += &format!(" {name} = {}", spelling.string(value));
+            text += &format!(" {name} = {}", formatter.string(value));
         }
     }
     text

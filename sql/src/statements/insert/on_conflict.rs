@@ -1,5 +1,5 @@
 //! INSERT with ON CONFLICT, ON DUPLICATE KEY UPDATE or IGNORE, which runs as a MERGE of its rows
-//! unless it is a REPLACE in other words.
+//! unless it is equivalent to a REPLACE.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::ControlFlow;
@@ -20,15 +20,13 @@ use upfuse_syntax::{
     quote_always,
 };
 
-use super::Run;
-use super::shape::{Shape, column_position, find_column};
-use super::write::Rows;
 use crate::batches::{query_schema, relabel, table_schema, with_zone};
 use crate::context::Context;
 use crate::error::{Result, failure, invalid};
+use crate::write::{InputRows, RowBuilder, RunMode, column_position, find_column};
 use crate::{dml, functions, plan};
 
-/// What the MERGE calls the rows. No table can be meant by it.
+/// What the MERGE calls the rows. No table can have this name.
 const SOURCE: &str = "incoming\u{1f}";
 
 pub(super) struct Upsert<'a> {
@@ -39,7 +37,12 @@ pub(super) struct Upsert<'a> {
 }
 
 impl Upsert<'_> {
-    pub(super) fn run(&self, rows: Rows, shape: &Shape, run: Run) -> Result<WriteReport> {
+    pub(super) fn run(
+        &self,
+        rows: InputRows,
+        builder: &RowBuilder,
+        run: RunMode,
+    ) -> Result<WriteReport> {
         let keys = self.keys()?;
         let stored = table_schema(&self.context.table(self.table)?);
         let fields = stored
@@ -50,7 +53,7 @@ impl Upsert<'_> {
             &Schema::new(fields.collect::<Vec<_>>()),
             &self.context.settings.zone,
         );
-        let batches = self.distinct_rows(rows, shape, &schema, &keys)?;
+        let batches = self.distinct_rows(rows, builder, &schema, &keys)?;
         let given = [(
             SOURCE.to_owned(),
             Arc::new(MemTable::try_new(schema, vec![batches])?) as _,
@@ -143,8 +146,8 @@ impl Upsert<'_> {
     /// Whole rows of the table's types. DO NOTHING keeps the first row of each key.
     fn distinct_rows(
         &self,
-        rows: Rows,
-        shape: &Shape,
+        rows: InputRows,
+        builder: &RowBuilder,
         schema: &SchemaRef,
         keys: &[usize],
     ) -> Result<Vec<RecordBatch>> {
@@ -152,12 +155,12 @@ impl Upsert<'_> {
         let (mut batches, mut seen, mut bytes) = (Vec::new(), HashSet::new(), 0);
         // Only the rows that are inserted get an AUTO_INCREMENT value.
         let typed = |values, column: &ColumnDefinition| {
-            let values = shape.auto_increment.blank(values, column)?;
+            let values = builder.auto_increment.zeros_to_null(values, column)?;
             let values = conform(&values, &column.name, &column.column_type)?;
             Ok(with_zone(&values, &self.context.settings.zone))
         };
         for batch in rows.batches {
-            let batch = relabel(&shape.rows(&batch?, typed)?, schema)?;
+            let batch = relabel(&builder.rows(&batch?, typed)?, schema)?;
             let key: Vec<ArrayRef> = keys.iter().map(|&key| batch.column(key).clone()).collect();
             let encoded = functions::complete_row_keys(&key)?;
             let is_first = encoded

@@ -1,17 +1,18 @@
 //! Matches the columns of a write's input with the table's.
 
 use datafusion::sql::sqlparser::ast::Expr;
+use upfuse_storage::error::Detail;
 use upfuse_storage::{TableDefinition, TableName};
 use upfuse_syntax::Columns;
 
-use super::shape::{column_position, find_column};
+use super::columns::{column_position, find_column};
 use crate::error::{Result, invalid};
 use crate::plan;
 
 /// For each input column, the table column that it fills. Only DELETE WHEN reads the others.
-pub(super) type Targets = Vec<Option<usize>>;
+pub(crate) type Targets = Vec<Option<usize>>;
 
-pub(super) struct Matcher<'a> {
+pub(crate) struct ColumnMatcher<'a> {
     name: &'a TableName,
     pub definition: &'a TableDefinition,
     pub columns: &'a Columns,
@@ -19,8 +20,8 @@ pub(super) struct Matcher<'a> {
     pub condition_names: Vec<String>,
 }
 
-impl<'a> Matcher<'a> {
-    pub(super) fn new(
+impl<'a> ColumnMatcher<'a> {
+    pub(crate) fn new(
         name: &'a TableName,
         definition: &'a TableDefinition,
         columns: &'a Columns,
@@ -34,7 +35,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    pub(super) fn is_in_condition(&self, name: &str) -> bool {
+    pub(crate) fn is_in_condition(&self, name: &str) -> bool {
         self.condition_names.contains(&name.to_lowercase())
     }
 
@@ -50,7 +51,7 @@ impl<'a> Matcher<'a> {
             .map_err(|failure| failure.at(self.name))
     }
 
-    pub(super) fn targets(&self, input: &[String]) -> Result<Targets> {
+    pub(crate) fn targets(&self, input: &[String]) -> Result<Targets> {
         let wanted: Targets = match self.columns {
             Columns::ByName => return self.by_name(input),
             Columns::Listed(names) => self.by_name(names)?,
@@ -72,7 +73,7 @@ impl<'a> Matcher<'a> {
             }
         }
         let (wanted, given) = (wanted.len(), input.len());
-        Err(invalid(match self.columns {
+        let message = match self.columns {
             Columns::Listed(_) => {
                 format!("the column list has {wanted} columns, but the input has {given}")
             }
@@ -80,6 +81,7 @@ impl<'a> Matcher<'a> {
                 "table {} has {wanted} columns, but the input has {given}; list the columns to fill",
                 self.name
             ),
-        }))
+        };
+        Err(invalid(message).with_detail(Detail::ValueCount))
     }
 }

@@ -1,20 +1,22 @@
 //! VALUES, straight to arrays of the table's types. Literals are read from their text, so nothing
 //! passes through a float, and only cells that are expressions need DataFusion.
 
+use std::collections::HashSet;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BinaryViewArray, BooleanArray, ListArray, MapArray, StringViewArray,
-    StructArray, new_null_array,
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, ListArray, MapArray, StringViewArray,
+    StructArray, UInt32Array, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::DataType;
-use datafusion::sql::sqlparser::ast::{Expr, Value};
+use datafusion::sql::sqlparser::ast::{Expr, Value, visit_expressions};
 use upfuse_storage::{ColumnDefinition, ColumnType};
 use upfuse_syntax::{self as parse, Cell, Dialect};
 
-use super::DefaultValue;
+use super::defaults::DefaultValue;
 use crate::context::Context;
 use crate::convert::Converter;
 use crate::error::{Result, invalid};
@@ -29,7 +31,7 @@ pub(crate) fn column(
     in_dialect(context, context.settings.dialect(), cells, column)
 }
 
-pub(super) fn in_dialect(
+pub(crate) fn in_dialect(
     context: &Context,
     dialect: Dialect,
     cells: &[&Cell],
@@ -45,7 +47,7 @@ pub(super) fn in_dialect(
 }
 
 /// The type for cells that fill no column, and that only DELETE WHEN reads.
-pub(super) fn own_type(context: &Context, cells: &[&Cell]) -> Result<ColumnType> {
+pub(crate) fn own_type(context: &Context, cells: &[&Cell]) -> Result<ColumnType> {
     let is_fraction =
         |cell: &&Cell| matches!(cell, Cell::Number(digits) if digits.parse::<i64>().is_err());
     Ok(
@@ -63,6 +65,22 @@ pub(super) fn own_type(context: &Context, cells: &[&Cell]) -> Result<ColumnType>
             _ => ColumnType::Boolean,
         },
     )
+}
+
+/// Whether `expr` is an array, tuple or map of literals, which is read as its column's type.
+pub(crate) fn is_nested_literal(expr: &Expr) -> bool {
+    let is_nested = |expr: &Expr| {
+        matches!(
+            expr,
+            Expr::Array(_) | Expr::Tuple(_) | Expr::Dictionary(_) | Expr::Map(_)
+        )
+    };
+    let other = visit_expressions(expr, |part| match part {
+        Expr::Value(_) | Expr::UnaryOp { .. } | Expr::Cast { .. } => ControlFlow::Continue(()),
+        _ if is_nested(part) => ControlFlow::Continue(()),
+        _ => ControlFlow::Break(()),
+    });
+    is_nested(expr) && other.is_continue()
 }
 
 struct Reader<'a> {
@@ -125,7 +143,7 @@ impl Reader<'_> {
         }
         parts.extend(others.into_iter().map(|(_, value)| value));
         let all = concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        Ok(take(&all, &arrow::array::UInt32Array::from(places), None)?)
+        Ok(take(&all, &UInt32Array::from(places), None)?)
     }
 
     fn convert(&self, values: ArrayRef, to: &ColumnType) -> Result<ArrayRef> {
@@ -147,7 +165,7 @@ impl Reader<'_> {
             // Clients send all bytes this way, and planning each value would be slow.
             (Expr::Value(literal), ..)
                 if let Value::HexStringLiteral(digits) = &literal.value
-                    && let Some(bytes) = from_hex(digits) =>
+                    && let Ok(bytes) = hex::decode(digits) =>
             {
                 self.convert(Arc::new(BinaryViewArray::from_iter_values([bytes])), to)
             }
@@ -207,9 +225,8 @@ impl Reader<'_> {
     }
 
     fn require_distinct(&self, keys: &ArrayRef) -> Result<()> {
-        use arrow::array::AsArray;
         let texts = cast(keys, &DataType::Utf8View)?;
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         match texts
             .as_string_view()
             .iter()
@@ -231,12 +248,6 @@ fn is_as_printed(digits: &str) -> bool {
     let unsigned = digits.trim_start_matches('-').as_bytes();
     let is_padded = matches!(unsigned, [b'.', ..] | [.., b'.'] | [b'0', b'0'..=b'9', ..]);
     !(is_padded || digits.contains(['e', 'E']) || digits.starts_with("-0"))
-}
-
-fn from_hex(digits: &str) -> Option<Vec<u8>> {
-    let digit = |digit: &u8| char::from(*digit).to_digit(16);
-    let byte = |pair: &[u8]| Some((digit(pair.first()?)? * 16 + digit(pair.get(1)?)?) as u8);
-    digits.as_bytes().chunks(2).map(byte).collect()
 }
 
 fn entries(braces: &Expr) -> (Vec<Expr>, Vec<&Expr>) {

@@ -4,15 +4,14 @@ use arrow::array::RecordBatch;
 use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition, TableName};
 use upfuse_syntax::MySqlSubject;
 
-use super::Spelling;
 use crate::client::Client;
 use crate::context::Context;
 use crate::error::Result;
-use crate::system::Listing;
+use crate::plan::definition_of;
+use crate::system::{DdlFormatter, Listing, processes};
 
 const CHARSET: &str = "utf8mb4";
 const COLLATION: &str = "utf8mb4_bin";
-const SHORT_INFO_CHARS: usize = 100;
 
 pub(super) fn run(context: &Context, subject: &MySqlSubject) -> Result<RecordBatch> {
     let one = || Listing::of(&[()]);
@@ -61,33 +60,9 @@ fn variables(context: &Context) -> Result<RecordBatch> {
         .finish()
 }
 
-/// Outside a server there are none.
-pub(crate) fn processes(context: &Context, full: bool) -> Result<RecordBatch> {
-    let client = context.settings.client.as_ref();
-    let processes = client.map_or_else(Vec::new, |client| client.peer.connections.list());
-    Listing::of(&processes)
-        .count("Id", |process| process.id.into())
-        .text("User", |process| process.user)
-        .text("Host", |process| &process.host)
-        .text("db", |process| &process.database)
-        .text("Command", |process| match process.statement {
-            Some(_) => "Query",
-            None => "Sleep",
-        })
-        .count("Time", |process| process.elapsed.as_secs())
-        .text("State", |process| process.state)
-        .optional_text("Info", |process| {
-            let most = if full { usize::MAX } else { SHORT_INFO_CHARS };
-            let text = process.statement.as_ref()?;
-            Some(text.chars().take(most).collect::<String>())
-        })
-        .optional_text("Query_id", |process| process.query_id.as_ref())
-        .finish()
-}
-
 /// The primary key is the only index.
 fn indexes(context: &Context, name: &TableName) -> Result<RecordBatch> {
-    let key = super::definition_of(context, name)?.primary_key;
+    let key = definition_of(context, name)?.primary_key;
     let parts: Vec<_> = (1..).zip(key).collect();
     Listing::of(&parts)
         .text("Table", |_| &name.table)
@@ -117,13 +92,15 @@ pub(super) fn columns(
         |column: &ColumnDefinition| definition.version_column.as_ref() == Some(&column.name);
     let rows = Listing::of(&definition.columns)
         .text("Field", |column| &column.name)
-        .text("Type", |column| Spelling(context).column_type(column))
+        .text("Type", |column| DdlFormatter(context).column_type(column))
         .optional_text("Collation", |column| {
             (column.column_type == ColumnType::String).then_some(COLLATION)
         })
         .text("Null", |column| if column.nullable { "YES" } else { "NO" })
         .text("Key", |column| if is_key(column) { "PRI" } else { "" })
-        .optional_text("Default", |column| Spelling(context).listed_default(column))
+        .optional_text("Default", |column| {
+            DdlFormatter(context).listed_default(column)
+        })
         .text("Extra", |column| {
             match (column.auto_increment, is_version(column)) {
                 (true, _) => "auto_increment",

@@ -1,18 +1,22 @@
 //! SHOW and DESCRIBE.
 
+mod create;
+mod mysql;
+
 use arrow::array::{AsArray, RecordBatch, StringViewArray};
 use arrow::compute::kernels::comparison::ilike;
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::DataType;
-use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition, TableName};
+use upfuse_storage::{TableDefinition, TableName};
 use upfuse_syntax::{Filter, Subject};
 
-use super::spelling::Spelling;
-use super::{catalog, show_create, show_mysql};
+pub(super) use self::create::create_table_text;
+
+use super::catalog;
 use crate::context::Context;
 use crate::error::Result;
-use crate::plan::Planner;
-use crate::system::{self, Listing};
+use crate::plan::{PlanDescriber, Planner, definition_of};
+use crate::system::{self, DdlFormatter, Listing};
 
 pub(super) fn run(
     context: &Context,
@@ -37,22 +41,22 @@ pub(super) fn run(
         )?,
         Subject::Columns { table, full } => {
             let definition = definition_of(context, &context.resolve(table))?;
-            show_mysql::columns(context, &definition, *full)?
+            mysql::columns(context, &definition, *full)?
         }
         Subject::QueryColumns(query) => {
             let columns = Planner::new(context).shown_query(query)?.columns(context)?;
-            show_mysql::columns(context, &TableDefinition::new(columns), false)?
+            mysql::columns(context, &TableDefinition::new(columns), false)?
         }
-        Subject::MySql(subject) => show_mysql::run(context, subject)?,
+        Subject::MySql(subject) => mysql::run(context, subject)?,
         Subject::Create(name) => creation(context, &context.resolve(name))?,
         Subject::CreateDatabase(name) => Listing::of(&[catalog::stored_database(context, name)?])
             .text("Database", |name| name)
             .text("Create Database", |name| {
-                format!("CREATE DATABASE {}", Spelling(context).name(name))
+                format!("CREATE DATABASE {}", DdlFormatter(context).name(name))
             })
             .finish()?,
         Subject::Settings => system::settings(context)?,
-        Subject::Functions => system::function_names(context)?,
+        Subject::Functions => system::function_names(context, &PlanDescriber)?,
         Subject::Metrics => system::metrics(context)?.project(&[1, 2, 3, 4])?,
     };
     let kept = match filter {
@@ -88,27 +92,8 @@ fn tables(context: &Context, database: &str, full: bool, only_views: bool) -> Re
     }
 }
 
-/// The columns of a table, a view or a system table.
-pub(crate) fn definition_of(context: &Context, name: &TableName) -> Result<TableDefinition> {
-    if let Some(rows) = system::table(context, name)? {
-        let fields = rows.schema_ref().fields().iter();
-        let columns = fields.filter_map(|field| {
-            Some(ColumnDefinition::new(
-                field.name(),
-                ColumnType::from_arrow(field.data_type())?,
-            ))
-        });
-        return Ok(TableDefinition::new(columns.collect()));
-    }
-    let Some(sql) = context.transaction.entry(name).and_then(|entry| entry.view) else {
-        return Ok(context.transaction.table(name)?.definition());
-    };
-    let planned = catalog::describe_view(context, name, &sql)?;
-    Ok(TableDefinition::new(planned.columns(context)?))
-}
-
 fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
-    let spelling = Spelling(context);
+    let formatter = DdlFormatter(context);
     let (name, text) = match context
         .transaction
         .entry(name)
@@ -118,15 +103,15 @@ fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
             name.clone(),
             format!(
                 "CREATE VIEW {} AS {}",
-                spelling.name(&name),
-                spelling.stored(&sql)
+                formatter.name(&name),
+                formatter.stored(&sql)
             ),
         ),
         None => {
             let table = context.transaction.table(name)?;
             (
                 table.name().table.clone(),
-                show_create::table(context, &table),
+                create_table_text(context, &table),
             )
         }
     };

@@ -39,7 +39,11 @@ impl AutoIncrement {
     }
 
     /// The values of `column` for new rows, with NULL for each that is to be generated.
-    pub(crate) fn blank(&self, values: ArrayRef, column: &ColumnDefinition) -> Result<ArrayRef> {
+    pub(crate) fn zeros_to_null(
+        &self,
+        values: ArrayRef,
+        column: &ColumnDefinition,
+    ) -> Result<ArrayRef> {
         if !column.auto_increment || self.keeps_zero {
             return Ok(values);
         }
@@ -53,7 +57,7 @@ impl AutoIncrement {
         if !column.auto_increment || values.is_empty() {
             return Ok(values);
         }
-        let (table, values) = (&self.table, self.blank(values, column)?);
+        let (table, values) = (&self.table, self.zeros_to_null(values, column)?);
         let filled = table.auto_increment(&values, self.series, &self.generated)?;
         let last = cast(&filled.slice(filled.len() - 1, 1), &DataType::UInt64)?;
         self.last
@@ -62,7 +66,7 @@ impl AutoIncrement {
     }
 
     /// Lets storage check at the commit that no other writer has used the generated values.
-    pub(crate) fn claim(&self, request: WriteRequest) -> WriteRequest {
+    pub(crate) fn attach_to(&self, request: WriteRequest) -> WriteRequest {
         WriteRequest {
             generated: self.generated.clone(),
             ..request

@@ -1,4 +1,4 @@
-//! Writes definitions so that the session that asked for them reads them back the same.
+//! Formats names, types and definitions in the session's dialect, so that it can parse them again.
 
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
 use upfuse_syntax::mysql::Quoting;
@@ -7,31 +7,31 @@ use upfuse_syntax::{Cell, Stored, quote_name, quote_string, spell_type};
 use crate::context::Context;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Spelling<'a>(pub &'a Context<'a>);
+pub(crate) struct DdlFormatter<'a>(pub &'a Context<'a>);
 
-impl Spelling<'_> {
+impl DdlFormatter<'_> {
     fn mysql(self) -> Option<Quoting> {
         Some(self.0.settings.client.as_ref()?.quoting)
     }
 
-    pub(super) fn name(self, name: &str) -> String {
+    pub(crate) fn name(self, name: &str) -> String {
         self.mysql()
             .map_or_else(|| quote_name(name), |mysql| mysql.name(name))
     }
 
-    pub(super) fn string(self, text: &str) -> String {
+    pub(crate) fn string(self, text: &str) -> String {
         self.mysql()
             .map_or_else(|| quote_string(text), |mysql| mysql.string(text))
     }
 
     /// SQL that means the same in any dialect.
-    pub(super) fn sql(self, stored: &str) -> String {
+    pub(crate) fn sql(self, stored: &str) -> String {
         self.mysql()
             .map_or_else(|| stored.to_owned(), |mysql| mysql.sql(stored))
     }
 
     /// A view or a cluster expression, which names its dialect unless that is the session's.
-    pub(super) fn stored(self, stored: &str) -> String {
+    pub(crate) fn stored(self, stored: &str) -> String {
         self.sql(&self.listed(stored))
     }
 
@@ -52,7 +52,7 @@ impl Spelling<'_> {
     }
 
     /// MySQL puts a default in parentheses unless it is one word or literal.
-    pub(super) fn default(self, stored: &str) -> String {
+    pub(crate) fn default(self, stored: &str) -> String {
         let stored = Stored::read(stored);
         let (marker, text) = (
             stored.marker_for(self.0.settings.dialect()),

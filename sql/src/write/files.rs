@@ -1,8 +1,14 @@
-//! Recognises a query that only reads a file, which needs no planning.
+//! Files that a write reads directly, without planning a query.
 
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr, TableFactor};
 use upfuse_formats::input::Input;
+use upfuse_storage::ColumnType;
 use upfuse_syntax::FileRead;
+
+use crate::batches::as_json;
 
 /// `SELECT * FROM 'file'` or `SELECT a, b FROM 'file'`, with nothing else.
 pub(crate) fn file_read(query: &Query) -> Option<FileRead> {
@@ -47,4 +53,17 @@ pub(crate) fn file_read(query: &Query) -> Option<FileRead> {
         columns,
         options: Vec::new(),
     })
+}
+
+/// The schema by which a text file is read as these columns.
+pub(crate) fn file_schema<'a>(columns: impl Iterator<Item = (&'a str, &'a ColumnType)>) -> Schema {
+    let field = |(name, column_type): (&str, &ColumnType)| {
+        let field = Field::new(name, column_type.to_arrow(), true);
+        Arc::new(if *column_type == ColumnType::Json {
+            as_json(field)
+        } else {
+            field
+        })
+    };
+    Schema::new(columns.map(field).collect::<Vec<_>>())
 }

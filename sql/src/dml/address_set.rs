@@ -8,35 +8,35 @@ use upfuse_formats::output::value_text;
 use upfuse_storage::ErrorKind;
 use upfuse_syntax::{Action, Case, Clause};
 
-use super::scope::{Mentions, Scope};
+use super::scope::{ColumnRefs, Scope};
 use super::target::Target;
 use crate::error::{Failure, Result, failure};
 
 /// What it means when a second source row would change a target row.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Repeats {
-    Refused,
+pub(super) enum RepeatedMatch {
+    Error,
     /// Every match would do the same to the row.
-    Ignored,
+    Ignore,
 }
 
-impl Repeats {
+impl RepeatedMatch {
     pub(super) fn of(clauses: &[Clause]) -> Self {
         let updates = |clause: &Clause| {
             clause.case == Case::Matched && matches!(clause.action, Action::Update(_))
         };
         if !clauses.iter().any(updates) {
-            Self::Ignored
+            Self::Ignore
         } else {
-            Self::Refused
+            Self::Error
         }
     }
 }
 
 /// It takes batches whose first column is the target row's address.
-pub(super) struct Seen {
+pub(super) struct AddressSet {
     addresses: RoaringTreemap,
-    repeats: Repeats,
+    repeats: RepeatedMatch,
     /// The names and positions of the columns by which an error shows a row.
     shown: Vec<(String, usize)>,
     table: String,
@@ -46,9 +46,14 @@ fn addresses(rows: &RecordBatch) -> &[u64] {
     rows.column(0).as_primitive::<UInt64Type>().values()
 }
 
-impl Seen {
+impl AddressSet {
     /// `scope` is the target's columns, and `on` what the match condition mentions.
-    pub(super) fn new(target: &Target, scope: &Scope, on: &Mentions, repeats: Repeats) -> Self {
+    pub(super) fn new(
+        target: &Target,
+        scope: &Scope,
+        on: &ColumnRefs,
+        repeats: RepeatedMatch,
+    ) -> Self {
         let names = scope
             .schema
             .fields()
@@ -65,7 +70,7 @@ impl Seen {
     }
 
     /// Notes `rows`, and returns those that come for the first time.
-    pub(super) fn admit(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
+    pub(super) fn insert_new(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
         let mut sorted = addresses(&rows).to_vec();
         sorted.sort_unstable();
         if let Ok(new) = RoaringTreemap::from_sorted_iter(sorted)
@@ -79,7 +84,9 @@ impl Seen {
             .map(|&address| self.addresses.insert(address));
         let is_first: Vec<_> = is_first.collect();
         match is_first.iter().position(|is_first| !is_first) {
-            Some(row) if self.repeats == Repeats::Refused => Err(self.matched_twice(&rows, row)),
+            Some(row) if self.repeats == RepeatedMatch::Error => {
+                Err(self.matched_twice(&rows, row))
+            }
             _ => Ok(filter_record_batch(&rows, &BooleanArray::from(is_first))?),
         }
     }

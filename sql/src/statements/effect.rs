@@ -1,0 +1,36 @@
+//! The result of a statement that has run, and is not yet committed.
+
+use arrow::array::RecordBatch;
+use upfuse_storage::WriteReport;
+
+use super::funnel::funnel;
+use crate::error::Result;
+use crate::outcome::{Outcome, RowStream};
+
+pub(crate) enum Effect {
+    Done,
+    Rows(RowStream),
+    Written(WriteReport),
+    /// A write whose report is shown as rows.
+    Analyzed(WriteReport),
+}
+
+impl Effect {
+    /// `committed` is the report of the last write, once it is final.
+    pub(crate) fn into_outcome(self, committed: Option<WriteReport>) -> Result<Outcome> {
+        Ok(match self {
+            Self::Done => Outcome::Done,
+            Self::Rows(rows) => Outcome::Rows(rows),
+            Self::Written(report) => Outcome::Written(Box::new(committed.unwrap_or(report))),
+            Self::Analyzed(report) => {
+                Outcome::Rows(RowStream::of(funnel(&committed.unwrap_or(report), true)?))
+            }
+        })
+    }
+}
+
+impl From<RecordBatch> for Effect {
+    fn from(rows: RecordBatch) -> Self {
+        Self::Rows(RowStream::of(rows))
+    }
+}

@@ -1,0 +1,163 @@
+//! Fits the table to the files: creates it, adds columns to it, or says why it does not fit.
+
+use datafusion::sql::sqlparser::ast::Expr;
+use upfuse_formats::input::Input;
+use upfuse_storage::error::Detail;
+use upfuse_storage::transaction::Alteration;
+use upfuse_storage::{ColumnDefinition, TableDefinition, TableName};
+use upfuse_syntax::{self as parse, Columns};
+
+use super::request::ReplaceFiles;
+use crate::context::Context;
+use crate::error::{Result, invalid, no_column, not_found};
+use crate::statements::{catalog, create};
+use crate::system;
+use crate::write::{ColumnMatcher, find_column, writable};
+
+/// The text is `table` or `database.table`, not SQL, so it needs no quotes.
+pub(super) fn name(context: &Context, text: &str) -> Result<TableName> {
+    let name = match text.split_once('.') {
+        Some((database, table)) => {
+            system::refuse_change(database)?;
+            TableName::new(catalog::stored_database(context, database)?, table)
+        }
+        None => TableName::new(&context.settings.database, text),
+    };
+    Ok(name)
+}
+
+/// The table's definition; `None` if it is to be created.
+pub(super) fn stored(
+    context: &Context,
+    name: &TableName,
+    request: &ReplaceFiles,
+) -> Result<Option<TableDefinition>> {
+    match context.transaction.entry(name) {
+        Some(_) => writable(context, name).map(Some),
+        None if request.prepare => Err(not_found(format!("there is no table {name}, and "))
+            .with_option("prepare")
+            .with_text(" creates none: create it first")
+            .with_detail(Detail::Table)),
+        None => Ok(None),
+    }
+}
+
+/// The key that the request names, or else the primary key.
+pub(super) fn conflict_key<'a>(
+    name: &TableName,
+    stored: Option<&'a TableDefinition>,
+    request: &'a ReplaceFiles,
+) -> Result<&'a [String]> {
+    let reason = match stored {
+        _ if !request.on.is_empty() => return Ok(&request.on),
+        Some(stored) if !stored.primary_key.is_empty() => return Ok(&stored.primary_key),
+        Some(_) => "has no primary key",
+        None => "does not exist yet",
+    };
+    Err(invalid(format!("table {name} {reason}; name the key columns with ")).with_option("on"))
+}
+
+/// The files' columns, which must include `key`.
+pub(super) fn of_files(
+    input: &Input,
+    key: &[String],
+    request: &ReplaceFiles,
+) -> Result<TableDefinition> {
+    let schema = input.schema();
+    let names = || schema.fields().iter().map(|field| field.name().as_str());
+    let columns = names().zip(input.column_types());
+    let columns = columns.map(|(name, column_type)| ColumnDefinition::new(name, column_type));
+    let definition = TableDefinition::new(columns.collect());
+    match key
+        .iter()
+        .find(|column| find_column(&definition, column).is_none())
+    {
+        None => Ok(definition),
+        Some(missing) => Err(no_column(format!(
+            "{}: the key column {missing} is missing; the columns are {:.600}",
+            request.files.join(", "),
+            names().collect::<Vec<_>>().join(", ")
+        ))),
+    }
+}
+
+pub(super) fn create(
+    context: &Context,
+    name: &TableName,
+    mut definition: TableDefinition,
+    request: &ReplaceFiles,
+) -> Result<()> {
+    definition.primary_key.clone_from(&request.on);
+    if let Some(text) = &request.cluster_by {
+        definition.cluster_by = create::cluster_key(&definition, &parse::expression_list(text)?)?;
+    }
+    Ok(context.transaction.create_table(name, &definition)?)
+}
+
+/// Adds the columns of `given` that the table lacks, and returns their names.
+pub(super) fn add_columns(
+    context: &Context,
+    name: &TableName,
+    stored: &TableDefinition,
+    given: TableDefinition,
+    delete_when: Option<&Expr>,
+    request: &ReplaceFiles,
+) -> Result<Vec<String>> {
+    let matcher = ColumnMatcher::new(name, stored, &Columns::ByName, delete_when);
+    let is_new = |column: &ColumnDefinition| {
+        find_column(stored, &column.name).is_none() && !matcher.is_in_condition(&column.name)
+    };
+    let mut added = Vec::new();
+    for column in given.columns.into_iter().filter(is_new) {
+        if !request.add_columns {
+            let files = request.files.join(", ");
+            let message = format!("{files}: table {name} has no column {}; ", column.name);
+            return Err(no_column(message)
+                .with_option("add_columns")
+                .with_text(" adds it"));
+        }
+        added.push(column.name.clone());
+        let alteration = Alteration::AddColumn {
+            column,
+            position: None,
+        };
+        context.transaction.alter_table(name, &alteration)?;
+    }
+    Ok(added)
+}
+
+/// The same request may be run again, but it never changes a table's cluster key as a side effect.
+pub(super) fn check_cluster_key(
+    name: &TableName,
+    stored: &TableDefinition,
+    request: &ReplaceFiles,
+) -> Result<()> {
+    let Some(text) = &request.cluster_by else {
+        return Ok(());
+    };
+    let spell = |terms: Vec<String>| terms.join(",").to_lowercase().replace([' ', '"'], "");
+    let spell_terms = |terms: &[upfuse_storage::ClusterTerm]| {
+        let text = |term: String| parse::Stored::read(&term).text.to_owned();
+        spell(terms.iter().map(ToString::to_string).map(text).collect())
+    };
+    let current = if stored.cluster_by.is_empty() {
+        spell(stored.primary_key.clone())
+    } else {
+        spell_terms(&stored.cluster_by)
+    };
+    if current
+        == spell_terms(&create::cluster_key(
+            stored,
+            &parse::expression_list(text)?,
+        )?)
+    {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "table {name} exists with another cluster key; leave out "
+    ))
+    .with_option("cluster_by")
+    .with_text(format_args!(
+        ", or run ALTER TABLE {name} CLUSTER BY ({text})"
+    )))
+}

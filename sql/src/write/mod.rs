@@ -1,0 +1,25 @@
+//! The steps that every writing statement shares.
+//!
+//! 1. A statement opens its input as [`InputRows`].
+//! 2. [`ColumnMatcher`] finds the table column that each input column fills.
+//! 3. [`RowBuilder`] turns input batches into rows of the table.
+//! 4. [`store()`] hands those to storage.
+
+mod auto_increment;
+mod columns;
+mod defaults;
+mod files;
+mod input_rows;
+pub(crate) mod literals;
+mod matcher;
+mod row_builder;
+mod store;
+
+pub(crate) use auto_increment::AutoIncrement;
+pub(crate) use columns::{column_position, find_column};
+pub(crate) use defaults::DefaultValue;
+pub(crate) use files::{file_read, file_schema};
+pub(crate) use input_rows::InputRows;
+pub(crate) use matcher::{ColumnMatcher, Targets};
+pub(crate) use row_builder::RowBuilder;
+pub(crate) use store::{RunMode, feed, store, store_literals, writable};
