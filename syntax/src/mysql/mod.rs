@@ -4,6 +4,7 @@
 //! Only the way from bytes to tokens differs; the grammar is the same as for any session. A
 //! parameter becomes a token directly, so no value is ever read as SQL.
 
+mod like;
 mod parameter;
 mod pieces;
 mod quote;
@@ -73,7 +74,10 @@ pub fn statement(
     parameters: &[Parameter],
     max_tokens: usize,
 ) -> Result<Statement> {
-    let tokens = tokens::read(text, quoting, parameters, max_tokens)?;
+    let mut tokens = tokens::read(text, quoting, parameters, max_tokens)?;
+    if quoting.no_backslash_escapes {
+        tokens = like::without_escapes(tokens)?;
+    }
     let mut cursor = Cursor::checked(tokens, Dialect::MySql)?;
     let statement = parse::statement(&mut cursor)?;
     cursor.finish()?;

@@ -17,12 +17,12 @@ from .report import Report
 from .selection import EFFORTS, Selection, compare
 
 TOPICS = [*forms.topics(), "queries", "statements"]
-DEFAULT_SEEDS = "3"
+DEFAULT_SEEDS = "0..3"
 
 
 def seed_range(text: str) -> range:
-    start, _, end = text.rpartition("..")
-    return range(int(start or 0), int(end))
+    start, _, end = text.partition("..")
+    return range(int(start), int(end or int(start) + 1))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -33,8 +33,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--topic", nargs="+", choices=TOPICS, default=TOPICS, metavar="T", help=", ".join(TOPICS))
     add("--match", default="", help="a regex for the expressions, queries or names of scripts")
     add("--effort", choices=EFFORTS, default="default", help="how many types and literals to try")
-    seeds = os.environ.get("UPFUSE_TEST_SEEDS", DEFAULT_SEEDS)
-    add("--seeds", type=seed_range, default=seeds, help="of random queries, as 500 or 17..18")
+    seeds = os.environ.get("UPFUSE_TEST_SEED", DEFAULT_SEEDS)
+    add("--seeds", type=seed_range, default=seeds, help="of random queries, as 17 or 0..500")
     add("--examples", type=int, default=2, help="how many to print for each group")
     add("--jobs", type=int, default=2, help="how many processes to run")
     return parser.parse_args()

@@ -1,7 +1,7 @@
 //! upfuse's answers, embedded and over the wire, against those of MySQL and DuckDB.
 //!
 //! The suite is the Python package in this folder. `UPFUSE_TEST_ANSWERS` gives it options, such as
-//! `--effort all` or `--topic text --match trim`, and `UPFUSE_TEST_SEEDS` selects the random queries.
+//! `--effort all` or `--topic text --match trim`, and `UPFUSE_TEST_SEED` selects the random queries.
 
 use std::process::Command;
 

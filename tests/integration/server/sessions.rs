@@ -88,6 +88,26 @@ async fn errors_have_mysqls_codes_and_states() {
 }
 
 #[tokio::test]
+async fn like_has_no_escape_character_under_no_backslash_escapes() {
+    let server = Server::start(&[]);
+    let connection = &mut server.connect().await;
+    let view = r"CREATE VIEW v AS SELECT concat('a\b' LIKE 'a\b', 'a_' LIKE 'a\_',
+        'a\x' LIKE concat('a\', if('\' LIKE '\', '_', '')) AND 1, 'a_' LIKE 'a\_' ESCAPE '\') AS answers"
+        .replace(r"\", r"");
+    let mode = "SET sql_mode = 'NO_BACKSLASH_ESCAPES'";
+    let others = [
+        "CREATE TABLE u LIKE t",
+        "SHOW TABLES LIKE 'u'",
+        "SET sql_mode = ''",
+    ];
+    for statement in [TABLE, mode, &view].into_iter().chain(others) {
+        connection.query_drop(statement).await.unwrap();
+    }
+    let answers: Vec<String> = connection.query("SELECT * FROM v").await.unwrap();
+    assert_eq!(answers, ["1011"]);
+}
+
+#[tokio::test]
 async fn several_statements_give_several_results_and_stop_at_an_error() {
     let server = Server::start(&[]);
     let connection = &mut server.connect().await;
