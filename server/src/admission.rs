@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use tokio::sync::oneshot;
-use upfuse_sql::{Turn, Turns};
+use upfuse_sql::frontend::{AdmissionControl, Permit};
 use upfuse_storage::util::lock;
 
 use super::query_id::QueryId;
@@ -139,8 +139,8 @@ impl Ticket {
 }
 
 #[async_trait]
-impl Turns for Ticket {
-    async fn take(&self, is_alone: bool) -> Box<dyn Turn> {
+impl AdmissionControl for Ticket {
+    async fn acquire(&self, is_alone: bool) -> Box<dyn Permit> {
         let (admitted, admission) = oneshot::channel();
         let key = {
             let mut queue = self.admission.lock();
@@ -165,7 +165,7 @@ impl Turns for Ticket {
     }
 }
 
-impl Turn for Place {
+impl Permit for Place {
     fn was_shared(&self) -> bool {
         let queue = self.admission.lock();
         queue
@@ -208,8 +208,8 @@ mod tests {
     fn the_earliest_start_goes_first_however_they_arrive() {
         let admission = Admission::new(1, || true);
         let [first, rest @ ..] = tickets::<40>(&admission);
-        let mut turn = first.take(false).now_or_never().unwrap();
-        let mut waits: Vec<_> = rest.iter().map(|ticket| ticket.take(false)).collect();
+        let mut turn = first.acquire(false).now_or_never().unwrap();
+        let mut waits: Vec<_> = rest.iter().map(|ticket| ticket.acquire(false)).collect();
         let mut arrivals: Vec<_> = (0..waits.len()).collect();
         fastrand::Rng::with_seed(8).shuffle(&mut arrivals);
         for index in arrivals {
@@ -230,11 +230,11 @@ mod tests {
         let seen = has_memory.clone();
         let admission = Admission::new(2, move || seen.load(Relaxed));
         let [oldest, middle, youngest] = tickets(&admission);
-        let _middle = middle.take(false).now_or_never().unwrap();
-        let mut wait = youngest.take(false);
+        let _middle = middle.acquire(false).now_or_never().unwrap();
+        let mut wait = youngest.acquire(false);
         assert!((&mut wait).now_or_never().is_none());
         assert_eq!(youngest.state(), Some("queued"));
-        let turn = oldest.take(false).now_or_never().unwrap();
+        let turn = oldest.acquire(false).now_or_never().unwrap();
         has_memory.store(true, Relaxed);
         drop(turn);
         assert!(wait.now_or_never().is_some());
@@ -244,8 +244,8 @@ mod tests {
     fn a_query_that_needs_all_memory_is_not_overtaken() {
         let admission = Admission::new(8, || true);
         let [large, running, later] = tickets(&admission);
-        let turn = running.take(false).now_or_never().unwrap();
-        let (mut alone, mut behind) = (large.take(true), later.take(false));
+        let turn = running.acquire(false).now_or_never().unwrap();
+        let (mut alone, mut behind) = (large.acquire(true), later.acquire(false));
         assert!((&mut alone).now_or_never().is_none());
         assert!((&mut behind).now_or_never().is_none());
         drop(turn);

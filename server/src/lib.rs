@@ -4,6 +4,7 @@
 //! [`Shutdown`] begins, and then waits for the statements that are still running.
 
 mod admission;
+mod files;
 mod http;
 mod mysql;
 mod options;
@@ -21,13 +22,14 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use self::admission::Admission;
+pub use self::files::FileGuard;
 pub(crate) use self::options::{Limits, ServerOptions};
 pub(crate) use self::password::Password;
 use self::processes::Processes;
 use self::query_id::QueryIds;
 pub(crate) use self::shutdown::Shutdown;
 use upfuse_sql::Database;
-use upfuse_sql::client::FileGuard;
+use upfuse_sql::frontend::DatabaseExt;
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use self::timing::StatementMetrics;
@@ -69,8 +71,8 @@ impl Server {
             .map(|(chain, key)| tls::acceptor(chain, key))
             .transpose()?;
         let has_password = options.password.is_some();
-        database.storage.watch();
-        let statements = StatementMetrics::register(database.storage.registry())?;
+        database.trace();
+        let statements = StatementMetrics::register(database.registry())?;
         let mut http_hosts = options.http_hosts;
         http_hosts.extend(options.http.rsplit_once(':').map(|(host, _)| host.into()));
         Ok(Self {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use upfuse_sql::client::FileGuard;
+use crate::files::FileGuard;
 
 use super::Password;
 

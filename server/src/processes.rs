@@ -8,8 +8,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use tokio::sync::watch;
-use upfuse_sql::client::{Connections, ProcessInfo, Victim};
+use upfuse_sql::frontend::{Connections, ProcessInfo};
 use upfuse_storage::util::lock;
+use upfuse_syntax::Victim;
 
 use super::USER;
 use super::admission::Ticket;

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Mutex;
 
 use upfuse_sql::Database;
+use upfuse_sql::frontend::DatabaseExt;
 use upfuse_storage::util::lock;
-use upfuse_storage::{Cancel, Error, ErrorKind, Result};
+use upfuse_storage::{ErrorKind, Result};
 
 const PROPERTY: &str = "server/last_id";
 /// Above every id from the counter.
@@ -27,17 +28,14 @@ impl QueryIds {
     /// Takes the database's next server id. A commit decides it, so no two processes get the same
     /// one, on any storage. A server that may not write picks one at random instead.
     pub(super) fn claim(database: &Database) -> Result<Self> {
-        let storage = &database.storage;
-        let is_conflict = |error: &Error| error.kind() == ErrorKind::Conflict;
-        let counted = storage.retry(&Cancel::default(), is_conflict, || {
-            let transaction = storage.begin()?;
+        let counted = database.commit_with(|transaction| {
             let last = transaction.property(PROPERTY);
             let next = last
                 .and_then(|last| last.parse().ok())
                 .map_or(0, |last: u32| last.into())
                 + 1;
             transaction.set_property(PROPERTY, Some(&u64::to_string(&next)))?;
-            transaction.commit().map(|_| next)
+            Ok(next)
         });
         Ok(Self::of_server(match counted {
             Err(error) if error.kind() == ErrorKind::Io => fastrand::u64(RANDOM_IDS),

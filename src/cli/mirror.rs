@@ -8,6 +8,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use upfuse_formats::output::{escape_controls, grouped};
 use upfuse_mirror::{MAX_RANGES, Mirror, MirrorOptions, Notes};
+use upfuse_sql::frontend::storage;
 use upfuse_storage::Cancel;
 use upfuse_storage::mirrors::MirrorStatus;
 
@@ -112,7 +113,12 @@ pub(super) fn run(arguments: &MirrorArguments, options: Options) -> Result<()> {
     };
     let database = Database::open_with(&arguments.database, options)?;
     let cancel = Cancel::default();
-    let mut mirror = Mirror::new(&database, &arguments.url, mirror_options, cancel.clone())?;
+    let mut mirror = Mirror::new(
+        storage(&database),
+        &arguments.url,
+        mirror_options,
+        cancel.clone(),
+    )?;
     cancel_on_signals(cancel)?;
     let outcome = match arguments.detach {
         true => mirror.detach(arguments.source_is_gone),
@@ -189,7 +195,12 @@ pub(super) fn start_all(
             notes_failure: true,
             ..flags.options(notes)
         };
-        mirrors.push(Mirror::new(database, url, options, Cancel::default())?);
+        mirrors.push(Mirror::new(
+            storage(database),
+            url,
+            options,
+            Cancel::default(),
+        )?);
     }
     for mirror in &mut mirrors {
         mirror.start()?;

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use clap::Args;
 use upfuse_formats::output::{TextFormat, write_failure, write_whole};
-use upfuse_sql::ReplaceFiles;
+use upfuse_sql::frontend::ReplaceFiles;
 use upfuse_storage::PreparedWrite;
 
 use super::console::say;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use upfuse_formats::input::InputOptions;
-use upfuse_sql::{ReplaceFiles, ReplacedFiles};
+use upfuse_sql::frontend::{ReplaceFiles, ReplacedFiles};
 
 use super::console::say;
 use super::report;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use futures::executor::{block_on, block_on_stream};
 use upfuse_formats::output::{RowWriter, TextFormat};
-use upfuse_sql::{ReplaceFiles, ReplacedFiles};
+use upfuse_sql::frontend::{self, ReplaceFiles, ReplacedFiles};
 
 use super::console::say;
 use super::interrupt::{Interrupts, cancelled};
@@ -61,7 +61,7 @@ impl Runner {
 
     pub fn replace_files(&mut self, request: ReplaceFiles) -> Result<ReplacedFiles> {
         self.interrupts
-            .during(|| block_on(self.session.replace_files(request)))
+            .during(|| block_on(frontend::replace_files(&mut self.session, request)))
             .0
     }
 
@@ -86,11 +86,13 @@ impl Runner {
     }
 
     fn note_ages(&mut self) {
-        for used in self.session.last_read() {
-            if let Some(note) = used.age_note()
+        for used in frontend::last_read(&self.session) {
+            if let Some(note) = used.staleness()
                 && self.noted.insert((used.database, used.complete_us))
             {
-                say(&note);
+                say(&format!(
+                    "note: {note}; `upfuse serve --mirror` gives fresh reads"
+                ));
             }
         }
     }

@@ -12,8 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::console::say;
 use super::flag_values::{parse_seconds, parse_size};
 use upfuse::{Database, Error, ErrorKind, Options, Result};
+use upfuse_server::FileGuard;
 use upfuse_server::{Limits, Password, Server, ServerOptions, Shutdown};
-use upfuse_sql::client::FileGuard;
 
 /// More than one, so that a few long queries leave room for short ones.
 const QUERIES_PER_CORE: usize = 4;

@@ -8,6 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use clap::Args;
 use upfuse_formats::output::RowWriter;
 use upfuse_mirror::verify::{Difference, Verdict, verify};
+use upfuse_sql::frontend::storage;
 use upfuse_storage::Cancel;
 
 use super::console::say;
@@ -51,7 +52,7 @@ pub(super) fn run(arguments: &VerifyArguments, options: Options) -> Result<()> {
             .map_err(output_failed)
     };
     let (url, workers) = (&arguments.url, arguments.workers.into());
-    let verdict = verify(&database.storage, url, workers, &cancel, &mut print);
+    let verdict = verify(storage(&database), url, workers, &cancel, &mut print);
     writer
         .map_or(Ok(()), RowWriter::finish)
         .map_err(output_failed)?;

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use upfuse_sql::client::Connections;
+use upfuse_sql::frontend::{Connections, DatabaseExt};
 use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::block_map::{Axis, Fate};
 use upfuse_storage::transaction::{TableState, Transaction};
@@ -51,7 +51,7 @@ pub(super) async fn overview(
     Query(request): Query<OverviewRequest>,
 ) -> Response {
     answer(http, move |http, transaction| {
-        let storage = &http.shared.database.storage;
+        let database = &http.shared.database;
         let tables = http.tables.load_all(transaction)?;
         let only = request.database.zip(request.table);
         let only = only.map(|(database, table)| TableName::new(database, table));
@@ -62,12 +62,12 @@ pub(super) async fn overview(
             .filter_map(|table| Some(&table.found.as_ref().ok()?.0))
             .collect();
         let writes = match request.slowest {
-            true => writes::slowest(transaction, storage.watch(), &listed),
-            false => writes::recent(transaction, storage.watch(), &listed),
+            true => writes::slowest(transaction, database.trace(), &listed),
+            false => writes::recent(transaction, database.trace(), &listed),
         };
         Ok(json!({
             "version": env!("CARGO_PKG_VERSION"),
-            "location": storage.location(),
+            "location": database.location(),
             "mysql_port": http.mysql_port,
             "has_password": http.shared.password.is_some(),
             "connections": http.shared.processes.counts().open,
@@ -96,7 +96,7 @@ fn describe_table(table: &Table) -> Value {
 fn mirrors(http: &HttpState, transaction: &Transaction) -> Result<Vec<Value>> {
     let mut stored = MirrorRecord::all(transaction)?;
     let mut mirrors = Vec::new();
-    for live in http.shared.database.live_mirrors().iter() {
+    for live in http.shared.database.live_mirrors().all().iter() {
         let name = live.database().to_lowercase();
         let is_its = |record: &mut MirrorRecord| record.database.to_lowercase() == name;
         let source = stored
@@ -137,10 +137,7 @@ pub(super) async fn write(
     Query(selection): Query<Selection>,
 ) -> Response {
     answer(http, move |http, transaction| {
-        let (state, trace) = (
-            selection.find(transaction)?,
-            http.shared.database.storage.watch(),
-        );
+        let (state, trace) = (selection.find(transaction)?, http.shared.database.trace());
         let write = writes::of_snapshot(&state, trace).nth(selection.position);
         write.ok_or_else(|| Error::new(ErrorKind::NotFound, "that commit holds no such write"))
     })
@@ -238,7 +235,7 @@ async fn answer<T: Serialize>(
 ) -> Response {
     let state = http.clone();
     let respond = move || {
-        let newest = state.shared.database.storage.begin();
+        let newest = state.shared.database.snapshot();
         match newest.and_then(|newest| work(&state, &newest)) {
             Ok(body) => Json(body).into_response(),
             Err(error) => error_response(status(error.kind()), &error.to_string()),

@@ -10,6 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use upfuse_sql::frontend::DatabaseExt;
 use upfuse_storage::mirrors::MirrorStatus;
 
 use super::tables::{Table, TableStats};
@@ -122,11 +123,11 @@ pub(super) async fn scrape(State(http): State<Arc<HttpState>>) -> Response {
 }
 
 fn gather(http: &HttpState) -> Vec<MetricFamily> {
-    let storage = &http.shared.database.storage;
-    let tables = storage
-        .begin()
+    let database = &http.shared.database;
+    let tables = database
+        .snapshot()
         .and_then(|newest| http.tables.load_all(&newest));
-    let mut families = Families(storage.registry().gather());
+    let mut families = Families(database.registry().gather());
     let help = "1 if the newest commit could be read at this scrape";
     families.one("fuse_storage_up", help, u64::from(tables.is_ok()));
     add_process(&mut families, http);
@@ -139,7 +140,7 @@ fn add_process(families: &mut Families, http: &HttpState) {
     let shared = &http.shared;
     let version = vec![("version", env!("CARGO_PKG_VERSION"))];
     families.add("fuse_build_info", "The version of upfuse", [(version, 1.0)]);
-    let (cached, capacity) = shared.database.storage.cache_bytes();
+    let (cached, capacity) = shared.database.cache_bytes();
     let connections = shared.processes.counts();
     let (running, queued) = shared.admission.counts();
     let values = [
@@ -151,7 +152,7 @@ fn add_process(families: &mut Families, http: &HttpState) {
         (
             "fuse_memory_limit_bytes",
             "The memory limit",
-            shared.database.storage.memory_limit(),
+            shared.database.memory_limit(),
         ),
         ("fuse_storage_cache_bytes", "Bytes in the cache", cached),
         (
@@ -225,7 +226,7 @@ fn add_tables(families: &mut Families, tables: &[Table]) {
 }
 
 fn add_mirrors(families: &mut Families, http: &HttpState) {
-    let live = http.shared.database.live_mirrors();
+    let live = http.shared.database.live_mirrors().all();
     let mirrors: Vec<_> = live
         .iter()
         .map(|mirror| (mirror.database(), mirror.status()))
@@ -248,7 +249,7 @@ fn add_mirrors(families: &mut Families, http: &HttpState) {
         families.add(name, help, samples);
     }
     let skipped = mirrors.iter().map(|&(database, _)| {
-        let reads = http.shared.database.position_requests_skipped(database);
+        let reads = http.shared.database.live_mirrors().skipped(database);
         (vec![("database", database)], reads as f64)
     });
     let help = "Stale reads that did not have to ask the source";

@@ -22,6 +22,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use upfuse_sql::frontend::DatabaseExt;
 
 use self::activity::Activity;
 use self::tables::TableStatsCache;
@@ -85,7 +86,7 @@ pub(super) async fn serve(
         health_checks: BlockingLimit::new(1),
         pages: BlockingLimit::new(2),
     });
-    let registry = shared.database.storage.registry();
+    let registry = shared.database.registry();
     tokio::select! {
         () = connections::accept(listener, router(&http), &shared, &stop) => {}
         () = http.activity.sample(registry) => {}
@@ -118,8 +119,8 @@ async fn health(State(http): State<Arc<HttpState>>) -> Response {
     if http.shared.shutdown.has_begun() {
         return unavailable("the server is stopping");
     }
-    let storage = http.shared.database.storage.clone();
-    let check = move || match storage.begin() {
+    let database = http.shared.database.clone();
+    let check = move || match database.snapshot() {
         Ok(_) => "ok\n".into_response(),
         Err(_) => unavailable("the newest commit cannot be read"),
     };

@@ -49,7 +49,7 @@ impl Connection {
             match result {
                 Ok(()) => {}
                 Err(Failure::Error(error)) => {
-                    let message = self.peer.files.without_root(&error.message);
+                    let message = self.shared.files.without_root(&error.message);
                     self.transport.send_error(&error.code.with_message(message));
                 }
                 Err(Failure::Disconnect(disconnect)) => return Err(disconnect),
@@ -194,7 +194,7 @@ impl Connection {
 
     async fn describe(&mut self, text: Bytes, parameters: usize) -> Result<Fields, Failure> {
         let mut watchdog = self.start_watchdog(&text);
-        let work = self.session.describe_mysql(text, parameters);
+        let work = self.session.describe(text, parameters);
         let schema = watchdog.during(&mut self.transport, work).await?;
         Ok(schema.map_or_else(Fields::empty, |schema| schema.fields().clone()))
     }

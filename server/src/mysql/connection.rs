@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use mysql_common::constants::CapabilityFlags as Flags;
-use upfuse_sql::client::Peer;
-use upfuse_sql::{Session, Status};
+use upfuse_sql::frontend::{ClientSession, Peer, Status};
 
 use super::login::Login;
 use super::prepared_statements::PreparedStatements;
@@ -15,7 +14,7 @@ use crate::processes::Registration;
 pub(super) struct Connection {
     pub transport: Transport,
     pub capabilities: Flags,
-    pub session: Session,
+    pub session: ClientSession,
     /// As of the last statement.
     pub status: Status,
     /// Declared after the session, so that its transaction is over when it leaves the list.
@@ -47,7 +46,7 @@ impl Connection {
             files: shared.files.clone(),
             connections: Arc::new(shared.processes.clone()),
         });
-        let session = Session::for_client(&shared.database, peer.clone());
+        let session = ClientSession::new(shared.database.session(), peer.clone());
         Self {
             transport,
             capabilities: login.capabilities,
@@ -64,7 +63,7 @@ impl Connection {
 
     /// Rolls back, and forgets settings, variables and prepared statements.
     pub(super) fn reset(&mut self) {
-        self.session = Session::for_client(&self.shared.database, self.peer.clone());
+        self.session = ClientSession::new(self.shared.database.session(), self.peer.clone());
         self.status = self.session.status();
         self.has_uncommitted = false;
         self.prepared.close_all();

@@ -5,7 +5,7 @@ use mysql_common::collations::{Collation, CollationId};
 use mysql_common::constants::{CapabilityFlags as Flags, StatusFlags};
 use mysql_common::packets::{AuthSwitchRequest, HandshakePacket};
 use mysql_common::proto::MySerialize;
-use upfuse_sql::client::SERVER_VERSION;
+use upfuse_sql::frontend::SERVER_VERSION;
 
 use super::columns::TEXT_COLLATION;
 use super::decode::{Credentials, Fault, Greeting};

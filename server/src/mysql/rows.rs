@@ -40,7 +40,7 @@ impl Rows {
         let column = |(array, field): (&ArrayRef, &FieldRef)| {
             let kind = wire_type(array.data_type());
             if upfuse_formats::input::is_json_field(field) {
-                return Ok((kind, upfuse_sql::printed_as_mysql(array)?));
+                return Ok((kind, upfuse_sql::frontend::printed_as_mysql(array)?));
             }
             Ok((kind, in_wire_form(array, kind)?))
         };

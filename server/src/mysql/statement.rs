@@ -22,7 +22,7 @@ impl Connection {
     pub(super) fn start_watchdog(&mut self, text: &Bytes) -> Watchdog {
         let id = self.shared.query_ids.next();
         let ticket = self.shared.admission.ticket(id);
-        self.session.take_turns(ticket.clone());
+        self.session.set_admission(ticket.clone());
         self.process.begin(text.clone(), ticket);
         let timeout = self.status.statement_timeout;
         Watchdog {
@@ -43,7 +43,7 @@ impl Connection {
         protocol: Protocol,
     ) -> Result<(), Failure> {
         let mut watchdog = self.start_watchdog(&text);
-        let work = self.session.execute_mysql(text, parameters);
+        let work = self.session.execute(text, parameters);
         let work = self.shared.statements.timed(work);
         let outcome = watchdog.during(&mut self.transport, work).await;
         self.status = self.session.status();

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use clap::Args;
 use upfuse_formats::output::{OutputOptions, write_file};
-use upfuse_sql::ReplaceFiles;
+use upfuse_sql::frontend::ReplaceFiles;
 
 use self::orders::{Change, Shop};
 use super::console::say;
