@@ -92,8 +92,7 @@ async fn like_has_no_escape_character_under_no_backslash_escapes() {
     let server = Server::start(&[]);
     let connection = &mut server.connect().await;
     let view = r"CREATE VIEW v AS SELECT concat('a\b' LIKE 'a\b', 'a_' LIKE 'a\_',
-        'a\x' LIKE concat('a\', if('\' LIKE '\', '_', '')) AND 1, 'a_' LIKE 'a\_' ESCAPE '\') AS answers"
-        .replace(r"\", r"");
+        'a\x' LIKE concat('a\', if('\' LIKE '\', '_', '')) AND 1, 'a_' LIKE 'a\_' ESCAPE '\') AS answers";
     let mode = "SET sql_mode = 'NO_BACKSLASH_ESCAPES'";
     let others = [
         "CREATE TABLE u LIKE t",
