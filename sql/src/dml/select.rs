@@ -90,7 +90,7 @@ impl Select {
             let part = RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?;
             self.add_source(
                 qualifier,
-                scan::listed(&part, &target.context.settings.zone)?,
+                scan::in_memory(&part, &target.context.settings.zone)?,
             )?;
             if start > 0 {
                 let number = reference(qualifier, ROW_NUMBER);

@@ -1,4 +1,4 @@
-//! Subqueries as operands, and the lists that `unnest` reads. They become joins in `plan::correlation`.
+//! Subqueries as operands, and the lists that `unnest` reads. They become joins in `plan::decorrelate`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;

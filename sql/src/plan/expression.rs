@@ -18,7 +18,10 @@ use datafusion::sql::sqlparser::ast::{self, visit_expressions};
 use upfuse_storage::options::ExpressionCompiler;
 use upfuse_syntax as parse;
 
-use super::{Order, Planner, base_state};
+use super::Planner;
+use super::bind::{bind, has_subquery};
+use super::execute::Order;
+use super::session_state::base_state;
 use crate::error::{Result, invalid};
 use crate::functions::Environment;
 use crate::meaning::{guards, marks};
@@ -65,22 +68,7 @@ pub(crate) fn column_names(expr: &ast::Expr) -> Vec<String> {
     names
 }
 
-pub(crate) fn has_subquery(expr: &ast::Expr) -> bool {
-    let found = visit_expressions(expr, |part| match part {
-        ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
-    });
-    found.is_break()
-}
-
 impl Planner<'_> {
-    /// For cluster expressions: in UTC, with no session.
-    pub(crate) fn detached() -> Planner<'static> {
-        Planner::with(None, Environment::default(), String::new())
-    }
-
     /// Compiles an expression of one row of `columns`.
     pub(crate) fn compile(self, expr: &ast::Expr, columns: &Schema) -> Result<Compiled> {
         let schema = query_schema(columns, &self.environment.zone);
@@ -88,17 +76,17 @@ impl Planner<'_> {
     }
 
     /// The same for columns that are already as a query sees them, and may have qualifiers.
-    pub(crate) fn compile_over(mut self, expr: &ast::Expr, columns: DFSchema) -> Result<Compiled> {
+    pub(crate) fn compile_over(self, expr: &ast::Expr, columns: DFSchema) -> Result<Compiled> {
         if has_subquery(expr) {
             return Err(invalid("a subquery cannot be used here"));
         }
         let (schema, columns) = (columns.inner().clone(), Arc::new(columns));
-        let mut prepared = expr.clone();
-        self.prepare(&mut prepared)?;
-        marks::mark(&mut prepared, self.environment.dialect)?;
-        let provider = self.provider()?;
+        let mut syntax = expr.clone();
+        let bound = bind(&self, &mut syntax)?;
+        marks::mark(&mut syntax, self.environment.dialect)?;
+        let provider = self.provider(bound.relations)?;
         let planned =
-            SqlToRel::new(&provider).sql_to_expr(prepared, &columns, &mut PlannerContext::new())?;
+            SqlToRel::new(&provider).sql_to_expr(syntax, &columns, &mut PlannerContext::new())?;
         if planned.exists(|part| {
             Ok(matches!(
                 part,
@@ -107,12 +95,12 @@ impl Planner<'_> {
         })? {
             return Err(invalid(format!("{expr} is not a value of one row")));
         }
-        let varies = |part: &Expr| {
+        let is_mutable = |part: &Expr| {
             Ok(
                 matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
             )
         };
-        let is_deterministic = !planned.exists(varies)?;
+        let is_deterministic = !planned.exists(is_mutable)?;
 
         // The analyzer takes only whole plans.
         let input = LogicalPlan::EmptyRelation(EmptyRelation {

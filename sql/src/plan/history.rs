@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use upfuse_storage::ColumnType;
 use upfuse_storage::transaction::At;
+use upfuse_storage::util::MICROS_PER_SECOND;
 use upfuse_syntax::Point;
 
 use super::Planner;
@@ -57,9 +58,9 @@ pub(crate) fn history_point(context: &Context, point: &Point) -> Result<At> {
     let time_us = match point.kind.to_lowercase().as_str() {
         "snapshot" => return Ok(At::Snapshot(text()?)),
         "offset" => match text()?.parse::<f64>() {
-            Ok(seconds) if seconds <= 0.0 => {
-                context.started_us.saturating_add((seconds * 1e6) as i64)
-            }
+            Ok(seconds) if seconds <= 0.0 => context
+                .started_us
+                .saturating_add((seconds * MICROS_PER_SECOND as f64) as i64),
             _ => {
                 return Err(invalid(
                     "OFFSET is a number of seconds before now, such as -60",

@@ -1,54 +1,61 @@
-//! From a parsed query to rows.
-//!
-//! [`Planner`] first walks the query: it binds each table, view, file and table function to a
-//! plan ([`bind`]), and names its columns ([`names`]). DataFusion then plans it under the rules of
-//! [`meaning`], and [`Planned`] runs it.
+//! From a parsed query to rows. [`Planner::plan`] has the steps up to a logical plan; running the
+//! [`Planned`] query then applies [`decorrelate`] and the [`optimizer`], and goes on to [`execute`].
 //!
 //! DataFusion sees every name in lower case, which is how names ignore letter case. The result's
-//! columns get their spelling back at the end.
+//! columns get their spelling back at the end, from [`output_names`].
 
-mod aliases;
 mod bind;
-mod clauses;
 mod constants;
-mod correlation;
-mod derived;
+mod decorrelate;
 mod describe;
 mod execute;
 mod expression;
-mod guarding;
 mod history;
-mod names;
 mod optimizer;
-mod outlet;
+mod output_names;
+mod planned;
 mod provider;
-mod scope;
-mod walk;
-mod with;
-mod yielding;
+mod session_state;
+mod unbounded;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::{Analyzer, Optimizer};
-use datafusion::prelude::SessionConfig;
-use datafusion::sql::planner::SqlToRel;
-use datafusion::sql::sqlparser::ast::{Query, Statement};
-
-pub(crate) use constants::{cell_text, cell_value};
-pub(crate) use describe::{PlanDescriber, definition_of, describe_view};
-pub(crate) use execute::{Order, Planned};
-pub(crate) use expression::{ClusterCompiler, Compiled, column_names, has_subquery};
-pub(crate) use history::history_point;
-
+use datafusion::sql::sqlparser::ast::Query;
 use upfuse_syntax::Dialect;
 
-use super::context::Context;
-use super::error::Result;
-use super::functions::Environment;
-use super::meaning::{self, Meaning};
+pub(crate) use bind::has_subquery;
+pub(crate) use constants::{cell_text, cell_value};
+pub(crate) use describe::{PlanDescriber, definition_of, describe_view};
+pub(crate) use execute::Order;
+pub(crate) use expression::{ClusterCompiler, Compiled, column_names};
+pub(crate) use history::history_point;
+pub(crate) use planned::Planned;
+pub(crate) use session_state::base_state;
+
+use self::bind::{Usage, bind};
+use self::provider::Provider;
+use crate::context::Context;
+use crate::error::Result;
+use crate::functions::Environment;
+use crate::meaning::{Meaning, marks};
+
+impl Planner<'_> {
+    /// The steps from a query to its logical plan. A view takes them too, when it is bound.
+    fn plan(&self, mut query: Box<Query>) -> Result<(Planned, Usage)> {
+        // 1. Resolve each name, and open its table, view or file. No later step reads the catalog.
+        let bound = bind(self, &mut query)?;
+        // 2. Mark each expression, so that DataFusion hands it to our type rules.
+        marks::mark(&mut query, self.environment.dialect)?;
+        // 3. Let DataFusion build the plan over the bound relations.
+        let plan = self.provider(bound.relations)?.plan_query(query)?;
+        // 4. Apply the type rules that need the whole plan.
+        let plan = self.meaning().finish(plan)?;
+        let names = bound.names;
+        Ok((Planned { plan, names }, bound.usage))
+    }
+}
 
 /// Plans one query or expression.
 pub(crate) struct Planner<'a> {
@@ -59,22 +66,21 @@ pub(crate) struct Planner<'a> {
     database: String,
     /// Sources given by the caller, by lower-case name. They hide tables of that name.
     given: Vec<(String, Arc<dyn TableProvider>)>,
-    /// The bound relations. The rewritten query names them by position.
-    relations: Vec<LogicalPlan>,
-    names: names::OutputNames,
-    walk: walk::Walk,
     /// How many views this query is inside.
     view_depth: usize,
+    /// What the queries around those views have used so far.
+    outer_usage: Usage,
 }
 
 impl<'a> Planner<'a> {
     pub(crate) fn new(context: &'a Context<'a>) -> Self {
-        let environment = Environment::of(context);
-        Self::with(
-            Some(context),
-            environment,
-            context.settings.database.clone(),
-        )
+        let database = context.settings.database.clone();
+        Self::with(Some(context), Environment::of(context), database)
+    }
+
+    /// For cluster expressions: in UTC, with no session.
+    pub(crate) fn detached() -> Self {
+        Self::with(None, Environment::default(), String::new())
     }
 
     fn with(
@@ -89,10 +95,8 @@ impl<'a> Planner<'a> {
             given: context
                 .map(|context| context.given.to_vec())
                 .unwrap_or_default(),
-            relations: Vec::new(),
-            names: names::OutputNames::default(),
-            walk: walk::Walk::default(),
             view_depth: 0,
+            outer_usage: Usage::default(),
         }
     }
 
@@ -114,24 +118,15 @@ impl<'a> Planner<'a> {
         self
     }
 
-    pub(crate) fn query(mut self, query: &Query) -> Result<Planned> {
-        let plan = self.logical_plan(query)?;
-        Ok(Planned::new(plan, self.names))
+    pub(crate) fn query(&self, query: &Query) -> Result<Planned> {
+        Ok(self.plan(Box::new(query.clone()))?.0)
     }
 
     /// The same for a query whose rows are returned or exported, not stored.
-    pub(crate) fn shown_query(mut self, query: &Query) -> Result<Planned> {
-        let plan = self.logical_plan(query)?;
-        Ok(Planned::new(self.meaning().shown(plan)?, self.names))
-    }
-
-    fn logical_plan(&mut self, query: &Query) -> Result<LogicalPlan> {
-        let mut query = Box::new(query.clone());
-        self.prepare(&mut query)?;
-        meaning::marks::mark(&mut query, self.environment.dialect)?;
-        let provider = self.provider()?;
-        let plan = SqlToRel::new(&provider).sql_statement_to_plan(Statement::Query(query))?;
-        self.meaning().finish(plan)
+    pub(crate) fn shown_query(&self, query: &Query) -> Result<Planned> {
+        let mut planned = self.query(query)?;
+        planned.plan = self.meaning().shown(planned.plan)?;
+        Ok(planned)
     }
 
     fn meaning(&self) -> Meaning {
@@ -143,51 +138,11 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn provider(&mut self) -> Result<provider::Provider<'a>> {
-        provider::Provider::new(
+    fn provider(&self, relations: Vec<LogicalPlan>) -> Result<Provider<'a>> {
+        Provider::new(
             self.environment.clone(),
             Arc::new(self.meaning()),
-            std::mem::take(&mut self.relations),
+            relations,
         )
     }
-}
-
-/// DataFusion's functions and rules. Building them takes as long as a small upsert, so it waits
-/// for the first statement that needs them.
-pub(crate) fn base_state() -> &'static SessionState {
-    static STATE: OnceLock<SessionState> = OnceLock::new();
-    STATE.get_or_init(|| {
-        let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
-        let options = config.options_mut();
-        options.sql_parser.parse_float_as_decimal = true;
-        // Which row is last matters to `replace_duplicate_keys = 'last'`.
-        options.sql_parser.enable_subquery_sort_elimination = false;
-        // The optimizer moves JSON marks, which matter only while a query is planned.
-        options.execution.skip_physical_aggregate_schema_check = true;
-        // Our sources split their own work.
-        options.optimizer.enable_round_robin_repartition = false;
-        let mut rules = Analyzer::new().rules;
-        rules.insert(0, Arc::new(correlation::Correlation));
-        let mut optimizations = Optimizer::new().rules;
-        for next in [
-            "extract_equijoin_predicate",
-            "common_sub_expression_eliminate",
-        ] {
-            let position = optimizations.iter().position(|rule| rule.name() == next);
-            optimizations.insert(position.unwrap_or(0), Arc::new(meaning::LateFilters));
-        }
-        let mut physical = yielding::physical_rules();
-        for rule in &mut physical {
-            if rule.name() == "ProjectionPushdown" {
-                *rule = Arc::new(guarding::GuardedProjectionPushdown);
-            }
-        }
-        SessionStateBuilder::new_with_default_features()
-            .with_config(config)
-            .with_analyzer_rules(rules)
-            .with_optimizer_rules(optimizer::corrected(optimizations))
-            .with_query_planner(Arc::new(guarding::GuardingPlanner))
-            .with_physical_optimizer_rules(physical)
-            .build()
-    })
 }

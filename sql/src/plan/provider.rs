@@ -23,13 +23,15 @@ use datafusion::physical_expr::create_physical_expr;
 use datafusion::sql::sqlparser::ast::{self, TableFactor};
 use upfuse_syntax as parse;
 
+use super::bind;
 use super::optimizer::dependencies::NoDependencies;
-use super::{base_state, bind};
+use super::session_state::base_state;
 use crate::batches::{in_zone, no_columns};
 use crate::error::{self, not_found};
 use crate::functions::{self, Environment};
 use crate::meaning::{self, Meaning, marks};
 use crate::settings::Zone;
+use datafusion::sql::planner::SqlToRel;
 
 pub(super) struct Provider<'a> {
     environment: Environment<'a>,
@@ -56,12 +58,16 @@ impl<'a> Provider<'a> {
             meaning: meaning.clone(),
             options,
             relations: [
-                Arc::new(Bound(relations)),
+                Arc::new(BoundRelations(relations)),
                 meaning,
                 Arc::new(NoDependencies),
             ],
             operators,
         })
+    }
+
+    pub(super) fn plan_query(&self, query: Box<ast::Query>) -> Result<LogicalPlan> {
+        SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query))
     }
 }
 
@@ -139,8 +145,8 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        let theirs = base_state().scalar_functions().keys().cloned();
-        theirs
+        let built_in = base_state().scalar_functions().keys().cloned();
+        built_in
             .chain(
                 functions::names()
                     .chain(meaning::names())
@@ -176,17 +182,19 @@ fn items_of(array: &Expr) -> Result<Arc<dyn TableSource>> {
     Ok(provider_as_source(Arc::new(table)))
 }
 
+/// The plans that the binder has made, which the query names by position.
 #[derive(Debug)]
-struct Bound(Vec<LogicalPlan>);
+struct BoundRelations(Vec<LogicalPlan>);
 
-impl RelationPlanner for Bound {
+impl RelationPlanner for BoundRelations {
     fn plan_relation(
         &self,
         relation: TableFactor,
         _: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
         if let TableFactor::Table { name, alias, .. } = &relation
-            && let Some(plan) = bind::position(name).and_then(|position| self.0.get(position))
+            && let Some(plan) =
+                bind::relation_position(name).and_then(|position| self.0.get(position))
         {
             let planned = PlannedRelation::new(plan.clone(), alias.clone());
             return Ok(RelationPlanning::Planned(Box::new(planned)));
@@ -201,7 +209,8 @@ struct Types(Zone);
 
 impl TypePlanner for Types {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
-        let ours = parse::column_type(&sql_type.to_string()).ok();
-        Ok(ours.map(|ours| Arc::new(Field::new("", in_zone(&ours.to_arrow(), &self.0), true))))
+        let column_type = parse::column_type(&sql_type.to_string()).ok();
+        Ok(column_type
+            .map(|found| Arc::new(Field::new("", in_zone(&found.to_arrow(), &self.0), true))))
     }
 }

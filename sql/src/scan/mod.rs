@@ -17,7 +17,7 @@ use datafusion::datasource::MemTable;
 pub(crate) use file::FileSource;
 pub(crate) use numbers::Numbers;
 pub(crate) use random::{RandomTable, is_random};
-pub(crate) use table::{HIDDEN_COLUMNS, StoredTable};
+pub(crate) use table::{HIDDEN_COLUMNS, StoredTable, is_hidden_column};
 
 use crate::batches::{query_schema, relabel};
 use crate::error::Result;
@@ -26,7 +26,7 @@ use crate::settings::Zone;
 const BATCH_ROWS: usize = 8192;
 
 /// Rows in memory, as a source.
-pub(crate) fn listed(rows: &RecordBatch, zone: &Zone) -> Result<Arc<dyn TableProvider>> {
+pub(crate) fn in_memory(rows: &RecordBatch, zone: &Zone) -> Result<Arc<dyn TableProvider>> {
     let rows = relabel(rows, &query_schema(&rows.schema(), zone))?;
     Ok(Arc::new(MemTable::try_new(
         rows.schema(),

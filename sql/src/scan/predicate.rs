@@ -12,10 +12,10 @@ use crate::batches::with_zone;
 type Lookup<'a> = dyn Fn(&str) -> Option<(ScanColumn, &'a DataType)> + 'a;
 
 pub(super) fn translate(filter: &Expr, lookup: &Lookup) -> Predicate {
-    known(filter, lookup).unwrap_or(Predicate::Unknown)
+    try_translate(filter, lookup).unwrap_or(Predicate::Unknown)
 }
 
-fn known(filter: &Expr, lookup: &Lookup) -> Option<Predicate> {
+fn try_translate(filter: &Expr, lookup: &Lookup) -> Option<Predicate> {
     let stored = |expr: &Expr| match lookup(&expr.try_as_col()?.name)? {
         (ScanColumn::Column(position), _) => Some(position),
         _ => None,
@@ -28,7 +28,7 @@ fn known(filter: &Expr, lookup: &Lookup) -> Option<Predicate> {
         }) => {
             let terms: Vec<_> = [left, right]
                 .into_iter()
-                .filter_map(|term| known(term, lookup))
+                .filter_map(|term| try_translate(term, lookup))
                 .collect();
             (!terms.is_empty()).then_some(Predicate::And(terms))
         }
@@ -95,7 +95,7 @@ fn any_of(filter: &Expr, lookup: &Lookup) -> Option<Predicate> {
     }
     terms
         .into_iter()
-        .map(|term| known(term, lookup))
+        .map(|term| try_translate(term, lookup))
         .collect::<Option<_>>()
         .map(Predicate::Or)
 }

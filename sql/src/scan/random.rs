@@ -14,6 +14,7 @@ use datafusion::common::stats::Precision;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use fastrand::Rng;
+use upfuse_storage::util::MICROS_PER_DAY;
 use upfuse_storage::{ColumnType, TableDefinition};
 
 use super::exec::Parts;
@@ -23,7 +24,6 @@ use crate::settings::Zone;
 
 /// 1000-01-01 and 10000-01-01, in days since 1970.
 const DAYS: std::ops::Range<i64> = -354_285..2_932_897;
-const DAY_US: i64 = 86_400_000_000;
 
 pub(crate) fn is_random(definition: &TableDefinition) -> bool {
     definition
@@ -142,11 +142,11 @@ fn column(data_type: &DataType, json: bool, rows: usize, rng: &mut Rng) -> Resul
             primitive!(Decimal128Type, rng.i128(1 - end..end))
         }
         DataType::Date32 => primitive!(Date32Type, rng.i64(DAYS) as i32),
-        DataType::Time64(_) => primitive!(Time64MicrosecondType, rng.i64(0..DAY_US)),
+        DataType::Time64(_) => primitive!(Time64MicrosecondType, rng.i64(0..MICROS_PER_DAY)),
         DataType::Timestamp(..) => {
             primitive!(
                 TimestampMicrosecondType,
-                rng.i64(DAYS.start * DAY_US..DAYS.end * DAY_US)
+                rng.i64(DAYS.start * MICROS_PER_DAY..DAYS.end * MICROS_PER_DAY)
             )
         }
         DataType::Utf8View if json => Arc::new(StringViewArray::from_iter_values(

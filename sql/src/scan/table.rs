@@ -25,6 +25,12 @@ const BLOCK_NAME: &str = "_block_name";
 const ROW_ID: &str = "_row_id";
 pub(crate) const HIDDEN_COLUMNS: [&str; 2] = [BLOCK_NAME, ROW_ID];
 
+pub(crate) fn is_hidden_column(name: &str) -> bool {
+    HIDDEN_COLUMNS
+        .iter()
+        .any(|hidden| name.eq_ignore_ascii_case(hidden))
+}
+
 #[derive(Debug)]
 pub(crate) struct StoredTable {
     state: TableState,
@@ -121,7 +127,7 @@ impl TableProvider for StoredTable {
         let is_whole = filters.is_empty() && self.keys.is_none();
         if is_whole && schema.fields().is_empty() {
             return Ok(
-                counted(format!("table={name}"), self.state.row_count() as usize)
+                row_count_only(format!("table={name}"), self.state.row_count() as usize)
                     .into_plan(session),
             );
         }
@@ -162,7 +168,7 @@ impl TableProvider for StoredTable {
 }
 
 /// `rows` rows without columns, for which nothing needs to be read.
-fn counted(description: String, rows: usize) -> Parts {
+fn row_count_only(description: String, rows: usize) -> Parts {
     let sizes = (0..rows)
         .step_by(super::BATCH_ROWS)
         .map(move |start| super::BATCH_ROWS.min(rows - start));

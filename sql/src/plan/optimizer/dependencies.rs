@@ -1,6 +1,6 @@
 //! Keeps DataFusion from acting on functional dependencies.
 //!
-//! After `GROUP BY a, b` it believes that `a` decides `b` if `a` was the key of an earlier grouping,
+//! After `GROUP BY a, b` it believes that `a` determines `b` if `a` was the key of an earlier grouping,
 //! even one that has been joined since. It then drops keys from GROUP BY and ORDER BY, and DISTINCT.
 
 use std::sync::Arc;
@@ -18,26 +18,26 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 #[derive(Debug)]
 pub(in crate::plan) struct NoDependencies;
 
-fn has_some(plan: &LogicalPlan) -> bool {
+fn has_dependencies(plan: &LogicalPlan) -> bool {
     !plan.schema().functional_dependencies().is_empty()
 }
 
-fn forget(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+fn clear_dependencies(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up_with_subqueries(|mut node| {
-        let is_changed = has_some(&node);
+        let is_changed = has_dependencies(&node);
         let schema = match &mut node {
             _ if !is_changed => return Ok(Transformed::no(node)),
-            LogicalPlan::Projection(step) => &mut step.schema,
-            LogicalPlan::Aggregate(step) => &mut step.schema,
-            LogicalPlan::Window(step) => &mut step.schema,
-            LogicalPlan::Join(step) => &mut step.schema,
-            LogicalPlan::AsOfJoin(step) => &mut step.schema,
-            LogicalPlan::SubqueryAlias(step) => &mut step.schema,
-            LogicalPlan::Unnest(step) => &mut step.schema,
-            LogicalPlan::Union(step) => &mut step.schema,
-            LogicalPlan::RecursiveQuery(step) => &mut step.schema,
-            LogicalPlan::Distinct(Distinct::On(step)) => &mut step.schema,
-            LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(step)) => &mut step.schema,
+            LogicalPlan::Projection(node) => &mut node.schema,
+            LogicalPlan::Aggregate(node) => &mut node.schema,
+            LogicalPlan::Window(node) => &mut node.schema,
+            LogicalPlan::Join(node) => &mut node.schema,
+            LogicalPlan::AsOfJoin(node) => &mut node.schema,
+            LogicalPlan::SubqueryAlias(node) => &mut node.schema,
+            LogicalPlan::Unnest(node) => &mut node.schema,
+            LogicalPlan::Union(node) => &mut node.schema,
+            LogicalPlan::RecursiveQuery(node) => &mut node.schema,
+            LogicalPlan::Distinct(Distinct::On(node)) => &mut node.schema,
+            LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(node)) => &mut node.schema,
             _ => return Ok(Transformed::no(node)),
         };
         let none = FunctionalDependencies::empty();
@@ -46,14 +46,14 @@ fn forget(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     })
 }
 
-/// While it plans, DataFusion adds to GROUP BY the columns that the keys decide. Those of a single
+/// While it plans, DataFusion adds to GROUP BY the columns that the keys determine. Those of a single
 /// grouping are right, and MySQL allows them in the select list too.
-pub(in crate::plan) fn reliable(relation: LogicalPlan) -> Result<LogicalPlan> {
+pub(in crate::plan) fn without_inherited(relation: LogicalPlan) -> Result<LogicalPlan> {
     let inherits = |node: &LogicalPlan| {
-        Ok(matches!(node, LogicalPlan::Aggregate(step) if has_some(&step.input)))
+        Ok(matches!(node, LogicalPlan::Aggregate(node) if has_dependencies(&node.input)))
     };
-    match has_some(&relation) && relation.exists(inherits)? {
-        true => Ok(forget(relation)?.data),
+    match has_dependencies(&relation) && relation.exists(inherits)? {
+        true => Ok(clear_dependencies(relation)?.data),
         false => Ok(relation),
     }
 }
@@ -68,7 +68,7 @@ impl OptimizerRule for NoDependencies {
         plan: LogicalPlan,
         _: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        forget(plan)
+        clear_dependencies(plan)
     }
 }
 
@@ -97,7 +97,7 @@ impl RelationPlanner for NoDependencies {
             }
             _ => return Ok(RelationPlanning::Original(Box::new(relation))),
         };
-        let planned = PlannedRelation::new(reliable(plan)?, alias);
+        let planned = PlannedRelation::new(without_inherited(plan)?, alias);
         Ok(RelationPlanning::Planned(Box::new(planned)))
     }
 }

@@ -1,19 +1,31 @@
-//! Corrections to the rules of DataFusion's optimizer that change answers.
+//! DataFusion's optimizer rules, with our own and with corrections to those that change answers.
 
+mod cooperative_joins;
 pub(super) mod dependencies;
+mod evaluation_order;
 mod null_keys;
 mod pushdown;
 
 use std::sync::Arc;
 
-use datafusion::optimizer::OptimizerRule;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+
+pub(super) use evaluation_order::PlannerWithGuards;
+
+use crate::meaning::LateFilters;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-pub(super) fn corrected(rules: Vec<Rule>) -> Vec<Rule> {
+pub(super) fn logical_rules() -> Vec<Rule> {
     let correct = |rule: Rule| -> Vec<Rule> {
         match rule.name() {
-            "extract_equijoin_predicate" => vec![Arc::new(null_keys::NullKeys), rule],
+            "extract_equijoin_predicate" => {
+                vec![Arc::new(LateFilters), Arc::new(null_keys::NullKeys), rule]
+            }
+            "common_sub_expression_eliminate" => vec![Arc::new(LateFilters), rule],
             "push_down_filter" => vec![Arc::new(pushdown::Pushdown(rule))],
             // Any rule may work the dependencies out anew, and these read them.
             "replace_distinct_aggregate"
@@ -23,5 +35,25 @@ pub(super) fn corrected(rules: Vec<Rule>) -> Vec<Rule> {
             _ => vec![rule],
         }
     };
-    rules.into_iter().flat_map(correct).collect()
+    Optimizer::new()
+        .rules
+        .into_iter()
+        .flat_map(correct)
+        .collect()
+}
+
+pub(super) fn physical_rules() -> Vec<PhysicalRule> {
+    let correct = |rule: PhysicalRule| -> Vec<PhysicalRule> {
+        match rule.name() {
+            "ProjectionPushdown" => vec![Arc::new(evaluation_order::SafeProjectionPushdown)],
+            // Not at the end: later rules tie operators to each other.
+            "EnsureCooperative" => vec![rule, Arc::new(cooperative_joins::CooperativeJoins)],
+            _ => vec![rule],
+        }
+    };
+    PhysicalOptimizer::new()
+        .rules
+        .into_iter()
+        .flat_map(correct)
+        .collect()
 }

@@ -38,16 +38,16 @@ impl OptimizerRule for NullKeys {
         let Some(condition) = join.filter.clone() else {
             return Ok(Transformed::no(LogicalPlan::Join(join)));
         };
-        let (ours, theirs) = (join.left.schema(), join.right.schema());
+        let (left_schema, right_schema) = (join.left.schema(), join.right.schema());
         let (mut terms, mut is_changed) = (split_conjunction_owned(condition), false);
         for term in &mut terms {
             if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = term
                 && *op == Operator::IsNotDistinctFrom
                 && let Some((left, right)) =
-                    find_valid_equijoin_key_pair(left, right, ours, theirs)?
-                && left.get_type(ours)? == right.get_type(theirs)?
+                    find_valid_equijoin_key_pair(left, right, left_schema, right_schema)?
+                && left.get_type(left_schema)? == right.get_type(right_schema)?
             {
-                (*term, is_changed) = (key(left, ours)?.eq(key(right, theirs)?), true);
+                (*term, is_changed) = (key(left, left_schema)?.eq(key(right, right_schema)?), true);
             }
         }
         if is_changed {

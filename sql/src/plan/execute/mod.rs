@@ -1,0 +1,96 @@
+//! Optimizes a logical plan and runs it.
+//!
+//! A [`producer`] task computes the batches and hands them to a [`sender`], which holds the query's
+//! admission permit. The caller reads them from a [`stream`].
+
+mod cost;
+mod producer;
+mod sender;
+mod stream;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Fields, SchemaRef};
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use tokio::sync::mpsc;
+
+use self::producer::Producer;
+use self::sender::BatchSender;
+use self::stream::RunningQuery;
+use super::session_state::{base_state, session_state};
+use super::unbounded::is_unbounded;
+use crate::context::Context;
+use crate::error::Result;
+use crate::outcome::RowStream;
+use crate::runtime::runtime;
+
+/// How far a query may run ahead of its reader.
+const QUEUED_BATCHES: usize = 4;
+
+/// Whether rows must arrive in the order of their sources.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    Any,
+    Kept,
+}
+
+/// A physical plan that has not started yet.
+pub(super) struct Executable {
+    producer: Producer,
+    needs_admission: bool,
+}
+
+impl Executable {
+    /// `output_schema` names the columns of the physical plan.
+    pub(super) fn new(
+        context: &Context,
+        logical: &LogicalPlan,
+        order: Order,
+        output_schema: impl FnOnce(&Fields) -> SchemaRef,
+    ) -> Result<Self> {
+        // Fails if an operator would wait for the end of an unbounded input.
+        is_unbounded(logical)?;
+        let threads = match order == Order::Any && cost::gains_from_threads(logical)? {
+            true => context
+                .settings
+                .max_threads
+                .unwrap_or(base_state().config().target_partitions()),
+            false => 1,
+        };
+        let state = session_state(context, threads)?;
+        let mut plan = runtime()?.block_on(state.create_physical_plan(logical))?;
+        if threads > 1 && plan.output_partitioning().partition_count() > 1 {
+            plan = Arc::new(CoalescePartitionsExec::new(plan));
+        }
+        let task = Arc::new(TaskContext::from(&state).with_runtime(context.database.resources()?));
+        Ok(Self {
+            producer: Producer {
+                schema: output_schema(plan.schema().fields()),
+                plan,
+                task,
+                replan: (order == Order::Any).then(|| (state, logical.clone())),
+            },
+            needs_admission: context.admission.is_some() && cost::needs_admission(logical)?,
+        })
+    }
+
+    pub(super) fn plan(&self) -> Arc<dyn ExecutionPlan> {
+        self.producer.plan.clone()
+    }
+
+    pub(super) fn start(self, context: &Context) -> Result<RowStream> {
+        let schema = self.producer.schema.clone();
+        let (channel, batches) = mpsc::channel(QUEUED_BATCHES);
+        let admission = context.admission.filter(|_| self.needs_admission);
+        let sender = BatchSender::new(channel, admission.cloned());
+        let running = RunningQuery {
+            batches,
+            producer: runtime()?.spawn(self.producer.produce(sender)),
+            interrupt: context.interrupt.clone(),
+        };
+        Ok(running.into_rows(schema))
+    }
+}

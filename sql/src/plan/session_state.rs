@@ -1,0 +1,53 @@
+//! DataFusion's functions, rules and options, as we set them up.
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::optimizer::Analyzer;
+use datafusion::prelude::SessionConfig;
+
+use super::decorrelate::Decorrelate;
+use super::optimizer;
+use crate::context::Context;
+use crate::error::Result;
+use crate::memory;
+
+/// Building it takes as long as a small upsert, so that waits for the first statement that needs it.
+pub(crate) fn base_state() -> &'static SessionState {
+    static STATE: OnceLock<SessionState> = OnceLock::new();
+    STATE.get_or_init(|| {
+        let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        let options = config.options_mut();
+        options.sql_parser.parse_float_as_decimal = true;
+        // Which row is last matters to `replace_duplicate_keys = 'last'`.
+        options.sql_parser.enable_subquery_sort_elimination = false;
+        // The optimizer moves JSON marks, which matter only while a query is planned.
+        options.execution.skip_physical_aggregate_schema_check = true;
+        // Our sources split their own work.
+        options.optimizer.enable_round_robin_repartition = false;
+        let mut rules = Analyzer::new().rules;
+        rules.insert(0, Arc::new(Decorrelate));
+        SessionStateBuilder::new_with_default_features()
+            .with_config(config)
+            .with_analyzer_rules(rules)
+            .with_optimizer_rules(optimizer::logical_rules())
+            .with_query_planner(Arc::new(optimizer::PlannerWithGuards))
+            .with_physical_optimizer_rules(optimizer::physical_rules())
+            .build()
+    })
+}
+
+/// The state for one query of a statement.
+pub(super) fn session_state(context: &Context, threads: usize) -> Result<SessionState> {
+    let mut state = base_state().clone();
+    let options = state.config_mut().options_mut();
+    options.execution.target_partitions = threads;
+    let share = memory::query_bytes(context.database.storage.memory_limit()) / threads;
+    let reserved = &mut options.execution.sort_spill_reservation_bytes;
+    *reserved = (share / 8).min(*reserved);
+    if let Some(zone) = &context.settings.zone {
+        options.set("datafusion.execution.time_zone", zone)?;
+    }
+    state.mark_start_execution();
+    Ok(state)
+}
