@@ -171,6 +171,9 @@ impl dialect::Dialect for Grammar {
                 regexp: true,
             }));
         }
+        if let Some(list) = in_list_of_subqueries(parser, left) {
+            return Some(list);
+        }
         let op = match &parser.peek_token_ref().token {
             Token::Overlap if self.0 == Dialect::MySql => Some(BinaryOperator::And),
             word if is_word(word, "DIV") => Some(BinaryOperator::MyIntegerDivide),
@@ -231,6 +234,43 @@ fn char_using(parser: &mut Parser) -> Parsed<Expr> {
             styles: Vec::new(),
         },
     })
+}
+
+/// `x IN ((SELECT 1), ...)`, in which `sqlparser` takes the first item for the whole subquery.
+fn in_list_of_subqueries(parser: &mut Parser, left: &Expr) -> Option<Parsed<Expr>> {
+    let mut tokens = (parser.index()..)
+        .map(|index| &parser.token_at(index).token)
+        .filter(|token| !matches!(token, Token::Whitespace(_)))
+        .take_while(|token| **token != Token::EOF)
+        .peekable();
+    let negated = tokens.next_if(|token| is_word(token, "NOT")).is_some();
+    tokens.next_if(|token| is_word(token, "IN"))?;
+    tokens.next_if_eq(&&Token::LParen)?;
+    tokens.next_if_eq(&&Token::LParen)?;
+    let mut depth = 1;
+    while depth > 0 {
+        match tokens.next()? {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            _ => {}
+        }
+    }
+    // A query in parentheses goes on only with a word, such as UNION or LIMIT.
+    if matches!(tokens.next()?, Token::RParen | Token::Word(_)) {
+        return None;
+    }
+    for _ in 0..2 + usize::from(negated) {
+        parser.advance_token();
+    }
+    let items = parser.parse_comma_separated(Parser::parse_expr);
+    Some(items.and_then(|list| {
+        parser.expect_token(&Token::RParen)?;
+        Ok(Expr::InList {
+            expr: Box::new(left.clone()),
+            list,
+            negated,
+        })
+    }))
 }
 
 /// `TRIM(LEADING FROM s)`, which names nothing to remove.
