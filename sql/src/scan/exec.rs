@@ -30,9 +30,10 @@ use crate::runtime::blocking;
 
 pub(super) type Batches = Box<dyn Iterator<Item = upfuse_storage::Result<RecordBatch>> + Send>;
 
-/// Does the waiting for one part; the batches that it returns only compute.
+/// Does the I/O for one part, so that the iterator it returns only decodes.
 pub(super) type OpenPart = Arc<dyn Fn(usize) -> Result<Batches> + Send + Sync>;
 
+/// A source, split into parts that can be read independently.
 pub(super) struct Parts {
     /// For EXPLAIN.
     pub description: String,
@@ -54,16 +55,13 @@ impl Parts {
         Arc::new(ScanExec {
             parts: Arc::new(self),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
-            runs: Mutex::new(Runs {
-                started: vec![0; partitions],
-                queues: Vec::new(),
-            }),
+            runs: Runs::new(partitions),
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
 }
 
-/// Only the row count. Bounds are never given out: those of a masked block are not exact.
+/// Only the row count. Bounds are not reported: those of a masked block are not exact.
 pub(super) fn statistics(schema: &Schema, rows: Precision<usize>) -> Statistics {
     Statistics::new_unknown(schema).with_num_rows(rows)
 }
@@ -75,13 +73,20 @@ struct ScanExec {
     metrics: ExecutionPlanMetricsSet,
 }
 
-/// A recursive query runs a plan many times. The nth runs of all partitions share the nth queue.
+/// A plan may be run more than once. The nth runs of all partitions share the nth queue.
 struct Runs {
     started: Vec<usize>,
     queues: Vec<Arc<AtomicUsize>>,
 }
 
 impl Runs {
+    fn new(partitions: usize) -> Mutex<Self> {
+        Mutex::new(Self {
+            started: vec![0; partitions],
+            queues: Vec::new(),
+        })
+    }
+
     fn queue_for(&mut self, partition: usize) -> Arc<AtomicUsize> {
         let run = self.started[partition];
         self.started[partition] += 1;
@@ -117,6 +122,17 @@ impl ExecutionPlan for ScanExec {
         _: Vec<Arc<dyn ExecutionPlan>>,
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         Ok(self)
+    }
+
+    /// An iteration of a recursive query may end before every partition has started. In the next
+    /// one, such a partition must not read what is left in the old queue.
+    fn reset_state(self: Arc<Self>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self {
+            parts: self.parts.clone(),
+            properties: self.properties.clone(),
+            runs: Runs::new(self.properties.partitioning.partition_count()),
+            metrics: self.metrics.clone(),
+        }))
     }
 
     fn execute(
@@ -212,5 +228,32 @@ impl Reader {
         let part = self.queue.fetch_add(1, Ordering::Relaxed);
         let open = self.parts.open.clone();
         (part < self.parts.count).then(|| blocking(move || open(part)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::execution::SessionStateBuilder;
+    use datafusion::physical_plan::collect;
+    use datafusion::prelude::SessionConfig;
+
+    use super::*;
+    use crate::batches::no_columns;
+
+    #[tokio::test]
+    async fn a_reset_scan_reads_each_part_once_after_a_run_that_ended_early() {
+        let config = SessionConfig::new().with_target_partitions(2);
+        let session = SessionStateBuilder::new().with_config(config).build();
+        let parts = Parts {
+            description: String::new(),
+            schema: Arc::new(Schema::empty()),
+            count: 4,
+            rows: Precision::Absent,
+            open: Arc::new(|_| Ok(Box::new([Ok(no_columns(1)?)].into_iter()))),
+        };
+        let scan = parts.into_plan(&session);
+        drop(scan.execute(0, session.task_ctx()).unwrap());
+        let batches = collect(scan.reset_state().unwrap(), session.task_ctx()).await;
+        assert_eq!(batches.unwrap().len(), 4);
     }
 }
