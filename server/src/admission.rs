@@ -1,8 +1,8 @@
-//! Which queries may compute: as many as threads and memory allow, the earliest start first.
+//! Admission control: as many queries run as threads and memory allow, the earliest start first.
 //!
-//! A query holds a turn only while it computes. It has none while it waits for a source, a commit or
-//! its client, and none between the statements of a transaction. So whoever holds one will give it
-//! back without anybody's help, and waiting for a turn cannot deadlock.
+//! A query holds a permit only while it computes. It has none while it waits for a source, a commit
+//! or its client, and none between the statements of a transaction. So a holder never waits for
+//! another query, and waiting for a permit cannot deadlock.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
@@ -28,29 +28,29 @@ type Key = (QueryId, u64);
 #[derive(Default)]
 struct Queue {
     waiting: BTreeMap<Key, Waiter>,
-    running: BTreeMap<Key, Runner>,
+    running: BTreeMap<Key, Holder>,
     requests: u64,
 }
 
 struct Waiter {
-    is_alone: bool,
+    is_exclusive: bool,
     admitted: oneshot::Sender<()>,
 }
 
-struct Runner {
-    is_alone: bool,
+struct Holder {
+    is_exclusive: bool,
     was_shared: bool,
 }
 
-/// One statement, as admission knows it.
+/// One statement's handle on the queue.
 pub(super) struct Ticket {
     pub id: QueryId,
     admission: Arc<Admission>,
     source_waits: Arc<AtomicUsize>,
 }
 
-/// A place among the waiting or the running, which is given up when it is dropped.
-struct Place {
+/// An entry in the queue, and once admitted the query's permit. It is released on drop.
+struct Entry {
     admission: Arc<Admission>,
     key: Key,
 }
@@ -77,7 +77,7 @@ impl Admission {
         })
     }
 
-    /// How many queries are running, and how many wait for their turn.
+    /// How many queries are running, and how many wait for a permit.
     pub(super) fn counts(&self) -> (usize, usize) {
         let queue = self.lock();
         (queue.running.len(), queue.waiting.len())
@@ -97,36 +97,42 @@ impl Admission {
             let is_oldest = running.keys().next().is_none_or(|(other, _)| id <= other);
             let has_room = || {
                 running.len() < self.max_running
-                    && !running.values().any(|runner| runner.is_alone)
+                    && !running.values().any(|holder| holder.is_exclusive)
                     && (self.has_memory)()
             };
-            let may_run = match first.get().is_alone {
+            let may_run = match first.get().is_exclusive {
                 true => running.is_empty(),
                 false => is_oldest || has_room(),
             };
             if !may_run {
                 return;
             }
-            let (key, Waiter { is_alone, admitted }) = first.remove_entry();
+            let (
+                key,
+                Waiter {
+                    is_exclusive,
+                    admitted,
+                },
+            ) = first.remove_entry();
             let was_shared = !running.is_empty();
             running
                 .values_mut()
-                .for_each(|runner| runner.was_shared = true);
+                .for_each(|holder| holder.was_shared = true);
             running.insert(
                 key,
-                Runner {
-                    is_alone,
+                Holder {
+                    is_exclusive,
                     was_shared,
                 },
             );
-            // If nobody listens any more, its place is about to be dropped.
+            // If the receiver is gone, its entry is about to be dropped.
             let _ = admitted.send(());
         }
     }
 }
 
 impl Ticket {
-    /// For the process list; `None` if the statement neither waits nor has a turn.
+    /// For the process list; `None` if the statement neither waits nor holds a permit.
     pub(super) fn state(&self) -> Option<&'static str> {
         let own = (self.id, 0)..=(self.id, u64::MAX);
         if self.source_waits.load(Relaxed) > 0 {
@@ -140,23 +146,29 @@ impl Ticket {
 
 #[async_trait]
 impl AdmissionControl for Ticket {
-    async fn acquire(&self, is_alone: bool) -> Box<dyn Permit> {
+    async fn acquire(&self, is_exclusive: bool) -> Box<dyn Permit> {
         let (admitted, admission) = oneshot::channel();
         let key = {
             let mut queue = self.admission.lock();
             queue.requests += 1;
             let key = (self.id, queue.requests);
-            queue.waiting.insert(key, Waiter { is_alone, admitted });
+            queue.waiting.insert(
+                key,
+                Waiter {
+                    is_exclusive,
+                    admitted,
+                },
+            );
             self.admission.admit(&mut queue);
             key
         };
-        let place = Place {
+        let entry = Entry {
             admission: self.admission.clone(),
             key,
         };
-        // The sender lives until it has sent, or this place is dropped.
+        // The sender lives until it has sent, or this entry is dropped.
         let _ = admission.await;
-        Box::new(place)
+        Box::new(entry)
     }
 
     fn waiting_for_source(&self) -> Box<dyn Send> {
@@ -165,17 +177,17 @@ impl AdmissionControl for Ticket {
     }
 }
 
-impl Permit for Place {
+impl Permit for Entry {
     fn was_shared(&self) -> bool {
         let queue = self.admission.lock();
         queue
             .running
             .get(&self.key)
-            .is_some_and(|runner| runner.was_shared)
+            .is_some_and(|holder| holder.was_shared)
     }
 }
 
-impl Drop for Place {
+impl Drop for Entry {
     fn drop(&mut self) {
         let mut queue = self.admission.lock();
         queue.waiting.remove(&self.key);
@@ -208,7 +220,7 @@ mod tests {
     fn the_earliest_start_goes_first_however_they_arrive() {
         let admission = Admission::new(1, || true);
         let [first, rest @ ..] = tickets::<40>(&admission);
-        let mut turn = first.acquire(false).now_or_never().unwrap();
+        let mut permit = first.acquire(false).now_or_never().unwrap();
         let mut waits: Vec<_> = rest.iter().map(|ticket| ticket.acquire(false)).collect();
         let mut arrivals: Vec<_> = (0..waits.len()).collect();
         fastrand::Rng::with_seed(8).shuffle(&mut arrivals);
@@ -219,8 +231,8 @@ mod tests {
         drop(waits.remove(5));
         for (passed, wait) in waits.into_iter().enumerate() {
             assert_eq!(admission.counts(), (1, 38 - passed));
-            drop(turn);
-            turn = wait.now_or_never().expect("the earliest runs next");
+            drop(permit);
+            permit = wait.now_or_never().expect("the earliest runs next");
         }
     }
 
@@ -234,9 +246,9 @@ mod tests {
         let mut wait = youngest.acquire(false);
         assert!((&mut wait).now_or_never().is_none());
         assert_eq!(youngest.state(), Some("queued"));
-        let turn = oldest.acquire(false).now_or_never().unwrap();
+        let permit = oldest.acquire(false).now_or_never().unwrap();
         has_memory.store(true, Relaxed);
-        drop(turn);
+        drop(permit);
         assert!(wait.now_or_never().is_some());
     }
 
@@ -244,14 +256,14 @@ mod tests {
     fn a_query_that_needs_all_memory_is_not_overtaken() {
         let admission = Admission::new(8, || true);
         let [large, running, later] = tickets(&admission);
-        let turn = running.acquire(false).now_or_never().unwrap();
-        let (mut alone, mut behind) = (large.acquire(true), later.acquire(false));
-        assert!((&mut alone).now_or_never().is_none());
+        let permit = running.acquire(false).now_or_never().unwrap();
+        let (mut exclusive, mut behind) = (large.acquire(true), later.acquire(false));
+        assert!((&mut exclusive).now_or_never().is_none());
         assert!((&mut behind).now_or_never().is_none());
-        drop(turn);
-        let turn = alone.now_or_never().unwrap();
-        assert!((&mut behind).now_or_never().is_none() && !turn.was_shared());
-        drop(turn);
+        drop(permit);
+        let permit = exclusive.now_or_never().unwrap();
+        assert!((&mut behind).now_or_never().is_none() && !permit.was_shared());
+        drop(permit);
         assert!(behind.now_or_never().is_some());
     }
 }

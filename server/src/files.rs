@@ -1,14 +1,17 @@
 //! Confines the files of a client to one folder.
 //!
-//! Paths, links and globs are followed here a name at a time, and never a step outside the folder.
-//! So a refusal cannot tell what exists out there.
+//! Paths, links and globs are followed here one component at a time, and never outside the folder.
+//! So an error cannot reveal what exists outside it.
 
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use upfuse_sql::frontend::FileAccess;
+use upfuse_storage::error::Detail;
 use upfuse_storage::{Cancel, Error, ErrorKind, Result};
+
+use crate::hints::{WithOption, unusable_path};
 
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
@@ -26,11 +29,11 @@ pub struct FileGuard {
 struct Root {
     real: PathBuf,
     /// As it was given, made absolute.
-    spelled: PathBuf,
+    absolute: PathBuf,
 }
 
 impl FileGuard {
-    /// Allows the files under `folder`, but for those under a `private` path.
+    /// Allows the files under `folder`, except those under a `private` path.
     pub fn new(folder: Option<&Path>, private: &[&Path]) -> Result<Self> {
         let private: Vec<_> = private.iter().filter_map(|path| real(path)).collect();
         let Some(folder) = folder else {
@@ -39,12 +42,10 @@ impl FileGuard {
                 private,
             });
         };
-        let unusable = |cause: &dyn std::fmt::Display| {
-            invalid(format!("cannot use --files {}: {cause}", folder.display()))
-        };
+        let unusable = |cause: &dyn std::fmt::Display| unusable_path("files", folder, cause);
         let root = Root {
             real: fs::canonicalize(folder).map_err(|error| unusable(&error))?,
-            spelled: std::path::absolute(folder).map_err(|error| unusable(&error))?,
+            absolute: std::path::absolute(folder).map_err(|error| unusable(&error))?,
         };
         if !root.real.is_dir() {
             return Err(unusable(&"it is not a folder"));
@@ -69,12 +70,16 @@ impl FileGuard {
     }
 
     fn walk<'a>(&'a self, given: &'a str) -> Result<Walk<'a>> {
-        let refusal = |cause: &str| invalid(format!("the server refuses {given:.200}: {cause}"));
+        let refusal = |cause: &str| forbidden(format!("the server refuses {given:.200}: {cause}"));
         let root = self.root.as_ref().ok_or_else(|| {
-            refusal("it was started without --files, so clients read and write no files")
+            refusal("it was started without ")
+                .with_option("files")
+                .with_text(", so clients read and write no files")
         })?;
         if given == "-" || given.contains("://") || given.len() > MAX_PATH_BYTES {
-            return Err(refusal("give the path of a file under its --files folder"));
+            return Err(refusal("give the path of a file under its ")
+                .with_option("files")
+                .with_text(" folder"));
         }
         Ok(Walk {
             root,
@@ -108,20 +113,19 @@ impl FileAccess for FileGuard {
         let walk = self.walk(path)?;
         let real = walk.follow(&walk.root.real, Path::new(path), &mut 0)?;
         if !real.parent().is_none_or(Path::is_dir) {
-            return Err(not_found(format!(
-                "cannot write {path}: its folder does not exist"
-            )));
+            let message = format!("cannot write {path}: its folder does not exist");
+            return Err(Error::new(ErrorKind::NotFound, message).with_detail(Detail::OutputFile));
         }
         walk.regular(real)
     }
 }
 
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::Invalid, message)
+fn forbidden(message: String) -> Error {
+    Error::new(ErrorKind::Invalid, message).with_detail(Detail::Forbidden)
 }
 
-fn not_found(message: String) -> Error {
-    Error::new(ErrorKind::NotFound, message)
+fn no_file(message: String) -> Error {
+    Error::new(ErrorKind::NotFound, message).with_detail(Detail::InputFile)
 }
 
 /// Where `path` is, or will be once it is made.
@@ -147,15 +151,17 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn refusal(&self, cause: &str) -> Error {
-        invalid(format!("the server refuses {}: {cause}", self.given))
+        forbidden(format!("the server refuses {}: {cause}", self.given))
     }
 
     fn outside(&self) -> Error {
-        self.refusal("it leads out of the --files folder")
+        self.refusal("it leads out of the ")
+            .with_option("files")
+            .with_text(" folder")
     }
 
     fn missing(&self) -> Error {
-        not_found(format!("there is no file {}", self.given))
+        no_file(format!("there is no file {}", self.given))
     }
 
     fn unreadable(&self, error: &io::Error) -> Error {
@@ -176,22 +182,22 @@ impl Walk<'_> {
         }
         let rest = path
             .strip_prefix(&self.root.real)
-            .or_else(|_| path.strip_prefix(&self.root.spelled));
+            .or_else(|_| path.strip_prefix(&self.root.absolute));
         Ok((self.root.real.clone(), rest.map_err(|_| self.outside())?))
     }
 
     /// Follows `path` from the folder `from`. What it leads to may be missing.
     fn follow(&self, from: &Path, path: &Path, links: &mut usize) -> Result<PathBuf> {
-        let (mut place, path) = self.start(from, path)?;
+        let (mut current, path) = self.start(from, path)?;
         for part in path.components() {
             match part {
                 Component::CurDir => {}
-                Component::ParentDir if place != self.root.real => _ = place.pop(),
-                Component::Normal(name) => place = self.enter(&place, name, links)?,
+                Component::ParentDir if current != self.root.real => _ = current.pop(),
+                Component::Normal(name) => current = self.enter(&current, name, links)?,
                 _ => return Err(self.outside()),
             }
         }
-        Ok(place)
+        Ok(current)
     }
 
     fn enter(&self, folder: &Path, name: &OsStr, links: &mut usize) -> Result<PathBuf> {
@@ -221,23 +227,23 @@ impl Walk<'_> {
 
     fn matches(&self, cancel: &Cancel) -> Result<Vec<PathBuf>> {
         let (start, pattern) = self.start(&self.root.real, Path::new(self.given))?;
-        let mut places = vec![start];
+        let mut paths = vec![start];
         for part in pattern.components() {
             let mut next = Vec::new();
-            for folder in places.iter().filter(|place| place.is_dir()) {
+            for folder in paths.iter().filter(|path| path.is_dir()) {
                 cancel.check()?;
                 self.step(folder, part.as_os_str(), &mut next)?;
                 if next.len() > MAX_MATCHES {
                     return Err(self.refusal("it matches more than a million names"));
                 }
             }
-            places = next;
+            paths = next;
         }
-        places.retain(|place| place.exists() && !place.is_dir());
-        if places.is_empty() {
-            return Err(not_found(format!("no file matches {}", self.given)));
+        paths.retain(|path| path.exists() && !path.is_dir());
+        if paths.is_empty() {
+            return Err(no_file(format!("no file matches {}", self.given)));
         }
-        Ok(places)
+        Ok(paths)
     }
 
     /// Adds what one part of the pattern matches in `folder`.
@@ -249,7 +255,10 @@ impl Walk<'_> {
         }
         let pattern = glob::Pattern::new(&text).map_err(|error| {
             let given = self.given;
-            invalid(format!("'{given}' is not a valid file pattern: {error}"))
+            Error::new(
+                ErrorKind::Invalid,
+                format!("'{given}' is not a valid file pattern: {error}"),
+            )
         })?;
         // As in a shell, `*` leaves hidden files alone.
         let rules = glob::MatchOptions {

@@ -1,10 +1,11 @@
-//! `upfuse serve`: the MySQL protocol on one port, metrics and the dashboard on another.
+//! Serves a database: the MySQL protocol on one port, metrics and the dashboard on another.
 //!
-//! [`Server::bind`] checks the options and takes the ports. [`Server::run`] serves both until its
+//! [`Server::bind`] checks the options and binds the ports. [`Server::run`] serves both until its
 //! [`Shutdown`] begins, and then waits for the statements that are still running.
 
 mod admission;
 mod files;
+mod hints;
 mod http;
 mod mysql;
 mod options;
@@ -20,18 +21,18 @@ use std::sync::Arc;
 
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
-
-use self::admission::Admission;
-pub use self::files::FileGuard;
-pub(crate) use self::options::{Limits, ServerOptions};
-pub(crate) use self::password::Password;
-use self::processes::Processes;
-use self::query_id::QueryIds;
-pub(crate) use self::shutdown::Shutdown;
 use upfuse_sql::Database;
 use upfuse_sql::frontend::DatabaseExt;
 use upfuse_storage::{Error, ErrorKind, Result};
 
+use self::admission::Admission;
+pub use self::files::FileGuard;
+use self::hints::WithOption;
+pub use self::options::{Limits, ServerOptions};
+pub use self::password::Password;
+use self::processes::Processes;
+use self::query_id::QueryIds;
+pub use self::shutdown::Shutdown;
 use self::timing::StatementMetrics;
 
 /// The one user name, on both ports.
@@ -52,16 +53,25 @@ struct Shared {
     statements: StatementMetrics,
     /// The names that HTTP answers to, besides `localhost` and addresses.
     http_hosts: Vec<String>,
+    reword: fn(Error) -> Error,
 }
 
-pub(crate) struct Server {
+impl Shared {
+    fn text_for_client(&self, error: Error) -> String {
+        self.files.without_root(&(self.reword)(error).to_string())
+    }
+}
+
+/// A server that has bound its ports.
+pub struct Server {
     mysql: TcpListener,
     http: TcpListener,
     shared: Arc<Shared>,
 }
 
 impl Server {
-    pub(crate) async fn bind(
+    /// Checks the options, binds both ports, and takes a server id by a commit.
+    pub async fn bind(
         database: Database,
         options: ServerOptions,
         shutdown: Shutdown,
@@ -71,13 +81,14 @@ impl Server {
             .map(|(chain, key)| tls::acceptor(chain, key))
             .transpose()?;
         let has_password = options.password.is_some();
+        // Starts tracing now, so that every metric is there at the first scrape.
         database.trace();
         let statements = StatementMetrics::register(database.registry())?;
         let mut http_hosts = options.http_hosts;
         http_hosts.extend(options.http.rsplit_once(':').map(|(host, _)| host.into()));
         Ok(Self {
-            mysql: listen("--mysql", &options.mysql, has_password).await?,
-            http: listen("--http", &options.http, has_password).await?,
+            mysql: listen("mysql", &options.mysql, has_password).await?,
+            http: listen("http", &options.http, has_password).await?,
             shared: Arc::new(Shared {
                 query_ids: QueryIds::claim(&database)?,
                 admission: Admission::new(options.limits.max_running_queries, {
@@ -93,12 +104,13 @@ impl Server {
                 limits: options.limits,
                 statements,
                 http_hosts,
+                reword: options.reword,
             }),
         })
     }
 
     /// Where the MySQL protocol and HTTP are served.
-    pub(crate) fn addresses(&self) -> Result<(SocketAddr, SocketAddr)> {
+    pub fn addresses(&self) -> Result<(SocketAddr, SocketAddr)> {
         let address = |listener: &TcpListener| {
             listener
                 .local_addr()
@@ -107,7 +119,8 @@ impl Server {
         Ok((address(&self.mysql)?, address(&self.http)?))
     }
 
-    pub(crate) async fn run(self) {
+    /// Serves until shutdown begins, and returns when the connections have drained.
+    pub async fn run(self) {
         // HTTP outlasts the drain, so that it can be watched.
         let drained = Shutdown::default();
         let mysql_port = self.mysql.local_addr().map_or(0, |address| address.port());
@@ -119,24 +132,26 @@ impl Server {
     }
 }
 
-async fn listen(flag: &str, address: &str, has_password: bool) -> Result<TcpListener> {
-    let refusal = |kind, cause: &dyn std::fmt::Display| {
-        Error::new(kind, format!("cannot listen on {flag} {address}: {cause}"))
+async fn listen(option: &'static str, address: &str, has_password: bool) -> Result<TcpListener> {
+    let cannot_listen = |kind, cause: &dyn std::fmt::Display| {
+        Error::new(kind, "cannot listen on ")
+            .with_option(option)
+            .with_text(format_args!(" {address}: {cause}"))
     };
-    let places: Vec<SocketAddr> = tokio::net::lookup_host(address)
+    let addresses: Vec<SocketAddr> = tokio::net::lookup_host(address)
         .await
         .map_err(|error| {
             let cause = format!("{error}; give a host and a port, such as 127.0.0.1:3307");
-            refusal(ErrorKind::Invalid, &cause)
+            cannot_listen(ErrorKind::Invalid, &cause)
         })?
         .collect();
-    let is_local = |place: &SocketAddr| place.ip().to_canonical().is_loopback();
-    if !has_password && !places.iter().all(is_local) {
+    let is_local = |address: &SocketAddr| address.ip().to_canonical().is_loopback();
+    if !has_password && !addresses.iter().all(is_local) {
         let cause = "with no password, anyone who reaches the port could read and change all data, \
-            so only loopback addresses are allowed; set UPFUSE_PASSWORD or give --password-file";
-        return Err(refusal(ErrorKind::Invalid, &cause));
+            so only loopback addresses are allowed; set UPFUSE_PASSWORD or give ";
+        return Err(cannot_listen(ErrorKind::Invalid, &cause).with_option("password_file"));
     }
-    TcpListener::bind(&places[..])
+    TcpListener::bind(&addresses[..])
         .await
-        .map_err(|error| refusal(ErrorKind::Io, &error))
+        .map_err(|error| cannot_listen(ErrorKind::Io, &error))
 }

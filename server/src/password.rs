@@ -1,4 +1,4 @@
-//! The server's password. It has no `Debug` or `Display`, so that it cannot reach a log.
+//! The server's password, and the checks of a client's proof of it.
 
 use std::path::Path;
 
@@ -8,11 +8,12 @@ use upfuse_storage::{Error, ErrorKind, Result};
 
 const VARIABLE: &str = "UPFUSE_PASSWORD";
 
-pub(crate) struct Password(Vec<u8>);
+/// It has no `Debug` or `Display`, so that it cannot reach a log.
+pub struct Password(Vec<u8>);
 
 impl Password {
     /// From `file` if one is given, or else from the environment.
-    pub(crate) fn load(file: Option<&Path>) -> Result<Option<Self>> {
+    pub fn load(file: Option<&Path>) -> Result<Option<Self>> {
         let (mut bytes, place) = match (file, std::env::var_os(VARIABLE)) {
             (Some(path), _) => {
                 let place = format!("the password file {}", path.display());
@@ -35,7 +36,7 @@ impl Password {
         Ok(Some(Self(bytes)))
     }
 
-    /// Whether `given` is the password. The time taken tells nothing of it, not even its length.
+    /// Whether `given` is the password. The time taken reveals nothing of it, not even its length.
     pub(super) fn is(&self, given: &[u8]) -> bool {
         scramble_sha256(&[], given).is_some_and(|digest| self.made_sha2_proof(&[], &digest))
     }

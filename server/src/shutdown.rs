@@ -2,16 +2,18 @@
 
 use tokio::sync::watch;
 
-/// Clones share the signal.
+/// Tells a server to drain and stop. Clones share the signal.
 #[derive(Clone, Default)]
-pub(crate) struct Shutdown(watch::Sender<bool>);
+pub struct Shutdown(watch::Sender<bool>);
 
 impl Shutdown {
-    pub(crate) fn begin(&self) {
+    /// Raises the signal.
+    pub fn begin(&self) {
         self.0.send_replace(true);
     }
 
-    pub(crate) fn has_begun(&self) -> bool {
+    /// Whether the signal has been raised.
+    pub fn has_begun(&self) -> bool {
         *self.0.borrow()
     }
 

@@ -1,6 +1,5 @@
 //! TLS from a given certificate, for both ports.
 
-use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,26 +7,24 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
-use upfuse_storage::{Error, ErrorKind, Result};
+use upfuse_storage::Result;
+
+use crate::hints::unusable_path;
 
 pub(super) fn acceptor(chain_path: &Path, key_path: &Path) -> Result<TlsAcceptor> {
-    let unusable = |flag: &str, path: &Path, cause: &dyn Display| {
-        let message = format!("cannot use {flag} {}: {cause}", path.display());
-        Error::new(ErrorKind::Invalid, message)
-    };
     let chain = CertificateDer::pem_file_iter(chain_path)
         .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .map_err(|error| unusable("--tls-cert", chain_path, &error))?;
+        .map_err(|error| unusable_path("tls_cert", chain_path, &error))?;
     if chain.is_empty() {
         let cause = "it holds no certificate in PEM form";
-        return Err(unusable("--tls-cert", chain_path, &cause));
+        return Err(unusable_path("tls_cert", chain_path, &cause));
     }
     let key_text =
-        std::fs::read(key_path).map_err(|error| unusable("--tls-key", key_path, &error))?;
+        std::fs::read(key_path).map_err(|error| unusable_path("tls_key", key_path, &error))?;
     // The parser's own message may quote a line of the key.
     let key = PrivateKeyDer::from_pem_slice(&key_text).map_err(|_| {
         let cause = "it holds no unencrypted private key in PEM form";
-        unusable("--tls-key", key_path, &cause)
+        unusable_path("tls_key", key_path, &cause)
     })?;
     #[allow(deprecated, reason = "the other provider needs a large C library")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -36,7 +33,7 @@ pub(super) fn acceptor(chain_path: &Path, key_path: &Path) -> Result<TlsAcceptor
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map_err(|error| {
             let cause = format!("{error}; it must be the key of {}", chain_path.display());
-            unusable("--tls-key", key_path, &cause)
+            unusable_path("tls_key", key_path, &cause)
         })?;
     Ok(TlsAcceptor::from(Arc::new(config)))
 }

@@ -5,6 +5,7 @@ mod completions;
 mod console;
 mod demo;
 mod flag_values;
+mod hints;
 mod interrupt;
 #[cfg(feature = "mirror")]
 mod mirror;

@@ -9,6 +9,7 @@ use clap::Args;
 use upfuse_formats::output::{TextFormat, write_failure, write_whole};
 use upfuse_sql::frontend::ReplaceFiles;
 use upfuse_storage::PreparedWrite;
+use upfuse_storage::error::Mention;
 
 use super::console::say;
 use super::runner::Runner;
@@ -79,11 +80,11 @@ pub(super) fn commit(arguments: &CommitArguments, options: Options) -> Result<()
     let database = open_existing(&arguments.database, options)?;
     let committed = database.commit_prepared(&writes).map_err(|error| {
         // People know these writes by their files.
-        let named = writes.iter().zip(&arguments.files);
-        let message = named.fold(error.to_string(), |message, (write, path)| {
-            message.replace(&write.id(), path)
-        });
-        Error::new(error.kind(), message)
+        error.reworded(|mention, id| {
+            let is_named =
+                |write: &PreparedWrite| *mention == Mention::PreparedWrite && write.id() == id;
+            Some(arguments.files[writes.iter().position(is_named)?].clone())
+        })
     })?;
     let elapsed = report::duration(started.elapsed());
     for (table, written) in &committed.tables {

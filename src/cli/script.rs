@@ -21,7 +21,7 @@ pub(super) fn run_file(runner: &mut Runner, path: &str) -> Result<()> {
 /// Errors give the line on which their statement starts, if the script has a `name`.
 pub(super) fn run(runner: &mut Runner, script: &mut dyn BufRead, name: Option<&str>) -> Result<()> {
     let at_line = |line: u64, error: Error| match name {
-        Some(name) => Error::new(error.kind(), format!("{name}, line {line}: {error}")),
+        Some(name) => error.at(format_args!("{name}, line {line}")),
         None => error,
     };
     let refusal = |line: u64, message: &str| at_line(line, Error::new(ErrorKind::Invalid, message));

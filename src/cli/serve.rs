@@ -11,9 +11,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::console::say;
 use super::flag_values::{parse_seconds, parse_size};
+use super::hints::with_flags;
 use upfuse::{Database, Error, ErrorKind, Options, Result};
-use upfuse_server::FileGuard;
-use upfuse_server::{Limits, Password, Server, ServerOptions, Shutdown};
+use upfuse_server::{FileGuard, Limits, Password, Server, ServerOptions, Shutdown};
 
 /// More than one, so that a few long queries leave room for short ones.
 const QUERIES_PER_CORE: usize = 4;
@@ -100,6 +100,7 @@ impl ServeArguments {
             password: Password::load(self.password_file.as_deref())?,
             tls: self.tls_cert.clone().zip(self.tls_key.clone()),
             files: FileGuard::new(self.files.as_deref(), &private)?,
+            reword: with_flags,
             limits: Limits {
                 max_connections: self.limits.max_connections.into(),
                 max_running_queries: self.limits.max_running_queries.map_or_else(

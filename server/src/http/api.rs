@@ -238,7 +238,10 @@ async fn answer<T: Serialize>(
         let newest = state.shared.database.snapshot();
         match newest.and_then(|newest| work(&state, &newest)) {
             Ok(body) => Json(body).into_response(),
-            Err(error) => error_response(status(error.kind()), &error.to_string()),
+            Err(error) => error_response(
+                status(error.kind()),
+                &(state.shared.reword)(error).to_string(),
+            ),
         }
     };
     http.pages.run(respond).await

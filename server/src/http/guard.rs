@@ -9,9 +9,11 @@ use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use upfuse_storage::{Error, ErrorKind};
 
 use super::{HttpState, error_response};
-use crate::USER;
+use crate::hints::WithOption;
+use crate::{Shared, USER};
 
 /// With trusted types required, the browser itself refuses to turn any text into markup.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -31,7 +33,7 @@ pub(super) async fn every_request(
     request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match check_request(&request, &http.shared.http_hosts) {
+    let mut response = match check_request(&request, &http.shared) {
         Some(response) => response,
         None => next.run(request).await,
     };
@@ -42,7 +44,8 @@ pub(super) async fn every_request(
     response
 }
 
-fn check_request(request: &Request, names: &[String]) -> Option<Response> {
+fn check_request(request: &Request, shared: &Shared) -> Option<Response> {
+    let names = &shared.http_hosts;
     let mut hosts = request.headers().get_all(HOST).iter();
     let (Some(host), None) = (hosts.next(), hosts.next()) else {
         let why = "a request needs exactly one Host header";
@@ -53,8 +56,10 @@ fn check_request(request: &Request, names: &[String]) -> Option<Response> {
         || target.is_some_and(|target| !is_allowed_host(target.as_str(), names))
     {
         let why = "this server does not answer to that host name: use its IP address, or start it \
-            with --http-host NAME";
-        return Some(error_response(StatusCode::FORBIDDEN, why));
+            with ";
+        let error = Error::new(ErrorKind::Invalid, why).with_option("http_host");
+        let why = shared.text_for_client(error.with_text(" NAME"));
+        return Some(error_response(StatusCode::FORBIDDEN, &why));
     }
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         let why = "HTTP changes nothing here: only GET and HEAD are served";
@@ -64,8 +69,7 @@ fn check_request(request: &Request, names: &[String]) -> Option<Response> {
     None
 }
 
-/// A foreign page can point its own name at this server and then read from it as itself. That
-/// takes a name which it controls, so any address is safe.
+/// Stops DNS rebinding. That needs a name which the attacker controls, so any IP address is safe.
 fn is_allowed_host(authority: &str, names: &[String]) -> bool {
     let host = match authority.rsplit_once(':') {
         Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => host,

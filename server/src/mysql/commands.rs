@@ -20,11 +20,12 @@ impl Connection {
     /// Answers the login, and then commands until the connection ends.
     pub(super) async fn serve(mut self, database: &[u8]) {
         let Err(disconnect) = self.command_loop(database).await;
-        let transport = {
+        // The session ends first, so that the client cannot outrun its rollback.
+        let (transport, shared) = {
             let ending = self;
-            ending.transport
+            (ending.transport, ending.shared)
         };
-        transport.close(disconnect).await;
+        transport.close(disconnect, &shared).await;
     }
 
     async fn command_loop(
@@ -48,10 +49,7 @@ impl Connection {
             self.has_more = false;
             match result {
                 Ok(()) => {}
-                Err(Failure::Error(error)) => {
-                    let message = self.shared.files.without_root(&error.message);
-                    self.transport.send_error(&error.code.with_message(message));
-                }
+                Err(Failure::Error(error)) => self.transport.send_error(error, &self.shared),
                 Err(Failure::Disconnect(disconnect)) => return Err(disconnect),
             }
         }

@@ -33,7 +33,8 @@ use self::connection::Connection;
 use self::errors::TOO_MANY_CONNECTIONS;
 use self::prepared_statements::PreparedStatements;
 use self::transport::{Disconnect, Transport};
-use super::Shared;
+use crate::Shared;
+use crate::hints::WithOption;
 
 /// At least this many clients may be logging in at once.
 const MIN_LOGINS: usize = 64;
@@ -120,16 +121,17 @@ async fn handle_connection(
     };
     let login = match login {
         Ok(login) => login,
-        Err(disconnect) => return transport.close(disconnect).await,
+        Err(disconnect) => return transport.close(disconnect, &shared).await,
     };
     let Some(process) = shared.processes.add(id, address, limits.max_connections) else {
         let message = format!(
-            "Too many connections: the limit is {}; close some, or raise --max-connections",
+            "Too many connections: the limit is {}; close some, or raise ",
             limits.max_connections
         );
-        return transport
-            .close(TOO_MANY_CONNECTIONS.with_message(message).into())
-            .await;
+        let error = TOO_MANY_CONNECTIONS
+            .with_message(message)
+            .with_option("max_connections");
+        return transport.close(error.into(), &shared).await;
     };
     let prepared = PreparedStatements::new(budgets.prepared_bytes, limits.max_packet_bytes);
     Connection::new(transport, &login, process, shared, prepared)

@@ -14,6 +14,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::decode::{Fault, Frames};
 use super::errors::ErrorPacket;
+use crate::Shared;
 
 /// A parsed statement is many times the size of its text, so larger packets need a permit.
 const LARGE_PACKET_BYTES: usize = 256 << 10;
@@ -167,7 +168,8 @@ impl Transport {
         );
     }
 
-    pub(super) fn send_error(&mut self, ErrorPacket { code, message }: &ErrorPacket) {
+    pub(super) fn send_error(&mut self, ErrorPacket { code, error }: ErrorPacket, shared: &Shared) {
+        let message = shared.text_for_client(error);
         self.send(|packet| {
             packet.put_u8(0xff);
             packet.put_u16_le(code.0);
@@ -196,12 +198,12 @@ impl Transport {
     }
 
     /// Sends the error, if there is one and the client still reads.
-    pub(super) async fn close(mut self, disconnect: Disconnect) {
+    pub(super) async fn close(mut self, disconnect: Disconnect, shared: &Shared) {
         const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
         self.large_packet_permit = None;
         let close = async {
             if let Disconnect::Error(error) = disconnect {
-                self.send_error(&error);
+                self.send_error(error, shared);
                 self.flush().await?;
             }
             Ok::<_, Disconnect>(self.socket.shutdown().await?)

@@ -10,6 +10,7 @@ use upfuse_storage::ErrorKind;
 
 use super::errors::{INTERRUPTED, SHUTTING_DOWN, TIMED_OUT};
 use super::transport::{Failure, Transport};
+use crate::hints::WithOption;
 use crate::processes::{Process, Stop};
 use crate::query_id::QueryId;
 
@@ -85,8 +86,7 @@ impl Watchdog {
             }
             Stop::Timeout => TIMED_OUT.with_message(
                 "the statement ran past its timeout, and changed nothing; see max_execution_time \
-                 and --statement-timeout",
-            ),
+                 and ").with_option("statement_timeout"),
             Stop::Shutdown => SHUTTING_DOWN
                 .with_message("the server is shutting down; the statement changed nothing"),
         })
