@@ -7,8 +7,9 @@ use std::time::Duration;
 use crate::cancel::Cancel;
 use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
 use crate::metrics::Trace;
+use crate::mirrors::LiveMirrors;
 use crate::replace::WriteRequest;
-use crate::store::{Backend, Store};
+use crate::store::Store;
 use crate::transaction::{self, CommitInfo, Rewound, SmallWrites, Transaction};
 use crate::{
     Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, Table, TableDefinition,
@@ -22,6 +23,7 @@ use crate::{
 pub struct Database {
     store: Arc<Store>,
     small_writes: SmallWrites,
+    live_mirrors: Arc<LiveMirrors>,
 }
 
 impl Database {
@@ -39,6 +41,7 @@ impl Database {
         Self {
             store: Arc::new(store),
             small_writes: SmallWrites::default(),
+            live_mirrors: Arc::default(),
         }
     }
 
@@ -128,10 +131,11 @@ impl Database {
     }
 }
 
-/// What the `upfuse` crate and the tests build on.
-#[doc(hidden)]
+/// Transactions, and what a query engine or a server builds on.
 impl Database {
-    pub fn open_on(backend: Arc<dyn Backend>, options: Options) -> Result<Self> {
+    /// Opens a database whose files are kept by `backend`.
+    #[cfg(feature = "testing")]
+    pub fn open_on(backend: Arc<dyn crate::store::Backend>, options: Options) -> Result<Self> {
         Ok(Self::on(Store::new(backend, "db".into(), options)?))
     }
 
@@ -155,10 +159,17 @@ impl Database {
         transaction::rewind(&self.store, is_early)
     }
 
+    /// Deletes the files that only expired history needs.
     pub fn vacuum(&self, request: &VacuumRequest) -> Result<VacuumReport> {
         transaction::vacuum(&self.store, request)
     }
 
+    /// The mirrors that run in this process and write to this database.
+    pub fn live_mirrors(&self) -> &LiveMirrors {
+        &self.live_mirrors
+    }
+
+    /// This database's metrics. Other layers register theirs here too.
     pub fn registry(&self) -> &prometheus::Registry {
         &self.store.metrics.registry
     }

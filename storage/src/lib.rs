@@ -31,28 +31,34 @@
 mod cancel;
 #[cfg(feature = "arrow2")]
 pub mod chunks;
+mod clock;
 mod database;
-mod error;
-mod format;
+pub mod error;
+pub mod format;
 mod keys;
-mod maintain;
-mod metrics;
-mod options;
+pub mod maintain;
+pub mod metrics;
+pub mod mirrors;
+pub mod options;
 mod pool;
 mod prepared;
 mod prune;
 mod publish;
-mod replace;
+pub mod replace;
 mod report;
-mod scan;
+pub mod scan;
 mod store;
 mod table;
-mod transaction;
-mod types;
+#[cfg(feature = "testing")]
+pub mod testing;
+pub mod transaction;
+pub mod types;
+pub mod util;
 mod write;
 
 /// The version of Arrow that batches are exchanged in.
 pub use arrow;
+pub use cancel::Cancel;
 pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
 pub use options::Options;
@@ -60,27 +66,3 @@ pub use prepared::{PreparedCommit, PreparedWrite};
 pub use report::{DuplicateKeys, StageTimes, Strategy, WriteReport, WriteSettings};
 pub use table::{Scan, Table};
 pub use types::{ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition, TableName};
-
-/// What the `upfuse` crate and the tests build on. It changes between versions.
-#[doc(hidden)]
-pub mod engine {
-    pub use crate::cancel::Cancel;
-    pub use crate::format::decode_any;
-    pub use crate::format::envelope::FORMAT_VERSION;
-    pub use crate::format::migration::FORMAT_1_MARKER;
-    pub use crate::maintain::UpkeepReport;
-    pub use crate::maintain::check::CheckFinding;
-    pub use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
-    pub use crate::metrics::{CommitTimes, SECONDS_BUCKETS, Trace};
-    pub use crate::options::{Clock, Expression, ExpressionCompiler};
-    pub use crate::prune::{Comparison, Predicate};
-    pub use crate::replace::{Change, WriteMode, WriteRequest};
-    pub use crate::scan::{BlockBatches, ScanColumn, ScanPlan, ScanRequest};
-    pub use crate::store::{Backend, Generated, Listed, compacted, lock};
-    pub use crate::transaction::block_map::{Axis, BlockMap, Crowding, Fate, MappedBlock};
-    pub use crate::transaction::{
-        Alteration, At, BlockInfo, ClusteringInfo, CommitInfo, Entry, MAX_COLUMNS, Rewound,
-        Savepoint, SegmentInfo, Series, SnapshotInfo, TableState, Transaction,
-    };
-    pub use crate::types::{TableName, conform};
-}

@@ -1,24 +1,24 @@
-//! What SQL knows of mirrors: the record that each keeps in every commit, and the running ones.
+//! What readers know of mirrors: the record that each keeps in every commit, and the running ones.
+//!
+//! The mirror and the SQL layer meet here, so that neither depends on the other.
 
-#![cfg_attr(not(feature = "mirror"), allow(dead_code))]
-
-use std::collections::{HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
-use std::time::{Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use upfuse_storage::{Cancel, Error, ErrorKind, Result};
-use upfuse_storage::transaction::{CommitInfo, Transaction};
-use upfuse_storage::util::{lock};
 
-use super::{Database};
+use crate::transaction::{CommitInfo, Transaction};
+use crate::util::lock;
+use crate::{Cancel, Error, ErrorKind, Result};
 
 const PROPERTY_PREFIX: &str = "mirror/";
 
 /// A mirrored database as of one commit. Times are microseconds on the source's clock.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct MirrorRecord {
+pub struct MirrorRecord {
+    /// The mirrored database.
     pub database: String,
     /// The source's URL, without a password.
     pub source: String,
@@ -40,30 +40,32 @@ pub(crate) struct MirrorRecord {
 
 impl MirrorRecord {
     /// The records of all mirrors, as `transaction` sees them.
-    pub(crate) fn all(transaction: &Transaction) -> Result<Vec<Self>> {
+    pub fn all(transaction: &Transaction) -> Result<Vec<Self>> {
         let stored = transaction.properties(PROPERTY_PREFIX);
         stored.iter().map(|(_, text)| Self::decode(text)).collect()
     }
 
     /// The record of `database`, if it is a mirror.
-    pub(crate) fn of(transaction: &Transaction, database: &str) -> Result<Option<Self>> {
+    pub fn of(transaction: &Transaction, database: &str) -> Result<Option<Self>> {
         let stored = transaction.property(&Self::key(database));
         stored.as_deref().map(Self::decode).transpose()
     }
 
     /// The record of `database` in a commit of the history.
-    pub(crate) fn at(commit: &CommitInfo, database: &str) -> Result<Option<Self>> {
+    pub fn at(commit: &CommitInfo, database: &str) -> Result<Option<Self>> {
         let stored = commit.property(&Self::key(database));
         stored.map(Self::decode).transpose()
     }
 
-    pub(crate) fn store(&self, transaction: &Transaction) -> Result<()> {
+    /// Makes this the record of its database, once `transaction` commits.
+    pub fn store(&self, transaction: &Transaction) -> Result<()> {
         let text = serde_json::to_string(self)
             .map_err(|error| Error::new(ErrorKind::Internal, error.to_string()))?;
         transaction.set_property(&Self::key(&self.database), Some(&text))
     }
 
-    pub(crate) fn remove(transaction: &Transaction, database: &str) -> Result<()> {
+    /// Removes the record of `database`, once `transaction` commits.
+    pub fn remove(transaction: &Transaction, database: &str) -> Result<()> {
         transaction.set_property(&Self::key(database), None)
     }
 
@@ -80,10 +82,11 @@ impl MirrorRecord {
 }
 
 /// A mirror that runs in this process.
-pub(crate) trait LiveMirror: Send + Sync {
+pub trait LiveMirror: Send + Sync {
     /// The mirrored database.
     fn database(&self) -> &str;
 
+    /// Its progress at this moment.
     fn status(&self) -> MirrorStatus;
 
     /// The newest commit holds every transaction that the source had acknowledged by this time on
@@ -100,52 +103,53 @@ pub(crate) trait LiveMirror: Send + Sync {
 
 /// The mirrors that run in this process.
 #[derive(Default)]
-pub(super) struct LiveMirrors {
+pub struct LiveMirrors {
     running: RwLock<Arc<[Arc<dyn LiveMirror>]>>,
     /// By database, in lower case: reads that its safe time spared a request to the source.
     skipped: Mutex<HashMap<String, u64>>,
 }
 
 impl LiveMirrors {
-    pub(super) fn count_skipped(&self, database: &str) {
-        let mut skipped = lock(&self.skipped);
-        *skipped.entry(database.to_lowercase()).or_default() += 1;
-    }
-}
-
-impl Database {
     /// From now on, reads of the mirror's database are fresh. It takes the place of an earlier
     /// mirror of that database.
-    pub(crate) fn register_mirror(&self, mirror: Arc<dyn LiveMirror>) {
+    pub fn register(&self, mirror: Arc<dyn LiveMirror>) {
         let database = mirror.database().to_owned();
-        self.replace_mirror(&database, Some(mirror));
+        self.replace(&database, Some(mirror));
     }
 
     /// Reads of `database` see what is stored again.
-    pub(crate) fn unregister_mirror(&self, database: &str) {
-        self.replace_mirror(database, None);
+    pub fn unregister(&self, database: &str) {
+        self.replace(database, None);
     }
 
-    pub(crate) fn live_mirrors(&self) -> Arc<[Arc<dyn LiveMirror>]> {
-        let mirrors = self.mirrors.running.read();
+    /// Every running mirror.
+    pub fn all(&self) -> Arc<[Arc<dyn LiveMirror>]> {
+        let mirrors = self.running.read();
         mirrors.unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(super) fn live_mirror(&self, database: &str) -> Option<Arc<dyn LiveMirror>> {
+    /// The running mirror of `database`, if any.
+    pub fn get(&self, database: &str) -> Option<Arc<dyn LiveMirror>> {
         let is_named = |mirror: &&Arc<dyn LiveMirror>| {
             mirror.database().to_lowercase() == database.to_lowercase()
         };
-        self.live_mirrors().iter().find(is_named).cloned()
+        self.all().iter().find(is_named).cloned()
+    }
+
+    /// Counts a stale read of `database` that did not have to ask the source.
+    pub fn count_skipped(&self, database: &str) {
+        let mut skipped = lock(&self.skipped);
+        *skipped.entry(database.to_lowercase()).or_default() += 1;
     }
 
     /// How many stale reads of a live mirror have not had to ask its source.
-    pub(crate) fn position_requests_skipped(&self, database: &str) -> u64 {
-        let skipped = lock(&self.mirrors.skipped);
+    pub fn skipped(&self, database: &str) -> u64 {
+        let skipped = lock(&self.skipped);
         skipped.get(&database.to_lowercase()).copied().unwrap_or(0)
     }
 
-    fn replace_mirror(&self, database: &str, mirror: Option<Arc<dyn LiveMirror>>) {
-        let mirrors = self.mirrors.running.write();
+    fn replace(&self, database: &str, mirror: Option<Arc<dyn LiveMirror>>) {
+        let mirrors = self.running.write();
         let mut mirrors = mirrors.unwrap_or_else(PoisonError::into_inner);
         let others = mirrors
             .iter()
@@ -156,32 +160,37 @@ impl Database {
 
 /// Why [`LiveMirror::catch_up`] gave up.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum NotFresh {
+pub enum NotFresh {
     /// The source did not give its position in time; with the last error, if there was one.
     NoAnswer(Option<String>),
     /// It did, but the mirror had not applied that position in time.
     Behind,
     /// The mirror has stopped, for this reason.
     Stopped(String),
+    /// The caller cancelled the wait.
     Cancelled,
 }
 
 /// What `system.mirror`, the metrics and the dashboard show of a running mirror.
 #[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct MirrorStatus {
+pub struct MirrorStatus {
     /// `checking`, `copying`, `following`, `reconnecting` or `stopped`.
     pub phase: &'static str,
+    /// The source position that it has applied.
     pub position: String,
     /// The source's present time minus the safe time.
     pub lag_seconds: Option<f64>,
     /// Rows copied or changes applied, over the last few seconds.
     pub rows_per_second: f64,
+    /// Rows read by table copies.
     pub rows_copied: u64,
     /// Row changes read from the log.
     pub changes_read: u64,
     /// What was left of them to write. The coalescing ratio is `changes_read` over this.
     pub changes_written: u64,
+    /// Batches of changes committed.
     pub batches: u64,
+    /// Times that it connected to the source again.
     pub reconnects: u64,
     /// Times that the source was asked for its position, by the timer or for readers.
     pub position_requests: u64,

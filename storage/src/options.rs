@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -19,15 +18,16 @@ pub struct Options {
     /// Bytes for sorting and caches; larger inputs spill to disk. Unless given, half of what the
     /// machine or its container has.
     pub memory_limit: Option<u64>,
-    #[doc(hidden)]
+    /// Evaluates cluster expressions that are SQL text. The SQL layer supplies it.
     pub compiler: Option<Arc<dyn ExpressionCompiler>>,
-    #[doc(hidden)]
-    pub clock: Option<Arc<dyn Clock>>,
+    /// Takes the place of the system's clock.
+    #[cfg(feature = "testing")]
+    pub clock: Option<Arc<dyn crate::clock::Clock>>,
     /// Fixes ids and waits, and keeps all work on the caller's thread, so that a run replays.
-    #[doc(hidden)]
+    #[cfg(feature = "testing")]
     pub seed: Option<u64>,
-    /// The `AWS_*` variables to use in place of the environment's, for tests.
-    #[doc(hidden)]
+    /// The `AWS_*` variables to use in place of the environment's.
+    #[cfg(feature = "testing")]
     pub aws_variables: Option<std::collections::BTreeMap<String, String>>,
 }
 
@@ -54,27 +54,6 @@ pub type Expression = Arc<dyn Fn(&RecordBatch) -> Result<ArrayRef> + Send + Sync
 pub trait ExpressionCompiler: Send + Sync {
     /// `columns` is the schema of the batches that the result will be given.
     fn compile(&self, text: &str, columns: &SchemaRef) -> Result<Expression>;
-}
-
-/// The source of time.
-pub trait Clock: Send + Sync {
-    /// Microseconds since 1970.
-    fn now_us(&self) -> i64;
-    /// Waits between attempts.
-    fn sleep(&self, duration: Duration);
-}
-
-pub(crate) struct SystemClock;
-
-impl Clock for SystemClock {
-    fn now_us(&self) -> i64 {
-        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        since_1970.as_micros() as i64
-    }
-
-    fn sleep(&self, duration: Duration) {
-        std::thread::sleep(duration);
-    }
 }
 
 /// Half of the least that the machine and the control groups around this process allow.

@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::datatypes::SchemaRef;
 
 use crate::cancel::Cancel;
+use crate::error::Detail;
 use crate::format::schema::same_name;
 use crate::replace::{Change, WriteMode, WriteRequest};
 use crate::scan::{BlockBatches, ScanColumn, ScanPlan, ScanRequest};
@@ -175,6 +176,7 @@ impl Table {
                 ErrorKind::NotFound,
                 format!("table {} has no column {name}", self.name),
             )
+            .with_detail(Detail::Column)
         })
     }
 

@@ -21,6 +21,7 @@ use super::schema::{Column, ColumnId, Schema};
 use super::segment::BlockMeta;
 use crate::keys::{Keys, Value};
 use crate::pool::Pool;
+use crate::util::value_bytes;
 use crate::{Error, Result};
 
 /// Keys that encode to less than this are about as quick to read as fingerprints would be.
@@ -151,28 +152,6 @@ fn name_the_common_order(file: &mut [u8], leaves: usize) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// What the values of an array take in memory, leaving out what only shares their buffers.
-pub(crate) fn value_bytes(array: &ArrayRef) -> usize {
-    let within = |offsets: &[i32], values: &ArrayRef| {
-        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
-        offsets.len() * 4 + value_bytes(&values.slice(start, end - start))
-    };
-    match array.data_type() {
-        DataType::Utf8View => array.len() * 16 + array.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => array.len() * 16 + array.as_binary_view().total_buffer_bytes_used(),
-        DataType::List(_) => within(
-            array.as_list::<i32>().offsets(),
-            array.as_list::<i32>().values(),
-        ),
-        DataType::Map(..) => {
-            let map = array.as_map();
-            within(map.offsets(), map.keys()) + within(map.offsets(), map.values())
-        }
-        DataType::Struct(_) => array.as_struct().columns().iter().map(value_bytes).sum(),
-        other => array.len() * other.primitive_width().unwrap_or(1),
-    }
 }
 
 fn stored_field(schema: &Schema, column: &Column) -> Field {

@@ -29,7 +29,7 @@ pub(crate) fn encode<T: Stored>(body: &T) -> Result<Vec<u8>> {
     Ok(wrap(T::KIND, &body))
 }
 
-pub(super) fn wrap(kind: u8, body: &[u8]) -> Vec<u8> {
+pub(crate) fn wrap(kind: u8, body: &[u8]) -> Vec<u8> {
     let mut bytes = [MAGIC, &FORMAT_VERSION.to_le_bytes()[..], &[kind], body].concat();
     bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
     bytes

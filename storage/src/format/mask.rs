@@ -64,12 +64,12 @@ pub(crate) fn encode<'a>(
     Ok((bytes, places))
 }
 
-pub(super) fn frame(vector: &[u8]) -> Vec<u8> {
+pub(crate) fn frame(vector: &[u8]) -> Vec<u8> {
     let length = (vector.len() as u32).to_be_bytes();
     [&length, vector, &crc32fast::hash(vector).to_be_bytes()].concat()
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Result<RoaringBitmap, &'static str> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<RoaringBitmap, &'static str> {
     let (length, rest) = bytes.split_first_chunk().ok_or("it is too short")?;
     let (vector, checksum) = rest.split_last_chunk().ok_or("it is too short")?;
     if u32::from_be_bytes(*length) as usize != vector.len()

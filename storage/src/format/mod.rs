@@ -21,24 +21,8 @@ pub(crate) mod schema;
 pub(crate) mod segment;
 pub(crate) mod snapshot;
 
+pub use envelope::FORMAT_VERSION;
+pub use migration::FORMAT_1_MARKER;
+
 /// Rows in a zone: the unit of pages, fences and cached keys.
 pub(crate) const ZONE_ROWS: u32 = 4096;
-
-/// Decodes `bytes` as each kind of metadata, past its checksum. For fuzzing: it must not panic.
-pub fn decode_any(bytes: &[u8]) {
-    use envelope::Stored;
-    fn decode<T: Stored>(bytes: &[u8]) {
-        let _ = envelope::decode::<T>("fuzz", bytes);
-        let _ = envelope::decode::<T>("fuzz", &envelope::wrap(T::KIND, bytes));
-    }
-    decode::<commit::Commit>(bytes);
-    decode::<commit::Hint>(bytes);
-    decode::<prepared::Handover>(bytes);
-    decode::<segment::Segment>(bytes);
-    let _ = mask::decode(bytes);
-    let _ = mask::decode(&mask::frame(bytes));
-    if let Some((&rows, index)) = bytes.split_first() {
-        let shape = key_index::FingerprintShape::new(u32::from(rows) + 1);
-        shape.candidates(index, u64::from(rows) << 56, |_| {});
-    }
-}

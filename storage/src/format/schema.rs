@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::envelope::require;
 use super::key_index::KeyColumns;
 use super::paths::Id;
+use crate::error::Detail;
 use crate::types::conform;
 use crate::{ColumnType, Error, ErrorKind, Limit, Result};
 
@@ -233,6 +234,7 @@ impl Schema {
                     names.join(", ")
                 ),
             )
+            .with_detail(Detail::Column)
         })
     }
 

@@ -7,6 +7,8 @@ pub(crate) mod vacuum;
 
 use std::collections::HashMap;
 
+pub use self::check::CheckFinding;
+pub use self::vacuum::{VacuumReport, VacuumRequest};
 use crate::Result;
 use crate::cancel::Cancel;
 use crate::format::segment::Block;

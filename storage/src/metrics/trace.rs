@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::TableName;
-use crate::store::lock;
+use crate::util::lock;
 
 const RECENT_COMMITS: usize = 8192;
 const SLOW_COMMITS: usize = 50;

@@ -8,7 +8,8 @@ use super::{DeltaLog, catch_up, location};
 use crate::Result;
 use crate::format::snapshot::{Phase, Publication, Snapshot};
 use crate::maintain::check::CheckFinding;
-use crate::store::{Workspace, lock};
+use crate::store::Workspace;
+use crate::util::lock;
 
 /// A listing can miss names while VACUUM trims the log, so a fault must show each time.
 const LOOKS: usize = 3;

@@ -32,7 +32,8 @@ use crate::format::commit::Commit;
 use crate::format::paths::TableId;
 use crate::format::schema::{PUBLISH, Schema};
 use crate::format::snapshot::{Phase, Publication, Snapshot};
-use crate::store::{Workspace, lock};
+use crate::store::Workspace;
+use crate::util::lock;
 use crate::{Error, Result};
 
 /// The options that say whether and where a table is published.

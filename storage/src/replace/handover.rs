@@ -15,14 +15,15 @@ use super::chunk::KeyChunk;
 use super::input::{Purpose, Rules};
 use super::probe::{self, Hits};
 use super::{Prepared, WriteRequest};
-use crate::error::RESTORE_IT;
+use crate::error::Mention;
 use crate::format::envelope;
 use crate::format::paths::{Id, TableFile};
 use crate::format::prepared::{BlockMatches, Handover, KeyFile};
 use crate::format::snapshot::{Snapshot, SnapshotRef};
 use crate::keys::Keys;
 use crate::scan::Sought;
-use crate::store::{TableFiles, compacted};
+use crate::store::TableFiles;
+use crate::util::compacted;
 use crate::{Error, ErrorKind, Result, TableName};
 
 impl Prepared {
@@ -110,7 +111,11 @@ impl Prepared {
             .map(|placed| (placed.block.meta.id, placed))
             .collect();
         for (part, first_chunk) in parts.iter().zip(first_chunks) {
-            let damaged = |cause| Error::damaged(&format!("of prepared write {}", part.id), cause);
+            let damaged = |cause| {
+                Error::new(ErrorKind::Damaged, "the file of prepared write ")
+                    .with_mention(Mention::PreparedWrite, part.id)
+                    .with_text(format!(" is damaged: {cause}"))
+            };
             let renumbered = |bytes: &[u8]| -> Result<RoaringTreemap> {
                 let keys = RoaringTreemap::deserialize_from(bytes).map_err(damaged)?;
                 Ok(keys.iter().map(|key| key + (first_chunk << 32)).collect())
@@ -164,12 +169,14 @@ impl Prepared {
                 break;
             }
         }
-        let message = format!(
-            "the prepared writes {} and {} {what}, so nothing was committed: split the input by \
-             key, or commit them one after the other",
-            first.id, second.id
-        );
-        Ok(Error::new(ErrorKind::DuplicateKey, message))
+        Ok(Error::new(ErrorKind::DuplicateKey, "the prepared writes ")
+            .with_mention(Mention::PreparedWrite, first.id)
+            .with_text(" and ")
+            .with_mention(Mention::PreparedWrite, second.id)
+            .with_text(format!(
+                " {what}, so nothing was committed: split the input by key, or commit them one \
+                 after the other"
+            )))
     }
 }
 
@@ -178,12 +185,10 @@ fn blame(part: &Handover, error: Error) -> Error {
     if error.kind() != ErrorKind::Damaged {
         return error;
     }
-    let message = format!(
-        "cannot commit the prepared write {}, so prepare it again: {}",
-        part.id,
-        error.to_string().trim_end_matches(RESTORE_IT)
-    );
-    Error::new(ErrorKind::Damaged, message)
+    Error::new(ErrorKind::Damaged, "cannot commit the prepared write ")
+        .with_mention(Mention::PreparedWrite, part.id)
+        .with_text(", so prepare it again: ")
+        .with_cause(error.without(&Mention::RestoreAdvice))
 }
 
 /// The position in `left` of the first key that `right` has too. Both ascend.

@@ -8,6 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 
 use super::{WriteMode, WriteRequest};
+use crate::error::{Detail, Mention};
 use crate::format::key_index::KeyColumns;
 use crate::format::schema::{Column, ColumnId, Schema};
 use crate::format::snapshot::Snapshot;
@@ -171,18 +172,18 @@ pub(super) fn checked(
         })?;
         let refused = |row: usize, why: &str| {
             let (name, row) = (&column.name, first_row + row as u64);
-            let message = format!(
-                "column {name} of table {table} {why} in input row {}",
-                row + 1
-            );
-            Err(Error::invalid(message).with_input_row(Some(row)))
+            Error::invalid(format!("column {name} of table {table} {why}"))
+                .with_mention(Mention::InputRows, format!(" in input row {}", row + 1))
+                .with_input_row(Some(row))
         };
         if !column.nullable && array.null_count() > 0 {
             // A delete needs only what decides which row it removes.
             let decides = rules.key.contains(&column.id) || rules.version == Some(column.id);
             let is_refused = |&row: &usize| array.is_null(row) && (decides || !deletes.value(row));
             if let Some(row) = (0..array.len()).find(is_refused) {
-                return refused(row, "is NOT NULL, but has NULL");
+                return Err(
+                    refused(row, "is NOT NULL, but has NULL").with_detail(Detail::NullValue)
+                );
             }
         }
         let views = match array.data_type() {
@@ -191,7 +192,7 @@ pub(super) fn checked(
             _ => &[],
         };
         match views.iter().position(|&view| view as u32 > MAX_VALUE_BYTES) {
-            Some(row) => refused(row, "has a value over the limit of 256 MiB"),
+            Some(row) => Err(refused(row, "has a value over the limit of 256 MiB")),
             None => Ok(array),
         }
     };

@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::UInt64Type;
 
 use super::input::Rules;
+use crate::error::Mention;
 use crate::keys::{Keys, Lane};
 use crate::write::{Rows, Target};
 use crate::{DuplicateKeys, Error, ErrorKind, Result};
@@ -80,12 +81,14 @@ fn repeated_key(
         true => "remove one, or keep the last with SET replace_duplicate_keys = 'last'",
         false => "a primary key allows one",
     };
+    let key = rules.describe_key(key, repeated[0]);
     let message = format!(
-        "the key {} is in the input for table {} twice, in rows {} and {}: {advice}",
-        rules.describe_key(key, repeated[0]),
-        rules.table,
-        first + 1,
-        second + 1
+        "the key {key} is in the input for table {} twice",
+        rules.table
     );
-    Ok(Error::new(ErrorKind::DuplicateKey, message).with_duplicate_rows(first, second))
+    let rows = format!(", in rows {} and {}", first + 1, second + 1);
+    Ok(Error::new(ErrorKind::DuplicateKey, message)
+        .with_mention(Mention::InputRows, rows)
+        .with_text(format!(": {advice}"))
+        .with_duplicate_rows(first, second))
 }

@@ -8,3 +8,5 @@ pub use batches::BlockBatches;
 pub(crate) use batches::{read_rows, rows_except};
 pub(crate) use lookup::{Found, Sought};
 pub use plan::{ScanColumn, ScanPlan, ScanRequest};
+
+pub use crate::prune::{Comparison, Predicate};

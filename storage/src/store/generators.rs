@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::{Store, lock};
+use super::Store;
 use crate::format::counter::{Claim, Counter};
 use crate::format::paths::TableId;
+use crate::util::lock;
 
 #[derive(Default)]
 pub(super) struct Generators(Mutex<HashMap<TableId, Generator>>);

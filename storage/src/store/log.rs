@@ -9,12 +9,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 
 use super::cache::Key;
-use super::{Pin, Store, lock};
+use super::{Pin, Store};
+use crate::error::Mention;
 use crate::format::commit::{Commit, Hint};
 use crate::format::envelope;
 use crate::format::paths::{self, TableId};
 use crate::format::snapshot::{Snapshot, SnapshotRef};
 use crate::metrics::Request;
+use crate::util::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// Decoded metadata takes about this many times its stored size.
@@ -199,12 +201,9 @@ impl Store {
     }
 
     pub(super) fn missing(&self, path: &str) -> Error {
-        let message = format!(
-            "the file {} is missing{}",
-            self.full_path(path),
-            crate::error::RESTORE_IT
-        );
+        let message = format!("the file {} is missing", self.full_path(path));
         Error::new(ErrorKind::Damaged, message)
+            .with_mention(Mention::RestoreAdvice, ": restore it from a backup")
     }
 
     pub fn expired(&self) -> Error {

@@ -22,7 +22,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -32,17 +32,18 @@ pub(crate) use block_reader::ColumnBatches;
 pub(crate) use edit::Edit;
 pub use generators::Generated;
 pub(crate) use pins::Pin;
-pub use spill::compacted;
 pub(crate) use spill::{SpillFile, Spilled};
 pub(crate) use staged::Staged;
 pub(crate) use table_files::{Place, Placed, TableFiles};
 pub(crate) use workspace::Workspace;
 
+use crate::clock::{Clock, SystemClock};
 use crate::format::commit::Commit;
 use crate::format::paths::{Id, TableId};
 use crate::metrics::{Metrics, Request};
-use crate::options::{Clock, ExpressionCompiler, SystemClock, default_memory_limit};
+use crate::options::{ExpressionCompiler, default_memory_limit};
 use crate::pool::Pool;
+use crate::util::lock;
 use crate::{Error, ErrorKind, Options, Result, TableName};
 
 const MIN_MEMORY_LIMIT: u64 = 1 << 20;
@@ -92,7 +93,11 @@ impl Store {
             }
             #[cfg(feature = "s3")]
             Some(("s3", path)) => {
-                let bucket = s3::Bucket::open(path, options.aws_variables.clone())?;
+                #[cfg(feature = "testing")]
+                let variables = options.aws_variables.clone();
+                #[cfg(not(feature = "testing"))]
+                let variables = None;
+                let bucket = s3::Bucket::open(path, variables)?;
                 let (location, requests) = (bucket.location.clone(), bucket.requests.clone());
                 let store = Self::new(Arc::new(bucket), location, options)?;
                 let registered = store.metrics.registry.register(Box::new(requests));
@@ -122,12 +127,16 @@ impl Store {
                 "a memory limit of {memory_limit} bytes is too small: give at least {MIN_MEMORY_LIMIT}"
             )));
         }
-        let (pool, sync_pool) = match options.seed {
+        #[cfg(feature = "testing")]
+        let (seed, clock) = (options.seed, options.clock);
+        #[cfg(not(feature = "testing"))]
+        let (seed, clock) = (None::<u64>, None::<Arc<dyn Clock>>);
+        let (pool, sync_pool) = match seed {
             Some(_) => (Pool::Inline, Pool::Inline),
             None if backend.is_remote() => (Pool::waiting(REMOTE_THREADS), Pool::Inline),
             None => (Pool::Shared, Pool::waiting(SYNC_THREADS)),
         };
-        let seed = options.seed.unwrap_or_else(|| {
+        let seed = seed.unwrap_or_else(|| {
             let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
             high ^ low
         });
@@ -136,7 +145,7 @@ impl Store {
             location,
             pool,
             sync_pool,
-            clock: options.clock.unwrap_or_else(|| Arc::new(SystemClock)),
+            clock: clock.unwrap_or_else(|| Arc::new(SystemClock)),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             compiler: options.compiler,
             memory_limit,
@@ -213,9 +222,4 @@ impl Store {
         }
         std::env::temp_dir()
     }
-}
-
-/// What our locks guard is whole between statements, so another thread's panic does not spoil it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::lock;
 use crate::format::paths::TableId;
+use crate::util::lock;
 
 #[derive(Default)]
 pub(crate) struct Pins {

@@ -6,15 +6,14 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
+use arrow::array::RecordBatch;
 use arrow::buffer::{Buffer, MutableBuffer};
-use arrow::datatypes::DataType;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 
 use super::Store;
 use super::local::failed;
-use crate::format::block::value_bytes;
+use crate::util::{compacted, value_bytes};
 use crate::{Error, Result};
 
 pub(crate) struct SpillFile {
@@ -84,30 +83,6 @@ impl SpillFile {
         let batch = decoder.decode(&mut Buffer::from(bytes))?;
         batch.ok_or_else(|| Error::internal("a spilled batch is empty"))
     }
-}
-
-/// Views share whole pages with other rows; this keeps only the bytes that they use.
-pub fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
-    Ok(match array.data_type() {
-        DataType::Utf8View | DataType::BinaryView if is_compact(array) => array.clone(),
-        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
-        nested if nested.is_nested() => {
-            let data = array.to_data();
-            let children = data
-                .child_data()
-                .iter()
-                .map(|child| Ok(compacted(&make_array(child.clone()))?.to_data()));
-            let children = children.collect::<Result<_>>()?;
-            make_array(data.into_builder().child_data(children).build()?)
-        }
-        _ => array.clone(),
-    })
-}
-
-fn is_compact(views: &ArrayRef) -> bool {
-    let buffers: usize = views.to_data().buffers()[1..].iter().map(Buffer::len).sum();
-    buffers + views.len() * 16 <= value_bytes(views)
 }
 
 fn spill_failed(store: &Store, error: &io::Error) -> Error {

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 
 use super::log::Published;
-use super::{Pin, SpillFile, Store, TableFiles, lock};
+use super::{Pin, SpillFile, Store, TableFiles};
 use crate::format::commit::Commit;
 use crate::format::paths::{Id, TableFile, TableId};
+use crate::util::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// Keeps a transaction's starting point from VACUUM. When dropped, it deletes the files that no

@@ -6,6 +6,7 @@ use super::Transaction;
 use super::alter::new_schema;
 use super::column::check_name;
 use super::draft::Draft;
+use crate::error::Detail;
 use crate::format::commit::{Named, Namespace, TableRecord};
 use crate::format::counter::Counter;
 use crate::format::paths::TableId;
@@ -96,7 +97,7 @@ impl Transaction {
                 .iter()
                 .rposition(|(database, _)| fold_case(&database.name) == fold_case(&name));
             let (database, _) =
-                dropped.remove(position.ok_or_else(|| nothing_dropped("database", &name))?);
+                dropped.remove(position.ok_or_else(|| nothing_dropped(Detail::Database, &name))?);
             add_database(draft, database)
         })
     }
@@ -177,7 +178,7 @@ impl Transaction {
             let last = drops
                 .filter(|(_, (other, _))| folded(other) == folded(&name))
                 .max_by_key(|(_, (_, time_us))| *time_us);
-            let (table, (spelt, _)) = last.ok_or_else(|| nothing_dropped("table", &name))?;
+            let (table, (spelt, _)) = last.ok_or_else(|| nothing_dropped(Detail::Table, &name))?;
             draft.record_mut(table)?.dropped = None;
             add_entry(draft, &spelt, Named::Table(table))
         })
@@ -212,7 +213,7 @@ fn add_database(draft: &mut Draft, database: Namespace) -> Result<()> {
         .contains_key(&fold_case(&database.name))
     {
         let message = format!("database {} already exists", database.name);
-        return Err(Error::new(ErrorKind::AlreadyExists, message));
+        return Err(Error::new(ErrorKind::AlreadyExists, message).with_detail(Detail::Database));
     }
     draft
         .catalog_mut()
@@ -232,7 +233,8 @@ fn add_entry(draft: &mut Draft, name: &TableName, named: Named) -> Result<()> {
     Err(Error::new(
         ErrorKind::AlreadyExists,
         format!("{kind} {name} already exists"),
-    ))
+    )
+    .with_detail(Detail::Table))
 }
 
 fn remove_entry(draft: &mut Draft, name: &TableName) -> Result<Named> {
@@ -244,7 +246,12 @@ fn remove_entry(draft: &mut Draft, name: &TableName) -> Result<Named> {
     Ok(named)
 }
 
-fn nothing_dropped(kind: &str, name: &impl std::fmt::Display) -> Error {
+fn nothing_dropped(detail: Detail, name: &impl std::fmt::Display) -> Error {
+    let kind = if detail == Detail::Database {
+        "database"
+    } else {
+        "table"
+    };
     let message = format!("no {kind} {name} was dropped, or VACUUM has removed it");
-    Error::new(ErrorKind::NotFound, message)
+    Error::new(ErrorKind::NotFound, message).with_detail(detail)
 }

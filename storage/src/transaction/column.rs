@@ -2,12 +2,12 @@
 
 use arrow::array::Array;
 
+use crate::error::Detail;
 use crate::format::schema::{Column, ColumnId, Constant, Schema, Term, fold_case, same_name};
-use crate::store::compacted;
+use crate::types::MAX_COLUMNS;
+use crate::util::compacted;
 use crate::{ColumnDefinition, Error, ErrorKind, Result};
 
-/// The most columns that a table may have.
-pub const MAX_COLUMNS: usize = 4096;
 const MAX_NAME_BYTES: usize = 1024;
 /// Scans add columns of these names.
 const RESERVED_NAMES: [&str; 2] = ["_block_name", "_row_address"];
@@ -33,7 +33,7 @@ pub(super) fn check_column_name(schema: &Schema, name: &str) -> Result<()> {
             "there is already a column {}; names ignore letter case",
             other.name
         );
-        return Err(Error::new(ErrorKind::AlreadyExists, message));
+        return Err(Error::new(ErrorKind::AlreadyExists, message).with_detail(Detail::Column));
     }
     Ok(())
 }

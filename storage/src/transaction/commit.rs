@@ -7,7 +7,8 @@ use super::Transaction;
 use super::draft::Draft;
 use super::writes::Written;
 use crate::format::paths::{Id, TableId};
-use crate::store::{Store, lock};
+use crate::store::Store;
+use crate::util::lock;
 use crate::{Error, ErrorKind, Result, WriteReport, publish};
 
 impl Transaction {
@@ -182,8 +183,9 @@ fn as_conflict(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::AlreadyExists => Error::new(
             ErrorKind::Conflict,
-            format!("another writer changed the database meanwhile, and now {error}"),
-        ),
+            "another writer changed the database meanwhile, and now ",
+        )
+        .with_cause(error),
         _ => error,
     }
 }

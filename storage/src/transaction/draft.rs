@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::error::Detail;
 use crate::format::commit::{Catalog, Commit, Named, Namespace, TableRecord};
 use crate::format::paths::TableId;
 use crate::format::schema::fold_case;
@@ -78,10 +79,10 @@ impl Draft {
         let database = self.database(&name.database)?;
         match database.entries.get(&fold_case(&name.table)) {
             Some((spelt, named)) => Ok((TableName::new(&database.name, spelt), named)),
-            None => Err(Error::new(
-                ErrorKind::NotFound,
-                format!("there is no table {name}"),
-            )),
+            None => Err(
+                Error::new(ErrorKind::NotFound, format!("there is no table {name}"))
+                    .with_detail(Detail::Table),
+            ),
         }
     }
 
@@ -184,4 +185,5 @@ impl Draft {
 
 fn no_database(name: &str) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no database {name}"))
+        .with_detail(Detail::Database)
 }

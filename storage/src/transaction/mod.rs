@@ -5,7 +5,7 @@
 
 mod alter;
 mod auto_increment;
-pub(crate) mod block_map;
+pub mod block_map;
 mod catalog;
 mod column;
 mod commit;
@@ -27,7 +27,6 @@ use std::sync::{Arc, Mutex};
 pub use alter::Alteration;
 pub use auto_increment::Series;
 pub use catalog::Entry;
-pub use column::MAX_COLUMNS;
 pub use history::At;
 pub use past::{CommitInfo, Rewound};
 pub(crate) use past::{known_commit, rewind};
@@ -39,7 +38,9 @@ use self::draft::Draft;
 use crate::format::commit::Commit;
 use crate::format::paths::{Id, TableId};
 use crate::format::snapshot::Snapshot;
-use crate::store::{Pin, Store, TableFiles, Workspace, lock};
+pub use crate::store::Generated;
+use crate::store::{Pin, Store, TableFiles, Workspace};
+use crate::util::lock;
 use crate::{Error, ErrorKind, Result, TableName, publish};
 
 /// One statement's effect on a draft. If it fails, the draft is thrown away.

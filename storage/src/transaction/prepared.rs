@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::Transaction;
 use super::draft::Draft;
 use super::history::committed_states;
+use crate::error::Mention;
 use crate::format::paths::{Id, TableId};
 use crate::format::prepared::Handover;
 use crate::replace::{Change, Prepared, Purpose, WriteMode, WriteRequest};
@@ -71,16 +72,14 @@ impl Transaction {
         match self.table(&write.name) {
             Ok(state) if state.snapshot.table == write.table => Ok(state.name),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Err(Error::new(
-                ErrorKind::NotFound,
-                format!(
-                    "the prepared write {} is for a table {} that {} does not have: it was \
-                     dropped or renamed, or this is another database",
-                    write.id,
+            _ => Err(Error::new(ErrorKind::NotFound, "the prepared write ")
+                .with_mention(Mention::PreparedWrite, write.id)
+                .with_text(format!(
+                    " is for a table {} that {} does not have: it was dropped or renamed, or \
+                     this is another database",
                     write.name,
                     self.store().location
-                ),
-            )),
+                ))),
         }
     }
 
@@ -94,15 +93,20 @@ impl Transaction {
         self.require_writable(name)?;
         let (started, state, first) = (Instant::now(), self.table(name)?, parts[0]);
         for part in parts {
-            let fault = if part.schema_version != state.snapshot.schema.version {
-                format!("table {name} was altered after it was prepared: prepare it again")
-            } else if part.conflict_key != first.conflict_key {
-                format!("its conflict key is not that of {}", first.id)
-            } else {
-                continue;
+            let refusal = || {
+                Error::invalid("cannot commit the prepared write ")
+                    .with_mention(Mention::PreparedWrite, part.id)
             };
-            let message = format!("cannot commit the prepared write {}: {fault}", part.id);
-            return Err(Error::invalid(message));
+            if part.schema_version != state.snapshot.schema.version {
+                return Err(refusal().with_text(format!(
+                    ": table {name} was altered after it was prepared: prepare it again"
+                )));
+            }
+            if part.conflict_key != first.conflict_key {
+                return Err(refusal()
+                    .with_text(": its conflict key is not that of ")
+                    .with_mention(Mention::PreparedWrite, first.id));
+            }
         }
         let blocks = parts.iter().flat_map(|part| &part.appended);
         let keys = parts.iter().flat_map(|part| part.key_files.iter().copied());

@@ -128,7 +128,7 @@ impl TableState {
 
     /// Why the table's Delta log lags, if this process has failed to write it.
     pub fn publish_error(&self) -> Option<String> {
-        let lagging = crate::store::lock(&self.files.store().lagging_logs);
+        let lagging = crate::util::lock(&self.files.store().lagging_logs);
         lagging.get(&self.snapshot.table).map(ToString::to_string)
     }
 

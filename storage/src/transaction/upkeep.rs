@@ -9,7 +9,8 @@ use crate::format::schema::Schema;
 use crate::format::segment::Block;
 use crate::maintain::plan::{self, Reason, STEP_BLOCKS};
 use crate::maintain::{Rewrite, UpkeepReport};
-use crate::store::{Edit, Store, lock};
+use crate::store::{Edit, Store};
+use crate::util::lock;
 use crate::{Error, ErrorKind, Result, TableName};
 
 impl Transaction {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::Transaction;
 use crate::format::paths::Id;
 use crate::replace::{Change, Fates, Prepared, Purpose, WriteRequest};
-use crate::store::lock;
+use crate::util::lock;
 use crate::{Error, Result, TableName, WriteReport};
 
 /// What one write did to a draft.

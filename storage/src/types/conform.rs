@@ -16,9 +16,10 @@ use arrow::datatypes::{
 use arrow::util::display::array_value_to_string;
 
 use super::ColumnType;
+use crate::error::Detail;
+use crate::util::MICROS_PER_DAY;
 use crate::{Error, Result};
 
-pub(crate) const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// 0001-01-01 to 9999-12-31, in days since 1970.
 const DAYS: RangeInclusive<i32> = -719_162..=2_932_896;
 const MAX_SHOWN_CHARS: usize = 100;
@@ -58,6 +59,7 @@ pub fn conform(array: &ArrayRef, column: &str, to: &ColumnType) -> Result<ArrayR
             ),
         })
         .with_input_row(row)
+        .with_detail(Detail::BadValue)
     })
 }
 

@@ -7,6 +7,7 @@ use arrow::datatypes::{
 use serde::{Deserialize, Serialize};
 
 use super::{ColumnType, describe_value};
+use crate::error::Detail;
 use crate::{Error, Result};
 
 /// Narrows the values of a column. A write of any other value fails.
@@ -74,17 +75,19 @@ impl Limit {
         let Some(row) = self.first_beyond(values) else {
             return Ok(());
         };
-        let fault = match self {
-            Self::SecondDigits(_) => "it has too many digits of a second",
-            Self::Medium => "it is out of range",
-            _ => "it is too long",
+        let (fault, detail) = match self {
+            Self::SecondDigits(_) => ("it has too many digits of a second", Detail::BadValue),
+            Self::Medium => ("it is out of range", Detail::BadValue),
+            _ => ("it is too long", Detail::ValueTooLong),
         };
         let message = format!(
             "the value {} does not fit column {column}, which is {}: {fault}",
             describe_value(values, row),
             self.type_name(column_type).unwrap_or_default()
         );
-        Err(Error::invalid(message).with_input_row(Some(row as u64)))
+        Err(Error::invalid(message)
+            .with_detail(detail)
+            .with_input_row(Some(row as u64)))
     }
 
     /// The first of `values` that is beyond the limit. They have the Arrow type of their column.

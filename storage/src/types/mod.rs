@@ -7,6 +7,9 @@ mod limit;
 
 pub use column_type::ColumnType;
 pub use conform::conform;
-pub(crate) use conform::{MICROS_PER_DAY, describe_value};
+pub(crate) use conform::describe_value;
 pub use definition::{ClusterTerm, ColumnDefinition, TableDefinition, TableName};
 pub use limit::Limit;
+
+/// The most columns that a table may have.
+pub const MAX_COLUMNS: usize = 4096;

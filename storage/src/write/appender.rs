@@ -185,7 +185,7 @@ impl Cutter<'_> {
             let columns = columns_of(short)?;
             self.remainder = columns
                 .iter()
-                .map(crate::store::compacted)
+                .map(crate::util::compacted)
                 .collect::<Result<_>>()?;
         }
         let fitting =

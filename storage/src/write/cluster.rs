@@ -13,7 +13,8 @@ use crate::format::migration::FORMAT_1_MARKER;
 use crate::format::schema::{Schema, Term};
 use crate::keys::Value;
 use crate::options::{Expression, ExpressionCompiler};
-use crate::types::{MICROS_PER_DAY, conform};
+use crate::types::conform;
+use crate::util::MICROS_PER_DAY;
 use crate::{ColumnType, Error, Result};
 
 enum Compiled {

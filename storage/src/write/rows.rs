@@ -5,9 +5,9 @@ use arrow::compute::{concat, interleave, take};
 use arrow::datatypes::DataType;
 
 use crate::Result;
-use crate::format::block::value_bytes;
 use crate::pool::Pool;
-use crate::store::compacted;
+use crate::util::compacted;
+use crate::util::value_bytes;
 
 /// What an array costs beyond its values.
 const ARRAY_BYTES: usize = 256;

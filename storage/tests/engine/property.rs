@@ -5,7 +5,9 @@
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::row::{RowConverter, SortField};
 use fastrand::Rng;
-use upfuse_storage::engine::*;
+use upfuse_storage::replace::*;
+use upfuse_storage::scan::*;
+use upfuse_storage::transaction::*;
 use upfuse_storage::*;
 
 use crate::model::{Counts, Model, Row};

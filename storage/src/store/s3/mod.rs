@@ -15,7 +15,8 @@ use opendal::{ErrorKind as Answer, OperationContext, Operator};
 use prometheus::{IntCounterVec, Opts};
 
 use self::settings::Settings;
-use super::{Backend, Listed, lock};
+use super::{Backend, Listed};
+use crate::util::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// The object on which a process tries the store's conditional PUT before its first write.

@@ -14,7 +14,8 @@ pub(crate) use self::queue::Queue;
 use self::queue::{Answer, Lead, Ticket};
 use super::Transaction;
 use crate::replace::{Change, WriteRequest};
-use crate::store::{Store, lock};
+use crate::store::Store;
+use crate::util::lock;
 use crate::{Error, ErrorKind, Result, TableName, WriteReport};
 
 /// The one write of a transaction.

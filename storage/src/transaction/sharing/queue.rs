@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::SmallWrite;
-use crate::store::lock;
+use crate::util::lock;
 use crate::{Error, Result, WriteReport};
 
 /// Bounds the memory and the time of one shared commit.
