@@ -27,7 +27,7 @@ pub(crate) struct Context<'a> {
     /// Absent if queries never have to queue.
     pub admission: Option<&'a Arc<dyn AdmissionControl>>,
     pub files: &'a OpenFiles,
-    /// Rows that the statement has made for its own queries to read, by name.
+    /// In-memory tables that the statement has made for its own queries, by name.
     pub given: &'a [(String, Arc<dyn TableProvider>)],
     pub reads: &'a Reads,
     pub insert_id: &'a Cell<Option<InsertId>>,
@@ -39,7 +39,7 @@ pub(crate) struct Context<'a> {
     pub started_us: i64,
 }
 
-/// What a write into a table with an AUTO_INCREMENT column tells its session.
+/// What a write into a table with an AUTO_INCREMENT column reports to its session.
 #[derive(Clone, Copy)]
 pub(crate) enum InsertId {
     /// The first value that it generated.

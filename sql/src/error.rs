@@ -10,7 +10,7 @@ use upfuse_storage::error::{Detail, Mention};
 use upfuse_storage::{Error, ErrorKind};
 
 use crate::internal_names::is_internal_name;
-use crate::wording::plain;
+use crate::wording::{detail_of, plain};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -112,12 +112,12 @@ impl From<DataFusionError> for Failure {
         }
         match error.find_root() {
             DataFusionError::SQL(error, _) => error.as_ref().clone().into(),
-            DataFusionError::SchemaError(error, _) => unknown_column(error),
+            DataFusionError::SchemaError(error, _) => schema_error(error),
             DataFusionError::NotImplemented(message) => unsupported(plain(message)),
             DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
-                invalid(plain(message))
+                foreign(message)
             }
-            DataFusionError::ArrowError(error, _) => invalid(plain(&error.to_string())),
+            DataFusionError::ArrowError(error, _) => foreign(&error.to_string()),
             DataFusionError::ResourcesExhausted(message) => {
                 invalid("the query needs more memory than the limit allows; raise ")
                     .with_option("memory_limit")
@@ -126,19 +126,33 @@ impl From<DataFusionError> for Failure {
             }
             DataFusionError::IoError(error) => failure(ErrorKind::Io, error.to_string()),
             DataFusionError::Internal(message) => failure(ErrorKind::Internal, plain(message)),
-            other => invalid(plain(&other.strip_backtrace())),
+            other => foreign(&other.strip_backtrace()),
         }
     }
 }
 
-fn unknown_column(error: &SchemaError) -> Failure {
+/// An error of DataFusion or Arrow that is only text.
+fn foreign(message: &str) -> Failure {
+    let message = plain(message);
+    match detail_of(&message) {
+        Some(detail) => invalid(message).with_detail(detail),
+        None => invalid(message),
+    }
+}
+
+fn schema_error(error: &SchemaError) -> Failure {
     const LISTED: usize = 30;
     let SchemaError::FieldNotFound {
         field,
         valid_fields,
     } = error
     else {
-        return invalid(error.to_string());
+        return match error {
+            SchemaError::AmbiguousReference { .. } => {
+                invalid(error.to_string()).with_detail(Detail::AmbiguousColumn)
+            }
+            _ => invalid(error.to_string()),
+        };
     };
     let mut names: Vec<&str> = Vec::new();
     for column in valid_fields {

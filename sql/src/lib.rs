@@ -1,15 +1,36 @@
-//! SQL on DataFusion.
+//! upfuse's SQL, on DataFusion. Open a [`Database`], and run statements in a [`Session`]. What a
+//! server or a command needs beyond those is in [`frontend`].
 //!
-//! The way of a statement:
+//! # The path of a statement
 //!
-//! 1. [`Session::execute`] hands the text to a thread of [`runtime`], so that the caller's
-//!    threads stay free. Everything below is plain blocking code.
-//! 2. [`parse`] reads statements about tables itself and leaves queries to `sqlparser`.
-//! 3. [`statements`] runs it in a [`context::Context`], which holds one transaction; [`reads`]
-//!    picks the point that it reads at. The session
-//!    commits, and runs the statement again if another writer changed what it read.
-//! 4. A query goes through [`plan`], which binds its names to the sources of [`scan`] and
-//!    [`system`]. Literal VALUES and plain file reads skip planning and go straight to storage.
+//! 1. [`Session::execute`] hands the text to a thread of `runtime`, so that the caller's threads
+//!    stay free. Everything below is plain blocking code.
+//! 2. `upfuse_syntax` parses it, and `reads` picks the point in time that it reads at.
+//! 3. `statements` runs it in a `Context`, which holds one transaction. The session commits, and
+//!    runs the statement again if another writer changed what it read.
+//! 4. A query goes through `plan`, which binds its names to the sources of `scan` and `system`.
+//! 5. A write goes through `write` to storage. Literal VALUES and plain files skip planning.
+//!
+//! # Layers
+//!
+//! A module imports only from the rows below its own, and from those after it in its row.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `frontend`, `database`, `catalog_provider` | Entry points |
+//! | `session` | Transactions, retries and cancellation |
+//! | `statements` | Runs each kind of statement |
+//! | `dml` | DELETE, UPDATE and MERGE |
+//! | `write` | From input rows to a write in storage |
+//! | `plan` | From a query to rows |
+//! | `system`, `scan` | The tables that a query can read |
+//! | `meaning` | The types and rules of expressions, in each dialect |
+//! | `convert`, `functions` | Conversions and functions over arrays |
+//! | `context` | What one run of a statement works with |
+//! | `reads`, `resolve` | Which snapshot a statement reads, and what its names refer to |
+//! | `batches`, `settings`, `client` | Helpers for Arrow batches; what SET changes |
+//! | `database_state`, `memory`, `runtime` | What sessions share: storage, memory and threads |
+//! | `outcome`, `error`, `wording`, `internal_names` | Results and errors |
 
 mod batches;
 mod catalog_provider;

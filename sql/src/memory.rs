@@ -34,19 +34,19 @@ pub(crate) fn with_narrow_merges(pool: Arc<dyn MemoryPool>) -> Result<Arc<Runtim
 }
 
 fn resources(pool: Arc<dyn MemoryPool>) -> RuntimeEnvBuilder {
-    let spills = DiskManagerMode::Custom(Arc::new(NamelessFiles));
+    let spills = DiskManagerMode::Custom(Arc::new(AnonymousFiles));
     RuntimeEnvBuilder::new()
         .with_memory_pool(pool)
         .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(spills))
 }
 
-/// Files without a name, which the system frees however the process ends.
-struct NamelessFiles;
+/// Unlinked temporary files, which the system frees however the process ends.
+struct AnonymousFiles;
 
-impl TempFileFactory for NamelessFiles {
+impl TempFileFactory for AnonymousFiles {
     fn create_temp_file(&self, _description: &str) -> Result<Arc<dyn SpillFile>> {
         let file = tempfile::tempfile().map_err(spill_error)?;
-        Ok(Arc::new(NamelessFile(Arc::new(Mutex::new(file)))))
+        Ok(Arc::new(AnonymousFile(Arc::new(Mutex::new(file)))))
     }
 }
 
@@ -58,9 +58,9 @@ fn spill_error(error: io::Error) -> io::Error {
 
 /// Readers and the writer share one handle, so each seeks before it acts.
 #[derive(Clone)]
-struct NamelessFile(Arc<Mutex<File>>);
+struct AnonymousFile(Arc<Mutex<File>>);
 
-impl NamelessFile {
+impl AnonymousFile {
     fn lock(&self) -> MutexGuard<'_, File> {
         lock(&self.0)
     }
@@ -74,7 +74,7 @@ impl NamelessFile {
     }
 }
 
-impl SpillFile for NamelessFile {
+impl SpillFile for AnonymousFile {
     fn size(&self) -> Option<u64> {
         self.lock().metadata().ok().map(|metadata| metadata.len())
     }
@@ -97,7 +97,7 @@ impl SpillFile for NamelessFile {
     }
 }
 
-impl Write for NamelessFile {
+impl Write for AnonymousFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut file = self.lock();
         file.seek(SeekFrom::End(0))?;
@@ -109,7 +109,7 @@ impl Write for NamelessFile {
     }
 }
 
-impl SpillWriter for NamelessFile {
+impl SpillWriter for AnonymousFile {
     fn finish(&mut self) -> Result<()> {
         Ok(())
     }

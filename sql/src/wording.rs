@@ -1,8 +1,10 @@
-//! Rewords DataFusion's and Arrow's messages as one sentence in SQL's terms.
+//! Rewords DataFusion's and Arrow's messages as one sentence in SQL's terms. Their errors have no
+//! fields, so this is the one place that reads an error's text.
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use upfuse_storage::error::Detail;
 
 const TYPES: &[(&str, &str)] = &[
     ("Int8", "TINYINT"),
@@ -25,6 +27,23 @@ const TYPES: &[(&str, &str)] = &[
     ("Time64", "TIME"),
     ("Timestamp", "TIMESTAMP"),
 ];
+
+const DETAILS: &[(&str, Detail)] = &[
+    ("Invalid function ", Detail::Function),
+    ("Ambiguous reference", Detail::AmbiguousColumn),
+    ("division by zero", Detail::DivisionByZero),
+    ("overflow", Detail::Overflow),
+];
+
+/// The phrase that comes first decides, because what follows it may quote the user.
+pub(super) fn detail_of(message: &str) -> Option<Detail> {
+    let found = DETAILS
+        .iter()
+        .filter_map(|(words, detail)| Some((message.find(words)?, *detail)));
+    found
+        .min_by_key(|(position, _)| *position)
+        .map(|(_, detail)| detail)
+}
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")

@@ -1,4 +1,4 @@
-//! The words of `sql_mode`.
+//! The values of `sql_mode`.
 
 use crate::error::{Result, invalid, unsupported};
 
@@ -13,7 +13,7 @@ const HONOURED: &[&str] = &[
 ];
 
 /// With these or without, a statement gives MySQL's result or an error.
-const WITHOUT_EFFECT: &[&str] = &[
+const IGNORED: &[&str] = &[
     "ALLOW_INVALID_DATES",
     "ERROR_FOR_DIVISION_BY_ZERO",
     "IGNORE_SPACE",
@@ -30,7 +30,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "TRADITIONAL",
 ];
 
-const REFUSED: &[&str] = &[
+const UNSUPPORTED: &[&str] = &[
     "HIGH_NOT_PRECEDENCE",
     "PAD_CHAR_TO_FULL_LENGTH",
     "TIME_TRUNCATE_FRACTIONAL",
@@ -53,8 +53,8 @@ pub(super) fn checked(value: &str) -> Result<String> {
         let meant = match word {
             "" => &[],
             "ANSI" => ANSI,
-            _ if HONOURED.contains(&word) || WITHOUT_EFFECT.contains(&word) => &[word][..],
-            _ if REFUSED.contains(&word) => {
+            _ if HONOURED.contains(&word) || IGNORED.contains(&word) => &[word][..],
+            _ if UNSUPPORTED.contains(&word) => {
                 let message = format!("the sql_mode {word} is not supported; leave it out");
                 return Err(unsupported(message));
             }

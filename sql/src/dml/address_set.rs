@@ -69,7 +69,7 @@ impl AddressSet {
         }
     }
 
-    /// Notes `rows`, and returns those that come for the first time.
+    /// Adds `rows`, and returns those that were not in the set.
     pub(super) fn insert_new(&mut self, rows: RecordBatch) -> Result<RecordBatch> {
         let mut sorted = addresses(&rows).to_vec();
         sorted.sort_unstable();

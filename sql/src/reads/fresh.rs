@@ -99,7 +99,7 @@ pub(super) fn not_fresh(caller: &Caller, mirror: &dyn LiveMirror, why: NotFresh)
     error("timed out", cause).with_detail(Detail::Timeout)
 }
 
-/// Columns come from what is stored. Only a table that is missing there is worth a wait.
+/// Columns come from what is stored. Only a table that is missing there waits for the source.
 pub(super) fn describe(reader: &Reader, name: &TableName) -> Result<Option<Transaction>> {
     let mirror = reader
         .caller

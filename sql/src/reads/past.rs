@@ -120,7 +120,7 @@ impl Past {
         let mut past = Self::at(form, clocks, span.earliest_us);
         if span.earliest_us < span.latest_us {
             if past.clocks.reads_all {
-                // Waiting first lets the read use all that the wait brings.
+                // Waiting first lets the read see the changes that arrive meanwhile.
                 let behind = past.clocks.needed.iter();
                 let behind = behind.filter(|database| past.must_wait(caller, database));
                 let live = behind
@@ -219,7 +219,7 @@ impl Past {
             return Ok(true);
         }
         let mut pause = Duration::ZERO;
-        // One round is enough, unless we take the source's clock to be further than it is.
+        // One round is enough, unless the measured clock offset is too large.
         while self.must_wait(caller, database) {
             std::thread::sleep(pause);
             pause = (pause * 2).clamp(Duration::from_millis(1), Duration::from_millis(100));

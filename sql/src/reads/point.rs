@@ -81,10 +81,10 @@ impl Point {
         })
     }
 
-    /// Takes every snapshot that needs no wait at once, to hold it against VACUUM. A timeline that
+    /// Takes every snapshot that needs no wait at once, to pin it against VACUUM. A timeline that
     /// does not reach the time fails only when it is read, unless none does.
     pub(super) fn of_transaction(caller: &Caller, past: Past) -> Result<Arc<Self>> {
-        let (mut snapshots, mut refusal, mut may_wait) = (HashMap::new(), None, false);
+        let (mut snapshots, mut first_failure, mut may_wait) = (HashMap::new(), None, false);
         for timeline in past.mirrors().map(Some).chain([None]) {
             if timeline.is_some_and(|database| past.must_wait(caller, database)) {
                 may_wait = true;
@@ -94,10 +94,10 @@ impl Point {
                 Ok(snapshot) => {
                     _ = snapshots.insert(timeline.map(String::from), Arc::new(snapshot))
                 }
-                Err(failure) => _ = refusal.get_or_insert(failure),
+                Err(failure) => _ = first_failure.get_or_insert(failure),
             }
         }
-        if let Some(failure) = refusal.filter(|_| snapshots.is_empty() && !may_wait) {
+        if let Some(failure) = first_failure.filter(|_| snapshots.is_empty() && !may_wait) {
             return Err(failure);
         }
         Ok(Arc::new(Self {

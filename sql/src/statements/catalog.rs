@@ -97,7 +97,7 @@ fn create_view(context: &Context, name: &TableName, if_taken: IfTaken, sql: &str
     if view.dialect != Dialect::MySql || !selects_all(&view.query()?.body) {
         return Ok(context.transaction.create_view(name, sql)?);
     }
-    // To MySQL, `*` means the columns of this moment.
+    // To MySQL, `*` means the columns at the time of CREATE VIEW.
     let names = columns
         .fields()
         .iter()

@@ -1,4 +1,4 @@
-//! Which new rows get an AUTO_INCREMENT value, and what the session learns of them.
+//! Which new rows get an AUTO_INCREMENT value, and which value the session reports.
 
 use std::cell::Cell;
 
@@ -19,7 +19,7 @@ use crate::error::Result;
 pub(crate) struct AutoIncrement {
     table: TableState,
     series: Series,
-    /// Whether 0 is a value, and does not ask for one.
+    /// Whether 0 is stored as it is, and not replaced by a generated value.
     pub keeps_zero: bool,
     generated: Generated,
     /// The value of the last row.

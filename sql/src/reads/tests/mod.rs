@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use futures::executor::block_on;
 use tempfile::TempDir;
+use upfuse_storage::testing::seeds;
 use upfuse_storage::util::now_us;
 
 use self::scripted::{HOUR, SECOND, Scripted};
@@ -140,11 +141,14 @@ fn a_transaction_keeps_its_first_fresh_read_and_never_conflicts_with_the_mirror(
 
 #[test]
 fn a_time_finds_the_newest_commit_that_holds_nothing_later() {
+    seeds(8..9).for_each(read_at_random_times);
+}
+
+fn read_at_random_times(seed: u64) {
+    println!("seed {seed}");
     let (database, mut session, _folder) = open();
-    let (shop, mut random) = (
-        Scripted::start(&database, "shop", 5 * HOUR),
-        fastrand::Rng::with_seed(8),
-    );
+    let shop = Scripted::start(&database, "shop", 5 * HOUR);
+    let mut random = fastrand::Rng::with_seed(seed);
     let start_us = shop.now_us() - HOUR / 2;
     let (mut batches, mut time_us) = (Vec::new(), start_us);
     for value in 0..40 {

@@ -135,18 +135,18 @@ pub(super) fn check_cluster_key(
     let Some(text) = &request.cluster_by else {
         return Ok(());
     };
-    let spell = |terms: Vec<String>| terms.join(",").to_lowercase().replace([' ', '"'], "");
-    let spell_terms = |terms: &[upfuse_storage::ClusterTerm]| {
+    let normalized = |terms: Vec<String>| terms.join(",").to_lowercase().replace([' ', '"'], "");
+    let normalized_terms = |terms: &[upfuse_storage::ClusterTerm]| {
         let text = |term: String| parse::Stored::read(&term).text.to_owned();
-        spell(terms.iter().map(ToString::to_string).map(text).collect())
+        normalized(terms.iter().map(ToString::to_string).map(text).collect())
     };
     let current = if stored.cluster_by.is_empty() {
-        spell(stored.primary_key.clone())
+        normalized(stored.primary_key.clone())
     } else {
-        spell_terms(&stored.cluster_by)
+        normalized_terms(&stored.cluster_by)
     };
     if current
-        == spell_terms(&create::cluster_key(
+        == normalized_terms(&create::cluster_key(
             stored,
             &parse::expression_list(text)?,
         )?)
