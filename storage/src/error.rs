@@ -127,6 +127,8 @@ pub enum Mention {
     PreparedWrite,
     /// The clause that advises restoring a backup. The sentence is whole without it.
     RestoreAdvice,
+    /// The clause that advises running the statement again. The sentence is whole without it.
+    RetryAdvice,
 }
 
 impl Mention {
@@ -267,9 +269,12 @@ impl Error {
     }
 
     pub(crate) fn conflict(table: impl fmt::Display) -> Self {
-        let message =
-            format!("another writer changed table {table} meanwhile: run the statement again");
-        Self::new(ErrorKind::Conflict, message)
+        Self::conflict_because(format!("another writer changed table {table} meanwhile"))
+    }
+
+    pub(crate) fn conflict_because(cause: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Conflict, cause)
+            .with_mention(Mention::RetryAdvice, ": run the statement again")
     }
 
     pub(crate) fn damaged(path: &str, cause: impl fmt::Display) -> Self {

@@ -117,9 +117,8 @@ impl Workspace {
                 let is_gone = |(table, _): &(_, _)| !head.catalog.tables.contains_key(table);
                 head.number >= number && used.iter().any(is_gone)
             });
-            let message = "another writer dropped a table meanwhile: run the statement again";
             match is_purged {
-                true => Error::new(ErrorKind::Conflict, message),
+                true => Error::conflict_because("another writer dropped a table meanwhile"),
                 false => error,
             }
         };
