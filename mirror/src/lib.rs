@@ -19,6 +19,7 @@ mod running;
 mod source;
 mod start;
 mod state;
+mod transport;
 pub mod verify;
 mod visible;
 

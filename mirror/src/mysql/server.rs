@@ -202,7 +202,7 @@ impl PositionProber {
     pub fn open(server: &Server, tie: &Tie) -> Result<Self> {
         let mut client = server.connect()?;
         tie.check(&mut client)?;
-        client.link.patience = PROBE_PATIENCE;
+        client.packets.patience = PROBE_PATIENCE;
         Ok(Self {
             // The clock comes first: what was acknowledged by then is in the log when we look.
             sql: format!("{CLOCK}; {}", status_statement(client.version)),

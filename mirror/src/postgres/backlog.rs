@@ -116,7 +116,7 @@ impl Backlog {
 
     /// The one value of a row of a binary COPY. Its trailer gives none.
     pub fn message(&self) -> Result<&[u8]> {
-        let mut row = Cursor(self.connection.link.body());
+        let mut row = Cursor(self.connection.messages.body());
         if row.0.starts_with(COPY_SIGNATURE) {
             row.take(COPY_HEADER_BYTES)?;
         }

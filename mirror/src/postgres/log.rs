@@ -9,10 +9,9 @@ use upfuse_storage::util::lock;
 use super::backlog::{Backlog, Step};
 use super::catalog::Catalog;
 use super::codec::EPOCH_US;
-use super::connection::Connection;
+use super::connection::{Connection, SILENCE};
 use super::cursor::Cursor;
 use super::followed::{Followed, RowOutcome};
-use super::link::SILENCE;
 use super::lsn::{Lsn, Visibility};
 use super::pgoutput::{Relation, RowChange};
 use super::probe::{Watcher, catalog_of};
@@ -94,7 +93,7 @@ impl WalLog {
         let Some(backlog) = &mut self.backlog else {
             return match self.stream.buffered_message()? {
                 Some(b'd') => self.read_streamed(changes).map(Some),
-                Some(_) => Err(self.stream.link.broken("the server ended the log")),
+                Some(_) => Err(self.stream.messages.lost("the server ended the log")),
                 None => Ok(None),
             };
         };
@@ -112,7 +111,7 @@ impl WalLog {
     }
 
     fn read_streamed(&mut self, changes: &mut Changes) -> Result<bool> {
-        let mut cursor = Cursor(self.stream.link.body());
+        let mut cursor = Cursor(self.stream.messages.body());
         if cursor.u8()? != b'k' {
             return self.read_change(changes);
         }
@@ -130,7 +129,7 @@ impl WalLog {
     fn read_change(&mut self, changes: &mut Changes) -> Result<bool> {
         let mut cursor = Cursor(match &self.backlog {
             Some(backlog) => backlog.message()?,
-            None => (self.stream.link.body().get(STREAM_HEADER_BYTES..)).unwrap_or_default(),
+            None => (self.stream.messages.body().get(STREAM_HEADER_BYTES..)).unwrap_or_default(),
         });
         match cursor.u8()? {
             tag @ (b'I' | b'U' | b'D') => {
@@ -142,7 +141,7 @@ impl WalLog {
                         let (transaction, catalog) = self.catalog_for_transaction()?;
                         (self.followed).learn_label((id, number, label), transaction, &catalog);
                         let backlog = self.backlog.as_mut().map(|it| &mut it.connection);
-                        backlog.unwrap_or(&mut self.stream).link.step_back();
+                        backlog.unwrap_or(&mut self.stream).messages.step_back();
                     }
                 }
             }
@@ -243,7 +242,7 @@ impl WalLog {
         let count = if last.elapsed() < QUIET { count + 1 } else { 0 };
         self.hurried = (count, Instant::now());
         if count > 3 {
-            return Err(self.stream.link.broken("the server is shutting down"));
+            return Err(self.stream.messages.lost("the server is shutting down"));
         }
         self.send_status(false)
     }
@@ -257,22 +256,22 @@ impl WalLog {
             message.extend(field.to_be_bytes());
         }
         message.push(wants_answer.into());
-        self.stream.link.send(&message)
+        self.stream.messages.send(&message)
     }
 
     fn receive(&mut self, wait: Duration) -> Result<()> {
         if let Some(backlog) = &mut self.backlog {
             backlog.connection.receive(wait)?;
             // The stream is not read yet, and must know that the mirror lives.
-            if self.stream.link.heard_at.elapsed() > QUIET {
+            if self.stream.messages.received_at.elapsed() > QUIET {
                 self.send_status(false)?;
-                self.stream.link.heard_at = Instant::now();
+                self.stream.messages.received_at = Instant::now();
             }
             return Ok(());
         }
-        if !self.awaits_answer && self.stream.link.heard_at.elapsed() > QUIET {
+        if !self.awaits_answer && self.stream.messages.received_at.elapsed() > QUIET {
             self.send_status(true)?;
-            self.stream.link.heard_at = Instant::now();
+            self.stream.messages.received_at = Instant::now();
             self.awaits_answer = true;
         }
         if self.stream.receive(wait)? {

@@ -82,7 +82,7 @@ impl Reader {
         loop {
             match self.connection.next_message()? {
                 b'D' => {
-                    let row = self.connection.link.body();
+                    let row = self.connection.messages.body();
                     append(row, table, &codecs, &mut builder)?;
                     bytes += row.len() + codecs.len() * 8;
                     if bytes >= BATCH_BYTES {
@@ -90,7 +90,7 @@ impl Reader {
                         bytes = 0;
                     }
                 }
-                b'T' if !has_columns(self.connection.link.body(), &layout)? => {
+                b'T' if !has_columns(self.connection.messages.body(), &layout)? => {
                     return Err(copy_again(&table.name, CHANGED));
                 }
                 b'Z' => break,

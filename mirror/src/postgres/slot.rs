@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use upfuse_storage::util::lock;
 
 use super::catalog::Catalog;
-use super::connection::{Connection, Purpose, Row};
-use super::link::{SILENCE, TICK};
+use super::connection::{Connection, Purpose, Row, SILENCE};
 use super::lsn::Lsn;
 use super::{Server, Tie, invalid, malformed};
 use crate::source::{Fault, Position, Result};
+use crate::transport::TICK;
 
 const START_AGAIN: &str = "copy everything again with --resync '*'";
 

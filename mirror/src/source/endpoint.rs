@@ -1,16 +1,8 @@
 //! A source's URL: where the server is, who logs in, and how the connection is protected.
 
 use std::fmt;
-use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use upfuse_storage::{Error, ErrorKind, Result};
 use url::{Host, Url};
 
@@ -109,44 +101,6 @@ impl Endpoint {
         };
         Ok(endpoint)
     }
-
-    /// Checks as much of the server's certificate as the mode asks.
-    pub fn tls_config(&self) -> Result<ClientConfig> {
-        #[allow(deprecated, reason = "the other provider needs a large C build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = Verifier {
-            authorities: match self.tls >= TlsMode::VerifyCa {
-                true => Some(self.read_authorities()?),
-                false => None,
-            },
-            checks_name: self.tls == TlsMode::VerifyFull,
-            algorithms: provider.signature_verification_algorithms,
-        };
-        Ok(ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|error| invalid(format!("cannot set up TLS: {error}")))?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth())
-    }
-
-    fn read_authorities(&self) -> Result<RootCertStore> {
-        let certificates = match &self.authorities {
-            Some(path) => CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect)
-                .map_err(|error| invalid(format!("cannot read {path}: {error}")))?,
-            None => rustls_native_certs::load_native_certs().certs,
-        };
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(certificates);
-        if store.is_empty() {
-            let place = self.authorities.as_deref().unwrap_or("this system");
-            return Err(invalid(format!(
-                "{place} has no certificate to trust: name a PEM file with ?sslrootcert=FILE"
-            )));
-        }
-        Ok(store)
-    }
 }
 
 impl TlsMode {
@@ -193,65 +147,6 @@ impl fmt::Display for Endpoint {
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-#[derive(Debug)]
-struct Verifier {
-    /// `None` accepts any certificate, as `require` does in both servers' own clients.
-    authorities: Option<RootCertStore>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(authorities) = &self.authorities {
-            let (parsed, all) = (
-                ParsedCertificate::try_from(certificate)?,
-                self.algorithms.all,
-            );
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                authorities,
-                intermediates,
-                now,
-                all,
-            )?;
-            if self.checks_name {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }
 

@@ -3,7 +3,7 @@
 use mysql_common::constants::CapabilityFlags as Capability;
 use mysql_common::scramble::{scramble_native, scramble_sha256};
 
-use super::{Failure, Link, Version, refuse_error};
+use super::{Failure, PacketStream, Version, refuse_error};
 use crate::mysql::bytes::{Bytes, Malformed, lossy};
 use crate::mysql::invalid;
 use crate::source::{Endpoint, Fault, TlsMode};
@@ -22,8 +22,8 @@ struct Login<'a> {
     is_protected: bool,
 }
 
-pub(super) fn log_in(link: &mut Link, endpoint: &Endpoint) -> Result<Version, Failure> {
-    let mut greeting = Bytes(refuse_error(link.read()?)?);
+pub(super) fn log_in(packets: &mut PacketStream, endpoint: &Endpoint) -> Result<Version, Failure> {
+    let mut greeting = Bytes(refuse_error(packets.read()?)?);
     if greeting.byte()? != 10 {
         return Err(invalid(format!("{endpoint} is not a MySQL or MariaDB server")).into());
     }
@@ -60,12 +60,12 @@ pub(super) fn log_in(link: &mut Link, endpoint: &Endpoint) -> Result<Version, Fa
     response.push(UTF8MB4);
     response.resize(32, 0);
     if login.is_protected {
-        link.write(&response)?;
-        link.start_tls(endpoint)?;
+        packets.write(&response)?;
+        packets.start_tls(endpoint)?;
     }
     let proof = login.first_proof()?;
     let (user, method) = (endpoint.user.as_bytes(), login.method.as_bytes());
-    link.write(
+    packets.write(
         &[
             &response,
             user,
@@ -78,7 +78,7 @@ pub(super) fn log_in(link: &mut Link, endpoint: &Endpoint) -> Result<Version, Fa
     )?;
 
     for _ in 0..MAX_ROUNDS {
-        let mut packet = Bytes(refuse_error(link.read()?)?);
+        let mut packet = Bytes(refuse_error(packets.read()?)?);
         let answer = match (packet.byte()?, packet.0) {
             (0, _) => return Ok(version),
             (0xFE, _) => {
@@ -92,7 +92,7 @@ pub(super) fn log_in(link: &mut Link, endpoint: &Endpoint) -> Result<Version, Fa
             (1, key) => login.encrypted_password(key)?,
             _ => break,
         };
-        link.write(&answer)?;
+        packets.write(&answer)?;
     }
     Err(Malformed.into())
 }

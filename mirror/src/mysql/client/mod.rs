@@ -1,12 +1,12 @@
 //! A small blocking client. It lends out packets where they arrived, so that the copy and the log
 //! decode rows without allocating for each.
 
-mod link;
 mod login;
+mod packets;
 
 use upfuse_storage::Cancel;
 
-pub(super) use self::link::{Link, MAX_PACKET_BYTES};
+pub(super) use self::packets::{MAX_PACKET_BYTES, PacketStream};
 use super::bytes::{Bytes, Malformed, hex, lossy};
 use super::invalid;
 use crate::source::{Endpoint, Fault, Result};
@@ -123,16 +123,16 @@ impl Answer {
 }
 
 pub(super) struct Client {
-    pub link: Link,
+    pub packets: PacketStream,
     pub version: Version,
 }
 
 impl Client {
     /// Connects, and undoes whatever global setting would change what we read.
     pub fn connect(endpoint: &Endpoint, cancel: &Cancel) -> Result<Self, Failure> {
-        let mut link = Link::connect(endpoint, cancel)?;
-        let version = login::log_in(&mut link, endpoint)?;
-        let mut client = Self { link, version };
+        let mut packets = PacketStream::connect(endpoint, cancel)?;
+        let version = login::log_in(&mut packets, endpoint)?;
+        let mut client = Self { packets, version };
         let own = match version.is_mariadb {
             true => {
                 "max_statement_time = 0, idle_transaction_timeout = 0, \
@@ -163,7 +163,7 @@ impl Client {
     }
 
     pub fn send(&mut self, sql: &str) -> Result<()> {
-        self.link.command(QUERY, sql.as_bytes())
+        self.packets.command(QUERY, sql.as_bytes())
     }
 
     /// One answer for each statement that was sent.
@@ -171,7 +171,7 @@ impl Client {
         let mut answers = Vec::new();
         loop {
             let mut answer = Answer::default();
-            let mut first = Bytes(refuse_error(self.link.read()?)?);
+            let mut first = Bytes(refuse_error(self.packets.read()?)?);
             let status = match first.packed()? {
                 0 => {
                     first.packed()?;
@@ -191,7 +191,7 @@ impl Client {
     fn receive_rows(&mut self, answer: &mut Answer) -> Result<u64, Failure> {
         answer.names = self.columns()?.into_iter().map(|(name, _)| name).collect();
         loop {
-            let mut packet = Bytes(refuse_error(self.link.read()?)?);
+            let mut packet = Bytes(refuse_error(self.packets.read()?)?);
             if is_end(packet.0) {
                 packet.take(3)?;
                 return Ok(packet.integer(2)?);
@@ -209,7 +209,7 @@ impl Client {
     fn columns(&mut self) -> Result<Vec<(String, u8)>, Failure> {
         let mut columns = Vec::new();
         loop {
-            let mut packet = Bytes(refuse_error(self.link.read()?)?);
+            let mut packet = Bytes(refuse_error(self.packets.read()?)?);
             if is_end(packet.0) {
                 return Ok(columns);
             }
@@ -226,22 +226,22 @@ impl Client {
     /// Starts a query whose rows come in binary, which is exact for floats and spares the server
     /// from printing. Gives the columns' type codes; `next_row` then gives the rows.
     pub fn start_rows(&mut self, sql: &str) -> Result<Vec<u8>, Failure> {
-        self.link.command(PREPARE, sql.as_bytes())?;
-        let mut prepared = Bytes(refuse_error(self.link.read()?)?);
+        self.packets.command(PREPARE, sql.as_bytes())?;
+        let mut prepared = Bytes(refuse_error(self.packets.read()?)?);
         prepared.byte()?;
         let id: [u8; 4] = prepared.array()?;
         self.columns()?;
-        self.link
+        self.packets
             .command(EXECUTE, &[&id[..], &[0, 1, 0, 0, 0]].concat())?;
         // The server reads this, which has no answer, after it has sent the last row.
-        self.link.command(CLOSE, &id)?;
-        refuse_error(self.link.read()?)?;
+        self.packets.command(CLOSE, &id)?;
+        refuse_error(self.packets.read()?)?;
         Ok(self.columns()?.into_iter().map(|(_, code)| code).collect())
     }
 
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<&[u8]>, Failure> {
-        match refuse_error(self.link.read()?)? {
+        match refuse_error(self.packets.read()?)? {
             [0, row @ ..] => Ok(Some(row)),
             packet if is_end(packet) => Ok(None),
             _ => Err(Malformed.into()),

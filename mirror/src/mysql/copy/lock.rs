@@ -215,7 +215,7 @@ impl Locks {
             .iter_mut()
             .filter(|it| it.state == State::Asking)
         {
-            if holder.client.link.has_packet_now()? {
+            if holder.client.packets.has_packet_now()? {
                 holder.hear()?;
             }
         }

@@ -82,7 +82,7 @@ impl Reader {
         let columns = fields.iter().map(|field| select_expression(&field.column));
         let columns = columns.collect::<Vec<_>>().join(", ");
         let rows = SortedKey::of(&self.server, &table.name, &definition).rows_in(range)?;
-        let patience = std::mem::replace(&mut self.client.link.patience, PATIENCE);
+        let patience = std::mem::replace(&mut self.client.packets.patience, PATIENCE);
         let codes = self
             .client
             .start_rows(&format!("SELECT {columns} FROM {rows}"))?;
@@ -107,7 +107,7 @@ impl Reader {
                 }
             }
         }
-        self.client.link.patience = patience;
+        self.client.packets.patience = patience;
         self.client.query(RELEASE_TABLES)?;
         if count > 0 {
             sink(decoder.finish()?)?;
@@ -140,7 +140,7 @@ impl RangeReader for Reader {
             _ => "its definition changed during the copy",
         };
         // The reader may be kept for a while, and must not keep the table.
-        self.client.link.close();
+        self.client.packets.close();
         Err(Fault::CopyAgain {
             table: table.name.clone(),
             reason: reason.into(),

@@ -87,8 +87,8 @@ impl Stream {
                 )
             }
         };
-        client.link.command(code, &body)?;
-        client.link.patience = PATIENCE;
+        client.packets.command(code, &body)?;
+        client.packets.patience = PATIENCE;
         Ok(Self {
             client,
             reached: match from.gtids {
@@ -114,7 +114,7 @@ impl Stream {
                 }
                 self.unpacker = None;
             }
-            if !self.client.link.has_packet_within(wait)? {
+            if !self.client.packets.has_packet_within(wait)? {
                 return Ok(false);
             }
             self.receive(event)?;
@@ -128,7 +128,7 @@ impl Stream {
     }
 
     fn receive(&mut self, event: &mut Event) -> Result<(), Failure> {
-        let bytes = match refuse_error(self.client.link.read()?) {
+        let bytes = match refuse_error(self.client.packets.read()?) {
             Ok([0, bytes @ ..]) if bytes.len() >= HEADER_BYTES => bytes,
             Ok([0xFE, ..]) => {
                 return Err(Fault::Unreachable("the source ended its log".into()).into());

@@ -125,10 +125,10 @@ pub(in crate::mysql) fn complete_labels(
                 ),
                 false => ("0".into(), format!("{name} + 0 = {index} + 1")),
             };
-            let patience = std::mem::replace(&mut client.link.patience, SCAN_PATIENCE);
+            let patience = std::mem::replace(&mut client.packets.patience, SCAN_PATIENCE);
             let sql = format!("SELECT {name}, {rank} FROM {path} WHERE {test} LIMIT 1");
             let found = client.query(&sql)?;
-            client.link.patience = patience;
+            client.packets.patience = patience;
             let Some(Some(value)) = found.rows.first().and_then(|row| row.first()) else {
                 continue;
             };

@@ -1,5 +1,8 @@
 //! A blocking client for queries and replication alike. Rows are read where they were received.
 
+mod login;
+mod messages;
+
 use std::io;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -8,11 +11,13 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 
+use self::login::log_in;
+use self::messages::MessageStream;
+pub(super) use self::messages::SILENCE;
 use super::cursor::Cursor;
-use super::link::{Link, SILENCE, TICK};
-use super::login::log_in;
 use super::{Server, invalid, malformed};
 use crate::source::{Fault, Result};
+use crate::transport::TICK;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
@@ -22,7 +27,7 @@ pub(super) enum Purpose {
 }
 
 pub(super) struct Connection {
-    pub link: Link,
+    pub messages: MessageStream,
     /// The id of the server's process, once logged in.
     pub process: u32,
     server: Arc<Server>,
@@ -38,7 +43,7 @@ pub(super) struct Row(pub Vec<Option<String>>);
 impl Connection {
     pub fn open(server: &Arc<Server>, purpose: Purpose) -> Result<Self> {
         let mut connection = Self {
-            link: Link::open(&server.endpoint, &server.cancel)?,
+            messages: MessageStream::open(&server.endpoint, &server.cancel)?,
             process: 0,
             server: server.clone(),
             is_patient: false,
@@ -68,8 +73,8 @@ impl Connection {
         let mut out = BytesMut::new();
         write(&mut out).map_err(|_| invalid("a name for the source holds a zero byte"))?;
         self.error_code = None;
-        self.link.heard_at = Instant::now();
-        self.link.send(&out)
+        self.messages.received_at = Instant::now();
+        self.messages.send(&out)
     }
 
     /// The rows up to where the server is ready again. After an error of the server's the
@@ -78,7 +83,7 @@ impl Connection {
         let mut rows = Vec::new();
         loop {
             match self.next_message() {
-                Ok(b'D') => rows.push(Row::read(self.link.body())?),
+                Ok(b'D') => rows.push(Row::read(self.messages.body())?),
                 Ok(b'Z') => return Ok(rows),
                 Ok(_) => {}
                 Err(fault) => {
@@ -112,7 +117,7 @@ impl Connection {
     #[inline]
     pub fn buffered_message(&mut self) -> Result<Option<u8>> {
         loop {
-            match self.link.advance() {
+            match self.messages.advance() {
                 Some(b'E') => return Err(self.read_error()?),
                 Some(b'N' | b'S') => {}
                 tag => return Ok(tag),
@@ -122,19 +127,18 @@ impl Connection {
 
     /// Waits for more bytes. False if none came.
     pub fn receive(&mut self, wait: Duration) -> Result<bool> {
-        self.server.cancel.check()?;
-        let has_more = self.link.receive(wait)?;
-        if has_more || self.link.heard_at.elapsed() < SILENCE {
+        let has_more = self.messages.receive(wait)?;
+        if has_more || self.messages.received_at.elapsed() < SILENCE {
             return Ok(has_more);
         }
         let is_working = self.is_patient && self.is_working()?;
         // It may have finished while it was being looked at.
-        let has_more = self.link.receive(TICK)?;
+        let has_more = self.messages.receive(TICK)?;
         if !is_working && !has_more {
             let cause = format!("no answer for {} seconds", SILENCE.as_secs());
-            return Err(self.link.broken(cause));
+            return Err(self.messages.lost(cause));
         }
-        self.link.heard_at = Instant::now();
+        self.messages.received_at = Instant::now();
         Ok(has_more)
     }
 
@@ -151,7 +155,7 @@ impl Connection {
     }
 
     fn read_error(&mut self) -> Result<Fault> {
-        let mut fields = Cursor(self.link.body());
+        let mut fields = Cursor(self.messages.body());
         let mut code = String::new();
         let mut message = format!("{} says", self.server.endpoint);
         while let field @ 1.. = fields.u8()? {
@@ -180,7 +184,7 @@ impl Connection {
 impl Drop for Connection {
     /// Spares the server's log a complaint.
     fn drop(&mut self) {
-        let _ = self.link.send(b"X\0\0\0\x04");
+        let _ = self.messages.send(b"X\0\0\0\x04");
     }
 }
 

@@ -1,17 +1,12 @@
-//! Packets over a socket, with or without TLS.
+//! Cuts a connection's bytes into MySQL's packets.
 
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpStream, ToSocketAddrs};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustls::pki_types::ServerName;
-use rustls::{ClientConnection, StreamOwned};
 use upfuse_storage::Cancel;
 
 use crate::mysql::bytes::{Malformed, little_endian};
-use crate::mysql::invalid;
-use crate::source::{Endpoint, Fault, Result};
+use crate::source::{Endpoint, Result};
+use crate::transport::{TICK, Transport};
 
 const HEADER_BYTES: usize = 4;
 /// A packet of this length goes on in the next one.
@@ -19,23 +14,13 @@ const FULL_PART_BYTES: usize = 0xFF_FFFF;
 /// A row or event can hold two values of the largest `max_allowed_packet`.
 pub(in crate::mysql) const MAX_PACKET_BYTES: usize = (2 << 30) + (1 << 20);
 const BUFFER_BYTES: usize = 256 << 10;
-/// How often a wait looks whether it was cancelled.
-const TICK: Duration = Duration::from_millis(100);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(30);
 
-trait Stream: Read + Write + Send {}
-impl<T: Read + Write + Send> Stream for T {}
-
-pub(in crate::mysql) struct Link {
-    socket: TcpStream,
-    stream: Box<dyn Stream>,
-    peer: String,
-    cancel: Cancel,
+pub(in crate::mysql) struct PacketStream {
+    transport: Transport,
     /// How long the server may stay silent while we wait for it.
     pub patience: Duration,
     silent_for: Duration,
-    read_timeout: Duration,
     sequence: u8,
     buffer: Vec<u8>,
     /// The unread part of `buffer`.
@@ -46,32 +31,13 @@ pub(in crate::mysql) struct Link {
     joined: Vec<u8>,
 }
 
-impl Link {
+impl PacketStream {
     pub(super) fn connect(endpoint: &Endpoint, cancel: &Cancel) -> Result<Self> {
-        cancel.check()?;
         let peer = format!("{}:{}", endpoint.host, endpoint.port);
-        let open = || {
-            let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
-            for address in (&*endpoint.host, endpoint.port).to_socket_addrs()? {
-                outcome =
-                    outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-            }
-            let socket: TcpStream = outcome?;
-            socket.set_nodelay(true)?;
-            socket.set_write_timeout(Some(PATIENCE))?;
-            socket.set_read_timeout(Some(TICK))?;
-            io::Result::Ok((socket.try_clone()?, socket))
-        };
-        let (stream, socket) = open()
-            .map_err(|error| Fault::Unreachable(format!("cannot connect to {peer}: {error}")))?;
         Ok(Self {
-            socket,
-            stream: Box::new(stream),
-            peer,
-            cancel: cancel.clone(),
+            transport: Transport::connect(endpoint, peer, PATIENCE, cancel)?,
             patience: PATIENCE,
             silent_for: Duration::ZERO,
-            read_timeout: TICK,
             sequence: 0,
             buffer: vec![0; BUFFER_BYTES],
             start: 0,
@@ -82,32 +48,11 @@ impl Link {
     }
 
     pub(super) fn start_tls(&mut self, endpoint: &Endpoint) -> Result<()> {
-        let peer = self.peer.clone();
-        let refusal = |cause: &dyn std::fmt::Display| {
-            invalid(format!(
-                "TLS with {peer} failed: {cause}. Check sslmode and sslrootcert in the source's URL"
-            ))
-        };
         // Bytes from before the handshake must not pass as protected ones.
         if self.start != self.end {
             return Err(Malformed.into());
         }
-        let name = ServerName::try_from(endpoint.host.clone()).map_err(|error| refusal(&error))?;
-        let mut tls = ClientConnection::new(Arc::new(endpoint.tls_config()?), name)
-            .map_err(|error| refusal(&error))?;
-        let mut socket = self.socket.try_clone().map_err(|error| self.lost(error))?;
-        while tls.is_handshaking() {
-            match tls.complete_io(&mut socket) {
-                Ok(_) => {}
-                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    return Err(refusal(&error));
-                }
-                Err(error) => self.bear(error, TICK)?,
-            }
-            self.cancel.check()?;
-        }
-        self.stream = Box::new(StreamOwned::new(tls, socket));
-        Ok(())
+        self.transport.start_tls(endpoint)
     }
 
     /// Sends the first packet of a command.
@@ -130,8 +75,7 @@ impl Link {
                 break;
             }
         }
-        let sent = self.stream.write_all(&framed);
-        (sent.and_then(|()| self.stream.flush())).map_err(|error| self.lost(error))
+        self.transport.write(&framed)
     }
 
     /// Waits for the next packet, and lends it out.
@@ -171,9 +115,9 @@ impl Link {
 
     /// The same without a wait, which a socket's timeout cannot make shorter than a clock tick.
     pub fn has_packet_now(&mut self) -> Result<bool> {
-        (self.socket.set_nonblocking(true)).map_err(|error| self.lost(error))?;
+        self.transport.set_nonblocking(true)?;
         let outcome = self.has_packet_within(Duration::ZERO);
-        (self.socket.set_nonblocking(false)).map_err(|error| self.lost(error))?;
+        self.transport.set_nonblocking(false)?;
         outcome
     }
 
@@ -197,8 +141,7 @@ impl Link {
     }
 
     /// Reads from the socket once.
-    fn fill(&mut self, timeout: Duration) -> Result<()> {
-        self.cancel.check()?;
+    fn fill(&mut self, wait: Duration) -> Result<()> {
         self.joined = Vec::new();
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
@@ -207,51 +150,41 @@ impl Link {
         if self.end == self.buffer.len() {
             self.buffer.resize(self.end * 2, 0);
         }
-        if timeout != self.read_timeout {
-            (self.socket.set_read_timeout(Some(timeout))).map_err(|error| self.lost(error))?;
-            self.read_timeout = timeout;
-        }
         let began = Instant::now();
-        match self.stream.read(&mut self.buffer[self.end..]) {
-            Ok(0) => Err(self.lost("the server closed it")),
-            Ok(count) => {
+        match self.transport.read(&mut self.buffer[self.end..], wait)? {
+            0 => self.handle_timeout(began.elapsed().min(TICK)),
+            count => {
                 self.end += count;
                 self.silent_for = Duration::ZERO;
                 Ok(())
             }
-            Err(error) => self.bear(error, began.elapsed().min(TICK)),
         }
     }
 
-    /// Lets a timeout pass, until the server has been silent for too long.
-    fn bear(&mut self, error: io::Error, waited: Duration) -> Result<()> {
-        use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
-        if !matches!(error.kind(), WouldBlock | TimedOut | Interrupted) {
-            return Err(self.lost(error));
-        }
+    /// Fails once the server has been silent for too long.
+    fn handle_timeout(&mut self, waited: Duration) -> Result<()> {
         self.silent_for += waited;
         if self.silent_for > self.patience {
-            let seconds = self.patience.as_secs();
-            return Err(self.lost(format!("the server was silent for {seconds} seconds")));
+            let cause = format!(
+                "the server was silent for {} seconds",
+                self.patience.as_secs()
+            );
+            return Err(self.transport.lost(cause));
         }
         Ok(())
     }
 
     pub fn close(&mut self) {
         const QUIT: u8 = 1;
-        // A server counts the connections that end without a word, and logs them.
-        if self.socket.set_nonblocking(true).is_ok() {
+        // A server counts the connections that end without QUIT, and logs them.
+        if self.transport.set_nonblocking(true).is_ok() {
             self.command(QUIT, &[]).ok();
         }
-        self.socket.shutdown(Shutdown::Both).ok();
-    }
-
-    fn lost(&self, cause: impl std::fmt::Display) -> Fault {
-        Fault::Unreachable(format!("lost the connection to {}: {cause}", self.peer))
+        self.transport.shut_down();
     }
 }
 
-impl Drop for Link {
+impl Drop for PacketStream {
     fn drop(&mut self) {
         self.close();
     }

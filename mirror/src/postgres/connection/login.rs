@@ -5,9 +5,9 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
 
-use super::connection::{Connection, Purpose};
-use super::cursor::Cursor;
-use super::{invalid, malformed};
+use super::{Connection, Purpose};
+use crate::postgres::cursor::Cursor;
+use crate::postgres::{invalid, malformed};
 use crate::source::{Endpoint, Result};
 
 /// Sent at the start, where they outrank the settings of the server, the database and the role.
@@ -60,7 +60,7 @@ pub(super) fn log_in(
     authenticate(connection, endpoint)?;
     let process = loop {
         match connection.next_message()? {
-            b'K' => break Cursor(connection.link.body()).u32()?,
+            b'K' => break Cursor(connection.messages.body()).u32()?,
             b'Z' => break 0,
             _ => {}
         }
@@ -88,7 +88,7 @@ fn authenticate(connection: &mut Connection, endpoint: &Endpoint) -> Result<()> 
         if connection.next_message()? != b'R' {
             return Err(invalid(format!("{endpoint} is no PostgreSQL server")));
         }
-        let mut request = Cursor(connection.link.body());
+        let mut request = Cursor(connection.messages.body());
         let mut out = BytesMut::new();
         let written = match (request.u32()?, &mut scram) {
             (0, None) => return Ok(()),
@@ -121,7 +121,7 @@ fn authenticate(connection: &mut Connection, endpoint: &Endpoint) -> Result<()> 
             }
         };
         written.map_err(|_| invalid("the password holds a zero byte"))?;
-        connection.link.send(&out)?;
+        connection.messages.send(&out)?;
     }
 }
 
