@@ -6,11 +6,11 @@ use upfuse_storage::{Error, ErrorKind, TableName};
 
 use super::apply::create_table;
 use super::context::Context;
-use super::source::{Problem, Result, Selection, Source, SourceTable, Survey, is_same_name};
+use super::source::{Inspection, Problem, Result, Selection, Source, SourceTable, is_same_name};
 
-/// Surveys the source. Tables that cannot be stored here are among the problems, not the tables.
-pub(super) fn survey(context: &Context, source: &dyn Source) -> Result<Survey> {
-    let mut survey = source.survey()?;
+/// Inspects the source. Tables that cannot be stored here are among the problems, not the tables.
+pub(super) fn inspect(context: &Context, source: &dyn Source) -> Result<Inspection> {
+    let mut inspection = source.inspect()?;
     let transaction = context.storage.begin()?;
     transaction.act_as_owner();
     // Storage alone knows what it refuses, so each table is tried in a transaction that is dropped.
@@ -19,20 +19,20 @@ pub(super) fn survey(context: &Context, source: &dyn Source) -> Result<Survey> {
     let empty = transaction.savepoint();
     // Either of two such tables may be the one that is followed already, so both are named.
     let mut spellings = HashMap::<_, Vec<_>>::new();
-    for (SourceTable { name, .. }, _) in &survey.tables {
+    for (SourceTable { name, .. }, _) in &inspection.tables {
         spellings
             .entry(name.to_lowercase())
             .or_default()
             .push(name.clone());
     }
-    for (table, rows) in std::mem::take(&mut survey.tables) {
+    for (table, rows) in std::mem::take(&mut inspection.tables) {
         let name = &table.name;
         transaction.restore(empty.clone());
-        let (what, fix) = if let twins @ [.., _, last] = &spellings[&name.to_lowercase()][..] {
+        let (what, fix) = if let names @ [.., _, last] = &spellings[&name.to_lowercase()][..] {
             (
                 format!(
                     "the names of tables {} differ only by case",
-                    twins.join(" and ")
+                    names.join(" and ")
                 ),
                 format!("rename one of them, or leave both out with --exclude {last}"),
             )
@@ -44,18 +44,22 @@ pub(super) fn survey(context: &Context, source: &dyn Source) -> Result<Survey> {
                 format!("change it, or use --exclude {name}.COLUMN or --exclude {name}"),
             )
         } else {
-            survey.tables.push((table, rows));
+            inspection.tables.push((table, rows));
             continue;
         };
         let table = Some(table.name);
-        survey.problems.push(Problem { table, what, fix });
+        inspection.problems.push(Problem { table, what, fix });
     }
-    Ok(survey)
+    Ok(inspection)
 }
 
 /// A problem for each of the `names` given to `flag` that is no selected table.
-pub(super) fn unknown_tables(survey: &Survey, flag: &str, names: &[String]) -> Vec<Problem> {
-    let unknown = names.iter().filter(|name| !has_table(survey, name));
+pub(super) fn unknown_tables(
+    inspection: &Inspection,
+    flag: &str,
+    names: &[String],
+) -> Vec<Problem> {
+    let unknown = names.iter().filter(|name| !has_table(inspection, name));
     let problem = |name: &String| Problem {
         table: Some(name.clone()),
         what: format!("{flag} names {name}, which is not among the source's selected tables"),
@@ -64,8 +68,11 @@ pub(super) fn unknown_tables(survey: &Survey, flag: &str, names: &[String]) -> V
     unknown.map(problem).collect()
 }
 
-/// The exclusions that leave out nothing, given a survey that was made without them.
-pub(super) fn idle_exclusions<'a>(whole: &Survey, selection: &'a Selection) -> Vec<&'a String> {
+/// The exclusions that leave out nothing, given an inspection that was made without them.
+pub(super) fn unused_exclusions<'a>(
+    whole: &Inspection,
+    selection: &'a Selection,
+) -> Vec<&'a String> {
     let has_column = |table: &SourceTable, path: &str| {
         let mut columns = table.columns.iter();
         columns.any(|column| is_same_name(&format!("{}.{}", table.name, column.name), path))
@@ -75,22 +82,25 @@ pub(super) fn idle_exclusions<'a>(whole: &Survey, selection: &'a Selection) -> V
         let prefix = format!("{}.", table.to_lowercase());
         path.to_lowercase().starts_with(&prefix)
     };
-    let is_idle = |name: &&String| {
-        let mut troubled = whole.problems.iter().flat_map(|problem| &problem.table);
+    let is_unused = |name: &&String| {
+        let mut blocked = whole.problems.iter().flat_map(|problem| &problem.table);
         !has_table(whole, name)
             && !whole
                 .tables
                 .iter()
                 .any(|(table, _)| has_column(table, name))
-            && !troubled.any(|table| may_be_in(table, name))
+            && !blocked.any(|table| may_be_in(table, name))
     };
-    selection.excluded.iter().filter(is_idle).collect()
+    selection.excluded.iter().filter(is_unused).collect()
 }
 
-fn has_table(survey: &Survey, name: &str) -> bool {
-    let sound = survey.tables.iter().map(|(table, _)| &table.name);
-    let troubled = survey.problems.iter().flat_map(|problem| &problem.table);
-    let mut all = sound.chain(troubled);
+fn has_table(inspection: &Inspection, name: &str) -> bool {
+    let valid = inspection.tables.iter().map(|(table, _)| &table.name);
+    let blocked = inspection
+        .problems
+        .iter()
+        .flat_map(|problem| &problem.table);
+    let mut all = valid.chain(blocked);
     all.any(|table| is_same_name(table, name))
 }
 

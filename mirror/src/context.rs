@@ -48,7 +48,7 @@ pub(super) struct Context {
     /// A hidden database for tables while they are copied.
     pub staging: String,
     /// A hidden database for tables that are no longer followed, whose copies take their layout.
-    pub attic: String,
+    pub retired: String,
     pub options: MirrorOptions,
     pub fence: Fence,
     pub live: Arc<Live>,
@@ -63,12 +63,12 @@ impl Context {
         cancel: Cancel,
     ) -> Self {
         let database = database_name(&endpoint).to_owned();
-        let [staging, attic] = hidden_databases(&database);
+        let [staging, retired] = hidden_databases(&database);
         Self {
             storage,
             endpoint,
             staging,
-            attic,
+            retired,
             options,
             fence: Fence::new(&database),
             live: Arc::new(Live::new(&database)),
@@ -81,7 +81,7 @@ impl Context {
     pub fn begin(&self) -> Result<Transaction> {
         let transaction = self.storage.begin()?;
         transaction.act_as_owner();
-        self.fence.hold(&transaction)?;
+        self.fence.renew(&transaction)?;
         Ok(transaction)
     }
 

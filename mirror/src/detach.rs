@@ -12,7 +12,7 @@ use super::source::{Fault, Source};
 use super::state::MirrorState;
 
 /// A running mirror holds on to the source until it sees that it was fenced out.
-const PATIENCE: Duration = Duration::from_secs(30);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Removes what the mirror made on the source, and leaves its tables as ordinary ones.
 pub(super) fn detach(context: &Context, source_is_gone: bool) -> Result<()> {
@@ -27,15 +27,15 @@ pub(super) fn detach(context: &Context, source_is_gone: bool) -> Result<()> {
         true => None,
         false => Some(reach(context, &state, &record)?),
     };
-    commit(context, |transaction| context.fence.raise(transaction))?;
+    commit(context, |transaction| context.fence.acquire(transaction))?;
     if let Some(source) = source {
         for removed in remove(context, &*source, state.mirror_id)? {
             context.note(&format!("Removed from the source: {removed}"));
         }
     }
     commit(context, |transaction| {
-        context.fence.hold(transaction)?;
-        for hidden in [&context.staging, &context.attic] {
+        context.fence.renew(transaction)?;
+        for hidden in [&context.staging, &context.retired] {
             super::visible::retain_tables(transaction, hidden, |_| false)?;
             transaction.drop_database(hidden)?;
             transaction.set_hidden(hidden, false)?;
@@ -63,7 +63,7 @@ fn reach(
             Some(stored) if record.source != context.endpoint.to_string() => {
                 source.attach(state.mirror_id, Some(stored))?;
             }
-            _ => drop(source.survey()?),
+            _ => drop(source.inspect()?),
         }
         Ok(source)
     };
@@ -78,7 +78,7 @@ fn remove(context: &Context, source: &dyn Source, mirror_id: u64) -> Result<Vec<
     let (started, mut failures) = (std::time::Instant::now(), 0);
     loop {
         match source.detach(mirror_id) {
-            Err(Fault::Unreachable(_)) if started.elapsed() < PATIENCE => failures += 1,
+            Err(Fault::Unreachable(_)) if started.elapsed() < RELEASE_TIMEOUT => failures += 1,
             outcome => return outcome.map_err(Fault::into_error),
         }
         context.sleep(backoff(failures))?;

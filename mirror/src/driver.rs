@@ -11,18 +11,18 @@ use upfuse_storage::{Error, ErrorKind};
 
 use super::checks;
 use super::context::{Context, backoff};
-use super::copy::{Copied, Round, replay, show};
+use super::copy::{Copied, Round, make_visible, replay};
 use super::follow::{Follower, Goal};
-use super::probes::Answer;
-use super::source::{Fault, Position, Problem, Result, Source, SourceTable, Survey};
+use super::polls::Answer;
+use super::source::{Fault, Inspection, Position, Problem, Result, Source, SourceTable};
 use super::start::Claim;
 use super::visible::{Visible, retain_tables};
 
 /// After this many rounds, the first copy is shown without the tables that keep changing.
 const ROUNDS_FOR_FIRST_COPY: u32 = 3;
-const SURVEY_BLOCKED_TABLES_EVERY: Duration = Duration::from_secs(5);
+const INSPECT_BLOCKED_TABLES_EVERY: Duration = Duration::from_secs(5);
 /// How long `--until-caught-up` waits for a source that has gone away.
-const PATIENCE: Duration = Duration::from_secs(60);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often `--until-caught-up` copies a table that keeps changing.
 const MAX_ROUNDS: u32 = 20;
 const MAX_CONFLICTS: u32 = 100;
@@ -30,14 +30,14 @@ const MAX_CONFLICTS: u32 = 100;
 pub(super) struct Driver {
     context: Arc<Context>,
     source: Arc<dyn Source>,
-    /// The survey made at the start, until it is used.
-    survey: Option<Survey>,
+    /// The inspection made at the start, until it is used.
+    inspection: Option<Inspection>,
     /// A round that runs beside the log, even across reconnections.
     round: Option<JoinHandle<Result<Copied>>>,
     /// Rounds in a row that left a table uncopied.
     failed_rounds: u32,
-    surveyed_at: Instant,
-    /// The tables that the last survey found to be blocked.
+    inspected_at: Instant,
+    /// The tables that the last inspection found to be blocked.
     blocked: Vec<String>,
     /// Attempts in a row that failed, and when the first did.
     failures: Option<(u32, Instant)>,
@@ -45,25 +45,25 @@ pub(super) struct Driver {
 }
 
 /// Why the log was closed.
-enum Turn {
+enum NextStep {
     CaughtUp,
     Reopen,
     /// The visible tables must stand still during this round.
     Copy(Round),
-    Show(Copied, Arc<Answer>),
+    MakeVisible(Copied, Arc<Answer>),
 }
 
 impl Driver {
-    pub fn new(context: Arc<Context>, Claim { source, survey }: Claim) -> Self {
-        let problems = survey.problems.iter();
+    pub fn new(context: Arc<Context>, Claim { source, inspection }: Claim) -> Self {
+        let problems = inspection.problems.iter();
         Self {
             context,
             source,
             blocked: problems.filter_map(|it| it.table.clone()).collect(),
-            survey: Some(survey),
+            inspection: Some(inspection),
             round: None,
             failed_rounds: 0,
-            surveyed_at: Instant::now(),
+            inspected_at: Instant::now(),
             failures: None,
             rows_copied_at_failure: 0,
         }
@@ -100,7 +100,7 @@ impl Driver {
         let context = &self.context.clone();
         loop {
             let (failures, since) = self.count_failure();
-            self.wait_out(error.to_string(), failures, since)?;
+            self.back_off(error.to_string(), failures, since)?;
             let committed = context.begin().and_then(|transaction| {
                 context.fence.mark_outage(&transaction)?;
                 transaction.commit()
@@ -116,8 +116,8 @@ impl Driver {
     }
 
     /// Notes an outage and pauses, unless it has lasted too long.
-    fn wait_out(&self, why: String, failures: u32, since: Instant) -> upfuse_storage::Result<()> {
-        if self.context.options.until_caught_up && since.elapsed() > PATIENCE {
+    fn back_off(&self, why: String, failures: u32, since: Instant) -> upfuse_storage::Result<()> {
+        if self.context.options.until_caught_up && since.elapsed() > OUTAGE_TIMEOUT {
             return Err(Error::new(ErrorKind::Io, why));
         }
         note_outage(&self.context, &why, failures);
@@ -131,7 +131,7 @@ impl Driver {
         (*failures, *since)
     }
 
-    /// Says whether the mirror is done.
+    /// Returns whether the mirror is done.
     fn attempt(&mut self) -> Result<bool> {
         let context = &self.context.clone();
         let mut visible = Visible::load(context, &context.begin()?)?;
@@ -142,18 +142,21 @@ impl Driver {
         }
         if visible.state.position.is_none() {
             context.sleep(backoff(self.failed_rounds))?;
-            let survey = self.survey.take();
-            let survey = survey.map_or_else(|| checks::survey(context, &*self.source), Ok)?;
-            let round = Round::plan(context, survey, &visible.followed)?;
-            return self.copy_and_show(visible, &round).map(|()| false);
+            let inspection = self.inspection.take();
+            let inspection =
+                inspection.map_or_else(|| checks::inspect(context, &*self.source), Ok)?;
+            let round = Round::plan(context, inspection, &visible.followed)?;
+            return self.copy_and_make_visible(visible, &round).map(|()| false);
         }
-        let turn = self.follow(&mut visible);
-        context.live.probes.disturb();
-        match turn? {
-            Turn::CaughtUp => return Ok(true),
-            Turn::Reopen => {}
-            Turn::Copy(round) => self.copy_and_show(visible, &round)?,
-            Turn::Show(copied, answer) => self.show(visible, &copied, Some(&answer))?,
+        let next_step = self.follow(&mut visible);
+        context.live.polls.mark_busy();
+        match next_step? {
+            NextStep::CaughtUp => return Ok(true),
+            NextStep::Reopen => {}
+            NextStep::Copy(round) => self.copy_and_make_visible(visible, &round)?,
+            NextStep::MakeVisible(copied, answer) => {
+                self.make_visible(visible, &copied, Some(&answer))?
+            }
         }
         Ok(false)
     }
@@ -172,11 +175,11 @@ impl Driver {
         }
         let (failures, since) = self.count_failure();
         match fault {
-            Fault::Unreachable(why) => return self.wait_out(why, failures, since),
+            Fault::Unreachable(why) => return self.back_off(why, failures, since),
             Fault::CopyAgain { table, reason } => {
                 let mut visible = Visible::load(context, &transaction)?;
                 if visible.state.position.is_some() {
-                    visible.lose(context, &transaction, &table, &reason)?;
+                    visible.invalidate(context, &transaction, &table, &reason)?;
                     visible.add_batch_now(context);
                     visible.store(context, &transaction)?;
                     transaction.commit()?;
@@ -193,86 +196,91 @@ impl Driver {
         context.sleep(backoff(failures))
     }
 
-    fn follow(&mut self, visible: &mut Visible) -> Result<Turn> {
+    fn follow(&mut self, visible: &mut Visible) -> Result<NextStep> {
         let context = &self.context.clone();
-        let first_probe = context.live.probes.start_over(&context.cancel)?;
-        let mut follower = Follower::open(context, &*self.source, visible, Goal::Onwards)?;
+        let first_poll = context.live.polls.restart(&context.cancel)?;
+        let mut follower = Follower::open(context, &*self.source, visible, Goal::Forever)?;
         follower.holds_log |= self.round.is_some();
         context.live.set_phase("following", None);
         let record = &follower.visible.record;
         context.note(&format!("Following the log from {}", record.position));
-        let turn = self.follow_until_turn(&mut follower, first_probe);
-        if matches!(turn, Ok(Turn::CaughtUp)) {
+        let next_step = self.follow_until_next_step(&mut follower, first_poll);
+        if matches!(next_step, Ok(NextStep::CaughtUp)) {
             follower.store()?;
             let position = &follower.visible.record.position;
             context.note(&format!("Caught up at {position}"));
         }
-        turn
+        next_step
     }
 
-    fn follow_until_turn(&mut self, follower: &mut Follower, first_probe: u64) -> Result<Turn> {
+    fn follow_until_next_step(
+        &mut self,
+        follower: &mut Follower,
+        first_poll: u64,
+    ) -> Result<NextStep> {
         let context = &self.context.clone();
-        let probes = &context.live.probes;
+        let polls = &context.live.polls;
         let from = follower.visible.record.position.clone();
-        // A probe to reach before the next move, so that the log has told all it can by then.
-        let (mut awaited, mut copied) = (Some(first_probe), None);
+        // A poll to reach before the next move, so that the log has told all it can by then.
+        let (mut awaited, mut copied) = (Some(first_poll), None);
         loop {
             follower.step()?;
-            probes.check()?;
-            if follower.visible.record.position != from || probes.reached(first_probe).is_some() {
+            polls.check()?;
+            if follower.visible.record.position != from || polls.reached(first_poll).is_some() {
                 self.failures = None;
             }
             if let Some(round) = self.round.take_if(|round| round.is_finished()) {
                 copied = Some(super::join(round)??);
-                awaited = Some(probes.request());
+                awaited = Some(polls.request());
             }
             let lacks_tables = !follower.visible.record.copying.is_empty();
             if self.round.is_some() {
                 continue;
-            } else if awaited.is_none() && lacks_tables && self.is_survey_due(follower.visible) {
-                awaited = Some(probes.request());
+            } else if awaited.is_none() && lacks_tables && self.is_inspection_due(follower.visible)
+            {
+                awaited = Some(polls.request());
             }
-            let Some(answer) = awaited.and_then(|number| probes.reached(number)) else {
+            let Some(answer) = awaited.and_then(|number| polls.reached(number)) else {
                 continue;
             };
             awaited = None;
             if let Some(copied) = copied.take() {
-                return Ok(Turn::Show(copied, answer));
+                return Ok(NextStep::MakeVisible(copied, answer));
             }
             let followed = &follower.visible.followed.tables;
             let is_unknown = |(table, _): &(SourceTable, _)| !followed.contains_key(&table.name);
-            let survey = self.survey.take();
+            let inspection = self.inspection.take();
             let may_need_copy = lacks_tables
                 || follower.holds_log
-                || survey.is_some_and(|survey| {
-                    !survey.problems.is_empty() || survey.tables.iter().any(is_unknown)
+                || inspection.is_some_and(|inspection| {
+                    !inspection.problems.is_empty() || inspection.tables.iter().any(is_unknown)
                 });
-            if may_need_copy && let Some(turn) = self.start_round(follower)? {
-                return Ok(turn);
+            if may_need_copy && let Some(next_step) = self.start_round(follower)? {
+                return Ok(next_step);
             }
             if context.options.until_caught_up && self.round.is_none() {
-                return Ok(Turn::CaughtUp);
+                return Ok(NextStep::CaughtUp);
             }
         }
     }
 
-    fn is_survey_due(&self, visible: &Visible) -> bool {
+    fn is_inspection_due(&self, visible: &Visible) -> bool {
         let mut copying = visible.record.copying.iter();
-        let has_news = copying.any(|(table, _)| !self.blocked.contains(table));
-        let wait = match has_news {
+        let has_unblocked = copying.any(|(table, _)| !self.blocked.contains(table));
+        let wait = match has_unblocked {
             true => backoff(self.failed_rounds),
-            false => SURVEY_BLOCKED_TABLES_EVERY,
+            false => INSPECT_BLOCKED_TABLES_EVERY,
         };
-        self.surveyed_at.elapsed() >= wait
+        self.inspected_at.elapsed() >= wait
     }
 
     /// Finds out what is left to copy, and starts on it in the background if that is exact.
-    fn start_round(&mut self, follower: &mut Follower) -> Result<Option<Turn>> {
+    fn start_round(&mut self, follower: &mut Follower) -> Result<Option<NextStep>> {
         let context = &self.context.clone();
-        let survey = checks::survey(context, &*self.source)?;
-        self.surveyed_at = Instant::now();
+        let inspection = checks::inspect(context, &*self.source)?;
+        self.inspected_at = Instant::now();
         let visible = &mut *follower.visible;
-        let round = Round::plan(context, survey, &visible.followed)?;
+        let round = Round::plan(context, inspection, &visible.followed)?;
         let before = visible.record.copying.clone();
         let is_wanted = |name: &String| round.names().any(|table| table == name);
         visible.followed.uncopied.retain(is_wanted);
@@ -294,18 +302,20 @@ impl Driver {
         if round.names().next().is_none() {
             let transaction = context.begin()?;
             retain_tables(&transaction, &context.staging, |_| false)?;
-            retain_tables(&transaction, &context.attic, |name| uncopied.contains(name))?;
+            retain_tables(&transaction, &context.retired, |name| {
+                uncopied.contains(name)
+            })?;
             transaction.commit()?;
             follower.holds_log = false;
             if context.options.until_caught_up {
                 checks::refuse(context, &Vec::from_iter(round.blocked.into_values()))?;
             }
-            // A log names a lost table once, and another table may take a name that is now free.
+            // A log names an invalidated table once, and another table may take a name that is now free.
             let has_dropped = before.iter().any(|(name, _)| !uncopied.contains(name));
-            return Ok(has_dropped.then_some(Turn::Reopen));
+            return Ok(has_dropped.then_some(NextStep::Reopen));
         }
-        if round.needs_standstill() || self.failed_rounds > 0 {
-            return Ok(Some(Turn::Copy(round)));
+        if round.needs_paused_log() || self.failed_rounds > 0 {
+            return Ok(Some(NextStep::Copy(round)));
         }
         follower.holds_log = true;
         let (context, source) = (context.clone(), self.source.clone());
@@ -314,15 +324,15 @@ impl Driver {
         Ok(None)
     }
 
-    fn copy_and_show(&mut self, visible: Visible, round: &Round) -> Result<()> {
+    fn copy_and_make_visible(&mut self, visible: Visible, round: &Round) -> Result<()> {
         self.context.live.set_phase("copying", None);
         let copied = round.copy(&self.context, &*self.source)?;
         self.failures = None;
-        self.show(visible, &copied, None)
+        self.make_visible(visible, &copied, None)
     }
 
     /// Brings the visible tables and the staged ones to one position, and shows them together.
-    fn show(
+    fn make_visible(
         &mut self,
         mut visible: Visible,
         copied: &Copied,
@@ -340,7 +350,7 @@ impl Driver {
         let all_or_none = position.is_none() && self.failed_rounds + 1 < ROUNDS_FOR_FIRST_COPY;
         let position = position.unwrap_or_else(|| copied.position.clone());
         replay(context, source, &position, answer)?;
-        self.failed_rounds = match show(context, visible, position, copied, all_or_none)? {
+        self.failed_rounds = match make_visible(context, visible, position, copied, all_or_none)? {
             true => 0,
             false => self.failed_rounds.saturating_add(1),
         };

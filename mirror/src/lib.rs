@@ -1,7 +1,7 @@
 //! A live, exact copy of a MySQL database or a PostgreSQL schema.
 //!
 //! `start` checks the source and takes over the database. `driver` then alternates between `copy`,
-//! for the tables that are not followed yet, and `follow`, which hands the log to `apply`. `probes`
+//! for the tables that are not followed yet, and `follow`, which hands the log to `apply`. `polls`
 //! tells readers how fresh the result is. `source` is all that these know of `mysql` and `postgres`.
 
 mod apply;
@@ -13,8 +13,8 @@ mod driver;
 mod follow;
 mod live;
 mod mysql;
+mod polls;
 mod postgres;
-mod probes;
 mod running;
 mod source;
 mod start;

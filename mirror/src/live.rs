@@ -9,13 +9,13 @@ use upfuse_storage::mirrors::{LiveMirror, MirrorStatus, NotFresh};
 use upfuse_storage::util::{lock, now_us};
 
 use super::apply::Counts;
-use super::probes::Probes;
+use super::polls::Polls;
 
 const RATE_WINDOW: Duration = Duration::from_secs(5);
 
 pub(super) struct Live {
     database: String,
-    pub probes: Probes,
+    pub polls: Polls,
     status: Mutex<MirrorStatus>,
     /// When rows were copied or applied lately, and how many.
     recent: Mutex<VecDeque<(Instant, u64)>>,
@@ -26,7 +26,7 @@ impl Live {
     pub fn new(database: &str) -> Self {
         Self {
             database: database.to_owned(),
-            probes: Probes::new(),
+            polls: Polls::new(),
             status: Mutex::new(MirrorStatus {
                 phase: "checking",
                 ..MirrorStatus::default()
@@ -81,7 +81,7 @@ impl Live {
     }
 
     pub fn stop(&self, error: Option<String>) {
-        self.probes
+        self.polls
             .stop(error.as_deref().unwrap_or("it was told to"));
         self.set_phase("stopped", error);
     }
@@ -110,7 +110,7 @@ impl LiveMirror for Live {
     }
 
     fn status(&self) -> MirrorStatus {
-        let (counts, status) = (self.probes.counts(), lock(&self.status).clone());
+        let (counts, status) = (self.polls.counts(), lock(&self.status).clone());
         let source_now_us = now_us().saturating_add(self.clock_offset_us());
         let lag = |safe_us| source_now_us.saturating_sub(safe_us).max(0) as f64 / 1e6;
         MirrorStatus {
@@ -124,14 +124,14 @@ impl LiveMirror for Live {
     }
 
     fn safe_us(&self) -> Option<i64> {
-        self.probes.safe_us()
+        self.polls.safe_us()
     }
 
     fn clock_offset_us(&self) -> i64 {
-        self.probes.clock_offset_us()
+        self.polls.clock_offset_us()
     }
 
     fn catch_up(&self, timeout: Duration, cancel: &Cancel) -> Result<(), NotFresh> {
-        self.probes.catch_up(timeout, cancel)
+        self.polls.catch_up(timeout, cancel)
     }
 }

@@ -123,13 +123,13 @@ fn run(context: &Arc<Context>, mut claimed: Result<Claim, Fault>) -> Result<()> 
         claimed = claim(context);
     };
     let source = claimed.source.clone();
-    let (for_probes, probed) = (context.clone(), source.clone());
-    let prober = super::spawn("upfuse-probes", move || {
-        for_probes.live.probes.run(&*probed, &for_probes.cancel);
+    let (for_poller, polled) = (context.clone(), source.clone());
+    let poller = super::spawn("upfuse-poller", move || {
+        for_poller.live.polls.run(&*polled, &for_poller.cancel);
     })?;
     let outcome = Driver::new(context.clone(), claimed).run();
-    context.live.probes.wake();
-    super::join(prober)?;
+    context.live.polls.wake();
+    super::join(poller)?;
     // After a takeover or a detach, what is on the source is no longer this run's business.
     if let Some(leftovers) = source.leftovers().filter(|_| context.begin().is_ok()) {
         context.note(&leftovers);

@@ -8,15 +8,15 @@ use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, TableName};
 
 use super::context::{ALL_TABLES, Context};
-use super::source::{Problem, Result, Selection, Source, Survey};
+use super::source::{Inspection, Problem, Result, Selection, Source};
 use super::state::MirrorState;
-use super::visible::{Visible, drop_if_present, move_to_attic, retain_tables};
+use super::visible::{Visible, drop_if_present, retain_tables, retire_table};
 use super::{checks, open_source};
 
 /// A source whose database this run may write.
 pub(super) struct Claim {
     pub source: Arc<dyn Source>,
-    pub survey: Survey,
+    pub inspection: Inspection,
 }
 
 /// A run that is refused leaves nothing behind, and does not stop the mirror that runs already.
@@ -25,14 +25,14 @@ pub(super) fn claim(context: &Context) -> Result<Claim> {
     let selection = selection(context, stored.as_ref());
     let source = open_source(&context.endpoint, &selection, &context.cancel)?;
     source.set_notes(context.options.notes.clone());
-    let survey = check(context, &*source, &selection, stored.as_ref())?;
-    let starts_anew = context.options.resync.iter().any(|name| name == ALL_TABLES);
+    let inspection = check(context, &*source, &selection, stored.as_ref())?;
+    let resyncs_all = context.options.resync.iter().any(|name| name == ALL_TABLES);
     let attachment = match &stored {
         Some(MirrorState {
             mirror_id,
             attachment: Some(attachment),
             ..
-        }) if !starts_anew => Some(source.attach(*mirror_id, Some(attachment))?),
+        }) if !resyncs_all => Some(source.attach(*mirror_id, Some(attachment))?),
         _ => None,
     };
     let is_conflict = |error: &Error| error.kind() == ErrorKind::Conflict;
@@ -40,16 +40,16 @@ pub(super) fn claim(context: &Context) -> Result<Claim> {
         let transaction = context.storage.begin()?;
         transaction.act_as_owner();
         if MirrorState::load(&transaction, &context.endpoint)?.is_none() {
-            found(context, &transaction)?;
+            create_databases(context, &transaction)?;
         }
-        context.fence.raise(&transaction)?;
+        context.fence.acquire(&transaction)?;
         let mut visible = Visible::load(context, &transaction)?;
         visible.record.source = context.endpoint.to_string();
-        if starts_anew {
+        if resyncs_all {
             forget_all(context, &transaction, &mut visible)?;
         }
         restore_times(context, &visible.record);
-        select(context, &transaction, &mut visible, &selection, &survey)?;
+        select(context, &transaction, &mut visible, &selection, &inspection)?;
         visible.store(context, &transaction)?;
         transaction.commit().map(|_| visible)
     })?;
@@ -63,14 +63,14 @@ pub(super) fn claim(context: &Context) -> Result<Claim> {
     let transaction = context.begin()?;
     visible.state.store(&transaction, &context.database)?;
     transaction.commit()?;
-    Ok(Claim { source, survey })
+    Ok(Claim { source, inspection })
 }
 
 /// Lets stale reads go on from what is stored, even while the source is away.
 pub(super) fn restore_times(context: &Context, record: &MirrorRecord) {
     let safe_us = (!record.position.is_empty()).then_some(record.safe_us);
     let live = &context.live;
-    live.probes.restore(safe_us, record.clock_offset_us);
+    live.polls.restore(safe_us, record.clock_offset_us);
     live.set_position(&record.position);
 }
 
@@ -95,8 +95,8 @@ fn check(
     source: &dyn Source,
     selection: &Selection,
     stored: Option<&MirrorState>,
-) -> Result<Survey> {
-    let survey = checks::survey(context, source)?;
+) -> Result<Inspection> {
+    let inspection = checks::inspect(context, source)?;
     let earlier = stored.map(|state| &state.selection);
     // A table that was listed before may have been dropped since, which is no mistake.
     let mut added = selection.tables.clone();
@@ -105,32 +105,32 @@ fn check(
     let mut resync = context.options.resync.clone();
     resync.retain(|name| name != ALL_TABLES);
     // A table that would not have stopped the running mirror must not keep it from going on.
-    let goes_on = stored.is_some_and(|state| state.position.is_some())
+    let resumes = stored.is_some_and(|state| state.position.is_some())
         && earlier == Some(selection)
         && context.options.resync.is_empty();
-    let (passed_over, mut problems): (Vec<_>, Vec<_>) =
-        (survey.problems.iter().cloned()).partition(|problem| goes_on && problem.table.is_some());
-    problems.extend(checks::unknown_tables(&survey, "--tables", &added));
-    problems.extend(checks::unknown_tables(&survey, "--resync", &resync));
+    let (tolerated, mut problems): (Vec<_>, Vec<_>) = (inspection.problems.iter().cloned())
+        .partition(|problem| resumes && problem.table.is_some());
+    problems.extend(checks::unknown_tables(&inspection, "--tables", &added));
+    problems.extend(checks::unknown_tables(&inspection, "--resync", &resync));
     if stored.is_none() {
         problems.extend(occupied(context, &context.storage.begin()?));
     }
     checks::refuse(context, &problems)?;
-    let mut told = HashSet::new();
-    let warnings = survey.warnings.iter().chain(&passed_over);
-    for Problem { what, fix, .. } in warnings.filter(|it| told.insert(&it.what)) {
+    let mut noted = HashSet::new();
+    let warnings = inspection.warnings.iter().chain(&tolerated);
+    for Problem { what, fix, .. } in warnings.filter(|it| noted.insert(&it.what)) {
         context.note(&format!("warning: {what}\n  fix: {fix}"));
     }
     let is_new = earlier.is_none_or(|earlier| earlier.excluded != selection.excluded);
     if is_new && !selection.excluded.is_empty() {
         let whole = open_source(&context.endpoint, &Selection::default(), &context.cancel)?;
-        for name in checks::idle_exclusions(&whole.survey()?, selection) {
+        for name in checks::unused_exclusions(&whole.inspect()?, selection) {
             context.note(&format!(
                 "warning: --exclude {name} names no table or table.column of the source"
             ));
         }
     }
-    Ok(survey)
+    Ok(inspection)
 }
 
 fn occupied(context: &Context, transaction: &Transaction) -> Option<Problem> {
@@ -147,7 +147,7 @@ fn occupied(context: &Context, transaction: &Transaction) -> Option<Problem> {
 }
 
 /// Makes the databases of a new mirror.
-fn found(context: &Context, transaction: &Transaction) -> upfuse_storage::Result<()> {
+fn create_databases(context: &Context, transaction: &Transaction) -> upfuse_storage::Result<()> {
     let database = &context.database;
     if let Some(problem) = occupied(context, transaction) {
         return Err(Error::new(ErrorKind::AlreadyExists, problem.what));
@@ -157,7 +157,7 @@ fn found(context: &Context, transaction: &Transaction) -> upfuse_storage::Result
     }
     let owner = format!("the mirror of {}", context.endpoint);
     transaction.set_owner(database, Some(&owner))?;
-    for hidden in [&context.staging, &context.attic] {
+    for hidden in [&context.staging, &context.retired] {
         transaction.create_database(hidden)?;
         transaction.set_owner(hidden, Some("a mirror"))?;
         transaction.set_hidden(hidden, true)?;
@@ -177,7 +177,7 @@ fn forget_all(
     visible: &mut Visible,
 ) -> upfuse_storage::Result<()> {
     for table in std::mem::take(&mut visible.followed.tables).keys() {
-        move_to_attic(context, transaction, table)?;
+        retire_table(context, transaction, table)?;
     }
     retain_tables(transaction, &context.staging, |_| false)?;
     visible.followed.uncopied.clear();
@@ -193,7 +193,7 @@ fn select(
     transaction: &Transaction,
     visible: &mut Visible,
     selection: &Selection,
-    survey: &Survey,
+    inspection: &Inspection,
 ) -> upfuse_storage::Result<()> {
     let earlier = std::mem::replace(&mut visible.state.selection, selection.clone());
     for name in &context.options.resync {
@@ -208,16 +208,16 @@ fn select(
     for name in names.iter().filter(|name| selection.has_table(name)) {
         let mut resync = context.options.resync.iter();
         if resync.any(|asked| asked.to_lowercase() == name.to_lowercase()) {
-            visible.lose(context, transaction, name, "--resync asked for it")?;
+            visible.invalidate(context, transaction, name, "--resync asked for it")?;
         } else if !earlier.has_same_columns(selection, name) {
-            visible.lose(context, transaction, name, "its selected columns changed")?;
+            visible.invalidate(context, transaction, name, "its selected columns changed")?;
         }
     }
     for name in names.iter().filter(|name| !selection.has_table(name)) {
         // Its children were described with their references to it.
-        for lost in visible.followed.lose(name, "") {
-            if selection.has_table(&lost.table) {
-                visible.hide(context, transaction, vec![lost])?;
+        for invalidated in visible.followed.invalidate(name, "") {
+            if selection.has_table(&invalidated.table) {
+                visible.hide(context, transaction, vec![invalidated])?;
             }
         }
         drop_if_present(transaction, &TableName::new(&context.database, name))?;
@@ -225,7 +225,7 @@ fn select(
     }
     let uncopied = &mut visible.followed.uncopied;
     uncopied.retain(|name| selection.has_table(name));
-    for (table, _) in &survey.tables {
+    for (table, _) in &inspection.tables {
         if !earlier.has_table(&table.name) {
             visible.await_copy(&table.name, "it was added to the mirror");
         }

@@ -63,7 +63,7 @@ impl MirrorState {
     }
 }
 
-/// One run's right to write a mirrored database. The run that started last has it.
+/// A fencing token: only the run that started last can write the mirrored database.
 #[derive(Clone)]
 pub(super) struct Fence {
     database: String,
@@ -79,7 +79,7 @@ impl Fence {
     }
 
     /// Once `transaction` commits, no earlier run can.
-    pub fn raise(&self, transaction: &Transaction) -> Result<()> {
+    pub fn acquire(&self, transaction: &Transaction) -> Result<()> {
         transaction.set_property(&fence_key(&self.database), Some(&self.token))
     }
 
@@ -90,10 +90,10 @@ impl Fence {
     }
 
     /// Fails if another run has taken over, and makes the commit fail if one does before it.
-    pub fn hold(&self, transaction: &Transaction) -> Result<()> {
+    pub fn renew(&self, transaction: &Transaction) -> Result<()> {
         let database = &self.database;
         let message = match transaction.property(&fence_key(database)) {
-            Some(token) if token == self.token => return self.raise(transaction),
+            Some(token) if token == self.token => return self.acquire(transaction),
             Some(_) => format!("another mirror has taken over {database}, so this one has stopped"),
             None => format!("the mirror of {database} was detached, so it has stopped"),
         };

@@ -4,7 +4,7 @@ use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
-use super::apply::{Followed, FollowedTable, Lost, stored_tables};
+use super::apply::{Followed, FollowedTable, Invalidated, stored_tables};
 use super::context::Context;
 use super::source::Position;
 use super::state::MirrorState;
@@ -61,9 +61,9 @@ impl Visible {
         uncopied.retain(|table| !tables.contains_key(table));
         let copying = &mut self.record.copying;
         copying.retain(|(table, _)| uncopied.contains(table));
-        let probes = &context.live.probes;
-        self.record.clock_offset_us = probes.clock_offset_us();
-        self.record.safe_us = probes.safe_us().unwrap_or(0).max(self.record.safe_us);
+        let polls = &context.live.polls;
+        self.record.clock_offset_us = polls.clock_offset_us();
+        self.record.safe_us = polls.safe_us().unwrap_or(0).max(self.record.safe_us);
         self.state.store(transaction, &context.database)?;
         self.record.store(transaction)
     }
@@ -77,7 +77,7 @@ impl Visible {
     pub fn add_batch(&mut self, context: &Context, span: Span) {
         let record = &mut self.record;
         // A time that was called safe must go on meaning the same commit.
-        let after_safe_us = context.live.probes.safe_us().map_or(0, |safe| safe + 1);
+        let after_safe_us = context.live.polls.safe_us().map_or(0, |safe| safe + 1);
         record.batch += 1;
         record.first_change_us = record.first_change_us.max(span.first_us);
         let not_before_us = record.first_change_us.max(record.last_change_us);
@@ -86,21 +86,21 @@ impl Visible {
 
     /// As `add_batch`, for a change that is the mirror's own doing.
     pub fn add_batch_now(&mut self, context: &Context) {
-        let time_us = context.live.probes.safe_us().unwrap_or(0);
+        let time_us = context.live.polls.safe_us().unwrap_or(0);
         let (first_us, last_us) = (time_us, time_us);
         self.add_batch(context, Span { first_us, last_us });
     }
 
     /// Stops following a table, which is then copied again.
-    pub fn lose(
+    pub fn invalidate(
         &mut self,
         context: &Context,
         transaction: &Transaction,
         table: &str,
         reason: &str,
     ) -> Result<()> {
-        let lost = self.followed.lose(table, reason);
-        self.hide(context, transaction, lost)
+        let invalidated = self.followed.invalidate(table, reason);
+        self.hide(context, transaction, invalidated)
     }
 
     /// Takes tables out of view, so that reads of them fail until they have been copied.
@@ -108,10 +108,10 @@ impl Visible {
         &mut self,
         context: &Context,
         transaction: &Transaction,
-        lost: Vec<Lost>,
+        invalidated: Vec<Invalidated>,
     ) -> Result<()> {
-        for Lost { table, reason } in lost {
-            if move_to_attic(context, transaction, &table)? {
+        for Invalidated { table, reason } in invalidated {
+            if retire_table(context, transaction, &table)? {
                 context.note(&format!("Copying table {table} again: {reason}"));
             }
             self.await_copy(&table, &reason);
@@ -129,8 +129,8 @@ impl Visible {
     }
 }
 
-/// Says whether the table was in view.
-pub(super) fn move_to_attic(
+/// Returns whether the table was in view.
+pub(super) fn retire_table(
     context: &Context,
     transaction: &Transaction,
     table: &str,
@@ -143,7 +143,7 @@ pub(super) fn move_to_attic(
     {
         return Ok(false);
     }
-    let hidden = TableName::new(&context.attic, table);
+    let hidden = TableName::new(&context.retired, table);
     drop_if_present(transaction, &hidden)?;
     transaction.rename_table(&shown, &hidden).map(|()| true)
 }
@@ -162,6 +162,6 @@ pub(super) fn retain_tables(
     keeps: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let entries = transaction.entries(database)?.into_iter();
-    let mut doomed = entries.filter(|entry| !keeps(&entry.name));
-    doomed.try_for_each(|entry| transaction.drop_table(&TableName::new(database, entry.name)))
+    let mut unwanted = entries.filter(|entry| !keeps(&entry.name));
+    unwanted.try_for_each(|entry| transaction.drop_table(&TableName::new(database, entry.name)))
 }

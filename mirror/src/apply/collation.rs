@@ -21,7 +21,7 @@ use super::values::{Dictionary, Values, Zeros, encode_row};
 use crate::source::fold_ascii;
 
 /// The values for which a link acted.
-struct Acting<'a> {
+struct ActedValues<'a> {
     link: &'a Link,
     count: usize,
     /// How many are not printable ASCII.
@@ -46,9 +46,9 @@ pub(super) fn matched_all(lookup: &Lookup, coalescer: &Coalescer, link: &Link) -
     let as_parent = |cells: &Cells, rows: &[Row], positions: &[usize]| {
         gather_as(cells, rows, positions, &parent.source, &link.parent_columns)
     };
-    let acting = Acting::new(link, &as_parent(cells, &parents, &link.parent_columns)?)?;
+    let acting = ActedValues::new(link, &as_parent(cells, &parents, &link.parent_columns)?)?;
     let stored_parents = lookup.transaction.table(&parent.name)?;
-    let are_cleared = |values: RecordBatch, are_stored: bool| -> Result<bool> {
+    let are_unaffected = |values: RecordBatch, are_stored: bool| -> Result<bool> {
         let Some(keys) = acting.needing_stored_parents(&values, are_stored)? else {
             return Ok(false);
         };
@@ -77,7 +77,7 @@ pub(super) fn matched_all(lookup: &Lookup, coalescer: &Coalescer, link: &Link) -
         .iter()
         .filter_map(|value| value.new_child)
         .collect();
-    if !are_cleared(as_parent(cells, &new_children, &link.columns)?, false)? {
+    if !are_unaffected(as_parent(cells, &new_children, &link.columns)?, false)? {
         return Ok(false);
     }
     let stored_children = lookup.transaction.table(&child.name)?;
@@ -85,11 +85,11 @@ pub(super) fn matched_all(lookup: &Lookup, coalescer: &Coalescer, link: &Link) -
         &stored_children,
         &scan_of(&link.columns),
         lookup.cancel,
-        |batch| are_cleared(batch, true),
+        |batch| are_unaffected(batch, true),
     )
 }
 
-impl<'a> Acting<'a> {
+impl<'a> ActedValues<'a> {
     fn new(link: &'a Link, values: &RecordBatch) -> Result<Self> {
         let mut acting = Self {
             link,

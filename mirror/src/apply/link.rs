@@ -7,7 +7,7 @@ use super::cells::{Cells, Row};
 use super::log::TableLog;
 use super::table::{Extent, State, Table};
 use super::values::{Dictionary, Zeros};
-use crate::source::{Action, ForeignKey, Form, SourceTable};
+use crate::source::{Action, ColumnTraits, ForeignKey, SourceTable};
 
 pub(super) struct Link {
     pub parent: usize,
@@ -117,8 +117,8 @@ fn positions(table: &SourceTable, names: &[String]) -> Vec<usize> {
     positions.unwrap_or_default()
 }
 
-fn form(table: &SourceTable, column: usize) -> Option<&Form> {
-    table.forms.as_ref()?.get(column)
+fn traits(table: &SourceTable, column: usize) -> Option<&ColumnTraits> {
+    table.traits.as_ref()?.get(column)
 }
 
 impl Link {
@@ -128,22 +128,22 @@ impl Link {
         let parent_columns = positions(to, &key.parent_columns);
         let is_comparable = |(&held, &referred_to): (&usize, &usize)| {
             let column_type = &from.columns[held].column_type;
-            let [ours, theirs] = [form(from, held), form(to, referred_to)];
+            let [ours, theirs] = [traits(from, held), traits(to, referred_to)];
             *column_type == to.columns[referred_to].column_type
                 && column_type.can_be_key()
                 && ours.map(|it| &it.layout) == theirs.map(|it| &it.layout)
         };
-        // A value that the mirror would blur stops it if it is in a key.
-        let blurred = |is_blurred: fn(&Form) -> bool| {
+        // A value that the mirror cannot keep exactly stops it if it is in a key.
+        let lossy = |is_lossy: fn(&ColumnTraits) -> bool| {
             let mut columns = parent_columns.clone();
-            columns.retain(|it| !to.key.contains(it) && form(to, *it).is_some_and(is_blurred));
+            columns.retain(|it| !to.key.contains(it) && traits(to, *it).is_some_and(is_lossy));
             columns
         };
         let obstacle = if columns.is_empty() || columns.len() != parent_columns.len() {
             Some("uses a column that is not mirrored")
         } else if !columns.iter().zip(&parent_columns).all(is_comparable) {
             Some("joins columns of different types")
-        } else if !blurred(|form| form.merges_values).is_empty() {
+        } else if !lossy(|traits| traits.merges_values).is_empty() {
             Some("may join values that the mirror cannot tell apart")
         } else if tables[child].is_replaying {
             Some("acted while the copy was being caught up")
@@ -159,8 +159,12 @@ impl Link {
             is_to_key: parent_columns == to.key && !tables[parent].is_replaying,
             shares_columns: false,
             obstacle: obstacle.map(|what| format!("its foreign key to {} {what}", to.name)),
-            false_nulls: blurred(|form| form.has_false_nulls),
-            has_computed_columns: from.forms.iter().flatten().any(|form| form.is_computed),
+            false_nulls: lossy(|traits| traits.has_false_nulls),
+            has_computed_columns: from
+                .traits
+                .iter()
+                .flatten()
+                .any(|traits| traits.is_computed),
             numbers: Dictionary::default(),
             values: Vec::new(),
             entries: Vec::new(),

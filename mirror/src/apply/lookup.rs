@@ -172,8 +172,10 @@ impl Lookup<'_> {
         let mut request = scan_of(&(0..width).collect::<Vec<_>>());
         request.columns.push(ScanColumn::RowAddress);
         request.predicate = (rows.num_rows() <= MAX_PRUNING_VALUES).then(|| among(rows.columns()));
-        let telling = most_telling_column(&table.source, rows, &values);
-        request.keys = telling.map(|column| rows.project(&[column])).transpose()?;
+        let selective = most_selective_column(&table.source, rows, &values);
+        request.keys = selective
+            .map(|column| rows.project(&[column]))
+            .transpose()?;
 
         let total = copies.iter().sum::<u64>() as usize;
         let progress = Mutex::new((copies, Vec::new()));
@@ -258,7 +260,7 @@ fn among(columns: &[ArrayRef]) -> Predicate {
 }
 
 /// The first column with the most different values, among those that rows can be looked up by.
-fn most_telling_column(
+fn most_selective_column(
     table: &SourceTable,
     rows: &RecordBatch,
     values: &[Values],

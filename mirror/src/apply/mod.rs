@@ -1,10 +1,9 @@
 //! Turns a source's changes into writes on one transaction.
 //!
-//! `rows` has the steps for row changes: `coalesce` and `actions` work out each row's last state,
+//! `rows` has the steps for row changes: `coalesce` works out each row's last state,
 //! `lookup` reads the stored rows that this depends on, and each table is written once. `schema`
-//! applies all other changes. A table for which either cannot be exact is *lost*, never guessed at.
+//! applies all other changes. A table for which either cannot be exact is *invalidated* and copied again, never guessed at.
 
-mod actions;
 mod cells;
 mod coalesce;
 mod collation;
@@ -52,7 +51,7 @@ pub(super) struct FollowedTable {
 
 /// A table that is no longer followed, and must be copied again. What was stored of it is left.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Lost {
+pub(super) struct Invalidated {
     pub table: String,
     pub reason: String,
 }
@@ -75,7 +74,7 @@ pub(super) struct Applier {
     /// May be changed between calls.
     pub followed: Followed,
     pub counts: Counts,
-    lost: Vec<Lost>,
+    invalidated: Vec<Invalidated>,
 }
 
 impl Applier {
@@ -85,36 +84,37 @@ impl Applier {
             cancel,
             followed,
             counts: Counts::default(),
-            lost: Vec::new(),
+            invalidated: Vec::new(),
         }
     }
 
-    fn lose(&mut self, table: &str, reason: &str) {
-        self.lost.extend(self.followed.lose(table, reason));
+    fn invalidate(&mut self, table: &str, reason: &str) {
+        self.invalidated
+            .extend(self.followed.invalidate(table, reason));
     }
 
-    /// The tables lost since the last call.
-    pub fn take_lost(&mut self) -> Vec<Lost> {
-        std::mem::take(&mut self.lost)
+    /// The tables invalidated since the last call.
+    pub fn take_invalidated(&mut self) -> Vec<Invalidated> {
+        std::mem::take(&mut self.invalidated)
     }
 }
 
 impl Followed {
     /// Stops following a table, and with it those that its foreign-key actions reach.
-    pub fn lose(&mut self, table: &str, reason: &str) -> Vec<Lost> {
+    pub fn invalidate(&mut self, table: &str, reason: &str) -> Vec<Invalidated> {
         self.tables.remove(table);
         self.uncopied.insert(table.to_owned());
-        let mut lost = vec![Lost {
+        let mut invalidated = vec![Invalidated {
             table: table.to_owned(),
             reason: reason.to_owned(),
         }];
-        lost.extend(self.lose_orphans());
-        lost
+        invalidated.extend(self.invalidate_orphans());
+        invalidated
     }
 
     /// Without a parent's changes, its actions on its children are unknown.
-    fn lose_orphans(&mut self) -> Vec<Lost> {
-        let mut lost = Vec::new();
+    fn invalidate_orphans(&mut self) -> Vec<Invalidated> {
+        let mut invalidated = Vec::new();
         while let Some((child, parent)) = self.tables.iter().find_map(|(name, followed)| {
             let mut parents = followed.table.foreign_keys.iter().map(|key| &key.parent);
             let parent = parents.find(|parent| self.uncopied.contains(*parent))?;
@@ -122,11 +122,11 @@ impl Followed {
         }) {
             self.tables.remove(&child);
             self.uncopied.insert(child.clone());
-            lost.push(Lost {
+            invalidated.push(Invalidated {
                 table: child,
                 reason: format!("it has a foreign key to {parent}, which is copied again"),
             });
         }
-        lost
+        invalidated
     }
 }

@@ -45,7 +45,7 @@ impl Applier {
                 .eq(theirs.columns.iter().map(types));
             match has_types && ours.key == theirs.key {
                 true => logs.push(TableLog::new(changes)?),
-                false => self.lose(&theirs.name, "the log has other columns than the mirror"),
+                false => self.invalidate(&theirs.name, "the log has other columns than the mirror"),
             }
         }
         let reached = link::reached_tables(&logs, &self.followed);
@@ -78,7 +78,7 @@ impl Applier {
             spare_bytes: (self.transaction.memory_limit() / STORED_ROWS_SHARE) as usize,
             can_split: changes.len() > 1,
         };
-        while !coalescer.play(changes) {
+        while !coalescer.run_pass(changes) {
             self.cancel.check()?;
             if !lookup.read_missing(&mut coalescer)? {
                 drop(coalescer);
@@ -93,7 +93,7 @@ impl Applier {
                 let reason = format!(
                     "its foreign key to {parent} may have matched text that is spelt differently"
                 );
-                coalescer.tables[link.child].lose(&reason);
+                coalescer.tables[link.child].invalidate(&reason);
             }
         }
         let Coalescer { cells, tables, .. } = &mut coalescer;
@@ -102,10 +102,10 @@ impl Applier {
             .map(|table| outcome(&lookup, cells, table));
         let outcomes = outcomes.collect::<Result<Vec<_>>>()?;
         for table in tables.iter() {
-            if let Some(reason) = &table.lost
+            if let Some(reason) = &table.invalidated
                 && self.followed.tables.contains_key(&table.source.name)
             {
-                self.lose(&table.source.name, reason);
+                self.invalidate(&table.source.name, reason);
             }
         }
         for (table, outcome) in tables.iter().zip(outcomes) {
@@ -158,7 +158,7 @@ impl Applier {
 
 fn outcome(lookup: &Lookup, cells: &Cells, table: &mut Table) -> Result<Outcome> {
     let mut outcome = Outcome::default();
-    if table.lost.is_some() {
+    if table.invalidated.is_some() {
         return Ok(outcome);
     }
     let (mut removed, mut copies) = (Vec::new(), Vec::new());
@@ -184,7 +184,7 @@ fn outcome(lookup: &Lookup, cells: &Cells, table: &mut Table) -> Result<Outcome>
         let removed = cells.gather(&removed, table.source.columns.iter().enumerate())?;
         match lookup.addresses(table, &removed, copies)? {
             Some(addresses) => outcome.addresses = addresses,
-            None => table.lose("the log removes a row that the mirror does not have"),
+            None => table.invalidate("the log removes a row that the mirror does not have"),
         }
     }
     Ok(outcome)

@@ -1,4 +1,4 @@
-//! Applying schema changes. None rewrites a row; what would have to, loses the table.
+//! Applying schema changes. None rewrites a row; what would have to, invalidates the table.
 
 use std::sync::Arc;
 
@@ -24,9 +24,9 @@ impl Applier {
                 }
             }
             SchemaChange::Alter { from, to, origins } => self.alter(&from, to, &origins)?,
-            SchemaChange::Lost { table, reason } => self.lose(&table, &reason),
+            SchemaChange::Invalidated { table, reason } => self.invalidate(&table, &reason),
         }
-        self.lost.extend(self.followed.lose_orphans());
+        self.invalidated.extend(self.followed.invalidate_orphans());
         Ok(())
     }
 
@@ -37,7 +37,7 @@ impl Applier {
             false => self.attempt(|transaction| create_table(transaction, &database, &table))?,
         };
         match refusal {
-            Some(reason) => self.lose(&table.name, &reason),
+            Some(reason) => self.invalidate(&table.name, &reason),
             None => self.follow(table, database),
         }
         Ok(())
@@ -45,7 +45,8 @@ impl Applier {
 
     fn drop_table(&mut self, name: &str) -> Result<()> {
         self.followed.uncopied.remove(name);
-        self.lost.retain(|lost| lost.table != name);
+        self.invalidated
+            .retain(|invalidated| invalidated.table != name);
         let followed = self.followed.tables.remove(name);
         let databases = followed.map(|followed| followed.database);
         for database in databases.iter().chain([&self.followed.database]) {
@@ -75,9 +76,9 @@ impl Applier {
             }
             _ => "it was altered while it was being copied".into(),
         };
-        self.lose(from, &reason);
+        self.invalidate(from, &reason);
         if is_renamed {
-            self.lose(&to.name, &reason);
+            self.invalidate(&to.name, &reason);
         }
         Ok(())
     }
@@ -134,7 +135,7 @@ fn alterations(
 ) -> Result<Vec<Alteration>> {
     let successors = successors(before, to, origins)?;
     let successor = |old: usize| successors[old].map(|new| &to.columns[new]);
-    // Names may be swapped or reused, so those that end step aside first. No source allows NUL.
+    // Names may be swapped or reused, so those that end get temporary names first. No source allows NUL.
     let aside = |old: usize| format!("\0{old}");
     let (mut steps, mut later) = (Vec::new(), Vec::new());
 

@@ -55,7 +55,7 @@ pub(super) struct Table {
     /// The identities whose stored rows this pass needed and lacked, each with a row of that key.
     pub missing: Vec<(usize, Row)>,
     /// Why this pass could not be exact.
-    pub lost: Option<String>,
+    pub invalidated: Option<String>,
     scratch: Vec<u8>,
 }
 
@@ -75,7 +75,7 @@ impl Table {
             stored: Vec::new(),
             states: Vec::new(),
             missing: Vec::new(),
-            lost: None,
+            invalidated: None,
             scratch: Vec::new(),
             source,
         }
@@ -88,12 +88,12 @@ impl Table {
     pub fn start_pass(&mut self) {
         self.states.fill(State::Untouched);
         self.missing.clear();
-        self.lost = None;
+        self.invalidated = None;
     }
 
     #[cold]
-    pub fn lose(&mut self, reason: &str) {
-        self.lost.get_or_insert_with(|| reason.to_owned());
+    pub fn invalidate(&mut self, reason: &str) {
+        self.invalidated.get_or_insert_with(|| reason.to_owned());
     }
 
     #[inline]
@@ -133,12 +133,14 @@ impl Table {
         (copies > 0).then_some((row, copies))
     }
 
-    /// All of the present row with the key of `key`. If there is none, the table is lost or the row
+    /// All of the present row with the key of `key`. If there is none, the table is invalidated or the row
     /// is noted as missing.
     pub fn whole_row(&mut self, identity: usize, key: Row) -> Option<Row> {
         if matches!(self.states[identity], State::Untouched) {
             if self.is_replaying {
-                self.lose("the log gave only part of a row while the copy was being caught up");
+                self.invalidate(
+                    "the log gave only part of a row while the copy was being caught up",
+                );
                 return None;
             }
             if self.stored(identity).extent < Extent::Whole {
@@ -148,7 +150,7 @@ impl Table {
         }
         let present = self.present(identity);
         if present.is_none() {
-            self.lose("the log changes a row that the mirror does not have");
+            self.invalidate("the log changes a row that the mirror does not have");
         }
         present.map(|(row, _)| row)
     }

@@ -3,7 +3,7 @@
 //! 1. A [`Round`] takes one snapshot, and copies key ranges into the staging database. Each range is
 //!    committed with its position, so a later round keeps it.
 //! 2. [`replay`] applies the log to the staged tables until they stand where the visible ones do.
-//! 3. [`show`] moves them into view, in one commit.
+//! 3. [`make_visible`] moves them into view, in one commit.
 
 mod load;
 pub(super) mod ranges;
@@ -22,8 +22,8 @@ use super::source::Position;
 use super::visible::{Span, Visible, retain_tables};
 
 /// Shows the staged tables that stand at `position`, and names the missing ones as being copied.
-/// With `all_or_none` it does nothing if one is missing. Says whether none was.
-pub(super) fn show(
+/// With `all_or_none` it does nothing if one is missing. Returns whether none was.
+pub(super) fn make_visible(
     context: &Context,
     mut visible: Visible,
     position: Position,
@@ -42,18 +42,22 @@ pub(super) fn show(
         !ready.contains_key(parent) && !followed.contains_key(parent)
     });
     let is_missing = |name: &&String| !ready.contains_key(*name) && !followed.contains_key(*name);
-    let sound = copied.survey.tables.iter().map(|(table, _)| &table.name);
-    let is_whole = !sound.clone().any(|name| is_missing(&name));
+    let valid = copied
+        .inspection
+        .tables
+        .iter()
+        .map(|(table, _)| &table.name);
+    let is_whole = !valid.clone().any(|name| is_missing(&name));
     if all_or_none && !is_whole {
         return Ok(false);
     }
-    let problems = copied.survey.problems.iter();
-    let all = sound.chain(problems.flat_map(|problem| &problem.table));
+    let problems = copied.inspection.problems.iter();
+    let all = valid.chain(problems.flat_map(|problem| &problem.table));
     for name in all.filter(is_missing).collect::<Vec<_>>() {
         visible.await_copy(name, "it is new, or changed during its copy");
     }
     for (name, staged) in ready {
-        staged.show(context, &transaction)?;
+        staged.make_visible(context, &transaction)?;
         let table = FollowedTable {
             table: staged.table,
             database: context.database.clone(),
@@ -64,7 +68,7 @@ pub(super) fn show(
     let (before_us, after_us) = copied.between_us;
     let last_us = match position.order == copied.position.order {
         true => after_us,
-        false => context.live.probes.clock_at_most_us(),
+        false => context.live.polls.clock_at_most_us(),
     };
     let first_us = last_us;
     visible.add_batch(context, Span { first_us, last_us });
@@ -73,12 +77,12 @@ pub(super) fn show(
     }
     visible.move_to(position);
     visible.store(context, &transaction)?;
-    for hidden in [&context.staging, &context.attic] {
+    for hidden in [&context.staging, &context.retired] {
         let uncopied = &visible.followed.uncopied;
         retain_tables(&transaction, hidden, |name| uncopied.contains(name))?;
     }
     transaction.commit()?;
-    context.live.probes.advance(visible.record.safe_us);
+    context.live.polls.advance(visible.record.safe_us);
     context.live.set_position(&visible.record.position);
     Ok(is_whole)
 }

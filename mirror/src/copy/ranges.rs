@@ -49,14 +49,15 @@ pub(crate) fn read_ranges<J: Send>(
 ) -> Result<()> {
     let (queue, outcome) = (Mutex::new(jobs.into_iter()), Mutex::new(Ok(())));
     let next_job = || lock(&queue).next();
-    let is_mild = |result: &Result<()>| matches!(result, Ok(()) | Err(Fault::CopyAgain { .. }));
+    let lets_others_go_on =
+        |result: &Result<()>| matches!(result, Ok(()) | Err(Fault::CopyAgain { .. }));
     let drain = |mut reader: Box<dyn RangeReader>| {
         let result = std::iter::from_fn(next_job).try_for_each(|job| work(&mut *reader, job));
-        if !is_mild(&result) {
+        if !lets_others_go_on(&result) {
             *lock(&queue) = Vec::new().into_iter();
         }
         let mut outcome = lock(&outcome);
-        if result.is_err() && is_mild(&outcome) {
+        if result.is_err() && lets_others_go_on(&outcome) {
             *outcome = result;
         }
     };

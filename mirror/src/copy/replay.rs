@@ -5,10 +5,10 @@ use std::sync::Arc;
 use upfuse_storage::transaction::Transaction;
 
 use super::staged::{Staged, StagedTables, remove_orphans};
-use crate::apply::{Applier, Followed, FollowedTable, Lost};
+use crate::apply::{Applier, Followed, FollowedTable, Invalidated};
 use crate::context::Context;
 use crate::follow::{Feed, Goal, Step};
-use crate::probes::Answer;
+use crate::polls::Answer;
 use crate::source::{Fault, Position, Result, SchemaChange, Source};
 
 /// Each table joins at its own position, so that the log is read by the schema that it had there.
@@ -37,10 +37,12 @@ pub(crate) fn replay(
         }
         let answer = answer.filter(|_| until.order == target.order).cloned();
         let goal = Goal::Until(until.clone(), answer);
-        for Lost { table, reason } in read(context, source, &transaction, &tables, from, goal)? {
-            if let Some(lost) = tables.remove(&table) {
+        for Invalidated { table, reason } in
+            read(context, source, &transaction, &tables, from, goal)?
+        {
+            if let Some(invalidated) = tables.remove(&table) {
                 context.note(&format!("Copying table {table} again: {reason}"));
-                transaction.drop_table(&lost.name)?;
+                transaction.drop_table(&invalidated.name)?;
             }
         }
         for table in tables.values_mut() {
@@ -52,7 +54,7 @@ pub(crate) fn replay(
     Ok(())
 }
 
-/// Applies the log to `tables`, and gives those that were lost on the way.
+/// Applies the log to `tables`, and gives those that were invalidated on the way.
 fn read(
     context: &Arc<Context>,
     source: &dyn Source,
@@ -60,7 +62,7 @@ fn read(
     tables: &StagedTables,
     from: &Position,
     goal: Goal,
-) -> Result<Vec<Lost>> {
+) -> Result<Vec<Invalidated>> {
     let follow = |(name, staged): (&String, &Staged)| {
         let table = FollowedTable {
             table: staged.table.clone(),
@@ -75,52 +77,54 @@ fn read(
         ..Followed::default()
     };
     // The log of an interrupted copy may be gone by now, and a new copy does not need it.
-    let lose_all = |fault: Fault| match fault {
+    let invalidate_all = |fault: Fault| match fault {
         Fault::Unreachable(_) => Err(fault),
         _ if context.cancel.is_cancelled() => Err(fault),
-        _ => Ok(Vec::from_iter(tables.keys().map(|table| Lost {
+        _ => Ok(Vec::from_iter(tables.keys().map(|table| Invalidated {
             table: table.clone(),
             reason: format!("the log since its copy cannot be read: {fault}"),
         }))),
     };
     let mut feed = match Feed::open(context, source, from, &followed, goal) {
         Ok(feed) => feed,
-        Err(fault) => return lose_all(fault),
+        Err(fault) => return invalidate_all(fault),
     };
     let mut applier = Applier::new(transaction.clone(), followed, context.cancel.clone());
-    let mut lost = Vec::new();
+    let mut invalidated = Vec::new();
     while !applier.followed.tables.is_empty() {
         context.cancel.check()?;
         let piece = match feed.next(None) {
             Ok(Some(piece)) => piece,
             Ok(None) => continue,
-            Err(fault) => return lose_all(fault),
+            Err(fault) => return invalidate_all(fault),
         };
         for step in piece.steps {
             match step {
                 Step::Rows(changes) => applier.apply(changes)?,
-                Step::Schema(change) => lost.extend(lose_changed(&mut applier.followed, change)),
+                Step::Schema(change) => {
+                    invalidated.extend(invalidate_changed(&mut applier.followed, change))
+                }
             }
-            lost.extend(applier.take_lost());
+            invalidated.extend(applier.take_invalidated());
         }
         if piece.end.is_some_and(|end| end.is_last) {
             break;
         }
     }
-    Ok(lost)
+    Ok(invalidated)
 }
 
-/// New tables are not this reading's business: a survey or the visible tables' log finds them.
-fn lose_changed(followed: &mut Followed, change: SchemaChange) -> Vec<Lost> {
+/// New tables are not this reading's business: an inspection or the visible tables' log finds them.
+fn invalidate_changed(followed: &mut Followed, change: SchemaChange) -> Vec<Invalidated> {
     let changed = "its definition changed during the copy".to_owned();
     let (table, reason) = match change {
         SchemaChange::Create(table) => (table.name.clone(), changed),
         SchemaChange::Drop(table) | SchemaChange::Alter { from: table, .. } => (table, changed),
         SchemaChange::Truncate(table) => (table, "it was truncated during the copy".to_owned()),
-        SchemaChange::Lost { table, reason } => (table, reason),
+        SchemaChange::Invalidated { table, reason } => (table, reason),
     };
     match followed.tables.contains_key(&table) {
-        true => followed.lose(&table, &reason),
+        true => followed.invalidate(&table, &reason),
         false => Vec::new(),
     }
 }

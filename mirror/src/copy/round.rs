@@ -9,10 +9,10 @@ use super::staged::{Plan, Staged, StagedTables, parents, remove_orphans};
 use crate::apply::Followed;
 use crate::checks;
 use crate::context::Context;
-use crate::source::{KeyRange, Position, Problem, Result, Source, SourceTable, Survey};
+use crate::source::{Inspection, KeyRange, Position, Problem, Result, Source, SourceTable};
 use crate::visible::retain_tables;
 
-/// What a survey says is left to copy.
+/// What an inspection says is left to copy.
 pub(crate) struct Round {
     /// With their estimated rows.
     tables: BTreeMap<String, (SourceTable, u64)>,
@@ -26,13 +26,13 @@ pub(crate) struct Copied {
     /// The source's clock just before and just after `position` was taken.
     pub between_us: (i64, i64),
     /// Made after the snapshot, so that the log tells of any table that it lacks.
-    pub survey: Survey,
+    pub inspection: Inspection,
 }
 
 impl Round {
-    pub fn plan(context: &Context, survey: Survey, followed: &Followed) -> Result<Self> {
+    pub fn plan(context: &Context, inspection: Inspection, followed: &Followed) -> Result<Self> {
         let (mut general, mut blocked) = (Vec::new(), BTreeMap::new());
-        for problem in survey.problems {
+        for problem in inspection.problems {
             match problem.table.clone() {
                 Some(table) if followed.tables.contains_key(&table) => {}
                 Some(table) => drop(blocked.entry(table).or_insert(problem)),
@@ -41,7 +41,7 @@ impl Round {
         }
         checks::refuse(context, &general)?;
         let named = |entry: (SourceTable, u64)| (entry.0.name.clone(), entry);
-        let mut tables: BTreeMap<_, _> = survey.tables.into_iter().map(named).collect();
+        let mut tables: BTreeMap<_, _> = inspection.tables.into_iter().map(named).collect();
         tables.retain(|name, _| !followed.tables.contains_key(name) && !blocked.contains_key(name));
         while let Some((child, parent)) = tables.values().find_map(|(table, _)| {
             let parent = parents(table).find_map(|parent| blocked.get(parent))?;
@@ -63,7 +63,7 @@ impl Round {
     }
 
     /// Whether a table depends on one that is followed, and so can only join it at the snapshot.
-    pub fn needs_standstill(&self) -> bool {
+    pub fn needs_paused_log(&self) -> bool {
         let mut all = self.tables.values().flat_map(|(table, _)| parents(table));
         all.any(|parent| !self.tables.contains_key(parent))
     }
@@ -89,14 +89,14 @@ impl Round {
             staged.contains_key(name)
         })?;
         for table in &snapshot.tables {
-            let Some((surveyed, _)) = self.tables.get(&table.name) else {
+            let Some((inspected, _)) = self.tables.get(&table.name) else {
                 continue;
             };
             if !staged.contains_key(&table.name) {
                 // Boundaries hold only for the key and collation that they were found by.
                 let ranges = ranges
                     .remove(&table.name)
-                    .filter(|_| source.is_as_surveyed(surveyed, table));
+                    .filter(|_| source.is_as_inspected(inspected, table));
                 let plan = Plan {
                     since: snapshot.position.clone(),
                     ranges: ranges.unwrap_or_else(|| vec![KeyRange::default()]),
@@ -134,15 +134,15 @@ impl Round {
         Ok(Copied {
             position: snapshot.position,
             between_us: snapshot.between_us,
-            survey: checks::survey(context, source)?,
+            inspection: checks::inspect(context, source)?,
         })
     }
 
     /// The staged tables that have finished ranges and the same schema, and their parents.
     fn worth_keeping(&self, source: &dyn Source, mut staged: StagedTables) -> StagedTables {
         staged.retain(|name, staged| {
-            let surveyed = self.tables.get(name).map(|(table, _)| table);
-            surveyed.is_some_and(|surveyed| source.is_as_surveyed(surveyed, &staged.table))
+            let inspected = self.tables.get(name).map(|(table, _)| table);
+            inspected.is_some_and(|inspected| source.is_as_inspected(inspected, &staged.table))
                 && (staged.is_complete() || !staged.table.key.is_empty())
         });
         let started = staged.values().filter(|table| table.finished_ranges() > 0);

@@ -62,7 +62,7 @@ impl Staged {
         let name = TableName::new(&context.staging, &table.name);
         drop_if_present(transaction, &name)?;
         create_table(transaction, &context.staging, &table)?;
-        let earlier = TableName::new(&context.attic, &table.name);
+        let earlier = TableName::new(&context.retired, &table.name);
         if transaction.entry(&earlier).is_some() {
             keep_layout(transaction, &earlier, &name)?;
         }
@@ -98,7 +98,7 @@ impl Staged {
     }
 
     /// Moves the table into view, without the half-copied snapshots of its history.
-    pub fn show(&self, context: &Context, transaction: &Transaction) -> Result<()> {
+    pub fn make_visible(&self, context: &Context, transaction: &Transaction) -> Result<()> {
         transaction.set_table_property(&self.name, PLAN, None)?;
         for range in 0..self.copied.len() {
             transaction.set_table_property(&self.name, &range_key(range), None)?;

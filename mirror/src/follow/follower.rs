@@ -49,7 +49,7 @@ impl<'a> Follower<'a> {
         })
     }
 
-    /// Applies and commits the next batch, if one comes soon. Says whether the goal is reached.
+    /// Applies and commits the next batch, if one comes soon. Returns whether the goal is reached.
     pub fn step(&mut self) -> Result<bool> {
         let is_last = match self.next_piece()? {
             Some(Piece {
@@ -106,7 +106,7 @@ impl<'a> Follower<'a> {
 
     fn apply_batch(&mut self, first: Piece) -> Result<bool> {
         let context = self.context;
-        context.live.probes.disturb();
+        context.live.polls.mark_busy();
         let transaction = self.begin()?;
         let followed = self.visible.followed.clone();
         let mut applier = Applier::new(transaction.clone(), followed, context.cancel.clone());
@@ -119,8 +119,8 @@ impl<'a> Follower<'a> {
                         Step::Schema(change) => applier.change_schema(change)?,
                     }
                     // At once, because the next step may give the name to another table.
-                    let lost = applier.take_lost();
-                    self.visible.hide(context, &transaction, lost)?;
+                    let invalidated = applier.take_invalidated();
+                    self.visible.hide(context, &transaction, invalidated)?;
                 }
                 if let Some(end) = end {
                     break end;
@@ -150,8 +150,8 @@ impl<'a> Follower<'a> {
 fn publish(context: &Context, end: &BatchEnd) {
     let live = &context.live;
     live.set_position(&end.position.text);
-    live.probes.advance(end.complete_us);
+    live.polls.advance(end.complete_us);
     if let Some(answer) = &end.answer {
-        live.probes.reach(answer.clone());
+        live.polls.reach(answer.clone());
     }
 }

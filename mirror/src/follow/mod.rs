@@ -14,7 +14,7 @@ pub(super) use self::follower::Follower;
 use self::reader::Reader;
 use super::apply::Followed;
 use super::context::Context;
-use super::probes::Answer;
+use super::polls::Answer;
 use super::source::{Position, Result, SchemaChange, Source, TableChanges};
 use super::visible::Span;
 
@@ -24,9 +24,9 @@ const TICK: Duration = Duration::from_millis(50);
 /// How far to read.
 #[derive(Clone)]
 pub(super) enum Goal {
-    /// For ever, noting each probe that is passed.
-    Onwards,
-    /// Up to a position, and then also what a probe before it saw of the catalog.
+    /// For ever, noting each poll that is passed.
+    Forever,
+    /// Up to a position, and then also what a poll before it saw of the catalog.
     Until(Position, Option<Arc<Answer>>),
 }
 
@@ -48,7 +48,7 @@ pub(super) struct BatchEnd {
     pub span: Option<Span>,
     /// What the source had acknowledged by this time lies before `position`.
     pub complete_us: i64,
-    /// The newest probe that lies before `position`.
+    /// The newest poll that lies before `position`.
     pub answer: Option<Arc<Answer>>,
     /// Whether the goal is reached.
     pub is_last: bool,
@@ -73,7 +73,7 @@ impl Feed {
         let tables = followed.tables.values();
         let tables: Vec<_> = tables.map(|followed| followed.table.clone()).collect();
         let until = match &goal {
-            Goal::Onwards => None,
+            Goal::Forever => None,
             Goal::Until(position, _) => Some(position),
         };
         let log = source.follow(from, &tables, until)?;

@@ -8,18 +8,18 @@ use upfuse_storage::{Error, ErrorKind};
 
 use super::{BatchEnd, Goal, Piece, Step};
 use crate::context::Context;
-use crate::probes::Answer;
+use crate::polls::Answer;
 use crate::source::{Changes, Event, Log, Position, Result};
 use crate::visible::Span;
 
 /// Two pieces are in memory at a time, and applying one takes a few times its size.
 const PIECES_PER_MEMORY_LIMIT: u64 = 16;
 const MAX_PIECE_BYTES: u64 = 128 << 20;
-/// How long a read of the log may keep a probe, or an open batch, from being looked at.
+/// How long a read of the log may keep a poll, or an open batch, from being looked at.
 const IDLE_WAIT: Duration = Duration::from_millis(10);
 const BUSY_WAIT: Duration = Duration::from_millis(1);
 const KEEPALIVE: Duration = Duration::from_secs(1);
-/// A mirror that has passed no probe for this long is catching up, and gathers for as long.
+/// A mirror that has passed no poll for this long is catching up, and gathers for as long.
 const BEHIND: Duration = Duration::from_secs(1);
 /// A read as of a time within a batch is refused if the batch began long before. So recent
 /// changes are cut by the source's time too, however fast they arrive.
@@ -33,8 +33,8 @@ pub(super) struct Reader {
     pieces: Sender<Result<Piece>>,
     /// Each asks for one piece, and may give a position that has become durable.
     requests: Receiver<Option<Position>>,
-    is_awaited: bool,
-    is_dismissed: bool,
+    is_requested: bool,
+    is_closed: bool,
     durable: Option<Position>,
     piece_bytes: usize,
     changes: Changes,
@@ -48,8 +48,8 @@ pub(super) struct Reader {
     /// What the source had acknowledged by this time has been read.
     complete_us: i64,
     /// Whether the log alone shows that, as it does when it holds all DDL.
-    tells_all: bool,
-    passed_probe_at: Option<Instant>,
+    log_has_ddl: bool,
+    passed_poll_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -74,15 +74,15 @@ impl Reader {
         let share = context.storage.memory_limit() / PIECES_PER_MEMORY_LIMIT;
         Self {
             order: log.position().order,
-            complete_us: context.live.probes.safe_us().unwrap_or(0),
-            tells_all: context.live.probes.log_tells_all(),
+            complete_us: context.live.polls.safe_us().unwrap_or(0),
+            log_has_ddl: context.live.polls.log_has_ddl(),
             context,
             log,
             goal,
             pieces,
             requests,
-            is_awaited: false,
-            is_dismissed: false,
+            is_requested: false,
+            is_closed: false,
             durable: None,
             piece_bytes: share.min(MAX_PIECE_BYTES) as usize,
             changes: Changes::default(),
@@ -91,7 +91,7 @@ impl Reader {
             batch: Batch::default(),
             rows_at_boundary: 0,
             is_inside_transaction: false,
-            passed_probe_at: None,
+            passed_poll_at: None,
         }
     }
 
@@ -103,7 +103,7 @@ impl Reader {
 
     fn read(&mut self) -> Result<()> {
         let mut wait = IDLE_WAIT;
-        while !self.is_dismissed {
+        while !self.is_closed {
             let event = self.log.next(&mut self.changes, wait)?;
             let mut committed_us = None;
             match event {
@@ -124,7 +124,7 @@ impl Reader {
                 wait = self.between_transactions(committed_us)?;
             } else if self.is_full() {
                 self.batch.is_split = true;
-                self.hand_over(None)?;
+                self.send_piece(None)?;
             }
         }
         Ok(())
@@ -133,8 +133,8 @@ impl Reader {
     /// `ended` is given if a transaction has just ended, with its time if the log tells that.
     /// Returns how long the next read may wait.
     fn between_transactions(&mut self, ended: Option<Option<i64>>) -> Result<Duration> {
-        let passed = self.context.live.probes.pass(match self.goal {
-            Goal::Onwards => Some(self.order),
+        let passed = self.context.live.polls.pass(match self.goal {
+            Goal::Forever => Some(self.order),
             Goal::Until(..) => None,
         });
         if let Some(committed_us) = ended {
@@ -145,14 +145,14 @@ impl Reader {
                 self.add_content(committed_us, passed.clock_at_most_us);
             }
             // Whatever comes later in the log was acknowledged after this one took its time.
-            if let Some(time_us) = committed_us.filter(|_| self.tells_all) {
+            if let Some(time_us) = committed_us.filter(|_| self.log_has_ddl) {
                 self.complete_us = self.complete_us.max(time_us.saturating_sub(1));
             }
         }
         if let Some(answer) = passed.answer {
-            self.settle(&answer, passed.clock_at_most_us)?;
-            self.complete_us = self.complete_us.max(answer.probe.time_us);
-            (self.batch.answer, self.passed_probe_at) = (Some(answer), Some(Instant::now()));
+            self.reconcile(&answer, passed.clock_at_most_us)?;
+            self.complete_us = self.complete_us.max(answer.poll.time_us);
+            (self.batch.answer, self.passed_poll_at) = (Some(answer), Some(Instant::now()));
         }
         if self.is_due(passed.has_waiters, passed.clock_at_most_us) {
             self.close(self.log.position(), false)?;
@@ -164,8 +164,8 @@ impl Reader {
         })
     }
 
-    fn settle(&mut self, answer: &Answer, clock_at_most_us: i64) -> Result<()> {
-        for change in self.log.settle(&answer.probe)? {
+    fn reconcile(&mut self, answer: &Answer, clock_at_most_us: i64) -> Result<()> {
+        for change in self.log.reconcile(&answer.poll)? {
             self.add_step(Step::Schema(change));
             self.add_content(None, clock_at_most_us);
         }
@@ -185,7 +185,7 @@ impl Reader {
     }
 
     fn add_content(&mut self, committed_us: Option<i64>, clock_at_most_us: i64) {
-        let safe_us = self.context.live.probes.safe_us().unwrap_or(0);
+        let safe_us = self.context.live.polls.safe_us().unwrap_or(0);
         let first_us = committed_us.unwrap_or(self.complete_us.max(safe_us));
         let last_us = committed_us.unwrap_or(clock_at_most_us);
         self.batch.has_commit_times |= committed_us.is_some();
@@ -201,11 +201,11 @@ impl Reader {
 
     fn is_due(&self, has_waiters: bool, clock_us: i64) -> bool {
         let Some((opened, span)) = self.batch.content else {
-            return self.is_awaited && self.batch.answer.is_some();
+            return self.is_requested && self.batch.answer.is_some();
         };
         let options = &self.context.options;
         let is_wanted = (has_waiters || options.until_caught_up) && self.batch.answer.is_some();
-        let keeps_up = self.passed_probe_at.is_some_and(|at| at.elapsed() < BEHIND);
+        let keeps_up = self.passed_poll_at.is_some_and(|at| at.elapsed() < BEHIND);
         let age = match keeps_up {
             true => options.batch_age,
             false => options.batch_age.max(BEHIND),
@@ -215,7 +215,7 @@ impl Reader {
             && span.last_us > clock_us.saturating_sub(RECENT_US)
             && self.batch.has_commit_times;
         // While the last batch is still being applied, this one may as well grow.
-        (self.is_awaited && (is_wanted || opened.elapsed() >= age))
+        (self.is_requested && (is_wanted || opened.elapsed() >= age))
             || is_long
             || self.batch.is_split
             || self.batch.rows >= options.batch_size
@@ -227,19 +227,19 @@ impl Reader {
             let message = "internal error: the log ended by itself";
             return Err(Error::new(ErrorKind::Internal, message).into());
         };
-        let clock_at_most_us = self.context.live.probes.clock_at_most_us();
+        let clock_at_most_us = self.context.live.polls.clock_at_most_us();
         if self.is_inside_transaction {
             self.add_content(None, clock_at_most_us);
         }
         if let Some(answer) = answer {
-            self.settle(&answer, clock_at_most_us)?;
+            self.reconcile(&answer, clock_at_most_us)?;
         }
         self.close(position, true)
     }
 
     fn close(&mut self, position: Position, is_last: bool) -> Result<()> {
         let batch = std::mem::take(&mut self.batch);
-        self.hand_over(Some(BatchEnd {
+        self.send_piece(Some(BatchEnd {
             position,
             span: batch.content.map(|(_, span)| span),
             complete_us: self.complete_us,
@@ -248,18 +248,18 @@ impl Reader {
         }))
     }
 
-    fn hand_over(&mut self, end: Option<BatchEnd>) -> Result<()> {
+    fn send_piece(&mut self, end: Option<BatchEnd>) -> Result<()> {
         self.gather_rows();
         self.bytes_in_steps = 0;
-        while !self.is_awaited && !self.is_dismissed {
+        while !self.is_requested && !self.is_closed {
             match self.requests.recv_timeout(KEEPALIVE) {
                 Ok(durable) => self.accept(durable)?,
                 Err(RecvTimeoutError::Timeout) => self.confirm()?,
-                Err(RecvTimeoutError::Disconnected) => self.is_dismissed = true,
+                Err(RecvTimeoutError::Disconnected) => self.is_closed = true,
             }
         }
         let steps = std::mem::take(&mut self.steps);
-        self.is_awaited = false;
+        self.is_requested = false;
         let _ = self.pieces.send(Ok(Piece { steps, end }));
         Ok(())
     }
@@ -270,7 +270,7 @@ impl Reader {
                 Ok(durable) => self.accept(durable)?,
                 Err(TryRecvError::Empty) => return Ok(()),
                 Err(TryRecvError::Disconnected) => {
-                    self.is_dismissed = true;
+                    self.is_closed = true;
                     return Ok(());
                 }
             }
@@ -278,7 +278,7 @@ impl Reader {
     }
 
     fn accept(&mut self, durable: Option<Position>) -> Result<()> {
-        self.is_awaited = true;
+        self.is_requested = true;
         if durable.is_none() || durable == self.durable {
             return Ok(());
         }

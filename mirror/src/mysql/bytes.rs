@@ -99,13 +99,3 @@ pub(super) fn has_bit(bitmap: &[u8], index: usize) -> bool {
 pub(super) fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub(super) fn from_hex(text: &str) -> Option<Vec<u8>> {
-    let digit = |digit: u8| char::from(digit).to_digit(16);
-    let byte = |pair: &[u8]| (pair.iter()).try_fold(0, |sum, &d| Some(sum << 4 | digit(d)? as u8));
-    text.as_bytes().rchunks(2).rev().map(byte).collect()
-}

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-
-use super::bytes::{from_hex, hex};
+use uuid::Uuid;
 
 /// The server that first ran a transaction, and the tag that its client chose.
 pub(super) type Origin = ([u8; 16], String);
@@ -20,7 +19,7 @@ impl Gtids {
         let mut set = Self::default();
         for group in text.split(',').map(str::trim).filter(|it| !it.is_empty()) {
             let mut parts = group.split(':');
-            let server = from_hex(&parts.next()?.replace('-', ""))?.try_into().ok()?;
+            let server = Uuid::try_parse(parts.next()?).ok()?.into_bytes();
             let mut tag = "";
             for part in parts {
                 if !part.starts_with(|first: char| first.is_ascii_digit()) {
@@ -88,12 +87,11 @@ impl Gtids {
 impl fmt::Display for Gtids {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, ((server, tag), ranges)) in self.0.iter().enumerate() {
-            let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&server[group]));
             write!(
                 f,
                 "{}{}",
                 if index > 0 { "," } else { "" },
-                groups.join("-")
+                Uuid::from_bytes(*server)
             )?;
             if !tag.is_empty() {
                 write!(f, ":{tag}")?;

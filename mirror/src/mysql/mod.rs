@@ -1,21 +1,22 @@
 //! MySQL and MariaDB as a mirror's source.
 //!
-//! `survey` checks the server, `copy` reads tables at one position, and `log` follows the binary
+//! `inspect` checks the server, `copy` reads tables at one position, and `log` follows the binary
 //! log from there. The log names neither columns nor labels, so each table's definition (`schema`)
-//! is stored with the mirror, and changes only by the statements that `ddl` parses. `values` turns
+//! is stored with the mirror, and `catalog` changes it only by the statements that `ddl` parses. `values` turns
 //! both forms of a value, the copy's and the log's, into the same cell.
 
 mod bytes;
+mod catalog;
 mod charset;
 mod client;
 mod copy;
 mod ddl;
 mod gtids;
+mod inspect;
 mod log;
-mod place;
+mod position;
 mod schema;
 mod server;
-mod survey;
 mod values;
 
 use std::sync::{Arc, Mutex};
@@ -23,10 +24,10 @@ use std::sync::{Arc, Mutex};
 use upfuse_storage::util::lock;
 use upfuse_storage::{Cancel, Error, ErrorKind};
 
-use self::server::{PositionProber, Server, Tie};
+use self::server::{Attachment, PositionPoller, Server};
 use super::source::{
-    Endpoint, Fault, KeyRange, Log, Notes, Position, Prober, Result, Selection, Snapshot, Source,
-    SourceTable, Survey,
+    Endpoint, Fault, Inspection, KeyRange, Log, Notes, Poller, Position, Result, Selection,
+    Snapshot, Source, SourceTable,
 };
 
 pub(super) fn open(
@@ -36,31 +37,31 @@ pub(super) fn open(
 ) -> Result<Arc<dyn Source>> {
     Ok(Arc::new(MySql {
         server: Arc::new(Server::reach(endpoint, selection, cancel)?),
-        tie: Mutex::new(None),
+        attachment: Mutex::new(None),
     }))
 }
 
 struct MySql {
     server: Arc<Server>,
-    tie: Mutex<Option<Tie>>,
+    attachment: Mutex<Option<Attachment>>,
 }
 
 impl MySql {
-    fn tie_to(&self, stored: Option<&str>) -> Result<Tie> {
+    fn attach_to(&self, stored: Option<&str>) -> Result<Attachment> {
         let mut client = self.server.connect()?;
-        let tie = match stored {
-            Some(stored) => Tie::parse(stored)?,
-            None => Tie::new(&mut client)?,
+        let attachment = match stored {
+            Some(stored) => Attachment::parse(stored)?,
+            None => Attachment::new(&mut client)?,
         };
-        tie.check(&mut client)?;
-        *lock(&self.tie) = Some(tie.clone());
-        Ok(tie)
+        attachment.check(&mut client)?;
+        *lock(&self.attachment) = Some(attachment.clone());
+        Ok(attachment)
     }
 
-    fn tie(&self) -> Result<Tie> {
-        let tie = lock(&self.tie);
+    fn attachment(&self) -> Result<Attachment> {
+        let attachment = lock(&self.attachment);
         let message = "internal error: the source is read before it is attached";
-        Ok((tie.clone()).ok_or_else(|| Error::new(ErrorKind::Internal, message))?)
+        Ok((attachment.clone()).ok_or_else(|| Error::new(ErrorKind::Internal, message))?)
     }
 }
 
@@ -69,16 +70,16 @@ impl Source for MySql {
         self.server.notes.get_or_init(|| notes);
     }
 
-    fn survey(&self) -> Result<Survey> {
-        survey::survey(&self.server)
+    fn inspect(&self) -> Result<Inspection> {
+        inspect::inspect(&self.server)
     }
 
     fn attach(&self, _mirror_id: u64, stored: Option<&str>) -> Result<String> {
-        Ok(serde_json::json!(self.tie_to(stored)?).to_string())
+        Ok(serde_json::json!(self.attach_to(stored)?).to_string())
     }
 
     fn borrow_log(&self, _mirror_id: u64, stored: &str) -> Result<()> {
-        self.tie_to(Some(stored)).map(drop)
+        self.attach_to(Some(stored)).map(drop)
     }
 
     /// A mirror makes nothing on this kind of server.
@@ -95,7 +96,7 @@ impl Source for MySql {
     }
 
     fn snapshot(&self, tables: &[String], workers: usize) -> Result<Snapshot> {
-        copy::snapshot(&self.server, &self.tie()?, tables, workers)
+        copy::snapshot(&self.server, &self.attachment()?, tables, workers)
     }
 
     fn follow(
@@ -108,8 +109,11 @@ impl Source for MySql {
         Ok(Box::new(log))
     }
 
-    fn prober(&self) -> Result<Box<dyn Prober>> {
-        Ok(Box::new(PositionProber::open(&self.server, &self.tie()?)?))
+    fn poller(&self) -> Result<Box<dyn Poller>> {
+        Ok(Box::new(PositionPoller::open(
+            &self.server,
+            &self.attachment()?,
+        )?))
     }
 }
 

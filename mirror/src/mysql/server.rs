@@ -11,13 +11,13 @@ use super::bytes::Malformed;
 use super::client::{Answer, Client, Failure, Version, quoted};
 use super::gtids::Gtids;
 use super::invalid;
-use super::place::Place;
+use super::position::BinlogPosition;
 use super::schema::Scope;
-use crate::source::{Endpoint, Notes, Probe, Prober, Result, Selection};
+use crate::source::{Endpoint, Notes, PollResult, Poller, Result, Selection};
 
 pub(super) const CLOCK: &str = "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)";
 pub(super) const COPY_ALL_AGAIN: &str = "copy every table again with --resync '*'";
-const PROBE_PATIENCE: Duration = Duration::from_secs(15);
+const POLL_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Server {
     pub endpoint: Endpoint,
@@ -88,22 +88,22 @@ pub(super) fn status_statement(version: Version) -> &'static str {
 }
 
 /// The end of the log, from the answer to `status_statement`.
-pub(super) fn log_end(status: &Answer, uses_gtids: bool) -> Result<Place> {
+pub(super) fn log_end(status: &Answer, uses_gtids: bool) -> Result<BinlogPosition> {
     if status.rows.is_empty() {
         return Err(invalid(
             "the source keeps no binary log: start it with --log-bin",
         ));
     }
     let gtids = uses_gtids.then(|| Gtids::parse(&status.text(0, 4)).ok_or(Malformed));
-    Ok(Place {
+    Ok(BinlogPosition {
         file: status.text(0, 0),
         offset: status.text(0, 1).parse().map_err(|_| Malformed)?,
         gtids: gtids.transpose()?,
-        ..Place::default()
+        ..BinlogPosition::default()
     })
 }
 
-pub(super) fn ask_log_end(client: &mut Client, uses_gtids: bool) -> Result<Place> {
+pub(super) fn ask_log_end(client: &mut Client, uses_gtids: bool) -> Result<BinlogPosition> {
     log_end(&client.query(status_statement(client.version))?, uses_gtids)
 }
 
@@ -114,13 +114,13 @@ pub(super) fn time_us(clock: &Answer) -> Result<i64> {
 
 /// What ties a mirror to its source. It is stored with the mirror.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Tie {
+pub(super) struct Attachment {
     server: String,
     /// What the source had run, if the mirror goes by GTIDs. Any server that has it can take over.
     gtids: Option<Gtids>,
 }
 
-impl Tie {
+impl Attachment {
     pub fn new(client: &mut Client) -> Result<Self> {
         Ok(Self {
             server: identity(client)?,
@@ -185,42 +185,42 @@ pub(super) fn check_identity(
     }
 }
 
-/// Only if commits keep the log's order does a count of GTIDs name a place in the log.
+/// Only if commits keep the log's order does a count of GTIDs name a position in the log.
 fn has_ordered_gtids(client: &mut Client) -> Result<bool> {
     let names = ["gtid_mode", "binlog_order_commits"];
     let settings = Settings::read(client, &names)?;
     Ok(names.iter().all(|name| settings.get(name) == "ON"))
 }
 
-pub(super) struct PositionProber {
+pub(super) struct PositionPoller {
     client: Client,
     sql: String,
     uses_gtids: bool,
 }
 
-impl PositionProber {
-    pub fn open(server: &Server, tie: &Tie) -> Result<Self> {
+impl PositionPoller {
+    pub fn open(server: &Server, attachment: &Attachment) -> Result<Self> {
         let mut client = server.connect()?;
-        tie.check(&mut client)?;
-        client.packets.patience = PROBE_PATIENCE;
+        attachment.check(&mut client)?;
+        client.packets.timeout = POLL_TIMEOUT;
         Ok(Self {
             // The clock comes first: what was acknowledged by then is in the log when we look.
             sql: format!("{CLOCK}; {}", status_statement(client.version)),
             client,
-            uses_gtids: tie.uses_gtids(),
+            uses_gtids: attachment.uses_gtids(),
         })
     }
 }
 
-impl Prober for PositionProber {
-    fn probe(&mut self) -> Result<Probe> {
+impl Poller for PositionPoller {
+    fn poll(&mut self) -> Result<PollResult> {
         let [clock, status] = &self.client.query_all(&self.sql)?[..] else {
             return Err(Malformed.into());
         };
-        Ok(Probe {
+        Ok(PollResult {
             time_us: time_us(clock)?,
             order: log_end(status, self.uses_gtids)?.order(),
-            ..Probe::default()
+            ..PollResult::default()
         })
     }
 }

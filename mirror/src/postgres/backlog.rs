@@ -50,7 +50,7 @@ pub(super) enum Step {
 impl Backlog {
     /// `None` if the stream had better read it all.
     pub fn open(server: &Arc<Server>, from: Lsn) -> Result<Option<Self>> {
-        let publication = server.tie().name;
+        let publication = server.attachment().name;
         let mut connection = Connection::open(server, Purpose::Queries)?;
         // One more slot must stay free for a snapshot.
         let found = connection.query(&format!(

@@ -3,15 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use postgres_protocol::escape::escape_literal;
-
-use super::connection::Connection;
-use super::describe::describe;
 use super::layout::Layout;
-use super::{Server, malformed};
-use crate::source::{Problem, Result};
+use crate::source::Problem;
 
-/// A probe whose catalog is forgotten costs a new copy of each table that has changed.
+/// A poll whose catalog is forgotten costs a new copy of each table that has changed.
 const MAX_REMEMBERED: usize = 1024;
 
 #[derive(Debug, Default, PartialEq)]
@@ -19,7 +14,7 @@ pub(super) struct Catalog {
     /// By id, selected or not. Partitions are not among them.
     pub tables: BTreeMap<u32, Arc<Table>>,
     /// What the publication lists and must not.
-    pub strays: Vec<String>,
+    pub unwanted: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,42 +25,22 @@ pub(super) struct Table {
     /// By column number, what the rows older than that column read, unless it is NULL.
     pub missing: BTreeMap<i16, String>,
     /// The partitions whose every row has been published.
-    pub born: BTreeSet<u32>,
+    pub created_as_partitions: BTreeSet<u32>,
     /// What the publication lacks for this table.
     pub unpublished: Vec<String>,
     /// Why the table cannot be mirrored, whoever asks.
     pub problems: Vec<Problem>,
 }
 
-/// The catalogs that probes and snapshots saw, for the log to catch up with.
+/// The catalogs that polls and snapshots saw, for the log to catch up with.
 #[derive(Default)]
 pub(super) struct Catalogs {
-    probed: VecDeque<(u64, Arc<Catalog>)>,
+    polled: VecDeque<(u64, Arc<Catalog>)>,
     /// The newest snapshot's, with its position.
     pub of_snapshot: Option<(u64, Arc<Catalog>)>,
 }
 
 impl Catalog {
-    pub fn read(server: &Server, connection: &mut Connection) -> Result<Self> {
-        Self::parse(server, connection.row(&Self::query(server))?.optional(0))
-    }
-
-    /// Statements that give one value.
-    pub fn query(server: &Server) -> String {
-        format!(
-            "PREPARE catalog (name, name) AS {}; EXECUTE catalog ({}, '{}'); DEALLOCATE catalog",
-            include_str!("catalog.sql"),
-            escape_literal(&server.endpoint.schema),
-            server.tie().name,
-        )
-    }
-
-    pub fn parse(server: &Server, value: Option<&str>) -> Result<Self> {
-        let listing = value.and_then(|text| serde_json::from_str(text).ok());
-        let listing = listing.ok_or_else(|| malformed("catalog"))?;
-        Ok(describe(&listing, &server.selection))
-    }
-
     pub fn selected(&self) -> impl Iterator<Item = &Table> {
         let tables = self.tables.values().map(Arc::as_ref);
         tables.filter(|table| table.is_selected)
@@ -87,7 +62,7 @@ impl Catalogs {
     /// Gives the catalog a number, the same as the previous one's if nothing differs.
     pub fn remember(&mut self, mut catalog: Catalog) -> (u64, Arc<Catalog>) {
         let mut number = 1;
-        if let Some((last_number, last)) = self.probed.back() {
+        if let Some((last_number, last)) = self.polled.back() {
             if **last == catalog {
                 return (*last_number, last.clone());
             }
@@ -98,16 +73,16 @@ impl Catalogs {
                 }
             }
         }
-        if self.probed.len() == MAX_REMEMBERED {
-            self.probed.pop_front();
+        if self.polled.len() == MAX_REMEMBERED {
+            self.polled.pop_front();
         }
         let entry = (number, Arc::new(catalog));
-        self.probed.push_back(entry.clone());
+        self.polled.push_back(entry.clone());
         entry
     }
 
     pub fn get(&self, number: u64) -> Option<Arc<Catalog>> {
-        let entry = self.probed.iter().rfind(|entry| entry.0 == number)?;
+        let entry = self.polled.iter().rfind(|entry| entry.0 == number)?;
         Some(entry.1.clone())
     }
 }

@@ -5,10 +5,10 @@
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
+use upfuse_storage::util::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
 use crate::source::ColumnBuilder;
 
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// PostgreSQL counts from the year 2000.
 const EPOCH_DAYS: i64 = 10_957;
 pub(super) const EPOCH_US: i64 = EPOCH_DAYS * MICROS_PER_DAY;
@@ -164,7 +164,7 @@ impl Codec {
     }
 
     /// The values of the source's type that the column's type lacks.
-    pub fn gaps(self) -> &'static str {
+    pub fn missing_values(self) -> &'static str {
         match self {
             Self::Decimal { .. } => "NaN",
             Self::Date | Self::Timestamp => "infinity or a year outside 1 to 9999",
@@ -230,25 +230,20 @@ fn time(text: &[u8]) -> Option<i64> {
         }
         _ => return None,
     };
-    Some((seconds * 1_000_000 + fraction) as i64).filter(|&time| time < MICROS_PER_DAY)
+    Some(seconds as i64 * MICROS_PER_SECOND + fraction as i64).filter(|&time| time < MICROS_PER_DAY)
 }
 
 fn append_hex(digits: &[u8], column: &mut ColumnBuilder) -> Option<()> {
-    let (pairs, []) = digits.as_chunks::<2>() else {
-        return None;
-    };
+    let length = digits.len() / 2;
     let (mut small, mut large) = ([0; 128], Vec::new());
-    let bytes = match small.get_mut(..pairs.len()) {
+    let bytes = match small.get_mut(..length) {
         Some(bytes) => bytes,
         None => {
-            large.resize(pairs.len(), 0);
+            large.resize(length, 0);
             &mut large[..]
         }
     };
-    let half = |digit: u8| char::from(digit).to_digit(16);
-    for (byte, &[high, low]) in bytes.iter_mut().zip(pairs) {
-        *byte = (half(high)? << 4 | half(low)?) as u8;
-    }
+    hex::decode_to_slice(digits, bytes).ok()?;
     column.append_bytes(bytes);
     Some(())
 }

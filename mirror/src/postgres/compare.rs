@@ -24,7 +24,7 @@ pub(super) fn check_history(old: &Layout, table: &Table) -> Result<(), String> {
     }
     let is_kept =
         |(id, part): (&u32, &Part)| new.parts.get(id).is_some_and(|now| now.link == part.link);
-    let is_known = |id| old.parts.contains_key(id) || table.born.contains(id);
+    let is_known = |id| old.parts.contains_key(id) || table.created_as_partitions.contains(id);
     if !old.parts.iter().all(is_kept) || !new.parts.keys().all(is_known) {
         return Err("a partition was attached, detached or dropped".into());
     }

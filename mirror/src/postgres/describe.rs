@@ -1,19 +1,22 @@
-//! Decides from what `catalog.sql` lists how each table is mirrored, or why it cannot be.
+//! Runs `catalog.sql`, and decides from its listing how each table is mirrored, or why it cannot be.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 
 use super::catalog::{Catalog, Table};
 use super::codec::Codec;
+use super::connection::Connection;
 use super::layout::{Column, Layout, Part};
-use crate::source::{Problem, Selection};
+use super::{Server, malformed};
+use crate::source::{Problem, Result, Selection};
 
 const MAX_DOMAIN_DEPTH: usize = 64;
 
 #[derive(Deserialize)]
-pub(super) struct Listing {
+struct Listing {
     money_scale: u8,
     /// Whether the log can carry stored generated columns.
     logs_generated: bool,
@@ -81,14 +84,36 @@ struct Key {
 }
 
 /// A table, and the relations that hold its rows.
-struct Family<'a> {
+struct PartitionTree<'a> {
     listing: &'a Listing,
     selection: &'a Selection,
     root: &'a Relation,
     leaves: Vec<&'a Relation>,
 }
 
-pub(super) fn describe(listing: &Listing, selection: &Selection) -> Catalog {
+impl Catalog {
+    pub fn read(server: &Server, connection: &mut Connection) -> Result<Self> {
+        Self::parse(server, connection.row(&Self::query(server))?.optional(0))
+    }
+
+    /// Statements that give one value.
+    pub fn query(server: &Server) -> String {
+        format!(
+            "PREPARE catalog (name, name) AS {}; EXECUTE catalog ({}, '{}'); DEALLOCATE catalog",
+            include_str!("catalog.sql"),
+            escape_literal(&server.endpoint.schema),
+            server.attachment().name,
+        )
+    }
+
+    pub fn parse(server: &Server, value: Option<&str>) -> Result<Self> {
+        let listing = value.and_then(|text| serde_json::from_str(text).ok());
+        let listing = listing.ok_or_else(|| malformed("catalog"))?;
+        Ok(describe(&listing, &server.selection))
+    }
+}
+
+fn describe(listing: &Listing, selection: &Selection) -> Catalog {
     let mut leaves = BTreeMap::<u32, Vec<_>>::new();
     for leaf in listing.relations.iter().filter(|leaf| leaf.kind != 'p') {
         leaves.entry(leaf.root).or_default().push(leaf);
@@ -97,14 +122,14 @@ pub(super) fn describe(listing: &Listing, selection: &Selection) -> Catalog {
     let entries: BTreeMap<_, _> = whole.map(|member| (member.id, member.entry)).collect();
     let (mut tables, mut allowed) = (BTreeMap::new(), BTreeSet::new());
     for root in listing.relations.iter().filter(|root| root.id == root.root) {
-        let family = Family {
+        let tree = PartitionTree {
             listing,
             selection,
             root,
             leaves: leaves.remove(&root.id).unwrap_or_default(),
         };
-        let mut table = family.table();
-        for member in family.members() {
+        let mut table = tree.table();
+        for member in tree.members() {
             match entries.get(&member.id) {
                 Some(&entry) => {
                     allowed.insert(member.id);
@@ -115,14 +140,14 @@ pub(super) fn describe(listing: &Listing, selection: &Selection) -> Catalog {
         }
         tables.insert(root.id, Arc::new(table));
     }
-    let strays = listing.members.iter().filter(|m| !allowed.contains(&m.id));
+    let unwanted = listing.members.iter().filter(|m| !allowed.contains(&m.id));
     Catalog {
         tables,
-        strays: strays.map(|member| member.path.clone()).collect(),
+        unwanted: unwanted.map(|member| member.path.clone()).collect(),
     }
 }
 
-impl Family<'_> {
+impl PartitionTree<'_> {
     fn table(&self) -> Table {
         let root = self.root;
         let key = self.key();
@@ -153,7 +178,7 @@ impl Family<'_> {
                 entries: BTreeMap::new(),
             },
             missing: root.columns.iter().filter_map(missing).collect(),
-            born: self.leaves.iter().filter(is_born).map(|l| l.id).collect(),
+            created_as_partitions: self.leaves.iter().filter(is_born).map(|l| l.id).collect(),
             unpublished: Vec::new(),
             problems,
         }

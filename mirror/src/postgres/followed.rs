@@ -68,7 +68,7 @@ impl Followed {
         let id = (known.map(|entry| entry.layout.id)).or(holder.map(|table| table.layout.id));
         let Some((id, entry)) = id.and_then(|id| Some((id, self.tables.get_mut(&id)?))) else {
             if holder.is_none_or(|table| !table.unpublished.is_empty()) {
-                self.suspect_former_partition(relation);
+                self.invalidate_possible_parents(relation);
             }
             return;
         };
@@ -87,16 +87,16 @@ impl Followed {
                 self.routes.insert(relation.id, route);
                 self.alter(id, &name, layout, table);
             }
-            Err(reason) => self.lose(id, reason),
+            Err(reason) => self.invalidate(id, reason),
         }
     }
 
     /// Rows of a relation that nothing publishes now may be those of a partition that came and went.
-    fn suspect_former_partition(&mut self, relation: &Relation) {
+    fn invalidate_possible_parents(&mut self, relation: &Relation) {
         let is_logged = |column: &Column| relation.columns.iter().any(|c| c.name == column.name);
         let fits = |layout: &Layout| layout.is_partitioned && layout.columns.iter().all(is_logged);
         for id in self.ids(|entry| fits(&entry.layout)) {
-            self.lose(id, "a partition was detached or dropped".into());
+            self.invalidate(id, "a partition was detached or dropped".into());
         }
     }
 
@@ -141,7 +141,7 @@ impl Followed {
         };
         let labels = table.layout.column(number).and_then(|c| c.labels.as_ref());
         let Some(&version) = labels.and_then(|labels| labels.get(&label)) else {
-            return self.lose(id, format!("the enum label {label} is gone"));
+            return self.invalidate(id, format!("the enum label {label} is gone"));
         };
         entry.described_by = Some(transaction);
         let (name, mut layout) = (entry.table.name.clone(), entry.layout.clone());
@@ -160,14 +160,14 @@ impl Followed {
                     let name = entry.table.name.clone();
                     self.changes.push(SchemaChange::Truncate(name));
                 }
-                _ => self.lose(id, "a partition of it was truncated".into()),
+                _ => self.invalidate(id, "a partition of it was truncated".into()),
             }
         }
     }
 
     /// Catches up with a catalog that the log has passed. `seen` is `None` if the log is exactly
     /// there. Returns whether doing so again would change nothing.
-    pub fn settle(&mut self, catalog: &Catalog, seen: Option<&Visibility>) -> bool {
+    pub fn reconcile(&mut self, catalog: &Catalog, seen: Option<&Visibility>) -> bool {
         let (mut is_complete, mut renames) = (true, Vec::new());
         for id in self.ids(|_| true) {
             let table = catalog.tables.get(&id).filter(|table| table.is_selected);
@@ -186,10 +186,10 @@ impl Followed {
             }
             entry.described_by = None;
             match check_history(old, table) {
-                Err(reason) => self.lose(id, reason),
+                Err(reason) => self.invalidate(id, reason),
                 // Unlike a table that the publication lists, a partition can be unlogged for a while.
                 Ok(()) if old.is_partitioned && has_new_file(old, new) => {
-                    self.lose(id, "one of its partitions was rewritten".into());
+                    self.invalidate(id, "one of its partitions was rewritten".into());
                 }
                 Ok(()) => self.alter(id, &name, new.clone(), table),
             }
@@ -199,8 +199,8 @@ impl Followed {
     }
 
     /// For a catalog that may be older than the layouts. Neither says what lies between, so a
-    /// table is given up unless it is as in `past`, or as in `present`.
-    pub fn settle_roughly(&mut self, past: Option<&Catalog>, present: &Catalog) {
+    /// table is invalidated unless it is as in `past`, or as in `present`.
+    pub fn reconcile_conservatively(&mut self, past: Option<&Catalog>, present: &Catalog) {
         let is_in = |catalog: &Catalog, entry: &Entry| {
             let table = catalog.named(&entry.table.name);
             table.is_some_and(|table| table.layout == entry.layout && table.unpublished.is_empty())
@@ -208,7 +208,7 @@ impl Followed {
         let is_same =
             |entry: &Entry| is_in(present, entry) || past.is_some_and(|past| is_in(past, entry));
         for id in self.ids(|entry| !is_same(entry)) {
-            self.lose(id, "its definition changed".into());
+            self.invalidate(id, "its definition changed".into());
         }
     }
 
@@ -222,7 +222,7 @@ impl Followed {
         for table in catalog.selected() {
             let (id, name) = (table.layout.id, &table.name);
             if !self.tables.contains_key(&id) && self.reported.insert((id, name.clone())) {
-                self.changes.push(SchemaChange::Lost {
+                self.changes.push(SchemaChange::Invalidated {
                     table: name.clone(),
                     reason: "it is new to the mirror".into(),
                 });
@@ -261,7 +261,7 @@ impl Followed {
             value.finish().ok().map(ColumnOrigin::Added)
         };
         let Some(origins) = layout.mirrored().map(origin).collect() else {
-            return self.lose(id, "a new column's default does not fit its type".into());
+            return self.invalidate(id, "a new column's default does not fit its type".into());
         };
         let to = Arc::new(layout.to_table(name));
         let from = std::mem::replace(&mut entry.table, to.clone()).name.clone();
@@ -272,10 +272,11 @@ impl Followed {
         self.changes.push(SchemaChange::Alter { from, to, origins });
     }
 
-    fn lose(&mut self, id: u32, reason: String) {
+    fn invalidate(&mut self, id: u32, reason: String) {
         if let Some(table) = self.forget(id) {
             self.reported.insert((id, table.clone()));
-            self.changes.push(SchemaChange::Lost { table, reason });
+            self.changes
+                .push(SchemaChange::Invalidated { table, reason });
         }
     }
 

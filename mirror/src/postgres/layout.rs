@@ -93,7 +93,7 @@ impl Layout {
         let column = |(column, codec): (&Column, Codec)| SourceColumn {
             name: column.name.clone(),
             column_type: codec.column_type(),
-            // NOT NULL can be dropped and set again between two looks at the catalog.
+            // NOT NULL can be dropped and set again between two reads of the catalog.
             nullable: !self.key.contains(&column.number),
         };
         SourceTable {
@@ -102,20 +102,20 @@ impl Layout {
             key: self.key.iter().filter_map(|&n| self.position(n)).collect(),
             foreign_keys: Vec::new(),
             detail: serde_json::json!(self),
-            forms: None,
+            traits: None,
         }
     }
 }
 
 /// For a value that the column's type here does not have.
 #[cold]
-pub(super) fn unfit(table: &SourceTable, position: usize, codec: Codec) -> Fault {
+pub(super) fn unrepresentable(table: &SourceTable, position: usize, codec: Codec) -> Fault {
     let column = table.columns.get(position).map_or("", |c| &c.name);
     let path = format!("{}.{column}", table.name);
     invalid(format!(
         "column {path} holds {}, which a {} cannot: mirror it as text with --as-text {path}, \
          or leave it out with --exclude {path}",
-        codec.gaps(),
+        codec.missing_values(),
         codec.column_type(),
     ))
 }

@@ -14,14 +14,14 @@ use super::cursor::Cursor;
 use super::followed::{Followed, RowOutcome};
 use super::lsn::{Lsn, Visibility};
 use super::pgoutput::{Relation, RowChange};
-use super::probe::{Watcher, catalog_of};
+use super::poll::{PositionPoller, catalog_of};
 use super::{Server, malformed, slot};
 use crate::source::{
-    Changes, Event, Fault, Log, Position, Probe, Result, SchemaChange, SourceTable,
+    Changes, Event, Fault, Log, PollResult, Position, Result, SchemaChange, SourceTable,
 };
 
 /// After this long without a message, the server is asked for one.
-const QUIET: Duration = Duration::from_secs(3);
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(3);
 /// A tag, two positions and a clock.
 const STREAM_HEADER_BYTES: usize = 25;
 
@@ -42,15 +42,15 @@ pub(super) struct WalLog {
     /// The catalog at `until`, if that is a snapshot's position.
     final_catalog: Option<Arc<Catalog>>,
     has_ended: bool,
-    watcher: Option<Watcher>,
+    poller: Option<PositionPoller>,
     /// The newest catalog read for Relation messages.
     catalog: Option<(Arc<Catalog>, Visibility)>,
-    /// The position of the last probe that was settled, and the number of its catalog if that
+    /// The position of the last poll that was settled, and the number of its catalog if that
     /// has nothing more to tell.
-    settled: Option<(u64, Option<u64>)>,
+    reconciled: Option<(u64, Option<u64>)>,
     awaits_answer: bool,
     /// How often in a row the server has asked for an answer at once after getting one.
-    hurried: (u32, Instant),
+    urgent_requests: (u32, Instant),
 }
 
 impl WalLog {
@@ -78,11 +78,11 @@ impl WalLog {
             until,
             final_catalog: snapshot.map(|(_, catalog)| catalog),
             has_ended: false,
-            watcher: None,
+            poller: None,
             catalog: None,
-            settled: None,
+            reconciled: None,
             awaits_answer: false,
-            hurried: (0, Instant::now()),
+            urgent_requests: (0, Instant::now()),
         };
         log.reach(from.order, None);
         Ok(log)
@@ -187,7 +187,7 @@ impl WalLog {
         if let (Some(_), Some(catalog)) = (end, &self.final_catalog)
             && Some(self.start) <= end
         {
-            self.followed.settle(catalog, None);
+            self.followed.reconcile(catalog, None);
             self.queue_schema_changes();
         }
         let order = end.unwrap_or(order);
@@ -228,19 +228,23 @@ impl WalLog {
     }
 
     fn read_catalog(&mut self) -> Result<&(Arc<Catalog>, Visibility)> {
-        let watcher = match &mut self.watcher {
-            Some(watcher) => watcher,
-            none => none.insert(Watcher::open(&self.server)?),
+        let poller = match &mut self.poller {
+            Some(poller) => poller,
+            none => none.insert(PositionPoller::open(&self.server)?),
         };
-        Ok(self.catalog.insert(watcher.catalog()?))
+        Ok(self.catalog.insert(poller.catalog()?))
     }
 
     /// A server that is shutting down keeps asking until all it has sent is confirmed, and would
     /// not stop meanwhile.
     fn answer(&mut self) -> Result<()> {
-        let (count, last) = self.hurried;
-        let count = if last.elapsed() < QUIET { count + 1 } else { 0 };
-        self.hurried = (count, Instant::now());
+        let (count, last) = self.urgent_requests;
+        let count = if last.elapsed() < KEEPALIVE_AFTER {
+            count + 1
+        } else {
+            0
+        };
+        self.urgent_requests = (count, Instant::now());
         if count > 3 {
             return Err(self.stream.messages.lost("the server is shutting down"));
         }
@@ -263,13 +267,13 @@ impl WalLog {
         if let Some(backlog) = &mut self.backlog {
             backlog.connection.receive(wait)?;
             // The stream is not read yet, and must know that the mirror lives.
-            if self.stream.messages.received_at.elapsed() > QUIET {
+            if self.stream.messages.received_at.elapsed() > KEEPALIVE_AFTER {
                 self.send_status(false)?;
                 self.stream.messages.received_at = Instant::now();
             }
             return Ok(());
         }
-        if !self.awaits_answer && self.stream.messages.received_at.elapsed() > QUIET {
+        if !self.awaits_answer && self.stream.messages.received_at.elapsed() > KEEPALIVE_AFTER {
             self.send_status(true)?;
             self.stream.messages.received_at = Instant::now();
             self.awaits_answer = true;
@@ -312,25 +316,26 @@ impl Log for WalLog {
         Lsn(self.order).position()
     }
 
-    fn settle(&mut self, probe: &Probe) -> Result<Vec<SchemaChange>> {
-        let (last_order, last_number) = self.settled.unwrap_or_default();
+    fn reconcile(&mut self, poll: &PollResult) -> Result<Vec<SchemaChange>> {
+        let (last_order, last_number) = self.reconciled.unwrap_or_default();
         let is_final = self.has_ended && self.final_catalog.is_some();
-        let Some((number, seen)) = catalog_of(probe) else {
+        let Some((number, seen)) = catalog_of(poll) else {
             return Ok(Vec::new());
         };
-        if is_final || probe.order < last_order || Some(number) == last_number {
+        if is_final || poll.order < last_order || Some(number) == last_number {
             return Ok(Vec::new());
         }
-        let probed = lock(&self.server.catalogs).get(number);
-        let catalog = match probed {
-            Some(catalog) if probe.order >= self.start => {
-                let is_complete = self.followed.settle(&catalog, Some(&seen));
-                self.settled = Some((probe.order, is_complete.then_some(number)));
+        let polled = lock(&self.server.catalogs).get(number);
+        let catalog = match polled {
+            Some(catalog) if poll.order >= self.start => {
+                let is_complete = self.followed.reconcile(&catalog, Some(&seen));
+                self.reconciled = Some((poll.order, is_complete.then_some(number)));
                 catalog
             }
             past => {
                 let present = self.read_catalog()?.0.clone();
-                self.followed.settle_roughly(past.as_deref(), &present);
+                self.followed
+                    .reconcile_conservatively(past.as_deref(), &present);
                 present
             }
         };

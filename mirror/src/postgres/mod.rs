@@ -2,7 +2,7 @@
 //!
 //! A mirror owns one replication slot and one publication, both named after its id. Tables are
 //! copied from exported snapshots and then followed through `pgoutput`. The log holds no DDL, so
-//! `compare` works out from the catalog what happened to a table, or gives the table up.
+//! `compare` works out from the catalog what happened to a table, or invalidates the table.
 
 mod backlog;
 mod catalog;
@@ -12,16 +12,17 @@ mod connection;
 mod cursor;
 mod describe;
 mod followed;
+mod inspect;
 mod layout;
 mod log;
 mod lsn;
 mod pgoutput;
-mod probe;
+mod poll;
 mod reader;
 mod slot;
 mod snapshot;
 mod split;
-mod survey;
+mod watchdog;
 
 use std::sync::{Arc, Mutex};
 
@@ -33,11 +34,11 @@ use self::backlog::Backlog;
 use self::catalog::Catalogs;
 use self::connection::{Connection, Purpose};
 use self::log::WalLog;
-use self::probe::Watcher;
+use self::poll::PositionPoller;
 use self::slot::BorrowedSlot;
 use super::source::{
-    Endpoint, Fault, KeyRange, Log, Notes, Position, Prober, Result, Selection, Snapshot, Source,
-    SourceTable, Survey,
+    Endpoint, Fault, Inspection, KeyRange, Log, Notes, Poller, Position, Result, Selection,
+    Snapshot, Source, SourceTable,
 };
 
 /// Connects only when a call needs the server.
@@ -51,7 +52,7 @@ pub(super) fn open(
         selection,
         cancel,
         run_id: fastrand::u32(..),
-        tie: Mutex::default(),
+        attachment: Mutex::default(),
         catalogs: Mutex::default(),
         notes: Mutex::default(),
     };
@@ -73,14 +74,14 @@ struct Server {
     cancel: Cancel,
     /// Tells this process's temporary slots from those of an earlier one.
     run_id: u32,
-    tie: Mutex<Tie>,
+    attachment: Mutex<Attachment>,
     catalogs: Mutex<Catalogs>,
     notes: Mutex<Option<Notes>>,
 }
 
 /// The mirror that is served.
 #[derive(Clone, Default)]
-struct Tie {
+struct Attachment {
     /// Of its slot and its publication. Empty until it is known.
     name: String,
     /// False for `verify`, which changes neither.
@@ -98,8 +99,8 @@ impl Server {
         }
     }
 
-    fn tie(&self) -> Tie {
-        lock(&self.tie).clone()
+    fn attachment(&self) -> Attachment {
+        lock(&self.attachment).clone()
     }
 
     /// A table of the mirrored schema, as SQL names it.
@@ -114,8 +115,8 @@ impl Source for Postgres {
         *lock(&self.server.notes) = Some(notes);
     }
 
-    fn survey(&self) -> Result<Survey> {
-        survey::survey(&self.server)
+    fn inspect(&self) -> Result<Inspection> {
+        inspect::inspect(&self.server)
     }
 
     fn attach(&self, mirror_id: u64, stored: Option<&str>) -> Result<String> {
@@ -134,7 +135,7 @@ impl Source for Postgres {
     }
 
     fn leftovers(&self) -> Option<String> {
-        let Tie { name, is_owner } = self.server.tie();
+        let Attachment { name, is_owner } = self.server.attachment();
         is_owner.then(|| {
             format!(
                 "The replication slot {name} stays on the source, and keeps its WAL until the \
@@ -148,14 +149,14 @@ impl Source for Postgres {
         split::split(&self.server, table, ranges)
     }
 
-    /// A survey may come before the publication is known, or lists the table.
-    fn is_as_surveyed(&self, surveyed: &SourceTable, in_snapshot: &SourceTable) -> bool {
+    /// An inspection may come before the publication is known, or lists the table.
+    fn is_as_inspected(&self, inspected: &SourceTable, in_snapshot: &SourceTable) -> bool {
         let unpublished = |table| {
             let mut layout = layout::Layout::of(table).ok()?;
             layout.entries.clear();
             Some(layout)
         };
-        unpublished(surveyed).is_some_and(|layout| Some(layout) == unpublished(in_snapshot))
+        unpublished(inspected).is_some_and(|layout| Some(layout) == unpublished(in_snapshot))
     }
 
     fn snapshot(&self, tables: &[String], workers: usize) -> Result<Snapshot> {
@@ -180,8 +181,8 @@ impl Source for Postgres {
         Ok(Box::new(log))
     }
 
-    fn prober(&self) -> Result<Box<dyn Prober>> {
-        Ok(Box::new(Watcher::open(&self.server)?))
+    fn poller(&self) -> Result<Box<dyn Poller>> {
+        Ok(Box::new(PositionPoller::open(&self.server)?))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::codec::Codec;
 use super::cursor::Cursor;
-use super::layout::{Layout, unfit};
+use super::layout::{Layout, unrepresentable};
 use super::malformed;
 use crate::source::{Changes, Result, RowKind, SourceTable, TableChanges};
 
@@ -221,7 +221,7 @@ impl Decoder {
             return Ok(());
         };
         let appended = field.codec.append_text(text, builder);
-        appended.ok_or_else(|| unfit(&self.table, column, field.codec))
+        appended.ok_or_else(|| unrepresentable(&self.table, column, field.codec))
     }
 }
 

@@ -4,50 +4,39 @@
 //! name may lead to another table. So each read locks its table and checks that it is the one
 //! that the snapshot saw. It holds the lock no longer than it reads.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use postgres_protocol::IsNull;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use postgres_protocol::message::frontend;
-use upfuse_storage::util::lock;
 use upfuse_storage::{Error, ErrorKind};
 
 use super::codec::Codec;
 use super::connection::Connection;
 use super::cursor::Cursor;
-use super::layout::{Layout, unfit};
+use super::layout::{Layout, unrepresentable};
 use super::split::{condition, rows_of};
+use super::watchdog::DdlWatchdog;
 use super::{Server, copy_again, malformed};
 use crate::source::{Fault, KeyRange, RangeReader, Result, RowsBuilder, SourceTable};
 
 const BATCH_BYTES: usize = 2 << 20;
-const LOOKOUT_INTERVAL: Duration = Duration::from_millis(250);
 const CHANGED: &str = "it was altered, truncated or replaced during its copy";
 
 pub(super) struct Reader {
     server: Arc<Server>,
     connection: Connection,
-    lookout: Arc<Lookout>,
-}
-
-/// Ends a reader's connection once DDL has waited for it for half a second, because the
-/// application's own statements queue behind that DDL.
-#[derive(Default)]
-pub(super) struct Lookout {
-    readers: Mutex<BTreeSet<u32>>,
-    ended: Mutex<BTreeSet<u32>>,
+    watchdog: Arc<DdlWatchdog>,
 }
 
 impl Reader {
-    pub fn new(server: &Arc<Server>, connection: Connection, lookout: &Arc<Lookout>) -> Self {
-        lock(&lookout.readers).insert(connection.process);
+    pub fn new(server: &Arc<Server>, connection: Connection, watchdog: &Arc<DdlWatchdog>) -> Self {
+        watchdog.add(connection.process);
         Self {
             server: server.clone(),
             connection,
-            lookout: lookout.clone(),
+            watchdog: watchdog.clone(),
         }
     }
 
@@ -141,9 +130,7 @@ impl RangeReader for Reader {
         self.read_range(table, range, sink).map_err(|fault| {
             let connection = &self.connection;
             match fault {
-                Fault::Unreachable(_)
-                    if lock(&self.lookout.ended).contains(&connection.process) =>
-                {
+                Fault::Unreachable(_) if self.watchdog.has_ended(connection.process) => {
                     copy_again(&table.name, "its copy gave way to DDL that waited for it")
                 }
                 _ if connection.failed_with(&["3F000", "42P01", "42703"]) => {
@@ -161,7 +148,7 @@ impl RangeReader for Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        lock(&self.lookout.readers).remove(&self.connection.process);
+        self.watchdog.remove(self.connection.process);
     }
 }
 
@@ -175,7 +162,7 @@ fn append(row: &[u8], table: &SourceTable, codecs: &[Codec], out: &mut RowsBuild
         match cursor.value()? {
             None => column.append_null(),
             Some(value) => (codec.append_copied(value, column))
-                .ok_or_else(|| unfit(table, position, *codec))?,
+                .ok_or_else(|| unrepresentable(table, position, *codec))?,
         }
     }
     Ok(())
@@ -194,45 +181,4 @@ fn has_columns(description: &[u8], layout: &Layout) -> Result<bool> {
         let _size_modifier_and_format = cursor.take(8)?;
     }
     Ok(true)
-}
-
-impl Lookout {
-    /// Watches for as long as a reader is left.
-    pub fn start(server: &Arc<Server>, connection: Connection) -> Result<Arc<Self>> {
-        let lookout = Arc::<Self>::default();
-        let (server, weak) = (server.clone(), Arc::downgrade(&lookout));
-        let thread = std::thread::Builder::new().name("upfuse-lookout".into());
-        let started = thread.spawn(move || Self::watch(&weak, &server, connection));
-        started.map_err(|error| Error::new(ErrorKind::Io, format!("no thread starts: {error}")))?;
-        Ok(lookout)
-    }
-
-    fn watch(lookout: &Weak<Self>, server: &Arc<Server>, mut connection: Connection) {
-        while let Some(lookout) = lookout.upgrade() {
-            if lookout.end_blockers(&mut connection).is_err()
-                && let Ok(new) = server.connect()
-            {
-                connection = new;
-            }
-            drop(lookout);
-            std::thread::sleep(LOOKOUT_INTERVAL);
-        }
-    }
-
-    fn end_blockers(&self, connection: &mut Connection) -> Result<()> {
-        let blockers = connection.query(
-            "SELECT DISTINCT unnest(pg_blocking_pids(pid)) FROM pg_locks
-             WHERE locktype = 'relation' AND mode = 'AccessExclusiveLock' AND NOT granted
-               AND waitstart < clock_timestamp() - interval '500 ms'",
-        )?;
-        for row in blockers {
-            let process = row.get(0)?;
-            if lock(&self.readers).contains(&process) {
-                lock(&self.ended).insert(process);
-                // A process that is stuck sending rows would not notice being cancelled.
-                connection.query(&format!("SELECT pg_terminate_backend({process})"))?;
-            }
-        }
-        Ok(())
-    }
 }

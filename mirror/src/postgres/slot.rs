@@ -9,7 +9,7 @@ use upfuse_storage::util::lock;
 use super::catalog::Catalog;
 use super::connection::{Connection, Purpose, Row, SILENCE};
 use super::lsn::Lsn;
-use super::{Server, Tie, invalid, malformed};
+use super::{Attachment, Server, invalid, malformed};
 use crate::source::{Fault, Position, Result};
 use crate::transport::TICK;
 
@@ -44,7 +44,7 @@ fn name_of(mirror_id: u64) -> String {
 
 /// A name for a slot that ends with its connection.
 pub(super) fn temporary_name(server: &Server) -> String {
-    let Tie { name, is_owner } = server.tie();
+    let Attachment { name, is_owner } = server.attachment();
     let purpose = if is_owner { "copy" } else { "verify" };
     let (run, unique) = (server.run_id, fastrand::u32(..));
     format!("{name}_{purpose}_{run:08x}_{unique:08x}")
@@ -66,7 +66,7 @@ pub(super) fn attach(server: &Arc<Server>, mirror_id: u64, stored: Option<&str>)
     }
     let identity = identify(&mut connection, &name)?;
     let is_owner = true;
-    *lock(&server.tie) = Tie { name, is_owner };
+    *lock(&server.attachment) = Attachment { name, is_owner };
     Ok(serde_json::json!(identity).to_string())
 }
 
@@ -215,7 +215,7 @@ pub(super) fn detach(server: &Arc<Server>, mirror_id: u64) -> Result<Vec<String>
         connection.query(&format!("DROP PUBLICATION {name}"))?;
         removed.push(format!("publication {name}"));
     }
-    *lock(&server.tie) = Tie::default();
+    *lock(&server.attachment) = Attachment::default();
     Ok(removed)
 }
 
@@ -223,7 +223,7 @@ pub(super) fn borrow(server: &Arc<Server>, mirror_id: u64, stored: &str) -> Resu
     let original = name_of(mirror_id);
     let mut connection = Connection::open(server, Purpose::Replication)?;
     check(server, &mut connection, &original, stored)?;
-    *lock(&server.tie) = Tie {
+    *lock(&server.attachment) = Attachment {
         name: original.clone(),
         is_owner: false,
     };
@@ -247,7 +247,7 @@ pub(super) fn stream(
     borrowed: Option<&BorrowedSlot>,
     from: &Position,
 ) -> Result<Connection> {
-    let (name, from) = (server.tie().name, Lsn(from.order));
+    let (name, from) = (server.attachment().name, Lsn(from.order));
     let mut control = server.connect()?;
     let mut stream = Connection::open(server, Purpose::Replication)?;
     let slot = match borrowed {
@@ -301,13 +301,13 @@ fn check_start(connection: &mut Connection, slot: &str, from: Lsn) -> Result<()>
 
 /// Stops publishing what has lost its replica identity, whose updates fail until then. A table
 /// that is locked is left for the next call.
-pub(super) fn unpublish_strays(
+pub(super) fn unpublish_unwanted(
     server: &Server,
     connection: &mut Connection,
     catalog: &Catalog,
 ) -> Result<()> {
-    let Tie { name, is_owner } = server.tie();
-    for path in catalog.strays.iter().filter(|_| is_owner) {
+    let Attachment { name, is_owner } = server.attachment();
+    for path in catalog.unwanted.iter().filter(|_| is_owner) {
         let dropped = connection.query(&format!("ALTER PUBLICATION {name} DROP TABLE ONLY {path}"));
         if !connection.failed_with(&["3F", "40", "42", "55P03", "XX"]) {
             dropped?;

@@ -8,7 +8,8 @@ use upfuse_storage::util::lock;
 use super::catalog::Catalog;
 use super::connection::{Connection, Purpose};
 use super::lsn::Lsn;
-use super::reader::{Lookout, Reader};
+use super::reader::Reader;
+use super::watchdog::DdlWatchdog;
 use super::{Server, copy_again, slot};
 use crate::source::{RangeReader, Result, Snapshot};
 
@@ -16,7 +17,7 @@ const CLOCK: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::b
 
 pub(super) fn take(server: &Arc<Server>, names: &[String], workers: usize) -> Result<Snapshot> {
     let mut control = server.connect()?;
-    let is_owner = server.tie().is_owner;
+    let is_owner = server.attachment().is_owner;
     if is_owner {
         publish(server, &mut control, names)?;
     }
@@ -60,9 +61,9 @@ pub(super) fn take(server: &Arc<Server>, names: &[String], workers: usize) -> Re
         tables.push(Arc::new(table.layout.to_table(&table.name)));
     }
     lock(&server.catalogs).of_snapshot = Some((position.0, catalog));
-    let lookout = Lookout::start(server, control)?;
+    let watchdog = DdlWatchdog::start(server, control)?;
     let reader = |connection| -> Box<dyn RangeReader> {
-        Box::new(Reader::new(server, connection, &lookout))
+        Box::new(Reader::new(server, connection, &watchdog))
     };
     Ok(Snapshot {
         position: position.position(),
@@ -77,8 +78,8 @@ pub(super) fn take(server: &Arc<Server>, names: &[String], workers: usize) -> Re
 /// its own, so that no lock is held while another is waited for.
 fn publish(server: &Server, connection: &mut Connection, names: &[String]) -> Result<()> {
     let catalog = Catalog::read(server, connection)?;
-    slot::unpublish_strays(server, connection, &catalog)?;
-    let publication = server.tie().name;
+    slot::unpublish_unwanted(server, connection, &catalog)?;
+    let publication = server.attachment().name;
     let tables = names.iter().filter_map(|name| catalog.named(name));
     for table in tables.filter(|table| table.problems.is_empty()) {
         for path in &table.unpublished {

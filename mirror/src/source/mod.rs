@@ -19,8 +19,8 @@ pub(super) use self::changes::{Changes, RowKind, RowOrigin, TableChanges};
 pub(super) use self::endpoint::{Endpoint, Flavor, TlsMode};
 pub(super) use self::rows::{ColumnBuilder, RowsBuilder};
 pub(super) use self::table::{
-    Action, ColumnOrigin, ForeignKey, Form, SchemaChange, Selection, SourceColumn, SourceTable,
-    fold_ascii, is_same_name,
+    Action, ColumnOrigin, ColumnTraits, ForeignKey, SchemaChange, Selection, SourceColumn,
+    SourceTable, fold_ascii, is_same_name,
 };
 
 pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
@@ -81,7 +81,7 @@ pub(super) trait Source: Send + Sync {
     fn set_notes(&self, _notes: Notes) {}
 
     /// Lists the selected tables as they are now, and checks settings, privileges and types.
-    fn survey(&self) -> Result<Survey>;
+    fn inspect(&self) -> Result<Inspection>;
 
     /// Ties a mirror to this server, and returns what to store for the next call. `mirror_id` is
     /// stored before the first call, and names whatever is made on the server. With `stored` it
@@ -101,9 +101,9 @@ pub(super) trait Source: Send + Sync {
     /// Cuts a table into about `ranges` key ranges of similar row counts, which cover every key.
     fn split(&self, table: &SourceTable, ranges: usize) -> Result<Vec<KeyRange>>;
 
-    /// Whether a table as a snapshot had it is the one that was `surveyed`.
-    fn is_as_surveyed(&self, surveyed: &SourceTable, in_snapshot: &SourceTable) -> bool {
-        surveyed == in_snapshot
+    /// Whether a table as a snapshot had it is the one that was `inspected`.
+    fn is_as_inspected(&self, inspected: &SourceTable, in_snapshot: &SourceTable) -> bool {
+        inspected == in_snapshot
     }
 
     /// Opens `workers` readers that all see `tables` at one position, from which `follow` gives
@@ -120,12 +120,12 @@ pub(super) trait Source: Send + Sync {
     ) -> Result<Box<dyn Log>>;
 
     /// A connection of its own, for asking the position.
-    fn prober(&self) -> Result<Box<dyn Prober>>;
+    fn poller(&self) -> Result<Box<dyn Poller>>;
 }
 
 /// The state of the source before a copy.
 #[derive(Debug, Default)]
-pub(super) struct Survey {
+pub(super) struct Inspection {
     /// The selected tables that can be mirrored, with their estimated rows.
     pub tables: Vec<(SourceTable, u64)>,
     pub problems: Vec<Problem>,
@@ -181,9 +181,9 @@ pub(super) trait Log: Send {
     /// The position of the last `Event::Boundary`, or where reading began.
     fn position(&self) -> Position;
 
-    /// At a boundary at or past the probe's position: the schema changes that the probe saw and the
-    /// log has not told of. The mirror applies them before it counts the probe as reached.
-    fn settle(&mut self, probe: &Probe) -> Result<Vec<SchemaChange>>;
+    /// At a boundary at or past the poll's position: the schema changes that the poll saw and the
+    /// log has not told of. The mirror applies them before it counts the poll as reached.
+    fn reconcile(&mut self, poll: &PollResult) -> Result<Vec<SchemaChange>>;
 
     /// Lets the source free its log before `position`, which is durable in the mirror.
     fn confirm(&mut self, position: &Position) -> Result<()>;
@@ -209,20 +209,20 @@ pub(super) enum Event {
 }
 
 /// Asks the source how far it is.
-pub(super) trait Prober: Send {
+pub(super) trait Poller: Send {
     /// One round trip where the source allows it.
-    fn probe(&mut self) -> Result<Probe>;
+    fn poll(&mut self) -> Result<PollResult>;
 }
 
 /// The source's position at one moment.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Probe {
+pub(super) struct PollResult {
     /// The source's clock. All that it had acknowledged by then lies before `order`.
     pub time_us: i64,
     /// The log reaches this soon, even if nobody writes.
     pub order: u64,
     /// Log that the source keeps only for this mirror.
     pub retained_log_bytes: Option<u64>,
-    /// What the source saw of its catalog, for `Log::settle`.
+    /// What the source saw of its catalog, for `Log::reconcile`.
     pub catalog: String,
 }

@@ -21,13 +21,13 @@ pub(crate) struct SourceTable {
     /// Whatever else the source must remember to read this table's log.
     pub detail: serde_json::Value,
     /// One for each of `columns`. Without them no foreign-key action from or on it is carried out.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub forms: Option<Vec<Form>>,
+    #[serde(rename = "forms", default, skip_serializing_if = "Option::is_none")]
+    pub traits: Option<Vec<ColumnTraits>>,
 }
 
 /// What foreign-key actions depend on, and a column's mirrored type does not tell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Form {
+pub(crate) struct ColumnTraits {
     /// The same for columns in which the source stores each value alike.
     pub layout: String,
     /// The source computes it from the row's other columns.
@@ -82,7 +82,7 @@ pub(crate) enum SchemaChange {
     },
     /// The log no longer gives this table's changes, or never did: it must be copied. The name
     /// may be out of date by the time of the copy.
-    Lost {
+    Invalidated {
         table: String,
         reason: String,
     },

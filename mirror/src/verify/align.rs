@@ -15,8 +15,8 @@ use crate::apply::{Applier, Followed, FollowedTable, stored_tables};
 use crate::copy::ranges::{range_count, split};
 use crate::open_source;
 use crate::source::{
-    Changes, Endpoint, Event, KeyRange, Log, Position, Probe, Problem, RangeReader, Result, Source,
-    SourceTable,
+    Changes, Endpoint, Event, KeyRange, Log, PollResult, Position, Problem, RangeReader, Result,
+    Source, SourceTable,
 };
 use crate::state::{MirrorState, database_name};
 
@@ -82,23 +82,23 @@ impl Aligned {
         let mut stored = stored_tables(&transaction, database)?;
         stored.retain(|table| !uncopied.contains_key(&table.name));
 
-        let survey = source.survey()?;
+        let inspection = source.inspect()?;
         let left_out = |problems: &[Problem]| -> BTreeMap<_, _> {
-            let is_sound = |name: &String| survey.tables.iter().any(|(it, _)| it.name == *name);
+            let is_valid = |name: &String| inspection.tables.iter().any(|(it, _)| it.name == *name);
             let named = problems.iter().filter_map(|problem| {
-                let table = problem.table.clone().filter(|name| !is_sound(name))?;
+                let table = problem.table.clone().filter(|name| !is_valid(name))?;
                 Some((table, problem.what.clone()))
             });
             named.collect()
         };
-        let blocked = left_out(&survey.problems);
-        let notes = (left_out(&survey.warnings).into_iter())
+        let blocked = left_out(&inspection.problems);
+        let notes = (left_out(&inspection.warnings).into_iter())
             .filter(|(table, _)| !blocked.contains_key(table))
             .map(|(table, what)| format!("Table {table} is not mirrored: {what}"))
             .collect();
-        let all_rows = survey.tables.iter().map(|(_, rows)| rows).sum();
+        let all_rows = inspection.tables.iter().map(|(_, rows)| rows).sum();
         let mut ranges = BTreeMap::new();
-        for (table, rows) in survey.tables {
+        for (table, rows) in inspection.tables {
             let found = split(&*source, &table, range_count(rows, all_rows, workers))?;
             ranges.insert(table.name.clone(), (table, found));
         }
@@ -107,7 +107,7 @@ impl Aligned {
             .values()
             .map(|(_, ranges)| ranges.len())
             .sum::<usize>();
-        let probe = source.prober()?.probe()?;
+        let poll = source.poller()?.poll()?;
         let snapshot = source.snapshot(&names, workers.min(jobs).max(1))?;
 
         let base_commit = transaction.base_commit();
@@ -115,13 +115,13 @@ impl Aligned {
         let mut applier = Applier::new(transaction.clone(), followed, cancel.clone());
         let mut log = source.follow(&from, &stored, Some(&snapshot.position))?;
         let piece_bytes = (storage.memory_limit() / PIECE_SHARE) as usize;
-        let had_schema_changes = replay(&mut *log, &mut applier, &probe, piece_bytes, cancel)?;
+        let had_schema_changes = replay(&mut *log, &mut applier, &poll, piece_bytes, cancel)?;
         if transaction.base_commit() != base_commit {
             let message = "VACUUM removed the commit that was being verified: run verify again";
             return Err(Error::new(ErrorKind::Expired, message).into());
         }
-        let lost = applier.take_lost().into_iter();
-        uncopied.extend(lost.map(|lost| (lost.table, lost.reason)));
+        let invalidated = applier.take_invalidated().into_iter();
+        uncopied.extend(invalidated.map(|invalidated| (invalidated.table, invalidated.reason)));
         let mirror_tables = applier.followed.tables.into_iter();
         let share = |reader| SharedReader(Arc::new(Mutex::new(reader)));
         Ok(Self {
@@ -144,7 +144,7 @@ impl Aligned {
 
     /// Whether tables that do not match might on another attempt: a schema change can fall between
     /// listing the tables and the snapshot, and a running mirror may have finished a copy.
-    pub fn may_settle(&self, storage: &Database) -> Result<bool> {
+    pub fn may_match_later(&self, storage: &Database) -> Result<bool> {
         let has_moved = storage.begin()?.base_commit() != self.transaction.base_commit();
         Ok(self.had_schema_changes || has_moved)
     }
@@ -205,7 +205,7 @@ fn followed(database: &str, tables: &[Arc<SourceTable>], uncopied: BTreeSet<Stri
 fn replay(
     log: &mut dyn Log,
     applier: &mut Applier,
-    probe: &Probe,
+    poll: &PollResult,
     piece_bytes: usize,
     cancel: &Cancel,
 ) -> Result<bool> {
@@ -216,7 +216,7 @@ fn replay(
         let is_end = matches!(event, Event::End);
         let schema_changes = match event {
             Event::Schema(change) => vec![change],
-            Event::End => log.settle(probe)?,
+            Event::End => log.reconcile(poll)?,
             _ if changes.bytes() >= piece_bytes => Vec::new(),
             _ => continue,
         };

@@ -68,7 +68,7 @@ pub fn verify(
         let mut verdict = Verdict::default();
         let outcome = Aligned::new(database, &endpoint, workers, cancel).and_then(|aligned| {
             let pairing = pair_tables(&aligned);
-            if may_retry && pairing.is_unsettled && aligned.may_settle(database)? {
+            if may_retry && pairing.has_mismatch && aligned.may_match_later(database)? {
                 return Ok(false);
             }
             compare_all(&aligned, pairing, cancel, &mut verdict, report).map(|()| true)
@@ -98,7 +98,7 @@ struct Pairing {
     differences: Vec<Difference>,
     not_compared: Vec<Difference>,
     /// Whether there is any of either, which a later position might not show.
-    is_unsettled: bool,
+    has_mismatch: bool,
 }
 
 fn pair_tables(aligned: &Aligned) -> Pairing {
@@ -148,7 +148,7 @@ fn pair_tables(aligned: &Aligned) -> Pairing {
             pairing.differences.push(about(name, what));
         }
     }
-    pairing.is_unsettled = !pairing.differences.is_empty() || !pairing.not_compared.is_empty();
+    pairing.has_mismatch = !pairing.differences.is_empty() || !pairing.not_compared.is_empty();
     pairing
 }
 

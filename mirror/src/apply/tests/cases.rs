@@ -1,4 +1,4 @@
-//! What each change costs, and what loses a table.
+//! What each change costs, and what invalidates a table.
 
 use std::sync::Arc;
 
@@ -47,13 +47,16 @@ fn family(parents: i64, children: i64, memory_limit: u64) -> Pair {
 }
 
 #[track_caller]
-fn assert_loses(pair: &mut Pair, tables: &[&str], words: &str) {
-    let lost = pair.catch_up();
+fn assert_invalidates(pair: &mut Pair, tables: &[&str], words: &str) {
+    let invalidated = pair.catch_up();
     assert_eq!(
-        lost.iter().map(|lost| &lost.table).collect::<Vec<_>>(),
+        invalidated
+            .iter()
+            .map(|invalidated| &invalidated.table)
+            .collect::<Vec<_>>(),
         tables
     );
-    assert!(lost[0].reason.contains(words), "{lost:?}");
+    assert!(invalidated[0].reason.contains(words), "{invalidated:?}");
 }
 
 /// Changes a table's description and keeps its columns at these positions.
@@ -123,18 +126,18 @@ fn partial_rows_beyond_the_memory_limit_are_completed_in_parts() {
 }
 
 #[test]
-fn one_action_beyond_the_memory_limit_loses_the_child_and_its_children() {
+fn one_action_beyond_the_memory_limit_invalidates_the_child_and_its_children() {
     let mut pair = family(1, 40_000, 16 << 20);
     pair.source.log("parent", row([0]), None);
     pair.source
         .tables
         .values_mut()
         .for_each(|table| table.rows.clear());
-    assert_loses(&mut pair, &["child", "toy"], "more rows than fit in memory");
+    assert_invalidates(&mut pair, &["child", "toy"], "more rows than fit in memory");
 }
 
 #[test]
-fn a_table_stored_without_forms_is_lost_at_its_first_action() {
+fn a_table_stored_without_column_traits_is_invalidated_at_its_first_action() {
     let mut stored = serde_json::json!(table("parent", "id", &[0]));
     stored.as_object_mut().unwrap().remove("forms").unwrap();
     let child = table("child", "id p", &[0]).referring("p", "parent.id", Cascade, Cascade);
@@ -144,11 +147,11 @@ fn a_table_stored_without_forms_is_lost_at_its_first_action() {
     ];
     let mut pair = filled(tables, 1 << 30);
     pair.source.change("parent", row([1]), None);
-    assert_loses(&mut pair, &["parent", "child"], "copied without");
+    assert_invalidates(&mut pair, &["parent", "child"], "copied without");
 }
 
 #[test]
-fn pieces_that_were_set_aside_are_redone_after_another_writer_compacts() {
+fn spilled_pieces_are_redone_after_another_writer_compacts() {
     let rows = (0..20_000).map(|id| row([id, 0])).collect();
     let mut pair = filled(vec![(table("t", "id:text n", &[0]), rows)], 16 << 20);
     pair.source.change("t", row([9, 0]), None);
@@ -176,17 +179,17 @@ fn pieces_that_were_set_aside_are_redone_after_another_writer_compacts() {
 }
 
 #[test]
-fn a_change_to_a_row_that_is_not_there_loses_the_table() {
+fn a_change_to_a_row_that_is_not_there_invalidates_the_table() {
     let tables = [table("keyed", "id n", &[0]), table("plain", "id n", &[])];
     let mut pair = filled(
         tables.map(|table| (table, vec![row([1, 1])])).into(),
         1 << 30,
     );
     (0..2).for_each(|_| pair.source.log("plain", row([1, 1]), None));
-    assert_loses(&mut pair, &["plain"], "a row that the mirror does not have");
+    assert_invalidates(&mut pair, &["plain"], "a row that the mirror does not have");
     pair.source.image = Image::Minimal;
     pair.source.log("keyed", row([2, 1]), row([3, 1]));
-    assert_loses(&mut pair, &["keyed"], "a row that the mirror does not have");
+    assert_invalidates(&mut pair, &["keyed"], "a row that the mirror does not have");
 }
 
 #[test]
@@ -206,14 +209,14 @@ fn a_replaying_table_takes_whole_rows_by_key_and_nothing_else() {
     pair.source.log("toy", row([300, 5]), None);
     pair.catch_up_exactly();
     pair.source.change("child", row([0, 0]), None);
-    assert_loses(&mut pair, &["toy"], "while the copy was being caught up");
+    assert_invalidates(&mut pair, &["toy"], "while the copy was being caught up");
     replay(&mut pair, "toy");
     pair.source.image = Image::Minimal;
     pair.source.change("toy", row([7, 7]), row([201, 7]));
-    assert_loses(&mut pair, &["toy"], "only part of a row");
+    assert_invalidates(&mut pair, &["toy"], "only part of a row");
     replay(&mut pair, "toy");
     alter(&mut pair, "toy", &[0, 1], |_| {});
-    assert_loses(&mut pair, &["toy"], "while it was being copied");
+    assert_invalidates(&mut pair, &["toy"], "while it was being copied");
 }
 
 #[test]
@@ -240,10 +243,10 @@ fn text_keys_need_no_copy_unless_a_child_is_spelt_differently() {
     pair.source.change("tags", row([21]), None);
     pair.catch_up_exactly();
     pair.source.change("tags", row([a]), None);
-    assert_loses(&mut pair, &["uses"], "spelt differently");
+    assert_invalidates(&mut pair, &["uses"], "spelt differently");
     pair.source.change("uses", None, row([31, e]));
     pair.source.change("tags", row([accented_e]), None);
-    assert_loses(&mut pair, &["uses"], "spelt differently");
+    assert_invalidates(&mut pair, &["uses"], "spelt differently");
 }
 
 #[test]
@@ -282,12 +285,12 @@ fn two_tables_swap_names_through_a_third() {
 }
 
 #[test]
-fn a_change_that_needs_rows_rewritten_loses_the_table() {
+fn a_change_that_needs_rows_rewritten_invalidates_the_table() {
     let mut pair = family(2, 2, 1 << 30);
     alter(&mut pair, "child", &[0, 1], |table| {
         table.columns[1].column_type = ColumnType::Int8
     });
-    assert_loses(&mut pair, &["child", "toy"], "needs its rows rewritten");
+    assert_invalidates(&mut pair, &["child", "toy"], "needs its rows rewritten");
     alter(&mut pair, "toy", &[0, 1], |table| table.key = vec![0, 1]);
-    assert_loses(&mut pair, &["toy"], "its key changed");
+    assert_invalidates(&mut pair, &["toy"], "its key changed");
 }

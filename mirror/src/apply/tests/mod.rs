@@ -14,7 +14,8 @@ use upfuse_storage::{Cancel, Database, Options, TableName};
 
 use self::model::{Model, ModelTable, append};
 use super::{
-    Applier, Followed, FollowedTable, Lost, create_table, scan_of, stored_tables, visit_batches,
+    Applier, Followed, FollowedTable, Invalidated, create_table, scan_of, stored_tables,
+    visit_batches,
 };
 use crate::source::{RowsBuilder, SchemaChange, SourceTable};
 
@@ -51,7 +52,7 @@ impl Pair {
             block_rows,
             _folder: folder,
         };
-        pair.copy_lost_tables();
+        pair.copy_invalidated_tables();
         pair
     }
 
@@ -59,7 +60,7 @@ impl Pair {
         &self.applier.transaction
     }
 
-    fn copy_lost_tables(&mut self) {
+    fn copy_invalidated_tables(&mut self) {
         for name in std::mem::take(&mut self.applier.followed.uncopied) {
             let (transaction, stored) = (self.transaction(), TableName::new(DATABASE, &name));
             if transaction.entry(&stored).is_some() {
@@ -87,9 +88,9 @@ impl Pair {
         }
     }
 
-    /// Applies what the source has logged, checks every table that is not lost, and copies those.
+    /// Applies what the source has logged, checks every table that is not invalidated, and copies those.
     #[track_caller]
-    fn catch_up(&mut self) -> Vec<Lost> {
+    fn catch_up(&mut self) -> Vec<Invalidated> {
         self.applier.apply(self.source.changes.take()).unwrap();
         let described = stored_tables(self.transaction(), DATABASE).unwrap();
         for (name, model) in &self.source.tables {
@@ -98,10 +99,10 @@ impl Pair {
                 assert!(described.contains(&model.table), "{name}");
             }
         }
-        self.copy_lost_tables();
+        self.copy_invalidated_tables();
         let stored = self.transaction().entries(DATABASE).unwrap();
         assert_eq!(stored.len(), self.source.tables.len());
-        self.applier.take_lost()
+        self.applier.take_invalidated()
     }
 
     #[track_caller]

@@ -75,7 +75,7 @@ pub fn table(name: &str, columns: &str, key: &[usize]) -> SourceTable {
         key: key.into(),
         foreign_keys: Vec::new(),
         detail: serde_json::Value::Null,
-        forms: Some(Vec::new()),
+        traits: Some(Vec::new()),
     }
 }
 

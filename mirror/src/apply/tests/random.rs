@@ -4,20 +4,16 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use upfuse_storage::ColumnType;
+use upfuse_storage::testing::seeds;
 
 use super::Pair;
 use super::model::{Image, ModelTable, append, table};
-use crate::apply::Lost;
+use crate::apply::Invalidated;
 use crate::source::Action::{Cascade, Nothing, SetNull};
 use crate::source::{ColumnBuilder, ColumnOrigin, SchemaChange, SourceColumn, SourceTable};
 
-fn seeds(count: u64) -> std::ops::Range<u64> {
-    let count = std::env::var("UPFUSE_SEEDS").map_or(count, |count| count.parse().unwrap());
-    0..count
-}
-
-/// Makes changes with values below `values`, catches up, and gives the tables that were lost.
-fn play_piece(pair: &mut Pair, values: i64) -> Vec<Lost> {
+/// Makes changes with values below `values`, catches up, and gives the tables that were invalidated.
+fn apply_random_changes(pair: &mut Pair, values: i64) -> Vec<Invalidated> {
     let source = &mut pair.source;
     let most = [3, 30, 200][source.random.usize(0..3)];
     for _ in 0..source.random.usize(1..most) {
@@ -27,21 +23,21 @@ fn play_piece(pair: &mut Pair, values: i64) -> Vec<Lost> {
         source.cascades = source.random.u32(0..30) > 0;
         source.change_at_random(values);
     }
-    let lost = pair.catch_up();
+    let invalidated = pair.catch_up();
     if pair.source.random.u32(0..6) == 0 {
         pair.commit();
     }
-    lost
+    invalidated
 }
 
-fn play_exactly(tables: impl Fn() -> Vec<SourceTable>, values: i64) -> usize {
-    let play = |seed| {
+fn check_exact(tables: impl Fn() -> Vec<SourceTable>, values: i64) -> usize {
+    let run_pass = |seed| {
         println!("seed {seed}");
         let mut pair = Pair::new(tables(), seed);
-        (0..20).for_each(|_| assert_eq!(play_piece(&mut pair, values), []));
+        (0..20).for_each(|_| assert_eq!(apply_random_changes(&mut pair, values), []));
         pair.source.acted
     };
-    seeds(4).map(play).sum()
+    seeds(0..4).map(run_pass).sum()
 }
 
 #[test]
@@ -53,7 +49,7 @@ fn keyed_tables_end_with_each_keys_last_state() {
             table("keys_alone", "a b", &[0, 1]),
         ]
     };
-    play_exactly(tables, 9);
+    check_exact(tables, 9);
 }
 
 #[test]
@@ -65,7 +61,7 @@ fn tables_with_no_key_keep_their_duplicates() {
             table("documents", "body:json", &[]),
         ]
     };
-    play_exactly(tables, 4);
+    check_exact(tables, 4);
 }
 
 #[test]
@@ -97,14 +93,14 @@ fn ordinary_foreign_keys_never_need_a_copy() {
                 .referring("boss", "tree.id", SetNull, Nothing),
         ]
     };
-    assert!(play_exactly(tables, 5) > 100);
+    assert!(check_exact(tables, 5) > 100);
 }
 
 #[test]
-fn tangled_foreign_keys_give_the_right_rows_or_lose_the_table() {
+fn tangled_foreign_keys_give_the_right_rows_or_invalidate_the_table() {
     let (mut exact, mut acted) = (0, 0);
-    // In the last, two parents that share a value meet different fates.
-    for seed in seeds(25).chain([191]) {
+    // In the last, two parents that share a value have different outcomes.
+    for seed in seeds(0..25).chain([191]) {
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);
         let tables = ["p", "q", "r"].map(|name| {
@@ -122,7 +118,7 @@ fn tangled_foreign_keys_give_the_right_rows_or_lose_the_table() {
         });
         let mut pair = Pair::new(tables.into(), seed);
         exact += (0..8)
-            .filter(|_| play_piece(&mut pair, 4).is_empty())
+            .filter(|_| apply_random_changes(&mut pair, 4).is_empty())
             .count();
         acted += pair.source.acted;
     }
@@ -130,9 +126,9 @@ fn tangled_foreign_keys_give_the_right_rows_or_lose_the_table() {
 }
 
 #[test]
-fn foreign_keys_on_collated_text_give_the_right_rows_or_lose_the_table() {
-    let (mut exact, mut lost) = (0, 0);
-    for seed in seeds(8) {
+fn foreign_keys_on_collated_text_give_the_right_rows_or_invalidate_the_table() {
+    let (mut exact, mut invalidated) = (0, 0);
+    for seed in seeds(0..8) {
         println!("seed {seed}");
         let mut uses =
             table("uses", "id tag:text", &[0]).referring("tag", "tags.tag", Cascade, Cascade);
@@ -144,16 +140,16 @@ fn foreign_keys_on_collated_text_give_the_right_rows_or_lose_the_table() {
             pair.source.cascades = pair.source.random.u32(0..8) > 0;
             match pair.catch_up().is_empty() {
                 true => exact += 1,
-                false => lost += 1,
+                false => invalidated += 1,
             }
         }
     }
-    assert!(exact > 100 && lost > 10, "{exact} {lost}");
+    assert!(exact > 100 && invalidated > 10, "{exact} {invalidated}");
 }
 
 #[test]
 fn schema_changes_between_rows_need_no_copy() {
-    for seed in seeds(5) {
+    for seed in seeds(0..5) {
         println!("seed {seed}");
         let tables = vec![
             table("t0", "a b:text c:required", &[0]),
@@ -161,7 +157,7 @@ fn schema_changes_between_rows_need_no_copy() {
         ];
         let mut pair = Pair::new(tables, seed);
         for step in 2..25 {
-            assert_eq!(play_piece(&mut pair, 6), []);
+            assert_eq!(apply_random_changes(&mut pair, 6), []);
             let change = change_schema_at_random(&mut pair, &format!("t{step}"));
             pair.change_schema(change);
         }

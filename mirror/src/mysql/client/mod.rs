@@ -7,7 +7,7 @@ mod packets;
 use upfuse_storage::Cancel;
 
 pub(super) use self::packets::{MAX_PACKET_BYTES, PacketStream};
-use super::bytes::{Bytes, Malformed, hex, lossy};
+use super::bytes::{Bytes, Malformed, lossy};
 use super::invalid;
 use crate::source::{Endpoint, Fault, Result};
 
@@ -59,7 +59,7 @@ impl From<Malformed> for Failure {
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
         // Shutdown, network trouble, a lost lock, KILL, offline mode and idle timeouts.
-        let passes = failure.lacks_connections()
+        let is_transient = failure.lacks_connections()
             || failure.is_any_of(&[LOCK_WAIT_TIMEOUT, DEADLOCK, INTERRUPTED])
             || failure.is_any_of(&[1043, 1047, 1053, 1135, 1152, 1158, 1159, 1160, 1161, 1184])
             || failure.is_any_of(&[1927, 3032, 3168, 3169, 4031]);
@@ -71,7 +71,7 @@ impl From<Failure> for Fault {
                     _ => "",
                 };
                 let message = format!("the source says: {message} (error {code}){hint}");
-                match passes {
+                match is_transient {
                     true => Self::Unreachable(message),
                     false => invalid(message),
                 }
@@ -227,9 +227,9 @@ impl Client {
     /// from printing. Gives the columns' type codes; `next_row` then gives the rows.
     pub fn start_rows(&mut self, sql: &str) -> Result<Vec<u8>, Failure> {
         self.packets.command(PREPARE, sql.as_bytes())?;
-        let mut prepared = Bytes(refuse_error(self.packets.read()?)?);
-        prepared.byte()?;
-        let id: [u8; 4] = prepared.array()?;
+        let mut statement = Bytes(refuse_error(self.packets.read()?)?);
+        statement.byte()?;
+        let id: [u8; 4] = statement.array()?;
         self.columns()?;
         self.packets
             .command(EXECUTE, &[&id[..], &[0, 1, 0, 0, 0]].concat())?;
@@ -273,5 +273,5 @@ pub(super) fn quoted(name: &str) -> String {
 
 /// A text as SQL, in a form that no setting reads differently.
 pub(super) fn literal(text: &str) -> String {
-    format!("_utf8mb4 X'{}'", hex(text.as_bytes()))
+    format!("_utf8mb4 X'{}'", hex::encode(text))
 }

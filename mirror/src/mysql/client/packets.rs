@@ -14,12 +14,12 @@ const FULL_PART_BYTES: usize = 0xFF_FFFF;
 /// A row or event can hold two values of the largest `max_allowed_packet`.
 pub(in crate::mysql) const MAX_PACKET_BYTES: usize = (2 << 30) + (1 << 20);
 const BUFFER_BYTES: usize = 256 << 10;
-const PATIENCE: Duration = Duration::from_secs(30);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(in crate::mysql) struct PacketStream {
     transport: Transport,
     /// How long the server may stay silent while we wait for it.
-    pub patience: Duration,
+    pub timeout: Duration,
     silent_for: Duration,
     sequence: u8,
     buffer: Vec<u8>,
@@ -35,8 +35,8 @@ impl PacketStream {
     pub(super) fn connect(endpoint: &Endpoint, cancel: &Cancel) -> Result<Self> {
         let peer = format!("{}:{}", endpoint.host, endpoint.port);
         Ok(Self {
-            transport: Transport::connect(endpoint, peer, PATIENCE, cancel)?,
-            patience: PATIENCE,
+            transport: Transport::connect(endpoint, peer, DEFAULT_TIMEOUT, cancel)?,
+            timeout: DEFAULT_TIMEOUT,
             silent_for: Duration::ZERO,
             sequence: 0,
             buffer: vec![0; BUFFER_BYTES],
@@ -164,10 +164,10 @@ impl PacketStream {
     /// Fails once the server has been silent for too long.
     fn handle_timeout(&mut self, waited: Duration) -> Result<()> {
         self.silent_for += waited;
-        if self.silent_for > self.patience {
+        if self.silent_for > self.timeout {
             let cause = format!(
                 "the server was silent for {} seconds",
-                self.patience.as_secs()
+                self.timeout.as_secs()
             );
             return Err(self.transport.lost(cause));
         }

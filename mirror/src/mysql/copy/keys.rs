@@ -4,13 +4,14 @@
 //! its two keys after all is found out by the server, and dropped.
 
 use chrono::DateTime;
+use upfuse_storage::util::MICROS_PER_SECOND;
 
-use crate::mysql::bytes::{Malformed, from_hex, hex, lossy};
+use crate::mysql::bytes::{Malformed, lossy};
 use crate::mysql::charset::Charset;
 use crate::mysql::client::{literal, quoted};
 use crate::mysql::schema::{Definition, Kind, PRIMARY};
 use crate::mysql::server::Server;
-use crate::mysql::values::Moment;
+use crate::mysql::values::DateTimeParts;
 use crate::source::KeyRange;
 
 /// Characters that nearly all collations sort in this order.
@@ -78,7 +79,7 @@ impl SortedKey {
     }
 
     /// A query of the first or last key that meets `condition`, after `skipped` others.
-    pub fn probe(&self, condition: &str, direction: &str, skipped: u64) -> String {
+    pub fn seek(&self, condition: &str, direction: &str, skipped: u64) -> String {
         let names: Vec<_> = self.columns.iter().map(|(name, _)| &**name).collect();
         let (list, order) = (names.join(", "), names.join(&format!(" {direction}, ")));
         let source = &self.source;
@@ -122,8 +123,8 @@ fn to_literal(kind: &Kind, value: &[u8]) -> String {
     let plain = || lossy(value).chars().filter(is_plain).collect::<String>();
     match kind {
         Kind::Integer { .. } | Kind::Decimal { .. } => plain(),
-        Kind::Text { charset, .. } => format!("_{} X'{}'", charset.name(), hex(value)),
-        Kind::Binary(_) => format!("X'{}'", hex(value)),
+        Kind::Text { charset, .. } => format!("_{} X'{}'", charset.name(), hex::encode(value)),
+        Kind::Binary(_) => format!("X'{}'", hex::encode(value)),
         _ => format!("'{}'", plain()),
     }
 }
@@ -147,7 +148,9 @@ fn middles(kind: &Kind, low: &[u8], high: &[u8]) -> Vec<String> {
                 Kind::Date => ("'%F'", 86_400),
                 _ => ("'%F %T'", 1),
             };
-            let units = |text: &str| Some(Moment::parse(text, 6)?.micros()? / 1_000_000 / unit);
+            let units = |text: &str| {
+                Some(DateTimeParts::parse(text, 6)?.micros()? / MICROS_PER_SECOND / unit)
+            };
             let middle = between(&|text| units(text).map(i128::from));
             let middle = middle.and_then(|it| DateTime::from_timestamp(it as i64 * unit, 0));
             middle.map(|time| time.format(form).to_string())
@@ -169,9 +172,12 @@ fn uuid_middles(low: &str, high: &str) -> Option<Vec<String>> {
     let middle = |order: [usize; 5]| {
         let sorted = |uuid: &str| {
             let groups: [&str; 5] = uuid.split('-').collect::<Vec<_>>().try_into().ok()?;
-            from_hex(&order.map(|group| groups[group]).concat())
+            hex::decode(order.map(|group| groups[group]).concat()).ok()
         };
-        let mut digits = format!("{:0<32}", hex(&byte_middle(&sorted(low)?, &sorted(high)?)));
+        let mut digits = format!(
+            "{:0<32}",
+            hex::encode(byte_middle(&sorted(low)?, &sorted(high)?))
+        );
         let mut groups = [const { String::new() }; 5];
         for group in order {
             groups[group] = digits.drain(..[8, 4, 4, 4, 12][group]).collect();

@@ -1,13 +1,13 @@
-//! Holds up the writers of the mirrored tables for a moment, without failing any of them.
+//! Blocks the writers of the mirrored tables for a moment, without failing any of them.
 //!
 //! One LOCK TABLES takes its tables one by one. If it holds one and waits for another, a
 //! transaction that writes them in the other order closes a cycle, and MySQL rolls that transaction
 //! back. So each of the busiest tables is locked by a connection of its own, which holds nothing
-//! while it waits, and whose wait holds up no one. If not all get their lock soon after the first,
+//! while it waits, and whose wait blocks no one. If not all get their lock soon after the first,
 //! they let go and try again.
 //!
 //! Under many writers the moment may never come at which all are between two transactions. A user
-//! who may do so then holds up all commits instead, which needs no transaction to end.
+//! who may do so then blocks all commits instead, which needs no transaction to end.
 //!
 //! A lock must not outlast a mirror that froze or was cut off, so the server is told to end these
 //! connections after some seconds of silence.
@@ -20,7 +20,7 @@ use crate::mysql::server::Server;
 const MAX_CONNECTIONS: usize = 16;
 /// How long the first lock waits for the others, besides the time that a round trip takes.
 /// Each is tried an eighth as often as the one before.
-const GRACES: [Duration; 3] = [
+const GRACE_PERIODS: [Duration; 3] = [
     Duration::from_millis(10),
     Duration::from_millis(60),
     Duration::from_millis(400),
@@ -28,7 +28,7 @@ const GRACES: [Duration; 3] = [
 const TRIES_BEFORE_SERVER_LOCK: u32 = 32;
 /// A query that is seen twice, so far apart, may run for long.
 const QUERY_GAP: Duration = Duration::from_millis(50);
-/// How long a lock outlives our last word, besides what the window needs for trips and tables.
+/// How long a lock outlives our last message, besides what the window needs for trips and tables.
 const LEASE: Duration = Duration::from_secs(10);
 const LEASE_PER_TABLE: Duration = Duration::from_millis(5);
 const TRIPS_PER_LEASE: u32 = 20;
@@ -51,17 +51,17 @@ struct Holder {
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Free,
-    Asking,
+    Waiting,
     Holding,
 }
 
 impl Locks {
-    /// `lapses` counts the earlier windows that outlasted their locks.
-    pub fn prepare(
+    /// `expired_locks` counts the earlier windows that outlasted their locks.
+    pub fn connect(
         server: &Server,
         control: &mut Client,
         tables: &[String],
-        lapses: u32,
+        expired_locks: u32,
     ) -> Result<Self, Failure> {
         let mut tables = tables.to_vec();
         if tables.len() > 1 {
@@ -95,7 +95,7 @@ impl Locks {
             last.tables.extend(paths);
         }
         let lease = LEASE + round_trip * TRIPS_PER_LEASE + LEASE_PER_TABLE * tables.len() as u32;
-        let seconds = lease.as_secs() << lapses.min(MAX_LEASE_DOUBLINGS);
+        let seconds = lease.as_secs() << expired_locks.min(MAX_LEASE_DOUBLINGS);
         // Not along with the lock, whose answer `poll` could then not tell from this one's.
         for holder in &mut holders {
             (holder.client).send(&format!("SET wait_timeout = {seconds}"))?;
@@ -119,8 +119,9 @@ impl Locks {
         loop {
             // A long transaction needs a long grace, but those that wait for our lock need luck.
             attempt += 1;
-            let grace = GRACES[(attempt.trailing_zeros() as usize / 3).min(GRACES.len() - 1)];
-            self.ask()?;
+            let grace =
+                GRACE_PERIODS[(attempt.trailing_zeros() as usize / 3).min(GRACE_PERIODS.len() - 1)];
+            self.request()?;
             let began = Instant::now();
             // Locking takes about as long as opening each table.
             let most = self
@@ -130,7 +131,7 @@ impl Locks {
                 .max()
                 .unwrap_or(0);
             let limit = grace + 2 * self.round_trip + Duration::from_micros(200) * most as u32;
-            while began.elapsed() < limit && self.count(State::Asking) > 0 {
+            while began.elapsed() < limit && self.count(State::Waiting) > 0 {
                 self.poll()?;
             }
             if self.count(State::Holding) == self.holders.len() {
@@ -140,7 +141,7 @@ impl Locks {
             let late = late
                 .and_then(|it| it.tables.first().cloned())
                 .unwrap_or_default();
-            self.call_off_many(control)?;
+            self.cancel_multi_table_requests(control)?;
             self.release()?;
             if attempt.is_multiple_of(TRIES_BEFORE_SERVER_LOCK)
                 && let Some(began) = self.lock_server(control)?
@@ -154,8 +155,8 @@ impl Locks {
                 )));
             }
             // The writers catch up. If a busy table comes free meanwhile, the others follow at once.
-            let resting = Instant::now();
-            while resting.elapsed() < 3 * grace && self.count(State::Holding) == 0 {
+            let paused_at = Instant::now();
+            while paused_at.elapsed() < 3 * grace && self.count(State::Holding) == 0 {
                 self.poll()?;
             }
         }
@@ -168,11 +169,11 @@ impl Locks {
             Err(failure) if failure.lacks_privilege() => return Ok(None),
             outcome => outcome?,
         };
-        while self.count(State::Asking) > 0 {
+        while self.count(State::Waiting) > 0 {
             self.poll()?;
             self.release()?;
         }
-        // Behind a long query the lock would hold up that query's tables, even after it timed out.
+        // Behind a long query the lock would block that query's tables, even after it timed out.
         let queries = "SELECT id, info FROM information_schema.processlist \
                        WHERE id <> CONNECTION_ID() AND info RLIKE '(?i)select|call|table|show'";
         let earlier = control.query(queries)?.rows;
@@ -189,7 +190,7 @@ impl Locks {
         holder
             .client
             .send("FLUSH NO_WRITE_TO_BINLOG TABLES WITH READ LOCK")?;
-        match holder.hear() {
+        match holder.read_reply() {
             Err(failure) if failure.lacks_privilege() => Ok(None),
             outcome => outcome.map(|()| (holder.state == State::Holding).then_some(began)),
         }
@@ -199,11 +200,11 @@ impl Locks {
         self.holders.iter().filter(|it| it.state == state).count()
     }
 
-    fn ask(&mut self) -> Result<(), Failure> {
+    fn request(&mut self) -> Result<(), Failure> {
         for holder in self.holders.iter_mut().filter(|it| it.state == State::Free) {
             let tables = holder.tables.join(" READ, ");
             holder.client.send(&format!("LOCK TABLES {tables} READ"))?;
-            holder.state = State::Asking;
+            holder.state = State::Waiting;
         }
         Ok(())
     }
@@ -213,21 +214,21 @@ impl Locks {
         for holder in self
             .holders
             .iter_mut()
-            .filter(|it| it.state == State::Asking)
+            .filter(|it| it.state == State::Waiting)
         {
             if holder.client.packets.has_packet_now()? {
-                holder.hear()?;
+                holder.read_reply()?;
             }
         }
         Ok(())
     }
 
     /// A request for several tables holds some while it waits, so it cannot be left waiting.
-    fn call_off_many(&mut self, control: &mut Client) -> Result<(), Failure> {
+    fn cancel_multi_table_requests(&mut self, control: &mut Client) -> Result<(), Failure> {
         for holder in &mut self.holders {
-            if holder.state == State::Asking && holder.tables.len() > 1 {
+            if holder.state == State::Waiting && holder.tables.len() > 1 {
                 control.query(&format!("KILL QUERY {}", holder.id))?;
-                holder.hear()?;
+                holder.read_reply()?;
             }
         }
         Ok(())
@@ -248,7 +249,7 @@ impl Locks {
 }
 
 impl Holder {
-    fn hear(&mut self) -> Result<(), Failure> {
+    fn read_reply(&mut self) -> Result<(), Failure> {
         self.state = match self.client.receive() {
             Ok(_) => State::Holding,
             Err(it) if it.is_any_of(&[LOCK_WAIT_TIMEOUT, DEADLOCK, INTERRUPTED]) => State::Free,

@@ -7,11 +7,11 @@ use arrow::array::RecordBatch;
 use upfuse_storage::util::lock;
 
 use super::TABLE_CHANGED;
-use super::give_way::Lookout;
 use super::keys::SortedKey;
+use super::watchdog::DdlWatchdog;
 use crate::mysql::bytes::{Bytes, Malformed, has_bit};
 use crate::mysql::client::{Client, Failure, LOCK_WAIT_TIMEOUT, NO_SUCH_DATABASE, NO_SUCH_TABLE};
-use crate::mysql::log::DdlWatch;
+use crate::mysql::log::DdlTracker;
 use crate::mysql::schema::Definition;
 use crate::mysql::server::{Server, identity, log_end, status_statement};
 use crate::mysql::values::{Cell, Field, copied_width, select_expression};
@@ -22,12 +22,12 @@ pub(super) const START_READING: &str =
 /// Lets DDL at the tables that were read, and keeps the snapshot.
 pub(super) const RELEASE_TABLES: &str =
     "ROLLBACK TO SAVEPOINT between_ranges; SET wait_timeout = 604800";
-/// A reader that is cut off cannot give way to DDL, so the server must end it while it has a table.
+/// A reader that is cut off cannot be ended for DDL, so the server must end it while it has a table.
 const LIMIT_HOLD: &str = "SET wait_timeout = @@net_write_timeout";
 const BATCH_BYTES: usize = 2 << 20;
-const ROWS_PER_LOOK: usize = 256;
+const ROWS_PER_SIZE_CHECK: usize = 256;
 /// The server sends nothing while it passes over deleted rows.
-const PATIENCE: Duration = Duration::from_secs(300);
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub(super) struct Reader {
     pub server: Arc<Server>,
@@ -35,8 +35,8 @@ pub(super) struct Reader {
     /// Of its connection.
     pub id: u64,
     pub uses_gtids: bool,
-    pub watch: Arc<Mutex<DdlWatch>>,
-    pub lookout: Lookout,
+    pub tracker: Arc<Mutex<DdlTracker>>,
+    pub watchdog: DdlWatchdog,
 }
 
 impl Reader {
@@ -63,11 +63,11 @@ impl Reader {
             "{LIMIT_HOLD}; SELECT 1 FROM {path} LIMIT 0; {status}"
         ))?;
         let order = log_end(&status, self.uses_gtids)?.order();
-        let mut watch = lock(&self.watch);
-        Ok(!watch.has_changed(table, order)?)
+        let mut tracker = lock(&self.tracker);
+        Ok(!tracker.has_changed(table, order)?)
     }
 
-    /// Gives whether the table was still the snapshot's.
+    /// Returns whether the table was still the snapshot's.
     fn copy(
         &mut self,
         table: &SourceTable,
@@ -82,7 +82,7 @@ impl Reader {
         let columns = fields.iter().map(|field| select_expression(&field.column));
         let columns = columns.collect::<Vec<_>>().join(", ");
         let rows = SortedKey::of(&self.server, &table.name, &definition).rows_in(range)?;
-        let patience = std::mem::replace(&mut self.client.packets.patience, PATIENCE);
+        let timeout = std::mem::replace(&mut self.client.packets.timeout, READ_TIMEOUT);
         let codes = self
             .client
             .start_rows(&format!("SELECT {columns} FROM {rows}"))?;
@@ -95,19 +95,19 @@ impl Reader {
             rows: RowsBuilder::new(&table.columns).map_err(Fault::from)?,
             scratch: Vec::new(),
         };
-        let (mut count, mut unweighed) = (0, 0);
+        let (mut count, mut unchecked_bytes) = (0, 0);
         while let Some(row) = self.client.next_row()? {
             decoder.append(row)?;
-            (count, unweighed) = (count + 1, unweighed + row.len());
-            if count % ROWS_PER_LOOK == 0 || unweighed > BATCH_BYTES / 8 {
-                unweighed = 0;
+            (count, unchecked_bytes) = (count + 1, unchecked_bytes + row.len());
+            if count % ROWS_PER_SIZE_CHECK == 0 || unchecked_bytes > BATCH_BYTES / 8 {
+                unchecked_bytes = 0;
                 if decoder.rows.bytes() >= BATCH_BYTES {
                     sink(decoder.finish()?)?;
                     count = 0;
                 }
             }
         }
-        self.client.packets.patience = patience;
+        self.client.packets.timeout = timeout;
         self.client.query(RELEASE_TABLES)?;
         if count > 0 {
             sink(decoder.finish()?)?;
@@ -123,9 +123,9 @@ impl RangeReader for Reader {
         range: &KeyRange,
         sink: &mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        self.lookout.enter(self.id, &table.name);
+        self.watchdog.enter(self.id, &table.name);
         let outcome = self.copy(table, range, sink);
-        let gave_way = self.lookout.leave(self.id);
+        let was_ended = self.watchdog.leave(self.id);
         let changed = [
             NO_SUCH_TABLE,
             NO_SUCH_DATABASE,
@@ -134,7 +134,7 @@ impl RangeReader for Reader {
         ];
         let reason = match outcome {
             Err(Failure::Broken(fatal @ Fault::Fatal(_))) => return Err(fatal),
-            _ if gave_way => "the copy gave way to a statement that waited for it",
+            _ if was_ended => "the copy gave way to a statement that waited for it",
             Ok(true) => return Ok(()),
             Err(failure) if !failure.is_any_of(&changed) => return Err(failure.into()),
             _ => "its definition changed during the copy",
@@ -174,8 +174,8 @@ impl Decoder<'_> {
             };
             let scratch = &mut self.scratch;
             field.refuse_alias(bytes, self.table)?;
-            if let Err(flaw) = (Cell { out, scratch }).copied(&field.column.kind, bytes) {
-                field.bear(flaw, self.table)?;
+            if let Err(issue) = (Cell { out, scratch }).copied(&field.column.kind, bytes) {
+                field.tolerate(issue, self.table)?;
             }
         }
         Ok(())

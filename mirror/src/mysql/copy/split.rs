@@ -1,4 +1,4 @@
-//! Cuts a table into ranges of similar size, from index probes and the optimizer's estimates.
+//! Cuts a table into ranges of similar size, from index seeks and the optimizer's estimates.
 //!
 //! Each round halves the pieces that are still too large, and shrinks the halves to the keys that
 //! they really have. Gaps so cost one step, however wide. Neighbours are then joined into ranges.
@@ -78,7 +78,7 @@ struct Splitter<'a> {
 
 impl Splitter<'_> {
     fn cut(&mut self, pieces: &mut Vec<Piece>, wanted: u64) -> Result<(), Failure> {
-        let ends = ["ASC", "DESC"].map(|direction| self.key.probe("TRUE", direction, 0));
+        let ends = ["ASC", "DESC"].map(|direction| self.key.seek("TRUE", direction, 0));
         let ends = self.client.query_all(&ends.join(";"))?;
         pieces.extend(ends.first().zip(ends.get(1)).and_then(|(first, last)| {
             Some(Piece::new(found_key(first)?, found_key(last)?, u64::MAX))
@@ -138,7 +138,7 @@ impl Splitter<'_> {
         let mut skipped = (piece.rows / 2).clamp(1, MAX_WALKED_ROWS);
         // An estimate can be far too high.
         while skipped > 0 {
-            let walk = self.key.probe(&format!("{from} AND {to}"), "ASC", skipped);
+            let walk = self.key.seek(&format!("{from} AND {to}"), "ASC", skipped);
             if let Some(key) = found_key(&self.client.query(&walk)?) {
                 return Ok(Some(self.key.bound(&key)));
             }
@@ -163,8 +163,8 @@ impl Splitter<'_> {
         };
         // For a plain query with FORCE INDEX, MySQL would not look into the index, and say one row.
         let estimate = |half| format!("{explain} SELECT COUNT(*) FROM {} WHERE {half}", key.source);
-        let probes = [key.probe(&below, "DESC", 0), key.probe(&above, "ASC", 0)];
-        [probes, [estimate(&below), estimate(&above)]]
+        let seeks = [key.seek(&below, "DESC", 0), key.seek(&above, "ASC", 0)];
+        [seeks, [estimate(&below), estimate(&above)]]
             .concat()
             .join(";")
     }

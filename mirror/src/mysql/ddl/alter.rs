@@ -1,13 +1,13 @@
 //! Parses ALTER TABLE, and CREATE INDEX and DROP INDEX as forms of it.
 
-use super::column::{ColumnDraft, column, eat_charset, initial};
-use super::create::{Constraint, constraint, index, starts_constraint};
+use super::column::{ColumnDraft, column, default_value, eat_charset};
+use super::constraint::{Constraint, constraint, index, starts_constraint};
 use super::tokens::Tokens;
 use super::{Dialect, Statement, skip_wait, table_name};
-use crate::mysql::schema::{Initial, PRIMARY, TableName, is_same_name};
+use crate::mysql::schema::{DefaultValue, PRIMARY, TableName, is_same_name};
 
 /// Options with a value, which change no row.
-const IDLE_OPTIONS: &[&str] = &[
+const IGNORED_OPTIONS: &[&str] = &[
     "ALGORITHM",
     "AUTOEXTEND_SIZE",
     "AUTO_INCREMENT",
@@ -33,7 +33,7 @@ const IDLE_OPTIONS: &[&str] = &[
     "TABLESPACE",
 ];
 /// Clauses that change no row, however they go on.
-const IDLE_CLAUSES: &[&str] = &[
+const IGNORED_CLAUSES: &[&str] = &[
     "ALTER INDEX",
     "ALTER KEY",
     "ALTER CHECK",
@@ -59,13 +59,13 @@ const IDLE_CLAUSES: &[&str] = &[
 pub(in crate::mysql) enum Clause {
     Add {
         column: ColumnDraft,
-        spot: Spot,
+        placement: Placement,
         may_exist: bool,
     },
     Change {
         old: String,
         column: ColumnDraft,
-        spot: Spot,
+        placement: Placement,
         may_lack: bool,
     },
     DropColumn {
@@ -78,7 +78,7 @@ pub(in crate::mysql) enum Clause {
     },
     Default {
         old: String,
-        default: Initial,
+        default: DefaultValue,
     },
     Constrain(Constraint),
     DropIndex(String),
@@ -95,8 +95,8 @@ pub(in crate::mysql) enum Clause {
 }
 
 #[derive(Debug, PartialEq)]
-pub(in crate::mysql) enum Spot {
-    Unsaid,
+pub(in crate::mysql) enum Placement {
+    Unspecified,
     First,
     After(String),
 }
@@ -165,7 +165,7 @@ fn new_name(mut item: Tokens, dialect: &Dialect) -> Option<TableName> {
 
 fn clause(mut item: Tokens, clauses: &mut Vec<Clause>, dialect: &Dialect) -> Option<()> {
     let tokens = &mut item;
-    if tokens.sees_any(IDLE_CLAUSES) {
+    if tokens.sees_any(IGNORED_CLAUSES) {
         return (!tokens.has("ENGINE")).then_some(());
     }
     if tokens.eat("ADD") {
@@ -190,8 +190,10 @@ fn clause(mut item: Tokens, clauses: &mut Vec<Clause>, dialect: &Dialect) -> Opt
         let old = tokens.name()?;
         if !tokens.eat_any(&["SET VISIBLE", "SET INVISIBLE"]) {
             let default = match tokens.eat("SET DEFAULT") {
-                true => initial(tokens)?,
-                false => tokens.expect("DROP DEFAULT").map(|()| Initial::Absent)?,
+                true => default_value(tokens)?,
+                false => tokens
+                    .expect("DROP DEFAULT")
+                    .map(|()| DefaultValue::Absent)?,
             };
             clauses.push(Clause::Default { old, default });
         }
@@ -222,7 +224,7 @@ fn add(tokens: &mut Tokens, clauses: &mut Vec<Clause>, dialect: &Dialect) -> Opt
         } else {
             clauses.push(Clause::Add {
                 column: column(&mut item, &mut constraints, dialect)?,
-                spot: spot(&mut item)?,
+                placement: placement(&mut item)?,
                 may_exist,
             });
         }
@@ -247,22 +249,22 @@ fn change(tokens: &mut Tokens, clauses: &mut Vec<Clause>, dialect: &Dialect) -> 
     clauses.push(Clause::Change {
         old,
         column: column(tokens, &mut constraints, dialect)?,
-        spot: spot(tokens)?,
+        placement: placement(tokens)?,
         may_lack,
     });
     clauses.extend(constraints.into_iter().map(Clause::Constrain));
     Some(())
 }
 
-fn spot(tokens: &mut Tokens) -> Option<Spot> {
-    let spot = if tokens.eat("FIRST") {
-        Spot::First
+fn placement(tokens: &mut Tokens) -> Option<Placement> {
+    let placement = if tokens.eat("FIRST") {
+        Placement::First
     } else if tokens.eat("AFTER") {
-        Spot::After(tokens.name()?)
+        Placement::After(tokens.name()?)
     } else {
-        Spot::Unsaid
+        Placement::Unspecified
     };
-    tokens.is_empty().then_some(spot)
+    tokens.is_empty().then_some(placement)
 }
 
 fn drop_clause(tokens: &mut Tokens) -> Option<Clause> {
@@ -291,7 +293,7 @@ fn options(tokens: &mut Tokens, clauses: &mut Vec<Clause>) -> Option<()> {
         tokens.eat("DEFAULT");
         if tokens.eat("ENGINE") {
             tokens.value().filter(|engine| engine == "innodb")?;
-        } else if tokens.eat_any(IDLE_OPTIONS) {
+        } else if tokens.eat_any(IGNORED_OPTIONS) {
             tokens.value()?;
         } else if !eat_charset(tokens, &mut charset)? {
             return None;

@@ -1,10 +1,10 @@
 //! Parses the definition of one column.
 
 use super::Dialect;
-use super::create::{Constraint, references};
+use super::constraint::{Constraint, references};
 use super::tokens::{Token, Tokens};
 use crate::mysql::charset::Charset;
-use crate::mysql::schema::{Column, Initial, Kind, PRIMARY, Size, Unique};
+use crate::mysql::schema::{Column, DefaultValue, Kind, PRIMARY, Size, Unique};
 
 /// Each other way to write a type, longer ones first, and the name that we go by.
 const SYNONYMS: &[(&str, &[&str])] = &[
@@ -56,7 +56,7 @@ const SYNONYMS: &[(&str, &[&str])] = &[
         ],
     ),
 ];
-const IDLE_WORDS: &[&str] = &[
+const IGNORED_WORDS: &[&str] = &[
     "SIGNED",
     "BINARY",
     "VISIBLE",
@@ -70,7 +70,7 @@ const IDLE_WORDS: &[&str] = &[
     "GENERATED ALWAYS",
     "WITHOUT SYSTEM VERSIONING",
 ];
-const IDLE_OPTIONS: &[&str] = &[
+const IGNORED_OPTIONS: &[&str] = &[
     "COMMENT",
     "COLUMN_FORMAT",
     "STORAGE",
@@ -90,7 +90,7 @@ pub(in crate::mysql) struct ColumnDraft {
     is_unsigned: bool,
     charset: Option<String>,
     nullable: Option<bool>,
-    default: Initial,
+    default: DefaultValue,
     is_generated: bool,
     is_auto_increment: bool,
 }
@@ -114,7 +114,7 @@ pub(super) fn column(
         is_unsigned: false,
         charset: None,
         nullable: None,
-        default: Initial::Absent,
+        default: DefaultValue::Absent,
         is_generated: false,
         is_auto_increment: false,
     };
@@ -172,22 +172,22 @@ pub(super) fn eat_charset(tokens: &mut Tokens, charset: &mut Option<String>) -> 
 }
 
 /// Reads what follows DEFAULT.
-pub(super) fn initial(tokens: &mut Tokens) -> Option<Initial> {
+pub(super) fn default_value(tokens: &mut Tokens) -> Option<DefaultValue> {
     if tokens.group().is_some() {
-        return Some(Initial::Unknown);
+        return Some(DefaultValue::Unknown);
     }
     let sign = if tokens.eat_symbol('-') { "-" } else { "" };
     tokens.eat_symbol('+');
     Some(match tokens.take()? {
-        Token::Number(digits) => Initial::Number(format!("{sign}{digits}")),
+        Token::Number(digits) => DefaultValue::Number(format!("{sign}{digits}")),
         _ if sign == "-" => return None,
         Token::Text(text) if !text.contains(char::REPLACEMENT_CHARACTER) => {
-            Initial::Text(text.clone())
+            DefaultValue::Text(text.clone())
         }
-        Token::Bytes(bytes) => Initial::Bytes(bytes.clone()),
-        Token::Word(word) if word.eq_ignore_ascii_case("NULL") => Initial::Null,
-        Token::Word(word) if word.eq_ignore_ascii_case("TRUE") => Initial::Number("1".into()),
-        Token::Word(word) if word.eq_ignore_ascii_case("FALSE") => Initial::Number("0".into()),
+        Token::Bytes(bytes) => DefaultValue::Bytes(bytes.clone()),
+        Token::Word(word) if word.eq_ignore_ascii_case("NULL") => DefaultValue::Null,
+        Token::Word(word) if word.eq_ignore_ascii_case("TRUE") => DefaultValue::Number("1".into()),
+        Token::Word(word) if word.eq_ignore_ascii_case("FALSE") => DefaultValue::Number("0".into()),
         Token::Symbol(_) => return None,
         // A function, a column, or a literal after its type or character set.
         _ => {
@@ -195,15 +195,15 @@ pub(super) fn initial(tokens: &mut Tokens) -> Option<Initial> {
                 tokens.take();
             }
             tokens.group();
-            Initial::Unknown
+            DefaultValue::Unknown
         }
     })
 }
 
 impl ColumnDraft {
     fn attribute(&mut self, tokens: &mut Tokens) -> Option<()> {
-        if eat_charset(tokens, &mut self.charset)? || tokens.eat_any(IDLE_WORDS) {
-        } else if tokens.eat_any(IDLE_OPTIONS) {
+        if eat_charset(tokens, &mut self.charset)? || tokens.eat_any(IGNORED_WORDS) {
+        } else if tokens.eat_any(IGNORED_OPTIONS) {
             tokens.value()?;
         } else if tokens.eat_any(&["UNSIGNED", "ZEROFILL"]) {
             self.is_unsigned = true;
@@ -212,9 +212,9 @@ impl ColumnDraft {
         } else if tokens.eat("NULL") {
             self.nullable = Some(true);
         } else if tokens.eat("DEFAULT") {
-            self.default = initial(tokens)?;
+            self.default = default_value(tokens)?;
         } else if tokens.eat("ON UPDATE") {
-            initial(tokens)?;
+            default_value(tokens)?;
         } else if tokens.eat("AUTO_INCREMENT") {
             (self.is_auto_increment, self.nullable) = (true, Some(false));
         } else if tokens.eat("AS") {
@@ -251,14 +251,14 @@ impl ColumnDraft {
             kind,
             nullable: self.nullable.unwrap_or(!is_old_timestamp),
             default: match is_old_timestamp {
-                true => Initial::Unknown,
+                true => DefaultValue::Unknown,
                 false => self.default.clone(),
             },
             is_generated: self.is_generated,
             is_auto_increment: self.is_auto_increment,
         };
         if !dialect.is_strict {
-            column.doubt_default_label();
+            column.forget_ambiguous_default();
         }
         column
     }

@@ -1,4 +1,4 @@
-//! Parses logged statements as far as they bear on mirrored rows.
+//! Parses logged statements as far as they affect mirrored rows.
 //!
 //! The server has accepted each statement already, so nothing is checked here. What is not known
 //! word for word makes a statement unclear, and its tables are copied again. A general SQL parser
@@ -6,11 +6,13 @@
 
 mod alter;
 mod column;
+mod constraint;
 mod create;
 mod tokens;
 
-pub(super) use self::alter::{Clause, Spot};
-pub(super) use self::create::{Constraint, TableDraft};
+pub(super) use self::alter::{Clause, Placement};
+pub(super) use self::constraint::Constraint;
+pub(super) use self::create::TableDraft;
 use self::tokens::{Lexer, Token, Tokens};
 use super::schema::{Scope, TableName};
 
@@ -158,7 +160,7 @@ impl Statement {
     }
 
     /// For a statement that may not have done what it says.
-    pub fn distrusted(self) -> Self {
+    pub fn into_unclear(self) -> Self {
         match self.tables() {
             (old, new) if old.is_empty() && new.is_empty() => self,
             (old, new) => Self::Unclear { old, new },
@@ -180,7 +182,7 @@ pub(super) fn parse(sql: &str, dialect: &Dialect) -> Statement {
     // MariaDB ran it under settings of its own.
     let inner = tokens.after_each("FOR").next();
     let inner = inner.and_then(|tokens| statement(tokens, dialect));
-    inner.map_or(Statement::Write, Statement::distrusted)
+    inner.map_or(Statement::Write, Statement::into_unclear)
 }
 
 /// The table that an UPDATE or INSERT names first. `sql` may be cut short.
@@ -225,7 +227,7 @@ fn statement(mut tokens: Tokens, dialect: &Dialect) -> Option<Statement> {
         "DROP" => alter::drop_index(tokens, dialect),
         _ if tokens.eat("TABLE") => create::create_table(tokens, dialect),
         "CREATE" => alter::create_index(tokens, dialect),
-        _ => alter::create_index(tokens, dialect).map(Statement::distrusted),
+        _ => alter::create_index(tokens, dialect).map(Statement::into_unclear),
     }
 }
 
@@ -240,7 +242,7 @@ fn rename(mut tokens: Tokens, dialect: &Dialect) -> Option<Statement> {
     let pairs = tokens.items().into_iter().map(pair);
     let statement = Statement::Rename(pairs.collect::<Option<_>>()?);
     Some(if may_lack {
-        statement.distrusted()
+        statement.into_unclear()
     } else {
         statement
     })

@@ -1,7 +1,6 @@
 //! Splits a statement into tokens as the server did, and walks over them.
 
 use super::Dialect;
-use crate::mysql::bytes::from_hex;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token {
@@ -19,7 +18,7 @@ pub(super) struct Lexer<'a> {
     rest: &'a str,
     dialect: &'a Dialect,
     /// Inside `/*! … */`. The server logs such a comment as a plain one unless it ran it.
-    is_in_live_comment: bool,
+    is_in_executable_comment: bool,
     /// After a name and its dot comes a name, even if it starts with digits.
     follows_name: bool,
     follows_dot: bool,
@@ -30,7 +29,7 @@ impl<'a> Lexer<'a> {
         Self {
             rest: sql,
             dialect,
-            is_in_live_comment: false,
+            is_in_executable_comment: false,
             follows_name: false,
             follows_dot: false,
         }
@@ -45,13 +44,15 @@ impl<'a> Lexer<'a> {
             let is_dashes = (rest.strip_prefix("--"))
                 .is_some_and(|after| after.bytes().next().is_none_or(|next| next <= b' '));
             let next = if let Some(inside) = rest.strip_prefix("/*!").or(own) {
-                self.is_in_live_comment = true;
+                self.is_in_executable_comment = true;
                 inside.trim_start_matches(|char: char| char.is_ascii_digit())
             } else if let Some(inside) = rest.strip_prefix("/*") {
                 inside.split_once("*/").map_or("", |(_, after)| after)
-            } else if let Some(after) = rest.strip_prefix("*/").filter(|_| self.is_in_live_comment)
+            } else if let Some(after) = rest
+                .strip_prefix("*/")
+                .filter(|_| self.is_in_executable_comment)
             {
-                self.is_in_live_comment = false;
+                self.is_in_executable_comment = false;
                 after
             } else if is_dashes || rest.starts_with('#') {
                 rest.split_once('\n').map_or("", |(_, after)| after)
@@ -112,7 +113,8 @@ impl<'a> Lexer<'a> {
                 .map(|(base, digits)| (base.into(), digits.into())),
         };
         let bytes = digits.and_then(|(base, digits)| match &*base {
-            "x" => from_hex(&digits),
+            // An odd number of digits has a zero in front.
+            "x" => hex::decode("0".repeat(digits.len() % 2) + &digits).ok(),
             "b" => (digits.as_bytes().rchunks(8).rev())
                 .map(|bits| u8::from_str_radix(str::from_utf8(bits).ok()?, 2).ok())
                 .collect(),

@@ -43,7 +43,7 @@ impl Annotation {
         name_of: impl Fn(u64) -> Option<&'a TableName>,
     ) -> bool {
         // The note does not say in which database the statement ran.
-        let is_namesake =
+        let has_same_name =
             |other: &TableName| other != table && scope.is_same(&other.table, &table.table);
         let named = updated_table(&lossy(&self.text), &Dialect::plain(scope, &table.database));
         named
@@ -51,6 +51,6 @@ impl Annotation {
             && !self
                 .tables
                 .iter()
-                .any(|&id| name_of(id).is_none_or(is_namesake))
+                .any(|&id| name_of(id).is_none_or(has_same_name))
     }
 }

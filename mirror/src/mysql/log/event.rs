@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use crate::mysql::bytes::{Bytes, Malformed, hex, little_endian, lossy};
+use crate::mysql::bytes::{Bytes, Malformed, little_endian, lossy};
 use crate::mysql::client::MAX_PACKET_BYTES;
 use crate::mysql::gtids::Origin;
 
@@ -37,7 +37,7 @@ impl Default for Event {
 
 /// The start of a transaction on MySQL.
 #[derive(Default)]
-pub(super) struct Opening {
+pub(super) struct TransactionStart {
     pub gtid: Option<(Origin, u64)>,
     pub committed_us: Option<i64>,
 }
@@ -96,7 +96,7 @@ impl Event {
     }
 
     /// Whether it changes nothing: it describes a file, serves a logged statement, or is a note.
-    pub fn is_idle(&self) -> bool {
+    pub fn is_no_op(&self) -> bool {
         let is_ignorable = self.field(17, 2) & 0x80 != 0;
         is_ignorable
             || matches!(self.code(), FORMAT | HEARTBEAT | LONG_HEARTBEAT)
@@ -107,39 +107,42 @@ impl Event {
             || matches!(self.code(), 161 | 163 | 164)
     }
 
-    pub fn opening(&self) -> Result<Opening, Malformed> {
+    pub fn start(&self) -> Result<TransactionStart, Malformed> {
         let mut body = Bytes(self.body());
         if self.code() == TAGGED_GTID {
-            return tagged_opening(body);
+            return tagged_start(body);
         }
         body.byte()?;
         let gtid = ((body.array()?, String::new()), body.integer(8)?);
         // The header's time is the statement's start, which can be long before this.
         let committed = body.take(17).and_then(|_| body.integer(7)).unwrap_or(0);
-        Ok(Opening {
+        Ok(TransactionStart {
             gtid: (self.code() == GTID).then_some(gtid),
             committed_us: Some(committed as i64 & ((1 << 55) - 1)).filter(|&time| time > 0),
         })
     }
 
-    /// Of MariaDB's opening: whether one statement follows with no COMMIT, and whether XA does.
+    /// Of MariaDB's start event: whether one statement follows with no COMMIT, and whether XA does.
     pub fn is_single_and_is_xa(&self) -> Result<(bool, bool), Malformed> {
         let flags = self.body().get(12).ok_or(Malformed)?;
         Ok((flags & 1 != 0, flags & 64 != 0))
     }
 
     /// The id that this event prepares, as XA COMMIT will write it. `None` if it commits at once.
-    pub fn prepared_id(&self) -> Result<Option<String>, Malformed> {
+    pub fn xa_id(&self) -> Result<Option<String>, Malformed> {
         let mut body = Bytes(self.body());
         let (is_one_phase, format) = (body.byte()? != 0, body.integer(4)?);
         let (global, branch) = (body.integer(4)? as usize, body.integer(4)? as usize);
-        let (global, branch) = (hex(body.take(global)?), hex(body.take(branch)?));
+        let (global, branch) = (
+            hex::encode(body.take(global)?),
+            hex::encode(body.take(branch)?),
+        );
         Ok((!is_one_phase).then(|| format!("x'{global}',x'{branch}',{format}")))
     }
 }
 
 /// Its fields are numbered, and each integer's low one-bits count its further bytes.
-fn tagged_opening(mut body: Bytes) -> Result<Opening, Malformed> {
+fn tagged_start(mut body: Bytes) -> Result<TransactionStart, Malformed> {
     fn number(body: &mut Bytes) -> Result<u64, Malformed> {
         match body.0.first().ok_or(Malformed)?.trailing_ones() as usize + 1 {
             9 => body.byte().and_then(|_| body.integer(8)),
@@ -166,7 +169,7 @@ fn tagged_opening(mut body: Bytes) -> Result<Opening, Malformed> {
             _ => drop(number(&mut body)?),
         }
     }
-    Ok(Opening {
+    Ok(TransactionStart {
         gtid: Some((origin, sequence)),
         committed_us: Some(number(&mut body)? as i64),
     })

@@ -2,13 +2,13 @@
 //! here each becomes rows or a change to the catalog.
 
 mod annotation;
+mod ddl_tracker;
 mod event;
 mod query;
 mod rows;
 mod stream;
 mod table_map;
 mod transactions;
-mod watch;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,24 +17,25 @@ use std::time::{Duration, Instant};
 use upfuse_storage::{Error, ErrorKind};
 
 use self::annotation::Annotation;
+pub(super) use self::ddl_tracker::DdlTracker;
 use self::query::{Locale, Query};
 use self::rows::{Buffers, Decoder, RowsEvent};
 pub(super) use self::stream::file_created;
 use self::table_map::{TABLE_ID_BYTES, layouts, mapped_name};
 use self::transactions::{Step, Transactions};
-pub(super) use self::watch::DdlWatch;
 use super::bytes::{Bytes, Malformed};
-use super::place::Bookmark;
-use super::schema::{Catalog, Scope, TableName};
+use super::catalog::Catalog;
+use super::position::Bookmark;
+use super::schema::{Scope, TableName};
 use super::server::Server;
 use crate::source::{
-    Changes, Event, Log, Position, Probe, Result, RowKind, SchemaChange, SourceTable,
+    Changes, Event, Log, PollResult, Position, Result, RowKind, SchemaChange, SourceTable,
 };
 
 /// The server gives a table a new id each time that it opens it.
 const MAX_MAPPED_TABLES: usize = 4096;
 /// After so many events that told nothing, `next` looks whether its time is up.
-const EVENTS_PER_LOOK: u32 = 256;
+const EVENTS_PER_DEADLINE_CHECK: u32 = 256;
 
 pub(super) struct Binlog {
     transactions: Transactions,
@@ -73,7 +74,7 @@ impl Binlog {
         let bookmark = Bookmark::of(from)?;
         Ok(Self {
             locale: Locale::read(&mut server.connect()?)?,
-            transactions: Transactions::open(server, bookmark.place, bookmark.prepared)?,
+            transactions: Transactions::open(server, bookmark.position, bookmark.pending_xa)?,
             scope: server.scope.clone(),
             catalog: Catalog::new(server.scope.clone(), tables, bookmark.charset.clone())?,
             charset: bookmark.charset,
@@ -86,7 +87,7 @@ impl Binlog {
         })
     }
 
-    /// Gives whether rows were added.
+    /// Returns whether rows were added.
     fn take_event(&mut self, changes: &mut Changes) -> Result<bool> {
         let event = &self.transactions.event;
         if let Some(rows) = RowsEvent::read(event)? {
@@ -100,7 +101,7 @@ impl Binlog {
                 mapped => mapped.ok_or(Malformed)?,
             };
             if mapped.is_unfollowed_parent && rows.cascades && rows.kind != RowKind::Insert {
-                self.catalog.lose_children(&mapped.name);
+                self.catalog.invalidate_children(&mapped.name);
             }
             let Some(decoder) = &mapped.decoder else {
                 return Ok(false);
@@ -108,14 +109,14 @@ impl Binlog {
             if may_replace {
                 let reason = "a client may have replaced a row and logged only part of it \
                               (binlog_row_image)";
-                self.catalog.lose(&mapped.name, reason);
+                self.catalog.invalidate(&mapped.name, reason);
                 return Ok(false);
             }
             if !self.touched.contains(&rows.table_id) {
                 self.touched.push(rows.table_id);
             }
             if let Some(reason) = decoder.decode(&rows, changes, &mut self.buffers)? {
-                self.catalog.lose(&mapped.name, reason);
+                self.catalog.invalidate(&mapped.name, reason);
             }
             return Ok(true);
         }
@@ -127,9 +128,9 @@ impl Binlog {
             let (statement, dialect) = Query::read(event)?.statement(&self.scope, &self.locale);
             self.catalog.apply(statement, &dialect)?;
         } else {
-            let (code, place) = (event.code(), self.transactions.place.text());
+            let (code, position) = (event.code(), self.transactions.position.text());
             let message = format!(
-                "the source's log has an event of type {code} after {place}, which this version of \
+                "the source's log has an event of type {code} after {position}, which this version of \
                  upfuse does not know"
             );
             return Err(Error::new(ErrorKind::Unsupported, message).into());
@@ -174,7 +175,7 @@ impl Mapped {
         if let Some(followed) = catalog.get(&name) {
             match layouts(event, &followed.definition) {
                 Some(layouts) => decoder = Some(Decoder::new(followed, layouts)?),
-                None => catalog.lose(&name, "its columns changed without a logged statement"),
+                None => catalog.invalidate(&name, "its columns changed without a logged statement"),
             }
         }
         Ok(Self {
@@ -216,21 +217,21 @@ impl Log for Binlog {
                         self.mapped.clear();
                     }
                     return Ok(Event::Boundary {
-                        order: self.transactions.place.order(),
+                        order: self.transactions.position.order(),
                         committed_us,
                     });
                 }
                 Some(Step::Undone) => {
                     for mapped in self.touched.iter().filter_map(|id| self.mapped.get(id)) {
                         let reason = "the log took back rows that it had given";
-                        self.catalog.lose_followed(&mapped.name, reason);
+                        self.catalog.invalidate_followed(&mapped.name, reason);
                     }
                 }
-                Some(Step::Gap(reason)) => self.catalog.lose_all(reason),
+                Some(Step::Gap(reason)) => self.catalog.invalidate_all(reason),
                 Some(Step::Idle) => break,
                 None => {}
             }
-            if count % EVENTS_PER_LOOK == 0
+            if count % EVENTS_PER_DEADLINE_CHECK == 0
                 && *deadline.get_or_insert_with(|| Instant::now() + wait) <= Instant::now()
             {
                 break;
@@ -241,15 +242,15 @@ impl Log for Binlog {
 
     fn position(&self) -> Position {
         let bookmark = Bookmark {
-            place: self.transactions.last_boundary().clone(),
+            position: self.transactions.last_boundary().clone(),
             charset: self.charset.clone(),
-            prepared: self.transactions.prepared.clone(),
+            pending_xa: self.transactions.pending_xa.clone(),
         };
-        bookmark.position()
+        bookmark.to_position()
     }
 
     /// The log tells of every schema change.
-    fn settle(&mut self, _probe: &Probe) -> Result<Vec<SchemaChange>> {
+    fn reconcile(&mut self, _probe: &PollResult) -> Result<Vec<SchemaChange>> {
         Ok(Vec::new())
     }
 

@@ -157,7 +157,7 @@ impl<'a> Query<'a> {
             Statement::Write if !may_be_ours() => Statement::Harmless,
             // The server writes this one itself, and apart from the temporary tables.
             drop @ Statement::Drop(_) if !self.has_failed => drop,
-            statement if is_doubtful || self.uses_temporary_table => statement.distrusted(),
+            statement if is_doubtful || self.uses_temporary_table => statement.into_unclear(),
             statement => statement,
         };
         (statement, dialect)

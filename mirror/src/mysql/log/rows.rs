@@ -6,8 +6,8 @@ use super::event::Event;
 use super::stream::inflate;
 use super::table_map::{Layout, TABLE_ID_BYTES};
 use crate::mysql::bytes::{Bytes, Malformed, has_bit};
-use crate::mysql::schema::Followed;
-use crate::mysql::values::{Cell, Field, Flaw, default_of};
+use crate::mysql::catalog::Followed;
+use crate::mysql::values::{Cell, DecodeIssue, Field, default_of};
 use crate::source::{Changes, Result, RowKind, SourceTable, TableChanges};
 
 const ENDS_STATEMENT: u64 = 1;
@@ -15,7 +15,7 @@ const NO_FOREIGN_KEY_CHECKS: u64 = 2;
 const PARTIAL_JSON_UPDATE: u8 = 39;
 
 /// Why the table must be copied again, if it must.
-type Loss = Option<&'static str>;
+type Invalidation = Option<&'static str>;
 
 pub(super) struct RowsEvent<'a> {
     pub table_id: u64,
@@ -124,7 +124,7 @@ impl Decoder {
         event: &RowsEvent,
         changes: &mut Changes,
         buffers: &mut Buffers,
-    ) -> Result<Loss> {
+    ) -> Result<Invalidation> {
         if event.code == PARTIAL_JSON_UPDATE {
             return Ok(Some(
                 "a client logged part of a JSON value (binlog_row_value_options)",
@@ -153,15 +153,15 @@ impl Decoder {
             inflate(event.rows, &mut buffers.rows)?;
             rows = Bytes(&buffers.rows);
         }
-        let (mut loss, text, value) = (None, &mut buffers.text, &mut buffers.value);
+        let (mut invalidation, text, value) = (None, &mut buffers.text, &mut buffers.value);
         while !rows.0.is_empty() {
             for &image in images {
                 changes.push(&self.table, image.kind, event.cascades, |out| {
-                    self.row(image, &mut rows, out, (text, value), &mut loss)
+                    self.row(image, &mut rows, out, (text, value), &mut invalidation)
                 })?;
             }
         }
-        Ok(loss)
+        Ok(invalidation)
     }
 
     /// Whether the mirror can know or do without the columns that such rows lack.
@@ -184,7 +184,7 @@ impl Decoder {
         row: &mut Bytes,
         out: &mut TableChanges,
         (scratch, plain): (&mut Vec<u8>, &mut Vec<u8>),
-        loss: &mut Loss,
+        invalidation: &mut Invalidation,
     ) -> Result<()> {
         let nulls = row.take(image.count.div_ceil(8))?;
         let mut seen = 0;
@@ -217,8 +217,10 @@ impl Decoder {
             field.refuse_alias(bytes, &self.table.name)?;
             match (Cell { out, scratch }).logged(&field.column.kind, bytes) {
                 Ok(()) => {}
-                Err(Flaw::UnknownLabel) => *loss = Some("a row has a label that was not known"),
-                Err(flaw) => field.bear(flaw, &self.table.name)?,
+                Err(DecodeIssue::UnknownLabel) => {
+                    *invalidation = Some("a row has a label that was not known")
+                }
+                Err(issue) => field.tolerate(issue, &self.table.name)?,
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use super::event::{self, Event, HEADER_BYTES};
 use crate::mysql::bytes::{Bytes, Malformed, little_endian, lossy};
 use crate::mysql::client::{Client, Failure, refuse_error};
 use crate::mysql::invalid;
-use crate::mysql::place::{Place, file_number};
+use crate::mysql::position::{BinlogPosition, file_number};
 use crate::mysql::server::{COPY_ALL_AGAIN, Server, ask_log_end, check_identity};
 use crate::source::{Fault, Result};
 
@@ -21,25 +21,25 @@ const FIRST_OFFSET: u32 = 4;
 const CRC_BYTES: usize = 4;
 const CANNOT_READ_LOG: u16 = 1236;
 /// The server sends a heartbeat each second in which it has nothing else.
-const PATIENCE: Duration = Duration::from_secs(20);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
-type Unpacker = BufReader<zstd::Decoder<'static, Cursor<Vec<u8>>>>;
+type Decompressor = BufReader<zstd::Decoder<'static, Cursor<Vec<u8>>>>;
 
 pub(super) struct Stream {
     client: Client,
     /// The end of the last event. It may lie within a transaction, and has no GTIDs.
-    pub reached: Place,
+    pub reached: BinlogPosition,
     /// Where we asked to start, and whether the first file has yet to prove that it is that one.
-    start: Place,
+    start: BinlogPosition,
     must_check_file: bool,
     next_file: String,
     has_checksums: bool,
     /// The rest of a compressed transaction.
-    unpacker: Option<Unpacker>,
+    decompressor: Option<Decompressor>,
 }
 
 impl Stream {
-    pub fn open(server: &Server, from: &Place) -> Result<Self> {
+    pub fn open(server: &Server, from: &BinlogPosition) -> Result<Self> {
         let mut client = server.connect()?;
         let identity = check_identity(&mut client, &from.server, from.gtids.as_ref())?;
         if identity == from.server {
@@ -47,12 +47,12 @@ impl Stream {
         }
         let mut stream = Self::request(client, from)?;
         stream.reached.server = identity;
-        // No transaction starts beyond 4 GiB, so such a place is the end of its file.
+        // No transaction starts beyond 4 GiB, so such a position is the end of its file.
         stream.must_check_file = from.gtids.is_none() && u32::try_from(from.offset).is_ok();
         Ok(stream)
     }
 
-    fn request(mut client: Client, from: &Place) -> Result<Self, Failure> {
+    fn request(mut client: Client, from: &BinlogPosition) -> Result<Self, Failure> {
         client.query(
             "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', \
              @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000, \
@@ -88,40 +88,40 @@ impl Stream {
             }
         };
         client.packets.command(code, &body)?;
-        client.packets.patience = PATIENCE;
+        client.packets.timeout = READ_TIMEOUT;
         Ok(Self {
             client,
             reached: match from.gtids {
                 // The server chooses the file.
-                Some(_) => Place::default(),
+                Some(_) => BinlogPosition::default(),
                 None => from.clone(),
             },
             next_file: from.file.clone(),
             start: from.clone(),
             must_check_file: false,
             has_checksums: false,
-            unpacker: None,
+            decompressor: None,
         })
     }
 
     /// Puts the next event in `event`, if one comes within `wait`.
     pub fn next(&mut self, event: &mut Event, wait: Duration) -> Result<bool, Failure> {
         loop {
-            if let Some(unpacker) = &mut self.unpacker {
-                if !unpacker.fill_buf().map_err(|_| Malformed)?.is_empty() {
-                    event.read_from(unpacker).map_err(|_| Malformed)?;
+            if let Some(decompressor) = &mut self.decompressor {
+                if !decompressor.fill_buf().map_err(|_| Malformed)?.is_empty() {
+                    event.read_from(decompressor).map_err(|_| Malformed)?;
                     return Ok(true);
                 }
-                self.unpacker = None;
+                self.decompressor = None;
             }
             if !self.client.packets.has_packet_within(wait)? {
                 return Ok(false);
             }
             self.receive(event)?;
             match event.code() {
-                // A place moves to the next file only together with that file's first event.
+                // A position moves to the next file only together with that file's first event.
                 event::ROTATE => {}
-                event::COMPRESSED_TRANSACTION => self.unpacker = Some(unpack(event.body())?),
+                event::COMPRESSED_TRANSACTION => self.decompressor = Some(unpack(event.body())?),
                 _ => return Ok(true),
             }
         }
@@ -149,7 +149,7 @@ impl Stream {
         // The server changes a file's first event after it has computed the checksum.
         let is_checked = self.has_checksums && !is_first_of_file;
         if is_checked && u64::from(crc32fast::hash(content)) != little_endian(crc) {
-            let Place { file, offset, .. } = &self.reached;
+            let BinlogPosition { file, offset, .. } = &self.reached;
             let message = format!(
                 "the source's log is damaged: the event after {file}:{offset} fails its checksum. \
                  If it does so again, {COPY_ALL_AGAIN}"
@@ -195,21 +195,24 @@ impl Stream {
     }
 }
 
-/// The second at which the file of `place` began.
-pub(in crate::mysql) fn file_created(server: &Server, place: &Place) -> Result<u32, Failure> {
-    let start = Place {
-        offset: place.offset.min(u32::MAX.into()),
+/// The second at which the file of `position` began.
+pub(in crate::mysql) fn file_created(
+    server: &Server,
+    position: &BinlogPosition,
+) -> Result<u32, Failure> {
+    let start = BinlogPosition {
+        offset: position.offset.min(u32::MAX.into()),
         gtids: None,
-        ..place.clone()
+        ..position.clone()
     };
     let mut stream = Stream::request(server.connect()?, &start)?;
     let mut event = Event::default();
-    while !stream.next(&mut event, PATIENCE)? || event.code() != event::FORMAT {}
+    while !stream.next(&mut event, READ_TIMEOUT)? || event.code() != event::FORMAT {}
     Ok(event.time())
 }
 
 /// After a reset, the same file names and GTIDs are given out again.
-fn check_not_reset(server: &Server, client: &mut Client, from: &Place) -> Result<()> {
+fn check_not_reset(server: &Server, client: &mut Client, from: &BinlogPosition) -> Result<()> {
     let end = ask_log_end(client, false)?;
     if (file_number(&end.file), end.offset) < (file_number(&from.file), from.offset) {
         return Err(reset(from));
@@ -225,19 +228,19 @@ fn check_not_reset(server: &Server, client: &mut Client, from: &Place) -> Result
     }
 }
 
-fn reset(place: &Place) -> Fault {
+fn reset(position: &BinlogPosition) -> Fault {
     invalid(format!(
         "the source's log was reset or restored, so {}:{} no longer names what the mirror has \
          read: {COPY_ALL_AGAIN}",
-        place.file, place.offset
+        position.file, position.offset
     ))
 }
 
-fn gone(place: &Place, cause: &str) -> Fault {
+fn gone(position: &BinlogPosition, cause: &str) -> Fault {
     let message = format!(
         "the log that the mirror needs, from {} on, is gone from the source: {COPY_ALL_AGAIN}, and \
          raise binlog_expire_logs_seconds. The source says: {cause}",
-        place.text()
+        position.text()
     );
     Error::new(ErrorKind::NotFound, message).into()
 }
@@ -248,7 +251,7 @@ fn file_after(file: &str) -> String {
 }
 
 /// A compressed transaction has typed fields, the last of type zero, and then its events.
-fn unpack(body: &[u8]) -> Result<Unpacker, Malformed> {
+fn unpack(body: &[u8]) -> Result<Decompressor, Malformed> {
     const COMPRESSION: u64 = 2;
     const ZSTD: &[u8] = &[0];
     let mut rest = Bytes(body);

@@ -1,6 +1,6 @@
 //! Groups events into transactions, and passes on only those that were committed.
 //!
-//! Events go straight through, unless a savepoint or XA may yet take them back. Those are held.
+//! Events go straight through, unless a savepoint or XA may yet take them back. Those are buffered.
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, Seek, SeekFrom, Write};
@@ -10,18 +10,18 @@ use std::time::Duration;
 use tempfile::SpooledTempFile;
 use upfuse_storage::{Error, ErrorKind};
 
-use super::event::{self, Event, Opening};
+use super::event::{self, Event, TransactionStart};
 use super::query::Query;
 use super::stream::Stream;
 use super::table_map::mapped_name;
 use crate::mysql::bytes::{Malformed, lossy};
-use crate::mysql::place::{Place, Prepared};
+use crate::mysql::position::{BinlogPosition, PendingXa};
 use crate::mysql::schema::Scope;
 use crate::mysql::server::Server;
 use crate::source::{Fault, Result};
 
-/// What a transaction holds beyond this goes to a temporary file.
-const HELD_IN_MEMORY_BYTES: usize = 1 << 20;
+/// What a transaction buffers beyond this goes to a temporary file.
+const MEMORY_BUFFER_BYTES: usize = 1 << 20;
 
 pub(super) enum Step {
     /// `Transactions::event` changes something.
@@ -42,84 +42,88 @@ pub(super) struct Transactions {
     scope: Arc<Scope>,
     pub event: Event,
     /// Of the last boundary.
-    pub place: Place,
-    pub prepared: Vec<Prepared>,
-    /// The events of those in `prepared` that have a start.
-    waiting: HashMap<String, Held>,
-    /// Up to this place, the log is read again only to fill `waiting`.
-    skims_until: Option<Place>,
+    pub position: BinlogPosition,
+    pub pending_xa: Vec<PendingXa>,
+    /// The events of those in `pending_xa` that have a start.
+    waiting: HashMap<String, Buffered>,
+    /// Up to this position, the log is read again only to fill `waiting`.
+    rereads_until: Option<BinlogPosition>,
     open: Option<Open>,
-    /// Held events that are being passed on, and how many bytes of them are left.
+    /// Buffered events that are being passed on, and how many bytes of them are left.
     released: Option<(BufReader<SpooledTempFile>, u64)>,
 }
 
 #[derive(Default)]
 struct Open {
-    opening: Opening,
+    start: TransactionStart,
     /// Whether it goes on until a COMMIT, or is one statement.
     has_begun: bool,
     has_ended: bool,
-    held: Option<Held>,
-    /// Each name, with the bytes held before it.
+    buffered: Option<Buffered>,
+    /// Each name, with the bytes buffered before it.
     savepoints: Vec<(String, u64)>,
     /// The XA transaction that this one ends.
-    settles: Option<String>,
+    ends_xa: Option<String>,
 }
 
-struct Held {
+struct Buffered {
     file: SpooledTempFile,
     bytes: u64,
-    concerns_us: bool,
+    is_relevant: bool,
 }
 
-impl Default for Held {
+impl Default for Buffered {
     fn default() -> Self {
         Self {
-            file: SpooledTempFile::new(HELD_IN_MEMORY_BYTES),
+            file: SpooledTempFile::new(MEMORY_BUFFER_BYTES),
             bytes: 0,
-            concerns_us: false,
+            is_relevant: false,
         }
     }
 }
 
 impl Transactions {
-    pub fn open(server: &Server, place: Place, prepared: Vec<Prepared>) -> Result<Self> {
-        let earliest = prepared.iter().find_map(|it| it.start.clone());
-        let skims_until = earliest.is_some().then(|| place.clone());
-        let place = earliest.unwrap_or(place);
+    pub fn open(
+        server: &Server,
+        position: BinlogPosition,
+        pending_xa: Vec<PendingXa>,
+    ) -> Result<Self> {
+        let earliest = pending_xa.iter().find_map(|it| it.start.clone());
+        let rereads_until = earliest.is_some().then(|| position.clone());
+        let position = earliest.unwrap_or(position);
         Ok(Self {
-            stream: Stream::open(server, &place)?,
+            stream: Stream::open(server, &position)?,
             scope: server.scope.clone(),
             event: Event::default(),
-            place,
-            prepared,
+            position,
+            pending_xa,
             waiting: HashMap::new(),
-            skims_until,
+            rereads_until,
             open: None,
             released: None,
         })
     }
 
     /// Where a new reader would go on from.
-    pub fn last_boundary(&self) -> &Place {
-        self.skims_until.as_ref().unwrap_or(&self.place)
+    pub fn last_boundary(&self) -> &BinlogPosition {
+        self.rereads_until.as_ref().unwrap_or(&self.position)
     }
 
     /// Takes one event. Gives `None` if that left nothing to tell.
     pub fn next(&mut self, wait: Duration) -> Result<Option<Step>> {
         let step = self.step(wait)?;
-        let Some(until) = &self.skims_until else {
+        let Some(until) = &self.rereads_until else {
             return Ok(step);
         };
-        if self.open.is_none() && self.place.order() >= until.order() {
-            self.skims_until = None;
+        if self.open.is_none() && self.position.order() >= until.order() {
+            self.rereads_until = None;
         }
         Ok(step.filter(|step| matches!(step, Step::Idle)))
     }
 
     fn step(&mut self, wait: Duration) -> Result<Option<Step>> {
         if let Some((reader, bytes @ 1..)) = &mut self.released {
-            self.event.read_from(reader).map_err(cannot_hold)?;
+            self.event.read_from(reader).map_err(cannot_buffer)?;
             *bytes = bytes.saturating_sub(self.event.bytes().len() as u64);
             return Ok(Some(Step::Event));
         }
@@ -132,13 +136,13 @@ impl Transactions {
         }
         match self.event.code() {
             event::GTID | event::ANONYMOUS_GTID | event::TAGGED_GTID => {
-                let opening = self.event.opening()?;
-                if self.place.gtids.is_some() && opening.gtid.is_none() {
+                let start = self.event.start()?;
+                if self.position.gtids.is_some() && start.gtid.is_none() {
                     let message = "the source logged a transaction without a GTID";
                     return Err(Fault::Unreachable(message.into()));
                 }
                 Ok(self.begin(Open {
-                    opening,
+                    start,
                     ..Open::default()
                 }))
             }
@@ -146,13 +150,13 @@ impl Transactions {
                 let (is_single, is_xa) = self.event.is_single_and_is_xa()?;
                 Ok(self.begin(Open {
                     has_begun: !is_single,
-                    held: is_xa.then(Held::default),
+                    buffered: is_xa.then(Buffered::default),
                     ..Open::default()
                 }))
             }
             event::COMMIT => self.commit(),
-            event::XA_PREPARE => match self.event.prepared_id()? {
-                Some(id) => Ok(self.prepare(id)),
+            event::XA_PREPARE => match self.event.xa_id()? {
+                Some(id) => Ok(self.prepare_xa(id)),
                 None => self.commit(),
             },
             event::INCIDENT => {
@@ -163,11 +167,12 @@ impl Transactions {
                 )))
             }
             _ if Query::is(&self.event) => self.query(),
-            event::ANNOTATION => self.pass(),
-            _ if !self.event.is_idle() => self.pass(),
+            event::ANNOTATION => self.forward(),
+            _ if !self.event.is_no_op() => self.forward(),
             _ => {
-                let (reached, place) = (&self.stream.reached, &self.place);
-                let has_moved = (&reached.file, reached.offset) != (&place.file, place.offset);
+                let (reached, position) = (&self.stream.reached, &self.position);
+                let has_moved =
+                    (&reached.file, reached.offset) != (&position.file, position.offset);
                 Ok((self.open.is_none() && has_moved).then(|| self.boundary(Open::default())))
             }
         }
@@ -179,18 +184,18 @@ impl Transactions {
     }
 
     fn boundary(&mut self, ended: Open) -> Step {
-        let (place, reached) = (&mut self.place, &self.stream.reached);
-        place.server.clone_from(&reached.server);
-        place.file.clone_from(&reached.file);
-        (place.created, place.offset) = (reached.created, reached.offset);
-        if let (Some(gtids), Some((origin, number))) = (&mut place.gtids, ended.opening.gtid) {
+        let (position, reached) = (&mut self.position, &self.stream.reached);
+        position.server.clone_from(&reached.server);
+        position.file.clone_from(&reached.file);
+        (position.created, position.offset) = (reached.created, reached.offset);
+        if let (Some(gtids), Some((origin, number))) = (&mut position.gtids, ended.start.gtid) {
             gtids.add(origin, number, number);
         }
-        if let Some(id) = ended.settles {
-            self.prepared.retain(|prepared| prepared.id != id);
+        if let Some(id) = ended.ends_xa {
+            self.pending_xa.retain(|pending_xa| pending_xa.id != id);
         }
         Step::Boundary {
-            committed_us: ended.opening.committed_us,
+            committed_us: ended.start.committed_us,
         }
     }
 
@@ -210,7 +215,7 @@ impl Transactions {
             open.has_ended = true;
             return Ok(Some(Step::Undone));
         } else if let Some(name) = after("SAVEPOINT ") {
-            let bytes = open.held.get_or_insert_default().bytes;
+            let bytes = open.buffered.get_or_insert_default().bytes;
             open.savepoints.push((unquoted(&name), bytes));
         } else if let Some(name) = after("ROLLBACK TO ") {
             let name = unquoted(&name);
@@ -218,86 +223,89 @@ impl Transactions {
                 .savepoints
                 .iter()
                 .rposition(|(other, _)| *other == name);
-            let (Some(found), Some(held)) = (found, &mut open.held) else {
+            let (Some(found), Some(buffered)) = (found, &mut open.buffered) else {
                 return Ok(Some(Step::Gap("the log went back to an unknown savepoint")));
             };
             open.savepoints.truncate(found + 1);
-            held.bytes = open.savepoints[found].1;
-            (held.file.seek(SeekFrom::Start(held.bytes))).map_err(cannot_hold)?;
+            buffered.bytes = open.savepoints[found].1;
+            (buffered.file.seek(SeekFrom::Start(buffered.bytes))).map_err(cannot_buffer)?;
         } else if after("XA START ").is_some() {
-            (open.has_begun, open.held) = (true, Some(Held::default()));
+            (open.has_begun, open.buffered) = (true, Some(Buffered::default()));
         } else if let Some(id) = after("XA COMMIT ") {
             return match id.ends_with(" one phase") {
                 true => self.commit(),
-                false => self.settle(id, true),
+                false => self.end_xa(id, true),
             };
         } else if let Some(id) = after("XA ROLLBACK ") {
-            return self.settle(id, false);
+            return self.end_xa(id, false);
         } else if after("XA END ").is_none() {
             open.has_ended = !open.has_begun;
-            return self.pass();
+            return self.forward();
         }
         Ok(None)
     }
 
-    fn pass(&mut self) -> Result<Option<Step>> {
-        let Some(held) = &mut self.open.as_mut().ok_or(Malformed)?.held else {
+    fn forward(&mut self) -> Result<Option<Step>> {
+        let Some(buffered) = &mut self.open.as_mut().ok_or(Malformed)?.buffered else {
             return Ok(Some(Step::Event));
         };
         let event = &self.event;
-        held.concerns_us |= match event.code() {
+        buffered.is_relevant |= match event.code() {
             event::TABLE_MAP => self.scope.is_ours(&mapped_name(event)?.database),
             _ => Query::is(event),
         };
-        held.file.write_all(event.bytes()).map_err(cannot_hold)?;
-        held.bytes += event.bytes().len() as u64;
+        buffered
+            .file
+            .write_all(event.bytes())
+            .map_err(cannot_buffer)?;
+        buffered.bytes += event.bytes().len() as u64;
         Ok(None)
     }
 
     fn commit(&mut self) -> Result<Option<Step>> {
         let open = self.open.get_or_insert_default();
         open.has_ended = true;
-        let held = open.held.take();
-        held.map_or(Ok(None), |held| self.release(held))
+        let buffered = open.buffered.take();
+        buffered.map_or(Ok(None), |buffered| self.release(buffered))
     }
 
-    fn release(&mut self, mut held: Held) -> Result<Option<Step>> {
-        held.file.rewind().map_err(cannot_hold)?;
-        self.released = Some((BufReader::new(held.file), held.bytes));
+    fn release(&mut self, mut buffered: Buffered) -> Result<Option<Step>> {
+        buffered.file.rewind().map_err(cannot_buffer)?;
+        self.released = Some((BufReader::new(buffered.file), buffered.bytes));
         Ok(None)
     }
 
-    fn prepare(&mut self, id: String) -> Option<Step> {
+    fn prepare_xa(&mut self, id: String) -> Option<Step> {
         let open = self.open.get_or_insert_default();
         open.has_ended = true;
-        let Some(held) = open.held.take() else {
+        let Some(buffered) = open.buffered.take() else {
             return Some(Step::Gap("an XA transaction has no start in the log"));
         };
-        if self.skims_until.is_none() {
-            self.prepared.push(Prepared {
+        if self.rereads_until.is_none() {
+            self.pending_xa.push(PendingXa {
                 id: id.clone(),
-                start: held.concerns_us.then(|| self.place.clone()),
+                start: buffered.is_relevant.then(|| self.position.clone()),
             });
         }
         // An id can be used again, and then the later transaction is the one that is waiting.
-        if (self.prepared.iter()).any(|it| it.id == id && it.start.is_some()) {
-            self.waiting.insert(id, held);
+        if (self.pending_xa.iter()).any(|it| it.id == id && it.start.is_some()) {
+            self.waiting.insert(id, buffered);
         }
         None
     }
 
-    fn settle(&mut self, id: String, commits: bool) -> Result<Option<Step>> {
+    fn end_xa(&mut self, id: String, commits: bool) -> Result<Option<Step>> {
         let open = self.open.get_or_insert_default();
         open.has_ended = true;
-        if self.skims_until.is_some() {
+        if self.rereads_until.is_some() {
             return Ok(None);
         }
-        let is_foreign = (self.prepared.iter()).any(|it| it.id == id && it.start.is_none());
-        let held = self.waiting.remove(&id);
-        open.settles = Some(id);
-        match held {
+        let is_foreign = (self.pending_xa.iter()).any(|it| it.id == id && it.start.is_none());
+        let buffered = self.waiting.remove(&id);
+        open.ends_xa = Some(id);
+        match buffered {
             _ if !commits || is_foreign => Ok(None),
-            Some(held) => self.release(held),
+            Some(buffered) => self.release(buffered),
             None => Ok(Some(Step::Gap(
                 "an XA transaction from before the copy was committed",
             ))),
@@ -316,7 +324,7 @@ fn unquoted(name: &str) -> String {
     }
 }
 
-fn cannot_hold(error: io::Error) -> Fault {
+fn cannot_buffer(error: io::Error) -> Fault {
     let message = format!("cannot hold a transaction in a temporary file: {error}. Set TMPDIR");
     Error::new(ErrorKind::Io, message).into()
 }

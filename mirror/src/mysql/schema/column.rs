@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
 
 use crate::mysql::charset::Charset;
-use crate::source::{Form, fold_ascii};
+use crate::source::{ColumnTraits, fold_ascii};
 
 const MAX_EXACT_DIGITS: u8 = 38;
 /// The bytes that TINYTEXT, TEXT, MEDIUMTEXT and LONGTEXT hold, and the BLOBs likewise.
@@ -15,7 +15,7 @@ pub(in crate::mysql) struct Column {
     pub name: String,
     pub kind: Kind,
     pub nullable: bool,
-    pub default: Initial,
+    pub default: DefaultValue,
     pub is_generated: bool,
     pub is_auto_increment: bool,
 }
@@ -83,7 +83,7 @@ pub(in crate::mysql) enum Size {
 
 /// A column's DEFAULT, as it was written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::mysql) enum Initial {
+pub(in crate::mysql) enum DefaultValue {
     Absent,
     Null,
     Text(String),
@@ -95,14 +95,14 @@ pub(in crate::mysql) enum Initial {
 
 impl Column {
     /// The server takes the first label that equals the default, which may be spelt differently.
-    pub fn doubt_default_label(&mut self) {
-        if matches!(self.default, Initial::Text(_)) && self.kind.may_repeat_labels() {
-            self.default = Initial::Unknown;
+    pub fn forget_ambiguous_default(&mut self) {
+        if matches!(self.default, DefaultValue::Text(_)) && self.kind.may_repeat_labels() {
+            self.default = DefaultValue::Unknown;
         }
     }
 
     /// `is_printed` if it is a date that is mirrored as text.
-    pub fn form(&self, is_printed: bool) -> Form {
+    pub fn traits(&self, is_printed: bool) -> ColumnTraits {
         // InnoDB matches and copies a foreign key's bytes: an ENUM's number, a CHAR's padding.
         let mut stored = self.kind.clone();
         match &mut stored {
@@ -114,7 +114,7 @@ impl Column {
             Kind::Decimal { is_unsigned, .. } => *is_unsigned = false,
             _ => {}
         }
-        Form {
+        ColumnTraits {
             layout: serde_json::json!(stored).to_string(),
             is_computed: self.is_generated,
             has_false_nulls: self.kind.has_zero_dates() && !is_printed,

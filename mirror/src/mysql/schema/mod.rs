@@ -1,17 +1,11 @@
 //! A table's definition on the source, and the mirrored table that follows from it.
 
-mod alter;
-mod catalog;
 mod column;
-mod live;
-mod origins;
 
 use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
 
-pub(super) use self::catalog::{Catalog, Followed};
-pub(super) use self::column::{Column, Initial, Kind, Size};
-pub(super) use self::live::{complete_labels, list_tables, read_definitions};
+pub(super) use self::column::{Column, DefaultValue, Kind, Size};
 use super::client::quoted;
 use super::invalid;
 pub(super) use crate::source::is_same_name;
@@ -179,15 +173,15 @@ impl Definition {
                 Err(problem) => problems.push(problem),
             }
         }
-        let form = |mirrored: &SourceColumn| {
+        let traits = |mirrored: &SourceColumn| {
             let is_printed = mirrored.column_type == ColumnType::String;
-            Some(self.column(&mirrored.name)?.form(is_printed))
+            Some(self.column(&mirrored.name)?.traits(is_printed))
         };
         match problems.is_empty() {
             false => Err(problems),
             true => Ok(SourceTable {
                 name: name.into(),
-                forms: columns.iter().map(form).collect(),
+                traits: columns.iter().map(traits).collect(),
                 columns,
                 key,
                 foreign_keys,

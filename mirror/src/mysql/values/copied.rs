@@ -1,7 +1,7 @@
 //! Values as a prepared query returns them.
 
-use super::temporal::{Moment, Span};
-use super::{Cell, Flaw, decimal, integer, network};
+use super::temporal::{DateTimeParts, TimeParts};
+use super::{Cell, DecodeIssue, decimal, integer, network};
 use crate::mysql::bytes::{Malformed, big_endian};
 use crate::mysql::client::quoted;
 use crate::mysql::schema::{Column, Kind, Size};
@@ -28,7 +28,7 @@ pub(in crate::mysql) fn copied_width(code: u8) -> usize {
 
 impl Cell<'_> {
     #[inline]
-    pub fn copied(self, kind: &Kind, bytes: &[u8]) -> Result<(), Flaw> {
+    pub fn copied(self, kind: &Kind, bytes: &[u8]) -> Result<(), DecodeIssue> {
         match *kind {
             Kind::Integer { is_unsigned, .. } => self.integer(integer(bytes, is_unsigned)),
             Kind::Year => self.integer(integer(bytes, true)),
@@ -42,18 +42,20 @@ impl Cell<'_> {
                 (self.out).append_decimal(decimal::parse(bytes, scale).ok_or(Malformed)?);
                 Ok(())
             }
-            Kind::Date => self.dated(Moment::copied(bytes).days()),
-            Kind::DateTime(_) | Kind::Timestamp(_) => self.dated(Moment::copied(bytes).micros()),
-            Kind::Printed(ref kind) => self.printed(Moment::copied(bytes), kind),
-            Kind::Time(digits) => self.built(|text| Span::copied(bytes).write(digits, text)),
+            Kind::Date => self.date_or_null(DateTimeParts::copied(bytes).days()),
+            Kind::DateTime(_) | Kind::Timestamp(_) => {
+                self.date_or_null(DateTimeParts::copied(bytes).micros())
+            }
+            Kind::Printed(ref kind) => self.printed(DateTimeParts::copied(bytes), kind),
+            Kind::Time(digits) => self.build(|text| TimeParts::copied(bytes).write(digits, text)),
             Kind::Text { charset, size } => self.text(bytes, charset, size),
             Kind::Labels { charset, .. } => self.text(bytes, charset, Size::Varying(0)),
             Kind::Json => self.text(bytes, super::Charset::UTF8MB4, Size::Varying(0)),
             Kind::Binary(_) | Kind::Geometry => self.bytes(bytes),
             Kind::Uuid | Kind::Inet4 | Kind::Inet6 => {
-                self.built(|text| network::write(kind, bytes, text))
+                self.build(|text| network::write(kind, bytes, text))
             }
-            Kind::Unsupported(_) => Err(Flaw::Malformed),
+            Kind::Unsupported(_) => Err(DecodeIssue::Malformed),
         }
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn without_zero_fill(mut text: &[u8]) -> &[u8] {
     text
 }
 
-/// Calls `visit` with each group's value and number of digits. Gives whether the sign is minus.
+/// Calls `visit` with each group's value and number of digits. Returns whether the sign is minus.
 #[inline]
 fn unpack(
     bytes: &[u8],

@@ -2,10 +2,10 @@
 
 use arrow::array::ArrayRef;
 
-use super::temporal::{Moment, Span};
-use super::{Cell, Flaw, decimal};
+use super::temporal::{DateTimeParts, TimeParts};
+use super::{Cell, DecodeIssue, decimal};
 use crate::mysql::bytes::big_endian;
-use crate::mysql::schema::{Column, Initial, Kind, Size};
+use crate::mysql::schema::{Column, DefaultValue, Kind, Size};
 use crate::source::ColumnBuilder;
 
 /// An array of that one value.
@@ -25,36 +25,38 @@ impl Cell<'_> {
         let kind = &column.kind;
         let outcome = match (&column.default, kind) {
             _ if column.is_generated || column.is_auto_increment => return None,
-            (Initial::Null | Initial::Absent, _) if column.nullable => {
+            (DefaultValue::Null | DefaultValue::Absent, _) if column.nullable => {
                 self.out.append_null();
                 Ok(())
             }
-            (Initial::Absent, _) => self.zero(kind)?,
-            (Initial::Bytes(bytes), Kind::Bit(_)) => self.integer(big_endian(bytes) as i64),
-            (Initial::Bytes(bytes), Kind::Binary(size)) => self.binary(bytes, *size),
-            (Initial::Text(text), Kind::Bit(_)) => self.integer(big_endian(text.as_bytes()) as i64),
-            (Initial::Text(text), _) => self.written(kind, text)?,
+            (DefaultValue::Absent, _) => self.zero(kind)?,
+            (DefaultValue::Bytes(bytes), Kind::Bit(_)) => self.integer(big_endian(bytes) as i64),
+            (DefaultValue::Bytes(bytes), Kind::Binary(size)) => self.binary(bytes, *size),
+            (DefaultValue::Text(text), Kind::Bit(_)) => {
+                self.integer(big_endian(text.as_bytes()) as i64)
+            }
+            (DefaultValue::Text(text), _) => self.written(kind, text)?,
             // To an ENUM or SET a number is not a label, and to a YEAR 0 is not '0'.
-            (Initial::Number(_), Kind::Labels { .. }) => return None,
-            (Initial::Number(digits), Kind::Year) if digits == "0" => self.integer(0),
-            (Initial::Number(digits), Kind::Text { .. } | Kind::Binary(_)) => {
+            (DefaultValue::Number(_), Kind::Labels { .. }) => return None,
+            (DefaultValue::Number(digits), Kind::Year) if digits == "0" => self.integer(0),
+            (DefaultValue::Number(digits), Kind::Text { .. } | Kind::Binary(_)) => {
                 let is_as_printed = digits.parse::<i64>().ok()?.to_string() == *digits;
                 self.written(kind, is_as_printed.then_some(digits)?)?
             }
-            (Initial::Number(digits), _) => self.written(kind, digits)?,
+            (DefaultValue::Number(digits), _) => self.written(kind, digits)?,
             _ => return None,
         };
-        matches!(outcome, Ok(()) | Err(Flaw::NoDate)).then_some(())
+        matches!(outcome, Ok(()) | Err(DecodeIssue::NoDate)).then_some(())
     }
 
     /// What a NOT NULL column without a default holds.
-    fn zero(self, kind: &Kind) -> Option<Result<(), Flaw>> {
+    fn zero(self, kind: &Kind) -> Option<Result<(), DecodeIssue>> {
         match kind {
             Kind::Integer { .. } | Kind::Float { .. } | Kind::Decimal { .. } | Kind::Bit(_) => {
                 self.written(kind, "0")
             }
             Kind::Year => Some(self.integer(0)),
-            Kind::Date | Kind::DateTime(_) | Kind::Timestamp(_) => Some(self.dated(None)),
+            Kind::Date | Kind::DateTime(_) | Kind::Timestamp(_) => Some(self.date_or_null(None)),
             Kind::Time(_) => self.written(kind, "00:00:00"),
             Kind::Labels {
                 is_set: false,
@@ -65,7 +67,7 @@ impl Cell<'_> {
         }
     }
 
-    fn written(self, kind: &Kind, text: &str) -> Option<Result<(), Flaw>> {
+    fn written(self, kind: &Kind, text: &str) -> Option<Result<(), DecodeIssue>> {
         let fits = |size| match size {
             Size::Fixed(most) | Size::Varying(most) => text.chars().count() as u64 <= most,
             Size::Large(_) => text.is_empty(),
@@ -94,13 +96,15 @@ impl Cell<'_> {
                 (self.out).append_decimal(decimal::parse(text.as_bytes(), scale)?);
                 Ok(())
             }
-            Kind::Date => self.dated(Moment::parse(text, 0)?.days()),
-            Kind::DateTime(digits) => self.dated(Moment::parse(text, digits)?.micros()),
+            Kind::Date => self.date_or_null(DateTimeParts::parse(text, 0)?.days()),
+            Kind::DateTime(digits) => {
+                self.date_or_null(DateTimeParts::parse(text, digits)?.micros())
+            }
             // Any other TIMESTAMP is in the time zone of the client that wrote it.
-            Kind::Timestamp(_) if text == "0000-00-00 00:00:00" => self.dated(None),
+            Kind::Timestamp(_) if text == "0000-00-00 00:00:00" => self.date_or_null(None),
             Kind::Time(digits) => {
-                let span = Span::parse(text, digits)?;
-                self.built(|text| span.write(digits, text))
+                let time = TimeParts::parse(text, digits)?;
+                self.build(|text| time.write(digits, text))
             }
             Kind::Text { charset, size } if charset.holds(text) && fits(size) => {
                 self.text(text.as_bytes(), super::Charset::UTF8MB4, size)

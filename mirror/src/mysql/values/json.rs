@@ -1,13 +1,14 @@
 //! Prints MySQL's binary JSON byte for byte as the server prints it for the copy.
 
-use super::temporal::{Moment, Span};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::temporal::{DateTimeParts, TimeParts};
 use super::{decimal, integer, put};
 use crate::mysql::bytes::{Bytes, Malformed};
 use crate::mysql::client::MAX_PACKET_BYTES;
 
 /// The server allows 100.
 const MAX_DEPTH: usize = 128;
-const BASE64: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 /// Base64 puts this many bytes on a line.
 const LINE_BYTES: usize = 57;
 
@@ -169,8 +170,10 @@ fn write_opaque(code: u8, bytes: &[u8], text: &mut Vec<u8>) -> Result<(), Malfor
     }
     text.push(b'"');
     match code {
-        7 | 10 | 12 => Moment::packed(rest.integer(8)?).write((code != 10).then_some(6), text)?,
-        11 => Span::packed(rest.integer(8)? as i64).write(6, text)?,
+        7 | 10 | 12 => {
+            DateTimeParts::packed(rest.integer(8)?).write((code != 10).then_some(6), text)?
+        }
+        11 => TimeParts::packed(rest.integer(8)? as i64).write(6, text)?,
         _ => {
             put(text, format_args!("base64:type{code}:"));
             write_base64(bytes, text);
@@ -185,12 +188,6 @@ fn write_base64(bytes: &[u8], text: &mut Vec<u8>) {
         if index > 0 {
             text.extend(b"\\n");
         }
-        for group in line.chunks(3) {
-            let bits = crate::mysql::bytes::big_endian(group) << (8 * (3 - group.len()));
-            text.extend((0..4).map(|digit| match digit <= group.len() {
-                true => BASE64[(bits >> (18 - 6 * digit) & 63) as usize],
-                false => b'=',
-            }));
-        }
+        text.extend_from_slice(BASE64_STANDARD.encode(line).as_bytes());
     }
 }

@@ -1,14 +1,14 @@
 //! Values as row events hold them.
 
-use super::temporal::{Moment, Span, logged_timestamp};
-use super::{Cell, Charset, Flaw, decimal, integer, json, network};
+use super::temporal::{DateTimeParts, TimeParts, logged_timestamp};
+use super::{Cell, Charset, DecodeIssue, decimal, integer, json, network};
 use crate::mysql::bytes::{big_endian, little_endian};
 use crate::mysql::schema::{Kind, Size};
 
 impl Cell<'_> {
     /// `bytes` is the value without its length.
     #[inline]
-    pub fn logged(self, kind: &Kind, bytes: &[u8]) -> Result<(), Flaw> {
+    pub fn logged(self, kind: &Kind, bytes: &[u8]) -> Result<(), DecodeIssue> {
         match *kind {
             Kind::Integer { is_unsigned, .. } => self.integer(integer(bytes, is_unsigned)),
             Kind::Year => self.integer(match integer(bytes, true) {
@@ -20,7 +20,7 @@ impl Cell<'_> {
             Kind::Decimal {
                 precision, scale, ..
             } if kind.is_long_decimal() => {
-                self.built(|text| decimal::write(bytes, precision, scale, text))
+                self.build(|text| decimal::write(bytes, precision, scale, text))
             }
             Kind::Decimal {
                 precision, scale, ..
@@ -28,20 +28,22 @@ impl Cell<'_> {
                 (self.out).append_decimal(decimal::digits(bytes, precision, scale)?);
                 Ok(())
             }
-            Kind::Date => self.dated(Moment::logged_date(little_endian(bytes)).days()),
-            Kind::DateTime(_) => self.dated(Moment::logged(bytes)?.micros()),
-            Kind::Timestamp(_) => self.dated(logged_timestamp(bytes)?),
+            Kind::Date => {
+                self.date_or_null(DateTimeParts::logged_date(little_endian(bytes)).days())
+            }
+            Kind::DateTime(_) => self.date_or_null(DateTimeParts::logged(bytes)?.micros()),
+            Kind::Timestamp(_) => self.date_or_null(logged_timestamp(bytes)?),
             Kind::Printed(ref kind) => {
-                let moment = match **kind {
-                    Kind::Date => Moment::logged_date(little_endian(bytes)),
-                    Kind::DateTime(_) => Moment::logged(bytes)?,
+                let datetime = match **kind {
+                    Kind::Date => DateTimeParts::logged_date(little_endian(bytes)),
+                    Kind::DateTime(_) => DateTimeParts::logged(bytes)?,
                     _ => logged_timestamp(bytes)?
-                        .and_then(Moment::at)
+                        .and_then(DateTimeParts::at)
                         .unwrap_or_default(),
                 };
-                self.printed(moment, kind)
+                self.printed(datetime, kind)
             }
-            Kind::Time(digits) => self.built(|text| Span::logged(bytes)?.write(digits, text)),
+            Kind::Time(digits) => self.build(|text| TimeParts::logged(bytes)?.write(digits, text)),
             Kind::Text { charset, size } => self.text(bytes, charset, size),
             Kind::Binary(size) => self.binary(bytes, size),
             Kind::Labels {
@@ -50,13 +52,13 @@ impl Cell<'_> {
             Kind::Json => self.logged_json(bytes),
             Kind::Geometry => self.bytes(bytes),
             Kind::Uuid | Kind::Inet4 | Kind::Inet6 => {
-                self.built(|text| network::write(kind, bytes, text))
+                self.build(|text| network::write(kind, bytes, text))
             }
-            Kind::Unsupported(_) => Err(Flaw::Malformed),
+            Kind::Unsupported(_) => Err(DecodeIssue::Malformed),
         }
     }
 
-    fn logged_json(self, bytes: &[u8]) -> Result<(), Flaw> {
+    fn logged_json(self, bytes: &[u8]) -> Result<(), DecodeIssue> {
         self.scratch.clear();
         json::write(bytes, self.scratch)?;
         let (out, scratch) = (self.out, &mut Vec::new());
@@ -114,7 +116,7 @@ mod tests {
                     } else {
                         cell.copied(kind, &bytes)
                     };
-                    cells += usize::from(outcome != Err(Flaw::Malformed));
+                    cells += usize::from(outcome != Err(DecodeIssue::Malformed));
                 }
             }
             assert_eq!(column.finish().unwrap().len(), cells, "{kind:?}");

@@ -13,7 +13,7 @@ use upfuse_storage::ColumnType;
 
 pub(super) use self::copied::{copied_width, select_expression};
 pub(super) use self::default::default_of;
-pub(super) use self::temporal::Moment;
+pub(super) use self::temporal::DateTimeParts;
 use super::bytes::Malformed;
 use super::charset::Charset;
 use super::invalid;
@@ -22,7 +22,7 @@ use crate::source::{ColumnBuilder, Fault, Result, SourceColumn, SourceTable};
 
 /// Why a cell is not simply its value. A cell was appended, unless the value is malformed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Flaw {
+pub(super) enum DecodeIssue {
     Malformed,
     /// No day of the calendar, so the cell is NULL.
     NoDate,
@@ -34,7 +34,7 @@ pub(super) enum Flaw {
     UnknownLabel,
 }
 
-impl From<Malformed> for Flaw {
+impl From<Malformed> for DecodeIssue {
     fn from(_: Malformed) -> Self {
         Self::Malformed
     }
@@ -78,30 +78,34 @@ impl Field {
     pub fn refuse_alias(&self, bytes: &[u8], table: &str) -> Result<(), Fault> {
         match self.aliasing {
             Some(charset) if !bytes.is_ascii() && charset.has_alias_in(bytes) => {
-                self.bear(Flaw::Alias, table)
+                self.tolerate(DecodeIssue::Alias, table)
             }
             _ => Ok(()),
         }
     }
 
-    /// Fails for a flaw that the mirror cannot bear. In a key, two values would become one.
+    /// Fails for an issue that the mirror cannot tolerate. In a key, two values would become one.
     #[cold]
-    pub fn bear(&self, flaw: Flaw, table: &str) -> Result<(), Fault> {
-        let what = match flaw {
-            Flaw::NoDate | Flaw::NoText if !self.is_key => return Ok(()),
-            Flaw::NoDate => {
+    pub fn tolerate(&self, issue: DecodeIssue, table: &str) -> Result<(), Fault> {
+        let what = match issue {
+            DecodeIssue::NoDate | DecodeIssue::NoText if !self.is_key => return Ok(()),
+            DecodeIssue::NoDate => {
                 let path = format!("{table}.{}", self.column.name);
                 return Err(invalid(format!(
                     "column {path} is in the key and holds a zero or invalid date: \
                      use --as-text {path}"
                 )));
             }
-            Flaw::NoText => "is in the key and holds bytes that are not in its character set",
-            Flaw::Alias => {
+            DecodeIssue::NoText => {
+                "is in the key and holds bytes that are not in its character set"
+            }
+            DecodeIssue::Alias => {
                 "is in the key and holds a character in the rarer of two codes, which are the same \
                  in Unicode"
             }
-            Flaw::Malformed | Flaw::UnknownLabel => "holds a value that upfuse cannot read",
+            DecodeIssue::Malformed | DecodeIssue::UnknownLabel => {
+                "holds a value that upfuse cannot read"
+            }
         };
         Err(invalid(format!(
             "column {table}.{} {what}: correct the row on the source and use --resync {table}, or \
@@ -120,13 +124,13 @@ pub(super) struct Cell<'a> {
 
 impl Cell<'_> {
     #[inline]
-    fn integer(self, value: i64) -> Result<(), Flaw> {
+    fn integer(self, value: i64) -> Result<(), DecodeIssue> {
         self.out.append_integer(value);
         Ok(())
     }
 
     #[inline]
-    fn float(self, bytes: &[u8]) -> Result<(), Flaw> {
+    fn float(self, bytes: &[u8]) -> Result<(), DecodeIssue> {
         self.out.append_float(match bytes.try_into() {
             Ok(single) => f32::from_le_bytes(single).into(),
             Err(_) => f64::from_le_bytes(bytes.try_into().map_err(|_| Malformed)?),
@@ -135,13 +139,16 @@ impl Cell<'_> {
     }
 
     #[inline]
-    fn bytes(self, value: &[u8]) -> Result<(), Flaw> {
+    fn bytes(self, value: &[u8]) -> Result<(), DecodeIssue> {
         self.out.append_bytes(value);
         Ok(())
     }
 
     /// Appends what `write` builds.
-    fn built(self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), Malformed>) -> Result<(), Flaw> {
+    fn build(
+        self,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), Malformed>,
+    ) -> Result<(), DecodeIssue> {
         self.scratch.clear();
         write(self.scratch)?;
         self.out.append_bytes(self.scratch);
@@ -149,20 +156,24 @@ impl Cell<'_> {
     }
 
     #[inline]
-    fn text(self, bytes: &[u8], charset: Charset, size: Size) -> Result<(), Flaw> {
+    fn text(self, bytes: &[u8], charset: Charset, size: Size) -> Result<(), DecodeIssue> {
         let (mut text, is_valid) = charset.decode(bytes, self.scratch);
         while let (Size::Fixed(_), [rest @ .., b' ']) = (size, text) {
             text = rest;
         }
         self.out.append_bytes(text);
-        if is_valid { Ok(()) } else { Err(Flaw::NoText) }
+        if is_valid {
+            Ok(())
+        } else {
+            Err(DecodeIssue::NoText)
+        }
     }
 
     /// The log leaves out the zeros that fill a BINARY.
     #[inline]
-    fn binary(self, bytes: &[u8], size: Size) -> Result<(), Flaw> {
+    fn binary(self, bytes: &[u8], size: Size) -> Result<(), DecodeIssue> {
         match size {
-            Size::Fixed(length) if (bytes.len() as u64) < length => self.built(|padded| {
+            Size::Fixed(length) if (bytes.len() as u64) < length => self.build(|padded| {
                 padded.extend_from_slice(bytes);
                 padded.resize(length.min(255) as usize, 0);
                 Ok(())
@@ -173,38 +184,43 @@ impl Cell<'_> {
 
     /// Days or microseconds since 1970.
     #[inline]
-    fn dated(self, value: Option<i64>) -> Result<(), Flaw> {
+    fn date_or_null(self, value: Option<i64>) -> Result<(), DecodeIssue> {
         match value {
             Some(value) => self.integer(value),
             None => {
                 self.out.append_null();
-                Err(Flaw::NoDate)
+                Err(DecodeIssue::NoDate)
             }
         }
     }
 
-    fn printed(self, moment: Moment, kind: &Kind) -> Result<(), Flaw> {
+    fn printed(self, datetime: DateTimeParts, kind: &Kind) -> Result<(), DecodeIssue> {
         let digits = match *kind {
             Kind::DateTime(digits) | Kind::Timestamp(digits) => Some(digits),
             _ => None,
         };
-        self.built(|text| moment.write(digits, text))
+        self.build(|text| datetime.write(digits, text))
     }
 
     /// An ENUM by its number from 1, or a SET by its bits.
-    fn labels(self, value: u64, labels: &[Option<String>], is_set: bool) -> Result<(), Flaw> {
+    fn labels(
+        self,
+        value: u64,
+        labels: &[Option<String>],
+        is_set: bool,
+    ) -> Result<(), DecodeIssue> {
         let mut outcome = Ok(());
         let mut label = |index: u64| {
             let known = labels.get(index as usize).and_then(Option::as_deref);
             known.map(str::as_bytes).unwrap_or_else(|| {
-                outcome = Err(Flaw::UnknownLabel);
+                outcome = Err(DecodeIssue::UnknownLabel);
                 &[]
             })
         };
         match value {
             0 => self.bytes(&[])?,
             _ if !is_set => self.bytes(label(value - 1))?,
-            _ => self.built(|text| {
+            _ => self.build(|text| {
                 for bit in (0..64).filter(|bit| value >> bit & 1 == 1) {
                     if !text.is_empty() {
                         text.push(b',');

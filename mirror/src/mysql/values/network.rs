@@ -2,6 +2,8 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use uuid::Uuid;
+
 use super::put;
 use crate::mysql::bytes::Malformed;
 use crate::mysql::schema::Kind;
@@ -16,16 +18,7 @@ pub(super) fn write(kind: &Kind, bytes: &[u8], text: &mut Vec<u8>) -> Result<(),
             format_args!("{}", Ipv4Addr::new(all[0], all[1], all[2], all[3])),
         ),
         Kind::Inet6 => write_inet6(all.into(), text),
-        _ => {
-            for (index, byte) in all.iter().enumerate() {
-                let dash = if matches!(index, 4 | 6 | 8 | 10) {
-                    "-"
-                } else {
-                    ""
-                };
-                put(text, format_args!("{dash}{byte:02x}"));
-            }
-        }
+        _ => put(text, format_args!("{}", Uuid::from_bytes(all))),
     }
     Ok(())
 }

@@ -1,26 +1,25 @@
 //! Dates and times.
 
 use chrono::{DateTime, Datelike, NaiveDate, Timelike};
+use upfuse_storage::util::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
 use super::put;
 use crate::mysql::bytes::{Bytes, Malformed, big_endian, little_endian};
 
 const DAYS_BEFORE_1970: i64 = 719_163;
-const MICROS_PER_SECOND: i64 = 1_000_000;
-const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
 /// A date and time as the server has it. Any part may be zero, and any month may have 31 days.
 #[derive(Clone, Copy, Debug, Default)]
-pub(in crate::mysql) struct Moment {
+pub(in crate::mysql) struct DateTimeParts {
     year: u64,
     month: u64,
     day: u64,
-    time: Span,
+    time: TimeParts,
 }
 
 /// A TIME, which can be negative or longer than a day.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Span {
+pub(super) struct TimeParts {
     is_negative: bool,
     hours: u64,
     minutes: u64,
@@ -40,7 +39,7 @@ fn fraction(value: u64, width: usize) -> Result<u64, Malformed> {
     Ok(value * [0, 10_000, 100, 1].get(width).ok_or(Malformed)?)
 }
 
-impl Moment {
+impl DateTimeParts {
     #[inline]
     pub(super) fn copied(bytes: &[u8]) -> Self {
         let bytes = filled(bytes);
@@ -48,7 +47,7 @@ impl Moment {
             year: little_endian(&bytes[..2]),
             month: bytes[2].into(),
             day: bytes[3].into(),
-            time: Span::of_day(&bytes[4..11]),
+            time: TimeParts::of_day(&bytes[4..11]),
         }
     }
 
@@ -78,7 +77,7 @@ impl Moment {
             year: months / 13,
             month: months % 13,
             day: bits >> 41 & 31,
-            time: Span::packed((bits & ((1 << 41) - 1)) as i64),
+            time: TimeParts::packed((bits & ((1 << 41) - 1)) as i64),
         }
     }
 
@@ -88,7 +87,7 @@ impl Moment {
             year: utc.year() as u64,
             month: utc.month().into(),
             day: utc.day().into(),
-            time: Span {
+            time: TimeParts {
                 is_negative: false,
                 hours: utc.hour().into(),
                 minutes: utc.minute().into(),
@@ -102,7 +101,8 @@ impl Moment {
     pub fn parse(text: &str, digits: u8) -> Option<Self> {
         let (date, time) = text.split_once(' ').unwrap_or((text, "00:00:00"));
         let [year, month, day] = numbers(date, '-').filter(|_| date.len() == 10)?;
-        let time = Span::parse(time, digits).filter(|time| !time.is_negative && time.hours < 24)?;
+        let time =
+            TimeParts::parse(time, digits).filter(|time| !time.is_negative && time.hours < 24)?;
         Some(Self {
             year,
             month,
@@ -148,7 +148,7 @@ pub(super) fn logged_timestamp(bytes: &[u8]) -> Result<Option<i64>, Malformed> {
     Ok((micros != 0).then_some(micros))
 }
 
-impl Span {
+impl TimeParts {
     #[inline]
     fn of_day(bytes: &[u8]) -> Self {
         Self {

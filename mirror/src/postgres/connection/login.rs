@@ -82,7 +82,7 @@ fn authenticate(connection: &mut Connection, endpoint: &Endpoint) -> Result<()> 
             ))
         })
     };
-    let unproven = |error| invalid(format!("cannot log in to {endpoint} by SCRAM: {error}"));
+    let scram_failed = |error| invalid(format!("cannot log in to {endpoint} by SCRAM: {error}"));
     let mut scram: Option<ScramSha256> = None;
     loop {
         if connection.next_message()? != b'R' {
@@ -104,11 +104,11 @@ fn authenticate(connection: &mut Connection, endpoint: &Endpoint) -> Result<()> 
                 frontend::sasl_initial_response(SCRAM_SHA_256, message, &mut out)
             }
             (11, Some(exchange)) => {
-                exchange.update(request.0).map_err(unproven)?;
+                exchange.update(request.0).map_err(scram_failed)?;
                 frontend::sasl_response(exchange.message(), &mut out)
             }
             (12, Some(exchange)) => {
-                exchange.finish(request.0).map_err(unproven)?;
+                exchange.finish(request.0).map_err(scram_failed)?;
                 scram = None;
                 continue;
             }

@@ -32,7 +32,7 @@ pub(super) struct Connection {
     pub process: u32,
     server: Arc<Server>,
     /// Whether the process may stay silent for as long as it is seen to be working.
-    is_patient: bool,
+    waits_while_working: bool,
     /// The SQLSTATE of the error that ended the last statement, if one did.
     error_code: Option<String>,
 }
@@ -46,11 +46,11 @@ impl Connection {
             messages: MessageStream::open(&server.endpoint, &server.cancel)?,
             process: 0,
             server: server.clone(),
-            is_patient: false,
+            waits_while_working: false,
             error_code: None,
         };
         log_in(&mut connection, &server.endpoint, purpose)?;
-        connection.is_patient = true;
+        connection.waits_while_working = true;
         Ok(connection)
     }
 
@@ -131,7 +131,7 @@ impl Connection {
         if has_more || self.messages.received_at.elapsed() < SILENCE {
             return Ok(has_more);
         }
-        let is_working = self.is_patient && self.is_working()?;
+        let is_working = self.waits_while_working && self.is_working()?;
         // It may have finished while it was being looked at.
         let has_more = self.messages.receive(TICK)?;
         if !is_working && !has_more {
@@ -144,9 +144,9 @@ impl Connection {
 
     /// Tells a process that computes or waits for a lock from one that the network has cut off.
     fn is_working(&self) -> Result<bool> {
-        let mut witness = Self::open(&self.server, Purpose::Queries)?;
-        witness.is_patient = false;
-        let rows = witness.query(&format!(
+        let mut monitor = Self::open(&self.server, Purpose::Queries)?;
+        monitor.waits_while_working = false;
+        let rows = monitor.query(&format!(
             "SELECT FROM pg_stat_activity WHERE pid = {} AND state IN ('active', 'disabled')
              AND wait_event_type IS DISTINCT FROM 'Client'",
             self.process
@@ -173,8 +173,8 @@ impl Connection {
                         then run the mirror with --resync '*'";
         }
         // Connection, rollback, resources, object in use, lock, and shutdown or cancel.
-        let is_passing = self.failed_with(&["08", "40", "53", "55006", "55P03", "57"]);
-        Ok(match is_passing {
+        let is_transient = self.failed_with(&["08", "40", "53", "55006", "55P03", "57"]);
+        Ok(match is_transient {
             true => Fault::Unreachable(message),
             false => invalid(message),
         })

@@ -1,4 +1,4 @@
-//! Row changes, and the position that a probe gives.
+//! Row changes, and the position that a poll gives.
 
 use super::*;
 
@@ -99,14 +99,14 @@ fn a_commit_that_is_acknowledged_and_not_flushed_is_caught_up_with() {
         assert_eq!(pair.rows("SELECT count(*) FROM t"), [id.to_string()]);
     }
 
-    // The open transaction keeps unflushed WAL around, and still probes soon stop writing.
+    // The open transaction keeps unflushed WAL around, and still polls soon stop writing.
     let mut mirror = pair.replica.start(&[]);
-    let probes = || pair.source.log().matches("EXECUTE probe").count();
+    let polls = || pair.source.log().matches("EXECUTE poll").count();
     let transactions = || pair.source.run("SELECT pg_current_snapshot()");
-    wait_until("three probes in a row write nothing", || {
-        let (before, enough) = (transactions(), probes() + 4);
+    wait_until("three polls in a row write nothing", || {
+        let (before, enough) = (transactions(), polls() + 4);
         open.run("SELECT pg_logical_emit_message(true, 'test', 'unflushed')");
-        wait_until("the mirror probes", || probes() >= enough);
+        wait_until("the mirror polls", || polls() >= enough);
         transactions() == before
     });
     open.run("COMMIT");

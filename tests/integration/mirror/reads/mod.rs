@@ -294,7 +294,7 @@ on_both_sources! {
     transfers_add_up_in_every_form: every_form_sees_whole_transfers;
 }
 
-/// Its log has no commit times, so the probes alone date its batches.
+/// Its log has no commit times, so the polls alone date its batches.
 #[test]
 #[ignore = "needs MariaDB"]
 fn transfers_add_up_in_every_form_on_mariadb() {

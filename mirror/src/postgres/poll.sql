@@ -1,5 +1,5 @@
 -- The clock, the position, and a digest of all that catalog.sql reads, for schema $1 and slot $2.
--- $3 is what the previous probe could see: if that is unchanged, nothing has committed since.
+-- $3 is what the previous poll could see: if that is unchanged, nothing has committed since.
 -- $4 is false where the position is not needed.
 WITH state AS MATERIALIZED (
     SELECT pg_current_snapshot()::text AS seen, pg_current_wal_insert_lsn() AS inserted,

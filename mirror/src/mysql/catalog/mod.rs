@@ -1,23 +1,28 @@
-//! The followed tables at one place in the log, and what each logged statement does to them.
+//! The followed tables at one position in the log, and what each logged statement does to them.
+
+mod alter;
+mod introspect;
+mod origins;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::origins::trace_columns;
-use super::{Definition, Kind, Reference, Scope, TableName};
-use crate::mysql::ddl::{Body, Clause, Constraint, Dialect, Statement};
-use crate::mysql::invalid;
+pub(super) use self::introspect::{complete_labels, list_tables, read_definitions};
+use self::origins::trace_columns;
+use super::ddl::{Body, Clause, Constraint, Dialect, Statement};
+use super::invalid;
+use super::schema::{Definition, Kind, Reference, Scope, TableName};
 use crate::source::{ColumnOrigin, Result, SchemaChange, SourceTable};
 
 const UNCLEAR: &str = "a statement changed it in a way that the log does not spell out";
 
 #[derive(Clone)]
-pub(in crate::mysql) struct Followed {
+pub(super) struct Followed {
     pub table: Arc<SourceTable>,
     pub definition: Definition,
 }
 
-pub(in crate::mysql) struct Catalog {
+pub(super) struct Catalog {
     scope: Arc<Scope>,
     /// By folded name.
     tables: BTreeMap<String, Followed>,
@@ -60,20 +65,22 @@ impl Catalog {
                 let table = self.get(&name).map(|it| it.table.name.clone());
                 self.changes.extend(table.map(SchemaChange::Truncate));
             }
-            Statement::Rebuild(names) => names.iter().for_each(|name| self.lose_timestamps(name)),
+            Statement::Rebuild(names) => names
+                .iter()
+                .for_each(|name| self.invalidate_timestamps(name)),
             Statement::Alter { name, clauses } => {
                 if clauses.iter().any(|it| matches!(it, Clause::MixedRename)) {
-                    self.doubt_references(&name, &clauses)?;
+                    self.handle_mixed_rename(&name, &clauses)?;
                 }
                 if dialect.may_shift_timestamps {
-                    self.lose_timestamps(&name);
+                    self.invalidate_timestamps(&name);
                 }
                 self.alter(&name, &clauses, dialect);
             }
             Statement::Unclear { old, new } => {
                 old.iter()
-                    .for_each(|name| self.lose_followed(name, UNCLEAR));
-                new.iter().for_each(|name| self.lose(name, UNCLEAR));
+                    .for_each(|name| self.invalidate_followed(name, UNCLEAR));
+                new.iter().for_each(|name| self.invalidate(name, UNCLEAR));
             }
             Statement::Database { name, .. } if !self.scope.is_ours(&name) => {}
             Statement::Database {
@@ -92,26 +99,28 @@ impl Catalog {
                 }
             }
             // Through a trigger, view or function it can have changed any table.
-            Statement::Write => self.lose_all("a client logged a statement in place of its rows"),
+            Statement::Write => {
+                self.invalidate_all("a client logged a statement in place of its rows")
+            }
         }
         Ok(())
     }
 
-    fn lose_timestamps(&mut self, name: &TableName) {
+    fn invalidate_timestamps(&mut self, name: &TableName) {
         let has_timestamp = |Followed { table, definition }: &Followed| {
             let mut mirrored = (table.columns.iter()).filter_map(|it| definition.column(&it.name));
             mirrored.any(|column| matches!(column.kind, Kind::Timestamp(_)))
         };
         if self.get(name).is_some_and(has_timestamp) {
             let reason = "it was altered in a time zone that may have shifted its TIMESTAMP values";
-            self.lose(name, reason);
+            self.invalidate(name, reason);
         }
     }
 
     /// When one ALTER renames and rebuilds a table, MariaDB drops its foreign keys and leaves its
     /// children with the old name. MySQL shows the children's keys, but ceases to act on them, so
     /// that not even a new copy would tell.
-    fn doubt_references(&mut self, name: &TableName, clauses: &[Clause]) -> Result<()> {
+    fn handle_mixed_rename(&mut self, name: &TableName, clauses: &[Clause]) -> Result<()> {
         let mut children = self.children(name);
         children.retain(|child| !self.scope.is_same(&child.table, &name.table));
         if !self.scope.is_mariadb && !children.is_empty() {
@@ -123,44 +132,45 @@ impl Catalog {
                  add them again, then use --resync {children}"
             )));
         }
-        self.lose_children(name);
+        self.invalidate_children(name);
         let adds = |clause: &Clause| matches!(clause, Clause::Constrain(Constraint::Reference(_)));
         let has_references = |it: &Followed| !it.definition.references.is_empty();
         if self.get(name).is_some_and(has_references) || clauses.iter().any(adds) {
-            self.lose_followed(name, "renaming it may have changed its foreign keys");
+            self.invalidate_followed(name, "renaming it may have changed its foreign keys");
         }
         Ok(())
     }
 
     /// Stops following a table, and those whose rows it changes through foreign keys.
-    pub fn lose(&mut self, name: &TableName, reason: &str) {
+    pub fn invalidate(&mut self, name: &TableName, reason: &str) {
         if self.scope.selects(name) {
             let known = self.tables.remove(&self.scope.fold(&name.table));
-            self.changes.push_back(SchemaChange::Lost {
+            self.changes.push_back(SchemaChange::Invalidated {
                 table: known.map_or(name.table.clone(), |it| it.table.name.clone()),
                 reason: reason.into(),
             });
-            self.lose_children(name);
+            self.invalidate_children(name);
         }
     }
 
-    pub fn lose_followed(&mut self, name: &TableName, reason: &str) {
+    pub fn invalidate_followed(&mut self, name: &TableName, reason: &str) {
         if self.get(name).is_some() {
-            self.lose(name, reason);
+            self.invalidate(name, reason);
         }
     }
 
-    pub fn lose_children(&mut self, parent: &TableName) {
+    pub fn invalidate_children(&mut self, parent: &TableName) {
         let reason = format!("its foreign key depends on table {}", parent.table);
         for child in self.children(parent) {
-            self.lose_followed(&child, &reason);
+            self.invalidate_followed(&child, &reason);
         }
     }
 
-    pub fn lose_all(&mut self, reason: &str) {
+    pub fn invalidate_all(&mut self, reason: &str) {
         for followed in std::mem::take(&mut self.tables).into_values() {
             let (table, reason) = (followed.table.name.clone(), reason.into());
-            self.changes.push_back(SchemaChange::Lost { table, reason });
+            self.changes
+                .push_back(SchemaChange::Invalidated { table, reason });
         }
     }
 
@@ -206,7 +216,7 @@ impl Catalog {
         };
         let followed = definition.and_then(|it| self.describe(&name.table, it).ok());
         let Some(followed) = followed else {
-            return self.lose(name, "it is new");
+            return self.invalidate(name, "it is new");
         };
         (self.changes).push_back(SchemaChange::Create(followed.table.clone()));
         self.tables.insert(self.scope.fold(&name.table), followed);
@@ -231,16 +241,16 @@ impl Catalog {
                 }
                 if let Err(reason) = self.replace(&followed, &new.table, definition, None) {
                     self.drop(old);
-                    self.lose(new, &reason);
+                    self.invalidate(new, &reason);
                 }
             }
             Some(_) => self.drop(old),
-            None => self.lose(new, &format!("it was renamed from {}", old.table)),
+            None => self.invalidate(new, &format!("it was renamed from {}", old.table)),
         }
         let is_followed = self.get(new).is_some();
         self.edit_references(old, |reference| reference.parent = new.clone());
         if !is_followed {
-            self.lose_children(new);
+            self.invalidate_children(new);
         }
     }
 
@@ -261,7 +271,7 @@ impl Catalog {
                 None => Err(UNCLEAR.into()),
             };
             if let Err(reason) = outcome {
-                self.lose(name, &reason);
+                self.invalidate(name, &reason);
             }
         }
         self.edit_references(name, rename_parent_columns);
@@ -298,7 +308,7 @@ impl Catalog {
                 .filter(|it| self.refers(it, parent))
                 .for_each(&edit);
             if let Err(reason) = self.replace(&child, &name.table, definition, None) {
-                self.lose(&name, &reason);
+                self.invalidate(&name, &reason);
             }
         }
     }

@@ -10,25 +10,25 @@ use std::time::Duration;
 use super::query::{Locale, Query};
 use super::transactions::{Step, Transactions};
 use crate::mysql::ddl::Statement;
-use crate::mysql::place::Place;
+use crate::mysql::position::BinlogPosition;
 use crate::mysql::server::Server;
 use crate::source::{Fault, Result};
 
-pub(in crate::mysql) struct DdlWatch {
+pub(in crate::mysql) struct DdlTracker {
     server: Arc<Server>,
     /// How far the log has been read. It is opened only once it has moved on.
-    place: Place,
+    position: BinlogPosition,
     log: Option<(Transactions, Locale)>,
     /// Folded names.
     changed: HashSet<String>,
     is_database_dropped: bool,
 }
 
-impl DdlWatch {
-    pub fn new(server: Arc<Server>, place: Place) -> Self {
+impl DdlTracker {
+    pub fn new(server: Arc<Server>, position: BinlogPosition) -> Self {
         Self {
             server,
-            place,
+            position,
             log: None,
             changed: HashSet::new(),
             is_database_dropped: false,
@@ -38,7 +38,7 @@ impl DdlWatch {
     pub fn has_changed(&mut self, table: &str, before_order: u64) -> Result<bool> {
         let was_open = self.log.is_some();
         match self.read_until(before_order) {
-            // The server drops a reader that has not listened for long.
+            // The server drops a reader that has not read for long.
             Err(Fault::Unreachable(_)) if was_open => self.read_until(before_order)?,
             outcome => outcome?,
         }
@@ -46,18 +46,18 @@ impl DdlWatch {
     }
 
     fn read_until(&mut self, order: u64) -> Result<()> {
-        if self.place.order() >= order {
+        if self.position.order() >= order {
             return Ok(());
         }
         let (server, scope) = (&self.server, &self.server.scope);
         let (mut log, locale) = match self.log.take() {
             Some(open) => open,
             None => (
-                Transactions::open(server, self.place.clone(), Vec::new())?,
+                Transactions::open(server, self.position.clone(), Vec::new())?,
                 Locale::read(&mut server.connect()?)?,
             ),
         };
-        while log.place.order() < order {
+        while log.position.order() < order {
             let step = log.next(Duration::from_secs(1))?;
             if !matches!(step, Some(Step::Event)) || !Query::is(&log.event) {
                 continue;
@@ -71,7 +71,7 @@ impl DdlWatch {
             self.changed
                 .extend(ours.map(|name| scope.fold(&name.table)));
         }
-        self.place = log.place.clone();
+        self.position = log.position.clone();
         self.log = Some((log, locale));
         Ok(())
     }

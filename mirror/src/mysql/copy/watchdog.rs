@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use upfuse_storage::util::lock;
-use upfuse_storage::{Error, ErrorKind};
 
 use crate::mysql::client::{Client, Failure, LOCK_WAIT_TIMEOUT};
 use crate::mysql::server::Server;
@@ -17,38 +16,34 @@ const INTERVAL: Duration = Duration::from_millis(250);
 
 /// Its thread ends with the last reader.
 #[derive(Clone)]
-pub(super) struct Lookout(Arc<Mutex<Reading>>);
+pub(super) struct DdlWatchdog(Arc<Mutex<Readers>>);
 
 /// By connection id: the table that a reader holds, and whether it was ended for that.
-type Reading = HashMap<u64, (String, bool)>;
+type Readers = HashMap<u64, (String, bool)>;
 
-impl Lookout {
+impl DdlWatchdog {
     pub fn start(server: Arc<Server>, client: Client) -> Result<Self> {
-        let reading = Arc::default();
-        let weak = Arc::downgrade(&reading);
-        let thread = std::thread::Builder::new().name("mirror-lookout".into());
-        let started = thread.spawn(move || keep_watch(&server, client, &weak));
-        started.map_err(|error| {
-            Error::new(ErrorKind::Io, format!("cannot start a thread: {error}"))
-        })?;
-        Ok(Self(reading))
+        let readers = Arc::default();
+        let weak = Arc::downgrade(&readers);
+        crate::spawn("upfuse-watchdog", move || watch(&server, client, &weak))?;
+        Ok(Self(readers))
     }
 
     pub fn enter(&self, id: u64, table: &str) {
-        self.reading().insert(id, (table.into(), false));
+        self.readers().insert(id, (table.into(), false));
     }
 
-    /// Gives whether the reader had to give way.
+    /// Returns whether the reader was ended.
     pub fn leave(&self, id: u64) -> bool {
-        self.reading().remove(&id).is_some_and(|(_, ended)| ended)
+        self.readers().remove(&id).is_some_and(|(_, ended)| ended)
     }
 
-    fn reading(&self) -> MutexGuard<'_, Reading> {
+    fn readers(&self) -> MutexGuard<'_, Readers> {
         lock(&self.0)
     }
 
-    fn look(&self, server: &Server, client: &mut Client) -> Result<(), Failure> {
-        let tables: HashSet<_> = self.reading().values().map(|it| it.0.clone()).collect();
+    fn end_blockers(&self, server: &Server, client: &mut Client) -> Result<(), Failure> {
+        let tables: HashSet<_> = self.readers().values().map(|it| it.0.clone()).collect();
         for table in tables {
             let path = server.path(&table);
             match client.query(&format!(
@@ -59,7 +54,7 @@ impl Lookout {
                 _ => continue,
             }
             let mut ids = Vec::new();
-            for (id, (_, ended)) in self.reading().iter_mut().filter(|it| it.1.0 == table) {
+            for (id, (_, ended)) in self.readers().iter_mut().filter(|it| it.1.0 == table) {
                 *ended = true;
                 ids.push(*id);
             }
@@ -72,14 +67,14 @@ impl Lookout {
     }
 }
 
-fn keep_watch(server: &Server, client: Client, reading: &Weak<Mutex<Reading>>) {
+fn watch(server: &Server, client: Client, readers: &Weak<Mutex<Readers>>) {
     let mut client = Some(client);
     loop {
         std::thread::sleep(INTERVAL);
-        let Some(lookout) = reading.upgrade().map(Lookout) else {
+        let Some(watchdog) = readers.upgrade().map(DdlWatchdog) else {
             return;
         };
         client = client.or_else(|| server.connect().ok());
-        client.take_if(|client| lookout.look(server, client).is_err());
+        client.take_if(|client| watchdog.end_blockers(server, client).is_err());
     }
 }

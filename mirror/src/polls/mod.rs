@@ -1,8 +1,8 @@
 //! Asking the source for its position, on a timer and for readers, and waiting for the mirror to
 //! get there.
 //!
-//! Probes are numbered as they are sent. A reader needs one with a higher number than any sent
-//! before it began, so a later probe always serves in place of an earlier one.
+//! Polls are numbered as they are sent. A reader needs one with a higher number than any sent
+//! before it began, so a later poll always serves in place of an earlier one.
 
 #[cfg(test)]
 mod tests;
@@ -16,25 +16,25 @@ use upfuse_storage::Cancel;
 use upfuse_storage::mirrors::NotFresh;
 use upfuse_storage::util::{lock, now_us};
 
-use super::source::{Fault, Probe, Prober, Result, Source};
+use super::source::{Fault, PollResult, Poller, Result, Source};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 /// How often a wait looks at its `Cancel`.
-const GLANCE: Duration = Duration::from_millis(50);
+const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_PENDING: usize = 64;
 const NO_TIME: i64 = i64::MIN;
 
-/// A probe that the source has answered.
+/// A poll that the source has answered.
 pub(super) struct Answer {
     pub number: u64,
-    pub probe: Probe,
+    pub poll: PollResult,
     sent: Instant,
 }
 
 /// What the log's reader needs to know at a boundary.
 pub(super) struct Passed {
-    /// The newest probe that lies before the boundary, given once.
+    /// The newest poll that lies before the boundary, given once.
     pub answer: Option<Arc<Answer>>,
     pub has_waiters: bool,
     /// The source's clock is not past this.
@@ -42,15 +42,15 @@ pub(super) struct Passed {
 }
 
 #[derive(Default)]
-pub(super) struct ProbeCounts {
+pub(super) struct PollCounts {
     pub requests: u64,
     pub shared: u64,
     pub retained_log_bytes: Option<u64>,
 }
 
-pub(super) struct Probes {
-    board: Mutex<Board>,
-    wake_prober: Condvar,
+pub(super) struct Polls {
+    state: Mutex<State>,
+    wake_poller: Condvar,
     wake_waiters: Condvar,
     safe_us: AtomicI64,
     clock_offset_us: AtomicI64,
@@ -58,20 +58,20 @@ pub(super) struct Probes {
 
 /// Never held while the source is asked.
 #[derive(Default)]
-struct Board {
+struct State {
     sent: u64,
     /// The highest number that anyone waits for.
     wanted: u64,
     waiters: usize,
     latest: Option<Arc<Answer>>,
-    /// Why the last probe failed, if it did.
+    /// Why the last poll failed, if it did.
     failure: Option<(u64, Fault)>,
     /// Answers that the log has not reached, numbered from `first_pending` on.
     pending: VecDeque<Arc<Answer>>,
     first_pending: u64,
     reached: Option<Arc<Answer>>,
     /// Whether nothing was applied since `reached`, so that an equal answer is reached at once.
-    is_at_rest: bool,
+    is_idle: bool,
     stopped: Option<String>,
     requests: u64,
     shared: u64,
@@ -81,12 +81,12 @@ impl Answer {
     /// The source read its clock after `sent`. A thousandth allows for clocks that drift apart.
     fn clock_at_most_us(&self) -> i64 {
         let elapsed_us = self.sent.elapsed().as_micros() as i64;
-        let time_us = self.probe.time_us;
+        let time_us = self.poll.time_us;
         time_us.saturating_add(elapsed_us + elapsed_us / 1000 + 1)
     }
 }
 
-impl Board {
+impl State {
     fn answered(&self) -> u64 {
         self.latest.as_ref().map_or(0, |answer| answer.number)
     }
@@ -102,11 +102,11 @@ impl Board {
     }
 }
 
-impl Probes {
+impl Polls {
     pub fn new() -> Self {
         Self {
-            board: Mutex::default(),
-            wake_prober: Condvar::new(),
+            state: Mutex::default(),
+            wake_poller: Condvar::new(),
             wake_waiters: Condvar::new(),
             safe_us: AtomicI64::new(NO_TIME),
             clock_offset_us: AtomicI64::new(0),
@@ -129,144 +129,140 @@ impl Probes {
             .store(clock_offset_us, Ordering::Relaxed);
     }
 
-    pub fn counts(&self) -> ProbeCounts {
-        let board = lock(&self.board);
-        let latest = board.latest.as_ref();
-        ProbeCounts {
-            requests: board.requests,
-            shared: board.shared,
-            retained_log_bytes: latest.and_then(|answer| answer.probe.retained_log_bytes),
+    pub fn counts(&self) -> PollCounts {
+        let state = lock(&self.state);
+        let latest = state.latest.as_ref();
+        PollCounts {
+            requests: state.requests,
+            shared: state.shared,
+            retained_log_bytes: latest.and_then(|answer| answer.poll.retained_log_bytes),
         }
     }
 
-    /// Sends probes until `cancel` is raised.
+    /// Sends polls until `cancel` is raised.
     pub fn run(&self, source: &dyn Source, cancel: &Cancel) {
-        let (mut prober, mut due) = (None, Instant::now());
-        while self.wait_for_turn(due, cancel) {
+        let (mut poller, mut due) = (None, Instant::now());
+        while self.wait_until_due(due, cancel) {
             due = Instant::now() + INTERVAL;
-            if let Err(fault) = self.ask(source, &mut prober) {
-                let mut board = lock(&self.board);
-                board.failure = Some((board.sent, fault));
-                board.is_at_rest = false;
-                drop(board);
+            if let Err(fault) = self.poll_once(source, &mut poller) {
+                let mut state = lock(&self.state);
+                state.failure = Some((state.sent, fault));
+                state.is_idle = false;
+                drop(state);
                 self.wake_waiters.notify_all();
                 std::thread::sleep(PAUSE_AFTER_FAILURE);
             }
         }
     }
 
-    fn wait_for_turn(&self, due: Instant, cancel: &Cancel) -> bool {
-        let mut board = lock(&self.board);
+    fn wait_until_due(&self, due: Instant, cancel: &Cancel) -> bool {
+        let mut state = lock(&self.state);
         while !cancel.is_cancelled() {
             let left = due.saturating_duration_since(Instant::now());
-            if left.is_zero() || board.wanted > board.sent {
-                board.sent += 1;
+            if left.is_zero() || state.wanted > state.sent {
+                state.sent += 1;
                 return true;
             }
-            board = wait(&self.wake_prober, board, left);
+            state = wait(&self.wake_poller, state, left);
         }
         false
     }
 
-    fn ask(&self, source: &dyn Source, kept: &mut Option<Box<dyn Prober>>) -> Result<()> {
-        let mut prober = kept.take().map_or_else(|| source.prober(), Ok)?;
-        lock(&self.board).requests += 1;
+    fn poll_once(&self, source: &dyn Source, kept: &mut Option<Box<dyn Poller>>) -> Result<()> {
+        let mut poller = kept.take().map_or_else(|| source.poller(), Ok)?;
+        lock(&self.state).requests += 1;
         let (sent, sent_us) = (Instant::now(), now_us());
-        let probe = prober.probe()?;
-        *kept = Some(prober);
+        let poll = poller.poll()?;
+        *kept = Some(poller);
         let midway_us = sent_us + sent.elapsed().as_micros() as i64 / 2;
-        let offset_us = probe.time_us.saturating_sub(midway_us);
+        let offset_us = poll.time_us.saturating_sub(midway_us);
         // An answer that was held up for long says little about the clock.
-        if sent.elapsed() < INTERVAL || lock(&self.board).latest.is_none() {
+        if sent.elapsed() < INTERVAL || lock(&self.state).latest.is_none() {
             self.clock_offset_us.store(offset_us, Ordering::Relaxed);
         }
-        self.post(probe, sent);
+        self.record(poll, sent);
         Ok(())
     }
 
-    fn post(&self, probe: Probe, sent: Instant) {
-        let mut board = lock(&self.board);
-        let number = board.sent;
-        let tells_nothing_new = board.reached.as_ref().is_some_and(|reached| {
-            probe.order == reached.probe.order && probe.catalog == reached.probe.catalog
+    fn record(&self, poll: PollResult, sent: Instant) {
+        let mut state = lock(&self.state);
+        let number = state.sent;
+        let is_unchanged = state.reached.as_ref().is_some_and(|reached| {
+            poll.order == reached.poll.order && poll.catalog == reached.poll.catalog
         });
-        let answer = Arc::new(Answer {
-            number,
-            probe,
-            sent,
-        });
-        (board.latest, board.failure) = (Some(answer.clone()), None);
-        if board.is_at_rest && tells_nothing_new {
-            self.advance(answer.probe.time_us);
-            board.reached = Some(answer);
-        } else if number >= board.first_pending {
-            board.pending.truncate(MAX_PENDING - 1);
-            board.pending.push_back(answer);
+        let answer = Arc::new(Answer { number, poll, sent });
+        (state.latest, state.failure) = (Some(answer.clone()), None);
+        if state.is_idle && is_unchanged {
+            self.advance(answer.poll.time_us);
+            state.reached = Some(answer);
+        } else if number >= state.first_pending {
+            state.pending.truncate(MAX_PENDING - 1);
+            state.pending.push_back(answer);
         }
         self.wake_waiters.notify_all();
     }
 
-    /// Has a probe sent soon, and gives its number.
+    /// Has a poll sent soon, and gives its number.
     pub fn request(&self) -> u64 {
-        self.request_on(&mut lock(&self.board))
+        self.request_locked(&mut lock(&self.state))
     }
 
-    fn request_on(&self, board: &mut Board) -> u64 {
-        board.wanted = board.sent + 1;
-        self.wake_prober.notify_one();
-        board.wanted
+    fn request_locked(&self, state: &mut State) -> u64 {
+        state.wanted = state.sent + 1;
+        self.wake_poller.notify_one();
+        state.wanted
     }
 
     /// Forgets the answers so far, which may be older than the tables about to be followed, and
     /// waits for a new one. Gives its number.
-    pub fn start_over(&self, cancel: &Cancel) -> Result<u64> {
-        let mut board = lock(&self.board);
-        let number = self.request_on(&mut board);
-        board.pending.clear();
-        (board.first_pending, board.is_at_rest) = (number, false);
-        while board.answered() < number {
+    pub fn restart(&self, cancel: &Cancel) -> Result<u64> {
+        let mut state = lock(&self.state);
+        let number = self.request_locked(&mut state);
+        state.pending.clear();
+        (state.first_pending, state.is_idle) = (number, false);
+        while state.answered() < number {
             cancel.check()?;
-            match &board.failure {
+            match &state.failure {
                 Some((failed, fault)) if *failed >= number => return Err(fault.clone()),
-                _ => board = wait(&self.wake_waiters, board, GLANCE),
+                _ => state = wait(&self.wake_waiters, state, CANCEL_CHECK_INTERVAL),
             }
         }
         Ok(number)
     }
 
-    /// Fails if the source refuses probes for good.
+    /// Fails if the source refuses polls for good.
     pub fn check(&self) -> Result<()> {
-        match &lock(&self.board).failure {
+        match &lock(&self.state).failure {
             Some((_, fault @ Fault::Fatal(_))) => Err(fault.clone()),
             _ => Ok(()),
         }
     }
 
-    /// Whether the source logs its schema changes, so that no probe is needed to learn of them.
-    pub fn log_tells_all(&self) -> bool {
-        let latest = lock(&self.board).latest.clone();
-        latest.is_some_and(|answer| answer.probe.catalog.is_empty())
+    /// Whether the source logs its schema changes, so that no poll is needed to learn of them.
+    pub fn log_has_ddl(&self) -> bool {
+        let latest = lock(&self.state).latest.clone();
+        latest.is_some_and(|answer| answer.poll.catalog.is_empty())
     }
 
-    /// Notes that the log was read up to `order`; `None` passes no probe.
+    /// Notes that the log was read up to `order`; `None` passes no poll.
     pub fn pass(&self, order: Option<u64>) -> Passed {
-        let mut board = lock(&self.board);
-        let is_passed = |answer: &Arc<Answer>| Some(answer.probe.order) <= order;
-        let newest = board.pending.iter().rposition(is_passed);
+        let mut state = lock(&self.state);
+        let is_passed = |answer: &Arc<Answer>| Some(answer.poll.order) <= order;
+        let newest = state.pending.iter().rposition(is_passed);
         Passed {
-            answer: newest.and_then(|newest| board.pending.drain(..=newest).next_back()),
-            has_waiters: board.waiters > 0,
-            clock_at_most_us: board.clock_at_most_us(),
+            answer: newest.and_then(|newest| state.pending.drain(..=newest).next_back()),
+            has_waiters: state.waiters > 0,
+            clock_at_most_us: state.clock_at_most_us(),
         }
     }
 
     pub fn clock_at_most_us(&self) -> i64 {
-        lock(&self.board).clock_at_most_us()
+        lock(&self.state).clock_at_most_us()
     }
 
-    /// From now on only the log can show that a probe is reached.
-    pub fn disturb(&self) {
-        lock(&self.board).is_at_rest = false;
+    /// From now on only the log can show that a poll is reached.
+    pub fn mark_busy(&self) {
+        lock(&self.state).is_idle = false;
     }
 
     /// Notes that the newest commit is complete up to this time.
@@ -276,67 +272,67 @@ impl Probes {
 
     /// Notes that the newest commit holds all that `answer` saw.
     pub fn reach(&self, answer: Arc<Answer>) {
-        self.advance(answer.probe.time_us);
-        let mut board = lock(&self.board);
-        if !board.has_reached(answer.number) {
-            (board.reached, board.is_at_rest) = (Some(answer), true);
+        self.advance(answer.poll.time_us);
+        let mut state = lock(&self.state);
+        if !state.has_reached(answer.number) {
+            (state.reached, state.is_idle) = (Some(answer), true);
         }
         self.wake_waiters.notify_all();
     }
 
-    /// The newest probe that is reached, if it has at least this number.
+    /// The newest poll that is reached, if it has at least this number.
     pub fn reached(&self, number: u64) -> Option<Arc<Answer>> {
-        let reached = lock(&self.board).reached.clone();
+        let reached = lock(&self.state).reached.clone();
         reached.filter(|answer| answer.number >= number)
     }
 
     pub fn stop(&self, reason: &str) {
-        lock(&self.board).stopped = Some(reason.to_owned());
+        lock(&self.state).stopped = Some(reason.to_owned());
         self.wake_waiters.notify_all();
     }
 
     /// Has `run` look at its `Cancel` now.
     pub fn wake(&self) {
-        self.wake_prober.notify_one();
+        self.wake_poller.notify_one();
     }
 
     pub fn catch_up(&self, timeout: Duration, cancel: &Cancel) -> Result<(), NotFresh> {
         let started = Instant::now();
-        let mut board = lock(&self.board);
-        board.shared += u64::from(board.wanted > board.sent);
-        let number = self.request_on(&mut board);
-        board.waiters += 1;
+        let mut state = lock(&self.state);
+        state.shared += u64::from(state.wanted > state.sent);
+        let number = self.request_locked(&mut state);
+        state.waiters += 1;
         let outcome = loop {
             let left = timeout.saturating_sub(started.elapsed());
-            if board.has_reached(number) {
+            if state.has_reached(number) {
                 break Ok(());
-            } else if let Some(reason) = &board.stopped {
+            } else if let Some(reason) = &state.stopped {
                 break Err(NotFresh::Stopped(reason.clone()));
             } else if cancel.is_cancelled() {
                 break Err(NotFresh::Cancelled);
-            } else if left.is_zero() && board.answered() >= number {
+            } else if left.is_zero() && state.answered() >= number {
                 break Err(NotFresh::Behind);
             } else if left.is_zero() {
-                let failure = board.failure.as_ref();
+                let failure = state.failure.as_ref();
                 break Err(NotFresh::NoAnswer(
                     failure.map(|(_, fault)| fault.to_string()),
                 ));
             }
-            if board.failure.is_some() && board.answered() < number {
-                self.request_on(&mut board);
+            if state.failure.is_some() && state.answered() < number {
+                self.request_locked(&mut state);
             }
-            board = wait(&self.wake_waiters, board, left);
+            state = wait(&self.wake_waiters, state, left);
         };
-        board.waiters -= 1;
+        state.waiters -= 1;
         outcome
     }
 }
 
 fn wait<'a>(
     signal: &Condvar,
-    board: MutexGuard<'a, Board>,
+    state: MutexGuard<'a, State>,
     at_most: Duration,
-) -> MutexGuard<'a, Board> {
-    let waited = signal.wait_timeout(board, at_most.min(GLANCE));
+) -> MutexGuard<'a, State> {
+    let waited = signal.wait_timeout(state, at_most.min(CANCEL_CHECK_INTERVAL));
     waited.unwrap_or_else(PoisonError::into_inner).0
 }

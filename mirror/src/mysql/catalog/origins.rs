@@ -2,9 +2,9 @@
 
 use upfuse_storage::ColumnType;
 
-use super::{Followed, is_same_name};
+use super::Followed;
 use crate::mysql::values::default_of;
-use crate::source::{ColumnOrigin, SourceColumn};
+use crate::source::{ColumnOrigin, SourceColumn, is_same_name};
 
 /// Where each mirrored column of `new` has its values from.
 pub(super) fn trace_columns(

@@ -1,21 +1,23 @@
 //! From changes in log order to each row's last state. Nothing here reads or writes a file.
 //!
-//! A *pass* plays the changes in order. Where it needs a stored row that has not been read, it
+//! A *pass* applies the changes in order. Where it needs a stored row that has not been read, it
 //! notes that and goes on. The caller reads all that was noted in bulk and starts another pass; the
 //! first one that lacks nothing is exact. Whole rows without foreign-key actions take one pass,
 //! partial rows two, and actions one more for each level that they reach.
 
+mod actions;
+
 use upfuse_storage::Result;
 
+use self::actions::{AppliedAction, ParentChange};
 use super::Followed;
-use super::actions::{Consequence, Hit};
 use super::cells::{Batch, Cells, Row};
 use super::link::{self, Link};
 use super::log::{RowChange, TableLog};
 use super::table::Table;
 use crate::source::{Action, RowKind};
 
-/// Tables whose changes are played together.
+/// Tables whose changes are applied together.
 pub(super) struct Coalescer<'a> {
     logs: &'a [TableLog],
     /// For each log its table and its rows, unless that table is no longer followed.
@@ -23,12 +25,12 @@ pub(super) struct Coalescer<'a> {
     pub cells: Cells,
     pub tables: Vec<Table>,
     pub links: Vec<Link>,
-    /// The position of the change that is being played.
-    pub change: usize,
-    pub consequences: Vec<Consequence>,
+    /// The position of the change that is being applied.
+    change: usize,
+    parent_changes: Vec<ParentChange>,
     /// By table and identity, the last action on each row.
-    pub hits: Vec<Vec<Option<Hit>>>,
-    pub scratch: Vec<u8>,
+    applied_actions: Vec<Vec<Option<AppliedAction>>>,
+    scratch: Vec<u8>,
 }
 
 impl<'a> Coalescer<'a> {
@@ -55,42 +57,43 @@ impl<'a> Coalescer<'a> {
                 true => Vec::new(),
                 false => link::between(&mut tables),
             },
-            hits: vec![Vec::new(); tables.len()],
+            applied_actions: vec![Vec::new(); tables.len()],
             tables,
             change: 0,
-            consequences: Vec::new(),
+            parent_changes: Vec::new(),
             scratch: Vec::new(),
         })
     }
 
-    /// Plays one pass, and says whether it lacked no stored row.
-    pub fn play(&mut self, changes: &[RowChange]) -> bool {
+    /// Runs one pass, and says whether it lacked no stored row.
+    pub fn run_pass(&mut self, changes: &[RowChange]) -> bool {
         self.cells.forget_patches();
         self.tables.iter_mut().for_each(Table::start_pass);
-        self.hits.iter_mut().for_each(Vec::clear);
+        self.applied_actions.iter_mut().for_each(Vec::clear);
         for link in &mut self.links {
             link.start_pass(&self.cells, &self.tables[link.child]);
         }
         for (position, change) in changes.iter().enumerate() {
             self.change = position;
             if let Some((table, batch)) = self.logged[change.log as usize] {
-                self.play_one(table, &self.logs[change.log as usize], batch, change.row);
+                self.apply_change(table, &self.logs[change.log as usize], batch, change.row);
             }
         }
         self.tables.iter().all(|table| table.missing.is_empty())
             && self.links.iter().all(|link| link.missing.is_empty())
     }
 
-    fn play_one(&mut self, number: usize, log: &TableLog, batch: Batch, position: u32) {
+    fn apply_change(&mut self, number: usize, log: &TableLog, batch: Batch, position: u32) {
         let (table, cells) = (&mut self.tables[number], &mut self.cells);
         let (row, origin) = (batch.row(position as usize), log.origins[position as usize]);
         let unchanged = log.unchanged(position);
         if table.is_replaying && !table.has_key() {
-            return table.lose("it has no key, and changed while its copy was being caught up");
+            return table
+                .invalidate("it has no key, and changed while its copy was being caught up");
         }
         if origin.kind == RowKind::Insert {
             if unchanged.count() > 0 {
-                table.lose("the log gave only part of a new row");
+                table.invalidate("the log gave only part of a new row");
             }
             return self.add(number, row, 1);
         }
@@ -106,7 +109,7 @@ impl<'a> Coalescer<'a> {
             None => !key.contains(&column),
         };
         if before.is_none() && (key.is_empty() || unchanged.clone().any(|c| key.contains(&c))) {
-            return table.lose("the log does not say which row an update changed");
+            return table.invalidate("the log does not say which row an update changed");
         }
         let action_needs_more = |link: &Link| {
             link.action(is_delete) != Action::Nothing
@@ -138,7 +141,7 @@ impl<'a> Coalescer<'a> {
         }
     }
 
-    pub fn add(&mut self, number: usize, row: Row, copies: i64) {
+    fn add(&mut self, number: usize, row: Row, copies: i64) {
         let table = &mut self.tables[number];
         let identity = table.identify(&self.cells, row);
         table.count(identity, row, copies);

@@ -1,9 +1,9 @@
 //! CASCADE and SET NULL, which InnoDB carries out without logging the rows that they change.
 
-use super::cells::Row;
-use super::coalesce::Coalescer;
-use super::table::Extent;
-use super::values::Zeros;
+use super::Coalescer;
+use crate::apply::cells::Row;
+use crate::apply::table::Extent;
+use crate::apply::values::Zeros;
 use crate::source::Action;
 
 /// Several times what a source allows, so that only a cycle gets here.
@@ -11,11 +11,11 @@ const MAX_LEVELS: u32 = 100;
 /// The log does not tell in which order the source went through the foreign keys.
 const UNKNOWN_ORDER: &str = "two foreign-key actions met in one row, in an unknown order";
 const FALSE_NULL: &str = "its foreign key may have acted on a date that is mirrored as NULL";
-const NO_FORMS: &str = "it was copied without what its foreign-key actions depend on";
+const NO_TRAITS: &str = "it was copied without what its foreign-key actions depend on";
 
 /// A row that was updated or deleted, and whose children are still to be dealt with.
 #[derive(Clone, Copy)]
-pub(super) struct Consequence {
+pub(super) struct ParentChange {
     table: usize,
     old: Row,
     new: Option<Row>,
@@ -24,7 +24,7 @@ pub(super) struct Consequence {
 
 /// An action on one row.
 #[derive(Clone, Copy)]
-pub(super) struct Hit {
+pub(super) struct AppliedAction {
     change: usize,
     /// The link, and the number of the value that it acted on.
     cause: (usize, usize),
@@ -35,14 +35,20 @@ pub(super) struct Hit {
 }
 
 impl Coalescer<'_> {
-    pub fn act_on_children(&mut self, table: usize, old: Row, new: Option<Row>, cascades: bool) {
-        self.consequences.push(Consequence {
+    pub(super) fn act_on_children(
+        &mut self,
+        table: usize,
+        old: Row,
+        new: Option<Row>,
+        cascades: bool,
+    ) {
+        self.parent_changes.push(ParentChange {
             table,
             old,
             new,
             level: 0,
         });
-        while let Some(cause) = self.consequences.pop() {
+        while let Some(cause) = self.parent_changes.pop() {
             for position in 0..self.tables[cause.table].to_children.len() {
                 let link = self.tables[cause.table].to_children[position];
                 self.act(link, cause, cascades);
@@ -50,7 +56,7 @@ impl Coalescer<'_> {
         }
     }
 
-    fn act(&mut self, through: usize, cause: Consequence, cascades: bool) {
+    fn act(&mut self, through: usize, cause: ParentChange, cascades: bool) {
         let (link, cells) = (&mut self.links[through], &self.cells);
         let action = link.action(cause.new.is_none());
         if cascades && action == Action::Nothing {
@@ -58,13 +64,13 @@ impl Coalescer<'_> {
         }
         if cascades {
             for table in [link.parent, link.child] {
-                if self.tables[table].source.forms.is_none() {
-                    self.tables[table].lose(NO_FORMS);
+                if self.tables[table].source.traits.is_none() {
+                    self.tables[table].invalidate(NO_TRAITS);
                 }
             }
             let mut rows = cause.new.into_iter().chain([cause.old]);
             if rows.any(|row| cells.has_null(row, &link.false_nulls)) {
-                return self.tables[link.child].lose(FALSE_NULL);
+                return self.tables[link.child].invalidate(FALSE_NULL);
             }
         }
         if cells.has_null(cause.old, &link.parent_columns) {
@@ -89,14 +95,14 @@ impl Coalescer<'_> {
             return;
         }
         if let Some(obstacle) = &link.obstacle {
-            return child.lose(obstacle);
+            return child.invalidate(obstacle);
         }
         if cause.level >= MAX_LEVELS {
-            return child.lose("its foreign-key actions go round in a circle");
+            return child.invalidate("its foreign-key actions go round in a circle");
         }
-        // Parents that share a value may meet different fates, and the first decides the children's.
+        // Parents that share a value may have different outcomes, and the first decides the children's.
         if value.acted_in == Some(self.change) {
-            let is_same_fate = match (value.acted_to, cause.new) {
+            let is_same_outcome = match (value.acted_to, cause.new) {
                 (Some(earlier), Some(_)) => {
                     cells.encode(
                         earlier,
@@ -108,8 +114,8 @@ impl Coalescer<'_> {
                 }
                 (earlier, new) => earlier.is_none() && new.is_none(),
             };
-            if !is_same_fate {
-                return child.lose(UNKNOWN_ORDER);
+            if !is_same_outcome {
+                return child.invalidate(UNKNOWN_ORDER);
             }
         }
         (value.acting_parent, value.acted_in) = (Some(cause.old), Some(self.change));
@@ -133,16 +139,16 @@ impl Coalescer<'_> {
         through: usize,
         number: usize,
         identity: usize,
-        cause: Consequence,
+        cause: ParentChange,
         action: Action,
     ) {
         let (link, cells) = (&mut self.links[through], &mut self.cells);
         let (table, child) = (link.child, &mut self.tables[link.child]);
         let deletes = cause.new.is_none() && action == Action::Cascade;
         let redirects = !deletes && link.shares_columns;
-        let hits = &mut self.hits[table];
-        hits.resize(child.states.len(), None);
-        let earlier = hits[identity].filter(|earlier| earlier.change == self.change);
+        let applied_actions = &mut self.applied_actions[table];
+        applied_actions.resize(child.states.len(), None);
+        let earlier = applied_actions[identity].filter(|earlier| earlier.change == self.change);
         let mut holds_value = |row: Row| {
             cells.encode(row, &link.columns, Zeros::Equal, &mut link.scratch);
             link.scratch == link.numbers.get(number)
@@ -153,21 +159,22 @@ impl Coalescer<'_> {
                 && (earlier.redirects || redirects || earlier.cause.0 == through)
                 && (present.is_some() || holds_value(earlier.before))
         }) {
-            return child.lose(UNKNOWN_ORDER);
+            return child.invalidate(UNKNOWN_ORDER);
         }
         let Some((old, copies)) = present else {
             return;
         };
         if !deletes && link.has_computed_columns {
-            return child.lose("a foreign-key action changed a row that has generated columns");
+            return child
+                .invalidate("a foreign-key action changed a row that has generated columns");
         }
-        let hit = Hit {
+        let applied = AppliedAction {
             change: self.change,
             cause: (through, number),
             redirects,
             before: earlier.map_or(old, |earlier| earlier.before),
         };
-        hits[identity] = Some(hit);
+        applied_actions[identity] = Some(applied);
         child.count(identity, old, -copies);
         let new = (!deletes).then(|| {
             let parent = cause.new.filter(|_| action == Action::Cascade);
@@ -176,7 +183,7 @@ impl Coalescer<'_> {
             cells.patch(old, child.source.columns.len(), changes)
         });
         if !child.to_children.is_empty() {
-            self.consequences.push(Consequence {
+            self.parent_changes.push(ParentChange {
                 table,
                 old,
                 new,
@@ -187,11 +194,11 @@ impl Coalescer<'_> {
             return;
         };
         let comes_too_late = |&other: &usize| {
-            (hit.redirects || other == through)
-                && self.links[other].has_acted_on(cells, new, hit.change)
+            (applied.redirects || other == through)
+                && self.links[other].has_acted_on(cells, new, applied.change)
         };
         if child.to_parents.iter().any(comes_too_late) {
-            return child.lose(UNKNOWN_ORDER);
+            return child.invalidate(UNKNOWN_ORDER);
         }
         self.add(table, new, copies);
     }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::{Definition, Initial, Kind, problem};
 use crate::mysql::bytes::Malformed;
 use crate::mysql::client::{Client, Failure, NO_SUCH_DATABASE, quoted};
 use crate::mysql::ddl::{self, Body, Dialect, Statement};
+use crate::mysql::schema::{DefaultValue, Definition, Kind, problem};
 use crate::mysql::server::Server;
 use crate::source::{Problem, Result};
 
 const TABLES_PER_TRIP: usize = 200;
-const SCAN_PATIENCE: Duration = Duration::from_secs(3600);
+const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The database's tables, without its views and sequences.
 pub(in crate::mysql) fn list_tables(
@@ -47,11 +47,11 @@ pub(in crate::mysql) fn read_definitions(
 
 fn parse(server: &Server, table: &str, sql: &str) -> Result<Definition, Problem> {
     let dialect = Dialect::plain(&server.scope, &server.scope.database);
-    let refusal = |what: &str, cure: &str| {
-        let fix = match cure {
+    let refusal = |what: &str, clause: &str| {
+        let fix = match clause {
             "" => format!("--exclude {table}"),
             _ => format!(
-                "ALTER TABLE {} {cure}; or --exclude {table}",
+                "ALTER TABLE {} {clause}; or --exclude {table}",
                 server.path(table)
             ),
         };
@@ -67,16 +67,16 @@ fn parse(server: &Server, table: &str, sql: &str) -> Result<Definition, Problem>
     else {
         return Err(refusal("has a definition that upfuse cannot read", ""));
     };
-    if let Some((what, cure)) = draft.obstacle() {
-        return Err(refusal(&what, cure));
+    if let Some((what, clause)) = draft.obstacle() {
+        return Err(refusal(&what, clause));
     }
     let mut definition = Definition::create(table, draft, "", &dialect);
-    distrust_printed_values(&mut definition);
+    forget_inexact_values(&mut definition);
     Ok(definition)
 }
 
 /// The catalog prints `?` for characters beyond U+FFFF, and only six digits of a FLOAT.
-fn distrust_printed_values(definition: &mut Definition) {
+fn forget_inexact_values(definition: &mut Definition) {
     for column in &mut definition.columns {
         if let Kind::Labels {
             charset, labels, ..
@@ -87,10 +87,10 @@ fn distrust_printed_values(definition: &mut Definition) {
                 label.take_if(|label| label.contains('?'));
             }
         }
-        if let Initial::Text(text) | Initial::Number(text) = &column.default {
+        if let DefaultValue::Text(text) | DefaultValue::Number(text) = &column.default {
             let is_rounded = matches!(column.kind, Kind::Float { is_double, .. } if !is_double);
             if text.contains('?') || (is_rounded && text != "0") {
-                column.default = Initial::Unknown;
+                column.default = DefaultValue::Unknown;
             }
         }
     }
@@ -125,10 +125,10 @@ pub(in crate::mysql) fn complete_labels(
                 ),
                 false => ("0".into(), format!("{name} + 0 = {index} + 1")),
             };
-            let patience = std::mem::replace(&mut client.packets.patience, SCAN_PATIENCE);
+            let timeout = std::mem::replace(&mut client.packets.timeout, SCAN_TIMEOUT);
             let sql = format!("SELECT {name}, {rank} FROM {path} WHERE {test} LIMIT 1");
             let found = client.query(&sql)?;
-            client.packets.patience = patience;
+            client.packets.timeout = timeout;
             let Some(Some(value)) = found.rows.first().and_then(|row| row.first()) else {
                 continue;
             };

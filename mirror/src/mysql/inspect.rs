@@ -2,39 +2,40 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::catalog::{complete_labels, list_tables, read_definitions};
 use super::client::{Answer, Client, Failure, NO_SUCH_DATABASE, NO_SUCH_TABLE, literal, quoted};
 use super::log::file_created;
-use super::schema::{complete_labels, list_tables, problem, read_definitions};
+use super::schema::problem;
 use super::server::{Server, Settings, log_end, status_statement};
-use crate::source::{Problem, Result, SourceTable, Survey};
+use crate::source::{Inspection, Problem, Result, SourceTable};
 
 /// A name for trying privileges on a database without touching any table in it.
 const NO_TABLE: &str = "upfuse: no such table";
 const SHORT_RETENTION_SECONDS: u64 = 6 * 3600;
 
-pub(super) fn survey(server: &Server) -> Result<Survey> {
+pub(super) fn inspect(server: &Server) -> Result<Inspection> {
     let mut client = server.connect()?;
     let account = client.query("SELECT CURRENT_USER()")?.text(0, 0);
     let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
-    let mut surveyor = Surveyor {
+    let mut inspector = Inspector {
         server,
         client,
         account: format!("{}@{}", quoted(user), quoted(host)),
-        survey: Survey::default(),
+        inspection: Inspection::default(),
     };
-    let has_log = surveyor.check_settings()?;
-    surveyor.check_log(has_log)?;
-    surveyor.check_tables()?;
-    surveyor.refuse_orphans();
-    Ok(surveyor.survey)
+    let has_log = inspector.check_settings()?;
+    inspector.check_log(has_log)?;
+    inspector.check_tables()?;
+    inspector.refuse_orphans();
+    Ok(inspector.inspection)
 }
 
-struct Surveyor<'a> {
+struct Inspector<'a> {
     server: &'a Server,
     client: Client,
     /// As SQL.
     account: String,
-    survey: Survey,
+    inspection: Inspection,
 }
 
 fn general(what: impl Into<String>, fix: impl Into<String>) -> Problem {
@@ -45,8 +46,8 @@ fn general(what: impl Into<String>, fix: impl Into<String>) -> Problem {
     }
 }
 
-impl Surveyor<'_> {
-    /// Gives whether the server keeps a log.
+impl Inspector<'_> {
+    /// Returns whether the server keeps a log.
     fn check_settings(&mut self) -> Result<bool> {
         let names = [
             "log_bin",
@@ -65,9 +66,9 @@ impl Surveyor<'_> {
             }
             false => format!("SET PERSIST {name} = {value};"),
         };
-        let Survey {
+        let Inspection {
             problems, warnings, ..
-        } = &mut self.survey;
+        } = &mut self.inspection;
         if version.number < if version.is_mariadb { (10, 11) } else { (8, 0) } {
             let what = format!(
                 "the server has version {}.{}",
@@ -111,7 +112,7 @@ impl Surveyor<'_> {
             if replica.is_some_and(|status| !status.rows.is_empty()) {
                 let what = "the server is a replica that does not log what it replicates";
                 let fix = "restart it with --log-slave-updates, or mirror its source";
-                self.survey.problems.push(general(what, fix));
+                self.inspection.problems.push(general(what, fix));
             }
         }
         Ok(has_log)
@@ -126,7 +127,7 @@ impl Surveyor<'_> {
             } else {
                 "REPLICATION CLIENT"
             };
-            self.lacks(name, "*.*", "ask for the log's position");
+            self.require_privileges(name, "*.*", "ask for the log's position");
         }
         // The server checks the privilege before it looks for the file.
         let end = status
@@ -134,7 +135,7 @@ impl Surveyor<'_> {
             .and_then(|status| log_end(status, false).ok());
         match file_created(self.server, &end.unwrap_or_default()) {
             Err(failure) if failure.lacks_privilege() => {
-                self.lacks("REPLICATION SLAVE", "*.*", "read the log");
+                self.require_privileges("REPLICATION SLAVE", "*.*", "read the log");
             }
             _ => {}
         }
@@ -150,25 +151,25 @@ impl Surveyor<'_> {
         let fix = "restart the server without --binlog-do-db and --binlog-ignore-db";
         if (!only.is_empty() && !lists_ours(only)) || (only.is_empty() && lists_ours(ignored)) {
             let what = format!("the server does not log database {}", scope.database);
-            self.survey.problems.push(general(what, fix));
+            self.inspection.problems.push(general(what, fix));
         } else if !only.is_empty() || !ignored.is_empty() {
             let what =
                 "the server does not log DDL that is run from a database that it filters out";
-            self.survey.warnings.push(general(what, fix));
+            self.inspection.warnings.push(general(what, fix));
         }
     }
 
     fn check_tables(&mut self) -> Result<()> {
         let (server, scope) = (self.server, &self.server.scope);
-        let (database, probe) = (
+        let (database, missing_table) = (
             format!("{}.*", quoted(&scope.database)),
             server.path(NO_TABLE),
         );
         if self
-            .allowed(&format!("LOCK TABLES {probe} READ"))?
+            .allowed(&format!("LOCK TABLES {missing_table} READ"))?
             .is_none()
         {
-            self.lacks("SELECT, LOCK TABLES", &database, "read and lock the tables");
+            self.require_privileges("SELECT, LOCK TABLES", &database, "read and lock the tables");
             return Ok(());
         }
         let name = literal(&scope.database);
@@ -179,7 +180,7 @@ impl Surveyor<'_> {
         ))?;
         if found.first().is_none_or(|schemas| schemas.rows.is_empty()) {
             let what = format!("the server has no database {}", scope.database);
-            self.survey
+            self.inspection
                 .problems
                 .push(general(what, "name one that it has in the URL"));
             return Ok(());
@@ -190,8 +191,8 @@ impl Surveyor<'_> {
         for name in names {
             let rows = estimates.get(&name).and_then(|rows| rows.parse().ok());
             match self.describe(&name) {
-                Ok(Ok(table)) => self.survey.tables.push((table, rows.unwrap_or(0))),
-                Ok(Err(problems)) => self.survey.problems.extend(problems),
+                Ok(Ok(table)) => self.inspection.tables.push((table, rows.unwrap_or(0))),
+                Ok(Err(problems)) => self.inspection.problems.extend(problems),
                 Err(gone) if gone.is_any_of(&[NO_SUCH_TABLE, NO_SUCH_DATABASE]) => {}
                 Err(failure) => return Err(failure.into()),
             }
@@ -214,9 +215,9 @@ impl Surveyor<'_> {
 
     /// A table's foreign-key actions can be followed only along with its parent.
     fn refuse_orphans(&mut self) {
-        let Survey {
+        let Inspection {
             tables, problems, ..
-        } = &mut self.survey;
+        } = &mut self.inspection;
         loop {
             let refused: HashSet<_> = problems.iter().filter_map(|it| it.table.clone()).collect();
             let count = tables.len();
@@ -251,9 +252,9 @@ impl Surveyor<'_> {
         }
     }
 
-    fn lacks(&mut self, privileges: &str, objects: &str, purpose: &str) {
+    fn require_privileges(&mut self, privileges: &str, objects: &str, purpose: &str) {
         let account = &self.account;
-        self.survey.problems.push(general(
+        self.inspection.problems.push(general(
             format!("the user {account} may not {purpose}"),
             format!("GRANT {privileges} ON {objects} TO {account};"),
         ));

@@ -1,8 +1,10 @@
 //! What CREATE TABLE and ALTER TABLE make of a definition.
 
-use super::{Column, Definition, Initial, Kind, PRIMARY, Reference, Size, Unique, is_same_name};
 use crate::mysql::charset::Charset;
-use crate::mysql::ddl::{Clause, Constraint, Dialect, Spot, TableDraft};
+use crate::mysql::ddl::{Clause, Constraint, Dialect, Placement, TableDraft};
+use crate::mysql::schema::{
+    Column, DefaultValue, Definition, Kind, PRIMARY, Reference, Size, Unique, is_same_name,
+};
 
 /// The infix of the names that the server gives to foreign keys.
 const NUMBERED: &str = "_ibfk_";
@@ -133,32 +135,32 @@ impl Definition {
                 Clause::RenameColumn { new, .. } => columns[at].0.name = new.clone(),
                 Clause::Default { default, .. } => {
                     columns[at].0.default = default.clone();
-                    columns[at].0.doubt_default_label();
+                    columns[at].0.forget_ambiguous_default();
                 }
                 _ => drop(columns.remove(at)),
             }
         }
         for clause in clauses {
-            let (column, spot) = match clause {
+            let (column, placement) = match clause {
                 Clause::Add {
                     column,
                     may_exist: true,
                     ..
                 } if self.position(&column.name).is_some() => continue,
-                Clause::Add { column, spot, .. } => {
-                    ((column.resolve(charset, dialect), None), spot)
-                }
-                Clause::Change { old, spot, .. } if *spot != Spot::Unsaid => {
+                Clause::Add {
+                    column, placement, ..
+                } => ((column.resolve(charset, dialect), None), placement),
+                Clause::Change { old, placement, .. } if *placement != Placement::Unspecified => {
                     let at = find(&columns, old)?;
-                    (columns.remove(at), spot)
+                    (columns.remove(at), placement)
                 }
                 _ => continue,
             };
             let named = |name| columns.iter().position(|it| is_same_name(&it.0.name, name));
-            let at = match spot {
-                Spot::Unsaid => columns.len(),
-                Spot::First => 0,
-                Spot::After(name) => named(name)? + 1,
+            let at = match placement {
+                Placement::Unspecified => columns.len(),
+                Placement::First => 0,
+                Placement::After(name) => named(name)? + 1,
             };
             columns.insert(at, column);
         }
@@ -242,8 +244,8 @@ impl Definition {
                         label.take_if(|label| !label.is_ascii());
                     }
                     *charset = to;
-                    if matches!(&column.default, Initial::Text(text) if !text.is_ascii()) {
-                        column.default = Initial::Unknown;
+                    if matches!(&column.default, DefaultValue::Text(text) if !text.is_ascii()) {
+                        column.default = DefaultValue::Unknown;
                     }
                 }
                 _ => {}

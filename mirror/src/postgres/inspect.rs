@@ -8,43 +8,43 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use super::Server;
 use super::catalog::{Catalog, Table};
 use super::connection::{Connection, Row};
-use crate::source::{Problem, Result, Survey};
+use crate::source::{Inspection, Problem, Result};
 
 const OLDEST_VERSION: u32 = 150_000;
 /// The mirror's own, and a temporary one for each snapshot.
 const SLOTS: i64 = 2;
 const RESTART: &str = "then restart the server";
 
-pub(super) fn survey(server: &Arc<Server>) -> Result<Survey> {
+pub(super) fn inspect(server: &Arc<Server>) -> Result<Inspection> {
     let mut connection = server.connect()?;
-    let mut survey = Survey::default();
+    let mut inspection = Inspection::default();
     let version: u32 = connection.row("SHOW server_version_num")?.get(0)?;
     if version < OLDEST_VERSION {
         let what = format!("the source is PostgreSQL {}", version / 10_000);
         let fix = "upgrade it to PostgreSQL 15 or later";
-        survey.problems.push(problem(what, fix));
-        return Ok(survey);
+        inspection.problems.push(problem(what, fix));
+        return Ok(inspection);
     }
-    check_settings(&mut connection, &mut survey)?;
-    check_privileges(server, &mut connection, &mut survey)?;
+    check_settings(&mut connection, &mut inspection)?;
+    check_privileges(server, &mut connection, &mut inspection)?;
     let catalog = Catalog::read(server, &mut connection)?;
-    let facts = table_facts(&mut connection, &catalog)?;
+    let access = table_access(&mut connection, &catalog)?;
     let mut tables: Vec<_> = catalog.selected().collect();
     tables.sort_by_key(|table| &table.name);
     for table in tables {
         let mut problems = table.problems.clone();
-        if let Some(facts) = facts.get(&table.layout.id) {
-            problems.extend(access_problems(server, table, facts));
+        if let Some(access) = access.get(&table.layout.id) {
+            problems.extend(access_problems(server, table, access));
         }
         if problems.is_empty() {
             let parts = table.layout.parts.keys();
-            let rows = parts.filter_map(|id| facts.get(id)?.get::<u64>(4).ok());
+            let rows = parts.filter_map(|id| access.get(id)?.get::<u64>(4).ok());
             let table = table.layout.to_table(&table.name);
-            survey.tables.push((table, rows.sum()));
+            inspection.tables.push((table, rows.sum()));
         }
-        survey.problems.extend(problems);
+        inspection.problems.extend(problems);
     }
-    Ok(survey)
+    Ok(inspection)
 }
 
 fn problem(what: impl Into<String>, fix: impl Into<String>) -> Problem {
@@ -55,7 +55,7 @@ fn problem(what: impl Into<String>, fix: impl Into<String>) -> Problem {
     }
 }
 
-fn check_settings(connection: &mut Connection, survey: &mut Survey) -> Result<()> {
+fn check_settings(connection: &mut Connection, inspection: &mut Inspection) -> Result<()> {
     let row = connection.row(
         "SELECT pg_is_in_recovery(), current_setting('wal_level'),
              current_setting('synchronous_standby_names') ~* '\\*|upfuse',
@@ -67,23 +67,25 @@ fn check_settings(connection: &mut Connection, survey: &mut Survey) -> Result<()
     )?;
     if row.is_true(0) {
         let what = "the source is a standby, where no publication can be made";
-        survey.problems.push(problem(what, "mirror its primary"));
+        inspection
+            .problems
+            .push(problem(what, "mirror its primary"));
     }
     let level: String = row.get(1)?;
     if level != "logical" {
-        survey.problems.push(problem(
+        inspection.problems.push(problem(
             format!("wal_level is {level}, so the log holds no rows"),
             format!("ALTER SYSTEM SET wal_level = logical; {RESTART}"),
         ));
     }
     if row.is_true(2) {
-        survey.warnings.push(problem(
+        inspection.warnings.push(problem(
             "synchronous_standby_names matches the mirror, so commits may wait for it",
             "ALTER SYSTEM SET synchronous_standby_names to the names of the real standbys",
         ));
     }
     if row.is_true(8) {
-        survey.warnings.push(problem(
+        inspection.warnings.push(problem(
             "the database's encoding is SQL_ASCII, so it accepts text that is not UTF-8, which \
              would stop the mirror",
             "write only UTF-8, or move the data to a database with ENCODING 'UTF8'",
@@ -93,8 +95,8 @@ fn check_settings(connection: &mut Connection, survey: &mut Survey) -> Result<()
         let (limit, used): (i64, i64) = (row.get(column)?, row.get(column + 1)?);
         // A mirror that has its slot can follow the log, and copies once another is free.
         let (needed, list) = match row.is_true(3) {
-            true => (1, &mut survey.warnings),
-            false => (SLOTS, &mut survey.problems),
+            true => (1, &mut inspection.warnings),
+            false => (SLOTS, &mut inspection.problems),
         };
         if limit - used < needed {
             let enough = (used + 2 * SLOTS).max(10);
@@ -107,7 +109,11 @@ fn check_settings(connection: &mut Connection, survey: &mut Survey) -> Result<()
     Ok(())
 }
 
-fn check_privileges(server: &Server, connection: &mut Connection, out: &mut Survey) -> Result<()> {
+fn check_privileges(
+    server: &Server,
+    connection: &mut Connection,
+    out: &mut Inspection,
+) -> Result<()> {
     let endpoint = &server.endpoint;
     let row = connection.row(&format!(
         "SELECT rolsuper OR rolreplication OR EXISTS (
@@ -149,7 +155,7 @@ fn check_privileges(server: &Server, connection: &mut Connection, out: &mut Surv
 
 /// For each selected table and partition: the owner whose rights the user lacks and needs, whether
 /// policies hide rows, the numbers of the columns that may not be read, and the estimated rows.
-fn table_facts(connection: &mut Connection, catalog: &Catalog) -> Result<BTreeMap<u32, Row>> {
+fn table_access(connection: &mut Connection, catalog: &Catalog) -> Result<BTreeMap<u32, Row>> {
     let layouts = catalog.selected().map(|table| &table.layout);
     let ids = layouts.flat_map(|layout| layout.parts.keys().chain([&layout.id]));
     let ids = ids.map(u32::to_string).collect::<Vec<_>>().join(",");
@@ -175,7 +181,7 @@ fn table_facts(connection: &mut Connection, catalog: &Catalog) -> Result<BTreeMa
     rows.into_iter().map(|row| Ok((row.get(0)?, row))).collect()
 }
 
-fn access_problems(server: &Server, table: &Table, facts: &Row) -> Vec<Problem> {
+fn access_problems(server: &Server, table: &Table, access: &Row) -> Vec<Problem> {
     let (path, name) = (server.path(&table.name), &table.name);
     let user = escape_identifier(&server.endpoint.user);
     let mut problems = Vec::new();
@@ -186,19 +192,19 @@ fn access_problems(server: &Server, table: &Table, facts: &Row) -> Vec<Problem> 
             fix: format!("{fix} or --exclude {name}"),
         });
     };
-    if let Some(owner) = facts.optional(1) {
+    if let Some(owner) = access.optional(1) {
         add(
             format!("only the owner of table {path} may publish it"),
             format!("GRANT {owner} TO {user}; or ALTER TABLE {path} OWNER TO {user};"),
         );
     }
-    if facts.is_true(2) {
+    if access.is_true(2) {
         add(
             format!("row-level security would hide rows of table {path} from the copy"),
             format!("ALTER ROLE {user} BYPASSRLS;"),
         );
     }
-    let hidden = facts.optional(3).unwrap_or_default().split(' ');
+    let hidden = access.optional(3).unwrap_or_default().split(' ');
     let mut hidden = hidden.filter_map(|number| number.parse().ok());
     if hidden.any(|number| table.layout.position(number).is_some()) {
         add(

@@ -9,9 +9,9 @@ use crate::source::{Position, Result};
 /// The low bits of an order. One transaction can make a file far larger than its limit.
 const OFFSET_BITS: u32 = 38;
 
-/// A place between two transactions.
+/// A position between two transactions.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Place {
+pub(super) struct BinlogPosition {
     /// The identity of the server that has this file.
     pub server: String,
     pub file: String,
@@ -22,7 +22,7 @@ pub(super) struct Place {
     pub gtids: Option<Gtids>,
 }
 
-impl Place {
+impl BinlogPosition {
     /// With GTIDs it counts transactions, and so means the same on a replica that takes over.
     pub fn order(&self) -> u64 {
         match &self.gtids {
@@ -44,21 +44,23 @@ pub(super) fn file_number(file: &str) -> u64 {
     number.and_then(|digits| digits.parse().ok()).unwrap_or(0)
 }
 
-/// All that a reader needs to go on from a place. It is stored as a position's `resume`.
+/// All that a reader needs to go on from a position. It is stored as a position's `resume`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Bookmark {
-    pub place: Place,
+    #[serde(rename = "place")]
+    pub position: BinlogPosition,
     /// The database's default character set, which a new table takes.
     pub charset: String,
     /// The XA transactions that are prepared but not ended, oldest first.
-    pub prepared: Vec<Prepared>,
+    #[serde(rename = "prepared")]
+    pub pending_xa: Vec<PendingXa>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Prepared {
+pub(super) struct PendingXa {
     pub id: String,
     /// Where its changes are, if it has any for the mirrored database.
-    pub start: Option<Place>,
+    pub start: Option<BinlogPosition>,
 }
 
 impl Bookmark {
@@ -71,10 +73,10 @@ impl Bookmark {
         })
     }
 
-    pub fn position(&self) -> Position {
+    pub fn to_position(&self) -> Position {
         Position {
-            order: self.place.order(),
-            text: self.place.text(),
+            order: self.position.order(),
+            text: self.position.text(),
             resume: serde_json::json!(self).to_string(),
         }
     }

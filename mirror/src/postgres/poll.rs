@@ -9,25 +9,25 @@ use super::catalog::Catalog;
 use super::connection::Connection;
 use super::lsn::{Lsn, Visibility};
 use super::{Server, malformed, slot};
-use crate::source::{Probe, Prober, Result};
+use crate::source::{PollResult, Poller, Result};
 
-pub(super) struct Watcher {
+pub(super) struct PositionPoller {
     server: Arc<Server>,
     connection: Connection,
-    /// The last look's `pg_current_snapshot()`, the catalog as of it, and a position after it.
+    /// The last query's `pg_current_snapshot()`, the catalog as of it, and a position after it.
     seen: String,
     digest: Option<String>,
     catalog: (u64, Arc<Catalog>),
     order: u64,
 }
 
-impl Watcher {
+impl PositionPoller {
     pub fn open(server: &Arc<Server>) -> Result<Self> {
         let mut connection = server.connect()?;
         connection.query(concat!(
             "SET plan_cache_mode = force_generic_plan; SET lock_timeout = '100ms';",
-            "PREPARE probe (name, name, text, boolean) AS ",
-            include_str!("probe.sql")
+            "PREPARE poll (name, name, text, boolean) AS ",
+            include_str!("poll.sql")
         ))?;
         Ok(Self {
             server: server.clone(),
@@ -41,26 +41,26 @@ impl Watcher {
 
     /// The catalog as it is now, and the transactions that it reflects.
     pub fn catalog(&mut self) -> Result<(Arc<Catalog>, Visibility)> {
-        self.look(false)?;
+        self.refresh(false)?;
         let seen = self.seen.parse().map_err(|()| malformed("snapshot"))?;
         Ok((self.catalog.1.clone(), seen))
     }
 
-    fn look(&mut self, needs_position: bool) -> Result<Probe> {
+    fn refresh(&mut self, needs_position: bool) -> Result<PollResult> {
         let schema = escape_literal(&self.server.endpoint.schema);
-        let slot = self.server.tie().name;
-        let probe = |seen: &str| {
+        let slot = self.server.attachment().name;
+        let poll = |seen: &str| {
             let seen = escape_literal(seen);
-            format!("EXECUTE probe ({schema}, '{slot}', {seen}, {needs_position})")
+            format!("EXECUTE poll ({schema}, '{slot}', {seen}, {needs_position})")
         };
-        let mut row = self.connection.row(&probe(&self.seen))?;
+        let mut row = self.connection.row(&poll(&self.seen))?;
         if row.optional(4).is_some() && row.optional(4) != self.digest.as_deref() {
             // The position has to be read after the catalog, and the digest together with it.
             self.connection.start(&format!(
                 "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL lock_timeout = 0;
                  SET LOCAL plan_cache_mode = auto; {}; {}; COMMIT",
                 Catalog::query(&self.server),
-                probe(""),
+                poll(""),
             ))?;
             let rows = <[_; 2]>::try_from(self.connection.rows()?);
             let [listing, again] = rows.map_err(|_| malformed("result"))?;
@@ -72,7 +72,7 @@ impl Watcher {
         if row.optional(2).is_some() {
             self.order = row.get::<Lsn>(2)?.0;
         }
-        Ok(Probe {
+        Ok(PollResult {
             time_us: row.get(0)?,
             order: self.order,
             retained_log_bytes: row.get(3).ok(),
@@ -81,16 +81,16 @@ impl Watcher {
     }
 }
 
-impl Prober for Watcher {
-    fn probe(&mut self) -> Result<Probe> {
-        let probe = self.look(true)?;
-        slot::unpublish_strays(&self.server, &mut self.connection, &self.catalog.1)?;
-        Ok(probe)
+impl Poller for PositionPoller {
+    fn poll(&mut self) -> Result<PollResult> {
+        let poll = self.refresh(true)?;
+        slot::unpublish_unwanted(&self.server, &mut self.connection, &self.catalog.1)?;
+        Ok(poll)
     }
 }
 
-/// The number of a probe's catalog, and the transactions that it reflects.
-pub(super) fn catalog_of(probe: &Probe) -> Option<(u64, Visibility)> {
-    let (number, seen) = probe.catalog.split_once(' ')?;
+/// The number of a poll's catalog, and the transactions that it reflects.
+pub(super) fn catalog_of(poll: &PollResult) -> Option<(u64, Visibility)> {
+    let (number, seen) = poll.catalog.split_once(' ')?;
     Some((number.parse().ok()?, seen.parse().ok()?))
 }
