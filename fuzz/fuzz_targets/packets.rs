@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| upfuse_fuzz::packets::decode_stream(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| upfuse_syntax::testing::decode_stream(bytes));

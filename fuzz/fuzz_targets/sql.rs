@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| upfuse_fuzz::sql::parse_script(text));
+libfuzzer_sys::fuzz_target!(|text: &str| upfuse_syntax::testing::parse_script(text));

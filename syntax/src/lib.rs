@@ -28,6 +28,8 @@ mod parse;
 mod quote;
 mod splitter;
 mod stored;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod types;
 mod words;
 

@@ -6,9 +6,9 @@ use arrow::datatypes::{DataType, Field, Fields};
 use bytes::{BufMut, Bytes};
 use mysql_common::constants::CapabilityFlags as Flags;
 use upfuse_syntax::mysql::Outline;
+use upfuse_syntax::mysql::packets::{Command, Credentials};
 
 use super::connection::Connection;
-use super::decode::{Command, Credentials};
 use super::errors::{
     EMPTY_QUERY, ErrorPacket, SYNTAX, TOO_MANY_COLUMNS, TOO_MANY_PARAMETERS, UNKNOWN_COMMAND,
 };

@@ -1,5 +1,6 @@
 //! The handshake: TLS, and the proof that a client knows the password.
 
+use upfuse_syntax::mysql::packets::{Credentials, PacketError, Greeting};
 use bytes::BufMut;
 use mysql_common::collations::{Collation, CollationId};
 use mysql_common::constants::{CapabilityFlags as Flags, StatusFlags};
@@ -8,7 +9,6 @@ use mysql_common::proto::MySerialize;
 use upfuse_sql::frontend::SERVER_VERSION;
 
 use super::columns::TEXT_COLLATION;
-use super::decode::{Credentials, Fault, Greeting};
 use super::errors::{ACCESS_DENIED, NEEDS_TLS, UNKNOWN_CHARSET};
 use super::transport::{Disconnect, Transport};
 use crate::{Shared, USER};
@@ -84,7 +84,7 @@ pub(super) async fn log_in(
         (None, _) => {}
     }
     let capabilities = greeting.capabilities & offered;
-    let credentials = greeting.credentials.ok_or(Fault::Malformed)?;
+    let credentials = greeting.credentials.ok_or(PacketError::Malformed)?;
     let collation = Collation::from(CollationId::from(credentials.collation));
     Ok(Login {
         capabilities,

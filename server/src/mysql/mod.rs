@@ -7,7 +7,6 @@
 mod columns;
 mod commands;
 mod connection;
-mod decode;
 mod errors;
 mod login;
 mod prepared_statements;

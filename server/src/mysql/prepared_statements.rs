@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use upfuse_syntax::mysql::Parameter;
+use upfuse_syntax::mysql::packets::{self, PacketError, ParameterType};
 
-use super::decode::{self, Fault, ParameterType};
 use super::errors::{ErrorPacket, PACKET_TOO_LARGE, TOO_MANY_STATEMENTS, UNKNOWN_STATEMENT};
 
 /// MySQL's default, within which drivers size their caches.
@@ -90,8 +90,8 @@ impl PreparedStatements {
         };
         long_data.bytes += data.len();
         let error = match memory {
-            _ if position >= statement.parameter_count => Fault::Malformed.into(),
-            _ if long_data.bytes > self.max_packet_bytes => Fault::TooLarge.into(),
+            _ if position >= statement.parameter_count => PacketError::Malformed.into(),
+            _ if long_data.bytes > self.max_packet_bytes => PacketError::TooLarge.into(),
             None => PACKET_TOO_LARGE
                 .with_message("the server holds too many long parameters at the moment; try again"),
             Some(memory) => {
@@ -112,7 +112,7 @@ impl PreparedStatements {
         let statement = self.get(id)?;
         let long_data = std::mem::replace(&mut statement.long_data, Ok(LongData::default()))?;
         let count = statement.parameter_count.into();
-        let values = decode::parameters(packet, count, &mut statement.types, long_data.values)?;
+        let values = packets::parameters(packet, count, &mut statement.types, long_data.values)?;
         Ok((statement.text.clone(), values))
     }
 

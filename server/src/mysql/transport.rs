@@ -11,8 +11,8 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
+use upfuse_syntax::mysql::packets::{Frames, PacketError};
 
-use super::decode::{Fault, Frames};
 use super::errors::ErrorPacket;
 use crate::Shared;
 
@@ -52,8 +52,8 @@ impl From<ErrorPacket> for Disconnect {
     }
 }
 
-impl From<Fault> for Disconnect {
-    fn from(fault: Fault) -> Self {
+impl From<PacketError> for Disconnect {
+    fn from(fault: PacketError) -> Self {
         Self::Error(fault.into())
     }
 }

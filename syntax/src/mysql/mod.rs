@@ -5,6 +5,8 @@
 //! parameter becomes a token directly, so no value is ever read as SQL.
 
 mod like;
+#[cfg(any(test, feature = "packets"))]
+pub mod packets;
 mod parameter;
 mod pieces;
 mod quote;

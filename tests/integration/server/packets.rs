@@ -1,8 +1,5 @@
 //! Packets that no driver sends, and commands that few do.
 
-#[path = "../../../fuzz/src/packets.rs"]
-mod fuzzed;
-
 use std::io::Write;
 
 use super::raw::{QUERY, Raw, error_code};
@@ -19,23 +16,6 @@ fn likely_bytes(random: &mut fastrand::Rng, count: usize) -> Vec<u8> {
         _ => *random.choice(COMMON).unwrap(),
     };
     (0..count).map(byte).collect()
-}
-
-#[test]
-fn the_decoder_survives_random_packets() {
-    let mut random = seeded_random(6);
-    for _ in 0..40_000 {
-        let start: &[u8] = match random.u8(..4) {
-            0 => &[],
-            1 => &[0x11],
-            2 => &[0x08, 0x8a, 0x28, 0],
-            _ => &[0x17, random.u8(1..4), 0, 0, 0, 0, 1, 0, 0, 0, 0, 1],
-        };
-        let count = random.usize(..60);
-        let packet = [start, &likely_bytes(&mut random, count)].concat();
-        fuzzed::decode_stream(&[&(packet.len() as u32).to_le_bytes(), &packet[..]].concat());
-        fuzzed::decode_stream(&packet);
-    }
 }
 
 #[tokio::test]

@@ -5,24 +5,26 @@ use std::collections::BTreeMap;
 use mysql_common::constants::ColumnType::{self, *};
 use mysql_common::io::ParseBuf;
 
-use super::{Fault, Parameter};
+use super::{PacketError, Parameter};
 
+/// How a client encodes one parameter.
 #[derive(Clone, Copy)]
-pub(crate) struct ParameterType {
+pub struct ParameterType {
     kind: ColumnType,
     is_unsigned: bool,
 }
 
-/// A client may leave out `types` that it has sent before, and the values that came as `long_data`.
-pub(crate) fn parameters(
+/// Reads `count` values. A client may leave out `types` that it has sent before, and the values
+/// that came as `long_data`.
+pub fn parameters(
     packet: &[u8],
     count: usize,
     types: &mut Vec<ParameterType>,
     long_data: BTreeMap<u16, Vec<u8>>,
-) -> Result<Vec<Parameter>, Fault> {
+) -> Result<Vec<Parameter>, PacketError> {
     match count {
         0 => Ok(Vec::new()),
-        _ => read(ParseBuf(packet), count, types, long_data).ok_or(Fault::Malformed),
+        _ => read(ParseBuf(packet), count, types, long_data).ok_or(PacketError::Malformed),
     }
 }
 
@@ -73,7 +75,7 @@ fn value(bytes: &mut ParseBuf<'_>, parameter_type: ParameterType) -> Option<Para
         MYSQL_TYPE_FLOAT => Some(float(bytes.checked_eat_f32_le()?.into())),
         MYSQL_TYPE_DOUBLE => Some(float(bytes.checked_eat_f64_le()?)),
         MYSQL_TYPE_DATE | MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => {
-            moment(ParseBuf(bytes.checked_eat_u8_str()?)).map(text)
+            datetime(ParseBuf(bytes.checked_eat_u8_str()?)).map(text)
         }
         MYSQL_TYPE_TIME => time(ParseBuf(bytes.checked_eat_u8_str()?)).map(text),
         kind => Some(string(kind, bytes.checked_eat_lenenc_str()?.to_vec())),
@@ -110,7 +112,7 @@ fn float(value: f64) -> Parameter {
 }
 
 /// Midnight is left out, so that the text fits a DATE as well as a TIMESTAMP.
-fn moment(mut bytes: ParseBuf<'_>) -> Option<String> {
+fn datetime(mut bytes: ParseBuf<'_>) -> Option<String> {
     if bytes.is_empty() {
         return Some("0000-00-00".to_owned());
     }
@@ -119,7 +121,7 @@ fn moment(mut bytes: ParseBuf<'_>) -> Option<String> {
     let date = format!("{year:04}-{month:02}-{day:02}");
     match bytes.0.iter().all(|&byte| byte == 0) {
         true => Some(date),
-        false => Some(format!("{date} {}", clock(bytes, 0)?)),
+        false => Some(format!("{date} {}", time_of_day(bytes, 0)?)),
     }
 }
 
@@ -133,10 +135,10 @@ fn time(mut bytes: ParseBuf<'_>) -> Option<String> {
         "-"
     };
     let days = bytes.checked_eat_u32_le()?;
-    Some(format!("{sign}{}", clock(bytes, days)?))
+    Some(format!("{sign}{}", time_of_day(bytes, days)?))
 }
 
-fn clock(mut bytes: ParseBuf<'_>, days: u32) -> Option<String> {
+fn time_of_day(mut bytes: ParseBuf<'_>, days: u32) -> Option<String> {
     let hours = u64::from(days) * 24 + u64::from(bytes.checked_eat_u8()?);
     let (minutes, seconds) = (bytes.checked_eat_u8()?, bytes.checked_eat_u8()?);
     let whole = format!("{hours:02}:{minutes:02}:{seconds:02}");

@@ -3,41 +3,60 @@
 use bytes::Bytes;
 use mysql_common::io::ParseBuf;
 
-use super::{Credentials, Fault, greeting};
+use super::{Credentials, PacketError, greeting};
 
-pub(crate) enum Command {
+/// One request of a client.
+pub enum Command {
+    /// COM_QUIT.
     Quit,
+    /// COM_INIT_DB, with the database's name.
     UseDatabase(Bytes),
+    /// COM_QUERY, with its text.
     Query(Bytes),
-    /// The columns of a table.
+    /// COM_FIELD_LIST: asks for the columns of this table.
     ListFields(Vec<u8>),
+    /// COM_STATISTICS.
     Statistics,
+    /// COM_PROCESS_KILL, with a connection's number.
     Kill(u32),
+    /// COM_PING.
     Ping,
+    /// COM_CHANGE_USER.
     ChangeUser(Credentials),
+    /// COM_STMT_PREPARE, with its text.
     Prepare(Bytes),
+    /// COM_STMT_EXECUTE.
     Execute {
+        /// The prepared statement's number.
         statement: u32,
         /// For [`super::parameters`], which needs to know the statement.
         parameters: Bytes,
     },
-    /// A piece of one parameter, ahead of `Execute`.
+    /// COM_STMT_SEND_LONG_DATA: a piece of one parameter, ahead of `Execute`.
     LongData {
+        /// The prepared statement's number.
         statement: u32,
+        /// Which parameter, counted from 0.
         position: u16,
+        /// Goes after the earlier pieces.
         data: Bytes,
     },
+    /// COM_STMT_CLOSE.
     Close(u32),
-    /// Forgets a statement's long data.
+    /// COM_STMT_RESET: forgets a statement's long data.
     Reset(u32),
+    /// COM_SET_OPTION: whether a query may hold several statements.
     AllowManyStatements(bool),
+    /// COM_RESET_CONNECTION.
     ResetConnection,
+    /// Any other command, by its code.
     Unknown(u8),
 }
 
 impl Command {
-    pub(crate) fn decode(packet: &Bytes) -> Result<Self, Fault> {
-        Self::read(packet).ok_or(Fault::Malformed)
+    /// Reads a whole packet. The command shares its memory.
+    pub fn decode(packet: &Bytes) -> Result<Self, PacketError> {
+        Self::read(packet).ok_or(PacketError::Malformed)
     }
 
     fn read(packet: &Bytes) -> Option<Self> {
@@ -51,7 +70,7 @@ impl Command {
             0x09 => Self::Statistics,
             0x0c => Self::Kill(bytes.checked_eat_u32_le()?),
             0x0e => Self::Ping,
-            0x11 => Self::ChangeUser(greeting::at_change(bytes)?),
+            0x11 => Self::ChangeUser(greeting::change_user_credentials(bytes)?),
             0x16 => Self::Prepare(rest(bytes)),
             0x17 => {
                 let statement = bytes.checked_eat_u32_le()?;

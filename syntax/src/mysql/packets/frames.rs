@@ -3,10 +3,11 @@
 use bytes::{Buf, BytesMut};
 use mysql_common::constants::MAX_PAYLOAD_LEN;
 
-use super::Fault;
+use super::PacketError;
 
+/// The state of one connection between reads.
 #[derive(Default)]
-pub(crate) struct Frames {
+pub struct Frames {
     /// The number of the next frame, in either direction.
     pub sequence: u8,
     packet: Vec<u8>,
@@ -17,19 +18,20 @@ pub(crate) struct Frames {
 }
 
 impl Frames {
-    pub(crate) fn announced(&self) -> usize {
+    /// The length of the unfinished packet, by its headers so far.
+    pub fn announced(&self) -> usize {
         self.announced
     }
 
     /// Takes bytes from `input` until a packet is whole. One of more than `max_bytes` is read to
     /// its end but not kept, since a client hears no error while it is still sending.
-    pub(crate) fn feed(
+    pub fn feed(
         &mut self,
         input: &mut BytesMut,
         max_bytes: usize,
-    ) -> Result<Option<Vec<u8>>, Fault> {
+    ) -> Result<Option<Vec<u8>>, PacketError> {
         loop {
-            let (lacking, is_last) = match self.frame.take() {
+            let (remaining, is_last) = match self.frame.take() {
                 Some(frame) => frame,
                 None if input.len() < 4 => return Ok(None),
                 None => {
@@ -37,26 +39,26 @@ impl Frames {
                     let is_in_order = input.get_u8() == self.sequence;
                     self.sequence = self.sequence.wrapping_add(1);
                     if !is_in_order {
-                        return Err(Fault::OutOfOrder);
+                        return Err(PacketError::OutOfOrder);
                     }
                     self.announced = self.announced.saturating_add(length);
                     (length, length < MAX_PAYLOAD_LEN)
                 }
             };
-            let count = lacking.min(input.len());
+            let count = remaining.min(input.len());
             match self.announced <= max_bytes {
                 true => self.packet.extend_from_slice(&input[..count]),
                 false => self.packet = Vec::new(),
             }
             input.advance(count);
-            if count < lacking {
-                self.frame = Some((lacking - count, is_last));
+            if count < remaining {
+                self.frame = Some((remaining - count, is_last));
                 return Ok(None);
             }
             if is_last {
                 return match std::mem::take(&mut self.announced) <= max_bytes {
                     true => Ok(Some(std::mem::take(&mut self.packet))),
-                    false => Err(Fault::TooLarge),
+                    false => Err(PacketError::TooLarge),
                 };
             }
         }
