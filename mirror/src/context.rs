@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use upfuse_storage::transaction::Transaction;
-use upfuse_storage::{Cancel, Database, Result};
+use upfuse_storage::{Cancel, Database, Error, ErrorKind, Result};
 
 use super::live::Live;
-use super::source::{Endpoint, Notes};
+use super::source::{Endpoint, Message, Notes, Problem};
 use super::state::{Fence, database_name};
 
 /// In a list of tables, all of them.
@@ -36,8 +36,11 @@ pub struct MirrorOptions {
     pub until_caught_up: bool,
     /// Receives progress messages and warnings.
     pub notes: Notes,
-    /// Whether a failure goes to `notes`, because nobody waits for the mirror's end.
+    /// Whether a failure goes to `notes` too, for a caller that does not wait for the mirror's end.
     pub notes_failure: bool,
+/// Puts the options that a message names in the caller's words. It is applied to notes, to the
+/// status and to stored reasons; errors that are returned keep their typed mentions.
+pub reword: fn(Error) -> Error,
 }
 
 pub(super) struct Context {
@@ -89,7 +92,24 @@ impl Context {
         (self.options.notes)(sentence);
     }
 
-    /// Fails as soon as the mirror is told to stop.
+    pub fn note_message(&self, message: Message) {
+self.note(&self.text_of(message));
+}
+
+pub fn warn(&self, Problem { what, fix, .. }: &Problem) {
+self.note_message(Message::from(format!("warning: {what}\n  fix: ")).then(fix.clone()));
+}
+
+/// A message in the caller's words.
+pub fn text_of(&self, message: Message) -> String {
+self.error_text(message.into_error(ErrorKind::Invalid))
+}
+
+pub fn error_text(&self, error: Error) -> String {
+(self.options.reword)(error).to_string()
+}
+
+/// Fails as soon as the mirror is told to stop.
     pub fn sleep(&self, duration: Duration) -> Result<()> {
         let started = Instant::now();
         while let Some(left) = duration.checked_sub(started.elapsed()) {

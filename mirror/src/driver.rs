@@ -14,16 +14,16 @@ use super::context::{Context, backoff};
 use super::copy::{Copied, Round, make_visible, replay};
 use super::follow::{Follower, Goal};
 use super::polls::Answer;
-use super::source::{Fault, Inspection, Position, Problem, Result, Source, SourceTable};
+use super::source::{Fault, Inspection, Position, invalid, Result, Source, SourceTable, Message};
 use super::start::Claim;
 use super::visible::{Visible, retain_tables};
 
 /// After this many rounds, the first copy is shown without the tables that keep changing.
 const ROUNDS_FOR_FIRST_COPY: u32 = 3;
 const INSPECT_BLOCKED_TABLES_EVERY: Duration = Duration::from_secs(5);
-/// How long `--until-caught-up` waits for a source that has gone away.
+/// How long `until_caught_up` waits for an unreachable source.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
-/// How often `--until-caught-up` copies a table that keeps changing.
+/// How often `until_caught_up` copies a table that keeps changing.
 const MAX_ROUNDS: u32 = 20;
 const MAX_CONFLICTS: u32 = 100;
 
@@ -288,10 +288,11 @@ impl Driver {
         for name in round.names() {
             visible.await_copy(name, "it is new");
         }
-        for (name, Problem { what, fix, .. }) in &round.blocked {
+        for (name, problem) in &round.blocked {
+let (what, fix) = (&problem.what, context.text_of(problem.fix.clone()));
             visible.await_copy(name, &format!("{what} (fix: {fix})"));
             if !self.blocked.contains(name) && !context.options.until_caught_up {
-                context.note(&format!("warning: {what}\n  fix: {fix}"));
+                context.warn(problem);
             }
         }
         self.blocked = round.blocked.keys().cloned().collect();
@@ -308,9 +309,10 @@ impl Driver {
             transaction.commit()?;
             follower.holds_log = false;
             if context.options.until_caught_up {
-                checks::refuse(context, &Vec::from_iter(round.blocked.into_values()))?;
+                checks::refuse(context, round.blocked.into_values())?;
             }
-            // A log names an invalidated table once, and another table may take a name that is now free.
+            // A log names an invalidated table once, and another table may take a name that is now
+            // free.
             let has_dropped = before.iter().any(|(name, _)| !uncopied.contains(name));
             return Ok(has_dropped.then_some(NextStep::Reopen));
         }
@@ -356,14 +358,14 @@ impl Driver {
         };
         if context.options.until_caught_up && self.failed_rounds >= MAX_ROUNDS {
             let message = "the source's tables keep changing while they are copied: run the \
-                           same command again, or leave those tables out with --exclude";
-            return Err(Error::new(ErrorKind::Invalid, message).into());
+                           same command again, or leave those tables out with ";
+return Err(invalid(Message::from(message).then(Message::option_name("exclude"))));
         }
         Ok(())
     }
 }
 
-/// Every failure shows in the status, and fewer and fewer of them are told.
+/// Every failure shows in the status, and fewer and fewer of them are noted.
 pub(super) fn note_outage(context: &Context, why: &str, failures: u32) {
     context.live.set_phase("reconnecting", Some(why.to_owned()));
     if failures == 1 {

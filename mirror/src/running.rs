@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, MirrorStatus};
-use upfuse_storage::{Cancel, Database, Error, ErrorKind, Result};
+use upfuse_storage::{Cancel, Database,  ErrorKind, Result};
 
 use super::context::{Context, MirrorOptions, backoff};
 use super::driver::{Driver, note_outage};
@@ -73,10 +73,11 @@ impl Mirror {
             context.cancel.cancel();
             let error = outcome.as_ref().err();
             let error = error.filter(|error| error.kind() != ErrorKind::Cancelled);
-            if let Some(error) = error.filter(|_| context.options.notes_failure) {
+let error = error.map(|error| context.error_text(error.clone()));
+if let Some(error) = error.as_ref().filter(|_| context.options.notes_failure) {
                 context.note(&format!("stopped: {error}"));
             }
-            context.live.stop(error.map(Error::to_string));
+            context.live.stop(error);
             outcome
         })?);
         Ok(())
@@ -130,9 +131,9 @@ fn run(context: &Arc<Context>, mut claimed: Result<Claim, Fault>) -> Result<()> 
     let outcome = Driver::new(context.clone(), claimed).run();
     context.live.polls.wake();
     super::join(poller)?;
-    // After a takeover or a detach, what is on the source is no longer this run's business.
+    // After a takeover or a detach, what is on the source is no longer this run's.
     if let Some(leftovers) = source.leftovers().filter(|_| context.begin().is_ok()) {
-        context.note(&leftovers);
+        context.note_message(leftovers);
     }
     outcome
 }

@@ -8,10 +8,11 @@ use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, TableName};
 
 use super::context::{ALL_TABLES, Context};
-use super::source::{Inspection, Problem, Result, Selection, Source};
+use super::source::{Inspection, Problem, Result, Selection, Source, Message};
 use super::state::MirrorState;
 use super::visible::{Visible, drop_if_present, retain_tables, retire_table};
-use super::{checks, open_source};
+use super::checks::{self, Refusal};
+use super::open_source;
 
 /// A source whose database this run may write.
 pub(super) struct Claim {
@@ -108,26 +109,26 @@ fn check(
     let resumes = stored.is_some_and(|state| state.position.is_some())
         && earlier == Some(selection)
         && context.options.resync.is_empty();
-    let (tolerated, mut problems): (Vec<_>, Vec<_>) = (inspection.problems.iter().cloned())
+    let (tolerated, problems): (Vec<_>, Vec<_>) = (inspection.problems.iter().cloned())
         .partition(|problem| resumes && problem.table.is_some());
-    problems.extend(checks::unknown_tables(&inspection, "--tables", &added));
-    problems.extend(checks::unknown_tables(&inspection, "--resync", &resync));
+    let mut refusals: Vec<_> = problems.into_iter().map(Refusal::from).collect();
+refusals.extend(checks::unknown_tables(&inspection, "tables", &added));
+    refusals.extend(checks::unknown_tables(&inspection, "resync", &resync));
     if stored.is_none() {
-        problems.extend(occupied(context, &context.storage.begin()?));
+        refusals.extend(occupied(context, &context.storage.begin()?).map(Refusal::from));
     }
-    checks::refuse(context, &problems)?;
+    checks::refuse(context, refusals)?;
     let mut noted = HashSet::new();
     let warnings = inspection.warnings.iter().chain(&tolerated);
-    for Problem { what, fix, .. } in warnings.filter(|it| noted.insert(&it.what)) {
-        context.note(&format!("warning: {what}\n  fix: {fix}"));
+    for problem in warnings.filter(|it| noted.insert(&it.what)) {
+        context.warn(problem);
     }
     let is_new = earlier.is_none_or(|earlier| earlier.excluded != selection.excluded);
     if is_new && !selection.excluded.is_empty() {
         let whole = open_source(&context.endpoint, &Selection::default(), &context.cancel)?;
         for name in checks::unused_exclusions(&whole.inspect()?, selection) {
-            context.note(&format!(
-                "warning: --exclude {name} names no table or table.column of the source"
-            ));
+            let warning = Message::from("warning: ").then(Message::exclude(name));
+context.note_message(warning.then(" names no table or table.column of the source"));
         }
     }
     Ok(inspection)
@@ -142,7 +143,7 @@ fn occupied(context: &Context, transaction: &Transaction) -> Option<Problem> {
             "database {database} already holds {}, and a mirror needs it to itself",
             first.name
         ),
-        fix: format!("move or drop what {database} holds, or mirror into another folder"),
+        fix: format!("move or drop what {database} holds, or mirror into another folder").into(),
     })
 }
 
@@ -187,7 +188,7 @@ fn forget_all(
     Ok(())
 }
 
-/// Brings the visible tables in line with a new selection, and with `--resync`.
+/// Brings the visible tables in line with a new selection, and with `resync`.
 fn select(
     context: &Context,
     transaction: &Transaction,
@@ -208,7 +209,8 @@ fn select(
     for name in names.iter().filter(|name| selection.has_table(name)) {
         let mut resync = context.options.resync.iter();
         if resync.any(|asked| asked.to_lowercase() == name.to_lowercase()) {
-            visible.invalidate(context, transaction, name, "--resync asked for it")?;
+            let reason = context.text_of(Message::option_name("resync").then(" asked for it"));
+visible.invalidate(context, transaction, name, &reason)?;
         } else if !earlier.has_same_columns(selection, name) {
             visible.invalidate(context, transaction, name, "its selected columns changed")?;
         }

@@ -1,4 +1,5 @@
-//! The tables that readers see, the position at which they all stand, and the times that go with it.
+//! The tables that readers see, the position at which they all stand, and the times that go with
+//! it.
 
 use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::Transaction;

@@ -6,8 +6,8 @@ use std::io::{self, Read, Write};
 use std::time::Instant;
 
 use clap::Args;
-use upfuse_formats::output::{TextFormat, write_failure, write_whole};
 use upfuse_sql::frontend::ReplaceFiles;
+use upfuse_formats::output::{TextFormat, write_failure, write_atomically};
 use upfuse_storage::PreparedWrite;
 use upfuse_storage::error::Mention;
 
@@ -49,7 +49,7 @@ pub(super) fn prepare(
     };
     let write = match path {
         "-" => fill(&mut io::stdout())?,
-        _ => write_whole(path, |file| fill(file))?,
+        _ => write_atomically(path, |file| fill(file))?,
     };
     say(&format!(
         "{}: {} prepared in {name}, nothing committed ({})",

@@ -114,7 +114,8 @@ fn is_name(token: &Token) -> bool {
     matches!(token, Token::Word(_) | Token::SingleQuotedString(_))
 }
 
-/// Where the table's name ends among the tokens before the clause: `sqlparser` wants the alias last.
+/// Where the table's name ends among the tokens before the clause: `sqlparser` wants the alias
+/// last.
 fn alias_start(before: &[TokenWithSpan]) -> Option<usize> {
     let [(last_at, last), (second_at, second), (_, third)] = last_three(before);
     if !is_name(last) || *second == Token::RParen {

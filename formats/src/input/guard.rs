@@ -12,7 +12,7 @@ thread_local! {
 }
 
 /// Runs a third-party decoder over the file `name`. Some of them index by what the file says.
-pub(super) fn guarded<T>(name: &str, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn catch_panics<T>(name: &str, decode: impl FnOnce() -> Result<T>) -> Result<T> {
     let outer = GUARDED.replace(true);
     let outcome = catch_unwind(AssertUnwindSafe(decode));
     GUARDED.set(outer);

@@ -2,19 +2,22 @@
 //!
 //! [`Input::open`] does everything that decides the schema:
 //!
-//! 1. `source` makes each file readable at any offset, unpacking it if need be.
+//! 1. `source` makes each file readable at any offset, decompressing it if need be.
 //! 2. `parquet` reads a footer. `text` finds the encoding, the delimiter and the header, and cuts
 //!    the file into chunks of whole records.
-//! 3. `values` looks at every value of the text files, and decides each column's type and spelling.
-//! 4. `columns` matches the files' columns to each other and to the target, by name.
+//! 3. `values` looks at every value of the text files, and decides each column's type and notation.
+//! 4. `schema` matches the files' columns to each other and to the target, by name.
 //!
 //! After that, the parts (row groups or chunks) can be read in any order, on any thread.
 
-mod columns;
+mod column;
 mod guard;
+mod hints;
+mod names;
 mod options;
 mod ordered;
 mod parquet;
+mod schema;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -30,8 +33,8 @@ use arrow::datatypes::{Schema, SchemaRef};
 use upfuse_storage::types::MAX_COLUMNS;
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
-use self::columns::Column;
-pub use self::columns::is_json_field;
+use self::column::Column;
+pub use self::column::is_json_field;
 pub use self::guard::panic_is_handled;
 use self::options::FileFormat;
 pub use self::options::{DELIMITER_CHOICES, InputOptions, parse_delimiter, parse_switch};
@@ -100,7 +103,7 @@ impl Input {
         options: &InputOptions,
         target: Option<&Schema>,
     ) -> Result<Self> {
-        let columns = columns::decide(&mut files, options, target)?;
+        let columns = schema::decide(&mut files, options, target)?;
         let schema = Arc::new(Schema::new(
             columns.iter().map(Column::field).collect::<Vec<_>>(),
         ));
@@ -225,7 +228,8 @@ impl fmt::Debug for Input {
 }
 
 impl InputFile {
-    /// The contents decide the format before the name does: pipes have no name, and names lie.
+    /// The contents decide the format before the name does: pipes have no name, and an extension
+    /// can be wrong.
     fn open(source: Source, options: &InputOptions, target: Option<&Schema>) -> Result<Self> {
         let name = &source.name;
         let by_contents = match source.read(0..4)?.as_ref() {
@@ -295,7 +299,7 @@ fn too_many_columns(name: &str) -> Error {
 }
 
 /// A value for a message: quoted, on one line and short.
-fn shown(value: &str) -> String {
+fn excerpt(value: &str) -> String {
     const MAX_CHARACTERS: usize = 60;
     let mut characters = value.chars();
     let mut text = String::from("'");

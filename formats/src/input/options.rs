@@ -1,4 +1,4 @@
-//! The options that settle what a file leaves open.
+//! Options for what cannot be told from a file itself.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 use upfuse_storage::{Cancel, Result};
 
 use super::invalid;
-use super::values::{DateOrder, DecimalMark};
+
 
 /// How a file is laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,21 @@ pub(super) enum FileFormat {
     Xlsx,
 }
 
-type NoteSink = Arc<dyn Fn(&str) + Send + Sync>;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum DecimalMark {
+    #[default]
+    Point,
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum DateOrder {
+    DayFirst,
+    MonthFirst,
+}
+
+/// Receives a note, and the name of the option that overrides what it tells of, if one does.
+type NoteSink = Arc<dyn Fn(&str, Option<&'static str>) + Send + Sync>;
 
 /// How to read files. Whatever is left unset is worked out from their contents.
 #[derive(Clone, Default)]
@@ -38,7 +52,7 @@ pub struct InputOptions {
     pub(super) drop_nanoseconds: bool,
     /// Stops the pass over a text file that decides its types.
     pub cancel: Cancel,
-    /// Hears of decisions that a person may want to check, such as a skipped title.
+    /// Is told of decisions that a person may want to check, such as a skipped title.
     pub notes: Option<NoteSink>,
 }
 
@@ -128,9 +142,12 @@ impl InputOptions {
 
     pub(super) fn note(&self, text: &str) {
         if let Some(notes) = &self.notes {
-            notes(text);
-        }
-    }
+            notes(text, None); } }
+
+/// Notes a guess that `option` overrides.
+pub(super) fn note_guess(&self, text: &str, option: &'static str) {
+if let Some(notes) = &self.notes { notes(text, Some(option)); }
+}
 }
 
 impl fmt::Debug for InputOptions {
@@ -186,20 +203,3 @@ pub fn parse_switch(word: &str) -> Option<bool> {
     }
 }
 
-/// Names an option for a message, both as a flag and as a setting.
-pub(super) fn option_hint(name: &str, values: &[&str]) -> String {
-    let flag = if name == "format" {
-        "input-format".to_owned()
-    } else {
-        name.replace('_', "-")
-    };
-    let flags: Vec<String> = values
-        .iter()
-        .map(|value| format!("--{flag} {value}"))
-        .collect();
-    let first = values.first().unwrap_or(&"");
-    format!(
-        "{} (in SQL: SET input_{name} = '{first}')",
-        flags.join(" or ")
-    )
-}

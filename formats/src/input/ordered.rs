@@ -77,7 +77,7 @@ impl OrderedBatches {
     }
 }
 
-/// Returns `None` once nobody listens.
+/// Returns `None` once the receiver is gone.
 fn send_part(input: &Input, part: usize, sender: &SyncSender<Message>) -> Option<()> {
     match input.read(part, None) {
         Ok(mut batches) => batches.try_for_each(|batch| sender.send(Some(batch)).ok())?,

@@ -8,28 +8,30 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use upfuse_storage::error::Detail;
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::invalid;
 
-/// Compressed data may unpack to this size, or to `MAX_UNPACK_RATIO` times its own if that is more.
-const ALWAYS_UNPACKED_BYTES: u64 = 256 << 20;
-const MAX_UNPACK_RATIO: u64 = 500;
+/// Compressed data may decompress to this size, or to `MAX_COMPRESSION_RATIO` times its own if that
+/// is more.
+const ALWAYS_ALLOWED_BYTES: u64 = 256 << 20;
+const MAX_COMPRESSION_RATIO: u64 = 500;
 /// How much a pass over a whole file reads at a time.
 pub(super) const PASS_BYTES: u64 = 1 << 20;
 
-/// One input file. A pipe, and whatever had to be unpacked or transcoded, is a private copy.
+/// One input file. A pipe, and whatever had to be decompressed or transcoded, is a private copy.
 #[derive(Debug)]
 pub(super) struct Source {
     pub name: String,
     len: u64,
     /// Contents of up to this size stay in memory.
     keep_bytes: u64,
-    place: Place,
+    location: Location,
 }
 
 #[derive(Debug)]
-enum Place {
+enum Location {
     Open(Handle),
     /// Opened for each use, so that a glob may match more files than a process can keep open.
     Path(PathBuf, Option<SystemTime>),
@@ -43,44 +45,44 @@ pub(super) enum Handle {
 }
 
 impl Source {
-    /// Opens a file, or standard input for `-`, and unpacks gzip and zstd.
+    /// Opens a file, or standard input for `-`, and decompresses gzip and zstd.
     pub fn open(path: &Path, keep_bytes: u64) -> Result<Self> {
         let source = if path == Path::new("-") {
             Self::copy_of("standard input", &mut io::stdin().lock(), keep_bytes)?
         } else {
             Self::open_path(path, keep_bytes)?
         };
-        source.unpacked()
+        source.decompressed()
     }
 
     fn open_path(path: &Path, keep_bytes: u64) -> Result<Self> {
         let name = path.display().to_string();
         let mut file = File::open(path).map_err(|error| read_error(&name, &error))?;
-        let facts = file.metadata().map_err(|error| read_error(&name, &error))?;
-        if facts.is_dir() {
+        let metadata = file.metadata().map_err(|error| read_error(&name, &error))?;
+        if metadata.is_dir() {
             return Err(invalid(format!(
                 "{name} is a folder; name its files, as in '{}'",
                 path.join("*.parquet").display()
             )));
         }
-        if !facts.is_file() {
+        if !metadata.is_file() {
             return Self::copy_of(&name, &mut file, keep_bytes);
         }
-        let len = facts.len();
+        let len = metadata.len();
         // A larger file is better read in pieces, by the threads that decode them.
-        let place = if len <= keep_bytes.min(PASS_BYTES) {
+        let location = if len <= keep_bytes.min(PASS_BYTES) {
             let bytes = Handle::File(Arc::new(file), len).read(0..len);
-            Place::Open(Handle::Memory(
+            Location::Open(Handle::Memory(
                 bytes.map_err(|error| read_error(&name, &error))?,
             ))
         } else {
-            Place::Path(path.to_owned(), facts.modified().ok())
+            Location::Path(path.to_owned(), metadata.modified().ok())
         };
         Ok(Self {
             name,
             len,
             keep_bytes,
-            place,
+            location,
         })
     }
 
@@ -91,7 +93,7 @@ impl Source {
             let read = stream.take(most).read_to_end(buffer);
             read.map_err(|error| read_error(name, &error))
         };
-        let no_room = |error: io::Error| {
+        let cannot_copy = |error: io::Error| {
             let folder = std::env::temp_dir();
             let message = format!(
                 "cannot keep a temporary copy of {name} in {}: {error}; set TMPDIR to a folder \
@@ -104,10 +106,10 @@ impl Source {
         let handle = if read_more(&mut buffer, keep_bytes + 1)? as u64 <= keep_bytes {
             Handle::Memory(buffer.into())
         } else {
-            let mut file = tempfile::tempfile().map_err(no_room)?;
+            let mut file = tempfile::tempfile().map_err(cannot_copy)?;
             let mut len = 0;
             while !buffer.is_empty() {
-                file.write_all(&buffer).map_err(no_room)?;
+                file.write_all(&buffer).map_err(cannot_copy)?;
                 len += buffer.len() as u64;
                 read_more(&mut buffer, PASS_BYTES)?;
             }
@@ -117,7 +119,7 @@ impl Source {
             name: name.to_owned(),
             len: handle.size(),
             keep_bytes,
-            place: Place::Open(handle),
+            location: Location::Open(handle),
         })
     }
 
@@ -126,7 +128,7 @@ impl Source {
         Self::copy_of(&self.name, stream, self.keep_bytes)
     }
 
-    fn unpacked(self) -> Result<Self> {
+    fn decompressed(self) -> Result<Self> {
         let stream: Box<dyn Read> = match self.read(0..4)?.as_ref() {
             [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(self.stream(0)?)),
             // The second form is a skippable frame, which parallel compressors put first.
@@ -136,25 +138,25 @@ impl Source {
             }
             _ => return Ok(self),
         };
-        let unpacked = self.replaced_by(&mut stream.take(self.unpack_limit() + 1))?;
-        self.check_unpacked_size(unpacked.len)?;
-        Ok(unpacked)
+        let decompressed = self.replaced_by(&mut stream.take(self.decompression_limit() + 1))?;
+        self.check_decompressed_size(decompressed.len)?;
+        Ok(decompressed)
     }
 
-    /// The most that these bytes may unpack to.
-    pub fn unpack_limit(&self) -> u64 {
-        ALWAYS_UNPACKED_BYTES.max(self.len.saturating_mul(MAX_UNPACK_RATIO))
+    /// The most that these bytes may decompress to.
+    pub fn decompression_limit(&self) -> u64 {
+        ALWAYS_ALLOWED_BYTES.max(self.len.saturating_mul(MAX_COMPRESSION_RATIO))
     }
 
-    pub fn check_unpacked_size(&self, bytes: u64) -> Result<()> {
-        if bytes <= self.unpack_limit() {
+    pub fn check_decompressed_size(&self, bytes: u64) -> Result<()> {
+        if bytes <= self.decompression_limit() {
             return Ok(());
         }
         Err(invalid(format!(
-            "{} unpacks to more than {} MB and more than {MAX_UNPACK_RATIO} times its size, \
+            "{} unpacks to more than {} MB and more than {MAX_COMPRESSION_RATIO} times its size, \
              which is the limit; if that is right, unpack it first",
             self.name,
-            ALWAYS_UNPACKED_BYTES >> 20
+            ALWAYS_ALLOWED_BYTES >> 20
         )))
     }
 
@@ -163,15 +165,15 @@ impl Source {
     }
 
     pub fn handle(&self) -> Result<Handle> {
-        let (path, modified) = match &self.place {
-            Place::Open(handle) => return Ok(handle.clone()),
-            Place::Path(path, modified) => (path, modified),
+        let (path, modified) = match &self.location {
+            Location::Open(handle) => return Ok(handle.clone()),
+            Location::Path(path, modified) => (path, modified),
         };
         let file = File::open(path).map_err(|error| read_error(&self.name, &error))?;
-        let facts = file
+        let metadata = file
             .metadata()
             .map_err(|error| read_error(&self.name, &error))?;
-        if facts.len() != self.len || facts.modified().ok() != *modified {
+        if metadata.len() != self.len || metadata.modified().ok() != *modified {
             let message = format!("{} changed while it was being read; try again", self.name);
             return Err(Error::new(ErrorKind::Io, message));
         }
@@ -286,7 +288,7 @@ impl io::Seek for Stream {
 fn read_error(name: &str, error: &io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound => {
-            Error::new(ErrorKind::NotFound, format!("there is no file {name}"))
+            Error::new(ErrorKind::NotFound, format!("there is no file {name}")).with_detail(Detail::InputFile)
         }
         // Errors that the system did not raise come from a decoder.
         _ if error.raw_os_error().is_none() => {
@@ -323,8 +325,7 @@ pub(super) fn expand_globs(patterns: &[String]) -> Result<Vec<PathBuf>> {
         if paths.len() == before {
             return Err(Error::new(
                 ErrorKind::NotFound,
-                format!("no file matches {pattern}"),
-            ));
+                format!("no file matches {pattern}")).with_detail(Detail::InputFile));
         }
     }
     if paths.iter().filter(|path| *path == Path::new("-")).count() > 1 {

@@ -15,7 +15,7 @@ use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::csv::CsvStyle;
 use super::json::distinct_names;
-use super::whole::{write_failure, write_whole};
+use super::atomic::{write_failure, write_atomically};
 use super::{RowWriter, TextFormat};
 use crate::input::{DELIMITER_CHOICES, parse_delimiter, parse_switch};
 
@@ -169,7 +169,7 @@ pub fn write_file(
         batches,
         rows: 0,
     };
-    write_whole(path, |file| job.write(file))?;
+    write_atomically(path, |file| job.write(file))?;
     Ok(job.rows)
 }
 
@@ -198,19 +198,19 @@ impl Job<'_, '_> {
         match self.compression {
             _ if self.format == Format::Parquet => self.write_parquet(file),
             Some(Compression::Gzip) => {
-                let mut packer =
+                let mut encoder =
                     flate2::write::GzEncoder::new(file, flate2::Compression::default());
-                self.write_text(&mut packer)?;
-                packer.try_finish().map_err(|error| self.failure(error))
+                self.write_text(&mut encoder)?;
+                encoder.try_finish().map_err(|error| self.failure(error))
             }
             Some(Compression::Zstd) => {
-                let mut packer =
+                let mut encoder =
                     zstd::Encoder::new(file, 0).map_err(|error| self.failure(error))?;
-                packer
+                encoder
                     .include_checksum(true)
                     .map_err(|error| self.failure(error))?;
-                self.write_text(&mut packer)?;
-                packer.do_finish().map_err(|error| self.failure(error))
+                self.write_text(&mut encoder)?;
+                encoder.do_finish().map_err(|error| self.failure(error))
             }
             _ => self.write_text(file),
         }

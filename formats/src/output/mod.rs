@@ -5,7 +5,7 @@ mod file;
 mod json;
 mod table;
 mod value;
-mod whole;
+mod atomic;
 
 use std::io::{self, Write};
 
@@ -14,12 +14,11 @@ use arrow::datatypes::Schema;
 
 use self::csv::{CsvEncoder, CsvStyle};
 pub use self::file::{OutputOptions, write_file};
-pub use self::json::JsonColumn;
 use self::json::JsonEncoder;
 use self::table::TableEncoder;
 pub use self::table::{escape_controls, grouped};
-pub use self::value::{TextColumn, value_text};
-pub use self::whole::{write_failure, write_whole};
+pub use self::value::{JsonColumn, TextColumn, value_text};
+pub use self::atomic::{write_failure, write_atomically};
 
 /// Rows are encoded this many at a time, so that the text of a large batch is never held whole.
 const SLICE_ROWS: usize = 1024;

@@ -1,9 +1,9 @@
 //! Proving that actions which matched text by its bytes matched all that the source did.
 //!
 //! The source may also have matched a child whose text differs from the acting parent's, in letter
-//! case for instance. A child's value is cleared of that doubt in one of two ways: it and all acting
-//! values are printable ASCII and differ by more than any collation ignores; or it is, byte for
-//! byte, the key of another parent, which the source therefore tells apart from the acting one.
+//! case for instance. A child's value is cleared of that doubt in one of two ways: it and all
+//! acting values are printable ASCII and differ by more than any collation ignores; or it is, byte
+//! for byte, the key of another parent, which the source therefore tells apart from the acting one.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;

@@ -2,7 +2,8 @@
 //!
 //! `rows` has the steps for row changes: `coalesce` works out each row's last state,
 //! `lookup` reads the stored rows that this depends on, and each table is written once. `schema`
-//! applies all other changes. A table for which either cannot be exact is *invalidated* and copied again, never guessed at.
+//! applies all other changes. A table for which either cannot be exact is *invalidated* and copied
+//! again, never guessed at.
 
 mod cells;
 mod coalesce;

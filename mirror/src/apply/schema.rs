@@ -135,7 +135,8 @@ fn alterations(
 ) -> Result<Vec<Alteration>> {
     let successors = successors(before, to, origins)?;
     let successor = |old: usize| successors[old].map(|new| &to.columns[new]);
-    // Names may be swapped or reused, so those that end get temporary names first. No source allows NUL.
+    // Names may be swapped or reused, so those that end get temporary names first. No source allows
+    // NUL.
     let aside = |old: usize| format!("\0{old}");
     let (mut steps, mut later) = (Vec::new(), Vec::new());
 

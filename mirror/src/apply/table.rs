@@ -133,8 +133,8 @@ impl Table {
         (copies > 0).then_some((row, copies))
     }
 
-    /// All of the present row with the key of `key`. If there is none, the table is invalidated or the row
-    /// is noted as missing.
+    /// All of the present row with the key of `key`. If there is none, the table is invalidated or
+    /// the row is noted as missing.
     pub fn whole_row(&mut self, identity: usize, key: Row) -> Option<Row> {
         if matches!(self.states[identity], State::Untouched) {
             if self.is_replaying {

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use upfuse_formats::output::grouped;
 use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
 use upfuse_storage::transaction::Transaction;
-use upfuse_storage::{Error, ErrorKind, TableName};
+use upfuse_storage::{ErrorKind, TableName};
 
 use super::ranges::{RANGES_PER_WORKER, read_ranges};
 use super::staged::Staged;
@@ -176,8 +176,7 @@ impl Loader<'_> {
         let mut input = batches.into_iter().map(|batch| Ok(Change::from(batch)));
         match transaction.write(&staged.name, &request, &mut input) {
             Err(error) if error.kind() == ErrorKind::Invalid => {
-                let message = format!("cannot copy table {}: {error}", staged.table.name);
-                Err(Error::new(error.kind(), message).into())
+                Err(error.at(format!("cannot copy table {}", staged.table.name)).into())
             }
             outcome => Ok(outcome.map(drop)?),
         }

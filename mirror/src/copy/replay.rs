@@ -80,10 +80,10 @@ fn read(
     let invalidate_all = |fault: Fault| match fault {
         Fault::Unreachable(_) => Err(fault),
         _ if context.cancel.is_cancelled() => Err(fault),
-        _ => Ok(Vec::from_iter(tables.keys().map(|table| Invalidated {
-            table: table.clone(),
-            reason: format!("the log since its copy cannot be read: {fault}"),
-        }))),
+        _ => {
+let cause = context.error_text(fault.into_error());
+Ok(Vec::from_iter(tables.keys().map(|table| Invalidated { table: table.clone(), reason: format!("the log since its copy cannot be read: {cause}"), })))
+}
     };
     let mut feed = match Feed::open(context, source, from, &followed, goal) {
         Ok(feed) => feed,
@@ -114,7 +114,7 @@ fn read(
     Ok(invalidated)
 }
 
-/// New tables are not this reading's business: an inspection or the visible tables' log finds them.
+/// New tables are ignored here: an inspection or the visible tables' log finds them.
 fn invalidate_changed(followed: &mut Followed, change: SchemaChange) -> Vec<Invalidated> {
     let changed = "its definition changed during the copy".to_owned();
     let (table, reason) = match change {

@@ -39,7 +39,7 @@ impl Round {
                 None => general.push(problem),
             }
         }
-        checks::refuse(context, &general)?;
+        checks::refuse(context, general)?;
         let named = |entry: (SourceTable, u64)| (entry.0.name.clone(), entry);
         let mut tables: BTreeMap<_, _> = inspection.tables.into_iter().map(named).collect();
         tables.retain(|name, _| !followed.tables.contains_key(name) && !blocked.contains_key(name));

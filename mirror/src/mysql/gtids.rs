@@ -125,11 +125,15 @@ impl TryFrom<String> for Gtids {
 mod tests {
     use std::collections::BTreeSet;
 
+use upfuse_storage::testing::seeds;
+
     use super::*;
 
     #[test]
     fn a_set_counts_and_prints_like_its_members() {
-        let mut random = fastrand::Rng::with_seed(7);
+        for seed in seeds(7..8) {
+println!("seed {seed}");
+let mut random = fastrand::Rng::with_seed(seed);
         let (mut set, mut model) = (Gtids::default(), BTreeSet::new());
         for _ in 0..300 {
             let before = set.clone();
@@ -146,5 +150,6 @@ mod tests {
             assert_eq!(before.includes(&set), before.count() == set.count());
             assert_eq!(Gtids::parse(&set.to_string()).as_ref(), Some(&set));
         }
+}
     }
 }

@@ -7,7 +7,7 @@ use super::client::{Answer, Client, Failure, NO_SUCH_DATABASE, NO_SUCH_TABLE, li
 use super::log::file_created;
 use super::schema::problem;
 use super::server::{Server, Settings, log_end, status_statement};
-use crate::source::{Inspection, Problem, Result, SourceTable};
+use crate::source::{Inspection, Problem, Result, SourceTable, Message};
 
 /// A name for trying privileges on a database without touching any table in it.
 const NO_TABLE: &str = "upfuse: no such table";
@@ -38,7 +38,7 @@ struct Inspector<'a> {
     inspection: Inspection,
 }
 
-fn general(what: impl Into<String>, fix: impl Into<String>) -> Problem {
+fn general(what: impl Into<String>, fix: impl Into<Message>) -> Problem {
     Problem {
         table: None,
         what: what.into(),
@@ -231,7 +231,7 @@ impl Inspector<'_> {
                 problems.push(problem(
                     name,
                     what,
-                    format!("mirror {parent}, or --exclude {name}"),
+                    Message::from(format!("mirror {parent}, or ")).then(Message::exclude(name)),
                 ));
                 false
             });

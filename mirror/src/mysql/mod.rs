@@ -2,8 +2,8 @@
 //!
 //! `inspect` checks the server, `copy` reads tables at one position, and `log` follows the binary
 //! log from there. The log names neither columns nor labels, so each table's definition (`schema`)
-//! is stored with the mirror, and `catalog` changes it only by the statements that `ddl` parses. `values` turns
-//! both forms of a value, the copy's and the log's, into the same cell.
+//! is stored with the mirror, and `catalog` changes it only by the statements that `ddl` parses.
+//! `values` turns both forms of a value, the copy's and the log's, into the same cell.
 
 mod bytes;
 mod catalog;
@@ -26,7 +26,7 @@ use upfuse_storage::{Cancel, Error, ErrorKind};
 
 use self::server::{Attachment, PositionPoller, Server};
 use super::source::{
-    Endpoint, Fault, Inspection, KeyRange, Log, Notes, Poller, Position, Result, Selection,
+    Endpoint, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Result, Selection,
     Snapshot, Source, SourceTable,
 };
 
@@ -87,7 +87,7 @@ impl Source for MySql {
         Ok(Vec::new())
     }
 
-    fn leftovers(&self) -> Option<String> {
+    fn leftovers(&self) -> Option<Message> {
         None
     }
 
@@ -117,6 +117,3 @@ impl Source for MySql {
     }
 }
 
-fn invalid(message: impl Into<String>) -> Fault {
-    Error::new(ErrorKind::Invalid, message).into()
-}

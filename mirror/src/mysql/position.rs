@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::gtids::Gtids;
-use super::invalid;
-use crate::source::{Position, Result};
+use crate::source::{Position, Result, invalid};
 
 /// The low bits of an order. One transaction can make a file far larger than its limit.
 const OFFSET_BITS: u32 = 38;

@@ -10,13 +10,11 @@ use upfuse_storage::Cancel;
 use super::bytes::Malformed;
 use super::client::{Answer, Client, Failure, Version, quoted};
 use super::gtids::Gtids;
-use super::invalid;
 use super::position::BinlogPosition;
 use super::schema::Scope;
-use crate::source::{Endpoint, Notes, PollResult, Poller, Result, Selection};
+use crate::source::{Endpoint, Notes, PollResult, Poller, Result, Selection, invalid, Message};
 
 pub(super) const CLOCK: &str = "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)";
-pub(super) const COPY_ALL_AGAIN: &str = "copy every table again with --resync '*'";
 const POLL_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Server {
@@ -155,19 +153,19 @@ pub(super) fn check_identity(
 ) -> Result<String> {
     let found = identity(client)?;
     if found != expected && gtids.is_none_or(|gtids| gtids.count() == 0) {
-        return Err(invalid(format!(
+        return Err(invalid(with_resync_advice(format!(
             "the source is another server ({found}) than the one mirrored ({expected}), so the \
-             stored position means nothing there: name the right server, or {COPY_ALL_AGAIN}"
-        )));
+             stored position means nothing there: name the right server, or "
+))));
     }
     let Some(gtids) = gtids else {
         return Ok(found);
     };
     if !has_ordered_gtids(client)? {
-        return Err(invalid(format!(
+        return Err(invalid(with_resync_advice(
             "this mirror goes by GTIDs, and the source no longer has gtid_mode and \
-             binlog_order_commits ON: {COPY_ALL_AGAIN}"
-        )));
+             binlog_order_commits ON: "
+)));
     }
     let executed = ask_log_end(client, true)?.gtids.unwrap_or_default();
     if executed.includes(gtids) {
@@ -177,11 +175,11 @@ pub(super) fn check_identity(
     let waited = client.query(&format!("SELECT WAIT_FOR_EXECUTED_GTID_SET('{gtids}', 2)"))?;
     match &*waited.text(0, 0) {
         "0" => Ok(found),
-        _ => Err(invalid(format!(
+        _ => Err(invalid(with_resync_advice(format!(
             "the source ({found}) lacks transactions that the mirror has: it is another server, or \
              was reset or restored. It has run '{executed}', and the mirror '{gtids}'. Name the \
-             right server, or {COPY_ALL_AGAIN}"
-        ))),
+             right server, or "
+)))),
     }
 }
 
@@ -223,4 +221,9 @@ impl Poller for PositionPoller {
             ..PollResult::default()
         })
     }
+}
+
+/// `what`, and then the advice to copy everything again.
+pub(super) fn with_resync_advice(what: impl Into<Message>) -> Message {
+what.into().then("copy every table again with ").with_option("resync", "*")
 }

@@ -16,7 +16,8 @@ use crate::source::Result;
 const LEAST_BYTES: u64 = 16 << 20;
 /// The server keeps one query's result in a temporary file.
 const BYTES_PER_QUERY: u64 = 256 << 20;
-/// Each query reads again from before the oldest open transaction. Past this, the stream is cheaper.
+/// Each query reads again from before the oldest open transaction. Past this, the stream is
+/// cheaper.
 const MOST_REREAD_BYTES: u64 = 1 << 30;
 const COPY_SIGNATURE: &[u8] = b"PGCOPY";
 const COPY_HEADER_BYTES: usize = 19;

@@ -1,4 +1,5 @@
-//! Works out what happened to a table from its stored layout, a later catalog, and Relation messages.
+//! Works out what happened to a table from its stored layout, a later catalog, and Relation
+//! messages.
 //!
 //! The catalog may be many changes ahead of the log, and a Relation message does not number its
 //! columns. So a change is followed only if every history that fits gives the same rows. An error

@@ -1,4 +1,5 @@
-//! Runs `catalog.sql`, and decides from its listing how each table is mirrored, or why it cannot be.
+//! Runs `catalog.sql`, and decides from its listing how each table is mirrored, or why it cannot
+//! be.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use super::codec::Codec;
 use super::connection::Connection;
 use super::layout::{Column, Layout, Part};
 use super::{Server, malformed};
-use crate::source::{Problem, Result, Selection};
+use crate::source::{Problem, Result, Selection, Message};
 
 const MAX_DOMAIN_DEPTH: usize = 64;
 
@@ -271,22 +272,22 @@ impl PartitionTree<'_> {
         (leaf.columns.iter()).find(|column| applies && !self.is_logged(column))
     }
 
-    fn problem(&self, what: String, fix: String) -> Problem {
+    fn problem(&self, what: String, fix: Message) -> Problem {
         let table = Some(self.root.name.clone());
         Problem { table, what, fix }
     }
 
     fn storage_problems(&self) -> Vec<Problem> {
-        let exclude = format!("--exclude {}", self.root.name);
+        let exclude = || Message::exclude(&self.root.name);
         let problem = |leaf: &&Relation| {
             let path = &leaf.path;
             let (what, fix) = if leaf.kind != 'r' {
                 (
                     "is a foreign table, which has no log".into(),
-                    exclude.clone(),
+                    exclude(),
                 )
             } else if !leaf.is_logged {
-                let fix = format!("ALTER TABLE {path} SET LOGGED; or {exclude}");
+                let fix = Message::from(format!("ALTER TABLE {path} SET LOGGED; or ")).then(exclude());
                 ("is unlogged".into(), fix)
             } else {
                 let what = format!(
@@ -295,10 +296,9 @@ impl PartitionTree<'_> {
                     self.unlogged_identity(leaf)?.name
                 );
                 let fix = format!(
-                    "give it a primary key and ALTER TABLE {path} REPLICA IDENTITY DEFAULT; \
-                     or {exclude}"
-                );
-                (what, fix)
+                    "give it a primary key and ALTER TABLE {path} REPLICA IDENTITY DEFAULT; or "
+);
+(what, Message::from(fix).then(exclude()))
             };
             Some(self.problem(format!("table {path} {what}"), fix))
         };
@@ -326,7 +326,7 @@ impl PartitionTree<'_> {
                 "table {} {cause}, so the log would not say which row changed",
                 root.path
             ),
-            format!("{commands} or --exclude {}", root.name),
+            Message::from(commands).then(" or ").then(Message::exclude(&root.name)),
         ))
     }
 
@@ -335,13 +335,13 @@ impl PartitionTree<'_> {
         let selected = self.root.columns.iter().filter(|c| self.is_selected(c));
         if selected.clone().count() == 0 {
             let what = format!("table {path} has no column to mirror");
-            return vec![self.problem(what, format!("--exclude {name}"))];
+            return vec![self.problem(what, Message::exclude(name))];
         }
         let problem = |column: &Attribute| {
             let column = &column.name;
             self.problem(
                 format!("column {name}.{column} is generated, and the log leaves it out"),
-                format!("--exclude {name}.{column}"),
+                Message::exclude(&format!("{name}.{column}")),
             )
         };
         let unlogged = selected.filter(|column| !self.is_logged(column));

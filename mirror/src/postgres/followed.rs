@@ -91,7 +91,8 @@ impl Followed {
         }
     }
 
-    /// Rows of a relation that nothing publishes now may be those of a partition that came and went.
+    /// Rows of a relation that nothing publishes now may be those of a partition that came and
+    /// went.
     fn invalidate_possible_parents(&mut self, relation: &Relation) {
         let is_logged = |column: &Column| relation.columns.iter().any(|c| c.name == column.name);
         let fits = |layout: &Layout| layout.is_partitioned && layout.columns.iter().all(is_logged);
@@ -187,7 +188,8 @@ impl Followed {
             entry.described_by = None;
             match check_history(old, table) {
                 Err(reason) => self.invalidate(id, reason),
-                // Unlike a table that the publication lists, a partition can be unlogged for a while.
+                // Unlike a table that the publication lists, a partition can be unlogged for a
+                // while.
                 Ok(()) if old.is_partitioned && has_new_file(old, new) => {
                     self.invalidate(id, "one of its partitions was rewritten".into());
                 }

@@ -8,7 +8,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use super::Server;
 use super::catalog::{Catalog, Table};
 use super::connection::{Connection, Row};
-use crate::source::{Inspection, Problem, Result};
+use crate::source::{Inspection, Problem, Result, Message};
 
 const OLDEST_VERSION: u32 = 150_000;
 /// The mirror's own, and a temporary one for each snapshot.
@@ -47,7 +47,7 @@ pub(super) fn inspect(server: &Arc<Server>) -> Result<Inspection> {
     Ok(inspection)
 }
 
-fn problem(what: impl Into<String>, fix: impl Into<String>) -> Problem {
+fn problem(what: impl Into<String>, fix: impl Into<Message>) -> Problem {
     Problem {
         table: None,
         what: what.into(),
@@ -189,7 +189,7 @@ fn access_problems(server: &Server, table: &Table, access: &Row) -> Vec<Problem>
         problems.push(Problem {
             table: Some(name.clone()),
             what,
-            fix: format!("{fix} or --exclude {name}"),
+            fix: Message::from(fix).then(" or ").then(Message::exclude(name)),
         });
     };
     if let Some(owner) = access.optional(1) {

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use upfuse_storage::{Error, ErrorKind};
 
 use super::codec::Codec;
-use super::invalid;
-use crate::source::{Fault, Result, SourceColumn, SourceTable};
+use crate::source::{Fault, Result, SourceColumn, SourceTable, invalid, Message};
 
 /// The `detail` of a [`SourceTable`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,7 +23,8 @@ pub(super) struct Layout {
     pub is_partitioned: bool,
     /// What holds rows: the table itself, or its partitions.
     pub parts: BTreeMap<u32, Part>,
-    /// For each relation that the publication lists, the id of that entry. Listing it anew gives another.
+    /// For each relation that the publication lists, the id of that entry. Listing it anew gives
+    /// another.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub entries: BTreeMap<u32, u32>,
 }
@@ -112,10 +112,6 @@ impl Layout {
 pub(super) fn unrepresentable(table: &SourceTable, position: usize, codec: Codec) -> Fault {
     let column = table.columns.get(position).map_or("", |c| &c.name);
     let path = format!("{}.{column}", table.name);
-    invalid(format!(
-        "column {path} holds {}, which a {} cannot: mirror it as text with --as-text {path}, \
-         or leave it out with --exclude {path}",
-        codec.missing_values(),
-        codec.column_type(),
-    ))
+    let what = format!("column {path} holds {}, which a {} cannot: mirror it as text with ", codec.missing_values(), codec.column_type());
+invalid(Message::from(what).with_option("as_text", &path).then(", or leave it out with ").then(Message::exclude(&path)))
 }

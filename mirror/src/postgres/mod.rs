@@ -28,7 +28,7 @@ use std::sync::{Arc, Mutex};
 
 use postgres_protocol::escape::escape_identifier;
 use upfuse_storage::util::lock;
-use upfuse_storage::{Cancel, Error, ErrorKind};
+use upfuse_storage::Cancel;
 
 use self::backlog::Backlog;
 use self::catalog::Catalogs;
@@ -37,7 +37,7 @@ use self::log::WalLog;
 use self::poll::PositionPoller;
 use self::slot::BorrowedSlot;
 use super::source::{
-    Endpoint, Fault, Inspection, KeyRange, Log, Notes, Poller, Position, Result, Selection,
+    Endpoint, Fault, invalid, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Result, Selection,
     Snapshot, Source, SourceTable,
 };
 
@@ -134,14 +134,18 @@ impl Source for Postgres {
         slot::detach(&self.server, mirror_id)
     }
 
-    fn leftovers(&self) -> Option<String> {
+    fn leftovers(&self) -> Option<Message> {
         let Attachment { name, is_owner } = self.server.attachment();
         is_owner.then(|| {
-            format!(
-                "The replication slot {name} stays on the source, and keeps its WAL until the \
-                 mirror runs again. To remove it, run the mirror with --detach, or on the source: \
-                 SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION {name};"
-            )
+            let what = format!(
+"The replication slot {name} stays on the source, and keeps its WAL until the \
+                 mirror runs again. To remove it, run the mirror with "
+);
+let by_hand = format!(
+", or on the source: SELECT pg_drop_replication_slot('{name}'); \
+                 DROP PUBLICATION {name};"
+);
+Message::from(what).then(Message::option_name("detach")).then(by_hand)
         })
     }
 
@@ -186,9 +190,6 @@ impl Source for Postgres {
     }
 }
 
-fn invalid(message: impl Into<String>) -> Fault {
-    Error::new(ErrorKind::Invalid, message).into()
-}
 
 #[cold]
 fn malformed(what: &str) -> Fault {

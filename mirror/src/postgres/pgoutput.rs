@@ -227,6 +227,8 @@ impl Decoder {
 
 #[cfg(test)]
 mod tests {
+use upfuse_storage::testing::seeds;
+
     use super::super::layout::Column;
     use super::*;
 
@@ -262,7 +264,9 @@ mod tests {
         };
         let update = [&b"O"[..], &tuple, b"N", &tuple].concat();
         decode(&update).unwrap();
-        let mut random = fastrand::Rng::with_seed(1);
+        for seed in seeds(1..2) {
+println!("seed {seed}");
+let mut random = fastrand::Rng::with_seed(seed);
         for length in 0..update.len() {
             assert!(decode(&update[..length]).is_err());
             for _ in 0..50 {
@@ -271,5 +275,6 @@ mod tests {
                 let _ = decode(&damaged);
             }
         }
+}
     }
 }

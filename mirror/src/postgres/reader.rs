@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use postgres_protocol::IsNull;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use postgres_protocol::message::frontend;
-use upfuse_storage::{Error, ErrorKind};
+
 
 use super::codec::Codec;
 use super::connection::Connection;
@@ -137,8 +137,7 @@ impl RangeReader for Reader {
                     copy_again(&table.name, CHANGED)
                 }
                 Fault::Fatal(error) if connection.failed_with(&[""]) => {
-                    let message = format!("cannot copy table {}: {error}", table.name);
-                    Error::new(error.kind(), message).into()
+                    error.at(format!("cannot copy table {}", table.name)).into()
                 }
                 fault => fault,
             }

@@ -9,11 +9,10 @@ use upfuse_storage::util::lock;
 use super::catalog::Catalog;
 use super::connection::{Connection, Purpose, Row, SILENCE};
 use super::lsn::Lsn;
-use super::{Attachment, Server, invalid, malformed};
-use crate::source::{Fault, Position, Result};
+use super::{Attachment, Server, malformed};
+use crate::source::{Fault, Position, Result, invalid, Message};
 use crate::transport::TICK;
 
-const START_AGAIN: &str = "copy everything again with --resync '*'";
 
 /// What makes a position mean the same rows.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -147,7 +146,7 @@ fn check(server: &Server, connection: &mut Connection, name: &str, stored: &str)
         }
         _ => format!("{source} is not the server and database that this mirror was copied from"),
     };
-    Err(invalid(format!("{difference}: {START_AGAIN}")))
+    Err(needs_resync(format!("{difference}")))
 }
 
 fn find(connection: &mut Connection, name: &str) -> Result<Option<Slot>> {
@@ -169,10 +168,8 @@ fn usable(connection: &mut Connection, name: &str) -> Result<Slot> {
         Some(_) => "was invalidated, as happens past max_slot_wal_keep_size",
         None => "no longer exists",
     };
-    Err(invalid(format!(
-        "the log that the mirror needs is gone, because the replication slot {name} {cause}: \
-         {START_AGAIN}"
-    )))
+    Err(needs_resync(format!(
+        "the log that the mirror needs is gone, because the replication slot {name} {cause}")))
 }
 
 /// Ends the process that holds a slot. It may not notice for minutes that its client was killed.
@@ -281,20 +278,18 @@ pub(super) fn stream(
 fn check_start(connection: &mut Connection, slot: &str, from: Lsn) -> Result<()> {
     let confirmed = usable(connection, slot)?.confirmed;
     if let Some(confirmed) = confirmed.filter(|&confirmed| confirmed > from) {
-        return Err(invalid(format!(
+        return Err(needs_resync(format!(
             "the replication slot {slot} is at {confirmed}, ahead of the mirror at {from}, so the \
              log between is gone. Unless another mirror is running on this database, its folder \
-             was restored or copied: {START_AGAIN}"
-        )));
+             was restored or copied")));
     }
     let end: Lsn = connection
         .row("SELECT pg_current_wal_flush_lsn()")?
         .get(0)?;
     if end < from {
-        return Err(invalid(format!(
+        return Err(needs_resync(format!(
             "the source's log ends at {end}, behind the mirror at {from}, so the source was \
-             restored: {START_AGAIN}"
-        )));
+             restored")));
     }
     Ok(())
 }
@@ -314,4 +309,8 @@ pub(super) fn unpublish_unwanted(
         }
     }
     Ok(())
+}
+
+fn needs_resync(what: String) -> Fault {
+invalid(Message::from(what).then(": copy everything again with ").with_option("resync", "*"))
 }

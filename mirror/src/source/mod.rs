@@ -5,6 +5,7 @@
 
 mod changes;
 mod endpoint;
+mod message;
 mod rows;
 mod table;
 
@@ -17,6 +18,7 @@ use upfuse_storage::{Error, ErrorKind};
 
 pub(super) use self::changes::{Changes, RowKind, RowOrigin, TableChanges};
 pub(super) use self::endpoint::{Endpoint, Flavor, TlsMode};
+pub(super) use self::message::Message;
 pub(super) use self::rows::{ColumnBuilder, RowsBuilder};
 pub(super) use self::table::{
     Action, ColumnOrigin, ColumnTraits, ForeignKey, SchemaChange, Selection, SourceColumn,
@@ -52,6 +54,11 @@ impl Fault {
     }
 }
 
+/// A fatal fault that the user can correct.
+pub(super) fn invalid(message: impl Into<Message>) -> Fault {
+message.into().into_error(ErrorKind::Invalid).into()
+}
+
 impl std::fmt::Display for Fault {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.clone().into_error().fmt(f)
@@ -64,7 +71,7 @@ impl From<Error> for Fault {
     }
 }
 
-/// A place between two transactions of the source's log.
+/// A point between two transactions of the source's log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Position {
     /// Rises along the log. A reader at or past it has seen all that came before.
@@ -96,7 +103,7 @@ pub(super) trait Source: Send + Sync {
     fn detach(&self, mirror_id: u64) -> Result<Vec<String>>;
 
     /// What stays on the server after the mirror exits, as a sentence.
-    fn leftovers(&self) -> Option<String>;
+    fn leftovers(&self) -> Option<Message>;
 
     /// Cuts a table into about `ranges` key ranges of similar row counts, which cover every key.
     fn split(&self, table: &SourceTable, ranges: usize) -> Result<Vec<KeyRange>>;
@@ -132,13 +139,13 @@ pub(super) struct Inspection {
     pub warnings: Vec<Problem>,
 }
 
-/// Something wrong on the source, with the command or flag that fixes it.
+/// Something wrong on the source, with the command or option that fixes it.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Problem {
     /// The table, if the problem is with that table alone.
     pub table: Option<String>,
     pub what: String,
-    pub fix: String,
+    pub fix: Message,
 }
 
 /// Keys from `start` up to but without `end`, as texts that only the source reads.

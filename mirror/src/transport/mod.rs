@@ -1,4 +1,5 @@
-//! A blocking connection to a source, with or without TLS. Each client cuts its bytes into messages.
+//! A blocking connection to a source, with or without TLS. Each client cuts its bytes into
+//! messages.
 
 mod tls;
 

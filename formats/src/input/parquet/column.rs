@@ -1,8 +1,9 @@
 //! Decodes one column of a part and brings it to the type that the input gives it.
 
-use std::fmt::Write;
+
 use std::sync::Arc;
 
+use uuid::Uuid;
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, StringViewBuilder, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{
@@ -16,9 +17,9 @@ use upfuse_storage::{ColumnType, Error, Result};
 
 use super::types::StoredColumn;
 use super::{Pages, ParquetFile, damaged};
-use crate::input::columns::Column;
-use crate::input::internal;
-use crate::input::options::option_hint;
+use crate::input::column::Column;
+use crate::input::{internal, invalid};
+use crate::input::hints::WithOption;
 
 pub(super) struct ColumnReader {
     name: String,
@@ -71,11 +72,7 @@ impl ColumnReader {
             } else {
                 file.locate_row(first + row as u64)
             };
-            return Err(crate::input::invalid(format!(
-                "{place}: the column {} has a timestamp with nanoseconds{}",
-                self.name,
-                nanosecond_advice()
-            )));
+            return Err(with_nanosecond_advice(invalid(format!("{place}: the column {} has a timestamp with nanoseconds", self.name))));
         }
         if self.is_uuid && self.column_type == ColumnType::String {
             array = uuid_text(&array);
@@ -87,24 +84,17 @@ impl ColumnReader {
         fitted(&array).map_err(|error| {
             let row = first_refused_row(&array, |slice| fitted(slice).is_err());
             let coarser = cast(&array.slice(row, 1), &in_microseconds(array.data_type()));
-            let advice = if coarser.is_ok_and(|value| fitted(&value).is_ok()) {
-                nanosecond_advice()
-            } else {
-                String::new()
-            };
-            Error::new(
-                error.kind(),
-                format!("{}: {error}{advice}", file.locate_row(first + row as u64)),
-            )
+            let error = error.at(file.locate_row(first + row as u64));
+match coarser.is_ok_and(|value| fitted(&value).is_ok()) {
+true => with_nanosecond_advice(error),
+false => error,
+}
         })
     }
 }
 
-fn nanosecond_advice() -> String {
-    format!(
-        "; tables keep microseconds, so to give up the last digits pass {}",
-        option_hint("nanoseconds", &["drop"])
-    )
+fn with_nanosecond_advice(error: Error) -> Error {
+error.with_text("; tables keep microseconds, so to give up the last digits use ").with_option("nanoseconds", &["drop"])
 }
 
 /// Finds by halving the first row of an array that `refused` objects to.
@@ -157,18 +147,11 @@ fn in_microseconds(data_type: &DataType) -> DataType {
 
 fn uuid_text(array: &ArrayRef) -> ArrayRef {
     let mut texts = StringViewBuilder::with_capacity(array.len());
-    let mut text = String::new();
-    for value in array.as_fixed_size_binary() {
-        text.clear();
-        for (position, byte) in value.unwrap_or_default().iter().enumerate() {
-            let dash = if matches!(position, 4 | 6 | 8 | 10) {
-                "-"
-            } else {
-                ""
-            };
-            let _ = write!(text, "{dash}{byte:02x}");
-        }
-        texts.append_option(value.map(|_| &text));
+    let mut buffer = Uuid::encode_buffer();
+for value in array.as_fixed_size_binary() {
+// Parquet's schema check allows the UUID type only on 16 bytes.
+let uuid = value.and_then(|bytes| Uuid::from_slice(bytes).ok());
+texts.append_option(uuid.map(|uuid| uuid.hyphenated().encode_lower(&mut buffer)));
     }
     Arc::new(texts.finish())
 }

@@ -28,8 +28,9 @@ use upfuse_storage::{ColumnType, Error, Result};
 
 use self::column::ColumnReader;
 use self::types::StoredColumn;
-use super::columns::{Column, check_names};
-use super::guard::guarded;
+use super::column::Column;
+use super::names::check_names;
+use super::guard::catch_panics;
 use super::source::{Handle, Source, Stream};
 use super::{InputOptions, internal, invalid};
 
@@ -59,7 +60,7 @@ struct RowGroupRun {
 impl ParquetFile {
     pub fn open(source: Source, options: &InputOptions) -> Result<Self> {
         let name = source.name.clone();
-        guarded(&name, || {
+        catch_panics(&name, || {
             let without_statistics = ParquetMetaDataOptions::new()
                 .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
                 .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
@@ -138,7 +139,7 @@ impl ParquetFile {
             groups: run.groups,
             batch_rows,
         };
-        let readers = guarded(self.name(), || {
+        let readers = catch_panics(self.name(), || {
             stored
                 .iter()
                 .zip(columns)
@@ -239,7 +240,7 @@ impl Iterator for PartReader {
         }
         let file = &*self.file;
         let decode = |reader: &mut ColumnReader| {
-            guarded(file.name(), || reader.next_array(file, first, rows))
+            catch_panics(file.name(), || reader.next_array(file, first, rows))
         };
         let arrays: Result<Vec<ArrayRef>> =
             if self.readers.len() > 1 && rows * self.readers.len() >= MIN_PARALLEL_VALUES {

@@ -13,7 +13,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
 use super::damaged;
-use crate::input::columns::{key_of, tidy_name};
+use crate::input::names::{name_key, trim_name};
 use crate::input::{MAX_COLUMNS, MAX_NESTING, invalid, too_many_columns};
 
 /// A top-level column of a file.
@@ -68,12 +68,12 @@ pub(super) fn describe(
                 Error::new(ErrorKind::Unsupported, message)
             })?),
         };
-        let name = tidy_name(field.name()).to_owned();
+        let name = trim_name(field.name()).to_owned();
         let has_int96 = own
             .iter()
             .any(|leaf| leaf.physical_type() == PhysicalType::INT96);
         columns.push(StoredColumn {
-            key: key_of(&name),
+            key: name_key(&name),
             name,
             column_type,
             leaves: range,

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use upfuse_storage::testing::seeds;
+
 use super::layout::price_sheet;
 use super::parquet::sample;
 use super::{csv, file, gzip, workbook};
@@ -20,16 +22,18 @@ fn damage_anywhere_gives_rows_or_an_error_and_never_a_panic() {
         ("a.parquet", sample()),
         ("a.xlsx", workbook(&[("A", &price_sheet())])),
     ];
-    let mut random = fastrand::Rng::with_seed(5);
-    for (name, sound) in samples {
-        let files = file(name, &sound);
+    
+    for (name, intact) in samples {
+        let files = file(name, &intact);
         assert!(files.read().len() > 2);
-        for _ in 0..400 {
-            let (mut bytes, at) = (sound.clone(), random.usize(..sound.len()));
+        for seed in seeds(0..400) {
+println!("{name}, seed {seed}");
+let mut random = fastrand::Rng::with_seed(seed);
+            let (mut bytes, at) = (intact.clone(), random.usize(..intact.len()));
             match random.u8(..4) {
                 0 => bytes.truncate(at),
                 1 => bytes[at] ^= 1 << random.u8(..8),
-                2 => bytes[at] = sound[random.usize(..sound.len())],
+                2 => bytes[at] = intact[random.usize(..intact.len())],
                 _ => drop(bytes.remove(at)),
             }
             std::fs::write(&files.paths[0], bytes).unwrap();

@@ -42,7 +42,7 @@ fn the_same_rows_come_from_any_encoding_or_packing() {
 #[test]
 fn utf8_with_a_stray_byte_is_refused_rather_than_garbled() {
     csv([PLAIN.as_bytes(), b"3,Ren\xe9,1\n"].concat())
-        .assert_refused(&["a.csv, line 4", "--encoding"]);
+        .assert_refused(&["a.csv, line 4", "encoding = "]);
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn the_tables_names_find_a_header_under_any_title() {
 
 #[test]
 fn options_override_the_layout() {
-    csv("1,a\n2,b\n").assert_refused(&["--header no"]);
+    csv("1,a\n2,b\n").assert_refused(&["header = 'no'"]);
     let table = [("id", ColumnType::Int32), ("name", ColumnType::String)];
     assert_eq!(
         csv("1,a\n2,b\n")
@@ -118,7 +118,7 @@ fn options_override_the_layout() {
             .read(),
         ROWS
     );
-    csv("a;b,c\nd;e,f\n").assert_refused(&["--delimiter comma or --delimiter semicolon"]);
+    csv("a;b,c\nd;e,f\n").assert_refused(&["delimiter = 'comma' or delimiter = 'semicolon'"]);
     assert_eq!(
         csv("a;b,c\nd;e,f\n").with("delimiter", ";").read()[1],
         "d|e,f"
@@ -149,7 +149,7 @@ fn faults_name_the_line_that_an_editor_shows() {
     let start = "id,note\n1,\"two\nlines\"\n\n";
     csv(format!("{start}2\n")).assert_refused(&["a.csv, line 5", "1 field", "column note"]);
     csv(format!("{start}2,\"open\n3,x\n")).assert_refused(&["a.csv, line 5", "never closed"]);
-    csv(format!("{start}2,\"a\"b\n")).assert_refused(&["a.csv, line 5", "--quotes no"]);
+    csv(format!("{start}2,\"a\"b\n")).assert_refused(&["a.csv, line 5", "quotes = 'no'"]);
     assert!(
         csv(format!("{start}2,x\n"))
             .open()
@@ -276,7 +276,7 @@ fn a_sheet_is_found_under_its_title_and_keeps_its_types() {
         "a.xlsx",
         workbook(&[("Old", &sheet.replace("1.234", "9")), ("New", &sheet)]),
     );
-    both.assert_refused(&["'Old', 'New'", "--sheet"]);
+    both.assert_refused(&["'Old', 'New'", "sheet = "]);
     let new = both.with("sheet", "new");
     assert_eq!(new.read(), rows);
     new.into_table(&[("price", ColumnType::Int32)])

@@ -162,7 +162,7 @@ fn nanoseconds_are_dropped_only_on_request() {
         ),
     );
     for files in [plain, spark_file(&[(2_440_588, 0), (2_440_588, 1500)])] {
-        files.assert_refused(&["row 2", "column at", "--nanoseconds drop"]);
+        files.assert_refused(&["row 2", "column at", "nanoseconds = 'drop'"]);
         assert_eq!(
             files.with("nanoseconds", "drop").read()[2],
             "1970-01-01 00:00:00.000001"

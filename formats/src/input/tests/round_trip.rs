@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use upfuse_storage::testing::seeds;
+use upfuse_storage::util::MICROS_PER_DAY;
 use arrow::array::{
     Array, ArrayRef, BinaryViewArray, BooleanArray, Decimal128Array, Float32Array, Float64Array,
     Int64Array, ListArray, MapArray, RecordBatch, StringViewArray, StructArray, UInt64Array,
@@ -118,7 +120,7 @@ fn random_array(
             Int64Array,
             random.i64(-62_135_596_800_000_000..253_402_300_800_000_000)
         )),
-        (ColumnType::Time, _) => Arc::new(array!(Int64Array, random.i64(0..86_400_000_000))),
+        (ColumnType::Time, _) => Arc::new(array!(Int64Array, random.i64(0..MICROS_PER_DAY))),
         (ColumnType::Array(item), DataType::List(field)) => Arc::new(ListArray::new(
             field,
             offsets,
@@ -158,7 +160,7 @@ fn random_array(
 
 #[test]
 fn every_value_survives_every_format() {
-    for seed in 0..400 {
+    for seed in seeds(0..400) {
         let mut random = Rng::with_seed(seed);
         let names = ["id", "a,b", "Größe \"x\"", "d;e"];
         let columns: Vec<_> = names[..random.usize(1..=4)]
@@ -192,14 +194,14 @@ fn every_value_survives_every_format() {
             &mut [Ok(written.clone())].into_iter(),
         );
         assert_eq!(count.unwrap(), rows as u64);
-        let shown = String::from_utf8_lossy(&std::fs::read(&files.paths[0]).unwrap()).into_owned();
+        let excerpt = String::from_utf8_lossy(&std::fs::read(&files.paths[0]).unwrap()).into_owned();
         let batches = files
             .batches()
-            .unwrap_or_else(|error| panic!("seed {seed}: {error}\n{shown:?}"));
+            .unwrap_or_else(|error| panic!("seed {seed}: {error}\n{excerpt:?}"));
         assert_eq!(
             rows_of(&batches),
             rows_of(std::slice::from_ref(&written)),
-            "seed {seed}: {shown:?}"
+            "seed {seed}: {excerpt:?}"
         );
         // Equal text is not enough: printing could lose the same digits both times.
         let read = concat_batches(&files.open().unwrap().schema(), &batches).unwrap();

@@ -1,6 +1,7 @@
-//! Types and spellings.
+//! Types and notations.
 
 use upfuse_storage::ColumnType;
+use upfuse_storage::error::Mention;
 
 use super::{Files, file};
 
@@ -112,7 +113,7 @@ fn an_ambiguous_number_names_the_option_that_settles_it() {
         "a.tsv, line 3",
         "'1,234'",
         "column v",
-        "--decimal-mark point",
+        "decimal_mark = 'point'",
     ]);
     let sure = unsure.with("decimal_mark", "point");
     assert_eq!(read(&sure), ["BIGINT", "12", "1234"]);
@@ -120,9 +121,19 @@ fn an_ambiguous_number_names_the_option_that_settles_it() {
         read(&sure.with("decimal_mark", "comma")),
         ["DOUBLE", "12.0", "1.234"]
     );
-    file("a.csv", "a;b\nx;1.234\n").assert_refused(&["--decimal-mark"]);
-    file("a.tsv", "a\tb\n2,5\t1.234\n").assert_refused(&["column b", "--decimal-mark"]);
+    file("a.csv", "a;b\nx;1.234\n").assert_refused(&["decimal_mark = "]);
+    file("a.tsv", "a\tb\n2,5\t1.234\n").assert_refused(&["column b", "decimal_mark = "]);
     column(&["1.5", "2,5"]).assert_refused(&["mixes two decimal marks", "line 2", "line 3"]);
+}
+
+#[test]
+fn an_option_stays_typed_in_the_error_of_a_nested_value() {
+let dates = ColumnType::Array(Box::new(ColumnType::Date));
+let files = column(&[r#"["01/02/2024"]"#]).into_table(&[("v", dates)]);
+let order = Mention::option("date_order", &["dmy", "mdy"]);
+let error = files.batches().unwrap_err();
+let error = error.reworded(|mention, _| (*mention == order).then(|| "THE OPTION".into()));
+assert!(error.to_string().ends_with("first with THE OPTION"), "{error}");
 }
 
 #[test]
@@ -186,14 +197,14 @@ fn one_date_settles_the_order_for_its_column() {
         &["DATE", "2024-01-02", "2024-02-13"],
     );
     let unsure = column(&["01/01/2024", "01/02/2024"]);
-    unsure.assert_refused(&["line 3", "'01/02/2024'", "column v", "--date-order dmy"]);
+    unsure.assert_refused(&["line 3", "'01/02/2024'", "column v", "date_order = 'dmy'"]);
     assert_eq!(read(&unsure.with("date_order", "mdy"))[2], "2024-01-02");
     column(&["13/01/2024", "01/13/2024"]).assert_refused(&["mixes two orders"]);
     column(&["13/01/2024"])
         .with("date_order", "mdy")
         .assert_refused(&["line 2", "month first"]);
     let short = column(&["1/31/49", "1/31/50"]);
-    short.assert_refused(&["--base-year"]);
+    short.assert_refused(&["base_year = "]);
     assert_eq!(
         read(&short.with("base_year", "1950")),
         ["DATE", "2049-01-31", "1950-01-31"]
@@ -235,7 +246,7 @@ fn a_value_is_never_cut_or_rounded_to_fit() {
             "2024-01-31",
             "2024-01-31 00:00:00",
             "2024-01-31 00:00:00.0000001",
-            "--nanoseconds drop",
+            "nanoseconds = 'drop'",
         ),
         (
             ColumnType::Timestamp,
@@ -283,7 +294,7 @@ fn a_stray_word_that_makes_a_column_text_gets_a_note() {
     let notes = |values: &[&str]| {
         let (sender, heard) = std::sync::mpsc::channel();
         let mut files = column(values);
-        files.options.notes = Some(std::sync::Arc::new(move |note| {
+        files.options.notes = Some(std::sync::Arc::new(move |note, _| {
             sender.send(note.to_owned()).unwrap()
         }));
         assert_eq!(read(&files)[0], "STRING");

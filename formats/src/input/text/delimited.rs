@@ -6,12 +6,12 @@
 use std::ops::Range;
 
 use memchr::{memchr, memrchr2};
-use upfuse_storage::Result;
+use upfuse_storage::{Error, Result};
 
 use super::header::Header;
 use super::{read_text, record_too_long};
 use crate::input::MAX_RECORD_BYTES;
-use crate::input::options::option_hint;
+use crate::input::hints::WithOption;
 use crate::input::source::Source;
 use crate::input::values::{Cell, Cells, Kind};
 
@@ -125,16 +125,14 @@ fn closing_quote(bytes: &[u8], mut at: usize) -> Option<(usize, bool)> {
 }
 
 /// Bad quoting, and the offset of its field.
-pub(super) struct QuoteFault(pub usize, &'static str);
+pub(super) struct QuoteError(usize, &'static str);
 
-impl QuoteFault {
-    pub fn message(&self) -> String {
-        format!(
-            "{}; if quotes are plain text in this file, pass {}",
-            self.1,
-            option_hint("quotes", &["no"])
-        )
-    }
+impl QuoteError {
+    /// `base` is the offset of the text that was being read.
+pub fn into_error(self, source: &Source, base: u64) -> Error {
+let what = format!("{}; if quotes are plain text in this file, use ", self.1);
+source.error_at(base + self.0 as u64, what).with_option("quotes", &["no"])
+}
 }
 
 /// A cursor over the records of some text.
@@ -168,7 +166,7 @@ impl<'a> Records<'a> {
     }
 
     /// Reads the next record. Fields past the first `most` are kept only if they hold text.
-    pub fn read(&mut self, fields: &mut Vec<Cell>, most: usize) -> Result<(), QuoteFault> {
+    pub fn read(&mut self, fields: &mut Vec<Cell>, most: usize) -> Result<(), QuoteError> {
         let (bytes, dialect) = (self.text.as_bytes(), self.dialect);
         let mut at = self.offset;
         fields.clear();
@@ -203,10 +201,10 @@ impl<'a> Records<'a> {
         }
     }
 
-    fn quoted_field(&mut self, opening: usize) -> Result<(Cell, usize), QuoteFault> {
+    fn quoted_field(&mut self, opening: usize) -> Result<(Cell, usize), QuoteError> {
         let bytes = self.text.as_bytes();
         let (closing, doubled) = closing_quote(bytes, opening + 1)
-            .ok_or(QuoteFault(opening, "a quote is never closed"))?;
+            .ok_or(QuoteError(opening, "a quote is never closed"))?;
         let end = closing
             + 1
             + bytes[closing + 1..]
@@ -217,7 +215,7 @@ impl<'a> Records<'a> {
             .get(end)
             .is_some_and(|&byte| !self.dialect.ends_field(byte))
         {
-            return Err(QuoteFault(
+            return Err(QuoteError(
                 opening,
                 "text follows a closing quote (a quote inside a quoted field must be doubled)",
             ));
@@ -245,8 +243,7 @@ impl<'a> Records<'a> {
 
 impl Delimited {
     pub fn cells(&self, source: &Source, range: Range<u64>) -> Result<Cells> {
-        let fault =
-            |offset: usize, what: String| source.error_at(range.start + offset as u64, what);
+        
         let mut text = read_text(source, range.clone())?;
         let width = self.header.names.len();
         let expected_rows = memchr::memchr_iter(b'\n', text.as_bytes())
@@ -263,7 +260,7 @@ impl Delimited {
             let start = records.offset;
             records
                 .read(&mut fields, width)
-                .map_err(|quote| fault(quote.0, quote.message()))?;
+                .map_err(|quote| quote.into_error(source, range.start))?;
             let is_marker = |cell: Cell, marker: &str| {
                 cell.kind == Kind::Bare && &text.as_bytes()[cell.range()] == marker.as_bytes()
             };
@@ -284,7 +281,7 @@ impl Delimited {
                         .skip(width)
                         .any(|&cell| !records.is_blank(cell))
                 {
-                    return Err(fault(start, self.wrong_width(fields.len())));
+                    return Err(self.wrong_width(source, range.start + start as u64, fields.len()));
                 }
                 fields.resize(width, Cell::NULL);
             }
@@ -324,7 +321,7 @@ impl Delimited {
         })
     }
 
-    fn wrong_width(&self, fields: usize) -> String {
+    fn wrong_width(&self, source: &Source, offset: u64, fields: usize) -> Error {
         let Header {
             names, required, ..
         } = &self.header;
@@ -340,9 +337,7 @@ impl Delimited {
                 char::from(self.dialect.delimiter)
             ),
         };
-        format!(
-            "the row has {found} but the header has {required}; {detail} (--delimiter and \
-             --skip-rows say how the file is laid out)"
-        )
+        let what = format!("the row has {found} but the header has {required}; {detail} (");
+source.error_at(offset, what).with_option("delimiter", &[]).with_text(" and ").with_option("skip_rows", &[]).with_text(" say how the file is laid out)")
     }
 }

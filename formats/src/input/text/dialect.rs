@@ -5,10 +5,10 @@ use std::ops::Range;
 use arrow::datatypes::Schema;
 use upfuse_storage::Result;
 
-use super::delimited::{Delimited, Dialect, NO_DELIMITER, Records};
+use super::delimited::{Delimited, Dialect, NO_DELIMITER, QuoteError, Records};
 use super::header::{Header, Row, SAMPLE_ROWS, header_position};
 use super::read_text;
-use crate::input::options::option_hint;
+use crate::input::hints::WithOption;
 use crate::input::source::Source;
 use crate::input::values::{Kind, is_number};
 use crate::input::{InputOptions, MAX_COLUMNS, extension_of, invalid, too_many_columns};
@@ -26,7 +26,7 @@ struct Sample {
     /// How many rows have a space after each delimiter.
     spaced_rows: usize,
     /// What ended the sample early.
-    fault: Option<(u64, String)>,
+    fault: Option<QuoteError>,
 }
 
 /// Returns how to read the file, and the offset of its first row of values.
@@ -63,7 +63,7 @@ pub(super) fn detect(
     };
     let Some(row) = sample.rows.get(sample.header) else {
         return Err(match sample.fault {
-            Some((offset, what)) => source.error_at(offset, what),
+            Some(quote) => quote.into_error(source, start),
             None => invalid(format!("{} is empty: it has no header", source.name)),
         });
     };
@@ -78,10 +78,9 @@ pub(super) fn detect(
     }
     let header = Header::new(&source.name, row, options, target)?;
     if sample.header > 0 {
-        options.note(&format!(
-            "{}: took this as the header, and what is above as a title (--skip-rows overrides)",
-            source.line_at(sample.spans[sample.header].start)
-        ));
+        let line = source.line_at(sample.spans[sample.header].start);
+let note = format!("{line}: took this as the header, and what is above as a title");
+options.note_guess(&note, "skip_rows");
     }
     let values = if options.header == Some(false) {
         start
@@ -145,12 +144,10 @@ fn choose(name: &str, sample_with: &dyn Fn(u8) -> Result<Sample>) -> Result<Samp
                 _ => "tab",
             });
             Err(invalid(format!(
-                "{name} can be split at two delimiters equally well; choose with {}",
-                option_hint("delimiter", &names)
-            )))
+                "{name} can be split at two delimiters equally well; choose with ")).with_option("delimiter", &names))
         }
         (Some(best), _) => Ok(best),
-        // One column. A comma in it is part of a number, or else a fault that the usual rules will
+        // One column. A comma in it is part of a number, or else an error that the usual rules will
         // name.
         (None, _) => {
             let lines = sample_with(NO_DELIMITER)?;
@@ -184,7 +181,7 @@ impl Sample {
         while !records.at_end() && rows.len() < SAMPLE_ROWS {
             let offset = start + records.offset as u64;
             if let Err(quote) = records.read(&mut fields, MAX_COLUMNS + 1) {
-                fault = Some((start + quote.0 as u64, quote.message()));
+                fault = Some(quote);
                 break;
             }
             let cells = fields

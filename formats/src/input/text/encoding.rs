@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use upfuse_storage::Result;
 
-use crate::input::options::option_hint;
+use crate::input::hints::WithOption;
 use crate::input::source::{PASS_BYTES, Source, Stream};
 use crate::input::{InputOptions, invalid};
 
@@ -32,18 +32,11 @@ pub(super) fn to_utf8(source: Source, options: &InputOptions) -> Result<(Source,
             };
             // Read as Windows-1252, the real UTF-8 in a mixed file would be garbled without a sign.
             if known.is_some() || has_foreign_bytes(&source)? {
-                let hint = option_hint("encoding", &["NAME"]);
-                return Err(source.error_at(
-                    fault,
-                    format!(
-                        "this is not UTF-8 text; mend the file, or name its encoding with {hint}"
-                    ),
-                ));
+                let what = "this is not UTF-8 text; mend the file, or name its encoding with ";
+return Err(source.error_at(fault, what).with_option("encoding", &["NAME"]));
             }
-            options.note(&format!(
-                "{} is not UTF-8; read it as Windows-1252 (--encoding names another)",
-                source.name
-            ));
+            let note = format!("{} is not UTF-8; read it as Windows-1252", source.name);
+options.note_guess(&note, "encoding");
             WINDOWS_1252
         }
     };

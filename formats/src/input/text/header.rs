@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use arrow::datatypes::Schema;
 use upfuse_storage::Result;
 
-use crate::input::columns::{check_names, key_of, tidy_name};
-use crate::input::options::option_hint;
+use crate::input::names::{check_names, name_key, trim_name};
+use crate::input::hints::WithOption;
 use crate::input::values::is_number;
-use crate::input::{InputOptions, invalid, shown};
+use crate::input::{InputOptions, invalid, excerpt};
 
 /// How many rows are looked at to find the layout. Types are decided from all rows.
 pub(super) const SAMPLE_ROWS: usize = 100;
@@ -24,7 +24,7 @@ impl Row {
     fn texts(&self) -> impl Iterator<Item = &str> {
         self.cells
             .iter()
-            .map(|cell| tidy_name(cell))
+            .map(|cell| trim_name(cell))
             .filter(|text| !text.is_empty())
     }
 
@@ -36,7 +36,7 @@ impl Row {
     fn extent(&self) -> usize {
         self.cells
             .iter()
-            .rposition(|cell| !tidy_name(cell).is_empty())
+            .rposition(|cell| !trim_name(cell).is_empty())
             .map_or(0, |last| last + 1)
     }
 
@@ -78,11 +78,11 @@ pub(super) fn header_position(
     let known: HashSet<String> = target
         .iter()
         .flat_map(|schema| schema.fields())
-        .map(|field| key_of(field.name()))
+        .map(|field| name_key(field.name()))
         .collect();
     let names_known = |row: &Row| {
         row.texts()
-            .filter(|text| known.contains(&key_of(text)))
+            .filter(|text| known.contains(&name_key(text)))
             .count()
     };
     let is_header = |position: usize| {
@@ -142,15 +142,12 @@ impl Header {
         {
             return Err(invalid(format!(
                 "{file}: the first row starts with {}, which looks like a value rather than a \
-                 column name; say whether it is the header with {}",
-                shown(first),
-                option_hint("header", &["no", "yes"])
-            )));
+                 column name; say whether it is the header with ", excerpt(first))).with_option("header", &["no", "yes"]));
         }
         let mut names: Vec<String> = row
             .cells
             .iter()
-            .map(|cell| tidy_name(cell).to_owned())
+            .map(|cell| trim_name(cell).to_owned())
             .collect();
         let unnamed: Vec<usize> = (0..names.len())
             .filter(|&index| names[index].is_empty())

@@ -6,11 +6,11 @@ use std::ops::Range;
 use upfuse_storage::Result;
 
 use super::{CHUNK_BYTES, read_text, record_too_long};
-use crate::input::columns::{key_of, tidy_name};
+use crate::input::names::{name_key, trim_name};
 use crate::input::source::{PASS_BYTES, Source};
 use crate::input::values::{Cell, Cells, Members, json_cell};
 use crate::input::{
-    InputOptions, MAX_COLUMNS, MAX_NESTING, MAX_RECORD_BYTES, shown, too_many_columns,
+    InputOptions, MAX_COLUMNS, MAX_NESTING, MAX_RECORD_BYTES, excerpt, too_many_columns,
 };
 
 /// A chunk has a cell for every key in every record, so records with few keys each are cut sooner.
@@ -154,7 +154,7 @@ impl Scanner {
                 ));
             }
             _ => {
-                let found = shown(&String::from_utf8_lossy(&[byte]));
+                let found = excerpt(&String::from_utf8_lossy(&[byte]));
                 return Err((
                     offset,
                     format!(
@@ -232,14 +232,14 @@ pub(super) fn cells(source: &Source, range: Range<u64>) -> Result<Cells> {
                 position
             } else {
                 *by_key
-                    .entry(key_of(tidy_name(name)))
+                    .entry(name_key(trim_name(name)))
                     .or_insert(cells.names.len())
             };
             if index == cells.names.len() {
                 if index == MAX_COLUMNS {
                     return Err(too_many_columns(&source.name));
                 }
-                cells.names.push(tidy_name(name).to_owned());
+                cells.names.push(trim_name(name).to_owned());
                 cells.columns.push(Vec::new());
             }
             let column = &mut cells.columns[index];
@@ -248,14 +248,14 @@ pub(super) fn cells(source: &Source, range: Range<u64>) -> Result<Cells> {
                     start,
                     format!(
                         "the record has the key {} twice (letter case does not count)",
-                        shown(name)
+                        excerpt(name)
                     ),
                 ));
             }
             column.resize(row, Cell::NULL);
             column.push(
                 json_cell(value, &mut cells.text).map_err(|what| {
-                    fault(start, format!("the value of {}: {what}", shown(name)))
+                    fault(start, format!("the value of {}: {what}", excerpt(name)))
                 })?,
             );
         }

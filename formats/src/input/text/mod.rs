@@ -23,24 +23,25 @@ use upfuse_storage::Result;
 use self::delimited::Delimited;
 use self::header::Header;
 use self::sheet::Sheet;
-use super::columns::{Column, key_of};
+use super::column::Column;
+use super::names::name_key;
 use super::options::FileFormat;
 use super::source::Source;
-use super::values::{Cells, Evidence, Survey, convert};
-use super::{InputOptions, MAX_RECORD_BYTES, invalid, shown};
+use super::values::{Cells, Evidence, Inference, convert};
+use super::{InputOptions, MAX_RECORD_BYTES, invalid, excerpt};
 
 /// About 64k rows of a typical table, and as many bytes of a wide one.
 const CHUNK_BYTES: u64 = 4 << 20;
 
-/// About how many chunks the survey holds at once, however many cores there are.
-const MAX_SURVEYORS: usize = 8;
+/// About how many chunks type inference holds at once, however many cores there are.
+const MAX_PARALLEL_CHUNKS: usize = 8;
 
 pub(super) struct TextFile {
     source: Source,
     layout: Layout,
-    /// The rows of each chunk, known after the survey.
+    /// The rows of each chunk, known after type inference.
     rows: Vec<u64>,
-    /// The columns of the header that the survey kept.
+    /// The columns of the header that type inference kept.
     names: Vec<String>,
 }
 
@@ -107,14 +108,14 @@ impl TextFile {
     }
 
     /// Looks at every value. Returns what each chunk says of each of its columns, in file order.
-    pub fn survey(&mut self, survey: &Survey<'_>) -> Result<Vec<(String, Evidence)>> {
-        let survey_chunk = |chunk: usize| {
-            survey.options.cancel.check()?;
+    pub fn infer(&mut self, inference: &Inference<'_>) -> Result<Vec<(String, Evidence)>> {
+        let infer_chunk = |chunk: usize| {
+            inference.options.cancel.check()?;
             let cells = self.cells(chunk)?;
             let findings = cells.names.iter().enumerate().map(|(index, name)| {
                 (
                     name.clone(),
-                    survey.column(&key_of(name), chunk, cells.column(index)),
+                    inference.column(&name_key(name), chunk, cells.column(index)),
                 )
             });
             Ok((cells.places.len() as u64, findings.collect::<Vec<_>>()))
@@ -126,18 +127,18 @@ impl TextFile {
             .map(|name| (name.clone(), Evidence::default()))
             .collect();
         let mut rows = Vec::new();
-        // In rounds, so that the first fault in the file is the one reported, and soon.
+        // In rounds, so that the first error in the file is the one reported, and soon.
         let all: Vec<usize> = (0..self.layout.chunks()).collect();
         for round in all.chunks(64) {
-            let surveyed: Vec<Result<_>> = match round {
-                [only] => vec![survey_chunk(*only)],
+            let inferred: Vec<Result<_>> = match round {
+                [only] => vec![infer_chunk(*only)],
                 _ => round
                     .par_iter()
-                    .with_min_len(round.len() / MAX_SURVEYORS)
-                    .map(|&chunk| survey_chunk(chunk))
+                    .with_min_len(round.len() / MAX_PARALLEL_CHUNKS)
+                    .map(|&chunk| infer_chunk(chunk))
                     .collect(),
             };
-            for chunk in surveyed {
+            for chunk in inferred {
                 let (count, findings) = chunk?;
                 rows.push(count);
                 if header.is_some() {
@@ -170,21 +171,19 @@ impl TextFile {
             return Ok((Vec::new(), rows));
         }
         let cells = self.cells(chunk)?;
-        let keys: Vec<String> = cells.names.iter().map(|name| key_of(name)).collect();
+        let keys: Vec<String> = cells.names.iter().map(|name| name_key(name)).collect();
         let read_column = |column: &&Column| {
             let Some(index) = keys.iter().position(|key| *key == column.key) else {
                 return Ok(new_null_array(&column.column_type.to_arrow(), rows));
             };
             let values = cells.column(index);
-            convert(values, &column.column_type, &column.spelling).map_err(|misfit| {
+            convert(values, &column.column_type, &column.notation).map_err(|bad| {
                 invalid(format!(
-                    "{}: {} does not fit the column {} ({}): {}",
-                    self.place(chunk, cells.places[misfit.row]),
-                    shown(values.text(values.cells[misfit.row])),
+                    "{}: {} does not fit the column {} ({}): ",
+                    self.place(chunk, cells.places[bad.row]),
+                    excerpt(values.text(values.cells[bad.row])),
                     column.name,
-                    column.column_type,
-                    misfit.reason
-                ))
+                    column.column_type)).with_cause(*bad.reason.0)
             })
         };
         Ok((

@@ -9,11 +9,11 @@ use upfuse_storage::{Error, Result};
 
 use super::CHUNK_BYTES;
 use super::header::{Header, Row, SAMPLE_ROWS, header_position};
-use crate::input::guard::guarded;
-use crate::input::options::option_hint;
+use crate::input::guard::catch_panics;
+use crate::input::hints::WithOption;
 use crate::input::source::{Source, Stream};
 use crate::input::values::{Cell, Cells, Kind};
-use crate::input::{InputOptions, MAX_COLUMNS, invalid, shown, too_many_columns};
+use crate::input::{InputOptions, MAX_COLUMNS, invalid, excerpt, too_many_columns};
 
 /// A sheet is held in memory, empty cells included, and a shared string once for each use.
 const MAX_SHEET_CELLS: usize = 50_000_000;
@@ -40,8 +40,8 @@ struct Grid {
 impl Sheet {
     pub fn read(source: &Source, options: &InputOptions, target: Option<&Schema>) -> Result<Self> {
         let file = &source.name;
-        let (title, mut grid) = guarded(file, || {
-            check_unpacked_size(source)?;
+        let (title, mut grid) = catch_panics(file, || {
+            check_decompressed_size(source)?;
             let mut workbook = Xlsx::new(BufReader::new(source.stream(0)?))
                 .map_err(|error| damaged(file, error))?;
             let name = choose_sheet(file, &mut workbook, options)?;
@@ -65,10 +65,7 @@ impl Sheet {
         };
         if position > 0 {
             let place = sheet.place(grid.rows[position].0);
-            options.note(&format!(
-                "{place}: took this as the header, and what is above as a \
-                title (--skip-rows overrides)"
-            ));
+            options.note_guess(&format!("{place}: took this as the header, and what is above as a title"), "skip_rows");
         }
         for (number, values) in &grid.rows[position + usize::from(options.header != Some(false))..]
         {
@@ -109,8 +106,9 @@ impl Sheet {
     }
 }
 
-/// An archive's own account of its sizes may lie, so this unpacks it to nowhere and counts.
-fn check_unpacked_size(source: &Source) -> Result<()> {
+/// An archive's own account of its sizes may be false, so this decompresses it to nowhere and
+/// counts.
+fn check_decompressed_size(source: &Source) -> Result<()> {
     let file = &source.name;
     let mut archive = zip::ZipArchive::new(BufReader::new(source.stream(0)?))
         .map_err(|error| damaged(file, error))?;
@@ -120,11 +118,11 @@ fn check_unpacked_size(source: &Source) -> Result<()> {
             .by_index(index)
             .map_err(|error| damaged(file, error))?;
         bytes += io::copy(
-            &mut entry.take(source.unpack_limit() + 1 - bytes),
+            &mut entry.take(source.decompression_limit() + 1 - bytes),
             &mut io::sink(),
         )
         .map_err(|error| damaged(file, error))?;
-        source.check_unpacked_size(bytes)?;
+        source.check_decompressed_size(bytes)?;
     }
     Ok(())
 }
@@ -141,10 +139,10 @@ fn choose_sheet(file: &str, workbook: &mut Workbook, options: &InputOptions) -> 
             .or_else(numbered)
             .map(|sheet| sheet.name.clone())
             .ok_or_else(|| {
-                let names: Vec<String> = sheets.iter().map(|sheet| shown(&sheet.name)).collect();
+                let names: Vec<String> = sheets.iter().map(|sheet| excerpt(&sheet.name)).collect();
                 invalid(format!(
                     "{file} has no sheet {}; it has {}",
-                    shown(wanted),
+                    excerpt(wanted),
                     names.join(", ")
                 ))
             });
@@ -170,9 +168,7 @@ fn choose_sheet(file: &str, workbook: &mut Workbook, options: &InputOptions) -> 
         }
     }
     if let ([only], [_, ..]) = (tables.as_slice(), lists.as_slice()) {
-        options.note(&format!(
-            "{file}: read the sheet {only}, since the others have one column (--sheet overrides)"
-        ));
+        options.note_guess(&format!("{file}: read the sheet {only}, since the others have one column"), "sheet");
     }
     match if tables.is_empty() {
         &lists[..]
@@ -182,12 +178,9 @@ fn choose_sheet(file: &str, workbook: &mut Workbook, options: &InputOptions) -> 
         [] => Err(invalid(format!("{file} is empty: it has no header"))),
         [only] => Ok(only.clone()),
         several => {
-            let names: Vec<String> = several.iter().map(|name| shown(name)).collect();
+            let names: Vec<String> = several.iter().map(|name| excerpt(name)).collect();
             Err(invalid(format!(
-                "{file} has the sheets {}; choose one with {}",
-                names.join(", "),
-                option_hint("sheet", &["NAME"])
-            )))
+                "{file} has the sheets {}; choose one with ", names.join(", "))).with_option("sheet", &["NAME"]))
         }
     }
 }
@@ -262,7 +255,7 @@ impl Grid {
     }
 }
 
-/// Appends a value in the spelling that needs no guessing. An empty cell appends nothing.
+/// Appends a value in the notation that needs no guessing. An empty cell appends nothing.
 fn write_value(value: &DataRef<'_>, text: &mut String) -> Result<Kind, String> {
     let (written, kind) = match value {
         DataRef::Empty | DataRef::Error(CellErrorType::NA) => (Ok(()), Kind::Null),
@@ -276,14 +269,14 @@ fn write_value(value: &DataRef<'_>, text: &mut String) -> Result<Kind, String> {
             (text.write_str(value), Kind::Quoted)
         }
         DataRef::DateTime(value) => (
-            text.write_str(&moment_text(value).ok_or("the date is out of range")?),
+            text.write_str(&datetime_text(value).ok_or("the date is out of range")?),
             Kind::Text,
         ),
     };
     written.map(|()| kind).map_err(|error| error.to_string())
 }
 
-fn moment_text(value: &ExcelDateTime) -> Option<String> {
+fn datetime_text(value: &ExcelDateTime) -> Option<String> {
     /// Past the year 9999.
     const MAX_DAYS: f64 = 3e6;
     let days = Some(value.as_f64()).filter(|days| days.abs() < MAX_DAYS)?;

@@ -6,7 +6,7 @@ use std::ops::Range;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::input) enum Kind {
     Null,
-    /// A field without quotes: any type, in any spelling.
+    /// A field without quotes: any type, in any notation.
     Bare,
     /// A field in quotes, or text in a sheet. It too may be any type: some programs quote
     /// everything.

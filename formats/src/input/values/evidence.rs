@@ -1,4 +1,4 @@
-//! What the values of a column show of its type and spelling.
+//! What the values of a column show of its type and notation.
 //!
 //! Each chunk gives an [`Evidence`] per column, in parallel; they are merged in file order.
 
@@ -7,16 +7,16 @@ use std::collections::HashMap;
 use upfuse_storage::ColumnType;
 
 use super::cells::{Kind, Values};
-use super::moment::{Clock, Moment};
+use super::datetime::{TimeOfDay, DateTime};
 use super::number::{MAX_DIGITS, Number, is_number, non_finite, plain_integer};
 use super::{DecimalMark, boolean_word};
-use crate::input::{InputOptions, shown};
+use crate::input::{InputOptions, excerpt};
 
 /// The types that a column may still have, as bits.
 pub(super) const BOOLEAN: u8 = 1;
 pub(super) const NUMBER: u8 = 2;
-pub(super) const MOMENT: u8 = 4;
-pub(super) const CLOCK: u8 = 8;
+pub(super) const DATETIME: u8 = 4;
+pub(super) const TIME: u8 = 8;
 pub(super) const ALL_TYPES: u8 = 15;
 
 /// The first value that showed something, for messages.
@@ -29,7 +29,7 @@ pub(in crate::input) struct Example {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Sign {
+pub(super) enum Clue {
     OnlyPoint,
     OnlyComma,
     /// `1.234`
@@ -46,7 +46,7 @@ pub(super) enum Sign {
 
 /// What the numbers of a column need, read with one decimal mark.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Needs {
+pub(super) struct NumberShape {
     whole_digits: i64,
     scale: i64,
     fractional: bool,
@@ -65,30 +65,30 @@ pub(in crate::input) struct Evidence {
     /// Some value speaks for a type. `NO` and `inf` do not: alone, they are a country and a word.
     pub(super) has_proof: bool,
     pub(super) has_nested: bool,
-    pub(super) has_clock: bool,
+    pub(super) has_time: bool,
     /// By decimal mark.
-    pub(super) needs: [Needs; 2],
+    pub(super) shapes: [NumberShape; 2],
     examples: [Option<Example>; 9],
 }
 
 /// The pass over one file.
-pub(in crate::input) struct Survey<'a> {
+pub(in crate::input) struct Inference<'a> {
     pub file: usize,
     /// The types that are already known, by column key.
     pub wanted: &'a HashMap<String, ColumnType>,
     pub options: &'a InputOptions,
 }
 
-impl Survey<'_> {
+impl Inference<'_> {
     pub fn column(&self, key: &str, chunk: usize, values: Values<'_>) -> Evidence {
-        let known = self.wanted.get(key).map(spelled_as);
+        let known = self.wanted.get(key).map(notation_of);
         let mut evidence = Evidence {
             has_text: values.cells.iter().any(|cell| cell.len() > 0),
             ..Evidence::default()
         };
         evidence.has_nested = values.cells.iter().any(|cell| cell.kind == Kind::Nested);
         for (row, &cell) in values.cells.iter().enumerate() {
-            // With a known type only the spelling is open; bad values are named when they are
+            // With a known type only the notation is open; bad values are named when they are
             // converted.
             let open = known.unwrap_or(ALL_TYPES & !evidence.ruled_out);
             if open == 0 {
@@ -102,25 +102,25 @@ impl Survey<'_> {
                 Kind::Boolean => BOOLEAN,
                 // JSON has no NaN, so writers put it in quotes.
                 Kind::Text if known.is_none() && non_finite::<f64>(text).is_none() => {
-                    MOMENT | CLOCK
+                    DATETIME | TIME
                 }
                 _ => ALL_TYPES,
             };
-            let (fits, mut signs) = evidence.observe(text, cell.kind, open & allowed, self.options);
+            let (fits, mut clues) = evidence.observe(text, cell.kind, open & allowed, self.options);
             if fits == 0
                 && known.is_none()
                 && !is_number(text)
                 && (open != ALL_TYPES || numbers_follow(values, row))
             {
-                signs[0] = Some(Sign::Stray);
+                clues[0] = Some(Clue::Stray);
             }
             evidence.ruled_out |= ALL_TYPES & !fits;
-            for sign in signs.into_iter().flatten() {
-                evidence.examples[sign as usize].get_or_insert_with(|| Example {
+            for clue in clues.into_iter().flatten() {
+                evidence.examples[clue as usize].get_or_insert_with(|| Example {
                     file: self.file,
                     chunk,
                     row,
-                    text: shown(text),
+                    text: excerpt(text),
                 });
             }
         }
@@ -137,16 +137,16 @@ fn numbers_follow(values: Values<'_>, row: usize) -> bool {
     next.peek().is_some() && next.all(is_number)
 }
 
-/// Which kind of spelling a type has, if any.
-pub(super) fn spelled_as(column_type: &ColumnType) -> u8 {
+/// Which kind of notation a type has, if any.
+pub(super) fn notation_of(column_type: &ColumnType) -> u8 {
     match column_type {
-        ColumnType::Date | ColumnType::Timestamp => MOMENT,
+        ColumnType::Date | ColumnType::Timestamp => DATETIME,
         other if other.to_arrow().is_numeric() => NUMBER,
         _ => 0,
     }
 }
 
-impl Needs {
+impl NumberShape {
     fn add(&mut self, number: &Number<'_>, text: &str) {
         let (whole_digits, scale) = number.width();
         self.whole_digits = self.whole_digits.max(whole_digits);
@@ -200,12 +200,12 @@ impl Evidence {
         self.has_text
     }
 
-    pub(super) fn example(&self, sign: Sign) -> Option<&Example> {
-        self.examples[sign as usize].as_ref()
+    pub(super) fn example(&self, clue: Clue) -> Option<&Example> {
+        self.examples[clue as usize].as_ref()
     }
 
     /// Returns which of the `open` types the value has (at most one), and what it shows of the
-    /// spelling.
+    /// notation.
     #[inline]
     fn observe(
         &mut self,
@@ -213,38 +213,38 @@ impl Evidence {
         kind: Kind,
         open: u8,
         options: &InputOptions,
-    ) -> (u8, [Option<Sign>; 2]) {
+    ) -> (u8, [Option<Clue>; 2]) {
         if open & NUMBER != 0
-            && let Some((fits, sign)) = self.observe_number(text, kind)
+            && let Some((fits, clue)) = self.observe_number(text, kind)
         {
-            return (fits, [sign, None]);
+            return (fits, [clue, None]);
         }
-        let exact = |clock: &Clock| !clock.has_nanoseconds || options.drop_nanoseconds;
-        if open & MOMENT != 0
-            && let Some(moment) = Moment::parse(text, options.base_year)
+        let exact = |time: &TimeOfDay| !time.has_nanoseconds || options.drop_nanoseconds;
+        if open & DATETIME != 0
+            && let Some(datetime) = DateTime::parse(text, options.base_year)
         {
             self.has_proof = true;
-            self.has_clock |= moment.clock.is_some();
-            let order = match (moment.day_first, moment.month_first) {
-                (Some(_), None) => Some(Sign::OnlyDayFirst),
-                (None, Some(_)) => Some(Sign::OnlyMonthFirst),
-                (first, second) => (first != second).then_some(Sign::EitherOrder),
+            self.has_time |= datetime.time.is_some();
+            let order = match (datetime.day_first, datetime.month_first) {
+                (Some(_), None) => Some(Clue::OnlyDayFirst),
+                (None, Some(_)) => Some(Clue::OnlyMonthFirst),
+                (first, second) => (first != second).then_some(Clue::EitherOrder),
             };
-            let fits = if moment.clock.as_ref().is_none_or(exact) {
-                MOMENT
+            let fits = if datetime.time.as_ref().is_none_or(exact) {
+                DATETIME
             } else {
                 0
             };
             return (
                 fits,
-                [order, moment.lacks_century.then_some(Sign::LacksCentury)],
+                [order, datetime.lacks_century.then_some(Clue::LacksCentury)],
             );
         }
         // 10:30 may as well be a score or a ratio.
-        let fits = if open & CLOCK != 0
-            && Clock::parse(text).is_some_and(|clock| clock.has_seconds && exact(&clock))
+        let fits = if open & TIME != 0
+            && TimeOfDay::parse(text).is_some_and(|time| time.has_seconds && exact(&time))
         {
-            CLOCK
+            TIME
         } else if open & BOOLEAN != 0 && boolean_word(text).is_some() {
             BOOLEAN
         } else {
@@ -255,15 +255,15 @@ impl Evidence {
     }
 
     #[inline]
-    fn observe_number(&mut self, text: &str, kind: Kind) -> Option<(u8, Option<Sign>)> {
+    fn observe_number(&mut self, text: &str, kind: Kind) -> Option<(u8, Option<Clue>)> {
         if text.len() <= 15
             && let Some(value) = plain_integer(text)
         {
             let digits = text.len() - usize::from(text.starts_with('-'));
             self.has_proof = true;
-            for needs in &mut self.needs {
-                needs.whole_digits = needs.whole_digits.max(digits as i64);
-                needs.negative |= value < 0;
+            for shape in &mut self.shapes {
+                shape.whole_digits = shape.whole_digits.max(digits as i64);
+                shape.negative |= value < 0;
             }
             let has_leading_zero = digits > 1 && text.as_bytes()[text.len() - digits] == b'0';
             return Some((if has_leading_zero { 0 } else { NUMBER }, None));
@@ -276,28 +276,28 @@ impl Evidence {
         } else {
             point
         };
-        let sign = match (&point, &comma) {
+        let clue = match (&point, &comma) {
             (None, None) => {
                 non_finite::<f64>(text)?;
-                self.needs
+                self.shapes
                     .iter_mut()
-                    .for_each(|needs| needs.non_finite = true);
+                    .for_each(|shape| shape.non_finite = true);
                 return Some((NUMBER, None));
             }
             _ if !is_marked => None,
-            (Some(_), None) => Some(Sign::OnlyPoint),
-            (None, Some(_)) => Some(Sign::OnlyComma),
-            _ if text.contains('.') => Some(Sign::EitherWithPoint),
-            _ => Some(Sign::EitherWithComma),
+            (Some(_), None) => Some(Clue::OnlyPoint),
+            (None, Some(_)) => Some(Clue::OnlyComma),
+            _ if text.contains('.') => Some(Clue::EitherWithPoint),
+            _ => Some(Clue::EitherWithComma),
         };
         self.has_proof = true;
         let mut fits = NUMBER;
-        for (needs, number) in self.needs.iter_mut().zip([point, comma]) {
+        for (shape, number) in self.shapes.iter_mut().zip([point, comma]) {
             let Some(number) = number else { continue };
-            needs.add(&number, text);
+            shape.add(&number, text);
             fits = if number.is_code { 0 } else { fits };
         }
-        Some((fits, sign))
+        Some((fits, clue))
     }
 
     /// Adds the evidence of later values.
@@ -306,11 +306,11 @@ impl Evidence {
         self.has_text |= later.has_text;
         self.has_proof |= later.has_proof;
         self.has_nested |= later.has_nested;
-        self.has_clock |= later.has_clock;
-        self.needs
+        self.has_time |= later.has_time;
+        self.shapes
             .iter_mut()
-            .zip(later.needs)
-            .for_each(|(needs, later)| needs.merge(later));
+            .zip(later.shapes)
+            .for_each(|(shape, later)| shape.merge(later));
         for (example, later) in self.examples.iter_mut().zip(later.examples) {
             *example = example.take().or(later);
         }

@@ -1,40 +1,30 @@
 //! From text to typed values. Pure: nothing here reads a file.
 //!
-//! `evidence` looks at all values of a column, and `decision` gives it a type and a [`Spelling`].
+//! `evidence` looks at all values of a column, and `decision` gives it a type and a [`Notation`].
 //! `convert` then makes arrays, and refuses any value that it would have to cut or round. They
-//! stand on the parsers in `number` and `moment`.
+//! use the parsers in `number` and `datetime`.
 
 mod cells;
 mod convert;
 mod decision;
 mod evidence;
-mod moment;
-mod nested;
+mod json;
+mod datetime;
 mod number;
 
 pub(super) use self::cells::{Cell, Cells, Kind};
 pub(super) use self::convert::convert;
-pub(super) use self::decision::Setting;
-pub(super) use self::evidence::{Evidence, Example, Survey};
-pub(super) use self::nested::{Members, json_cell};
+pub(super) use self::decision::DecisionContext;
+pub(super) use self::evidence::{Evidence, Example, Inference};
+pub(super) use self::json::{Members, json_cell};
 pub(super) use self::number::is_number;
+use super::options::{DateOrder, DecimalMark};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum DecimalMark {
-    #[default]
-    Point,
-    Comma,
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum DateOrder {
-    DayFirst,
-    MonthFirst,
-}
 
 /// How one column writes its values.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Spelling {
+pub(super) struct Notation {
     decimal_mark: DecimalMark,
     date_order: Option<DateOrder>,
     /// The earliest year that two digits can mean.

@@ -100,7 +100,8 @@ impl Coalescer<'_> {
         if cause.level >= MAX_LEVELS {
             return child.invalidate("its foreign-key actions go round in a circle");
         }
-        // Parents that share a value may have different outcomes, and the first decides the children's.
+        // Parents that share a value may have different outcomes, and the first decides the
+        // children's.
         if value.acted_in == Some(self.change) {
             let is_same_outcome = match (value.acted_to, cause.new) {
                 (Some(earlier), Some(_)) => {

@@ -88,7 +88,8 @@ impl Pair {
         }
     }
 
-    /// Applies what the source has logged, checks every table that is not invalidated, and copies those.
+    /// Applies what the source has logged, checks every table that is not invalidated, and copies
+    /// those.
     #[track_caller]
     fn catch_up(&mut self) -> Vec<Invalidated> {
         self.applier.apply(self.source.changes.take()).unwrap();

@@ -275,7 +275,8 @@ impl Model {
         Some(())
     }
 
-    /// Whether a row of `child` still holds `value`, so that one which is missing was perhaps changed.
+    /// Whether a row of `child` still holds `value`, so that one which is missing was perhaps
+    /// changed.
     fn has_changed(&self, child: &SourceTable, columns: &[usize], value: &Row) -> bool {
         let mut rows = self.tables[&child.name].rows.iter();
         rows.any(|row| self.matches(child, row, columns, value))

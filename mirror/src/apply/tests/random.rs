@@ -12,7 +12,8 @@ use crate::apply::Invalidated;
 use crate::source::Action::{Cascade, Nothing, SetNull};
 use crate::source::{ColumnBuilder, ColumnOrigin, SchemaChange, SourceColumn, SourceTable};
 
-/// Makes changes with values below `values`, catches up, and gives the tables that were invalidated.
+/// Makes changes with values below `values`, catches up, and gives the tables that were
+/// invalidated.
 fn apply_random_changes(pair: &mut Pair, values: i64) -> Vec<Invalidated> {
     let source = &mut pair.source;
     let most = [3, 30, 200][source.random.usize(0..3)];

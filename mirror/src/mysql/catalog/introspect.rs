@@ -7,7 +7,7 @@ use crate::mysql::client::{Client, Failure, NO_SUCH_DATABASE, quoted};
 use crate::mysql::ddl::{self, Body, Dialect, Statement};
 use crate::mysql::schema::{DefaultValue, Definition, Kind, problem};
 use crate::mysql::server::Server;
-use crate::source::{Problem, Result};
+use crate::source::{Problem, Result, Message};
 
 const TABLES_PER_TRIP: usize = 200;
 const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -49,11 +49,8 @@ fn parse(server: &Server, table: &str, sql: &str) -> Result<Definition, Problem>
     let dialect = Dialect::plain(&server.scope, &server.scope.database);
     let refusal = |what: &str, clause: &str| {
         let fix = match clause {
-            "" => format!("--exclude {table}"),
-            _ => format!(
-                "ALTER TABLE {} {clause}; or --exclude {table}",
-                server.path(table)
-            ),
+            "" => Message::exclude(table),
+            _ => Message::from(format!("ALTER TABLE {} {clause}; or ", server.path(table))).then(Message::exclude(table)),
         };
         problem(table, format!("table {table} {what}"), fix)
     };

@@ -10,9 +10,8 @@ use std::sync::Arc;
 pub(super) use self::introspect::{complete_labels, list_tables, read_definitions};
 use self::origins::trace_columns;
 use super::ddl::{Body, Clause, Constraint, Dialect, Statement};
-use super::invalid;
 use super::schema::{Definition, Kind, Reference, Scope, TableName};
-use crate::source::{ColumnOrigin, Result, SchemaChange, SourceTable};
+use crate::source::{ColumnOrigin, Result, SchemaChange, SourceTable, invalid, Message};
 
 const UNCLEAR: &str = "a statement changed it in a way that the log does not spell out";
 
@@ -126,11 +125,11 @@ impl Catalog {
         if !self.scope.is_mariadb && !children.is_empty() {
             let children: Vec<_> = children.into_iter().map(|child| child.table).collect();
             let (parent, children) = (&name.table, children.join(","));
-            return Err(invalid(format!(
+            return Err(invalid(Message::from(format!(
                 "one ALTER TABLE renamed and changed table {parent}, after which MySQL may skip the \
                  actions of the foreign keys that refer to it: drop those keys of {children} and \
-                 add them again, then use --resync {children}"
-            )));
+                 add them again, then use "
+)).with_option("resync", &children)));
         }
         self.invalidate_children(name);
         let adds = |clause: &Clause| matches!(clause, Clause::Constrain(Constraint::Reference(_)));

@@ -5,8 +5,7 @@ use mysql_common::scramble::{scramble_native, scramble_sha256};
 
 use super::{Failure, PacketStream, Version, refuse_error};
 use crate::mysql::bytes::{Bytes, Malformed, lossy};
-use crate::mysql::invalid;
-use crate::source::{Endpoint, Fault, TlsMode};
+use crate::source::{Endpoint, Fault, TlsMode, invalid};
 
 const NATIVE: &str = "mysql_native_password";
 const CACHING_SHA2: &str = "caching_sha2_password";

@@ -8,8 +8,7 @@ use upfuse_storage::Cancel;
 
 pub(super) use self::packets::{MAX_PACKET_BYTES, PacketStream};
 use super::bytes::{Bytes, Malformed, lossy};
-use super::invalid;
-use crate::source::{Endpoint, Fault, Result};
+use crate::source::{Endpoint, Fault, Result, invalid};
 
 const QUERY: u8 = 3;
 const PREPARE: u8 = 22;

@@ -154,7 +154,8 @@ impl Locks {
                      PROCESS the mirror need not wait for one to end"
                 )));
             }
-            // The writers catch up. If a busy table comes free meanwhile, the others follow at once.
+            // The writers catch up. If a busy table comes free meanwhile, the others follow at
+            // once.
             let paused_at = Instant::now();
             while paused_at.elapsed() < 3 * grace && self.count(State::Holding) == 0 {
                 self.poll()?;

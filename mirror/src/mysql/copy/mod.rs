@@ -97,7 +97,8 @@ pub(super) fn snapshot(
         {
             Ok(table) => described.push(Arc::new(table)),
             Err(problems) => {
-                let problems = problems.iter().map(|it| format!("{}: {}", it.what, it.fix));
+                // The inspection before the next round gives the fixes.
+let problems = problems.into_iter().map(|it| it.what);
                 let reason = problems.collect::<Vec<_>>().join("; ");
                 return Err(Fault::CopyAgain {
                     table: name,

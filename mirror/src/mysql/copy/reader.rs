@@ -22,7 +22,8 @@ pub(super) const START_READING: &str =
 /// Lets DDL at the tables that were read, and keeps the snapshot.
 pub(super) const RELEASE_TABLES: &str =
     "ROLLBACK TO SAVEPOINT between_ranges; SET wait_timeout = 604800";
-/// A reader that is cut off cannot be ended for DDL, so the server must end it while it has a table.
+/// A reader that is cut off cannot be ended for DDL, so the server must end it while it has a
+/// table.
 const LIMIT_HOLD: &str = "SET wait_timeout = @@net_write_timeout";
 const BATCH_BYTES: usize = 2 << 20;
 const ROWS_PER_SIZE_CHECK: usize = 256;

@@ -1,7 +1,8 @@
 //! The statement that MariaDB logs as a note before its rows.
 //!
 //! MariaDB can log a REPLACE as an update, and under a partial row image leaves out the columns
-//! that went back to their defaults. Only the statement tells them from columns that did not change.
+//! that went back to their defaults. Only the statement tells them from columns that did not
+//! change.
 
 use crate::mysql::bytes::lossy;
 use crate::mysql::ddl::{Dialect, updated_table};

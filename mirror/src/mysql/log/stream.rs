@@ -3,15 +3,14 @@
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::time::Duration;
 
-use upfuse_storage::{Error, ErrorKind};
+use upfuse_storage::ErrorKind;
 
 use super::event::{self, Event, HEADER_BYTES};
 use crate::mysql::bytes::{Bytes, Malformed, little_endian, lossy};
 use crate::mysql::client::{Client, Failure, refuse_error};
-use crate::mysql::invalid;
 use crate::mysql::position::{BinlogPosition, file_number};
-use crate::mysql::server::{COPY_ALL_AGAIN, Server, ask_log_end, check_identity};
-use crate::source::{Fault, Result};
+use crate::mysql::server::{with_resync_advice, Server, ask_log_end, check_identity};
+use crate::source::{Fault, Result, invalid};
 
 const DUMP: u8 = 18;
 const DUMP_BY_GTIDS: u8 = 30;
@@ -152,9 +151,9 @@ impl Stream {
             let BinlogPosition { file, offset, .. } = &self.reached;
             let message = format!(
                 "the source's log is damaged: the event after {file}:{offset} fails its checksum. \
-                 If it does so again, {COPY_ALL_AGAIN}"
-            );
-            return Err(Fault::Fatal(Error::new(ErrorKind::Damaged, message)).into());
+                 If it does so again, "
+);
+return Err(Fault::Fatal(with_resync_advice(message).into_error(ErrorKind::Damaged)).into());
         }
         event.set(content)?;
         Ok(self.advance(event)?)
@@ -229,20 +228,17 @@ fn check_not_reset(server: &Server, client: &mut Client, from: &BinlogPosition) 
 }
 
 fn reset(position: &BinlogPosition) -> Fault {
-    invalid(format!(
+    invalid(with_resync_advice(format!(
         "the source's log was reset or restored, so {}:{} no longer names what the mirror has \
-         read: {COPY_ALL_AGAIN}",
+         read: ",
         position.file, position.offset
-    ))
+    )))
 }
 
 fn gone(position: &BinlogPosition, cause: &str) -> Fault {
-    let message = format!(
-        "the log that the mirror needs, from {} on, is gone from the source: {COPY_ALL_AGAIN}, and \
-         raise binlog_expire_logs_seconds. The source says: {cause}",
-        position.text()
-    );
-    Error::new(ErrorKind::NotFound, message).into()
+    let what = format!("the log that the mirror needs, from {} on, is gone from the source: ", position.text());
+let rest = format!(", and raise binlog_expire_logs_seconds. The source says: {cause}");
+with_resync_advice(what).then(rest).into_error(ErrorKind::NotFound).into()
 }
 
 fn file_after(file: &str) -> String {

@@ -7,9 +7,8 @@ use upfuse_storage::ColumnType;
 
 pub(super) use self::column::{Column, DefaultValue, Kind, Size};
 use super::client::quoted;
-use super::invalid;
-pub(super) use crate::source::is_same_name;
-use crate::source::{Action, ForeignKey, Problem, Result, Selection, SourceColumn, SourceTable};
+pub(super) use crate::source::{is_same_name, invalid};
+use crate::source::{Action, ForeignKey, Problem, Result, Selection, SourceColumn, SourceTable, Message};
 
 pub(super) const PRIMARY: &str = "PRIMARY";
 
@@ -96,10 +95,9 @@ impl Definition {
     pub fn of(table: &SourceTable) -> Result<Self> {
         Self::deserialize(&table.detail).map_err(|error| {
             let name = &table.name;
-            invalid(format!(
-                "cannot read the stored definition of table {name} ({error}): copy it again with \
-                 --resync {name}"
-            ))
+            invalid(Message::from(format!(
+                "cannot read the stored definition of table {name} ({error}): copy it again with "
+)).with_option("resync", name))
         })
     }
 
@@ -120,7 +118,7 @@ impl Definition {
         keys.into_iter()
     }
 
-    /// The table as the mirror holds it, or all that stands against that.
+    /// The table as the mirror holds it, or all problems that prevent it.
     pub fn describe(&self, name: &str, scope: &Scope) -> Result<SourceTable, Vec<Problem>> {
         let mut problems = Vec::new();
         let mut columns = Vec::new();
@@ -142,7 +140,7 @@ impl Definition {
                             "column {name}.{} is no date, and only dates can be mirrored as text",
                             column.name
                         ),
-                        "leave it out of --as-text".into(),
+                        Message::from("leave it out of ").then(Message::option_name("as_text")),
                     ))
                 }
                 Ok(column_type) => columns.push(SourceColumn {
@@ -153,13 +151,13 @@ impl Definition {
                 Err(what) => problems.push(problem(
                     name,
                     format!("column {name}.{} has {what}", column.name),
-                    format!("--exclude {name}.{}", column.name),
+                    Message::exclude(&format!("{name}.{}", column.name)),
                 )),
             }
         }
         if columns.is_empty() && problems.is_empty() {
             let what = format!("all columns of table {name} are excluded");
-            problems.push(problem(name, what, format!("--exclude {name}")));
+            problems.push(problem(name, what, Message::exclude(name)));
         }
         let position = |name: &String| columns.iter().position(|it| is_same_name(&it.name, name));
         let positions = |unique: &Unique| unique.columns.iter().map(position).collect();
@@ -215,8 +213,8 @@ impl Definition {
                 parent.table,
             );
             let fix = match scope.is_ours(&parent.database) {
-                true => format!("mirror both tables with the key's columns, or --exclude {name}"),
-                false => format!("--exclude {name}"),
+                true => Message::from("mirror both tables with the key's columns, or ").then(Message::exclude(name)),
+                false => Message::exclude(name),
             };
             return Err(problem(name, what, fix));
         }
@@ -238,7 +236,7 @@ impl Definition {
     }
 }
 
-pub(super) fn problem(table: &str, what: String, fix: String) -> Problem {
+pub(super) fn problem(table: &str, what: String, fix: Message) -> Problem {
     Problem {
         table: Some(table.into()),
         what,

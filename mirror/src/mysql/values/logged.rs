@@ -68,6 +68,8 @@ impl Cell<'_> {
 
 #[cfg(test)]
 mod tests {
+use upfuse_storage::testing::seeds;
+
     use super::*;
     use crate::source::ColumnBuilder;
 
@@ -97,7 +99,9 @@ mod tests {
             text("utf32"),
             text("sjis"),
         ];
-        let mut random = fastrand::Rng::with_seed(5);
+        for seed in seeds(5..6) {
+println!("seed {seed}");
+let mut random = fastrand::Rng::with_seed(seed);
         for kind in &kinds {
             let mut column = ColumnBuilder::new(&kind.column_type().unwrap()).unwrap();
             let mut cells = 0;
@@ -121,5 +125,6 @@ mod tests {
             }
             assert_eq!(column.finish().unwrap().len(), cells, "{kind:?}");
         }
+}
     }
 }

@@ -16,9 +16,8 @@ pub(super) use self::default::default_of;
 pub(super) use self::temporal::DateTimeParts;
 use super::bytes::Malformed;
 use super::charset::Charset;
-use super::invalid;
 use super::schema::{Column, Definition, Kind, Size};
-use crate::source::{ColumnBuilder, Fault, Result, SourceColumn, SourceTable};
+use crate::source::{ColumnBuilder, Fault, Result, SourceColumn, SourceTable, invalid, Message};
 
 /// Why a cell is not simply its value. A cell was appended, unless the value is malformed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,10 +90,8 @@ impl Field {
             DecodeIssue::NoDate | DecodeIssue::NoText if !self.is_key => return Ok(()),
             DecodeIssue::NoDate => {
                 let path = format!("{table}.{}", self.column.name);
-                return Err(invalid(format!(
-                    "column {path} is in the key and holds a zero or invalid date: \
-                     use --as-text {path}"
-                )));
+                let what = format!("column {path} is in the key and holds a zero or invalid date: use ");
+return Err(invalid(Message::from(what).with_option("as_text", &path)));
             }
             DecodeIssue::NoText => {
                 "is in the key and holds bytes that are not in its character set"
@@ -107,11 +104,9 @@ impl Field {
                 "holds a value that upfuse cannot read"
             }
         };
-        Err(invalid(format!(
-            "column {table}.{} {what}: correct the row on the source and use --resync {table}, or \
-             --exclude {table}",
-            self.column.name
-        )))
+        let column = &self.column.name;
+let what = format!("column {table}.{column} {what}: correct the row on the source and use ");
+Err(invalid(Message::from(what).with_option("resync", table).then(", or ").then(Message::exclude(table))))
     }
 }
 

@@ -6,8 +6,8 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use upfuse_storage::Cancel;
 
-use crate::postgres::{invalid, malformed};
-use crate::source::{Endpoint, Fault, Result, TlsMode};
+use crate::postgres::{malformed};
+use crate::source::{Endpoint, Fault, Result, TlsMode, invalid};
 use crate::transport::Transport;
 
 /// How long a server may say nothing before we check that it is alive.

@@ -15,8 +15,8 @@ use self::login::log_in;
 use self::messages::MessageStream;
 pub(super) use self::messages::SILENCE;
 use super::cursor::Cursor;
-use super::{Server, invalid, malformed};
-use crate::source::{Fault, Result};
+use super::{Server, malformed};
+use crate::source::{Fault, Result, invalid, Message};
 use crate::transport::TICK;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -169,8 +169,9 @@ impl Connection {
         }
         self.error_code = Some(code);
         if self.failed_with(&["22021", "22P05"]) {
-            message += "; the source holds text that has no form in UTF-8: correct that value, \
-                        then run the mirror with --resync '*'";
+            let advice = "; the source holds text that has no form in UTF-8: correct that value, \
+                        then run the mirror with ";
+return Ok(invalid(Message::from(message + advice).with_option("resync", "*")));
         }
         // Connection, rollback, resources, object in use, lock, and shutdown or cancel.
         let is_transient = self.failed_with(&["08", "40", "53", "55006", "55P03", "57"]);

@@ -1,11 +1,11 @@
 //! Dates and times as people write them: `2024-01-31T10:00:00+01:00`, `31.01.2024`,
 //! `1/31/2024 3:05 PM`, `31 Jan 2024`, `January 31, 2024`.
 
+use upfuse_storage::util::MICROS_PER_SECOND;
 use chrono::{Datelike, NaiveDate};
 
 use super::DateOrder;
 
-pub(super) const DAY_MICROS: i64 = 86_400_000_000;
 const DAYS_TO_1970: i32 = 719_163;
 const MONTHS: [&str; 12] = [
     "january",
@@ -33,40 +33,40 @@ const WEEKDAYS: [&str; 7] = [
 
 /// A date, perhaps with a time. At least one of its two readings is a real day.
 #[derive(Clone, Copy)]
-pub(super) struct Moment {
+pub(super) struct DateTime {
     /// Days since 1970 if the day comes before the month. The two are equal where the form leaves
     /// no doubt.
     pub day_first: Option<i32>,
     pub month_first: Option<i32>,
     /// The year has two digits, and no base year was given to place it.
     pub lacks_century: bool,
-    pub clock: Option<Clock>,
+    pub time: Option<TimeOfDay>,
     pub offset_s: i64,
 }
 
 /// A time of day.
 #[derive(Clone, Copy)]
-pub(super) struct Clock {
+pub(super) struct TimeOfDay {
     pub micros: i64,
     pub has_seconds: bool,
     /// There are digits other than zero past the microsecond.
     pub has_nanoseconds: bool,
 }
 
-impl Moment {
+impl DateTime {
     pub fn parse(text: &str, base_year: Option<i32>) -> Option<Self> {
         let mut scanner = Scanner(text.as_bytes());
-        let mut moment = scanner.date(base_year)?;
+        let mut datetime = scanner.date(base_year)?;
         if !scanner.0.is_empty() {
             if !scanner.eat(b"Tt") {
                 scanner.eat(b",");
                 scanner.spaces().then_some(())?;
             }
-            moment.clock = Some(scanner.clock()?);
-            moment.offset_s = scanner.offset()?;
+            datetime.time = Some(scanner.time()?);
+            datetime.offset_s = scanner.offset()?;
         }
-        (scanner.0.is_empty() && (moment.day_first.is_some() || moment.month_first.is_some()))
-            .then_some(moment)
+        (scanner.0.is_empty() && (datetime.day_first.is_some() || datetime.month_first.is_some()))
+            .then_some(datetime)
     }
 
     /// Days since 1970. Without an order, only a date that reads the same in both has them.
@@ -81,10 +81,10 @@ impl Moment {
     }
 }
 
-impl Clock {
+impl TimeOfDay {
     pub fn parse(text: &str) -> Option<Self> {
         let mut scanner = Scanner(text.as_bytes());
-        scanner.clock().filter(|_| scanner.0.is_empty())
+        scanner.time().filter(|_| scanner.0.is_empty())
     }
 }
 
@@ -179,15 +179,15 @@ impl<'a> Scanner<'a> {
         self.spaces();
     }
 
-    fn date(&mut self, base_year: Option<i32>) -> Option<Moment> {
-        let moment = |day_first, month_first, lacks_century| Moment {
+    fn date(&mut self, base_year: Option<i32>) -> Option<DateTime> {
+        let datetime = |day_first, month_first, lacks_century| DateTime {
             day_first,
             month_first,
             lacks_century,
-            clock: None,
+            time: None,
             offset_s: 0,
         };
-        let certain = |days, lacks_century| moment(days, days, lacks_century);
+        let certain = |days, lacks_century| datetime(days, days, lacks_century);
         if self.0.first()?.is_ascii_alphabetic() {
             if self.name(&WEEKDAYS).is_some() {
                 self.gap();
@@ -227,7 +227,7 @@ impl<'a> Scanner<'a> {
         let is_padded = length == 2 && separator == b'.' && self.0.len() >= 2;
         let (year, lacks_century) = self.year(base_year).filter(|_| length <= 2)?;
         (!lacks_century || separator == b'/' || is_padded).then(|| {
-            moment(
+            datetime(
                 days_since_1970(year, second, first),
                 days_since_1970(year, first, second),
                 lacks_century,
@@ -250,7 +250,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn clock(&mut self) -> Option<Clock> {
+    fn time(&mut self) -> Option<TimeOfDay> {
         let sixtieth = |scanner: &mut Self| {
             scanner
                 .number()
@@ -284,8 +284,8 @@ impl<'a> Scanner<'a> {
             self.spaces();
         }
         let seconds = i64::from((hour * 60 + minute) * 60 + second);
-        (hour < 24).then_some(Clock {
-            micros: seconds * 1_000_000 + micros,
+        (hour < 24).then_some(TimeOfDay {
+            micros: seconds * MICROS_PER_SECOND + micros,
             has_seconds,
             has_nanoseconds,
         })

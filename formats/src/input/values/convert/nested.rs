@@ -1,99 +1,29 @@
 //! Values written as JSON: the columns of type JSON, ARRAY, MAP and TUPLE.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ListArray, MapArray, StringViewArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use upfuse_storage::ColumnType;
 
-use super::cells::{Cell, Kind, Values};
-use super::convert::{Misfit, each};
-use super::{DecimalMark, Spelling};
-use crate::input::columns::key_of;
-use crate::input::{MAX_NESTING, shown};
+use crate::input::values::cells::{Cell, Kind, Values};
+use super::{BadValue, Reason, each};
+use crate::input::values::json::{Members, json_cell, write_compact};
+use crate::input::values::{DecimalMark, Notation};
+use crate::input::names::name_key;
+use crate::input::excerpt;
 
-/// The members of a JSON object in order, repeats included, with their values unparsed.
-pub(in crate::input) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::with_capacity(16)))
-    }
-}
 
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
 
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
-    }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        #[derive(Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        while let Some((Key(key), value)) = map.next_entry()? {
-            self.0.push((key, value));
-        }
-        Ok(self)
-    }
-}
-
-/// Adds a JSON value to the text of a chunk. Numbers keep their digits; nested values lose only
-/// layout.
-pub(in crate::input) fn json_cell(value: &RawValue, text: &mut String) -> Result<Cell, String> {
-    let raw = value.get();
-    Ok(match raw.as_bytes()[0] {
-        b'n' => Cell::NULL,
-        b't' | b'f' => Cell::append(text, raw, Kind::Boolean),
-        b'"' if !raw.contains('\\') => Cell::append(text, &raw[1..raw.len() - 1], Kind::Text),
-        b'"' => {
-            let unescaped: String = serde_json::from_str(raw)
-                .map_err(|_| "it has a \\u escape that is not a whole character")?;
-            Cell::append(text, &unescaped, Kind::Text)
-        }
-        b'[' | b'{' => {
-            let start = text.len();
-            write_compact(raw, text)?;
-            Cell::new(start..text.len(), Kind::Nested)
-        }
-        _ => Cell::append(text, raw, Kind::Number),
-    })
-}
-
-/// Appends valid JSON without the white space between its tokens.
-fn write_compact(json: &str, text: &mut String) -> Result<(), String> {
-    let (mut in_string, mut escaped, mut depth) = (false, false, 0);
-    for character in json.chars() {
-        match character {
-            _ if escaped => escaped = false,
-            '\\' => escaped = true,
-            '"' => in_string = !in_string,
-            _ if in_string => {}
-            '[' | '{' if depth == MAX_NESTING => {
-                return Err(format!(
-                    "it nests more than {MAX_NESTING} levels deep, which is the limit"
-                ));
-            }
-            '[' | '{' => depth += 1,
-            ']' | '}' => depth -= 1,
-            ' ' | '\t' | '\r' | '\n' => continue,
-            _ => {}
-        }
-        text.push(character);
-    }
-    Ok(())
-}
 
 /// A column of type JSON. A field of a delimited file must be JSON; a JSON string stays a string.
-pub(super) fn json_texts(values: Values<'_>) -> Result<ArrayRef, Misfit> {
+pub(super) fn json_texts(values: Values<'_>) -> Result<ArrayRef, BadValue> {
     let json = |cell: Cell| {
         let text = values.text(cell);
         match cell.kind {
@@ -109,7 +39,7 @@ pub(super) fn json_texts(values: Values<'_>) -> Result<ArrayRef, Misfit> {
         }
     };
     Ok(Arc::new(
-        each(values, json).collect::<Result<StringViewArray, _>>()?,
+        each(values, |cell| json(cell).map_err(Reason::from)).collect::<Result<StringViewArray, _>>()?,
     ))
 }
 
@@ -153,10 +83,10 @@ impl Children {
                         for (key, value) in members(json)?.0 {
                             let index = fields
                                 .iter()
-                                .position(|(name, _)| *name == key || key_of(name) == key_of(&key));
+                                .position(|(name, _)| *name == key || name_key(name) == name_key(&key));
                             set(
                                 index.ok_or_else(|| {
-                                    format!("the type has no field {}", shown(&key))
+                                    format!("the type has no field {}", excerpt(&key))
                                 })?,
                                 value,
                             )?;
@@ -186,8 +116,8 @@ impl Children {
 pub(super) fn convert(
     values: Values<'_>,
     column_type: &ColumnType,
-    spelling: &Spelling,
-) -> Result<ArrayRef, Misfit> {
+    notation: &Notation,
+) -> Result<ArrayRef, BadValue> {
     let types: Vec<&ColumnType> = match column_type {
         ColumnType::Array(item) => vec![item],
         ColumnType::Map(key, value) => vec![key, value],
@@ -198,26 +128,22 @@ pub(super) fn convert(
         text: String::new(),
         columns: vec![Vec::new(); types.len().max(1)],
     };
-    let lengths = each(values, |cell| children.add(values.value(cell), column_type))
+    let lengths = each(values, |cell| Ok(children.add(values.value(cell), column_type)?))
         .collect::<Result<Vec<_>, _>>()?;
     let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
     let parent_of = |child: usize| offsets.partition_point(|&offset| offset as usize <= child) - 1;
-    let spelling = Spelling {
+    let notation = Notation {
         decimal_mark: DecimalMark::Point,
-        ..*spelling
+        ..*notation
     };
     let convert_child = |(child_type, cells): (&&ColumnType, &Vec<Cell>)| {
         let parts = Values {
             text: &children.text,
             cells,
         };
-        super::convert(parts, child_type, &spelling).map_err(|misfit| Misfit {
-            row: parent_of(misfit.row),
-            reason: format!(
-                "as for {} in it, {}",
-                shown(parts.text(cells[misfit.row])),
-                misfit.reason
-            ),
+        super::convert(parts, child_type, &notation).map_err(|bad| BadValue {
+            row: parent_of(bad.row),
+            reason: Reason::from(format!("as for {} in it, ", excerpt(parts.text(cells[bad.row])))).with_cause(bad.reason),
         })
     };
     let arrays = types
@@ -228,7 +154,7 @@ pub(super) fn convert(
     if matches!(column_type, ColumnType::Map(..))
         && let Some(child) = (0..arrays[0].len()).find(|&child| arrays[0].is_null(child))
     {
-        return Err(Misfit {
+        return Err(BadValue {
             row: parent_of(child),
             reason: "a key of a map cannot be NULL".into(),
         });
@@ -238,9 +164,9 @@ pub(super) fn convert(
         .iter()
         .map(|&cell| values.value(cell).is_some())
         .collect();
-    assemble(column_type.to_arrow(), offsets, arrays, nulls).map_err(|error| Misfit {
+    assemble(column_type.to_arrow(), offsets, arrays, nulls).map_err(|error| BadValue {
         row: 0,
-        reason: error.to_string(),
+        reason: error.to_string().into(),
     })
 }
 

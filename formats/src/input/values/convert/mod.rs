@@ -1,5 +1,7 @@
 //! Turns a column of cells into an array, exactly or not at all.
 
+mod nested;
+
 use std::sync::Arc;
 
 use arrow::array::{
@@ -10,50 +12,72 @@ use arrow::datatypes::{
     Int32Type, Int64Type, Time64MicrosecondType, TimestampMicrosecondType, UInt8Type, UInt16Type,
     UInt32Type, UInt64Type,
 };
-use upfuse_storage::ColumnType;
+use upfuse_storage::util::{MICROS_PER_DAY, MICROS_PER_SECOND};
+use upfuse_storage::{ColumnType, Error};
 
 use super::cells::{Kind, Values};
-use super::moment::{Clock, DAY_MICROS, Moment};
+use super::datetime::{TimeOfDay, DateTime};
 use super::number::{Float, Inexact, Number, non_finite, plain_integer};
-use super::{DateOrder, DecimalMark, Spelling, boolean_word, nested};
-use crate::input::options::option_hint;
+use super::{DateOrder, DecimalMark, Notation, boolean_word};
+use crate::input::hints::WithOption;
+use crate::input::invalid;
 
 /// The years 1 to 9999.
-const TIMESTAMP_MICROS: std::ops::Range<i64> = -719_162 * DAY_MICROS..2_932_897 * DAY_MICROS;
+const TIMESTAMP_MICROS: std::ops::Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
 const OUT_OF_RANGE: &str = "it is out of range";
 
 /// A value that its column cannot hold.
-pub(in crate::input) struct Misfit {
+pub(in crate::input) struct BadValue {
     pub row: usize,
-    pub reason: String,
+    pub reason: Reason,
 }
 
-type Parsed<T> = Result<T, String>;
+/// Why a value is refused. Boxed, so that the result of parsing a value stays small.
+pub(in crate::input) struct Reason(pub Box<Error>);
+
+impl<T: Into<String>> From<T> for Reason {
+#[cold]
+fn from(text: T) -> Self {
+Self(Box::new(invalid(text)))
+}
+}
+
+impl Reason {
+fn with_option(self, name: &'static str, values: &[&str]) -> Self {
+Self(Box::new(self.0.with_option(name, values)))
+}
+
+fn with_cause(self, cause: Self) -> Self {
+Self(Box::new(self.0.with_cause(*cause.0)))
+}
+}
+
+type Parsed<T> = Result<T, Reason>;
 
 pub(in crate::input) fn convert(
     values: Values<'_>,
     column_type: &ColumnType,
-    spelling: &Spelling,
-) -> Result<ArrayRef, Misfit> {
+    notation: &Notation,
+) -> Result<ArrayRef, BadValue> {
     match column_type {
-        ColumnType::Int8 => integers::<Int8Type>(values, spelling),
-        ColumnType::Int16 => integers::<Int16Type>(values, spelling),
-        ColumnType::Int32 => integers::<Int32Type>(values, spelling),
-        ColumnType::Int64 => integers::<Int64Type>(values, spelling),
-        ColumnType::UInt8 => integers::<UInt8Type>(values, spelling),
-        ColumnType::UInt16 => integers::<UInt16Type>(values, spelling),
-        ColumnType::UInt32 => integers::<UInt32Type>(values, spelling),
-        ColumnType::UInt64 => integers::<UInt64Type>(values, spelling),
+        ColumnType::Int8 => integers::<Int8Type>(values, notation),
+        ColumnType::Int16 => integers::<Int16Type>(values, notation),
+        ColumnType::Int32 => integers::<Int32Type>(values, notation),
+        ColumnType::Int64 => integers::<Int64Type>(values, notation),
+        ColumnType::UInt8 => integers::<UInt8Type>(values, notation),
+        ColumnType::UInt16 => integers::<UInt16Type>(values, notation),
+        ColumnType::UInt32 => integers::<UInt32Type>(values, notation),
+        ColumnType::UInt64 => integers::<UInt64Type>(values, notation),
         ColumnType::Float32 => {
-            primitives::<Float32Type>(values, column_type, |text, kind| spelling.float(text, kind))
+            primitives::<Float32Type>(values, column_type, |text, kind| notation.float(text, kind))
         }
         ColumnType::Float64 => {
-            primitives::<Float64Type>(values, column_type, |text, kind| spelling.float(text, kind))
+            primitives::<Float64Type>(values, column_type, |text, kind| notation.float(text, kind))
         }
         &ColumnType::Decimal { precision, scale } => {
             let limit = 10u128.saturating_pow(precision.into());
             primitives::<Decimal128Type>(values, column_type, |text, kind| {
-                let value = spelling.scaled(text, kind, scale)?;
+                let value = notation.scaled(text, kind, scale)?;
                 if value.unsigned_abs() < limit {
                     Ok(value)
                 } else {
@@ -62,15 +86,15 @@ pub(in crate::input) fn convert(
             })
         }
         ColumnType::Date => {
-            primitives::<Date32Type>(values, column_type, |text, _| spelling.date(text))
+            primitives::<Date32Type>(values, column_type, |text, _| notation.date(text))
         }
         ColumnType::Timestamp => {
             primitives::<TimestampMicrosecondType>(values, column_type, |text, _| {
-                spelling.timestamp(text)
+                notation.timestamp(text)
             })
         }
         ColumnType::Time => primitives::<Time64MicrosecondType>(values, column_type, |text, _| {
-            spelling.micros_of(Clock::parse(text).ok_or("it is not a time such as 14:30:00")?)
+            notation.micros_of(TimeOfDay::parse(text).ok_or("it is not a time such as 14:30:00")?)
         }),
         ColumnType::Boolean => Ok(Arc::new(
             each(values, |cell| values.value(cell).map(boolean).transpose())
@@ -90,21 +114,21 @@ pub(in crate::input) fn convert(
         }
         ColumnType::Json => nested::json_texts(values),
         ColumnType::Array(_) | ColumnType::Map(..) | ColumnType::Tuple(_) => {
-            nested::convert(values, column_type, spelling)
+            nested::convert(values, column_type, notation)
         }
         _ => Ok(texts(values)),
     }
 }
 
-pub(super) fn each<T>(
+fn each<T>(
     values: Values<'_>,
     mut parse: impl FnMut(super::Cell) -> Parsed<T>,
-) -> impl Iterator<Item = Result<T, Misfit>> {
+) -> impl Iterator<Item = Result<T, BadValue>> {
     values
         .cells
         .iter()
         .enumerate()
-        .map(move |(row, &cell)| parse(cell).map_err(|reason| Misfit { row, reason }))
+        .map(move |(row, &cell)| parse(cell).map_err(|reason| BadValue { row, reason }))
 }
 
 /// Copies long values out, so that the array does not keep the whole chunk alive.
@@ -127,14 +151,14 @@ fn primitives<T: ArrowPrimitiveType>(
     values: Values<'_>,
     column_type: &ColumnType,
     parse: impl Fn(&str, Kind) -> Parsed<T::Native>,
-) -> Result<ArrayRef, Misfit> {
+) -> Result<ArrayRef, BadValue> {
     let mut natives = Vec::with_capacity(values.cells.len());
     let mut nulls = NullBufferBuilder::new(values.cells.len());
     for (row, &cell) in values.cells.iter().enumerate() {
         let text = values.value(cell);
         nulls.append(text.is_some());
         natives.push(match text {
-            Some(text) => parse(text, cell.kind).map_err(|reason| Misfit { row, reason })?,
+            Some(text) => parse(text, cell.kind).map_err(|reason| BadValue { row, reason })?,
             None => T::Native::default(),
         });
     }
@@ -144,7 +168,7 @@ fn primitives<T: ArrowPrimitiveType>(
     ))
 }
 
-fn integers<T>(values: Values<'_>, spelling: &Spelling) -> Result<ArrayRef, Misfit>
+fn integers<T>(values: Values<'_>, notation: &Notation) -> Result<ArrayRef, BadValue>
 where
     T: ArrowPrimitiveType<Native: TryFrom<i128>>,
 {
@@ -152,9 +176,9 @@ where
     primitives::<T>(values, &column_type, |text, kind| {
         let value = match plain_integer(text) {
             Some(value) => value.into(),
-            None => spelling.scaled(text, kind, 0)?,
+            None => notation.scaled(text, kind, 0)?,
         };
-        T::Native::try_from(value).map_err(|_| OUT_OF_RANGE.to_owned())
+        T::Native::try_from(value).map_err(|_| OUT_OF_RANGE.into())
     })
 }
 
@@ -173,13 +197,10 @@ fn hex_bytes(text: &str) -> Parsed<Vec<u8>> {
         .strip_prefix("\\x")
         .or_else(|| text.strip_prefix("0x"))
         .unwrap_or(text);
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let byte = |pair: &[u8]| Some((digit(&pair[0])? * 16 + digit(pair.get(1)?)?) as u8);
-    let bytes: Option<_> = digits.as_bytes().chunks(2).map(byte).collect();
-    bytes.ok_or_else(|| "bytes are written as pairs of hexadecimal digits, such as CAFE".into())
+    hex::decode(digits).map_err(|_| "bytes are written as pairs of hexadecimal digits, such as CAFE".into())
 }
 
-impl Spelling {
+impl Notation {
     fn number<'a>(&self, text: &'a str, kind: Kind) -> Parsed<Number<'a>> {
         let mark = if kind == Kind::Number {
             DecimalMark::Point
@@ -200,8 +221,7 @@ impl Spelling {
                 Inexact::OutOfRange => OUT_OF_RANGE.into(),
                 Inexact::TooPrecise if scale == 0 => "it is not a whole number".into(),
                 Inexact::TooPrecise => {
-                    format!("it has more than {scale} decimal places, and would be rounded")
-                }
+                    format!("it has more than {scale} decimal places, and would be rounded").into() }
             })
     }
 
@@ -218,41 +238,35 @@ impl Spelling {
     }
 
     /// Days since 1970 as written, and the rest of the value.
-    fn moment(&self, text: &str) -> Parsed<(i32, Moment)> {
+    fn datetime(&self, text: &str) -> Parsed<(i32, DateTime)> {
         // 20240131 is a date only where a date is expected.
         let compact = || {
             plain_integer(text)
                 .filter(|_| text.len() == 8)
                 .map(|_| format!("{}-{}-{}", &text[..4], &text[4..6], &text[6..]))
         };
-        let moment =
-            Moment::parse(text, self.base_year).or_else(|| Moment::parse(&compact()?, None));
-        let moment = moment.ok_or(
+        let datetime =
+            DateTime::parse(text, self.base_year).or_else(|| DateTime::parse(&compact()?, None));
+        let datetime = datetime.ok_or(
             "it is not a real date in a known form, such as 2024-01-31 or 2024-01-31 14:30:00",
         )?;
-        if moment.lacks_century {
-            return Err(format!(
-                "its year has two digits; give the earliest they can mean with {}",
-                option_hint("base_year", &["1950"])
-            ));
+        if datetime.lacks_century {
+            return Err(Reason::from("its year has two digits; give the earliest they can mean with ").with_option("base_year", &["1950"]));
         }
-        let days = moment
+        let days = datetime
             .days(self.date_order)
             .ok_or_else(|| match self.date_order {
-                Some(DateOrder::DayFirst) => "it is not a date with the day first".to_owned(),
-                Some(DateOrder::MonthFirst) => "it is not a date with the month first".to_owned(),
-                None => format!(
-                    "say whether the day or the month comes first with {}",
-                    option_hint("date_order", &["dmy", "mdy"])
-                ),
+                Some(DateOrder::DayFirst) => "it is not a date with the day first".into(),
+                Some(DateOrder::MonthFirst) => "it is not a date with the month first".into(),
+                None => Reason::from("say whether the day or the month comes first with ").with_option("date_order", &["dmy", "mdy"]),
             })?;
-        Ok((days, moment))
+        Ok((days, datetime))
     }
 
     fn date(&self, text: &str) -> Parsed<i32> {
-        let (days, moment) = self.moment(text)?;
-        match moment.clock {
-            Some(clock) if clock.micros != 0 || clock.has_nanoseconds => {
+        let (days, datetime) = self.datetime(text)?;
+        match datetime.time {
+            Some(time) if time.micros != 0 || time.has_nanoseconds => {
                 Err("its time of day would be lost".into())
             }
             _ => Ok(days),
@@ -260,9 +274,9 @@ impl Spelling {
     }
 
     fn timestamp(&self, text: &str) -> Parsed<i64> {
-        let (days, moment) = self.moment(text)?;
-        let of_day = moment.clock.map_or(Ok(0), |clock| self.micros_of(clock))?;
-        let micros = i64::from(days) * DAY_MICROS + of_day - moment.offset_s * 1_000_000;
+        let (days, datetime) = self.datetime(text)?;
+        let of_day = datetime.time.map_or(Ok(0), |time| self.micros_of(time))?;
+        let micros = i64::from(days) * MICROS_PER_DAY + of_day - datetime.offset_s * MICROS_PER_SECOND;
         if TIMESTAMP_MICROS.contains(&micros) {
             Ok(micros)
         } else {
@@ -270,13 +284,10 @@ impl Spelling {
         }
     }
 
-    fn micros_of(&self, clock: Clock) -> Parsed<i64> {
-        if clock.has_nanoseconds && !self.drop_nanoseconds {
-            return Err(format!(
-                "tables keep microseconds; to give up its last digits pass {}",
-                option_hint("nanoseconds", &["drop"])
-            ));
+    fn micros_of(&self, time: TimeOfDay) -> Parsed<i64> {
+        if time.has_nanoseconds && !self.drop_nanoseconds {
+            return Err(Reason::from("tables keep microseconds; to give up its last digits use ").with_option("nanoseconds", &["drop"]));
         }
-        Ok(clock.micros)
+        Ok(time.micros)
     }
 }

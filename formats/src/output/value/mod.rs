@@ -1,7 +1,10 @@
 //! How a value is printed, in every format. The input module reads each of these forms back.
 
+mod json;
+
 use std::fmt::Write;
 
+use upfuse_storage::util::MICROS_PER_SECOND;
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, AsArray, StringViewArray};
 use arrow::buffer::NullBuffer;
@@ -10,7 +13,8 @@ use arrow::temporal_conversions::timestamp_us_to_datetime;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{Datelike, Offset, TimeZone, Timelike};
 
-use super::json::JsonColumn;
+pub use self::json::JsonColumn;
+pub(super) use self::json::{key_text, write_object};
 
 /// Arrow's own form puts a `T` between date and time.
 const FORMAT: FormatOptions<'static> = FormatOptions::new()
@@ -99,7 +103,7 @@ impl<'a> TextColumn<'a> {
 /// Falls back on UTC where the local form would not read back: an offset with seconds, as zones had
 /// before standard time, or a year outside 1 to 9999.
 fn write_zoned(micros: i64, zone: &Tz, text: &mut String) -> std::fmt::Result {
-    let local = |seconds: i32| micros.saturating_add(i64::from(seconds) * 1_000_000);
+    let local = |seconds: i32| micros.saturating_add(i64::from(seconds) * MICROS_PER_SECOND);
     let reads_back = |&seconds: &i32| {
         let moment = timestamp_us_to_datetime(local(seconds));
         seconds % 60 == 0 && moment.is_some_and(|moment| (1..=9999).contains(&moment.year()))
