@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use upfuse_storage::TableName;
-
 use super::apply::create_table;
 use super::context::Context;
-use super::source::{Inspection, Problem, Result, Selection, Source, SourceTable, invalid, is_same_name, Message};
+use super::source::{
+    Inspection, Message, Problem, Result, Selection, Source, SourceTable, invalid, is_same_name,
+};
 
 /// Inspects the source. Tables that cannot be stored here are among the problems, not the tables.
 pub(super) fn inspect(context: &Context, source: &dyn Source) -> Result<Inspection> {
@@ -34,14 +34,16 @@ pub(super) fn inspect(context: &Context, source: &dyn Source) -> Result<Inspecti
                     "the names of tables {} differ only by case",
                     names.join(" and ")
                 ),
-                Message::from("rename one of them, or leave both out with ").then(Message::exclude(last)),
+                Message::from("rename one of them, or leave both out with ")
+                    .then(Message::exclude(last)),
             )
         } else if let Err(error) = create_table(&transaction, &trial, &table) {
-            let stored = TableName::new(&trial, name).to_string();
-            let cause = error.to_string().replace(&stored, name);
             (
-                format!("table {name} cannot be stored: {cause}"),
-                Message::from("change it, or use ").then(Message::exclude(&format!("{name}.COLUMN"))).then(" or ").then(Message::exclude(name)),
+                format!("table {name} cannot be stored: {error}"),
+                Message::from("change it, or use ")
+                    .then(Message::exclude(&format!("{name}.COLUMN")))
+                    .then(" or ")
+                    .then(Message::exclude(name)),
             )
         } else {
             inspection.tables.push((table, rows));
@@ -52,7 +54,6 @@ pub(super) fn inspect(context: &Context, source: &dyn Source) -> Result<Inspecti
     }
     Ok(inspection)
 }
-
 
 /// The exclusions that leave out nothing, given an inspection that was made without them.
 pub(super) fn unused_exclusions<'a>(
@@ -90,46 +91,60 @@ fn has_table(inspection: &Inspection, name: &str) -> bool {
     all.any(|table| is_same_name(table, name))
 }
 
-
 /// A refusal for each of the `names` given to `option` that is no selected table.
-pub(super) fn unknown_tables(inspection: &Inspection, option: &'static str, names: &[String]) -> Vec<Refusal> {
-let unknown = names.iter().filter(|name| !has_table(inspection, name));
-let option = || Message::option_name(option);
-let refusal = |name: &String| Refusal {
-what: option().then(format!(" names {name}, which is not among the source's selected tables")),
-fix: Message::from("correct ").then(option()).then(", or check that the user may read that table"),
-};
-unknown.map(refusal).collect()
+pub(super) fn unknown_tables(
+    inspection: &Inspection,
+    option: &'static str,
+    names: &[String],
+) -> Vec<Refusal> {
+    let unknown = names.iter().filter(|name| !has_table(inspection, name));
+    let option = || Message::option_name(option);
+    let refusal = |name: &String| Refusal {
+        what: option().then(format!(
+            " names {name}, which is not among the source's selected tables"
+        )),
+        fix: Message::from("correct ")
+            .then(option())
+            .then(", or check that the user may read that table"),
+    };
+    unknown.map(refusal).collect()
 }
 
 /// One reason not to mirror: a problem of the source, or of the options.
 #[derive(PartialEq)]
 pub(super) struct Refusal {
-what: Message,
-fix: Message,
+    what: Message,
+    fix: Message,
 }
 
 impl From<Problem> for Refusal {
-fn from(Problem { what, fix, .. }: Problem) -> Self {
-let what = what.into();
-Self { what, fix }
-}
+    fn from(Problem { what, fix, .. }: Problem) -> Self {
+        let what = what.into();
+        Self { what, fix }
+    }
 }
 
 /// Fails with all of the reasons, each once, if there are any.
-pub(super) fn refuse(context: &Context, reasons: impl IntoIterator<Item = impl Into<Refusal>>) -> Result<()> {
-let mut distinct: Vec<Refusal> = Vec::new();
-for reason in reasons.into_iter().map(Into::into) {
-if !distinct.contains(&reason) {
-distinct.push(reason);
-}
-}
-if distinct.is_empty() {
-return Ok(());
-}
-let mut message = Message::from(format!("cannot mirror {}:", context.endpoint));
-for Refusal { what, fix } in distinct {
-message = message.then("\n  - ").then(what).then("\n    fix: ").then(fix);
-}
-Err(invalid(message))
+pub(super) fn refuse(
+    context: &Context,
+    reasons: impl IntoIterator<Item = impl Into<Refusal>>,
+) -> Result<()> {
+    let mut distinct: Vec<Refusal> = Vec::new();
+    for reason in reasons.into_iter().map(Into::into) {
+        if !distinct.contains(&reason) {
+            distinct.push(reason);
+        }
+    }
+    if distinct.is_empty() {
+        return Ok(());
+    }
+    let mut message = Message::from(format!("cannot mirror {}:", context.endpoint));
+    for Refusal { what, fix } in distinct {
+        message = message
+            .then("\n  - ")
+            .then(what)
+            .then("\n    fix: ")
+            .then(fix);
+    }
+    Err(invalid(message))
 }

@@ -38,9 +38,9 @@ pub struct MirrorOptions {
     pub notes: Notes,
     /// Whether a failure goes to `notes` too, for a caller that does not wait for the mirror's end.
     pub notes_failure: bool,
-/// Puts the options that a message names in the caller's words. It is applied to notes, to the
-/// status and to stored reasons; errors that are returned keep their typed mentions.
-pub reword: fn(Error) -> Error,
+    /// Puts the options that a message names in the caller's words. It is applied to notes, to the
+    /// status and to stored reasons; errors that are returned keep their typed mentions.
+    pub reword: fn(Error) -> Error,
 }
 
 pub(super) struct Context {
@@ -93,23 +93,23 @@ impl Context {
     }
 
     pub fn note_message(&self, message: Message) {
-self.note(&self.text_of(message));
-}
+        self.note(&self.text_of(message));
+    }
 
-pub fn warn(&self, Problem { what, fix, .. }: &Problem) {
-self.note_message(Message::from(format!("warning: {what}\n  fix: ")).then(fix.clone()));
-}
+    pub fn warn(&self, Problem { what, fix, .. }: &Problem) {
+        self.note_message(Message::from(format!("warning: {what}\n  fix: ")).then(fix.clone()));
+    }
 
-/// A message in the caller's words.
-pub fn text_of(&self, message: Message) -> String {
-self.error_text(message.into_error(ErrorKind::Invalid))
-}
+    /// A message in the caller's words.
+    pub fn text_of(&self, message: Message) -> String {
+        self.error_text(message.into_error(ErrorKind::Invalid))
+    }
 
-pub fn error_text(&self, error: Error) -> String {
-(self.options.reword)(error).to_string()
-}
+    pub fn error_text(&self, error: Error) -> String {
+        (self.options.reword)(error).to_string()
+    }
 
-/// Fails as soon as the mirror is told to stop.
+    /// Fails as soon as the mirror is told to stop.
     pub fn sleep(&self, duration: Duration) -> Result<()> {
         let started = Instant::now();
         while let Some(left) = duration.checked_sub(started.elapsed()) {

@@ -8,7 +8,7 @@ use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::context::{Context, backoff};
 use super::open_source;
-use super::source::{Fault, Source, Message};
+use super::source::{Fault, Message, Source};
 use super::state::MirrorState;
 
 /// A running mirror holds on to the source until it sees that it was fenced out.
@@ -69,9 +69,10 @@ fn reach(
     };
     check().map_err(|fault: Fault| {
         let (error, source) = (fault.into_error(), &record.source);
-        let advice = Message::from(format!("\nIf {source} is gone for good, add ")).then(Message::option_name("source_is_gone"));
-let advice = advice.into_error(error.kind());
-error.with_cause(advice)
+        let advice = Message::from(format!("\nIf {source} is gone for good, add "))
+            .then(Message::option_name("source_is_gone"));
+        let advice = advice.into_error(error.kind());
+        error.with_cause(advice)
     })
 }
 

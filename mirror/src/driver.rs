@@ -14,7 +14,7 @@ use super::context::{Context, backoff};
 use super::copy::{Copied, Round, make_visible, replay};
 use super::follow::{Follower, Goal};
 use super::polls::Answer;
-use super::source::{Fault, Inspection, Position, invalid, Result, Source, SourceTable, Message};
+use super::source::{Fault, Inspection, Message, Position, Result, Source, SourceTable, invalid};
 use super::start::Claim;
 use super::visible::{Visible, retain_tables};
 
@@ -289,7 +289,7 @@ impl Driver {
             visible.await_copy(name, "it is new");
         }
         for (name, problem) in &round.blocked {
-let (what, fix) = (&problem.what, context.text_of(problem.fix.clone()));
+            let (what, fix) = (&problem.what, context.text_of(problem.fix.clone()));
             visible.await_copy(name, &format!("{what} (fix: {fix})"));
             if !self.blocked.contains(name) && !context.options.until_caught_up {
                 context.warn(problem);
@@ -359,7 +359,9 @@ let (what, fix) = (&problem.what, context.text_of(problem.fix.clone()));
         if context.options.until_caught_up && self.failed_rounds >= MAX_ROUNDS {
             let message = "the source's tables keep changing while they are copied: run the \
                            same command again, or leave those tables out with ";
-return Err(invalid(Message::from(message).then(Message::option_name("exclude"))));
+            return Err(invalid(
+                Message::from(message).then(Message::option_name("exclude")),
+            ));
         }
         Ok(())
     }

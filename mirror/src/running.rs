@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, MirrorStatus};
-use upfuse_storage::{Cancel, Database,  ErrorKind, Result};
+use upfuse_storage::{Cancel, Database, ErrorKind, Result};
 
 use super::context::{Context, MirrorOptions, backoff};
 use super::driver::{Driver, note_outage};
@@ -73,8 +73,8 @@ impl Mirror {
             context.cancel.cancel();
             let error = outcome.as_ref().err();
             let error = error.filter(|error| error.kind() != ErrorKind::Cancelled);
-let error = error.map(|error| context.error_text(error.clone()));
-if let Some(error) = error.as_ref().filter(|_| context.options.notes_failure) {
+            let error = error.map(|error| context.error_text(error.clone()));
+            if let Some(error) = error.as_ref().filter(|_| context.options.notes_failure) {
                 context.note(&format!("stopped: {error}"));
             }
             context.live.stop(error);

@@ -7,12 +7,12 @@ use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, TableName};
 
+use super::checks::{self, Refusal};
 use super::context::{ALL_TABLES, Context};
-use super::source::{Inspection, Problem, Result, Selection, Source, Message};
+use super::open_source;
+use super::source::{Inspection, Message, Problem, Result, Selection, Source};
 use super::state::MirrorState;
 use super::visible::{Visible, drop_if_present, retain_tables, retire_table};
-use super::checks::{self, Refusal};
-use super::open_source;
 
 /// A source whose database this run may write.
 pub(super) struct Claim {
@@ -112,7 +112,7 @@ fn check(
     let (tolerated, problems): (Vec<_>, Vec<_>) = (inspection.problems.iter().cloned())
         .partition(|problem| resumes && problem.table.is_some());
     let mut refusals: Vec<_> = problems.into_iter().map(Refusal::from).collect();
-refusals.extend(checks::unknown_tables(&inspection, "tables", &added));
+    refusals.extend(checks::unknown_tables(&inspection, "tables", &added));
     refusals.extend(checks::unknown_tables(&inspection, "resync", &resync));
     if stored.is_none() {
         refusals.extend(occupied(context, &context.storage.begin()?).map(Refusal::from));
@@ -128,7 +128,7 @@ refusals.extend(checks::unknown_tables(&inspection, "tables", &added));
         let whole = open_source(&context.endpoint, &Selection::default(), &context.cancel)?;
         for name in checks::unused_exclusions(&whole.inspect()?, selection) {
             let warning = Message::from("warning: ").then(Message::exclude(name));
-context.note_message(warning.then(" names no table or table.column of the source"));
+            context.note_message(warning.then(" names no table or table.column of the source"));
         }
     }
     Ok(inspection)
@@ -210,7 +210,7 @@ fn select(
         let mut resync = context.options.resync.iter();
         if resync.any(|asked| asked.to_lowercase() == name.to_lowercase()) {
             let reason = context.text_of(Message::option_name("resync").then(" asked for it"));
-visible.invalidate(context, transaction, name, &reason)?;
+            visible.invalidate(context, transaction, name, &reason)?;
         } else if !earlier.has_same_columns(selection, name) {
             visible.invalidate(context, transaction, name, "its selected columns changed")?;
         }

@@ -14,6 +14,7 @@ use upfuse_storage::mirrors::MirrorStatus;
 
 use super::console::say;
 use super::flag_values::parse_seconds;
+use super::hints::with_flags;
 use super::interrupt::cancel_on_signals;
 use upfuse::{Database, Error, ErrorKind, Options, Result};
 
@@ -94,6 +95,7 @@ impl MirrorFlags {
             until_caught_up: false,
             notes,
             notes_failure: false,
+            reword: with_flags,
         }
     }
 }

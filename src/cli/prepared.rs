@@ -6,8 +6,8 @@ use std::io::{self, Read, Write};
 use std::time::Instant;
 
 use clap::Args;
+use upfuse_formats::output::{TextFormat, write_atomically, write_failure};
 use upfuse_sql::frontend::ReplaceFiles;
-use upfuse_formats::output::{TextFormat, write_failure, write_atomically};
 use upfuse_storage::PreparedWrite;
 use upfuse_storage::error::Mention;
 

@@ -10,6 +10,7 @@ use upfuse_formats::input::InputOptions;
 use upfuse_sql::frontend::{ReplaceFiles, ReplacedFiles};
 
 use super::console::say;
+use super::hints::{flag, with_flags};
 use super::report;
 use super::runner::Runner;
 use upfuse::{Error, Result};
@@ -143,6 +144,7 @@ impl ReadingArguments {
             ("nanoseconds", &self.nanoseconds),
         ];
         let mut options = InputOptions::default();
+        options.reword = Some(with_flags);
         for (name, value) in flags {
             if let Some(value) = value {
                 options.set(name, value)?;
@@ -171,8 +173,9 @@ pub(super) fn with_progress(
         ProgressBar::hidden()
     };
     let (for_notes, for_rows) = (bar.clone(), bar.clone());
-    request.input.notes = Some(Arc::new(move |note| {
-        for_notes.suspend(|| say(&format!("note: {note}")))
+    request.input.notes = Some(Arc::new(move |note, option| {
+        let hint = option.map(|option| format!(" ({} overrides)", flag(option)));
+        for_notes.suspend(|| say(&format!("note: {note}{}", hint.unwrap_or_default())))
     }));
     request.progress = Some(Arc::new(move |rows, total| advance(&for_rows, rows, total)));
     let outcome = runner.replace_files(request);

@@ -1,6 +1,6 @@
 //! Character sets and collations. All text is UTF-8, and compares by bytes.
 
-use crate::error::{Result, unsupported};
+use crate::error::{Error, Result, unsupported};
 
 const UTF_8: [&str; 4] = ["utf8", "utf8mb3", "utf8mb4", "ascii"];
 
@@ -8,9 +8,7 @@ const UTF_8: [&str; 4] = ["utf8", "utf8mb3", "utf8mb4", "ascii"];
 pub fn check_charset(name: &str) -> Result<()> {
     match UTF_8.iter().any(|known| known.eq_ignore_ascii_case(name)) {
         true => Ok(()),
-        false => Err(unsupported(format!(
-            "unknown character set {name:.80}; all text is utf8mb4"
-        ))),
+        false => Err(Error::CharacterSet(name.to_owned())),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use sqlparser::parser::ParserError;
 use upfuse_storage::ErrorKind;
+use upfuse_storage::error::{Detail, Mention};
 
 /// The result of parsing.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -25,13 +26,19 @@ pub enum Error {
     /// It is valid in another database, and upfuse lacks the feature.
     #[error("{0}")]
     Unsupported(String),
+    /// It gives a row more or fewer values than it has columns.
+    #[error("{0}")]
+    ValueCount(String),
+    /// It names a character set other than UTF-8.
+    #[error("unknown character set {0:.80}; all text is utf8mb4")]
+    CharacterSet(String),
     /// It nests so deeply that planning it could overflow the stack.
     #[error("the statement is nested too deeply; the limit is {MAX_NESTING} levels")]
     TooDeep,
     /// It has more tokens than the caller's memory limit allows, which is this many.
     #[error(
         "the statement has more than {0} words and signs, which needs more memory than the limit \
-         allows; split it, or raise --memory-limit"
+         allows"
     )]
     TooManyTokens(usize),
 }
@@ -73,11 +80,21 @@ impl From<Error> for ParserError {
 
 impl From<Error> for upfuse_storage::Error {
     fn from(error: Error) -> Self {
-        let kind = match error {
-            Error::Unsupported(_) => ErrorKind::Unsupported,
-            _ => ErrorKind::Invalid,
-        };
-        Self::new(kind, error.to_string())
+        let of_kind = |kind| Self::new(kind, error.to_string());
+        let invalid = || of_kind(ErrorKind::Invalid);
+        match error {
+            Error::Invalid(_) | Error::TooDeep => invalid(),
+            Error::Syntax(_) => invalid().with_detail(Detail::Syntax),
+            Error::ValueCount(_) => invalid().with_detail(Detail::ValueCount),
+            Error::Unsupported(_) => of_kind(ErrorKind::Unsupported),
+            Error::CharacterSet(_) => {
+                of_kind(ErrorKind::Unsupported).with_detail(Detail::CharacterSet)
+            }
+            Error::TooManyTokens(_) => invalid()
+                .with_detail(Detail::OutOfMemory)
+                .with_text("; split it, or raise ")
+                .with_mention(Mention::option("memory_limit", &[]), "memory_limit"),
+        }
     }
 }
 

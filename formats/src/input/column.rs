@@ -33,4 +33,3 @@ pub fn is_json_field(field: &Field) -> bool {
         .get(EXTENSION_KEY)
         .is_some_and(|name| name == JSON_EXTENSION)
 }
-

@@ -64,6 +64,7 @@ pub struct Input {
     columns: Vec<Column>,
     schema: SchemaRef,
     parts: Vec<Part>,
+    reword: fn(Error) -> Error,
 }
 
 enum InputFile {
@@ -86,6 +87,7 @@ impl Input {
         options: &InputOptions,
         target: Option<&Schema>,
     ) -> Result<Self> {
+        let reword = options.reword.unwrap_or(std::convert::identity);
         let paths = source::expand_globs(patterns)?;
         let keep_bytes = KEPT_BYTES / paths.len().max(1) as u64;
         let files = paths
@@ -94,14 +96,17 @@ impl Input {
                 options.cancel.check()?;
                 InputFile::open(Source::open(path, keep_bytes)?, options, target)
             })
-            .collect::<Result<Vec<_>>>()?;
-        Self::from_files(files, options, target)
+            .collect::<Result<Vec<_>>>();
+        files
+            .and_then(|files| Self::from_files(files, options, target, reword))
+            .map_err(reword)
     }
 
     fn from_files(
         mut files: Vec<InputFile>,
         options: &InputOptions,
         target: Option<&Schema>,
+        reword: fn(Error) -> Error,
     ) -> Result<Self> {
         let columns = schema::decide(&mut files, options, target)?;
         let schema = Arc::new(Schema::new(
@@ -125,6 +130,7 @@ impl Input {
             columns,
             schema,
             parts,
+            reword,
         })
     }
 
@@ -180,15 +186,16 @@ impl Input {
             RecordBatch::try_new_with_options(Arc::clone(&schema), arrays, &options)
                 .map_err(internal)
         };
+        let reword = self.reword;
         Ok(match &self.files[file] {
             InputFile::Parquet(parquet) => Box::new(
                 parquet
                     .read(index, &columns)?
-                    .map(move |read| to_batch(read?)),
+                    .map(move |read| to_batch(read.map_err(reword)?)),
             ),
-            InputFile::Text(text) => {
-                Box::new(std::iter::once(to_batch(text.read(index, &columns)?)))
-            }
+            InputFile::Text(text) => Box::new(std::iter::once(to_batch(
+                text.read(index, &columns).map_err(reword)?,
+            ))),
         })
     }
 

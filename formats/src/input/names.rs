@@ -35,4 +35,3 @@ pub(super) fn check_names(file: &str, names: &[String]) -> Result<()> {
     }
     Ok(())
 }
-

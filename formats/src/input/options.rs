@@ -4,10 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
-use upfuse_storage::{Cancel, Result};
+use upfuse_storage::{Cancel, Error, Result};
 
 use super::invalid;
-
 
 /// How a file is laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +53,8 @@ pub struct InputOptions {
     pub cancel: Cancel,
     /// Is told of decisions that a person may want to check, such as a skipped title.
     pub notes: Option<NoteSink>,
+    /// Puts the options that an error names in the words of whoever sets them.
+    pub reword: Option<fn(Error) -> Error>,
 }
 
 impl InputOptions {
@@ -142,12 +143,16 @@ impl InputOptions {
 
     pub(super) fn note(&self, text: &str) {
         if let Some(notes) = &self.notes {
-            notes(text, None); } }
+            notes(text, None);
+        }
+    }
 
-/// Notes a guess that `option` overrides.
-pub(super) fn note_guess(&self, text: &str, option: &'static str) {
-if let Some(notes) = &self.notes { notes(text, Some(option)); }
-}
+    /// Notes a guess that `option` overrides.
+    pub(super) fn note_guess(&self, text: &str, option: &'static str) {
+        if let Some(notes) = &self.notes {
+            notes(text, Some(option));
+        }
+    }
 }
 
 impl fmt::Debug for InputOptions {
@@ -202,4 +207,3 @@ pub fn parse_switch(word: &str) -> Option<bool> {
         _ => None,
     }
 }
-

@@ -3,19 +3,13 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Schema};
+use upfuse_storage::error::Detail;
 use upfuse_storage::{ColumnType, Result};
 
 use super::column::{Column, is_json_field};
 use super::names::name_key;
-use super::values::{Evidence, Example, DecisionContext, Inference};
+use super::values::{DecisionContext, Evidence, Example, Inference};
 use super::{InputFile, InputOptions, MAX_COLUMNS, invalid, too_many_columns};
-
-
-
-
-
-
-
 
 /// The columns of all files in order of appearance, with what is known of each so far.
 #[derive(Default)]
@@ -106,7 +100,10 @@ pub(super) fn decide(
     let decide_one = |candidate: &Candidate| {
         let key = name_key(&candidate.name);
         let known = wanted.remove(&key).or_else(|| candidate.stored.clone());
-        let (column_type, notation) = candidate.evidence.decide(&candidate.name, known, &context)?;
+        let (column_type, notation) =
+            candidate
+                .evidence
+                .decide(&candidate.name, known, &context)?;
         Ok(Column {
             name: candidate.name.clone(),
             key,
@@ -161,7 +158,10 @@ fn check_complete(
         ));
     }
     for (file, keys) in files.iter().zip(keys_by_file) {
-        let Some(keys) = keys.as_ref().filter(|keys| keys.len() < candidates.list.len()) else {
+        let Some(keys) = keys
+            .as_ref()
+            .filter(|keys| keys.len() < candidates.list.len())
+        else {
             continue;
         };
         if let Some(missing) = candidates
@@ -175,7 +175,8 @@ fn check_complete(
                 file.name(),
                 missing.name,
                 files[missing.first_file].name()
-            )));
+            ))
+            .with_detail(Detail::Column));
         }
     }
     Ok(())

@@ -288,7 +288,8 @@ impl io::Seek for Stream {
 fn read_error(name: &str, error: &io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound => {
-            Error::new(ErrorKind::NotFound, format!("there is no file {name}")).with_detail(Detail::InputFile)
+            Error::new(ErrorKind::NotFound, format!("there is no file {name}"))
+                .with_detail(Detail::InputFile)
         }
         // Errors that the system did not raise come from a decoder.
         _ if error.raw_os_error().is_none() => {
@@ -323,9 +324,10 @@ pub(super) fn expand_globs(patterns: &[String]) -> Result<Vec<PathBuf>> {
             }
         }
         if paths.len() == before {
-            return Err(Error::new(
-                ErrorKind::NotFound,
-                format!("no file matches {pattern}")).with_detail(Detail::InputFile));
+            return Err(
+                Error::new(ErrorKind::NotFound, format!("no file matches {pattern}"))
+                    .with_detail(Detail::InputFile),
+            );
         }
     }
     if paths.iter().filter(|path| *path == Path::new("-")).count() > 1 {

@@ -12,7 +12,10 @@ pub fn write_atomically<T>(path: &str, fill: impl FnOnce(&mut File) -> Result<T>
     // Through a link to its target; a pipe or a device is written to, never replaced.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let existing = fs::metadata(&target).ok();
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+    if existing
+        .as_ref()
+        .is_some_and(|metadata| !metadata.is_file())
+    {
         return fill(&mut File::options().write(true).open(path).map_err(failed)?);
     }
     let folder = target

@@ -13,9 +13,9 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use upfuse_storage::{Error, ErrorKind, Result};
 
+use super::atomic::{write_atomically, write_failure};
 use super::csv::CsvStyle;
 use super::json::distinct_names;
-use super::atomic::{write_failure, write_atomically};
 use super::{RowWriter, TextFormat};
 use crate::input::{DELIMITER_CHOICES, parse_delimiter, parse_switch};
 

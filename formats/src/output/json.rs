@@ -1,4 +1,4 @@
-//! JSON lines: an object per row. 
+//! JSON lines: an object per row.
 
 use std::collections::HashSet;
 
@@ -66,11 +66,3 @@ impl Encoder for JsonEncoder {
         }
     }
 }
-
-
-
-
-
-
-
-

@@ -1,24 +1,24 @@
 //! Rows as text or files: tables for people, CSV, JSON lines and Parquet for programs.
 
+mod atomic;
 mod csv;
 mod file;
 mod json;
 mod table;
 mod value;
-mod atomic;
 
 use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
+pub use self::atomic::{write_atomically, write_failure};
 use self::csv::{CsvEncoder, CsvStyle};
 pub use self::file::{OutputOptions, write_file};
 use self::json::JsonEncoder;
 use self::table::TableEncoder;
 pub use self::table::{escape_controls, grouped};
 pub use self::value::{JsonColumn, TextColumn, value_text};
-pub use self::atomic::{write_failure, write_atomically};
 
 /// Rows are encoded this many at a time, so that the text of a large batch is never held whole.
 const SLICE_ROWS: usize = 1024;

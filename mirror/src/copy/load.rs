@@ -175,9 +175,9 @@ impl Loader<'_> {
         request.settings.auto_upkeep = false;
         let mut input = batches.into_iter().map(|batch| Ok(Change::from(batch)));
         match transaction.write(&staged.name, &request, &mut input) {
-            Err(error) if error.kind() == ErrorKind::Invalid => {
-                Err(error.at(format!("cannot copy table {}", staged.table.name)).into())
-            }
+            Err(error) if error.kind() == ErrorKind::Invalid => Err(error
+                .at(format!("cannot copy table {}", staged.table.name))
+                .into()),
             outcome => Ok(outcome.map(drop)?),
         }
     }

@@ -81,9 +81,12 @@ fn read(
         Fault::Unreachable(_) => Err(fault),
         _ if context.cancel.is_cancelled() => Err(fault),
         _ => {
-let cause = context.error_text(fault.into_error());
-Ok(Vec::from_iter(tables.keys().map(|table| Invalidated { table: table.clone(), reason: format!("the log since its copy cannot be read: {cause}"), })))
-}
+            let cause = context.error_text(fault.into_error());
+            Ok(Vec::from_iter(tables.keys().map(|table| Invalidated {
+                table: table.clone(),
+                reason: format!("the log since its copy cannot be read: {cause}"),
+            })))
+        }
     };
     let mut feed = match Feed::open(context, source, from, &followed, goal) {
         Ok(feed) => feed,

@@ -125,31 +125,31 @@ impl TryFrom<String> for Gtids {
 mod tests {
     use std::collections::BTreeSet;
 
-use upfuse_storage::testing::seeds;
+    use upfuse_storage::testing::seeds;
 
     use super::*;
 
     #[test]
     fn a_set_counts_and_prints_like_its_members() {
         for seed in seeds(7..8) {
-println!("seed {seed}");
-let mut random = fastrand::Rng::with_seed(seed);
-        let (mut set, mut model) = (Gtids::default(), BTreeSet::new());
-        for _ in 0..300 {
-            let before = set.clone();
-            let origin = (
-                [random.u8(..2); 16],
-                ["", "tag"][random.usize(..2)].to_string(),
-            );
-            let first = random.u64(1..200);
-            let last = first + random.u64(..4);
-            set.add(origin.clone(), first, last);
-            model.extend((first..=last).map(|number| (origin.clone(), number)));
-            assert_eq!(set.count(), model.len() as u64);
-            assert!(set.includes(&before));
-            assert_eq!(before.includes(&set), before.count() == set.count());
-            assert_eq!(Gtids::parse(&set.to_string()).as_ref(), Some(&set));
+            println!("seed {seed}");
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut set, mut model) = (Gtids::default(), BTreeSet::new());
+            for _ in 0..300 {
+                let before = set.clone();
+                let origin = (
+                    [random.u8(..2); 16],
+                    ["", "tag"][random.usize(..2)].to_string(),
+                );
+                let first = random.u64(1..200);
+                let last = first + random.u64(..4);
+                set.add(origin.clone(), first, last);
+                model.extend((first..=last).map(|number| (origin.clone(), number)));
+                assert_eq!(set.count(), model.len() as u64);
+                assert!(set.includes(&before));
+                assert_eq!(before.includes(&set), before.count() == set.count());
+                assert_eq!(Gtids::parse(&set.to_string()).as_ref(), Some(&set));
+            }
         }
-}
     }
 }

@@ -7,7 +7,7 @@ use super::client::{Answer, Client, Failure, NO_SUCH_DATABASE, NO_SUCH_TABLE, li
 use super::log::file_created;
 use super::schema::problem;
 use super::server::{Server, Settings, log_end, status_statement};
-use crate::source::{Inspection, Problem, Result, SourceTable, Message};
+use crate::source::{Inspection, Message, Problem, Result, SourceTable};
 
 /// A name for trying privileges on a database without touching any table in it.
 const NO_TABLE: &str = "upfuse: no such table";

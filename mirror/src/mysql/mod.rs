@@ -116,4 +116,3 @@ impl Source for MySql {
         )?))
     }
 }
-

@@ -12,7 +12,7 @@ use super::client::{Answer, Client, Failure, Version, quoted};
 use super::gtids::Gtids;
 use super::position::BinlogPosition;
 use super::schema::Scope;
-use crate::source::{Endpoint, Notes, PollResult, Poller, Result, Selection, invalid, Message};
+use crate::source::{Endpoint, Message, Notes, PollResult, Poller, Result, Selection, invalid};
 
 pub(super) const CLOCK: &str = "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)";
 const POLL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -156,7 +156,7 @@ pub(super) fn check_identity(
         return Err(invalid(with_resync_advice(format!(
             "the source is another server ({found}) than the one mirrored ({expected}), so the \
              stored position means nothing there: name the right server, or "
-))));
+        ))));
     }
     let Some(gtids) = gtids else {
         return Ok(found);
@@ -164,8 +164,8 @@ pub(super) fn check_identity(
     if !has_ordered_gtids(client)? {
         return Err(invalid(with_resync_advice(
             "this mirror goes by GTIDs, and the source no longer has gtid_mode and \
-             binlog_order_commits ON: "
-)));
+             binlog_order_commits ON: ",
+        )));
     }
     let executed = ask_log_end(client, true)?.gtids.unwrap_or_default();
     if executed.includes(gtids) {
@@ -179,7 +179,7 @@ pub(super) fn check_identity(
             "the source ({found}) lacks transactions that the mirror has: it is another server, or \
              was reset or restored. It has run '{executed}', and the mirror '{gtids}'. Name the \
              right server, or "
-)))),
+        )))),
     }
 }
 
@@ -225,5 +225,7 @@ impl Poller for PositionPoller {
 
 /// `what`, and then the advice to copy everything again.
 pub(super) fn with_resync_advice(what: impl Into<Message>) -> Message {
-what.into().then("copy every table again with ").with_option("resync", "*")
+    what.into()
+        .then("copy every table again with ")
+        .with_option("resync", "*")
 }

@@ -12,7 +12,7 @@ use super::codec::Codec;
 use super::connection::Connection;
 use super::layout::{Column, Layout, Part};
 use super::{Server, malformed};
-use crate::source::{Problem, Result, Selection, Message};
+use crate::source::{Message, Problem, Result, Selection};
 
 const MAX_DOMAIN_DEPTH: usize = 64;
 
@@ -282,12 +282,10 @@ impl PartitionTree<'_> {
         let problem = |leaf: &&Relation| {
             let path = &leaf.path;
             let (what, fix) = if leaf.kind != 'r' {
-                (
-                    "is a foreign table, which has no log".into(),
-                    exclude(),
-                )
+                ("is a foreign table, which has no log".into(), exclude())
             } else if !leaf.is_logged {
-                let fix = Message::from(format!("ALTER TABLE {path} SET LOGGED; or ")).then(exclude());
+                let fix =
+                    Message::from(format!("ALTER TABLE {path} SET LOGGED; or ")).then(exclude());
                 ("is unlogged".into(), fix)
             } else {
                 let what = format!(
@@ -297,8 +295,8 @@ impl PartitionTree<'_> {
                 );
                 let fix = format!(
                     "give it a primary key and ALTER TABLE {path} REPLICA IDENTITY DEFAULT; or "
-);
-(what, Message::from(fix).then(exclude()))
+                );
+                (what, Message::from(fix).then(exclude()))
             };
             Some(self.problem(format!("table {path} {what}"), fix))
         };
@@ -321,13 +319,17 @@ impl PartitionTree<'_> {
             None if root.identity_key().is_none() => "has no primary key",
             _ => "has a key column that is excluded or generated",
         };
-        Some(self.problem(
-            format!(
-                "table {} {cause}, so the log would not say which row changed",
-                root.path
+        Some(
+            self.problem(
+                format!(
+                    "table {} {cause}, so the log would not say which row changed",
+                    root.path
+                ),
+                Message::from(commands)
+                    .then(" or ")
+                    .then(Message::exclude(&root.name)),
             ),
-            Message::from(commands).then(" or ").then(Message::exclude(&root.name)),
-        ))
+        )
     }
 
     fn column_problems(&self) -> Vec<Problem> {

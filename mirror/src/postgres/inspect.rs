@@ -8,7 +8,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use super::Server;
 use super::catalog::{Catalog, Table};
 use super::connection::{Connection, Row};
-use crate::source::{Inspection, Problem, Result, Message};
+use crate::source::{Inspection, Message, Problem, Result};
 
 const OLDEST_VERSION: u32 = 150_000;
 /// The mirror's own, and a temporary one for each snapshot.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use upfuse_storage::{Error, ErrorKind};
 
 use super::codec::Codec;
-use crate::source::{Fault, Result, SourceColumn, SourceTable, invalid, Message};
+use crate::source::{Fault, Message, Result, SourceColumn, SourceTable, invalid};
 
 /// The `detail` of a [`SourceTable`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -112,6 +112,15 @@ impl Layout {
 pub(super) fn unrepresentable(table: &SourceTable, position: usize, codec: Codec) -> Fault {
     let column = table.columns.get(position).map_or("", |c| &c.name);
     let path = format!("{}.{column}", table.name);
-    let what = format!("column {path} holds {}, which a {} cannot: mirror it as text with ", codec.missing_values(), codec.column_type());
-invalid(Message::from(what).with_option("as_text", &path).then(", or leave it out with ").then(Message::exclude(&path)))
+    let what = format!(
+        "column {path} holds {}, which a {} cannot: mirror it as text with ",
+        codec.missing_values(),
+        codec.column_type()
+    );
+    invalid(
+        Message::from(what)
+            .with_option("as_text", &path)
+            .then(", or leave it out with ")
+            .then(Message::exclude(&path)),
+    )
 }

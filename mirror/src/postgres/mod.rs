@@ -27,8 +27,8 @@ mod watchdog;
 use std::sync::{Arc, Mutex};
 
 use postgres_protocol::escape::escape_identifier;
-use upfuse_storage::util::lock;
 use upfuse_storage::Cancel;
+use upfuse_storage::util::lock;
 
 use self::backlog::Backlog;
 use self::catalog::Catalogs;
@@ -37,8 +37,8 @@ use self::log::WalLog;
 use self::poll::PositionPoller;
 use self::slot::BorrowedSlot;
 use super::source::{
-    Endpoint, Fault, invalid, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Result, Selection,
-    Snapshot, Source, SourceTable,
+    Endpoint, Fault, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Result,
+    Selection, Snapshot, Source, SourceTable, invalid,
 };
 
 /// Connects only when a call needs the server.
@@ -138,14 +138,16 @@ impl Source for Postgres {
         let Attachment { name, is_owner } = self.server.attachment();
         is_owner.then(|| {
             let what = format!(
-"The replication slot {name} stays on the source, and keeps its WAL until the \
+                "The replication slot {name} stays on the source, and keeps its WAL until the \
                  mirror runs again. To remove it, run the mirror with "
-);
-let by_hand = format!(
-", or on the source: SELECT pg_drop_replication_slot('{name}'); \
+            );
+            let by_hand = format!(
+                ", or on the source: SELECT pg_drop_replication_slot('{name}'); \
                  DROP PUBLICATION {name};"
-);
-Message::from(what).then(Message::option_name("detach")).then(by_hand)
+            );
+            Message::from(what)
+                .then(Message::option_name("detach"))
+                .then(by_hand)
         })
     }
 
@@ -189,7 +191,6 @@ Message::from(what).then(Message::option_name("detach")).then(by_hand)
         Ok(Box::new(PositionPoller::open(&self.server)?))
     }
 }
-
 
 #[cold]
 fn malformed(what: &str) -> Fault {

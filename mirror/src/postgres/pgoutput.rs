@@ -227,7 +227,7 @@ impl Decoder {
 
 #[cfg(test)]
 mod tests {
-use upfuse_storage::testing::seeds;
+    use upfuse_storage::testing::seeds;
 
     use super::super::layout::Column;
     use super::*;
@@ -265,16 +265,16 @@ use upfuse_storage::testing::seeds;
         let update = [&b"O"[..], &tuple, b"N", &tuple].concat();
         decode(&update).unwrap();
         for seed in seeds(1..2) {
-println!("seed {seed}");
-let mut random = fastrand::Rng::with_seed(seed);
-        for length in 0..update.len() {
-            assert!(decode(&update[..length]).is_err());
-            for _ in 0..50 {
-                let mut damaged = update.clone();
-                damaged[length] = random.u8(..);
-                let _ = decode(&damaged);
+            println!("seed {seed}");
+            let mut random = fastrand::Rng::with_seed(seed);
+            for length in 0..update.len() {
+                assert!(decode(&update[..length]).is_err());
+                for _ in 0..50 {
+                    let mut damaged = update.clone();
+                    damaged[length] = random.u8(..);
+                    let _ = decode(&damaged);
+                }
             }
         }
-}
     }
 }

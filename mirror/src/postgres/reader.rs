@@ -11,7 +11,6 @@ use postgres_protocol::IsNull;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use postgres_protocol::message::frontend;
 
-
 use super::codec::Codec;
 use super::connection::Connection;
 use super::cursor::Cursor;

@@ -10,9 +10,8 @@ use super::catalog::Catalog;
 use super::connection::{Connection, Purpose, Row, SILENCE};
 use super::lsn::Lsn;
 use super::{Attachment, Server, malformed};
-use crate::source::{Fault, Position, Result, invalid, Message};
+use crate::source::{Fault, Message, Position, Result, invalid};
 use crate::transport::TICK;
-
 
 /// What makes a position mean the same rows.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -146,7 +145,7 @@ fn check(server: &Server, connection: &mut Connection, name: &str, stored: &str)
         }
         _ => format!("{source} is not the server and database that this mirror was copied from"),
     };
-    Err(needs_resync(format!("{difference}")))
+    Err(needs_resync(difference))
 }
 
 fn find(connection: &mut Connection, name: &str) -> Result<Option<Slot>> {
@@ -169,7 +168,8 @@ fn usable(connection: &mut Connection, name: &str) -> Result<Slot> {
         None => "no longer exists",
     };
     Err(needs_resync(format!(
-        "the log that the mirror needs is gone, because the replication slot {name} {cause}")))
+        "the log that the mirror needs is gone, because the replication slot {name} {cause}"
+    )))
 }
 
 /// Ends the process that holds a slot. It may not notice for minutes that its client was killed.
@@ -281,7 +281,8 @@ fn check_start(connection: &mut Connection, slot: &str, from: Lsn) -> Result<()>
         return Err(needs_resync(format!(
             "the replication slot {slot} is at {confirmed}, ahead of the mirror at {from}, so the \
              log between is gone. Unless another mirror is running on this database, its folder \
-             was restored or copied")));
+             was restored or copied"
+        )));
     }
     let end: Lsn = connection
         .row("SELECT pg_current_wal_flush_lsn()")?
@@ -289,7 +290,8 @@ fn check_start(connection: &mut Connection, slot: &str, from: Lsn) -> Result<()>
     if end < from {
         return Err(needs_resync(format!(
             "the source's log ends at {end}, behind the mirror at {from}, so the source was \
-             restored")));
+             restored"
+        )));
     }
     Ok(())
 }
@@ -312,5 +314,9 @@ pub(super) fn unpublish_unwanted(
 }
 
 fn needs_resync(what: String) -> Fault {
-invalid(Message::from(what).then(": copy everything again with ").with_option("resync", "*"))
+    invalid(
+        Message::from(what)
+            .then(": copy everything again with ")
+            .with_option("resync", "*"),
+    )
 }

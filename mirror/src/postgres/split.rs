@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
+use super::Server;
 use super::layout::{Column, Layout};
-use super::{Server};
 use crate::source::{KeyRange, Result, SourceTable, invalid};
 
 /// Keys often lie in order, and then a page tells no more than one of its rows.

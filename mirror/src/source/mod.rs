@@ -56,7 +56,7 @@ impl Fault {
 
 /// A fatal fault that the user can correct.
 pub(super) fn invalid(message: impl Into<Message>) -> Fault {
-message.into().into_error(ErrorKind::Invalid).into()
+    message.into().into_error(ErrorKind::Invalid).into()
 }
 
 impl std::fmt::Display for Fault {

@@ -9,8 +9,9 @@ use arrow::array::timezone::Tz;
 use datafusion::common::ScalarValue;
 use upfuse_formats::input::InputOptions;
 use upfuse_storage::error::Detail;
+use upfuse_storage::error::Mention;
 use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
-use upfuse_syntax::Dialect;
+use upfuse_syntax::{Dialect, quote_string};
 
 pub(crate) use self::reads::{EXTERNAL_READ, parse_external_read};
 
@@ -110,7 +111,7 @@ impl Default for Settings {
         Self {
             database: "default".to_owned(),
             write: WriteSettings::default(),
-            input: InputOptions::default(),
+            input: input_options(),
             zone: None,
             max_threads: None,
             variables: BTreeMap::new(),
@@ -299,4 +300,21 @@ fn canonical(name: &str) -> String {
 fn unknown(name: &str) -> Failure {
     not_found(format!("unknown setting {name}; SHOW SETTINGS lists them"))
         .with_detail(Detail::Setting)
+}
+
+/// The default input options. Their errors name each option as the setting that sets it.
+fn input_options() -> InputOptions {
+    fn as_setting(mention: &Mention) -> Option<String> {
+        match mention {
+            Mention::Option { name, values } if values.is_empty() => Some(format!("input_{name}")),
+            Mention::Option { name, values } => {
+                let values: Vec<_> = values.iter().map(|value| quote_string(value)).collect();
+                Some(format!("SET input_{name} = {}", values.join(" or ")))
+            }
+            _ => None,
+        }
+    }
+    let mut options = InputOptions::default();
+    options.reword = Some(|error| error.reworded(|mention, _| as_setting(mention)));
+    options
 }

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 
 use crate::ast::{Assigned, Cell};
 use crate::cursor::Cursor;
-use crate::error::{Result, invalid, unsupported};
+use crate::error::{Error, Result, invalid, unsupported};
 
 /// Assignments that all read the row as it was.
 pub(super) fn assignments(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {
@@ -67,7 +67,7 @@ fn groups(cursor: &mut Cursor, qualifier: &str) -> Result<Vec<Vec<(String, Cell)
 
 pub(super) fn paired(columns: Vec<String>, values: Vec<Cell>) -> Result<Vec<(String, Cell)>> {
     if columns.len() != values.len() {
-        return Err(invalid(format!(
+        return Err(Error::ValueCount(format!(
             "the column list has {} columns, but {} values are given",
             columns.len(),
             values.len()

@@ -8,7 +8,7 @@ use crate::ast::{
     Cell, Columns, FileRead, OnConflict, Options, Source, Statement, Write, WriteKind,
 };
 use crate::cursor::Cursor;
-use crate::error::{Result, invalid};
+use crate::error::{Error, Result};
 use crate::quote::quote_always;
 use crate::words::is_word;
 
@@ -117,7 +117,7 @@ fn source(cursor: &mut Cursor) -> Result<Source> {
     while cursor.take_token(Token::Comma) && !cursor.at_end() {
         let row = row(cursor)?;
         if row.len() != rows[0].len() {
-            return Err(invalid(format!(
+            return Err(Error::ValueCount(format!(
                 "row {} of VALUES has {} values, but the first has {}",
                 rows.len() + 1,
                 row.len(),

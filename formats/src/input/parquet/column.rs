@@ -1,9 +1,7 @@
 //! Decodes one column of a part and brings it to the type that the input gives it.
 
-
 use std::sync::Arc;
 
-use uuid::Uuid;
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, StringViewBuilder, make_array};
 use arrow::compute::cast;
 use arrow::datatypes::{
@@ -14,12 +12,13 @@ use parquet::arrow::arrow_reader::{
 };
 use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnType, Error, Result};
+use uuid::Uuid;
 
 use super::types::StoredColumn;
 use super::{Pages, ParquetFile, damaged};
 use crate::input::column::Column;
-use crate::input::{internal, invalid};
 use crate::input::hints::WithOption;
+use crate::input::{internal, invalid};
 
 pub(super) struct ColumnReader {
     name: String,
@@ -72,7 +71,10 @@ impl ColumnReader {
             } else {
                 file.locate_row(first + row as u64)
             };
-            return Err(with_nanosecond_advice(invalid(format!("{place}: the column {} has a timestamp with nanoseconds", self.name))));
+            return Err(with_nanosecond_advice(invalid(format!(
+                "{place}: the column {} has a timestamp with nanoseconds",
+                self.name
+            ))));
         }
         if self.is_uuid && self.column_type == ColumnType::String {
             array = uuid_text(&array);
@@ -85,16 +87,18 @@ impl ColumnReader {
             let row = first_refused_row(&array, |slice| fitted(slice).is_err());
             let coarser = cast(&array.slice(row, 1), &in_microseconds(array.data_type()));
             let error = error.at(file.locate_row(first + row as u64));
-match coarser.is_ok_and(|value| fitted(&value).is_ok()) {
-true => with_nanosecond_advice(error),
-false => error,
-}
+            match coarser.is_ok_and(|value| fitted(&value).is_ok()) {
+                true => with_nanosecond_advice(error),
+                false => error,
+            }
         })
     }
 }
 
 fn with_nanosecond_advice(error: Error) -> Error {
-error.with_text("; tables keep microseconds, so to give up the last digits use ").with_option("nanoseconds", &["drop"])
+    error
+        .with_text("; tables keep microseconds, so to give up the last digits use ")
+        .with_option("nanoseconds", &["drop"])
 }
 
 /// Finds by halving the first row of an array that `refused` objects to.
@@ -148,10 +152,10 @@ fn in_microseconds(data_type: &DataType) -> DataType {
 fn uuid_text(array: &ArrayRef) -> ArrayRef {
     let mut texts = StringViewBuilder::with_capacity(array.len());
     let mut buffer = Uuid::encode_buffer();
-for value in array.as_fixed_size_binary() {
-// Parquet's schema check allows the UUID type only on 16 bytes.
-let uuid = value.and_then(|bytes| Uuid::from_slice(bytes).ok());
-texts.append_option(uuid.map(|uuid| uuid.hyphenated().encode_lower(&mut buffer)));
+    for value in array.as_fixed_size_binary() {
+        // Parquet's schema check allows the UUID type only on 16 bytes.
+        let uuid = value.and_then(|bytes| Uuid::from_slice(bytes).ok());
+        texts.append_option(uuid.map(|uuid| uuid.hyphenated().encode_lower(&mut buffer)));
     }
     Arc::new(texts.finish())
 }

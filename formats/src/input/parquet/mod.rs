@@ -29,8 +29,8 @@ use upfuse_storage::{ColumnType, Error, Result};
 use self::column::ColumnReader;
 use self::types::StoredColumn;
 use super::column::Column;
-use super::names::check_names;
 use super::guard::catch_panics;
+use super::names::check_names;
 use super::source::{Handle, Source, Stream};
 use super::{InputOptions, internal, invalid};
 

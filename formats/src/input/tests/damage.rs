@@ -22,13 +22,13 @@ fn damage_anywhere_gives_rows_or_an_error_and_never_a_panic() {
         ("a.parquet", sample()),
         ("a.xlsx", workbook(&[("A", &price_sheet())])),
     ];
-    
+
     for (name, intact) in samples {
         let files = file(name, &intact);
         assert!(files.read().len() > 2);
         for seed in seeds(0..400) {
-println!("{name}, seed {seed}");
-let mut random = fastrand::Rng::with_seed(seed);
+            println!("{name}, seed {seed}");
+            let mut random = fastrand::Rng::with_seed(seed);
             let (mut bytes, at) = (intact.clone(), random.usize(..intact.len()));
             match random.u8(..4) {
                 0 => bytes.truncate(at),

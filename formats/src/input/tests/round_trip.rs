@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use upfuse_storage::testing::seeds;
-use upfuse_storage::util::MICROS_PER_DAY;
 use arrow::array::{
     Array, ArrayRef, BinaryViewArray, BooleanArray, Decimal128Array, Float32Array, Float64Array,
     Int64Array, ListArray, MapArray, RecordBatch, StringViewArray, StructArray, UInt64Array,
@@ -13,6 +11,8 @@ use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::DataType;
 use fastrand::Rng;
 use upfuse_storage::ColumnType;
+use upfuse_storage::testing::seeds;
+use upfuse_storage::util::MICROS_PER_DAY;
 
 use super::{file, rows_of, schema_of};
 use crate::output::{OutputOptions, write_file};
@@ -194,7 +194,8 @@ fn every_value_survives_every_format() {
             &mut [Ok(written.clone())].into_iter(),
         );
         assert_eq!(count.unwrap(), rows as u64);
-        let excerpt = String::from_utf8_lossy(&std::fs::read(&files.paths[0]).unwrap()).into_owned();
+        let excerpt =
+            String::from_utf8_lossy(&std::fs::read(&files.paths[0]).unwrap()).into_owned();
         let batches = files
             .batches()
             .unwrap_or_else(|error| panic!("seed {seed}: {error}\n{excerpt:?}"));

@@ -128,12 +128,15 @@ fn an_ambiguous_number_names_the_option_that_settles_it() {
 
 #[test]
 fn an_option_stays_typed_in_the_error_of_a_nested_value() {
-let dates = ColumnType::Array(Box::new(ColumnType::Date));
-let files = column(&[r#"["01/02/2024"]"#]).into_table(&[("v", dates)]);
-let order = Mention::option("date_order", &["dmy", "mdy"]);
-let error = files.batches().unwrap_err();
-let error = error.reworded(|mention, _| (*mention == order).then(|| "THE OPTION".into()));
-assert!(error.to_string().ends_with("first with THE OPTION"), "{error}");
+    let dates = ColumnType::Array(Box::new(ColumnType::Date));
+    let files = column(&[r#"["01/02/2024"]"#]).into_table(&[("v", dates)]);
+    let order = Mention::option("date_order", &["dmy", "mdy"]);
+    let error = files.batches().unwrap_err();
+    let error = error.reworded(|mention, _| (*mention == order).then(|| "THE OPTION".into()));
+    assert!(
+        error.to_string().ends_with("first with THE OPTION"),
+        "{error}"
+    );
 }
 
 #[test]

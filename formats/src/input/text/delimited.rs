@@ -129,10 +129,12 @@ pub(super) struct QuoteError(usize, &'static str);
 
 impl QuoteError {
     /// `base` is the offset of the text that was being read.
-pub fn into_error(self, source: &Source, base: u64) -> Error {
-let what = format!("{}; if quotes are plain text in this file, use ", self.1);
-source.error_at(base + self.0 as u64, what).with_option("quotes", &["no"])
-}
+    pub fn into_error(self, source: &Source, base: u64) -> Error {
+        let what = format!("{}; if quotes are plain text in this file, use ", self.1);
+        source
+            .error_at(base + self.0 as u64, what)
+            .with_option("quotes", &["no"])
+    }
 }
 
 /// A cursor over the records of some text.
@@ -243,7 +245,6 @@ impl<'a> Records<'a> {
 
 impl Delimited {
     pub fn cells(&self, source: &Source, range: Range<u64>) -> Result<Cells> {
-        
         let mut text = read_text(source, range.clone())?;
         let width = self.header.names.len();
         let expected_rows = memchr::memchr_iter(b'\n', text.as_bytes())
@@ -338,6 +339,11 @@ impl Delimited {
             ),
         };
         let what = format!("the row has {found} but the header has {required}; {detail} (");
-source.error_at(offset, what).with_option("delimiter", &[]).with_text(" and ").with_option("skip_rows", &[]).with_text(" say how the file is laid out)")
+        source
+            .error_at(offset, what)
+            .with_option("delimiter", &[])
+            .with_text(" and ")
+            .with_option("skip_rows", &[])
+            .with_text(" say how the file is laid out)")
     }
 }

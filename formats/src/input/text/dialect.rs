@@ -79,8 +79,8 @@ pub(super) fn detect(
     let header = Header::new(&source.name, row, options, target)?;
     if sample.header > 0 {
         let line = source.line_at(sample.spans[sample.header].start);
-let note = format!("{line}: took this as the header, and what is above as a title");
-options.note_guess(&note, "skip_rows");
+        let note = format!("{line}: took this as the header, and what is above as a title");
+        options.note_guess(&note, "skip_rows");
     }
     let values = if options.header == Some(false) {
         start
@@ -144,7 +144,9 @@ fn choose(name: &str, sample_with: &dyn Fn(u8) -> Result<Sample>) -> Result<Samp
                 _ => "tab",
             });
             Err(invalid(format!(
-                "{name} can be split at two delimiters equally well; choose with ")).with_option("delimiter", &names))
+                "{name} can be split at two delimiters equally well; choose with "
+            ))
+            .with_option("delimiter", &names))
         }
         (Some(best), _) => Ok(best),
         // One column. A comma in it is part of a number, or else an error that the usual rules will

@@ -33,10 +33,12 @@ pub(super) fn to_utf8(source: Source, options: &InputOptions) -> Result<(Source,
             // Read as Windows-1252, the real UTF-8 in a mixed file would be garbled without a sign.
             if known.is_some() || has_foreign_bytes(&source)? {
                 let what = "this is not UTF-8 text; mend the file, or name its encoding with ";
-return Err(source.error_at(fault, what).with_option("encoding", &["NAME"]));
+                return Err(source
+                    .error_at(fault, what)
+                    .with_option("encoding", &["NAME"]));
             }
             let note = format!("{} is not UTF-8; read it as Windows-1252", source.name);
-options.note_guess(&note, "encoding");
+            options.note_guess(&note, "encoding");
             WINDOWS_1252
         }
     };

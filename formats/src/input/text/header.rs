@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use arrow::datatypes::Schema;
 use upfuse_storage::Result;
 
-use crate::input::names::{check_names, name_key, trim_name};
 use crate::input::hints::WithOption;
+use crate::input::names::{check_names, name_key, trim_name};
 use crate::input::values::is_number;
-use crate::input::{InputOptions, invalid, excerpt};
+use crate::input::{InputOptions, excerpt, invalid};
 
 /// How many rows are looked at to find the layout. Types are decided from all rows.
 pub(super) const SAMPLE_ROWS: usize = 100;
@@ -142,7 +142,10 @@ impl Header {
         {
             return Err(invalid(format!(
                 "{file}: the first row starts with {}, which looks like a value rather than a \
-                 column name; say whether it is the header with ", excerpt(first))).with_option("header", &["no", "yes"]));
+                 column name; say whether it is the header with ",
+                excerpt(first)
+            ))
+            .with_option("header", &["no", "yes"]));
         }
         let mut names: Vec<String> = row
             .cells

@@ -28,7 +28,7 @@ use super::names::name_key;
 use super::options::FileFormat;
 use super::source::Source;
 use super::values::{Cells, Evidence, Inference, convert};
-use super::{InputOptions, MAX_RECORD_BYTES, invalid, excerpt};
+use super::{InputOptions, MAX_RECORD_BYTES, excerpt, invalid};
 
 /// About 64k rows of a typical table, and as many bytes of a wide one.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -183,7 +183,9 @@ impl TextFile {
                     self.place(chunk, cells.places[bad.row]),
                     excerpt(values.text(values.cells[bad.row])),
                     column.name,
-                    column.column_type)).with_cause(*bad.reason.0)
+                    column.column_type
+                ))
+                .with_cause(*bad.reason.0)
             })
         };
         Ok((

@@ -13,7 +13,7 @@ use crate::input::guard::catch_panics;
 use crate::input::hints::WithOption;
 use crate::input::source::{Source, Stream};
 use crate::input::values::{Cell, Cells, Kind};
-use crate::input::{InputOptions, MAX_COLUMNS, invalid, excerpt, too_many_columns};
+use crate::input::{InputOptions, MAX_COLUMNS, excerpt, invalid, too_many_columns};
 
 /// A sheet is held in memory, empty cells included, and a shared string once for each use.
 const MAX_SHEET_CELLS: usize = 50_000_000;
@@ -65,7 +65,10 @@ impl Sheet {
         };
         if position > 0 {
             let place = sheet.place(grid.rows[position].0);
-            options.note_guess(&format!("{place}: took this as the header, and what is above as a title"), "skip_rows");
+            options.note_guess(
+                &format!("{place}: took this as the header, and what is above as a title"),
+                "skip_rows",
+            );
         }
         for (number, values) in &grid.rows[position + usize::from(options.header != Some(false))..]
         {
@@ -168,7 +171,10 @@ fn choose_sheet(file: &str, workbook: &mut Workbook, options: &InputOptions) -> 
         }
     }
     if let ([only], [_, ..]) = (tables.as_slice(), lists.as_slice()) {
-        options.note_guess(&format!("{file}: read the sheet {only}, since the others have one column"), "sheet");
+        options.note_guess(
+            &format!("{file}: read the sheet {only}, since the others have one column"),
+            "sheet",
+        );
     }
     match if tables.is_empty() {
         &lists[..]
@@ -180,7 +186,10 @@ fn choose_sheet(file: &str, workbook: &mut Workbook, options: &InputOptions) -> 
         several => {
             let names: Vec<String> = several.iter().map(|name| excerpt(name)).collect();
             Err(invalid(format!(
-                "{file} has the sheets {}; choose one with ", names.join(", "))).with_option("sheet", &["NAME"]))
+                "{file} has the sheets {}; choose one with ",
+                names.join(", ")
+            ))
+            .with_option("sheet", &["NAME"]))
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Dates and times as people write them: `2024-01-31T10:00:00+01:00`, `31.01.2024`,
 //! `1/31/2024 3:05 PM`, `31 Jan 2024`, `January 31, 2024`.
 
-use upfuse_storage::util::MICROS_PER_SECOND;
 use chrono::{Datelike, NaiveDate};
+use upfuse_storage::util::MICROS_PER_SECOND;
 
 use super::DateOrder;
 

@@ -6,7 +6,7 @@
 use upfuse_storage::{ColumnType, Result};
 
 use super::evidence::{
-    ALL_TYPES, BOOLEAN, TIME, Evidence, Example, DATETIME, NUMBER, Clue, notation_of,
+    ALL_TYPES, BOOLEAN, Clue, DATETIME, Evidence, Example, NUMBER, TIME, notation_of,
 };
 use super::{DateOrder, DecimalMark, Notation};
 use crate::input::hints::WithOption;
@@ -51,7 +51,11 @@ impl<'a> DecisionContext<'a> {
         values: &[&str],
     ) -> upfuse_storage::Error {
         invalid(format!(
-            "{}: {} in the column {column} {ambiguity}; settle it with ", (self.locate)(example), example.text)).with_option(option, values)
+            "{}: {} in the column {column} {ambiguity}; settle it with ",
+            (self.locate)(example),
+            example.text
+        ))
+        .with_option(option, values)
     }
 
     fn conflict(&self, column: &str, examples: [&Example; 2], what: &str) -> upfuse_storage::Error {
@@ -59,7 +63,9 @@ impl<'a> DecisionContext<'a> {
             examples.map(|example| format!("{} ({})", example.text, (self.locate)(example)));
         invalid(format!(
             "the column {column} mixes two {what}: {first} and {second}; mend the file, or keep \
-             the column as text with ")).with_option("text_columns", &[column])
+             the column as text with "
+        ))
+        .with_option("text_columns", &[column])
     }
 }
 
@@ -132,7 +138,13 @@ impl Evidence {
             (None, None, Some(either)) => {
                 let ambiguity = "is ambiguous: its separator may be a decimal mark or group \
                     thousands, and no other value tells";
-                Err(context.ambiguity(column, either, ambiguity, "decimal_mark", &["point", "comma"]))
+                Err(context.ambiguity(
+                    column,
+                    either,
+                    ambiguity,
+                    "decimal_mark",
+                    &["point", "comma"],
+                ))
             }
             _ => Ok(DecimalMark::Point),
         }

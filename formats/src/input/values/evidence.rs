@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use upfuse_storage::ColumnType;
 
 use super::cells::{Kind, Values};
-use super::datetime::{TimeOfDay, DateTime};
+use super::datetime::{DateTime, TimeOfDay};
 use super::number::{MAX_DIGITS, Number, is_number, non_finite, plain_integer};
 use super::{DecimalMark, boolean_word};
 use crate::input::{InputOptions, excerpt};

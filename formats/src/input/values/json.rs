@@ -82,4 +82,3 @@ pub(super) fn write_compact(json: &str, text: &mut String) -> Result<(), String>
     }
     Ok(())
 }
-

@@ -6,10 +6,10 @@
 
 mod cells;
 mod convert;
+mod datetime;
 mod decision;
 mod evidence;
 mod json;
-mod datetime;
 mod number;
 
 pub(super) use self::cells::{Cell, Cells, Kind};
@@ -19,8 +19,6 @@ pub(super) use self::evidence::{Evidence, Example, Inference};
 pub(super) use self::json::{Members, json_cell};
 pub(super) use self::number::is_number;
 use super::options::{DateOrder, DecimalMark};
-
-
 
 /// How one column writes its values.
 #[derive(Clone, Copy, Debug, Default)]

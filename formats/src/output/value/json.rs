@@ -135,7 +135,11 @@ impl<'a> JsonColumn<'a> {
     }
 }
 
-pub(in crate::output) fn write_object(members: &[(String, JsonColumn<'_>)], row: usize, text: &mut String) {
+pub(in crate::output) fn write_object(
+    members: &[(String, JsonColumn<'_>)],
+    row: usize,
+    text: &mut String,
+) {
     write_all(['{', '}'], members.iter(), text, |(key, column), text| {
         text.push_str(key);
         column.write(row, text);
@@ -185,4 +189,3 @@ fn quote_from(start: usize, text: &mut String) {
     }
     text.push('"');
 }
-

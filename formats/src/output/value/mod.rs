@@ -4,7 +4,6 @@ mod json;
 
 use std::fmt::Write;
 
-use upfuse_storage::util::MICROS_PER_SECOND;
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, AsArray, StringViewArray};
 use arrow::buffer::NullBuffer;
@@ -12,6 +11,7 @@ use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use arrow::temporal_conversions::timestamp_us_to_datetime;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{Datelike, Offset, TimeZone, Timelike};
+use upfuse_storage::util::MICROS_PER_SECOND;
 
 pub use self::json::JsonColumn;
 pub(super) use self::json::{key_text, write_object};

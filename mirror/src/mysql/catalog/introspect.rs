@@ -7,7 +7,7 @@ use crate::mysql::client::{Client, Failure, NO_SUCH_DATABASE, quoted};
 use crate::mysql::ddl::{self, Body, Dialect, Statement};
 use crate::mysql::schema::{DefaultValue, Definition, Kind, problem};
 use crate::mysql::server::Server;
-use crate::source::{Problem, Result, Message};
+use crate::source::{Message, Problem, Result};
 
 const TABLES_PER_TRIP: usize = 200;
 const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -50,7 +50,8 @@ fn parse(server: &Server, table: &str, sql: &str) -> Result<Definition, Problem>
     let refusal = |what: &str, clause: &str| {
         let fix = match clause {
             "" => Message::exclude(table),
-            _ => Message::from(format!("ALTER TABLE {} {clause}; or ", server.path(table))).then(Message::exclude(table)),
+            _ => Message::from(format!("ALTER TABLE {} {clause}; or ", server.path(table)))
+                .then(Message::exclude(table)),
         };
         problem(table, format!("table {table} {what}"), fix)
     };

@@ -11,7 +11,7 @@ pub(super) use self::introspect::{complete_labels, list_tables, read_definitions
 use self::origins::trace_columns;
 use super::ddl::{Body, Clause, Constraint, Dialect, Statement};
 use super::schema::{Definition, Kind, Reference, Scope, TableName};
-use crate::source::{ColumnOrigin, Result, SchemaChange, SourceTable, invalid, Message};
+use crate::source::{ColumnOrigin, Message, Result, SchemaChange, SourceTable, invalid};
 
 const UNCLEAR: &str = "a statement changed it in a way that the log does not spell out";
 

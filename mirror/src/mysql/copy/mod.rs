@@ -98,7 +98,7 @@ pub(super) fn snapshot(
             Ok(table) => described.push(Arc::new(table)),
             Err(problems) => {
                 // The inspection before the next round gives the fixes.
-let problems = problems.into_iter().map(|it| it.what);
+                let problems = problems.into_iter().map(|it| it.what);
                 let reason = problems.collect::<Vec<_>>().join("; ");
                 return Err(Fault::CopyAgain {
                     table: name,

@@ -9,7 +9,7 @@ use super::event::{self, Event, HEADER_BYTES};
 use crate::mysql::bytes::{Bytes, Malformed, little_endian, lossy};
 use crate::mysql::client::{Client, Failure, refuse_error};
 use crate::mysql::position::{BinlogPosition, file_number};
-use crate::mysql::server::{with_resync_advice, Server, ask_log_end, check_identity};
+use crate::mysql::server::{Server, ask_log_end, check_identity, with_resync_advice};
 use crate::source::{Fault, Result, invalid};
 
 const DUMP: u8 = 18;
@@ -152,8 +152,10 @@ impl Stream {
             let message = format!(
                 "the source's log is damaged: the event after {file}:{offset} fails its checksum. \
                  If it does so again, "
-);
-return Err(Fault::Fatal(with_resync_advice(message).into_error(ErrorKind::Damaged)).into());
+            );
+            return Err(
+                Fault::Fatal(with_resync_advice(message).into_error(ErrorKind::Damaged)).into(),
+            );
         }
         event.set(content)?;
         Ok(self.advance(event)?)
@@ -236,9 +238,15 @@ fn reset(position: &BinlogPosition) -> Fault {
 }
 
 fn gone(position: &BinlogPosition, cause: &str) -> Fault {
-    let what = format!("the log that the mirror needs, from {} on, is gone from the source: ", position.text());
-let rest = format!(", and raise binlog_expire_logs_seconds. The source says: {cause}");
-with_resync_advice(what).then(rest).into_error(ErrorKind::NotFound).into()
+    let what = format!(
+        "the log that the mirror needs, from {} on, is gone from the source: ",
+        position.text()
+    );
+    let rest = format!(", and raise binlog_expire_logs_seconds. The source says: {cause}");
+    with_resync_advice(what)
+        .then(rest)
+        .into_error(ErrorKind::NotFound)
+        .into()
 }
 
 fn file_after(file: &str) -> String {

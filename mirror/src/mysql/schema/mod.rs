@@ -7,8 +7,10 @@ use upfuse_storage::ColumnType;
 
 pub(super) use self::column::{Column, DefaultValue, Kind, Size};
 use super::client::quoted;
-pub(super) use crate::source::{is_same_name, invalid};
-use crate::source::{Action, ForeignKey, Problem, Result, Selection, SourceColumn, SourceTable, Message};
+use crate::source::{
+    Action, ForeignKey, Message, Problem, Result, Selection, SourceColumn, SourceTable,
+};
+pub(super) use crate::source::{invalid, is_same_name};
 
 pub(super) const PRIMARY: &str = "PRIMARY";
 
@@ -213,7 +215,8 @@ impl Definition {
                 parent.table,
             );
             let fix = match scope.is_ours(&parent.database) {
-                true => Message::from("mirror both tables with the key's columns, or ").then(Message::exclude(name)),
+                true => Message::from("mirror both tables with the key's columns, or ")
+                    .then(Message::exclude(name)),
                 false => Message::exclude(name),
             };
             return Err(problem(name, what, fix));

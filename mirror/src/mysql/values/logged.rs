@@ -68,7 +68,7 @@ impl Cell<'_> {
 
 #[cfg(test)]
 mod tests {
-use upfuse_storage::testing::seeds;
+    use upfuse_storage::testing::seeds;
 
     use super::*;
     use crate::source::ColumnBuilder;
@@ -100,31 +100,31 @@ use upfuse_storage::testing::seeds;
             text("sjis"),
         ];
         for seed in seeds(5..6) {
-println!("seed {seed}");
-let mut random = fastrand::Rng::with_seed(seed);
-        for kind in &kinds {
-            let mut column = ColumnBuilder::new(&kind.column_type().unwrap()).unwrap();
-            let mut cells = 0;
-            for _ in 0..5000 {
-                // Small bytes make plausible counts and offsets.
-                let (length, most) = (random.usize(..32), [3, 16, 255][random.usize(..3)]);
-                let bytes: Vec<_> = (0..length).map(|_| random.u8(..=most)).collect();
-                for is_logged in [true, false] {
-                    let scratch = &mut Vec::new();
-                    let cell = Cell {
-                        out: &mut column,
-                        scratch,
-                    };
-                    let outcome = if is_logged {
-                        cell.logged(kind, &bytes)
-                    } else {
-                        cell.copied(kind, &bytes)
-                    };
-                    cells += usize::from(outcome != Err(DecodeIssue::Malformed));
+            println!("seed {seed}");
+            let mut random = fastrand::Rng::with_seed(seed);
+            for kind in &kinds {
+                let mut column = ColumnBuilder::new(&kind.column_type().unwrap()).unwrap();
+                let mut cells = 0;
+                for _ in 0..5000 {
+                    // Small bytes make plausible counts and offsets.
+                    let (length, most) = (random.usize(..32), [3, 16, 255][random.usize(..3)]);
+                    let bytes: Vec<_> = (0..length).map(|_| random.u8(..=most)).collect();
+                    for is_logged in [true, false] {
+                        let scratch = &mut Vec::new();
+                        let cell = Cell {
+                            out: &mut column,
+                            scratch,
+                        };
+                        let outcome = if is_logged {
+                            cell.logged(kind, &bytes)
+                        } else {
+                            cell.copied(kind, &bytes)
+                        };
+                        cells += usize::from(outcome != Err(DecodeIssue::Malformed));
+                    }
                 }
+                assert_eq!(column.finish().unwrap().len(), cells, "{kind:?}");
             }
-            assert_eq!(column.finish().unwrap().len(), cells, "{kind:?}");
         }
-}
     }
 }

@@ -17,7 +17,7 @@ pub(super) use self::temporal::DateTimeParts;
 use super::bytes::Malformed;
 use super::charset::Charset;
 use super::schema::{Column, Definition, Kind, Size};
-use crate::source::{ColumnBuilder, Fault, Result, SourceColumn, SourceTable, invalid, Message};
+use crate::source::{ColumnBuilder, Fault, Message, Result, SourceColumn, SourceTable, invalid};
 
 /// Why a cell is not simply its value. A cell was appended, unless the value is malformed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,8 +90,9 @@ impl Field {
             DecodeIssue::NoDate | DecodeIssue::NoText if !self.is_key => return Ok(()),
             DecodeIssue::NoDate => {
                 let path = format!("{table}.{}", self.column.name);
-                let what = format!("column {path} is in the key and holds a zero or invalid date: use ");
-return Err(invalid(Message::from(what).with_option("as_text", &path)));
+                let what =
+                    format!("column {path} is in the key and holds a zero or invalid date: use ");
+                return Err(invalid(Message::from(what).with_option("as_text", &path)));
             }
             DecodeIssue::NoText => {
                 "is in the key and holds bytes that are not in its character set"
@@ -105,8 +106,14 @@ return Err(invalid(Message::from(what).with_option("as_text", &path)));
             }
         };
         let column = &self.column.name;
-let what = format!("column {table}.{column} {what}: correct the row on the source and use ");
-Err(invalid(Message::from(what).with_option("resync", table).then(", or ").then(Message::exclude(table))))
+        let what =
+            format!("column {table}.{column} {what}: correct the row on the source and use ");
+        Err(invalid(
+            Message::from(what)
+                .with_option("resync", table)
+                .then(", or ")
+                .then(Message::exclude(table)),
+        ))
     }
 }
 

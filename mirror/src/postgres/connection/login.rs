@@ -7,7 +7,7 @@ use postgres_protocol::message::frontend;
 
 use super::{Connection, Purpose};
 use crate::postgres::cursor::Cursor;
-use crate::postgres::{malformed};
+use crate::postgres::malformed;
 use crate::source::{Endpoint, Result, invalid};
 
 /// Sent at the start, where they outrank the settings of the server, the database and the role.

@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use upfuse_storage::Cancel;
 
-use crate::postgres::{malformed};
+use crate::postgres::malformed;
 use crate::source::{Endpoint, Fault, Result, TlsMode, invalid};
 use crate::transport::Transport;
 

@@ -16,7 +16,7 @@ use self::messages::MessageStream;
 pub(super) use self::messages::SILENCE;
 use super::cursor::Cursor;
 use super::{Server, malformed};
-use crate::source::{Fault, Result, invalid, Message};
+use crate::source::{Fault, Message, Result, invalid};
 use crate::transport::TICK;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -171,7 +171,9 @@ impl Connection {
         if self.failed_with(&["22021", "22P05"]) {
             let advice = "; the source holds text that has no form in UTF-8: correct that value, \
                         then run the mirror with ";
-return Ok(invalid(Message::from(message + advice).with_option("resync", "*")));
+            return Ok(invalid(
+                Message::from(message + advice).with_option("resync", "*"),
+            ));
         }
         // Connection, rollback, resources, object in use, lock, and shutdown or cancel.
         let is_transient = self.failed_with(&["08", "40", "53", "55006", "55P03", "57"]);

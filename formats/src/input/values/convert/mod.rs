@@ -16,14 +16,15 @@ use upfuse_storage::util::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use upfuse_storage::{ColumnType, Error};
 
 use super::cells::{Kind, Values};
-use super::datetime::{TimeOfDay, DateTime};
+use super::datetime::{DateTime, TimeOfDay};
 use super::number::{Float, Inexact, Number, non_finite, plain_integer};
 use super::{DateOrder, DecimalMark, Notation, boolean_word};
 use crate::input::hints::WithOption;
 use crate::input::invalid;
 
 /// The years 1 to 9999.
-const TIMESTAMP_MICROS: std::ops::Range<i64> = -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
+const TIMESTAMP_MICROS: std::ops::Range<i64> =
+    -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
 const OUT_OF_RANGE: &str = "it is out of range";
 
 /// A value that its column cannot hold.
@@ -36,20 +37,20 @@ pub(in crate::input) struct BadValue {
 pub(in crate::input) struct Reason(pub Box<Error>);
 
 impl<T: Into<String>> From<T> for Reason {
-#[cold]
-fn from(text: T) -> Self {
-Self(Box::new(invalid(text)))
-}
+    #[cold]
+    fn from(text: T) -> Self {
+        Self(Box::new(invalid(text)))
+    }
 }
 
 impl Reason {
-fn with_option(self, name: &'static str, values: &[&str]) -> Self {
-Self(Box::new(self.0.with_option(name, values)))
-}
+    fn with_option(self, name: &'static str, values: &[&str]) -> Self {
+        Self(Box::new(self.0.with_option(name, values)))
+    }
 
-fn with_cause(self, cause: Self) -> Self {
-Self(Box::new(self.0.with_cause(*cause.0)))
-}
+    fn with_cause(self, cause: Self) -> Self {
+        Self(Box::new(self.0.with_cause(*cause.0)))
+    }
 }
 
 type Parsed<T> = Result<T, Reason>;
@@ -197,7 +198,8 @@ fn hex_bytes(text: &str) -> Parsed<Vec<u8>> {
         .strip_prefix("\\x")
         .or_else(|| text.strip_prefix("0x"))
         .unwrap_or(text);
-    hex::decode(digits).map_err(|_| "bytes are written as pairs of hexadecimal digits, such as CAFE".into())
+    hex::decode(digits)
+        .map_err(|_| "bytes are written as pairs of hexadecimal digits, such as CAFE".into())
 }
 
 impl Notation {
@@ -221,7 +223,8 @@ impl Notation {
                 Inexact::OutOfRange => OUT_OF_RANGE.into(),
                 Inexact::TooPrecise if scale == 0 => "it is not a whole number".into(),
                 Inexact::TooPrecise => {
-                    format!("it has more than {scale} decimal places, and would be rounded").into() }
+                    format!("it has more than {scale} decimal places, and would be rounded").into()
+                }
             })
     }
 
@@ -251,14 +254,18 @@ impl Notation {
             "it is not a real date in a known form, such as 2024-01-31 or 2024-01-31 14:30:00",
         )?;
         if datetime.lacks_century {
-            return Err(Reason::from("its year has two digits; give the earliest they can mean with ").with_option("base_year", &["1950"]));
+            return Err(Reason::from(
+                "its year has two digits; give the earliest they can mean with ",
+            )
+            .with_option("base_year", &["1950"]));
         }
         let days = datetime
             .days(self.date_order)
             .ok_or_else(|| match self.date_order {
                 Some(DateOrder::DayFirst) => "it is not a date with the day first".into(),
                 Some(DateOrder::MonthFirst) => "it is not a date with the month first".into(),
-                None => Reason::from("say whether the day or the month comes first with ").with_option("date_order", &["dmy", "mdy"]),
+                None => Reason::from("say whether the day or the month comes first with ")
+                    .with_option("date_order", &["dmy", "mdy"]),
             })?;
         Ok((days, datetime))
     }
@@ -276,7 +283,8 @@ impl Notation {
     fn timestamp(&self, text: &str) -> Parsed<i64> {
         let (days, datetime) = self.datetime(text)?;
         let of_day = datetime.time.map_or(Ok(0), |time| self.micros_of(time))?;
-        let micros = i64::from(days) * MICROS_PER_DAY + of_day - datetime.offset_s * MICROS_PER_SECOND;
+        let micros =
+            i64::from(days) * MICROS_PER_DAY + of_day - datetime.offset_s * MICROS_PER_SECOND;
         if TIMESTAMP_MICROS.contains(&micros) {
             Ok(micros)
         } else {
@@ -286,7 +294,10 @@ impl Notation {
 
     fn micros_of(&self, time: TimeOfDay) -> Parsed<i64> {
         if time.has_nanoseconds && !self.drop_nanoseconds {
-            return Err(Reason::from("tables keep microseconds; to give up its last digits use ").with_option("nanoseconds", &["drop"]));
+            return Err(
+                Reason::from("tables keep microseconds; to give up its last digits use ")
+                    .with_option("nanoseconds", &["drop"]),
+            );
         }
         Ok(time.micros)
     }

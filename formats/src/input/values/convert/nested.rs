@@ -10,17 +10,12 @@ use arrow::error::ArrowError;
 use serde_json::value::RawValue;
 use upfuse_storage::ColumnType;
 
-use crate::input::values::cells::{Cell, Kind, Values};
 use super::{BadValue, Reason, each};
+use crate::input::excerpt;
+use crate::input::names::name_key;
+use crate::input::values::cells::{Cell, Kind, Values};
 use crate::input::values::json::{Members, json_cell, write_compact};
 use crate::input::values::{DecimalMark, Notation};
-use crate::input::names::name_key;
-use crate::input::excerpt;
-
-
-
-
-
 
 /// A column of type JSON. A field of a delimited file must be JSON; a JSON string stays a string.
 pub(super) fn json_texts(values: Values<'_>) -> Result<ArrayRef, BadValue> {
@@ -39,7 +34,8 @@ pub(super) fn json_texts(values: Values<'_>) -> Result<ArrayRef, BadValue> {
         }
     };
     Ok(Arc::new(
-        each(values, |cell| json(cell).map_err(Reason::from)).collect::<Result<StringViewArray, _>>()?,
+        each(values, |cell| json(cell).map_err(Reason::from))
+            .collect::<Result<StringViewArray, _>>()?,
     ))
 }
 
@@ -81,9 +77,9 @@ impl Children {
                     }
                     Some(json) => {
                         for (key, value) in members(json)?.0 {
-                            let index = fields
-                                .iter()
-                                .position(|(name, _)| *name == key || name_key(name) == name_key(&key));
+                            let index = fields.iter().position(|(name, _)| {
+                                *name == key || name_key(name) == name_key(&key)
+                            });
                             set(
                                 index.ok_or_else(|| {
                                     format!("the type has no field {}", excerpt(&key))
@@ -128,8 +124,10 @@ pub(super) fn convert(
         text: String::new(),
         columns: vec![Vec::new(); types.len().max(1)],
     };
-    let lengths = each(values, |cell| Ok(children.add(values.value(cell), column_type)?))
-        .collect::<Result<Vec<_>, _>>()?;
+    let lengths = each(values, |cell| {
+        Ok(children.add(values.value(cell), column_type)?)
+    })
+    .collect::<Result<Vec<_>, _>>()?;
     let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
     let parent_of = |child: usize| offsets.partition_point(|&offset| offset as usize <= child) - 1;
     let notation = Notation {
@@ -143,7 +141,11 @@ pub(super) fn convert(
         };
         super::convert(parts, child_type, &notation).map_err(|bad| BadValue {
             row: parent_of(bad.row),
-            reason: Reason::from(format!("as for {} in it, ", excerpt(parts.text(cells[bad.row])))).with_cause(bad.reason),
+            reason: Reason::from(format!(
+                "as for {} in it, ",
+                excerpt(parts.text(cells[bad.row]))
+            ))
+            .with_cause(bad.reason),
         })
     };
     let arrays = types
