@@ -12,6 +12,7 @@
 import operator
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
@@ -130,6 +131,14 @@ def counts_its_range(d: Difference) -> bool:
         for key in keys
     )
     return same(d.answer, Answer(tuple((Value("exact", str(count)),) for count in counts)))
+
+
+def counts_seconds(d: Difference) -> bool:
+    seconds, found = d.case.arguments[0], d.answer.value
+    if not (found and seconds and re.fullmatch(r"-?\d+", seconds)):
+        return False
+    instant = datetime.fromisoformat(found.text)
+    return instant.replace(tzinfo=instant.tzinfo or UTC).timestamp() == int(seconds)
 
 
 def lacks_only_spaces(d: Difference) -> bool:
@@ -353,11 +362,16 @@ ALLOWED = [
         lambda d: str(d.answer).endswith(',"2"]') and not d.case.duckdb.clean,
     ),
     Allowed(
-        2,
-        "over the wire, text with an exponent is no integer, as MySQL would cut it",
+        3,
+        "embedded, a cast to TIME keeps the microseconds",
         VALUE,
-        r"^TRY_CAST.*INT\)",
-        lambda d: d.mode == "wire" and d.answer.is_null and d.case.arguments == ["1e2"],
+        r"AS TIME\)",
+        lambda d: (
+            d.mode == "embedded"
+            and not agree(d.case)
+            and "." in str(d.answer)
+            and str(d.answer) in str(d.case.arguments[0])
+        ),
     ),
     Allowed(
         2,
@@ -378,12 +392,7 @@ ALLOWED = [
         "embedded, a number cast to a timestamp counts seconds since 1970",
         VALUE,
         r"AS (DATETIME|TIMESTAMP)",
-        lambda d: (
-            d.mode == "embedded"
-            and not agree(d.case)
-            and d.case.arguments == ["2"]
-            and str(d.answer).startswith(("1970-01-01 00:00:02", "1970-01-01 01:00:02"))
-        ),
+        lambda d: d.mode == "embedded" and not agree(d.case) and counts_seconds(d),
     ),
     Allowed(2, "a backslash escapes in ILIKE, as in LIKE", VALUE, "ILIKE", has_argument(r"\\")),
     Allowed(2, "SIMILAR TO is the standard's", VALUE, "SIMILAR TO", has_argument(r"[\\^.]")),
