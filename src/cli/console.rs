@@ -6,6 +6,8 @@ use upfuse_formats::output::escape_controls;
 
 use upfuse::Error;
 
+use super::hints::with_flags;
+
 /// Prints lines that may quote users' text. A closed standard error is no reason to fail.
 pub(super) fn say(lines: &str) {
     let text: String = lines
@@ -15,6 +17,6 @@ pub(super) fn say(lines: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-pub(super) fn print_error(error: &Error) {
-    say(&format!("error: {error}"));
+pub(super) fn print_error(error: Error) {
+    say(&format!("error: {}", with_flags(error)));
 }

@@ -72,7 +72,7 @@ pub(crate) fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            console::print_error(&error);
+            console::print_error(error);
             ExitCode::FAILURE
         }
     }

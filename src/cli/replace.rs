@@ -10,10 +10,10 @@ use upfuse_formats::input::InputOptions;
 use upfuse_sql::frontend::{ReplaceFiles, ReplacedFiles};
 
 use super::console::say;
-use super::hints::{flag, with_flags};
+use super::hints::{flag, with_flag_for_setting, with_flags};
 use super::report;
 use super::runner::Runner;
-use upfuse::{Error, Result};
+use upfuse::Result;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const WAITING: &str = "{spinner} {msg} ({elapsed})";
@@ -181,14 +181,6 @@ pub(super) fn with_progress(
     let outcome = runner.replace_files(request);
     bar.finish_and_clear();
     outcome.map_err(with_flag_for_setting)
-}
-
-/// This command has no SET, so advice to use one names the flag that does the same.
-fn with_flag_for_setting(error: Error) -> Error {
-    let message = error
-        .to_string()
-        .replace("SET replace_duplicate_keys = 'last'", "--last-wins");
-    Error::new(error.kind(), message)
 }
 
 fn style(template: &str) -> ProgressStyle {

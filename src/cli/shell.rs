@@ -88,7 +88,7 @@ pub(super) fn run(runner: &mut Runner, location: &str) -> Result<()> {
                 // The terminal has echoed ^C on the current line.
                 say("");
             }
-            print_error(&error);
+            print_error(error);
         }
     }
 }
