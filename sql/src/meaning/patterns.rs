@@ -63,10 +63,10 @@ pub(super) fn syntax(mut expr: ast::Expr) -> Result<ast::Expr> {
             expr,
             pattern,
             ..
-        } => fill(
+        } => Ok(fill(
             if negated { "$1 !~ $2" } else { "$1 ~ $2" },
             vec![*expr, *pattern],
-        ),
+        )?),
         other => Ok(other),
     }
 }

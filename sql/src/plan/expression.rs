@@ -23,7 +23,6 @@ use super::bind::{bind, has_subquery};
 use super::execute::Order;
 use super::session_state::base_state;
 use crate::error::{Result, invalid};
-use crate::functions::Environment;
 use crate::meaning::{guards, marks};
 
 use crate::batches::no_columns;
@@ -172,6 +171,7 @@ impl ExpressionCompiler for ClusterCompiler {
         let planner = Planner::detached().in_dialect(stored.dialect);
         let compiled = stored
             .expression()
+            .map_err(Into::into)
             .and_then(|term| planner.compile(&term.expr, columns));
         let compiled = compiled.map_err(|failure| failure.at(&place))?;
         Ok(Arc::new(move |batch| {

@@ -297,7 +297,7 @@ impl Table<'_> {
                 continue;
             };
             let stored = Stored::read(text);
-            let term = stored.expression();
+            let term = stored.expression().map_err(Into::into);
             match term.and_then(|term| create::cluster_key(&self.definition, &[term])) {
                 Ok(mut terms) => self.definition.cluster_by[position] = terms.remove(0),
                 // Storage ignores an expression of format 1 that is no longer accepted.

@@ -1,7 +1,6 @@
 //! Times as numbers and as text.
 
 use arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
 use upfuse_syntax::Dialect;
 

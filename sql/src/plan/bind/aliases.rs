@@ -83,6 +83,6 @@ impl Aliases {
                 "the aliases of a select list expand past the limit of {MAX_COPIED_NODES} terms; use a subquery"
             )));
         }
-        bound_depth(expr)
+        Ok(bound_depth(expr)?)
     }
 }
