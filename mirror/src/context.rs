@@ -121,6 +121,7 @@ impl Context {
 }
 
 pub(super) fn hidden_databases(database: &str) -> [String; 2] {
+    // These names are stored: the second is the database of retired tables.
     ["staging", "attic"].map(|part| format!("{database}/{part}"))
 }
 

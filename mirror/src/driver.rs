@@ -18,7 +18,7 @@ use super::source::{Fault, Inspection, Message, Position, Result, Source, Source
 use super::start::Claim;
 use super::visible::{Visible, retain_tables};
 
-/// After this many rounds, the first copy is shown without the tables that keep changing.
+/// After this many rounds, the first copy becomes visible without the tables that keep changing.
 const ROUNDS_FOR_FIRST_COPY: u32 = 3;
 const INSPECT_BLOCKED_TABLES_EVERY: Duration = Duration::from_secs(5);
 /// How long `until_caught_up` waits for an unreachable source.
@@ -333,7 +333,7 @@ impl Driver {
         self.make_visible(visible, &copied, None)
     }
 
-    /// Brings the visible tables and the staged ones to one position, and shows them together.
+    /// Brings the visible tables and the staged ones to one position, and makes all visible.
     fn make_visible(
         &mut self,
         mut visible: Visible,

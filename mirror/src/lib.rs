@@ -3,7 +3,7 @@
 //! `start` checks the source and takes over the database. `driver` then alternates between `copy`,
 //! for the tables that are not followed yet, and `follow`, which hands the log to `apply`. `polls`
 //! tells readers how fresh the result is. `source` is all that these know of `mysql` and
-//! `postgres`.
+//! `postgres`, whose clients share one `transport`.
 
 mod apply;
 mod checks;

@@ -136,17 +136,19 @@ pub(super) fn retire_table(
     transaction: &Transaction,
     table: &str,
 ) -> Result<bool> {
-    let shown = TableName::new(&context.database, table);
+    let visible_name = TableName::new(&context.database, table);
     // A table whose name differs only by case is another table on the source.
     if transaction
-        .entry(&shown)
+        .entry(&visible_name)
         .is_none_or(|entry| entry.name != table)
     {
         return Ok(false);
     }
     let hidden = TableName::new(&context.retired, table);
     drop_if_present(transaction, &hidden)?;
-    transaction.rename_table(&shown, &hidden).map(|()| true)
+    transaction
+        .rename_table(&visible_name, &hidden)
+        .map(|()| true)
 }
 
 pub(super) fn drop_if_present(transaction: &Transaction, name: &TableName) -> Result<()> {

@@ -325,7 +325,7 @@ fn cast_type(parser: &mut Parser, dialect: Dialect) -> Parsed<DataType> {
     if is_whole {
         declared.limit = Some(upfuse_storage::Limit::SecondDigits(0));
     }
-    let name = declared.spell();
+    let name = declared.to_sql();
     Ok(DataType::Custom(vec![Ident::new(name)].into(), Vec::new()))
 }
 

@@ -48,7 +48,7 @@ pub use self::locks::asks_for_locks;
 pub use self::quote::{quote_always, quote_name, quote_string};
 pub use self::splitter::StatementSplitter;
 pub use self::stored::Stored;
-pub use self::types::{Declared, spell as spell_type};
+pub use self::types::{Declared, type_to_sql};
 
 /// Parses one statement of embedded SQL.
 pub fn statement(text: &str) -> Result<Statement> {
@@ -66,9 +66,15 @@ pub fn expression(text: &str) -> Result<Expr> {
 }
 
 /// Expressions with commas between them, and perhaps parentheses around them all.
-pub fn expression_list(text: &str) -> Result<Vec<Spelled>> {
-    whole(text, |cursor| cursor.enclosed(|cursor| cursor.spelled(0)))
-        .or_else(|_| whole(text, |cursor| cursor.list(|cursor| cursor.spelled(0))))
+pub fn expression_list(text: &str) -> Result<Vec<StoredExpr>> {
+    whole(text, |cursor| {
+        cursor.enclosed(|cursor| cursor.stored_expression(0))
+    })
+    .or_else(|_| {
+        whole(text, |cursor| {
+            cursor.list(|cursor| cursor.stored_expression(0))
+        })
+    })
 }
 
 /// Parses the name of a type, and drops any limit that it declares.

@@ -7,7 +7,7 @@ use sqlparser::ast::{Expr, Query};
 use sqlparser::tokenizer::{Token, Whitespace};
 use upfuse_storage::format::FORMAT_1_MARKER;
 
-use crate::ast::{Cell, Spelled};
+use crate::ast::{Cell, StoredExpr};
 use crate::cursor::Cursor;
 use crate::dialect::Dialect;
 use crate::error::Result;
@@ -67,8 +67,8 @@ impl<'a> Stored<'a> {
     }
 
     /// Parses the text as a default or a cluster expression.
-    pub fn expression(self) -> Result<Spelled> {
-        self.parse(|cursor| cursor.spelled(0))
+    pub fn expression(self) -> Result<StoredExpr> {
+        self.parse(|cursor| cursor.stored_expression(0))
     }
 
     fn parse<T>(self, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
@@ -76,7 +76,7 @@ impl<'a> Stored<'a> {
     }
 }
 
-impl Spelled {
+impl StoredExpr {
     /// The text to store.
     pub fn marked(&self) -> String {
         let (dialect, text) = (self.dialect, self.text.as_str());
@@ -86,9 +86,9 @@ impl Spelled {
 
 impl Cursor {
     /// An expression to store, whose operators bind more tightly than `precedence`.
-    pub(super) fn spelled(&mut self, precedence: u8) -> Result<Spelled> {
+    pub(super) fn stored_expression(&mut self, precedence: u8) -> Result<StoredExpr> {
         let (expr, text, dialect) = self.stored(|cursor| cursor.expression_above(precedence))?;
-        Ok(Spelled {
+        Ok(StoredExpr {
             expr,
             text,
             dialect,

@@ -33,11 +33,11 @@ pub struct Declared {
 
 impl Declared {
     /// Its name, which reads back the same in any dialect.
-    pub fn spell(&self) -> String {
+    pub fn to_sql(&self) -> String {
         let limited = self
             .limit
             .and_then(|limit| limit.type_name(&self.column_type));
-        limited.unwrap_or_else(|| spell(&self.column_type))
+        limited.unwrap_or_else(|| type_to_sql(&self.column_type))
     }
 
     /// Only a whole column can have a limit.
@@ -47,7 +47,7 @@ impl Declared {
         }
         Err(Error::Unsupported(format!(
             "{} cannot be part of an ARRAY, MAP or TUPLE; use {}",
-            self.spell(),
+            self.to_sql(),
             self.column_type
         )))
     }
@@ -67,19 +67,19 @@ pub(super) fn declared(parser: &mut Parser, dialect: Dialect) -> Result<Declared
 }
 
 /// The name of a type, quoted so that it reads back the same.
-pub fn spell(column_type: &ColumnType) -> String {
+pub fn type_to_sql(column_type: &ColumnType) -> String {
     match column_type {
-        ColumnType::Array(item) => format!("ARRAY({})", spell(item)),
-        ColumnType::Map(key, value) => format!("MAP({}, {})", spell(key), spell(value)),
+        ColumnType::Array(item) => format!("ARRAY({})", type_to_sql(item)),
+        ColumnType::Map(key, value) => format!("MAP({}, {})", type_to_sql(key), type_to_sql(value)),
         ColumnType::Tuple(fields) => {
-            let spell_field =
+            let field_to_sql =
                 |(position, (name, field)): (usize, &(String, ColumnType))| match *name
                     == (position + 1).to_string()
                 {
-                    true => spell(field),
-                    false => format!("{} {}", quote_name(name), spell(field)),
+                    true => type_to_sql(field),
+                    false => format!("{} {}", quote_name(name), type_to_sql(field)),
                 };
-            let fields: Vec<_> = fields.iter().enumerate().map(spell_field).collect();
+            let fields: Vec<_> = fields.iter().enumerate().map(field_to_sql).collect();
             format!("TUPLE({})", fields.join(", "))
         }
         plain => plain.to_string(),

@@ -41,7 +41,7 @@ impl Batch {
     }
 }
 
-/// The columns of all batches in play, whichever their table.
+/// The columns of all batches in use, whichever their table.
 #[derive(Default)]
 pub(super) struct Cells {
     /// `None` for a column that was not read. Its cells count as NULL.
@@ -118,7 +118,7 @@ impl Cells {
         Row::Patched(start)
     }
 
-    /// Ends the life of every patched row.
+    /// Drops every patched row.
     pub fn forget_patches(&mut self) {
         self.patched.clear();
     }

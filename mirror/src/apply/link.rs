@@ -133,7 +133,7 @@ impl Link {
                 && column_type.can_be_key()
                 && ours.map(|it| &it.layout) == theirs.map(|it| &it.layout)
         };
-        // A value that the mirror cannot keep exactly stops it if it is in a key.
+        // In a key, a value that cannot be kept exactly stops the mirror.
         let lossy = |is_lossy: fn(&ColumnTraits) -> bool| {
             let mut columns = parent_columns.clone();
             columns.retain(|it| !to.key.contains(it) && traits(to, *it).is_some_and(is_lossy));

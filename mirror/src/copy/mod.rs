@@ -1,7 +1,7 @@
-//! Copying the tables that are not followed, out of view, and then showing them.
+//! Copying the tables that are not followed, out of view, and then making them visible.
 //!
-//! 1. A [`Round`] takes one snapshot, and copies key ranges into the staging database. Each range is
-//!    committed with its position, so a later round keeps it.
+//! 1. A [`Round`] takes one snapshot, and copies key ranges into the staging database. Each range
+//!    is committed with its position, so a later round keeps it.
 //! 2. [`replay`] applies the log to the staged tables until they stand where the visible ones do.
 //! 3. [`make_visible`] moves them into view, in one commit.
 
@@ -21,8 +21,8 @@ use super::context::Context;
 use super::source::Position;
 use super::visible::{Span, Visible, retain_tables};
 
-/// Shows the staged tables that stand at `position`, and names the missing ones as being copied.
-/// With `all_or_none` it does nothing if one is missing. Returns whether none was.
+/// Makes visible the staged tables that stand at `position`, and names the missing ones as being
+/// copied. With `all_or_none` it does nothing if one is missing. Returns whether none was.
 pub(super) fn make_visible(
     context: &Context,
     mut visible: Visible,

@@ -104,8 +104,8 @@ impl Staged {
             transaction.set_table_property(&self.name, &range_key(range), None)?;
         }
         transaction.forget_history(&self.name)?;
-        let shown = TableName::new(&context.database, &self.table.name);
-        transaction.rename_table(&self.name, &shown)
+        let visible_name = TableName::new(&context.database, &self.table.name);
+        transaction.rename_table(&self.name, &visible_name)
     }
 }
 

@@ -110,7 +110,7 @@ pub(super) fn time_us(clock: &Answer) -> Result<i64> {
     Ok(clock.text(0, 0).parse().map_err(|_| Malformed)?)
 }
 
-/// What ties a mirror to its source. It is stored with the mirror.
+/// Identifies the source that a mirror is attached to. It is stored with the mirror.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Attachment {
     server: String,

@@ -1,5 +1,5 @@
-//! Asking the source for its position, on a timer and for readers, and waiting for the mirror to
-//! get there.
+//! Polls: requests for the source's position, sent on a timer and for readers, who then wait for
+//! the mirror to get there.
 //!
 //! Polls are numbered as they are sent. A reader needs one with a higher number than any sent
 //! before it began, so a later poll always serves in place of an earlier one.

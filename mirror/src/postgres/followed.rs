@@ -20,7 +20,7 @@ pub(super) struct Followed {
     routes: HashMap<u32, Route>,
     /// The ids and names of the tables that the mirror has been told to copy.
     reported: BTreeSet<(u32, String)>,
-    /// What the mirror has yet to be told.
+    /// Changes that are not yet passed on to the mirror.
     pub changes: Vec<SchemaChange>,
 }
 

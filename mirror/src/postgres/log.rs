@@ -45,7 +45,7 @@ pub(super) struct WalLog {
     poller: Option<PositionPoller>,
     /// The newest catalog read for Relation messages.
     catalog: Option<(Arc<Catalog>, Visibility)>,
-    /// The position of the last poll that was settled, and the number of its catalog if that
+    /// The position of the last poll that was reconciled, and the number of its catalog if that
     /// has nothing more to tell.
     reconciled: Option<(u64, Option<u64>)>,
     awaits_answer: bool,

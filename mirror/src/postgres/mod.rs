@@ -79,7 +79,7 @@ struct Server {
     notes: Mutex<Option<Notes>>,
 }
 
-/// The mirror that is served.
+/// The mirror that the source is attached to.
 #[derive(Clone, Default)]
 struct Attachment {
     /// Of its slot and its publication. Empty until it is known.

@@ -90,8 +90,8 @@ pub(super) trait Source: Send + Sync {
     /// Lists the selected tables as they are now, and checks settings, privileges and types.
     fn inspect(&self) -> Result<Inspection>;
 
-    /// Ties a mirror to this server, and returns what to store for the next call. `mirror_id` is
-    /// stored before the first call, and names whatever is made on the server. With `stored` it
+    /// Attaches a mirror to this server, and returns what to store for the next call. `mirror_id`
+    /// is stored before the first call, and names whatever is made on the server. With `stored` it
     /// fails if this is not the same server and log.
     fn attach(&self, mirror_id: u64, stored: Option<&str>) -> Result<String>;
 
@@ -221,7 +221,7 @@ pub(super) trait Poller: Send {
     fn poll(&mut self) -> Result<PollResult>;
 }
 
-/// The source's position at one moment.
+/// The source's clock and position at one moment.
 #[derive(Clone, Debug, Default)]
 pub(super) struct PollResult {
     /// The source's clock. All that it had acknowledged by then lies before `order`.

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, i256};
 use bigdecimal::{BigDecimal, RoundingMode};
 use datafusion::common::ScalarValue;
 use upfuse_storage::ColumnType;
-use upfuse_syntax::spell_type;
+use upfuse_syntax::type_to_sql;
 
 pub(crate) const MAX_DIGITS: u8 = 38;
 /// No type has digits this far from the point, and computing with more could take long.
@@ -27,7 +27,7 @@ pub(crate) fn type_name(found: &DataType) -> String {
         (DataType::Null, _) => "NULL".to_owned(),
         (DataType::Interval(_) | DataType::Duration(_), _) => "INTERVAL".to_owned(),
         (DataType::Decimal256(..), _) => "DECIMAL".to_owned(),
-        (_, Some(ours)) => spell_type(&ours),
+        (_, Some(ours)) => type_to_sql(&ours),
         (DataType::List(item), None) => format!("ARRAY({})", type_name(item.data_type())),
         (DataType::Struct(_), None) => "TUPLE".to_owned(),
         (DataType::Map(..), None) => "MAP".to_owned(),

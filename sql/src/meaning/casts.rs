@@ -44,7 +44,7 @@ fn within(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
     let parsed = parse::declared_type(declared)?;
     let limit = parsed.limit.ok_or_else(|| typing.misfit(name, &args))?;
     let function = functions::limited(
-        &parsed.spell(),
+        &parsed.to_sql(),
         limit,
         args[2] == lit(true),
         typing.is_mysql(),

@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
 use upfuse_storage::TableName;
 use upfuse_storage::error::Detail;
-use upfuse_syntax::{CatalogChange, Dialect, IfTaken, Name, Stored, quote_always};
+use upfuse_syntax::{CatalogChange, Dialect, Name, OnExists, Stored, quote_always};
 
 use crate::context::Context;
 use crate::error::{Result, invalid, not_found};
@@ -30,11 +30,11 @@ pub(super) fn changeable(context: &Context, name: &Name) -> Result<TableName> {
 pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
     let transaction = &context.transaction;
     match change {
-        CatalogChange::CreateDatabase { name, if_taken } => {
+        CatalogChange::CreateDatabase { name, on_exists } => {
             system::refuse_change(name)?;
-            match (stored_database(context, name).is_ok(), if_taken) {
-                (true, IfTaken::Keep) => return Ok(()),
-                (true, IfTaken::Replace) => transaction.drop_database(name)?,
+            match (stored_database(context, name).is_ok(), on_exists) {
+                (true, OnExists::Keep) => return Ok(()),
+                (true, OnExists::Replace) => transaction.drop_database(name)?,
                 _ => {}
             }
             transaction.create_database(name)?;
@@ -48,9 +48,9 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
         CatalogChange::UndropDatabase(name) => transaction.undrop_database(name)?,
         CatalogChange::CreateView {
             name,
-            if_taken,
+            on_exists,
             sql,
-        } => create_view(context, &changeable(context, name)?, *if_taken, sql)?,
+        } => create_view(context, &changeable(context, name)?, *on_exists, sql)?,
         CatalogChange::DropViews { names, if_exists }
         | CatalogChange::DropTables { names, if_exists } => {
             for name in names {
@@ -80,10 +80,10 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
     Ok(())
 }
 
-fn create_view(context: &Context, name: &TableName, if_taken: IfTaken, sql: &str) -> Result<()> {
-    match (context.transaction.entry(name), if_taken) {
-        (Some(_), IfTaken::Keep) => return Ok(()),
-        (Some(_), IfTaken::Replace) => context.transaction.drop_view(name)?,
+fn create_view(context: &Context, name: &TableName, on_exists: OnExists, sql: &str) -> Result<()> {
+    match (context.transaction.entry(name), on_exists) {
+        (Some(_), OnExists::Keep) => return Ok(()),
+        (Some(_), OnExists::Replace) => context.transaction.drop_view(name)?,
         _ => {}
     }
     // Planned while the name is free, so that a view can never come to read itself.

@@ -5,7 +5,9 @@ use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Functi
 use upfuse_formats::input::parse_switch;
 use upfuse_storage::replace::WriteMode;
 use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition, TableName};
-use upfuse_syntax::{self as parse, Cell, Column, Columns, CreateTable, Dialect, IfTaken, Spelled};
+use upfuse_syntax::{
+    self as parse, Cell, Column, Columns, CreateTable, Dialect, OnExists, StoredExpr,
+};
 
 use super::effect::Effect;
 use crate::context::Context;
@@ -44,7 +46,7 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
     let name = context.resolve(&create.name);
     system::refuse_change(&name.database)?;
     let is_taken = context.transaction.entry(&name).is_some();
-    if is_taken && create.if_taken == IfTaken::Keep {
+    if is_taken && create.on_exists == OnExists::Keep {
         return Ok(Effect::Done);
     }
     // Planned first, so that it reads the table that this one replaces.
@@ -84,7 +86,7 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
         set_option(&mut definition, option, value)?;
     }
     check_options(&definition)?;
-    if is_taken && create.if_taken == IfTaken::Replace {
+    if is_taken && create.on_exists == OnExists::Replace {
         context.transaction.drop_table(&name)?;
     }
     context.transaction.create_table(&name, &definition)?;
@@ -143,7 +145,7 @@ pub(super) fn column(context: &Context, parsed: &Column) -> Result<ColumnDefinit
 pub(super) fn set_default(
     context: &Context,
     column: &mut ColumnDefinition,
-    default: Option<&Spelled>,
+    default: Option<&StoredExpr>,
 ) -> Result<()> {
     (column.default_sql, column.default_value) = (None, None);
     let Some(default) = default else {
@@ -168,7 +170,7 @@ pub(super) fn set_default(
 fn constant_default(
     context: &Context,
     column: &ColumnDefinition,
-    default: &Spelled,
+    default: &StoredExpr,
 ) -> Result<Option<arrow::array::ArrayRef>> {
     let (cell, converter) = (Cell::from(default.expr.clone()), Converter::of(context));
     if matches!(cell, Cell::Expression(_)) && !literals::is_nested_literal(&default.expr) {
@@ -245,16 +247,16 @@ pub(super) fn check_options(definition: &TableDefinition) -> Result<()> {
 
 pub(super) fn cluster_key(
     definition: &TableDefinition,
-    terms: &[Spelled],
+    terms: &[StoredExpr],
 ) -> Result<Vec<ClusterTerm>> {
-    let term = |term: &Spelled| {
+    let term = |term: &StoredExpr| {
         cluster_term(definition, term)
             .map_err(|failure| failure.at(format_args!("CLUSTER BY {}", term.text)))
     };
     terms.iter().map(term).collect()
 }
 
-fn cluster_term(definition: &TableDefinition, term: &Spelled) -> Result<ClusterTerm> {
+fn cluster_term(definition: &TableDefinition, term: &StoredExpr) -> Result<ClusterTerm> {
     let column =
         |name: &str| Ok::<_, Failure>(&definition.columns[column_position(definition, name)?]);
     let columns = plan::column_names(&term.expr);

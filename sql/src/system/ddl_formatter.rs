@@ -2,7 +2,7 @@
 
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
 use upfuse_syntax::mysql::Quoting;
-use upfuse_syntax::{Cell, Stored, quote_name, quote_string, spell_type};
+use upfuse_syntax::{Cell, Stored, quote_name, quote_string, type_to_sql};
 
 use crate::context::Context;
 
@@ -88,15 +88,15 @@ impl DdlFormatter<'_> {
 
     fn unlimited_type(self, column_type: &ColumnType) -> String {
         match column_type {
-            _ if self.mysql().is_none() => spell_type(column_type),
+            _ if self.mysql().is_none() => type_to_sql(column_type),
             ColumnType::String => "longtext".to_owned(),
             ColumnType::Binary => "longblob".to_owned(),
             ColumnType::Timestamp => "datetime(6)".to_owned(),
             ColumnType::Time => "time(6)".to_owned(),
             ColumnType::Json => "json".to_owned(),
             ColumnType::Decimal { precision, scale } => format!("decimal({precision},{scale})"),
-            nested if nested.to_arrow().is_nested() => self.sql(&spell_type(nested)),
-            plain => spell_type(plain).to_lowercase(),
+            nested if nested.to_arrow().is_nested() => self.sql(&type_to_sql(nested)),
+            plain => type_to_sql(plain).to_lowercase(),
         }
     }
 }

@@ -269,7 +269,7 @@ pub(super) fn columns(context: &Context, describer: &dyn Describer) -> Result<Re
                 column.definition.column_type.clone(),
                 column.definition.limit,
             );
-            Declared { column_type, limit }.spell()
+            Declared { column_type, limit }.to_sql()
         })
         .text("is_nullable", yes_or_no)
         .optional_text("default_expression", |column| {

@@ -2,12 +2,12 @@
 
 use sqlparser::ast::{Expr, Query};
 
-use super::{Name, Options, Spelled};
+use super::{Name, Options, StoredExpr};
 use crate::types::Declared;
 
 /// What CREATE does if the name exists.
 #[derive(Clone, Copy, PartialEq)]
-pub enum IfTaken {
+pub enum OnExists {
     /// The default.
     Fail,
     /// IF NOT EXISTS.
@@ -21,7 +21,7 @@ pub struct CreateTable {
     /// The new table.
     pub name: Name,
     /// What to do if the name exists.
-    pub if_taken: IfTaken,
+    pub on_exists: OnExists,
     /// The table whose definition is copied.
     pub like: Option<Name>,
     /// Empty if they come from `like` or `query`.
@@ -29,7 +29,7 @@ pub struct CreateTable {
     /// Empty for none.
     pub primary_key: Vec<String>,
     /// The terms of the cluster key.
-    pub cluster_by: Vec<Spelled>,
+    pub cluster_by: Vec<StoredExpr>,
     /// The table options.
     pub options: Options,
     /// The first AUTO_INCREMENT value.
@@ -51,7 +51,7 @@ pub struct Column {
     /// Whether it says PRIMARY KEY.
     pub primary_key: bool,
     /// The expression after DEFAULT.
-    pub default: Option<Spelled>,
+    pub default: Option<StoredExpr>,
     /// The text after COMMENT.
     pub comment: Option<String>,
 }
@@ -101,7 +101,7 @@ pub enum TableChange {
     /// Sets the primary key, or drops it if empty.
     PrimaryKey(Vec<String>),
     /// Sets the cluster key, or drops it if empty.
-    ClusterBy(Vec<Spelled>),
+    ClusterBy(Vec<StoredExpr>),
     /// Sets table options.
     SetOptions(Options),
     /// Restores the defaults of these options.
@@ -125,7 +125,7 @@ pub enum ColumnChange {
     /// Whether it takes NULL.
     Nullable(bool),
     /// Its default; `None` drops it.
-    Default(Option<Box<Spelled>>),
+    Default(Option<Box<StoredExpr>>),
     /// Its comment.
     Comment(String),
 }
@@ -145,7 +145,7 @@ pub enum CatalogChange {
         /// The new database.
         name: String,
         /// What to do if the name exists.
-        if_taken: IfTaken,
+        on_exists: OnExists,
     },
     /// DROP DATABASE.
     DropDatabase {
@@ -161,7 +161,7 @@ pub enum CatalogChange {
         /// The view.
         name: Name,
         /// What to do if the name exists.
-        if_taken: IfTaken,
+        on_exists: OnExists,
         /// As it is stored.
         sql: String,
     },

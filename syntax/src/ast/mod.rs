@@ -12,7 +12,7 @@ use upfuse_storage::TableName;
 
 pub use self::cell::Cell;
 pub use self::define::{
-    CatalogChange, Column, ColumnChange, CreateTable, IfTaken, Maintenance, Point, Position,
+    CatalogChange, Column, ColumnChange, CreateTable, Maintenance, OnExists, Point, Position,
     TableChange,
 };
 pub use self::mutation::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
@@ -132,7 +132,7 @@ impl Name {
 
 /// An expression with its text, for storing.
 #[derive(Clone)]
-pub struct Spelled {
+pub struct StoredExpr {
     /// As parsed.
     pub expr: Expr,
     /// As written, without comments.

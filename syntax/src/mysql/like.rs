@@ -8,7 +8,8 @@ use crate::error::Result;
 use crate::words::is_word;
 use crate::{grammar, limits};
 
-/// In `SHOW TABLES LIKE` and `CREATE TABLE a LIKE b` it is no operator. It is one after these words.
+/// In `SHOW TABLES LIKE` and `CREATE TABLE a LIKE b` it is no operator. It is one after these
+/// words.
 const BEFORE_EXPRESSIONS: &[&str] = &["SELECT", "WHERE", "DEFAULT", "BY"];
 
 /// Puts `ESCAPE ''` after each pattern. As tokens it reaches the stored text of a view too.

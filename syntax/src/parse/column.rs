@@ -28,7 +28,7 @@ pub(super) fn column(cursor: &mut Cursor) -> Result<Column> {
         } else if cursor.take("PRIMARY KEY") {
             column.primary_key = true;
         } else if cursor.take("DEFAULT") {
-            column.default = Some(cursor.spelled(grammar::default_precedence())?);
+            column.default = Some(cursor.stored_expression(grammar::default_precedence())?);
         } else if cursor.take("COMMENT") {
             column.comment = Some(cursor.string()?);
         } else if cursor.take("AUTO_INCREMENT") {

@@ -4,8 +4,8 @@ use sqlparser::tokenizer::Token;
 
 use super::column::{column, no_such_constraint, take_text_options};
 use crate::ast::{
-    CatalogChange, Column, ColumnChange, CreateTable, IfTaken, Maintenance, Name, Point, Position,
-    Spelled, Statement, TableChange,
+    CatalogChange, Column, ColumnChange, CreateTable, Maintenance, Name, OnExists, Point, Position,
+    Statement, StoredExpr, TableChange,
 };
 use crate::cursor::Cursor;
 use crate::error::{Result, invalid, unsupported};
@@ -16,24 +16,24 @@ use crate::words::is_word;
 
 pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
     let replace = cursor.take("OR REPLACE");
-    let if_taken = |cursor: &mut Cursor| match (replace, cursor.take("IF NOT EXISTS")) {
+    let on_exists = |cursor: &mut Cursor| match (replace, cursor.take("IF NOT EXISTS")) {
         (true, true) => Err(invalid(
             "OR REPLACE and IF NOT EXISTS contradict each other",
         )),
-        (true, false) => Ok(IfTaken::Replace),
-        (false, true) => Ok(IfTaken::Keep),
-        (false, false) => Ok(IfTaken::Fail),
+        (true, false) => Ok(OnExists::Replace),
+        (false, true) => Ok(OnExists::Keep),
+        (false, false) => Ok(OnExists::Fail),
     };
     if cursor.take_any(&["TABLE", "TRANSIENT TABLE"]) {
-        let if_taken = if_taken(cursor)?;
+        let on_exists = on_exists(cursor)?;
         Ok(Statement::CreateTable(Box::new(create_table(
-            cursor, if_taken,
+            cursor, on_exists,
         )?)))
     } else if cursor.take("VIEW") {
-        let if_taken = if_taken(cursor)?;
-        view(cursor, if_taken)
+        let on_exists = on_exists(cursor)?;
+        view(cursor, on_exists)
     } else if cursor.take_any(&["DATABASE", "SCHEMA"]) {
-        let if_taken = if_taken(cursor)?;
+        let on_exists = on_exists(cursor)?;
         let name = cursor.identifier()?;
         cursor
             .take("ENGINE")
@@ -41,7 +41,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
         while cursor.is_mysql && take_text_options(cursor)? {}
         Ok(Statement::Catalog(CatalogChange::CreateDatabase {
             name,
-            if_taken,
+            on_exists,
         }))
     } else if cursor.take("INDEX") {
         // An index cannot change a result, so it is a hint: only its table must exist.
@@ -64,7 +64,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
     }
 }
 
-fn view(cursor: &mut Cursor, if_taken: IfTaken) -> Result<Statement> {
+fn view(cursor: &mut Cursor, on_exists: OnExists) -> Result<Statement> {
     let name = cursor.name()?;
     let columns = match cursor.peek(0) {
         Token::LParen => cursor.enclosed(|cursor| Ok(quote_always(&cursor.identifier()?)))?,
@@ -78,7 +78,7 @@ fn view(cursor: &mut Cursor, if_taken: IfTaken) -> Result<Statement> {
     }
     Ok(Statement::Catalog(CatalogChange::CreateView {
         name,
-        if_taken,
+        on_exists,
         sql: Stored {
             dialect,
             text: &sql,
@@ -87,10 +87,10 @@ fn view(cursor: &mut Cursor, if_taken: IfTaken) -> Result<Statement> {
     }))
 }
 
-fn create_table(cursor: &mut Cursor, if_taken: IfTaken) -> Result<CreateTable> {
+fn create_table(cursor: &mut Cursor, on_exists: OnExists) -> Result<CreateTable> {
     let mut table = CreateTable {
         name: cursor.name()?,
-        if_taken,
+        on_exists,
         like: None,
         columns: Vec::new(),
         primary_key: Vec::new(),
@@ -175,9 +175,9 @@ fn next_auto_increment(cursor: &mut Cursor) -> Result<Option<u64>> {
     Ok(Some(cursor.parser.parse_literal_uint()?))
 }
 
-fn cluster_key(cursor: &mut Cursor) -> Result<Vec<Spelled>> {
+fn cluster_key(cursor: &mut Cursor) -> Result<Vec<StoredExpr>> {
     cursor.take("LINEAR");
-    cursor.enclosed(|cursor| cursor.spelled(0))
+    cursor.enclosed(|cursor| cursor.stored_expression(0))
 }
 
 /// `name [=] value`; a name alone is true.
@@ -231,7 +231,7 @@ pub(super) fn rename(cursor: &mut Cursor) -> Result<(Name, Name)> {
 
 pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.take("VIEW") {
-        return view(cursor, IfTaken::Replace);
+        return view(cursor, OnExists::Replace);
     }
     cursor.expect("TABLE")?;
     let if_exists = cursor.take("IF EXISTS");
@@ -352,7 +352,7 @@ fn column_change(cursor: &mut Cursor) -> Result<TableChange> {
     } else if cursor.take("DROP NOT NULL") {
         ColumnChange::Nullable(true)
     } else if cursor.take("SET DEFAULT") {
-        ColumnChange::Default(Some(Box::new(cursor.spelled(0)?)))
+        ColumnChange::Default(Some(Box::new(cursor.stored_expression(0)?)))
     } else if cursor.take("DROP DEFAULT") {
         ColumnChange::Default(None)
     } else if cursor.take("COMMENT") {

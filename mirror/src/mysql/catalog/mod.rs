@@ -27,7 +27,7 @@ pub(super) struct Catalog {
     tables: BTreeMap<String, Followed>,
     /// The database's default character set.
     pub charset: String,
-    /// What the mirror has yet to be told.
+    /// Changes that are not yet passed on to the mirror.
     pub changes: std::collections::VecDeque<SchemaChange>,
 }
 

@@ -4,7 +4,7 @@
 //! transaction that writes them in the other order closes a cycle, and MySQL rolls that transaction
 //! back. So each of the busiest tables is locked by a connection of its own, which holds nothing
 //! while it waits, and whose wait blocks no one. If not all get their lock soon after the first,
-//! they let go and try again.
+//! they unlock and try again.
 //!
 //! Under many writers the moment may never come at which all are between two transactions. A user
 //! who may do so then blocks all commits instead, which needs no transaction to end.
@@ -119,7 +119,7 @@ impl Locks {
         loop {
             // A long transaction needs a long grace, but those that wait for our lock need luck.
             attempt += 1;
-            let grace =
+            let grace_period =
                 GRACE_PERIODS[(attempt.trailing_zeros() as usize / 3).min(GRACE_PERIODS.len() - 1)];
             self.request()?;
             let began = Instant::now();
@@ -130,7 +130,8 @@ impl Locks {
                 .map(|it| it.tables.len())
                 .max()
                 .unwrap_or(0);
-            let limit = grace + 2 * self.round_trip + Duration::from_micros(200) * most as u32;
+            let limit =
+                grace_period + 2 * self.round_trip + Duration::from_micros(200) * most as u32;
             while began.elapsed() < limit && self.count(State::Waiting) > 0 {
                 self.poll()?;
             }
@@ -157,7 +158,7 @@ impl Locks {
             // The writers catch up. If a busy table comes free meanwhile, the others follow at
             // once.
             let paused_at = Instant::now();
-            while paused_at.elapsed() < 3 * grace && self.count(State::Holding) == 0 {
+            while paused_at.elapsed() < 3 * grace_period && self.count(State::Holding) == 0 {
                 self.poll()?;
             }
         }

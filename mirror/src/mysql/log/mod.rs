@@ -250,7 +250,7 @@ impl Log for Binlog {
     }
 
     /// The log tells of every schema change.
-    fn reconcile(&mut self, _probe: &PollResult) -> Result<Vec<SchemaChange>> {
+    fn reconcile(&mut self, _poll: &PollResult) -> Result<Vec<SchemaChange>> {
         Ok(Vec::new())
     }
 

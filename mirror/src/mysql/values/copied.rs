@@ -1,4 +1,4 @@
-//! Values as a prepared query returns them.
+//! Values as MySQL's binary protocol returns them.
 
 use super::temporal::{DateTimeParts, TimeParts};
 use super::{Cell, DecodeIssue, decimal, integer, network};
