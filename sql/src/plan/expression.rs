@@ -22,12 +22,9 @@ use super::Planner;
 use super::bind::{bind, has_subquery};
 use super::execute::Order;
 use super::session_state::base_state;
+use crate::batches::{no_columns, query_schema, relabel};
 use crate::error::{Result, invalid};
 use crate::meaning::{guards, marks};
-
-use crate::batches::no_columns;
-use crate::batches::query_schema;
-use crate::batches::relabel;
 
 /// An expression that is ready to run over batches.
 #[derive(Clone)]
