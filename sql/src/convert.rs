@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StringViewArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
+use upfuse_storage::error::Detail;
 use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
 use upfuse_syntax::Dialect;
@@ -121,7 +122,7 @@ impl Converter {
                 if cast(&days, values.data_type())? != values.clone() {
                     return Err(invalid(format!(
                         "a time of day in {zone} does not fit column {column}, which is DATE; cast it"
-                    )));
+                    )).with_detail(Detail::BadValue));
                 }
                 days
             }

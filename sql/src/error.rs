@@ -38,6 +38,10 @@ pub(crate) fn no_column(message: impl Into<String>) -> Failure {
     not_found(message).with_detail(Detail::Column)
 }
 
+pub(crate) fn overflowed(message: impl Into<String>) -> Failure {
+    invalid(message).with_detail(Detail::Overflow)
+}
+
 impl Failure {
     /// Puts `place` in front of the message.
     pub(crate) fn at(self, place: impl Display) -> Self {

@@ -11,10 +11,11 @@ use arrow::compute::try_binary;
 use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, i256};
 use arrow::error::ArrowError;
 use datafusion::logical_expr::{ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF};
+use upfuse_storage::error::Detail;
 
 use super::numbers::{MAX_DIGITS, digits_of, type_name};
 use super::scalar::{Scalar, strict_cast};
-use crate::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, invalid, overflowed};
 
 /// Calls nest this deep. Further steps join the last call, because DataFusion takes cubic time to
 /// plan nested calls. Nesting lets it find `a + b` in `a + b + 1` for GROUP BY.
@@ -151,7 +152,7 @@ pub(crate) fn decimal_result(left: &DataType, op: Operator, right: &DataType) ->
     let empty = |found| as_decimal(&new_empty_array(found));
     match kernel(op)(&empty(left)?, &empty(right)?) {
         Ok(values) => Ok(values.data_type().clone()),
-        Err(_) => Err(invalid(format!(
+        Err(_) => Err(overflowed(format!(
             "{} {op} {} overflows {MAX_DIGITS} digits after the point; cast one to fewer, or to DOUBLE",
             type_name(left),
             type_name(right)
@@ -191,6 +192,7 @@ fn datum(value: &ColumnarValue, rows: Option<usize>, is_decimal: bool) -> Result
 
 pub(super) fn division_by_zero() -> Failure {
     invalid("division by zero; for NULL instead, divide by nullif(x, 0)")
+        .with_detail(Detail::DivisionByZero)
 }
 
 fn overflow(result: &DataType) -> Failure {
@@ -199,7 +201,7 @@ fn overflow(result: &DataType) -> Failure {
         found if found.is_decimal() => "; cast an operand to DOUBLE",
         _ => "",
     };
-    invalid(format!("the result overflows {}{wider}", type_name(result)))
+    overflowed(format!("the result overflows {}{wider}", type_name(result)))
 }
 
 /// The processor's NaN has its sign set, and would sort below every number.

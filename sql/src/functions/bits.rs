@@ -9,7 +9,7 @@ use arrow::error::ArrowError;
 use datafusion::logical_expr::{Operator, ScalarUDF};
 
 use super::scalar::Scalar;
-use crate::error::invalid;
+use crate::error::overflowed;
 
 /// Takes BIGINTs, signed or not, as their 64 bits. With `drops_bits`, `<<` may shift ones out.
 pub(crate) fn bitwise(op: Operator, result: &DataType, drops_bits: bool) -> Arc<ScalarUDF> {
@@ -35,7 +35,7 @@ pub(crate) fn bitwise(op: Operator, result: &DataType, drops_bits: bool) -> Arc<
             None => values.as_primitive::<UInt64Type>().clone(),
         };
         let words: UInt64Array = try_binary(&words(&args[0]), &words(&args[1]), each)
-            .map_err(|_| invalid("the result overflows 64 bits"))?;
+            .map_err(|_| overflowed("the result overflows 64 bits"))?;
         Ok(match is_signed {
             true => Arc::new(words.unary::<_, Int64Type>(|word| word as i64)) as ArrayRef,
             false => Arc::new(words),

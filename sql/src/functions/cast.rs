@@ -15,7 +15,7 @@ use upfuse_formats::output::{TextColumn, value_text};
 
 use super::numbers::{self, MAX_DIGITS, Rounding, digits_of, type_name, widens};
 use super::scalar::Scalar;
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, overflowed};
 
 const CAST: &str = "cast_to_";
 const CONVERT: &str = "convert_to_";
@@ -96,7 +96,7 @@ impl Conversion {
                 (true, Rounding::Exact) => {
                     format!("{value} cannot be converted to {name} exactly; write round or CAST")
                 }
-                (true, _) => format!("{value} overflows {name}"),
+                (true, _) => return Err(overflowed(format!("{value} overflows {name}"))),
             },
         ))
     }

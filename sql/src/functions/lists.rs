@@ -9,7 +9,7 @@ use datafusion::logical_expr::ScalarUDF;
 use super::operands::{MAX_VALUE_BYTES, kernel, nullable, refuse};
 use super::scalar::strict_cast;
 use super::strings::parts;
-use crate::error::{Result, invalid};
+use crate::error::{Result, overflowed};
 
 /// The exact sum of each array of integers or decimals, or NULL if it has no values.
 pub(crate) fn sum(scale: i8) -> Arc<ScalarUDF> {
@@ -30,7 +30,7 @@ pub(crate) fn sum(scale: i8) -> Arc<ScalarUDF> {
                 Some(sum) if Decimal128Type::is_valid_decimal_precision(sum, DIGITS) => {
                     Ok(Some(sum))
                 }
-                _ => Err(invalid("overflow: the sum has more than 38 digits")),
+                _ => Err(overflowed("overflow: the sum has more than 38 digits")),
             }
         };
         let totals = lists.value_offsets().windows(2).enumerate().map(total);

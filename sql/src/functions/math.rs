@@ -6,6 +6,7 @@ use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Float
 use datafusion::logical_expr::ScalarUDF;
 
 use super::operands::{NoValue, Row, kernel, refuse};
+use crate::error::overflowed;
 
 /// Which way a value between two results goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,9 +84,10 @@ pub(crate) fn round_exact(
                 .and_then(|factor| direction.quotient(number, unit).checked_mul(factor));
             match rounded {
                 Some(rounded) if rounded.abs() < limit => Ok(rounded),
-                _ => refuse(format!(
+                _ => Err(overflowed(format!(
                     "overflow: the result has more than {precision} digits"
-                )),
+                ))
+                .into()),
             }
         })
     })
@@ -118,7 +120,10 @@ pub(crate) fn abs() -> Arc<ScalarUDF> {
         let numbers = args.integer(0)?;
         args.to_integers(|row| match numbers.at(row)?.checked_abs() {
             Some(size) => Ok(size),
-            None => refuse("overflow: the result does not fit a BIGINT; cast to DECIMAL(38, 0)"),
+            None => Err(overflowed(
+                "overflow: the result does not fit a BIGINT; cast to DECIMAL(38, 0)",
+            )
+            .into()),
         })
     })
 }
@@ -165,7 +170,10 @@ pub(crate) fn real(
                 Undefined::Error if first.is_finite() && last.is_finite() => {
                     match result.is_nan() {
                         true => refuse("the result is not a real number"),
-                        false => refuse("overflow: the result is out of range for a DOUBLE"),
+                        false => Err(overflowed(
+                            "overflow: the result is out of range for a DOUBLE",
+                        )
+                        .into()),
                     }
                 }
                 // The processor's NaN is negative, and would sort below every number.

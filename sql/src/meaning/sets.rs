@@ -9,6 +9,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::ident;
 use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier, TableFactor, Values};
+use upfuse_storage::error::Detail;
 
 use super::conversion::Purpose;
 use super::{Meaning, json, marks};
@@ -219,7 +220,8 @@ fn listed(
             return Err(invalid(format!(
                 "row {number} of VALUES has {} values, and the first has {width}",
                 row.len()
-            )));
+            ))
+            .with_detail(Detail::ValueCount));
         }
         for (column, value) in columns.iter_mut().zip(row.content) {
             column.push(context.sql_to_expr(value, &schema)?);

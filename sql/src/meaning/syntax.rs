@@ -10,7 +10,7 @@ use upfuse_syntax::{Dialect, call, string_literal};
 
 use super::marks::CONDITION;
 use super::{json, text, time};
-use crate::error::{Failure, Result, invalid, unsupported};
+use crate::error::{Failure, Result, invalid, overflowed, unsupported};
 use crate::functions::{Environment, MAX_DIGITS};
 
 fn refuse_any(clauses: &[(bool, &str)]) -> Result<()> {
@@ -341,9 +341,11 @@ fn is_approximate(literal: &str, dialect: Dialect) -> Result<bool> {
     let is_long = digits.filter(u8::is_ascii_digit).count() > usize::from(MAX_DIGITS);
     match literal.contains(['e', 'E']) {
         // DuckDB reads a long fraction as a double, and MySQL keeps its digits.
-        false if is_long && (dialect == Dialect::MySql || !literal.contains('.')) => Err(invalid(
-            format!("{literal:.80} overflows {MAX_DIGITS} digits; for a DOUBLE, write e0 after it"),
-        )),
+        false if is_long && (dialect == Dialect::MySql || !literal.contains('.')) => {
+            Err(overflowed(format!(
+                "{literal:.80} overflows {MAX_DIGITS} digits; for a DOUBLE, write e0 after it"
+            )))
+        }
         has_exponent => Ok(has_exponent || is_long),
     }
 }

@@ -21,6 +21,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::sql::sqlparser::ast::{self, TableFactor};
+use upfuse_storage::error::Detail;
 use upfuse_syntax as parse;
 
 use super::bind;
@@ -82,8 +83,9 @@ impl ContextProvider for Provider<'_> {
         args: Vec<Expr>,
     ) -> Result<Arc<dyn TableSource>> {
         let function = base_state().table_functions().get(name);
-        let function =
-            function.ok_or_else(|| not_found(format!("unknown table function {name}")))?;
+        let function = function.ok_or_else(|| {
+            not_found(format!("unknown table function {name}")).with_detail(Detail::Function)
+        })?;
         let simplifier = ExprSimplifier::new(SimplifyContext::default());
         let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
         let args = args.into_iter().map(constant).collect::<Result<Vec<_>>>()?;

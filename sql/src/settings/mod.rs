@@ -8,8 +8,7 @@ use std::sync::Arc;
 use arrow::array::timezone::Tz;
 use datafusion::common::ScalarValue;
 use upfuse_formats::input::InputOptions;
-use upfuse_storage::error::Detail;
-use upfuse_storage::error::Mention;
+use upfuse_storage::error::{Detail, Mention};
 use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
 use upfuse_syntax::{Dialect, quote_string};
 

@@ -20,7 +20,7 @@ use datafusion::logical_expr::{
 };
 
 use super::ANY_ARGUMENTS;
-use crate::error::invalid;
+use crate::error::overflowed;
 use crate::functions::scalar::strict_cast;
 
 /// Partial totals have 128 bits, so that the order of rows cannot decide whether integers overflow.
@@ -47,7 +47,7 @@ struct Exact {
 
 impl Exact {
     fn overflow(&self) -> DataFusionError {
-        invalid(match (&self.result, self.average) {
+        overflowed(match (&self.result, self.average) {
             (_, Some(_)) => "an average overflows 38 digits; write avg(x::DOUBLE)".into(),
             (DataType::Decimal128(digits, _), _) => {
                 format!("a sum overflows {digits} digits; write sum(x::DOUBLE)")

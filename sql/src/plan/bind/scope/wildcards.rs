@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::joins::unknown_shared_columns;
 use super::{Column, Scope, last_part, quoted};
-use crate::error::{Result, invalid, not_found, unsupported};
+use crate::error::{Result, invalid, no_column, unsupported};
 use crate::internal_names::internal_name;
 
 fn excluded(options: &WildcardAdditionalOptions) -> &[ObjectName] {
@@ -86,7 +86,7 @@ impl Scope {
                 )));
             }
             if !self.has(&last_part(name)) {
-                return Err(not_found(format!("unknown column {name}")));
+                return Err(no_column(format!("unknown column {name}")));
             }
         }
         Ok(())
