@@ -29,7 +29,8 @@ pub struct RowStream {
 }
 
 impl RowStream {
-    pub(crate) fn new(
+    /// Rows from any stream, for instance one that wraps another `RowStream`.
+    pub fn new(
         schema: SchemaRef,
         batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
     ) -> Self {

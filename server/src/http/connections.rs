@@ -42,7 +42,7 @@ pub(super) async fn accept(
             continue;
         };
         by_age.retain(|task| !task.is_finished());
-        // The oldest makes room. Were the newest response, one client that holds every connection
+        // The oldest makes room. Were the newest refused, one client that holds every connection
         // would lock Prometheus out.
         if by_age.len() >= shared.limits.max_connections
             && let Some(oldest) = by_age.pop_front()

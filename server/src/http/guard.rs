@@ -1,4 +1,4 @@
-//! What is response before any route sees it, and what every response carries.
+//! What is refused before any route sees it, and what every response carries.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;

@@ -187,8 +187,8 @@ fn add_process(families: &mut Families, http: &HttpState) {
         ),
         (
             "fuse_connections_refused_total",
-            "MySQL connections response at the limit",
-            connections.response,
+            "MySQL connections refused at the limit",
+            connections.refused,
         ),
         (
             "fuse_connections_failed_logins_total",

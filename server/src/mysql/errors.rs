@@ -1,8 +1,8 @@
 //! Errors with MySQL's codes and SQLSTATEs, which drivers turn into their exception classes.
 
-use upfuse_syntax::mysql::packets::PacketError;
 use upfuse_storage::error::Detail;
 use upfuse_storage::{Error, ErrorKind};
+use upfuse_syntax::mysql::packets::PacketError;
 
 use crate::hints::WithOption;
 
@@ -109,11 +109,15 @@ impl From<Error> for ErrorPacket {
 impl From<PacketError> for ErrorPacket {
     fn from(fault: PacketError) -> Self {
         match fault {
-            PacketError::OutOfOrder => Code(1156, b"08S01").with_message("got packets out of order"),
+            PacketError::OutOfOrder => {
+                Code(1156, b"08S01").with_message("got packets out of order")
+            }
             PacketError::TooLarge => PACKET_TOO_LARGE
                 .with_message("the packet is larger than max_allowed_packet; split it, or raise ")
                 .with_option("max_packet"),
-            PacketError::Malformed => Code(1835, b"HY000").with_message("malformed communication packet"),
+            PacketError::Malformed => {
+                Code(1835, b"HY000").with_message("malformed communication packet")
+            }
             PacketError::TooOld => Code(1251, b"08004").with_message(
                 "the client speaks a protocol from before MySQL 4.1; use a newer one",
             ),

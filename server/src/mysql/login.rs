@@ -1,12 +1,12 @@
 //! The handshake: TLS, and the proof that a client knows the password.
 
-use upfuse_syntax::mysql::packets::{Credentials, PacketError, Greeting};
 use bytes::BufMut;
 use mysql_common::collations::{Collation, CollationId};
 use mysql_common::constants::{CapabilityFlags as Flags, StatusFlags};
 use mysql_common::packets::{AuthSwitchRequest, HandshakePacket};
 use mysql_common::proto::MySerialize;
 use upfuse_sql::frontend::SERVER_VERSION;
+use upfuse_syntax::mysql::packets::{Credentials, Greeting, PacketError};
 
 use super::columns::TEXT_COLLATION;
 use super::errors::{ACCESS_DENIED, NEEDS_TLS, UNKNOWN_CHARSET};

@@ -26,7 +26,6 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use upfuse_syntax::mysql::Parameter;
 
 use self::connection::Connection;
 use self::errors::TOO_MANY_CONNECTIONS;
