@@ -131,7 +131,7 @@ fn damaged_statements_are_parsed_or_refused_without_a_panic() {
     let lines: Vec<Vec<&str>> = scripts
         .iter()
         .flat_map(|script| script.lines())
-        .filter(|line| upfuse::check_syntax(line).is_ok())
+        .filter(|line| upfuse_syntax::statement(line).is_ok())
         .map(|line| line.split_inclusive([' ', '(', ')', ',']).collect())
         .collect();
     assert!(lines.len() > 100);
@@ -148,7 +148,7 @@ fn damaged_statements_are_parsed_or_refused_without_a_panic() {
             1 => _ = words.remove(place),
             _ => words[place] = rng.choice(other).unwrap(),
         }
-        refused += usize::from(upfuse::check_syntax(&words.concat()).is_err());
+        refused += usize::from(upfuse_syntax::statement(&words.concat()).is_err());
     }
     assert!(refused > 2500, "{refused}");
 }

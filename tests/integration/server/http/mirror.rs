@@ -1,6 +1,6 @@
 //! A running mirror in the metrics, in Grafana and on the dashboard.
 
-use super::browser::play;
+use super::browser::run_scenario;
 use super::prometheus::{Prometheus, assert_promtool_accepts_metrics};
 use super::{get, sample};
 use crate::mirror::servers::Server as _;
