@@ -10,11 +10,8 @@ use crate::metrics::Trace;
 use crate::mirrors::LiveMirrors;
 use crate::replace::WriteRequest;
 use crate::store::Store;
-use crate::transaction::{self, CommitInfo, Rewound, SmallWrites, Transaction};
-use crate::{
-    Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, Table, TableDefinition,
-    TableName,
-};
+use crate::transaction::{self, CommitInfo, CommitQueue, Rewound, Transaction};
+use crate::{Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, TableName};
 
 /// An open database. Clones share caches, and any number of threads and processes may write.
 ///
@@ -22,7 +19,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Database {
     store: Arc<Store>,
-    small_writes: SmallWrites,
+    commit_queue: CommitQueue,
     live_mirrors: Arc<LiveMirrors>,
 }
 
@@ -40,26 +37,9 @@ impl Database {
     fn on(store: Store) -> Self {
         Self {
             store: Arc::new(store),
-            small_writes: SmallWrites::default(),
+            commit_queue: CommitQueue::default(),
             live_mirrors: Arc::default(),
         }
-    }
-
-    /// Creates an empty table. A plain name is one in the default database.
-    pub fn create_table(
-        &self,
-        name: impl Into<TableName>,
-        definition: &TableDefinition,
-    ) -> Result<Table> {
-        let name = name.into();
-        self.commit_with_retries(|transaction| transaction.create_table(&name, definition))?;
-        Ok(Table::new(self.clone(), name))
-    }
-
-    /// An existing table.
-    pub fn table(&self, name: impl Into<TableName>) -> Result<Table> {
-        let name = self.begin()?.table(&name.into())?.name().clone();
-        Ok(Table::new(self.clone(), name))
     }
 
     /// The names of all tables.
@@ -141,7 +121,7 @@ impl Database {
 
     /// Begins a transaction at the newest commit.
     pub fn begin(&self) -> Result<Transaction> {
-        Ok(Transaction::begin(&self.store)?.sharing(&self.small_writes))
+        Ok(Transaction::begin(&self.store)?.with_group_commit(&self.commit_queue))
     }
 
     /// Begins a transaction at the newest commit that this process has seen.

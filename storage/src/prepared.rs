@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::format::envelope;
-use crate::format::prepared::Handover;
+use crate::format::prepared::PreparedRecord;
 use crate::{Error, Result, TableName, WriteReport};
 
 /// A REPLACE whose rows are stored and whose matches are found, but which no commit names yet.
@@ -14,7 +14,7 @@ use crate::{Error, Result, TableName, WriteReport};
 /// [`Database::commit_prepared`](crate::Database::commit_prepared) publishes any number at once.
 /// One that is not committed within a day is refused, and VACUUM removes its files.
 #[derive(Clone)]
-pub struct PreparedWrite(pub(crate) Arc<Handover>);
+pub struct PreparedWrite(pub(crate) Arc<PreparedRecord>);
 
 /// What [`Database::commit_prepared`](crate::Database::commit_prepared) did.
 #[derive(Clone, Debug, Default)]

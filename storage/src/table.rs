@@ -22,8 +22,27 @@ pub struct Table {
     settings: WriteSettings,
 }
 
+impl Database {
+    /// Creates an empty table. A plain name is one in the default database.
+    pub fn create_table(
+        &self,
+        name: impl Into<TableName>,
+        definition: &TableDefinition,
+    ) -> Result<Table> {
+        let name = name.into();
+        self.commit_with_retries(|transaction| transaction.create_table(&name, definition))?;
+        Ok(Table::new(self.clone(), name))
+    }
+
+    /// An existing table.
+    pub fn table(&self, name: impl Into<TableName>) -> Result<Table> {
+        let name = self.begin()?.table(&name.into())?.name().clone();
+        Ok(Table::new(self.clone(), name))
+    }
+}
+
 impl Table {
-    pub(crate) fn new(database: Database, name: TableName) -> Self {
+    fn new(database: Database, name: TableName) -> Self {
         Self {
             database,
             name,

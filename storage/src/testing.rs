@@ -36,7 +36,7 @@ pub fn decode_any(bytes: &[u8]) {
     }
     decode::<commit::Commit>(bytes);
     decode::<commit::Hint>(bytes);
-    decode::<prepared::Handover>(bytes);
+    decode::<prepared::PreparedRecord>(bytes);
     decode::<segment::Segment>(bytes);
     let _ = mask::decode(bytes);
     let _ = mask::decode(&mask::frame(bytes));

@@ -137,7 +137,7 @@ impl<'a> Follower<'a> {
         }
         visible.record.safe_us = visible.record.safe_us.max(end.complete_us);
         visible.store(context, &transaction)?;
-        transaction.commit_and(|| {
+        transaction.commit_and_notify(|| {
             context.live.count_batch(applier.counts);
             publish(context, &end);
         })?;

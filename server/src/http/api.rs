@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use upfuse_sql::frontend::{Connections, DatabaseExt};
 use upfuse_storage::mirrors::MirrorRecord;
-use upfuse_storage::transaction::block_map::{Axis, Fate};
+use upfuse_storage::transaction::block_map::{Axis, BlockOutcome};
 use upfuse_storage::transaction::{TableState, Transaction};
 use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
@@ -180,7 +180,7 @@ pub(super) async fn map(
         };
         let map = state.block_map(axis, before.as_ref())?;
         let blocks = map.blocks.into_iter().map(|block| {
-            let ((first, last), outcome) = (block.range, outcome_name(block.fate));
+            let ((first, last), outcome) = (block.range, outcome_name(block.outcome));
             (
                 block.id,
                 first,
@@ -203,14 +203,14 @@ pub(super) async fn map(
     .await
 }
 
-fn outcome_name(outcome: Fate) -> &'static str {
+fn outcome_name(outcome: BlockOutcome) -> &'static str {
     match outcome {
-        Fate::Kept => "kept",
-        Fate::Masked => "masked",
-        Fate::Rewritten => "rewritten",
-        Fate::Dropped => "dropped",
-        Fate::Survivors => "survivors",
-        Fate::Appended => "appended",
+        BlockOutcome::Kept => "kept",
+        BlockOutcome::Masked => "masked",
+        BlockOutcome::Rewritten => "rewritten",
+        BlockOutcome::Dropped => "dropped",
+        BlockOutcome::Survivors => "survivors",
+        BlockOutcome::Appended => "appended",
     }
 }
 

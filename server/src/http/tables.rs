@@ -60,7 +60,7 @@ impl TableStatsCache {
 
 impl TableStats {
     pub(super) fn of(state: &TableState) -> Result<Self> {
-        let (info, crowding) = (state.info(), state.crowding()?);
+        let (info, crowding) = (state.info(), state.block_overlap()?);
         Ok(Self {
             commit: info.commit,
             rows: info.rows,

@@ -46,7 +46,7 @@ pub(crate) fn store_literals(
         &context.transaction,
         builder.auto_increment.attach_to(request),
     );
-    Ok(transaction.write_sharing(name, &request, change, context.commits_next)?)
+    Ok(transaction.write_in_group(name, &request, change, context.commits_next)?)
 }
 
 pub(crate) fn store(

@@ -15,7 +15,7 @@ use parquet::file::writer::SerializedFileWriter;
 use super::bounds::{Bounds, ClusterBounds, ColumnBounds, MAX_BOUND_BYTES};
 use super::checksums::Checksums;
 use super::encodings::{self, Profile};
-use super::key_index::{FingerprintShape, IndexForm, KeyIndex, encode_fences};
+use super::key_index::{FingerprintShape, IndexForm, KeyIndex, encode_sparse_index};
 use super::paths::Id;
 use super::schema::{Column, ColumnId, Schema};
 use super::segment::BlockMeta;
@@ -116,7 +116,7 @@ pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>,
             .map(|&position| columns[position].clone())
             .collect();
         let form = write_index(&Keys::new(&key)?, key_bytes, &mut file)?;
-        index = Some(KeyIndex::new(schema.key_columns(content.index_key)?, form));
+        index = Some(KeyIndex::new(schema.key_schema(content.index_key)?, form));
     }
     let footer = file.finish().map_err(failed)?;
     let mut bytes = std::mem::take(file.inner_mut());
@@ -247,10 +247,10 @@ fn write_index(
     encoded_bytes: u64,
     file: &mut SerializedFileWriter<Vec<u8>>,
 ) -> Result<IndexForm> {
-    if encoded_bytes < (keys.len() * keys.lanes().len() * COMPACT_KEY_BYTES_PER_VALUE) as u64
-        && let Some(fences) = encode_fences(keys)
+    if encoded_bytes < (keys.len() * keys.columns().len() * COMPACT_KEY_BYTES_PER_VALUE) as u64
+        && let Some(zone_ends) = encode_sparse_index(keys)
     {
-        return Ok(IndexForm::Fences(fences));
+        return Ok(IndexForm::Sparse(zone_ends));
     }
     let start = file.bytes_written() as u64;
     let fingerprints = FingerprintShape::new(keys.len() as u32).encode(&keys.hashes(0..keys.len()));

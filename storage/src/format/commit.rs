@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::envelope::{Stored, require};
+use super::migration;
 use super::paths::{Id, TableId};
 use super::schema::fold_case;
 use super::snapshot::{Publication, Snapshot, SnapshotRef};
@@ -139,8 +140,21 @@ impl Stored for Commit {
     }
 
     fn migrate(&mut self, version: u16) {
-        if version < 2 {
-            super::migration::from_format_1(self);
+        if version >= 2 {
+            return;
+        }
+        let catalog = &mut self.catalog;
+        let dropped = catalog.dropped_databases.iter_mut();
+        let live = catalog.databases.values_mut();
+        for database in live.chain(dropped.map(|(database, _)| database)) {
+            for (_, named) in database.entries.values_mut() {
+                if let Named::View(query) = named {
+                    migration::mark_view(query);
+                }
+            }
+        }
+        for snapshot in &mut self.snapshots {
+            migration::mark_expressions(Arc::make_mut(&mut Arc::make_mut(snapshot).schema));
         }
     }
 }

@@ -7,7 +7,7 @@ use parquet::schema::types::SchemaDescriptor;
 
 use super::ZONE_ROWS;
 use super::bounds::MAX_BOUND_BYTES;
-use crate::keys::{Keys, Lane};
+use crate::keys::{KeyColumn, Keys};
 use crate::{Error, Result};
 
 /// Below this, setting up a compressor or dictionary costs more than it saves.
@@ -62,9 +62,9 @@ impl Profile {
             .filter(|&row| keys.compare(row - 1, &keys, row).is_gt())
             .count();
         let is_sorted = falls == 0;
-        let pays = match &keys.lanes()[0] {
+        let pays = match &keys.columns()[0] {
             // Deltas take about the bits of the range, and next to nothing for sorted values.
-            Lane::Words(words) if !array.data_type().is_floating() => {
+            KeyColumn::Words(words) if !array.data_type().is_floating() => {
                 let range = words.iter().max().zip(words.iter().min());
                 let range = range.map_or(0, |(greatest, least)| greatest - least);
                 !is_sorted && range / 16 > estimate as u64
@@ -84,7 +84,7 @@ impl Profile {
 }
 
 fn has_few_steps(neighbours: &ArrayRef) -> Result<bool> {
-    let Lane::Words(words) = Lane::new(neighbours)? else {
+    let KeyColumn::Words(words) = KeyColumn::new(neighbours)? else {
         return Ok(false);
     };
     let mut steps: Vec<_> = words

@@ -1,6 +1,6 @@
 //! The index that finds a key's row in a block, in one of two forms.
 //!
-//! *Fences* serve blocks sorted by compact fixed-width keys: the first and last key of each zone.
+//! A *sparse index* serves blocks sorted by compact fixed-width keys: the first and last key of each zone.
 //! *Fingerprints* serve all others: for each row, some bits of its key's hash beside its number.
 
 use std::ops::Range;
@@ -8,20 +8,16 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::ZONE_ROWS;
-use super::schema::ColumnId;
-use crate::ColumnType;
-use crate::keys::{Keys, Lane};
+use super::schema::KeySchema;
+use crate::keys::{KeyColumn, Keys};
 
-/// Changes whenever [`Keys::hashes`] or the words of a [`Lane`] do.
+/// Changes whenever [`Keys::hashes`] or the words of a [`KeyColumn`] do.
 const HASH_VERSION: u8 = 1;
 const ROWS_PER_BUCKET: u32 = 16;
 
-/// The columns of a key, and the types that they had when it was indexed.
-pub(crate) type KeyColumns = Vec<(ColumnId, ColumnType)>;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct KeyIndex {
-    columns: KeyColumns,
+    columns: KeySchema,
     hash_version: u8,
     form: IndexForm,
 }
@@ -29,13 +25,14 @@ pub(crate) struct KeyIndex {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum IndexForm {
     /// Little-endian words: for each key column, each zone's first and last value.
-    Fences(#[serde(with = "serde_bytes")] Vec<u8>),
+    #[serde(rename = "Fences")]
+    Sparse(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Where the fingerprints start in the block's file.
     Fingerprints(u64),
 }
 
 impl KeyIndex {
-    pub fn new(columns: KeyColumns, form: IndexForm) -> Self {
+    pub fn new(columns: KeySchema, form: IndexForm) -> Self {
         Self {
             columns,
             hash_version: HASH_VERSION,
@@ -44,17 +41,17 @@ impl KeyIndex {
     }
 
     /// The index, if it was built for this very key.
-    pub fn fitting(&self, key: &[(ColumnId, ColumnType)]) -> Option<&IndexForm> {
-        (self.hash_version == HASH_VERSION && self.columns == key).then_some(&self.form)
+    pub fn fitting(&self, key: &KeySchema) -> Option<&IndexForm> {
+        (self.hash_version == HASH_VERSION && self.columns == *key).then_some(&self.form)
     }
 
-    pub fn columns(&self) -> &KeyColumns {
+    pub fn columns(&self) -> &KeySchema {
         &self.columns
     }
 
     pub fn bytes(&self, rows: u32) -> u64 {
         match &self.form {
-            IndexForm::Fences(words) => words.len() as u64,
+            IndexForm::Sparse(words) => words.len() as u64,
             IndexForm::Fingerprints(_) => FingerprintShape::new(rows).bytes(),
         }
     }
@@ -62,7 +59,7 @@ impl KeyIndex {
     pub(super) fn is_consistent(&self, rows: u32, file_bytes: u64) -> bool {
         match &self.form {
             _ if self.columns.is_empty() => false,
-            IndexForm::Fences(words) => {
+            IndexForm::Sparse(words) => {
                 words.len() == self.columns.len() * rows.div_ceil(ZONE_ROWS) as usize * 16
             }
             IndexForm::Fingerprints(start) => start.saturating_add(self.bytes(rows)) <= file_bytes,
@@ -70,11 +67,11 @@ impl KeyIndex {
     }
 }
 
-/// The fences of `keys`, if they are words that strictly ascend.
-pub(crate) fn encode_fences(keys: &Keys) -> Option<Vec<u8>> {
+/// The sparse index of `keys`, if they are words that strictly ascend.
+pub(crate) fn encode_sparse_index(keys: &Keys) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    for lane in keys.lanes() {
-        let Lane::Words(words) = lane else {
+    for key_column in keys.columns() {
+        let KeyColumn::Words(words) = key_column else {
             return None;
         };
         for zone in words.chunks(ZONE_ROWS as usize) {
@@ -86,14 +83,14 @@ pub(crate) fn encode_fences(keys: &Keys) -> Option<Vec<u8>> {
 }
 
 /// Keys in which rows `2 * zone` and `2 * zone + 1` are that zone's first and last.
-pub(crate) fn decode_fences(bytes: &[u8], rows: u32) -> Keys {
-    let lanes = bytes
+pub(crate) fn decode_sparse_index(bytes: &[u8], rows: u32) -> Keys {
+    let key_columns = bytes
         .chunks(rows.div_ceil(ZONE_ROWS) as usize * 16)
-        .map(|lane| {
-            let (words, _) = lane.as_chunks();
-            Lane::words(words.iter().map(|&word| u64::from_le_bytes(word)))
+        .map(|key_column| {
+            let (words, _) = key_column.as_chunks();
+            KeyColumn::words(words.iter().map(|&word| u64::from_le_bytes(word)))
         });
-    Keys::from_lanes(lanes.collect())
+    Keys::from_columns(key_columns.collect())
 }
 
 /// The layout of fingerprints, which follows from the number of rows.

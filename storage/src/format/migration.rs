@@ -1,31 +1,16 @@
 //! Reading what an earlier format version wrote. Files are never rewritten: a commit is brought up
 //! to date each time that it is decoded.
 
-use std::sync::Arc;
-
-use super::commit::{Commit, Named};
 use super::schema::{Schema, Term};
 
 /// Starts SQL text that format 1 stored, in which integer `/` and casts to integers cut.
 pub const FORMAT_1_MARKER: &str = "/* dialect: format1 */ ";
 
-pub(super) fn from_format_1(commit: &mut Commit) {
-    let catalog = &mut commit.catalog;
-    let dropped = catalog.dropped_databases.iter_mut();
-    let live = catalog.databases.values_mut();
-    for database in live.chain(dropped.map(|(database, _)| database)) {
-        for (_, named) in database.entries.values_mut() {
-            if let Named::View(query) = named {
-                query.insert_str(0, FORMAT_1_MARKER);
-            }
-        }
-    }
-    for snapshot in &mut commit.snapshots {
-        mark_expressions(Arc::make_mut(&mut Arc::make_mut(snapshot).schema));
-    }
+pub(super) fn mark_view(query: &mut String) {
+    query.insert_str(0, FORMAT_1_MARKER);
 }
 
-fn mark_expressions(schema: &mut Schema) {
+pub(super) fn mark_expressions(schema: &mut Schema) {
     for column in &mut schema.columns {
         if let Some(default) = column.default_sql.as_mut().filter(|sql| !is_literal(sql)) {
             default.insert_str(0, FORMAT_1_MARKER);

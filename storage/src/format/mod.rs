@@ -24,5 +24,5 @@ pub(crate) mod snapshot;
 pub use envelope::FORMAT_VERSION;
 pub use migration::FORMAT_1_MARKER;
 
-/// Rows in a zone: the unit of pages, fences and cached keys.
+/// Rows in a zone: the unit of pages, sparse indexes and cached keys.
 pub(crate) const ZONE_ROWS: u32 = 4096;

@@ -11,7 +11,7 @@ use super::snapshot::SnapshotRef;
 use crate::{TableName, WriteReport};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Handover {
+pub(crate) struct PreparedRecord {
     pub id: Id,
     pub name: TableName,
     pub table: TableId,
@@ -44,7 +44,7 @@ pub(crate) struct BlockMatches {
     pub read_keys: bool,
 }
 
-impl Stored for Handover {
+impl Stored for PreparedRecord {
     const KIND: u8 = b'P';
 
     fn validate(&self) -> Result<(), &'static str> {

@@ -10,7 +10,6 @@ use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Serialize};
 
 use super::envelope::require;
-use super::key_index::KeyColumns;
 use super::paths::Id;
 use crate::error::Detail;
 use crate::types::conform;
@@ -22,6 +21,9 @@ pub(crate) const MAX_BLOCK_ROWS: u32 = 1 << 24;
 
 /// The option that asks for a Delta log.
 pub(crate) const PUBLISH: &str = "publish";
+
+/// The columns of a key, and the types that they had when it was indexed.
+pub(crate) type KeySchema = Vec<(ColumnId, ColumnType)>;
 
 /// A column's Parquet field id. It is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -282,7 +284,7 @@ impl Schema {
         key
     }
 
-    pub fn key_columns(&self, ids: &[ColumnId]) -> Result<KeyColumns> {
+    pub fn key_schema(&self, ids: &[ColumnId]) -> Result<KeySchema> {
         let typed = |&id| Ok((id, self.column(id)?.column_type.clone()));
         ids.iter().map(typed).collect()
     }

@@ -1,11 +1,12 @@
 //! Keys in a form that compares, hashes and sorts a column at a time.
 //!
-//! Each key column becomes a [`Lane`]: order-preserving 64-bit words, or bytes. Floats are made
+//! Each column of a key becomes a [`KeyColumn`]: order-preserving 64-bit words, or bytes. Floats are made
 //! canonical on the way, so `0.0` equals `-0.0` and NaN equals NaN.
 
-mod lane;
+mod column;
 mod sort;
 mod value;
+mod words;
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -13,7 +14,7 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::NullBuffer;
 
-pub(crate) use lane::Lane;
+pub(crate) use column::KeyColumn;
 pub(crate) use value::Value;
 
 use crate::Result;
@@ -21,58 +22,58 @@ use crate::Result;
 /// The values of one or more columns, for the same rows.
 #[derive(Clone, Debug)]
 pub(crate) struct Keys {
-    lanes: Vec<Lane>,
+    columns: Vec<KeyColumn>,
     /// Rows with NULL in some column, which equal nothing.
     nulls: Option<NullBuffer>,
     len: usize,
 }
 
 impl Keys {
-    /// One lane per column. What a NULL's lane holds is arbitrary.
-    pub fn new(columns: &[ArrayRef]) -> Result<Self> {
+    /// One key column per array. What it holds for a NULL is arbitrary.
+    pub fn new(arrays: &[ArrayRef]) -> Result<Self> {
         Ok(Self {
-            lanes: columns.iter().map(Lane::new).collect::<Result<_>>()?,
-            nulls: any_null(columns),
-            len: columns.first().map_or(0, |column| column.len()),
+            columns: arrays.iter().map(KeyColumn::new).collect::<Result<_>>()?,
+            nulls: any_null(arrays),
+            len: arrays.first().map_or(0, |array| array.len()),
         })
     }
 
-    /// Lanes in which NULL sorts before every value, and ties with NULL.
-    pub fn for_ordering(columns: &[ArrayRef]) -> Result<Self> {
-        let mut lanes = Vec::new();
-        for column in columns {
-            match column.nulls().filter(|nulls| nulls.null_count() > 0) {
+    /// Keys in which NULL sorts before every value, and ties with NULL.
+    pub fn for_ordering(arrays: &[ArrayRef]) -> Result<Self> {
+        let mut columns = Vec::new();
+        for array in arrays {
+            match array.nulls().filter(|nulls| nulls.null_count() > 0) {
                 Some(nulls) => {
-                    lanes.push(Lane::words(nulls.iter().map(u64::from)));
-                    lanes.push(Lane::new(column)?.blank_nulls(nulls));
+                    columns.push(KeyColumn::words(nulls.iter().map(u64::from)));
+                    columns.push(KeyColumn::new(array)?.blank_nulls(nulls));
                 }
-                None => lanes.push(Lane::new(column)?),
+                None => columns.push(KeyColumn::new(array)?),
             }
         }
         Ok(Self {
-            lanes,
-            nulls: any_null(columns),
-            len: columns.first().map_or(0, |column| column.len()),
+            columns,
+            nulls: any_null(arrays),
+            len: arrays.first().map_or(0, |array| array.len()),
         })
     }
 
-    /// Keys with no NULL, from lanes of one length.
-    pub fn from_lanes(lanes: Vec<Lane>) -> Self {
+    /// Keys with no NULL, from columns of one length.
+    pub fn from_columns(columns: Vec<KeyColumn>) -> Self {
         Self {
-            len: lanes.first().map_or(0, Lane::len),
+            len: columns.first().map_or(0, KeyColumn::len),
             nulls: None,
-            lanes,
+            columns,
         }
     }
 
-    /// Drops the lanes that [`Self::for_ordering`] added for the NULLs of `columns`.
-    pub fn without_null_lanes(&self, columns: &[ArrayRef]) -> Self {
-        let mut lanes = self.lanes.iter();
-        let values = columns
+    /// Drops the columns that [`Self::for_ordering`] added for the NULLs of `arrays`.
+    pub fn without_null_columns(&self, arrays: &[ArrayRef]) -> Self {
+        let mut columns = self.columns.iter();
+        let values = arrays
             .iter()
-            .filter_map(|column| lanes.nth(usize::from(column.null_count() > 0)).cloned());
+            .filter_map(|array| columns.nth(usize::from(array.null_count() > 0)).cloned());
         Self {
-            lanes: values.collect(),
+            columns: values.collect(),
             nulls: self.nulls.clone(),
             len: self.len,
         }
@@ -82,8 +83,8 @@ impl Keys {
         self.len
     }
 
-    pub fn lanes(&self) -> &[Lane] {
-        &self.lanes
+    pub fn columns(&self) -> &[KeyColumn] {
+        &self.columns
     }
 
     pub fn has_nulls(&self) -> bool {
@@ -97,8 +98,8 @@ impl Keys {
 
     #[inline]
     pub fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
-        for (lane, other_lane) in self.lanes.iter().zip(&other.lanes) {
-            match lane.compare(row, other_lane, other_row) {
+        for (column, other_column) in self.columns.iter().zip(&other.columns) {
+            match column.compare(row, other_column, other_row) {
                 Ordering::Equal => {}
                 unequal => return unequal,
             }
@@ -109,7 +110,11 @@ impl Keys {
     /// The keys at `rows`, none of which may be NULL.
     pub fn take(&self, rows: &[u32]) -> Self {
         Self {
-            lanes: self.lanes.iter().map(|lane| lane.take(rows)).collect(),
+            columns: self
+                .columns
+                .iter()
+                .map(|column| column.take(rows))
+                .collect(),
             nulls: None,
             len: rows.len(),
         }
@@ -118,31 +123,31 @@ impl Keys {
     /// One hash per row of `rows`. Stored key indexes depend on it: see their hash version.
     pub fn hashes(&self, rows: Range<usize>) -> Vec<u64> {
         let mut hashes = vec![0; rows.len()];
-        for lane in &self.lanes {
-            lane.mix_into(rows.start, &mut hashes);
+        for column in &self.columns {
+            column.mix_into(rows.start, &mut hashes);
         }
         hashes
     }
 
     /// Whether each key is above the one before it, with no NULL.
     pub fn is_strictly_ascending(&self) -> bool {
-        match self.lanes.as_slice() {
+        match self.columns.as_slice() {
             _ if self.has_nulls() => false,
-            [Lane::Words(words)] => words.is_sorted_by(|before, after| before < after),
+            [KeyColumn::Words(words)] => words.is_sorted_by(|before, after| before < after),
             _ => (1..self.len).all(|row| self.compare(row - 1, self, row).is_lt()),
         }
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.lanes.iter().map(Lane::memory_bytes).sum()
+        self.columns.iter().map(KeyColumn::memory_bytes).sum()
     }
 }
 
-fn any_null(columns: &[ArrayRef]) -> Option<NullBuffer> {
-    columns
+fn any_null(arrays: &[ArrayRef]) -> Option<NullBuffer> {
+    arrays
         .iter()
-        .fold(None, |nulls: Option<NullBuffer>, column| {
-            NullBuffer::union(nulls.as_ref(), column.nulls())
+        .fold(None, |nulls: Option<NullBuffer>, array| {
+            NullBuffer::union(nulls.as_ref(), array.nulls())
         })
         .filter(|nulls| nulls.null_count() > 0)
 }

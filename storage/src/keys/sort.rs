@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 
 use arrow::array::BinaryViewArray;
 
-use super::{Keys, Lane};
+use super::{KeyColumn, Keys};
 use crate::pool::Pool;
 
 /// Up to here, comparing rows beats packing them.
@@ -27,8 +27,8 @@ impl Keys {
 
     /// Like [`Self::sort`]; `false` proves that no two rows have equal keys.
     pub fn sort_noting_ties(&self, rows: &mut [u32], pool: &Pool) -> bool {
-        let sorted = match self.lanes() {
-            [Lane::Words(words)] => rows.is_sorted_by_key(|&row| words[row as usize]),
+        let sorted = match self.columns() {
+            [KeyColumn::Words(words)] => rows.is_sorted_by_key(|&row| words[row as usize]),
             _ => rows.is_sorted_by(|&before, &after| self.compare_rows(before, after).is_le()),
         };
         sorted || self.sort_packed(rows, pool, 0)
@@ -48,7 +48,7 @@ impl Keys {
                 .any(|pair| self.compare_rows(pair[0], pair[1]).is_eq());
         }
         let position_bits = bits_for(rows.len() as u64 - 1);
-        let packing = Packing::plan(self.lanes(), rows, u128::BITS - position_bits);
+        let packing = Packing::plan(self.columns(), rows, u128::BITS - position_bits);
         let before = rows.to_vec();
         let position = |packed: u64| (packed & ((1 << position_bits) - 1)) as usize;
         if packing.is_exact && packing.bits + position_bits <= u64::BITS {
@@ -85,7 +85,7 @@ fn bits_for(largest: u64) -> u32 {
     u64::BITS - largest.leading_zeros()
 }
 
-/// Up to 64 bits of one lane.
+/// Up to 64 bits of one key column.
 enum Part<'a> {
     Words {
         words: &'a [u64],
@@ -108,16 +108,16 @@ struct Packing<'a> {
 }
 
 impl<'a> Packing<'a> {
-    fn plan(lanes: &'a [Lane], rows: &[u32], room: u32) -> Self {
+    fn plan(key_columns: &'a [KeyColumn], rows: &[u32], room: u32) -> Self {
         let mut plan = Self {
             parts: Vec::new(),
             bits: 0,
             is_exact: true,
         };
-        for lane in lanes {
-            match lane {
-                Lane::Words(words) => plan.add_words(words, rows, room - plan.bits),
-                Lane::Bytes(bytes) => plan.add_bytes(bytes, rows, room - plan.bits),
+        for key_column in key_columns {
+            match key_column {
+                KeyColumn::Words(words) => plan.add_words(words, rows, room - plan.bits),
+                KeyColumn::Bytes(bytes) => plan.add_bytes(bytes, rows, room - plan.bits),
             }
             if !plan.is_exact {
                 break;

@@ -8,8 +8,9 @@ use chrono::DateTime;
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::lane::{float_word, view_prefix, word_float};
+use super::words::{float_word, view_prefix, word_float};
 use crate::ColumnType;
+use crate::util::MICROS_PER_DAY;
 
 /// A value of any key type, ordered as its column is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -139,8 +140,7 @@ impl Value {
             Self::Integer(integer) => *integer,
             Self::Float(word) => return format!("{:?}", word_float(*word)),
             Self::Bytes(bytes) if *column_type == ColumnType::Binary => {
-                let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-                return format!("x'{digits}'");
+                return format!("x'{}'", hex::encode(bytes));
             }
             Self::Bytes(bytes) => return format!("'{}'", String::from_utf8_lossy(bytes)),
         };
@@ -150,7 +150,9 @@ impl Value {
         };
         let described = match *column_type {
             ColumnType::Boolean => Some((integer != 0).to_string()),
-            ColumnType::Date => moment(86_400_000_000).map(|moment| moment.date().to_string()),
+            ColumnType::Date => {
+                moment(MICROS_PER_DAY.into()).map(|moment| moment.date().to_string())
+            }
             ColumnType::Timestamp => moment(1).map(|moment| moment.to_string()),
             ColumnType::Time => moment(1).map(|moment| moment.time().to_string()),
             ColumnType::Decimal { scale, .. } if scale > 0 => {

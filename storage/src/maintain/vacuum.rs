@@ -3,7 +3,7 @@
 //! It works in three steps. [`Horizon::find`] picks the newest commit that is old enough.
 //! [`Horizon::expire`] records that in the catalog, and the caller commits it: from then on no
 //! commit can bring back an expired snapshot, or bring in an old uncommitted file. Only then does
-//! [`Horizon::doomed`] list what may be deleted.
+//! [`Horizon::garbage`] list what may be deleted.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -65,7 +65,7 @@ pub(crate) struct Horizon {
 }
 
 /// Files that may be deleted once `floor` is published.
-pub(crate) struct Doomed {
+pub(crate) struct Garbage {
     pub report: VacuumReport,
     /// The vacuumed tables that have a Delta log, which the report leaves out.
     pub logs: Vec<TableId>,
@@ -171,14 +171,14 @@ impl Horizon {
     }
 
     /// What only the history that `before` had and `after` lacks needs, and old orphans.
-    pub fn doomed(
+    pub fn garbage(
         &self,
         workspace: &Arc<Workspace>,
         before: &Catalog,
         after: &Catalog,
-    ) -> Result<Doomed> {
+    ) -> Result<Garbage> {
         let store = &workspace.store;
-        let mut doomed = Doomed {
+        let mut garbage = Garbage {
             report: VacuumReport::default(),
             logs: Vec::new(),
             floor: None,
@@ -194,7 +194,7 @@ impl Horizon {
                 before.tables.contains_key(&table) && !after.tables.contains_key(&table);
             let (needed, expired) = self.sort_files(workspace, table, before, after)?;
             for listed in store.list(&table.folder())? {
-                doomed
+                garbage
                     .logs
                     .extend((listed.name == paths::DELTA_LOG).then_some(table));
                 let Some(file) =
@@ -206,14 +206,14 @@ impl Horizon {
                     || expired.contains(&file)
                     || file.id().time_us() < self.orphans_before_us
                 {
-                    doomed.report.files.push((file.path(table), listed.bytes));
+                    garbage.report.files.push((file.path(table), listed.bytes));
                 }
             }
-            doomed.folders.extend(is_purged.then(|| table.folder()));
+            garbage.folders.extend(is_purged.then(|| table.folder()));
         }
-        self.add_commits(store, after, &mut doomed)?;
-        doomed.report.files.sort_unstable();
-        Ok(doomed)
+        self.add_commits(store, after, &mut garbage)?;
+        garbage.report.files.sort_unstable();
+        Ok(garbage)
     }
 
     /// The files of a table that retained snapshots need, and those that expired ones did.
@@ -261,7 +261,7 @@ impl Horizon {
         Ok((needed, expired))
     }
 
-    fn add_commits(&self, store: &Store, after: &Catalog, doomed: &mut Doomed) -> Result<()> {
+    fn add_commits(&self, store: &Store, after: &Catalog, garbage: &mut Garbage) -> Result<()> {
         let unvacuumed = after.tables.iter().filter(|(table, record)| {
             !self.covers(**table) && record.oldest < record.current.commit
         });
@@ -275,14 +275,14 @@ impl Horizon {
             let is_orphan = paths::staged_commit_id(&listed.name)
                 .is_some_and(|id| id.time_us() < self.orphans_before_us);
             if is_expired || is_orphan {
-                doomed
+                garbage
                     .report
                     .files
                     .push((format!("{}/{}", paths::COMMITS, listed.name), listed.bytes));
-                doomed.report.commits += u64::from(is_expired);
+                garbage.report.commits += u64::from(is_expired);
             }
         }
-        doomed.floor = (floor > store.floor()?).then_some(floor);
+        garbage.floor = (floor > store.floor()?).then_some(floor);
         Ok(())
     }
 }
@@ -313,7 +313,7 @@ fn visit_history(
     Ok(())
 }
 
-impl Doomed {
+impl Garbage {
     pub fn is_empty(&self) -> bool {
         self.report.files.is_empty()
     }

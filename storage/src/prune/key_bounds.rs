@@ -1,38 +1,41 @@
-//! Testing sought keys against stored bounds.
+//! Testing lookup keys against stored bounds.
 
 use std::ops::Range;
 
 use crate::format::bounds::Bounds;
-use crate::format::key_index::KeyColumns;
-use crate::keys::{Keys, Lane, partition_point};
+use crate::format::schema::KeySchema;
+use crate::keys::{KeyColumn, Keys, partition_point};
 
 const FAN_OUT: usize = 16;
 
-/// Stored bounds in the form of keys: per key column, a lane of its least and greatest value, or
+/// Stored bounds in the form of keys: per key column, a key column of its least and greatest value, or
 /// `None` where they are not known.
-pub(crate) struct KeyBounds(Vec<Option<Lane>>);
+pub(crate) struct KeyBounds(Vec<Option<KeyColumn>>);
 
 impl KeyBounds {
     /// `None` if some key column is all NULL, so that nothing can match.
-    pub fn new(bounds: &Bounds, key: &KeyColumns) -> Option<Self> {
-        let lanes = key.iter().map(|(column, column_type)| {
+    pub fn new(bounds: &Bounds, key: &KeySchema) -> Option<Self> {
+        let key_columns = key.iter().map(|(column, column_type)| {
             let Some(bounds) = bounds.of(*column) else {
                 return Some(None);
             };
             let (low, high) = bounds.range.as_ref()?;
-            Some(Lane::from_values(column_type, &[low, high]))
+            Some(KeyColumn::from_values(column_type, &[low, high]))
         });
-        lanes.collect::<Option<_>>().map(Self)
+        key_columns.collect::<Option<_>>().map(Self)
     }
 
     /// The rows of sorted `keys` that lie within the bounds of the first key column.
     pub fn span(&self, keys: &Keys) -> Range<usize> {
-        let (Some(Some(bounds)), Some(lane)) = (self.0.first(), keys.lanes().first()) else {
+        let (Some(Some(bounds)), Some(key_column)) = (self.0.first(), keys.columns().first())
+        else {
             return 0..keys.len();
         };
-        let start = partition_point(0..keys.len(), |row| lane.compare(row, bounds, 0).is_lt());
+        let start = partition_point(0..keys.len(), |row| {
+            key_column.compare(row, bounds, 0).is_lt()
+        });
         start..partition_point(start..keys.len(), |row| {
-            lane.compare(row, bounds, 1).is_le()
+            key_column.compare(row, bounds, 1).is_le()
         })
     }
 
@@ -40,11 +43,11 @@ impl KeyBounds {
     pub fn rows_within(&self, keys: &Keys) -> Vec<u32> {
         let span = self.span(keys);
         let mut rows: Vec<_> = (span.start as u32..span.end as u32).collect();
-        for (lane, bounds) in keys.lanes().iter().zip(&self.0).skip(1) {
+        for (key_column, bounds) in keys.columns().iter().zip(&self.0).skip(1) {
             let Some(bounds) = bounds else { continue };
             rows.retain(|&row| {
-                lane.compare(row as usize, bounds, 0).is_ge()
-                    && lane.compare(row as usize, bounds, 1).is_le()
+                key_column.compare(row as usize, bounds, 0).is_ge()
+                    && key_column.compare(row as usize, bounds, 1).is_le()
             });
         }
         rows
@@ -68,16 +71,16 @@ impl<'a> Partitions<'a> {
     pub fn new<'r>(keys: &'a Keys, partitions: impl Iterator<Item = &'r [u32]>) -> Self {
         let mut partitions: Vec<_> = partitions.collect();
         partitions.sort_unstable_by_key(|rows| rows[0]);
-        let bounds_in = |(column, lane): (usize, &Lane)| {
+        let bounds_in = |(column, key_column): (usize, &KeyColumn)| {
             let bounds = partitions.iter().map(|rows| match column {
                 0 => [rows[0], rows[rows.len() - 1]],
-                _ => widest(lane, rows.iter().map(|&row| [row, row])),
+                _ => widest(key_column, rows.iter().map(|&row| [row, row])),
             });
             bounds.collect()
         };
         Self::above(
             keys,
-            keys.lanes().iter().enumerate().map(bounds_in).collect(),
+            keys.columns().iter().enumerate().map(bounds_in).collect(),
         )
     }
 
@@ -85,29 +88,26 @@ impl<'a> Partitions<'a> {
     pub fn of_single_rows(keys: &'a Keys, rows: impl Iterator<Item = u32>) -> Self {
         Self::above(
             keys,
-            vec![rows.map(|row| [row, row]).collect(); keys.lanes().len()],
+            vec![rows.map(|row| [row, row]).collect(); keys.columns().len()],
         )
     }
 
     fn above(keys: &'a Keys, leaves: Level) -> Self {
         let mut levels = vec![leaves];
         while let Some(level) = levels.last().filter(|level| level[0].len() > 1) {
-            let parents =
-                keys.lanes()
-                    .iter()
-                    .zip(level)
-                    .enumerate()
-                    .map(|(column, (lane, nodes))| {
-                        let parent = |children: &[[u32; 2]]| match column {
-                            // Rows are in the order of the first column, so no value need be read.
-                            0 => [
-                                children[0][0],
-                                children.iter().fold(0, |last, child| child[1].max(last)),
-                            ],
-                            _ => widest(lane, children.iter().copied()),
-                        };
-                        nodes.chunks(FAN_OUT).map(parent).collect()
-                    });
+            let parents = keys.columns().iter().zip(level).enumerate().map(
+                |(column, (key_column, nodes))| {
+                    let parent = |children: &[[u32; 2]]| match column {
+                        // Rows are in the order of the first column, so no value need be read.
+                        0 => [
+                            children[0][0],
+                            children.iter().fold(0, |last, child| child[1].max(last)),
+                        ],
+                        _ => widest(key_column, children.iter().copied()),
+                    };
+                    nodes.chunks(FAN_OUT).map(parent).collect()
+                },
+            );
             levels.push(parents.collect());
         }
         Self { keys, levels }
@@ -118,7 +118,7 @@ impl<'a> Partitions<'a> {
     }
 
     /// Whether some partition overlaps `bounds` in every key column.
-    pub fn overlap(&self, bounds: &Bounds, key: &KeyColumns) -> bool {
+    pub fn overlap(&self, bounds: &Bounds, key: &KeySchema) -> bool {
         self.len() > 0
             && KeyBounds::new(bounds, key)
                 .is_some_and(|bounds| self.node_overlaps(self.levels.len() - 1, 0, &bounds))
@@ -127,14 +127,15 @@ impl<'a> Partitions<'a> {
     fn node_overlaps(&self, depth: usize, node: usize, bounds: &KeyBounds) -> bool {
         let mut columns = self
             .keys
-            .lanes()
+            .columns()
             .iter()
             .zip(&self.levels[depth])
             .zip(&bounds.0);
-        let overlaps = columns.all(|((lane, nodes), bounds)| {
+        let overlaps = columns.all(|((key_column, nodes), bounds)| {
             let [low, high] = nodes[node].map(|row| row as usize);
             bounds.as_ref().is_none_or(|bounds| {
-                lane.compare(low, bounds, 1).is_le() && lane.compare(high, bounds, 0).is_ge()
+                key_column.compare(low, bounds, 1).is_le()
+                    && key_column.compare(high, bounds, 0).is_ge()
             })
         });
         if !overlaps || depth == 0 {
@@ -145,8 +146,12 @@ impl<'a> Partitions<'a> {
     }
 }
 
-fn widest(lane: &Lane, ranges: impl Iterator<Item = [u32; 2]>) -> [u32; 2] {
-    let is_less = |left: u32, right: u32| lane.compare(left as usize, lane, right as usize).is_lt();
+fn widest(key_column: &KeyColumn, ranges: impl Iterator<Item = [u32; 2]>) -> [u32; 2] {
+    let is_less = |left: u32, right: u32| {
+        key_column
+            .compare(left as usize, key_column, right as usize)
+            .is_lt()
+    };
     let widened = ranges.reduce(|[low, high], [other_low, other_high]| {
         [
             if is_less(other_low, low) {

@@ -6,10 +6,13 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::chunk::Chunks;
 use super::input::Rules;
-use super::probe::Hits;
+use super::intake::Input;
+use super::job::Job;
+use super::probe::{Hits, Matches};
 use crate::format::ZONE_ROWS;
 use crate::format::segment::Block;
-use crate::scan::Sought;
+use crate::report::timed;
+use crate::scan::LookupKeys;
 use crate::store::Edit;
 use crate::write::Target;
 use crate::{Result, Strategy, WriteReport};
@@ -17,7 +20,8 @@ use crate::{Result, Strategy, WriteReport};
 /// Rewriting this many blocks of a zone or less costs about what masking them does.
 const FEW_SMALL_BLOCKS: usize = 4;
 
-pub(super) struct Applied {
+/// The stored rows that a write removes, as an edit of one snapshot.
+pub(super) struct Removal {
     pub edit: Edit,
     /// The short ids of the rewritten blocks, before and after.
     pub rewritten: Vec<u64>,
@@ -77,14 +81,27 @@ fn choose(strategy: Strategy, losses: &[Loss], mut budget: u64) -> Vec<Action> {
     actions
 }
 
-pub(super) fn apply(
+/// `funnel` has the counts of the stages before.
+pub(super) fn remove_matches(
+    job: &Job,
+    input: &mut Input,
+    matches: &mut Matches,
+    funnel: WriteReport,
+) -> Result<Removal> {
+    let (touched, input_rows) = (matches.in_order(), input.report.original_row_number);
+    timed(&mut input.report.times.apply, || {
+        apply(&job.rules, &job.target, touched, input_rows, funnel)
+    })
+}
+
+fn apply(
     rules: &Rules,
     target: &Target,
     touched: Vec<&mut Hits>,
     input_rows: u64,
     report: WriteReport,
-) -> Result<Applied> {
-    let (mut applied, matched) = count(touched, report);
+) -> Result<Removal> {
+    let (mut removal, matched) = count(touched, report);
     let loss = |hits: &&mut Hits| Loss {
         rows: hits.placed.block.meta.rows,
         survivors: hits
@@ -95,11 +112,11 @@ pub(super) fn apply(
     };
     let losses: Vec<_> = matched.iter().map(loss).collect();
     let budget = input_rows
-        .max(applied.removed_rows)
+        .max(removal.removed_rows)
         .max(rules.schema.block_rows().into());
     let actions = choose(rules.settings.strategy, &losses, budget);
 
-    let (report, edit) = (&mut applied.report, &mut applied.edit);
+    let (report, edit) = (&mut removal.report, &mut removal.edit);
     let (mut to_rewrite, mut to_mask) = (Vec::new(), Vec::new());
     for ((hits, loss), action) in matched.into_iter().zip(losses).zip(actions) {
         match action {
@@ -123,7 +140,7 @@ pub(super) fn apply(
     }
     if rules.dry_run {
         report.block_number_write = report.block_number_totally_loaded;
-        return Ok(applied);
+        return Ok(removal);
     }
     let gone =
         |hits: &Hits| -> Result<_> { Ok(&*target.files.mask(&hits.placed.block)? | &hits.rows) };
@@ -140,7 +157,7 @@ pub(super) fn apply(
     report.block_number_write = edit.added.len() as u64;
     let before = to_rewrite.iter().map(|hits| &hits.placed.block);
     let rewritten = before.chain(&edit.added).map(|block| block.meta.id.short());
-    applied.rewritten.extend(rewritten);
+    removal.rewritten.extend(rewritten);
     let masks = target
         .pool()
         .map(&to_mask, |hits| Ok(compressed(gone(hits)?)))?;
@@ -151,11 +168,11 @@ pub(super) fn apply(
             .mask
             .inspect(|old| target.files.forget_mask(*old));
     }
-    Ok(applied)
+    Ok(removal)
 }
 
 /// Counts the blocks that survived pruning, and keeps those with rows to remove.
-fn count(mut touched: Vec<&mut Hits>, mut report: WriteReport) -> (Applied, Vec<&mut Hits>) {
+fn count(mut touched: Vec<&mut Hits>, mut report: WriteReport) -> (Removal, Vec<&mut Hits>) {
     let (mut replacing, mut losers) = (RoaringTreemap::new(), RoaringTreemap::new());
     for hits in &touched {
         report.block_number_after_pruning += 1;
@@ -169,7 +186,7 @@ fn count(mut touched: Vec<&mut Hits>, mut report: WriteReport) -> (Applied, Vec<
         losers |= &hits.losers;
     }
     let sum = |count: fn(&Hits) -> u64| touched.iter().map(|hits| count(hits)).sum::<u64>();
-    let applied = Applied {
+    let removal = Removal {
         edit: Edit::default(),
         rewritten: Vec::new(),
         report,
@@ -179,7 +196,7 @@ fn count(mut touched: Vec<&mut Hits>, mut report: WriteReport) -> (Applied, Vec<
         losers,
     };
     touched.retain(|hits| !hits.rows.is_empty());
-    (applied, touched)
+    (removal, touched)
 }
 
 fn compressed(mut mask: RoaringBitmap) -> Arc<RoaringBitmap> {
@@ -202,12 +219,12 @@ pub(super) fn without_losers(
         .map(|block| (block.clone(), RoaringBitmap::new()))
         .collect();
     for (number, keys) in losers.bitmaps() {
-        let all = &chunks.get(rules, number as usize)?.sought;
+        let all = &chunks.get(rules, number as usize)?.lookup;
         let keys = all.keys.take(&keys.iter().collect::<Vec<_>>());
-        let sought = Sought::new(keys, all.columns.clone(), target.schema.clone());
+        let lookup = LookupKeys::new(keys, all.columns.clone(), target.schema.clone());
         target.pool().map(&mut blocks, |(block, lost)| {
             lost.extend(
-                sought
+                lookup
                     .find(&target.files, block)?
                     .matches
                     .iter()

@@ -8,8 +8,8 @@ use arrow::buffer::BooleanBuffer;
 use super::input::Rules;
 use super::sort::Sorted;
 use crate::format::prepared::SplitKind;
-use crate::keys::{Keys, Lane};
-use crate::scan::Sought;
+use crate::keys::{KeyColumn, Keys};
+use crate::scan::LookupKeys;
 use crate::store::{SpillFile, Spilled};
 use crate::write::{Rows, Target, unnamed_batch};
 use crate::{Error, Result};
@@ -27,9 +27,9 @@ pub(super) enum Split {
 
 /// One range of the input's keys, sorted, without NULLs. All of its parts are by key position.
 pub(super) struct KeyChunk {
-    pub sought: Sought,
+    pub lookup: LookupKeys,
     pub split: Split,
-    pub versions: Option<Lane>,
+    pub versions: Option<KeyColumn>,
     /// The keys that only delete.
     pub deletes: BooleanBuffer,
 }
@@ -80,13 +80,13 @@ impl KeyChunk {
                 }
                 false => BooleanBuffer::new_unset(keyed.len()),
             },
-            sought: Sought::new(
+            lookup: LookupKeys::new(
                 if is_input_order {
                     keys
                 } else {
                     keys.take(keyed)
                 },
-                rules.key_columns.clone(),
+                rules.key_schema.clone(),
                 rules.schema.clone(),
             ),
         };
@@ -98,35 +98,46 @@ impl KeyChunk {
 
     /// Columns: the delete flags, the key, the versions if any, then the values to split by.
     pub fn to_batch(&self) -> Result<(RecordBatch, SplitKind)> {
-        let (split, split_lanes) = match &self.split {
+        let (split, split_columns) = match &self.split {
             Split::Whole => (SplitKind::Whole, &[][..]),
             Split::ByFirstColumn => (SplitKind::ByFirstColumn, &[][..]),
-            Split::By(values) => (SplitKind::ByLastColumns, values.lanes()),
+            Split::By(values) => (SplitKind::ByLastColumns, values.columns()),
         };
-        let keys = self.sought.keys.lanes().iter();
-        let lanes = keys.chain(&self.versions).chain(split_lanes);
+        let keys = self.lookup.keys.columns().iter();
+        let key_columns = keys.chain(&self.versions).chain(split_columns);
         let deletes: ArrayRef = Arc::new(BooleanArray::new(self.deletes.clone(), None));
-        let columns = [deletes].into_iter().chain(lanes.map(Lane::to_array));
+        let columns = [deletes]
+            .into_iter()
+            .chain(key_columns.map(KeyColumn::to_array));
         Ok((unnamed_batch(columns.collect())?, split))
     }
 
     pub fn from_batch(rules: &Rules, batch: &RecordBatch, split: SplitKind) -> Result<Self> {
         let has_versions = rules.version.is_some();
         let columns = batch.columns().split_first();
-        let (deletes, lanes) = columns
-            .and_then(|(deletes, lanes)| Some((deletes.as_boolean_opt()?, lanes)))
-            .filter(|(_, lanes)| lanes.len() >= rules.key.len() + usize::from(has_versions))
+        let (deletes, key_columns) = columns
+            .and_then(|(deletes, key_columns)| Some((deletes.as_boolean_opt()?, key_columns)))
+            .filter(|(_, key_columns)| {
+                key_columns.len() >= rules.key.len() + usize::from(has_versions)
+            })
             .ok_or_else(|| Error::internal("stored keys do not fit their table"))?;
-        let lanes = lanes.iter().map(Lane::new).collect::<Result<Vec<_>>>()?;
-        let mut lanes = lanes.into_iter();
-        let keys = Keys::from_lanes(lanes.by_ref().take(rules.key.len()).collect());
+        let key_columns = key_columns
+            .iter()
+            .map(KeyColumn::new)
+            .collect::<Result<Vec<_>>>()?;
+        let mut key_columns = key_columns.into_iter();
+        let keys = Keys::from_columns(key_columns.by_ref().take(rules.key.len()).collect());
         Ok(Self {
-            sought: Sought::new(keys, rules.key_columns.clone(), rules.schema.clone()),
-            versions: if has_versions { lanes.next() } else { None },
+            lookup: LookupKeys::new(keys, rules.key_schema.clone(), rules.schema.clone()),
+            versions: if has_versions {
+                key_columns.next()
+            } else {
+                None
+            },
             split: match split {
                 SplitKind::Whole => Split::Whole,
                 SplitKind::ByFirstColumn => Split::ByFirstColumn,
-                SplitKind::ByLastColumns => Split::By(Keys::from_lanes(lanes.collect())),
+                SplitKind::ByLastColumns => Split::By(Keys::from_columns(key_columns.collect())),
             },
             deletes: deletes.values().clone(),
         })
@@ -137,8 +148,8 @@ impl KeyChunk {
             Split::By(values) => values.memory_bytes(),
             _ => 0,
         };
-        self.sought.keys.memory_bytes()
-            + self.versions.as_ref().map_or(0, Lane::memory_bytes)
+        self.lookup.keys.memory_bytes()
+            + self.versions.as_ref().map_or(0, KeyColumn::memory_bytes)
             + split
     }
 }

@@ -1,4 +1,4 @@
-//! Before the stages: settling a write's rules, and checking its input.
+//! Before the stages: resolving a write's rules, and checking its input.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,8 +9,7 @@ use arrow::datatypes::DataType;
 
 use super::{WriteMode, WriteRequest};
 use crate::error::{Detail, Mention};
-use crate::format::key_index::KeyColumns;
-use crate::format::schema::{Column, ColumnId, Schema};
+use crate::format::schema::{Column, ColumnId, KeySchema, Schema};
 use crate::format::snapshot::Snapshot;
 use crate::store::Generated;
 use crate::types::{conform, describe_value};
@@ -19,16 +18,6 @@ use crate::{Error, Result, TableName, WriteSettings};
 /// A Parquet page, which holds whole values, ends at 2 GiB.
 const MAX_VALUE_BYTES: u32 = 256 << 20;
 
-/// How far a write goes.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
-    Commit,
-    /// It writes nothing.
-    Explain,
-    /// It appends its input and finds its matches, and leaves the rest to another process.
-    HandOver,
-}
-
 /// What a write means for one table.
 pub(super) struct Rules {
     pub table: TableName,
@@ -36,26 +25,22 @@ pub(super) struct Rules {
     /// The conflict key in index order; empty for a plain append.
     pub key: Vec<ColumnId>,
     pub key_positions: Vec<usize>,
-    pub key_columns: Arc<KeyColumns>,
+    pub key_schema: Arc<KeySchema>,
     /// Whether a match is removed; if not, it is an error.
     pub replaces: bool,
     /// The version column, if versions decide.
     pub version: Option<ColumnId>,
     pub settings: WriteSettings,
+    /// Whether the write only counts, for EXPLAIN.
     pub dry_run: bool,
-    pub hands_over: bool,
-    pub tells_fates: bool,
+    /// Whether to note what each key meets, for a group commit.
+    pub report_key_outcomes: bool,
     pub generated: Generated,
     updated_rows: Arc<AtomicU64>,
 }
 
 impl Rules {
-    pub fn new(
-        table: &TableName,
-        snapshot: &Snapshot,
-        request: &WriteRequest,
-        purpose: Purpose,
-    ) -> Result<Self> {
+    pub fn new(table: &TableName, snapshot: &Snapshot, request: &WriteRequest) -> Result<Self> {
         let schema = &snapshot.schema;
         let (key, replaces) = match &request.mode {
             WriteMode::Insert => (schema.primary_key.clone(), false),
@@ -66,14 +51,13 @@ impl Rules {
             table: table.clone(),
             schema: schema.clone(),
             key_positions: schema.positions(&key)?,
-            key_columns: Arc::new(schema.key_columns(&key)?),
+            key_schema: Arc::new(schema.key_schema(&key)?),
             key,
             replaces,
             version: schema.version_column.filter(|_| replaces),
             settings: request.settings.clone(),
-            dry_run: purpose == Purpose::Explain,
-            hands_over: purpose == Purpose::HandOver,
-            tells_fates: request.tells_fates,
+            dry_run: false,
+            report_key_outcomes: false,
             generated: request.generated.clone(),
             updated_rows: request.updated_rows.clone(),
         })
@@ -139,7 +123,7 @@ fn delete_flags(rules: &Rules, flags: Option<BooleanArray>, rows: usize) -> Resu
 }
 
 /// The columns of the conflict key, in the table's types.
-pub(super) fn key_columns(rules: &Rules, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+pub(super) fn key_arrays(rules: &Rules, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
     let typed = |&position: &usize| {
         let column = &rules.schema.columns[position];
         let values = batch.columns().get(position);

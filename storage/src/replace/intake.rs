@@ -1,31 +1,100 @@
-//! From the caller's batches to appended blocks and sorted keys.
+//! From the caller's batches to sorted keys and the rows to append.
 //!
-//! Input that arrives in order is written as it comes, and so is never held whole. If its order
-//! breaks later, what was written is read back and sorted with the rest.
+//! Most inputs fit in memory, and are sorted there. A larger one is written as it leaves an external
+//! sort, or as it comes if it is in order, and so is never held whole. If its order breaks later,
+//! what was written is read back and sorted with the rest.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use roaring::RoaringTreemap;
 
 use super::chunk::{Chunks, KeyChunk};
-use super::input::{self, Rules};
-use super::{Change, Prepared, sort};
+use super::input;
+use super::job::Job;
+use super::{Change, sort};
 use crate::format::schema::DEFAULT_BLOCK_ROWS;
-use crate::format::snapshot::Snapshot;
+use crate::format::segment::Block;
 use crate::keys::{Keys, Value};
+use crate::pool::Pool;
 use crate::report::timed;
-use crate::write::{Appender, Rows, Sorter, Target};
-use crate::{Error, Result};
+use crate::write::{Appender, Rows, Sorter};
+use crate::{Error, Result, WriteReport};
+
+/// What a write keeps of its input. None of it depends on the table's rows.
+#[derive(Default)]
+pub(super) struct Input {
+    pub keys: Chunks,
+    /// The stored rows that it removes by address.
+    pub addresses: RoaringTreemap,
+    pub appended: Vec<Block>,
+    /// Rows that won their key and only delete it.
+    pub deleting_rows: u64,
+    /// The counts that no snapshot changes, and the time so far.
+    pub report: WriteReport,
+}
+
+impl Input {
+    pub fn add_blocks(&mut self, (blocks, time): (Vec<Block>, Duration)) {
+        self.appended.extend(blocks);
+        self.report.times.append += time;
+    }
+}
+
+/// The rows that are still to be written as blocks.
+pub(super) enum NewRows {
+    /// The whole input, and those of its rows to append, in key order.
+    InMemory(Rows, Vec<u32>),
+    /// None: the input was written while it was read.
+    Written,
+}
+
+impl NewRows {
+    /// Where to run [`Self::append`] beside other work. Changing threads only pays if there are rows.
+    pub fn pool<'a>(&self, job: &'a Job) -> &'a Pool {
+        match self {
+            Self::InMemory(..) => job.target.pool(),
+            Self::Written => &Pool::Inline,
+        }
+    }
+
+    /// Gives the blocks, and the time that they took.
+    pub fn append(self, job: &Job) -> Result<(Vec<Block>, Duration)> {
+        let mut time = Duration::ZERO;
+        let Self::InMemory(rows, order) = self else {
+            return Ok((Vec::new(), time));
+        };
+        let mut appender = Appender::new(&job.target);
+        timed(&mut time, || appender.add_chunk(&rows, &order, true))?;
+        drop(rows);
+        Ok((timed(&mut time, || appender.finish())?, time))
+    }
+}
+
+pub(super) fn read_and_sort(
+    job: &Job,
+    changes: &mut dyn Iterator<Item = Result<Change>>,
+) -> Result<(Input, NewRows)> {
+    let mut intake = Intake {
+        job,
+        input: Input::default(),
+        sorter: Sorter::new(&job.target, job.rules.key_positions.clone()),
+        appender: Appender::new(&job.target),
+        in_order: (!job.rules.dry_run).then(LastRow::default),
+    };
+    while let Some(change) = timed(&mut intake.input.report.times.input, || changes.next()) {
+        intake.add(change?)?;
+    }
+    intake.finish()
+}
 
 /// The conflict key and the cluster value of the last row seen.
 type LastRow = [Option<Vec<Option<Value>>>; 2];
 
-pub(super) struct Intake<'a> {
-    rules: &'a Rules,
-    target: &'a Target,
-    snapshot: &'a Snapshot,
-    write: &'a mut Prepared,
+struct Intake<'a> {
+    job: &'a Job,
+    input: Input,
     /// Its rows are the table's columns, then the delete column.
     sorter: Sorter<'a>,
     appender: Appender<'a>,
@@ -43,62 +112,37 @@ enum Chunk {
     InOrder,
 }
 
-impl<'a> Intake<'a> {
-    pub fn new(
-        rules: &'a Rules,
-        target: &'a Target,
-        snapshot: &'a Snapshot,
-        write: &'a mut Prepared,
-    ) -> Self {
-        Self {
-            rules,
-            target,
-            snapshot,
-            write,
-            sorter: Sorter::new(target, rules.key_positions.clone()),
-            appender: Appender::new(target),
-            in_order: (!rules.dry_run).then(LastRow::default),
+impl Intake<'_> {
+    fn add(&mut self, change: Change) -> Result<()> {
+        let Job { rules, target } = self.job;
+        target.cancel.check()?;
+        if let Some(addresses) = &change.remove {
+            let mut addresses: Vec<_> = addresses.iter().flatten().collect();
+            addresses.sort_unstable();
+            addresses.dedup();
+            self.input.addresses |=
+                RoaringTreemap::from_sorted_iter(addresses).map_err(Error::internal)?;
         }
-    }
-
-    pub fn read(mut self, changes: &mut dyn Iterator<Item = Result<Change>>) -> Result<()> {
-        let mut removed = RoaringTreemap::new();
-        while let Some(change) =
-            timed(&mut self.write.report.times.input, || changes.next()).transpose()?
-        {
-            self.target.cancel.check()?;
-            if let Some(addresses) = &change.remove {
-                let mut addresses: Vec<_> = addresses.iter().flatten().collect();
-                addresses.sort_unstable();
-                addresses.dedup();
-                removed |= RoaringTreemap::from_sorted_iter(addresses).map_err(Error::internal)?;
-            }
-            let Some(batch) = change.rows.filter(|batch| batch.num_rows() > 0) else {
-                continue;
-            };
-            let report = &mut self.write.report;
-            let check = || {
-                input::checked(
-                    self.rules,
-                    &batch,
-                    change.delete_when,
-                    report.original_row_number,
-                )
-            };
-            let columns = timed(&mut report.times.input, check)?;
-            report.original_row_number += batch.num_rows() as u64;
-            self.push(columns)?;
-        }
-        self.write
-            .matches
-            .remove_addresses(&self.target.files, self.snapshot, &removed)?;
-        self.finish()
+        let Some(batch) = change.rows.filter(|batch| batch.num_rows() > 0) else {
+            return Ok(());
+        };
+        let report = &mut self.input.report;
+        let columns = timed(&mut report.times.input, || {
+            input::checked(
+                rules,
+                &batch,
+                change.delete_when,
+                report.original_row_number,
+            )
+        })?;
+        report.original_row_number += batch.num_rows() as u64;
+        self.push(columns)
     }
 
     fn push(&mut self, mut columns: Vec<ArrayRef>) -> Result<()> {
-        let (rules, target) = (self.rules, self.target);
+        let Job { rules, target } = self.job;
         if self.in_order.is_none() && rules.key.is_empty() {
-            self.write.report.rows_added += columns[0].len() as u64;
+            self.input.report.rows_added += columns[0].len() as u64;
             columns.truncate(rules.delete_column());
             let append = || {
                 if rules.dry_run {
@@ -107,7 +151,7 @@ impl<'a> Intake<'a> {
                     self.appender.push(columns)
                 }
             };
-            return timed(&mut self.write.report.times.append, append);
+            return timed(&mut self.input.report.times.append, append);
         }
         self.sorter.buffer.push(columns)?;
         let enough_for_all_threads = 2 * target.pool().threads() * DEFAULT_BLOCK_ROWS as usize;
@@ -118,7 +162,7 @@ impl<'a> Intake<'a> {
         }
         if self.sorter.is_full() {
             let order = |rows: &_, spilled| Ok(sort::sort(rules, target, rows, spilled)?.winners);
-            timed(&mut self.write.report.times.sort, || {
+            timed(&mut self.input.report.times.sort, || {
                 self.sorter.spill(&order)
             })?;
         }
@@ -136,7 +180,7 @@ impl<'a> Intake<'a> {
             }
         }
         self.in_order = Some(last);
-        self.add_chunk(&rows, Chunk::InOrder)
+        self.write_chunk(&rows, Chunk::InOrder)
     }
 
     fn continues_order(
@@ -144,7 +188,7 @@ impl<'a> Intake<'a> {
         batch: &[ArrayRef],
         [last_key, last_cluster]: &mut LastRow,
     ) -> Result<bool> {
-        let (rules, cluster) = (self.rules, &self.target.cluster);
+        let (rules, cluster) = (&self.job.rules, &self.job.target.cluster);
         // Rows that only delete are in no block, and could not be read back.
         if batch[rules.delete_column()]
             .as_boolean()
@@ -169,11 +213,11 @@ impl<'a> Intake<'a> {
         Ok(ascends(&key, last_key, true)? && ascends(&terms, last_cluster, false)?)
     }
 
-    /// Takes all rows so far, which end with `rows`, the way of unordered input.
+    /// Treats all rows so far, which end with `rows`, as unordered input.
     fn start_over(&mut self, rows: &Rows) -> Result<()> {
-        let written = std::mem::replace(&mut self.appender, Appender::new(self.target));
-        self.write.chunks = Chunks::default();
-        self.write.report.rows_added = 0;
+        let written = std::mem::replace(&mut self.appender, Appender::new(&self.job.target));
+        self.input.keys = Chunks::default();
+        self.input.report.rows_added = 0;
         written.take_back(|mut columns| {
             let no_deletes = BooleanArray::from(vec![false; columns[0].len()]);
             columns.push(Arc::new(no_deletes));
@@ -183,66 +227,51 @@ impl<'a> Intake<'a> {
             .try_for_each(|batch| self.push(batch.to_vec()))
     }
 
-    fn finish(mut self) -> Result<()> {
-        let (rules, target) = (self.rules, self.target);
-        if self.in_order.is_some() && (self.write.report.rows_added > 0 || rules.key.is_empty()) {
+    fn finish(mut self) -> Result<(Input, NewRows)> {
+        let Job { rules, target } = self.job;
+        if self.in_order.is_some() && (self.input.report.rows_added > 0 || rules.key.is_empty()) {
             self.write_if_in_order()?;
         }
         let sorter = std::mem::replace(&mut self.sorter, Sorter::new(target, Vec::new()));
-        let chunk = if sorter.has_spilled() {
-            Chunk::Merged
-        } else {
-            Chunk::Only
-        };
+        if !sorter.has_spilled() && sorter.buffer.len() > 0 {
+            let order = self.keep_keys(&sorter.buffer, Chunk::Only)?;
+            return Ok((self.input, NewRows::InMemory(sorter.buffer, order)));
+        }
         let order = |rows: &_, spilled| Ok(sort::sort(rules, target, rows, spilled)?.winners);
-        sorter.finish(&order, |rows| self.add_chunk(&rows, chunk))?;
-        self.write.appended = timed(&mut self.write.report.times.append, || {
+        sorter.finish(&order, |rows| self.write_chunk(&rows, Chunk::Merged))?;
+        self.input.appended = timed(&mut self.input.report.times.append, || {
             self.appender.finish()
         })?;
-        Ok(())
+        Ok((self.input, NewRows::Written))
     }
 
-    fn add_chunk(&mut self, rows: &Rows, chunk: Chunk) -> Result<()> {
-        let Self {
-            rules,
-            target,
-            snapshot,
-            write,
-            appender,
-            ..
-        } = self;
+    /// Sorts a chunk and keeps its keys. Gives the rows to append, in key order.
+    fn keep_keys(&mut self, rows: &Rows, chunk: Chunk) -> Result<Vec<u32>> {
+        let (Job { rules, target }, input) = (self.job, &mut self.input);
         let added = if rules.key.is_empty() || rows.len() == 0 {
             rows.in_input_order()
         } else {
-            let sort_time = &mut write.report.times.sort;
+            let sort_time = &mut input.report.times.sort;
             let sorted = timed(sort_time, || {
                 sort::sort(rules, target, rows, chunk == Chunk::Merged)
             })?;
             let winners = sorted.winners.len();
             let (keys, added) = timed(sort_time, || KeyChunk::new(rules, target, rows, sorted))?;
-            write.deleting_rows += (winners - added.len()) as u64;
-            write.chunks.push(target, keys, chunk == Chunk::Only)?;
+            input.deleting_rows += (winners - added.len()) as u64;
+            input.keys.push(target, keys, chunk == Chunk::Only)?;
             added
         };
-        write.report.rows_added += added.len() as u64;
-        let mut append_time = Default::default();
-        let append = || match chunk {
-            _ if rules.dry_run => Ok(()),
-            Chunk::InOrder => appender.add_in_order(rows, &added),
-            _ => appender.add_chunk(rows, &added, chunk == Chunk::Only),
-        };
-        let appended = match chunk {
-            Chunk::Only => {
-                let both = target.pool().join(
-                    || timed(&mut append_time, append),
-                    || write.search_early(snapshot),
-                );
-                both.1.and(both.0)
-            }
-            _ => timed(&mut append_time, append),
-        };
-        write.report.times.append += append_time;
-        appended
+        input.report.rows_added += added.len() as u64;
+        Ok(added)
+    }
+
+    fn write_chunk(&mut self, rows: &Rows, chunk: Chunk) -> Result<()> {
+        let order = self.keep_keys(rows, chunk)?;
+        timed(&mut self.input.report.times.append, || match chunk {
+            _ if self.job.rules.dry_run => Ok(()),
+            Chunk::InOrder => self.appender.add_in_order(rows, &order),
+            _ => self.appender.add_chunk(rows, &order, false),
+        })
     }
 }
 

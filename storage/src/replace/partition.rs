@@ -6,8 +6,8 @@ use crate::pool::Pool;
 use crate::prune::Partitions;
 
 pub(super) fn split<'a>(chunk: &'a KeyChunk, rows: &[u32], pool: &Pool) -> Partitions<'a> {
-    let keys = &chunk.sought.keys;
-    match (&chunk.split, keys.lanes()) {
+    let keys = &chunk.lookup.keys;
+    match (&chunk.split, keys.columns()) {
         (Split::Whole, _) => Partitions::new(keys, rows.chunks(rows.len().max(1))),
         (Split::ByFirstColumn, [first, _, ..]) => {
             let same = |&left: &u32, &right: &u32| {

@@ -26,7 +26,7 @@ pub(super) struct Hits {
     pub replacing_count: u64,
     /// The same on other tables, where they must be told apart: chunk and key position.
     pub replacing: RoaringTreemap,
-    /// If the write tells fates, the chunk and key position behind each of `rows`.
+    /// If the write reports key outcomes, the chunk and key position behind each of `rows`.
     pub removing: Vec<u64>,
     /// Input keys that lost to a version here: chunk and key position.
     pub losers: RoaringTreemap,
@@ -71,12 +71,13 @@ pub(super) struct Matches {
 }
 
 impl Matches {
-    pub fn remove_addresses(
-        &mut self,
+    /// Starts with the rows that a statement removes by address.
+    pub fn at_addresses(
         files: &TableFiles,
         snapshot: &Snapshot,
         addresses: &RoaringTreemap,
-    ) -> Result<()> {
+    ) -> Result<Self> {
+        let mut matches = Self::default();
         for (address, rows) in addresses.bitmaps() {
             let place = Place::from_address(address);
             let block = files
@@ -90,10 +91,10 @@ impl Matches {
                 read_keys: true,
                 ..Hits::new(Placed { place, block })
             };
-            self.blocks.insert(hits.placed.block.meta.id, hits);
-            self.addressed_in = Some(snapshot.id);
+            matches.blocks.insert(hits.placed.block.meta.id, hits);
+            matches.addressed_in = Some(snapshot.id);
         }
-        Ok(())
+        Ok(matches)
     }
 
     pub fn hits(&self) -> impl Iterator<Item = &Hits> {
@@ -206,7 +207,7 @@ impl Search<'_> {
             .filter(|(id, _)| due.contains(id));
         target.pool().map(due, |(_, hits)| {
             target.cancel.check()?;
-            let found = chunk.sought.find(&target.files, &hits.placed.block)?;
+            let found = chunk.lookup.find(&target.files, &hits.placed.block)?;
             hits.read_keys |= found.read_keys;
             match rules.replaces {
                 true => record(rules, target, number as u64, chunk, found, hits),
@@ -247,13 +248,14 @@ fn record(
     {
         let mut zones: Vec<_> = matches.iter().map(|(row, _)| row / ZONE_ROWS).collect();
         zones.dedup();
-        let columns = Arc::new(rules.schema.key_columns(&[column])?);
+        let columns = Arc::new(rules.schema.key_schema(&[column])?);
         let stored =
             target
                 .files
                 .zone_keys(&hits.placed.block.meta, &rules.schema, &columns, &zones)?;
         let losers = matches.extract_if(.., |(row, key)| {
-            let stored = &stored[zones.partition_point(|zone| *zone < *row / ZONE_ROWS)].lanes()[0];
+            let stored =
+                &stored[zones.partition_point(|zone| *zone < *row / ZONE_ROWS)].columns()[0];
             offered
                 .compare(*key as usize, stored, (*row % ZONE_ROWS) as usize)
                 .is_lt()
@@ -263,7 +265,7 @@ fn record(
         hits.losers |= numbered(losers)?;
         hits.read_keys = true;
     }
-    if rules.tells_fates {
+    if rules.report_key_outcomes {
         let keys = matches.iter().map(|(_, key)| u64::from(*key));
         hits.removing
             .extend(keys.map(|key| chunk_number << 32 | key));

@@ -16,6 +16,6 @@ pub(super) fn overlapping_blocks(
     partitions: &Partitions<'_>,
 ) -> Result<Vec<Placed>> {
     files.blocks_where(snapshot, |bounds| {
-        partitions.overlap(bounds, &chunk.sought.columns)
+        partitions.overlap(bounds, &chunk.lookup.columns)
     })
 }

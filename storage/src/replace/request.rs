@@ -39,8 +39,6 @@ pub struct WriteRequest {
     pub updated_rows: Arc<AtomicU64>,
     /// The AUTO_INCREMENT values that were generated for the input. Read once it has ended.
     pub generated: Generated,
-    /// Whether to note what each key met, for statements that share this write.
-    pub tells_fates: bool,
 }
 
 /// A piece of a write's input.

@@ -5,7 +5,7 @@ use arrow::datatypes::UInt64Type;
 
 use super::input::Rules;
 use crate::error::Mention;
-use crate::keys::{Keys, Lane};
+use crate::keys::{KeyColumn, Keys};
 use crate::write::{Rows, Target};
 use crate::{DuplicateKeys, Error, ErrorKind, Result};
 
@@ -16,7 +16,7 @@ pub(super) struct Sorted {
     pub is_input_order: bool,
     /// Of all rows, in input order.
     pub keys: Keys,
-    pub versions: Option<Lane>,
+    pub versions: Option<KeyColumn>,
 }
 
 /// Rows that were `spilled` have their input position as a last column.
@@ -26,7 +26,7 @@ pub(super) fn sort(rules: &Rules, target: &Target, rows: &Rows, spilled: bool) -
     let ordering = Keys::for_ordering(&columns)?;
     let versions = rules
         .version
-        .map(|version| Lane::new(&rows.column(rules.schema.position(version)?)?));
+        .map(|version| KeyColumn::new(&rows.column(rules.schema.position(version)?)?));
     let versions = versions.transpose()?;
     let mut winners = rows.in_input_order();
     let is_input_order = ordering.is_strictly_ascending();
@@ -58,7 +58,7 @@ pub(super) fn sort(rules: &Rules, target: &Target, rows: &Rows, spilled: bool) -
     Ok(Sorted {
         winners,
         is_input_order,
-        keys: ordering.without_null_lanes(&columns),
+        keys: ordering.without_null_columns(&columns),
         versions,
     })
 }

@@ -6,10 +6,10 @@ use crate::prune::KeyBounds;
 
 /// The positions, ascending, of the keys that are left.
 pub(super) fn rows_within_table(chunk: &KeyChunk, snapshot: &Snapshot) -> Vec<u32> {
-    let key = &chunk.sought.columns;
+    let key = &chunk.lookup.columns;
     let columns: Vec<_> = key.iter().map(|(column, _)| *column).collect();
     match KeyBounds::new(&snapshot.bounds(&columns), key) {
-        Some(bounds) if snapshot.totals().blocks > 0 => bounds.rows_within(&chunk.sought.keys),
+        Some(bounds) if snapshot.totals().blocks > 0 => bounds.rows_within(&chunk.lookup.keys),
         _ => Vec::new(),
     }
 }

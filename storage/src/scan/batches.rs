@@ -12,7 +12,6 @@ use arrow::compute::FilterBuilder;
 use arrow::datatypes::SchemaRef;
 use roaring::RoaringBitmap;
 
-use super::ScanColumn;
 use crate::format::paths::TableFile;
 use crate::format::schema::{Column, Schema};
 use crate::format::segment::BlockMeta;
@@ -20,6 +19,17 @@ use crate::store::{ColumnBatches, Placed, TableFiles};
 use crate::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
+
+/// A column of a scan's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScanColumn {
+    /// A position in the table's schema.
+    Column(usize),
+    /// The name of the row's block.
+    BlockName,
+    /// A number by which a write on the same snapshot can remove the row.
+    RowAddress,
+}
 
 /// A set bit for each row of a block that is not among its `gone` rows; `None` if that is all.
 pub(crate) fn rows_except(block: &BlockMeta, gone: &RoaringBitmap) -> Option<BooleanBuffer> {

@@ -6,22 +6,22 @@ use std::sync::{Arc, OnceLock};
 use super::rows_except;
 use crate::Result;
 use crate::format::ZONE_ROWS;
-use crate::format::key_index::{FingerprintShape, IndexForm, KeyColumns, decode_fences};
-use crate::format::schema::Schema;
+use crate::format::key_index::{FingerprintShape, IndexForm, decode_sparse_index};
+use crate::format::schema::{KeySchema, Schema};
 use crate::format::segment::{Block, BlockMeta};
-use crate::keys::{Keys, Lane, gallop};
+use crate::keys::{KeyColumn, Keys, gallop};
 use crate::pool::Pool;
 use crate::prune::KeyBounds;
 use crate::store::TableFiles;
 
-/// With this many keys for one zone, sieving its rows beats searching for each key.
-const SIEVED_KEYS: Range<usize> = 96..16_384;
-const SIEVE_BITS: u32 = 17;
+/// With this many keys for one zone, a bit filter over its rows beats searching for each key.
+const PREFILTERED_KEYS: Range<usize> = 96..16_384;
+const PREFILTER_BITS: u32 = 17;
 
 /// Keys to look for: sorted, distinct and not NULL.
-pub(crate) struct Sought {
+pub(crate) struct LookupKeys {
     pub keys: Keys,
-    pub columns: Arc<KeyColumns>,
+    pub columns: Arc<KeySchema>,
     schema: Arc<Schema>,
     hashes: OnceLock<Vec<u64>>,
     fingerprints: OnceLock<Vec<u8>>,
@@ -36,8 +36,8 @@ pub(crate) struct Found {
     pub read_keys: bool,
 }
 
-impl Sought {
-    pub fn new(keys: Keys, columns: Arc<KeyColumns>, schema: Arc<Schema>) -> Self {
+impl LookupKeys {
+    pub fn new(keys: Keys, columns: Arc<KeySchema>, schema: Arc<Schema>) -> Self {
         Self {
             keys,
             columns,
@@ -50,7 +50,7 @@ impl Sought {
     /// From keys in any order, with repeats and NULLs.
     pub fn distinct(
         keys: &Keys,
-        columns: Arc<KeyColumns>,
+        columns: Arc<KeySchema>,
         schema: Arc<Schema>,
         pool: &Pool,
     ) -> Self {
@@ -71,9 +71,12 @@ impl Sought {
         let span = KeyBounds::new(&meta.bounds, &self.columns)
             .map_or(0..0, |bounds| bounds.span(&self.keys));
         let mut found = match index {
-            Some(IndexForm::Fences(fences)) => {
-                self.by_fences(files, meta, &decode_fences(fences, meta.rows), span)?
-            }
+            Some(IndexForm::Sparse(zone_ends)) => self.by_sparse_index(
+                files,
+                meta,
+                &decode_sparse_index(zone_ends, meta.rows),
+                span,
+            )?,
             // With far more keys than rows, it is quicker to look the rows up among the keys.
             Some(IndexForm::Fingerprints(start))
                 if span.len() <= (4 * meta.rows).max(ZONE_ROWS) as usize =>
@@ -92,11 +95,11 @@ impl Sought {
             .get_or_init(|| self.keys.hashes(0..self.keys.len()))
     }
 
-    fn by_fences(
+    fn by_sparse_index(
         &self,
         files: &TableFiles,
         block: &BlockMeta,
-        fences: &Keys,
+        zone_ends: &Keys,
         mut span: Range<usize>,
     ) -> Result<Found> {
         let mut found = Found::default();
@@ -104,20 +107,20 @@ impl Sought {
         for zone in 0..block.zones() {
             let (first, last) = (2 * zone as usize, 2 * zone as usize + 1);
             let start = gallop(span.clone(), |key| {
-                self.keys.compare(key, fences, first).is_lt()
+                self.keys.compare(key, zone_ends, first).is_lt()
             });
             span.start = gallop(start..span.end, |key| {
-                self.keys.compare(key, fences, last).is_le()
+                self.keys.compare(key, zone_ends, last).is_le()
             });
             let (within, rows) = (start..span.start, block.zone_rows(zone));
             if within.is_empty() {
                 continue;
             }
             match (
-                consecutive_from(fences, first, rows.len()),
-                self.keys.lanes().last(),
+                consecutive_from(zone_ends, first, rows.len()),
+                self.keys.columns().last(),
             ) {
-                (Some(first_word), Some(Lane::Words(words))) => found.matches.extend(
+                (Some(first_word), Some(KeyColumn::Words(words))) => found.matches.extend(
                     within.map(|key| (rows.start + (words[key] - first_word) as u32, key as u32)),
                 ),
                 _ => {
@@ -235,33 +238,34 @@ fn keep_live(files: &TableFiles, block: &Block, pairs: &mut Vec<(u32, u32)>) -> 
 
 /// If a zone's keys differ only in their last column, and leave no gap there: the first of those
 /// words. Strictly ascending integers that fill their range are all known without being read.
-fn consecutive_from(fences: &Keys, first: usize, rows: usize) -> Option<u64> {
-    let (Lane::Words(words), leading) = fences.lanes().split_last()? else {
+fn consecutive_from(zone_ends: &Keys, first: usize, rows: usize) -> Option<u64> {
+    let (KeyColumn::Words(words), leading) = zone_ends.columns().split_last()? else {
         return None;
     };
     let has_no_gap = words[first + 1].checked_sub(words[first]) == Some(rows as u64 - 1);
-    let is_constant = |lane: &Lane| lane.compare(first, lane, first + 1).is_eq();
+    let is_constant =
+        |key_column: &KeyColumn| key_column.compare(first, key_column, first + 1).is_eq();
     (has_no_gap && leading.iter().all(is_constant)).then(|| words[first])
 }
 
 /// Adds the rows of `stored` that equal a key in `span`. Both sides strictly ascend.
 fn intersect(
-    sought: &Keys,
+    lookup: &Keys,
     span: Range<usize>,
     stored: &Keys,
     first_row: u32,
     matches: &mut Vec<(u32, u32)>,
 ) {
-    if SIEVED_KEYS.contains(&span.len())
-        && let (Some(Lane::Words(wanted)), Some(Lane::Words(held))) =
-            (sought.lanes().last(), stored.lanes().last())
+    if PREFILTERED_KEYS.contains(&span.len())
+        && let (Some(KeyColumn::Words(wanted)), Some(KeyColumn::Words(held))) =
+            (lookup.columns().last(), stored.columns().last())
     {
-        let (rows, mut key) = (sieve(&wanted[span.clone()], held), span.start);
-        let (wanted, held, is_one_column) = (&wanted[..], &held[..], sought.lanes().len() == 1);
+        let (rows, mut key) = (prefilter(&wanted[span.clone()], held), span.start);
+        let (wanted, held, is_one_column) = (&wanted[..], &held[..], lookup.columns().len() == 1);
         for row in rows {
             let compare = |key: usize| match is_one_column {
                 true => wanted[key].cmp(&held[row as usize]),
-                false => sought.compare(key, stored, row as usize),
+                false => lookup.compare(key, stored, row as usize),
             };
             key = gallop(key..span.end, |key| compare(key).is_lt());
             if key < span.end && compare(key).is_eq() {
@@ -274,18 +278,18 @@ fn intersect(
     let (mut key, mut row) = (span.start, 0);
     while key < span.end {
         row = gallop(row..stored.len(), |row| {
-            stored.compare(row, sought, key).is_lt()
+            stored.compare(row, lookup, key).is_lt()
         });
         if row == stored.len() {
             return;
         }
-        if stored.compare(row, sought, key).is_eq() {
+        if stored.compare(row, lookup, key).is_eq() {
             matches.push((first_row + row as u32, key as u32));
             row += 1;
             key += 1;
         } else {
             key = gallop(key + 1..span.end, |key| {
-                sought.compare(key, stored, row).is_lt()
+                lookup.compare(key, stored, row).is_lt()
             });
         }
     }
@@ -293,9 +297,10 @@ fn intersect(
 
 /// The positions in `held` whose words may be among `wanted`. No step waits on the one before or
 /// branches, as each step of a merge would.
-fn sieve(wanted: &[u64], held: &[u64]) -> Vec<u32> {
-    let slot = |word: u64| (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SIEVE_BITS)) as usize;
-    let mut bits = [0u64; 1 << (SIEVE_BITS - 6)];
+fn prefilter(wanted: &[u64], held: &[u64]) -> Vec<u32> {
+    let slot =
+        |word: u64| (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PREFILTER_BITS)) as usize;
+    let mut bits = [0u64; 1 << (PREFILTER_BITS - 6)];
     for &word in wanted {
         bits[slot(word) / 64] |= 1 << (slot(word) % 64);
     }

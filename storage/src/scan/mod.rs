@@ -4,9 +4,9 @@ mod batches;
 mod lookup;
 mod plan;
 
-pub use batches::BlockBatches;
+pub use batches::{BlockBatches, ScanColumn};
 pub(crate) use batches::{read_rows, rows_except};
-pub(crate) use lookup::{Found, Sought};
-pub use plan::{ScanColumn, ScanPlan, ScanRequest};
+pub(crate) use lookup::{Found, LookupKeys};
+pub use plan::{ScanPlan, ScanRequest};
 
 pub use crate::prune::{Comparison, Predicate};

@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 
-use super::{BlockBatches, Sought, rows_except};
+use super::{BlockBatches, LookupKeys, ScanColumn, rows_except};
 use crate::format::bounds::Bounds;
 use crate::format::paths::TableFile;
 use crate::format::schema::{ColumnId, Schema};
@@ -22,17 +22,6 @@ use crate::{Error, Result};
 
 /// IN lists on several key columns multiply; past this many keys, bounds alone prune.
 const MAX_COMBINED_KEYS: usize = 1 << 20;
-
-/// A column of a scan's result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ScanColumn {
-    /// A position in the table's schema.
-    Column(usize),
-    /// The name of the row's block.
-    BlockName,
-    /// A number by which a write on the same snapshot can remove the row.
-    RowAddress,
-}
 
 /// What to read.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +41,7 @@ pub struct ScanPlan {
     schema: SchemaRef,
     columns: Vec<ScanColumn>,
     filter: Filter,
-    sought: Option<Sought>,
+    lookup: Option<LookupKeys>,
     blocks: Vec<Placed>,
     table_blocks: u64,
     _pin: Option<Arc<Pin>>,
@@ -86,13 +75,13 @@ impl ScanPlan {
             (None, Some(predicate)) => implied_keys(snapshot, predicate),
             (None, None) => None,
         };
-        let sought = keys
-            .map(|(key, values)| sought(&files, &table, &key, &values))
+        let lookup = keys
+            .map(|(key, values)| lookup(&files, &table, &key, &values))
             .transpose()?;
-        let partitions = sought.as_ref().map(|sought| {
+        let partitions = lookup.as_ref().map(|lookup| {
             (
-                Partitions::of_single_rows(&sought.keys, 0..sought.keys.len() as u32),
-                &sought.columns,
+                Partitions::of_single_rows(&lookup.keys, 0..lookup.keys.len() as u32),
+                &lookup.columns,
             )
         });
         let mut blocks = files.blocks_where(snapshot, |bounds| {
@@ -114,7 +103,7 @@ impl ScanPlan {
             schema,
             columns: request.columns.clone(),
             filter,
-            sought,
+            lookup,
             blocks,
             table_blocks,
             _pin: pin,
@@ -168,10 +157,10 @@ impl ScanPlan {
 
     /// `None` for all rows.
     fn choose_rows(&self, block: &Block) -> Result<Option<BooleanBuffer>> {
-        if let Some(sought) = &self.sought {
+        if let Some(lookup) = &self.lookup {
             let mut chosen = BooleanBufferBuilder::new(block.meta.rows as usize);
             chosen.append_n(block.meta.rows as usize, false);
-            for (row, _) in sought.find(&self.files, block)?.matches {
+            for (row, _) in lookup.find(&self.files, block)?.matches {
                 chosen.set_bit(row as usize, true);
             }
             return Ok(Some(chosen.finish()));
@@ -273,14 +262,14 @@ fn implied_keys(snapshot: &Snapshot, predicate: &Predicate) -> Option<KeyValues>
     Some((key.to_vec(), columns.collect::<Option<_>>()?))
 }
 
-fn sought(
+fn lookup(
     files: &TableFiles,
     schema: &Arc<Schema>,
     key: &[ColumnId],
     values: &[ArrayRef],
-) -> Result<Sought> {
-    let columns = Arc::new(schema.key_columns(key)?);
-    Ok(Sought::distinct(
+) -> Result<LookupKeys> {
+    let columns = Arc::new(schema.key_schema(key)?);
+    Ok(LookupKeys::distinct(
         &Keys::new(values)?,
         columns,
         schema.clone(),

@@ -27,7 +27,7 @@ pub(super) enum Key {
     ZoneKeys {
         block: Id,
         zone: u32,
-        columns: Arc<crate::format::key_index::KeyColumns>,
+        columns: Arc<crate::format::schema::KeySchema>,
     },
 }
 

@@ -10,8 +10,8 @@ use super::TableFiles;
 use super::cache::Key;
 use super::checked_reads::Pieces;
 use crate::format::ZONE_ROWS;
-use crate::format::key_index::{FingerprintShape, KeyColumns};
-use crate::format::schema::Schema;
+use crate::format::key_index::FingerprintShape;
+use crate::format::schema::{KeySchema, Schema};
 use crate::format::segment::BlockMeta;
 use crate::keys::Keys;
 use crate::{Error, Result};
@@ -22,7 +22,7 @@ impl TableFiles {
         &self,
         block: &BlockMeta,
         schema: &Schema,
-        key: &Arc<KeyColumns>,
+        key: &Arc<KeySchema>,
         zones: &[u32],
     ) -> Result<Vec<Arc<Keys>>> {
         let cache_key = |zone| Key::ZoneKeys {

@@ -1,7 +1,7 @@
 //! A database in a folder.
 //!
 //! This calls the operating system directly. A commit needs hard links and folder syncs, which
-//! OpenDAL's `fs` service lacks, and a small upsert cannot afford its thread hand-over per call.
+//! OpenDAL's `fs` service lacks, and a small upsert cannot afford its thread switch per call.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};

@@ -78,18 +78,18 @@ impl Store {
                 _ if start == 0 => Some(Arc::new(Commit::genesis())),
                 _ => self.read_commit(start)?,
             };
-            let mut stranger = None;
+            let mut unrelated = None;
             while let Some(current) = &head
                 && let Some(next) = self.read_commit(current.number + 1)?
             {
                 if next.descends_from(current) != Some(true) {
-                    stranger = Some(next.number);
+                    unrelated = Some(next.number);
                 }
                 head = Some(next);
             }
             // Below the floor a gap does not mean the end, and a commit may be a stray one.
             let floor = self.floor()?;
-            if let Some(number) = stranger.filter(|&number| number > floor) {
+            if let Some(number) = unrelated.filter(|&number| number > floor) {
                 let path = self.full_path(&paths::commit(number));
                 let cause = "it does not follow from the commit before it";
                 return Err(Error::damaged(&path, cause));

@@ -34,7 +34,7 @@ pub use generators::Generated;
 pub(crate) use pins::Pin;
 pub(crate) use spill::{SpillFile, Spilled};
 pub(crate) use staged::Staged;
-pub(crate) use table_files::{Place, Placed, TableFiles};
+pub(crate) use table_files::{Place, Placed, TableFiles, files_used_by};
 pub(crate) use workspace::Workspace;
 
 use crate::clock::{Clock, SystemClock};

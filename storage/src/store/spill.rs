@@ -1,4 +1,4 @@
-//! Batches set aside on disk. The file has no name, so it goes with the process, however that ends.
+//! Batches spilled to disk. The file has no name, so it goes with the process, however that ends.
 
 use std::fs::File;
 use std::io;

@@ -1,5 +1,6 @@
 //! Reading and writing the segments and masks of one table.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,6 +12,7 @@ use super::cache::Key;
 use super::log::DECODED_GROWTH;
 use super::{Store, Workspace};
 use crate::format::bounds::Bounds;
+use crate::format::commit::Commit;
 use crate::format::envelope;
 use crate::format::mask::{self, MaskRef};
 use crate::format::paths::{Id, TableFile, TableId};
@@ -277,4 +279,22 @@ impl TableFiles {
     pub fn forget_mask(&self, mask: MaskRef) {
         self.store().forget(&Key::Mask(mask));
     }
+}
+
+/// The files of `workspace` that `commit` names. A replayed or overruled statement leaves others.
+pub(crate) fn files_used_by(
+    workspace: &Arc<Workspace>,
+    commit: &Commit,
+) -> Result<HashSet<(TableId, TableFile)>> {
+    let (own, mut used) = (workspace.own_files(), HashSet::new());
+    for snapshot in &commit.snapshots {
+        let table = snapshot.table;
+        let is_own = |file| own.contains(&(table, file));
+        TableFiles::new(workspace, table, commit.number).visit_files(
+            snapshot,
+            |segment| is_own(TableFile::Segment(segment)),
+            |file| used.extend(is_own(file).then_some((table, file))),
+        )?;
+    }
+    Ok(used)
 }

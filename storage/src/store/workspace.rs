@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 
 use super::log::Published;
-use super::{Pin, SpillFile, Store, TableFiles};
+use super::{Pin, SpillFile, Store};
 use crate::format::commit::Commit;
 use crate::format::paths::{Id, TableFile, TableId};
-use crate::util::lock;
+use crate::util::{MICROS_PER_DAY, lock};
 use crate::{Error, ErrorKind, Result};
 
 /// Keeps a transaction's starting point from VACUUM. When dropped, it deletes the files that no
@@ -32,7 +32,7 @@ pub(crate) struct Workspace {
 
 impl Workspace {
     /// VACUUM spares files that no commit names for this long, and no commit brings older ones.
-    pub const GRACE_US: i64 = 24 * 3_600_000_000;
+    pub const GRACE_US: i64 = MICROS_PER_DAY;
 
     pub fn new(store: Arc<Store>, pin: Pin) -> Arc<Self> {
         Arc::new(Self {
@@ -88,8 +88,7 @@ impl Workspace {
     }
 
     /// Publishes `commit` with the files that it uses; `false` if another writer took its number.
-    pub fn publish(self: &Arc<Self>, commit: Commit) -> Result<bool> {
-        let used = self.files_used_by(&commit)?;
+    pub fn publish(&self, commit: Commit, used: HashSet<(TableId, TableFile)>) -> Result<bool> {
         let made_us = used.iter().map(|(_, file)| file.id().time_us());
         let oldest_us = made_us.chain(*lock(&self.oldest_foreign_us)).min();
         let is_older_than = |time_us| oldest_us.is_some_and(|oldest_us| oldest_us < time_us);
@@ -141,20 +140,9 @@ impl Workspace {
         }
     }
 
-    /// A redone or overruled statement leaves files that the commit does not need.
-    fn files_used_by(self: &Arc<Self>, commit: &Commit) -> Result<HashSet<(TableId, TableFile)>> {
-        let own: HashSet<_> = lock(&self.files).keys().copied().collect();
-        let mut used = HashSet::new();
-        for snapshot in &commit.snapshots {
-            let table = snapshot.table;
-            let is_own = |file| own.contains(&(table, file));
-            TableFiles::new(self, table, commit.number).visit_files(
-                snapshot,
-                |segment| is_own(TableFile::Segment(segment)),
-                |file| used.extend(is_own(file).then_some((table, file))),
-            )?;
-        }
-        Ok(used)
+    /// The files written so far that no commit has taken.
+    pub(super) fn own_files(&self) -> HashSet<(TableId, TableFile)> {
+        lock(&self.files).keys().copied().collect()
     }
 }
 

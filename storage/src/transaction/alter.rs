@@ -8,9 +8,9 @@ use arrow::array::{Array, ArrayRef, make_array, new_null_array};
 
 use super::Transaction;
 use super::column::{check_column_name, is_in_sql_term, modified, needs_rewrite, new_column};
+use crate::delta::{self, Conformer};
 use crate::format::paths::Id;
 use crate::format::schema::{Column, ColumnId, Constant, MAX_BLOCK_ROWS, Schema, Term, fold_case};
-use crate::publish::{self, Conformer};
 use crate::{ClusterTerm, ColumnDefinition, ColumnType, Error, Result, TableDefinition, TableName};
 
 /// A change to a table's definition.
@@ -62,9 +62,9 @@ impl Transaction {
         let before = self.table(name)?.snapshot.schema.clone();
         let version = self.store().new_id();
         let after = Arc::new(altered(&before, change, version)?);
-        publish::check(&after)?;
-        if publish::changes_choice(&before, &after) {
-            publish::check_location(self.store(), &after)?;
+        delta::check(&after)?;
+        if delta::changes_options(&before, &after) {
+            delta::check_location(self.store(), &after)?;
         }
         let mut conformer = Conformer::default();
         let (table, clears) = (name.clone(), matches!(change, Alteration::Redefine(_)));
@@ -109,7 +109,7 @@ pub(super) fn new_schema(
     }
     if let Some(earlier) = earlier {
         schema.continue_from(earlier);
-        publish::keep_choice(&mut schema, earlier);
+        delta::keep_options(&mut schema, earlier);
     }
     for column in &definition.columns {
         let column = new_column(&mut schema, column)?;

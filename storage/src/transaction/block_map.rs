@@ -24,7 +24,7 @@ pub enum Axis {
 
 /// What a commit did to a block.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum BlockOutcome {
     /// Nothing.
     Kept,
     /// It hid some of its rows.
@@ -53,7 +53,7 @@ pub struct MappedBlock {
     /// The size of its file.
     pub bytes: u64,
     /// What the commit did to it.
-    pub fate: Fate,
+    pub outcome: BlockOutcome,
 }
 
 /// Blocks along a key.
@@ -68,7 +68,7 @@ pub struct BlockMap {
 
 /// How much blocks overlap along the cluster key.
 #[derive(Clone, Copy, Debug)]
-pub struct Crowding {
+pub struct BlockOverlap {
     /// How many others a block overlaps, on average.
     pub average_overlaps: f64,
     /// The most blocks that cover one value.
@@ -114,7 +114,7 @@ impl TableState {
 
     /// `None` without a cluster key. Unlike [`Self::clustering`], it costs one sort however deep
     /// the blocks lie.
-    pub fn crowding(&self) -> Result<Option<Crowding>> {
+    pub fn block_overlap(&self) -> Result<Option<BlockOverlap>> {
         let schema = &self.snapshot.schema;
         if schema.cluster_key().is_empty() {
             return Ok(None);
@@ -124,7 +124,7 @@ impl TableState {
         let ranges: Vec<_> = blocks.iter().map(range).collect();
         let overlap = Overlap::new(&ranges.iter().collect::<Vec<_>>());
         let overlaps = (0..ranges.len()).map(|range| overlap.overlapping(range) as f64);
-        Ok(Some(Crowding {
+        Ok(Some(BlockOverlap {
             average_overlaps: overlaps.fold(0.0, |sum, count| sum + count)
                 / ranges.len().max(1) as f64,
             max_depth: overlap.deepest().len().max(ranges.len().min(1)) as u64,
@@ -139,8 +139,8 @@ impl TableState {
             Axis::ClusterKey => schema.cluster_key(),
             Axis::ConflictKey => key.iter().copied().map(Term::Column).collect(),
         };
-        let blocks = self.fates(before)?;
-        let range = |(block, _): &(Block, Fate)| match axis {
+        let blocks = self.outcomes(before)?;
+        let range = |(block, _): &(Block, BlockOutcome)| match axis {
             Axis::ClusterKey => widest_cluster_range(block, schema),
             Axis::ConflictKey => column_range(block, &terms),
         };
@@ -151,13 +151,13 @@ impl TableState {
         ends.dedup();
         let position = |value| ends.partition_point(|&end| end < value);
         let mapped = blocks.iter().zip(&ranges);
-        let mapped = mapped.map(|((block, fate), range)| MappedBlock {
+        let mapped = mapped.map(|((block, outcome), range)| MappedBlock {
             id: block.meta.id.to_string(),
             range: (position(&range.first), position(&range.last)),
             rows: block.live_rows(),
             masked_rows: block.masked_rows(),
             bytes: block.meta.file_bytes(),
-            fate: *fate,
+            outcome: *outcome,
         });
         let types = terms.iter().map(|term| term_type(term, schema));
         let types = types.collect::<Result<Vec<_>>>()?;
@@ -167,10 +167,10 @@ impl TableState {
         })
     }
 
-    fn fates(&self, before: Option<&Self>) -> Result<Vec<(Block, Fate)>> {
+    fn outcomes(&self, before: Option<&Self>) -> Result<Vec<(Block, BlockOutcome)>> {
         let blocks = self.all_blocks()?.into_iter();
         let Some(before) = before else {
-            return Ok(blocks.map(|block| (block, Fate::Kept)).collect());
+            return Ok(blocks.map(|block| (block, BlockOutcome::Kept)).collect());
         };
         let earlier = before.all_blocks()?;
         let masks = earlier.iter().map(|block| (block.meta.id, block.mask));
@@ -178,22 +178,22 @@ impl TableState {
         let rewritten: HashSet<_> = self.snapshot.rewritten.iter().collect();
         let is_rewrite = |block: &Block| rewritten.contains(&block.meta.id.short());
         let present = blocks.map(|block| {
-            let fate = match unseen.remove(&block.meta.id) {
-                Some(mask) if mask == block.mask => Fate::Kept,
-                Some(_) => Fate::Masked,
-                None if is_rewrite(&block) => Fate::Survivors,
-                None => Fate::Appended,
+            let outcome = match unseen.remove(&block.meta.id) {
+                Some(mask) if mask == block.mask => BlockOutcome::Kept,
+                Some(_) => BlockOutcome::Masked,
+                None if is_rewrite(&block) => BlockOutcome::Survivors,
+                None => BlockOutcome::Appended,
             };
-            (block, fate)
+            (block, outcome)
         });
-        let mut fates: Vec<_> = present.collect();
+        let mut outcomes: Vec<_> = present.collect();
         let gone = earlier.into_iter();
         let gone = gone.filter(|block| unseen.contains_key(&block.meta.id));
-        fates.extend(gone.map(|block| match is_rewrite(&block) {
-            true => (block, Fate::Rewritten),
-            false => (block, Fate::Dropped),
+        outcomes.extend(gone.map(|block| match is_rewrite(&block) {
+            true => (block, BlockOutcome::Rewritten),
+            false => (block, BlockOutcome::Dropped),
         }));
-        Ok(fates)
+        Ok(outcomes)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::format::counter::Counter;
 use crate::format::paths::TableId;
 use crate::format::schema::fold_case;
 use crate::format::snapshot::{Snapshot, SnapshotRef};
-use crate::{Error, ErrorKind, Result, TableDefinition, TableName, publish};
+use crate::{Error, ErrorKind, Result, TableDefinition, TableName, delta};
 
 /// A table or view in a database.
 #[derive(Clone, Debug, PartialEq)]
@@ -122,10 +122,10 @@ impl Transaction {
         let (name, id) = (name.clone(), self.store().new_id());
         let table = TableId(id.short());
         let schema = Arc::new(new_schema(definition, id, None)?);
-        publish::check(&schema)?;
-        publish::check_location(self.store(), &schema)?;
+        delta::check(&schema)?;
+        delta::check_location(self.store(), &schema)?;
         let snapshot = Arc::new(Snapshot {
-            publication: publish::settle(None, &schema),
+            publication: delta::next_publication(None, &schema),
             ..Snapshot::empty(table, id, schema)
         });
         self.run(move |draft| {

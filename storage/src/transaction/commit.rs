@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use super::Transaction;
 use super::draft::Draft;
-use super::writes::Written;
+use super::draft::Written;
 use crate::format::paths::{Id, TableId};
-use crate::store::Store;
+use crate::store::{Store, files_used_by};
 use crate::util::lock;
-use crate::{Error, ErrorKind, Result, WriteReport, publish};
+use crate::{Error, ErrorKind, Result, WriteReport, delta};
 
 impl Transaction {
     /// Publishes all changes as one durable commit, then does a bounded step of upkeep.
@@ -17,14 +17,14 @@ impl Transaction {
     /// Gives the report of each write, in order. After a conflict, begin again. Either way the
     /// transaction is then empty.
     pub fn commit(&self) -> Result<Vec<WriteReport>> {
-        match self.take_offer() {
-            Some(offer) => self.commit_offer(offer),
-            None => self.commit_and(|| ()),
+        match self.take_candidate() {
+            Some(candidate) => self.commit_in_group(candidate),
+            None => self.commit_and_notify(|| ()),
         }
     }
 
     /// As [`Self::commit`], and calls `on_durable` before upkeep, for those who wait for the rows.
-    pub fn commit_and(&self, on_durable: impl FnOnce()) -> Result<Vec<WriteReport>> {
+    pub fn commit_and_notify(&self, on_durable: impl FnOnce()) -> Result<Vec<WriteReport>> {
         let committed = self.commit_without_upkeep()?;
         on_durable();
         Ok(committed.finish(self.store()))
@@ -84,15 +84,31 @@ impl Transaction {
                 }
                 return Ok(draft);
             }
-            if let Some(rest) = publish::commit(&self.workspace, &draft.base, draft.to_commit())? {
+            if let Some(delta_follow_up) = self.try_commit(&draft)? {
                 drop(turn);
-                rest.run(&self.workspace);
+                delta_follow_up.run(&self.workspace);
                 store.metrics.commit().published.inc();
                 return Ok(draft);
             }
             self.wait(attempt)?;
             attempt += 1;
         }
+    }
+
+    /// Makes `draft` the next commit, durably; `None` if another writer took its number.
+    fn try_commit(&self, draft: &Draft) -> Result<Option<delta::FollowUp>> {
+        let (workspace, commit) = (&self.workspace, draft.to_commit());
+        let logs = delta::LogUpdates::new(workspace, &draft.base, &commit);
+        let publish = || {
+            let files = files_used_by(workspace, &commit)?;
+            workspace.publish(commit, files)
+        };
+        // Delta entries are written and synced while the commit is, so they add no round of syncs.
+        let (has_won, entries) = match logs.is_empty() {
+            true => (publish(), delta::StagedEntries::default()),
+            false => self.store().beside(publish, || logs.stage()),
+        };
+        Ok(has_won?.then(|| logs.add(entries)))
     }
 
     /// Lets the transaction see all commits so far, beside its own writes. After an error it could

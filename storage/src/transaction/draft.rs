@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use crate::error::Detail;
 use crate::format::commit::{Catalog, Commit, Named, Namespace, TableRecord};
-use crate::format::paths::TableId;
+use crate::format::paths::{Id, TableId};
 use crate::format::schema::fold_case;
 use crate::format::snapshot::{Publication, Snapshot, SnapshotRef};
+use crate::replace::KeyOutcomes;
 use crate::store::{TableFiles, Workspace};
-use crate::{Error, ErrorKind, Result, TableName, publish};
+use crate::{Error, ErrorKind, Result, TableName, WriteReport, delta};
 
 #[derive(Clone)]
 pub(super) struct Draft {
@@ -19,7 +20,27 @@ pub(super) struct Draft {
     pub catalog: Arc<Catalog>,
     changed: BTreeMap<TableId, Arc<Snapshot>>,
     /// The writes so far, in order.
-    pub writes: Vec<super::writes::Written>,
+    pub writes: Vec<Written>,
+}
+
+/// What one write did to a draft.
+#[derive(Clone)]
+pub(super) struct Written {
+    pub table: TableName,
+    pub report: WriteReport,
+    pub is_search: bool,
+    pub wants_upkeep: bool,
+    pub unindexed_blocks: Vec<Id>,
+    pub key_outcomes: Arc<KeyOutcomes>,
+}
+
+/// What a step does to one snapshot of a table.
+pub(super) struct Effect {
+    /// The id of that snapshot.
+    pub before: Id,
+    /// `None` if the table stays as it is.
+    after: Option<Arc<Snapshot>>,
+    written: Option<Written>,
 }
 
 impl Draft {
@@ -129,9 +150,9 @@ impl Draft {
         }
     }
 
-    /// A copy of the table's snapshot, to be changed, given a new id and [`Self::put`] back.
-    pub fn next_snapshot(&self, table: TableId) -> Result<Snapshot> {
-        let mut next = Snapshot::clone(&*self.snapshot(table)?);
+    /// A copy of a table's present snapshot, to be changed and given to [`Self::effect`].
+    pub fn successor(&self, present: &Snapshot) -> Result<Snapshot> {
+        let (table, mut next) = (present.table, present.clone());
         if !self.has_changed(table) {
             next.previous = Some(self.record(table)?.current);
             next.writes.clear();
@@ -139,6 +160,33 @@ impl Draft {
             next.rewritten.clear();
         }
         Ok(next)
+    }
+
+    /// Gives a successor that has changed its own id, and its place in the Delta log.
+    pub fn effect(
+        &self,
+        mut next: Snapshot,
+        is_changed: bool,
+        written: Option<Written>,
+    ) -> Result<Effect> {
+        let (before, mut after) = (next.id, None);
+        if is_changed {
+            next.id = self.workspace.store.new_id();
+            next.publication = self.publication(&next)?;
+            after = Some(Arc::new(next));
+        }
+        Ok(Effect {
+            before,
+            after,
+            written,
+        })
+    }
+
+    pub fn apply(&mut self, effect: &Effect) {
+        if let Some(after) = &effect.after {
+            self.put(after.clone());
+        }
+        self.writes.extend(effect.written.clone());
     }
 
     /// The place of `next` in its table's Delta log, where a whole commit is one version.
@@ -150,7 +198,7 @@ impl Draft {
             Some(_) => next.publication,
             None => None,
         };
-        Ok(publish::settle(committed, &next.schema))
+        Ok(delta::next_publication(committed, &next.schema))
     }
 
     pub fn put(&mut self, snapshot: Arc<Snapshot>) {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::draft::Draft;
 use super::{TableState, Transaction};
+use crate::delta::{self, Conformer};
 use crate::format::counter::Counter;
 use crate::format::paths::{Id, TableId};
 use crate::format::schema::Schema;
 use crate::format::snapshot::{Snapshot, SnapshotRef};
-use crate::publish::{self, Conformer};
 use crate::store::TableFiles;
 use crate::{Error, ErrorKind, Result, TableName};
 
@@ -113,8 +113,8 @@ impl Transaction {
                 ..Schema::clone(&restored.schema)
             };
             schema.continue_from(&snapshot.schema);
-            publish::keep_choice(&mut schema, &snapshot.schema);
-            publish::check(&schema)?;
+            delta::keep_options(&mut schema, &snapshot.schema);
+            delta::check(&schema)?;
             *snapshot = Snapshot {
                 id: snapshot.id,
                 previous: snapshot.previous,

@@ -10,12 +10,12 @@ mod catalog;
 mod column;
 mod commit;
 mod draft;
+mod group_commit;
 mod history;
 mod ownership;
 mod past;
 mod prepared;
 mod properties;
-mod sharing;
 mod state;
 mod upkeep;
 mod vacuum;
@@ -27,21 +27,21 @@ use std::sync::{Arc, Mutex};
 pub use alter::Alteration;
 pub use auto_increment::Series;
 pub use catalog::Entry;
+pub(crate) use group_commit::CommitQueue;
 pub use history::At;
 pub use past::{CommitInfo, Rewound};
 pub(crate) use past::{known_commit, rewind};
-pub(crate) use sharing::Queue as SmallWrites;
 pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState};
 pub(crate) use vacuum::vacuum;
 
-use self::draft::Draft;
+use self::draft::{Draft, Effect, Written};
 use crate::format::commit::Commit;
-use crate::format::paths::{Id, TableId};
+use crate::format::paths::TableId;
 use crate::format::snapshot::Snapshot;
 pub use crate::store::Generated;
 use crate::store::{Pin, Store, TableFiles, Workspace};
 use crate::util::lock;
-use crate::{Error, ErrorKind, Result, TableName, publish};
+use crate::{Error, ErrorKind, Result, TableName, delta};
 
 /// One statement's effect on a draft. If it fails, the draft is thrown away.
 type Step = Arc<dyn Fn(&mut Draft) -> Result<()> + Send + Sync>;
@@ -54,7 +54,7 @@ pub struct Savepoint {
     /// The tables whose rows the transaction has read.
     reads: Vec<(TableName, TableId)>,
     /// Set while all that the transaction does is one small write.
-    offer: Option<sharing::Offer>,
+    candidate: Option<group_commit::Candidate>,
 }
 
 /// Changes to any tables that become one commit, or none. It reads its own writes.
@@ -65,7 +65,7 @@ pub struct Transaction {
     workspace: Arc<Workspace>,
     /// Never held during I/O, so that a write's input can read the same transaction.
     state: Arc<Mutex<Savepoint>>,
-    small_writes: SmallWrites,
+    commit_queue: CommitQueue,
     /// Whether it reads a commit that was chosen from the history, and so cannot write.
     is_past: bool,
 }
@@ -74,7 +74,7 @@ impl Transaction {
     pub(crate) fn begin(store: &Arc<Store>) -> Result<Self> {
         let transaction = Self::on(store, store.pin_latest()?);
         if !store.has_checked_logs.swap(true, Relaxed) {
-            publish::recover(&transaction.workspace, &transaction.draft().base);
+            delta::recover(&transaction.workspace, &transaction.draft().base);
         }
         Ok(transaction)
     }
@@ -93,12 +93,12 @@ impl Transaction {
             draft: Draft::new(workspace.clone(), head),
             steps: Vec::new(),
             reads: Vec::new(),
-            offer: None,
+            candidate: None,
         };
         Self {
             workspace,
             state: Arc::new(Mutex::new(state)),
-            small_writes: SmallWrites::default(),
+            commit_queue: CommitQueue::default(),
             is_past: false,
         }
     }
@@ -142,7 +142,7 @@ impl Transaction {
 
     /// Applies a step, and keeps it for replay.
     fn run(&self, step: impl Fn(&mut Draft) -> Result<()> + Send + Sync + 'static) -> Result<()> {
-        self.withdraw_offer()?;
+        self.leave_group_commit()?;
         if self.is_past {
             return Err(Error::invalid(
                 "a transaction at a past commit cannot write",
@@ -167,32 +167,43 @@ impl Transaction {
     }
 
     /// Applies a step that turns one table's snapshot into the next, and says whether it did.
-    /// On a snapshot that it has seen before it is not run again.
     fn change_table(
         &self,
         name: &TableName,
-        change: impl FnMut(&TableFiles, &mut Snapshot) -> Result<bool> + Send + 'static,
+        mut change: impl FnMut(&TableFiles, &mut Snapshot) -> Result<bool> + Send + 'static,
+    ) -> Result<()> {
+        self.run_on_table(name, None, move |files, snapshot| {
+            Ok((change(files, snapshot)?, None))
+        })
+    }
+
+    /// Like [`Self::change_table`], for a step that may be a write. A replay on the same snapshot
+    /// repeats the last effect without running `change`; `known` is the first such effect.
+    fn run_on_table(
+        &self,
+        name: &TableName,
+        known: Option<Effect>,
+        change: impl FnMut(&TableFiles, &mut Snapshot) -> Result<(bool, Option<Written>)>
+        + Send
+        + 'static,
     ) -> Result<()> {
         let (name, table) = (name.clone(), self.draft().table_id(name)?);
-        let change = Mutex::new((change, None::<(Id, Option<Arc<Snapshot>>)>));
+        let step = Mutex::new((change, known));
         self.run(move |draft| {
             if draft.table_id(&name).ok() != Some(table) {
                 return Err(Error::conflict(&name));
             }
-            let (change, last) = &mut *lock(&change);
-            let mut next = draft.next_snapshot(table)?;
-            let before = draft.snapshot(table)?.id;
-            let after = match last.take() {
-                Some((seen, after)) if seen == before => after,
-                _ if change(&draft.files(table), &mut next)? => {
-                    next.id = draft.workspace.store.new_id();
-                    next.publication = draft.publication(&next)?;
-                    Some(Arc::new(next))
+            let (change, last) = &mut *lock(&step);
+            let present = draft.snapshot(table)?;
+            let effect = match last.take() {
+                Some(effect) if effect.before == present.id => effect,
+                _ => {
+                    let mut next = draft.successor(&present)?;
+                    let (is_changed, written) = change(&draft.files(table), &mut next)?;
+                    draft.effect(next, is_changed, written)?
                 }
-                _ => None,
             };
-            *last = Some((before, after.clone()));
-            after.into_iter().for_each(|snapshot| draft.put(snapshot));
+            draft.apply(last.insert(effect));
             Ok(())
         })
     }

@@ -7,10 +7,11 @@ use std::time::Instant;
 use super::Transaction;
 use super::draft::Draft;
 use super::history::committed_states;
+use super::writes::WriteStep;
 use crate::error::Mention;
 use crate::format::paths::{Id, TableId};
-use crate::format::prepared::Handover;
-use crate::replace::{Change, Prepared, Purpose, WriteMode, WriteRequest};
+use crate::format::prepared::PreparedRecord;
+use crate::replace::{self, Change, WriteMode, WriteRequest};
 use crate::{Error, ErrorKind, PreparedCommit, PreparedWrite, Result, TableName};
 
 impl Transaction {
@@ -28,15 +29,20 @@ impl Transaction {
             return Err(Error::invalid(message));
         }
         let state = self.table(name)?;
-        let prepared = self.prepare(name, request, input, Purpose::HandOver)?;
+        let mut input = self.noting_reads(&state, input);
+        let record = replace::prepare(
+            state.job(request)?,
+            &state.snapshot,
+            state.commit,
+            &mut input,
+        )?;
         if request.generated.first().is_some() {
             let message = "a prepared write cannot generate AUTO_INCREMENT values: give them";
             return Err(Error::invalid(message));
         }
-        let handover = prepared.hand_over(&state.snapshot, state.commit)?;
         request.cancel.check()?;
         self.workspace.leave_durably()?;
-        Ok(PreparedWrite(Arc::new(handover)))
+        Ok(PreparedWrite(Arc::new(record)))
     }
 
     /// Commits the `writes` that no commit holds yet. `request` gives the settings.
@@ -45,7 +51,10 @@ impl Transaction {
         writes: &[PreparedWrite],
         request: &WriteRequest,
     ) -> Result<PreparedCommit> {
-        let (mut by_table, mut seen) = (BTreeMap::<TableId, Vec<&Handover>>::new(), HashSet::new());
+        let (mut by_table, mut seen) = (
+            BTreeMap::<TableId, Vec<&PreparedRecord>>::new(),
+            HashSet::new(),
+        );
         for write in writes.iter().filter(|write| seen.insert(write.0.id)) {
             by_table.entry(write.0.table).or_default().push(&write.0);
         }
@@ -68,7 +77,7 @@ impl Transaction {
         })
     }
 
-    fn present_name(&self, write: &Handover) -> Result<TableName> {
+    fn present_name(&self, write: &PreparedRecord) -> Result<TableName> {
         match self.table(&write.name) {
             Ok(state) if state.snapshot.table == write.table => Ok(state.name),
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
@@ -87,7 +96,7 @@ impl Transaction {
         &self,
         name: &TableName,
         request: &WriteRequest,
-        parts: &[&Handover],
+        parts: &[&PreparedRecord],
         since: u64,
     ) -> Result<()> {
         self.require_writable(name)?;
@@ -119,7 +128,7 @@ impl Transaction {
             statement: "REPLACE".into(),
             ..request.clone()
         };
-        let write = Prepared::unite(name, state.files(), &state.snapshot, &request, parts)?;
+        let write = replace::join_prepared(state.job(&request)?, &state.snapshot, parts)?;
         let ids: Vec<_> = parts.iter().map(|part| part.id).collect();
         let (table, own) = (name.clone(), ids.clone());
         // Another process may commit the same writes while this one does.
@@ -130,7 +139,8 @@ impl Transaction {
                 false => Ok(()),
             }
         })?;
-        self.apply(name, &request, write, started)?;
+        request.cancel.check()?;
+        self.add_write(name, WriteStep::new(name, &request, write, started), None)?;
         self.change_table(name, move |_, snapshot| {
             snapshot.prepared_writes.extend(&ids);
             Ok(true)

@@ -260,7 +260,7 @@ impl TableState {
     pub fn check(&self, cancel: &Cancel) -> Result<Vec<CheckFinding>> {
         self.files.store().forget_cached();
         let mut findings = check::check(&self.files(), &self.snapshot, self.commit, cancel)?;
-        findings.extend(crate::publish::check_log(
+        findings.extend(crate::delta::check_log(
             self.files.workspace(),
             &self.snapshot,
         )?);

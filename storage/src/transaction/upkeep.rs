@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Transaction;
-use super::writes::Written;
+use super::draft::Written;
 use crate::cancel::Cancel;
 use crate::format::schema::Schema;
 use crate::format::segment::Block;
@@ -83,7 +83,7 @@ pub(super) fn after(store: &Arc<Store>, writes: &[Written]) {
     for write in writes {
         // Two threads would choose the same blocks, and one would have to give up.
         if let Some(_turn) = Turn::take(store, &write.table)
-            && tidy_table(store, write).is_err()
+            && upkeep_table(store, write).is_err()
         {
             counters.abandoned.inc();
         }
@@ -107,7 +107,7 @@ impl Drop for Turn<'_> {
     }
 }
 
-fn tidy_table(store: &Arc<Store>, write: &Written) -> Result<()> {
+fn upkeep_table(store: &Arc<Store>, write: &Written) -> Result<()> {
     let (name, report) = (&write.table, &write.report);
     let transaction = Transaction::at_known_head(store)?;
     let mut done = Vec::new();

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Transaction;
+use crate::delta::{self, Trim};
 use crate::format::commit::Catalog;
-use crate::maintain::vacuum::{DEFAULT_RETENTION, Doomed, Horizon, VacuumReport, VacuumRequest};
-use crate::publish::{self, Trim};
+use crate::maintain::vacuum::{DEFAULT_RETENTION, Garbage, Horizon, VacuumReport, VacuumRequest};
 use crate::store::{Store, Workspace};
 use crate::{ErrorKind, Result};
 
@@ -61,7 +61,7 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
         .transpose()?;
     let workspace: &Arc<Workspace> = &transaction.workspace;
     if !request.dry_run {
-        horizon.held = publish::before_vacuum(workspace, &start.base, only);
+        horizon.held = delta::before_vacuum(workspace, &start.base, only);
     }
     let expiring = horizon.clone();
     transaction.run(move |draft| {
@@ -70,7 +70,7 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
     })?;
     if !is_step {
         let after = transaction.draft().catalog;
-        let mut preview = horizon.doomed(workspace, &start.catalog, &after)?;
+        let mut preview = horizon.garbage(workspace, &start.catalog, &after)?;
         let trims = plan_trims(workspace, &preview, &after)?;
         add_log_files(&mut preview.report, &trims);
         if request.dry_run || preview.is_empty() {
@@ -80,8 +80,8 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
     let published = transaction.publish()?;
     // If another VACUUM had made the same change, its commit may not be durable yet.
     store.sync_commits()?;
-    let mut doomed = horizon.doomed(workspace, &published.base.catalog, &published.catalog)?;
-    let mut trims = plan_trims(workspace, &doomed, &published.catalog)?;
+    let mut garbage = horizon.garbage(workspace, &published.base.catalog, &published.catalog)?;
+    let mut trims = plan_trims(workspace, &garbage, &published.catalog)?;
     // History that another VACUUM has since given up may have been read from stray commits.
     let head = store.latest()?;
     let is_as_left = |(table, record): (_, &crate::format::commit::TableRecord)| {
@@ -94,13 +94,13 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
         return Err(store.expired());
     }
     trims.retain(Trim::run);
-    doomed.delete(store)?;
-    add_log_files(&mut doomed.report, &trims);
-    Ok(doomed.report)
+    garbage.delete(store)?;
+    add_log_files(&mut garbage.report, &trims);
+    Ok(garbage.report)
 }
 
-fn plan_trims(workspace: &Arc<Workspace>, doomed: &Doomed, after: &Catalog) -> Result<Vec<Trim>> {
-    let logs = doomed.logs.iter();
+fn plan_trims(workspace: &Arc<Workspace>, garbage: &Garbage, after: &Catalog) -> Result<Vec<Trim>> {
+    let logs = garbage.logs.iter();
     logs.map(|table| Trim::plan(workspace, *table, after))
         .collect()
 }

@@ -1,24 +1,14 @@
 //! Writes as steps of a transaction.
 
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::Transaction;
-use crate::format::paths::Id;
-use crate::replace::{Change, Fates, Prepared, Purpose, WriteRequest};
+use super::draft::{Effect, Written};
+use super::{TableState, Transaction};
+use crate::format::snapshot::Snapshot;
+use crate::replace::{self, Change, Job, Outcome, PendingWrite, WriteRequest};
 use crate::util::lock;
-use crate::{Error, Result, TableName, WriteReport};
-
-/// What one write did to a draft.
-#[derive(Clone)]
-pub(super) struct Written {
-    pub table: TableName,
-    pub report: WriteReport,
-    pub is_search: bool,
-    pub wants_upkeep: bool,
-    pub unindexed_blocks: Vec<Id>,
-    pub fates: Arc<Fates>,
-}
+use crate::{Error, ErrorKind, Result, TableName, WriteReport};
 
 impl Transaction {
     /// Adds, replaces and removes rows. On an error the transaction is as it was.
@@ -28,50 +18,51 @@ impl Transaction {
         request: &WriteRequest,
         input: &mut dyn Iterator<Item = Result<Change>>,
     ) -> Result<WriteReport> {
-        self.require_writable(name)?;
-        let started = Instant::now();
-        let prepared = self.prepare(name, request, input, Purpose::Commit)?;
-        self.apply(name, request, prepared, started)
+        self.write_reporting(name, request, input, false)
     }
 
-    /// Makes a prepared write a step of the transaction.
-    pub(super) fn apply(
+    pub(super) fn write_reporting(
         &self,
         name: &TableName,
         request: &WriteRequest,
-        mut prepared: Prepared,
-        started: Instant,
+        input: &mut dyn Iterator<Item = Result<Change>>,
+        report_key_outcomes: bool,
     ) -> Result<WriteReport> {
+        self.require_writable(name)?;
+        let (started, draft, state) = (Instant::now(), self.draft(), self.table(name)?);
+        let job = state.job(request)?.with_key_outcomes(report_key_outcomes);
+        let mut next = draft.successor(&state.snapshot)?;
+        let mut input = self.noting_reads(&state, input);
+        let (write, outcome) = replace::replace(job, &mut next, &mut input)?;
+        let mut step = WriteStep::new(name, request, write, started);
+        let effect = outcome.and_then(|outcome| {
+            let (is_changed, written) = step.record(&mut next, outcome)?;
+            draft.effect(next, is_changed, Some(written))
+        });
+        let effect = match effect {
+            // Another process vacuumed our snapshot. The step moves to a newer one, and keeps the
+            // blocks that it has appended.
+            Err(error) if error.kind() == ErrorKind::Expired => None,
+            effect => Some(effect?),
+        };
         request.cancel.check()?;
-        let mut elapsed = None;
-        let outcome = Arc::new(Mutex::new(None));
-        let (table, statement, auto_upkeep) = (
-            name.clone(),
-            request.statement.clone(),
-            request.settings.auto_upkeep,
-        );
-        let written = outcome.clone();
-        self.change_table(name, move |files, snapshot| {
-            let (is_changed, mut report) = prepared.apply_to(files, snapshot)?;
-            // A replay after a lost race is part of the commit's time.
-            report.times.before_commit = *elapsed.get_or_insert_with(|| started.elapsed());
-            snapshot.writes.push((statement.clone(), report.clone()));
-            *lock(&written) = Some(Written {
-                table: table.clone(),
-                report,
-                is_search: prepared.is_search(),
-                wants_upkeep: auto_upkeep && is_changed,
-                unindexed_blocks: prepared.unindexed_blocks(),
-                fates: Arc::new(prepared.fates()?),
-            });
-            prepared.set_aside()?;
-            Ok(is_changed)
+        self.add_write(name, step, effect)
+    }
+
+    /// Keeps a write as a step, which is rebased onto any snapshot but that of `effect`.
+    pub(super) fn add_write(
+        &self,
+        name: &TableName,
+        mut step: WriteStep,
+        effect: Option<Effect>,
+    ) -> Result<WriteReport> {
+        self.run_on_table(name, effect, move |files, snapshot| {
+            let outcome = replace::rebase(&mut step.write, files, snapshot)?;
+            let (is_changed, written) = step.record(snapshot, outcome)?;
+            Ok((is_changed, Some(written)))
         })?;
-        self.run(move |draft| {
-            draft.writes.extend(lock(&outcome).clone());
-            Ok(())
-        })?;
-        let report = self.draft().writes.pop().map(|write| write.report);
+        let state = lock(&self.state);
+        let report = state.draft.writes.last().map(|write| write.report.clone());
         report.ok_or_else(|| Error::internal("a write left no report"))
     }
 
@@ -82,31 +73,78 @@ impl Transaction {
         request: &WriteRequest,
         input: &mut dyn Iterator<Item = Result<Change>>,
     ) -> Result<WriteReport> {
-        let mut prepared = self.prepare(name, request, input, Purpose::Explain)?;
-        let draft = self.draft();
-        prepared.explain(&*draft.snapshot(draft.table_id(name)?)?)
+        let state = self.table(name)?;
+        let mut input = self.noting_reads(&state, input);
+        replace::explain(state.job(request)?, &state.snapshot, &mut input)
     }
 
-    pub(super) fn prepare(
+    /// An input that removes rows by address has read the table.
+    pub(super) fn noting_reads(
         &self,
-        name: &TableName,
-        request: &WriteRequest,
-        input: &mut dyn Iterator<Item = Result<Change>>,
-        purpose: Purpose,
-    ) -> Result<Prepared> {
-        let state = self.table(name)?;
-        let mut input = input.inspect(|change| {
+        table: &TableState,
+        input: impl Iterator<Item = Result<Change>>,
+    ) -> impl Iterator<Item = Result<Change>> {
+        input.inspect(|change| {
             if change.as_ref().is_ok_and(|change| change.remove.is_some()) {
-                self.note_read(&state);
+                self.note_read(table);
             }
-        });
-        Prepared::new(
-            state.name(),
-            state.files(),
-            &state.snapshot,
-            request,
-            &mut input,
-            purpose,
-        )
+        })
+    }
+}
+
+impl TableState {
+    pub(super) fn job(&self, request: &WriteRequest) -> Result<Job> {
+        Job::new(self.name(), self.files(), &self.snapshot, request)
+    }
+}
+
+/// A write that its transaction may have to replay.
+pub(super) struct WriteStep {
+    write: PendingWrite,
+    table: TableName,
+    statement: String,
+    auto_upkeep: bool,
+    started: Instant,
+    /// Until its first outcome. A replay after a lost race is part of the commit's time.
+    elapsed: Option<Duration>,
+}
+
+impl WriteStep {
+    pub fn new(
+        table: &TableName,
+        request: &WriteRequest,
+        write: PendingWrite,
+        started: Instant,
+    ) -> Self {
+        Self {
+            write,
+            table: table.clone(),
+            statement: request.statement.clone(),
+            auto_upkeep: request.settings.auto_upkeep,
+            started,
+            elapsed: None,
+        }
+    }
+
+    /// Notes the outcome in the snapshot that it made. Says whether that snapshot has changed.
+    fn record(&mut self, snapshot: &mut Snapshot, outcome: Outcome) -> Result<(bool, Written)> {
+        let Outcome {
+            is_changed,
+            mut report,
+        } = outcome;
+        report.times.before_commit = *self.elapsed.get_or_insert_with(|| self.started.elapsed());
+        snapshot
+            .writes
+            .push((self.statement.clone(), report.clone()));
+        let written = Written {
+            table: self.table.clone(),
+            report,
+            is_search: self.write.is_search(),
+            wants_upkeep: self.auto_upkeep && is_changed,
+            unindexed_blocks: self.write.unindexed_blocks(),
+            key_outcomes: Arc::new(self.write.key_outcomes()?),
+        };
+        self.write.spill()?;
+        Ok((is_changed, written))
     }
 }

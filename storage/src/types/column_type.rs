@@ -292,10 +292,21 @@ impl fmt::Display for ColumnType {
             Self::Tuple(fields) => {
                 let fields: Vec<_> = fields
                     .iter()
-                    .map(|(name, field)| format!("{} {field}", super::definition::quoted(name)))
+                    .map(|(name, field)| format!("{} {field}", quoted(name)))
                     .collect();
                 return write!(f, "TUPLE({})", fields.join(", "));
             }
         })
+    }
+}
+
+/// A name as SQL spells it: in backticks unless it is a plain word.
+pub(super) fn quoted(name: &str) -> String {
+    let plain = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if plain {
+        name.to_string()
+    } else {
+        format!("`{}`", name.replace('`', "``"))
     }
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
+use super::column_type::quoted;
 use super::{ColumnType, Limit};
 
 /// A table's name within its database. Names keep their spelling, and match ignoring case.
@@ -158,16 +159,5 @@ impl TableDefinition {
     pub fn with_primary_key(mut self, columns: &[&str]) -> Self {
         self.primary_key = columns.iter().map(|name| name.to_string()).collect();
         self
-    }
-}
-
-/// A name as SQL spells it: in backticks unless it is a plain word.
-pub(super) fn quoted(name: &str) -> String {
-    let plain = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if plain {
-        name.to_string()
-    } else {
-        format!("`{}`", name.replace('`', "``"))
     }
 }

@@ -2,13 +2,13 @@
 
 #[cfg(feature = "arrow2")]
 mod chunks;
+mod group_commit;
 mod independent_reader;
 mod key_index;
 mod model;
 mod prepared;
 mod property;
 mod setup;
-mod sharing;
 mod spill;
 mod tables;
 mod upkeep;

@@ -80,7 +80,7 @@ fn input_in_order_is_written_as_it_comes() {
         fixture.table.replace(&[], in_order).unwrap().rows_added,
         40_000
     );
-    // Only the keys are set aside, at eight bytes each.
+    // Only the keys are spilled, at eight bytes each.
     assert!(fixture.metric("fuse_storage_bytes_spilled") < 40_000 * 9);
     assert_eq!(fixture.upsert([39_999], 1).rows_replaced, 1);
 }

@@ -198,7 +198,7 @@ fn verify_and_write(folder: &Path, version: u16) {
         assert_eq!(found.unwrap(), rows([100], 1));
         let findings = stored.check(&Cancel::default()).unwrap();
         assert!(findings.iter().all(|finding| finding.ok), "{findings:?}");
-        // Fences take 16 bytes for a block of this size, and fingerprints some for each row.
+        // A sparse index takes 16 bytes for a block of this size, and fingerprints some for each row.
         let index_bytes = stored.blocks().unwrap()[0].index_bytes;
         assert_eq!(index_bytes == 16, table == NUMBERS, "{index_bytes}");
     }

@@ -14,7 +14,7 @@ use crate::format::schema::Column;
 use crate::format::segment::Block;
 use crate::format::snapshot::{Snapshot, Totals};
 use crate::keys::{Keys, Value};
-use crate::scan::{Sought, read_rows, rows_except};
+use crate::scan::{LookupKeys, read_rows, rows_except};
 use crate::store::TableFiles;
 use crate::types::describe_value;
 use crate::write::{Rows, Sorter, Target};
@@ -227,14 +227,14 @@ fn check_block(
     };
     let ids: Vec<_> = index.columns().iter().map(|(id, _)| *id).collect();
     // An index on columns that were since dropped or widened is never used.
-    if schema.key_columns(&ids).ok().as_ref() != Some(index.columns()) {
+    if schema.key_schema(&ids).ok().as_ref() != Some(index.columns()) {
         return Ok(());
     }
     let keys = Keys::new(&rows.columns(&schema.positions(&ids)?)?)?;
     let keyed = (0..meta.rows)
         .filter(|&row| !keys.is_null(row as usize))
         .count();
-    let sought = Sought::distinct(
+    let lookup = LookupKeys::distinct(
         &keys,
         Arc::new(index.columns().clone()),
         schema.clone(),
@@ -244,7 +244,7 @@ fn check_block(
         meta: meta.clone(),
         mask: None,
     };
-    if sought.find(files, &unmasked)?.matches.len() != keyed {
+    if lookup.find(files, &unmasked)?.matches.len() != keyed {
         faults.push((
             KEY_INDEXES,
             format!("the key index of {path} does not find all of its rows"),

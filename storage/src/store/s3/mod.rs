@@ -20,7 +20,7 @@ use crate::util::lock;
 use crate::{Error, ErrorKind, Result};
 
 /// The object on which a process tries the store's conditional PUT before its first write.
-const PROBE: &str = "conditional-put-check";
+const CONDITION_CHECK: &str = "conditional-put-check";
 const MAX_OPERATIONS: usize = 32;
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 4;
@@ -177,7 +177,7 @@ impl Backend for Bucket {
     /// On a store that ignores the condition, racing writers would overwrite each other's commits.
     fn check_writable(&self) -> Result<()> {
         let mut is_proven = lock(&self.honours_conditions);
-        let create = || self.put_if_absent(PROBE, Bytes::from_static(b"upfuse\n"));
+        let create = || self.put_if_absent(CONDITION_CHECK, Bytes::from_static(b"upfuse\n"));
         if !*is_proven && create()? && create()? {
             return Err(self.unconditional());
         }

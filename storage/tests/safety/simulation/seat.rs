@@ -38,7 +38,7 @@ impl Seat {
         world.unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
-    fn hand_over(&self, world: &mut World) {
+    fn yield_turn(&self, world: &mut World) {
         world.pick_next(self.process);
         if world.running != self.process {
             self.shared.1[world.running].notify_one();
@@ -48,7 +48,7 @@ impl Seat {
     pub fn finish(&self) {
         let mut world = self.world();
         world.processes[self.process].is_finished = true;
-        self.hand_over(&mut world);
+        self.yield_turn(&mut world);
     }
 
     /// Makes this the only process, with nothing going wrong any more.
@@ -67,7 +67,7 @@ impl Seat {
         let mut world = self.world();
         if !is_over(&world) {
             world.befall(self.process, &call);
-            self.hand_over(&mut world);
+            self.yield_turn(&mut world);
             world = self.wait_for_turn(world);
         }
         if is_over(&world) {

@@ -1,4 +1,4 @@
-//! Joining small writes into one, and telling each what became of its own rows.
+//! Merging small writes into one, and giving each the counts of its own rows.
 //!
 //! Writes are joined only if they have no key in common. They then give the same table in any
 //! order, whatever their versions and deletes.
@@ -7,9 +7,9 @@ use std::collections::HashSet;
 
 use crate::cancel::Cancel;
 use crate::format::paths::Id;
-use crate::replace::{Change, Fate, WriteRequest, key_hashes};
+use crate::replace::{Change, KeyOutcome, WriteRequest, key_hashes};
 use crate::store::Generated;
-use crate::transaction::writes::Written;
+use crate::transaction::draft::Written;
 use crate::transaction::{TableState, Transaction};
 use crate::{Error, Result, TableName, WriteReport};
 
@@ -29,7 +29,7 @@ pub(super) struct SmallWrite {
 }
 
 impl SmallWrite {
-    /// `None` for a write that is large, may repeat a key, or has an error coming.
+    /// `None` for a write that is large, may repeat a key, or is going to fail.
     pub fn new(table: &TableState, request: &WriteRequest, change: &Change) -> Option<Self> {
         let rows = change.rows.as_ref().filter(|rows| {
             (1..=MAX_ROWS).contains(&rows.num_rows()) && rows.get_array_memory_size() <= MAX_BYTES
@@ -48,7 +48,7 @@ impl SmallWrite {
         })
     }
 
-    fn is_alike(&self, other: &Self) -> bool {
+    fn can_merge_with(&self, other: &Self) -> bool {
         let (own, others) = (&self.request, &other.request);
         (&self.table, self.made_for) == (&other.table, other.made_for)
             && (&own.mode, &own.settings) == (&others.mode, &others.settings)
@@ -56,7 +56,7 @@ impl SmallWrite {
     }
 
     /// The rows added, replaced, deleted and ignored are this write's; the stages are shared.
-    pub(super) fn share_of(&self, written: &Written) -> WriteReport {
+    pub(super) fn own_report(&self, written: &Written) -> WriteReport {
         let mut report = WriteReport {
             rows_added: self.rows - self.deleting_rows,
             rows_replaced: 0,
@@ -64,13 +64,13 @@ impl SmallWrite {
             rows_ignored: 0,
             ..written.report.clone()
         };
-        let fates = self.key_hashes.iter();
-        for fate in fates.filter_map(|hash| written.fates.get(hash)) {
-            let Fate {
+        let hashes = self.key_hashes.iter();
+        for outcome in hashes.filter_map(|hash| written.key_outcomes.get(hash)) {
+            let KeyOutcome {
                 removed_rows,
                 has_lost,
                 only_deletes,
-            } = *fate;
+            } = *outcome;
             let replaces = u64::from(removed_rows > 0 && !only_deletes);
             report.rows_added -= replaces + u64::from(has_lost && !only_deletes);
             report.rows_replaced += replaces;
@@ -91,7 +91,7 @@ pub(super) fn groups(writes: &[&SmallWrite]) -> Vec<Vec<usize>> {
     let mut groups: Vec<(Vec<usize>, HashSet<u64>)> = Vec::new();
     for (position, write) in writes.iter().enumerate() {
         let fitting = groups.iter_mut().find(|(members, hashes)| {
-            writes[members[0]].is_alike(write) && write.key_hashes.is_disjoint(hashes)
+            writes[members[0]].can_merge_with(write) && write.key_hashes.is_disjoint(hashes)
         });
         match fitting {
             Some((members, hashes)) => {
@@ -122,7 +122,6 @@ pub(super) fn write(
     let request = WriteRequest {
         generated,
         cancel: Cancel::default(),
-        tells_fates: true,
         ..first.request.clone()
     };
     let mut changes = group.iter().map(|&member| {
@@ -130,6 +129,6 @@ pub(super) fn write(
         Ok(writes[member].change.clone())
     });
     transaction
-        .write(&first.table, &request, &mut changes)
+        .write_reporting(&first.table, &request, &mut changes, true)
         .map(drop)
 }

@@ -18,7 +18,7 @@ const DELETES_AT_ONCE: usize = 64;
 pub(crate) struct Trim {
     log: DeltaLog,
     /// With their sizes.
-    doomed: Vec<(LogFile, u64)>,
+    garbage: Vec<(LogFile, u64)>,
     /// The oldest version that stays, which needs a checkpoint first.
     new_start: Option<Arc<Snapshot>>,
     newest_checkpoint: Option<u64>,
@@ -58,7 +58,7 @@ impl Trim {
         let loses_versions = listed.iter().any(|(file, _)| file.version().is_some());
         Ok(Self {
             log,
-            doomed: listed,
+            garbage: listed,
             new_start: new_start.filter(|_| loses_versions),
             newest_checkpoint,
         })
@@ -66,13 +66,13 @@ impl Trim {
 
     /// Each file's path within the database, and its size.
     pub fn files(&self) -> impl Iterator<Item = (String, u64)> {
-        let doomed = self.doomed.iter();
-        doomed.map(|(file, bytes)| (self.log.path(*file), *bytes))
+        let garbage = self.garbage.iter();
+        garbage.map(|(file, bytes)| (self.log.path(*file), *bytes))
     }
 
     /// Says whether the files went. If not, the log is longer than it need be, and still right.
     pub fn run(&self) -> bool {
-        let files = self.doomed.iter().map(|(file, _)| *file).collect();
+        let files = self.garbage.iter().map(|(file, _)| *file).collect();
         let is_done = self.restart().and_then(|()| self.log.delete(files)).is_ok();
         if !is_done {
             self.log.store().metrics.delta().failures.inc();

@@ -1,8 +1,8 @@
-//! Small writes from many threads that share one commit.
+//! Group commit: small writes from many threads share one commit.
 //!
 //! One writer leads at a time, and those that arrive meanwhile wait in a [`queue`]. The next leader
 //! [`merge`]s all of them into as few writes as it can, commits once, and answers each with the
-//! counts of its own rows. Nobody waits for company, so a lone writer loses nothing.
+//! counts of its own rows. There is no delay to gather a group, so a lone writer loses nothing.
 
 mod merge;
 mod queue;
@@ -10,27 +10,27 @@ mod queue;
 use std::sync::Arc;
 
 use self::merge::SmallWrite;
-pub(crate) use self::queue::Queue;
-use self::queue::{Answer, Lead, Ticket};
+pub(crate) use self::queue::CommitQueue;
+use self::queue::{Answer, Follower, Leader};
 use super::Transaction;
 use crate::replace::{Change, WriteRequest};
 use crate::store::Store;
 use crate::util::lock;
 use crate::{Error, ErrorKind, Result, TableName, WriteReport};
 
-/// The one write of a transaction.
+/// A transaction's only write, which may join a group commit.
 #[derive(Clone)]
-pub(super) struct Offer {
+pub(super) struct Candidate {
     write: Arc<SmallWrite>,
     /// Whether the transaction's draft lacks it.
     is_deferred: bool,
 }
 
 impl Transaction {
-    /// Lets a small write meet those of other transactions in `queue`.
-    pub(crate) fn sharing(self, queue: &Queue) -> Self {
+    /// Lets a small write join a group commit with the other transactions of `queue`.
+    pub(crate) fn with_group_commit(self, queue: &CommitQueue) -> Self {
         Self {
-            small_writes: queue.clone(),
+            commit_queue: queue.clone(),
             ..self
         }
     }
@@ -40,7 +40,7 @@ impl Transaction {
     ///
     /// With `commits_next` the caller promises to commit at once. The work, its errors and its
     /// report may then be left to [`Self::commit`], and the report given here is empty.
-    pub fn write_sharing(
+    pub fn write_in_group(
         &self,
         name: &TableName,
         request: &WriteRequest,
@@ -57,7 +57,7 @@ impl Transaction {
             true => WriteReport::default(),
             false => self.write(name, request, &mut [Ok(change)].into_iter())?,
         };
-        lock(&self.state).offer = write.map(|write| Offer {
+        lock(&self.state).candidate = write.map(|write| Candidate {
             write: Arc::new(write),
             is_deferred,
         });
@@ -65,51 +65,53 @@ impl Transaction {
     }
 
     /// The transaction is about to do more than its one write.
-    pub(super) fn withdraw_offer(&self) -> Result<()> {
-        match lock(&self.state).offer.take() {
-            Some(offer) if offer.is_deferred => Err(Error::internal("a write missed its commit")),
+    pub(super) fn leave_group_commit(&self) -> Result<()> {
+        match lock(&self.state).candidate.take() {
+            Some(candidate) if candidate.is_deferred => {
+                Err(Error::internal("a write missed its commit"))
+            }
             _ => Ok(()),
         }
     }
 
     /// What a transaction has read may have changed, which only a commit of its own would notice.
-    pub(super) fn take_offer(&self) -> Option<Offer> {
+    pub(super) fn take_candidate(&self) -> Option<Candidate> {
         let mut state = lock(&self.state);
-        let offer = state.offer.take();
-        offer.filter(|offer| offer.is_deferred || state.reads.is_empty())
+        let candidate = state.candidate.take();
+        candidate.filter(|candidate| candidate.is_deferred || state.reads.is_empty())
     }
 
-    pub(super) fn commit_offer(&self, offer: Offer) -> Result<Vec<WriteReport>> {
+    pub(super) fn commit_in_group(&self, candidate: Candidate) -> Result<Vec<WriteReport>> {
         let store = self.store();
-        let mut answer = self.small_writes.join(offer.write.clone());
-        if let Answer::Lead(lead) = answer {
-            answer = lead_others(store, lead, &offer.write);
+        let mut answer = self.commit_queue.join(candidate.write.clone());
+        if let Answer::Leader(leader) = answer {
+            answer = lead_group(store, leader, &candidate.write);
         }
-        let lead = match answer {
+        let leader = match answer {
             Answer::Done(report) => {
                 self.reset();
                 return report.map(|report| vec![*report]);
             }
-            Answer::Lead(lead) => Some(lead),
+            Answer::Leader(leader) => Some(leader),
             Answer::Alone => None,
         };
-        if offer.is_deferred {
-            let write = &offer.write;
+        if candidate.is_deferred {
+            let write = &candidate.write;
             let mut input = [Ok(write.change.clone())].into_iter();
             self.write(&write.table, &write.request, &mut input)?;
         }
-        // Small writes gather behind the lead until the commit is durable.
-        self.commit_and(|| drop(lead))
+        // Small writes gather behind the leader until the commit is durable.
+        self.commit_and_notify(|| drop(leader))
     }
 }
 
 /// Commits the waiting writes along with `own`, and gives the answer to that one.
-fn lead_others(store: &Arc<Store>, lead: Lead, own: &Arc<SmallWrite>) -> Answer {
-    let others = lead.take_waiting();
+fn lead_group(store: &Arc<Store>, leader: Leader, own: &Arc<SmallWrite>) -> Answer {
+    let others = leader.take_waiting();
     if others.is_empty() {
-        return Answer::Lead(lead);
+        return Answer::Leader(leader);
     }
-    let writes = others.iter().map(Ticket::write);
+    let writes = others.iter().map(Follower::write);
     let writes: Vec<&SmallWrite> = [&**own].into_iter().chain(writes).collect();
     let mut answers: Vec<_> = writes.iter().map(|_| Answer::Alone).collect();
     let Ok(transaction) = Transaction::begin(store) else {
@@ -118,7 +120,7 @@ fn lead_others(store: &Arc<Store>, lead: Lead, own: &Arc<SmallWrite>) -> Answer 
             .for_each(|other| other.answer(Answer::Alone));
         return Answer::Alone;
     };
-    // Whoever is in a write that fails goes alone, and so meets only its own errors.
+    // The members of a merged write that fails retry alone, so each sees only its own errors.
     let mut groups = merge::groups(&writes);
     groups.retain(|group| merge::write(&transaction, &writes, group).is_ok());
     let committed = transaction.commit_without_upkeep();
@@ -126,7 +128,7 @@ fn lead_others(store: &Arc<Store>, lead: Lead, own: &Arc<SmallWrite>) -> Answer 
         for &member in group {
             answers[member] = match &committed {
                 Ok(committed) => {
-                    let report = writes[member].share_of(&committed.writes[position]);
+                    let report = writes[member].own_report(&committed.writes[position]);
                     store.metrics.commit().shared_writes.inc();
                     Answer::Done(Ok(Box::new(report)))
                 }
@@ -140,7 +142,7 @@ fn lead_others(store: &Arc<Store>, lead: Lead, own: &Arc<SmallWrite>) -> Answer 
     for (other, answer) in others.into_iter().zip(answers) {
         other.answer(answer);
     }
-    drop(lead);
+    drop(leader);
     if let Ok(committed) = committed {
         committed.finish(store);
     }

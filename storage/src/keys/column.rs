@@ -9,28 +9,28 @@ use arrow::datatypes::{self as types, DataType, TimeUnit};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Value;
+use super::words::{float_word, signed_word, view_prefix};
 use crate::{ColumnType, Error, Result};
 
-const SIGN: u64 = 1 << 63;
 /// Decimals of up to this many digits fit a word.
 const WORD_DIGITS: u8 = 18;
 
 /// Values whose order, as words or as bytes, is the order of the column they came from.
 #[derive(Clone, Debug)]
-pub(crate) enum Lane {
+pub(crate) enum KeyColumn {
     Words(ScalarBuffer<u64>),
     Bytes(BinaryViewArray),
 }
 
-impl Lane {
+impl KeyColumn {
     pub fn new(array: &ArrayRef) -> Result<Self> {
-        fn signed<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &ArrayRef) -> Lane {
+        fn signed<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &ArrayRef) -> KeyColumn {
             let values = array.as_primitive::<T>().values().iter();
-            Lane::words(values.map(|&value| signed_word(value.into())))
+            KeyColumn::words(values.map(|&value| signed_word(value.into())))
         }
-        fn float<T: ArrowPrimitiveType<Native: Into<f64>>>(array: &ArrayRef) -> Lane {
+        fn float<T: ArrowPrimitiveType<Native: Into<f64>>>(array: &ArrayRef) -> KeyColumn {
             let values = array.as_primitive::<T>().values().iter();
-            Lane::words(values.map(|&value| float_word(value.into())))
+            KeyColumn::words(values.map(|&value| float_word(value.into())))
         }
         Ok(match array.data_type() {
             DataType::Boolean => {
@@ -66,7 +66,7 @@ impl Lane {
         })
     }
 
-    /// The lane of stored bounds, or `None` if they are not of `column_type`.
+    /// The key column of stored bounds, or `None` if they are not of `column_type`.
     pub fn from_values(column_type: &ColumnType, values: &[&Value]) -> Option<Self> {
         let integers = || values.iter().map(|value| value.integer());
         Some(match column_type {
@@ -107,7 +107,7 @@ impl Lane {
         Self::Bytes(BinaryViewArray::from_iter_values(ordered))
     }
 
-    /// The lane as an array for a spill file; [`Self::new`] gives it back.
+    /// The key column as an array for a spill file; [`Self::new`] gives it back.
     pub fn to_array(&self) -> ArrayRef {
         match self {
             Self::Words(words) => Arc::new(UInt64Array::new(words.clone(), None)),
@@ -137,7 +137,7 @@ impl Lane {
         }
     }
 
-    /// Lanes of one column type are always of one kind.
+    /// Key columns of one column type are always of one kind.
     #[inline]
     pub fn compare(&self, row: usize, other: &Self, other_row: usize) -> Ordering {
         match (self, other) {
@@ -184,12 +184,6 @@ impl Lane {
     }
 }
 
-/// The first four bytes of a value, which its view holds and which spare most reads of the rest.
-#[inline]
-pub(super) fn view_prefix(view: u128) -> u32 {
-    ((view >> 32) as u32).swap_bytes()
-}
-
 /// `views` must each be empty or come from `bytes`.
 fn with_views(bytes: &BinaryViewArray, views: Vec<u128>) -> BinaryViewArray {
     // SAFETY: an all-zero view is the empty value, and the others are valid for these buffers
@@ -203,23 +197,4 @@ fn scramble(mut word: u64) -> u64 {
     word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     word ^ (word >> 31)
-}
-
-#[inline]
-fn signed_word(value: i64) -> u64 {
-    value as u64 ^ SIGN
-}
-
-/// Orders floats by value, with one zero, and one NaN above infinity.
-#[inline]
-pub(super) fn float_word(value: f64) -> u64 {
-    if value.is_nan() {
-        return u64::MAX;
-    }
-    let bits = (value + 0.0).to_bits();
-    if bits & SIGN == 0 { bits | SIGN } else { !bits }
-}
-
-pub(super) fn word_float(word: u64) -> f64 {
-    f64::from_bits(if word & SIGN == 0 { !word } else { word ^ SIGN })
 }

@@ -9,40 +9,40 @@ use super::SmallWrite;
 use crate::util::lock;
 use crate::{Error, Result, WriteReport};
 
-/// Bounds the memory and the time of one shared commit.
-const MAX_SHARERS: usize = 256;
+/// Bounds the memory and the time of one group commit.
+const MAX_GROUP_WRITES: usize = 256;
 const CANCEL_CHECK: Duration = Duration::from_millis(50);
 
 /// The writes that wait; `None` while nobody leads.
 #[derive(Clone, Default)]
-pub(crate) struct Queue(Arc<Mutex<Option<VecDeque<Ticket>>>>);
+pub(crate) struct CommitQueue(Arc<Mutex<Option<VecDeque<Follower>>>>);
 
-pub(super) struct Ticket {
+pub(super) struct Follower {
     write: Arc<SmallWrite>,
     answer: Sender<Answer>,
 }
 
 pub(super) enum Answer {
-    Lead(Lead),
+    Leader(Leader),
     Done(Result<Box<WriteReport>>),
     /// Nothing was done: the write must commit by itself.
     Alone,
 }
 
 /// The right to commit for others. Dropping it passes it to whoever has waited longest.
-pub(super) struct Lead(Queue);
+pub(super) struct Leader(CommitQueue);
 
-impl Queue {
+impl CommitQueue {
     pub(super) fn join(&self, write: Arc<SmallWrite>) -> Answer {
         let (answer, answered) = mpsc::channel();
         match &mut *lock(&self.0) {
-            Some(waiting) => waiting.push_back(Ticket {
+            Some(waiting) => waiting.push_back(Follower {
                 write: write.clone(),
                 answer,
             }),
             idle => {
                 *idle = Some(VecDeque::new());
-                return Answer::Lead(Lead(self.clone()));
+                return Answer::Leader(Leader(self.clone()));
             }
         }
         loop {
@@ -66,7 +66,7 @@ impl Queue {
 
     fn leave(&self, write: &Arc<SmallWrite>) -> bool {
         lock(&self.0).as_mut().is_some_and(|waiting| {
-            let is_it = |ticket: &Ticket| Arc::ptr_eq(&ticket.write, write);
+            let is_it = |follower: &Follower| Arc::ptr_eq(&follower.write, write);
             let position = waiting.iter().position(is_it);
             position
                 .and_then(|position| waiting.remove(position))
@@ -75,15 +75,17 @@ impl Queue {
     }
 }
 
-impl Lead {
-    pub(super) fn take_waiting(&self) -> Vec<Ticket> {
+impl Leader {
+    pub(super) fn take_waiting(&self) -> Vec<Follower> {
         let mut queue = lock(&self.0.0);
         let waiting = queue.get_or_insert_default();
-        waiting.drain(..waiting.len().min(MAX_SHARERS)).collect()
+        waiting
+            .drain(..waiting.len().min(MAX_GROUP_WRITES))
+            .collect()
     }
 }
 
-impl Drop for Lead {
+impl Drop for Leader {
     fn drop(&mut self) {
         let mut queue = lock(&self.0.0);
         let Some(next) = queue.as_mut().and_then(VecDeque::pop_front) else {
@@ -91,11 +93,11 @@ impl Drop for Lead {
             return;
         };
         drop(queue);
-        next.answer(Answer::Lead(Self(self.0.clone())));
+        next.answer(Answer::Leader(Self(self.0.clone())));
     }
 }
 
-impl Ticket {
+impl Follower {
     pub fn write(&self) -> &SmallWrite {
         &self.write
     }

@@ -40,7 +40,7 @@ fn write(database: &Database, mode: WriteMode, rows: &[Row], at_once: bool) -> R
         ..WriteRequest::default()
     };
     let transaction = database.begin()?;
-    transaction.write_sharing(&"t".into(), &request, change, at_once)?;
+    transaction.write_in_group(&"t".into(), &request, change, at_once)?;
     Ok(transaction.commit()?.pop().unwrap())
 }
 

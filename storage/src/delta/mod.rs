@@ -5,8 +5,9 @@
 //! finds it missing may write it, and racing writers write the same. An entry gets its name only
 //! when its commit, its bytes and the entry before it are durable.
 //!
-//! [`settle`] numbers a snapshot, [`Conformer`] rewrites the blocks that Delta readers would get
-//! wrong, [`commit`] writes entries beside a commit, and [`DeltaLog`] catches up and trims.
+//! [`next_publication`] numbers a snapshot, [`Conformer`] rewrites the blocks that Delta readers
+//! would get wrong, [`LogUpdates`] are the entries of one commit, and [`DeltaLog`] catches up and
+//! trims.
 
 mod actions;
 mod checkpoint;
@@ -27,7 +28,7 @@ pub(crate) use health::check_log;
 pub(crate) use location::check_location;
 pub(crate) use trim::Trim;
 
-use self::log::DeltaLog;
+use self::log::{DeltaLog, Entry};
 use crate::format::commit::Commit;
 use crate::format::paths::TableId;
 use crate::format::schema::{PUBLISH, Schema};
@@ -37,11 +38,11 @@ use crate::util::lock;
 use crate::{Error, Result};
 
 /// The options that say whether and where a table is published.
-const CHOICE: [&str; 2] = [PUBLISH, location::ANY_PATH];
+const OPTIONS: [&str; 2] = [PUBLISH, location::ANY_PATH];
 
-/// Gives `schema` the choice that `other` made, since readers rely on it through any redefinition.
-pub(crate) fn keep_choice(schema: &mut Schema, other: &Schema) {
-    for name in CHOICE {
+/// Gives `schema` the publish options of `other`, since readers rely on them through any redefinition.
+pub(crate) fn keep_options(schema: &mut Schema, other: &Schema) {
+    for name in OPTIONS {
         match other.options.get(name) {
             Some(value) => schema.options.insert(name.into(), value.clone()),
             None => schema.options.remove(name),
@@ -49,9 +50,9 @@ pub(crate) fn keep_choice(schema: &mut Schema, other: &Schema) {
     }
 }
 
-pub(crate) fn changes_choice(before: &Schema, after: &Schema) -> bool {
+pub(crate) fn changes_options(before: &Schema, after: &Schema) -> bool {
     let differs = |name: &&str| before.options.get(*name) != after.options.get(*name);
-    CHOICE.iter().any(differs)
+    OPTIONS.iter().any(differs)
 }
 
 /// Refuses a definition that asks for a log and cannot have one.
@@ -66,7 +67,10 @@ pub(crate) fn check(schema: &Schema) -> Result<()> {
 }
 
 /// The publication of a snapshot with `schema`, given that of the table's last committed one.
-pub(crate) fn settle(committed: Option<Publication>, schema: &Schema) -> Option<Publication> {
+pub(crate) fn next_publication(
+    committed: Option<Publication>,
+    schema: &Schema,
+) -> Option<Publication> {
     if !schema.is_published() {
         return committed.map(|last| Publication {
             phase: match last.phase {
@@ -91,58 +95,66 @@ pub(crate) fn settle(committed: Option<Publication>, schema: &Schema) -> Option<
 }
 
 /// What a commit leaves to do once other writers may go on.
-#[derive(Default)]
 pub(crate) struct FollowUp {
     checkpoints: Vec<(DeltaLog, Arc<Snapshot>)>,
     /// Tables whose logs may lag.
-    doubtful: BTreeSet<TableId>,
+    may_lag: BTreeSet<TableId>,
 }
 
-/// Publishes `commit` and the log entries of its tables; `None` if another writer took its number.
-///
-/// The entries are written and synced while the commit is, so they add no round of syncs.
-pub(crate) fn commit(
-    workspace: &Arc<Workspace>,
-    base: &Commit,
-    commit: Commit,
-) -> Result<Option<FollowUp>> {
-    let store = &workspace.store;
-    let (number, time_us) = (commit.number, commit.time_us);
-    // The writer of `base` may have died before its entries.
-    let mut follow_up = FollowUp {
-        checkpoints: Vec::new(),
-        doubtful: logged(base).map(|snapshot| snapshot.table).collect(),
-    };
-    let logs: Vec<_> = logged(&commit)
-        .map(|snapshot| {
-            let log = DeltaLog::new(workspace, snapshot.table, number);
+/// The log entries that go with one commit.
+pub(crate) struct LogUpdates<'a> {
+    base: &'a Commit,
+    time_us: i64,
+    logs: Vec<(DeltaLog, Arc<Snapshot>)>,
+}
+
+/// For each log, its durable entry that lacks only a name; `None` where the log must catch up.
+#[derive(Default)]
+pub(crate) struct StagedEntries<'a>(Vec<Option<Entry<'a>>>);
+
+impl<'a> LogUpdates<'a> {
+    pub fn new(workspace: &Arc<Workspace>, base: &'a Commit, commit: &Commit) -> Self {
+        let logs = logged(commit).map(|snapshot| {
+            let log = DeltaLog::new(workspace, snapshot.table, commit.number);
             (log, snapshot.clone())
-        })
-        .collect();
-    if logs.is_empty() {
-        return Ok(workspace.publish(commit)?.then_some(follow_up));
-    }
-    let stage = || -> Vec<_> {
-        let logs = logs.iter();
-        logs.map(|(log, snapshot)| log.stage_next(snapshot, time_us))
-            .collect()
-    };
-    let (won, entries) = store.beside(|| workspace.publish(commit), stage);
-    if !won? {
-        return Ok(None);
-    }
-    for ((log, snapshot), entry) in logs.iter().zip(entries) {
-        let entry = entry.ok().flatten();
-        if entry.is_none_or(|entry| log.add(entry).is_err()) {
-            follow_up.doubtful.insert(snapshot.table);
-            continue;
-        }
-        follow_up.doubtful.remove(&snapshot.table);
-        if checkpoint::is_due(snapshot) {
-            follow_up.checkpoints.push((log.clone(), snapshot.clone()));
+        });
+        Self {
+            base,
+            time_us: commit.time_us,
+            logs: logs.collect(),
         }
     }
-    Ok(Some(follow_up))
+
+    pub fn is_empty(&self) -> bool {
+        self.logs.is_empty()
+    }
+
+    /// Writes and syncs the entries, where no reader sees them yet.
+    pub fn stage(&self) -> StagedEntries<'_> {
+        let logs = self.logs.iter();
+        let entries = logs.map(|(log, snapshot)| log.stage_next(snapshot, self.time_us).ok()?);
+        StagedEntries(entries.collect())
+    }
+
+    /// Gives the entries their names. The commit must be durable.
+    pub fn add(&self, entries: StagedEntries<'_>) -> FollowUp {
+        // The writer of `base` may have died before its entries.
+        let mut follow_up = FollowUp {
+            checkpoints: Vec::new(),
+            may_lag: logged(self.base).map(|snapshot| snapshot.table).collect(),
+        };
+        for ((log, snapshot), entry) in self.logs.iter().zip(entries.0) {
+            if entry.is_none_or(|entry| log.add(entry).is_err()) {
+                follow_up.may_lag.insert(snapshot.table);
+                continue;
+            }
+            follow_up.may_lag.remove(&snapshot.table);
+            if checkpoint::is_due(snapshot) {
+                follow_up.checkpoints.push((log.clone(), snapshot.clone()));
+            }
+        }
+        follow_up
+    }
 }
 
 impl FollowUp {
@@ -154,11 +166,11 @@ impl FollowUp {
                 store.metrics.delta().failures.inc();
             }
         }
-        self.doubtful.extend(lock(&store.lagging_logs).keys());
-        if !self.doubtful.is_empty()
+        self.may_lag.extend(lock(&store.lagging_logs).keys());
+        if !self.may_lag.is_empty()
             && let Some(head) = store.known_head()
         {
-            catch_up(workspace, &head, self.doubtful);
+            catch_up(workspace, &head, self.may_lag);
         }
     }
 }
@@ -166,8 +178,8 @@ impl FollowUp {
 /// Writes the entries that a crash kept from their logs.
 pub(crate) fn recover(workspace: &Arc<Workspace>, head: &Commit) {
     let mut tables: BTreeSet<_> = logged(head).map(|snapshot| snapshot.table).collect();
-    // Each writer sees to the commit below its own, so only a disk, which can lose the newest name
-    // in any log, needs a look at them all. There a look is cheap.
+    // Each writer repairs the logs of the commit before its own. Only a disk can also lose the
+    // newest entry of any other log, so there all are checked, which is cheap.
     if !workspace.store.is_remote() {
         let running = phases(head).filter(|(_, phase)| *phase == Phase::On);
         tables.extend(running.map(|(table, _)| table));
