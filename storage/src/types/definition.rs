@@ -101,8 +101,8 @@ pub enum ClusterTerm {
     YearMonthDay(String),
     /// `to_yyyymm` of a date or timestamp column, in UTC.
     YearMonth(String),
-    /// Any other deterministic expression, which the SQL layer evaluates.
-    #[doc(hidden)]
+    /// Any other deterministic expression, as SQL text. Writes to the table are refused unless
+    /// the database was opened with a [compiler](crate::Options::compiler), as SQL opens it.
     Sql {
         /// The expression.
         text: String,

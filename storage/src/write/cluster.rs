@@ -15,7 +15,7 @@ use crate::keys::Value;
 use crate::options::{Expression, ExpressionCompiler};
 use crate::types::conform;
 use crate::util::MICROS_PER_DAY;
-use crate::{ColumnType, Error, Result};
+use crate::{ColumnType, Error, ErrorKind, Result};
 
 enum Compiled {
     Column(usize),
@@ -30,13 +30,14 @@ enum Compiled {
     },
 }
 
+#[derive(Default)]
 pub(crate) struct ClusterKey {
     id: u32,
     terms: Vec<Compiled>,
 }
 
 impl ClusterKey {
-    /// Without a compiler a key in SQL cannot be evaluated, and blocks are written unclustered.
+    /// Fails if a term is SQL text and there is no compiler.
     pub fn new(schema: &Schema, compiler: Option<&dyn ExpressionCompiler>) -> Result<Self> {
         let mut terms = Vec::new();
         for term in schema.cluster_key() {
@@ -45,10 +46,7 @@ impl ClusterKey {
                 (Term::Column(_), _) => Compiled::Column(positions[0]),
                 (Term::YearMonthDay(_), _) => Compiled::Calendar(positions[0], 1),
                 (Term::YearMonth(_), _) => Compiled::Calendar(positions[0], 100),
-                (Term::Sql { .. }, None) => {
-                    terms.clear();
-                    break;
-                }
+                (Term::Sql { text, .. }, None) => return Err(needs_compiler(&text)),
                 (Term::Sql { text, result, .. }, Some(compiler)) => {
                     // A row that only deletes its key may be NULL anywhere else.
                     let field =
@@ -140,6 +138,15 @@ impl ClusterKey {
             last: shortened(&terms, 1),
         }))
     }
+}
+
+fn needs_compiler(text: &str) -> Error {
+    let text = text.strip_prefix(FORMAT_1_MARKER).unwrap_or(text);
+    let message = format!(
+        "the table is clustered by {text}, which only SQL can evaluate: write it through the crate \
+         upfuse, or cluster it by columns, to_yyyymmdd or to_yyyymm"
+    );
+    Error::new(ErrorKind::Unsupported, message)
 }
 
 /// An expression of format 1 may now have another type, or be refused for some rows or for all.

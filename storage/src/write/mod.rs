@@ -49,6 +49,17 @@ impl Target {
         })
     }
 
+    /// For a [`Sorter`] alone, which writes no block and so needs no cluster key.
+    pub fn for_sorting(files: TableFiles, schema: &Arc<Schema>, cancel: &Cancel) -> Self {
+        Self {
+            files,
+            schema: schema.clone(),
+            cluster: Arc::default(),
+            index_key: Vec::new(),
+            cancel: cancel.clone(),
+        }
+    }
+
     pub fn pool(&self) -> &Pool {
         &self.files.store().pool
     }

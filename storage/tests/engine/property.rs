@@ -8,6 +8,7 @@ use fastrand::Rng;
 use upfuse_storage::replace::*;
 use upfuse_storage::scan::*;
 use upfuse_storage::transaction::*;
+use upfuse_storage::types::conform;
 use upfuse_storage::*;
 
 use crate::model::{Counts, Model, Row};

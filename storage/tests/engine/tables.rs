@@ -183,3 +183,39 @@ fn values_are_converted_exactly_or_refused_by_name() {
         }
     }
 }
+
+#[test]
+fn a_cluster_expression_in_sql_refuses_writes_without_a_compiler() {
+    struct FirstColumn;
+    impl options::ExpressionCompiler for FirstColumn {
+        fn compile(&self, _: &str, _: &arrow::datatypes::SchemaRef) -> Result<options::Expression> {
+            Ok(Arc::new(|rows| Ok(rows.column(0).clone())))
+        }
+    }
+    let mut options = Options::default();
+    options.compiler = Some(Arc::new(FirstColumn));
+    let mut fixture = Fixture::with_options(ColumnType::Int64, options, |table| {
+        table.cluster_by = vec![ClusterTerm::Sql {
+            text: "n + 0".into(),
+            columns: vec!["n".into()],
+            result: ColumnType::Int64,
+        }];
+    });
+    fixture.upsert(0..3, 1);
+    fixture.upsert(3..6, 1);
+
+    fixture.reopen();
+    let table = &fixture.table;
+    for refused in [
+        table.insert([batch(6..9, 1)]).map(drop),
+        table.replace(&[], [batch(0..3, 2)]).map(drop),
+        table.prepare_replace(&[], [batch(0..3, 2)]).map(drop),
+        table.compact(),
+    ] {
+        let error = refused.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.to_string().contains("clustered by n + 0"), "{error}");
+    }
+    assert_eq!(fixture.sum_of_n(), 6);
+    crate::setup::assert_checks_pass(&fixture.database);
+}

@@ -269,7 +269,7 @@ fn repeated_key(
     if columns.is_empty() {
         return Ok(None);
     }
-    let target = Target::new(files.clone(), schema, &[], cancel)?;
+    let target = Target::for_sorting(files.clone(), schema, cancel);
     let positions: Vec<_> = (0..columns.len()).collect();
     let order = |rows: &Rows, _| {
         let values = rows.columns(&positions)?;
