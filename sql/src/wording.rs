@@ -28,6 +28,21 @@ const TYPES: &[(&str, &str)] = &[
     ("Timestamp", "TIMESTAMP"),
 ];
 
+const MISPLACED_AGGREGATE: &str =
+    "an aggregate function cannot stand here; compute it in a subquery";
+
+/// The starts of messages that speak of DataFusion's own workings.
+const SENTENCES: &[(&str, &str)] = &[
+    (
+        "Unnest should be rewritten",
+        "unnest can stand only in FROM or in the select list",
+    ),
+    (
+        "Unexpected empty work table",
+        "a recursive query can read itself only once, and only in its FROM",
+    ),
+];
+
 const DETAILS: &[(&str, Detail)] = &[
     ("Invalid function ", Detail::Function),
     ("Ambiguous reference", Detail::AmbiguousColumn),
@@ -59,8 +74,18 @@ pub(super) fn plain(message: &str) -> String {
     static UNGROUPED: LazyLock<Regex> =
         LazyLock::new(|| pattern(r#"column "([^"]*)" must appear in the GROUP BY"#));
     if let Some(found) = UNGROUPED.captures(message) {
-        let column = found[1].rsplit('.').next().unwrap_or_default();
-        return format!("column {column} must be in GROUP BY, or inside an aggregate function");
+        return match found[1].rsplit('.').next().unwrap_or_default() {
+            internal if internal.contains('\u{1f}') => MISPLACED_AGGREGATE.to_owned(),
+            column => {
+                format!("column {column} must be in GROUP BY, or inside an aggregate function")
+            }
+        };
+    }
+    if let Some((_, ours)) = SENTENCES
+        .iter()
+        .find(|(theirs, _)| message.starts_with(theirs))
+    {
+        return (*ours).to_owned();
     }
     let joined = message.replace("\nDid you", " Did you");
     let line = joined.lines().next().unwrap_or_default();

@@ -123,13 +123,19 @@ impl dialect::Dialect for Grammar {
         let [first, second] = parser.peek_tokens_ref().map(|token| &token.token);
         match (first, second) {
             (Token::LBrace, _) => Some(braces(parser)),
-            (Token::ExclamationMark, _) if self.0 == Dialect::MySql => {
-                parser.advance_token();
+            (Token::ExclamationMark | Token::Minus | Token::Tilde, _)
+                if self.0 == Dialect::MySql =>
+            {
+                let op = match parser.next_token().token {
+                    Token::Minus => UnaryOperator::Minus,
+                    Token::Tilde => UnaryOperator::BitwiseNot,
+                    _ => UnaryOperator::Not,
+                };
                 Some(
                     parser
                         .parse_subexpr(MYSQL_CARET)
                         .map(|operand| Expr::UnaryOp {
-                            op: UnaryOperator::Not,
+                            op,
                             expr: Box::new(operand),
                         }),
                 )

@@ -34,7 +34,11 @@ pub(crate) enum Step {
     Ratio,
     /// The quotient of integers or decimals, rounded half away from zero.
     Quotient,
+    /// The same, cut after more digits than a query shows.
+    LongQuotient,
     CutQuotient,
+    /// The product of decimals, cut to the result's scale.
+    CutProduct,
 }
 
 impl Step {
@@ -66,8 +70,8 @@ impl Step {
         use Operator::{Divide, IntegerDivide, Modulo};
         match self {
             Self::Exact(op) | Self::Finite(op) => matches!(op, Divide | IntegerDivide | Modulo),
-            Self::Float(_) => false,
-            Self::Ratio | Self::Quotient | Self::CutQuotient => true,
+            Self::Float(_) | Self::CutProduct => false,
+            Self::Ratio | Self::Quotient | Self::LongQuotient | Self::CutQuotient => true,
         }
     }
 
@@ -84,6 +88,8 @@ impl Step {
             Self::Finite(op) => format!("finite_{}", verb(op)),
             Self::Ratio => "ratio".to_owned(),
             Self::Quotient => format!("quotient{}", digits_of(result).1),
+            Self::LongQuotient => format!("long_quotient{}", digits_of(result).1),
+            Self::CutProduct => "cut_product".to_owned(),
             Self::CutQuotient => format!("cut_quotient{}", digits_of(result).1),
         }
     }
@@ -107,6 +113,7 @@ impl Step {
                 kernel(op)(left.as_ref(), datum(right, None, is_decimal)?.as_ref())
             }
             Self::Ratio => ratio(&whole(left)?, &whole(right)?),
+            Self::CutProduct => cut_product(&whole(left)?, &whole(right)?, result),
             _ => quotient(
                 &whole(left)?,
                 &whole(right)?,
@@ -264,6 +271,24 @@ fn ratio(left: &ArrayRef, right: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     );
     let ratios: Float64Array = try_binary(left, right, divide)?;
     Ok(Arc::new(ratios))
+}
+
+fn cut_product(
+    left: &ArrayRef,
+    right: &ArrayRef,
+    result: &DataType,
+) -> Result<ArrayRef, ArrowError> {
+    let scale = |found| u32::from(digits_of(found).1);
+    let excess = scale(left.data_type()) + scale(right.data_type()) - scale(result);
+    let down = i256::from(10).wrapping_pow(excess);
+    let multiply = |left: i128, right: i128| {
+        let product = i256::from_i128(left).wrapping_mul(i256::from_i128(right));
+        let cut = product.wrapping_div(down).to_i128();
+        cut.ok_or_else(|| ArrowError::ArithmeticOverflow(String::new()))
+    };
+    let [left, right] = [left, right].map(|side| side.as_primitive::<Decimal128Type>());
+    let products: Decimal128Array = try_binary(left, right, multiply)?;
+    Ok(Arc::new(products.with_data_type(result.clone())))
 }
 
 fn quotient(

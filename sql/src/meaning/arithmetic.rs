@@ -1,4 +1,5 @@
-//! Arithmetic on numbers. It is exact or fails, but for floats and the last digit of a quotient.
+//! Arithmetic on numbers. It is exact or fails, but for floats and the last digits of what is
+//! computed from a quotient.
 //!
 //! | Operands | `+ - * %` | `/` embedded | `/` for a MySQL client |
 //! |---|---|---|---|
@@ -8,19 +9,21 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, Operator, lit};
 use upfuse_syntax::Dialect;
 
 use super::conversion::Purpose;
+use super::shown::{self, QUOTIENT_DIGITS};
 use super::typing::Function;
 use super::{Typing, marks, time};
 use crate::error::Result;
 use crate::functions::{self, MAX_DIGITS, Step, digits_of};
 
-/// The digits that MySQL shows after those of the dividend.
-pub(super) const QUOTIENT_DIGITS: u8 = 4;
-/// MySQL computes with at least this many.
-const LEAST_QUOTIENT_SCALE: u8 = 9;
+/// MySQL computes in words of this many digits.
+const WORD_DIGITS: u8 = 9;
+/// Digits that are computed but not shown end here, which leaves 20 before the point.
+const MOST_HIDDEN_SCALE: u8 = 18;
 const MOST_QUOTIENT_SCALE: u8 = 30;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -49,12 +52,7 @@ pub(super) fn plan(typing: &Typing, left: Expr, op: Operator, right: Expr) -> Re
             Ok(Step::Ratio.of(left, right, DataType::Float64))
         }
         Operator::Divide if !has_float && (typing.is_mysql() || has_declared(typing, &both)) => {
-            let scale = digits_of(&types[0]).1;
-            let (step, least) = match typing.dialect {
-                Dialect::Format1 => (Step::CutQuotient, 0),
-                _ => (Step::Quotient, LEAST_QUOTIENT_SCALE),
-            };
-            let scale = (scale + QUOTIENT_DIGITS).clamp(least, MOST_QUOTIENT_SCALE.max(scale));
+            let (step, scale) = quotient(typing, &both[0], &types)?;
             let whole = digits_of(&types[0]).0 + digits_of(&types[1]).1;
             let result = DataType::Decimal128((whole + scale).min(MAX_DIGITS), scale as i8);
             let [left, right] = both;
@@ -80,6 +78,24 @@ pub(super) fn plan(typing: &Typing, left: Expr, op: Operator, right: Expr) -> Re
         _ if has_float => on_floats(typing, both, op),
         _ => on_decimals(typing, both, op),
     }
+}
+
+/// As in MySQL, a quotient is cut after more digits than are shown, so `x / 7 * 7` never exceeds `x`.
+fn quotient(typing: &Typing, dividend: &Expr, types: &[DataType; 2]) -> Result<(Step, u8)> {
+    let [left, right] = types.each_ref().map(|found| digits_of(found).1);
+    let shown_after = |scale: u8| (scale + QUOTIENT_DIGITS).min(MOST_QUOTIENT_SCALE.max(scale));
+    if typing.dialect == Dialect::Format1 {
+        return Ok((Step::CutQuotient, shown_after(left)));
+    }
+    let shown = shown_after(shown::scale_of(typing, dividend)?);
+    let words = |digits: u8| digits.next_multiple_of(WORD_DIGITS);
+    // Embedded SQL always keeps a digit to round by.
+    let least = words(left + right + QUOTIENT_DIGITS + u8::from(!typing.is_mysql()));
+    let scale = least.max(words(left) + words(right)).min(MOST_HIDDEN_SCALE);
+    Ok(match scale > shown || scale == shown && typing.is_mysql() {
+        true => (Step::LongQuotient, scale),
+        false => (Step::Quotient, shown),
+    })
 }
 
 fn on_integers(
@@ -117,7 +133,18 @@ fn on_decimals(typing: &Typing, both: [Expr; 2], op: Operator) -> Result<Expr> {
         }
         other => other,
     });
-    let result = functions::decimal_result(&typing.type_of(&left)?, op, &typing.type_of(&right)?)?;
+    let types = [typing.type_of(&left)?, typing.type_of(&right)?];
+    let [(left_whole, left_scale), (right_whole, right_scale)] = types.each_ref().map(digits_of);
+    // Otherwise the hidden digits of a few quotients would leave none before the point.
+    if op == Operator::Multiply
+        && left_scale + right_scale > MOST_HIDDEN_SCALE
+        && [&left, &right].into_iter().any(shown::has_quotient)
+    {
+        let digits = (left_whole + right_whole + MOST_HIDDEN_SCALE).min(MAX_DIGITS);
+        let result = DataType::Decimal128(digits, MOST_HIDDEN_SCALE as i8);
+        return Ok(Step::CutProduct.of(left, right, result));
+    }
+    let result = functions::decimal_result(&types[0], op, &types[1])?;
     Ok(Step::Exact(op).of(left, right, result))
 }
 
@@ -137,7 +164,6 @@ fn on_floats(typing: &Typing, mut both: [Expr; 2], op: Operator) -> Result<Expr>
 
 /// Whether a decimal among the operands comes from a column or a cast, not only from literals.
 fn has_declared(typing: &Typing, operands: &[Expr]) -> bool {
-    use datafusion::common::tree_node::TreeNode;
     let is_declared = |part: &Expr| {
         let is_source = match part {
             Expr::ScalarFunction(call) => functions::is_cast(call.name()),

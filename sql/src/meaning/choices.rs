@@ -22,6 +22,7 @@ pub(super) fn case(typing: &Typing, case: Case) -> Result<Expr> {
         pairs.map(|(test, result)| (*test, *result)).unzip();
     let operand = match case.expr {
         Some(operand) if comparison::members(&operand).is_some() => {
+            comparison::refuse_volatile(std::slice::from_ref(&operand))?;
             let equals = |test| comparison::compare(typing, *operand.clone(), Operator::Eq, test);
             tests = tests.into_iter().map(equals).collect::<Result<_>>()?;
             None
@@ -39,7 +40,11 @@ pub(super) fn case(typing: &Typing, case: Case) -> Result<Expr> {
         None => {
             let conditions = tests.into_iter().map(|test| typing.condition(test));
             tests = conditions.collect::<Result<_>>()?;
-            None
+            // Without an operand, DataFusion runs a condition once to learn if NULL can come out.
+            tests
+                .iter()
+                .any(Expr::is_volatile)
+                .then(|| Box::new(lit(true)))
         }
     };
     results.extend(case.else_expr.map(|otherwise| *otherwise));

@@ -37,6 +37,16 @@ fn require_width(left: &[Expr], right: &[Expr]) -> Result<()> {
     )))
 }
 
+/// For the members of a row that would be computed more than once.
+pub(super) fn refuse_volatile(members: &[Expr]) -> Result<()> {
+    match members.iter().any(Expr::is_volatile) {
+        true => Err(invalid(
+            "a row with a random value cannot be compared in this way; compute the value in a subquery",
+        )),
+        false => Ok(()),
+    }
+}
+
 pub(super) fn compare(typing: &Typing, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
     if let (Some(left), Some(right)) = (members(&left), members(&right)) {
         require_width(left, right)?;
@@ -61,6 +71,8 @@ fn compare_rows(typing: &Typing, left: &[Expr], op: Operator, right: &[Expr]) ->
         Eq | IsNotDistinctFrom => first(op)?.and(rest),
         NotEq | IsDistinctFrom => first(op)?.or(rest),
         _ => {
+            refuse_volatile(&left[..half])?;
+            refuse_volatile(&right[..half])?;
             let strict = if matches!(op, Lt | LtEq) { Lt } else { Gt };
             let equal = first(Eq)?;
             first(strict)?.or(equal.and(rest))
@@ -69,7 +81,8 @@ fn compare_rows(typing: &Typing, left: &[Expr], op: Operator, right: &[Expr]) ->
 }
 
 pub(super) fn between(typing: &Typing, test: Between) -> Result<Expr> {
-    if members(&test.expr).is_some() {
+    if let Some(row) = members(&test.expr) {
+        refuse_volatile(row)?;
         let low = compare(typing, *test.expr.clone(), Operator::GtEq, *test.low)?;
         let within = low.and(compare(typing, *test.expr, Operator::LtEq, *test.high)?);
         return Ok(if test.negated { not(within) } else { within });
@@ -112,6 +125,7 @@ fn any_row(typing: &Typing, row: &[Expr], rows: &[&[Expr]]) -> Result<Expr> {
     if let [other] = rows {
         return compare_rows(typing, row, Operator::Eq, other);
     }
+    refuse_volatile(row)?;
     let (first, rest) = rows.split_at(rows.len() / 2);
     Ok(any_row(typing, row, first)?.or(any_row(typing, row, rest)?))
 }

@@ -197,7 +197,10 @@ impl VisitorMut for Marker {
                 let is_literal = matches!(operand.as_ref(),
                     Expr::Value(literal) if matches!(literal.value, Value::Number(..)));
                 let name = match op {
-                    UnaryOperator::Not => return ControlFlow::Continue(as_condition(operand)),
+                    UnaryOperator::Not => {
+                        as_condition(operand);
+                        return ControlFlow::Continue(());
+                    }
                     UnaryOperator::Minus if !is_literal => Some(NEGATE),
                     UnaryOperator::BitwiseNot => Some(INVERT),
                     UnaryOperator::Plus => None,

@@ -1,5 +1,7 @@
 //! The hooks through which DataFusion hands over expressions and relations while it plans.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
@@ -53,7 +55,7 @@ impl ExprPlanner for Meaning {
         );
         let planned = self.over(schema).plan(marked)?;
         Ok(PlannerResult::Planned(match is_aggregate {
-            true => planned.transform_down(name_casts)?.data,
+            true => planned.transform_down(name_uniquely)?.data,
             false => planned,
         }))
     }
@@ -109,8 +111,8 @@ impl RelationPlanner for Meaning {
     }
 }
 
-/// DataFusion leaves casts out of names, and refuses two aggregates of one name.
-fn name_casts(mut expr: Expr) -> Result<Transformed<Expr>> {
+/// DataFusion leaves casts and parentheses out of names, and refuses two aggregates of one name.
+fn name_uniquely(mut expr: Expr) -> Result<Transformed<Expr>> {
     let parts: Vec<&mut Expr> = match &mut expr {
         Expr::AggregateFunction(call) => {
             let given = &mut call.params;
@@ -125,13 +127,29 @@ fn name_casts(mut expr: Expr) -> Result<Transformed<Expr>> {
         }
         _ => return Ok(Transformed::no(expr)),
     };
-    let is_cast = |inner: &Expr| Ok(matches!(inner, Expr::Cast(_) | Expr::TryCast(_)));
     for part in parts {
-        if part.any_column_refs() && part.exists(is_cast)? {
-            *part = part.clone().alias(part.to_string());
+        if part.any_column_refs() && part.exists(has_lossy_name)? {
+            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&*part);
+            *part = part.clone().alias(format!("{part} #{hash:x}"));
         }
     }
     Ok(Transformed::new(expr, true, TreeNodeRecursion::Jump))
+}
+
+fn has_lossy_name(expr: &Expr) -> Result<bool> {
+    let is_operator = |part: &Expr| {
+        use Expr::*;
+        !matches!(
+            part,
+            Column(_) | Literal(..) | ScalarFunction(_) | Case(_) | Alias(_)
+        )
+    };
+    let mut needs_parentheses = false;
+    expr.apply_children(|operand| {
+        needs_parentheses |= is_operator(expr) && is_operator(operand);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(needs_parentheses || matches!(expr, Expr::Cast(_) | Expr::TryCast(_)))
 }
 
 fn operator(op: &BinaryOperator) -> error::Result<Operator> {

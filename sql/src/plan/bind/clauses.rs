@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use upfuse_syntax as parse;
 
-use super::expr_tree::{binary, is_aggregate, is_volatile, visit_outside_subqueries};
+use super::expr_tree::{binary, is_aggregate, is_constant, is_volatile, visit_outside_subqueries};
 use super::scope::Scope;
 use super::{Binder, derived_tables};
 use crate::error::{Result, invalid};
@@ -84,13 +84,23 @@ pub(super) fn grouping(
     is_column: impl Fn(&str) -> bool,
     is_mysql: bool,
 ) -> Result<()> {
-    having(select, is_column, is_mysql)?;
+    having(select, &is_column, is_mysql)?;
+    let aliases = aliases(select);
     let GroupByExpr::Expressions(keys, _) = &mut select.group_by else {
         return Ok(());
     };
     for key in keys.iter_mut() {
         if matches!(key, Expr::Tuple(members) if members.is_empty()) {
             *key = Expr::GroupingSets(vec![Vec::new()]);
+        }
+        // DataFusion would take any integer constant for a position. All constants group alike.
+        let value = match &*key {
+            Expr::Value(_) | Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_) => None,
+            Expr::Identifier(name) if !is_column(&name.value) => aliases.get(&name.value),
+            other => Some(other),
+        };
+        if value.is_some_and(is_constant) {
+            *key = parse::string_literal("");
         }
     }
     // MySQL gives no total of no rows.

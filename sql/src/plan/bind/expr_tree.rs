@@ -40,6 +40,16 @@ pub(super) fn is_volatile(expr: &Expr) -> bool {
     found.is_break()
 }
 
+/// Whether `expr` has one value for all rows.
+pub(super) fn is_constant(expr: &Expr) -> bool {
+    let varies = visit_expressions(expr, |part| match part {
+        Expr::Identifier(_) | Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
+        Expr::Function(call) if call.over.is_some() || is_aggregate(part) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    varies.is_continue() && !is_volatile(expr) && !has_subquery(expr)
+}
+
 pub(super) fn is_aggregate(expr: &Expr) -> bool {
     matches!(expr, Expr::Function(call) if call.over.is_none()
         && declared_aggregate(&function_name(call)).is_some())

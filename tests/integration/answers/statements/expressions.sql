@@ -168,3 +168,29 @@ SELECT 7 DIV 2 * 2, 7 DIV 2 + 1, true XOR true AND false
     duckdb: -
 SELECT 'a' 'b'
     duckdb, embedded: -
+
+-- A quotient times its divisor never passes the dividend
+CREATE TABLE t (id INT, qty INT, price DECIMAL(12, 2), fine DECIMAL(12, 5))
+INSERT INTO t VALUES (1, 2, 1500, 1500), (2, 20, 10.50, 1500), (3, 3, 20, 1500)
+SELECT ceil(price / 7 * 7), price / 7 * 7 <= price, ceil(fine / 7 * 7) FROM t WHERE id = 1
+SELECT ceil(20 / 3 * 3), ceil(2 / 3 * 300)
+SELECT id FROM t WHERE qty / 3 * 3 <= qty
+SELECT ceil(avg(price) * 3) FROM t WHERE id > 0
+SELECT round(CAST(2 AS DECIMAL(9, 2)) / 3.00 * 1000000000000)
+SELECT sum(CAST(id / id AS DECIMAL(9, 2)) / 3) FROM t
+
+-- A product of quotients
+CREATE TABLE t (price DECIMAL(12, 2), a DECIMAL(5, 2), b DECIMAL(5, 2))
+INSERT INTO t VALUES (1500, 10, 19), (3300000000, 2, 3)
+SELECT round(price * (1 - a / 100) * (1 + b / 100) * (1 + a / 100) * (1 - b / 100) * (1 + a / 50), 2) FROM t
+SELECT round((1 + 5 / 100) * (1 + 7 / 100) * (1 - 3 / 100) * (1 + 2 / 100) * price, 2) FROM t
+
+-- Aggregates that differ only in parentheses
+CREATE TABLE t (id INT, qty INT)
+INSERT INTO t VALUES (1, 1), (2, 0), (3, 5)
+SELECT sum(CASE WHEN (id = 2 OR id = 1) AND qty > 0 THEN 1 ELSE 0 END), sum(CASE WHEN id = 2 OR (id = 1 AND qty > 0) THEN 1 ELSE 0 END) FROM t
+SELECT count(CASE WHEN (NOT id > 1) AND qty > 0 THEN 1 END), count(CASE WHEN NOT (id > 1 AND qty > 0) THEN 1 END) FROM t
+
+-- Signs bind more tightly than other operators
+SELECT -1 ^ 1, ~1 DIV 2, -7 % 4
+    duckdb: -

@@ -90,3 +90,22 @@ SELECT a, sum(b), grouping(a) FROM t GROUP BY a WITH ROLLUP
 SELECT * FROM t x JOIN t y USING (b)
 SELECT a FROM t ORDER BY a LIMIT 1, 2
     duckdb: SELECT a FROM t ORDER BY a LIMIT 2 OFFSET 1
+
+-- An outer table with the name of an inner column
+CREATE TABLE status (id INT, status VARCHAR(5))
+CREATE TABLE item (id INT, status INT)
+INSERT INTO status VALUES (1, 'a'), (2, 'b')
+INSERT INTO item VALUES (1, 1)
+SELECT status.id FROM status WHERE EXISTS (SELECT 1 FROM item WHERE item.status = status.id)
+SELECT id, (SELECT status.status FROM item WHERE status = status.id) FROM status
+SELECT id.id FROM status id WHERE EXISTS (SELECT 1 FROM item WHERE EXISTS (SELECT 1 FROM item i WHERE i.id = id.id))
+DELETE FROM status WHERE NOT EXISTS (SELECT 1 FROM item WHERE item.status = status.id)
+SELECT id FROM status
+
+-- A constant as a key of GROUP BY
+CREATE TABLE t (g INT)
+INSERT INTO t VALUES (1), (1), (2)
+SELECT 2024 AS yr, count(*) FROM t GROUP BY yr
+SELECT g, 3 AS lvl, -1 AS k, count(*) FROM t GROUP BY g, lvl, k
+SELECT 2 AS k, count(*) FROM t WHERE g > 5 GROUP BY k
+SELECT 7, count(*) FROM t GROUP BY 1

@@ -51,6 +51,16 @@ pub(in crate::plan::bind) fn split_outer_field(scopes: &[Scope], expr: &mut Expr
     };
     let (first, second) = (first.value.to_lowercase(), second.value.to_lowercase());
     let is_table = |name: &str| scopes.iter().any(|scope| scope.has_table(name));
+    // It would take `t.a` for a field of an inner column `t` too. A longer name fits only the table.
+    if parts.len() == 2
+        && !own.has_table(&first)
+        && is_table(&first)
+        && scopes.iter().any(|scope| scope.has(&first))
+        && (outer.iter().flat_map(|scope| &scope.columns))
+            .any(|column| column.qualifier == first && column.name == second)
+    {
+        return parts.insert(0, quoted("\u{1f}outer"));
+    }
     let column_parts = match is_table(&first) {
         true if parts.len() > 2 && !own.has_table(&first) => 2,
         false if !is_table(&second) && outer.iter().any(|scope| scope.has(&first)) => 1,
