@@ -77,18 +77,20 @@ fn repeated_key(
         }
         false => repeated.map(|row| rows.first_position + row as u64),
     };
-    let advice = match rules.replaces {
-        true => "remove one, or keep the last with SET replace_duplicate_keys = 'last'",
-        false => "a primary key allows one",
-    };
     let key = rules.describe_key(key, repeated[0]);
     let message = format!(
         "the key {key} is in the input for table {} twice",
         rules.table
     );
     let rows = format!(", in rows {} and {}", first + 1, second + 1);
-    Ok(Error::new(ErrorKind::DuplicateKey, message)
+    let error = Error::new(ErrorKind::DuplicateKey, message)
         .with_mention(Mention::InputRows, rows)
-        .with_text(format!(": {advice}"))
-        .with_duplicate_rows(first, second))
+        .with_duplicate_rows(first, second);
+    if !rules.replaces {
+        return Ok(error.with_text(": a primary key allows one"));
+    }
+    let setting = Mention::option("replace_duplicate_keys", &["last"]);
+    Ok(error
+        .with_text(": remove one, or keep the last with ")
+        .with_mention(setting, "SET replace_duplicate_keys = 'last'"))
 }

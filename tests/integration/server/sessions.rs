@@ -99,7 +99,7 @@ async fn like_has_no_escape_character_under_no_backslash_escapes() {
         "SHOW TABLES LIKE 'u'",
         "SET sql_mode = ''",
     ];
-    for statement in [TABLE, mode, &view].into_iter().chain(others) {
+    for statement in [TABLE, mode, view].into_iter().chain(others) {
         connection.query_drop(statement).await.unwrap();
     }
     let answers: Vec<String> = connection.query("SELECT * FROM v").await.unwrap();
