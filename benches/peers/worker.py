@@ -18,7 +18,7 @@ from peers.engines import ENGINES, Engine
 from peers.jobs import Job, Load, Outcome, Upserts
 
 
-def rehearse(job: Job) -> None:
+def warm_up_library(job: Job) -> None:
     """Loads and upserts a tiny table, so that no timing pays for lazy imports or thread pools."""
     folder = disk.empty_folder(job.folder / "rehearsal")
     path = folder / "rows.parquet"
@@ -86,7 +86,7 @@ def main() -> None:
     os.chdir(job.folder)
     # A peer that cannot reopen a table is warmed by its load.
     if ENGINES[job.engine].reopens:
-        rehearse(job)
+        warm_up_library(job)
     engine = ENGINES[job.engine](job.folder, job.shape)
     load = run_load(engine, job.table) if job.table else None
     upserts = run_upserts(engine, job) if job.batches else None

@@ -20,7 +20,7 @@ from mirror.servers import MySql, Postgres, Server, free_port
 
 SERVERS: dict[str, type[Server]] = {"mysql": MySql, "postgres": Postgres}
 DATABASE = "shop"
-PATIENCE_S = 120
+TIMEOUT_S = 120
 ROWS = 10_000
 ONE_WAY_SECONDS = 0.010
 COLUMNS = "(id BIGINT PRIMARY KEY, cents BIGINT)"
@@ -58,7 +58,7 @@ class Client:
 
 
 def wait_for(port: int, database: str, form: Form) -> None:
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while True:
         try:
             Client(port, database).run(form.query, 0)

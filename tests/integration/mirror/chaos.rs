@@ -54,7 +54,7 @@ fn survive(server: &dyn Server, default_seed: u64) {
             wait_until("more is written", || written.load(SeqCst) >= target);
         };
         let restarts = [random.u32(1..KILLS / 2), random.u32(KILLS / 2..KILLS)];
-        for turn in 0..KILLS {
+        for kill_number in 0..KILLS {
             let size = random.choice(["1", "20", "100000"]).unwrap();
             let flags = ["--chunks-per-table", "6", "--batch-size", size];
             let mut mirror = replica.start(&flags);
@@ -62,13 +62,13 @@ fn survive(server: &dyn Server, default_seed: u64) {
             wait_until("the mirror is under way", || {
                 mirror.assert_alive();
                 let errors = mirror.errors();
-                errors.contains("Following") || (turn < 2 && errors.contains("Copying at"))
+                errors.contains("Following") || (kill_number < 2 && errors.contains("Copying at"))
             });
-            if restarts.contains(&turn) {
+            if restarts.contains(&kill_number) {
                 server.restart();
             }
-            let_write(random.u32(..if turn < 2 { 8 } else { 60 }));
-            if turn == KILLS - 1 {
+            let_write(random.u32(..if kill_number < 2 { 8 } else { 60 }));
+            if kill_number == KILLS - 1 {
                 let commits = replica.commits();
                 wait_until("the mirror commits", || replica.commits() > commits + 3);
             }

@@ -22,8 +22,8 @@ impl Raw {
     pub fn connect(server: &Server) -> Self {
         let socket = TcpStream::connect(("127.0.0.1", server.mysql_port)).unwrap();
         socket.set_nodelay(true).unwrap();
-        let patience = Some(Duration::from_secs(120));
-        socket.set_read_timeout(patience).unwrap();
+        let timeout = Some(Duration::from_secs(120));
+        socket.set_read_timeout(timeout).unwrap();
         let mut raw = Self {
             socket,
             sequence: 0,
