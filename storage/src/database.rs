@@ -134,7 +134,8 @@ impl Database {
         transaction::known_commit(&self.store)
     }
 
-    /// Finds the newest known commit that `is_early`, to read from it.
+    /// Finds the newest known commit that `is_early`, to read from it. Once `is_early` is false for
+    /// a commit, it must be false for all later ones.
     pub fn rewind(&self, is_early: impl Fn(&CommitInfo) -> Result<bool>) -> Result<Rewound> {
         transaction::rewind(&self.store, is_early)
     }
@@ -154,7 +155,8 @@ impl Database {
         &self.store.metrics.registry
     }
 
-    /// From the first call on, every metric is in the registry and commits are traced.
+    /// The times of recent commits. From the first call on, commits are traced and every metric is
+    /// in the registry.
     pub fn watch(&self) -> &Trace {
         self.store.metrics.watch()
     }

@@ -25,8 +25,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Imports point down this list: `database` and `table`, `transaction`, `replace` (start reading
-//! there), `publish`, `maintain`, `write`, `scan`, `prune`, `store`, `format`, `keys`, `types`.
+//! # Where to look
+//!
+//! [`Database`] and [`Table`] are enough to load, upsert and read. Each of their writes is one
+//! commit. The modules are what a query engine builds on:
+//!
+//! | Module | For |
+//! |---|---|
+//! | [`transaction`] | Several changes in one commit; the catalog, ALTER and history |
+//! | [`replace`] | Describing a write: its mode, its deletes and its input |
+//! | [`scan`] | Pruned reads, a block at a time |
+//! | [`maintain`] | The requests and reports of VACUUM, COMPACT and CHECK TABLE |
+//! | [`error`] | Telling errors apart, and rewording them |
+//! | [`types`], [`options`] | Converting values; supplying cluster expressions |
+//! | [`metrics`], [`mirrors`], [`mod@format`], [`util`] | What the other crates of upfuse share |
+//!
+//! The items at the root are stable. What only a module exports may change between minor versions.
+//!
+//! In the source, start at `replace/mod.rs`. Imports point down this list: `table`, `database`,
+//! `transaction`, `replace`, `delta`, `maintain`, `write`, `scan`, `prune`, `store`, `format`,
+//! `keys`, `types`.
 
 mod cancel;
 #[cfg(feature = "arrow2")]

@@ -12,7 +12,7 @@ use crate::store::Workspace;
 use crate::util::lock;
 
 /// A listing can miss names while VACUUM trims the log, so a fault must show each time.
-const LOOKS: usize = 3;
+const ATTEMPTS: usize = 3;
 
 /// Whether readers can reach the table's newest version; `None` if it has no log.
 pub(crate) fn check_log(
@@ -28,7 +28,7 @@ pub(crate) fn check_log(
         return Ok(None);
     }
     let (mut fault, mut note) = (String::new(), "");
-    for _ in 0..LOOKS {
+    for _ in 0..ATTEMPTS {
         let head = store.latest()?;
         let record = head.catalog.tables.get(&table);
         let publication = record.and_then(|record| record.publication);

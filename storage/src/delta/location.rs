@@ -19,7 +19,7 @@ const UNMASKED_BY_POLARS: &str = " \"#%<>?^`{}";
 
 /// Refuses to publish where a reader would give wrong rows, or none.
 pub(crate) fn check_location(store: &Store, schema: &Schema) -> Result<()> {
-    if !wants_care(schema) {
+    if !needs_safe_path(schema) {
         return Ok(());
     }
     let fault = wrong_rows(store, schema).or_else(|| unreadable(store));
@@ -30,7 +30,7 @@ pub(crate) fn check_location(store: &Store, schema: &Schema) -> Result<()> {
 
 /// Why Polars would show rows that a published table no longer has, and the remedy.
 pub(super) fn wrong_rows(store: &Store, schema: &Schema) -> Option<String> {
-    let path = real_folder(store).filter(|_| wants_care(schema))?;
+    let path = real_folder(store).filter(|_| needs_safe_path(schema))?;
     let is_bad = |letter: &char| !letter.is_ascii() || UNMASKED_BY_POLARS.contains(*letter);
     let effect = "Polars returns replaced and deleted rows, with no error";
     Some(describe(&path, path.chars().find(is_bad)?, effect))
@@ -47,7 +47,7 @@ fn unreadable(store: &Store) -> Option<String> {
     paths.find_map(|path| Some(describe(&path, path.chars().find(is_bad)?, effect)))
 }
 
-fn wants_care(schema: &Schema) -> bool {
+fn needs_safe_path(schema: &Schema) -> bool {
     schema.is_published() && schema.options.get(ANY_PATH).is_none_or(|on| on != "true")
 }
 

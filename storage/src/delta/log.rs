@@ -104,12 +104,12 @@ impl DeltaLog {
         };
         for (position, (snapshot, time_us)) in missing.into_iter().rev().enumerate() {
             // An entry tells later writers that all is well up to it, so its start comes first.
-            let starts_anew = position == 0 && !is_joined;
-            if starts_anew {
+            let restarts = position == 0 && !is_joined;
+            if restarts {
                 self.checkpoint(&snapshot)?;
             }
             self.add(self.stage_entry(before.as_deref(), &snapshot, time_us)?)?;
-            if !starts_anew && checkpoint::is_due(&snapshot) {
+            if !restarts && checkpoint::is_due(&snapshot) {
                 self.checkpoint(&snapshot)?;
             }
             before = Some(snapshot);

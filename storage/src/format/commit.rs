@@ -12,7 +12,7 @@ use super::schema::fold_case;
 use super::snapshot::{Publication, Snapshot, SnapshotRef};
 use crate::TableName;
 
-/// How many of the commits before it a commit can vouch for.
+/// How many of the commits before it a commit records.
 const ANCESTORS: usize = 32;
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -2,8 +2,9 @@
 //!
 //! A commit holds the catalog and the snapshots that it changed. A snapshot lists segments and
 //! loose blocks; a segment lists blocks; a block is a Parquet file, with a mask beside it.
-//!
-//! Metadata is MessagePack by field position: add fields at the end, with `#[serde(default)]`.
+
+// Metadata is MessagePack by field position: add fields at the end, with `#[serde(default)]`.
+// Enum variants are stored by name: keep the old name with `#[serde(rename)]`.
 
 pub(crate) mod block;
 pub(crate) mod bounds;

@@ -292,7 +292,7 @@ mod tests {
 
     #[test]
     fn rows_sort_as_a_stable_comparison_of_their_values_does() {
-        for seed in 0..150 {
+        for seed in crate::testing::seeds(0..150) {
             let mut random = fastrand::Rng::with_seed(seed);
             let rows = [5, 100, 3000][random.usize(0..3)];
             let columns: Vec<_> = (0..random.usize(1..4))

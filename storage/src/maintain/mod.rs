@@ -1,5 +1,11 @@
 //! Keeping a table quick and small without changing its rows: upkeep, COMPACT, RECLUSTER, VACUUM,
 //! and CHECK TABLE.
+//!
+//! Upkeep follows each commit by itself. To ask for the others, call
+//! [`Transaction::compact`](crate::transaction::Transaction::compact),
+//! [`Transaction::recluster`](crate::transaction::Transaction::recluster),
+//! [`Database::vacuum`](crate::Database::vacuum) and
+//! [`TableState::check`](crate::transaction::TableState::check).
 
 pub(crate) mod check;
 pub(crate) mod plan;

@@ -31,12 +31,12 @@ pub(crate) enum Reason {
     Reindex,
 }
 
-pub(crate) fn is_left_alone(totals: Totals) -> bool {
+pub(crate) fn needs_no_upkeep(totals: Totals) -> bool {
     totals.blocks <= FEW_BLOCKS && totals.stored_rows() <= DEFAULT_BLOCK_ROWS.into()
 }
 
 /// Whether the totals alone show work among the blocks in segments.
-pub(crate) fn needs_survey(totals: Totals, snapshot: &Snapshot) -> bool {
+pub(crate) fn needs_all_blocks(totals: Totals, snapshot: &Snapshot) -> bool {
     let sealed_blocks = totals.blocks.saturating_sub(snapshot.loose.len() as u64);
     let mostly_small =
         totals.live_rows / sealed_blocks.max(1) < u64::from(snapshot.schema.block_rows() / 4);

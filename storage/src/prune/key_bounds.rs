@@ -188,7 +188,8 @@ mod tests {
             (ColumnId(1), ColumnType::Int64),
         ];
         let mut answers = [0, 0];
-        for seed in 0..40 {
+        for seed in crate::testing::seeds(0..40) {
+            println!("seed {seed}");
             let mut random = fastrand::Rng::with_seed(seed);
             let count = random.usize(1..600);
             let mut rows: Vec<_> = (0..count)

@@ -4,7 +4,7 @@ use crate::format::bounds::{ClusterBounds, ClusterValue};
 
 /// Ranges as ranks among all of their ends, so that the rest is arithmetic.
 ///
-/// Ranges that only touch do not overlap: sorting their blocks together would not part them.
+/// Ranges that only touch do not overlap: sorting their blocks together would not separate them.
 pub(crate) struct Overlap {
     /// Half-open, over slots in which `2 * rank` is an end and `2 * rank + 1` the gap after it.
     spans: Vec<(usize, usize)>,

@@ -39,7 +39,7 @@ pub(super) fn record(
     let key_files = (0..input.keys.len())
         .map(|number| write_keys(files, &*input.keys.get(rules, number)?))
         .collect::<Result<_>>()?;
-    [input.report.bytes_read, input.report.bytes_written] = files.take_traffic();
+    [input.report.bytes_read, input.report.bytes_written] = files.take_io_bytes();
     let conflict_key = rules.schema.names(&rules.key);
     Ok(PreparedRecord {
         id: files.store().new_id(),

@@ -218,7 +218,7 @@ impl Intake<'_> {
         let written = std::mem::replace(&mut self.appender, Appender::new(&self.job.target));
         self.input.keys = Chunks::default();
         self.input.report.rows_added = 0;
-        written.take_back(|mut columns| {
+        written.read_back(|mut columns| {
             let no_deletes = BooleanArray::from(vec![false; columns[0].len()]);
             columns.push(Arc::new(no_deletes));
             self.push(columns)

@@ -54,7 +54,7 @@ impl PendingWrite {
             snapshot.last_key.clone_from(&target.index_key);
             snapshot.rewritten.extend(removal.rewritten);
         }
-        let ([read, written], total) = (target.files.take_traffic(), &mut self.input.report);
+        let ([read, written], total) = (target.files.take_io_bytes(), &mut self.input.report);
         total.bytes_read += read;
         total.bytes_written += written;
         (report.bytes_read, report.bytes_written) = (total.bytes_read, total.bytes_written);
@@ -66,7 +66,7 @@ impl PendingWrite {
         let mut report = self.report(snapshot, removal);
         report.blocks_appended = (report.rows_added + report.rows_replaced)
             .div_ceil(snapshot.schema.block_rows().into());
-        [report.bytes_read, report.bytes_written] = self.job.target.files.take_traffic();
+        [report.bytes_read, report.bytes_written] = self.job.target.files.take_io_bytes();
         report
     }
 

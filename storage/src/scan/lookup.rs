@@ -81,7 +81,7 @@ impl LookupKeys {
             Some(IndexForm::Fingerprints(start))
                 if span.len() <= (4 * meta.rows).max(ZONE_ROWS) as usize =>
             {
-                // This way drops masked rows early, to spare reading their pages.
+                // This path drops masked rows early, to spare reading their pages.
                 return self.by_fingerprints(files, block, *start, span);
             }
             _ => self.by_reading_all(files, meta)?,

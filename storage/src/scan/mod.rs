@@ -1,4 +1,8 @@
 //! Reading rows: pruning by segment, block, key index and page, then applying masks.
+//!
+//! [`TableState::plan_scan`](crate::transaction::TableState::plan_scan) turns a [`ScanRequest`] into
+//! a [`ScanPlan`], whose parts can be read on any threads. A [`Predicate`] only prunes, so the
+//! caller still filters the rows.
 
 mod batches;
 mod lookup;

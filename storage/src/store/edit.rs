@@ -1,6 +1,6 @@
 //! Turning changed blocks into the next snapshot, at a cost that follows the change.
 //!
-//! New blocks and changes to old ones ride in the snapshot, inside the commit file. Only when
+//! New blocks and changes to old ones are kept in the snapshot, inside the commit file. Only when
 //! enough have gathered are they written as segments.
 
 use std::collections::{BTreeMap, BTreeSet};

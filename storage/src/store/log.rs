@@ -25,7 +25,7 @@ pub(super) const DECODED_GROWTH: usize = 6;
 /// overtake it.
 const TRIES: u32 = 8;
 
-/// What became of an attempt to publish a commit.
+/// The outcome of an attempt to publish a commit.
 pub(crate) enum Published {
     Durably,
     /// Another writer took the number.
@@ -116,7 +116,7 @@ impl Store {
         commit
     }
 
-    /// The hint is overwritten in place and never synced, so a torn one is only no help.
+    /// The hint is overwritten in place and never synced, so a torn one is ignored.
     fn read_hint(&self) -> Result<Option<u64>> {
         let Some(bytes) = self.read(paths::HINT, None)? else {
             return Ok(None);
@@ -278,17 +278,17 @@ impl Store {
         mut folders: BTreeSet<&'a str>,
         reached: &'a str,
     ) -> Result<()> {
-        let mut unproven = Vec::new();
+        let mut unsynced = Vec::new();
         {
             let durable = lock(&self.durable_folders);
             for mut folder in folders.iter().copied().chain([reached]) {
                 while !folder.is_empty() && !durable.contains(folder) {
-                    unproven.push(folder);
+                    unsynced.push(folder);
                     folder = parent(folder);
                 }
             }
         }
-        folders.extend(unproven.iter().map(|folder| parent(folder)));
+        folders.extend(unsynced.iter().map(|folder| parent(folder)));
         let syncs = files
             .map(Sync::File)
             .chain(folders.into_iter().map(Sync::Folder));
@@ -299,7 +299,7 @@ impl Store {
                 Sync::Folder(path) => self.backend.sync_folder(path),
             }
         })?;
-        lock(&self.durable_folders).extend(unproven.into_iter().map(String::from));
+        lock(&self.durable_folders).extend(unsynced.into_iter().map(String::from));
         Ok(())
     }
 
@@ -322,7 +322,7 @@ impl Store {
     }
 
     /// A create can take effect and lose its answer, and a retry then collides with its own
-    /// success. So anything but a clear yes is settled by reading the file back.
+    /// success. So anything but a clear yes is decided by reading the file back.
     fn create_once(&self, path: &str, staged: &str, bytes: &Bytes) -> Result<bool> {
         let mut unclear: Option<Error> = None;
         for attempt in 0..TRIES {

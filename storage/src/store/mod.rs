@@ -70,8 +70,8 @@ pub(crate) struct Store {
     head: Mutex<Option<Arc<Commit>>>,
     /// The newest commit whose name is known to be synced.
     durable_commit: AtomicU64,
-    /// Writers of one process take turns, and leave racing to separate processes.
-    pub commit_turn: Mutex<()>,
+    /// Writers of one process commit one at a time, so only separate processes race.
+    pub commit_lock: Mutex<()>,
     pub tables_in_upkeep: Mutex<HashSet<TableName>>,
     /// Folders whose own entry is known to be durable.
     durable_folders: Mutex<HashSet<String>>,
@@ -154,7 +154,7 @@ impl Store {
             pins: Arc::default(),
             head: Mutex::default(),
             durable_commit: AtomicU64::new(0),
-            commit_turn: Mutex::default(),
+            commit_lock: Mutex::default(),
             tables_in_upkeep: Mutex::default(),
             durable_folders: Mutex::default(),
             lagging_logs: Mutex::default(),

@@ -1,4 +1,4 @@
-//! The commits that readers in this process stand on, which VACUUM must leave readable.
+//! The commits that readers in this process have pinned, which VACUUM must leave readable.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -38,7 +38,7 @@ impl Pins {
         lock(&self.readers).keys().next().copied()
     }
 
-    /// `None` if a reader stands before that commit. A reader pins and then looks for claims, and
+    /// `None` if a reader has pinned an earlier commit. A reader pins and then looks for claims, and
     /// VACUUM claims and then looks for pins, so one of the two always sees the other.
     pub fn claim(&self, before: u64, only: Option<TableId>) -> Option<Arc<Claim>> {
         let claim = Arc::new(Claim { before, only });

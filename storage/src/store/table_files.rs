@@ -63,7 +63,7 @@ pub(crate) struct TableFiles {
     pub table: TableId,
     /// The commit of the snapshot being read, which tells a vacuumed file from a lost one.
     commit: u64,
-    traffic: Arc<[AtomicU64; 2]>,
+    io_bytes: Arc<[AtomicU64; 2]>,
 }
 
 impl TableFiles {
@@ -72,7 +72,7 @@ impl TableFiles {
             workspace: workspace.clone(),
             table,
             commit,
-            traffic: Arc::default(),
+            io_bytes: Arc::default(),
         }
     }
 
@@ -81,11 +81,11 @@ impl TableFiles {
     }
 
     /// The same files, with a count of their own.
-    pub fn metered_anew(&self) -> Self {
+    pub fn with_own_counters(&self) -> Self {
         Self::new(&self.workspace, self.table, self.commit)
     }
 
-    /// The same count, for reading the snapshot that `other` reads.
+    /// Moves to the snapshot that `other` reads, and keeps the count.
     pub fn follow(&mut self, other: &Self) {
         self.commit = other.commit;
     }
@@ -95,8 +95,8 @@ impl TableFiles {
     }
 
     /// The bytes read and written since the last call.
-    pub fn take_traffic(&self) -> [u64; 2] {
-        self.traffic.each_ref().map(|bytes| bytes.swap(0, Relaxed))
+    pub fn take_io_bytes(&self) -> [u64; 2] {
+        self.io_bytes.each_ref().map(|bytes| bytes.swap(0, Relaxed))
     }
 
     pub fn full_path(&self, file: TableFile) -> String {
@@ -110,7 +110,7 @@ impl TableFiles {
     pub fn read(&self, file: TableFile, range: Option<Range<u64>>) -> Result<Bytes> {
         let (store, path) = (self.store(), file.path(self.table));
         if let Some(bytes) = store.read(&path, range)? {
-            self.traffic[0].fetch_add(bytes.len() as u64, Relaxed);
+            self.io_bytes[0].fetch_add(bytes.len() as u64, Relaxed);
             return Ok(bytes);
         }
         match store.latest()?.catalog.tables.get(&self.table) {
@@ -120,7 +120,7 @@ impl TableFiles {
     }
 
     pub fn write(&self, file: TableFile, bytes: Vec<u8>) -> Result<()> {
-        self.traffic[1].fetch_add(bytes.len() as u64, Relaxed);
+        self.io_bytes[1].fetch_add(bytes.len() as u64, Relaxed);
         self.workspace.write(self.table, file, bytes.into())
     }
 

@@ -67,7 +67,7 @@ impl Workspace {
     }
 
     /// Syncs the files written so far, and leaves them for a commit of another process.
-    pub fn leave_durably(&self) -> Result<()> {
+    pub fn sync_and_release(&self) -> Result<()> {
         let mut files = lock(&self.files);
         let paths = files.keys().map(|(table, file)| file.path(*table));
         self.store.sync_files(&paths.collect::<Vec<_>>())?;
@@ -76,7 +76,7 @@ impl Workspace {
     }
 
     /// Notes files that another process has left. Like our own, they must not get too old.
-    pub fn rely_on(&self, files: impl Iterator<Item = Id>) -> Result<()> {
+    pub fn note_foreign_files(&self, files: impl Iterator<Item = Id>) -> Result<()> {
         let mut oldest_us = lock(&self.oldest_foreign_us);
         *oldest_us = files.map(Id::time_us).chain(*oldest_us).min();
         match *oldest_us {

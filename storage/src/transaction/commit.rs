@@ -69,23 +69,23 @@ impl Transaction {
 
     fn publish_with_retries(&self) -> Result<Draft> {
         let store = self.store();
-        let mut turn = None;
+        let mut commit_lock = None;
         let mut attempt = 0;
         loop {
             if self.draft().is_changed() {
-                turn.get_or_insert_with(|| lock(&store.commit_turn));
+                commit_lock.get_or_insert_with(|| lock(&store.commit_lock));
                 self.catch_up()?;
             }
             let draft = self.draft();
             if !draft.is_changed() {
-                // A write that found nothing to do rests on commits that may not be durable yet.
+                // A write that found nothing to do depends on commits that may not be durable yet.
                 if !draft.writes.is_empty() && draft.base.number > 0 {
                     store.sync_commits()?;
                 }
                 return Ok(draft);
             }
             if let Some(delta_follow_up) = self.try_commit(&draft)? {
-                drop(turn);
+                drop(commit_lock);
                 delta_follow_up.run(&self.workspace);
                 store.metrics.commit().published.inc();
                 return Ok(draft);
@@ -193,8 +193,8 @@ fn versions(draft: &Draft, table: TableId) -> Result<Option<(Id, Id)>> {
     }
 }
 
-/// A statement that was sound and no longer is must be planned again, and may then take another
-/// way (`IF NOT EXISTS`) or fail for a reason of its own.
+/// A statement that was valid and no longer is must be planned again, and may then take another
+/// branch (`IF NOT EXISTS`) or fail for a reason of its own.
 fn as_conflict(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::AlreadyExists => Error::new(

@@ -1,4 +1,4 @@
-//! The next commit, while it is being put together.
+//! The next commit, while it is being built.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,7 +1,63 @@
-//! Transactions: statements applied to a draft of the next commit.
+//! Transactions: changes to any tables that become one durable commit, or none.
 //!
-//! Each statement is kept as a step. If another writer takes the commit number, the steps are
-//! replayed on that writer's commit, provided that nothing which the transaction read has changed.
+//! [`Database::begin`](crate::Database::begin) gives a [`Transaction`], which sees the newest commit
+//! and its own writes. [`Transaction::table`] gives a [`TableState`] to describe or scan.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use upfuse_storage::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+//! use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
+//! use upfuse_storage::{ColumnDefinition, ColumnType, Database, TableDefinition};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let database = Database::open(folder.path().to_str().unwrap())?;
+//! let columns = vec![ColumnDefinition::new("id", ColumnType::Int64)];
+//! let definition = TableDefinition::new(columns).with_primary_key(&["id"]);
+//! let orders = database.create_table("orders", &definition)?;
+//! let audit = database.create_table("audit", &definition)?;
+//!
+//! let ids: ArrayRef = Arc::new(Int64Array::from(vec![1, 2]));
+//! let change = Change::from(RecordBatch::try_from_iter([("id", ids)])?);
+//! let request = WriteRequest {
+//!     mode: WriteMode::Replace { keys: vec!["id".into()] },
+//!     statement: "REPLACE".into(),
+//!     ..WriteRequest::default()
+//! };
+//!
+//! let transaction = database.begin()?;
+//! for table in [&orders, &audit] {
+//!     transaction.write(table.name(), &request, &mut [Ok(change.clone())].into_iter())?;
+//! }
+//! // The transaction sees its writes, and nobody else does yet.
+//! assert_eq!(transaction.table(orders.name())?.row_count(), 2);
+//! assert_eq!(orders.row_count()?, 0);
+//!
+//! let reports = transaction.commit()?;
+//! assert_eq!(reports[0].rows_added, 2);
+//! assert_eq!((orders.row_count()?, audit.row_count()?), (2, 2));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Concurrency
+//!
+//! Concurrency control is optimistic. Each statement is kept as a step. If another writer commits
+//! first, the steps are replayed on that commit, so two REPLACEs do not conflict.
+//!
+//! A scan alone is not tracked. If a write depends on rows that were read, call
+//! [`Transaction::note_read`]. The commit then fails with [`ErrorKind::Conflict`] if others have
+//! changed that table, and [`Database::retry`](crate::Database::retry) can run all of it again.
+//!
+//! # What a transaction can do
+//!
+//! | To | Call |
+//! |---|---|
+//! | Change rows | [`write`](Transaction::write), [`write_in_group`](Transaction::write_in_group), [`truncate_table`](Transaction::truncate_table) |
+//! | Change the catalog | [`create_table`](Transaction::create_table), [`alter_table`](Transaction::alter_table), and their kin for views and databases |
+//! | Use history | [`table_at`](Transaction::table_at), [`history`](Transaction::history), [`flashback`](Transaction::flashback) |
+//! | Reorganize blocks | [`compact`](Transaction::compact), [`recluster`](Transaction::recluster) |
+//! | Commit a position with its rows | [`set_property`](Transaction::set_property) |
+//! | Undo some statements | [`savepoint`](Transaction::savepoint), [`restore`](Transaction::restore) |
 
 mod alter;
 mod auto_increment;

@@ -1,4 +1,4 @@
-//! Databases that one writer, a mirror, keeps to itself.
+//! Databases that only their owner, a mirror, may write.
 //!
 //! Others may read such a database, and change how its tables are laid out, but not what they hold.
 

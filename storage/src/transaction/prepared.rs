@@ -41,7 +41,7 @@ impl Transaction {
             return Err(Error::invalid(message));
         }
         request.cancel.check()?;
-        self.workspace.leave_durably()?;
+        self.workspace.sync_and_release()?;
         Ok(PreparedWrite(Arc::new(record)))
     }
 
@@ -120,7 +120,7 @@ impl Transaction {
         let blocks = parts.iter().flat_map(|part| &part.appended);
         let keys = parts.iter().flat_map(|part| part.key_files.iter().copied());
         self.workspace
-            .rely_on(blocks.map(|block| block.meta.id).chain(keys))?;
+            .note_foreign_files(blocks.map(|block| block.meta.id).chain(keys))?;
         let request = WriteRequest {
             mode: WriteMode::Replace {
                 keys: first.conflict_key.clone(),

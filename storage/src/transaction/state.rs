@@ -277,7 +277,7 @@ impl TableState {
     }
 
     pub(super) fn files(&self) -> TableFiles {
-        self.files.metered_anew()
+        self.files.with_own_counters()
     }
 
     pub(super) fn all_blocks(&self) -> Result<Vec<Block>> {

@@ -82,7 +82,7 @@ pub(super) fn after(store: &Arc<Store>, writes: &[Written]) {
     let counters = store.metrics.upkeep();
     for write in writes {
         // Two threads would choose the same blocks, and one would have to give up.
-        if let Some(_turn) = Turn::take(store, &write.table)
+        if let Some(_lock) = UpkeepLock::take(store, &write.table)
             && upkeep_table(store, write).is_err()
         {
             counters.abandoned.inc();
@@ -92,16 +92,16 @@ pub(super) fn after(store: &Arc<Store>, writes: &[Written]) {
 }
 
 /// One thread's claim on a table's upkeep.
-struct Turn<'a>(&'a Store, &'a TableName);
+struct UpkeepLock<'a>(&'a Store, &'a TableName);
 
-impl<'a> Turn<'a> {
+impl<'a> UpkeepLock<'a> {
     fn take(store: &'a Store, table: &'a TableName) -> Option<Self> {
         let is_free = lock(&store.tables_in_upkeep).insert(table.clone());
         is_free.then(|| Self(store, table))
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for UpkeepLock<'_> {
     fn drop(&mut self) {
         lock(&self.0.tables_in_upkeep).remove(self.1);
     }
@@ -117,17 +117,17 @@ fn upkeep_table(store: &Arc<Store>, write: &Written) -> Result<()> {
     for _ in 0..2 + changed_rows / (STEP_BLOCKS as u64 / 2 * block_rows) {
         let state = transaction.table(name)?;
         let (snapshot, totals) = (&state.snapshot, state.snapshot.totals());
-        if plan::is_left_alone(totals) {
+        if plan::needs_no_upkeep(totals) {
             break;
         }
         // Listing every block is left to writes that did as much work themselves.
-        let surveys = changed_rows >= block_rows / 4
+        let lists_all_blocks = changed_rows >= block_rows / 4
             || done
                 .iter()
                 .any(|(_, step): &(_, UpkeepReport)| step.rows_written >= block_rows / 4)
             || !write.unindexed_blocks.is_empty()
-            || plan::needs_survey(totals, snapshot);
-        let blocks = if surveys {
+            || plan::needs_all_blocks(totals, snapshot);
+        let blocks = if lists_all_blocks {
             state.all_blocks()?
         } else {
             snapshot.loose.clone()

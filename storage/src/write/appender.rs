@@ -83,7 +83,7 @@ impl<'a> Appender<'a> {
         }
         let terms =
             (0..cluster.len()).map(|term| cluster.evaluate(term, |position| rows.column(position)));
-        // If an expression fails, perhaps on a row outside `order`, the way below finds out.
+        // If an expression fails, perhaps on a row outside `order`, the path below finds out.
         if is_only_chunk && let Ok(terms) = terms.collect::<Result<Vec<_>>>() {
             let mut order = order.to_vec();
             Keys::for_ordering(&terms)?.sort(&mut order, self.target.pool());
@@ -103,7 +103,7 @@ impl<'a> Appender<'a> {
     }
 
     /// Hands back what [`Self::add_in_order`] was given, in that order.
-    pub fn take_back(self, mut batch: impl FnMut(Vec<ArrayRef>) -> Result<()>) -> Result<()> {
+    pub fn read_back(self, mut batch: impl FnMut(Vec<ArrayRef>) -> Result<()>) -> Result<()> {
         for block in &self.cutter.blocks {
             self.target
                 .read_except(block, &Default::default())?

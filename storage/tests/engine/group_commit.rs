@@ -1,4 +1,4 @@
-//! Small writes from many threads share commits, and each still has its own outcome.
+//! Group commit: small writes from many threads share commits, and each still has its own outcome.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Barrier};
@@ -100,7 +100,7 @@ fn race<T: Send>(
 }
 
 #[test]
-fn each_write_is_told_what_became_of_its_own_rows() {
+fn each_write_gets_the_counts_of_its_own_rows() {
     let folder = tempfile::tempdir().unwrap();
     let (database, mut model) = (database(&folder), BTreeMap::new());
     race(&database, |round, together| {

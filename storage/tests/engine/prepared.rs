@@ -1,4 +1,4 @@
-//! Writes that are prepared apart and committed together.
+//! Writes that are prepared separately and committed together.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -75,7 +75,8 @@ fn apply(model: &mut BTreeMap<i64, i64>, rows: &[Row], has_versions: bool) -> [u
 
 #[test]
 fn prepared_writes_give_what_one_replace_would_whatever_lands_meanwhile() {
-    for seed in 0..18 {
+    for seed in upfuse_storage::testing::seeds(0..18) {
+        println!("seed {seed}");
         let (mut random, has_versions) = (fastrand::Rng::with_seed(seed), seed % 3 == 0);
         let fixture = Fixture::new(ColumnType::Int64, |definition| {
             definition.row_per_block = Some(8);

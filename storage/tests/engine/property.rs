@@ -1,6 +1,6 @@
 //! Random tables, writes, settings and upkeep always give the rows of the model.
 //!
-//! `UPFUSE_SEEDS=first..end` runs other seeds.
+//! `UPFUSE_TEST_SEED` runs other seeds.
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::row::{RowConverter, SortField};
@@ -489,11 +489,7 @@ fn is_within(inner: &[Vec<u8>], outer: &[Vec<u8>]) -> bool {
 }
 
 fn run(default_seeds: std::ops::Range<u64>, is_large: bool, steps: usize) {
-    let seeds = std::env::var("UPFUSE_SEEDS").map_or(default_seeds, |seeds| {
-        let (first, end) = seeds.split_once("..").expect("UPFUSE_SEEDS is first..end");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
-    for seed in seeds {
+    for seed in upfuse_storage::testing::seeds(default_seeds) {
         let mut case = Case::new(seed, is_large);
         println!("seed {seed}: {:?}", case.definition);
         for _ in 0..steps {

@@ -10,8 +10,8 @@ use crate::format::segment::BlockMeta;
 use crate::store::{Store, Workspace};
 use crate::{ColumnDefinition, ColumnType, Database, Options, TableDefinition};
 
-/// The checks that fail once `spoil` has changed a table of one segment and two loose blocks.
-fn failed_checks(spoil: impl FnOnce(&mut Snapshot)) -> Vec<&'static str> {
+/// The checks that fail once `corrupt` has changed a table of one segment and two loose blocks.
+fn failed_checks(corrupt: impl FnOnce(&mut Snapshot)) -> Vec<&'static str> {
     let folder = TempDir::new().unwrap();
     let location = folder.path().to_str().unwrap();
     let columns = vec![ColumnDefinition::new("id", ColumnType::Int64)];
@@ -29,7 +29,7 @@ fn failed_checks(spoil: impl FnOnce(&mut Snapshot)) -> Vec<&'static str> {
     let (head, pin) = store.pin_latest().unwrap();
     let mut snapshot = Snapshot::clone(&head.snapshots[0]);
     assert_eq!((snapshot.segments.len(), snapshot.loose.len()), (1, 2));
-    spoil(&mut snapshot);
+    corrupt(&mut snapshot);
     let files = TableFiles::new(&Workspace::new(store, pin), snapshot.table, head.number);
     let findings = check(&files, &snapshot, head.number, &Cancel::default()).unwrap();
     let failed = findings.iter().filter(|finding| !finding.ok);
@@ -37,10 +37,10 @@ fn failed_checks(spoil: impl FnOnce(&mut Snapshot)) -> Vec<&'static str> {
 }
 
 /// Changes the first loose block's metadata, given the second's.
-fn spoil_block(snapshot: &mut Snapshot, spoil: impl FnOnce(&mut BlockMeta, &BlockMeta)) {
+fn corrupt_block(snapshot: &mut Snapshot, corrupt: impl FnOnce(&mut BlockMeta, &BlockMeta)) {
     let bytes = rmp_serde::to_vec(&snapshot.loose[0].meta).unwrap();
     let mut meta = rmp_serde::from_slice(&bytes).unwrap();
-    spoil(&mut meta, &snapshot.loose[1].meta);
+    corrupt(&mut meta, &snapshot.loose[1].meta);
     snapshot.loose[0].meta = Arc::new(meta);
 }
 
@@ -61,7 +61,7 @@ fn wrong_totals_and_null_counts_are_found() {
     assert_eq!(failed, [COUNTS]);
     let failed = failed_checks(|snapshot| {
         let column = snapshot.schema.columns[0].id;
-        spoil_block(snapshot, |meta, _| {
+        corrupt_block(snapshot, |meta, _| {
             let mut bounds = meta.bounds.of(column).unwrap().clone();
             bounds.nulls = 1;
             meta.bounds = Bounds::new(vec![bounds]);
@@ -77,7 +77,7 @@ fn bounds_that_leave_values_out_are_found() {
     });
     assert_eq!(failed, [BOUNDS]);
     let failed = failed_checks(|snapshot| {
-        spoil_block(snapshot, |meta, other| meta.bounds = other.bounds.clone());
+        corrupt_block(snapshot, |meta, other| meta.bounds = other.bounds.clone());
     });
     assert!(failed.contains(&BOUNDS), "{failed:?}");
 }
@@ -85,7 +85,7 @@ fn bounds_that_leave_values_out_are_found() {
 #[test]
 fn the_key_index_of_another_block_is_found() {
     let failed = failed_checks(|snapshot| {
-        spoil_block(snapshot, |meta, other| meta.index = other.index.clone());
+        corrupt_block(snapshot, |meta, other| meta.index = other.index.clone());
     });
     assert_eq!(failed, [KEY_INDEXES]);
 }

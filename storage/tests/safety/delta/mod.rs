@@ -76,7 +76,8 @@ fn assert_current(machine: &Machine, database: &Database) {
 
 #[test]
 fn the_log_follows_random_statements_and_keeps_each_version() {
-    for seed in 0..3 {
+    for seed in upfuse_storage::testing::seeds(0..3) {
+        println!("seed {seed}");
         let (machine, mut random) = (published(60), Rng::with_seed(seed));
         let databases = [machine.open(), machine.open()];
         let mut seen = Vec::new();

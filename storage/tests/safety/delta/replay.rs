@@ -1,4 +1,4 @@
-//! A strict Delta reader in small: it panics at whatever the protocol forbids.
+//! A small, strict Delta reader: it panics at whatever the protocol forbids.
 
 use std::collections::BTreeMap;
 

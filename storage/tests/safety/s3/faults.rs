@@ -3,7 +3,7 @@
 use upfuse_storage::{Database, ErrorKind};
 
 use super::REQUESTS;
-use super::mock::{Conduct, Mock};
+use super::mock::{Behaviour, Mock};
 use crate::support::{counter, create, read, rows, state, upsert};
 
 const SECRET: &str = "secret-of-the-test";
@@ -33,8 +33,8 @@ fn a_store_without_conditional_writes_is_read_and_never_written() {
     let before = mock.store.lock().unwrap().objects.clone();
     for says_so in [false, true] {
         mock.behave(move |request| match request.method.as_str() {
-            "PUT" if says_so => Conduct::Refuse(501, "NotImplemented", "a header".into()),
-            _ => Conduct::IgnoreCondition,
+            "PUT" if says_so => Behaviour::Refuse(501, "NotImplemented", "a header".into()),
+            _ => Behaviour::IgnoreCondition,
         });
         let database = open(&mock);
         let written = upsert(&database, "t", &rows([0], 2)).map(drop);
@@ -51,8 +51,8 @@ fn a_store_without_conditional_writes_is_read_and_never_written() {
 fn keys_that_may_only_read_get_a_plain_refusal() {
     let mock = loaded();
     mock.behave(|request| match request.method.as_str() {
-        "GET" => Conduct::Sound,
-        _ => Conduct::Refuse(403, "AccessDenied", "read only".into()),
+        "GET" => Behaviour::Sound,
+        _ => Behaviour::Refuse(403, "AccessDenied", "read only".into()),
     });
     let message = open(&mock).drop_table("t").unwrap_err().to_string();
     assert!(
@@ -68,8 +68,8 @@ fn a_commit_whose_answer_is_lost_takes_effect_once() {
     let mut answered = std::collections::HashSet::new();
     mock.behave(move |request| {
         match request.method == "PUT" && answered.insert(request.path.clone()) {
-            true => Conduct::LoseAnswer,
-            false => Conduct::Sound,
+            true => Behaviour::LoseAnswer,
+            false => Behaviour::Sound,
         }
     });
     let report = upsert(&open(&mock), "t", &rows([0, 1], 2)).unwrap();
@@ -84,17 +84,17 @@ fn a_commit_that_cannot_be_read_back_is_reported_as_unclear_and_stays_whole() {
     let mut is_cut_off = false;
     mock.behave(move |request| {
         if is_cut_off && request.method != "DELETE" {
-            return Conduct::Refuse(403, "ExpiredToken", "too late".into());
+            return Behaviour::Refuse(403, "ExpiredToken", "too late".into());
         }
         is_cut_off |= request.method == "PUT" && request.path.contains("commits/");
         match is_cut_off {
-            true => Conduct::LoseAnswer,
-            false => Conduct::Sound,
+            true => Behaviour::LoseAnswer,
+            false => Behaviour::Sound,
         }
     });
     let error = upsert(&open(&mock), "t", &rows([0], 2)).unwrap_err();
     assert!(error.to_string().contains("may or may not"), "{error}");
-    mock.behave(|_| Conduct::Sound);
+    mock.behave(|_| Behaviour::Sound);
     assert_eq!(read(&open(&mock), "t").unwrap(), rows([0], 2));
 }
 
@@ -111,8 +111,8 @@ fn requests_are_repeated_while_the_store_is_busy_and_each_is_counted() {
     mock.behave(move |_| {
         is_busy = !is_busy;
         match is_busy {
-            true => Conduct::Refuse(503, "SlowDown", "busy".into()),
-            false => Conduct::Sound,
+            true => Behaviour::Refuse(503, "SlowDown", "busy".into()),
+            false => Behaviour::Sound,
         }
     });
     assert!(calm > 0 && requests_of_a_read() == 2 * calm);
@@ -126,9 +126,9 @@ fn a_request_that_gets_no_answer_is_given_up_and_repeated() {
     mock.behave(move |_| {
         if std::mem::take(&mut is_first) {
             std::thread::sleep(std::time::Duration::from_secs(22));
-            return Conduct::Refuse(403, "AccessDenied", "this answer comes too late".into());
+            return Behaviour::Refuse(403, "AccessDenied", "this answer comes too late".into());
         }
-        Conduct::Sound
+        Behaviour::Sound
     });
     assert_eq!(read(&open(&mock), "t").unwrap(), rows([0], 1));
 }
@@ -136,7 +136,7 @@ fn a_request_that_gets_no_answer_is_given_up_and_repeated() {
 #[test]
 fn no_secret_shows_even_if_the_store_echoes_it() {
     let mock = Mock::start();
-    mock.behave(|_| Conduct::Refuse(403, "InvalidToken", format!("not {TOKEN}, nor {SECRET}")));
+    mock.behave(|_| Behaviour::Refuse(403, "InvalidToken", format!("not {TOKEN}, nor {SECRET}")));
     let database = open(&mock);
     let error = database.begin().unwrap_err();
     assert!(

@@ -13,7 +13,7 @@ pub struct Request {
     body: Vec<u8>,
 }
 
-pub enum Conduct {
+pub enum Behaviour {
     Sound,
     IgnoreCondition,
     /// Does what was asked, and hangs up.
@@ -22,7 +22,7 @@ pub enum Conduct {
     Refuse(u16, &'static str, String),
 }
 
-type Hook = Box<dyn FnMut(&Request) -> Conduct + Send>;
+type Hook = Box<dyn FnMut(&Request) -> Behaviour + Send>;
 
 pub struct Store {
     pub objects: BTreeMap<String, Vec<u8>>,
@@ -40,7 +40,7 @@ impl Mock {
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let store = Arc::new(Mutex::new(Store {
             objects: BTreeMap::new(),
-            hook: Box::new(|_| Conduct::Sound),
+            hook: Box::new(|_| Behaviour::Sound),
         }));
         let served = store.clone();
         std::thread::spawn(move || {
@@ -51,7 +51,7 @@ impl Mock {
         Self { endpoint, store }
     }
 
-    pub fn behave(&self, hook: impl FnMut(&Request) -> Conduct + Send + 'static) {
+    pub fn behave(&self, hook: impl FnMut(&Request) -> Behaviour + Send + 'static) {
         self.store.lock().unwrap().hook = Box::new(hook);
     }
 }
@@ -60,13 +60,13 @@ fn serve(mut stream: TcpStream, store: &Mutex<Store>) -> io::Result<()> {
     let request = read_request(&stream)?;
     let mut store = store.lock().unwrap();
     let (status, body) = match (store.hook)(&request) {
-        Conduct::Sound => store.answer(request, true),
-        Conduct::IgnoreCondition => store.answer(request, false),
-        Conduct::LoseAnswer => {
+        Behaviour::Sound => store.answer(request, true),
+        Behaviour::IgnoreCondition => store.answer(request, false),
+        Behaviour::LoseAnswer => {
             store.answer(request, true);
             return Ok(());
         }
-        Conduct::Refuse(status, code, message) => error(status, code, &message),
+        Behaviour::Refuse(status, code, message) => error(status, code, &message),
     };
     let length = body.len();
     let head =

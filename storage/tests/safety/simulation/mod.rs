@@ -1,12 +1,12 @@
-//! A seeded simulation: processes write, read, tidy and vacuum one database on a faulty store,
+//! A seeded simulation: processes write, read, compact and vacuum one database on a faulty store,
 //! and every outcome is checked against a model.
 //!
-//! `UPFUSE_SIMULATION_SEEDS=A..B` chooses the seeds of the long test; `scripts/simulate` sets it.
+//! `UPFUSE_TEST_SEED` chooses the seeds; `scripts/simulate` sets it.
 
 pub mod disk;
-mod judge;
+mod host;
 mod model;
-mod seat;
+mod oracle;
 mod workload;
 mod world;
 
@@ -17,12 +17,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use fastrand::Rng;
+use upfuse_storage::testing::seeds;
 use upfuse_storage::{Database, Options, WriteSettings};
 
 use self::disk::Disk;
-use self::judge::Circumstances;
+use self::host::Host;
 use self::model::{Model, State};
-use self::seat::Seat;
+use self::oracle::Circumstances;
 use self::workload::{BLOCK_ROWS, KEYS, Kind, NUMBERS, Statement, TABLES};
 use self::world::{Chances, World};
 use crate::support::{self, Rows};
@@ -32,7 +33,7 @@ const TRACE_LINES_SHOWN: usize = 60;
 
 /// A bug, planted around the engine so that the engine needs no switch for it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Plant {
+enum PlantedBug {
     /// Of the files whose names end so.
     SkipFileSync(&'static str),
     /// Of the folders whose paths start so.
@@ -51,20 +52,20 @@ struct Run {
     events: BTreeMap<&'static str, u64>,
 }
 
-fn open(seat: &Seat, random: &mut Rng) -> Database {
-    seat.world().processes[seat.process].is_killed = false;
+fn open(host: &Host, random: &mut Rng) -> Database {
+    host.world().processes[host.process].is_killed = false;
     let mut options = Options::default().with_memory_limit(64 << 20);
-    options.clock = Some(Arc::new(seat.clone()));
+    options.clock = Some(Arc::new(host.clone()));
     options.seed = Some(random.u64(..));
-    Database::open_on(Arc::new(seat.clone()), options).unwrap()
+    Database::open_on(Arc::new(host.clone()), options).unwrap()
 }
 
-fn begin_statement(seat: &Seat) -> usize {
-    let mut world = seat.world();
+fn begin_statement(host: &Host) -> usize {
+    let mut world = host.world();
     let (number, now_us) = (world.model.begin(), world.now_us);
     let chance = world.chances.fault;
     let cannot_create = world.happens(chance);
-    let process = &mut world.processes[seat.process];
+    let process = &mut world.processes[host.process];
     process.cannot_create = cannot_create;
     (process.statement, process.met_fault, process.started_us) = (number, false, now_us);
     number
@@ -74,9 +75,9 @@ fn begin_statement(seat: &Seat) -> usize {
 static LOADED: LazyLock<(Disk, State)> = LazyLock::new(|| {
     let mut random = Rng::with_seed(0);
     let model = Model::new(vec![State::default()]);
-    let [seat, ..] = Seat::all(World::new(random.fork(), Disk::default(), model));
-    begin_statement(&seat);
-    let transaction = open(&seat, &mut random).begin().unwrap();
+    let [host, ..] = Host::all(World::new(random.fork(), Disk::default(), model));
+    begin_statement(&host);
+    let transaction = open(&host, &mut random).begin().unwrap();
     let mut state = State::default();
     for table in TABLES {
         let keys = if table == NUMBERS { KEYS * 4 / 5 } else { 6 };
@@ -89,19 +90,19 @@ static LOADED: LazyLock<(Disk, State)> = LazyLock::new(|| {
         state.tables.insert(table, rows);
     }
     transaction.commit().unwrap();
-    let mut disk = seat.world().disk.clone();
+    let mut disk = host.world().disk.clone();
     disk.sync_all();
     (disk, state)
 });
 
-fn run_process(seat: &Seat, mut random: Rng, kinds: &[Kind]) {
-    let mut database = open(seat, &mut random);
+fn run_process(host: &Host, mut random: Rng, kinds: &[Kind]) {
+    let mut database = open(host, &mut random);
     for _ in 0..STATEMENTS_PER_PROCESS {
-        if seat.world().processes[seat.process].is_killed || random.u8(..8) == 0 {
-            database = open(seat, &mut random);
+        if host.world().processes[host.process].is_killed || random.u8(..8) == 0 {
+            database = open(host, &mut random);
         }
-        let number = begin_statement(seat);
-        let mut world = seat.world();
+        let number = begin_statement(host);
+        let mut world = host.world();
         let lacks_table = world.model.states[world.model.head()].tables.len() < TABLES.len();
         let circumstances = Circumstances {
             kind: match random.u8(..6) {
@@ -109,11 +110,11 @@ fn run_process(seat: &Seat, mut random: Rng, kinds: &[Kind]) {
                 2 if lacks_table => Kind::Undrop,
                 _ => kinds[random.usize(..kinds.len())],
             },
-            process: seat.process,
+            process: host.process,
             statement: number,
             started_us: world.now_us,
         };
-        let (process, kind) = (seat.process, circumstances.kind);
+        let (process, kind) = (host.process, circumstances.kind);
         world.processes[process].redefines = matches!(
             kind,
             Kind::Create | Kind::Drop | Kind::Undrop | Kind::Flashback | Kind::Truncate
@@ -121,13 +122,13 @@ fn run_process(seat: &Seat, mut random: Rng, kinds: &[Kind]) {
         world.trace.push(format!("{process} BEGIN {kind:?}"));
         drop(world);
         let mut statement = Statement {
-            seat,
+            host,
             database: &database,
             random: &mut random,
             number,
         };
         let result = statement.run(kind);
-        let mut world = seat.world();
+        let mut world = host.world();
         world.trace.push(format!("{process} END {result:?}"));
         circumstances.conclude(&mut world, &result);
         if result.is_ok() && world.model.commits_of(number) > 1 && kind != Kind::ReadAcrossVacuum {
@@ -136,13 +137,13 @@ fn run_process(seat: &Seat, mut random: Rng, kinds: &[Kind]) {
     }
 }
 
-fn judge_panics(seat: &Seat, work: impl FnOnce()) {
+fn judge_panics(host: &Host, work: impl FnOnce()) {
     if catch_unwind(AssertUnwindSafe(work)).is_err() {
-        seat.world().judge(Err("a process panicked".into()));
+        host.world().judge(Err("a process panicked".into()));
     }
 }
 
-fn simulate(seed: u64, plant: Option<Plant>) -> Run {
+fn simulate(seed: u64, plant: Option<PlantedBug>) -> Run {
     let mut random = Rng::with_seed(seed);
     let (disk, states) = match random.u8(..5) {
         0 => (Disk::default(), vec![State::default()]),
@@ -157,32 +158,32 @@ fn simulate(seed: u64, plant: Option<Plant>) -> Run {
     for (kind, weight) in Kind::WEIGHTS {
         kinds.extend(vec![kind; weight * random.usize(..3)]);
     }
-    let seats = Seat::all(world);
+    let hosts = Host::all(world);
     std::thread::scope(|scope| {
-        for seat in &seats {
+        for host in &hosts {
             let (random, kinds) = (random.fork(), &kinds);
             scope.spawn(move || {
-                drop(seat.wait_for_turn(seat.world()));
-                judge_panics(seat, || run_process(seat, random, kinds));
-                seat.finish();
+                drop(host.wait_for_turn(host.world()));
+                judge_panics(host, || run_process(host, random, kinds));
+                host.finish();
             });
         }
     });
 
-    let seat = &seats[0];
-    seat.carry_on_alone();
-    seat.world().lose_power();
-    judge_panics(seat, || {
-        let audited = judge::audit(&mut Statement {
-            seat,
-            database: &open(seat, &mut random),
+    let host = &hosts[0];
+    host.run_alone_without_faults();
+    host.world().lose_power();
+    judge_panics(host, || {
+        let audited = oracle::audit(&mut Statement {
+            host,
+            database: &open(host, &mut random),
             random: &mut random,
-            number: begin_statement(seat),
+            number: begin_statement(host),
         });
         let verdict = audited.map_err(|error| format!("at the end: {error}"));
-        seat.world().judge(verdict);
+        host.world().judge(verdict);
     });
-    let mut world = seat.world();
+    let mut world = host.world();
     Run {
         violation: world.violation.take(),
         trace: std::mem::take(&mut world.trace),
@@ -229,18 +230,18 @@ fn simulate_all(seeds: Range<u64>) -> BTreeMap<&'static str, u64> {
 
 #[test]
 fn a_few_histories_match_the_model() {
-    simulate_all(0..12);
+    simulate_all(seeds(0..12));
 }
 
 #[test]
 #[ignore = "takes about a minute"]
 fn many_histories_match_the_model() {
-    if let Ok(seeds) = std::env::var("UPFUSE_SIMULATION_SEEDS") {
-        let (start, end) = seeds.split_once("..").expect("seeds are given as A..B");
-        simulate_all(start.parse().unwrap()..end.parse().unwrap());
+    const DEFAULT_SEEDS: std::ops::Range<u64> = 0..300;
+    let events = simulate_all(seeds(DEFAULT_SEEDS));
+    // Other seeds may be too few to meet every event.
+    if seeds(DEFAULT_SEEDS) != DEFAULT_SEEDS {
         return;
     }
-    let events = simulate_all(0..300);
     for event in [
         "answer lost",
         "conflict",
@@ -260,8 +261,12 @@ fn many_histories_match_the_model() {
 
 #[test]
 fn a_seed_replays_call_by_call() {
-    for seed in 0..2 {
-        assert_eq!(simulate(seed, None).trace, simulate(seed, None).trace);
+    for seed in seeds(0..2) {
+        assert_eq!(
+            simulate(seed, None).trace,
+            simulate(seed, None).trace,
+            "seed {seed}"
+        );
     }
     assert_ne!(simulate(2, None).trace, simulate(3, None).trace);
 }
@@ -270,14 +275,14 @@ fn a_seed_replays_call_by_call() {
 #[ignore = "takes some seconds for each bug"]
 fn every_planted_bug_is_found() {
     for plant in [
-        Plant::SkipFileSync(".parquet"),
-        Plant::SkipFileSync(".bin"),
-        Plant::SkipFileSync(".tmp"),
-        Plant::SkipFolderSync("commits"),
-        Plant::SkipFolderSync("tables/"),
-        Plant::SkipConflictCheck,
-        Plant::OverwriteCommits,
-        Plant::IgnoreFloor,
+        PlantedBug::SkipFileSync(".parquet"),
+        PlantedBug::SkipFileSync(".bin"),
+        PlantedBug::SkipFileSync(".tmp"),
+        PlantedBug::SkipFolderSync("commits"),
+        PlantedBug::SkipFolderSync("tables/"),
+        PlantedBug::SkipConflictCheck,
+        PlantedBug::OverwriteCommits,
+        PlantedBug::IgnoreFloor,
     ] {
         let found = (0..300).find_map(|seed| Some((seed, simulate(seed, Some(plant)).violation?)));
         let (seed, violation) = found.unwrap_or_else(|| panic!("{plant:?} went unnoticed"));

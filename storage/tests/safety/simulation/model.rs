@@ -19,7 +19,7 @@ pub type Effect = Arc<dyn Fn(&mut State) -> Option<()> + Send + Sync>;
 
 /// What a statement's caller was told.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Told {
+pub enum Reply {
     Nothing,
     Done,
     Failed,
@@ -31,7 +31,7 @@ struct Statement {
     base: usize,
     commit: Option<usize>,
     commits: usize,
-    told: Told,
+    told: Reply,
 }
 
 pub struct Model {
@@ -64,7 +64,7 @@ impl Model {
             base: self.head(),
             commit: None,
             commits: 0,
-            told: Told::Nothing,
+            told: Reply::Nothing,
         });
         self.statements.len() - 1
     }
@@ -111,14 +111,14 @@ impl Model {
         self.states.push(state);
         match statement.told {
             _ if !is_valid => Err(format!("commit {number} holds a statement that must fail")),
-            Told::Failed if self.states[number] != self.states[number - 1] => {
+            Reply::Failed if self.states[number] != self.states[number - 1] => {
                 Err(format!("commit {number} holds a statement that had failed"))
             }
             _ => Ok(()),
         }
     }
 
-    pub fn tell(&mut self, statement: usize, told: Told) -> Verdict {
+    pub fn tell(&mut self, statement: usize, told: Reply) -> Verdict {
         self.statements[statement].told = told;
         let Statement {
             effect,
@@ -131,11 +131,11 @@ impl Model {
             effect(&mut state).is_some() && state == self.states[*number]
         };
         match (told, *commit) {
-            (Told::Done, Some(commit)) => self.acknowledged = self.acknowledged.max(commit),
-            (Told::Done, None) if !(*base..=self.head()).any(|number| is_no_change(&number)) => {
+            (Reply::Done, Some(commit)) => self.acknowledged = self.acknowledged.max(commit),
+            (Reply::Done, None) if !(*base..=self.head()).any(|number| is_no_change(&number)) => {
                 return Err("an acknowledged statement has no commit".into());
             }
-            (Told::Failed, Some(commit)) if !is_no_change(&(commit - 1)) => {
+            (Reply::Failed, Some(commit)) if !is_no_change(&(commit - 1)) => {
                 return Err(format!("a failed statement left commit {commit}"));
             }
             _ => {}

@@ -11,9 +11,9 @@ use upfuse_storage::scan::ScanColumn;
 use upfuse_storage::transaction::{At, TableState, Transaction};
 use upfuse_storage::{Cancel, Database, Error, ErrorKind, Result, Strategy, WriteSettings};
 
-use super::Plant;
+use super::PlantedBug;
+use super::host::Host;
 use super::model::State;
-use super::seat::Seat;
 use crate::support::{self, HOUR_US, Rows, TEXT_KEYED, rows_of, scan};
 
 pub const NUMBERS: &str = "numbers";
@@ -63,7 +63,7 @@ impl Kind {
 
 /// One statement being run.
 pub struct Statement<'a> {
-    pub seat: &'a Seat,
+    pub host: &'a Host,
     pub database: &'a Database,
     pub random: &'a mut Rng,
     pub number: usize,
@@ -126,14 +126,14 @@ impl Statement<'_> {
                 // From here on nothing may be reported as the write's failure.
                 let _ = self.vacuum_retaining(None, 0);
                 let read = self.read(&transaction);
-                super::judge::read_across_vacuum(self, read);
+                super::oracle::read_across_vacuum(self, read);
             }
         }
         transaction.commit().map(drop)
     }
 
     fn expect(&self, effect: impl Fn(&mut State) -> Option<()> + Send + Sync + 'static) {
-        let model = &mut self.seat.world().model;
+        let model = &mut self.host.world().model;
         model.give_effect(self.number, Arc::new(effect));
     }
 
@@ -188,8 +188,8 @@ impl Statement<'_> {
         let mode = WriteMode::Replace { keys: Vec::new() };
         support::write(transaction, table, mode, &self.settings(), change)?;
         let report = transaction.commit()?.remove(0);
-        let mut world = self.seat.world();
-        if world.processes[self.seat.process].is_killed {
+        let mut world = self.host.world();
+        if world.processes[self.host.process].is_killed {
             return Ok(());
         }
         let before = world.model.state_before(self.number);
@@ -223,7 +223,7 @@ impl Statement<'_> {
             Some(())
         });
         let state = transaction.table(&table.into())?;
-        if self.seat.world().plant != Some(Plant::SkipConflictCheck) {
+        if self.host.world().plant != Some(PlantedBug::SkipConflictCheck) {
             transaction.note_read(&state);
         }
         let found = scan(&state, ScanColumn::Column(1), Some(&[(key, 0)].into()))?;
@@ -262,7 +262,7 @@ impl Statement<'_> {
     fn flashback(&mut self, transaction: &Transaction, table: &'static str) -> Result<()> {
         self.expect_table(table);
         let past = self.past(transaction, table)?.info();
-        let states = self.seat.world().model.states.clone();
+        let states = self.host.world().model.states.clone();
         self.expect(move |state| {
             let then = states.get(past.commit as usize)?.tables.get(table)?;
             state.tables.insert(table, then.clone()).map(drop)
@@ -278,7 +278,7 @@ impl Statement<'_> {
 
     pub fn vacuum_retaining(&self, only: Option<&str>, retention_us: i64) -> Result<()> {
         let retain = |retention_us| {
-            let process = &mut self.seat.world().processes[self.seat.process];
+            let process = &mut self.host.world().processes[self.host.process];
             std::mem::replace(&mut process.retention_us, retention_us)
         };
         let usual = retain(retention_us);
@@ -289,7 +289,7 @@ impl Statement<'_> {
         });
         retain(usual);
         if report?.commits > 0 {
-            self.seat.world().note("history vacuumed");
+            self.host.world().note("history vacuumed");
         }
         Ok(())
     }
@@ -302,8 +302,8 @@ impl Statement<'_> {
                 seen.insert(table, rows_of(&transaction.table(&table.into())?)?);
             }
         }
-        let mut world = self.seat.world();
-        if !world.processes[self.seat.process].is_killed {
+        let mut world = self.host.world();
+        if !world.processes[self.host.process].is_killed {
             let states = world.model.states_during(self.number);
             if states.iter().all(|state| state.tables != seen) {
                 let wrong = format!("read {seen:?}, but the newest is {:?}", states.last());
@@ -315,10 +315,10 @@ impl Statement<'_> {
 
     pub fn read_at_its_commit(&self, state: &TableState) -> Result<()> {
         let (rows, commit) = (rows_of(state)?, state.info().commit as usize);
-        let mut world = self.seat.world();
+        let mut world = self.host.world();
         let then = world.model.states.get(commit);
         let expected = then.and_then(|then| then.tables.get(state.name().table.as_str()));
-        if expected != Some(&rows) && !world.processes[self.seat.process].is_killed {
+        if expected != Some(&rows) && !world.processes[self.host.process].is_killed {
             let wrong = format!("read {rows:?} at commit {commit}, not {expected:?}");
             world.judge(Err(wrong));
         }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use super::Plant;
+use super::PlantedBug;
 use super::disk::Disk;
 use super::model::{Model, Verdict};
 use crate::support::HOUR_US;
@@ -24,7 +24,7 @@ pub const CALL_US: i64 = 1_000;
 pub const MAX_LATENESS: usize = 40;
 const MAX_CALLS: usize = 100_000;
 
-/// The chance of each mishap at a call. Each seed has its own, and lacks some altogether.
+/// The chance of each fault at a call. Each seed has its own, and lacks some altogether.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Chances {
     switch: f64,
@@ -82,7 +82,7 @@ pub struct World {
     pub random: Rng,
     pub chances: Chances,
     pub is_remote: bool,
-    pub plant: Option<Plant>,
+    pub plant: Option<PlantedBug>,
     pub disk: Disk,
     pub model: Model,
     pub now_us: i64,
@@ -153,8 +153,8 @@ impl World {
         self.judge(verdict);
     }
 
-    /// Lets time pass before a call. The moments around a commit's creation draw more mishaps.
-    pub fn befall(&mut self, process: usize, call: &str) {
+    /// Lets time pass before a call. The moments around a commit's creation draw more faults.
+    pub fn inject_faults(&mut self, process: usize, call: &str) {
         let is_delicate = call.starts_with("create") || call == "sync_folder commits";
         let (chances, weight) = (self.chances, if is_delicate { 12.0 } else { 1.0 });
         self.calls += 1;
@@ -217,7 +217,7 @@ impl World {
         staged: &str,
         bytes: Bytes,
     ) -> Option<bool> {
-        if self.disk.exists(path) && self.plant != Some(Plant::OverwriteCommits) {
+        if self.disk.exists(path) && self.plant != Some(PlantedBug::OverwriteCommits) {
             self.note("race lost");
             return Some(false);
         }

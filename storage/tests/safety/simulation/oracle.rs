@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
-use super::model::Told;
+use super::model::Reply;
 use super::workload::{Kind, Statement, TABLES};
 use super::world::{DEFAULT_RETENTION_US, SKEW_US, World};
 
@@ -57,15 +57,15 @@ impl Circumstances {
     pub fn conclude(&self, world: &mut World, result: &Result<()>) {
         let is_killed = world.processes[self.process].is_killed;
         let told = match result {
-            _ if is_killed => Told::Nothing,
-            Ok(()) => Told::Done,
-            Err(error) if is_unclear(error) => Told::Nothing,
-            Err(_) => Told::Failed,
+            _ if is_killed => Reply::Nothing,
+            Ok(()) => Reply::Done,
+            Err(error) if is_unclear(error) => Reply::Nothing,
+            Err(_) => Reply::Failed,
         };
         world.note(match result.as_ref().map_err(Error::kind) {
             _ if is_killed => "statement cut off",
             Ok(()) => "statement done",
-            Err(_) if told == Told::Nothing => "outcome unclear",
+            Err(_) if told == Reply::Nothing => "outcome unclear",
             Err(ErrorKind::Conflict) => "conflict",
             Err(ErrorKind::Expired) => "snapshot expired",
             Err(_) => "statement failed",
@@ -86,8 +86,8 @@ fn is_unclear(error: &Error) -> bool {
 
 /// A reader's own process never takes its snapshot away.
 pub fn read_across_vacuum(statement: &Statement<'_>, read: Result<()>) {
-    let mut world = statement.seat.world();
-    let process = statement.seat.process;
+    let mut world = statement.host.world();
+    let process = statement.host.process;
     let reader = Circumstances {
         kind: Kind::Read,
         process,
@@ -117,7 +117,7 @@ pub fn audit(statement: &mut Statement<'_>) -> Result<()> {
     }
     drop(transaction);
 
-    statement.seat.world().now_us += 2 * DEFAULT_RETENTION_US;
+    statement.host.world().now_us += 2 * DEFAULT_RETENTION_US;
     statement.vacuum_retaining(None, 0)?;
     let (transaction, mut needed) = (statement.database.begin()?, BTreeSet::new());
     for table in tables {
@@ -127,7 +127,7 @@ pub fn audit(statement: &mut Statement<'_>) -> Result<()> {
             return Err(Error::new(ErrorKind::Damaged, &fault.detail));
         }
     }
-    let mut world = statement.seat.world();
+    let mut world = statement.host.world();
     let is_garbage = |path: &&String| {
         path.ends_with(".tmp") || path.ends_with("parquet") && !needed.contains(*path)
     };

@@ -8,17 +8,17 @@ use bytes::Bytes;
 use upfuse_storage::testing::{Backend, Clock, Listed};
 use upfuse_storage::{Error, ErrorKind, Result};
 
-use super::Plant;
+use super::PlantedBug;
 use super::world::{CALL_US, Chances, MAX_LATENESS, PROCESSES, World};
 
 /// One process's view of the world.
 #[derive(Clone)]
-pub struct Seat {
+pub struct Host {
     pub process: usize,
     shared: Arc<(Mutex<World>, [Condvar; PROCESSES])>,
 }
 
-impl Seat {
+impl Host {
     pub fn all(world: World) -> [Self; PROCESSES] {
         let shared = Arc::new((Mutex::new(world), Default::default()));
         std::array::from_fn(|process| Self {
@@ -52,7 +52,7 @@ impl Seat {
     }
 
     /// Makes this the only process, with nothing going wrong any more.
-    pub fn carry_on_alone(&self) {
+    pub fn run_alone_without_faults(&self) {
         let mut world = self.world();
         world.processes[self.process].is_finished = false;
         world.running = self.process;
@@ -66,7 +66,7 @@ impl Seat {
             |world: &World| world.processes[self.process].is_killed || world.violation.is_some();
         let mut world = self.world();
         if !is_over(&world) {
-            world.befall(self.process, &call);
+            world.inject_faults(self.process, &call);
             self.yield_turn(&mut world);
             world = self.wait_for_turn(world);
         }
@@ -90,7 +90,7 @@ impl Seat {
     }
 }
 
-impl Backend for Seat {
+impl Backend for Host {
     fn is_remote(&self) -> bool {
         self.world().is_remote
     }
@@ -112,14 +112,14 @@ impl Backend for Seat {
 
     fn sync_file(&self, path: &str) -> Result<()> {
         self.call(format!("sync_file {path}"), |world| match world.plant {
-            Some(Plant::SkipFileSync(kind)) if path.ends_with(kind) => Some(()),
+            Some(PlantedBug::SkipFileSync(kind)) if path.ends_with(kind) => Some(()),
             _ => world.disk.sync_file(path),
         })
     }
 
     fn sync_folder(&self, folder: &str) -> Result<()> {
         self.call(format!("sync_folder {folder}"), |world| match world.plant {
-            Some(Plant::SkipFolderSync(kind)) if folder.starts_with(kind) => Some(()),
+            Some(PlantedBug::SkipFolderSync(kind)) if folder.starts_with(kind) => Some(()),
             _ => world.disk.sync_folder(folder),
         })
     }
@@ -151,7 +151,7 @@ impl Backend for Seat {
         self.call(format!("list {folder}"), |world| {
             let mut listed = world.disk.list(folder);
             world.random.shuffle(&mut listed);
-            listed.retain(|_| folder != "floors" || world.plant != Some(Plant::IgnoreFloor));
+            listed.retain(|_| folder != "floors" || world.plant != Some(PlantedBug::IgnoreFloor));
             Some(listed)
         })
     }
@@ -168,7 +168,7 @@ impl Backend for Seat {
     }
 }
 
-impl Clock for Seat {
+impl Clock for Host {
     fn now_us(&self) -> i64 {
         let mut world = self.world();
         let now_us = world.now_us;
