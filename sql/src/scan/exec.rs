@@ -138,9 +138,11 @@ impl ExecutionPlan for ScanExec {
     fn execute(
         &self,
         partition: usize,
-        _: Arc<TaskContext>,
+        task: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
+        let batch_rows = task.session_config().batch_size();
         let reader = Reader {
+            max_rows: (batch_rows < super::BATCH_ROWS).then_some(batch_rows),
             parts: self.parts.clone(),
             queue: lock(&self.runs).queue_for(partition),
             current: Box::new(std::iter::empty()),
@@ -200,6 +202,8 @@ impl fmt::Debug for ScanExec {
 struct Reader {
     parts: Arc<Parts>,
     queue: Arc<AtomicUsize>,
+    /// Set if the query asks for smaller batches than usual, as it does when memory is short.
+    max_rows: Option<usize>,
     current: Batches,
     /// The next part is read while the current one is decoded.
     upcoming: Option<BoxFuture<'static, Result<Batches>>>,
@@ -219,7 +223,11 @@ impl Reader {
             let Some(opening) = self.upcoming.take().or_else(|| self.open_next()) else {
                 return Ok(None);
             };
-            self.current = opening.await?;
+            let batches = opening.await?;
+            self.current = match self.max_rows {
+                Some(rows) => sliced(batches, rows),
+                None => batches,
+            };
             self.upcoming = self.open_next();
         }
     }
@@ -229,6 +237,18 @@ impl Reader {
         let open = self.parts.open.clone();
         (part < self.parts.count).then(|| blocking(move || open(part)))
     }
+}
+
+fn sliced(batches: Batches, max_rows: usize) -> Batches {
+    Box::new(batches.flat_map(move |batch| {
+        match batch {
+            Ok(batch) => (0..batch.num_rows())
+                .step_by(max_rows)
+                .map(|start| Ok(batch.slice(start, max_rows.min(batch.num_rows() - start))))
+                .collect(),
+            Err(error) => vec![Err(error)],
+        }
+    }))
 }
 
 #[cfg(test)]
