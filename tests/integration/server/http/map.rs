@@ -109,7 +109,7 @@ async fn the_ends_of_blocks_read_as_their_type() {
         ("BINARY", "a", "('Az')", json!(["x'417a'"])),
         (
             "STRING",
-            "length(a), a",
+            "char_length(a), a",
             "('é'), ('<b>')",
             json!(["1, 'é'", "3, '<b>'"]),
         ),
