@@ -147,6 +147,8 @@ fn a_join_whose_hash_table_does_not_fit_still_finishes() {
     let join =
         format!("SELECT count(), sum(a.n) FROM {side} a JOIN {side} b ON a.n = b.n AND a.s >= b.s");
     assert_eq!(client.run(&join), ["150000 11249925000"]);
+    client.run(&format!("CREATE TABLE t AS SELECT * FROM {side}"));
+    assert_eq!(client.run(&join.replace(side, "t")), ["150000 11249925000"]);
 }
 
 #[test]

@@ -22,9 +22,9 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::future::BoxFuture;
-use upfuse_storage::util::lock;
+use upfuse_storage::util::{compacted, lock};
 
-use crate::batches::relabel;
+use crate::batches::{batch_of, relabel};
 use crate::error::Result;
 use crate::runtime::blocking;
 
@@ -240,11 +240,22 @@ impl Reader {
 }
 
 fn sliced(batches: Batches, max_rows: usize) -> Batches {
+    // A slice of text would still count as all the text of its batch.
+    let piece = move |batch: &RecordBatch, start: usize| {
+        let rows = max_rows.min(batch.num_rows() - start);
+        let columns = batch.columns().iter();
+        let columns = columns.map(|column| compacted(&column.slice(start, rows)));
+        Ok(batch_of(
+            batch.schema(),
+            columns.collect::<Result<_, _>>()?,
+            rows,
+        )?)
+    };
     Box::new(batches.flat_map(move |batch| {
         match batch {
             Ok(batch) => (0..batch.num_rows())
                 .step_by(max_rows)
-                .map(|start| Ok(batch.slice(start, max_rows.min(batch.num_rows() - start))))
+                .map(|start| piece(&batch, start))
                 .collect(),
             Err(error) => vec![Err(error)],
         }

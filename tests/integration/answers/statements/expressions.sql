@@ -193,4 +193,4 @@ SELECT count(CASE WHEN (NOT id > 1) AND qty > 0 THEN 1 END), count(CASE WHEN NOT
 
 -- Signs bind more tightly than other operators
 SELECT -1 ^ 1, ~1 DIV 2, -7 % 4
-    duckdb: -
+    duckdb: SELECT xor(-1, 1), (~1) // 2, -7 % 4
