@@ -24,7 +24,7 @@
 //! | `write` | From input rows to a write in storage |
 //! | `plan` | From a query to rows |
 //! | `system`, `scan` | The tables that a query can read |
-//! | `meaning` | The types and rules of expressions, in each dialect |
+//! | `semantics` | The types and rules of expressions, in each dialect |
 //! | `convert`, `functions` | Conversions and functions over arrays |
 //! | `context` | What one run of a statement works with |
 //! | `reads`, `resolve` | Which snapshot a statement reads, and what its names refer to |
@@ -44,7 +44,6 @@ mod error;
 pub mod frontend;
 mod functions;
 mod internal_names;
-mod meaning;
 mod memory;
 mod outcome;
 mod plan;
@@ -52,6 +51,7 @@ mod reads;
 mod resolve;
 mod runtime;
 mod scan;
+mod semantics;
 mod session;
 mod settings;
 mod statements;

@@ -24,7 +24,7 @@ use super::execute::Order;
 use super::session_state::base_state;
 use crate::batches::{no_columns, query_schema, relabel};
 use crate::error::{Result, invalid};
-use crate::meaning::{guards, marks};
+use crate::semantics::{guards, marks};
 
 /// An expression that is ready to run over batches.
 #[derive(Clone)]

@@ -39,7 +39,7 @@ use self::provider::Provider;
 use crate::context::Context;
 use crate::error::Result;
 use crate::functions::Environment;
-use crate::meaning::{Meaning, marks};
+use crate::semantics::{Semantics, marks};
 
 impl Planner<'_> {
     /// The steps from a query to its logical plan. A view takes them too, when it is bound.
@@ -51,7 +51,7 @@ impl Planner<'_> {
         // 3. Let DataFusion build the plan over the bound relations.
         let plan = self.provider(bound.relations)?.plan_query(query)?;
         // 4. Apply the type rules that need the whole plan.
-        let plan = self.meaning().finish(plan)?;
+        let plan = self.semantics().finish(plan)?;
         let names = bound.names;
         Ok((Planned { plan, names }, bound.usage))
     }
@@ -125,12 +125,12 @@ impl<'a> Planner<'a> {
     /// The same for a query whose rows are returned or exported, not stored.
     pub(crate) fn shown_query(&self, query: &Query) -> Result<Planned> {
         let mut planned = self.query(query)?;
-        planned.plan = self.meaning().shown(planned.plan)?;
+        planned.plan = self.semantics().shown(planned.plan)?;
         Ok(planned)
     }
 
-    fn meaning(&self) -> Meaning {
-        Meaning {
+    fn semantics(&self) -> Semantics {
+        Semantics {
             dialect: self.environment.dialect,
             zone: self.environment.zone.clone(),
             started_us: self.environment.started_us,
@@ -141,7 +141,7 @@ impl<'a> Planner<'a> {
     fn provider(&self, relations: Vec<LogicalPlan>) -> Result<Provider<'a>> {
         Provider::new(
             self.environment.clone(),
-            Arc::new(self.meaning()),
+            Arc::new(self.semantics()),
             relations,
         )
     }

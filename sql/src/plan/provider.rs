@@ -30,13 +30,13 @@ use super::session_state::base_state;
 use crate::batches::{in_zone, no_columns};
 use crate::error::{self, not_found};
 use crate::functions::{self, Environment};
-use crate::meaning::{self, Meaning, marks};
+use crate::semantics::{self, Semantics, marks};
 use crate::settings::Zone;
 use datafusion::sql::planner::SqlToRel;
 
 pub(super) struct Provider<'a> {
     environment: Environment<'a>,
-    meaning: Arc<Meaning>,
+    semantics: Arc<Semantics>,
     options: Arc<ConfigOptions>,
     relations: [Arc<dyn RelationPlanner>; 3],
     operators: Vec<Arc<dyn ExprPlanner>>,
@@ -45,22 +45,22 @@ pub(super) struct Provider<'a> {
 impl<'a> Provider<'a> {
     pub(super) fn new(
         environment: Environment<'a>,
-        meaning: Arc<Meaning>,
+        semantics: Arc<Semantics>,
         relations: Vec<LogicalPlan>,
     ) -> error::Result<Self> {
         let mut options = base_state().config_options().clone();
         if let Some(zone) = &environment.zone {
             Arc::make_mut(&mut options).set("datafusion.execution.time_zone", zone)?;
         }
-        let mut operators: Vec<Arc<dyn ExprPlanner>> = vec![meaning.clone()];
+        let mut operators: Vec<Arc<dyn ExprPlanner>> = vec![semantics.clone()];
         operators.extend_from_slice(base_state().expr_planners());
         Ok(Self {
             environment,
-            meaning: meaning.clone(),
+            semantics: semantics.clone(),
             options,
             relations: [
                 Arc::new(BoundRelations(relations)),
-                meaning,
+                semantics,
                 Arc::new(NoDependencies),
             ],
             operators,
@@ -90,7 +90,7 @@ impl ContextProvider for Provider<'_> {
         let constant = |arg| simplifier.simplify(simplifier.coerce(arg, &DFSchema::empty())?);
         let args = args.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
         let schema = DFSchema::empty();
-        if let Some(times) = meaning::series(&self.meaning.over(&schema), name, &args, false)? {
+        if let Some(times) = semantics::series(&self.semantics.over(&schema), name, &args, false)? {
             return items_of(&times);
         }
         let args = TableFunctionArgs::new(&args, base_state());
@@ -121,7 +121,7 @@ impl ContextProvider for Provider<'_> {
         if name == marks::TYPED {
             return Some(functions::placeholder(name));
         }
-        meaning::declared(name)
+        semantics::declared(name)
             .or_else(|| functions::find(name, &self.environment))
             .or_else(|| base_state().scalar_functions().get(name).cloned())
     }
@@ -131,7 +131,7 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        meaning::declared_aggregate(name)
+        semantics::declared_aggregate(name)
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
@@ -151,7 +151,7 @@ impl ContextProvider for Provider<'_> {
         built_in
             .chain(
                 functions::names()
-                    .chain(meaning::names())
+                    .chain(semantics::names())
                     .map(str::to_owned),
             )
             .collect()
@@ -166,7 +166,7 @@ impl ContextProvider for Provider<'_> {
     }
 
     fn udaf_names(&self) -> Vec<String> {
-        meaning::aggregate_names().map(str::to_owned).collect()
+        semantics::aggregate_names().map(str::to_owned).collect()
     }
 
     fn udwf_names(&self) -> Vec<String> {

@@ -23,7 +23,7 @@ pub(crate) use processes::processes;
 use self::Source::{Described, Plain};
 use crate::context::Context;
 use crate::error::{Result, invalid, not_found};
-use crate::{functions, meaning};
+use crate::{functions, semantics};
 
 /// What only the planner knows. It passes this in, because it is also what reads these tables.
 pub(crate) trait Describer {
@@ -139,8 +139,8 @@ pub(crate) fn function_names(_: &Context, describer: &dyn Describer) -> Result<R
         .datafusion_functions()
         .into_iter()
         .chain(functions::names())
-        .chain(meaning::aggregate_names())
-        .chain(meaning::names())
+        .chain(semantics::aggregate_names())
+        .chain(semantics::names())
         .collect();
     names.sort_unstable();
     names.dedup();

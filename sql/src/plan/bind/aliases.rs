@@ -10,7 +10,7 @@ use upfuse_syntax::bound_depth;
 
 use super::expr_tree::{is_volatile, visit_outside_subqueries};
 use crate::error::{Result, invalid};
-use crate::meaning::quote_unit;
+use crate::semantics::quote_unit;
 
 /// Aliases made of aliases can double in size at each step.
 const MAX_COPIED_NODES: usize = 100_000;

@@ -12,7 +12,7 @@ use upfuse_syntax::{self as parse, call};
 
 use crate::error::{Result, unsupported};
 use crate::internal_names::internal_name;
-use crate::meaning::subqueries::POSITIONS;
+use crate::semantics::subqueries::POSITIONS;
 
 /// These are also functions that return a list.
 const SERIES: &[&str] = &["generate_series", "range"];

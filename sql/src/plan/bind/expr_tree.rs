@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, Query, VisitMut, VisitorMut, visit_expressions,
 };
 
-use crate::meaning::declared_aggregate;
+use crate::semantics::declared_aggregate;
 
 const VOLATILE: &[&str] = &["rand", "random", "uuid", "gen_random_uuid"];
 

@@ -18,8 +18,8 @@ use super::scope::{self, Scope};
 use super::{Binder, Columns, OpenQuery, aliases, clauses, derived_tables};
 use crate::error::{Failure, Result, invalid};
 use crate::internal_names::internal_name;
-use crate::meaning::{quote_unit, syntax};
 use crate::scan::is_hidden_column;
+use crate::semantics::{quote_unit, syntax};
 
 const MAX_JOINED_TABLES: usize = 64;
 

@@ -22,7 +22,7 @@ use super::pull_up::Decorrelated;
 use super::references::{holds_subquery, is_correlated};
 use super::{build, refuse};
 use crate::functions;
-use crate::meaning::subqueries::outer_aggregate;
+use crate::semantics::subqueries::outer_aggregate;
 
 impl OuterRows<'_> {
     pub(super) fn replace(&mut self, expr: Expr, context: &ExprContext) -> Result<Expr> {

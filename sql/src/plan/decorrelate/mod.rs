@@ -41,7 +41,7 @@ use self::outer_rows::OuterRows;
 use self::references::holds_subquery;
 use crate::error::{invalid, unsupported};
 use crate::internal_names::internal_name;
-use crate::meaning::must_wait;
+use crate::semantics::must_wait;
 
 #[derive(Debug)]
 pub(super) struct Decorrelate;

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use super::references::{self, has_column, holds_subquery};
 use super::{Rewriter, build};
 use crate::error::invalid;
-use crate::meaning::subqueries::outer_aggregate;
+use crate::semantics::subqueries::outer_aggregate;
 
 /// The operator that groups the rows of the SELECT whose list is over `input`.
 fn grouping(input: &LogicalPlan) -> Option<&LogicalPlan> {

@@ -20,7 +20,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::cooperative_joins::YieldExec;
-use crate::meaning::guards;
+use crate::semantics::guards;
 
 /// Puts [`guards`] between the optimizer and the physical planner.
 #[derive(Debug)]

@@ -14,7 +14,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 pub(super) use evaluation_order::PlannerWithGuards;
 
-use crate::meaning::LateFilters;
+use crate::semantics::LateFilters;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;

@@ -10,7 +10,7 @@ use super::{Aggregate, SEPARATED};
 use crate::batches::as_json;
 use crate::error::{Result, invalid};
 use crate::functions::aggregate::{Reduction, positive_nan};
-use crate::meaning::json;
+use crate::semantics::json;
 
 #[rustfmt::skip]
 pub(super) const AGGREGATES: &[Aggregate] = &[

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, WindowFrame};
 
 use crate::error::{Result, invalid, not_found};
 use crate::functions::aggregate::{Collect, Reduction, Summarized, sliding};
-use crate::meaning::{Typing, json};
+use crate::semantics::{Typing, json};
 
 /// What follows OVER.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use super::operand::{Kind, exactly};
 use crate::error::{Failure, Result, invalid, unsupported};
 use crate::functions::time::convert::{self, Target};
 use crate::functions::time::{Compound, INTERVAL, TIME, Unit, formats, parts};
-use crate::meaning::Typing;
+use crate::semantics::Typing;
 
 pub(super) const NAMED: &[&str] = &[
     "year",

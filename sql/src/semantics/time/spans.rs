@@ -8,7 +8,7 @@ use super::operand::{Kind, exactly};
 use crate::error::Result;
 use crate::functions::time::steps::{self, Move};
 use crate::functions::time::{INTERVAL, TIME, Unit};
-use crate::meaning::Typing;
+use crate::semantics::Typing;
 
 pub(super) const STARTS: &[&str] = &[
     "last_day",

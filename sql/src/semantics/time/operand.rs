@@ -9,7 +9,7 @@ use crate::functions::time::{
     COUNT, Clock, DURATION, Excess, INTERVAL, Skipped, TIME, Unit, is_date,
 };
 use crate::functions::type_name;
-use crate::meaning::Typing;
+use crate::semantics::Typing;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {

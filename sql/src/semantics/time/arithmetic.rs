@@ -9,7 +9,7 @@ use crate::error::{Result, invalid};
 use crate::functions::time::steps::{self, Move};
 use crate::functions::time::{Compound, DURATION, INTERVAL, TIME, Unit, convert};
 use crate::functions::type_name;
-use crate::meaning::Typing;
+use crate::semantics::Typing;
 
 pub(super) const BY_UNIT: &[&str] = &[
     "add_seconds",

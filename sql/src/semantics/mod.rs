@@ -53,4 +53,4 @@ pub(crate) use dispatch::{declared, names};
 pub(crate) use late_filters::{LateFilters, must_wait};
 pub(crate) use spelling::quote_unit;
 pub(crate) use time::series;
-pub(crate) use typing::{Meaning, Typing};
+pub(crate) use typing::{Semantics, Typing};

@@ -11,7 +11,7 @@ use crate::error::{Result, invalid};
 use crate::functions::time::convert::{self, Target};
 use crate::functions::time::parts::{exact_seconds, whole_seconds};
 use crate::functions::time::{MICROS_PER_SECOND, TIME, Unit, formats, steps};
-use crate::meaning::Typing;
+use crate::semantics::Typing;
 
 pub(super) const NOW: &[&str] = &[
     "now",

@@ -7,7 +7,7 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Cast, Expr, LogicalPlan, LogicalPlanBuilder, Operator};
 
-use super::{Meaning, Typing};
+use super::{Semantics, Typing};
 use crate::error::Result;
 use crate::functions::{self, MAX_DIGITS, Step, digits_of};
 
@@ -28,11 +28,11 @@ const KEEPING: &[&str] = &[
 ];
 
 /// Rounds the columns that are computed from quotients, and gives timestamps the session's zone.
-pub(super) fn rounded(meaning: &Meaning, plan: LogicalPlan) -> Result<LogicalPlan> {
-    let typing = meaning.over(plan.schema());
+pub(super) fn rounded(semantics: &Semantics, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let typing = semantics.over(plan.schema());
     let divides = |step: &LogicalPlan| Ok(step.expressions().iter().any(has_quotient));
     let scales = match plan.exists(divides)? {
-        true => of_columns(meaning, &plan)?,
+        true => of_columns(semantics, &plan)?,
         false => Vec::new(),
     };
     let (mut columns, mut rounds) = (Vec::new(), false);
@@ -77,13 +77,13 @@ pub(super) fn scale_of(typing: &Typing, value: &Expr) -> Result<u8> {
 }
 
 /// Values that were grouped or made distinct keep their digits, which tell them apart.
-fn of_columns(meaning: &Meaning, plan: &LogicalPlan) -> Result<Vec<u8>> {
+fn of_columns(semantics: &Semantics, plan: &LogicalPlan) -> Result<Vec<u8>> {
     let fields = plan.schema().fields().iter();
     let mut scales: Vec<u8> = fields.map(|field| digits_of(field.data_type()).1).collect();
     let inputs = plan
         .inputs()
         .into_iter()
-        .map(|input| of_columns(meaning, input));
+        .map(|input| of_columns(semantics, input));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let (passed, computed): (Vec<u8>, &[Expr]) = match plan {
         LogicalPlan::Projection(step) => (Vec::new(), &step.expr),
@@ -106,7 +106,11 @@ fn of_columns(meaning: &Meaning, plan: &LogicalPlan) -> Result<Vec<u8>> {
     };
     scales[..passed.len()].copy_from_slice(&passed);
     for (scale, value) in scales.iter_mut().rev().zip(computed.iter().rev()) {
-        *scale = of_value(&meaning.over(plan.inputs()[0].schema()), value, &inputs[0])?;
+        *scale = of_value(
+            &semantics.over(plan.inputs()[0].schema()),
+            value,
+            &inputs[0],
+        )?;
     }
     Ok(scales)
 }

@@ -12,31 +12,31 @@ use datafusion::sql::sqlparser::ast::{SetExpr, SetOperator, SetQuantifier, Table
 use upfuse_storage::error::Detail;
 
 use super::conversion::Purpose;
-use super::{Meaning, json, marks};
+use super::{Semantics, json, marks};
 use crate::error::{Result, invalid, unsupported};
 
 const OCCURRENCE: &str = "occurrence\u{1f}0";
 
 pub(super) fn plan(
-    meaning: &Meaning,
+    semantics: &Semantics,
     body: SetExpr,
     context: &mut dyn RelationPlannerContext,
 ) -> Result<LogicalPlan> {
     let is_aligned = matches!(body, SetExpr::SetOperation { .. });
-    let plan = part(meaning, body, context)?;
+    let plan = part(semantics, body, context)?;
     Ok(match is_aligned {
         true => plan,
-        false => aligned(meaning, vec![plan], SetOperator::Union, false)?.remove(0),
+        false => aligned(semantics, vec![plan], SetOperator::Union, false)?.remove(0),
     })
 }
 
 fn part(
-    meaning: &Meaning,
+    semantics: &Semantics,
     body: SetExpr,
     context: &mut dyn RelationPlannerContext,
 ) -> Result<LogicalPlan> {
     let (op, quantifier) = match body {
-        SetExpr::Values(values) => return listed(meaning, values, context),
+        SetExpr::Values(values) => return listed(semantics, values, context),
         SetExpr::SetOperation {
             op, set_quantifier, ..
         } => (op, set_quantifier),
@@ -67,18 +67,18 @@ fn part(
             first => break parts.push(first),
         }
     }
-    let planned = (parts.into_iter().rev()).map(|body| part(meaning, body, context));
+    let planned = (parts.into_iter().rev()).map(|body| part(semantics, body, context));
     let parts = planned.collect::<Result<Vec<_>>>()?;
     let is_all = matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName);
     let by_name = quantifier.to_string().ends_with("NAME");
-    let mut parts = aligned(meaning, parts, op, by_name)?;
+    let mut parts = aligned(semantics, parts, op, by_name)?;
     let combined = match op {
         SetOperator::Union => {
             let parts = parts.into_iter().map(Into::into).collect();
             LogicalPlanBuilder::new(LogicalPlan::Union(Union::try_new_with_loose_types(parts)?))
         }
         _ if by_name => return Err(unsupported(format!("{op} BY NAME is not supported"))),
-        _ => matched(meaning, [parts.remove(0), parts.remove(0)], op, is_all)?,
+        _ => matched(semantics, [parts.remove(0), parts.remove(0)], op, is_all)?,
     };
     Ok(if is_all {
         combined
@@ -90,7 +90,7 @@ fn part(
 
 /// The parts, with the same names and types.
 fn aligned(
-    meaning: &Meaning,
+    semantics: &Semantics,
     parts: Vec<LogicalPlan>,
     op: SetOperator,
     by_name: bool,
@@ -129,7 +129,7 @@ fn aligned(
     let mut types = vec![DataType::Null; names.len()];
     let mut has_other_than_json = vec![false; names.len()];
     for part in &parts {
-        let typing = meaning.over(part.schema());
+        let typing = semantics.over(part.schema());
         for (position, common) in types.iter_mut().enumerate() {
             // A literal has another Arrow type than computed text, which a recursive step must fit.
             let own = match typing.type_of(&value(part, position))? {
@@ -143,7 +143,7 @@ fn aligned(
         }
     }
     let projected = parts.into_iter().map(|part| {
-        let typing = meaning.over(part.schema());
+        let typing = semantics.over(part.schema());
         let columns = (types.iter().zip(&names).enumerate()).map(|(position, (to, name))| {
             let converted = typing.convert(value(&part, position), to)?;
             Ok(match has_other_than_json[position] || to.is_null() {
@@ -160,7 +160,7 @@ fn aligned(
 
 /// The rows of `left` that `right` has, or lacks. With ALL, the nth copy of a row matches the nth.
 fn matched(
-    meaning: &Meaning,
+    semantics: &Semantics,
     [left, right]: [LogicalPlan; 2],
     op: SetOperator,
     is_all: bool,
@@ -175,7 +175,7 @@ fn matched(
             (plan.schema().columns().into_iter().map(Expr::Column)).collect();
         for (position, key) in keys.iter().enumerate() {
             let value = columns[position].clone();
-            columns.push(meaning.over(plan.schema()).comparable(value)?.alias(key));
+            columns.push(semantics.over(plan.schema()).comparable(value)?.alias(key));
         }
         let mut side = LogicalPlanBuilder::new(plan).project(columns)?;
         if is_all {
@@ -208,7 +208,7 @@ fn matched(
 }
 
 fn listed(
-    meaning: &Meaning,
+    semantics: &Semantics,
     values: Values,
     context: &mut dyn RelationPlannerContext,
 ) -> Result<LogicalPlan> {
@@ -229,7 +229,7 @@ fn listed(
     }
     let mut rows = vec![Vec::with_capacity(width); height];
     for mut column in columns {
-        let is_json = json::unify(&meaning.over(&schema), &mut column)?;
+        let is_json = json::unify(&semantics.over(&schema), &mut column)?;
         let column = column
             .into_iter()
             .map(|value| json::marked_if(is_json, value));

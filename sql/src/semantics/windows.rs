@@ -8,6 +8,7 @@ use datafusion::logical_expr::{
     Expr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast, lit,
     when,
 };
+use upfuse_storage::util::MICROS_PER_DAY;
 
 use super::aggregates::{self, Call, Window};
 use super::{Typing, json};
@@ -17,7 +18,6 @@ use crate::functions::{MAX_DIGITS, digits_of, number_in, type_name};
 /// More rows than a partition has, and more microseconds than lie between two times. A position
 /// can be added to it without overflow.
 const MAX_DISTANCE: u64 = 1 << 61;
-const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 pub(super) fn plan(typing: &Typing, mut call: WindowFunction) -> Result<Expr> {
     let given = &mut call.params;

@@ -14,10 +14,10 @@ use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, LogicalPlan,
 use datafusion::prelude::{array_element, get_field};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
 
-use super::{Meaning, grouping, lists, marks, sets, shown, sorting, subqueries};
+use super::{Semantics, grouping, lists, marks, sets, shown, sorting, subqueries};
 use crate::error::{self, unsupported};
 
-impl Meaning {
+impl Semantics {
     /// Applies the rules for whole steps of a plan, for which DataFusion has no hook.
     pub(crate) fn finish(&self, plan: LogicalPlan) -> error::Result<LogicalPlan> {
         grouping::by_value(self, sorting::by_value(self, plan)?)
@@ -29,7 +29,7 @@ impl Meaning {
     }
 }
 
-impl ExprPlanner for Meaning {
+impl ExprPlanner for Semantics {
     fn plan_binary_op(
         &self,
         raw: RawBinaryExpr,
@@ -91,7 +91,7 @@ impl ExprPlanner for Meaning {
     }
 }
 
-impl RelationPlanner for Meaning {
+impl RelationPlanner for Semantics {
     fn plan_relation(
         &self,
         relation: TableFactor,

@@ -11,7 +11,7 @@ use crate::functions::aggregate::{
     Bitwise, Fraction, Reduction, Statistic, Summarized, exact_average, exact_sum, positive_nan,
 };
 use crate::functions::{self, MAX_DIGITS, digits_of, type_name};
-use crate::meaning::arithmetic;
+use crate::semantics::arithmetic;
 
 /// What an average has more than its values, as in MySQL.
 const MORE_DIGITS: u8 = 4;

@@ -193,10 +193,10 @@ fn locate(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
 
 /// Which of the other arguments equals the first, or 0.
 fn field(typing: &Typing, _: &str, mut args: Vec<Expr>) -> Result<Expr> {
-    let sought = Some(Box::new(args.remove(0)));
+    let wanted = Some(Box::new(args.remove(0)));
     let places = (1_i64..).map(|place| Box::new(lit(place)));
     let branches = args.into_iter().map(Box::new).zip(places).collect();
-    let choice = Case::new(sought, branches, Some(Box::new(lit(0_i64))));
+    let choice = Case::new(wanted, branches, Some(Box::new(lit(0_i64))));
     choices::case(typing, choice)
 }
 

@@ -9,7 +9,7 @@ use crate::error::{Result, invalid};
 use crate::functions::time::convert::{self, Target};
 use crate::functions::time::{DURATION, Excess, INTERVAL, parts};
 use crate::functions::type_name;
-use crate::meaning::Typing;
+use crate::semantics::Typing;
 
 pub(super) const TO_DIGITS: &str = "\u{1f}second_digits";
 

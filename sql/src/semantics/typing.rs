@@ -25,14 +25,14 @@ pub(super) type Function = (&'static [&'static str], RangeInclusive<usize>, Rule
 
 /// The rules, for one query in one dialect.
 #[derive(Debug)]
-pub(crate) struct Meaning {
+pub(crate) struct Semantics {
     pub dialect: Dialect,
     pub zone: Zone,
     pub started_us: i64,
     pub state: &'static SessionState,
 }
 
-impl Meaning {
+impl Semantics {
     pub(crate) fn over<'a>(&'a self, schema: &'a DFSchema) -> Typing<'a> {
         Typing {
             schema,

@@ -7,10 +7,10 @@ use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
 use upfuse_formats::input::is_json_field;
 use upfuse_syntax::Dialect;
 
-use super::{Meaning, json};
+use super::{Semantics, json};
 use crate::error::{Result, unsupported};
 
-pub(super) fn by_value(meaning: &Meaning, plan: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn by_value(semantics: &Semantics, plan: LogicalPlan) -> Result<LogicalPlan> {
     let finished = plan.transform_up_with_subqueries(|step| {
         let needs_keys = |keys| {
             let mut keys = step.schema().fields().iter().take(keys);
@@ -25,7 +25,7 @@ pub(super) fn by_value(meaning: &Meaning, plan: LogicalPlan) -> Result<LogicalPl
                 if matches!(groups.group_expr[..], [Expr::GroupingSet(_)]) =>
             {
                 let keys = &step.schema().fields()[..groups.group_expr_len()?];
-                check_grouping_sets(meaning, keys)?;
+                check_grouping_sets(semantics, keys)?;
                 return Ok(Transformed::no(step));
             }
             LogicalPlan::Aggregate(groups) if needs_keys(groups.group_expr.len()) => (
@@ -36,7 +36,7 @@ pub(super) fn by_value(meaning: &Meaning, plan: LogicalPlan) -> Result<LogicalPl
             _ => return Ok(Transformed::no(step)),
         };
         Ok(Transformed::yes(regrouped(
-            meaning, &step, input, keys, aggregates,
+            semantics, &step, input, keys, aggregates,
         )?))
     })?;
     Ok(finished.data)
@@ -48,12 +48,12 @@ fn has_many_forms(field: &Field) -> bool {
 }
 
 /// Grouping sets go by bytes. So does DuckDB for JSON, but MySQL does not.
-fn check_grouping_sets(meaning: &Meaning, keys: &[FieldRef]) -> Result<()> {
+fn check_grouping_sets(semantics: &Semantics, keys: &[FieldRef]) -> Result<()> {
     match keys.iter().find(|key| has_many_forms(key)) {
         Some(key) if !is_json_field(key) => Err(unsupported(
             "ROLLUP, CUBE and GROUPING SETS do not take an INTERVAL; write extract(epoch FROM x)",
         )),
-        Some(_) if meaning.dialect == Dialect::MySql => Err(unsupported(
+        Some(_) if semantics.dialect == Dialect::MySql => Err(unsupported(
             "ROLLUP, CUBE and GROUPING SETS do not take JSON; take its text with ->>",
         )),
         _ => Ok(()),
@@ -62,13 +62,13 @@ fn check_grouping_sets(meaning: &Meaning, keys: &[FieldRef]) -> Result<()> {
 
 /// A step with the columns of `step`, in which each group shows one form of its keys.
 fn regrouped(
-    meaning: &Meaning,
+    semantics: &Semantics,
     step: &LogicalPlan,
     input: &LogicalPlan,
     mut keys: Vec<Expr>,
     mut aggregates: Vec<Expr>,
 ) -> Result<LogicalPlan> {
-    let typing = meaning.over(input.schema());
+    let typing = semantics.over(input.schema());
     let mut columns: Vec<_> = step
         .schema()
         .columns()
