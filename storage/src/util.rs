@@ -21,7 +21,7 @@ pub fn now_us() -> i64 {
 }
 
 /// Locks `mutex`, poisoned or not. What our locks guard is consistent between statements, so
-/// another thread's panic does not corrupt it.
+/// another thread's panic does not break it.
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -40,7 +40,8 @@ use crate::{Error, Result};
 /// The options that say whether and where a table is published.
 const OPTIONS: [&str; 2] = [PUBLISH, location::ANY_PATH];
 
-/// Gives `schema` the publish options of `other`, since readers rely on them through any redefinition.
+/// Gives `schema` the publish options of `other`, since readers rely on them through any
+/// redefinition.
 pub(crate) fn keep_options(schema: &mut Schema, other: &Schema) {
     for name in OPTIONS {
         match other.options.get(name) {

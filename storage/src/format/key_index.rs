@@ -1,6 +1,7 @@
 //! The index that finds a key's row in a block, in one of two forms.
 //!
-//! A *sparse index* serves blocks sorted by compact fixed-width keys: the first and last key of each zone.
+//! A *sparse index* serves blocks sorted by compact fixed-width keys: the first and last key of
+//! each zone.
 //! *Fingerprints* serve all others: for each row, some bits of its key's hash beside its number.
 
 use std::ops::Range;

@@ -1,7 +1,7 @@
 //! Keys in a form that compares, hashes and sorts a column at a time.
 //!
-//! Each column of a key becomes a [`KeyColumn`]: order-preserving 64-bit words, or bytes. Floats are made
-//! canonical on the way, so `0.0` equals `-0.0` and NaN equals NaN.
+//! Each column of a key becomes a [`KeyColumn`]: order-preserving 64-bit words, or bytes. Floats
+//! are made canonical on the way, so `0.0` equals `-0.0` and NaN equals NaN.
 
 mod column;
 mod sort;

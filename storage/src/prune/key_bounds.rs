@@ -8,7 +8,7 @@ use crate::keys::{KeyColumn, Keys, partition_point};
 
 const FAN_OUT: usize = 16;
 
-/// Stored bounds in the form of keys: per key column, a key column of its least and greatest value, or
+/// Stored bounds in the form of keys: per key column, its least and greatest value, or
 /// `None` where they are not known.
 pub(crate) struct KeyBounds(Vec<Option<KeyColumn>>);
 

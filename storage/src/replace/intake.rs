@@ -1,8 +1,8 @@
 //! From the caller's batches to sorted keys and the rows to append.
 //!
-//! Most inputs fit in memory, and are sorted there. A larger one is written as it leaves an external
-//! sort, or as it comes if it is in order, and so is never held whole. If its order breaks later,
-//! what was written is read back and sorted with the rest.
+//! Most inputs fit in memory, and are sorted there. A larger one is written as it leaves an
+//! external sort, or as it comes if it is in order, and so is never held whole. If its order breaks
+//! later, what was written is read back and sorted with the rest.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,8 +26,6 @@ use crate::{Error, Result, WriteReport};
 #[derive(Default)]
 pub(super) struct Input {
     pub keys: Chunks,
-    /// The stored rows that it removes by address.
-    pub addresses: RoaringTreemap,
     pub appended: Vec<Block>,
     /// Rows that won their key and only delete it.
     pub deleting_rows: u64,
@@ -72,13 +70,15 @@ impl NewRows {
     }
 }
 
+/// Also gives the addresses of the stored rows that the input removes.
 pub(super) fn read_and_sort(
     job: &Job,
     changes: &mut dyn Iterator<Item = Result<Change>>,
-) -> Result<(Input, NewRows)> {
+) -> Result<(Input, NewRows, RoaringTreemap)> {
     let mut intake = Intake {
         job,
         input: Input::default(),
+        addresses: RoaringTreemap::new(),
         sorter: Sorter::new(&job.target, job.rules.key_positions.clone()),
         appender: Appender::new(&job.target),
         in_order: (!job.rules.dry_run).then(LastRow::default),
@@ -95,6 +95,7 @@ type LastRow = [Option<Vec<Option<Value>>>; 2];
 struct Intake<'a> {
     job: &'a Job,
     input: Input,
+    addresses: RoaringTreemap,
     /// Its rows are the table's columns, then the delete column.
     sorter: Sorter<'a>,
     appender: Appender<'a>,
@@ -120,7 +121,7 @@ impl Intake<'_> {
             let mut addresses: Vec<_> = addresses.iter().flatten().collect();
             addresses.sort_unstable();
             addresses.dedup();
-            self.input.addresses |=
+            self.addresses |=
                 RoaringTreemap::from_sorted_iter(addresses).map_err(Error::internal)?;
         }
         let Some(batch) = change.rows.filter(|batch| batch.num_rows() > 0) else {
@@ -227,7 +228,7 @@ impl Intake<'_> {
             .try_for_each(|batch| self.push(batch.to_vec()))
     }
 
-    fn finish(mut self) -> Result<(Input, NewRows)> {
+    fn finish(mut self) -> Result<(Input, NewRows, RoaringTreemap)> {
         let Job { rules, target } = self.job;
         if self.in_order.is_some() && (self.input.report.rows_added > 0 || rules.key.is_empty()) {
             self.write_if_in_order()?;
@@ -235,14 +236,18 @@ impl Intake<'_> {
         let sorter = std::mem::replace(&mut self.sorter, Sorter::new(target, Vec::new()));
         if !sorter.has_spilled() && sorter.buffer.len() > 0 {
             let order = self.keep_keys(&sorter.buffer, Chunk::Only)?;
-            return Ok((self.input, NewRows::InMemory(sorter.buffer, order)));
+            return Ok((
+                self.input,
+                NewRows::InMemory(sorter.buffer, order),
+                self.addresses,
+            ));
         }
         let order = |rows: &_, spilled| Ok(sort::sort(rules, target, rows, spilled)?.winners);
         sorter.finish(&order, |rows| self.write_chunk(&rows, Chunk::Merged))?;
         self.input.appended = timed(&mut self.input.report.times.append, || {
             self.appender.finish()
         })?;
-        Ok((self.input, NewRows::Written))
+        Ok((self.input, NewRows::Written, self.addresses))
     }
 
     /// Sorts a chunk and keeps its keys. Gives the rows to append, in key order.

@@ -43,8 +43,8 @@ pub(crate) fn replace(
     changes: &mut dyn Iterator<Item = Result<Change>>,
 ) -> Result<(PendingWrite, Result<Outcome>)> {
     // Stage 1: check the input, sort it, and keep one row for each key.
-    let (mut input, new_rows) = intake::read_and_sort(&job, changes)?;
-    let mut matches = Matches::at_addresses(&job.target.files, snapshot, &input.addresses)?;
+    let (mut input, new_rows, addresses) = intake::read_and_sort(&job, changes)?;
+    let mut matches = Matches::at_addresses(&job.target.files, snapshot, addresses)?;
     job.reserve_generated_values(snapshot)?;
     let (appended, removal) = new_rows.pool(&job).join(
         // The input becomes new blocks while its old rows are looked for.
@@ -120,8 +120,8 @@ pub(crate) fn prepare(
     commit: u64,
     changes: &mut dyn Iterator<Item = Result<Change>>,
 ) -> Result<PreparedRecord> {
-    let (mut input, new_rows) = intake::read_and_sort(&job, changes)?;
-    let mut matches = Matches::at_addresses(&job.target.files, snapshot, &input.addresses)?;
+    let (mut input, new_rows, addresses) = intake::read_and_sort(&job, changes)?;
+    let mut matches = Matches::at_addresses(&job.target.files, snapshot, addresses)?;
     let (appended, found) = new_rows.pool(&job).join(
         || new_rows.append(&job),
         || find_matches(&job, &mut input, &mut matches, snapshot),
@@ -137,8 +137,8 @@ pub(crate) fn explain(
     changes: &mut dyn Iterator<Item = Result<Change>>,
 ) -> Result<WriteReport> {
     job.rules.dry_run = true;
-    let (mut input, _) = intake::read_and_sort(&job, changes)?;
-    let mut matches = Matches::at_addresses(&job.target.files, snapshot, &input.addresses)?;
+    let (mut input, _, addresses) = intake::read_and_sort(&job, changes)?;
+    let mut matches = Matches::at_addresses(&job.target.files, snapshot, addresses)?;
     let funnel = find_matches(&job, &mut input, &mut matches, snapshot)?;
     let removal = apply::remove_matches(&job, &mut input, &mut matches, funnel)?;
     Ok(PendingWrite::new(job, input, matches).estimate(snapshot, &removal))

@@ -75,7 +75,7 @@ impl Matches {
     pub fn at_addresses(
         files: &TableFiles,
         snapshot: &Snapshot,
-        addresses: &RoaringTreemap,
+        addresses: RoaringTreemap,
     ) -> Result<Self> {
         let mut matches = Self::default();
         for (address, rows) in addresses.bitmaps() {

@@ -53,7 +53,7 @@
 //! | To | Call |
 //! |---|---|
 //! | Change rows | [`write`](Transaction::write), [`write_in_group`](Transaction::write_in_group), [`truncate_table`](Transaction::truncate_table) |
-//! | Change the catalog | [`create_table`](Transaction::create_table), [`alter_table`](Transaction::alter_table), and their kin for views and databases |
+//! | Change the catalog | [`create_table`](Transaction::create_table), [`alter_table`](Transaction::alter_table), and the like for views and databases |
 //! | Use history | [`table_at`](Transaction::table_at), [`history`](Transaction::history), [`flashback`](Transaction::flashback) |
 //! | Reorganize blocks | [`compact`](Transaction::compact), [`recluster`](Transaction::recluster) |
 //! | Commit a position with its rows | [`set_property`](Transaction::set_property) |
