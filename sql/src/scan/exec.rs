@@ -22,9 +22,9 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::future::BoxFuture;
-use upfuse_storage::util::{compacted, lock};
+use upfuse_storage::util::lock;
 
-use crate::batches::{batch_of, relabel};
+use crate::batches::relabel;
 use crate::error::Result;
 use crate::runtime::blocking;
 
@@ -138,11 +138,9 @@ impl ExecutionPlan for ScanExec {
     fn execute(
         &self,
         partition: usize,
-        task: Arc<TaskContext>,
+        _: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
-        let batch_rows = task.session_config().batch_size();
         let reader = Reader {
-            max_rows: (batch_rows < super::BATCH_ROWS).then_some(batch_rows),
             parts: self.parts.clone(),
             queue: lock(&self.runs).queue_for(partition),
             current: Box::new(std::iter::empty()),
@@ -202,8 +200,6 @@ impl fmt::Debug for ScanExec {
 struct Reader {
     parts: Arc<Parts>,
     queue: Arc<AtomicUsize>,
-    /// Set if the query asks for smaller batches than usual, as it does when memory is short.
-    max_rows: Option<usize>,
     current: Batches,
     /// The next part is read while the current one is decoded.
     upcoming: Option<BoxFuture<'static, Result<Batches>>>,
@@ -223,11 +219,7 @@ impl Reader {
             let Some(opening) = self.upcoming.take().or_else(|| self.open_next()) else {
                 return Ok(None);
             };
-            let batches = opening.await?;
-            self.current = match self.max_rows {
-                Some(rows) => sliced(batches, rows),
-                None => batches,
-            };
+            self.current = opening.await?;
             self.upcoming = self.open_next();
         }
     }
@@ -237,29 +229,6 @@ impl Reader {
         let open = self.parts.open.clone();
         (part < self.parts.count).then(|| blocking(move || open(part)))
     }
-}
-
-fn sliced(batches: Batches, max_rows: usize) -> Batches {
-    // A slice of text would still count as all the text of its batch.
-    let piece = move |batch: &RecordBatch, start: usize| {
-        let rows = max_rows.min(batch.num_rows() - start);
-        let columns = batch.columns().iter();
-        let columns = columns.map(|column| compacted(&column.slice(start, rows)));
-        Ok(batch_of(
-            batch.schema(),
-            columns.collect::<Result<_, _>>()?,
-            rows,
-        )?)
-    };
-    Box::new(batches.flat_map(move |batch| {
-        match batch {
-            Ok(batch) => (0..batch.num_rows())
-                .step_by(max_rows)
-                .map(|start| piece(&batch, start))
-                .collect(),
-            Err(error) => vec![Err(error)],
-        }
-    }))
 }
 
 #[cfg(test)]

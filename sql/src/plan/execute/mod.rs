@@ -6,6 +6,7 @@
 mod cost;
 mod producer;
 mod sender;
+mod small_batches;
 mod stream;
 
 use std::sync::Arc;

@@ -14,6 +14,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::StreamExt;
 
 use super::sender::BatchSender;
+use super::small_batches;
 use crate::batches::relabel;
 use crate::error::Result;
 use crate::memory;
@@ -60,9 +61,8 @@ impl Producer {
         options.execution.sort_spill_reservation_bytes /= 4;
         let resources = memory::with_narrow_merges(self.task.memory_pool().clone())?;
         self.task = Arc::new(TaskContext::from(&state).with_runtime(resources));
-        self.plan = Arc::new(CoalescePartitionsExec::new(
-            state.create_physical_plan(&plan).await?,
-        ));
+        let sorting = small_batches::before_sorts(state.create_physical_plan(&plan).await?)?;
+        self.plan = Arc::new(CoalescePartitionsExec::new(sorting));
         self.await_memory().await;
         Ok(self.send_all(&mut sender).await?)
     }
