@@ -34,6 +34,11 @@ impl Scope {
         };
         let mut expanded = Vec::with_capacity(items.len());
         for given in items {
+            if let SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) =
+                &given
+            {
+                self.check_replaced(options)?;
+            }
             match given {
                 SelectItem::Wildcard(_) if self.has_unresolved_left_join => {
                     return Err(unknown_shared_columns());
@@ -75,6 +80,19 @@ impl Scope {
             }
         }
         Ok(expanded)
+    }
+
+    /// DataFusion would pass over a name that no column has.
+    fn check_replaced(&self, options: &WildcardAdditionalOptions) -> Result<()> {
+        let replaced = options
+            .opt_replace
+            .iter()
+            .flat_map(|replace| &replace.items);
+        let mut names = replaced.map(|item| &item.column_name.value);
+        match names.find(|name| !self.has_unknown && !self.has(&name.to_lowercase())) {
+            Some(name) => Err(no_column(format!("unknown column {name}"))),
+            None => Ok(()),
+        }
     }
 
     /// What DataFusion checks when it expands a `*` itself.
