@@ -4,6 +4,7 @@ INSERT INTO t VALUES (1, 7, 'a', 20.50), (2, 4, 'b', 1), (3, NULL, 'c', 2), (4, 
 SELECT 7 / 2, -7 / 2, 1 / 4 * 4
 SELECT sum(v = 'b') / count(*) FROM t
 SELECT 2 / price FROM t
+SELECT DISTINCT n / 3 FROM t
 SELECT 7 DIV 2, -7 DIV 2
     duckdb: SELECT 7 // 2, -7 // 2
 UPDATE t SET price = n / 2
