@@ -119,7 +119,9 @@ pub(crate) fn bits() -> Arc<ScalarUDF> {
     kernel("bits", unsigned.clone(), move |args| {
         let numbers = args.number::<Decimal128Type>(0)?;
         args.to_numbers::<UInt64Type>(&unsigned, |row| match numbers.at(row)? {
-            number if (i64::MIN.into()..=u64::MAX.into()).contains(&number) => Ok(number as u64),
+            number if (i128::from(i64::MIN)..=i128::from(u64::MAX)).contains(&number) => {
+                Ok(number as u64)
+            }
             number => refuse(format!("{number} does not fit 64 bits")),
         })
     })

@@ -48,7 +48,7 @@ pub(crate) fn checked_stop(name: &str) -> Arc<ScalarUDF> {
         args.to_integers(|row| {
             let span = i128::from(stops.at(row)?) - i128::from(starts.at(row)?);
             total += span.checked_div(steps.at(row)?.into()).unwrap_or(0).max(0);
-            match total > MAX_ITEMS.into() {
+            match total > i128::from(MAX_ITEMS) {
                 true => refuse(format!(
                     "the arrays are too long; the limit is {MAX_ITEMS} items"
                 )),
