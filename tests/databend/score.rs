@@ -8,7 +8,8 @@
 //! earns nothing by succeeding, and is one more wrong record if it fails.
 //!
 //! With `--wire`, the files run a second time through `upfuse serve` and a MySQL client, and the
-//! same records must come out right.
+//! same records must come out right. There NULL sorts first, as in MySQL, so the rows that hold one
+//! may stand anywhere.
 
 mod records;
 mod text;
@@ -34,6 +35,23 @@ type Runner = Box<dyn FnMut(&str) -> Answer>;
 /// Opens a new database in a folder.
 type Connect = fn(&Path) -> Result<Runner, Box<dyn Error>>;
 
+#[derive(Clone, Copy)]
+struct Engine {
+    connect: Connect,
+    /// Whether ORDER BY puts NULL last, as the files expect.
+    sorts_null_last: bool,
+}
+
+const EMBEDDED: Engine = Engine {
+    connect: embedded,
+    sorts_null_last: true,
+};
+#[cfg(feature = "server")]
+const WIRE: Engine = Engine {
+    connect: wire::connect,
+    sorts_null_last: false,
+};
+
 #[derive(Default, PartialEq)]
 struct Score {
     right: usize,
@@ -56,11 +74,11 @@ impl Score {
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let passes = match &arguments[..] {
-        [folder] => is_passing(&score_folder(folder.as_ref(), embedded, "score")?),
+        [folder] => is_passing(&score_folder(folder.as_ref(), EMBEDDED, "score")?),
         #[cfg(feature = "server")]
         [folder, flag] if flag == "--wire" => {
-            let score = score_folder(folder.as_ref(), embedded, "score")?;
-            let served = score_folder(folder.as_ref(), wire::connect, "score over the wire")?;
+            let score = score_folder(folder.as_ref(), EMBEDDED, "score")?;
+            let served = score_folder(folder.as_ref(), WIRE, "score over the wire")?;
             if served != score {
                 println!("Other records fail over the wire than embedded.");
             }
@@ -79,10 +97,10 @@ fn is_passing(score: &Score) -> bool {
     score.right > 0 && 100 * score.right >= PASS_PERCENT * score.total()
 }
 
-fn score_folder(folder: &Path, connect: Connect, title: &str) -> Result<Score, Box<dyn Error>> {
+fn score_folder(folder: &Path, engine: Engine, title: &str) -> Result<Score, Box<dyn Error>> {
     let mut total = Score::default();
     for file in test_files(folder)? {
-        let score = score_file(&file, connect)?;
+        let score = score_file(&file, engine)?;
         score.print(&file.strip_prefix(folder)?.display().to_string());
         total.right += score.right;
         total.wrong.extend(score.wrong);
@@ -112,16 +130,16 @@ fn test_files(folder: &Path) -> Result<Vec<PathBuf>, Box<dyn Error>> {
     Ok(files)
 }
 
-fn score_file(file: &Path, connect: Connect) -> Result<Score, Box<dyn Error>> {
+fn score_file(file: &Path, engine: Engine) -> Result<Score, Box<dyn Error>> {
     let folder = tempfile::tempdir()?;
-    let mut run = connect(folder.path())?;
+    let mut run = (engine.connect)(folder.path())?;
     let mut score = Score::default();
     for record in records::read(file)? {
         let result = run(&record.sql);
         if !record.is_scored() {
             continue;
         }
-        match fault(&record, result) {
+        match fault(&record, result, engine) {
             None => score.right += usize::from(!matches!(record.expected, Expected::Success)),
             Some(fault) => {
                 let sql = records::squeezed(&record.sql);
@@ -146,7 +164,7 @@ async fn rows_of(session: &mut Session, sql: &str) -> Answer {
     Ok(Some(batches.iter().flat_map(text::rows).collect()))
 }
 
-fn fault(record: &Record, result: Answer) -> Option<String> {
+fn fault(record: &Record, result: Answer, engine: Engine) -> Option<String> {
     match (&record.expected, result) {
         (Expected::Error, Ok(_)) => Some("expected an error".to_owned()),
         (Expected::Error, Err(_)) => None,
@@ -157,6 +175,8 @@ fn fault(record: &Record, result: Answer) -> Option<String> {
                 let mut rows: Vec<_> = rows.iter().map(|row| records::squeezed(row)).collect();
                 if !record.is_ordered() {
                     rows.sort();
+                } else if !engine.sorts_null_last {
+                    rows.sort_by_key(|row| row.contains("NULL").then(|| row.clone()));
                 }
                 rows
             });

@@ -65,6 +65,11 @@ fn text((column, value): (&Column, Value)) -> String {
         Value::Bytes(bytes) if column.column_type() == ColumnType::MYSQL_TYPE_BLOB => {
             hex::encode_upper(bytes)
         }
+        // The files expect JSON without the spaces that MySQL's clients get.
+        Value::Bytes(bytes) if column.column_type() == ColumnType::MYSQL_TYPE_JSON => {
+            serde_json::from_slice::<serde_json::Value>(&bytes)
+                .map_or_else(|error| error.to_string(), |json| json.to_string())
+        }
         Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
         _ => "NULL".to_owned(),
     }
