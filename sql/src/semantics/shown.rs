@@ -4,7 +4,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Cast, Expr, LogicalPlan, LogicalPlanBuilder, Operator};
 
 use super::{Semantics, Typing};
@@ -30,7 +30,14 @@ const KEEPING: &[&str] = &[
 /// Rounds the columns that are computed from quotients, and gives timestamps the session's zone.
 pub(super) fn rounded(semantics: &Semantics, plan: LogicalPlan) -> Result<LogicalPlan> {
     let typing = semantics.over(plan.schema());
-    let divides = |step: &LogicalPlan| Ok(step.expressions().iter().any(has_quotient));
+    let divides = |step: &LogicalPlan| {
+        let mut found = false;
+        step.apply_expressions(|value| {
+            found = found || has_quotient(value);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(found)
+    };
     let scales = match plan.exists(divides)? {
         true => of_columns(semantics, &plan)?,
         false => Vec::new(),
