@@ -42,6 +42,24 @@ pub(crate) struct Snapshot {
     pub prepared_writes: Vec<Id>,
     #[serde(default)]
     pub counter: Counter,
+    /// The key and version of each versioned delete that no newer row has overruled.
+    #[serde(default)]
+    pub tombstones: Option<Arc<Snapshot>>,
+    /// The input files that have been applied to the table.
+    #[serde(default)]
+    pub loaded_files: Option<Arc<Snapshot>>,
+}
+
+/// A small table inside a table's snapshot, which queries and Delta readers do not see. It has its
+/// own schema, segments and blocks, in the same folder, and shares the outer table's history.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Nested {
+    Tombstones,
+    LoadedFiles,
+}
+
+impl Nested {
+    pub const ALL: [Self; 2] = [Self::Tombstones, Self::LoadedFiles];
 }
 
 /// A snapshot's place in its table's Delta log.
@@ -134,13 +152,37 @@ impl Snapshot {
             rewritten: Vec::new(),
             prepared_writes: Vec::new(),
             counter: Counter::default(),
+            tombstones: None,
+            loaded_files: None,
         }
     }
 
-    /// Removes all rows.
+    pub fn nested(&self, which: Nested) -> Option<&Arc<Self>> {
+        match which {
+            Nested::Tombstones => self.tombstones.as_ref(),
+            Nested::LoadedFiles => self.loaded_files.as_ref(),
+        }
+    }
+
+    pub fn nested_mut(&mut self, which: Nested) -> &mut Option<Arc<Self>> {
+        match which {
+            Nested::Tombstones => &mut self.tombstones,
+            Nested::LoadedFiles => &mut self.loaded_files,
+        }
+    }
+
+    /// This snapshot, then those nested in it: all that name files.
+    pub fn with_nested(&self) -> impl Iterator<Item = &Self> {
+        let nested = Nested::ALL.into_iter();
+        let nested = nested.filter_map(|which| self.nested(which).map(Arc::as_ref));
+        std::iter::once(self).chain(nested)
+    }
+
+    /// Removes all rows and tombstones.
     pub fn clear(&mut self, rows_version: Id) {
         self.segments.clear();
         self.loose.clear();
+        self.tombstones = None;
         self.rows_version = rows_version;
     }
 
@@ -169,6 +211,13 @@ impl Snapshot {
         self.schema.validate()?;
         let known = |&id| self.schema.position(id).is_ok();
         require(self.last_key.iter().all(known), "a key names no column")?;
+        for nested in self.with_nested().skip(1) {
+            require(
+                nested.table == self.table && nested.with_nested().count() == 1,
+                "a nested snapshot does not fit its table",
+            )?;
+            nested.validate()?;
+        }
         self.loose.iter().try_for_each(Block::validate)
     }
 }

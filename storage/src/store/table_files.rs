@@ -212,15 +212,17 @@ impl TableFiles {
             .map(|(_, block)| block))
     }
 
-    /// Visits the files of a snapshot, looking into the segments that pass `enter`.
+    /// Visits the files of a snapshot and of those nested in it, looking into the segments that
+    /// pass `enter`.
     pub fn visit_files(
         &self,
         snapshot: &Snapshot,
         mut enter: impl FnMut(Id) -> bool,
         mut visit: impl FnMut(TableFile),
     ) -> Result<()> {
-        let mut blocks = snapshot.loose.clone();
-        for segment in &snapshot.segments {
+        let loose = snapshot.with_nested().flat_map(|part| &part.loose);
+        let mut blocks: Vec<_> = loose.cloned().collect();
+        for segment in snapshot.with_nested().flat_map(|part| &part.segments) {
             visit(TableFile::Segment(segment.id));
             for mask in segment.changes.values().flatten() {
                 visit(TableFile::Masks(mask.file));

@@ -199,6 +199,7 @@ impl Transaction {
         self.change_table(name, |files, snapshot| {
             let version = files.store().new_id();
             snapshot.clear(version);
+            snapshot.loaded_files = None;
             snapshot.counter = Counter::starting_after(0, version.short());
             Ok(true)
         })
