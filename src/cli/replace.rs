@@ -65,7 +65,7 @@ struct ReadingArguments {
     /// csv, json, parquet or xlsx
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<String>,
-    /// Such as utf-8, utf-16le, windows-1250 or shift_jis
+    /// Such as utf-16le, windows-1252 or shift_jis [default: by the byte order mark, or utf-8]
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
     /// comma, semicolon, tab, bar, or one character
@@ -74,21 +74,36 @@ struct ReadingArguments {
     /// With no, a double quote is a character like any other
     #[arg(long, value_name = "yes|no")]
     quotes: Option<String>,
+    /// What stands before a quote inside quotes; Spark writes a backslash [default: quote]
+    #[arg(long, value_name = "quote|backslash")]
+    escape: Option<String>,
     /// With no, the first row holds values, and columns match by position
     #[arg(long, value_name = "yes|no")]
     header: Option<String>,
     /// How many lines stand above the header
     #[arg(long, value_name = "N")]
     skip_rows: Option<String>,
+    /// With keep, a row without values is a row of NULLs
+    #[arg(long, value_name = "keep|skip")]
+    blank_rows: Option<String>,
     /// The sheet of a workbook, by name or by number from 1
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
+    /// Which cells of a merged range get its value
+    #[arg(long, value_name = "all|first")]
+    merged_cells: Option<String>,
     /// Text that means NULL in every column, text columns included
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     null: Option<String>,
     /// New columns to keep as text, whatever they look like
     #[arg(long, value_name = "COLS")]
     text_columns: Option<String>,
+    /// Columns of the files to leave out
+    #[arg(long, value_name = "COLS")]
+    ignore_columns: Option<String>,
+    /// Read the unnamed index that pandas saves as a column of this name
+    #[arg(long, value_name = "NAME")]
+    index_column: Option<String>,
     /// With point, 1,234 is over a thousand; with comma, just over one
     #[arg(long, value_name = "point|comma")]
     decimal_mark: Option<String>,
@@ -133,11 +148,16 @@ impl ReadingArguments {
             ("encoding", &self.encoding),
             ("delimiter", &self.delimiter),
             ("quotes", &self.quotes),
+            ("escape", &self.escape),
             ("header", &self.header),
             ("skip_rows", &self.skip_rows),
+            ("blank_rows", &self.blank_rows),
             ("sheet", &self.sheet),
+            ("merged_cells", &self.merged_cells),
             ("null", &self.null),
             ("text_columns", &self.text_columns),
+            ("ignore_columns", &self.ignore_columns),
+            ("index_column", &self.index_column),
             ("decimal_mark", &self.decimal_mark),
             ("date_order", &self.date_order),
             ("base_year", &self.base_year),

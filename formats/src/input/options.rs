@@ -30,6 +30,13 @@ pub(super) enum DateOrder {
     MonthFirst,
 }
 
+/// Which cells of a merged range get its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum MergedCells {
+    All,
+    First,
+}
+
 /// Receives a note, and the name of the option that overrides what it tells of, if one does.
 type NoteSink = Arc<dyn Fn(&str, Option<&'static str>) + Send + Sync>;
 
@@ -40,15 +47,23 @@ pub struct InputOptions {
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) delimiter: Option<u8>,
     pub(super) no_quotes: bool,
+    pub(super) backslash_escapes: bool,
     pub(super) header: Option<bool>,
     pub(super) skip_rows: Option<usize>,
+    pub(super) keep_blank_rows: Option<bool>,
     pub(super) sheet: Option<String>,
+    pub(super) merged_cells: Option<MergedCells>,
     pub(super) null: Option<String>,
     pub(super) text_columns: Vec<String>,
+    pub(super) ignore_columns: Vec<String>,
+    pub(super) index_column: Option<String>,
     pub(super) decimal_mark: Option<DecimalMark>,
     pub(super) date_order: Option<DateOrder>,
     pub(super) base_year: Option<i32>,
     pub(super) drop_nanoseconds: bool,
+    /// Names that the caller reads besides the target's. In a file with no header, a column that
+    /// is named here by its position, as `column1`, takes the place of none of the target's.
+    pub extra_columns: Vec<String>,
     /// Stops the pass over a text file that decides its types.
     pub cancel: Cancel,
     /// Is told of decisions that a person may want to check, such as a skipped title.
@@ -61,12 +76,17 @@ impl InputOptions {
     /// Every name that [`Self::set`] takes.
     pub const NAMES: &[&str] = &[
         "base_year",
+        "blank_rows",
         "date_order",
         "decimal_mark",
         "delimiter",
         "encoding",
+        "escape",
         "format",
         "header",
+        "ignore_columns",
+        "index_column",
+        "merged_cells",
         "nanoseconds",
         "null",
         "quotes",
@@ -85,6 +105,13 @@ impl InputOptions {
             "base_year" => {
                 let year = |word: &str| word.parse().ok().filter(|year| (1..=9900).contains(year));
                 self.base_year = setting.parse("a year such as 1950", year)?;
+            }
+            "blank_rows" => {
+                self.keep_blank_rows = setting.parse("keep or skip", |word| match word {
+                    "keep" => Some(true),
+                    "skip" => Some(false),
+                    _ => None,
+                })?;
             }
             "date_order" => {
                 self.date_order = setting.parse("dmy or mdy", |word| match word {
@@ -105,6 +132,14 @@ impl InputOptions {
                 let encoding = |word: &str| Encoding::for_label_no_replacement(word.as_bytes());
                 self.encoding = setting.parse("a name such as utf-8 or shift_jis", encoding)?;
             }
+            "escape" => {
+                let backslash = setting.parse("quote or backslash", |word| match word {
+                    "quote" | "\"" => Some(false),
+                    "backslash" | "\\" => Some(true),
+                    _ => None,
+                })?;
+                self.backslash_escapes = backslash == Some(true);
+            }
             "format" => {
                 self.format = setting.parse("csv, json, parquet or xlsx", |word| match word {
                     "csv" | "tsv" => Some(FileFormat::Csv),
@@ -115,6 +150,15 @@ impl InputOptions {
                 })?;
             }
             "header" => self.header = setting.parse("yes or no", parse_switch)?,
+            "ignore_columns" => self.ignore_columns = setting.names(),
+            "index_column" => self.index_column = verbatim,
+            "merged_cells" => {
+                self.merged_cells = setting.parse("all or first", |word| match word {
+                    "all" => Some(MergedCells::All),
+                    "first" => Some(MergedCells::First),
+                    _ => None,
+                })?;
+            }
             "nanoseconds" => {
                 let drop = setting.parse("refuse or drop", |word| match word {
                     "refuse" => Some(false),
@@ -127,10 +171,7 @@ impl InputOptions {
             "quotes" => self.no_quotes = setting.parse("yes or no", parse_switch)? == Some(false),
             "sheet" => self.sheet = verbatim,
             "skip_rows" => self.skip_rows = setting.parse("a number", |word| word.parse().ok())?,
-            "text_columns" => {
-                let names = verbatim.iter().flat_map(|list| list.split(','));
-                self.text_columns = names.map(|name| name.trim().to_owned()).collect();
-            }
+            "text_columns" => self.text_columns = setting.names(),
             _ => {
                 return Err(invalid(format!(
                     "there is no input option {name}; there are {}",
@@ -139,6 +180,11 @@ impl InputOptions {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn ignores(&self, column: &str) -> bool {
+        let mut ignored = self.ignore_columns.iter();
+        ignored.any(|name| name.to_lowercase() == column.to_lowercase())
     }
 
     pub(super) fn note(&self, text: &str) {
@@ -169,6 +215,11 @@ struct Setting<'a> {
 }
 
 impl Setting<'_> {
+    fn names(&self) -> Vec<String> {
+        let names = self.given.iter().flat_map(|_| self.value.split(','));
+        names.map(|name| name.trim().to_owned()).collect()
+    }
+
     fn parse<T>(&self, choices: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
         let Self { name, value, given } = self;
         let refusal = || {
