@@ -77,6 +77,8 @@ pub enum Detail {
     CharacterSet,
     /// A file to read does not exist.
     InputFile,
+    /// A file to read is no longer as it was listed, or changed while it was read.
+    InputChanged,
     /// A file cannot be created.
     OutputFile,
     /// A statement cannot be parsed.

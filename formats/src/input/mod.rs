@@ -2,7 +2,8 @@
 //!
 //! [`Input::open`] does everything that decides the schema:
 //!
-//! 1. `source` makes each file readable at any offset, decompressing it if need be.
+//! 1. `listing` finds the files. `source` makes each readable at any offset, decompressing it if
+//!    need be.
 //! 2. `parquet` reads a footer. `text` finds the encoding, the delimiter and the header, and cuts
 //!    the file into chunks of whole records.
 //! 3. `values` looks at every value of the text files, and decides each column's type and notation.
@@ -13,6 +14,7 @@
 mod column;
 mod guard;
 mod hints;
+mod listing;
 mod names;
 mod options;
 mod ordered;
@@ -36,6 +38,9 @@ use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 use self::column::Column;
 pub use self::column::is_json_field;
 pub use self::guard::panic_is_handled;
+pub use self::listing::{
+    Confinement, ListedFile, PartitionValue, Unconfined, find_files, list_files, natural_order,
+};
 use self::options::FileFormat;
 pub use self::options::{DELIMITER_CHOICES, InputOptions, parse_delimiter, parse_switch};
 use self::parquet::ParquetFile;
@@ -60,6 +65,8 @@ pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// One or more files with one schema.
 pub struct Input {
+    listed: Vec<ListedFile>,
+    /// One for each of `listed`.
     files: Vec<InputFile>,
     columns: Vec<Column>,
     schema: SchemaRef,
@@ -80,34 +87,40 @@ struct Part {
 }
 
 impl Input {
-    /// Opens files or globs; `-` is standard input. Columns named in `target` (ignoring case) are
-    /// read as its types; the rest are inferred from all their values.
+    /// Opens files, globs or folders; `-` is standard input. Columns named in `target` (ignoring
+    /// case) are read as its types; the rest are inferred from all their values.
     pub fn open(
         patterns: &[String],
         options: &InputOptions,
         target: Option<&Schema>,
     ) -> Result<Self> {
+        let listed = find_files(patterns, options, &Unconfined)?;
+        Self::open_listed(&listed, options, target)
+    }
+
+    /// Opens these files, in this order. Opening or reading fails if one is no longer as it was
+    /// listed.
+    pub fn open_listed(
+        listed: &[ListedFile],
+        options: &InputOptions,
+        target: Option<&Schema>,
+    ) -> Result<Self> {
         let reword = options.reword.unwrap_or(std::convert::identity);
-        let paths = source::expand_globs(patterns)?;
-        let keep_bytes = KEPT_BYTES / paths.len().max(1) as u64;
-        let files = paths
-            .iter()
-            .map(|path| {
-                options.cancel.check()?;
-                InputFile::open(Source::open(path, keep_bytes)?, options, target)
-            })
-            .collect::<Result<Vec<_>>>();
-        files
-            .and_then(|files| Self::from_files(files, options, target, reword))
-            .map_err(reword)
+        Self::from_files(listed, options, target, reword).map_err(reword)
     }
 
     fn from_files(
-        mut files: Vec<InputFile>,
+        listed: &[ListedFile],
         options: &InputOptions,
         target: Option<&Schema>,
         reword: fn(Error) -> Error,
     ) -> Result<Self> {
+        let keep_bytes = KEPT_BYTES / listed.len().max(1) as u64;
+        let open = |file| {
+            options.cancel.check()?;
+            InputFile::open(Source::open(file, keep_bytes)?, options, target)
+        };
+        let mut files = listed.iter().map(open).collect::<Result<Vec<_>>>()?;
         let columns = schema::decide(&mut files, options, target)?;
         let schema = Arc::new(Schema::new(
             columns.iter().map(Column::field).collect::<Vec<_>>(),
@@ -126,6 +139,7 @@ impl Input {
         }
         parts.retain(|part| part.rows > 0);
         Ok(Self {
+            listed: listed.to_vec(),
             files,
             columns,
             schema,
@@ -136,14 +150,16 @@ impl Input {
 
     /// Whether `FROM 'name'` means a file rather than a table.
     pub fn is_file_name(name: &str) -> bool {
-        let known = |extension: String| EXTENSIONS.contains(&extension.as_str());
-        let last = Path::new(name)
-            .extension()
-            .and_then(|extension| extension.to_str());
-        name == "-"
-            || name.contains(['/', '*'])
-            || last.is_some_and(|last| COMPRESSED_EXTENSIONS.contains(&last))
-            || extension_of(name).is_some_and(known)
+        name == "-" || name.contains(['/', '*']) || has_data_extension(name)
+    }
+
+    /// The files in input order, each with the number of its rows.
+    pub fn files(&self) -> Vec<(&ListedFile, u64)> {
+        let mut files: Vec<_> = self.listed.iter().map(|file| (file, 0u64)).collect();
+        for part in &self.parts {
+            files[part.file].1 = files[part.file].1.saturating_add(part.rows);
+        }
+        files
     }
 
     /// The columns of all files together. Every field is nullable.
@@ -276,6 +292,14 @@ impl InputFile {
             Self::Text(text) => text.name(),
         }
     }
+}
+
+fn has_data_extension(name: &str) -> bool {
+    let last = Path::new(name)
+        .extension()
+        .and_then(|extension| extension.to_str());
+    last.is_some_and(|last| COMPRESSED_EXTENSIONS.contains(&last))
+        || extension_of(name).is_some_and(|extension| EXTENSIONS.contains(&extension.as_str()))
 }
 
 /// The lower-case extension that tells a file's format: `csv` for `a.CSV.gz`.

@@ -12,6 +12,7 @@ use upfuse_storage::error::Detail;
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::invalid;
+use super::listing::{ListedFile, Origin};
 
 /// Compressed data may decompress to this size, or to `MAX_COMPRESSION_RATIO` times its own if that
 /// is more.
@@ -45,45 +46,35 @@ pub(super) enum Handle {
 }
 
 impl Source {
-    /// Opens a file, or standard input for `-`, and decompresses gzip and zstd.
-    pub fn open(path: &Path, keep_bytes: u64) -> Result<Self> {
-        let source = if path == Path::new("-") {
-            Self::copy_of("standard input", &mut io::stdin().lock(), keep_bytes)?
-        } else {
-            Self::open_path(path, keep_bytes)?
+    /// Opens a file, and decompresses gzip and zstd.
+    pub fn open(listed: &ListedFile, keep_bytes: u64) -> Result<Self> {
+        let name = &listed.name;
+        let source = match &listed.origin {
+            Origin::StandardInput => Self::copy_of(name, &mut io::stdin().lock(), keep_bytes)?,
+            Origin::Pipe(path) => {
+                let mut pipe = File::open(path).map_err(|error| read_error(name, &error))?;
+                Self::copy_of(name, &mut pipe, keep_bytes)?
+            }
+            Origin::File(path) => Self::open_path(listed, path, keep_bytes)?,
         };
         source.decompressed()
     }
 
-    fn open_path(path: &Path, keep_bytes: u64) -> Result<Self> {
-        let name = path.display().to_string();
-        let mut file = File::open(path).map_err(|error| read_error(&name, &error))?;
-        let metadata = file.metadata().map_err(|error| read_error(&name, &error))?;
-        if metadata.is_dir() {
-            return Err(invalid(format!(
-                "{name} is a folder; name its files, as in '{}'",
-                path.join("*.parquet").display()
-            )));
-        }
-        if !metadata.is_file() {
-            return Self::copy_of(&name, &mut file, keep_bytes);
-        }
-        let len = metadata.len();
-        // A larger file is better read in pieces, by the threads that decode them.
-        let location = if len <= keep_bytes.min(PASS_BYTES) {
-            let bytes = Handle::File(Arc::new(file), len).read(0..len);
-            Location::Open(Handle::Memory(
-                bytes.map_err(|error| read_error(&name, &error))?,
-            ))
-        } else {
-            Location::Path(path.to_owned(), metadata.modified().ok())
-        };
-        Ok(Self {
-            name,
-            len,
+    fn open_path(listed: &ListedFile, path: &Path, keep_bytes: u64) -> Result<Self> {
+        let mut source = Self {
+            name: listed.name.clone(),
+            len: listed.bytes,
             keep_bytes,
-            location,
-        })
+            location: Location::Path(path.to_owned(), listed.modified),
+        };
+        // A larger file is better read in pieces, by the threads that decode them.
+        if source.len <= keep_bytes.min(PASS_BYTES) {
+            let bytes = source.read(0..source.len)?;
+            // A writer may have come between the check and the read.
+            source.handle()?;
+            source.location = Location::Open(Handle::Memory(bytes));
+        }
+        Ok(source)
     }
 
     /// Drains a stream into memory or, past `keep_bytes`, into a temporary file with no name.
@@ -175,7 +166,7 @@ impl Source {
             .map_err(|error| read_error(&self.name, &error))?;
         if metadata.len() != self.len || metadata.modified().ok() != *modified {
             let message = format!("{} changed while it was being read; try again", self.name);
-            return Err(Error::new(ErrorKind::Io, message));
+            return Err(Error::new(ErrorKind::Io, message).with_detail(Detail::InputChanged));
         }
         Ok(Handle::File(Arc::new(file), self.len))
     }
@@ -285,7 +276,7 @@ impl io::Seek for Stream {
     }
 }
 
-fn read_error(name: &str, error: &io::Error) -> Error {
+pub(super) fn read_error(name: &str, error: &io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound => {
             Error::new(ErrorKind::NotFound, format!("there is no file {name}"))
@@ -297,41 +288,4 @@ fn read_error(name: &str, error: &io::Error) -> Error {
         }
         _ => Error::new(ErrorKind::Io, format!("cannot read {name}: {error}")),
     }
-}
-
-/// The files that the patterns name, in order. A name that exists is never taken as a glob.
-pub(super) fn expand_globs(patterns: &[String]) -> Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    for pattern in patterns {
-        if !pattern.contains(['*', '?', '[']) || Path::new(pattern).exists() {
-            paths.push(PathBuf::from(pattern));
-            continue;
-        }
-        // As in a shell, `*` leaves hidden files alone: Spark puts checksums in them.
-        let rules = glob::MatchOptions {
-            require_literal_leading_dot: true,
-            ..glob::MatchOptions::new()
-        };
-        let matches = glob::glob_with(pattern, rules).map_err(|error| {
-            invalid(format!("'{pattern}' is not a valid file pattern: {error}"))
-        })?;
-        let before = paths.len();
-        for found in matches {
-            let path = found
-                .map_err(|error| read_error(&error.path().display().to_string(), error.error()))?;
-            if !path.is_dir() {
-                paths.push(path);
-            }
-        }
-        if paths.len() == before {
-            return Err(
-                Error::new(ErrorKind::NotFound, format!("no file matches {pattern}"))
-                    .with_detail(Detail::InputFile),
-            );
-        }
-    }
-    if paths.iter().filter(|path| *path == Path::new("-")).count() > 1 {
-        return Err(invalid("standard input (-) can be read only once"));
-    }
-    Ok(paths)
 }
