@@ -3,22 +3,31 @@
 use upfuse::Error;
 use upfuse_storage::error::Mention;
 
-/// A setting of SQL, which only `upfuse replace` has a flag for.
-const DUPLICATE_KEYS: &str = "replace_duplicate_keys";
+/// The flag that does the same as a setting of SQL. Only `upfuse replace` has these.
+fn flag_for_setting(mention: &Mention) -> Option<String> {
+    let Mention::Option { name, values } = mention else {
+        return None;
+    };
+    match (*name, values.first().map(String::as_str)) {
+        ("replace_duplicate_keys", _) => Some(flag("last_wins")),
+        ("replace_missing_values", Some("keep")) => Some(flag("update_only_given")),
+        ("replace_missing_values", _) => Some(flag("reset_missing")),
+        _ => None,
+    }
+}
 
 pub(super) fn with_flags(error: Error) -> Error {
     error.reworded(|mention, _| match mention {
-        Mention::Option { name, values } if *name != DUPLICATE_KEYS => Some(spell(name, values)),
+        Mention::Option { name, values } if flag_for_setting(mention).is_none() => {
+            Some(spell(name, values))
+        }
         _ => None,
     })
 }
 
 /// `upfuse replace` has no SET, so advice to use one names the flag that does the same.
 pub(super) fn with_flag_for_setting(error: Error) -> Error {
-    error.reworded(|mention, _| match mention {
-        Mention::Option { name, .. } if *name == DUPLICATE_KEYS => Some(flag("last_wins")),
-        _ => None,
-    })
+    error.reworded(|mention, _| flag_for_setting(mention))
 }
 
 pub(super) fn flag(option: &str) -> String {

@@ -1,6 +1,7 @@
 //! The `upfuse` command. Standard output carries query rows only; all else goes to standard error.
 
 mod arguments;
+mod change_flags;
 mod completions;
 mod console;
 mod demo;

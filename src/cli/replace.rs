@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use upfuse_formats::input::InputOptions;
 use upfuse_sql::frontend::{ReplaceFiles, ReplacedFiles};
 
+use super::change_flags::ChangeArguments;
 use super::console::say;
 use super::hints::{flag, with_flag_for_setting, with_flags};
 use super::report;
@@ -35,13 +36,16 @@ pub(super) struct ReplaceArguments {
     /// The cluster key of a new table [default: its primary key]
     #[arg(long, value_name = "EXPRS")]
     cluster_by: Option<String>,
+    /// The column of a new table whose highest value wins among the rows of a key
+    #[arg(long, value_name = "COL")]
+    version_column: Option<String>,
     /// Check the files and report what would change, but write nothing
     #[arg(long)]
     dry_run: bool,
     /// Store the rows and find their matches, but leave the commit to `upfuse commit DB OUT.json`;
     /// - is standard output
     #[arg(long, value_name = "OUT.json")]
-    #[arg(conflicts_with_all = ["dry_run", "add_columns", "update_only_given"])]
+    #[arg(conflicts_with_all = ["dry_run", "add_columns"])]
     pub prepare: Option<String>,
     /// Rows for which this SQL condition is true only delete their key
     #[arg(long, value_name = "EXPR")]
@@ -52,11 +56,16 @@ pub(super) struct ReplaceArguments {
     /// Add columns that the files have and the table lacks, instead of failing
     #[arg(long)]
     add_columns: bool,
-    /// Keep the stored values of columns that the files lack, instead of resetting them
+    /// Keep the stored values that a file or a record leaves out, instead of failing
     #[arg(long)]
     update_only_given: bool,
+    /// Set the values that a file or a record leaves out to their default, instead of failing
+    #[arg(long, conflicts_with = "update_only_given")]
+    reset_missing: bool,
     #[command(flatten)]
     reading: ReadingArguments,
+    #[command(flatten)]
+    changes: ChangeArguments,
 }
 
 #[derive(Args)]
@@ -123,7 +132,7 @@ impl ReplaceArguments {
         Ok(ReplaceFiles {
             table: self.table.clone(),
             files: self.files.clone(),
-            input: self.reading.options()?,
+            input: self.changes.added_to(self.reading.options()?)?,
             on: self
                 .on
                 .iter()
@@ -136,6 +145,8 @@ impl ReplaceArguments {
             last_wins: self.last_wins,
             add_columns: self.add_columns,
             update_only_given: self.update_only_given,
+            reset_missing: self.reset_missing,
+            version_column: self.version_column.clone(),
             progress: None,
         })
     }

@@ -81,6 +81,8 @@ pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
 pub use options::Options;
 pub use prepared::{PreparedCommit, PreparedWrite};
-pub use report::{DuplicateKeys, StageTimes, Strategy, WriteReport, WriteSettings};
+pub use report::{
+    DuplicateKeys, Gap, MissingValues, StageTimes, Strategy, WriteReport, WriteSettings,
+};
 pub use table::{Scan, Table};
 pub use types::{ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition, TableName};

@@ -28,7 +28,34 @@ pub enum DuplicateKeys {
     Last,
 }
 
-/// The settings of a write. Only `duplicate_keys` can change a result.
+/// Why an input row gives no value for a column, which is not the same as giving NULL.
+///
+/// An array of gaps has these as bytes, and 0 for a value that is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Gap {
+    /// The row does not name the column. [`MissingValues`] says what follows.
+    Missing = 1,
+    /// The row says that the value is as it was.
+    Unchanged = 2,
+    /// The row has a new key, and the value is that of the row that was deleted along with it.
+    Moved = 3,
+}
+
+/// What becomes of a stored value when the row that replaces it does not name its column.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MissingValues {
+    /// Refuse the input, unless the value is the column's default already.
+    #[default]
+    Error,
+    /// Keep it.
+    Keep,
+    /// Set it to the column's default, or NULL.
+    Reset,
+}
+
+/// The settings of a write. Only `duplicate_keys` and `missing_values` can change a result.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct WriteSettings {
@@ -38,6 +65,8 @@ pub struct WriteSettings {
     pub partitioning: bool,
     /// What a repeated key means.
     pub duplicate_keys: DuplicateKeys,
+    /// What a [`Gap::Missing`] means.
+    pub missing_values: MissingValues,
     /// Whether a bounded step of upkeep may follow the commit.
     pub auto_upkeep: bool,
 }
@@ -48,6 +77,7 @@ impl Default for WriteSettings {
             strategy: Strategy::Auto,
             partitioning: true,
             duplicate_keys: DuplicateKeys::Error,
+            missing_values: MissingValues::Error,
             auto_upkeep: true,
         }
     }

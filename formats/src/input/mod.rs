@@ -11,6 +11,7 @@
 //!
 //! After that, the parts (row groups or chunks) can be read in any order, on any thread.
 
+mod change_options;
 mod column;
 mod guard;
 mod hints;

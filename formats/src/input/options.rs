@@ -6,6 +6,7 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 use upfuse_storage::{Cancel, Error, Result};
 
+use super::change_options::ChangeOptions;
 use super::invalid;
 
 /// How a file is laid out.
@@ -64,6 +65,9 @@ pub struct InputOptions {
     /// Names that the caller reads besides the target's. In a file with no header, a column that
     /// is named here by its position, as `column1`, takes the place of none of the target's.
     pub extra_columns: Vec<String>,
+    pub(super) changes: ChangeOptions,
+    /// The key of the table that changes are read for. An update of it is a delete and an insert.
+    pub key: Vec<String>,
     /// Stops the pass over a text file that decides its types.
     pub cancel: Cancel,
     /// Is told of decisions that a person may want to check, such as a skipped title.
@@ -77,9 +81,11 @@ impl InputOptions {
     pub const NAMES: &[&str] = &[
         "base_year",
         "blank_rows",
+        "changes",
         "date_order",
         "decimal_mark",
         "delimiter",
+        "encoded",
         "encoding",
         "escape",
         "format",
@@ -89,10 +95,13 @@ impl InputOptions {
         "merged_cells",
         "nanoseconds",
         "null",
+        "placeholder",
         "quotes",
         "sheet",
         "skip_rows",
+        "source_table",
         "text_columns",
+        "time_column",
     ];
 
     /// Sets one option. `auto`, or no text at all, restores its default.
@@ -112,6 +121,9 @@ impl InputOptions {
                     "skip" => Some(false),
                     _ => None,
                 })?;
+            }
+            "changes" | "encoded" | "placeholder" | "source_table" | "time_column" => {
+                self.changes.set(name, verbatim)?;
             }
             "date_order" => {
                 self.date_order = setting.parse("dmy or mdy", |word| match word {

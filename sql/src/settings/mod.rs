@@ -9,7 +9,7 @@ use arrow::array::timezone::Tz;
 use datafusion::common::ScalarValue;
 use upfuse_formats::input::InputOptions;
 use upfuse_storage::error::{Detail, Mention};
-use upfuse_storage::{DuplicateKeys, Strategy, WriteSettings};
+use upfuse_storage::{DuplicateKeys, MissingValues, Strategy, WriteSettings};
 use upfuse_syntax::{Dialect, quote_string};
 
 pub(crate) use self::reads::{EXTERNAL_READ, parse_external_read};
@@ -40,6 +40,11 @@ const SETTINGS: &[(&str, &str, &str)] = &[
         "replace_duplicate_keys",
         "error",
         "A key twice in one input: 'error' or 'last'",
+    ),
+    (
+        "replace_missing_values",
+        "error",
+        "A stored value whose column a file lacks: 'error', 'keep' or 'reset'",
     ),
     (
         "replace_strategy",
@@ -167,6 +172,12 @@ impl Settings {
                 "error" => self.write.duplicate_keys = DuplicateKeys::Error,
                 "last" => self.write.duplicate_keys = DuplicateKeys::Last,
                 _ => return Err(expected("'error' or 'last'")),
+            },
+            "replace_missing_values" => match word.as_str() {
+                "error" => self.write.missing_values = MissingValues::Error,
+                "keep" => self.write.missing_values = MissingValues::Keep,
+                "reset" => self.write.missing_values = MissingValues::Reset,
+                _ => return Err(expected("'error', 'keep' or 'reset'")),
             },
             "replace_strategy" => match word.as_str() {
                 "auto" => self.write.strategy = Strategy::Auto,

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use upfuse_storage::Gap;
+
 /// What the file's own syntax says of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::input) enum Kind {
@@ -26,6 +28,8 @@ pub(in crate::input) struct Cell {
     start: u32,
     end: u32,
     pub kind: Kind,
+    /// Why the row gives no value, if the kind is `Null` for that reason.
+    pub gap: Option<Gap>,
 }
 
 impl Cell {
@@ -33,7 +37,15 @@ impl Cell {
         start: 0,
         end: 0,
         kind: Kind::Null,
+        gap: None,
     };
+
+    pub const fn gap(gap: Gap) -> Self {
+        Self {
+            gap: Some(gap),
+            ..Self::NULL
+        }
+    }
 
     #[inline]
     pub fn new(range: Range<usize>, kind: Kind) -> Self {
@@ -41,6 +53,7 @@ impl Cell {
             start: range.start as u32,
             end: range.end as u32,
             kind,
+            gap: None,
         }
     }
 

@@ -33,8 +33,12 @@ pub struct ReplaceFiles {
     pub last_wins: bool,
     /// Whether to add the columns that the table lacks. Otherwise they are an error.
     pub add_columns: bool,
-    /// Whether columns that the files lack keep their stored values, and not their defaults.
+    /// Whether a value that a row leaves out keeps what is stored.
     pub update_only_given: bool,
+    /// Whether it gets its default. With neither, losing a stored value is an error.
+    pub reset_missing: bool,
+    /// The version column of a new table. An existing table must have the same.
+    pub version_column: Option<String>,
     /// Called after each batch of the input.
     pub progress: Option<Progress>,
 }
