@@ -10,17 +10,22 @@ use crate::metrics::Trace;
 use crate::mirrors::LiveMirrors;
 use crate::replace::WriteRequest;
 use crate::store::Store;
+use crate::transaction::background::{self, Background};
 use crate::transaction::{self, CommitInfo, CommitQueue, Rewound, Transaction};
 use crate::{Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, TableName};
 
 /// An open database. Clones share caches, and any number of threads and processes may write.
 ///
 /// Calls block, and do their work on all cores. From async code, use `spawn_blocking`.
+///
+/// From its first write on, upkeep runs on two background threads. Dropping the last clone
+/// finishes the upkeep that is owed, and ends them.
 #[derive(Clone)]
 pub struct Database {
     store: Arc<Store>,
     commit_queue: CommitQueue,
     live_mirrors: Arc<LiveMirrors>,
+    _background: Arc<Background>,
 }
 
 impl Database {
@@ -35,8 +40,10 @@ impl Database {
     }
 
     fn on(store: Store) -> Self {
+        let store = Arc::new(store);
         Self {
-            store: Arc::new(store),
+            _background: Arc::new(Background(store.clone())),
+            store,
             commit_queue: CommitQueue::default(),
             live_mirrors: Arc::default(),
         }
@@ -143,6 +150,23 @@ impl Database {
     /// Deletes the files that only expired history needs.
     pub fn vacuum(&self, request: &VacuumRequest) -> Result<VacuumReport> {
         transaction::vacuum(&self.store, request)
+    }
+
+    /// Starts background upkeep without waiting for a write, so that history expires even if none
+    /// comes.
+    pub fn start_upkeep(&self) {
+        background::start(&self.store);
+    }
+
+    /// Returns once upkeep has followed all writes so far.
+    pub fn finish_upkeep(&self) {
+        background::finish(&self.store);
+    }
+
+    /// Finishes upkeep and ends its threads, as dropping the last clone does. Any later write does
+    /// its own upkeep.
+    pub fn stop_upkeep(&self) {
+        background::stop(&self.store);
     }
 
     /// The mirrors that run in this process and write to this database.

@@ -20,6 +20,9 @@ pub struct Options {
     pub memory_limit: Option<u64>,
     /// Evaluates cluster expressions that are SQL text. The SQL layer supplies it.
     pub compiler: Option<Arc<dyn ExpressionCompiler>>,
+    /// Makes each write do its upkeep before it returns, in place of background threads. It suits
+    /// a program that ends after a few statements, or whose runs must be alike.
+    pub inline_upkeep: bool,
     /// Takes the place of the system's clock.
     #[cfg(feature = "testing")]
     pub clock: Option<Arc<dyn crate::clock::Clock>>,
@@ -37,12 +40,19 @@ impl Options {
         self.memory_limit = Some(bytes);
         self
     }
+
+    /// The same options with [`Self::inline_upkeep`] set.
+    pub fn with_inline_upkeep(mut self) -> Self {
+        self.inline_upkeep = true;
+        self
+    }
 }
 
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Options")
             .field("memory_limit", &self.memory_limit)
+            .field("inline_upkeep", &self.inline_upkeep)
             .finish_non_exhaustive()
     }
 }

@@ -17,8 +17,6 @@ use crate::{ErrorKind, Result, TableName};
 
 /// How long history is kept unless VACUUM is told otherwise.
 pub(crate) const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 3600);
-/// The most commits that a step of upkeep expires.
-const STEP_COMMITS: u64 = 256;
 
 /// What to vacuum.
 #[derive(Clone, Debug)]
@@ -79,8 +77,9 @@ impl Horizon {
         head: &Arc<Commit>,
         only: Option<TableId>,
         retain: Duration,
-        is_step: bool,
+        step: Option<u64>,
     ) -> Result<Self> {
+        let (is_step, commits) = (step.is_some(), step.unwrap_or(0));
         let now_us = store.clock.now_us().max(head.time_us);
         let cutoff_us =
             now_us.saturating_sub(i64::try_from(retain.as_micros()).unwrap_or(i64::MAX));
@@ -90,7 +89,7 @@ impl Horizon {
             .oldest()
             .map_or(head.number, |pinned| pinned.min(head.number));
         if is_step {
-            newest = newest.min(floor + STEP_COMMITS);
+            newest = newest.min(floor + commits);
         }
         let (mut low, mut high) = (floor, newest.max(floor));
         while low < high {
@@ -114,7 +113,7 @@ impl Horizon {
         // commit that could have named the file lies before the horizon.
         let known_until_us = if is_step { commit.time_us } else { now_us };
         Ok(Self {
-            until_us: if low == floor + STEP_COMMITS && is_step {
+            until_us: if low == floor + commits && is_step {
                 commit.time_us
             } else {
                 cutoff_us

@@ -149,7 +149,12 @@ fn create_durably(folder: &Path) -> io::Result<()> {
         .ancestors()
         .take_while(|folder| !folder.exists())
         .collect();
-    fs::create_dir_all(folder)?;
+    folder.parent().map(fs::create_dir_all).transpose()?;
+    let mut builder = fs::DirBuilder::new();
+    // Whoever can enter the folder can read every table, and their history.
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)?;
     missing
         .iter()
         .filter_map(|folder| folder.parent())

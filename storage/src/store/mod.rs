@@ -1,6 +1,7 @@
 //! All I/O: the backends, the commit protocol, checked reads, caches and spill files.
 
 mod backend;
+mod backlog;
 mod block_reader;
 mod cache;
 mod checked_reads;
@@ -28,6 +29,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub use backend::{Backend, Listed};
+pub(crate) use backlog::{Backlog, Owed, Work};
 pub(crate) use block_reader::ColumnBatches;
 pub(crate) use edit::Edit;
 pub use generators::Generated;
@@ -44,7 +46,7 @@ use crate::metrics::{Metrics, Request};
 use crate::options::{ExpressionCompiler, default_memory_limit};
 use crate::pool::Pool;
 use crate::util::lock;
-use crate::{Error, ErrorKind, Options, Result, TableName};
+use crate::{Error, ErrorKind, Options, Result};
 
 const MIN_MEMORY_LIMIT: u64 = 1 << 20;
 /// Enough for a block, a mask file, their folder, the commit, and a Delta log's entry and folder to
@@ -72,7 +74,7 @@ pub(crate) struct Store {
     durable_commit: AtomicU64,
     /// Writers of one process commit one at a time, so only separate processes race.
     pub commit_lock: Mutex<()>,
-    pub tables_in_upkeep: Mutex<HashSet<TableName>>,
+    pub backlog: Backlog,
     /// Folders whose own entry is known to be durable.
     durable_folders: Mutex<HashSet<String>>,
     /// Tables whose Delta logs this process failed to write, and why.
@@ -131,6 +133,7 @@ impl Store {
         let (seed, clock) = (options.seed, options.clock);
         #[cfg(not(feature = "testing"))]
         let (seed, clock) = (None::<u64>, None::<Arc<dyn Clock>>);
+        let is_inline = options.inline_upkeep || seed.is_some();
         let (pool, sync_pool) = match seed {
             Some(_) => (Pool::Inline, Pool::Inline),
             None if backend.is_remote() => (Pool::waiting(REMOTE_THREADS), Pool::Inline),
@@ -155,7 +158,7 @@ impl Store {
             head: Mutex::default(),
             durable_commit: AtomicU64::new(0),
             commit_lock: Mutex::default(),
-            tables_in_upkeep: Mutex::default(),
+            backlog: Backlog::new(is_inline),
             durable_folders: Mutex::default(),
             lagging_logs: Mutex::default(),
             generators: Default::default(),

@@ -12,7 +12,7 @@ use crate::util::lock;
 use crate::{Error, ErrorKind, Result, WriteReport, delta};
 
 impl Transaction {
-    /// Publishes all changes as one durable commit, then does a bounded step of upkeep.
+    /// Publishes all changes as one durable commit, then sees to upkeep.
     ///
     /// Gives the report of each write, in order. After a conflict, begin again. Either way the
     /// transaction is then empty.
@@ -169,10 +169,10 @@ pub(super) struct Committed {
 }
 
 impl Committed {
-    /// Does a step of upkeep, and adds the writes to the metrics.
+    /// Sees to upkeep, and adds the writes to the metrics.
     pub fn finish(self, store: &Arc<Store>) -> Vec<WriteReport> {
         let (Self { number, mut writes }, started) = (self, Instant::now());
-        super::upkeep::after(store, &writes);
+        super::background::after(store, &writes);
         if let Some(last) = writes.last_mut() {
             last.report.times.upkeep = started.elapsed();
         }

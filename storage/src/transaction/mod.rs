@@ -61,6 +61,7 @@
 
 mod alter;
 mod auto_increment;
+pub(crate) mod background;
 pub mod block_map;
 mod catalog;
 mod column;

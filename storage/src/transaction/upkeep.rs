@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use super::Transaction;
-use super::draft::Written;
 use crate::cancel::Cancel;
 use crate::format::schema::Schema;
 use crate::format::segment::Block;
 use crate::maintain::plan::{self, Reason, STEP_BLOCKS};
 use crate::maintain::{Rewrite, UpkeepReport};
-use crate::store::{Edit, Store};
-use crate::util::lock;
+use crate::store::{Edit, Owed, Store};
 use crate::{Error, ErrorKind, Result, TableName};
 
 impl Transaction {
@@ -72,49 +70,16 @@ impl Transaction {
     }
 }
 
-/// The bounded work that follows a commit. It never fails the writer.
-pub(super) fn after(store: &Arc<Store>, writes: &[Written]) {
-    let mut writes: Vec<_> = writes.iter().filter(|write| write.wants_upkeep).collect();
-    if writes.is_empty() {
-        return;
-    }
-    writes.dedup_by(|next, kept| next.table == kept.table);
-    let counters = store.metrics.upkeep();
-    for write in writes {
-        // Two threads would choose the same blocks, and one would have to give up.
-        if let Some(_lock) = UpkeepLock::take(store, &write.table)
-            && upkeep_table(store, write).is_err()
-        {
-            counters.abandoned.inc();
-        }
-    }
-    super::vacuum::step_if_due(store);
-}
-
-/// One thread's claim on a table's upkeep.
-struct UpkeepLock<'a>(&'a Store, &'a TableName);
-
-impl<'a> UpkeepLock<'a> {
-    fn take(store: &'a Store, table: &'a TableName) -> Option<Self> {
-        let is_free = lock(&store.tables_in_upkeep).insert(table.clone());
-        is_free.then(|| Self(store, table))
-    }
-}
-
-impl Drop for UpkeepLock<'_> {
-    fn drop(&mut self) {
-        lock(&self.0.tables_in_upkeep).remove(self.1);
-    }
-}
-
-fn upkeep_table(store: &Arc<Store>, write: &Written) -> Result<()> {
-    let (name, report) = (&write.table, &write.report);
+/// The steps that one of the `owed` writes pays for, in one commit. Says whether more may be due.
+pub(super) fn upkeep_table(store: &Arc<Store>, name: &TableName, owed: &Owed) -> Result<bool> {
+    let unindexed: Vec<_> = owed.unindexed_blocks.iter().copied().collect();
     let transaction = Transaction::at_known_head(store)?;
     let mut done = Vec::new();
     let block_rows = u64::from(transaction.table(name)?.snapshot.schema.block_rows());
-    let changed_rows = report.rows_added + report.rows_replaced + report.rows_deleted;
+    let changed_rows = owed.changed_rows;
     // Upkeep may cost a few times what the write did, and so keeps pace with any size of write.
-    for _ in 0..2 + changed_rows / (STEP_BLOCKS as u64 / 2 * block_rows) {
+    let steps = 2 + changed_rows / owed.writes.max(1) / (STEP_BLOCKS as u64 / 2 * block_rows);
+    for _ in 0..steps {
         let state = transaction.table(name)?;
         let (snapshot, totals) = (&state.snapshot, state.snapshot.totals());
         if plan::needs_no_upkeep(totals) {
@@ -125,15 +90,14 @@ fn upkeep_table(store: &Arc<Store>, write: &Written) -> Result<()> {
             || done
                 .iter()
                 .any(|(_, step): &(_, UpkeepReport)| step.rows_written >= block_rows / 4)
-            || !write.unindexed_blocks.is_empty()
+            || !unindexed.is_empty()
             || plan::needs_all_blocks(totals, snapshot);
         let blocks = if lists_all_blocks {
             state.all_blocks()?
         } else {
             snapshot.loose.clone()
         };
-        let Some((reason, chosen)) =
-            plan::next_step(&blocks, totals, &snapshot.schema, &write.unindexed_blocks)
+        let Some((reason, chosen)) = plan::next_step(&blocks, totals, &snapshot.schema, &unindexed)
         else {
             break;
         };
@@ -160,6 +124,7 @@ fn upkeep_table(store: &Arc<Store>, write: &Written) -> Result<()> {
     transaction.publish()?;
     let counters = store.metrics.upkeep();
     counters.segment_merges.inc_by(merges_segments.into());
+    let is_used_up = done.len() as u64 == steps;
     for (reason, step) in done {
         match reason {
             Reason::Merge => counters.merges.inc(),
@@ -171,5 +136,5 @@ fn upkeep_table(store: &Arc<Store>, write: &Written) -> Result<()> {
         counters.blocks_written.inc_by(step.blocks_written);
         counters.rows_written.inc_by(step.rows_written);
     }
-    Ok(())
+    Ok(is_used_up)
 }

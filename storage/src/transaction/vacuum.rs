@@ -1,38 +1,31 @@
 //! Carrying out VACUUM: on request, and as a step of upkeep.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Transaction;
 use crate::delta::{self, Trim};
 use crate::format::commit::Catalog;
-use crate::maintain::vacuum::{DEFAULT_RETENTION, Garbage, Horizon, VacuumReport, VacuumRequest};
+use crate::maintain::vacuum::{Garbage, Horizon, VacuumReport, VacuumRequest};
 use crate::store::{Store, Workspace};
 use crate::{ErrorKind, Result};
 
-/// How long expired history may gather before upkeep removes it.
-const VACUUM_INTERVAL: Duration = Duration::from_secs(3600);
+/// Whether enough history has expired for a step.
+pub(super) fn is_due(store: &Store) -> bool {
+    let head = store.known_head().filter(|head| head.number > 0);
+    head.is_some_and(|head| {
+        head.catalog.vacuumed_until_us < store.clock.now_us() - 25 * 3_600_000_000
+    })
+}
 
-/// Removes a bounded part of the expired history, if enough has gathered. It never fails.
-pub(super) fn step_if_due(store: &Arc<Store>) {
-    let expired_before_us =
-        store.clock.now_us() - (DEFAULT_RETENTION + VACUUM_INTERVAL).as_micros() as i64;
-    if store
-        .known_head()
-        .is_some_and(|head| head.catalog.vacuumed_until_us < expired_before_us)
-    {
-        let counters = store.metrics.upkeep();
-        match vacuum_once(store, &VacuumRequest::default(), true) {
-            Ok(_) => counters.vacuums.inc(),
-            Err(_) => counters.abandoned.inc(),
-        }
-    }
+/// Removes the expired history of up to `commits` commits.
+pub(super) fn step(store: &Arc<Store>, commits: u64) -> Result<()> {
+    vacuum_once(store, &VacuumRequest::default(), Some(commits)).map(drop)
 }
 
 pub(crate) fn vacuum(store: &Arc<Store>, request: &VacuumRequest) -> Result<VacuumReport> {
     let mut attempt = 0;
     loop {
-        match (vacuum_once(store, request, false), store.backoff(attempt)) {
+        match (vacuum_once(store, request, None), store.backoff(attempt)) {
             // Another VACUUM removed history that this one was reading.
             (Err(error), Some(pause)) if error.kind() == ErrorKind::Expired => {
                 store.clock.sleep(pause)
@@ -43,7 +36,11 @@ pub(crate) fn vacuum(store: &Arc<Store>, request: &VacuumRequest) -> Result<Vacu
     }
 }
 
-fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Result<VacuumReport> {
+fn vacuum_once(
+    store: &Arc<Store>,
+    request: &VacuumRequest,
+    step: Option<u64>,
+) -> Result<VacuumReport> {
     let transaction = Transaction::begin(store)?;
     let start = transaction.draft();
     let only = request
@@ -52,7 +49,7 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
         .map(|name| start.table_id(name))
         .transpose()?;
     let pinned = store.pins.oldest().unwrap_or(u64::MAX);
-    let mut horizon = Horizon::find(store, &start.base, only, request.retain, is_step)?;
+    let mut horizon = Horizon::find(store, &start.base, only, request.retain, step)?;
     // A read of the past may have begun meanwhile. The horizon passes an earlier pin only where
     // another process has already removed that history.
     let claim = || store.pins.claim(horizon.commit().min(pinned), only);
@@ -68,7 +65,7 @@ fn vacuum_once(store: &Arc<Store>, request: &VacuumRequest, is_step: bool) -> Re
         expiring.expire(draft.catalog_mut());
         Ok(())
     })?;
-    if !is_step {
+    if step.is_none() {
         let after = transaction.draft().catalog;
         let mut preview = horizon.garbage(workspace, &start.catalog, &after)?;
         let trims = plan_trims(workspace, &preview, &after)?;

@@ -440,7 +440,9 @@ fn open(folder: &tempfile::TempDir, random: &mut Rng) -> Database {
     let limit = if random.bool() { 1 << 20 } else { 1 << 30 };
     Database::open_with(
         folder.path().to_str().unwrap(),
-        Options::default().with_memory_limit(limit),
+        Options::default()
+            .with_memory_limit(limit)
+            .with_inline_upkeep(),
     )
     .unwrap()
 }

@@ -32,6 +32,7 @@ impl Fixture {
         let mut definition = TableDefinition::new(columns).with_primary_key(&["id"]);
         adjust(&mut definition);
         let folder = tempfile::tempdir().unwrap();
+        let options = options.with_inline_upkeep();
         let database = Database::open_with(folder.path().to_str().unwrap(), options).unwrap();
         let table = database.create_table("t", &definition).unwrap();
         Self {
@@ -43,7 +44,8 @@ impl Fixture {
 
     /// Opens the database again, with nothing cached.
     pub fn reopen(&mut self) {
-        self.database = Database::open(self.folder.path().to_str().unwrap()).unwrap();
+        let options = Options::default().with_inline_upkeep();
+        self.database = Database::open_with(self.folder.path().to_str().unwrap(), options).unwrap();
         self.table = self.database.table("t").unwrap();
     }
 

@@ -166,7 +166,7 @@ pub fn files(folder: &Path) -> Vec<PathBuf> {
 /// With caches of its own, as another process would have.
 pub fn open(folder: &Path) -> Database {
     let options = Options::default().with_memory_limit(64 << 20);
-    Database::open_with(folder.to_str().unwrap(), options).unwrap()
+    Database::open_with(folder.to_str().unwrap(), options.with_inline_upkeep()).unwrap()
 }
 
 /// A clock that starts in 2024 and moves only when told to.
@@ -182,7 +182,7 @@ impl ManualClock {
     }
 
     pub fn open(self: &Arc<Self>, folder: &Path) -> Database {
-        let mut options = Options::default();
+        let mut options = Options::default().with_inline_upkeep();
         options.clock = Some(self.clone());
         Database::open_with(folder.to_str().unwrap(), options).unwrap()
     }

@@ -18,7 +18,7 @@ fn open(location: &str, endpoint: &str, keys: &[(&str, &str)]) -> Result<Databas
     ];
     let variables = fixed.iter().chain(keys);
     let variables = variables.map(|(name, value)| (name.to_string(), value.to_string()));
-    let mut options = Options::default();
+    let mut options = Options::default().with_inline_upkeep();
     options.aws_variables = Some(variables.collect());
     assert!(!format!("{options:?}").contains("AWS"));
     Database::open_with(location, options)
