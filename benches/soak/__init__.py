@@ -1,0 +1,1 @@
+"""Days of use in minutes, on a clock that the benchmark moves."""
