@@ -28,6 +28,15 @@ pub(crate) struct PreparedRecord {
     pub deleting_rows: u64,
     /// The counts that no snapshot changes, and the time spent.
     pub report: WriteReport,
+    #[serde(default)]
+    pub tombstones: Vec<Block>,
+}
+
+impl PreparedRecord {
+    /// All the blocks that it has written.
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.appended.iter().chain(&self.tombstones)
+    }
 }
 
 /// What a write found in one block. The sets are Roaring bitmaps in their portable form.
@@ -48,7 +57,7 @@ impl Stored for PreparedRecord {
     const KIND: u8 = b'P';
 
     fn validate(&self) -> Result<(), &'static str> {
-        for block in &self.appended {
+        for block in self.blocks() {
             require(block.mask.is_none(), "a new block has a mask")?;
             block.validate()?;
         }

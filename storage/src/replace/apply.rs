@@ -23,6 +23,8 @@ const FEW_SMALL_BLOCKS: usize = 4;
 /// The stored rows that a write removes, as an edit of one snapshot.
 pub(super) struct Removal {
     pub edit: Edit,
+    /// The same for the tombstones that the input overrules.
+    pub tombstones: Edit,
     /// The short ids of the rewritten blocks, before and after.
     pub rewritten: Vec<u64>,
     /// The counters of stages 2 to 7.
@@ -33,6 +35,15 @@ pub(super) struct Removal {
     pub losers: RoaringTreemap,
     /// How many of those would have added a row.
     pub losing_rows: u64,
+}
+
+impl Removal {
+    /// Adds what the write found among the tombstones. Its counters describe the rows alone.
+    pub fn add_tombstones(&mut self, found: Self) {
+        self.tombstones = found.edit;
+        self.losers |= found.losers;
+        self.losing_rows += found.losing_rows;
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -188,6 +199,7 @@ fn count(mut touched: Vec<&mut Hits>, mut report: WriteReport) -> (Removal, Vec<
     let sum = |count: fn(&Hits) -> u64| touched.iter().map(|hits| count(hits)).sum::<u64>();
     let removal = Removal {
         edit: Edit::default(),
+        tombstones: Edit::default(),
         rewritten: Vec::new(),
         report,
         removed_rows: sum(|hits| hits.rows.len()),
@@ -208,12 +220,14 @@ fn compressed(mut mask: RoaringBitmap) -> Arc<RoaringBitmap> {
 ///
 /// Masking, and not leaving out, lets the blocks stand whichever snapshot the write lands on.
 pub(super) fn without_losers(
-    rules: &Rules,
-    target: &Target,
+    Job { rules, target, .. }: &Job,
     chunks: &Chunks,
     appended: &[Block],
     losers: &RoaringTreemap,
 ) -> Result<Vec<Block>> {
+    if appended.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut blocks: Vec<_> = appended
         .iter()
         .map(|block| (block.clone(), RoaringBitmap::new()))

@@ -34,14 +34,19 @@ pub(super) struct KeyChunk {
     pub deletes: BooleanBuffer,
 }
 
+/// The input rows that won their key, in key order.
+pub(super) struct Winners {
+    pub adding: Vec<u32>,
+    pub deleting: Vec<u32>,
+}
+
 impl KeyChunk {
-    /// Also gives the rows to append, in key order.
     pub fn new(
         rules: &Rules,
         target: &Target,
         rows: &Rows,
         sorted: Sorted,
-    ) -> Result<(Self, Vec<u32>)> {
+    ) -> Result<(Self, Winners)> {
         let Sorted {
             mut winners,
             is_input_order,
@@ -90,10 +95,26 @@ impl KeyChunk {
                 rules.schema.clone(),
             ),
         };
+        let mut deleting = Vec::new();
         if has_deletes {
-            winners.retain(|&row| !flags.value(row as usize));
+            deleting.extend(winners.extract_if(.., |row| flags.value(*row as usize)));
         }
-        Ok((chunk, winners))
+        let adding = winners;
+        Ok((chunk, Winners { adding, deleting }))
+    }
+
+    /// The same keys under the column ids of tombstones, which are sorted by key alone.
+    fn for_tombstones(&self, rules: &Rules) -> Self {
+        let keys = self.lookup.keys.clone();
+        Self {
+            lookup: LookupKeys::new(keys, rules.key_schema.clone(), rules.schema.clone()),
+            split: match rules.settings.partitioning {
+                true => Split::ByFirstColumn,
+                false => Split::Whole,
+            },
+            versions: self.versions.clone(),
+            deletes: self.deletes.clone(),
+        }
     }
 
     /// Columns: the delete flags, the key, the versions if any, then the values to split by.
@@ -211,12 +232,16 @@ impl Chunks {
     }
 
     pub fn get(&self, rules: &Rules, number: usize) -> Result<Arc<KeyChunk>> {
-        match (&self.held[number], &self.file) {
-            (Held::InMemory(chunk), _) => Ok(chunk.clone()),
+        let chunk = match (&self.held[number], &self.file) {
+            (Held::InMemory(chunk), _) => chunk.clone(),
             (Held::Spilled(batch, split), Some(file)) => {
-                KeyChunk::from_batch(rules, &file.read(*batch)?, *split).map(Arc::new)
+                Arc::new(KeyChunk::from_batch(rules, &file.read(*batch)?, *split)?)
             }
-            (Held::Spilled(..), None) => Err(Error::internal("spilled keys have no file")),
-        }
+            (Held::Spilled(..), None) => return Err(Error::internal("spilled keys have no file")),
+        };
+        Ok(match rules.is_for_tombstones {
+            true => Arc::new(chunk.for_tombstones(rules)),
+            false => chunk,
+        })
     }
 }

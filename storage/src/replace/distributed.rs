@@ -29,7 +29,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// Stores the input's keys, and describes the write for the process that will commit it.
 pub(super) fn record(
-    Job { rules, target }: &Job,
+    Job { rules, target, .. }: &Job,
     mut input: Input,
     matches: &Matches,
     snapshot: &Snapshot,
@@ -56,6 +56,7 @@ pub(super) fn record(
         key_files,
         deleting_rows: input.deleting_rows,
         report: input.report,
+        tombstones: input.tombstones,
     })
 }
 
@@ -65,7 +66,7 @@ pub(crate) fn join_prepared(
     snapshot: &Snapshot,
     parts: &[&PreparedRecord],
 ) -> Result<PendingWrite> {
-    let (Job { rules, target }, mut input) = (&job, Input::default());
+    let (Job { rules, target, .. }, mut input) = (&job, Input::default());
     let (mut ends, mut first_chunks) = (Vec::new(), Vec::new());
     for (number, part) in parts.iter().enumerate() {
         first_chunks.push(input.keys.len() as u64);
@@ -78,6 +79,7 @@ pub(crate) fn join_prepared(
             input.keys.push(target, chunk, false)?;
         }
         input.appended.extend(part.appended.iter().cloned());
+        input.tombstones.extend(part.tombstones.iter().cloned());
         input.deleting_rows += part.deleting_rows;
         input.report.rows_added += part.report.rows_added;
         input.report.original_row_number += part.report.original_row_number;
@@ -88,7 +90,7 @@ pub(crate) fn join_prepared(
     let files = &target.files;
     let blocks = parts
         .iter()
-        .flat_map(|part| part.appended.iter().map(move |block| (part, block)));
+        .flat_map(|part| part.blocks().map(move |block| (part, block)));
     target.pool().map(blocks, |(part, block)| {
         let tail = block.meta.tail_start..block.meta.file_bytes();
         let read = files.read_checked(&block.meta, Some(tail));
@@ -169,7 +171,7 @@ fn refuse_shared_keys(
 }
 
 fn shared_key(
-    Job { rules, target }: &Job,
+    Job { rules, target, .. }: &Job,
     [first, second]: [&PreparedRecord; 2],
     key: Keys,
 ) -> Result<Error> {

@@ -19,6 +19,7 @@ use crate::{Error, Result, TableName, WriteSettings};
 const MAX_VALUE_BYTES: u32 = 256 << 20;
 
 /// What a write means for one table.
+#[derive(Clone)]
 pub(super) struct Rules {
     pub table: TableName,
     pub schema: Arc<Schema>,
@@ -28,8 +29,9 @@ pub(super) struct Rules {
     pub key_schema: Arc<KeySchema>,
     /// Whether a match is removed; if not, it is an error.
     pub replaces: bool,
-    /// The version column, if versions decide.
     pub version: Option<ColumnId>,
+    /// Whether the stored rows are the table's tombstones.
+    pub is_for_tombstones: bool,
     pub settings: WriteSettings,
     /// Whether the write only counts, for EXPLAIN.
     pub dry_run: bool,
@@ -43,8 +45,9 @@ impl Rules {
     pub fn new(table: &TableName, snapshot: &Snapshot, request: &WriteRequest) -> Result<Self> {
         let schema = &snapshot.schema;
         let (key, replaces) = match &request.mode {
-            WriteMode::Insert => (schema.primary_key.clone(), false),
-            WriteMode::Load => (Vec::new(), false),
+            // The caller knows nothing of tombstones.
+            WriteMode::Load if schema.version_column.is_none() => (Vec::new(), false),
+            WriteMode::Insert | WriteMode::Load => (schema.primary_key.clone(), false),
             WriteMode::Replace { keys } => (conflict_key(table, schema, keys)?, true),
         };
         Ok(Self {
@@ -54,12 +57,28 @@ impl Rules {
             key_schema: Arc::new(schema.key_schema(&key)?),
             key,
             replaces,
-            version: schema.version_column.filter(|_| replaces),
+            version: schema.version_column,
+            is_for_tombstones: false,
             settings: request.settings.clone(),
             dry_run: false,
             report_key_outcomes: false,
             generated: request.generated.clone(),
             updated_rows: request.updated_rows.clone(),
+        })
+    }
+
+    /// What the write means for the table's tombstones, which have `schema`.
+    pub fn for_tombstones(&self, schema: &Arc<Schema>) -> Result<Self> {
+        let key = schema.primary_key.clone();
+        Ok(Self {
+            schema: schema.clone(),
+            key_positions: schema.positions(&key)?,
+            key_schema: Arc::new(schema.key_schema(&key)?),
+            key,
+            version: schema.version_column,
+            is_for_tombstones: true,
+            report_key_outcomes: false,
+            ..self.clone()
         })
     }
 

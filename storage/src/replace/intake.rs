@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 use super::chunk::{Chunks, KeyChunk};
 use super::input;
 use super::job::Job;
-use super::{Change, sort};
+use super::{Change, sort, tombstones};
 use crate::format::schema::DEFAULT_BLOCK_ROWS;
 use crate::format::segment::Block;
 use crate::keys::{Keys, Value};
@@ -27,6 +27,8 @@ use crate::{Error, Result, WriteReport};
 pub(super) struct Input {
     pub keys: Chunks,
     pub appended: Vec<Block>,
+    /// Blocks of the keys and versions of the deletes, if the table has a version column.
+    pub tombstones: Vec<Block>,
     /// Rows that won their key and only delete it.
     pub deleting_rows: u64,
     /// The counts that no snapshot changes, and the time so far.
@@ -81,6 +83,11 @@ pub(super) fn read_and_sort(
         addresses: RoaringTreemap::new(),
         sorter: Sorter::new(&job.target, job.rules.key_positions.clone()),
         appender: Appender::new(&job.target),
+        tombstones: job
+            .tombstones
+            .as_ref()
+            .filter(|job| !job.rules.dry_run)
+            .map(|job| Appender::new(&job.target)),
         in_order: (!job.rules.dry_run).then(LastRow::default),
     };
     while let Some(change) = timed(&mut intake.input.report.times.input, || changes.next()) {
@@ -99,6 +106,7 @@ struct Intake<'a> {
     /// Its rows are the table's columns, then the delete column.
     sorter: Sorter<'a>,
     appender: Appender<'a>,
+    tombstones: Option<Appender<'a>>,
     /// `None` once the input is known not to be in order.
     in_order: Option<LastRow>,
 }
@@ -115,7 +123,7 @@ enum Chunk {
 
 impl Intake<'_> {
     fn add(&mut self, change: Change) -> Result<()> {
-        let Job { rules, target } = self.job;
+        let Job { rules, target, .. } = self.job;
         target.cancel.check()?;
         if let Some(addresses) = &change.remove {
             let mut addresses: Vec<_> = addresses.iter().flatten().collect();
@@ -141,7 +149,7 @@ impl Intake<'_> {
     }
 
     fn push(&mut self, mut columns: Vec<ArrayRef>) -> Result<()> {
-        let Job { rules, target } = self.job;
+        let Job { rules, target, .. } = self.job;
         if self.in_order.is_none() && rules.key.is_empty() {
             self.input.report.rows_added += columns[0].len() as u64;
             columns.truncate(rules.delete_column());
@@ -229,13 +237,14 @@ impl Intake<'_> {
     }
 
     fn finish(mut self) -> Result<(Input, NewRows, RoaringTreemap)> {
-        let Job { rules, target } = self.job;
+        let Job { rules, target, .. } = self.job;
         if self.in_order.is_some() && (self.input.report.rows_added > 0 || rules.key.is_empty()) {
             self.write_if_in_order()?;
         }
         let sorter = std::mem::replace(&mut self.sorter, Sorter::new(target, Vec::new()));
         if !sorter.has_spilled() && sorter.buffer.len() > 0 {
             let order = self.keep_keys(&sorter.buffer, Chunk::Only)?;
+            self.finish_tombstones()?;
             return Ok((
                 self.input,
                 NewRows::InMemory(sorter.buffer, order),
@@ -244,6 +253,7 @@ impl Intake<'_> {
         }
         let order = |rows: &_, spilled| Ok(sort::sort(rules, target, rows, spilled)?.winners);
         sorter.finish(&order, |rows| self.write_chunk(&rows, Chunk::Merged))?;
+        self.finish_tombstones()?;
         self.input.appended = timed(&mut self.input.report.times.append, || {
             self.appender.finish()
         })?;
@@ -252,7 +262,7 @@ impl Intake<'_> {
 
     /// Sorts a chunk and keeps its keys. Gives the rows to append, in key order.
     fn keep_keys(&mut self, rows: &Rows, chunk: Chunk) -> Result<Vec<u32>> {
-        let (Job { rules, target }, input) = (self.job, &mut self.input);
+        let (Job { rules, target, .. }, input) = (self.job, &mut self.input);
         let added = if rules.key.is_empty() || rows.len() == 0 {
             rows.in_input_order()
         } else {
@@ -260,14 +270,42 @@ impl Intake<'_> {
             let sorted = timed(sort_time, || {
                 sort::sort(rules, target, rows, chunk == Chunk::Merged)
             })?;
-            let winners = sorted.winners.len();
-            let (keys, added) = timed(sort_time, || KeyChunk::new(rules, target, rows, sorted))?;
-            input.deleting_rows += (winners - added.len()) as u64;
+            let (keys, winners) = timed(sort_time, || KeyChunk::new(rules, target, rows, sorted))?;
+            input.deleting_rows += winners.deleting.len() as u64;
             input.keys.push(target, keys, chunk == Chunk::Only)?;
-            added
+            self.add_tombstones(rows, &winners.deleting, chunk)?;
+            winners.adding
         };
-        input.report.rows_added += added.len() as u64;
+        self.input.report.rows_added += added.len() as u64;
         Ok(added)
+    }
+
+    fn add_tombstones(&mut self, rows: &Rows, deleting: &[u32], chunk: Chunk) -> Result<()> {
+        let Some(appender) = self.tombstones.as_mut().filter(|_| !deleting.is_empty()) else {
+            return Ok(());
+        };
+        let schema = &self.job.rules.schema;
+        let positions = schema.positions(&tombstones::kept_columns(schema))?;
+        let mut kept = Rows::default();
+        for batch in rows.batches() {
+            kept.push(
+                positions
+                    .iter()
+                    .map(|&column| batch[column].clone())
+                    .collect(),
+            )?;
+        }
+        timed(&mut self.input.report.times.append, || {
+            appender.add_chunk(&kept, deleting, chunk == Chunk::Only)
+        })
+    }
+
+    fn finish_tombstones(&mut self) -> Result<()> {
+        if let Some(appender) = self.tombstones.take() {
+            let time = &mut self.input.report.times.append;
+            self.input.tombstones = timed(time, || appender.finish())?;
+        }
+        Ok(())
     }
 
     fn write_chunk(&mut self, rows: &Rows, chunk: Chunk) -> Result<()> {

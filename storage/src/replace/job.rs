@@ -1,7 +1,7 @@
 //! What every stage of one write needs to know.
 
-use super::WriteRequest;
 use super::input::Rules;
+use super::{WriteRequest, tombstones};
 use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
 use crate::keys::Value;
@@ -13,6 +13,8 @@ use crate::{Result, TableName};
 pub(crate) struct Job {
     pub(super) rules: Rules,
     pub(super) target: Target,
+    /// The same for the table's tombstones, if it has a version column.
+    pub(super) tombstones: Option<Box<Job>>,
 }
 
 impl Job {
@@ -29,7 +31,36 @@ impl Job {
             &rules.key
         };
         let target = Target::new(files, &snapshot.schema, index_key, &request.cancel)?;
-        Ok(Self { rules, target })
+        let mut job = Self {
+            rules,
+            target,
+            tombstones: None,
+        };
+        if let Some(schema) = tombstones::schema_for(&snapshot.schema)? {
+            let files = job.target.files.clone();
+            job.tombstones = Some(Box::new(Self {
+                rules: job.rules.for_tombstones(&schema)?,
+                target: Target::new(files, &schema, &schema.primary_key, &request.cancel)?,
+                tombstones: None,
+            }));
+        }
+        Ok(job)
+    }
+
+    /// Makes the write only count.
+    pub(super) fn set_dry_run(&mut self) {
+        self.rules.dry_run = true;
+        if let Some(tombstones) = &mut self.tombstones {
+            tombstones.set_dry_run();
+        }
+    }
+
+    /// Moves to the snapshot that `files` reads.
+    pub(super) fn follow(&mut self, files: &TableFiles) {
+        self.target.files.follow(files);
+        if let Some(tombstones) = &mut self.tombstones {
+            tombstones.follow(files);
+        }
     }
 
     /// Chooses whether to note what each key meets, as a group commit must.
@@ -41,27 +72,36 @@ impl Job {
     /// Fails with a conflict if another process has reached the AUTO_INCREMENT values that were
     /// generated for the input. It comes before the probe, which would report a repeated key.
     pub(super) fn reserve_generated_values(&self, snapshot: &mut Snapshot) -> Result<()> {
-        self.advance_counter(snapshot, &[])
+        self.advance_counter(snapshot, &[], &[])
     }
 
-    /// Takes the AUTO_INCREMENT counter past the values in `appended`.
+    /// Takes the AUTO_INCREMENT counter past the values in new blocks. Those in tombstones count
+    /// too, or a generated key could be a deleted one.
     pub(super) fn advance_counter(
         &self,
         snapshot: &mut Snapshot,
-        appended: &[Block],
+        rows: &[Block],
+        tombstones: &[Block],
     ) -> Result<()> {
-        let Some(column) = self.rules.schema.auto_increment_column() else {
+        if self.rules.schema.auto_increment_column().is_none() {
             return Ok(());
-        };
-        let highest = |block: &Block| match block.meta.bounds.of(column.id)?.range {
-            Some((_, Value::Integer(highest))) => u64::try_from(highest).ok(),
-            _ => None,
-        };
-        let highest = appended.iter().filter_map(highest).max().unwrap_or(0);
+        }
+        let deleted = self.tombstones.as_ref();
+        let deleted = deleted.and_then(|job| job.highest_auto_increment(tombstones));
+        let highest = self.highest_auto_increment(rows).max(deleted).unwrap_or(0);
         let after = snapshot
             .counter
             .after(self.rules.generated.claim(), highest);
         snapshot.counter = after.ok_or_else(|| self.rules.conflict())?;
         Ok(())
+    }
+
+    fn highest_auto_increment(&self, blocks: &[Block]) -> Option<u64> {
+        let column = self.rules.schema.auto_increment_column()?;
+        let highest = |block: &Block| match block.meta.bounds.of(column.id)?.range {
+            Some((_, Value::Integer(highest))) => u64::try_from(highest).ok(),
+            _ => None,
+        };
+        blocks.iter().filter_map(highest).max()
     }
 }

@@ -15,7 +15,7 @@ use crate::{Result, TableName};
 #[derive(Clone, Copy, Default)]
 pub(crate) struct KeyOutcome {
     pub removed_rows: u64,
-    /// Whether a stored row has a higher version.
+    /// Whether a stored row or a tombstone overrules it.
     pub has_lost: bool,
     pub only_deletes: bool,
 }
@@ -50,7 +50,9 @@ impl PendingWrite {
         for number in 0..self.input.keys.len() {
             let chunk = self.input.keys.get(&self.job.rules, number)?;
             let hashes = chunk.lookup.keys.hashes(0..chunk.lookup.keys.len());
-            for hits in self.matches.hits() {
+            let tombstones = self.matches.among_tombstones.iter();
+            let tombstones = tombstones.flat_map(|matches| matches.hits());
+            for hits in self.matches.hits().chain(tombstones) {
                 let removing = hits.removing.iter().map(|&key| (key, false));
                 let keys = removing.chain(hits.losers.iter().map(|key| (key, true)));
                 for (key, has_lost) in keys.filter(|(key, _)| key >> 32 == number as u64) {

@@ -18,6 +18,7 @@ mod range_pruning;
 mod request;
 mod sort;
 mod table_pruning;
+pub(crate) mod tombstones;
 
 pub(crate) use distributed::join_prepared;
 pub(crate) use job::Job;
@@ -25,6 +26,7 @@ pub(crate) use key_outcomes::{KeyOutcome, KeyOutcomes, key_hashes};
 pub(crate) use pending::{Outcome, PendingWrite};
 pub use request::{Change, WriteMode, WriteRequest};
 
+use self::apply::Removal;
 use self::intake::Input;
 use self::probe::Matches;
 use crate::format::prepared::PreparedRecord;
@@ -49,12 +51,8 @@ pub(crate) fn replace(
     let (appended, removal) = new_rows.pool(&job).join(
         // The input becomes new blocks while its old rows are looked for.
         || new_rows.append(&job),
-        || {
-            // Stages 2 to 6: prune, then probe the blocks that are left.
-            let funnel = find_matches(&job, &mut input, &mut matches, snapshot)?;
-            // Stage 7: drop, rewrite or mask each block in which rows matched.
-            apply::remove_matches(&job, &mut input, &mut matches, funnel)
-        },
+        // Stages 2 to 7.
+        || remove_old(&job, &mut input, &mut matches, snapshot),
     );
     input.add_blocks(appended?);
     // Stage 8: the removals and the new blocks make the next snapshot.
@@ -63,9 +61,29 @@ pub(crate) fn replace(
     Ok((write, outcome))
 }
 
+/// Takes what the input replaces out of the rows of `snapshot`, and then out of its tombstones.
+fn remove_old(
+    job: &Job,
+    input: &mut Input,
+    matches: &mut Matches,
+    snapshot: &Snapshot,
+) -> Result<Removal> {
+    // Stages 2 to 6: prune, then probe the blocks that are left.
+    let funnel = find_matches(job, input, matches, snapshot)?;
+    // Stage 7: drop, rewrite or mask each block in which rows matched.
+    let mut removal = apply::remove_matches(job, input, matches, funnel)?;
+    let mut earlier = matches.among_tombstones.take();
+    if let (Some(job), Some(tombstones)) = (&job.tombstones, &snapshot.tombstones) {
+        let found = earlier.get_or_insert_default();
+        removal.add_tombstones(remove_old(job, input, found, tombstones)?);
+        matches.among_tombstones = earlier;
+    }
+    Ok(removal)
+}
+
 /// Stages 2 to 6, for each chunk of the input's keys. Gives the counts of what pruning left.
 fn find_matches(
-    Job { rules, target }: &Job,
+    Job { rules, target, .. }: &Job,
     input: &mut Input,
     matches: &mut Matches,
     snapshot: &Snapshot,
@@ -106,14 +124,13 @@ pub(crate) fn rebase(
         return Err(job.rules.conflict());
     }
     job.reserve_generated_values(snapshot)?;
-    job.target.files.follow(files);
-    let funnel = find_matches(job, input, matches, snapshot)?;
-    let removal = apply::remove_matches(job, input, matches, funnel)?;
+    job.follow(files);
+    let removal = remove_old(job, input, matches, snapshot)?;
     write.next_snapshot(snapshot, removal)
 }
 
-/// Stages 1 to 6 on the snapshot of `commit`, for another process to finish. The caller makes the
-/// files durable.
+/// Stages 1 to 6 on the snapshot of `commit`, for another process to finish, which also searches
+/// the tombstones. The caller makes the files durable.
 pub(crate) fn prepare(
     job: Job,
     snapshot: &Snapshot,
@@ -136,10 +153,9 @@ pub(crate) fn explain(
     snapshot: &Snapshot,
     changes: &mut dyn Iterator<Item = Result<Change>>,
 ) -> Result<WriteReport> {
-    job.rules.dry_run = true;
+    job.set_dry_run();
     let (mut input, _, addresses) = intake::read_and_sort(&job, changes)?;
     let mut matches = Matches::at_addresses(&job.target.files, snapshot, addresses)?;
-    let funnel = find_matches(&job, &mut input, &mut matches, snapshot)?;
-    let removal = apply::remove_matches(&job, &mut input, &mut matches, funnel)?;
+    let removal = remove_old(&job, &mut input, &mut matches, snapshot)?;
     Ok(PendingWrite::new(job, input, matches).estimate(snapshot, &removal))
 }

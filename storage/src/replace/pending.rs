@@ -4,6 +4,7 @@ use super::apply::{self, Removal};
 use super::intake::Input;
 use super::job::Job;
 use super::probe::Matches;
+use super::tombstones;
 use crate::format::paths::Id;
 use crate::format::snapshot::{Snapshot, Totals};
 use crate::{Result, WriteReport};
@@ -40,15 +41,25 @@ impl PendingWrite {
         snapshot: &mut Snapshot,
         mut removal: Removal,
     ) -> Result<Outcome> {
-        let (Job { rules, target }, input) = (&self.job, &self.input);
-        let appended =
-            apply::without_losers(rules, target, &input.keys, &input.appended, &removal.losers)?;
+        let (job, input) = (&self.job, &self.input);
+        let target = &job.target;
+        let winners =
+            |job, blocks| apply::without_losers(job, &input.keys, blocks, &removal.losers);
+        let appended = winners(job, &input.appended)?;
+        let deleted = match &job.tombstones {
+            Some(job) => winners(job, &input.tombstones)?,
+            None => Vec::new(),
+        };
         let mut report = self.report(snapshot, &removal);
         report.blocks_appended = appended.len() as u64;
-        self.job.advance_counter(snapshot, &appended)?;
+        job.advance_counter(snapshot, &appended, &deleted)?;
         removal.edit.added.extend(appended);
-        let is_changed = !removal.edit.is_empty();
-        if is_changed {
+        removal.tombstones.added.extend(deleted);
+        let is_changed = !removal.edit.is_empty() || !removal.tombstones.is_empty();
+        if !removal.tombstones.is_empty() {
+            tombstones::edit(&target.files, snapshot, removal.tombstones)?;
+        }
+        if !removal.edit.is_empty() {
             target.files.apply(snapshot, removal.edit)?;
             snapshot.rows_version = target.files.store().new_id();
             snapshot.last_key.clone_from(&target.index_key);

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::chunk::KeyChunk;
@@ -14,6 +15,7 @@ use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
 use crate::scan::Found;
 use crate::store::{Place, Placed, TableFiles};
+use crate::types::describe_value;
 use crate::write::Target;
 use crate::{Error, ErrorKind, Result};
 
@@ -68,6 +70,8 @@ pub(super) struct Matches {
     blocks: BTreeMap<Id, Hits>,
     /// The snapshot in which the addressed blocks have their places.
     addressed_in: Option<Id>,
+    /// The same for the table's tombstones, if the last snapshot had any.
+    pub among_tombstones: Option<Box<Matches>>,
 }
 
 impl Matches {
@@ -103,12 +107,14 @@ impl Matches {
 
     pub fn memory_bytes(&self) -> usize {
         let of_block = |hits: &Hits| size_of::<Hits>() + hits.rows.serialized_size();
-        self.blocks.values().map(of_block).sum()
+        let tombstones = self.among_tombstones.as_deref();
+        self.blocks.values().map(of_block).sum::<usize>() + tombstones.map_or(0, Self::memory_bytes)
     }
 
     /// Forgets all that another search can find again.
     pub fn forget_found(&mut self) {
         self.blocks.retain(|_, hits| hits.is_addressed);
+        self.among_tombstones = None;
     }
 
     /// The blocks that survived pruning, in the order of the snapshot.
@@ -209,7 +215,7 @@ impl Search<'_> {
             target.cancel.check()?;
             let found = chunk.lookup.find(&target.files, &hits.placed.block)?;
             hits.read_keys |= found.read_keys;
-            match rules.replaces {
+            match rules.replaces || rules.is_for_tombstones {
                 true => record(rules, target, number as u64, chunk, found, hits),
                 false => refuse_stored_key(rules, target, &found, hits),
             }
@@ -256,11 +262,14 @@ fn record(
         let losers = matches.extract_if(.., |(row, key)| {
             let stored =
                 &stored[zones.partition_point(|zone| *zone < *row / ZONE_ROWS)].columns()[0];
-            offered
-                .compare(*key as usize, stored, (*row % ZONE_ROWS) as usize)
-                .is_lt()
+            let order = offered.compare(*key as usize, stored, (*row % ZONE_ROWS) as usize);
+            // A row gives way to its own version, and a tombstone does not.
+            order.is_lt() || (order.is_eq() && rules.is_for_tombstones)
         });
-        let losers: Vec<_> = losers.map(|(_, key)| key).collect();
+        let (rows, losers): (Vec<_>, Vec<_>) = losers.unzip();
+        if let Some(&row) = rows.first().filter(|_| !rules.replaces) {
+            return Err(deleted_key(rules, target, &hits.placed.block, row)?);
+        }
         hits.losing_rows += losers.iter().filter(|key| adds_row(key)).count() as u64;
         hits.losers |= numbered(losers)?;
         hits.read_keys = true;
@@ -299,22 +308,46 @@ fn refuse_stored_key(rules: &Rules, target: &Target, found: &Found, hits: &Hits)
     ))
 }
 
+/// Only an upsert may pass over a row. Any other write would lose it.
+fn deleted_key(rules: &Rules, target: &Target, tombstones: &Block, row: u32) -> Result<Error> {
+    let version = [rules.key.len()];
+    let version = stored_values(rules, target, tombstones, row, &version)?;
+    Ok(Error::invalid(format!(
+        "the key {} of table {} was deleted at version {}, and the new row's version is not \
+         higher: give a higher one, skip such rows with REPLACE or INSERT IGNORE, or run ALTER \
+         TABLE … PURGE TOMBSTONES",
+        describe_stored_key(rules, target, tombstones, row)?,
+        rules.table,
+        describe_value(&version[0], 0)
+    )))
+}
+
 pub(super) fn describe_stored_key(
     rules: &Rules,
     target: &Target,
     block: &Block,
     row: u32,
 ) -> Result<String> {
-    let columns: Vec<_> = rules
-        .key_positions
+    let key = stored_values(rules, target, block, row, &rules.key_positions)?;
+    Ok(rules.describe_key(&key, 0))
+}
+
+fn stored_values(
+    rules: &Rules,
+    target: &Target,
+    block: &Block,
+    row: u32,
+    positions: &[usize],
+) -> Result<Vec<ArrayRef>> {
+    let columns: Vec<_> = positions
         .iter()
         .map(|&position| rules.schema.columns[position].clone())
         .collect();
     let rows = row..row + 1;
     let rows = std::slice::from_ref(&rows);
     let mut stored = target.files.read_columns(&block.meta, &columns, rows, 1)?;
-    let (_, key) = stored
+    let (_, values) = stored
         .next()
         .ok_or_else(|| Error::internal("a matched row is not there"))??;
-    Ok(rules.describe_key(&key, 0))
+    Ok(values)
 }

@@ -12,12 +12,15 @@ use crate::store::Generated;
 /// What becomes of a stored row whose key is in the input.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum WriteMode {
-    /// It is an error, on a table with a primary key; any other table has no key to compare.
+    /// It is an error, on a table with a primary key; any other table has no key to compare. So is
+    /// a key that was deleted at the row's version or a higher one.
     #[default]
     Insert,
-    /// The caller knows that there is none, and that no key is repeated. Nothing is compared.
+    /// The caller knows that there is none, and that no key is repeated. Nothing is compared,
+    /// unless the table has a version column.
     Load,
-    /// It is removed.
+    /// It is removed. With a version column the higher version stays, and a delete leaves a
+    /// tombstone, which keeps out the rows of its version and of lower ones.
     Replace {
         /// The conflict key; empty for the primary key.
         keys: Vec<String>,

@@ -33,6 +33,17 @@ pub(super) fn sort(rules: &Rules, target: &Target, rows: &Rows, spilled: bool) -
     if !is_input_order && ordering.sort_noting_ties(&mut winners, target.pool()) {
         let tolerates = rules.replaces
             && (versions.is_some() || rules.settings.duplicate_keys == DuplicateKeys::Last);
+        let deletes = rows.column(rules.delete_column())?;
+        let deletes = deletes.as_boolean();
+        // At one version a delete wins, so that the order of the two does not matter.
+        let wins = |later: usize, kept: usize| {
+            versions.as_ref().is_none_or(|versions| {
+                let order = versions.compare(later, versions, kept);
+                order
+                    .then(deletes.value(later).cmp(&deletes.value(kept)))
+                    .is_ge()
+            })
+        };
         let mut repeated = None;
         // The sort is stable, so `later` came after `kept` in the input.
         winners.dedup_by(|later, kept| {
@@ -43,10 +54,7 @@ pub(super) fn sort(rules: &Rules, target: &Target, rows: &Rows, spilled: bool) -
                 return false;
             }
             repeated.get_or_insert([kept_row, later_row]);
-            if versions
-                .as_ref()
-                .is_none_or(|versions| versions.compare(later_row, versions, kept_row).is_ge())
-            {
+            if wins(later_row, kept_row) {
                 *kept = *later;
             }
             true

@@ -11,6 +11,7 @@ use super::column::{check_column_name, is_in_sql_term, modified, needs_rewrite, 
 use crate::delta::{self, Conformer};
 use crate::format::paths::Id;
 use crate::format::schema::{Column, ColumnId, Constant, MAX_BLOCK_ROWS, Schema, Term, fold_case};
+use crate::replace::tombstones;
 use crate::{ClusterTerm, ColumnDefinition, ColumnType, Error, Result, TableDefinition, TableName};
 
 /// A change to a table's definition.
@@ -37,7 +38,8 @@ pub enum Alteration {
     ModifyColumn(ColumnDefinition),
     /// Puts the columns, all of which it names, in this order.
     OrderColumns(Vec<String>),
-    /// Gives the table a new definition and no rows, keeping its history.
+    /// Gives the table a new definition and no rows, keeping its history. Its tombstones stay
+    /// while it has a version column, and must then still fit that column and the key.
     Redefine(TableDefinition),
     /// Changes the cluster key, or drops it if empty.
     ClusterBy(Vec<ClusterTerm>),
@@ -72,9 +74,11 @@ impl Transaction {
             if snapshot.schema.version != before.version {
                 return Err(Error::conflict(&table));
             }
+            let kept = tombstones::altered(&table, snapshot, &after, clears)?;
             if clears {
                 snapshot.clear(version);
             }
+            snapshot.tombstones = kept;
             if after.positions(&snapshot.last_key).is_err() {
                 snapshot.last_key.clear();
             }

@@ -74,6 +74,7 @@ mod past;
 mod prepared;
 mod properties;
 mod state;
+mod tombstones;
 mod upkeep;
 mod vacuum;
 mod writes;

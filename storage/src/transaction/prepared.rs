@@ -117,7 +117,7 @@ impl Transaction {
                     .with_mention(Mention::PreparedWrite, first.id));
             }
         }
-        let blocks = parts.iter().flat_map(|part| &part.appended);
+        let blocks = parts.iter().flat_map(|part| part.blocks());
         let keys = parts.iter().flat_map(|part| part.key_files.iter().copied());
         self.workspace
             .note_foreign_files(blocks.map(|block| block.meta.id).chain(keys))?;

@@ -10,10 +10,9 @@ use upfuse_storage::{
     ColumnDefinition, ColumnType, Database, ErrorKind, Result, TableDefinition, WriteReport,
 };
 
-const THREADS: i64 = 12;
+use crate::model::{Versioned, VersionedRow as Row};
 
-/// A key, a version, and whether the row only deletes.
-type Row = (i64, i64, bool);
+const THREADS: i64 = 12;
 
 fn database(folder: &tempfile::TempDir) -> Database {
     let database = Database::open(folder.path().to_str().unwrap()).unwrap();
@@ -102,7 +101,7 @@ fn race<T: Send>(
 #[test]
 fn each_write_gets_the_counts_of_its_own_rows() {
     let folder = tempfile::tempdir().unwrap();
-    let (database, mut model) = (database(&folder), BTreeMap::new());
+    let (database, mut model) = (database(&folder), Versioned::default());
     race(&database, |round, together| {
         let rows_of = |thread: i64| -> Vec<Row> {
             let mut random = fastrand::Rng::with_seed(round * 100 + thread as u64);
@@ -110,7 +109,7 @@ fn each_write_gets_the_counts_of_its_own_rows() {
             keys.map(|key| {
                 (
                     key * THREADS + thread,
-                    random.i64(0..4),
+                    round as i64 + random.i64(0..4),
                     random.u8(..4) == 0,
                 )
             })
@@ -118,15 +117,6 @@ fn each_write_gets_the_counts_of_its_own_rows() {
         };
         let reports = together(&|thread| replace(&database, &rows_of(thread), thread % 3 > 0));
         for (thread, report) in (0..).zip(reports) {
-            let [mut added, mut replaced, mut deleted, mut ignored] = [0; 4];
-            for (key, version, deletes) in rows_of(thread) {
-                match model.get(&key).copied() {
-                    Some(stored) if stored > version => ignored += 1,
-                    _ if deletes => deleted += u64::from(model.remove(&key).is_some()),
-                    _ if model.insert(key, version).is_some() => replaced += 1,
-                    _ => added += 1,
-                }
-            }
             let r = report;
             assert_eq!(
                 [
@@ -135,11 +125,11 @@ fn each_write_gets_the_counts_of_its_own_rows() {
                     r.rows_deleted,
                     r.rows_ignored
                 ],
-                [added, replaced, deleted, ignored],
+                model.apply(&rows_of(thread)),
                 "round {round}, thread {thread}"
             );
         }
-        assert_eq!(stored(&database), model);
+        assert_eq!(stored(&database), model.live().collect());
     });
 }
 

@@ -11,5 +11,6 @@ mod property;
 mod setup;
 mod spill;
 mod tables;
+mod tombstones;
 mod upkeep;
 mod values;

@@ -1,6 +1,5 @@
 //! Writes that are prepared separately and committed together.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,10 +12,8 @@ use upfuse_storage::testing::Clock;
 use upfuse_storage::transaction::Alteration;
 use upfuse_storage::*;
 
+use crate::model::{Versioned, VersionedRow as Row};
 use crate::setup::{Fixture, assert_checks_pass, assert_counters_add_up, batch};
-
-/// An id, its `n`, and whether the row only deletes.
-type Row = (i64, i64, bool);
 
 fn change(rows: &[Row]) -> impl Iterator<Item = Result<Change>> {
     let column = |of: fn(&Row) -> i64| Arc::new(Int64Array::from_iter_values(rows.iter().map(of)));
@@ -61,16 +58,15 @@ fn stored(fixture: &Fixture) -> Vec<(i64, i64)> {
 }
 
 /// The model of REPLACE: gives the rows added, replaced and deleted.
-fn apply(model: &mut BTreeMap<i64, i64>, rows: &[Row], has_versions: bool) -> [u64; 3] {
-    let mut counts = [0; 3];
-    for &(id, n, deletes) in rows {
-        match model.get(&id).copied() {
-            Some(stored) if has_versions && stored > n => {}
-            _ if deletes => counts[2] += u64::from(model.remove(&id).is_some()),
-            _ => counts[usize::from(model.insert(id, n).is_some())] += 1,
+fn apply(model: &mut Versioned, rows: &[Row], has_versions: bool) -> [u64; 3] {
+    if !has_versions {
+        // As if the stored rows had the lowest of versions.
+        for (id, ..) in rows {
+            model.0.entry(*id).and_modify(|stored| stored.0 = i64::MIN);
         }
     }
-    counts
+    let [added, replaced, deleted, _] = model.apply(rows);
+    [added, replaced, deleted]
 }
 
 #[test]
@@ -92,7 +88,7 @@ fn prepared_writes_give_what_one_replace_would_whatever_lands_meanwhile() {
             ids.map(|id| (id, random.i64(0..5), random.u8(..5) == 0))
                 .collect()
         };
-        let mut model = BTreeMap::new();
+        let mut model = Versioned::default();
         let interfere = |random: &mut fastrand::Rng, model: &mut _, count| {
             let (rows, transaction) = (rows(random, count), fixture.database.begin().unwrap());
             transaction
@@ -119,7 +115,7 @@ fn prepared_writes_give_what_one_replace_would_whatever_lands_meanwhile() {
             }
             assert_eq!(
                 stored(&fixture),
-                Vec::from_iter(model.clone()),
+                Vec::from_iter(model.live()),
                 "seed {seed}"
             );
             let committed = fixture.database.commit_prepared(&writes).unwrap();
@@ -132,7 +128,7 @@ fn prepared_writes_give_what_one_replace_would_whatever_lands_meanwhile() {
             );
             assert_eq!(
                 stored(&fixture),
-                Vec::from_iter(model.clone()),
+                Vec::from_iter(model.live()),
                 "seed {seed}"
             );
         }

@@ -91,6 +91,7 @@ impl Case {
             values,
             version,
             rows: Vec::new(),
+            tombstones: Default::default(),
         };
         let input_rows = if is_large { 14_000 } else { 40 };
         Self {
@@ -223,9 +224,10 @@ impl Case {
         let transaction = self.database.begin().unwrap();
         let written = self.write(&transaction, &request, &input);
         // A write that changes nothing takes its place in the order at once.
-        let has_effect = written
-            .as_ref()
-            .is_ok_and(|report| counts(report) != [0; 3]);
+        let has_effect = written.as_ref().is_ok_and(|report| {
+            let has_winners = report.rows_ignored < report.original_row_number;
+            counts(report) != [0; 3] || (self.model.version.is_some() && has_winners)
+        });
         for _ in 0..if has_effect { races } else { 0 } {
             self.step(0);
         }
@@ -258,6 +260,12 @@ impl Case {
             self.database.begin().unwrap(),
             self.request(WriteMode::Insert),
         );
+        let late = rows.extract_if(.., |row| self.model.is_late(&primary_key, row));
+        let late: Vec<_> = late.map(|row| (row, false)).collect();
+        if !late.is_empty() {
+            let refused = self.write(&transaction, &request, &late).unwrap_err();
+            assert_eq!(refused.kind(), ErrorKind::Invalid, "{refused}");
+        }
         let input: Vec<_> = rows.iter().map(|row| (row.clone(), false)).collect();
         let report = self
             .write(&transaction, &request, &input)
@@ -352,6 +360,7 @@ impl Case {
             "the table differs from the model"
         );
         assert_eq!(state.row_count(), all.len() as u64);
+        assert_eq!(state.tombstone_count(), self.model.tombstones.len() as u64);
 
         let column = self.random.usize(..columns.len());
         let values = &self.model.values[column];
