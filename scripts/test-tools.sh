@@ -16,6 +16,7 @@ install_test_tools() {
     mkdir -p "$tools"
     python_env "$tools/python" "$scripts_dir/requirements-test.txt" 11 13
     python_env "$tools/lake" "$scripts_dir/requirements-lake.txt" 11 13
+    python_env "$tools/gcs" "$scripts_dir/requirements-gcs.txt" 11 13
     conda_install "$tools/minio" minio-server=2025.01.20.14.49.07
     conda_install "$tools/mysql" mysql-server=8.4 mysql-client=8.4
     conda_install "$tools/postgres" postgresql=18
@@ -24,6 +25,7 @@ install_test_tools() {
     debian_unpack "$tools/prometheus" prometheus
     debian_unpack "$tools/faketime" faketime libfaketime
     npm_install "$tools/node" mysql2@3.27.0
+    npm_install "$tools/azurite" azurite@3.35.0
 
     export UPFUSE_TEST_TOOLS=$tools
     export UPFUSE_TEST_PYTHON=$tools/python/bin/python

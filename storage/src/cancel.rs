@@ -1,5 +1,6 @@
 //! Stopping a statement from another thread.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,7 +10,32 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone, Debug, Default)]
 pub struct Cancel(Arc<AtomicBool>);
 
+thread_local! {
+    static CURRENT: RefCell<Cancel> = RefCell::default();
+}
+
+/// Puts the outer flag back, after a panic too.
+struct Outer(Cancel);
+
+impl Drop for Outer {
+    fn drop(&mut self) {
+        CURRENT.set(self.0.clone());
+    }
+}
+
 impl Cancel {
+    /// Runs `work` so that this flag also ends its waits for a busy object store, which lie below
+    /// the calls that take a flag.
+    pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _outer = Outer(CURRENT.replace(self.clone()));
+        work()
+    }
+
+    /// The flag of the innermost [`Self::scope`] on this thread, or one that is never raised.
+    pub fn current() -> Self {
+        CURRENT.with_borrow(Self::clone)
+    }
+
     /// Asks the work to stop.
     pub fn cancel(&self) {
         self.0.store(true, Ordering::Relaxed);

@@ -81,6 +81,8 @@ pub enum Detail {
     InputChanged,
     /// A file cannot be created.
     OutputFile,
+    /// An object store turned down every try to create a file, so the file was not created.
+    Refused,
     /// A statement cannot be parsed.
     Syntax,
     /// A name fits more than one column.

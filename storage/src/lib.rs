@@ -36,6 +36,7 @@
 //! | [`replace`] | Describing a write: its mode, its deletes and its input |
 //! | [`scan`] | Pruned reads, a block at a time |
 //! | [`maintain`] | The requests and reports of VACUUM, COMPACT and CHECK TABLE |
+//! | [`objects`] | The files that users keep in S3, Google Cloud Storage or Azure |
 //! | [`error`] | Telling errors apart, and rewording them |
 //! | [`types`], [`options`] | Converting values; supplying cluster expressions |
 //! | [`metrics`], [`mirrors`], [`mod@format`], [`util`] | What the other crates of upfuse share |
@@ -58,6 +59,7 @@ mod keys;
 pub mod maintain;
 pub mod metrics;
 pub mod mirrors;
+pub mod objects;
 pub mod options;
 mod pool;
 mod prepared;

@@ -4,7 +4,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 
-use crate::Result;
+use crate::{Cancel, Result};
 
 /// Where parallel work runs.
 #[derive(Debug)]
@@ -42,6 +42,8 @@ impl Pool {
         first: impl FnOnce() -> A + Send,
         second: impl FnOnce() -> B + Send,
     ) -> (A, B) {
+        let cancel = Cancel::current();
+        let (first, second) = (|| cancel.scope(first), || cancel.scope(second));
         match self.own_threads() {
             _ if matches!(self, Self::Inline) => (first(), second()),
             Some(threads) => threads.join(first, second),
@@ -59,9 +61,9 @@ impl Pool {
             let second = other();
             return (main(), second);
         };
-        let mut second = None;
+        let (mut second, cancel) = (None, Cancel::current());
         let first = threads.in_place_scope(|scope| {
-            scope.spawn(|_| second = Some(other()));
+            scope.spawn(|_| second = Some(cancel.scope(other)));
             main()
         });
         (first, second.expect("a scope ends after its work"))
@@ -97,11 +99,12 @@ impl Pool {
         if count < 2 || matches!(self, Self::Inline) {
             return (0..count).try_for_each(work);
         }
+        let cancel = Cancel::current();
         let spread = || {
             (0..count)
                 .into_par_iter()
                 .with_max_len(1)
-                .try_for_each(work)
+                .try_for_each(|index| cancel.scope(|| work(index)))
         };
         match self.own_threads() {
             Some(threads) => threads.install(spread),

@@ -1,9 +1,12 @@
 //! Stores that ignore conditions, lose answers, slow down or refuse.
 
-use upfuse_storage::{Database, ErrorKind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use upfuse_storage::{Cancel, Database, ErrorKind};
 
 use super::REQUESTS;
-use super::mock::{Behaviour, Mock};
+use super::mock::{Behaviour, Mock, Request};
 use crate::support::{counter, create, read, rows, state, upsert};
 
 const SECRET: &str = "secret-of-the-test";
@@ -116,6 +119,138 @@ fn requests_are_repeated_while_the_store_is_busy_and_each_is_counted() {
         }
     });
     assert!(calm > 0 && requests_of_a_read() == 2 * calm);
+}
+
+/// Half a minute of waits passes in a moment.
+fn open_hasty(mock: &Mock) -> Database {
+    let variables = [&KEYS[..], &[("RETRY_SPEED", "1000")]].concat();
+    super::open("s3://bucket/db", &mock.endpoint, &variables).unwrap()
+}
+
+fn is_commit(request: &Request) -> bool {
+    request.method == "PUT" && request.path.contains("commits/")
+}
+
+fn slow_down() -> Behaviour {
+    Behaviour::Refuse(503, "SlowDown", "busy".into())
+}
+
+/// Lets `answer` decide each try to commit, by its number from 0, and counts them.
+fn on_commits(
+    mock: &Mock,
+    answer: impl Fn(usize) -> Behaviour + Send + 'static,
+) -> Arc<AtomicUsize> {
+    let tries = Arc::new(AtomicUsize::new(0));
+    let counted = tries.clone();
+    mock.behave(move |request| match is_commit(request) {
+        true => answer(counted.fetch_add(1, Relaxed)),
+        false => Behaviour::Sound,
+    });
+    tries
+}
+
+#[test]
+fn a_write_outlasts_a_store_that_refuses_each_request_for_half_a_minute() {
+    let mock = loaded();
+    let mut tries = std::collections::HashMap::new();
+    mock.behave(move |request| {
+        let count = tries
+            .entry((request.method.clone(), request.path.clone()))
+            .or_insert(0);
+        *count += 1;
+        // The fourteenth try comes after 30 seconds at the earliest.
+        if *count < 14 {
+            slow_down()
+        } else {
+            Behaviour::Sound
+        }
+    });
+    upsert(&open_hasty(&mock), "t", &rows([0], 2)).unwrap();
+    mock.behave(|_| Behaviour::Sound);
+    assert_eq!(read(&open(&mock), "t").unwrap(), rows([0], 2));
+}
+
+#[test]
+fn a_store_that_does_not_answer_is_given_up_sooner_than_a_busy_one() {
+    let mock = loaded();
+    mock.behave(|_| Behaviour::LoseAnswer);
+    // Waits that are long enough for the caller to see each try.
+    let variables = [&KEYS[..], &[("RETRY_SPEED", "10")]].concat();
+    let database = super::open("s3://bucket/db", &mock.endpoint, &variables).unwrap();
+    assert_eq!(database.begin().unwrap_err().kind(), ErrorKind::Io);
+    assert!((6..10).contains(&counter(&database, REQUESTS)));
+}
+
+#[test]
+fn a_cancelled_statement_stops_waiting_for_a_busy_store() {
+    let mock = loaded();
+    let (cancel, tries) = (Cancel::default(), Arc::new(AtomicUsize::new(0)));
+    let (raised, counted) = (cancel.clone(), tries.clone());
+    mock.behave(move |_| {
+        raised.cancel();
+        counted.fetch_add(1, Relaxed);
+        slow_down()
+    });
+    let error = cancel.scope(|| upsert(&open(&mock), "t", &rows([0], 2)));
+    assert_eq!(error.unwrap_err().kind(), ErrorKind::Cancelled);
+    assert!(tries.load(Relaxed) < 7);
+}
+
+#[test]
+fn a_commit_that_is_turned_down_every_time_is_a_plain_failure() {
+    let refusals = [
+        (403, "AccessDenied", 1),
+        (400, "ExpiredToken", 1),
+        (503, "SlowDown", 14),
+    ];
+    for (status, code, expected_tries) in refusals {
+        let mock = loaded();
+        let tries = on_commits(&mock, move |_| Behaviour::Refuse(status, code, "no".into()));
+        let error = upsert(&open_hasty(&mock), "t", &rows([0], 2)).unwrap_err();
+        let message = error.to_string();
+        assert!(
+            message.starts_with("cannot write") && message.contains(code),
+            "{message}"
+        );
+        assert_eq!(tries.load(Relaxed), expected_tries);
+        assert_eq!(read(&open(&mock), "t").unwrap(), rows([0], 1));
+    }
+}
+
+#[test]
+fn a_refusal_proves_nothing_after_a_try_that_may_have_worked() {
+    for (status, code) in [(500, "InternalError"), (503, "FromAProxy")] {
+        let mock = loaded();
+        on_commits(&mock, move |number| match number {
+            0 => Behaviour::Refuse(status, code, "unclear".into()),
+            _ => Behaviour::Refuse(403, "AccessDenied", "no".into()),
+        });
+        let error = upsert(&open_hasty(&mock), "t", &rows([0], 2)).unwrap_err();
+        assert!(error.to_string().contains("may or may not"), "{error}");
+    }
+}
+
+#[test]
+fn a_commit_can_be_cancelled_only_while_no_try_may_have_worked() {
+    for is_in_doubt in [false, true] {
+        let (mock, cancel) = (loaded(), Cancel::default());
+        let raised = cancel.clone();
+        on_commits(&mock, move |number| {
+            raised.cancel();
+            match (number, is_in_doubt) {
+                (0, true) => Behaviour::LoseAnswer,
+                (3.., true) => Behaviour::Sound,
+                _ => slow_down(),
+            }
+        });
+        let outcome = cancel.scope(|| upsert(&open(&mock), "t", &rows([0], 2)));
+        let expected = (!is_in_doubt).then_some(ErrorKind::Cancelled);
+        assert_eq!(outcome.err().map(|error| error.kind()), expected);
+        assert_eq!(
+            read(&open(&mock), "t").unwrap(),
+            rows([0], 1 + i64::from(is_in_doubt))
+        );
+    }
 }
 
 #[test]

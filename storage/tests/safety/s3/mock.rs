@@ -26,6 +26,8 @@ type Hook = Box<dyn FnMut(&Request) -> Behaviour + Send>;
 
 pub struct Store {
     pub objects: BTreeMap<String, Vec<u8>>,
+    /// Lines that every answer carries.
+    pub headers: String,
     hook: Hook,
 }
 
@@ -40,6 +42,7 @@ impl Mock {
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let store = Arc::new(Mutex::new(Store {
             objects: BTreeMap::new(),
+            headers: String::new(),
             hook: Box::new(|_| Behaviour::Sound),
         }));
         let served = store.clone();
@@ -68,9 +71,10 @@ fn serve(mut stream: TcpStream, store: &Mutex<Store>) -> io::Result<()> {
         }
         Behaviour::Refuse(status, code, message) => error(status, code, &message),
     };
-    let length = body.len();
-    let head =
-        format!("HTTP/1.1 {status} X\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n");
+    let (length, headers) = (body.len(), &store.headers);
+    let head = format!(
+        "HTTP/1.1 {status} X\r\ncontent-length: {length}\r\nconnection: close\r\n{headers}\r\n"
+    );
     stream.write_all(&[head.into_bytes(), body].concat())
 }
 

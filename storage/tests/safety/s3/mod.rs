@@ -2,9 +2,11 @@
 //!
 //! Every test names a loopback endpoint and keys, and turns the instance-metadata lookup off.
 
+mod emulators;
 mod faults;
 mod minio;
 mod mock;
+mod objects;
 
 use upfuse_storage::{Database, Options, Result};
 

@@ -1,6 +1,7 @@
 //! The HTTP client under OpenDAL, and the threads that it runs on.
 
-use std::sync::{OnceLock, mpsc};
+use std::cell::Cell;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use opendal::{Buffer, HttpBody, HttpTransport, HttpTransporter};
@@ -15,6 +16,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// They only move bytes; decoding is the callers' work.
 const IO_THREADS: usize = 2;
 
+tokio::task_local! {
+    /// The status of the answer to the task's last request, if it got one.
+    pub(super) static LAST_STATUS: Cell<Option<u16>>;
+}
+
 struct Counted {
     transport: ReqwestTransport,
     requests: IntCounterVec,
@@ -27,7 +33,10 @@ impl HttpTransport for Counted {
     ) -> opendal::Result<http::Response<HttpBody>> {
         let method = request.method().as_str();
         self.requests.with_label_values(&[method]).inc();
-        self.transport.fetch(request).await
+        let _ = LAST_STATUS.try_with(|status| status.set(None));
+        let response = self.transport.fetch(request).await?;
+        let _ = LAST_STATUS.try_with(|status| status.set(Some(response.status().as_u16())));
+        Ok(response)
     }
 }
 
@@ -61,10 +70,7 @@ pub(super) fn transport(
     }))
 }
 
-/// Waits for `work` on a runtime of our own, so the caller may be inside another or none.
-pub(super) fn block_on<T: Send + 'static>(
-    work: impl Future<Output = T> + Send + 'static,
-) -> Result<T> {
+pub(super) fn runtime() -> Result<&'static Runtime> {
     // Never dropped, since dropping a runtime inside another panics.
     static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
     let runtime = RUNTIME.get_or_init(|| {
@@ -74,14 +80,9 @@ pub(super) fn block_on<T: Send + 'static>(
             .enable_all()
             .build()
     });
-    let runtime = runtime
+    runtime
         .as_ref()
-        .map_err(|error| Error::new(ErrorKind::Io, format!("cannot start a thread: {error}")))?;
-    let (sender, receiver) = mpsc::sync_channel(1);
-    runtime.spawn(async move { sender.send(work.await).is_ok() });
-    receiver
-        .recv()
-        .map_err(|_| Error::internal("a request to the object store was dropped"))
+        .map_err(|error| Error::new(ErrorKind::Io, format!("cannot start a thread: {error}")))
 }
 
 /// An error and what led to it.
