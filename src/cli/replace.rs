@@ -83,8 +83,9 @@ struct ReadingArguments {
     /// With no, a double quote is a character like any other
     #[arg(long, value_name = "yes|no")]
     quotes: Option<String>,
-    /// What stands before a quote inside quotes; Spark writes a backslash [default: quote]
-    #[arg(long, value_name = "quote|backslash")]
+    /// What escapes a quote: quote [default], backslash (inside quotes, as Spark writes) or
+    /// backslash-anywhere
+    #[arg(long, value_name = "STYLE")]
     escape: Option<String>,
     /// With no, the first row holds values, and columns match by position
     #[arg(long, value_name = "yes|no")]

@@ -13,6 +13,7 @@
 
 mod change_options;
 mod column;
+mod durations;
 mod guard;
 mod hints;
 mod listing;
@@ -42,6 +43,7 @@ pub use self::guard::panic_is_handled;
 pub use self::listing::{
     Confinement, ListedFile, PartitionValue, Unconfined, find_files, list_files, natural_order,
 };
+pub(crate) use self::names::distinct_names;
 use self::options::FileFormat;
 pub use self::options::{DELIMITER_CHOICES, InputOptions, parse_delimiter, parse_switch};
 use self::parquet::ParquetFile;
@@ -176,6 +178,22 @@ impl Input {
             .collect()
     }
 
+    /// The columns that are text only because they have no value to tell a type by.
+    pub fn untyped_columns(&self) -> impl Iterator<Item = &str> {
+        let untyped = self
+            .columns
+            .iter()
+            .filter(|column| column.notation.is_untyped);
+        untyped.map(|column| column.name.as_str())
+    }
+
+    /// A file whose first row was taken for its header without the user's word, if there is one.
+    pub fn assumed_header(&self) -> Option<&str> {
+        let assumes =
+            |file: &&InputFile| matches!(file, InputFile::Text(text) if text.assumes_header());
+        self.files.iter().find(assumes).map(InputFile::name)
+    }
+
     /// How many parts there are. They are numbered in input order and can be read in parallel.
     pub fn parts(&self) -> usize {
         self.parts.len()
@@ -218,12 +236,17 @@ impl Input {
 
     /// Reads everything in input order, decoding ahead on all cores with bounded memory.
     pub fn read_all(self: &Arc<Self>) -> Batches {
+        self.read_columns(None)
+    }
+
+    /// Like [`Self::read_all`], for the columns of `projection` in that order.
+    pub fn read_columns(self: &Arc<Self>, projection: Option<&[usize]>) -> Batches {
         match self.parts.as_slice() {
             // With one batch there is nothing to decode ahead, and a thread would only add delay.
             [only] if only.rows <= parquet::MAX_BATCH_ROWS as u64 => self
-                .read(0, None)
+                .read(0, projection)
                 .unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))),
-            _ => Box::new(ordered::OrderedBatches::new(Arc::clone(self))),
+            _ => Box::new(ordered::OrderedBatches::new(Arc::clone(self), projection)),
         }
     }
 

@@ -31,6 +31,18 @@ pub(super) enum DateOrder {
     MonthFirst,
 }
 
+/// How a delimited file writes a character that would otherwise end a field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Escape {
+    /// A quote inside quotes is doubled.
+    #[default]
+    Quote,
+    /// Inside quotes, a backslash comes before a quote or a backslash, as Spark writes.
+    Backslash,
+    /// So it does outside quotes, and before delimiters and line breaks, as Python can write.
+    BackslashAnywhere,
+}
+
 /// Which cells of a merged range get its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum MergedCells {
@@ -48,7 +60,7 @@ pub struct InputOptions {
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) delimiter: Option<u8>,
     pub(super) no_quotes: bool,
-    pub(super) backslash_escapes: bool,
+    pub(super) escape: Escape,
     pub(super) header: Option<bool>,
     pub(super) skip_rows: Option<usize>,
     pub(super) keep_blank_rows: Option<bool>,
@@ -145,12 +157,14 @@ impl InputOptions {
                 self.encoding = setting.parse("a name such as utf-8 or shift_jis", encoding)?;
             }
             "escape" => {
-                let backslash = setting.parse("quote or backslash", |word| match word {
-                    "quote" | "\"" => Some(false),
-                    "backslash" | "\\" => Some(true),
+                let choices = "quote, backslash or backslash-anywhere";
+                let escape = setting.parse(choices, |word| match word {
+                    "quote" | "\"" => Some(Escape::Quote),
+                    "backslash" | "\\" => Some(Escape::Backslash),
+                    "backslash-anywhere" => Some(Escape::BackslashAnywhere),
                     _ => None,
                 })?;
-                self.backslash_escapes = backslash == Some(true);
+                self.escape = escape.unwrap_or_default();
             }
             "format" => {
                 self.format = setting.parse("csv, json, parquet or xlsx", |word| match word {

@@ -19,14 +19,16 @@ type Message = Option<Result<RecordBatch>>;
 /// Dropping this closes the queues, which ends the readers.
 pub(super) struct OrderedBatches {
     input: Arc<Input>,
+    projection: Option<Arc<[usize]>>,
     queues: Vec<Receiver<Message>>,
     part: usize,
 }
 
 impl OrderedBatches {
-    pub fn new(input: Arc<Input>) -> Self {
+    pub fn new(input: Arc<Input>, projection: Option<&[usize]>) -> Self {
         Self {
             input,
+            projection: projection.map(Arc::from),
             queues: Vec::new(),
             part: 0,
         }
@@ -38,13 +40,15 @@ impl OrderedBatches {
             .min(self.input.parts());
         for first in 0..readers {
             let (sender, queue) = sync_channel(QUEUED_BATCHES);
-            let input = Arc::clone(&self.input);
+            let (input, projection) = (Arc::clone(&self.input), self.projection.clone());
             std::thread::Builder::new()
                 .name("upfuse-input".into())
                 .spawn(move || {
                     (first..input.parts())
                         .step_by(readers)
-                        .try_for_each(|part| send_part(&input, part, &sender))
+                        .try_for_each(|part| {
+                            send_part(&input, part, projection.as_deref(), &sender)
+                        })
                 })
                 .map_err(|error| {
                     Error::new(
@@ -78,8 +82,13 @@ impl OrderedBatches {
 }
 
 /// Returns `None` once the receiver is gone.
-fn send_part(input: &Input, part: usize, sender: &SyncSender<Message>) -> Option<()> {
-    match input.read(part, None) {
+fn send_part(
+    input: &Input,
+    part: usize,
+    projection: Option<&[usize]>,
+    sender: &SyncSender<Message>,
+) -> Option<()> {
+    match input.read(part, projection) {
         Ok(mut batches) => batches.try_for_each(|batch| sender.send(Some(batch)).ok())?,
         Err(error) => sender.send(Some(Err(error))).ok()?,
     }

@@ -1,13 +1,11 @@
 //! JSON lines: an object per row.
 
-use std::collections::HashSet;
-
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
 use super::Encoder;
 use super::value::{JsonColumn, key_text, write_object};
-use crate::input::is_json_field;
+use crate::input::{self, is_json_field};
 
 pub(super) struct JsonEncoder {
     /// Each column's `"name":`, and whether its text is JSON already.
@@ -29,27 +27,7 @@ impl JsonEncoder {
 
 /// The column names, with repeats numbered: a reader would keep only one value of a repeated key.
 pub(super) fn distinct_names(schema: &Schema) -> Vec<String> {
-    let given: HashSet<String> = schema
-        .fields()
-        .iter()
-        .map(|field| field.name().to_lowercase())
-        .collect();
-    let mut taken = HashSet::new();
-    let distinct = |name: &String| {
-        if taken.insert(name.to_lowercase()) {
-            return name.clone();
-        }
-        let mut numbered = (1..).map(|number| format!("{name}_{number}"));
-        numbered
-            .find(|name| !given.contains(&name.to_lowercase()) && taken.insert(name.to_lowercase()))
-            .unwrap_or_default()
-    };
-    schema
-        .fields()
-        .iter()
-        .map(|field| field.name())
-        .map(distinct)
-        .collect()
+    input::distinct_names(schema.fields().iter().map(|field| field.name()))
 }
 
 impl Encoder for JsonEncoder {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, StringViewBuilder, make_array};
-use arrow::compute::cast;
-use arrow::datatypes::{
-    DataType, Field, FieldRef, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, Int64Array, StringViewBuilder, make_array,
 };
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
 };
@@ -14,9 +14,11 @@ use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnType, Error, Result};
 use uuid::Uuid;
 
+use super::pandas::Sequence;
 use super::types::StoredColumn;
 use super::{Pages, ParquetFile, damaged};
 use crate::input::column::Column;
+use crate::input::durations::{as_microseconds, with_leaves};
 use crate::input::hints::WithOption;
 use crate::input::{internal, invalid};
 
@@ -24,14 +26,22 @@ pub(super) struct ColumnReader {
     name: String,
     column_type: ColumnType,
     is_uuid: bool,
-    values: ParquetRecordBatchReader,
+    values: Values,
     /// INT96 decodes to microseconds or to nanoseconds. The first would drop digits unseen and the
     /// second wraps around, so we read the first and check it against the second.
     nanoseconds: Option<ParquetRecordBatchReader>,
 }
 
+enum Values {
+    Stored(Box<ParquetRecordBatchReader>),
+    Counted(Sequence),
+}
+
 impl ColumnReader {
     pub fn new(pages: &Pages<'_>, stored: &StoredColumn, column: &Column) -> Result<Self> {
+        if let Some(refusal) = &stored.refusal {
+            return Err(refusal.clone());
+        }
         let file = pages.file;
         let mut nanoseconds = None;
         if stored.has_int96 && !file.drop_nanoseconds {
@@ -44,7 +54,12 @@ impl ColumnReader {
             name: column.name.clone(),
             column_type: column.column_type.clone(),
             is_uuid: stored.is_uuid,
-            values: pages.reader(&file.metadata, stored.leaves.clone())?,
+            values: match stored.sequence {
+                Some(sequence) => Values::Counted(sequence),
+                None => Values::Stored(Box::new(
+                    pages.reader(&file.metadata, stored.leaves.clone())?,
+                )),
+            },
             nanoseconds,
         })
     }
@@ -61,7 +76,16 @@ impl ColumnReader {
                 format!("the column {} has too few or too many values", self.name),
             )),
         };
-        let mut array = decode(&mut self.values)?;
+        let mut array = match &mut self.values {
+            Values::Stored(reader) => decode(reader)?,
+            &mut Values::Counted(Sequence { start, step }) => {
+                // The sum is in range even where the product is not.
+                let label = |row: u64| start.wrapping_add(step.wrapping_mul(row as i64));
+                Arc::new(Int64Array::from_iter_values(
+                    (first..first + rows as u64).map(label),
+                ))
+            }
+        };
         if let Some(reader) = &mut self.nanoseconds
             && let Some(row) = first_finer_row(&array.to_data(), &decode(reader)?.to_data())
         {
@@ -82,7 +106,13 @@ impl ColumnReader {
         if file.drop_nanoseconds {
             array = cast(&array, &in_microseconds(array.data_type())).map_err(internal)?;
         }
-        let fitted = |array: &ArrayRef| conform(array, &self.name, &self.column_type);
+        let fitted = |array: &ArrayRef| {
+            conform(
+                &as_microseconds(array, &self.name)?,
+                &self.name,
+                &self.column_type,
+            )
+        };
         fitted(&array).map_err(|error| {
             let row = first_refused_row(&array, |slice| fitted(slice).is_err());
             let coarser = cast(&array.slice(row, 1), &in_microseconds(array.data_type()));
@@ -134,19 +164,14 @@ fn first_finer_row(micros: &ArrayData, nanos: &ArrayData) -> Option<usize> {
 }
 
 fn in_microseconds(data_type: &DataType) -> DataType {
-    let child = |field: &FieldRef| {
-        Arc::new(Field::clone(field).with_data_type(in_microseconds(field.data_type())))
-    };
-    match data_type {
+    with_leaves(data_type, &|leaf| match leaf {
         DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
-            DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+            Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
         }
-        DataType::Time64(TimeUnit::Nanosecond) => DataType::Time64(TimeUnit::Microsecond),
-        DataType::List(item) => DataType::List(child(item)),
-        DataType::Map(entries, sorted) => DataType::Map(child(entries), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(child).collect()),
-        other => other.clone(),
-    }
+        DataType::Time64(TimeUnit::Nanosecond) => Some(DataType::Time64(TimeUnit::Microsecond)),
+        DataType::Duration(TimeUnit::Nanosecond) => Some(DataType::Duration(TimeUnit::Microsecond)),
+        _ => None,
+    })
 }
 
 fn uuid_text(array: &ArrayRef) -> ArrayRef {

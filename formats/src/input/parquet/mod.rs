@@ -5,6 +5,8 @@
 //! on a file with one row group.
 
 mod column;
+mod footer;
+mod pandas;
 mod types;
 
 use std::io::BufReader;
@@ -19,9 +21,6 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder,
 };
-use parquet::file::metadata::{
-    ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
-};
 use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 use upfuse_storage::{ColumnType, Error, Result};
@@ -30,7 +29,7 @@ use self::column::ColumnReader;
 use self::types::StoredColumn;
 use super::column::Column;
 use super::guard::catch_panics;
-use super::names::check_names;
+use super::names::{distinct_columns, name_key};
 use super::source::{Handle, Source, Stream};
 use super::{InputOptions, internal, invalid};
 
@@ -61,30 +60,17 @@ impl ParquetFile {
     pub fn open(source: Source, options: &InputOptions) -> Result<Self> {
         let name = source.name.clone();
         catch_panics(&name, || {
-            let without_statistics = ParquetMetaDataOptions::new()
-                .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
-                .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
-            let footer = ParquetMetaDataReader::new()
-                .with_metadata_options(Some(without_statistics))
-                .parse_and_finish(&source.handle()?)
-                .map_err(|error| damaged(&name, error))?;
-            let (decoded, mut columns) =
-                types::describe(&name, footer.file_metadata().schema_descr())?;
-            // pandas saves row labels that have no name under this one; they are not data.
-            for labels in columns.extract_if(.., |column| column.name.starts_with("__index_level_"))
+            let footer = footer::read(&source.handle()?).map_err(|error| damaged(&name, error))?;
+            let (decoded, mut columns) = types::describe(&name, footer.file_metadata())?;
+            pandas::settle_index(&name, footer.file_metadata(), &mut columns, options);
+            let names = columns.iter().map(|column| column.name.clone()).collect();
+            for (column, name) in columns
+                .iter_mut()
+                .zip(distinct_columns(&name, names, options)?)
             {
-                options.note(&format!(
-                    "{name}: left out the pandas index {}",
-                    labels.name
-                ));
+                (column.key, column.name) = (name_key(&name), name);
             }
-            check_names(
-                &name,
-                &columns
-                    .iter()
-                    .map(|column| column.name.clone())
-                    .collect::<Vec<_>>(),
-            )?;
+            columns.retain(|column| !options.ignores(&column.name));
             let metadata = ArrowReaderMetadata::try_new(Arc::new(footer), decoding_as(decoded))
                 .map_err(|error| damaged(&name, error))?;
             let parts =

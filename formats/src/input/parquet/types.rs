@@ -1,7 +1,8 @@
 //! From a Parquet schema to column types.
 //!
-//! The Arrow schema that some writers embed is ignored. It would bring back dictionaries and
-//! large offsets, where we want text decoded straight to views of its pages.
+//! The Arrow schema that some writers embed is asked only what a bare integer means. Followed
+//! whole, it would bring back dictionaries and large offsets, where we want text decoded straight
+//! to views of its pages.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,10 +10,14 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
-use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
+use parquet::file::metadata::FileMetaData;
+use parquet::schema::types::ColumnDescPtr;
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
 use super::damaged;
+use super::pandas::Sequence;
+use crate::input::durations::{counted_type, with_leaves};
+use crate::input::hints::WithOption;
 use crate::input::names::{name_key, trim_name};
 use crate::input::{MAX_COLUMNS, MAX_NESTING, invalid, too_many_columns};
 
@@ -24,13 +29,30 @@ pub(super) struct StoredColumn {
     pub leaves: Range<usize>,
     pub is_uuid: bool,
     pub has_int96: bool,
+    /// Its values, if the file does not store them.
+    pub sequence: Option<Sequence>,
+    /// Why it cannot be read. That is an error only for whoever reads it.
+    pub refusal: Option<Error>,
+}
+
+impl StoredColumn {
+    pub fn of_sequence(name: &str, sequence: Sequence) -> Self {
+        Self {
+            name: name.to_owned(),
+            key: name_key(name),
+            column_type: Some(ColumnType::Int64),
+            leaves: 0..0,
+            is_uuid: false,
+            has_int96: false,
+            sequence: Some(sequence),
+            refusal: None,
+        }
+    }
 }
 
 /// Returns the schema to decode the file with, and its columns.
-pub(super) fn describe(
-    name: &str,
-    stored: &SchemaDescriptor,
-) -> Result<(Schema, Vec<StoredColumn>)> {
+pub(super) fn describe(name: &str, footer: &FileMetaData) -> Result<(Schema, Vec<StoredColumn>)> {
+    let stored = footer.schema_descr();
     if stored.root_schema().get_fields().len() > MAX_COLUMNS {
         return Err(too_many_columns(name));
     }
@@ -45,28 +67,41 @@ pub(super) fn describe(
         )));
     }
     let plain = parquet_to_arrow_schema(stored, None).map_err(|error| damaged(name, error))?;
+    let embedded = parquet_to_arrow_schema(stored, footer.key_value_metadata()).ok();
     let mut leaves = stored.columns().iter();
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
-    for field in plain.fields() {
+    for (index, field) in plain.fields().iter().enumerate() {
+        let meant = embedded
+            .as_ref()
+            .and_then(|schema| schema.fields().get(index));
         let first = stored.num_columns() - leaves.len();
-        let decoded = decoded_field(field, &mut leaves);
+        let decoded = decoded_field(field, meant, &mut leaves);
         let range = first..stored.num_columns() - leaves.len();
         let own = &stored.columns()[range.clone()];
         let scalar = own.first().filter(|_| !field.data_type().is_nested());
         let is_uuid =
             scalar.is_some_and(|leaf| matches!(leaf.logical_type_ref(), Some(LogicalType::Uuid)));
         let is_json = scalar.is_some_and(|leaf| leaf.converted_type() == ConvertedType::JSON);
+        let held = ColumnType::from_arrow(&held_type(decoded.data_type()));
+        let unheld = match meant.and_then(|field| field.extension_type_name()) {
+            // Its numbers count days, months or years, which the next file may choose otherwise.
+            Some("pandas.period") => Some("pandas.period".to_owned()),
+            _ => held.is_none().then(|| decoded.data_type().to_string()),
+        };
+        let refusal = unheld.map(|unheld| {
+            let message = format!(
+                "{name}: the column {} has the type {unheld}, which no table can hold; leave it \
+                 out with ",
+                field.name()
+            );
+            Error::new(ErrorKind::Unsupported, message)
+                .with_option("ignore_columns", &[field.name()])
+        });
         let column_type = match decoded.data_type() {
             DataType::Null => None,
             _ if is_uuid => Some(ColumnType::String),
             _ if is_json => Some(ColumnType::Json),
-            other => Some(ColumnType::from_arrow(other).ok_or_else(|| {
-                let message = format!(
-                    "{name}: the column {} has the type {other}, which no table can hold",
-                    field.name()
-                );
-                Error::new(ErrorKind::Unsupported, message)
-            })?),
+            _ => held,
         };
         let name = trim_name(field.name()).to_owned();
         let has_int96 = own
@@ -79,25 +114,62 @@ pub(super) fn describe(
             leaves: range,
             is_uuid,
             has_int96,
+            sequence: None,
+            refusal,
         });
         fields.push(decoded);
     }
     Ok((Schema::new(fields), columns))
 }
 
-/// The field as we want it decoded. Takes the field's own leaves from `leaves`.
-fn decoded_field(field: &FieldRef, leaves: &mut std::slice::Iter<'_, ColumnDescPtr>) -> FieldRef {
+/// The type in which a table keeps decoded values. Each value is checked against it.
+fn held_type(decoded: &DataType) -> DataType {
+    /// BigQuery's BIGNUMERIC has 38 places, which in 38 digits would leave none before the point.
+    const WIDE_DECIMAL_SCALE: i8 = 18;
+    with_leaves(&counted_type(decoded), &|leaf| match leaf {
+        DataType::Decimal256(39.., scale) => {
+            Some(DataType::Decimal128(38, WIDE_DECIMAL_SCALE.min(*scale)))
+        }
+        _ => None,
+    })
+}
+
+/// The field as we want it decoded. `meant` is the same field in the embedded schema. Takes the
+/// field's own leaves from `leaves`.
+fn decoded_field(
+    field: &FieldRef,
+    meant: Option<&FieldRef>,
+    leaves: &mut std::slice::Iter<'_, ColumnDescPtr>,
+) -> FieldRef {
+    let meant = meant.map(|field| field.data_type());
+    let mut child = |index: usize, field: &FieldRef| {
+        let meant = match meant {
+            Some(
+                DataType::List(item)
+                | DataType::LargeList(item)
+                | DataType::ListView(item)
+                | DataType::LargeListView(item)
+                | DataType::FixedSizeList(item, _)
+                | DataType::Map(item, _),
+            ) => Some(item),
+            Some(DataType::Struct(fields)) => fields.get(index),
+            _ => None,
+        };
+        decoded_field(field, meant, leaves)
+    };
     let data_type = match field.data_type() {
-        DataType::List(item) => DataType::List(decoded_field(item, leaves)),
-        DataType::Map(entries, sorted) => DataType::Map(decoded_field(entries, leaves), *sorted),
-        DataType::Struct(fields) => DataType::Struct(
-            fields
-                .iter()
-                .map(|field| decoded_field(field, leaves))
-                .collect(),
-        ),
+        DataType::List(item) => DataType::List(child(0, item)),
+        DataType::Map(entries, sorted) => DataType::Map(child(0, entries), *sorted),
+        DataType::Struct(fields) => {
+            let fields = fields.iter().enumerate();
+            DataType::Struct(fields.map(|(index, field)| child(index, field)).collect())
+        }
         scalar => match (scalar, leaves.next().map(|leaf| leaf.physical_type())) {
             (DataType::Utf8, _) => DataType::Utf8View,
+            (DataType::Int64, _) => match meant {
+                Some(duration @ DataType::Duration(_)) => duration.clone(),
+                _ => DataType::Int64,
+            },
             (DataType::Binary, _) => DataType::BinaryView,
             // As nanoseconds, Spark's timestamps would wrap around outside the years 1677 to 2262.
             (DataType::Timestamp(..), Some(PhysicalType::INT96)) => {

@@ -23,8 +23,6 @@ fn the_same_rows_come_from_any_encoding_or_packing() {
         format!("\u{feff}{PLAIN}").into_bytes(),
         utf16("\u{feff}", u16::to_le_bytes),
         utf16("\u{feff}", u16::to_be_bytes),
-        utf16("", u16::to_le_bytes),
-        encoding_rs::WINDOWS_1252.encode(PLAIN).0.into_owned(),
         gzip(PLAIN.as_bytes()),
         [gzip(&PLAIN.as_bytes()[..20]), gzip(&PLAIN.as_bytes()[20..])].concat(),
         zstd::encode_all(&utf16("\u{feff}", u16::to_le_bytes)[..], 1).unwrap(),
@@ -32,11 +30,32 @@ fn the_same_rows_come_from_any_encoding_or_packing() {
     for form in forms {
         assert_eq!(file("no-extension", form).read(), ROWS);
     }
-    let japanese = encoding_rs::SHIFT_JIS.encode("name\n東京\n").0;
-    assert_eq!(
-        csv(japanese).with("encoding", "shift_jis").read()[1],
-        "東京"
-    );
+    let unmarked = csv(utf16("", u16::to_le_bytes));
+    unmarked.assert_refused(&["a.csv, line 1", "encoding = "]);
+    assert_eq!(unmarked.with("encoding", "utf-16le").read(), ROWS);
+    let marked = csv(utf16("\u{feff}", u16::to_be_bytes));
+    assert_eq!(marked.with("encoding", "koi8-r").read(), ROWS);
+}
+
+#[test]
+fn an_encoding_is_never_guessed() {
+    for (label, word) in [
+        ("windows-1251", "Москва"),
+        ("windows-1252", "Zoë"),
+        ("shift_jis", "東京"),
+    ] {
+        let encoding = encoding_rs::Encoding::for_label(label.as_bytes()).unwrap();
+        for (name, text) in [
+            ("a.csv", format!("name\n{word}\n")),
+            ("a.json", format!("\n{{\"name\": \"{word}\"}}")),
+        ] {
+            let files = file(name, encoding.encode(&text).0);
+            files.assert_refused(&[&format!("{name}, line 2"), "not UTF-8", "encoding = "]);
+            assert_eq!(files.with("encoding", label).read()[1], word);
+        }
+    }
+    let cut_short = csv(b"name\n\x93").with("encoding", "shift_jis");
+    cut_short.assert_refused(&["line 2", "not Shift_JIS"]);
 }
 
 #[test]
@@ -157,7 +176,6 @@ fn faults_name_the_line_that_an_editor_shows() {
             .locate(1)
             .ends_with("a.csv, line 5")
     );
-    csv("id,ID\n1,2\n").assert_refused(&["'ID' twice"]);
     csv("").assert_refused(&["a.csv is empty"]);
     assert_eq!(csv("id,name\n").read(), ["id STRING, name STRING"]);
 }
@@ -239,7 +257,7 @@ fn bad_json_is_refused_with_its_line() {
     refused("[1, 2]", &["line 1", "JSON object"]);
 }
 
-fn text_cell(place: &str, text: &str) -> String {
+pub(super) fn text_cell(place: &str, text: &str) -> String {
     format!(r#"<c r="{place}" t="inlineStr"><is><t>{text}</t></is></c>"#)
 }
 

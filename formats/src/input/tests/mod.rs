@@ -1,12 +1,15 @@
 //! Files in, rows out, with no database in between.
 
 mod damage;
+mod guesses;
 mod layout;
 mod parquet;
 mod round_trip;
+mod sheets;
 mod values;
+mod writers;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
@@ -82,6 +85,25 @@ impl Files {
             .collect()
     }
 
+    /// The rows of some columns, joined as by `read`.
+    #[track_caller]
+    fn read_only(&self, columns: &[usize]) -> Vec<String> {
+        let batches = self.open().unwrap().read_columns(Some(columns));
+        rows_of(&batches.collect::<Result<Vec<_>>>().unwrap())
+    }
+
+    /// The notes of opening the files, a line each.
+    #[track_caller]
+    fn notes(&self) -> String {
+        let notes = Arc::new(Mutex::new(String::new()));
+        let (mut options, sink) = (self.options.clone(), Arc::clone(&notes));
+        options.notes = Some(Arc::new(move |note, _| {
+            sink.lock().unwrap().extend([note, "\n"]);
+        }));
+        Input::open(&self.paths, &options, self.target.as_ref()).unwrap();
+        notes.lock().unwrap().clone()
+    }
+
     #[track_caller]
     fn assert_refused(&self, words: &[&str]) {
         let message = self
@@ -132,6 +154,11 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 /// A workbook with a sheet for each name and the XML of its rows. Style 1 is a date.
 fn workbook(sheets: &[(&str, &str)]) -> Vec<u8> {
+    workbook_with(sheets, "", "")
+}
+
+/// The same, with more XML at the end of the workbook's settings, and at the end of each sheet.
+fn workbook_with(sheets: &[(&str, &str)], settings: &str, after_rows: &str) -> Vec<u8> {
     let each = |entry: &dyn Fn(usize, &str) -> String| {
         sheets
             .iter()
@@ -155,7 +182,9 @@ fn workbook(sheets: &[(&str, &str)]) -> Vec<u8> {
         ),
         (
             "xl/workbook.xml".to_owned(),
-            format!(r#"<workbook xmlns:r="{relation}"><sheets>{names}</sheets></workbook>"#),
+            format!(
+                r#"<workbook xmlns:r="{relation}"><sheets>{names}</sheets>{settings}</workbook>"#
+            ),
         ),
         (
             "xl/_rels/workbook.xml.rels".to_owned(),
@@ -170,7 +199,7 @@ fn workbook(sheets: &[(&str, &str)]) -> Vec<u8> {
     for (id, (_, rows)) in (1..).zip(sheets) {
         entries.push((
             format!("xl/worksheets/{id}.xml"),
-            format!("<worksheet><sheetData>{rows}</sheetData></worksheet>"),
+            format!("<worksheet><sheetData>{rows}</sheetData>{after_rows}</worksheet>"),
         ));
     }
     let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));

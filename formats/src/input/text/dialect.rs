@@ -5,10 +5,13 @@ use std::ops::Range;
 use arrow::datatypes::Schema;
 use upfuse_storage::Result;
 
-use super::delimited::{Delimited, Dialect, NO_DELIMITER, QuoteError, Records};
-use super::header::{Header, Row, SAMPLE_ROWS, header_position};
+use super::delimited::Delimited;
+use super::header::{Header, Row, SAMPLE_ROWS};
 use super::read_text;
+use super::records::{Dialect, NO_DELIMITER, QuoteError, Records};
+use super::title::HeaderRow;
 use crate::input::hints::WithOption;
+use crate::input::options::Escape;
 use crate::input::source::Source;
 use crate::input::values::{Kind, is_number};
 use crate::input::{InputOptions, MAX_COLUMNS, extension_of, invalid, too_many_columns};
@@ -22,7 +25,7 @@ struct Sample {
     rows: Vec<Row>,
     /// The bytes of each row.
     spans: Vec<Range<u64>>,
-    header: usize,
+    header: HeaderRow,
     /// How many rows have a space after each delimiter.
     spaced_rows: usize,
     /// What ended the sample early.
@@ -52,6 +55,7 @@ pub(super) fn detect(
             Dialect {
                 delimiter,
                 quotes: !options.no_quotes,
+                escape: options.escape,
             },
             options,
             target,
@@ -61,7 +65,8 @@ pub(super) fn detect(
         Some(delimiter) => sample_with(delimiter)?,
         None => choose(&source.name, &sample_with)?,
     };
-    let Some(row) = sample.rows.get(sample.header) else {
+    let position = sample.header.position;
+    let Some((row, below)) = sample.rows[position..].split_first() else {
         return Err(match sample.fault {
             Some(quote) => quote.into_error(source, start),
             None => invalid(format!("{} is empty: it has no header", source.name)),
@@ -76,23 +81,24 @@ pub(super) fn detect(
     if row.cells.len() > MAX_COLUMNS {
         return Err(too_many_columns(&source.name));
     }
-    let header = Header::new(&source.name, row, options, target)?;
-    if sample.header > 0 {
-        let line = source.line_at(sample.spans[sample.header].start);
-        let note = format!("{line}: took this as the header, and what is above as a title");
-        options.note_guess(&note, "skip_rows");
-    }
+    sample.header.confirm(options, || {
+        let offset = sample.spans[position].start;
+        let above = read_text(source, 0..offset)?.replace("\r\n", "\n");
+        Ok((source.line_at(offset), above.matches(['\n', '\r']).count()))
+    })?;
+    let header = Header::new(&source.name, row, below, options, target)?;
     let values = if options.header == Some(false) {
         start
     } else {
-        sample.spans[sample.header].end
+        sample.spans[position].end
     };
     Ok((
         Delimited {
             dialect: sample.dialect,
             header,
             null: options.null.clone(),
-            spaced: sample.spaced_rows >= sample.rows.len() - sample.header,
+            spaced: sample.spaced_rows >= sample.rows.len() - position,
+            keep_blank_rows: options.keep_blank_rows,
         },
         values,
     ))
@@ -102,14 +108,12 @@ fn skip_lines(source: &Source, mut offset: u64, lines: usize) -> Result<u64> {
     let dialect = Dialect {
         delimiter: NO_DELIMITER,
         quotes: false,
+        escape: Escape::Quote,
     };
     let (mut left, mut fields) = (lines, Vec::new());
     while left > 0 && offset < source.size() {
         let end = dialect.end_of_records(source, offset, SAMPLE_BYTES)?;
-        let text = read_text(
-            source,
-            offset..end + u64::from(source.read(end..end + 1)?[..] == *b"\n"),
-        )?;
+        let text = read_text(source, offset..end)?;
         let mut records = Records::new(&text, dialect);
         while left > 0 && !records.at_end() && records.read(&mut fields, 1).is_ok() {
             left -= 1;
@@ -210,7 +214,7 @@ impl Sample {
             }
         }
 
-        let header = header_position(&rows, options, target);
+        let header = HeaderRow::find(&rows, options, target);
         Ok(Self {
             dialect,
             rows,
@@ -222,15 +226,17 @@ impl Sample {
     }
 
     fn width(&self) -> usize {
-        self.rows.get(self.header).map_or(0, |row| row.cells.len())
+        self.rows
+            .get(self.header.position)
+            .map_or(0, |row| row.cells.len())
     }
 
     /// Rows that fit the header, less those that do not.
     fn agreement(&self) -> isize {
-        let header = &self.rows[self.header];
-        let votes = self.rows[self.header..]
+        let rows = &self.rows[self.header.position..];
+        let votes = rows
             .iter()
-            .map(|row| if row.fits_under(header) { 1 } else { -1 });
+            .map(|row| if row.fits_under(&rows[0]) { 1 } else { -1 });
         votes.sum::<isize>() - isize::from(self.fault.is_some())
     }
 }

@@ -9,7 +9,9 @@ mod dialect;
 mod encoding;
 mod header;
 mod json;
+mod records;
 mod sheet;
+mod title;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -18,12 +20,14 @@ use std::ops::Range;
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::Schema;
 use rayon::prelude::*;
-use upfuse_storage::Result;
+use upfuse_storage::{Error, Result};
 
 use self::delimited::Delimited;
+use self::encoding::read_text;
 use self::header::Header;
 use self::sheet::Sheet;
 use super::column::Column;
+use super::hints::WithOption;
 use super::names::name_key;
 use super::options::FileFormat;
 use super::source::Source;
@@ -99,6 +103,11 @@ impl TextFile {
         self.layout.header().map(|_| self.names.as_slice())
     }
 
+    /// Whether its first row was taken for the header without the user's word.
+    pub fn assumes_header(&self) -> bool {
+        self.layout.header().is_some_and(|header| header.is_assumed)
+    }
+
     pub fn uses_semicolons(&self) -> bool {
         matches!(&self.layout, Layout::Delimited(table, _) if table.dialect.delimiter == b';')
     }
@@ -109,23 +118,32 @@ impl TextFile {
 
     /// Looks at every value. Returns what each chunk says of each of its columns, in file order.
     pub fn infer(&mut self, inference: &Inference<'_>) -> Result<Vec<(String, Evidence)>> {
+        let options = inference.options;
         let infer_chunk = |chunk: usize| {
-            inference.options.cancel.check()?;
-            let cells = self.cells(chunk)?;
-            let findings = cells.names.iter().enumerate().map(|(index, name)| {
+            options.cancel.check()?;
+            let (cells, blank_rows) = self.cells(chunk)?;
+            let names = cells.names.iter().enumerate();
+            let kept = names.filter(|(_, name)| !options.ignores(name));
+            let findings = kept.map(|(index, name)| {
                 (
                     name.clone(),
                     inference.column(&name_key(name), chunk, cells.column(index)),
                 )
             });
-            Ok((cells.places.len() as u64, findings.collect::<Vec<_>>()))
+            Ok((
+                cells.places.len() as u64,
+                blank_rows,
+                findings.collect::<Vec<_>>(),
+            ))
         };
         let header = self.layout.header();
         let mut columns: Vec<(String, Evidence)> = header
             .iter()
             .flat_map(|header| &header.names)
+            .filter(|name| !options.ignores(name))
             .map(|name| (name.clone(), Evidence::default()))
             .collect();
+        let mut blank_rows = 0;
         let mut rows = Vec::new();
         // In rounds, so that the first error in the file is the one reported, and soon.
         let all: Vec<usize> = (0..self.layout.chunks()).collect();
@@ -139,7 +157,8 @@ impl TextFile {
                     .collect(),
             };
             for chunk in inferred {
-                let (count, findings) = chunk?;
+                let (count, blank, findings) = chunk?;
+                blank_rows += blank;
                 rows.push(count);
                 if header.is_some() {
                     columns
@@ -161,6 +180,14 @@ impl TextFile {
             columns.retain(|(name, evidence)| !unnamed.contains(name) || evidence.has_text());
             self.names = columns.iter().map(|(name, _)| name.clone()).collect();
         }
+        if blank_rows > 0 && options.keep_blank_rows.is_none() {
+            let rows = if blank_rows == 1 { "row" } else { "rows" };
+            let note = format!(
+                "{}: skipped {blank_rows} {rows} without values",
+                self.name()
+            );
+            options.note_guess(&note, "blank_rows");
+        }
         self.rows = rows;
         Ok(columns)
     }
@@ -170,12 +197,19 @@ impl TextFile {
         if columns.is_empty() {
             return Ok((Vec::new(), rows));
         }
-        let cells = self.cells(chunk)?;
+        let (cells, _) = self.cells(chunk)?;
         let keys: Vec<String> = cells.names.iter().map(|name| name_key(name)).collect();
         let read_column = |column: &&Column| {
             let Some(index) = keys.iter().position(|key| *key == column.key) else {
                 return Ok(new_null_array(&column.column_type.to_arrow(), rows));
             };
+            let fault = match &self.layout {
+                Layout::Sheet(sheet) => sheet.faults[index].as_ref(),
+                _ => None,
+            };
+            if let Some(error) = fault.or(column.notation.doubt.as_ref()) {
+                return Err(error.clone());
+            }
             let values = cells.column(index);
             convert(values, &column.column_type, &column.notation).map_err(|bad| {
                 invalid(format!(
@@ -198,7 +232,7 @@ impl TextFile {
         match self
             .cells(chunk)
             .ok()
-            .and_then(|cells| cells.places.get(row).copied())
+            .and_then(|(cells, _)| cells.places.get(row).copied())
         {
             Some(place) => self.place(chunk, place),
             None => self.name().to_owned(),
@@ -214,13 +248,18 @@ impl TextFile {
         }
     }
 
-    fn cells(&self, chunk: usize) -> Result<Cow<'_, Cells>> {
+    /// The rows of a chunk, and how many rows without values it left out.
+    fn cells(&self, chunk: usize) -> Result<(Cow<'_, Cells>, usize)> {
         Ok(match &self.layout {
             Layout::Delimited(table, chunks) => {
-                Cow::Owned(table.cells(&self.source, chunks[chunk].clone())?)
+                let (cells, blank_rows) = table.cells(&self.source, chunks[chunk].clone())?;
+                (Cow::Owned(cells), blank_rows)
             }
-            Layout::Json(chunks) => Cow::Owned(json::cells(&self.source, chunks[chunk].clone())?),
-            Layout::Sheet(sheet) => Cow::Borrowed(&sheet.chunks[chunk]),
+            Layout::Json(chunks) => {
+                let cells = json::cells(&self.source, chunks[chunk].clone())?;
+                (Cow::Owned(cells), 0)
+            }
+            Layout::Sheet(sheet) => (Cow::Borrowed(&sheet.chunks[chunk]), 0),
         })
     }
 }
@@ -242,15 +281,13 @@ impl Layout {
     }
 }
 
-/// Reads whole records as text.
-fn read_text(source: &Source, range: Range<u64>) -> Result<String> {
-    let start = range.start;
-    String::from_utf8(source.read(range)?.into()).map_err(|error| {
-        source.error_at(
-            start + error.utf8_error().valid_up_to() as u64,
-            "this is not UTF-8 text",
-        )
-    })
+/// In a table of one column, many programs write NULL as a blank row.
+fn blank_row_in_list(place: &str) -> Error {
+    invalid(format!(
+        "{place}: with only one column, a blank row may be a NULL or just a gap; say what to do \
+         with such rows with "
+    ))
+    .with_option("blank_rows", &["keep", "skip"])
 }
 
 fn record_too_long() -> String {

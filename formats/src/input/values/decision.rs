@@ -1,7 +1,7 @@
 //! Decides a column's type and notation from the evidence of all its values.
 //!
-//! A notation is taken only when some value proves it. If none does, and it matters, that is
-//! an error.
+//! A notation is taken only when some value proves it. If none does, and it matters, reading
+//! the column is an error.
 
 use upfuse_storage::{ColumnType, Result};
 
@@ -83,6 +83,9 @@ impl Evidence {
             date_order: options.date_order,
             base_year: options.base_year,
             drop_nanoseconds: options.drop_nanoseconds,
+            currency: self.currency,
+            doubt: None,
+            is_untyped: known.is_none() && !self.has_value,
         };
         let open = match &known {
             Some(known) => notation_of(known),
@@ -91,11 +94,17 @@ impl Evidence {
         };
         let inferred = match open {
             NUMBER => {
-                notation.decimal_mark = self.decimal_mark(column, context)?;
+                match self.decimal_mark(column, context) {
+                    Ok(mark) => notation.decimal_mark = mark,
+                    Err(doubt) => notation.doubt = Some(doubt),
+                }
                 self.shapes[notation.decimal_mark as usize].column_type()
             }
             DATETIME => {
-                notation.date_order = self.date_order(column, context)?;
+                match self.date_order(column, context) {
+                    Ok(order) => notation.date_order = order,
+                    Err(doubt) => notation.doubt = Some(doubt),
+                }
                 if self.has_time {
                     ColumnType::Timestamp
                 } else {

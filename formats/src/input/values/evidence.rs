@@ -62,6 +62,10 @@ pub(super) struct NumberShape {
 pub(in crate::input) struct Evidence {
     pub(super) ruled_out: u8,
     has_text: bool,
+    /// Some cell holds more than a word for NULL.
+    pub(super) has_value: bool,
+    /// The first currency sign.
+    pub(super) currency: Option<char>,
     /// Some value speaks for a type. `NO` and `inf` do not: alone, they are a country and a word.
     pub(super) has_proof: bool,
     pub(super) has_nested: bool,
@@ -97,6 +101,7 @@ impl Inference<'_> {
             let Some(text) = values.value(cell) else {
                 continue;
             };
+            evidence.has_value = true;
             let allowed = match cell.kind {
                 Kind::Number => NUMBER,
                 Kind::Boolean => BOOLEAN,
@@ -295,6 +300,7 @@ impl Evidence {
         for (shape, number) in self.shapes.iter_mut().zip([point, comma]) {
             let Some(number) = number else { continue };
             shape.add(&number, text);
+            self.currency = self.currency.or(number.currency);
             fits = if number.is_code { 0 } else { fits };
         }
         Some((fits, clue))
@@ -304,6 +310,8 @@ impl Evidence {
     pub fn merge(&mut self, later: Self) {
         self.ruled_out |= later.ruled_out;
         self.has_text |= later.has_text;
+        self.has_value |= later.has_value;
+        self.currency = self.currency.or(later.currency);
         self.has_proof |= later.has_proof;
         self.has_nested |= later.has_nested;
         self.has_time |= later.has_time;

@@ -10,24 +10,34 @@ mod datetime;
 mod decision;
 mod evidence;
 mod json;
+mod look;
 mod number;
+
+use upfuse_storage::Error;
 
 pub(super) use self::cells::{Cell, Cells, Kind};
 pub(super) use self::convert::convert;
 pub(super) use self::decision::DecisionContext;
 pub(super) use self::evidence::{Evidence, Example, Inference};
 pub(super) use self::json::{Members, json_cell};
+pub(super) use self::look::Look;
 pub(super) use self::number::is_number;
 use super::options::{DateOrder, DecimalMark};
 
 /// How one column writes its values.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Notation {
     decimal_mark: DecimalMark,
     date_order: Option<DateOrder>,
     /// The earliest year that two digits can mean.
     base_year: Option<i32>,
     drop_nanoseconds: bool,
+    /// The one currency sign that its amounts may have.
+    currency: Option<char>,
+    /// Why its values cannot be read. That is an error only for whoever reads them.
+    pub doubt: Option<Error>,
+    /// Whether it is text only because it has no value to tell a type by.
+    pub is_untyped: bool,
 }
 
 /// Whether trimmed text means NULL in a column that is not text.

@@ -1,4 +1,4 @@
-//! Numbers as people write them: `-1234.5`, `1,234.50`, `1.234,5`, `1 234`, `1.2e3`.
+//! Numbers as people write them: `-1234.5`, `1,234.50`, `1.234,5`, `1 234`, `1.2e3`, `$5`.
 
 use std::fmt::LowerExp;
 use std::str::FromStr;
@@ -19,8 +19,9 @@ pub(super) struct Number<'a> {
     /// Whether it has a mark or an exponent.
     pub is_fractional: bool,
     /// Whether it is more likely a code than an amount: `007`, `+4930123456`, `10.100.200.250`,
-    /// `(1)`.
+    /// `(1)`. So is `$5`, whose sign a column of numbers would lose.
     pub is_code: bool,
+    pub currency: Option<char>,
 }
 
 /// Whether text is a number under either decimal mark.
@@ -100,9 +101,29 @@ fn split_whole(text: &str, mark: char) -> Option<(&str, &str, usize)> {
     valid.then(|| (&text[..text.len() - rest.len()], rest, groups))
 }
 
+/// Takes a currency sign from either end of `text`, unless one has been `found` already.
+#[inline]
+fn strip_currency<'a>(text: &'a str, found: &mut Option<char>) -> &'a str {
+    let is_sign = |sign: &char| matches!(sign, '$' | '£' | '¥' | '\u{20a0}'..='\u{20c0}');
+    if found.is_some() {
+        text
+    } else if let Some(sign) = text.chars().next().filter(is_sign) {
+        *found = Some(sign);
+        text[sign.len_utf8()..].trim_start()
+    } else if let Some(sign) = text.chars().next_back().filter(is_sign) {
+        *found = Some(sign);
+        text[..text.len() - sign.len_utf8()].trim_end()
+    } else {
+        text
+    }
+}
+
 impl<'a> Number<'a> {
     pub fn parse(text: &'a str, mark: DecimalMark) -> Option<Self> {
         let mark = if mark == DecimalMark::Point { '.' } else { ',' };
+        // A currency sign stands outside the minus or inside it: $-5, -$5.
+        let mut currency = None;
+        let text = strip_currency(text, &mut currency);
         // Ledgers write a negative amount as (12.50) or 12.50-.
         let ledger = text
             .strip_prefix('(')
@@ -112,7 +133,7 @@ impl<'a> Number<'a> {
             Some(unsigned) => (true, unsigned),
             None => (false, text.strip_prefix('+').unwrap_or(text)),
         };
-        let (whole, rest, groups) = split_whole(unsigned, mark)?;
+        let (whole, rest, groups) = split_whole(strip_currency(unsigned, &mut currency), mark)?;
         let (fraction, tail) = rest.strip_prefix(mark).map_or(("", rest), split_digits);
         let exponent: i32 = match tail.strip_prefix(['e', 'E']) {
             Some(exponent) => exponent.parse::<i16>().ok()?.into(),
@@ -125,7 +146,8 @@ impl<'a> Number<'a> {
         let is_fractional = !rest.is_empty();
         let is_address = || groups == 4 && whole.split('.').all(|part| part.parse::<u8>().is_ok());
         let is_phone = text.starts_with('+') && whole.len() >= 8;
-        let is_code = whole.len() > 1 && whole.starts_with('0')
+        let is_code = currency.is_some()
+            || whole.len() > 1 && whole.starts_with('0')
             || !is_fractional && (is_phone || is_address() || ledger.is_some() && groups == 1);
         Some(Self {
             negative,
@@ -134,6 +156,7 @@ impl<'a> Number<'a> {
             exponent,
             is_fractional,
             is_code,
+            currency,
         })
     }
 

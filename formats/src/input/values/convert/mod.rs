@@ -209,11 +209,18 @@ impl Notation {
         } else {
             self.decimal_mark
         };
-        Number::parse(text, mark).ok_or_else(|| match (super::is_number(text), mark) {
-            (true, DecimalMark::Point) => "it is not a number with a decimal point".into(),
-            (true, DecimalMark::Comma) => "it is not a number with a decimal comma".into(),
-            (false, _) => "it is not a number".into(),
-        })
+        let number =
+            Number::parse(text, mark).ok_or_else(|| match (super::is_number(text), mark) {
+                (true, DecimalMark::Point) => "it is not a number with a decimal point",
+                (true, DecimalMark::Comma) => "it is not a number with a decimal comma",
+                (false, _) => "it is not a number",
+            })?;
+        match (number.currency, self.currency) {
+            (Some(own), Some(first)) if own != first => {
+                Err(format!("earlier amounts are in {first}, and the signs would be lost").into())
+            }
+            _ => Ok(number),
+        }
     }
 
     fn scaled(&self, text: &str, kind: Kind, scale: u8) -> Parsed<i128> {

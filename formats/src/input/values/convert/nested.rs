@@ -132,7 +132,7 @@ pub(super) fn convert(
     let parent_of = |child: usize| offsets.partition_point(|&offset| offset as usize <= child) - 1;
     let notation = Notation {
         decimal_mark: DecimalMark::Point,
-        ..*notation
+        ..notation.clone()
     };
     let convert_child = |(child_type, cells): (&&ColumnType, &Vec<Cell>)| {
         let parts = Values {
