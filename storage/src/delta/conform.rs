@@ -1,7 +1,8 @@
 //! Rewriting the blocks that Delta readers would get wrong.
 //!
 //! They show a column that a block lacks as NULL, whatever its default, and several refuse a block
-//! that holds another type. So no published snapshot has such a block.
+//! that holds another type. They cannot see what is inline. So no published snapshot has such a
+//! block.
 
 use std::collections::HashMap;
 
@@ -12,7 +13,7 @@ use crate::format::paths::Id;
 use crate::format::schema::{Column, Schema};
 use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
-use crate::store::{Edit, TableFiles};
+use crate::store::{Edit, Placed, TableFiles};
 use crate::write::Target;
 
 /// Serves one statement. When that loses a race, only blocks that changed are written again.
@@ -39,18 +40,21 @@ impl Conformer {
         if !schema.is_published() || columns.is_empty() {
             return Ok(());
         }
-        let outdated = files.store().pool.map(files.blocks(snapshot)?, |placed| {
-            let is_current = files.is_up_to_date(&placed.block.meta, &schema, &columns)?;
-            Ok((!is_current).then_some(placed))
+        let blocks = files.store().pool.map(files.blocks(snapshot)?, |placed| {
+            let is_current = !placed.block.is_inline()
+                && files.is_up_to_date(&placed.block.meta, &schema, &columns)?;
+            Ok((is_current, placed))
         })?;
-        let outdated: Vec<_> = outdated.into_iter().flatten().collect();
-        if outdated.is_empty() {
+        let (current, outdated): (Vec<_>, Vec<_>) =
+            blocks.into_iter().partition(|(is_current, _)| *is_current);
+        let current = current.into_iter().map(|(_, placed)| placed).collect();
+        let mut edit = write_inline_masks(files, current)?;
+        if outdated.is_empty() && edit.is_empty() {
             return Ok(());
         }
         let key = snapshot.index_key();
         let target = Target::new(files.clone(), &schema, key, &Cancel::default())?;
-        let mut edit = Edit::default();
-        for placed in outdated {
+        for (_, placed) in outdated {
             let source = (placed.block.meta.id, placed.block.mask);
             let written = match self.rewritten.get(&source) {
                 Some(written) => written.clone(),
@@ -62,4 +66,17 @@ impl Conformer {
         }
         files.apply(snapshot, edit)
     }
+}
+
+/// Gives the masks that have inline rows a file.
+fn write_inline_masks(files: &TableFiles, mut blocks: Vec<Placed>) -> Result<Edit> {
+    let has_inline_rows = |mask: MaskRef| !mask.inline_rows().is_empty();
+    blocks.retain(|placed| placed.block.mask.is_some_and(has_inline_rows));
+    let masks = (files.store().pool).map(&blocks, |placed| files.mask(&placed.block))?;
+    let written = blocks.iter().zip(files.write_masks(&masks)?);
+    let changed = written.map(|(placed, mask)| (placed.place, Some(mask)));
+    Ok(Edit {
+        changed: changed.collect(),
+        ..Edit::default()
+    })
 }

@@ -115,10 +115,13 @@ pub(crate) struct StagedEntries<'a>(Vec<Option<Entry<'a>>>);
 
 impl<'a> LogUpdates<'a> {
     pub fn new(workspace: &Arc<Workspace>, base: &'a Commit, commit: &Commit) -> Self {
-        let logs = logged(commit).map(|snapshot| {
-            let log = DeltaLog::new(workspace, snapshot.table, commit.number);
-            (log, snapshot.clone())
-        });
+        let snapshots = commit.snapshots.iter();
+        let logs = snapshots
+            .filter(|it| has_log(it.publication))
+            .map(|snapshot| {
+                let log = DeltaLog::new(workspace, snapshot.table, commit.number);
+                (log, snapshot.clone())
+            });
         Self {
             base,
             time_us: commit.time_us,
@@ -142,7 +145,7 @@ impl<'a> LogUpdates<'a> {
         // The writer of `base` may have died before its entries.
         let mut follow_up = FollowUp {
             checkpoints: Vec::new(),
-            may_lag: logged(self.base).map(|snapshot| snapshot.table).collect(),
+            may_lag: logged(self.base).collect(),
         };
         for ((log, snapshot), entry) in self.logs.iter().zip(entries.0) {
             if entry.is_none_or(|entry| log.add(entry).is_err()) {
@@ -178,7 +181,7 @@ impl FollowUp {
 
 /// Writes the entries that a crash kept from their logs.
 pub(crate) fn recover(workspace: &Arc<Workspace>, head: &Commit) {
-    let mut tables: BTreeSet<_> = logged(head).map(|snapshot| snapshot.table).collect();
+    let mut tables: BTreeSet<_> = logged(head).collect();
     // Each writer repairs the logs of the commit before its own. Only a disk can also lose the
     // newest entry of any other log, so there all are checked, which is cheap.
     if !workspace.store.is_remote() {
@@ -230,13 +233,17 @@ pub(crate) fn before_vacuum(
 
 /// The tables that have, or once had, a log.
 fn phases(commit: &Commit) -> impl Iterator<Item = (TableId, Phase)> {
-    let tables = commit.catalog.tables.iter();
-    tables.filter_map(|(table, record)| Some((*table, record.publication?.phase)))
+    let logs = commit.catalog.logs.iter();
+    let logs = logs.filter(|(table, _)| commit.catalog.tables.contains_key(table));
+    logs.map(|(table, phase)| (*table, *phase))
 }
 
-/// The snapshots of a commit that change a log.
-fn logged(commit: &Commit) -> impl Iterator<Item = &Arc<Snapshot>> {
-    let has_log = |publication: Publication| publication.phase != Phase::Off;
-    let snapshots = commit.snapshots.iter();
-    snapshots.filter(move |snapshot| snapshot.publication.is_some_and(has_log))
+/// The tables whose logs a commit changes.
+fn logged(commit: &Commit) -> impl Iterator<Item = TableId> {
+    let tables = commit.publications();
+    tables.filter_map(|(table, publication)| has_log(publication).then_some(table))
+}
+
+fn has_log(publication: Option<Publication>) -> bool {
+    publication.is_some_and(|publication| publication.phase != Phase::Off)
 }

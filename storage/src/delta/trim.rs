@@ -41,7 +41,7 @@ impl Trim {
             None => u64::MAX,
             Some(record) => match record.publication {
                 Some(now) if now.phase == Phase::On => {
-                    let oldest = store.commit(record.oldest)?.snapshot(table).cloned();
+                    let oldest = store.carried(&*store.carrier(record.oldest)?, table)?;
                     let oldest = oldest.ok_or_else(|| store.expired())?;
                     let then = oldest.publication.map_or(0, |then| then.version);
                     new_start = (then > now.first_version).then_some(oldest);

@@ -132,6 +132,7 @@ pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>,
         bounds: Bounds::new(bounds),
         cluster: content.cluster,
         index,
+        inline: None,
     };
     Ok((bytes, meta))
 }

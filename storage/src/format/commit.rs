@@ -1,16 +1,15 @@
-//! Commits, the catalog that each carries, and the hint that names the newest.
+//! Commits, and the hint that leads to the newest.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use super::catalog::{Catalog, TableRecord};
 use super::envelope::{Stored, require};
 use super::migration;
+use super::packed::Packed;
 use super::paths::{Id, TableId};
-use super::schema::fold_case;
-use super::snapshot::{Publication, Snapshot, SnapshotRef};
-use crate::TableName;
+use super::snapshot::{Publication, Snapshot};
 
 /// How many of the commits before it a commit records.
 const ANCESTORS: usize = 32;
@@ -24,76 +23,25 @@ pub(crate) struct Commit {
     /// The short ids of the commits before this one, newest first.
     pub ancestors: Vec<u64>,
     pub catalog: Catalog,
-    /// The snapshots of the tables that this commit changed.
+    /// The snapshots of the tables that this commit changes, until it is published, and in format 1.
+    /// `Store::carried` finds one in either form.
     pub snapshots: Vec<Arc<Snapshot>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Catalog {
-    /// By folded name.
-    pub databases: BTreeMap<String, Namespace>,
-    /// With the time of the drop, oldest first.
-    pub dropped_databases: Vec<(Namespace, i64)>,
-    /// Live tables, and dropped ones that VACUUM has not yet removed.
-    pub tables: BTreeMap<TableId, TableRecord>,
-    /// History up to this time has been vacuumed.
-    pub vacuumed_until_us: i64,
-    /// VACUUM may delete uncommitted files older than this, so no commit may bring one.
-    pub orphans_before_us: i64,
-    pub properties: BTreeMap<String, String>,
-}
-
-/// What SQL calls a database.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Namespace {
-    pub name: String,
-    /// By folded name: the name as spelt, and what it names.
-    pub entries: BTreeMap<String, (String, Named)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Named {
-    Table(TableId),
-    View(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TableRecord {
-    pub current: SnapshotRef,
-    /// The commit that carries the oldest snapshot that VACUUM has left.
-    pub oldest: u64,
-    /// Commits whose snapshots brought older files back.
-    pub restores: Vec<u64>,
-    /// Its name and the time, once it is dropped.
-    pub dropped: Option<(TableName, i64)>,
-    /// That of the current snapshot, so that Delta logs are checked without reading it.
+    /// The same snapshots, as they are stored.
     #[serde(default)]
-    pub publication: Option<Publication>,
-}
-
-impl Namespace {
-    pub fn new(name: &str) -> Self {
-        Self {
-            name: name.into(),
-            entries: BTreeMap::new(),
-        }
-    }
+    pub packed: Vec<Packed>,
 }
 
 impl Commit {
     /// The state of a database before its first commit.
     pub fn genesis() -> Self {
-        let default = TableName::DEFAULT_DATABASE;
         Self {
             number: 0,
             id: Id::new(0, 0),
             time_us: 0,
             ancestors: Vec::new(),
-            catalog: Catalog {
-                databases: [(fold_case(default), Namespace::new(default))].into(),
-                ..Catalog::default()
-            },
+            catalog: Catalog::genesis(),
             snapshots: Vec::new(),
+            packed: Vec::new(),
         }
     }
 
@@ -111,10 +59,15 @@ impl Commit {
         Some(*self.ancestors.get(distance as usize)? == earlier.id.short())
     }
 
-    pub fn snapshot(&self, table: TableId) -> Option<&Arc<Snapshot>> {
-        self.snapshots
-            .iter()
-            .find(|snapshot| snapshot.table == table)
+    /// The tables whose snapshots it carries.
+    pub fn tables(&self) -> impl Iterator<Item = TableId> {
+        self.publications().map(|(table, _)| table)
+    }
+
+    /// Those tables, each with its snapshot's place in a Delta log.
+    pub fn publications(&self) -> impl Iterator<Item = (TableId, Option<Publication>)> {
+        let plain = self.snapshots.iter().map(|it| (it.table, it.publication));
+        plain.chain(self.packed.iter().map(|it| (it.table, it.publication)))
     }
 }
 
@@ -123,35 +76,20 @@ impl Stored for Commit {
 
     fn validate(&self) -> Result<(), &'static str> {
         require(self.number < 1 << 62, "its number is impossible")?;
-        for record in self.catalog.tables.values() {
+        for (_, record) in self.catalog.tables.recent() {
             require(
                 record.oldest <= record.current.commit && record.current.commit <= self.number,
                 "a table's history lies in the future",
             )?;
         }
-        self.snapshots.iter().try_for_each(|snapshot| {
-            let earlier = |previous: SnapshotRef| previous.commit < self.number;
-            require(
-                snapshot.previous.is_none_or(earlier),
-                "a table's history is a loop",
-            )?;
-            snapshot.validate()
-        })
+        let mut snapshots = self.snapshots.iter();
+        snapshots.try_for_each(|snapshot| snapshot.validate_in(self.number))
     }
 
     fn migrate(&mut self, version: u16) {
+        self.catalog.migrate(version);
         if version >= 2 {
             return;
-        }
-        let catalog = &mut self.catalog;
-        let dropped = catalog.dropped_databases.iter_mut();
-        let live = catalog.databases.values_mut();
-        for database in live.chain(dropped.map(|(database, _)| database)) {
-            for (_, named) in database.entries.values_mut() {
-                if let Named::View(query) = named {
-                    migration::mark_view(query);
-                }
-            }
         }
         for snapshot in &mut self.snapshots {
             migration::mark_expressions(Arc::make_mut(&mut Arc::make_mut(snapshot).schema));

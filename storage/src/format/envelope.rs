@@ -61,12 +61,16 @@ pub(crate) fn decode<T: Stored>(path: &str, bytes: &[u8]) -> Result<T> {
     if header[6] != T::KIND {
         return Err(damaged(&"it is another kind of file"));
     }
-    let mut deserializer = rmp_serde::Deserializer::from_read_ref(body);
-    deserializer.set_max_depth(MAX_DEPTH);
-    let mut decoded = T::deserialize(&mut deserializer).map_err(|error| damaged(&error))?;
+    let mut decoded: T = decode_body(path, body)?;
     decoded.validate().map_err(|cause| damaged(&cause))?;
     decoded.migrate(version);
     Ok(decoded)
+}
+
+pub(crate) fn decode_body<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T> {
+    let mut deserializer = rmp_serde::Deserializer::from_read_ref(body);
+    deserializer.set_max_depth(MAX_DEPTH);
+    T::deserialize(&mut deserializer).map_err(|error| Error::damaged(path, error))
 }
 
 /// Turns a broken rule into the error that [`Stored::validate`] returns.

@@ -3,7 +3,7 @@
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
-use super::paths::Id;
+use super::paths::{Id, TableFile};
 use crate::{Error, Result};
 
 const FILE_VERSION: u8 = 1;
@@ -13,20 +13,96 @@ const ONE_BUCKET: [u8; 12] = [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 /// The length before a vector and the CRC-32 after it.
 const FRAME_BYTES: u64 = 8;
 
-/// Where a block's mask lies.
+/// The most rows that a mask gathers before it is written to a file again.
+const MAX_INLINE_ROWS: usize = 31;
+
+/// A block's mask: where a file holds it, and the few rows that were masked since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct MaskRef {
     pub file: Id,
     pub offset: u64,
-    /// The length of magic and bitmap.
+    /// The length of magic and bitmap; 0 if all of its rows are inline.
     pub bytes: u32,
     /// How many rows it hides.
     pub rows: u32,
     /// Its CRC-32 once more, which tells it from a sound mask in a file that took this one's name.
     checksum: u32,
+    #[serde(default)]
+    inline: InlineRows,
+}
+
+/// Rows in the order in which they were masked. An array, so that masks can be copied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "Vec<u32>", into = "Vec<u32>")]
+struct InlineRows {
+    len: u8,
+    rows: [u32; MAX_INLINE_ROWS],
+}
+
+impl InlineRows {
+    fn with(mut self, rows: impl IntoIterator<Item = u32>) -> Option<Self> {
+        for row in rows {
+            *self.rows.get_mut(usize::from(self.len))? = row;
+            self.len += 1;
+        }
+        Some(self)
+    }
+
+    fn as_slice(&self) -> &[u32] {
+        &self.rows[..usize::from(self.len)]
+    }
+}
+
+impl TryFrom<Vec<u32>> for InlineRows {
+    type Error = &'static str;
+
+    fn try_from(rows: Vec<u32>) -> Result<Self, Self::Error> {
+        let inline = Self::default().with(rows);
+        inline.ok_or("a mask has too many inline rows")
+    }
+}
+
+impl From<InlineRows> for Vec<u32> {
+    fn from(rows: InlineRows) -> Self {
+        rows.as_slice().to_vec()
+    }
 }
 
 impl MaskRef {
+    /// `mask` and the live `rows`, with no new file; `None` if they do not fit inline.
+    pub fn extended(mask: Option<Self>, rows: &RoaringBitmap) -> Option<Self> {
+        let mask = mask.unwrap_or(Self {
+            file: Id::new(0, 0),
+            offset: 0,
+            bytes: 0,
+            rows: 0,
+            checksum: 0,
+            inline: InlineRows::default(),
+        });
+        Some(Self {
+            inline: mask.inline.with(rows)?,
+            rows: mask.rows + rows.len() as u32,
+            ..mask
+        })
+    }
+
+    pub fn inline_rows(&self) -> &[u32] {
+        self.inline.as_slice()
+    }
+
+    /// The part that a file holds, if any.
+    pub fn in_file(&self) -> Option<Self> {
+        (self.bytes > 0).then(|| Self {
+            rows: self.rows.saturating_sub(self.inline.len.into()),
+            inline: InlineRows::default(),
+            ..*self
+        })
+    }
+
+    pub fn table_file(&self) -> Option<TableFile> {
+        (self.bytes > 0).then_some(TableFile::Masks(self.file))
+    }
+
     /// The mask, from the bytes of [`Self::range`].
     pub fn decode(&self, bytes: &[u8]) -> Result<RoaringBitmap, &'static str> {
         let mask = decode(bytes)?;
@@ -58,6 +134,7 @@ pub(crate) fn encode<'a>(
             bytes: vector.len() as u32,
             rows: mask.len() as u32,
             checksum: crc32fast::hash(&vector),
+            inline: InlineRows::default(),
         });
         bytes.extend_from_slice(&frame(&vector));
     }

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 pub(crate) const HINT: &str = "latest";
 pub(crate) const COMMITS: &str = "commits";
+pub(crate) const CATALOG: &str = "catalog";
 pub(crate) const FLOORS: &str = "floors";
 pub(crate) const TABLES: &str = "tables";
 /// Within a table's folder.
@@ -72,13 +73,19 @@ pub(crate) enum TableFile {
     Block(Id),
     Masks(Id),
     Segment(Id),
+    /// What snapshots are compressed against.
+    Base(Id),
     /// Keys of a prepared write. No commit names them.
     Keys(Id),
 }
 
 impl TableFile {
     pub fn id(self) -> Id {
-        let (Self::Block(id) | Self::Masks(id) | Self::Segment(id) | Self::Keys(id)) = self;
+        let (Self::Block(id)
+        | Self::Masks(id)
+        | Self::Segment(id)
+        | Self::Base(id)
+        | Self::Keys(id)) = self;
         id
     }
 
@@ -91,6 +98,7 @@ impl TableFile {
             Self::Block(id) => format!("{id}.parquet"),
             Self::Masks(id) => format!("deletion_vector_{}.bin", Uuid::from_bytes(id.0)),
             Self::Segment(id) => format!("{id}.segment"),
+            Self::Base(id) => format!("{id}.base"),
             Self::Keys(id) => format!("{id}.keys"),
         }
     }
@@ -101,6 +109,7 @@ impl TableFile {
         let file = match extension {
             "parquet" => Self::Block(Id::parse(stem)?),
             "segment" => Self::Segment(Id::parse(stem)?),
+            "base" => Self::Base(Id::parse(stem)?),
             "keys" => Self::Keys(Id::parse(stem)?),
             _ => Self::Masks(Id::parse(stem.strip_prefix("deletion_vector_")?)?),
         };
@@ -120,6 +129,17 @@ pub(crate) fn floor(number: u64) -> String {
 pub(crate) fn number(name: &str) -> Option<u64> {
     let number = name.parse::<i64>().ok().filter(|_| name.len() == 20)?;
     u64::try_from(number).ok()
+}
+
+/// A layer of the catalog, by the first commit that names it.
+pub(crate) fn layer(commit: u64, id: Id) -> String {
+    format!("{CATALOG}/{commit:020}-{id}")
+}
+
+pub(crate) fn parse_layer(name: &str) -> Option<(u64, Id)> {
+    let (commit, id) = name.split_once('-')?;
+    let parsed = Id::parse(id).filter(|parsed| parsed.to_string() == id);
+    number(commit).zip(parsed)
 }
 
 /// Where a commit is written before it gets its number.

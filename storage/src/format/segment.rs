@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::ZONE_ROWS;
 use super::bounds::{Bounds, ClusterBounds};
@@ -11,7 +12,7 @@ use super::checksums::Checksums;
 use super::envelope::{Stored, require};
 use super::key_index::KeyIndex;
 use super::mask::MaskRef;
-use super::paths::Id;
+use super::paths::{Id, TableFile};
 use super::schema::{MAX_BLOCK_ROWS, Schema};
 
 /// The most blocks that a segment is given.
@@ -33,6 +34,9 @@ pub(crate) struct BlockMeta {
     pub bounds: Bounds,
     pub cluster: Option<ClusterBounds>,
     pub index: Option<KeyIndex>,
+    /// The Parquet bytes of a block that is too small to get a file.
+    #[serde(default)]
+    pub inline: Option<ByteBuf>,
 }
 
 impl BlockMeta {
@@ -57,6 +61,17 @@ pub(crate) struct Block {
 }
 
 impl Block {
+    pub fn is_inline(&self) -> bool {
+        self.meta.inline.is_some()
+    }
+
+    /// The files that hold its rows and its mask.
+    pub fn files(&self) -> impl Iterator<Item = TableFile> + use<> {
+        let rows = (!self.is_inline()).then_some(TableFile::Block(self.meta.id));
+        let mask = self.mask.and_then(|mask| mask.table_file());
+        rows.into_iter().chain(mask)
+    }
+
     pub fn masked_rows(&self) -> u32 {
         self.mask.map_or(0, |mask| mask.rows)
     }
@@ -85,6 +100,11 @@ impl Block {
         require(
             meta.checksums.is_consistent() && meta.tail_start < meta.file_bytes(),
             "a block's checksums do not fit its size",
+        )?;
+        let is_whole = |bytes: &ByteBuf| bytes.len() as u64 == meta.file_bytes();
+        require(
+            meta.inline.as_ref().is_none_or(is_whole),
+            "an inline block has the wrong size",
         )?;
         let fits = |index: &KeyIndex| index.is_consistent(meta.rows, meta.file_bytes());
         require(

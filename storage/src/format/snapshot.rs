@@ -48,6 +48,19 @@ pub(crate) struct Snapshot {
     /// The input files that have been applied to the table.
     #[serde(default)]
     pub loaded_files: Option<Arc<Snapshot>>,
+    /// What it is stored against; until its commit, what the snapshot before it was. A base holds
+    /// older values, and the default is none.
+    #[serde(skip)]
+    pub base: Base,
+}
+
+/// The earlier snapshot that one is compressed against.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Base {
+    pub file: Option<Id>,
+    pub file_bytes: u64,
+    /// What commits have spent on the table's snapshots since.
+    pub spent_bytes: u64,
 }
 
 /// A small table inside a table's snapshot, which queries and Delta readers do not see. It has its
@@ -154,6 +167,7 @@ impl Snapshot {
             counter: Counter::default(),
             tombstones: None,
             loaded_files: None,
+            base: Base::default(),
         }
     }
 
@@ -207,7 +221,17 @@ impl Snapshot {
         }
     }
 
-    pub(super) fn validate(&self) -> Result<(), &'static str> {
+    /// Checks it as a part of the commit of this number.
+    pub fn validate_in(&self, commit: u64) -> Result<(), &'static str> {
+        require(
+            self.previous
+                .is_none_or(|previous| previous.commit < commit),
+            "a table's history is a loop",
+        )?;
+        self.validate()
+    }
+
+    fn validate(&self) -> Result<(), &'static str> {
         self.schema.validate()?;
         let known = |&id| self.schema.position(id).is_ok();
         require(self.last_key.iter().all(known), "a key names no column")?;

@@ -17,6 +17,9 @@ pub(crate) const STEP_BLOCKS: usize = 8;
 const MAX_STEP_FILES: usize = 256;
 /// A table of up to this many blocks, and one default block of rows, is left alone.
 const FEW_BLOCKS: u64 = 16;
+/// Inline blocks are merged into a file once there are this many, or they take this many bytes.
+const INLINE_BLOCKS: usize = 32;
+const INLINE_BYTES: u64 = 128 << 10;
 /// Masks are folded in while more than this share of the stored rows is dead.
 const MAX_DEAD_SHARE: f64 = 0.2;
 /// Blocks are sorted together once more than this many cover one cluster value.
@@ -54,7 +57,8 @@ pub(crate) fn next_step(
     schema: &Schema,
     unindexed: &[Id],
 ) -> Option<(Reason, Vec<Block>)> {
-    let steps: [(Reason, &dyn Fn() -> Vec<usize>); 4] = [
+    let steps: [(Reason, &dyn Fn() -> Vec<usize>); 5] = [
+        (Reason::Merge, &|| inline_blocks(blocks, schema)),
         (Reason::Merge, &|| small_blocks(blocks, schema)),
         (Reason::Fold, &|| dead_blocks(blocks, totals, schema)),
         (Reason::Recluster, &|| overlapping_blocks(blocks, schema)),
@@ -114,13 +118,36 @@ fn in_cluster_order(mut chosen: Vec<usize>, blocks: &[Block], schema: &Schema) -
     chosen
 }
 
+/// The inline blocks, with the tiny files that are not far larger. So few such files gather, and a
+/// row is rewritten a few times before its block fills a zone.
+pub(crate) fn inline_blocks(blocks: &[Block], schema: &Schema) -> Vec<usize> {
+    let (mut chosen, mut files): (Vec<_>, Vec<_>) =
+        (0..blocks.len()).partition(|&block| blocks[block].is_inline());
+    let bytes = chosen.iter().map(|&block| blocks[block].meta.file_bytes());
+    if chosen.len() < INLINE_BLOCKS && bytes.sum::<u64>() < INLINE_BYTES {
+        return Vec::new();
+    }
+    chosen.truncate(MAX_STEP_FILES);
+    let rows = |block: usize| blocks[block].live_rows();
+    let mut taken_rows: u32 = chosen.iter().map(|&block| rows(block)).sum();
+    files.retain(|&block| rows(block) < ZONE_ROWS && blocks[block].is_small(schema));
+    files.sort_by_key(|&block| rows(block));
+    let near = files.into_iter().take(STEP_BLOCKS).take_while(|&block| {
+        let is_near = rows(block) / STEP_BLOCKS as u32 <= taken_rows;
+        taken_rows += rows(block);
+        is_near
+    });
+    chosen.extend(near);
+    chosen
+}
+
 /// Small blocks merge with others of their size, so a row is rewritten a few times in all.
 fn small_blocks(blocks: &[Block], schema: &Schema) -> Vec<usize> {
     let mut tiers: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
     for (position, block) in blocks
         .iter()
         .enumerate()
-        .filter(|(_, block)| block.is_small(schema))
+        .filter(|(_, block)| block.is_small(schema) && !block.is_inline())
     {
         // Below a zone a block costs what its file costs, whatever its rows.
         let tier = (block.live_rows() / ZONE_ROWS)

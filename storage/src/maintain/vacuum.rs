@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::format::commit::{Catalog, Commit, Named};
+use crate::format::commit::{Catalog, Commit};
 use crate::format::paths::{self, TableFile, TableId};
 use crate::format::snapshot::{Snapshot, SnapshotRef};
 use crate::store::{Store, TableFiles, Workspace};
@@ -141,30 +141,25 @@ impl Horizon {
         catalog.orphans_before_us = catalog.orphans_before_us.max(self.orphans_before_us);
         if self.only.is_none() {
             catalog.vacuumed_until_us = catalog.vacuumed_until_us.max(self.until_us);
-            let gone = catalog
-                .dropped_databases
-                .extract_if(.., |dropped| then.dropped_databases.contains(dropped));
-            for (_, named) in gone.flat_map(|(database, _)| database.entries.into_values()) {
-                if let Named::Table(table) = named {
-                    catalog.tables.remove(&table);
+            for dropped in &then.dropped_databases {
+                if catalog.dropped_databases.contains(dropped) {
+                    catalog.purge_database(&dropped.0);
                 }
             }
-            catalog.tables.retain(|table, record| {
-                record.dropped.is_none()
-                    || then
-                        .tables
-                        .get(table)
-                        .is_none_or(|old| old.dropped != record.dropped)
-            });
         }
-        for (table, record) in catalog
-            .tables
-            .iter_mut()
-            .filter(|(table, _)| self.covers(**table))
-        {
-            if let Some(old) = then.tables.get(table) {
-                record.oldest = record.oldest.max(old.current.commit);
-                record.restores.retain(|&commit| commit > record.oldest);
+        for (&table, old) in then.tables.iter() {
+            let Some(record) = catalog.tables.get(&table) else {
+                continue;
+            };
+            if self.only.is_none() && record.dropped.is_some() && record.dropped == old.dropped {
+                catalog.remove_table(table);
+            } else if self.covers(table) {
+                let mut kept = record.clone();
+                kept.oldest = kept.oldest.max(old.current.commit);
+                kept.restores.retain(|&commit| commit > kept.oldest);
+                if kept != *record {
+                    catalog.tables.insert(table, kept);
+                }
             }
         }
     }
@@ -228,11 +223,8 @@ impl Horizon {
             return Ok((needed, expired));
         };
         let carried = |number: u64| -> Result<Arc<Snapshot>> {
-            store
-                .commit(number)?
-                .snapshot(table)
-                .cloned()
-                .ok_or_else(|| store.expired())
+            let snapshot = store.carried(&*store.carrier(number)?, table)?;
+            snapshot.ok_or_else(|| store.expired())
         };
         let files = TableFiles::new(workspace, table, record.oldest);
         let oldest = carried(record.oldest)?;
@@ -281,7 +273,12 @@ impl Horizon {
                 garbage.report.commits += u64::from(is_expired);
             }
         }
-        garbage.floor = (floor > store.floor()?).then_some(floor);
+        let old_floor = store.floor()?;
+        garbage.floor = (floor > old_floor).then_some(floor);
+        if garbage.floor.is_some() || garbage.report.commits > 0 {
+            let oldest = store.carrier(floor.max(old_floor))?;
+            garbage.report.files.extend(store.unused_layers(&oldest)?);
+        }
         Ok(())
     }
 }

@@ -45,6 +45,11 @@ pub trait Backend: Send + Sync {
     /// What lies directly in a folder, in any order; nothing if there is no such folder.
     fn list(&self, folder: &str) -> Result<Vec<Listed>>;
 
+    /// As [`Self::list`], but it may leave out the files up to the path `after`, by name.
+    fn list_after(&self, folder: &str, _after: &str) -> Result<Vec<Listed>> {
+        self.list(folder)
+    }
+
     /// Removes a file, if it exists.
     fn delete(&self, path: &str) -> Result<()>;
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::Store;
 use crate::Result;
 use crate::format::mask::MaskRef;
-use crate::format::paths::Id;
+use crate::format::paths::{Id, TableId};
 use crate::format::schema::ColumnId;
 
 /// What the cache itself spends on an entry.
@@ -19,6 +19,8 @@ const TYPICAL_ENTRY_BYTES: u64 = 32 * 1024;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Key {
     Commit(u64),
+    Layer(Id),
+    Base(TableId, Id),
     Segment(Id),
     Mask(MaskRef),
     Footer(Id),

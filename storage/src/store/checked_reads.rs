@@ -92,7 +92,12 @@ impl TableFiles {
             .into_iter()
             .filter(|range| !range.is_empty())
             .map(|range| {
-                let bytes = self.read(file, Some(range.clone()))?;
+                let bytes = match &block.inline {
+                    Some(all) => {
+                        Bytes::copy_from_slice(&all[range.start as usize..range.end as usize])
+                    }
+                    None => self.read(file, Some(range.clone()))?,
+                };
                 block
                     .checksums
                     .verify(&range, &bytes)

@@ -15,6 +15,8 @@ use crate::format::snapshot::{Snapshot, Totals};
 const MAX_LOOSE_LARGE_BLOCKS: usize = 8;
 /// Small blocks stay loose for longer, since upkeep will soon merge them.
 const MAX_LOOSE_BLOCKS: usize = 48;
+/// Upkeep lets more inline blocks gather, since they cost no file.
+const MAX_LOOSE_INLINE_BLOCKS: usize = 64;
 const MAX_CARRIED_CHANGES: usize = 2048;
 
 #[derive(Clone, Default)]
@@ -98,7 +100,9 @@ impl TableFiles {
         let schema = snapshot.schema.clone();
         let is_large = |block: &Block| !block.is_small(&schema);
         let large = blocks.iter().filter(|block| is_large(block)).count();
-        let sealed = if blocks.len() - large > MAX_LOOSE_BLOCKS {
+        let inline = blocks.iter().filter(|block| block.is_inline()).count();
+        let small = blocks.len().saturating_sub(large + inline);
+        let sealed = if small > MAX_LOOSE_BLOCKS || inline > MAX_LOOSE_INLINE_BLOCKS {
             std::mem::take(&mut blocks)
         } else if large > MAX_LOOSE_LARGE_BLOCKS {
             blocks.extract_if(.., |block| is_large(block)).collect()

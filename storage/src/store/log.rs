@@ -13,10 +13,11 @@ use super::{Pin, Store};
 use crate::error::Mention;
 use crate::format::commit::{Commit, Hint};
 use crate::format::envelope;
+use crate::format::packed::Packed;
 use crate::format::paths::{self, TableId};
 use crate::format::snapshot::{Snapshot, SnapshotRef};
 use crate::metrics::Request;
-use crate::util::lock;
+use crate::util::{MICROS_PER_SECOND, lock};
 use crate::{Error, ErrorKind, Result};
 
 /// Decoded metadata takes about this many times its stored size.
@@ -24,6 +25,10 @@ pub(super) const DECODED_GROWTH: usize = 6;
 /// How often a create with an unclear answer is tried, and how often a reader lets VACUUM
 /// overtake it.
 const TRIES: u32 = 8;
+/// On an object store, the hint is written by one commit in this many, and by the first in each
+/// period.
+const COMMITS_PER_HINT: u64 = 256;
+const HINT_PERIOD_US: i64 = 3600 * MICROS_PER_SECOND;
 
 /// The outcome of an attempt to publish a commit.
 pub(crate) enum Published {
@@ -32,6 +37,14 @@ pub(crate) enum Published {
     Lost,
     /// The commit may exist, so its files must stay.
     Unknown(Error),
+}
+
+/// Where a search for the newest commit ended.
+struct Found {
+    /// The commit, or the number of one that should exist and does not.
+    head: Result<Arc<Commit>, u64>,
+    /// A commit that does not follow from the one before it.
+    unrelated: Option<u64>,
 }
 
 enum Sync<'a> {
@@ -70,37 +83,86 @@ impl Store {
                 hint
             }
             (None, Some(known)) => known.number,
+            // The search lists all that follows its start.
+            (None, None) if self.backend.is_remote() => 0,
             (None, None) => self.greatest_number(paths::COMMITS)?,
         };
         for _ in 0..TRIES {
-            let mut head = match &known {
-                Some(known) if known.number >= start => Some(known.clone()),
-                _ if start == 0 => Some(Arc::new(Commit::genesis())),
-                _ => self.read_commit(start)?,
+            let known = known.as_ref().filter(|known| known.number >= start);
+            let found = match self.backend.is_remote() {
+                true => self.find_by_listing(start, known)?,
+                false => self.find_by_reading(start, known)?,
             };
-            let mut unrelated = None;
-            while let Some(current) = &head
-                && let Some(next) = self.read_commit(current.number + 1)?
-            {
-                if next.descends_from(current) != Some(true) {
-                    unrelated = Some(next.number);
-                }
-                head = Some(next);
-            }
             // Below the floor a gap does not mean the end, and a commit may be a stray one.
             let floor = self.floor()?;
-            if let Some(number) = unrelated.filter(|&number| number > floor) {
+            if let Some(number) = found.unrelated.filter(|&number| number > floor) {
                 let path = self.full_path(&paths::commit(number));
                 let cause = "it does not follow from the commit before it";
                 return Err(Error::damaged(&path, cause));
             }
-            match head {
-                Some(head) if head.number >= floor => return Ok(self.advance_head(head)),
-                None if start >= floor => return Err(self.missing_commit(start)),
+            match found.head {
+                Ok(head) if head.number >= floor => match self.attach_layers(&head) {
+                    Err(error) if error.kind() == ErrorKind::Expired => {}
+                    attached => return attached.map(|()| self.advance_head(head)),
+                },
+                Err(number) if number >= floor => return Err(self.missing_commit(number)),
                 _ => start = floor,
             }
         }
         Err(self.expired())
+    }
+
+    /// Reads forward from `known`, or else from `start`, until a number is missing.
+    fn find_by_reading(&self, start: u64, known: Option<&Arc<Commit>>) -> Result<Found> {
+        let mut found = Found {
+            head: known.cloned().ok_or(start),
+            unrelated: None,
+        };
+        if known.is_none() {
+            found.head = self.read_or_genesis(start)?.ok_or(start);
+        }
+        while let Ok(current) = &found.head
+            && let Some(next) = self.read_commit(current.number + 1)?
+        {
+            if next.descends_from(current) != Some(true) {
+                found.unrelated = Some(next.number);
+            }
+            found.head = Ok(next);
+        }
+        Ok(found)
+    }
+
+    /// Lists the commits after `known`, or else after `start`, and reads the last.
+    fn find_by_listing(&self, start: u64, known: Option<&Arc<Commit>>) -> Result<Found> {
+        let start = known.map_or(start, |known| known.number);
+        self.metrics.count_request(Request::List);
+        let listed = (self.backend).list_after(paths::COMMITS, &paths::commit(start))?;
+        let numbers = listed.iter().filter_map(|file| paths::number(&file.name));
+        let newest = numbers.fold(start, u64::max);
+        let head = match known.filter(|known| known.number == newest) {
+            Some(known) => Some(known.clone()),
+            None => self.read_or_genesis(newest)?,
+        };
+        let mut descends = Some(true);
+        if let Some(head) = head.as_ref().filter(|_| newest > start) {
+            // A known commit proves descent without a request. If it fails to, it may be a stray.
+            descends = known.and_then(|known| head.descends_from(known));
+            if descends != Some(true) {
+                let before = self.read_or_genesis(newest - 1)?;
+                descends = before.and_then(|before| head.descends_from(&before));
+            }
+        }
+        Ok(Found {
+            head: head.ok_or(newest),
+            unrelated: (descends == Some(false)).then_some(newest),
+        })
+    }
+
+    fn read_or_genesis(&self, number: u64) -> Result<Option<Arc<Commit>>> {
+        match number {
+            0 => Ok(Some(Arc::new(Commit::genesis()))),
+            _ => self.read_commit(number),
+        }
     }
 
     fn advance_head(&self, commit: Arc<Commit>) -> Arc<Commit> {
@@ -154,12 +216,26 @@ impl Store {
                 format!("it holds commit {}", commit.number),
             ));
         }
-        self.remember(Key::Commit(number), &commit, bytes.len() * DECODED_GROWTH);
+        self.remember_commit(&commit, bytes.len());
         Ok(Some(commit))
     }
 
-    /// A commit that history refers to.
+    fn remember_commit(&self, commit: &Arc<Commit>, file_bytes: usize) {
+        // Much of a large snapshot is inline blocks and checksums, which decoding does not grow.
+        let snapshots: usize = commit.packed.iter().map(Packed::encoded_bytes).sum();
+        let bytes = file_bytes * DECODED_GROWTH + snapshots * DECODED_GROWTH / 2;
+        self.remember(Key::Commit(commit.number), commit, bytes);
+    }
+
+    /// A commit that history refers to. Below the floor its catalog may have expired.
     pub fn commit(&self, number: u64) -> Result<Arc<Commit>> {
+        let commit = self.carrier(number)?;
+        self.attach_layers(&commit)?;
+        Ok(commit)
+    }
+
+    /// A commit, for the snapshots that it carries. Its catalog may lack tables.
+    pub fn carrier(&self, number: u64) -> Result<Arc<Commit>> {
         if let Some(commit) = self.cached(&Key::Commit(number)) {
             return Ok(commit);
         }
@@ -182,9 +258,15 @@ impl Store {
 
     /// A snapshot, and the time of its commit.
     pub fn snapshot(&self, table: TableId, at: SnapshotRef) -> Result<(Arc<Snapshot>, i64)> {
-        let commit = self.commit(at.commit)?;
-        match commit.snapshot(table) {
-            Some(snapshot) if snapshot.id == at.id => Ok((snapshot.clone(), commit.time_us)),
+        let commit = self.carrier(at.commit)?;
+        // A stray commit's snapshot may name a base that is gone, so the id is compared first.
+        let is_stray = |packed: &Packed| packed.table == table && packed.id != at.id;
+        let carried = match commit.packed.iter().any(is_stray) {
+            true => None,
+            false => self.carried(&commit, table)?,
+        };
+        match carried {
+            Some(snapshot) if snapshot.id == at.id => Ok((snapshot, commit.time_us)),
             _ if at.commit < self.floor()? => Err(self.expired()),
             _ => {
                 let path = self.full_path(&paths::commit(at.commit));
@@ -220,7 +302,28 @@ impl Store {
     /// Makes `files` durable, and then `commit`, unless its number is taken.
     ///
     /// An error means that the commit was not created.
-    pub(super) fn publish(&self, commit: Commit, files: &[String]) -> Result<Published> {
+    pub(super) fn publish(&self, mut commit: Commit, files: &[String]) -> Result<Published> {
+        let Some((layer, bytes)) = self.pack_catalog(&mut commit)? else {
+            return self.publish_packed(commit, files);
+        };
+        let (number, files) = (
+            commit.number,
+            [files, std::slice::from_ref(&layer)].concat(),
+        );
+        let written = self.write(&layer, bytes.into());
+        let published = match written.and_then(|()| self.publish_packed(commit, &files)) {
+            // VACUUM takes the layer of a writer whose number is long gone.
+            Err(_) if self.floor().is_ok_and(|floor| floor >= number) => Ok(Published::Lost),
+            published => published,
+        };
+        if let Ok(Published::Lost) | Err(_) = published {
+            // What cannot be deleted now is left to VACUUM.
+            let _ = self.delete(&layer);
+        }
+        published
+    }
+
+    fn publish_packed(&self, commit: Commit, files: &[String]) -> Result<Published> {
         let (path, staged) = (
             paths::commit(commit.number),
             paths::staged_commit(commit.id),
@@ -248,12 +351,23 @@ impl Store {
             Err(error) => return Ok(Published::Unknown(error)),
         }
         let (number, commit) = (commit.number, Arc::new(commit));
-        self.remember(Key::Commit(number), &commit, bytes.len() * DECODED_GROWTH);
+        self.remember_commit(&commit, bytes.len());
+        let is_hint_due = self.is_hint_due(&commit);
         self.durable_commit.fetch_max(number, Relaxed);
         self.advance_head(commit);
         // Readers look past the hint, so the commit stands without it.
-        let _ = self.write_number(paths::HINT, number);
+        if is_hint_due {
+            let _ = self.write_number(paths::HINT, number);
+        }
         Ok(Published::Durably)
+    }
+
+    /// An object store may keep every version of the hint, and lists what follows it in one request.
+    fn is_hint_due(&self, commit: &Commit) -> bool {
+        let period = |commit: &Commit| commit.time_us / HINT_PERIOD_US;
+        !self.backend.is_remote()
+            || commit.number.is_multiple_of(COMMITS_PER_HINT)
+            || (self.known_head()).is_none_or(|before| period(&before) != period(commit))
     }
 
     /// Syncs, side by side, all that must be durable before the commit gets its name.

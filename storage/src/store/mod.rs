@@ -10,6 +10,7 @@ mod generators;
 mod key_reader;
 mod local;
 mod log;
+mod packing;
 mod pins;
 #[cfg(feature = "s3")]
 mod s3;
@@ -65,6 +66,7 @@ pub(crate) struct Store {
     random: Mutex<fastrand::Rng>,
     pub compiler: Option<Arc<dyn ExpressionCompiler>>,
     pub memory_limit: u64,
+    pub thresholds: packing::Thresholds,
     pub metrics: Metrics,
     cache: cache::Cache,
     pub pins: Arc<pins::Pins>,
@@ -139,6 +141,10 @@ impl Store {
             None if backend.is_remote() => (Pool::waiting(REMOTE_THREADS), Pool::Inline),
             None => (Pool::Shared, Pool::waiting(SYNC_THREADS)),
         };
+        let thresholds = match seed {
+            Some(_) => packing::Thresholds::SIMULATED,
+            None => packing::Thresholds::USUAL,
+        };
         let seed = seed.unwrap_or_else(|| {
             let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
             high ^ low
@@ -152,6 +158,7 @@ impl Store {
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             compiler: options.compiler,
             memory_limit,
+            thresholds,
             metrics: Metrics::default(),
             cache: cache::Cache::new(memory_limit / 4),
             pins: Arc::default(),

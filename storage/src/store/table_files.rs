@@ -108,15 +108,14 @@ impl TableFiles {
     }
 
     pub fn read(&self, file: TableFile, range: Option<Range<u64>>) -> Result<Bytes> {
-        let (store, path) = (self.store(), file.path(self.table));
-        if let Some(bytes) = store.read(&path, range)? {
-            self.io_bytes[0].fetch_add(bytes.len() as u64, Relaxed);
-            return Ok(bytes);
-        }
-        match store.latest()?.catalog.tables.get(&self.table) {
-            Some(record) if record.oldest <= self.commit => Err(store.missing(&path)),
-            _ => Err(store.expired()),
-        }
+        let bytes = (self.store()).read_table_file(self.table, file, range, self.commit)?;
+        self.io_bytes[0].fetch_add(bytes.len() as u64, Relaxed);
+        Ok(bytes)
+    }
+
+    /// Counts bytes that a commit will carry as written.
+    pub fn count_inline(&self, bytes: usize) {
+        self.io_bytes[1].fetch_add(bytes as u64, Relaxed);
     }
 
     pub fn write(&self, file: TableFile, bytes: Vec<u8>) -> Result<()> {
@@ -224,9 +223,8 @@ impl TableFiles {
         let mut blocks: Vec<_> = loose.cloned().collect();
         for segment in snapshot.with_nested().flat_map(|part| &part.segments) {
             visit(TableFile::Segment(segment.id));
-            for mask in segment.changes.values().flatten() {
-                visit(TableFile::Masks(mask.file));
-            }
+            let masks = segment.changes.values().flatten();
+            masks.filter_map(MaskRef::table_file).for_each(&mut visit);
             if enter(segment.id) {
                 blocks.extend(
                     self.segment_blocks(segment)?
@@ -235,11 +233,9 @@ impl TableFiles {
                 );
             }
         }
-        for block in blocks {
-            visit(TableFile::Block(block.meta.id));
-            block
-                .mask
-                .inspect(|mask| visit(TableFile::Masks(mask.file)));
+        blocks.iter().flat_map(Block::files).for_each(&mut visit);
+        if let Some(base) = snapshot.base.file {
+            visit(TableFile::Base(base));
         }
         Ok(())
     }
@@ -249,6 +245,21 @@ impl TableFiles {
         let Some(place) = block.mask else {
             return Ok(Arc::default());
         };
+        let mut mask = match place.in_file() {
+            Some(stored) => self.stored_mask(block, stored)?,
+            None => Arc::default(),
+        };
+        if !place.inline_rows().is_empty() {
+            Arc::make_mut(&mut mask).extend(place.inline_rows());
+        }
+        if mask.len() != u64::from(place.rows) || mask.max() >= Some(block.meta.rows) {
+            let file = TableFile::Block(block.meta.id);
+            return Err(self.damaged(file, "its inline mask does not fit it"));
+        }
+        Ok(mask)
+    }
+
+    fn stored_mask(&self, block: &Block, place: MaskRef) -> Result<Arc<RoaringBitmap>> {
         self.store().cached_or(Key::Mask(place), || {
             let file = TableFile::Masks(place.file);
             let bytes = self.read(file, Some(place.range()))?;
@@ -279,7 +290,29 @@ impl TableFiles {
 
     /// Frees the cache of a mask that a newer one replaces.
     pub fn forget_mask(&self, mask: MaskRef) {
-        self.store().forget(&Key::Mask(mask));
+        if let Some(stored) = mask.in_file() {
+            self.store().forget(&Key::Mask(stored));
+        }
+    }
+}
+
+impl Store {
+    /// Reads a file that the table's snapshot in `commit` names.
+    pub(super) fn read_table_file(
+        &self,
+        table: TableId,
+        file: TableFile,
+        range: Option<Range<u64>>,
+        commit: u64,
+    ) -> Result<Bytes> {
+        let path = file.path(table);
+        if let Some(bytes) = self.read(&path, range)? {
+            return Ok(bytes);
+        }
+        match self.latest()?.catalog.tables.get(&table) {
+            Some(record) if record.oldest <= commit => Err(self.missing(&path)),
+            _ => Err(self.expired()),
+        }
     }
 }
 

@@ -88,7 +88,12 @@ impl Workspace {
     }
 
     /// Publishes `commit` with the files that it uses; `false` if another writer took its number.
-    pub fn publish(&self, commit: Commit, used: HashSet<(TableId, TableFile)>) -> Result<bool> {
+    pub fn publish(
+        &self,
+        mut commit: Commit,
+        mut used: HashSet<(TableId, TableFile)>,
+    ) -> Result<bool> {
+        self.pack_snapshots(&mut commit, &mut used)?;
         let made_us = used.iter().map(|(_, file)| file.id().time_us());
         let oldest_us = made_us.chain(*lock(&self.oldest_foreign_us)).min();
         let is_older_than = |time_us| oldest_us.is_some_and(|oldest_us| oldest_us < time_us);

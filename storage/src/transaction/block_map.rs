@@ -86,15 +86,17 @@ impl Transaction {
             return Ok(None);
         }
         let pin = self.store().pins.pin(commit);
-        let carrier = match self.store().commit(commit) {
+        let carried = (self.store().carrier(commit))
+            .and_then(|carrier| Ok((self.store().carried(&carrier, table)?, carrier.time_us)));
+        let (snapshot, time_us) = match carried {
             Err(error) if error.kind() == ErrorKind::Expired => return Ok(None),
-            carrier => carrier?,
+            carried => carried?,
         };
-        Ok(carrier.snapshot(table).map(|snapshot| TableState {
+        Ok(snapshot.map(|snapshot| TableState {
             files: TableFiles::new(&self.workspace, table, commit),
-            snapshot: snapshot.clone(),
+            snapshot,
             commit,
-            time_us: carrier.time_us,
+            time_us,
             past: Some(pin.into()),
             ..current
         }))

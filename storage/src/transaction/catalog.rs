@@ -7,7 +7,7 @@ use super::alter::new_schema;
 use super::column::check_name;
 use super::draft::Draft;
 use crate::error::Detail;
-use crate::format::commit::{Named, Namespace, TableRecord};
+use crate::format::catalog::{Named, Namespace, TableRecord};
 use crate::format::counter::Counter;
 use crate::format::paths::TableId;
 use crate::format::schema::fold_case;
@@ -52,7 +52,7 @@ impl Transaction {
     /// The tables and views of a database, by name.
     pub fn entries(&self, database: &str) -> Result<Vec<Entry>> {
         let draft = self.draft();
-        let entries = draft.database(database)?.entries.values();
+        let entries = draft.catalog.names(draft.database(database)?);
         Ok(entries
             .map(|(name, named)| Entry::new(name, named))
             .collect())
@@ -69,8 +69,8 @@ impl Transaction {
     /// Creates an empty database.
     pub fn create_database(&self, name: &str) -> Result<()> {
         check_name("database", name)?;
-        let name = name.to_string();
-        self.run(move |draft| add_database(draft, Namespace::new(&name)))
+        let database = Namespace::new(name, self.store().new_id().short());
+        self.run(move |draft| add_database(draft, database.clone()))
     }
 
     /// Drops a database and all in it, until VACUUM reversibly.
@@ -139,6 +139,7 @@ impl Transaction {
                 restores: Vec::new(),
                 dropped: None,
                 publication: None,
+                retention: None,
             };
             draft.catalog_mut().tables.insert(table, record);
             draft.put(snapshot.clone());
@@ -152,14 +153,8 @@ impl Transaction {
         self.run(move |draft| {
             let (table, (spelt, _)) = (draft.table_id(&name)?, draft.entry(&name)?);
             // Drops in one transaction still need an order.
-            let drops = draft
-                .catalog
-                .tables
-                .values()
-                .filter_map(|record| record.dropped.as_ref());
-            let time_us = drops.fold(draft.now_us(), |time_us, (_, other)| {
-                time_us.max(other.saturating_add(1))
-            });
+            let time_us = (draft.catalog.last_drop_us.saturating_add(1)).max(draft.now_us());
+            draft.catalog_mut().last_drop_us = time_us;
             draft.record_mut(table)?.dropped = Some((spelt, time_us));
             remove_entry(draft, &name).map(drop)
         })
@@ -225,9 +220,10 @@ fn add_database(draft: &mut Draft, database: Namespace) -> Result<()> {
 
 fn add_entry(draft: &mut Draft, name: &TableName, named: Named) -> Result<()> {
     check_name("table", &name.table)?;
-    let entries = &mut draft.database_mut(&name.database)?.entries;
-    let kind = match entries.insert(fold_case(&name.table), (name.table.clone(), named)) {
-        None => return Ok(()),
+    draft.require_writable(&name.database)?;
+    let database = draft.database(&name.database)?;
+    let kind = match draft.catalog.name(database, &name.table) {
+        None => return draft.set_entry(name, Some(named)),
         Some((_, Named::Table(_))) => "table",
         Some((_, Named::View(_))) => "view",
     };
@@ -240,10 +236,7 @@ fn add_entry(draft: &mut Draft, name: &TableName, named: Named) -> Result<()> {
 
 fn remove_entry(draft: &mut Draft, name: &TableName) -> Result<Named> {
     let named = draft.entry(name)?.1.clone();
-    draft
-        .database_mut(&name.database)?
-        .entries
-        .remove(&fold_case(&name.table));
+    draft.set_entry(name, None)?;
     Ok(named)
 }
 

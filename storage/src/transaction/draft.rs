@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::error::Detail;
-use crate::format::commit::{Catalog, Commit, Named, Namespace, TableRecord};
+use crate::format::catalog::{Catalog, Named, Namespace, TableRecord};
+use crate::format::commit::Commit;
 use crate::format::paths::{Id, TableId};
 use crate::format::schema::fold_case;
 use crate::format::snapshot::{Publication, Snapshot, SnapshotRef};
@@ -87,18 +88,18 @@ impl Draft {
             .ok_or_else(|| no_database(name))
     }
 
-    pub fn database_mut(&mut self, name: &str) -> Result<&mut Namespace> {
-        self.require_writable(name)?;
-        self.catalog_mut()
-            .databases
-            .get_mut(&fold_case(name))
-            .ok_or_else(|| no_database(name))
+    /// Makes a name stand for a table or view, or for nothing.
+    pub fn set_entry(&mut self, name: &TableName, named: Option<Named>) -> Result<()> {
+        self.require_writable(&name.database)?;
+        let database = self.database(&name.database)?.clone();
+        self.catalog_mut().set_name(&database, &name.table, named);
+        Ok(())
     }
 
     /// The name as it was spelt at creation, and what it names.
     pub fn entry(&self, name: &TableName) -> Result<(TableName, &Named)> {
         let database = self.database(&name.database)?;
-        match database.entries.get(&fold_case(&name.table)) {
+        match self.catalog.name(database, &name.table) {
             Some((spelt, named)) => Ok((TableName::new(&database.name, spelt), named)),
             None => Err(
                 Error::new(ErrorKind::NotFound, format!("there is no table {name}"))
@@ -140,13 +141,13 @@ impl Draft {
     }
 
     pub fn snapshot_and_time(&self, table: TableId) -> Result<(Arc<Snapshot>, i64)> {
-        match (self.changed.get(&table), self.base.snapshot(table)) {
-            (Some(changed), _) => Ok((changed.clone(), self.now_us())),
-            (None, Some(carried)) => Ok((carried.clone(), self.base.time_us)),
-            (None, None) => self
-                .workspace
-                .store
-                .snapshot(table, self.record(table)?.current),
+        if let Some(changed) = self.changed.get(&table) {
+            return Ok((changed.clone(), self.now_us()));
+        }
+        let store = &self.workspace.store;
+        match store.carried(&self.base, table)? {
+            Some(carried) => Ok((carried, self.base.time_us)),
+            None => store.snapshot(table, self.record(table)?.current),
         }
     }
 
@@ -212,13 +213,8 @@ impl Draft {
             catalog.vacuumed_until_us = time_us;
         }
         for (table, snapshot) in &self.changed {
-            if let Some(record) = catalog.tables.get_mut(table) {
-                record.current = SnapshotRef {
-                    commit: self.number(),
-                    id: snapshot.id,
-                };
-                record.publication = snapshot.publication;
-            }
+            let (commit, id) = (self.number(), snapshot.id);
+            catalog.set_current(*table, SnapshotRef { commit, id }, snapshot.publication);
         }
         Commit {
             number: self.number(),
@@ -227,6 +223,7 @@ impl Draft {
             ancestors: self.base.lineage(),
             catalog,
             snapshots: self.changed.values().cloned().collect(),
+            packed: Vec::new(),
         }
     }
 }

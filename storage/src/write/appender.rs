@@ -216,8 +216,14 @@ fn write_block(target: &Target, columns: Vec<ArrayRef>, pool: &Pool) -> Result<B
         cluster: target.cluster.bounds(&columns)?,
         columns,
     };
-    let (bytes, meta) = block::encode(content, pool)?;
-    target.files.write(TableFile::Block(meta.id), bytes)?;
+    let (mut bytes, mut meta) = block::encode(content, pool)?;
+    if target.fits_inline(&meta) {
+        bytes.shrink_to_fit();
+        target.files.count_inline(bytes.len());
+        meta.inline = Some(bytes.into());
+    } else {
+        target.files.write(TableFile::Block(meta.id), bytes)?;
+    }
     Ok(Block {
         meta: Arc::new(meta),
         mask: None,

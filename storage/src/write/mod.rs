@@ -17,10 +17,13 @@ pub(crate) use sorter::Sorter;
 use crate::Result;
 use crate::cancel::Cancel;
 use crate::format::schema::{ColumnId, Schema};
-use crate::format::segment::Block;
+use crate::format::segment::{Block, BlockMeta};
 use crate::pool::Pool;
 use crate::scan::{read_rows, rows_except};
 use crate::store::TableFiles;
+
+/// Parquet spends about 200 bytes on each column, however few its values.
+const MAX_INLINE_BYTES: u64 = 16 << 10;
 
 /// A table, as far as writing blocks needs to know it.
 #[derive(Clone)]
@@ -31,6 +34,8 @@ pub(crate) struct Target {
     /// The key that new blocks are indexed by, and sorted by after the cluster key.
     pub index_key: Vec<ColumnId>,
     pub cancel: Cancel,
+    /// Whether tiny blocks, and a few masked rows, stay in the snapshot and get no file.
+    pub keeps_inline: bool,
 }
 
 impl Target {
@@ -46,7 +51,21 @@ impl Target {
             schema: schema.clone(),
             index_key: index_key.to_vec(),
             cancel: cancel.clone(),
+            keeps_inline: false,
         })
+    }
+
+    /// Keeps what is tiny inline, if the table allows that.
+    pub fn with_inline(mut self) -> Self {
+        self.keeps_inline = self.files.store().thresholds.allow_inline(&self.schema);
+        self
+    }
+
+    /// Whether a block of this size is kept inline.
+    pub fn fits_inline(&self, block: &BlockMeta) -> bool {
+        self.keeps_inline
+            && block.memory_bytes <= self.files.store().thresholds.inline_value_bytes
+            && block.file_bytes() <= MAX_INLINE_BYTES
     }
 
     /// For a [`Sorter`] alone, which writes no block and so needs no cluster key.
@@ -57,6 +76,7 @@ impl Target {
             cluster: Arc::default(),
             index_key: Vec::new(),
             cancel: cancel.clone(),
+            keeps_inline: false,
         }
     }
 

@@ -47,9 +47,16 @@ pub(crate) fn check(
 ) -> Result<Vec<CheckFinding>> {
     let mut faults = Faults::new();
     // This process has these in memory, but the next one to open the database needs their files.
-    let newest = files.store().known_head().map_or(0, |head| head.number);
+    let store = files.store();
+    let head = store.known_head();
+    let newest = head.as_ref().map_or(0, |head| head.number);
     for number in BTreeSet::from([commit.min(newest), newest]).range(1..) {
-        unless_damaged(files.store().commit(*number), &mut faults)?;
+        let carrier = store.carrier(*number);
+        let carried = carrier.and_then(|carrier| store.carried(&carrier, snapshot.table));
+        unless_damaged(carried, &mut faults)?;
+    }
+    for layer in head.iter().flat_map(|head| &head.catalog.layers) {
+        unless_damaged(store.layer(layer, newest), &mut faults)?;
     }
     let mut blocks = snapshot.loose.clone();
     for segment in &snapshot.segments {

@@ -27,7 +27,8 @@ fn failed_checks(corrupt: impl FnOnce(&mut Snapshot)) -> Vec<&'static str> {
 
     let store = Arc::new(Store::open(location, Options::default()).unwrap());
     let (head, pin) = store.pin_latest().unwrap();
-    let mut snapshot = Snapshot::clone(&head.snapshots[0]);
+    let carried = store.carried(&head, head.tables().next().unwrap());
+    let mut snapshot = Snapshot::clone(&carried.unwrap().unwrap());
     assert_eq!((snapshot.segments.len(), snapshot.loose.len()), (1, 2));
     corrupt(&mut snapshot);
     let files = TableFiles::new(&Workspace::new(store, pin), snapshot.table, head.number);
