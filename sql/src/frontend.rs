@@ -21,7 +21,7 @@ pub use crate::client::{Connections, FileAccess, Peer, ProcessInfo, SERVER_VERSI
 pub use crate::reads::ReadInfo;
 pub use crate::runtime::{AdmissionControl, Permit};
 pub use crate::session::{ClientSession, Status};
-pub use crate::statements::{Progress, ReplaceFiles, ReplacedFiles};
+pub use crate::statements::{FileCounts, NewOnly, Progress, ReplaceFiles, ReplacedFiles, Watch};
 
 use crate::{Database, Session, functions, memory};
 

@@ -20,7 +20,6 @@ impl From<Format> for TextFormat {
     }
 }
 
-#[cfg(any(feature = "mirror", feature = "server"))]
 pub(super) fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
     const YEAR_SECONDS: f64 = 365.0 * 86_400.0;
     match text.parse() {

@@ -30,6 +30,12 @@ pub(super) fn with_flag_for_setting(error: Error) -> Error {
     error.reworded(|mention, _| flag_for_setting(mention))
 }
 
+/// A note of the file reader, with the flag that overrides what it tells of.
+pub(super) fn note_text(note: &str, option: Option<&str>) -> String {
+    let hint = option.map(|option| format!(" ({} overrides)", flag(option)));
+    format!("note: {note}{}", hint.unwrap_or_default())
+}
+
 pub(super) fn flag(option: &str) -> String {
     format!("--{}", option.replace('_', "-"))
 }

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,6 +15,7 @@ use super::console::say;
 use upfuse::{Canceller, Error, ErrorKind, Result};
 
 const GRACE_PERIOD: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 struct State {
@@ -95,6 +96,15 @@ impl Interrupts {
         let pressed = state.pressed;
         state.pressed &= was_running;
         (result, pressed)
+    }
+
+    /// Waits, unless there is a press first. Says whether it waited to the end.
+    pub fn pause(&self, time: Duration) -> bool {
+        let end = Instant::now() + time;
+        while self.check().is_ok() && Instant::now() < end {
+            std::thread::sleep(end.saturating_duration_since(Instant::now()).min(POLL));
+        }
+        self.check().is_ok()
     }
 
     /// Fails after a press, within [`Self::during`].

@@ -10,6 +10,7 @@ mod hints;
 mod interrupt;
 #[cfg(feature = "mirror")]
 mod mirror;
+mod new_files;
 mod prepared;
 mod replace;
 mod report;

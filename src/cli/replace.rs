@@ -11,7 +11,8 @@ use upfuse_sql::frontend::{ReplaceFiles, ReplacedFiles};
 
 use super::change_flags::ChangeArguments;
 use super::console::say;
-use super::hints::{flag, with_flag_for_setting, with_flags};
+use super::hints::{note_text, with_flag_for_setting, with_flags};
+use super::new_files::{self, NewFileArguments};
 use super::report;
 use super::runner::Runner;
 use upfuse::Result;
@@ -64,6 +65,8 @@ pub(super) struct ReplaceArguments {
     reset_missing: bool,
     #[command(flatten)]
     reading: ReadingArguments,
+    #[command(flatten)]
+    new_files: NewFileArguments,
     #[command(flatten)]
     changes: ChangeArguments,
 }
@@ -148,6 +151,7 @@ impl ReplaceArguments {
             update_only_given: self.update_only_given,
             reset_missing: self.reset_missing,
             version_column: self.version_column.clone(),
+            new_only: self.new_files.rules(),
             progress: None,
         })
     }
@@ -187,10 +191,14 @@ impl ReadingArguments {
 }
 
 pub(super) fn run(runner: &mut Runner, request: ReplaceFiles) -> Result<()> {
-    let (started, table, dry_run) = (Instant::now(), request.table.clone(), request.dry_run);
-    let replaced = with_progress(runner, request)?;
-    say(&summary(&table, &replaced, dry_run, started.elapsed()));
-    Ok(())
+    let watch = request.new_only.as_ref().and_then(|new| new.watch.as_ref());
+    let Some(poll) = watch.map(|watch| watch.quiet) else {
+        let (started, table, dry_run) = (Instant::now(), request.table.clone(), request.dry_run);
+        let replaced = with_progress(runner, request)?;
+        say(&summary(&table, &replaced, dry_run, started.elapsed()));
+        return Ok(());
+    };
+    new_files::watch(runner, poll, request)
 }
 
 pub(super) fn with_progress(
@@ -206,8 +214,7 @@ pub(super) fn with_progress(
     };
     let (for_notes, for_rows) = (bar.clone(), bar.clone());
     request.input.notes = Some(Arc::new(move |note, option| {
-        let hint = option.map(|option| format!(" ({} overrides)", flag(option)));
-        for_notes.suspend(|| say(&format!("note: {note}{}", hint.unwrap_or_default())))
+        for_notes.suspend(|| say(&note_text(note, option)))
     }));
     request.progress = Some(Arc::new(move |rows, total| advance(&for_rows, rows, total)));
     let outcome = runner.replace_files(request);
@@ -242,7 +249,10 @@ fn advance(bar: &ProgressBar, rows: u64, total: Option<u64>) {
 }
 
 fn summary(table: &str, replaced: &ReplacedFiles, dry_run: bool, elapsed: Duration) -> String {
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(replaced.files.as_ref().map(new_files::counts));
+    if replaced.files.as_ref().is_some_and(|files| files.new == 0) {
+        return lines.concat();
+    }
     if let Some(definition) = &replaced.created {
         lines.push(format!(
             "{} the table:\n{definition}",

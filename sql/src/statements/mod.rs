@@ -19,7 +19,7 @@ use upfuse_syntax::{Statement, Victim};
 
 pub(crate) use read_time::evaluate_times;
 pub(crate) use replace_files::replace_files;
-pub use replace_files::{Progress, ReplaceFiles, ReplacedFiles};
+pub use replace_files::{FileCounts, NewOnly, Progress, ReplaceFiles, ReplacedFiles, Watch};
 pub(crate) use set::changed_settings;
 
 use self::effect::Effect;

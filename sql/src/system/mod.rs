@@ -4,6 +4,7 @@
 mod ddl_formatter;
 mod history;
 mod listing;
+mod loaded_files;
 mod metrics;
 mod mirror;
 mod objects;
@@ -69,6 +70,7 @@ const TABLES: &[(&str, &str, Source)] = &[
     ("system", "databases", Plain(objects::databases)),
     ("system", "functions", Described(function_names)),
     ("system", "last_read", Plain(mirror::last_read)),
+    ("system", "loaded_files", Plain(loaded_files::loaded_files)),
     ("system", "metrics", Plain(metrics)),
     ("system", "mirror", Plain(mirror::mirrors)),
     ("system", "replace_log", Plain(history::replace_log)),

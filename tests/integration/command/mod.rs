@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod crashes;
+mod new_files;
 mod only_given;
 mod prepared;
 mod publishing;

@@ -7,6 +7,7 @@
 mod disk;
 mod partitions;
 mod rules;
+mod state;
 mod tables;
 mod walk;
 

@@ -1,5 +1,6 @@
 //! Fits the table to the files: creates it, adds columns to it, or says why it does not fit.
 
+use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::Expr;
 use upfuse_formats::input::Input;
 use upfuse_storage::error::Detail;
@@ -12,7 +13,7 @@ use crate::context::Context;
 use crate::error::{Result, invalid, no_column, not_found};
 use crate::statements::{catalog, create};
 use crate::system;
-use crate::write::{ColumnMatcher, find_column, writable};
+use crate::write::{ColumnMatcher, file_schema, find_column, writable};
 
 /// The text is `table` or `database.table`, not SQL, so it needs no quotes.
 pub(super) fn name(context: &Context, text: &str) -> Result<TableName> {
@@ -40,6 +41,12 @@ pub(super) fn stored(
             .with_detail(Detail::Table)),
         None => Ok(None),
     }
+}
+
+/// Text is read as the types of the stored columns.
+pub(super) fn file_target(stored: &TableDefinition) -> Schema {
+    let columns = stored.columns.iter();
+    file_schema(columns.map(|column| (column.name.as_str(), &column.column_type)))
 }
 
 /// The key that the request names, or else the primary key.

@@ -1,0 +1,122 @@
+//! Files that arrive after those that follow them, at a table with no versions to tell which is newer.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use arrow::row::{RowConverter, SortField};
+use upfuse_formats::input::{Input, InputOptions, ListedFile};
+use upfuse_storage::transaction::TableState;
+use upfuse_storage::{ColumnDefinition, TableDefinition};
+
+use super::super::request::ReplaceFiles;
+use super::super::table;
+use super::Candidate;
+use crate::context::Context;
+use crate::convert::Converter;
+use crate::error::{Result, invalid};
+use crate::write::{column_position, find_column};
+
+/// Fails if a new file has a key that an applied file after it in its series has too.
+pub(super) fn check(
+    context: &Context,
+    stored: &TableState,
+    request: &ReplaceFiles,
+    options: &InputOptions,
+    files: &[Candidate],
+) -> Result<()> {
+    let definition = stored.definition();
+    if definition.version_column.is_some() {
+        return Ok(());
+    }
+    let key = table::conflict_key(stored.name(), Some(&definition), request)?;
+    let key = key.iter().map(|name| column_position(&definition, name));
+    let keys = KeyReader {
+        key: key.collect::<Result<_>>()?,
+        converter: Converter::of(context),
+        definition: &definition,
+        options,
+    };
+    for series in series(files) {
+        let first_new = series.iter().position(|file| file.applied.is_none());
+        let last_applied = series.iter().rposition(|file| file.applied.is_some());
+        let Some(mixed) = first_new
+            .zip(last_applied)
+            .and_then(|(a, b)| series.get(a..=b))
+        else {
+            continue;
+        };
+        // The keys of the late files so far, each with the first that has it.
+        let mut late: Vec<(&ListedFile, HashSet<Box<[u8]>>)> = Vec::new();
+        let mut all = HashSet::new();
+        for Candidate { file, applied } in mixed {
+            let own = keys.of(file)?;
+            if applied.is_none() {
+                all.extend(own.iter().cloned());
+                late.push((file, own));
+            } else if let Some(shared) = own.iter().find(|key| all.contains(*key))
+                && let Some((late, _)) = late.iter().find(|(_, keys)| keys.contains(shared))
+            {
+                return Err(invalid(format!(
+                    "{} would undo changes of {}, which follows it and was applied first. Give \
+                     the table a version column, or apply both in order with ",
+                    late.name, file.name
+                ))
+                .with_option("last_wins")
+                .with_text(" and then move the first away; ")
+                .with_option("allow_late")
+                .with_text(" lets the file that arrives last win"));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Names that differ only in their digits, such as numbers and times, have an order that means
+/// something. Those with random parts have none.
+fn series(files: &[Candidate]) -> impl Iterator<Item = Vec<&Candidate>> {
+    let mut series = BTreeMap::<String, Vec<_>>::new();
+    for candidate in files {
+        let name = candidate.file.identity.replace(char::is_numeric, "");
+        series.entry(name).or_default().push(candidate);
+    }
+    series.into_values()
+}
+
+struct KeyReader<'a> {
+    definition: &'a TableDefinition,
+    key: Vec<usize>,
+    options: &'a InputOptions,
+    converter: Converter,
+}
+
+impl KeyReader<'_> {
+    /// The keys in a file, as bytes that are equal if they are. A file without the key has none,
+    /// and is refused when it is applied.
+    fn of(&self, file: &ListedFile) -> Result<HashSet<Box<[u8]>>> {
+        let target = table::file_target(self.definition);
+        let input = Input::open_listed(std::slice::from_ref(file), self.options, Some(&target))?;
+        let (input, mut keys) = (Arc::new(input), HashSet::new());
+        let schema = input.schema();
+        let position = |&column: &usize| {
+            let mut fields = schema.fields().iter();
+            fields.position(|field| find_column(self.definition, field.name()) == Some(column))
+        };
+        let Some(positions) = self.key.iter().map(position).collect::<Option<Vec<_>>>() else {
+            return Ok(keys);
+        };
+        let columns = || self.key.iter().map(|&key| &self.definition.columns[key]);
+        let field = |column: &ColumnDefinition| SortField::new(column.column_type.to_arrow());
+        let rows = RowConverter::new(columns().map(field).collect())?;
+        for part in 0..input.parts() {
+            for batch in input.read(part, Some(&positions))? {
+                self.options.cancel.check()?;
+                let batch = batch?;
+                let values = batch.columns().iter().zip(columns());
+                let values = values.map(|(values, key)| self.converter.to_column(values, key));
+                let rows = rows.convert_columns(&values.collect::<Result<Vec<_>>>()?)?;
+                keys.extend(rows.iter().map(|row| Box::from(row.as_ref())));
+            }
+        }
+        Ok(keys)
+    }
+}
