@@ -42,6 +42,12 @@ pub trait Backend: Send + Sync {
     /// `staged` already holds the bytes. After an error, the file may or may not exist.
     fn create(&self, path: &str, staged: &str, bytes: Bytes) -> Result<bool>;
 
+    /// Atomically makes `path` hold `bytes`, whatever it held. On a disk, `staged` already holds
+    /// them, and may lose its name.
+    fn replace(&self, path: &str, _staged: &str, bytes: Bytes) -> Result<()> {
+        self.write(path, bytes)
+    }
+
     /// What lies directly in a folder, in any order; nothing if there is no such folder.
     fn list(&self, folder: &str) -> Result<Vec<Listed>>;
 

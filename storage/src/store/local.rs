@@ -116,6 +116,12 @@ impl Backend for Local {
         })
     }
 
+    fn replace(&self, path: &str, staged: &str, _bytes: Bytes) -> Result<()> {
+        self.attempt("replace", path, |path| {
+            fs::rename(self.root.join(staged), path)
+        })
+    }
+
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         self.attempt("list", folder, |folder| {
             let mut listed = Vec::new();

@@ -14,7 +14,7 @@ use crate::error::Mention;
 use crate::format::commit::{Commit, Hint};
 use crate::format::envelope;
 use crate::format::packed::Packed;
-use crate::format::paths::{self, TableId};
+use crate::format::paths::{self, Id, TableId};
 use crate::format::snapshot::{Snapshot, SnapshotRef};
 use crate::metrics::Request;
 use crate::util::{MICROS_PER_SECOND, lock};
@@ -268,6 +268,12 @@ impl Store {
         match carried {
             Some(snapshot) if snapshot.id == at.id => Ok((snapshot, commit.time_us)),
             _ if at.commit < self.floor()? => Err(self.expired()),
+            // Erasure takes expired snapshots out of the commits that stay.
+            _ if (self.latest()?.catalog.tables.get(&table))
+                .is_none_or(|it| at.commit < it.oldest) =>
+            {
+                Err(self.expired())
+            }
             _ => {
                 let path = self.full_path(&paths::commit(at.commit));
                 Err(Error::damaged(
@@ -276,6 +282,33 @@ impl Store {
                 ))
             }
         }
+    }
+
+    /// The snapshot of `table` in a commit that its record names.
+    pub fn snapshot_in(&self, table: TableId, number: u64) -> Result<Arc<Snapshot>> {
+        let snapshot = self.carried(&*self.carrier(number)?, table)?;
+        snapshot.ok_or_else(|| self.expired())
+    }
+
+    /// Durably writes a commit again if `change` says that it changed it, and says whether it did.
+    /// The commit keeps its id, and must lose nothing that retained history needs.
+    pub fn amend_commit(&self, number: u64, change: impl Fn(&mut Commit) -> bool) -> Result<bool> {
+        let path = paths::commit(number);
+        let Some(bytes) = self.read(&path, None)? else {
+            return Ok(false);
+        };
+        let mut commit: Commit = envelope::decode(&self.full_path(&path), &bytes)?;
+        if !change(&mut commit) {
+            return Ok(false);
+        }
+        let (id, bytes) = (self.new_id(), envelope::encode(&commit)?);
+        let staged = self.stage_file(paths::staged_commit(id), bytes.into());
+        if let Err(error) = staged.and_then(|staged| staged.replace(&path)) {
+            let was_orphan = id.time_us() < self.latest()?.catalog.orphans_before_us;
+            return Err(if was_orphan { self.expired() } else { error });
+        }
+        self.forget(&Key::Commit(number));
+        self.sync_commits().map(|()| true)
     }
 
     fn missing_commit(&self, number: u64) -> Error {
@@ -331,7 +364,7 @@ impl Store {
         let bytes = Bytes::from(envelope::encode(&commit)?);
         let created = self
             .stage(&staged, bytes.clone(), files, commit.number - 1)
-            .map(|()| self.create_once(&path, &staged, &bytes));
+            .map(|()| self.create_once(commit.id, &path, &staged, &bytes));
         if !self.backend.is_remote() {
             let _ = self.delete(&staged);
         }
@@ -437,7 +470,11 @@ impl Store {
 
     /// A create can take effect and lose its answer, and a retry then collides with its own
     /// success. So anything but a clear yes is decided by reading the file back.
-    fn create_once(&self, path: &str, staged: &str, bytes: &Bytes) -> Result<bool> {
+    fn create_once(&self, id: Id, path: &str, staged: &str, bytes: &Bytes) -> Result<bool> {
+        // Erasure may have amended it meanwhile.
+        let is_ours = |stored: &Bytes| {
+            stored == bytes || envelope::decode::<Commit>(path, stored).is_ok_and(|it| it.id == id)
+        };
         let mut unclear: Option<Error> = None;
         for attempt in 0..TRIES {
             self.metrics.count_request(Request::Write);
@@ -448,7 +485,7 @@ impl Store {
                 Err(error) => unclear = Some(error),
             }
             match self.read(path, None) {
-                Ok(Some(stored)) if stored == bytes => return Ok(true),
+                Ok(Some(stored)) if is_ours(&stored) => return Ok(true),
                 // Once VACUUM has freed the number, other bytes under it prove nothing, and
                 // `is_in_history` decides.
                 Ok(Some(_)) => return Ok(*path < *paths::commit(self.floor()?)),

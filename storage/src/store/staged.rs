@@ -23,6 +23,11 @@ impl Store {
         Ok(self.read(path, Some(0..1))?.is_some())
     }
 
+    /// A small file that has no checksum; `None` if there is none.
+    pub fn read_unchecked(&self, path: &str) -> Result<Option<Bytes>> {
+        self.read(path, None)
+    }
+
     /// On a disk, writes `bytes` to `path`, and syncs them and the names beside them.
     pub fn stage_file(&self, path: String, bytes: Bytes) -> Result<Staged<'_>> {
         let staged = Staged {
@@ -70,13 +75,11 @@ impl Staged<'_> {
         backend.create(path, &self.path, self.bytes.clone())
     }
 
-    /// Gives the bytes this name. On a disk, it names nothing for a moment.
+    /// Gives the bytes this name, in place of what had it.
     pub fn replace(self, path: &str) -> Result<()> {
-        if self.store.backend.is_remote() {
-            return self.store.write(path, self.bytes.clone());
-        }
-        self.store.delete(path)?;
-        self.name(path).map(drop)
+        self.store.metrics.count_request(Request::Write);
+        let backend = &self.store.backend;
+        backend.replace(path, &self.path, self.bytes.clone())
     }
 }
 

@@ -117,7 +117,11 @@ impl Workspace {
             if staged_us < self.store.clock.now_us() - Self::GRACE_US {
                 return prepared_too_long_ago();
             }
-            let is_purged = self.store.latest().is_ok_and(|head| {
+            let head = self.store.latest();
+            if (head.as_ref()).is_ok_and(|head| staged_us < head.catalog.orphans_before_us) {
+                return prepared_too_long_ago();
+            }
+            let is_purged = head.is_ok_and(|head| {
                 let is_gone = |(table, _): &(_, _)| !head.catalog.tables.contains_key(table);
                 head.number >= number && used.iter().any(is_gone)
             });
@@ -154,8 +158,8 @@ impl Workspace {
 fn prepared_too_long_ago() -> Error {
     Error::new(
         ErrorKind::Expired,
-        "this write was prepared more than a day before its commit, so VACUUM may have removed \
-         its files: run it again, and check this machine's clock",
+        "this write was prepared more than a day before its commit, or before a VACUUM with FORCE, \
+         so its files may be gone: run it again, and check this machine's clock",
     )
 }
 

@@ -98,6 +98,10 @@ impl Backend for Process {
         })
     }
 
+    fn replace(&self, path: &str, staged: &str, _: Bytes) -> Result<()> {
+        self.call(path, |disk| disk.link(staged, path))
+    }
+
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         self.call(folder, |disk| Some(disk.list(folder)))
     }

@@ -147,6 +147,17 @@ impl Backend for Host {
         })
     }
 
+    fn replace(&self, path: &str, staged: &str, bytes: Bytes) -> Result<()> {
+        self.call(format!("replace {path}"), |world| {
+            world.note("commit amended");
+            match world.is_remote {
+                true => world.disk.write(path, bytes),
+                false => world.disk.link(staged, path)?,
+            }
+            Some(())
+        })
+    }
+
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         self.call(format!("list {folder}"), |world| {
             let mut listed = world.disk.list(folder);
