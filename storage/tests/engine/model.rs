@@ -19,10 +19,11 @@ pub struct Model {
 pub type Counts = [u64; 3];
 
 impl Model {
-    /// `None` if some part is NULL, which equals nothing.
+    /// `None` if some part is NULL, which equals nothing. The order of `key` does not matter.
     pub fn key(&self, row: &Row, key: &[usize]) -> Option<Vec<u32>> {
-        key.iter()
-            .map(|&column| Some(self.values[column].rank(row[column]?)))
+        let columns = (0..row.len()).filter(|column| key.contains(column));
+        columns
+            .map(|column| Some(self.values[column].rank(row[column]?)))
             .collect()
     }
 

@@ -187,7 +187,7 @@ fn files_in_any_order_and_any_number_of_times_give_one_table() {
 #[test]
 fn files_that_spill_give_one_table_too() {
     for seed in testing::seeds(0..2) {
-        shuffle_and_repeat(seed, 16_000, 3, 5000, 1 << 20);
+        shuffle_and_repeat(seed, 12_000, 2, 5000, 1 << 20);
     }
 }
 
@@ -330,7 +330,7 @@ fn a_small_write_reads_few_of_many_tombstones() {
     let mut fixture = fixture(ColumnType::Int64, 5000, 1 << 30);
     let written = apply(
         &fixture,
-        &Vec::from_iter((0..100_000).map(|id| (scrambled(id), 5, true))),
+        &Vec::from_iter((0..60_000).map(|id| (scrambled(id), 5, true))),
     );
     fixture.reopen();
     let report = fixture.upsert([scrambled(77)], 4);

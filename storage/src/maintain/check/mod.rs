@@ -58,9 +58,32 @@ pub(crate) fn check(
     for layer in head.iter().flat_map(|head| &head.catalog.layers) {
         unless_damaged(store.layer(layer, newest), &mut faults)?;
     }
+    let mut parts = Vec::new();
+    for part in snapshot.with_nested() {
+        parts.push((part, check_blocks(files, part, cancel, &mut faults)?));
+    }
+    let is_readable = faults.iter().all(|(check, _)| *check != CHECKSUMS);
+    // A key has a row or a tombstone, never both.
+    let tombstones = snapshot.tombstones.as_deref();
+    let (keyed, others): (Vec<_>, Vec<_>) = parts.iter().partition(|(part, _)| {
+        std::ptr::eq(*part, snapshot) || tombstones.is_some_and(|it| std::ptr::eq(*part, it))
+    });
+    for parts in others.chunks(1).chain([&keyed[..]]).filter(|_| is_readable) {
+        faults.extend(repeated_key(files, parts, cancel)?.map(|key| (KEY_UNIQUENESS, key)));
+    }
+    Ok(findings(snapshot, &parts[0].1, faults, is_readable))
+}
+
+/// Checks the segments and blocks of one snapshot, and gives the blocks.
+fn check_blocks(
+    files: &TableFiles,
+    snapshot: &Snapshot,
+    cancel: &Cancel,
+    faults: &mut Faults,
+) -> Result<Vec<Block>> {
     let mut blocks = snapshot.loose.clone();
     for segment in &snapshot.segments {
-        let Some(listed) = unless_damaged(files.segment_blocks(segment), &mut faults)? else {
+        let Some(listed) = unless_damaged(files.segment_blocks(segment), faults)? else {
             continue;
         };
         let listed: Vec<_> = listed.into_iter().map(|(_, block)| block).collect();
@@ -101,11 +124,7 @@ pub(crate) fn check(
         Ok(faults)
     })?;
     faults.extend(found.into_iter().flatten());
-    let is_readable = faults.iter().all(|(check, _)| *check != CHECKSUMS);
-    if is_readable && let Some(key) = repeated_key(files, snapshot, &blocks, cancel)? {
-        faults.push((KEY_UNIQUENESS, key));
-    }
-    Ok(findings(snapshot, &blocks, faults, is_readable))
+    Ok(blocks)
 }
 
 fn findings(
@@ -119,9 +138,14 @@ fn findings(
         .iter()
         .filter(|block| block.meta.index.is_some())
         .count();
-    let uniqueness = match snapshot.schema.primary_key.is_empty() {
-        true => "the table has no primary key".into(),
-        false => format!("distinct keys: {}", totals.live_rows),
+    let keys = totals.live_rows;
+    let uniqueness = match &snapshot.tombstones {
+        _ if snapshot.schema.primary_key.is_empty() => "the table has no primary key".into(),
+        Some(deleted) => format!(
+            "distinct keys: {keys}; tombstones: {}",
+            deleted.totals().live_rows
+        ),
+        None => format!("distinct keys: {keys}"),
     };
     let passed = [
         (
@@ -260,24 +284,18 @@ fn check_block(
     Ok(())
 }
 
-/// Describes a primary key that two live rows have, if there is one.
+/// Describes a primary key that two live rows of `parts` have, if there is one.
 fn repeated_key(
     files: &TableFiles,
-    snapshot: &Snapshot,
-    blocks: &[Block],
+    parts: &[&(&Snapshot, Vec<Block>)],
     cancel: &Cancel,
 ) -> Result<Option<String>> {
-    let schema = &snapshot.schema;
-    let columns = schema
-        .primary_key
-        .iter()
-        .map(|&id| schema.column(id).cloned());
-    let columns = columns.collect::<Result<Vec<_>>>()?;
-    if columns.is_empty() {
+    let schema = &parts[0].0.schema;
+    if schema.primary_key.is_empty() {
         return Ok(None);
     }
     let target = Target::for_sorting(files.clone(), schema, cancel);
-    let positions: Vec<_> = (0..columns.len()).collect();
+    let positions: Vec<_> = (0..schema.primary_key.len()).collect();
     let order = |rows: &Rows, _| {
         let values = rows.columns(&positions)?;
         let (keys, mut order) = (Keys::new(&values)?, rows.in_input_order());
@@ -298,13 +316,18 @@ fn repeated_key(
     };
     let sort = || {
         let mut sorter = Sorter::new(&target, positions.clone());
-        for block in blocks {
-            let live = rows_except(&block.meta, &*files.mask(block)?);
-            for batch in read_rows(files, &block.meta, &columns, live.as_ref())? {
-                sorter.buffer.push(batch?.1)?;
-            }
-            if sorter.is_full() {
-                sorter.spill(&order)?;
+        for (snapshot, blocks) in parts {
+            let key = snapshot.schema.primary_key.iter();
+            let columns = key.map(|&id| snapshot.schema.column(id).cloned());
+            let columns = columns.collect::<Result<Vec<_>>>()?;
+            for block in blocks {
+                let live = rows_except(&block.meta, &*files.mask(block)?);
+                for batch in read_rows(files, &block.meta, &columns, live.as_ref())? {
+                    sorter.buffer.push(batch?.1)?;
+                }
+                if sorter.is_full() {
+                    sorter.spill(&order)?;
+                }
             }
         }
         sorter.finish(&order, |rows| order(&rows, true).map(drop))
