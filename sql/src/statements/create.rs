@@ -86,10 +86,10 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
         set_option(&mut definition, option, value)?;
     }
     check_options(&definition)?;
-    if is_taken && create.on_exists == OnExists::Replace {
-        context.transaction.drop_table(&name)?;
+    match is_taken && create.on_exists == OnExists::Replace {
+        true => context.transaction.replace_table(&name, &definition)?,
+        false => context.transaction.create_table(&name, &definition)?,
     }
-    context.transaction.create_table(&name, &definition)?;
     if let Some(first) = create.auto_increment {
         context
             .transaction

@@ -76,7 +76,11 @@ impl DeltaLog {
         let Some(publication) = record.publication else {
             return Ok(());
         };
-        if publication.phase == Phase::On && self.has(publication.version)? {
+        let is_current = match publication.phase {
+            Phase::On => self.has(publication.version)?,
+            Phase::Ending | Phase::Off => self.list()?.is_empty(),
+        };
+        if is_current {
             return Ok(());
         }
         // A loss of power must not take back a commit that the log shows.

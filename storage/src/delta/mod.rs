@@ -73,13 +73,7 @@ pub(crate) fn next_publication(
     schema: &Schema,
 ) -> Option<Publication> {
     if !schema.is_published() {
-        return committed.map(|last| Publication {
-            phase: match last.phase {
-                Phase::On => Phase::Ending,
-                Phase::Ending | Phase::Off => Phase::Off,
-            },
-            ..last
-        });
+        return ended(committed);
     }
     let running = committed.filter(|last| last.phase == Phase::On);
     // The gap keeps a reader of the earlier log from replaying the new one on top of it.
@@ -92,6 +86,17 @@ pub(crate) fn next_publication(
             || schema::needs_mapping(schema),
         has_local_times: running.is_some_and(|last| last.has_local_times)
             || schema::has_local_times(schema),
+    })
+}
+
+/// The same for a snapshot that is to have no log.
+pub(crate) fn ended(committed: Option<Publication>) -> Option<Publication> {
+    committed.map(|last| Publication {
+        phase: match last.phase {
+            Phase::On => Phase::Ending,
+            Phase::Ending | Phase::Off => Phase::Off,
+        },
+        ..last
     })
 }
 
@@ -179,14 +184,13 @@ impl FollowUp {
     }
 }
 
-/// Writes the entries that a crash kept from their logs.
+/// Writes the entries that a crash kept from their logs, and removes the logs that it left.
 pub(crate) fn recover(workspace: &Arc<Workspace>, head: &Commit) {
     let mut tables: BTreeSet<_> = logged(head).collect();
     // Each writer repairs the logs of the commit before its own. Only a disk can also lose the
-    // newest entry of any other log, so there all are checked, which is cheap.
+    // newest change to any other log, so there all are checked, which is cheap.
     if !workspace.store.is_remote() {
-        let running = phases(head).filter(|(_, phase)| *phase == Phase::On);
-        tables.extend(running.map(|(table, _)| table));
+        tables.extend(phases(head).map(|(table, _)| table));
     }
     catch_up(workspace, head, tables);
 }

@@ -1,5 +1,7 @@
 //! Creating, dropping, renaming and listing databases, tables and views.
 
+mod publishing;
+
 use std::sync::Arc;
 
 use super::Transaction;
@@ -82,6 +84,9 @@ impl Transaction {
         self.run(move |draft| {
             draft.require_writable(&name)?;
             let dropped = (draft.database(&name)?.clone(), draft.now_us());
+            for table in draft.tables_in(&dropped.0) {
+                draft.suspend_log(table)?;
+            }
             draft.catalog_mut().databases.remove(&folded);
             draft.catalog_mut().dropped_databases.push(dropped);
             Ok(())
@@ -98,6 +103,9 @@ impl Transaction {
                 .rposition(|(database, _)| fold_case(&database.name) == fold_case(&name));
             let (database, _) =
                 dropped.remove(position.ok_or_else(|| nothing_dropped(Detail::Database, &name))?);
+            for table in draft.tables_in(&database) {
+                draft.resume_log(table)?;
+            }
             add_database(draft, database)
         })
     }
@@ -147,7 +155,7 @@ impl Transaction {
         })
     }
 
-    /// Drops a table, until VACUUM reversibly.
+    /// Drops a table, until VACUUM reversibly. Its Delta log goes at once.
     pub fn drop_table(&self, name: &TableName) -> Result<()> {
         let name = name.clone();
         self.run(move |draft| {
@@ -156,7 +164,8 @@ impl Transaction {
             let time_us = (draft.catalog.last_drop_us.saturating_add(1)).max(draft.now_us());
             draft.catalog_mut().last_drop_us = time_us;
             draft.record_mut(table)?.dropped = Some((spelt, time_us));
-            remove_entry(draft, &name).map(drop)
+            remove_entry(draft, &name)?;
+            draft.suspend_log(table)
         })
     }
 
@@ -175,6 +184,7 @@ impl Transaction {
                 .max_by_key(|(_, (_, time_us))| *time_us);
             let (table, (spelt, _)) = last.ok_or_else(|| nothing_dropped(Detail::Table, &name))?;
             draft.record_mut(table)?.dropped = None;
+            draft.resume_log(table)?;
             add_entry(draft, &spelt, Named::Table(table))
         })
     }
@@ -184,6 +194,12 @@ impl Transaction {
         let (from, to) = (from.clone(), to.clone());
         self.run(move |draft| {
             let named = remove_entry(draft, &from)?;
+            let hides = [&from, &to].map(|name| draft.is_hidden_from_others(&name.database));
+            match (&named, hides) {
+                (Named::Table(table), [false, true]) => draft.suspend_log(*table)?,
+                (Named::Table(table), [true, false]) => draft.resume_log(*table)?,
+                _ => {}
+            }
             add_entry(draft, &to, named)
         })
     }
@@ -223,7 +239,10 @@ fn add_entry(draft: &mut Draft, name: &TableName, named: Named) -> Result<()> {
     draft.require_writable(&name.database)?;
     let database = draft.database(&name.database)?;
     let kind = match draft.catalog.name(database, &name.table) {
-        None => return draft.set_entry(name, Some(named)),
+        None => {
+            draft.unpublish_displaced(name, &named)?;
+            return draft.set_entry(name, Some(named));
+        }
         Some((_, Named::Table(_))) => "table",
         Some((_, Named::View(_))) => "view",
     };

@@ -192,14 +192,19 @@ impl Draft {
 
     /// The place of `next` in its table's Delta log, where a whole commit is one version.
     pub fn publication(&self, next: &Snapshot) -> Result<Option<Publication>> {
-        let committed = match next.previous {
+        let committed = self.committed_publication(next)?;
+        Ok(delta::next_publication(committed, &next.schema))
+    }
+
+    /// That of the last committed snapshot before `next`.
+    pub fn committed_publication(&self, next: &Snapshot) -> Result<Option<Publication>> {
+        Ok(match next.previous {
             Some(at) if next.publication.is_some() && self.has_changed(next.table) => {
                 self.workspace.store.snapshot(next.table, at)?.0.publication
             }
             Some(_) => next.publication,
             None => None,
-        };
-        Ok(delta::next_publication(committed, &next.schema))
+        })
     }
 
     pub fn put(&mut self, snapshot: Arc<Snapshot>) {

@@ -49,6 +49,14 @@ impl Draft {
         self.mark(HIDDEN, database).is_some()
     }
 
+    /// Even if this transaction is an owner, and sees it.
+    pub fn is_hidden_from_others(&self, database: &str) -> bool {
+        self.catalog
+            .properties
+            .get(&key(HIDDEN, database))
+            .is_some()
+    }
+
     fn mark(&self, kind: &str, database: &str) -> Option<&String> {
         let properties = &self.catalog.properties;
         let applies = !properties.is_empty() && !self.workspace.acts_as_owner.load(Relaxed);

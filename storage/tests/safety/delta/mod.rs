@@ -1,6 +1,7 @@
 //! The Delta log says what the table does, or did, whatever happens to its writers.
 
 mod machine;
+mod names;
 mod replay;
 
 use std::ops::Range;

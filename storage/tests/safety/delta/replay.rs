@@ -13,13 +13,19 @@ use upfuse_storage::arrow::json::LineDelimitedWriter;
 use crate::simulation::disk::Disk;
 use crate::support::Rows;
 
-/// The log of the only table on a disk.
+/// The log of one table.
 pub struct Log {
     disk: Disk,
     table: String,
 }
 
 impl Log {
+    pub fn of(disk: &Disk, table: u64) -> Self {
+        let (disk, table) = (disk.clone(), format!("tables/{table:016x}"));
+        Self { disk, table }
+    }
+
+    /// That of the only table on a disk.
     pub fn on(disk: &Disk) -> Self {
         let table = format!("tables/{}", disk.list("tables")[0].name);
         let disk = disk.clone();
