@@ -5,16 +5,18 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::compute::{cast, max};
 use arrow::datatypes::{DataType, UInt64Type};
+use datafusion::sql::sqlparser::ast::Expr;
 use upfuse_storage::replace::WriteMode;
 use upfuse_storage::transaction::{Alteration, TableState};
 use upfuse_storage::{ClusterTerm, ColumnDefinition, ErrorKind, TableDefinition, TableName};
 use upfuse_syntax::{
-    self as parse, Column, ColumnChange, Dialect, Name, Position, Stored, TableChange,
+    self as parse, Cell, Column, ColumnChange, Dialect, Name, Position, Stored, TableChange,
 };
 
 use super::catalog::changeable;
 use super::create;
 use crate::context::Context;
+use crate::convert::Converter;
 use crate::error::{Result, invalid, unsupported};
 use crate::plan::{self, Order, Planner};
 use crate::scan::StoredTable;
@@ -116,6 +118,7 @@ impl Table<'_> {
             TableChange::Recluster => Ok(transaction
                 .recluster(self.name, context.cancel())
                 .map(drop)?),
+            TableChange::PurgeTombstones(below) => self.purge_tombstones(below.as_deref()),
             TableChange::Rename(_) => Ok(()),
         }
     }
@@ -129,6 +132,18 @@ impl Table<'_> {
             .context
             .transaction
             .alter_table(self.name, &alteration)?)
+    }
+
+    /// The version is read as it would be in a row of VALUES.
+    fn purge_tombstones(&self, below: Option<&Expr>) -> Result<()> {
+        let (context, version) = (self.context, self.definition.version_column.as_ref());
+        let below = below.zip(version).map(|(below, version)| {
+            let column = &self.definition.columns[column_position(&self.definition, version)?];
+            let value = write::literals::column(context, &[&Cell::from(below.clone())], column)?;
+            Converter::of(context).to_column(&value, column)
+        });
+        let (below, transaction) = (below.transpose()?, &context.transaction);
+        Ok(transaction.purge_tombstones(self.name, below.as_ref(), context.cancel())?)
     }
 
     fn set_primary_key(&mut self, key: &[String]) -> Result<()> {

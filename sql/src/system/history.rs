@@ -10,14 +10,18 @@ use super::{Listing, milliseconds, objects};
 use crate::context::Context;
 use crate::error::{Result, invalid};
 
+/// Its rows may be many, so it is scanned as a table is.
+pub(crate) const TOMBSTONES: &str = "fuse_tombstones";
+
 pub(crate) const FUNCTIONS: &[&str] = &[
     "clustering_information",
     "fuse_block",
     "fuse_segment",
     "fuse_snapshot",
+    TOMBSTONES,
 ];
 
-/// The rows of one of [`FUNCTIONS`].
+/// The rows of one of [`FUNCTIONS`], other than [`TOMBSTONES`].
 pub(crate) fn function(context: &Context, name: &str, table: &TableName) -> Result<RecordBatch> {
     let state = context.transaction.table(table)?;
     match name {

@@ -15,7 +15,7 @@ use upfuse_storage::error::Detail;
 use upfuse_storage::{TableDefinition, TableName};
 
 pub(crate) use ddl_formatter::DdlFormatter;
-pub(crate) use history::{FUNCTIONS, function};
+pub(crate) use history::{FUNCTIONS, TOMBSTONES, function};
 pub(crate) use listing::{Listing, milliseconds};
 pub(crate) use metrics::{metrics, truncate_metrics};
 pub(crate) use objects::databases;

@@ -140,6 +140,9 @@ pub(super) fn tables(context: &Context) -> Result<RecordBatch> {
         .optional_text("publish_error", |object| {
             object.table.as_ref()?.state.publish_error()
         })
+        .optional_count("tombstones", |object| {
+            Some(object.table.as_ref()?.state.tombstone_count())
+        })
         .finish()
 }
 

@@ -114,6 +114,8 @@ pub enum TableChange {
     Flashback(Box<Point>),
     /// RECLUSTER.
     Recluster,
+    /// PURGE TOMBSTONES: those below this version, or all.
+    PurgeTombstones(Option<Box<Expr>>),
 }
 
 /// What ALTER TABLE changes in one column.

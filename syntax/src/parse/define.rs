@@ -304,6 +304,9 @@ fn table_change(cursor: &mut Cursor, changes: &mut Vec<TableChange>) -> Result<(
     } else if cursor.take("RECLUSTER") {
         cursor.take("FINAL");
         TableChange::Recluster
+    } else if cursor.take("PURGE TOMBSTONES") {
+        let below = cursor.take("BELOW").then(|| cursor.expression());
+        TableChange::PurgeTombstones(below.transpose()?.map(Box::new))
     } else if cursor.take("FLASHBACK TO") {
         cursor.expect_token(Token::LParen)?;
         let kind = cursor.identifier()?;
@@ -313,7 +316,7 @@ fn table_change(cursor: &mut Cursor, changes: &mut Vec<TableChange>) -> Result<(
         TableChange::Flashback(Box::new(Point { kind, value }))
     } else {
         return Err(cursor.expected(
-            "ADD, DROP, RENAME, MODIFY, CLUSTER BY, RECLUSTER, SET OPTIONS or FLASHBACK TO",
+            "ADD, DROP, RENAME, MODIFY, CLUSTER BY, RECLUSTER, SET OPTIONS, PURGE TOMBSTONES or FLASHBACK TO",
         ));
     };
     changes.push(change);

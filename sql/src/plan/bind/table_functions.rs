@@ -10,7 +10,7 @@ use super::Binder;
 use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::plan::constants::constant_text;
-use crate::scan::{self, FileSource, Numbers};
+use crate::scan::{self, FileSource, Numbers, StoredTable};
 use crate::system;
 
 const FILE_FUNCTIONS: &[(&str, Option<&str>)] = &[
@@ -116,8 +116,13 @@ impl Binder<'_> {
                     [database, table] => TableName::new(database, table),
                     _ => return Err(invalid(format!("write {name}('database', 'table')"))),
                 };
-                let rows = system::function(context, name, &table)?;
-                scan::in_memory(&rows, &self.planner.environment.zone)?
+                let zone = &self.planner.environment.zone;
+                if name == system::TOMBSTONES {
+                    let tombstones = context.transaction.table(&table)?.tombstones()?;
+                    self.names.record_table(&tombstones.definition());
+                    return Ok(Some(Arc::new(StoredTable::new(tombstones, zone))));
+                }
+                scan::in_memory(&system::function(context, name, &table)?, zone)?
             }
         }))
     }

@@ -1,5 +1,6 @@
 //! INSERT and REPLACE: find the input, match its columns with the table's, and hand it to storage.
 
+mod distinct_rows;
 mod file_input;
 mod input;
 mod on_conflict;
@@ -40,9 +41,10 @@ pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<Writ
             table: &write.table,
             definition: &definition,
             conflict,
+            targets: &targets,
         };
         if !upsert.is_plain_insert() {
-            if !(is_literal && upsert.is_replace()?) {
+            if !upsert.is_replace(is_literal)? {
                 return upsert.run(rows, &builder, run);
             }
             request.mode = WriteMode::Replace { keys: Vec::new() };

@@ -1,18 +1,22 @@
 //! INSERT with ON CONFLICT, ON DUPLICATE KEY UPDATE or IGNORE, which runs as a MERGE of its rows
 //! unless it is equivalent to a REPLACE.
+//!
+//! A MERGE knows nothing of versions. So the rows that a tombstone overrules are left out of its
+//! source, and its update gets a condition that keeps older rows off newer ones.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::datasource::MemTable;
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, visit_expressions_mut,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    visit_expressions_mut,
 };
 use upfuse_formats::output::value_text;
+use upfuse_storage::error::Detail;
 use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnDefinition, ColumnType, ErrorKind, TableDefinition, WriteReport};
 use upfuse_syntax::{
@@ -20,11 +24,12 @@ use upfuse_syntax::{
     quote_always,
 };
 
+use super::distinct_rows::DistinctRows;
 use crate::batches::{query_schema, relabel, table_schema, with_zone};
 use crate::context::Context;
 use crate::error::{Result, failure, invalid};
 use crate::write::{InputRows, RowBuilder, RunMode, column_position, find_column};
-use crate::{dml, functions, plan};
+use crate::{dml, plan};
 
 /// What the MERGE calls the rows. No table can have this name.
 const SOURCE: &str = "incoming\u{1f}";
@@ -34,6 +39,8 @@ pub(super) struct Upsert<'a> {
     pub table: &'a Name,
     pub definition: &'a TableDefinition,
     pub conflict: &'a OnConflict,
+    /// For each input column, the table column that it fills.
+    pub targets: &'a [Option<usize>],
 }
 
 impl Upsert<'_> {
@@ -73,12 +80,14 @@ impl Upsert<'_> {
             && self.conflict.keys.is_empty()
     }
 
-    /// Whether every column outside the primary key takes its incoming value, as in a REPLACE.
-    pub(super) fn is_replace(&self) -> Result<bool> {
+    /// Whether to run as a REPLACE: every column outside the primary key takes its incoming value.
+    /// Without versions, a MERGE of rows that are not literal finds that out by itself.
+    pub(super) fn is_replace(&self, is_literal: bool) -> Result<bool> {
         let (definition, clause) = (self.definition, &self.conflict.clause);
-        let Action::Update(Assigned::Listed(assignments)) = &clause.action else {
+        let Some(assignments) = self.assignments() else {
             return Ok(false);
         };
+        let version = self.offered_version();
         let key: BTreeSet<_> = self.keys()?.into_iter().collect();
         let mut assigned = BTreeSet::new();
         for (name, value) in assignments {
@@ -88,6 +97,7 @@ impl Upsert<'_> {
                 return Ok(false);
             }
         }
+        assigned.insert(version);
         let is_covered = |column| key.contains(&column) || assigned.contains(&Some(column));
         // A stored -0.0 equals an incoming 0.0, and an update would keep it.
         let is_float = |&column: &usize| {
@@ -97,8 +107,57 @@ impl Upsert<'_> {
         Ok((0..definition.columns.len()).all(is_covered)
             && clause.condition.is_none()
             && !definition.primary_key.is_empty()
-            && definition.version_column.is_none()
+            && (is_literal || version.is_some())
             && !key.iter().any(is_float))
+    }
+
+    fn assignments(&self) -> Option<&[(String, Cell)]> {
+        match &self.conflict.clause.action {
+            Action::Update(Assigned::Listed(pairs) | Assigned::InOrder(pairs)) => Some(pairs),
+            _ => None,
+        }
+    }
+
+    fn version(&self) -> Option<usize> {
+        find_column(self.definition, self.definition.version_column.as_ref()?)
+    }
+
+    /// The version column, if the statement updates rows and says what version its own rows have.
+    /// A constant default that it does not read says nothing: the rows would never change again.
+    fn offered_version(&self) -> Option<usize> {
+        let (version, assignments) = (self.version()?, self.assignments()?);
+        let column = &self.definition.columns[version];
+        let is_computed = column.default_sql.is_some() && column.default_value.is_none();
+        let is_read = |(_, value): &(_, Cell)| self.incoming_column(value) == Some(version);
+        (self.targets.contains(&Some(version)) || is_computed || assignments.iter().any(is_read))
+            .then_some(version)
+    }
+
+    /// Makes `update` pass over newer rows. A row that it changes takes the incoming version, or a
+    /// version between the two could later overwrite it.
+    fn obey_version(&self, update: &mut Clause, version: usize) {
+        let name = &self.definition.columns[version].name;
+        let [stored, incoming] = [&self.table.table, &self.conflict.incoming]
+            .map(|table| Box::new(column_of(table, Ident::with_quote('"', name))));
+        if let Action::Update(Assigned::Listed(pairs) | Assigned::InOrder(pairs)) =
+            &mut update.action
+            && !(pairs.iter()).any(|(name, _)| find_column(self.definition, name) == Some(version))
+        {
+            pairs.push((name.clone(), Cell::Expression(incoming.clone())));
+        }
+        let is_not_older = Expr::BinaryOp {
+            left: incoming,
+            op: BinaryOperator::GtEq,
+            right: stored,
+        };
+        update.condition = Some(match update.condition.take() {
+            Some(own) => Expr::BinaryOp {
+                left: Box::new(is_not_older),
+                op: BinaryOperator::And,
+                right: Box::new(Expr::Nested(Box::new(own))),
+            },
+            None => is_not_older,
+        });
     }
 
     /// The column, if `value` is just that column of the incoming row.
@@ -139,11 +198,14 @@ impl Upsert<'_> {
                 "ON CONFLICT must name the primary key, ({})",
                 self.definition.primary_key.join(", ")
             ))),
-            _ => Ok(primary.union(&named).copied().collect()),
+            (true, false) => Ok(named.into_iter().collect()),
+            (false, _) => (self.definition.primary_key.iter())
+                .map(|name| column_position(self.definition, name))
+                .collect(),
         }
     }
 
-    /// Whole rows of the table's types. DO NOTHING keeps the first row of each key.
+    /// Whole rows of the table's types. Only DO NOTHING may have several rows of a key.
     fn distinct_rows(
         &self,
         rows: InputRows,
@@ -152,7 +214,9 @@ impl Upsert<'_> {
         keys: &[usize],
     ) -> Result<Vec<RecordBatch>> {
         let budget = self.context.database.storage.memory_limit() / 4;
-        let (mut batches, mut seen, mut bytes) = (Vec::new(), HashSet::new(), 0);
+        let (updates, offered) = (self.assignments().is_some(), self.offered_version());
+        let version = if updates { offered } else { self.version() };
+        let mut distinct = DistinctRows::new(keys.to_vec(), version);
         // Only the rows that are inserted get an AUTO_INCREMENT value.
         let typed = |values, column: &ColumnDefinition| {
             let values = builder.auto_increment.zeros_to_null(values, column)?;
@@ -161,18 +225,17 @@ impl Upsert<'_> {
         };
         for batch in rows.batches {
             let batch = relabel(&builder.rows(&batch?, typed)?, schema)?;
-            let key: Vec<ArrayRef> = keys.iter().map(|&key| batch.column(key).clone()).collect();
-            let encoded = functions::complete_row_keys(&key)?;
-            let is_first = encoded
-                .iter()
-                .map(|key| Some(key.is_none_or(|key| seen.insert(key.to_vec()))));
-            let is_first = BooleanArray::from_iter(is_first);
-            if let Some(row) = is_first.values().iter().position(|is_first| !is_first)
+            if let Some(version) = offered.filter(|&at| batch.column(at).null_count() > 0) {
+                let (name, table) = (&self.definition.columns[version].name, &self.table.table);
+                let message = format!("column {name} of table {table} is NOT NULL, but has NULL");
+                return Err(invalid(message).with_detail(Detail::NullValue));
+            }
+            if let Some(row) = distinct.add(batch.clone())?
                 && !matches!(self.conflict.clause.action, Action::Nothing)
             {
-                let values: Vec<_> = key
+                let values: Vec<_> = keys
                     .iter()
-                    .filter_map(|column| value_text(column, row))
+                    .filter_map(|&key| value_text(batch.column(key), row))
                     .collect();
                 let message = format!(
                     "the key ({:.200}) is in the input twice, so it is not clear how to update its row",
@@ -180,18 +243,16 @@ impl Upsert<'_> {
                 );
                 return Err(failure(ErrorKind::DuplicateKey, message));
             }
-
-            bytes += (batch.get_array_memory_size()
-                + encoded.value_data().len()
-                + batch.num_rows() * 2 * size_of::<Vec<u8>>()) as u64;
-            if bytes > budget {
+            if distinct.memory_bytes as u64 > budget {
                 return Err(invalid(
                     "the rows of an INSERT with a conflict clause must fit a quarter of the memory limit; use MERGE or REPLACE",
                 ));
             }
-            batches.push(filter_record_batch(&batch, &is_first)?);
         }
-        Ok(batches)
+        if version.is_some() {
+            distinct.skip_deleted(&self.context.table(self.table)?)?;
+        }
+        distinct.finish()
     }
 
     fn merge(&self, keys: &[usize]) -> Result<Box<parse::Mutation>> {
@@ -216,6 +277,9 @@ impl Upsert<'_> {
         {
             self.qualify(expr);
         }
+        if let Some(version) = self.offered_version() {
+            self.obey_version(&mut matched, version);
+        }
         let new = Clause {
             case: Case::OnlyInSource,
             condition: None,
@@ -236,9 +300,6 @@ impl Upsert<'_> {
 
     /// A bare column is the stored row's, and MySQL's `VALUES(column)` the incoming row's.
     fn qualify(&self, expr: &mut Expr) {
-        let of = |table: &str, column: &Ident| {
-            Expr::CompoundIdentifier(vec![Ident::with_quote('"', table), column.clone()])
-        };
         // Inside a subquery, a bare name may be one of its own columns.
         let qualifies_bare = !plan::has_subquery(expr);
         _ = visit_expressions_mut(expr, |part| {
@@ -246,7 +307,7 @@ impl Upsert<'_> {
                 Expr::Identifier(name)
                     if qualifies_bare && find_column(self.definition, &name.value).is_some() =>
                 {
-                    *part = of(&self.table.table, name);
+                    *part = column_of(&self.table.table, name.clone());
                 }
                 Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("VALUES") => {
                     if let FunctionArguments::List(list) = &call.args
@@ -254,7 +315,7 @@ impl Upsert<'_> {
                             &list.args[..]
                         && let Some(name) = last_name(column)
                     {
-                        *part = of(&self.conflict.incoming, name);
+                        *part = column_of(&self.conflict.incoming, name.clone());
                     }
                 }
                 _ => {}
@@ -262,6 +323,10 @@ impl Upsert<'_> {
             ControlFlow::<()>::Continue(())
         });
     }
+}
+
+fn column_of(table: &str, column: Ident) -> Expr {
+    Expr::CompoundIdentifier(vec![Ident::with_quote('"', table), column])
 }
 
 fn last_name(column: &Expr) -> Option<&Ident> {
