@@ -30,6 +30,9 @@ pub(crate) struct PreparedRecord {
     pub report: WriteReport,
     #[serde(default)]
     pub tombstones: Vec<Block>,
+    /// Whether it holds only while the rows that it replaces are as they were in `base`.
+    #[serde(default)]
+    pub depends_on_rows: bool,
 }
 
 impl PreparedRecord {

@@ -56,6 +56,7 @@ pub(super) fn record(
         key_files,
         deleting_rows: input.deleting_rows,
         report: input.report,
+        depends_on_rows: rules.depends_on_rows,
         tombstones: input.tombstones,
     })
 }

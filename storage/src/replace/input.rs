@@ -38,6 +38,7 @@ pub(super) struct Rules {
     /// Whether to note what each key meets, for a group commit.
     pub report_key_outcomes: bool,
     pub generated: Generated,
+    pub depends_on_rows: bool,
     updated_rows: Arc<AtomicU64>,
 }
 
@@ -63,6 +64,7 @@ impl Rules {
             dry_run: false,
             report_key_outcomes: false,
             generated: request.generated.clone(),
+            depends_on_rows: request.depends_on_rows,
             updated_rows: request.updated_rows.clone(),
         })
     }
@@ -127,7 +129,11 @@ fn conflict_key(table: &TableName, schema: &Schema, names: &[String]) -> Result<
     }
 }
 
-fn delete_flags(rules: &Rules, flags: Option<BooleanArray>, rows: usize) -> Result<BooleanBuffer> {
+pub(super) fn delete_flags(
+    rules: &Rules,
+    flags: Option<BooleanArray>,
+    rows: usize,
+) -> Result<BooleanBuffer> {
     let Some(flags) = flags else {
         return Ok(BooleanBuffer::new_unset(rows));
     };

@@ -11,6 +11,7 @@ mod input;
 mod intake;
 mod job;
 mod key_outcomes;
+mod partial;
 mod partition;
 mod pending;
 mod probe;
@@ -23,6 +24,8 @@ pub(crate) mod tombstones;
 pub(crate) use distributed::join_prepared;
 pub(crate) use job::Job;
 pub(crate) use key_outcomes::{KeyOutcome, KeyOutcomes, key_hashes};
+pub use partial::{CompletedRows, Completion, PartialChange};
+pub(crate) use partial::{Scanner, complete, have_same_rows};
 pub(crate) use pending::{Outcome, PendingWrite};
 pub use request::{Change, WriteMode, WriteRequest};
 

@@ -42,6 +42,9 @@ pub struct WriteRequest {
     pub updated_rows: Arc<AtomicU64>,
     /// The AUTO_INCREMENT values that were generated for the input. Read once it has ended.
     pub generated: Generated,
+    /// Whether the input was made from the stored rows that it replaces. A prepared write is then
+    /// refused if others change those before its commit.
+    pub depends_on_rows: bool,
 }
 
 /// A piece of a write's input.

@@ -71,6 +71,7 @@ mod group_commit;
 mod history;
 mod loaded_files;
 mod ownership;
+mod partial;
 mod past;
 mod prepared;
 mod properties;

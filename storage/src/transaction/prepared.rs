@@ -128,6 +128,9 @@ impl Transaction {
             statement: "REPLACE".into(),
             ..request.clone()
         };
+        for part in parts.iter().filter(|part| part.depends_on_rows) {
+            self.require_rows_as_prepared(&state, &request, part)?;
+        }
         let write = replace::join_prepared(state.job(&request)?, &state.snapshot, parts)?;
         let ids: Vec<_> = parts.iter().map(|part| part.id).collect();
         let (table, own) = (name.clone(), ids.clone());

@@ -6,6 +6,7 @@ mod group_commit;
 mod independent_reader;
 mod key_index;
 mod model;
+mod partial;
 mod prepared;
 mod property;
 mod setup;

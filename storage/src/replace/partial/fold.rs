@@ -1,0 +1,322 @@
+//! Turns a chunk that holds all input rows of its keys into complete rows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringViewArray};
+use arrow::compute::{concat, interleave};
+use arrow::datatypes::{UInt8Type, UInt64Type};
+
+use super::history::{End, Event, EventColumns, History, Source};
+use super::stored::{Scanner, rows_with_keys};
+use super::{Completion, Layout, take_rows};
+use crate::error::Mention;
+use crate::replace::input::Rules;
+use crate::write::Target;
+use crate::{ColumnType, Error, Gap, MissingValues, Result};
+
+/// By column name, the version of each value that is older than its row; empty if none is known.
+type Ages = BTreeMap<String, String>;
+
+pub(super) struct Folder<'a> {
+    rules: &'a Rules,
+    target: &'a Target,
+    rows: Scanner<'a>,
+    tombstones: Option<Scanner<'a>>,
+    completion: &'a Completion,
+    layout: Layout,
+    /// The key's columns, then the version's. A tombstone has just these.
+    identifying: Vec<usize>,
+    /// The columns whose values may come from another row.
+    folded: Vec<usize>,
+    /// Those that are read from stored rows, starting with the identifying ones.
+    read: Vec<usize>,
+}
+
+/// One chunk, and what is stored for its keys.
+struct Chunk<'a> {
+    folder: &'a Folder<'a>,
+    input: &'a [ArrayRef],
+    stored: RecordBatch,
+    /// By stored row, if the table notes ages.
+    ages: Vec<Ages>,
+    history: History,
+}
+
+impl<'a> Folder<'a> {
+    pub fn new(
+        rules: &'a Rules,
+        target: &'a Target,
+        rows: Scanner<'a>,
+        tombstones: Option<Scanner<'a>>,
+        completion: &'a Completion,
+    ) -> Result<Self> {
+        let columns = &rules.schema.columns;
+        let version = rules.schema.positions(rules.version.as_slice())?;
+        let identifying = [&rules.key_positions[..], &version].concat();
+        let has_type = |column: Option<&usize>, wanted| {
+            let column = column.and_then(|&column| columns.get(column));
+            column.is_some_and(|column| column.column_type == wanted)
+        };
+        let can_note_ages = has_type(completion.ages.as_ref(), ColumnType::Json)
+            && has_type(version.first(), ColumnType::String);
+        if !rules.replaces || completion.ages.is_some() && !can_note_ages {
+            return Err(Error::invalid(
+                "only a REPLACE can leave values out, and only versions of text can be noted as JSON",
+            ));
+        }
+        // Any value of a stored row may be noted as older.
+        let folded = (0..columns.len()).filter(|column| match completion.ages {
+            _ if identifying.contains(column) => false,
+            Some(ages) => *column != ages,
+            None => completion.columns.contains(column),
+        });
+        let folded: Vec<_> = folded.collect();
+        Ok(Self {
+            rules,
+            target,
+            rows,
+            tombstones,
+            completion,
+            layout: Layout::of(rules),
+            read: [&identifying[..], &folded, completion.ages.as_slice()].concat(),
+            identifying,
+            folded,
+        })
+    }
+
+    /// Gives the table's columns, the delete flags and the input positions.
+    pub fn fold(&self, input: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        self.chunk(input)?.fold()
+    }
+
+    fn chunk<'c>(&'c self, input: &'c [ArrayRef]) -> Result<Chunk<'c>> {
+        let (target, key, layout) = (self.target, &self.rules.key_positions, self.layout);
+        let keys: Vec<_> = key.iter().map(|&column| input[column].clone()).collect();
+        let stored = rows_with_keys(self.rules, target, self.rows, &keys, &self.read)?;
+        let leading: Vec<_> = (0..self.identifying.len()).collect();
+        let tombstones = self
+            .tombstones
+            .map(|tombstones| rows_with_keys(self.rules, target, tombstones, &keys, &leading));
+        let tombstones = tombstones.transpose()?;
+        let of_all_events = |(number, &column): (usize, &usize)| {
+            let mut parts = vec![stored.column(number).as_ref()];
+            parts.extend(tombstones.iter().map(|rows| rows.column(number).as_ref()));
+            parts.push(input[column].as_ref());
+            Ok(concat(&parts)?)
+        };
+        let identifying = self.identifying.iter().enumerate().map(of_all_events);
+        let mut keys = identifying.collect::<Result<Vec<_>>>()?;
+        let columns = EventColumns {
+            stored_rows: stored.num_rows(),
+            versions: self.rules.version.and_then(|_| keys.pop()),
+            keys,
+            input_deletes: input[layout.deletes].as_boolean().values(),
+            input_order: &input[layout.order],
+            input_positions: &input[layout.positions],
+        };
+        let mut gaps = input[layout.first_gaps..].iter().map(gap_bytes);
+        let has_moves = gaps.any(|gaps| gaps.contains(&(Gap::Moved as u8)));
+        let noted = self.completion.ages.and(stored.columns().last());
+        let noted = noted.into_iter().flat_map(|ages| ages.as_string_view());
+        // Notes that are not ours leave each value as old as its row.
+        let parse = |json: Option<&str>| serde_json::from_str::<Ages>(json?).ok();
+        Ok(Chunk {
+            folder: self,
+            input,
+            ages: noted.map(|json| parse(json).unwrap_or_default()).collect(),
+            history: History::new(target, columns, has_moves)?,
+            stored,
+        })
+    }
+}
+
+impl Chunk<'_> {
+    fn fold(&self) -> Result<Vec<ArrayRef>> {
+        let (folder, history) = (self.folder, &self.history);
+        // For each key, the event that gives what no gap concerns.
+        let mut bases: Vec<Event> = history.ends.iter().map(|end| end.last_input).collect();
+        let mut output = self.input[..=folder.layout.positions].to_vec();
+        let mut ages = vec![Ages::new(); folder.completion.ages.map_or(0, |_| bases.len())];
+        for &column in &folder.folded {
+            folder.target.cancel.check()?;
+            let sources = self.sources(column)?;
+            let name = &folder.rules.schema.columns[column].name;
+            for (key, (end, &source)) in history.ends.iter().zip(&sources).enumerate() {
+                if folder.completion.ages.is_none() || history.is_delete(end.last) {
+                    continue;
+                }
+                // A late row amends the stored one, which is written again under its own version.
+                let is_late = matches!(source, Source::Given { since, .. } if since != end.last);
+                if is_late && end.last < history.stored_rows {
+                    bases[key] = end.last;
+                }
+                let age = match source {
+                    Source::Given { since, .. } => self
+                        .age(since, name)
+                        .unwrap_or_else(|| history.version_text(since)),
+                    Source::Lost { since } => history.version_text(since),
+                    Source::Unknown => "",
+                };
+                if age != history.version_text(end.last) {
+                    ages[key].insert(name.clone(), age.to_owned());
+                }
+            }
+            output[column] = self.gather(column, |key| match sources[key] {
+                Source::Given { row, .. } => row,
+                _ => history.ends[key].last_input,
+            })?;
+        }
+        let is_own_base = |event| bases[history.key_of[event] as usize] == event;
+        if !(history.first_input..history.key_of.len()).all(is_own_base) {
+            for column in 0..folder.layout.deletes {
+                if !folder.folded.contains(&column) {
+                    output[column] = self.gather(column, |key| bases[key])?;
+                }
+            }
+        }
+        if let Some(column) = folder.completion.ages {
+            let json = |ages: &Ages| {
+                serde_json::to_string(ages)
+                    .ok()
+                    .filter(|_| !ages.is_empty())
+            };
+            let texts: StringViewArray = self.input_keys().map(|key| json(&ages[key])).collect();
+            output[column] = Arc::new(texts);
+        }
+        // A row that loses to a tombstone needs no values either.
+        let deletes =
+            |key: usize| history.is_delete(bases[key]) || history.is_delete(history.ends[key].last);
+        let deletes = self.input_keys().map(deletes).collect();
+        output[folder.layout.deletes] = Arc::new(BooleanArray::new(deletes, None));
+        Ok(output)
+    }
+
+    fn input_keys(&self) -> impl Iterator<Item = usize> {
+        let keys = &self.history.key_of[self.history.first_input..];
+        keys.iter().map(|&key| key as usize)
+    }
+
+    fn age(&self, event: Event, column: &str) -> Option<&str> {
+        self.ages.get(event)?.get(column).map(String::as_str)
+    }
+
+    fn stored_values(&self, column: usize) -> Option<&ArrayRef> {
+        let number = self.folder.read.iter().position(|&read| read == column)?;
+        Some(self.stored.column(number))
+    }
+
+    /// For each input row, the value that `column` has in the event that its key takes it from.
+    fn gather(&self, column: usize, event_of: impl Fn(usize) -> Event) -> Result<ArrayRef> {
+        let place = |event: Event| match event.checked_sub(self.history.first_input) {
+            Some(row) => (0, row),
+            None => (1, event),
+        };
+        let places: Vec<_> = self.input_keys().map(event_of).map(place).collect();
+        let arrays = std::iter::once(&self.input[column]).chain(self.stored_values(column));
+        let arrays: Vec<&dyn Array> = arrays.map(AsRef::as_ref).collect();
+        Ok(interleave(&arrays, &places)?)
+    }
+
+    /// The source of each key's value in `column`, unless one is unclear or would be lost.
+    fn sources(&self, column: usize) -> Result<Vec<Source>> {
+        let (folder, history) = (self.folder, &self.history);
+        let (name, missing) = (
+            &folder.rules.schema.columns[column].name,
+            folder.rules.settings.missing_values,
+        );
+        let number = folder
+            .completion
+            .columns
+            .iter()
+            .position(|&it| it == column);
+        let gaps = number.map(|number| gap_bytes(&self.input[folder.layout.first_gaps + number]));
+        let gap = |event: Event| {
+            let byte = gaps?[event.checked_sub(history.first_input)?];
+            let all = [Gap::Missing, Gap::Unchanged, Gap::Moved];
+            all.into_iter().find(|&gap| gap as u8 == byte)
+        };
+        if missing == MissingValues::Error {
+            let resets = |end: &End| !end.is_cleared && gap(end.last) == Some(Gap::Missing);
+            self.refuse_losses(column, resets)?;
+        }
+        let keeps = |gap: &Gap| *gap != Gap::Missing || missing == MissingValues::Keep;
+        let sources = history.sources(
+            |event| gap(event).filter(keeps),
+            |event| self.age(event, name),
+        );
+        for (end, source) in history.ends.iter().zip(&sources) {
+            match *source {
+                Source::Given { row, .. } if row < history.stored_rows && end.stored_rows > 1 => {
+                    return Err(self.refusal(end.last_input, |key| {
+                        format!(
+                            "table {} has several rows with the key {key}, so the values to keep \
+                             are unclear; MERGE can update each of them",
+                            folder.rules.table
+                        )
+                    }));
+                }
+                Source::Lost { since } if missing != MissingValues::Reset => {
+                    let error = self.refusal(since, |key| {
+                        format!(
+                            "the key {key} takes its value of {name} from the key that it had \
+                             before, and that row is not at hand; apply the earlier changes and \
+                             the delete together with this one, or give up the value with "
+                        )
+                    });
+                    return Err(with_setting(error, "reset"));
+                }
+                _ => {}
+            }
+        }
+        Ok(sources)
+    }
+
+    /// Fails if a row that `resets` the column replaces one that holds anything else.
+    fn refuse_losses(&self, column: usize, resets: impl Fn(&End) -> bool) -> Result<()> {
+        let history = &self.history;
+        let at_risk = (0..history.stored_rows).filter(|&row| resets(history.end_of(row)));
+        let at_risk: Vec<_> = at_risk.collect();
+        let Some(stored) = self.stored_values(column) else {
+            return Ok(());
+        };
+        let successor = |&row: &usize| (history.end_of(row).last - history.first_input) as u32;
+        let before = take_rows(stored, at_risk.iter().map(|&row| row as u32))?;
+        let after = take_rows(&self.input[column], at_risk.iter().map(successor))?;
+        if *before == *after {
+            return Ok(());
+        }
+        let lost = (0..at_risk.len()).filter(|&at| *before.slice(at, 1) != *after.slice(at, 1));
+        let Some(first) = lost.map(|at| history.end_of(at_risk[at]).last).min() else {
+            return Ok(());
+        };
+        let rules = self.folder.rules;
+        let error = self.refusal(first, |key| {
+            format!(
+                "the row with the key {key} leaves out the column {}, so its value in table {} \
+                 would be lost; keep stored values with ",
+                rules.schema.columns[column].name, rules.table
+            )
+        });
+        let error = with_setting(error, "keep").with_text(", or reset them with ");
+        Err(with_setting(error, "reset"))
+    }
+
+    /// An error about an input row, whose key is given to `message`.
+    fn refusal(&self, event: Event, message: impl FnOnce(String) -> String) -> Error {
+        let (rules, row) = (self.folder.rules, event - self.history.first_input);
+        let key = rules.key_positions.iter().map(|&it| self.input[it].clone());
+        let key = rules.describe_key(&key.collect::<Vec<_>>(), row);
+        let positions = self.input[self.folder.layout.positions].as_primitive::<UInt64Type>();
+        Error::invalid(message(key)).with_input_row(Some(positions.value(row)))
+    }
+}
+
+fn gap_bytes(gaps: &ArrayRef) -> &[u8] {
+    gaps.as_primitive::<UInt8Type>().values()
+}
+
+fn with_setting(error: Error, value: &str) -> Error {
+    let setting = Mention::option("replace_missing_values", &[value]);
+    error.with_mention(setting, format!("SET replace_missing_values = '{value}'"))
+}
