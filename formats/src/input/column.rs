@@ -3,6 +3,7 @@
 use arrow::datatypes::Field;
 use upfuse_storage::ColumnType;
 
+use super::names::name_key;
 use super::values::Notation;
 
 const EXTENSION_KEY: &str = "ARROW:extension:name";
@@ -18,11 +19,49 @@ pub(super) struct Column {
     pub column_type: ColumnType,
     /// How text files write its values.
     pub notation: Notation,
+    /// The files that do not have it, in ascending order.
+    pub absent_from: Vec<usize>,
+    /// The files that give it another type, but hold only NULL in it.
+    pub empty_in: Vec<usize>,
+    /// Whether some row gives no value for it.
+    pub is_sparse: bool,
+    /// Whether to read the column's gaps, and not its values.
+    pub reads_gaps: bool,
 }
 
 impl Column {
+    pub fn new(name: &str, column_type: ColumnType, notation: Notation) -> Self {
+        Self {
+            name: name.to_owned(),
+            key: name_key(name),
+            column_type,
+            notation,
+            absent_from: Vec::new(),
+            empty_in: Vec::new(),
+            is_sparse: false,
+            reads_gaps: false,
+        }
+    }
+
+    /// The column that says why rows give no value for this one.
+    pub fn gaps(&self) -> Self {
+        Self {
+            column_type: ColumnType::UInt8,
+            reads_gaps: true,
+            ..self.clone()
+        }
+    }
+
     pub fn field(&self) -> Field {
         Field::new(&self.name, self.column_type.to_arrow(), true)
+    }
+}
+
+/// The type that a field of a target asks for.
+pub(super) fn type_of_field(field: &Field) -> Option<ColumnType> {
+    match is_json_field(field) {
+        true => Some(ColumnType::Json),
+        false => ColumnType::from_arrow(field.data_type()),
     }
 }
 

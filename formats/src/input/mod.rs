@@ -12,8 +12,11 @@
 //! After that, the parts (row groups or chunks) can be read in any order, on any thread.
 
 mod change_options;
+mod changes;
 mod column;
 mod durations;
+mod findings;
+mod gaps;
 mod guard;
 mod hints;
 mod listing;
@@ -37,8 +40,11 @@ use arrow::datatypes::{Schema, SchemaRef};
 use upfuse_storage::types::MAX_COLUMNS;
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
+use self::change_options::ChangeFormat;
+pub use self::changes::Changes;
 use self::column::Column;
 pub use self::column::is_json_field;
+pub use self::findings::{OP_COLUMN, POSITION_COLUMN, Truncation, UNCHANGED_COLUMN};
 pub use self::guard::panic_is_handled;
 pub use self::listing::{
     Confinement, ListedFile, PartitionValue, Unconfined, find_files, list_files, natural_order,
@@ -57,6 +63,9 @@ const MAX_RECORD_BYTES: u64 = 64 << 20;
 /// Small files are read once and kept in memory, up to this much for all of them together.
 const KEPT_BYTES: u64 = 16 << 20;
 
+/// In a projection, the numbers from here on are those of [`Input::gaps`].
+const FIRST_GAPS: usize = 1 << 20;
+
 const EXTENSIONS: &[&str] = &[
     "csv", "json", "jsonl", "ndjson", "parq", "parquet", "pq", "psv", "tab", "tsv", "txt", "xlsm",
     "xlsx",
@@ -66,12 +75,18 @@ const COMPRESSED_EXTENSIONS: &[&str] = &["gz", "gzip", "zst", "zstd"];
 /// The batches of a part, or of a whole input.
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
+/// The same as arrays, each time with their length.
+type Arrays = Box<dyn Iterator<Item = Result<(Vec<ArrayRef>, usize)>> + Send>;
+
 /// One or more files with one schema.
 pub struct Input {
     listed: Vec<ListedFile>,
     /// One for each of `listed`.
     files: Vec<InputFile>,
     columns: Vec<Column>,
+    /// For each column that some row gives no value for: its number, and how to read its gaps.
+    gaps: Vec<(usize, Column)>,
+    changes: Option<Changes>,
     schema: SchemaRef,
     parts: Vec<Part>,
     reword: fn(Error) -> Error,
@@ -118,22 +133,23 @@ impl Input {
         target: Option<&Schema>,
         reword: fn(Error) -> Error,
     ) -> Result<Self> {
+        let listed = changes::in_order(listed, options);
         let keep_bytes = KEPT_BYTES / listed.len().max(1) as u64;
         let open = |file| {
             options.cancel.check()?;
             InputFile::open(Source::open(file, keep_bytes)?, options, target)
         };
         let mut files = listed.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let columns = schema::decide(&mut files, options, target)?;
+        let mut columns = schema::decide(&mut files, options, target)?;
+        let changes = changes::describe(&files, &mut columns, options, target)?;
+        let sparse = columns.iter().enumerate().filter(|(_, it)| it.is_sparse);
+        let gaps = sparse.map(|(number, it)| (number, it.gaps())).collect();
         let schema = Arc::new(Schema::new(
             columns.iter().map(Column::field).collect::<Vec<_>>(),
         ));
         let mut parts = Vec::new();
         for (file, input_file) in files.iter().enumerate() {
-            let sizes = match input_file {
-                InputFile::Parquet(parquet) => parquet.part_rows(),
-                InputFile::Text(text) => text.part_rows(),
-            };
+            let sizes = input_file.part_rows();
             parts.extend(sizes.into_iter().enumerate().map(|(index, rows)| Part {
                 file,
                 index,
@@ -141,10 +157,15 @@ impl Input {
             }));
         }
         parts.retain(|part| part.rows > 0);
+        if let Some(Changes { dms, .. }) = &changes {
+            parts.sort_by_key(|part| !dms.get(part.file).is_some_and(|file| file.is_full_load));
+        }
         Ok(Self {
-            listed: listed.to_vec(),
+            listed: listed.into_owned(),
             files,
             columns,
+            gaps,
+            changes,
             schema,
             parts,
             reword,
@@ -176,6 +197,26 @@ impl Input {
             .iter()
             .map(|column| column.column_type.clone())
             .collect()
+    }
+
+    /// The columns that some row gives no value for, and reads as NULL. Each comes with a number
+    /// for projections, which reads why: an array of [`Gap`](upfuse_storage::Gap)s.
+    pub fn gaps(&self) -> impl Iterator<Item = (usize, usize)> {
+        let columns = self.gaps.iter().map(|(column, _)| *column);
+        columns.zip(FIRST_GAPS..)
+    }
+
+    /// A file that lacks a column of the others, and that column.
+    pub fn lacking_file(&self) -> Option<(&str, &str)> {
+        self.columns.iter().find_map(|column| {
+            let file = &self.files[*column.absent_from.first()?];
+            Some((file.name(), column.name.as_str()))
+        })
+    }
+
+    /// What else the files hold, if they were read as changes.
+    pub fn changes(&self) -> Option<&Changes> {
+        self.changes.as_ref()
     }
 
     /// The columns that are text only because they have no value to tell a type by.
@@ -211,10 +252,12 @@ impl Input {
         let Part { file, index, .. } = self.parts[part];
         let (schema, columns): (_, Vec<&Column>) = match projection {
             None => (self.schema(), self.columns.iter().collect()),
-            Some(indices) => (
-                Arc::new(self.schema.project(indices).map_err(internal)?),
-                indices.iter().map(|&index| &self.columns[index]).collect(),
-            ),
+            Some(indices) => {
+                let columns = indices.iter().map(|&index| self.column(index));
+                let columns = columns.collect::<Result<Vec<_>>>()?;
+                let fields: Vec<_> = columns.iter().map(|column| column.field()).collect();
+                (Arc::new(Schema::new(fields)), columns)
+            }
         };
         let to_batch = move |(arrays, rows): (Vec<ArrayRef>, usize)| {
             let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -222,16 +265,22 @@ impl Input {
                 .map_err(internal)
         };
         let reword = self.reword;
-        Ok(match &self.files[file] {
-            InputFile::Parquet(parquet) => Box::new(
-                parquet
-                    .read(index, &columns)?
-                    .map(move |read| to_batch(read.map_err(reword)?)),
-            ),
-            InputFile::Text(text) => Box::new(std::iter::once(to_batch(
-                text.read(index, &columns).map_err(reword)?,
-            ))),
-        })
+        let arrays = match self.changes.as_ref().and_then(|it| it.dms.get(file)) {
+            Some(dms) => dms.read(&self.files[file], file, index, &columns),
+            None => gaps::read(&self.files[file], file, index, &columns),
+        };
+        let arrays = arrays.map_err(reword)?;
+        Ok(Box::new(
+            arrays.map(move |read| to_batch(read.map_err(reword)?)),
+        ))
+    }
+
+    fn column(&self, number: usize) -> Result<&Column> {
+        let column = match number.checked_sub(FIRST_GAPS) {
+            Some(number) => self.gaps.get(number).map(|(_, gaps)| gaps),
+            None => self.columns.get(number),
+        };
+        column.ok_or_else(|| internal(format!("the input has no column {number}")))
     }
 
     /// Reads everything in input order, decoding ahead on all cores with bounded memory.
@@ -306,7 +355,32 @@ impl InputFile {
             Some(FileFormat::Parquet) => {
                 Self::Parquet(Arc::new(ParquetFile::open(source, options)?))
             }
+            _ if options.changes.format == Some(ChangeFormat::Dms) => {
+                Self::Text(Box::new(TextFile::open_dms(source, options, target)?))
+            }
             format => Self::Text(Box::new(TextFile::open(source, format, options, target)?)),
+        })
+    }
+
+    /// The columns that every row has; `None` for JSON, in which a record may leave keys out.
+    fn column_names(&self) -> Option<Vec<&str>> {
+        match self {
+            Self::Parquet(parquet) => Some(parquet.columns().map(|(name, _)| name).collect()),
+            Self::Text(text) => Some(text.header()?.iter().map(String::as_str).collect()),
+        }
+    }
+
+    fn part_rows(&self) -> Vec<u64> {
+        match self {
+            Self::Parquet(parquet) => parquet.part_rows(),
+            Self::Text(text) => text.part_rows(),
+        }
+    }
+
+    fn read(&self, part: usize, columns: &[&Column]) -> Result<Arrays> {
+        Ok(match self {
+            Self::Parquet(parquet) => Box::new(parquet.read(part, columns)?),
+            Self::Text(text) => Box::new(std::iter::once(Ok(text.read(part, columns)?))),
         })
     }
 

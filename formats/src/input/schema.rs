@@ -1,14 +1,16 @@
 //! Matches the columns of the files to each other and to the target, and gives each its type.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::{DataType, Schema};
 use upfuse_storage::error::Detail;
 use upfuse_storage::{ColumnType, Result};
 
-use super::column::{Column, is_json_field};
+use super::column::{Column, type_of_field};
+use super::findings::{OP_COLUMN, POSITION_COLUMN};
+use super::hints::WithOption;
 use super::names::name_key;
-use super::values::{DecisionContext, Evidence, Example, Inference};
+use super::values::{DecisionContext, Evidence, Example, Inference, Notation};
 use super::{InputFile, InputOptions, MAX_COLUMNS, invalid, too_many_columns};
 
 /// The columns of all files in order of appearance, with what is known of each so far.
@@ -20,24 +22,27 @@ struct Candidates {
 
 struct Candidate {
     name: String,
-    first_file: usize,
-    /// The type that Parquet files give it.
-    stored: Option<ColumnType>,
+    /// The types that files store or declare for it, each with its file.
+    stored: Vec<(usize, ColumnType)>,
     evidence: Evidence,
 }
 
 impl Candidates {
-    fn entry(&mut self, name: &str, file: usize) -> &mut Candidate {
+    fn entry(&mut self, name: &str) -> &mut Candidate {
         let index = *self.by_key.entry(name_key(name)).or_insert(self.list.len());
         if index == self.list.len() {
             self.list.push(Candidate {
                 name: name.to_owned(),
-                first_file: file,
-                stored: None,
+                stored: Vec::new(),
                 evidence: Evidence::default(),
             });
         }
         &mut self.list[index]
+    }
+
+    fn declare(&mut self, file: usize, name: &str, column_type: Option<&ColumnType>) {
+        let stored = &mut self.entry(name).stored;
+        stored.extend(column_type.map(|column_type| (file, column_type.clone())));
     }
 }
 
@@ -49,29 +54,27 @@ pub(super) fn decide(
 ) -> Result<Vec<Column>> {
     let mut wanted = wanted_types(options, target);
     let mut candidates = Candidates::default();
-    let mut names_by_file = vec![None; files.len()];
     for (number, file) in files.iter_mut().enumerate() {
-        let names = match file {
+        match file {
             InputFile::Parquet(parquet) => {
                 for (name, stored) in parquet.columns() {
-                    let candidate = candidates.entry(name, number);
-                    candidate.stored = wider(candidate.stored.take(), stored.cloned());
+                    candidates.declare(number, name, stored);
                 }
-                Some(parquet.columns().map(|(name, _)| name_key(name)).collect())
             }
             InputFile::Text(text) => {
-                for (name, evidence) in text.infer(&Inference {
+                let found = text.infer(&Inference {
                     file: number,
                     wanted: &wanted,
                     options,
-                })? {
-                    candidates.entry(&name, number).evidence.merge(evidence);
+                })?;
+                for (name, declared) in &text.findings().declared {
+                    candidates.declare(number, name, declared.as_ref());
                 }
-                text.header()
-                    .map(|names| names.iter().map(|name| name_key(name)).collect::<Vec<_>>())
+                for (name, evidence) in found {
+                    candidates.entry(&name).evidence.merge(evidence);
+                }
             }
-        };
-        names_by_file[number] = names;
+        }
         if candidates.list.len() > MAX_COLUMNS {
             return Err(too_many_columns(file.name()));
         }
@@ -79,10 +82,10 @@ pub(super) fn decide(
     if candidates.list.is_empty() {
         // JSON with no records has no columns of its own, and is still an input without rows.
         for field in target.iter().flat_map(|schema| schema.fields()) {
-            candidates.entry(field.name(), 0);
+            candidates.entry(field.name());
         }
     }
-    check_complete(files, &names_by_file, &candidates, options)?;
+    check_columns(files, &candidates, options)?;
 
     let locate = |example: &Example| match &files[example.file] {
         InputFile::Text(text) => text.locate(example.chunk, example.row),
@@ -98,43 +101,41 @@ pub(super) fn decide(
         &locate,
     );
     let decide_one = |candidate: &Candidate| {
-        let key = name_key(&candidate.name);
-        let known = wanted.remove(&key).or_else(|| candidate.stored.clone());
+        let empty_in = files_without_values(files, candidate)?;
+        let known = match wanted.remove(&name_key(&candidate.name)) {
+            None => common_type(files, candidate, &empty_in)?,
+            wanted => wanted,
+        };
         let (column_type, notation) =
             candidate
                 .evidence
                 .decide(&candidate.name, known, &context)?;
         Ok(Column {
-            name: candidate.name.clone(),
-            key,
-            column_type,
-            notation,
+            empty_in,
+            ..Column::new(&candidate.name, column_type, notation)
         })
     };
-    candidates.list.iter().map(decide_one).collect()
+    let columns = candidates.list.iter().map(decide_one);
+    let mut columns = columns.collect::<Result<Vec<_>>>()?;
+    note_gaps(files, &mut columns);
+    Ok(columns)
 }
 
 fn wanted_types(options: &InputOptions, target: Option<&Schema>) -> HashMap<String, ColumnType> {
-    let mut wanted: HashMap<_, _> = options
-        .text_columns
-        .iter()
+    let ours = options.changes.format.map(|_| [OP_COLUMN, POSITION_COLUMN]);
+    let texts = options.text_columns.iter().map(String::as_str);
+    let texts = texts.chain(ours.into_iter().flatten());
+    let mut wanted: HashMap<_, _> = texts
         .map(|name| (name_key(name), ColumnType::String))
         .collect();
     for field in target.iter().flat_map(|schema| schema.fields()) {
-        let column_type = if is_json_field(field) {
-            Some(ColumnType::Json)
-        } else {
-            ColumnType::from_arrow(field.data_type())
-        };
-        wanted.extend(column_type.map(|column_type| (name_key(field.name()), column_type)));
+        wanted.extend(type_of_field(field).map(|it| (name_key(field.name()), it)));
     }
     wanted
 }
 
-/// A file that lacks a column of the others would silently blank it in the rows that it replaces.
-fn check_complete(
+fn check_columns(
     files: &[InputFile],
-    keys_by_file: &[Option<Vec<String>>],
     candidates: &Candidates,
     options: &InputOptions,
 ) -> Result<()> {
@@ -157,38 +158,97 @@ fn check_complete(
             first.name()
         ));
     }
-    for (file, keys) in files.iter().zip(keys_by_file) {
-        let Some(keys) = keys
-            .as_ref()
-            .filter(|keys| keys.len() < candidates.list.len())
-        else {
-            continue;
-        };
-        if let Some(missing) = candidates
-            .list
-            .iter()
-            .find(|candidate| !keys.contains(&name_key(&candidate.name)))
-        {
-            return Err(invalid(format!(
-                "{} has no column {}, but {} has; files that are read together need the same \
-                 columns",
-                file.name(),
-                missing.name,
-                files[missing.first_file].name()
-            ))
-            .with_detail(Detail::Column));
-        }
-    }
     Ok(())
 }
 
-/// The type for a column that two Parquet files store differently. Values are checked against it as
-/// they are read.
-fn wider(first: Option<ColumnType>, second: Option<ColumnType>) -> Option<ColumnType> {
-    let (Some(first), Some(second)) = (&first, &second) else {
-        return first.or(second);
+/// Notes which columns some rows give no value for.
+fn note_gaps(files: &[InputFile], columns: &mut [Column]) {
+    for (number, file) in files.iter().enumerate() {
+        match (file.column_names(), file) {
+            (Some(names), _)
+                if names.len() < columns.len()
+                    && !file.part_rows().iter().all(|&rows| rows == 0) =>
+            {
+                let keys: HashSet<_> = names.into_iter().map(name_key).collect();
+                for column in columns.iter_mut().filter(|it| !keys.contains(&it.key)) {
+                    column.absent_from.push(number);
+                    column.is_sparse = true;
+                }
+            }
+            (None, InputFile::Text(text)) => {
+                for column in columns.iter_mut() {
+                    column.is_sparse |= text.findings().has_gaps(&column.key);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A writer has to give some type to a column of nothing but NULL. Where files disagree, such a
+/// type does not count.
+fn files_without_values(files: &[InputFile], candidate: &Candidate) -> Result<Vec<usize>> {
+    let stored = &candidate.stored;
+    let agree = stored.iter().all(|(_, other)| *other == stored[0].1);
+    let mut empty = Vec::new();
+    if agree && !candidate.evidence.has_text() {
+        return Ok(empty);
+    }
+    'files: for (number, column_type) in stored {
+        let file = &files[*number];
+        if matches!(file, InputFile::Text(_)) {
+            continue;
+        }
+        let column = Column::new(&candidate.name, column_type.clone(), Notation::default());
+        for part in 0..file.part_rows().len() {
+            for batch in file.read(part, &[&column])? {
+                // An error is for the statement that reads the column to report.
+                if !batch.is_ok_and(|(arrays, rows)| arrays[0].logical_null_count() == rows) {
+                    continue 'files;
+                }
+            }
+        }
+        empty.push(*number);
+    }
+    Ok(empty)
+}
+
+/// The type for a column that files store differently. Values are checked against it as they are
+/// read.
+fn common_type(
+    files: &[InputFile],
+    candidate: &Candidate,
+    empty_in: &[usize],
+) -> Result<Option<ColumnType>> {
+    let stored = candidate.stored.iter();
+    let mut telling = stored.filter(|(file, _)| empty_in.binary_search(file).is_err());
+    let Some((first_file, first)) = telling.next() else {
+        let any = candidate.stored.first().map(|(_, it)| it.clone());
+        return Ok(any.filter(|_| !candidate.evidence.has_text()));
     };
-    Some(match (first.to_arrow(), second.to_arrow()) {
+    let mut common = first.clone();
+    for (file, other) in telling {
+        let is_text = |column_type: &ColumnType| *column_type == ColumnType::String;
+        let is_number = |column_type: &ColumnType| column_type.to_arrow().is_numeric();
+        if is_text(&common) && is_number(other) || is_number(&common) && is_text(other) {
+            let (name, [one, another]) = (
+                &candidate.name,
+                [first_file, file].map(|&it| files[it].name()),
+            );
+            let message = format!(
+                "the column {name} is {first} in {one} and {other} in {another}; read the files \
+                 into a table that has the column, or read it as text with "
+            );
+            let error = invalid(message).with_option("text_columns", &[name]);
+            return Err(error.with_detail(Detail::Column));
+        }
+        common = wider(&common, other);
+    }
+    Ok(Some(common))
+}
+
+fn wider(first: &ColumnType, second: &ColumnType) -> ColumnType {
+    match (first.to_arrow(), second.to_arrow()) {
         (a, b) if a == b => first.clone(),
         (DataType::UInt64, b) | (b, DataType::UInt64) if b.is_unsigned_integer() => {
             ColumnType::UInt64
@@ -201,7 +261,15 @@ fn wider(first: Option<ColumnType>, second: Option<ColumnType>) -> Option<Column
             precision: 38,
             scale: a.max(b) as u8,
         },
+        (DataType::Decimal128(_, scale), other) | (other, DataType::Decimal128(_, scale))
+            if other.is_integer() =>
+        {
+            ColumnType::Decimal {
+                precision: 38,
+                scale: scale as u8,
+            }
+        }
         (DataType::Date32, DataType::Timestamp(..)) => ColumnType::Timestamp,
         _ => first.clone(),
-    })
+    }
 }

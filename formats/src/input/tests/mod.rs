@@ -1,5 +1,6 @@
 //! Files in, rows out, with no database in between.
 
+mod changes;
 mod damage;
 mod guesses;
 mod layout;

@@ -169,3 +169,28 @@ fn nanoseconds_are_dropped_only_on_request() {
         );
     }
 }
+
+#[test]
+fn files_unite_by_name_and_an_empty_column_takes_its_type_from_the_others() {
+    let ids: ArrayRef = Arc::new(Int32Array::from(vec![1]));
+    let with_n = |n: ArrayRef| encoded(vec![("id", ids.clone()), ("n", n)], 10);
+    let text = |value: Option<&str>| with_n(Arc::new(LargeStringArray::from(vec![value])));
+    let number = with_n(Arc::new(Int64Array::from(vec![9])));
+    let files = file("a.parquet", encoded(vec![("id", ids.clone())], 10))
+        .and("b.parquet", text(None))
+        .and("c.parquet", &number);
+    assert_eq!(files.read(), ["id INT, n BIGINT", "1|∅", "1|∅", "1|9"]);
+    let input = files.open().unwrap();
+    let (columns, gaps): (Vec<_>, Vec<_>) = input.gaps().unzip();
+    let gaps: Vec<_> = input
+        .read_columns(Some(&gaps))
+        .map(Result::unwrap)
+        .collect();
+    assert_eq!(columns, [1]);
+    assert_eq!(rows_of(&gaps), ["1", "0", "0"]);
+
+    let with_csv = file("a.parquet", text(None)).and("b.csv", "n,id\n10,2\n");
+    assert_eq!(with_csv.read(), ["id INT, n BIGINT", "1|∅", "2|10"]);
+    let unclear = file("a.parquet", text(Some("9"))).and("b.parquet", &number);
+    unclear.assert_refused(&["STRING in", "BIGINT in", "text_columns"]);
+}

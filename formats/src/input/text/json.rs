@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use upfuse_storage::Result;
+use upfuse_storage::{Error, Gap, Result};
 
 use super::{CHUNK_BYTES, read_text, record_too_long};
 use crate::input::names::{name_key, trim_name};
@@ -16,6 +16,8 @@ use crate::input::{
 /// A chunk has a cell for every key in every record, so records with few keys each are cut sooner.
 const MAX_CHUNK_RECORDS: usize = 32 * 1024;
 const MAX_CHUNK_CELLS: usize = 32 << 20;
+
+const MISSING: Cell = Cell::gap(Gap::Missing);
 
 /// Whether text with no telling name is JSON. A CSV header such as `[id],[name]` is not.
 pub(super) fn looks_like_json(head: &[u8]) -> bool {
@@ -38,6 +40,10 @@ enum Between {
 /// Follows brackets and strings, and leaves the rest of the grammar to the parser of each record.
 struct Scanner {
     between: Between,
+    /// How many records were `null`, if they may be.
+    nulls: Option<u64>,
+    /// The letters of a `null` that are still to come.
+    rest_of_null: &'static [u8],
     depth: usize,
     in_string: bool,
     escaped: bool,
@@ -47,14 +53,16 @@ struct Scanner {
     chunks: Vec<Range<u64>>,
 }
 
-/// Cuts the file into runs of whole records.
+/// Cuts the file into runs of whole records. Among changes a record may be `null`; those are counted.
 pub(super) fn chunks(
     source: &Source,
     start: u64,
     options: &InputOptions,
-) -> Result<Vec<Range<u64>>> {
+) -> Result<(Vec<Range<u64>>, u64)> {
     let mut scanner = Scanner {
         between: Between::Top,
+        nulls: options.changes.format.map(|_| 0),
+        rest_of_null: b"",
         depth: 0,
         in_string: false,
         escaped: false,
@@ -77,7 +85,7 @@ pub(super) fn chunks(
             return Err(source.error_at(offset, what));
         }
     }
-    if scanner.depth > 0 {
+    if scanner.depth > 0 || !scanner.rest_of_null.is_empty() {
         return Err(source.error_at(
             scanner.record_start,
             "this JSON record never ends; is the file cut short?",
@@ -90,7 +98,7 @@ pub(super) fn chunks(
         ));
     }
     scanner.end_chunk();
-    Ok(scanner.chunks)
+    Ok((scanner.chunks, scanner.nulls.unwrap_or(0)))
 }
 
 impl Scanner {
@@ -126,6 +134,11 @@ impl Scanner {
                     b'}' | b']' => self.depth -= 1,
                     _ => {}
                 }
+            } else if let [letter, rest @ ..] = self.rest_of_null {
+                if byte != *letter {
+                    return Err((offset, "this is not valid JSON: expected null".into()));
+                }
+                self.rest_of_null = rest;
             } else if !byte.is_ascii_whitespace() {
                 self.step_between(byte, offset)?;
             }
@@ -135,6 +148,14 @@ impl Scanner {
 
     fn step_between(&mut self, byte: u8, offset: u64) -> Result<(), (u64, String)> {
         use Between::{AfterComma, AfterItem, ArrayStart, Top};
+        if let (Some(nulls), b'n', Top | ArrayStart | AfterComma) =
+            (&mut self.nulls, byte, self.between)
+        {
+            *nulls += 1;
+            (self.rest_of_null, self.record_start) = (b"ull", offset);
+            self.between = if self.between == Top { Top } else { AfterItem };
+            return Ok(());
+        }
         self.between = match (self.between, byte) {
             (Top, b'{') => Top,
             (Top, b'[') => ArrayStart,
@@ -190,88 +211,142 @@ impl Scanner {
 
 /// Parses a run of records. Its columns are the keys that occur in it.
 pub(super) fn cells(source: &Source, range: Range<u64>) -> Result<Cells> {
-    let fault = |offset: usize, what: String| source.error_at(range.start + offset as u64, what);
     let json = read_text(source, range.clone())?;
-    let mut cells = Cells {
-        text: String::with_capacity(json.len()),
-        ..Cells::default()
-    };
-    let mut by_key: HashMap<String, usize> = HashMap::new();
+    let mut table = CellTable::new(source, range.start);
+    table.text().reserve(json.len());
+    for_each_record(source, range.start, &json, |offset, members| {
+        for (name, value) in &members.0 {
+            let cell = json_cell(value, table.text());
+            let cell = cell.map_err(|what| table.bad_value(offset, name, &what))?;
+            table.put(offset, name, cell)?;
+        }
+        table.end_row(offset)
+    })?;
+    Ok(table.finish())
+}
+
+/// Visits each record of `json`, which starts at `base` in the file, with its offset in the file.
+pub(super) fn for_each_record<'a>(
+    source: &Source,
+    base: u64,
+    json: &'a str,
+    mut visit: impl FnMut(u64, Members<'a>) -> Result<()>,
+) -> Result<()> {
     let mut offset = 0;
     while let Some(found) = memchr::memchr(b'{', &json.as_bytes()[offset..]) {
-        let (start, row) = (offset + found, cells.places.len());
+        let start = offset + found;
         let mut records =
             serde_json::Deserializer::from_str(&json[start..]).into_iter::<Members<'_>>();
-        let members = match records.next() {
-            Some(Ok(members)) => members,
+        match records.next() {
+            Some(Ok(members)) => visit(base + start as u64, members)?,
             Some(Err(error)) => {
-                let lines_above = json[start..]
-                    .split_inclusive('\n')
-                    .take(error.line().saturating_sub(1));
-                let cause = error.to_string();
-                let cause = cause.split(" at line ").next().unwrap_or_default();
-                let line = start + lines_above.map(str::len).sum::<usize>();
-                let culprit = json
-                    .as_bytes()
-                    .get(line + error.column().saturating_sub(1)..)
-                    .unwrap_or_default();
-                let is_float = culprit.starts_with(b"NaN") || culprit.starts_with(b"Infinity");
-                let cause = if is_float {
-                    "NaN and Infinity must be in quotes, or be written as null"
-                } else {
-                    cause
-                };
-                return Err(fault(line, format!("this is not valid JSON: {cause}")));
+                let (line, cause) = syntax_error(&json[start..], &error);
+                let what = format!("this is not valid JSON: {cause}");
+                return Err(source.error_at(base + (start + line) as u64, what));
             }
             None => break,
-        };
+        }
         offset = start + records.byte_offset();
-        for (position, (name, value)) in members.0.iter().enumerate() {
-            // Records nearly always repeat the keys of the first, in its order.
-            let index = if cells.names.get(position).is_some_and(|known| known == name) {
-                position
-            } else {
-                *by_key
-                    .entry(name_key(trim_name(name)))
-                    .or_insert(cells.names.len())
-            };
-            if index == cells.names.len() {
-                if index == MAX_COLUMNS {
-                    return Err(too_many_columns(&source.name));
-                }
-                cells.names.push(trim_name(name).to_owned());
-                cells.columns.push(Vec::new());
-            }
-            let column = &mut cells.columns[index];
-            if column.len() > row {
-                return Err(fault(
-                    start,
-                    format!(
-                        "the record has the key {} twice (letter case does not count)",
-                        excerpt(name)
-                    ),
-                ));
-            }
-            column.resize(row, Cell::NULL);
-            column.push(
-                json_cell(value, &mut cells.text).map_err(|what| {
-                    fault(start, format!("the value of {}: {what}", excerpt(name)))
-                })?,
-            );
-        }
-        if row * cells.names.len() > MAX_CHUNK_CELLS {
-            return Err(fault(
-                start,
-                "the records so far have too many different keys, and too \
-                few each, to be read as a table"
-                    .into(),
-            ));
-        }
-        cells.places.push(start as u32);
     }
-    cells
-        .columns
-        .iter_mut()
-        .for_each(|column| column.resize(cells.places.len(), Cell::NULL));
-    Ok(cells)
+    Ok(())
+}
+
+/// The offset of the line that is at fault, and the cause.
+fn syntax_error(json: &str, error: &serde_json::Error) -> (usize, String) {
+    let lines_above = json
+        .split_inclusive('\n')
+        .take(error.line().saturating_sub(1));
+    let line = lines_above.map(str::len).sum::<usize>();
+    let culprit = json
+        .as_bytes()
+        .get(line + error.column().saturating_sub(1)..);
+    let culprit = culprit.unwrap_or_default();
+    let message = error.to_string();
+    let cause = match culprit.starts_with(b"NaN") || culprit.starts_with(b"Infinity") {
+        true => "NaN and Infinity must be in quotes, or be written as null",
+        false => message.split(" at line ").next().unwrap_or_default(),
+    };
+    (line, cause.to_owned())
+}
+
+/// Gathers the values of records by their keys. A key that a record leaves out is a gap.
+pub(super) struct CellTable<'a> {
+    source: &'a Source,
+    /// The chunk's offset in the file.
+    base: u64,
+    cells: Cells,
+    by_key: HashMap<String, usize>,
+    /// The column after the last one that the present row has filled.
+    next_column: usize,
+}
+
+impl<'a> CellTable<'a> {
+    pub fn new(source: &'a Source, base: u64) -> Self {
+        Self {
+            source,
+            base,
+            cells: Cells::default(),
+            by_key: HashMap::new(),
+            next_column: 0,
+        }
+    }
+
+    /// The text that cells point into.
+    pub fn text(&mut self) -> &mut String {
+        &mut self.cells.text
+    }
+
+    pub fn bad_value(&self, offset: u64, name: &str, what: &str) -> Error {
+        let what = format!("the value of {}: {what}", excerpt(name));
+        self.source.error_at(offset, what)
+    }
+
+    /// Adds a value to the present row, whose record is at `offset`.
+    #[inline]
+    pub fn put(&mut self, offset: u64, name: &str, cell: Cell) -> Result<()> {
+        let cells = &mut self.cells;
+        // Records nearly always repeat the keys of the first, in its order.
+        let index = match cells.names.get(self.next_column) {
+            Some(known) if known == name => self.next_column,
+            _ => {
+                let entry = self.by_key.entry(name_key(trim_name(name)));
+                *entry.or_insert(cells.names.len())
+            }
+        };
+        if index == cells.names.len() {
+            if index == MAX_COLUMNS {
+                return Err(too_many_columns(&self.source.name));
+            }
+            cells.names.push(trim_name(name).to_owned());
+            cells.columns.push(Vec::new());
+        }
+        let (column, row) = (&mut cells.columns[index], cells.places.len());
+        if column.len() > row {
+            let name = excerpt(name);
+            let what = format!("the record has the key {name} twice (letter case does not count)");
+            return Err(self.source.error_at(offset, what));
+        }
+        column.resize(row, MISSING);
+        column.push(cell);
+        self.next_column = index + 1;
+        Ok(())
+    }
+
+    pub fn end_row(&mut self, offset: u64) -> Result<()> {
+        if self.cells.places.len() * self.cells.names.len() > MAX_CHUNK_CELLS {
+            let what = "the records so far have too many different keys, and too few each, to be \
+                read as a table";
+            return Err(self.source.error_at(offset, what));
+        }
+        self.cells.places.push((offset - self.base) as u32);
+        self.next_column = 0;
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Cells {
+        for column in &mut self.cells.columns {
+            column.resize(self.cells.places.len(), MISSING);
+        }
+        self.cells
+    }
 }

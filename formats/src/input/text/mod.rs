@@ -4,8 +4,10 @@
 //! are read twice, once to decide the types and once to convert, and never all held in memory.
 //! (A sheet is: it has a million rows at most, and cannot be entered in the middle.)
 
+mod debezium;
 mod delimited;
 mod dialect;
+mod dms;
 mod encoding;
 mod header;
 mod json;
@@ -16,22 +18,27 @@ mod title;
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, new_null_array};
+use arrow::array::{ArrayRef, UInt8Array, new_null_array};
 use arrow::datatypes::Schema;
 use rayon::prelude::*;
-use upfuse_storage::{Error, Result};
+use upfuse_storage::{Error, Gap, Result};
 
+use self::debezium::Debezium;
 use self::delimited::Delimited;
+pub(super) use self::dms::{DMS_OP, DMS_TIME, base_name, is_dms_time, is_full_load};
 use self::encoding::read_text;
 use self::header::Header;
 use self::sheet::Sheet;
+use super::change_options::ChangeFormat;
 use super::column::Column;
+use super::findings::Findings;
 use super::hints::WithOption;
 use super::names::name_key;
 use super::options::FileFormat;
 use super::source::Source;
-use super::values::{Cells, Evidence, Inference, convert};
+use super::values::{Cell, Cells, Evidence, Inference, convert};
 use super::{InputOptions, MAX_RECORD_BYTES, excerpt, invalid};
 
 /// About 64k rows of a typical table, and as many bytes of a wide one.
@@ -47,11 +54,13 @@ pub(super) struct TextFile {
     rows: Vec<u64>,
     /// The columns of the header that type inference kept.
     names: Vec<String>,
+    findings: Findings,
 }
 
 enum Layout {
     Delimited(Delimited, Vec<Range<u64>>),
     Json(Vec<Range<u64>>),
+    Debezium(Box<Debezium>, Vec<Range<u64>>),
     Sheet(Sheet),
 }
 
@@ -67,18 +76,26 @@ impl TextFile {
             layout,
             rows: Vec::new(),
             names: Vec::new(),
+            findings: Findings::default(),
         };
         if format == Some(FileFormat::Xlsx) {
             let sheet = Sheet::read(&source, options, target)?;
             return Ok(file(source, Layout::Sheet(sheet)));
         }
         let (source, start) = encoding::to_utf8(source, options)?;
+        if options.changes.format == Some(ChangeFormat::Debezium) {
+            let (chunks, tombstones) = json::chunks(&source, start, options)?;
+            let events = Box::new(Debezium::new(options, target));
+            let mut file = file(source, Layout::Debezium(events, chunks));
+            file.findings.tombstones = tombstones;
+            return Ok(file);
+        }
         let is_json = match format {
             Some(format) => format == FileFormat::Json,
             None => json::looks_like_json(&source.read(start..start + 4096)?),
         };
         let layout = if is_json {
-            Layout::Json(json::chunks(&source, start, options)?)
+            Layout::Json(json::chunks(&source, start, options)?.0)
         } else {
             let (table, start) = dialect::detect(&source, start, options, target)?;
             let mut chunks = Vec::new();
@@ -108,6 +125,11 @@ impl TextFile {
         self.layout.header().is_some_and(|header| header.is_assumed)
     }
 
+    /// Known after type inference.
+    pub fn findings(&self) -> &Findings {
+        &self.findings
+    }
+
     pub fn uses_semicolons(&self) -> bool {
         matches!(&self.layout, Layout::Delimited(table, _) if table.dialect.delimiter == b';')
     }
@@ -121,7 +143,7 @@ impl TextFile {
         let options = inference.options;
         let infer_chunk = |chunk: usize| {
             options.cancel.check()?;
-            let (cells, blank_rows) = self.cells(chunk)?;
+            let (cells, found) = self.cells(chunk)?;
             let names = cells.names.iter().enumerate();
             let kept = names.filter(|(_, name)| !options.ignores(name));
             let findings = kept.map(|(index, name)| {
@@ -132,7 +154,7 @@ impl TextFile {
             });
             Ok((
                 cells.places.len() as u64,
-                blank_rows,
+                found,
                 findings.collect::<Vec<_>>(),
             ))
         };
@@ -143,7 +165,7 @@ impl TextFile {
             .filter(|name| !options.ignores(name))
             .map(|name| (name.clone(), Evidence::default()))
             .collect();
-        let mut blank_rows = 0;
+        let mut all_found = Findings::default();
         let mut rows = Vec::new();
         // In rounds, so that the first error in the file is the one reported, and soon.
         let all: Vec<usize> = (0..self.layout.chunks()).collect();
@@ -157,8 +179,8 @@ impl TextFile {
                     .collect(),
             };
             for chunk in inferred {
-                let (count, blank, findings) = chunk?;
-                blank_rows += blank;
+                let (count, found, findings) = chunk?;
+                all_found.merge(&found);
                 rows.push(count);
                 if header.is_some() {
                     columns
@@ -180,6 +202,8 @@ impl TextFile {
             columns.retain(|(name, evidence)| !unnamed.contains(name) || evidence.has_text());
             self.names = columns.iter().map(|(name, _)| name.clone()).collect();
         }
+        self.findings.merge(&all_found);
+        let blank_rows = self.findings.blank_rows;
         if blank_rows > 0 && options.keep_blank_rows.is_none() {
             let rows = if blank_rows == 1 { "row" } else { "rows" };
             let note = format!(
@@ -200,7 +224,11 @@ impl TextFile {
         let (cells, _) = self.cells(chunk)?;
         let keys: Vec<String> = cells.names.iter().map(|name| name_key(name)).collect();
         let read_column = |column: &&Column| {
-            let Some(index) = keys.iter().position(|key| *key == column.key) else {
+            let index = keys.iter().position(|key| *key == column.key);
+            if column.reads_gaps {
+                return Ok(gaps(index.map(|index| &cells.columns[index][..]), rows));
+            }
+            let Some(index) = index else {
                 return Ok(new_null_array(&column.column_type.to_arrow(), rows));
             };
             let fault = match &self.layout {
@@ -241,25 +269,32 @@ impl TextFile {
 
     fn place(&self, chunk: usize, place: u32) -> String {
         match &self.layout {
-            Layout::Delimited(_, chunks) | Layout::Json(chunks) => {
+            Layout::Delimited(_, chunks) | Layout::Json(chunks) | Layout::Debezium(_, chunks) => {
                 self.source.line_at(chunks[chunk].start + u64::from(place))
             }
             Layout::Sheet(sheet) => sheet.place(place),
         }
     }
 
-    /// The rows of a chunk, and how many rows without values it left out.
-    fn cells(&self, chunk: usize) -> Result<(Cow<'_, Cells>, usize)> {
+    /// The rows of a chunk, and what else it shows.
+    fn cells(&self, chunk: usize) -> Result<(Cow<'_, Cells>, Findings)> {
+        let mut findings = Findings::default();
         Ok(match &self.layout {
             Layout::Delimited(table, chunks) => {
                 let (cells, blank_rows) = table.cells(&self.source, chunks[chunk].clone())?;
-                (Cow::Owned(cells), blank_rows)
+                findings.blank_rows = blank_rows;
+                (Cow::Owned(cells), findings)
             }
             Layout::Json(chunks) => {
                 let cells = json::cells(&self.source, chunks[chunk].clone())?;
-                (Cow::Owned(cells), 0)
+                findings.count(&cells, |_| false);
+                (Cow::Owned(cells), findings)
             }
-            Layout::Sheet(sheet) => (Cow::Borrowed(&sheet.chunks[chunk]), 0),
+            Layout::Debezium(events, chunks) => {
+                let (cells, findings) = events.cells(&self.source, chunks[chunk].clone())?;
+                (Cow::Owned(cells), findings)
+            }
+            Layout::Sheet(sheet) => (Cow::Borrowed(&sheet.chunks[chunk]), findings),
         })
     }
 }
@@ -269,16 +304,27 @@ impl Layout {
         match self {
             Self::Delimited(table, _) => Some(&table.header),
             Self::Sheet(sheet) => Some(&sheet.header),
-            Self::Json(_) => None,
+            Self::Json(_) | Self::Debezium(..) => None,
         }
     }
 
     fn chunks(&self) -> usize {
         match self {
-            Self::Delimited(_, chunks) | Self::Json(chunks) => chunks.len(),
+            Self::Delimited(_, chunks) | Self::Json(chunks) | Self::Debezium(_, chunks) => {
+                chunks.len()
+            }
             Self::Sheet(sheet) => sheet.chunks.len(),
         }
     }
+}
+
+/// The gaps of a column, which is `None` if no record of the chunk names it.
+fn gaps(cells: Option<&[Cell]>, rows: usize) -> ArrayRef {
+    let gap = |cell: &Cell| cell.gap.map_or(0, |gap| gap as u8);
+    Arc::new(match cells {
+        Some(cells) => UInt8Array::from_iter_values(cells.iter().map(gap)),
+        None => UInt8Array::from_value(Gap::Missing as u8, rows),
+    })
 }
 
 /// In a table of one column, many programs write NULL as a blank row.

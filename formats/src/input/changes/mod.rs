@@ -1,0 +1,158 @@
+//! What makes an input of changes more than one of rows: their operation and their order.
+//!
+//! Its columns are those of the source's table, then [`OP_COLUMN`], then [`POSITION_COLUMN`] if
+//! the files say where each change is in the source's log.
+
+mod dms;
+
+use std::borrow::Cow;
+
+use arrow::datatypes::Schema;
+use upfuse_storage::{ColumnType, Result};
+
+pub(super) use self::dms::DmsFile;
+use super::change_options::ChangeFormat;
+use super::column::Column;
+use super::findings::{Findings, OP_COLUMN, POSITION_COLUMN, Truncation};
+use super::hints::WithOption;
+use super::listing::{ListedFile, natural_order};
+use super::names::name_key;
+use super::text::base_name;
+use super::values::Notation;
+use super::{InputFile, InputOptions, invalid};
+
+/// What an input of changes holds besides its rows.
+#[derive(Default)]
+pub struct Changes {
+    /// Whether some row says that a value is unchanged, and does not give it.
+    pub has_unchanged: bool,
+    /// The last time that the source's table was emptied.
+    pub truncation: Option<Truncation>,
+    /// One for each file, if DMS wrote them.
+    pub(super) dms: Vec<DmsFile>,
+}
+
+/// Changes with no position apply in the order of their files' names.
+pub(super) fn in_order<'a>(
+    listed: &'a [ListedFile],
+    options: &InputOptions,
+) -> Cow<'a, [ListedFile]> {
+    let Some(format) = options.changes.format else {
+        return listed.into();
+    };
+    let mut listed = listed.to_vec();
+    listed.sort_by(|one, other| match format {
+        ChangeFormat::Debezium => natural_order(&one.name, &other.name),
+        // DMS names a file after its time, whichever folder it puts it in.
+        ChangeFormat::Dms => natural_order(base_name(&one.name), base_name(&other.name)),
+    });
+    listed.into()
+}
+
+/// Checks that the files make one stream of changes, and gives `columns` their final form.
+pub(super) fn describe(
+    files: &[InputFile],
+    columns: &mut Vec<Column>,
+    options: &InputOptions,
+    target: Option<&Schema>,
+) -> Result<Option<Changes>> {
+    let (changes, has_positions) = match options.changes.format {
+        None => return Ok(None),
+        Some(ChangeFormat::Debezium) => of_debezium(files, options, target)?,
+        Some(ChangeFormat::Dms) => {
+            let (dms, has_positions) = dms::describe(files, columns, options, target)?;
+            let changes = Changes {
+                dms,
+                ..Changes::default()
+            };
+            (changes, has_positions)
+        }
+    };
+    columns.retain(|column| column.key != OP_COLUMN && column.key != POSITION_COLUMN);
+    let ours = std::iter::once(OP_COLUMN).chain(has_positions.then_some(POSITION_COLUMN));
+    columns.extend(ours.map(text_column));
+    Ok(Some(changes))
+}
+
+fn text_column(name: &str) -> Column {
+    Column::new(name, ColumnType::String, Notation::default())
+}
+
+fn has_column(target: Option<&Schema>, key: &str) -> bool {
+    let mut fields = target.iter().flat_map(|schema| schema.fields());
+    fields.any(|field| name_key(field.name()) == key)
+}
+
+fn of_debezium(
+    files: &[InputFile],
+    options: &InputOptions,
+    target: Option<&Schema>,
+) -> Result<(Changes, bool)> {
+    let mut findings = Vec::new();
+    let mut all = Findings::default();
+    for file in files {
+        let (None, InputFile::Text(text)) = (file.column_names(), file) else {
+            let name = file.name();
+            return Err(invalid(format!(
+                "{name} is not JSON, as Debezium's events are"
+            )));
+        };
+        all.merge(text.findings());
+        findings.push((file.name(), text.findings()));
+    }
+    let first = |has: fn(&Findings) -> bool| {
+        let found = findings.iter().find(|(_, findings)| has(findings));
+        found.map(|(name, _)| name)
+    };
+    let tables = Vec::from_iter(all.source_tables.iter().map(String::as_str));
+    match options.changes.source_table.as_deref() {
+        None if tables.len() > 1 => {
+            let message = "the events are of several tables; choose one with ";
+            return Err(
+                invalid(message).with_option("source_table", &tables[..tables.len().min(8)])
+            );
+        }
+        Some(wanted) if !tables.is_empty() && all.marked_events + all.unmarked_events == 0 => {
+            let tables = tables.join(", ");
+            options.note(&format!(
+                "no event is of the table {wanted}; they are of {tables:.600}"
+            ));
+        }
+        _ => {}
+    }
+    if let Some(name) = first(|it| it.unmarked_events > 0) {
+        if let Some(other) = first(|it| it.marked_events > 0) {
+            return Err(invalid(format!(
+                "{name} has a record that is no change event, and {other} has change events; each \
+                 record needs op, __op or __deleted"
+            )));
+        }
+        if let Some(name) = first(|it| it.tombstones > 0) {
+            return Err(invalid(format!(
+                "{name} has a null in place of a delete, which does not tell the key; have \
+                 Debezium write deletes as records, with delete.tombstone.handling.mode=rewrite"
+            )));
+        }
+    }
+    let placed = first(|it| it.events_without_position < it.marked_events + it.unmarked_events);
+    let unplaced = first(|it| it.events_without_position > 0);
+    if let (Some(placed), Some(unplaced)) = (placed, unplaced) {
+        return Err(invalid(format!(
+            "{unplaced} has an event that does not give its position in the source's log, and \
+             {placed} has one that does, so their order is unknown; apply them one after the other"
+        )));
+    }
+    if target.is_none() && all.events_without_schema > 0 && options.changes.encoded.is_empty() {
+        let note = "the events have no schema, so dates, times, decimals and bytes that are \
+            written as whole numbers or base64 stay so";
+        options.note_guess(note, "encoded");
+    }
+    let changes = Changes {
+        has_unchanged: all.has_unchanged,
+        truncation: all.truncation,
+        ..Changes::default()
+    };
+    let has_positions =
+        placed.is_some() || unplaced.is_none() && has_column(target, POSITION_COLUMN);
+    Ok((changes, has_positions))
+}
