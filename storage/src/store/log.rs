@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use super::cache::Key;
 use super::{Pin, Store};
+use crate::error::Detail;
 use crate::error::Mention;
 use crate::format::commit::{Commit, Hint};
 use crate::format::envelope;
@@ -364,7 +365,7 @@ impl Store {
         let bytes = Bytes::from(envelope::encode(&commit)?);
         let created = self
             .stage(&staged, bytes.clone(), files, commit.number - 1)
-            .map(|()| self.create_once(commit.id, &path, &staged, &bytes));
+            .and_then(|()| self.create_once(commit.id, &path, &staged, &bytes));
         if !self.backend.is_remote() {
             let _ = self.delete(&staged);
         }
@@ -470,7 +471,9 @@ impl Store {
 
     /// A create can take effect and lose its answer, and a retry then collides with its own
     /// success. So anything but a clear yes is decided by reading the file back.
-    fn create_once(&self, id: Id, path: &str, staged: &str, bytes: &Bytes) -> Result<bool> {
+    ///
+    /// The outer error means that the file was not created, and the inner one that this is unknown.
+    fn create_once(&self, id: Id, path: &str, staged: &str, bytes: &Bytes) -> Result<Result<bool>> {
         // Erasure may have amended it meanwhile.
         let is_ours = |stored: &Bytes| {
             stored == bytes || envelope::decode::<Commit>(path, stored).is_ok_and(|it| it.id == id)
@@ -479,22 +482,27 @@ impl Store {
         for attempt in 0..TRIES {
             self.metrics.count_request(Request::Write);
             match self.backend.create(path, staged, bytes.clone()) {
-                Ok(true) => return Ok(true),
-                Ok(false) if unclear.is_none() && !self.backend.is_remote() => return Ok(false),
+                Ok(true) => return Ok(Ok(true)),
+                Ok(false) if unclear.is_none() && !self.backend.is_remote() => {
+                    return Ok(Ok(false));
+                }
                 Ok(false) => {}
+                Err(error) if attempt == 0 && error.detail() == Some(Detail::Refused) => {
+                    return Err(error);
+                }
                 Err(error) => unclear = Some(error),
             }
             match self.read(path, None) {
-                Ok(Some(stored)) if is_ours(&stored) => return Ok(true),
+                Ok(Some(stored)) if is_ours(&stored) => return Ok(Ok(true)),
                 // Once VACUUM has freed the number, other bytes under it prove nothing, and
                 // `is_in_history` decides.
-                Ok(Some(_)) => return Ok(*path < *paths::commit(self.floor()?)),
+                Ok(Some(_)) => return Ok(self.floor().map(|floor| *path < *paths::commit(floor))),
                 Ok(None) => {}
                 Err(error) => unclear = Some(error),
             }
             self.clock.sleep(self.backoff(attempt).unwrap_or_default());
         }
-        Err(unclear.unwrap_or_else(|| self.missing(path)))
+        Ok(Err(unclear.unwrap_or_else(|| self.missing(path))))
     }
 
     /// Only a disk can prove this: a request to an object store may still be on its way.

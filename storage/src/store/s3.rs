@@ -127,9 +127,17 @@ impl Backend for Bucket {
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
+        self.list_after(folder, "")
+    }
+
+    fn list_after(&self, folder: &str, after: &str) -> Result<Vec<Listed>> {
         let (operator, key) = (self.client.operator(), format!("{folder}/"));
+        let after = after.to_owned();
         self.call("list", folder, async move {
-            let entries = operator.list(&key).await?;
+            let entries = match after.as_str() {
+                "" => operator.list(&key).await?,
+                after => operator.list_with(&key).start_after(after).await?,
+            };
             let inside = entries.iter().filter(|entry| entry.path() != key);
             let listed = inside.map(|entry| Listed {
                 name: entry.name().trim_end_matches('/').into(),
