@@ -10,6 +10,7 @@ use super::intake::Input;
 use super::job::Job;
 use super::probe::{Hits, Matches};
 use crate::format::ZONE_ROWS;
+use crate::format::mask::MaskRef;
 use crate::format::segment::Block;
 use crate::report::timed;
 use crate::scan::LookupKeys;
@@ -19,6 +20,8 @@ use crate::{Result, Strategy, WriteReport};
 
 /// Rewriting this many blocks of a zone or less costs about what masking them does.
 const FEW_SMALL_BLOCKS: usize = 4;
+/// A write that removes no more rows than this does not write a file if it can help it.
+const FEW_ROWS: u64 = 8;
 
 /// The stored rows that a write removes, as an edit of one snapshot.
 pub(super) struct Removal {
@@ -58,6 +61,8 @@ enum Action {
 struct Loss {
     rows: u32,
     survivors: u32,
+    /// Whether rewriting it would take a file, and masking it would not.
+    masks_for_free: bool,
 }
 
 /// `auto` rewrites no more survivors than `budget`, so that its cost follows the input's size.
@@ -82,8 +87,12 @@ fn choose(strategy: Strategy, losses: &[Loss], mut budget: u64) -> Vec<Action> {
         .count();
     masked.sort_by_key(|&block| losses[block].survivors);
     for block in masked {
-        let Loss { rows, survivors } = losses[block];
-        let is_cheap = rows <= ZONE_ROWS && small <= FEW_SMALL_BLOCKS;
+        let Loss {
+            rows,
+            survivors,
+            masks_for_free,
+        } = losses[block];
+        let is_cheap = rows <= ZONE_ROWS && small <= FEW_SMALL_BLOCKS && !masks_for_free;
         if is_cheap || (survivors < rows.div_ceil(2) && u64::from(survivors) <= budget) {
             actions[block] = Action::Rewrite;
             budget = budget.saturating_sub(survivors.into());
@@ -120,6 +129,9 @@ fn apply(
             .block
             .live_rows()
             .saturating_sub(hits.rows.len() as u32),
+        masks_for_free: target.keeps_inline
+            && removal.removed_rows <= FEW_ROWS
+            && !target.fits_inline(&hits.placed.block.meta),
     };
     let losses: Vec<_> = matched.iter().map(loss).collect();
     let budget = input_rows
@@ -169,6 +181,11 @@ fn apply(
     let before = to_rewrite.iter().map(|hits| &hits.placed.block);
     let rewritten = before.chain(&edit.added).map(|block| block.meta.id.short());
     removal.rewritten.extend(rewritten);
+    if let Some(masks) = inline_masks(target, &to_mask) {
+        let places = to_mask.iter().map(|hits| hits.placed.place);
+        edit.changed.extend(places.zip(masks.into_iter().map(Some)));
+        return Ok(removal);
+    }
     let masks = target
         .pool()
         .map(&to_mask, |hits| Ok(compressed(gone(hits)?)))?;
@@ -180,6 +197,16 @@ fn apply(
             .inspect(|old| target.files.forget_mask(*old));
     }
     Ok(removal)
+}
+
+/// The new masks, if none needs a file. Once one does, all share it.
+fn inline_masks(target: &Target, masked: &[&mut Hits]) -> Option<Vec<MaskRef>> {
+    let rows: u64 = masked.iter().map(|hits| hits.rows.len()).sum();
+    if !target.keeps_inline || rows > target.files.store().thresholds.inline_masked_rows {
+        return None;
+    }
+    let extended = |hits: &&mut Hits| MaskRef::extended(hits.placed.block.mask, &hits.rows);
+    masked.iter().map(extended).collect()
 }
 
 /// Counts the blocks that survived pruning, and keeps those with rows to remove.
@@ -270,7 +297,11 @@ mod tests {
     fn auto(losses: &[(u32, u32)], budget: u64) -> Vec<Action> {
         let losses: Vec<_> = losses
             .iter()
-            .map(|&(rows, survivors)| Loss { rows, survivors })
+            .map(|&(rows, survivors)| Loss {
+                rows,
+                survivors,
+                masks_for_free: false,
+            })
             .collect();
         choose(Strategy::Auto, &losses, budget)
     }

@@ -30,7 +30,8 @@ impl Job {
         } else {
             &rules.key
         };
-        let target = Target::new(files, &snapshot.schema, index_key, &request.cancel)?;
+        let target =
+            Target::new(files, &snapshot.schema, index_key, &request.cancel)?.with_inline();
         let mut job = Self {
             rules,
             target,
@@ -40,7 +41,8 @@ impl Job {
             let files = job.target.files.clone();
             job.tombstones = Some(Box::new(Self {
                 rules: job.rules.for_tombstones(&schema)?,
-                target: Target::new(files, &schema, &schema.primary_key, &request.cancel)?,
+                target: Target::new(files, &schema, &schema.primary_key, &request.cancel)?
+                    .with_inline(),
                 tombstones: None,
             }));
         }
