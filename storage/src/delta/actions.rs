@@ -18,6 +18,9 @@ use crate::{Error, Result};
 /// No other writer knows this feature, so the protocol forbids them all to write.
 const WRITER_FEATURE: &str = "upfuseManaged";
 
+/// No reader knows this one, so each fails, and most name it.
+const CLOSING_FEATURE: &str = "upfuseTableWasDroppedOrReplaced";
+
 /// Blocks that left and came. One whose mask changed is in both.
 pub(super) struct Difference {
     removed: Vec<Block>,
@@ -237,6 +240,18 @@ impl<'a> Actions<'a> {
         }
         Ok(())
     }
+}
+
+/// The last entry of a log whose table has lost its name.
+pub(super) fn closing_entry() -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    let protocol = json!({"protocol": {
+        "minReaderVersion": 3,
+        "minWriterVersion": 7,
+        "readerFeatures": [CLOSING_FEATURE],
+        "writerFeatures": [CLOSING_FEATURE],
+    }});
+    line(&mut text, &protocol).map(|()| text)
 }
 
 /// What a reader must know.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::actions::{Actions, Difference};
+use super::actions::{Actions, Difference, closing_entry};
 use super::checkpoint;
 use super::names::LogFile;
 use crate::format::commit::TableRecord;
@@ -76,18 +76,14 @@ impl DeltaLog {
         let Some(publication) = record.publication else {
             return Ok(());
         };
-        let is_current = match publication.phase {
-            Phase::On => self.has(publication.version)?,
-            Phase::Ending | Phase::Off => self.list()?.is_empty(),
-        };
-        if is_current {
+        if publication.phase != Phase::On {
+            return self.end(publication);
+        }
+        if self.has(publication.version)? {
             return Ok(());
         }
         // A loss of power must not take back a commit that the log shows.
         store.sync_commits()?;
-        if publication.phase != Phase::On {
-            return self.remove_through(publication.version);
-        }
         let mut missing = vec![store.snapshot(self.files.table, record.current)?];
         let (mut before, is_joined) = loop {
             let oldest = &missing[missing.len() - 1].0;
@@ -119,6 +115,22 @@ impl DeltaLog {
             before = Some(snapshot);
         }
         Ok(())
+    }
+
+    /// Removes the log, but for its closing entry. That one takes the version which a later log skips.
+    fn end(&self, publication: Publication) -> Result<()> {
+        let version = publication.version.saturating_add(1);
+        let closing = publication.is_closed.then_some(LogFile::Entry(version));
+        if self.list()?.into_iter().map(|(file, _)| file).eq(closing) {
+            return Ok(());
+        }
+        // A loss of power must not bring back a table whose log is gone.
+        self.store().sync_commits()?;
+        if publication.is_closed {
+            let staged = self.stage(closing_entry()?)?;
+            self.add(Entry { version, staged })?;
+        }
+        self.remove_through(publication.version)
     }
 
     /// The snapshot of the version before, and its time; `None` where the log begins.

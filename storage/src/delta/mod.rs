@@ -73,7 +73,8 @@ pub(crate) fn next_publication(
     schema: &Schema,
 ) -> Option<Publication> {
     if !schema.is_published() {
-        return ended(committed);
+        // An ALTER leaves the option empty. Only the loss of the table's name removes it.
+        return ended(committed, !schema.options.contains_key(PUBLISH));
     }
     let running = committed.filter(|last| last.phase == Phase::On);
     // The gap keeps a reader of the earlier log from replaying the new one on top of it.
@@ -86,17 +87,25 @@ pub(crate) fn next_publication(
             || schema::needs_mapping(schema),
         has_local_times: running.is_some_and(|last| last.has_local_times)
             || schema::has_local_times(schema),
+        is_closed: false,
     })
 }
 
 /// The same for a snapshot that is to have no log.
-pub(crate) fn ended(committed: Option<Publication>) -> Option<Publication> {
-    committed.map(|last| Publication {
-        phase: match last.phase {
-            Phase::On => Phase::Ending,
-            Phase::Ending | Phase::Off => Phase::Off,
+///
+/// A reader that has the table open takes a missing log for one with no news. So where a table
+/// loses its name, its log `closes` with an entry that stops such readers.
+pub(crate) fn ended(committed: Option<Publication>, closes: bool) -> Option<Publication> {
+    committed.map(|last| match last.phase {
+        Phase::On => Publication {
+            phase: Phase::Ending,
+            is_closed: closes,
+            ..last
         },
-        ..last
+        Phase::Ending | Phase::Off => Publication {
+            phase: Phase::Off,
+            ..last
+        },
     })
 }
 

@@ -86,6 +86,9 @@ pub(crate) struct Publication {
     /// Delta's features, which a log never gives up again.
     pub maps_columns: bool,
     pub has_local_times: bool,
+    /// Whether the log has ended with an entry that readers refuse, one version on.
+    #[serde(default)]
+    pub is_closed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

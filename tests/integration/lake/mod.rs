@@ -48,6 +48,18 @@ fn readers_follow_every_kind_of_write() {
 
 #[test]
 #[ignore = "needs the Delta readers"]
+fn readers_of_a_replaced_table_get_the_new_rows_or_an_error() {
+    in_a_folder("replaced");
+}
+
+#[test]
+#[ignore = "needs the Delta readers"]
+fn readers_never_see_tombstones() {
+    in_a_folder("tombstones");
+}
+
+#[test]
+#[ignore = "needs the Delta readers"]
 fn readers_follow_changes_of_columns() {
     in_a_folder("columns");
 }

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import deltalake
@@ -90,6 +91,39 @@ def writes(lake: Lake) -> None:
     lake.upfuse.run("ALTER TABLE u UNSET OPTIONS (publish); INSERT INTO u VALUES (2, 3, 'off')")
     expect_error("No table version", lambda: open_table(location))
     assert lake.check("ALTER TABLE u SET OPTIONS (publish = 'delta')", "u") == location
+
+
+def replaced(lake: Lake) -> None:
+    def is_gone(location: str) -> None:
+        for read in lake.readers.values():
+            expect_error("(?i)version|log|table", partial(read, location, None))
+
+    location = lake.check(load("publish = 'delta'"))
+    kept_open = open_table(location)
+    again = "CREATE OR REPLACE TABLE t publish = 'delta' AS SELECT s AS id, n FROM t WHERE n < 0"
+    assert lake.check(again, filters=[Filter("id", "=", "masked")]) == location
+    assert "columnMapping" not in open_table(location).protocol().reader_features
+    kept_open.update_incremental()
+    assert kept_open.version() == open_table(location).version()
+
+    lake.upfuse.run("DROP TABLE t")
+    is_gone(location)
+    expect_error("upfuseTableWasDroppedOrReplaced", kept_open.update_incremental)
+    assert lake.check("UNDROP TABLE t") == location
+    swapped = lake.check(
+        "CREATE TABLE u publish = 'delta' AS SELECT 1 AS id; RENAME TABLE t TO old, u TO t"
+    )
+    is_gone(location)
+    lake.upfuse.run("CREATE OR REPLACE TABLE t AS SELECT 2 AS id")
+    is_gone(swapped)
+
+
+def tombstones(lake: Lake) -> None:
+    lake.check(
+        load("publish = 'delta' version_column = 'n'")
+        + "REPLACE INTO t (id, n) DELETE WHEN true SELECT number * 3, 3 FROM numbers(3000)"
+    )
+    lake.check("REPLACE INTO t (id, n) DELETE WHEN true VALUES (-1, 1); VACUUM RETAIN 0 HOURS")
 
 
 def columns(lake: Lake) -> None:
@@ -234,7 +268,7 @@ def expect_error(pattern: str, attempt: Callable[[], object]) -> None:
 
 
 def main() -> None:
-    known = (writes, columns, types, edges, masks, foreign_writer)
+    known = (writes, replaced, tombstones, columns, types, edges, masks, foreign_writer)
     scenarios = {each.__name__: each for each in known}
     sail, duckdb = Sail(), DuckDb()
     for line in sys.stdin:

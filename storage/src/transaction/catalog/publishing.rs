@@ -66,7 +66,7 @@ impl Draft {
         if self.has_log(table)? {
             let mut next = self.successor(&*self.snapshot(table)?)?;
             next.id = self.workspace.store.new_id();
-            next.publication = delta::ended(self.committed_publication(&next)?);
+            next.publication = delta::ended(self.committed_publication(&next)?, true);
             self.put(Arc::new(next));
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Once a table's name stands for other rows, its log shows those or is gone.
+//! Once a table's name stands for other rows, its log shows those or is closed.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -34,12 +34,16 @@ fn id(database: &Database, table: &str) -> u64 {
     support::state(database, table).unwrap().id()
 }
 
+/// `None` if the log is closed.
 fn logged(machine: &Machine, table: u64) -> Option<Rows> {
-    Log::of(&machine.disk(), table).rows()
+    let log = Log::of(&machine.disk(), table);
+    (!log.is_closed()).then(|| log.rows().unwrap())
 }
 
+type Replacement = fn(&Transaction) -> Result<()>;
+
 /// The ways to give `t` other rows, each with whether Delta readers then see them.
-const REPLACEMENTS: [(fn(&Transaction) -> Result<()>, bool); 5] = [
+const REPLACEMENTS: [(Replacement, bool); 5] = [
     (|t| t.replace_table(&T.into(), &definition(true)), true),
     (|t| t.replace_table(&T.into(), &definition(false)), false),
     (
@@ -116,11 +120,11 @@ fn a_table_that_is_replaced_in_place_keeps_its_history_and_needs_no_column_mappi
 }
 
 #[test]
-fn a_dropped_table_has_no_log_until_it_is_brought_back() {
+fn a_dropped_table_has_a_closed_log_until_it_is_brought_back() {
     let machine = published(8);
     let (database, moved) = (machine.open(), TableName::new("d", T));
     database.drop_table(T).unwrap();
-    assert_eq!(log(&machine).names(), [""; 0]);
+    assert!(log(&machine).is_closed());
     commit(&database, |t| t.undrop_table(&T.into())).unwrap();
     upsert(&database, T, &rows([1], 1)).unwrap();
     assert_current(&machine, &database);
@@ -132,9 +136,9 @@ fn a_dropped_table_has_no_log_until_it_is_brought_back() {
         t.rename_table(&T.into(), &moved)
     })
     .unwrap();
-    assert_eq!(log(&machine).versions(), [2, 3, 4]);
+    assert_eq!(log(&machine).versions(), [1, 2, 3, 4]);
     commit(&database, |t| t.drop_database("d")).unwrap();
-    assert_eq!(log(&machine).names(), [""; 0]);
+    assert!(log(&machine).is_closed());
     commit(&database, |t| {
         t.undrop_database("d")?;
         t.rename_table(&moved, &T.into())

@@ -72,6 +72,15 @@ impl Log {
         reader.build().unwrap().map(Result::unwrap).collect()
     }
 
+    /// Whether all that is left is an entry which asks for a feature that no reader has.
+    pub fn is_closed(&self) -> bool {
+        let is_closing = |version| {
+            let feature = &self.entry(version)[0]["protocol"]["readerFeatures"][0];
+            feature == "upfuseTableWasDroppedOrReplaced"
+        };
+        self.checkpoints().is_empty() && matches!(self.versions()[..], [last] if is_closing(last))
+    }
+
     /// The rows at the newest version; `None` if there is no log.
     pub fn rows(&self) -> Option<Rows> {
         if self.names().iter().any(|name| name == "_last_checkpoint") {
