@@ -11,7 +11,7 @@ use crate::mirrors::LiveMirrors;
 use crate::replace::WriteRequest;
 use crate::store::Store;
 use crate::transaction::background::{self, Background};
-use crate::transaction::{self, CommitInfo, CommitQueue, Rewound, Transaction};
+use crate::transaction::{self, CommitInfo, CommitQueue, Rewound, Transaction, Turn};
 use crate::{Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, TableName};
 
 /// An open database. Clones share caches, and any number of threads and processes may write.
@@ -106,11 +106,12 @@ impl Database {
         &self,
         change: impl Fn(&Transaction) -> Result<()>,
     ) -> Result<()> {
+        let turn = Turn::new(&Cancel::default());
         self.retry(
             &Cancel::default(),
             |error: &Error| error.kind() == ErrorKind::Conflict,
             || {
-                let transaction = self.begin()?;
+                let transaction = self.begin()?.with_turn(&turn);
                 change(&transaction)?;
                 transaction.commit().map(drop)
             },

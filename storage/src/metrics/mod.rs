@@ -58,6 +58,8 @@ counter_family!(CommitCounters, "fuse_commit_",
     races_lost: "Times that a writer redid its work on a newer commit",
     conflicts: "Commits refused because what they read had changed",
     retries: "Times that a statement was run again after a conflict",
+    differences_redone: "Times that a large statement was run on just the rows that others had changed",
+    turns: "Times that a writer which kept losing asked other processes to wait",
 );
 counter_family!(ScanCounters, "fuse_scan_",
     blocks_pruned: "Blocks that scans did not read",

@@ -142,6 +142,12 @@ fn apply(
     let (report, edit) = (&mut removal.report, &mut removal.edit);
     let (mut to_rewrite, mut to_mask) = (Vec::new(), Vec::new());
     for ((hits, loss), action) in matched.into_iter().zip(losses).zip(actions) {
+        // Rewriting a large block anew after each lost race could go on for ever.
+        let is_too_slow = hits.is_raced && loss.rows > ZONE_ROWS;
+        let action = match (action, rules.settings.strategy) {
+            (Action::Rewrite, Strategy::Auto) if is_too_slow => Action::Mask,
+            _ => action,
+        };
         match action {
             Action::Drop => {
                 report.whole_block_deletion += 1;

@@ -13,8 +13,8 @@ use crate::format::ZONE_ROWS;
 use crate::format::paths::Id;
 use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
-use crate::scan::Found;
-use crate::store::{Place, Placed, TableFiles};
+use crate::scan::{BlockRows, Found, relocate};
+use crate::store::{Placed, TableFiles};
 use crate::types::describe_value;
 use crate::write::Target;
 use crate::{Error, ErrorKind, Result};
@@ -37,6 +37,8 @@ pub(super) struct Hits {
     pub read_keys: bool,
     /// The survivors, once the block has been rewritten.
     pub rewritten: Option<Vec<Block>>,
+    /// Whether another writer has changed the block, or moved rows here, since they were addressed.
+    pub is_raced: bool,
     /// Whether the statement named rows here by address.
     is_addressed: bool,
     /// Whether the last search reached this block.
@@ -57,6 +59,7 @@ impl Hits {
             losing_rows: 0,
             read_keys: false,
             rewritten: None,
+            is_raced: false,
             is_addressed: false,
             is_current: true,
             is_complete: false,
@@ -82,23 +85,33 @@ impl Matches {
         addresses: RoaringTreemap,
     ) -> Result<Self> {
         let mut matches = Self::default();
-        for (address, rows) in addresses.bitmaps() {
-            let place = Place::from_address(address);
-            let block = files
-                .block_at(snapshot, place)?
-                .filter(|block| rows.max() < Some(block.meta.rows));
-            let block =
-                block.ok_or_else(|| Error::internal("a row address is not of this snapshot"))?;
-            let hits = Hits {
-                rows: rows - &*files.mask(&block)?,
-                is_addressed: true,
-                read_keys: true,
-                ..Hits::new(Placed { place, block })
-            };
-            matches.blocks.insert(hits.placed.block.meta.id, hits);
-            matches.addressed_in = Some(snapshot.id);
+        if !addresses.is_empty() {
+            matches.address(BlockRows::at(files, snapshot, &addresses)?, snapshot);
         }
         Ok(matches)
+    }
+
+    /// Makes `blocks` the rows to remove by address. Work on a block that has not changed is kept.
+    fn address(&mut self, blocks: Vec<BlockRows>, snapshot: &Snapshot) {
+        let is_addressed = |_: &Id, hits: &mut Hits| hits.is_addressed;
+        let mut earlier: BTreeMap<_, _> = self.blocks.extract_if(.., is_addressed).collect();
+        for BlockRows { placed, rows } in blocks {
+            let id = placed.block.meta.id;
+            let is_same =
+                |hits: &Hits| hits.placed.block.mask == placed.block.mask && hits.rows == rows;
+            let hits = match earlier.remove(&id).filter(is_same) {
+                Some(hits) => Hits { placed, ..hits },
+                None => Hits {
+                    rows,
+                    is_addressed: true,
+                    is_raced: self.addressed_in.is_some(),
+                    read_keys: true,
+                    ..Hits::new(placed)
+                },
+            };
+            self.blocks.insert(id, hits);
+        }
+        self.addressed_in = Some(snapshot.id);
     }
 
     pub fn hits(&self) -> impl Iterator<Item = &Hits> {
@@ -155,26 +168,21 @@ impl Matches {
         snapshot: &Snapshot,
         rules: &Rules,
     ) -> Result<Search<'_>> {
+        if self.addressed_in.is_some_and(|id| id != snapshot.id) {
+            // Others may have moved the rows; a change to one of them is a conflict.
+            let addressed = self.blocks.values().filter(|hits| hits.is_addressed);
+            let addressed = addressed.map(|hits| BlockRows {
+                placed: hits.placed.clone(),
+                rows: hits.rows.clone(),
+            });
+            let moved = relocate(files, snapshot, &addressed.collect::<Vec<_>>())?;
+            self.address(moved.ok_or_else(|| rules.conflict())?, snapshot);
+        }
         self.blocks
             .retain(|_, hits| hits.is_complete || hits.is_addressed);
         self.blocks
             .values_mut()
             .for_each(|hits| hits.is_current = hits.is_addressed);
-        if self.addressed_in.is_some_and(|id| id != snapshot.id) {
-            // Upkeep may have moved the blocks within the snapshot; anything more is a conflict.
-            let now: BTreeMap<_, _> = files
-                .blocks(snapshot)?
-                .into_iter()
-                .map(|placed| (placed.block.meta.id, placed))
-                .collect();
-            for (id, hits) in self.blocks.iter_mut().filter(|(_, hits)| hits.is_addressed) {
-                let same = now
-                    .get(id)
-                    .filter(|placed| placed.block.mask == hits.placed.block.mask);
-                hits.placed.place = same.ok_or_else(|| rules.conflict())?.place;
-            }
-            self.addressed_in = Some(snapshot.id);
-        }
         Ok(Search { matches: self })
     }
 }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use roaring::RoaringBitmap;
+
 use super::rows_except;
 use crate::Result;
 use crate::format::ZONE_ROWS;
@@ -60,6 +62,21 @@ impl LookupKeys {
         keys.sort(&mut rows, pool);
         rows.dedup_by(|next, kept| keys.compare(*next as usize, keys, *kept as usize).is_eq());
         Self::new(keys.take(&rows), columns, schema)
+    }
+
+    /// Other keys of the same columns.
+    pub fn with_keys(&self, keys: &Keys, pool: &Pool) -> Self {
+        Self::distinct(keys, self.columns.clone(), self.schema.clone(), pool)
+    }
+
+    /// The live rows that match. A block whose bounds rule that out is not read.
+    pub fn rows_in(&self, files: &TableFiles, block: &Block) -> Result<RoaringBitmap> {
+        let bounds = KeyBounds::new(&block.meta.bounds, &self.columns);
+        if bounds.is_none_or(|bounds| bounds.span(&self.keys).is_empty()) {
+            return Ok(RoaringBitmap::new());
+        }
+        let matches = self.find(files, block)?.matches;
+        Ok(matches.into_iter().map(|(row, _)| row).collect())
     }
 
     pub fn find(&self, files: &TableFiles, block: &Block) -> Result<Found> {

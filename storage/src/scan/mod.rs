@@ -5,12 +5,18 @@
 //! caller still filters the rows.
 
 mod batches;
+mod by_value;
+mod difference;
 mod lookup;
 mod plan;
+mod selection;
 
 pub use batches::{BlockBatches, ScanColumn};
 pub(crate) use batches::{read_rows, rows_except};
+pub(crate) use by_value::{RowHasher, relocate, take_equal_rows, unless_vacuumed};
+pub(crate) use difference::{BlockRows, Difference, Followed, count_rows, follow};
 pub(crate) use lookup::{Found, LookupKeys};
 pub use plan::{ScanPlan, ScanRequest};
+pub(crate) use selection::Selection;
 
 pub use crate::prune::{Comparison, Predicate};

@@ -1,5 +1,6 @@
 //! Choosing the blocks of a scan, and the rows within each.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,9 +9,9 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 
-use super::{BlockBatches, LookupKeys, ScanColumn, rows_except};
+use super::{BlockBatches, BlockRows, LookupKeys, ScanColumn, Selection, rows_except};
 use crate::format::bounds::Bounds;
-use crate::format::paths::TableFile;
+use crate::format::paths::{Id, TableFile};
 use crate::format::schema::{ColumnId, Schema};
 use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
@@ -40,8 +41,10 @@ pub struct ScanPlan {
     table: Arc<Schema>,
     schema: SchemaRef,
     columns: Vec<ScanColumn>,
-    filter: Filter,
-    lookup: Option<LookupKeys>,
+    filter: Arc<Filter>,
+    lookup: Option<Arc<LookupKeys>>,
+    /// If set, all other rows are left out.
+    only: Option<Arc<HashMap<Id, BlockRows>>>,
     blocks: Vec<Placed>,
     table_blocks: u64,
     _pin: Option<Arc<Pin>>,
@@ -102,12 +105,28 @@ impl ScanPlan {
             table,
             schema,
             columns: request.columns.clone(),
-            filter,
-            lookup,
+            filter: Arc::new(filter),
+            lookup: lookup.map(Arc::new),
+            only: None,
             blocks,
             table_blocks,
             _pin: pin,
         })
+    }
+
+    /// The same scan of just these rows.
+    pub(crate) fn within(mut self, only: &Arc<HashMap<Id, BlockRows>>) -> Self {
+        (self.blocks).retain(|placed| only.contains_key(&placed.block.meta.id));
+        self.only = Some(only.clone());
+        self
+    }
+
+    /// What the scan could return from any snapshot.
+    pub(crate) fn selection(&self) -> Selection {
+        match &self.lookup {
+            Some(lookup) => Selection::of_keys(lookup),
+            None => Selection::of_filter(&self.filter),
+        }
     }
 
     /// The schema of the batches.
@@ -139,7 +158,11 @@ impl ScanPlan {
             .blocks
             .get(part)
             .ok_or_else(|| Error::internal("a scan has no such part"))?;
-        let chosen = self.choose_rows(&placed.block)?;
+        let mut chosen = self.choose_rows(&placed.block)?;
+        if let Some(only) = (self.only.as_ref()).and_then(|only| only.get(&placed.block.meta.id)) {
+            let only = only.to_bits();
+            chosen = Some(chosen.map(|chosen| &chosen & &only).unwrap_or(only));
+        }
         let counters = self.files.store().metrics.scan();
         match &chosen {
             Some(chosen) if chosen.count_set_bits() == 0 => counters.blocks_pruned.inc(),

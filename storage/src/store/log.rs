@@ -197,6 +197,9 @@ impl Store {
 
     fn greatest_number(&self, folder: &str) -> Result<u64> {
         let listed = self.list(folder)?;
+        if folder == paths::FLOORS {
+            self.turns.observe(&listed);
+        }
         Ok(listed
             .iter()
             .filter_map(|file| paths::number(&file.name))

@@ -17,6 +17,7 @@ mod s3;
 mod spill;
 mod staged;
 mod table_files;
+mod turns;
 mod workspace;
 mod zone_bounds;
 
@@ -38,6 +39,7 @@ pub(crate) use pins::Pin;
 pub(crate) use spill::{SpillFile, Spilled};
 pub(crate) use staged::Staged;
 pub(crate) use table_files::{Place, Placed, TableFiles, files_used_by};
+pub(crate) use turns::{Footprint, QueuedTurn, StoredTurn};
 pub(crate) use workspace::Workspace;
 
 use crate::clock::{Clock, SystemClock};
@@ -76,6 +78,7 @@ pub(crate) struct Store {
     durable_commit: AtomicU64,
     /// Writers of one process commit one at a time, so only separate processes race.
     pub commit_lock: Mutex<()>,
+    pub turns: turns::Turns,
     pub backlog: Backlog,
     /// Folders whose own entry is known to be durable.
     durable_folders: Mutex<HashSet<String>>,
@@ -165,6 +168,7 @@ impl Store {
             head: Mutex::default(),
             durable_commit: AtomicU64::new(0),
             commit_lock: Mutex::default(),
+            turns: Default::default(),
             backlog: Backlog::new(is_inline),
             durable_folders: Mutex::default(),
             lagging_logs: Mutex::default(),

@@ -6,8 +6,8 @@ use std::time::Instant;
 use super::Transaction;
 use super::draft::Draft;
 use super::draft::Written;
-use crate::format::paths::{Id, TableId};
-use crate::store::{Store, files_used_by};
+use crate::format::commit::Commit;
+use crate::store::{Footprint, Store, files_used_by};
 use crate::util::lock;
 use crate::{Error, ErrorKind, Result, WriteReport, delta};
 
@@ -17,10 +17,18 @@ impl Transaction {
     /// Gives the report of each write, in order. After a conflict, begin again. Either way the
     /// transaction is then empty.
     pub fn commit(&self) -> Result<Vec<WriteReport>> {
-        match self.take_candidate() {
+        let candidate = self.take_candidate();
+        let mut written = Footprint::default();
+        match &candidate {
+            Some(candidate) => written = candidate.footprint(),
+            None => (self.draft().changed_tables().into_iter())
+                .for_each(|table| written.add(table, None)),
+        }
+        let committed = self.in_turn(written, || match candidate {
             Some(candidate) => self.commit_in_group(candidate),
             None => self.commit_and_notify(|| ()),
-        }
+        });
+        committed.inspect_err(|_| self.reset())
     }
 
     /// As [`Self::commit`], and calls `on_durable` before upkeep, for those who wait for the rows.
@@ -44,38 +52,45 @@ impl Transaction {
 
     /// Commits without upkeep, and gives the draft that was published.
     pub(super) fn publish(&self) -> Result<Draft> {
-        let published = self.publish_with_retries();
-        if published
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::Conflict)
-        {
-            self.store().metrics.commit().conflicts.inc();
-        }
+        let published =
+            (self.publish_with_retries()).inspect_err(|error| self.count_if_conflict(error));
+        self.contender.conclude(&published);
         self.reset();
         published
     }
 
     pub(super) fn reset(&self) {
+        let base = (self.store().known_head()).unwrap_or_else(|| self.draft().base);
+        self.restart_at(Draft::new(self.workspace.clone(), base));
+        self.reads.clear();
+    }
+
+    /// Forgets all steps.
+    pub(super) fn restart_at(&self, base: Draft) {
         let mut state = lock(&self.state);
-        state.draft = Draft::new(
-            self.workspace.clone(),
-            self.store()
-                .known_head()
-                .unwrap_or(state.draft.base.clone()),
-        );
+        state.draft = base;
         state.steps.clear();
-        state.reads.clear();
     }
 
     fn publish_with_retries(&self) -> Result<Draft> {
         let store = self.store();
         let mut commit_lock = None;
         let mut attempt = 0;
+        let (tables, mut has_waited) = (self.draft().changed_tables(), false);
         loop {
+            let began_us = store.clock.now_us();
             if self.draft().is_changed() {
                 commit_lock.get_or_insert_with(|| lock(&store.commit_lock));
-                self.catch_up()?;
+                let head = store.latest()?;
+                if !has_waited && store.has_turn_ahead(&tables, self.contender.stored_turn()) {
+                    // The writer whose turn it is may need the lock.
+                    (commit_lock, has_waited) = (None, true);
+                    self.wait_for_stored_turns(&tables)?;
+                    continue;
+                }
+                self.catch_up_with(head)?;
             }
+            let replay_us = store.clock.now_us().saturating_sub(began_us);
             let draft = self.draft();
             if !draft.is_changed() {
                 // A write that found nothing to do depends on commits that may not be durable yet.
@@ -90,6 +105,8 @@ impl Transaction {
                 store.metrics.commit().published.inc();
                 return Ok(draft);
             }
+            self.lose_race(&tables, replay_us);
+            has_waited = false;
             self.wait(attempt)?;
             attempt += 1;
         }
@@ -119,9 +136,30 @@ impl Transaction {
 
     /// Moves the transaction onto the newest commit, and says whether that is a newer one.
     pub(super) fn catch_up(&self) -> Result<bool> {
+        self.catch_up_with(self.store().latest()?)
+    }
+
+    /// The same for the newest commit that this process has seen. A conflict is counted.
+    pub(super) fn move_to_known_commit(&self) -> Result<()> {
+        let moved = self
+            .store()
+            .known_head()
+            .map(|head| self.catch_up_with(head));
+        moved
+            .transpose()
+            .map(drop)
+            .inspect_err(|error| self.count_if_conflict(error))
+    }
+
+    fn count_if_conflict(&self, error: &Error) {
+        if error.kind() == ErrorKind::Conflict {
+            self.store().metrics.commit().conflicts.inc();
+        }
+    }
+
+    fn catch_up_with(&self, mut head: Arc<Commit>) -> Result<bool> {
         let mut attempt = 0;
         loop {
-            let head = self.store().latest()?;
             let state = self.savepoint();
             if head.number <= state.draft.base.number {
                 return Ok(false);
@@ -131,23 +169,12 @@ impl Transaction {
             }
             let before = Draft::new(self.workspace.clone(), state.draft.base.clone());
             let mut draft = Draft::new(self.workspace.clone(), head);
-            for (name, table) in &state.reads {
-                let is_same = before.table_id(name).ok() == draft.table_id(name).ok()
-                    && match (before.record(*table).ok(), draft.record(*table).ok()) {
-                        (Some(then), Some(now)) if then.current != now.current => {
-                            let then = versions(&before, *table)?;
-                            then.is_some() && then == versions(&draft, *table)?
-                        }
-                        (then, now) => then.is_some() == now.is_some(),
-                    };
-                if !is_same {
-                    return Err(Error::conflict(name));
-                }
-            }
+            let changed = self.reads.check(&before, &draft, None)?;
             let base_number = draft.base.number;
             match state.steps.iter().try_for_each(|step| step(&mut draft)) {
                 Ok(()) => {
                     lock(&self.state).draft = draft;
+                    self.reads.advance(&changed);
                     return Ok(true);
                 }
                 Err(error)
@@ -156,7 +183,7 @@ impl Transaction {
                 Err(error) => return Err(as_conflict(error)),
             }
             self.wait(attempt)?;
-            attempt += 1;
+            (head, attempt) = (self.store().latest()?, attempt + 1);
         }
     }
 }
@@ -182,14 +209,6 @@ impl Committed {
         let reports = writes.iter().map(|write| (&write.table, &write.report));
         store.metrics.record_writes(number, reports);
         writes.into_iter().map(|write| write.report).collect()
-    }
-}
-
-/// The versions of a table's rows and schema; `None` if its snapshot has been vacuumed.
-fn versions(draft: &Draft, table: TableId) -> Result<Option<(Id, Id)>> {
-    match draft.snapshot(table) {
-        Err(error) if error.kind() == ErrorKind::Expired => Ok(None),
-        snapshot => snapshot.map(|snapshot| Some((snapshot.rows_version, snapshot.schema.version))),
     }
 }
 

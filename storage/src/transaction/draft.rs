@@ -69,7 +69,15 @@ impl Draft {
     }
 
     pub fn is_changed(&self) -> bool {
-        !self.changed.is_empty() || *self.catalog != self.base.catalog
+        !self.changed.is_empty() || self.is_catalog_changed()
+    }
+
+    pub fn is_catalog_changed(&self) -> bool {
+        *self.catalog != self.base.catalog
+    }
+
+    pub fn changed_tables(&self) -> Vec<TableId> {
+        self.changed.keys().copied().collect()
     }
 
     pub fn has_changed(&self, table: TableId) -> bool {

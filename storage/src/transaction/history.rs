@@ -25,24 +25,10 @@ impl Transaction {
     /// The table as this transaction sees it.
     pub fn table(&self, name: &TableName) -> Result<TableState> {
         let draft = self.draft();
-        let table = draft.table_id(name)?;
         if self.is_past {
-            self.require_retained(&draft, table, name)?;
+            self.require_retained(&draft, draft.table_id(name)?, name)?;
         }
-        let (snapshot, time_us) = draft.snapshot_and_time(table)?;
-        let commit = if draft.has_changed(table) {
-            draft.number()
-        } else {
-            draft.record(table)?.current.commit
-        };
-        Ok(TableState {
-            files: draft.files(table),
-            name: draft.entry(name)?.0,
-            snapshot,
-            commit,
-            time_us,
-            past: None,
-        })
+        draft.state(name)
     }
 
     /// The table as it was.
@@ -136,6 +122,28 @@ impl Transaction {
     }
 }
 
+impl Draft {
+    pub(super) fn state(&self, name: &TableName) -> Result<TableState> {
+        let table = self.table_id(name)?;
+        let (snapshot, time_us) = self.snapshot_and_time(table)?;
+        let commit = if self.has_changed(table) {
+            self.number()
+        } else {
+            self.record(table)?.current.commit
+        };
+        Ok(TableState {
+            files: self.files(table),
+            name: self.entry(name)?.0,
+            snapshot,
+            commit,
+            time_us,
+            past: None,
+            tracker: None,
+            only: None,
+        })
+    }
+}
+
 pub(super) fn committed_states(
     draft: &Draft,
     name: &TableName,
@@ -161,6 +169,8 @@ pub(super) fn committed_states(
                         commit: at.commit,
                         time_us,
                         past,
+                        tracker: None,
+                        only: None,
                     }
                 }),
         )

@@ -44,9 +44,11 @@
 //! Concurrency control is optimistic. Each statement is kept as a step. If another writer commits
 //! first, the steps are replayed on that commit, so two REPLACEs do not conflict.
 //!
-//! A scan alone is not tracked. If a write depends on rows that were read, call
-//! [`Transaction::note_read`]. The commit then fails with [`ErrorKind::Conflict`] if others have
-//! changed that table, and [`Database::retry`](crate::Database::retry) can run all of it again.
+//! A scan alone is not tracked. If a write depends on rows that were read, scan them through
+//! [`Transaction::tracking`]. The commit then fails with [`ErrorKind::Conflict`] if others have
+//! changed rows that the scans' keys and predicates allow, and
+//! [`Database::retry`](crate::Database::retry) can run all of it again. A [`Turn`] makes sure that
+//! this ends, and [`Transaction::redo_difference`] spares a large statement most of it.
 //!
 //! # What a transaction can do
 //!
@@ -75,8 +77,11 @@ mod partial;
 mod past;
 mod prepared;
 mod properties;
+mod reads;
+mod redo;
 mod state;
 mod tombstones;
+mod turn;
 mod upkeep;
 mod vacuum;
 mod writes;
@@ -92,12 +97,13 @@ pub use history::At;
 pub use loaded_files::LoadedFile;
 pub use past::{CommitInfo, Rewound};
 pub(crate) use past::{known_commit, rewind};
+pub use redo::Redo;
 pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState};
+pub use turn::Turn;
 pub(crate) use vacuum::vacuum;
 
 use self::draft::{Draft, Effect, Written};
 use crate::format::commit::Commit;
-use crate::format::paths::TableId;
 use crate::format::snapshot::Snapshot;
 pub use crate::store::Generated;
 use crate::store::{Pin, Store, TableFiles, Workspace};
@@ -112,8 +118,6 @@ type Step = Arc<dyn Fn(&mut Draft) -> Result<()> + Send + Sync>;
 pub struct Savepoint {
     draft: Draft,
     steps: Vec<Step>,
-    /// The tables whose rows the transaction has read.
-    reads: Vec<(TableName, TableId)>,
     /// Set while all that the transaction does is one small write.
     candidate: Option<group_commit::Candidate>,
 }
@@ -126,6 +130,8 @@ pub struct Transaction {
     workspace: Arc<Workspace>,
     /// Never held during I/O, so that a write's input can read the same transaction.
     state: Arc<Mutex<Savepoint>>,
+    reads: reads::Reads,
+    contender: turn::Contender,
     commit_queue: CommitQueue,
     /// Whether it reads a commit that was chosen from the history, and so cannot write.
     is_past: bool,
@@ -153,12 +159,13 @@ impl Transaction {
         let state = Savepoint {
             draft: Draft::new(workspace.clone(), head),
             steps: Vec::new(),
-            reads: Vec::new(),
             candidate: None,
         };
         Self {
             workspace,
             state: Arc::new(Mutex::new(state)),
+            reads: Default::default(),
+            contender: Default::default(),
             commit_queue: CommitQueue::default(),
             is_past: false,
         }
@@ -174,23 +181,9 @@ impl Transaction {
         lock(&self.state).clone()
     }
 
-    /// Undoes all since `savepoint`.
+    /// Undoes all changes since `savepoint`. What was read since then still counts.
     pub fn restore(&self, savepoint: Savepoint) {
         *lock(&self.state) = savepoint;
-    }
-
-    /// Makes the commit fail with a conflict if others change this table's rows before it.
-    pub fn note_read(&self, table: &TableState) {
-        if !table.is_past() {
-            self.note(table.name(), TableId(table.id()));
-        }
-    }
-
-    fn note(&self, name: &TableName, table: TableId) {
-        let (read, reads) = ((name.clone(), table), &mut lock(&self.state).reads);
-        if !reads.contains(&read) {
-            reads.push(read);
-        }
     }
 
     fn store(&self) -> &Arc<Store> {

@@ -22,8 +22,7 @@ impl Transaction {
         completion: &Completion,
         input: &mut dyn Iterator<Item = Result<PartialChange>>,
     ) -> Result<CompletedRows> {
-        let state = self.table(name)?;
-        self.note_read(&state);
+        let state = self.tracking(self.table(name)?);
         let tombstones = state
             .snapshot
             .tombstones

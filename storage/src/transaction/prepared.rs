@@ -29,13 +29,7 @@ impl Transaction {
             return Err(Error::invalid(message));
         }
         let state = self.table(name)?;
-        let mut input = self.noting_reads(&state, input);
-        let record = replace::prepare(
-            state.job(request)?,
-            &state.snapshot,
-            state.commit,
-            &mut input,
-        )?;
+        let record = replace::prepare(state.job(request)?, &state.snapshot, state.commit, input)?;
         if request.generated.first().is_some() {
             let message = "a prepared write cannot generate AUTO_INCREMENT values: give them";
             return Err(Error::invalid(message));

@@ -1,20 +1,21 @@
 //! One snapshot of one table, to be read and described.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use super::reads::Tracker;
 use crate::cancel::Cancel;
-use crate::format::paths::{self, TableFile};
+use crate::format::paths::{self, Id, TableFile};
 use crate::format::schema::{Column, Constant, Term};
 use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
 use crate::maintain::check::{self, CheckFinding};
 use crate::maintain::plan::widest_cluster_range;
 use crate::prune::Overlap;
-use crate::scan::{ScanPlan, ScanRequest};
+use crate::scan::{BlockRows, ScanPlan, ScanRequest};
 use crate::store::{Pin, TableFiles};
 use crate::{ClusterTerm, ColumnDefinition, Result, TableDefinition, TableName, WriteReport};
 
@@ -28,6 +29,10 @@ pub struct TableState {
     pub(super) time_us: i64,
     /// Set for a snapshot that was asked for from the history.
     pub(super) past: Option<Arc<Pin>>,
+    /// Set if a commit depends on what is scanned.
+    pub(super) tracker: Option<Tracker>,
+    /// Set if scans give only these rows.
+    pub(super) only: Option<Arc<HashMap<Id, BlockRows>>>,
 }
 
 /// What a snapshot holds.
@@ -118,7 +123,10 @@ impl TableState {
 
     /// The exact number of live rows.
     pub fn row_count(&self) -> u64 {
-        self.snapshot.totals().live_rows
+        match &self.only {
+            Some(only) => only.values().map(|block| block.rows.len()).sum(),
+            None => self.snapshot.totals().live_rows,
+        }
     }
 
     /// The table's folder, as a path or URL.
@@ -269,7 +277,21 @@ impl TableState {
 
     /// Prunes the blocks for a scan.
     pub fn plan_scan(&self, request: &ScanRequest) -> Result<ScanPlan> {
-        ScanPlan::new(self.files(), &self.snapshot, request, self.past.clone())
+        let plan = ScanPlan::new(self.files(), &self.snapshot, request, self.past.clone())?;
+        if self.tracker.is_some() {
+            self.note(&plan.selection())?;
+        }
+        Ok(match &self.only {
+            Some(only) => plan.within(only),
+            None => plan,
+        })
+    }
+
+    /// The same table with just these rows.
+    pub(super) fn only(self, rows: Vec<BlockRows>) -> Self {
+        let by_block = rows.into_iter().map(|rows| (rows.id(), rows));
+        let only = Some(Arc::new(by_block.collect()));
+        Self { only, ..self }
     }
 
     pub(super) fn is_past(&self) -> bool {

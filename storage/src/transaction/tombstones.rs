@@ -40,6 +40,9 @@ impl TableState {
         };
         Ok(Self {
             snapshot,
+            // A tracked read of a key covers its tombstone too.
+            tracker: None,
+            only: None,
             ..self.clone()
         })
     }

@@ -71,11 +71,13 @@ impl Transaction {
         if blocks.is_empty() {
             return Ok(UpkeepReport::default());
         }
-        let rewrite = Rewrite::new(&state.files(), &state.snapshot, blocks, cancel)?;
+        let mut rewrite = Rewrite::new(&state.files(), &state.snapshot, blocks, cancel)?;
         let (report, version) = (rewrite.report(), state.snapshot.schema.version);
         self.edit_part(state.name(), part, move |files, snapshot| {
-            let edit = rewrite.edit(files, snapshot)?;
-            Ok(edit.filter(|_| snapshot.schema.version == version))
+            match snapshot.schema.version == version {
+                true => rewrite.edit(files, snapshot),
+                false => Ok(None),
+            }
         })?;
         Ok(report)
     }
@@ -95,7 +97,7 @@ impl Transaction {
         &self,
         name: &TableName,
         part: Part,
-        edit: impl Fn(&TableFiles, &Snapshot) -> Result<Option<Edit>> + Send + 'static,
+        mut edit: impl FnMut(&TableFiles, &Snapshot) -> Result<Option<Edit>> + Send + 'static,
     ) -> Result<()> {
         let table = name.clone();
         self.change_table(name, move |files, snapshot| {

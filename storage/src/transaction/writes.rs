@@ -32,8 +32,7 @@ impl Transaction {
         let (started, draft, state) = (Instant::now(), self.draft(), self.table(name)?);
         let job = state.job(request)?.with_key_outcomes(report_key_outcomes);
         let mut next = draft.successor(&state.snapshot)?;
-        let mut input = self.noting_reads(&state, input);
-        let (write, outcome) = replace::replace(job, &mut next, &mut input)?;
+        let (write, outcome) = replace::replace(job, &mut next, input)?;
         let mut step = WriteStep::new(name, request, write, started);
         let effect = outcome.and_then(|outcome| {
             let (is_changed, written) = step.record(&mut next, outcome)?;
@@ -74,21 +73,7 @@ impl Transaction {
         input: &mut dyn Iterator<Item = Result<Change>>,
     ) -> Result<WriteReport> {
         let state = self.table(name)?;
-        let mut input = self.noting_reads(&state, input);
-        replace::explain(state.job(request)?, &state.snapshot, &mut input)
-    }
-
-    /// An input that removes rows by address has read the table.
-    pub(super) fn noting_reads(
-        &self,
-        table: &TableState,
-        input: impl Iterator<Item = Result<Change>>,
-    ) -> impl Iterator<Item = Result<Change>> {
-        input.inspect(|change| {
-            if change.as_ref().is_ok_and(|change| change.remove.is_some()) {
-                self.note_read(table);
-            }
-        })
+        replace::explain(state.job(request)?, &state.snapshot, input)
     }
 }
 

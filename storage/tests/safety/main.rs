@@ -3,6 +3,7 @@
 mod damage;
 mod delta;
 mod fixture;
+mod races;
 mod growth;
 #[cfg(feature = "s3")]
 mod s3;

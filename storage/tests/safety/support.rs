@@ -87,11 +87,17 @@ pub fn rows_of(state: &TableState) -> Result<Rows> {
 
 /// Maps each key, or each of `keys`, to its value in `column`.
 pub fn scan(state: &TableState, column: ScanColumn, keys: Option<&Rows>) -> Result<Rows> {
-    let plan = state.plan_scan(&ScanRequest {
+    let request = ScanRequest {
         columns: vec![ScanColumn::Column(0), column],
         keys: keys.map(|keys| batch(&state.name().table, keys).project(&[0]).unwrap()),
         ..ScanRequest::default()
-    })?;
+    };
+    run_scan(state, &request)
+}
+
+/// Maps the first of two columns to the second.
+pub fn run_scan(state: &TableState, request: &ScanRequest) -> Result<Rows> {
+    let plan = state.plan_scan(request)?;
     let mut rows = Rows::new();
     for part in 0..plan.parts() {
         for batch in plan.read(part)? {

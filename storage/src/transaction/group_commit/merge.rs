@@ -1,15 +1,22 @@
 //! Merging small writes into one, and giving each the counts of its own rows.
 //!
-//! Writes are joined only if they have no key in common. They then give the same table in any
-//! order, whatever their versions and deletes.
+//! Writes are joined only if none has a key that another reads or writes. They then give the same
+//! table in any order, whatever their versions and deletes.
 
 use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::{RecordBatch, UInt64Array};
 
 use crate::cancel::Cancel;
-use crate::format::paths::Id;
+use crate::format::commit::Commit;
+use crate::format::paths::{Id, TableId};
 use crate::replace::{Change, KeyOutcome, WriteRequest, key_hashes};
-use crate::store::Generated;
-use crate::transaction::draft::Written;
+use crate::scan::{BlockRows, count_rows, relocate};
+use crate::store::{Footprint, Generated};
+use crate::transaction::draft::{Draft, Written};
+use crate::transaction::reads::Reads;
 use crate::transaction::{TableState, Transaction};
 use crate::{Error, Result, TableName, WriteReport};
 
@@ -21,31 +28,99 @@ pub(super) struct SmallWrite {
     pub table: TableName,
     pub request: WriteRequest,
     pub change: Change,
+    /// The commit that its transaction read, and what it read there.
+    pub base: Arc<Commit>,
+    reads: Reads,
     /// The table and the schema that the rows were made for.
-    made_for: (u64, Id),
+    made_for: (TableId, Id),
+    has_primary_key: bool,
     rows: u64,
     deleting_rows: u64,
     key_hashes: HashSet<u64>,
+    /// The rows that it removes by address.
+    removed: Vec<BlockRows>,
 }
 
 impl SmallWrite {
     /// `None` for a write that is large, may repeat a key, or is going to fail.
-    pub fn new(table: &TableState, request: &WriteRequest, change: &Change) -> Option<Self> {
-        let rows = change.rows.as_ref().filter(|rows| {
-            (1..=MAX_ROWS).contains(&rows.num_rows()) && rows.get_array_memory_size() <= MAX_BYTES
-        })?;
-        let hashes = key_hashes(table.name(), &table.snapshot, request, rows).ok()?;
+    pub fn new(
+        transaction: &Transaction,
+        table: &TableState,
+        request: &WriteRequest,
+        change: &Change,
+    ) -> Option<Self> {
+        let rows = change.rows.as_ref().map_or(0, RecordBatch::num_rows);
+        let removing = change.remove.as_ref().map_or(0, UInt64Array::len);
+        let bytes = change
+            .rows
+            .as_ref()
+            .map_or(0, RecordBatch::get_array_memory_size);
+        if !(1..=MAX_ROWS).contains(&rows.max(removing)) || bytes > MAX_BYTES {
+            return None;
+        }
+        let hashes = match &change.rows {
+            Some(rows) => key_hashes(table.name(), &table.snapshot, request, rows).ok()?,
+            None => Vec::new(),
+        };
         let key_hashes: HashSet<_> = hashes.iter().copied().collect();
+        let addresses = change.remove.iter().flatten().flatten().collect();
         let deleting_rows = change.delete_when.as_ref();
-        (key_hashes.len() == hashes.len() && change.remove.is_none()).then(|| Self {
+        (key_hashes.len() == hashes.len()).then_some(Self {
             table: table.name().clone(),
             request: request.clone(),
             change: change.clone(),
+            base: transaction.draft().base,
+            reads: transaction.reads.clone(),
             made_for: made_for(table),
-            rows: rows.num_rows() as u64,
+            has_primary_key: !table.snapshot.schema.primary_key.is_empty(),
+            rows: rows as u64,
             deleting_rows: deleting_rows.map_or(0, |flags| flags.true_count() as u64),
             key_hashes,
+            removed: BlockRows::at(&table.files, &table.snapshot, &addresses).ok()?,
         })
+    }
+
+    /// The keys that it reads or writes; `None` if it may depend on other rows.
+    fn keys(&self) -> Option<HashSet<u64>> {
+        if self.reads.is_empty() {
+            return self.removed.is_empty().then(|| self.key_hashes.clone());
+        }
+        // The rows that it removes are among those that it read.
+        let mut keys = self.reads.keys_of_only(self.made_for.0)?;
+        keys.extend(&self.key_hashes);
+        self.has_primary_key.then_some(keys)
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let mut footprint = Footprint::default();
+        footprint.add(
+            self.made_for.0,
+            self.keys().filter(|_| self.has_primary_key),
+        );
+        footprint
+    }
+
+    /// The change for the leader's snapshot. It is a conflict if that would have read otherwise.
+    fn change_in(&self, leader: &Transaction, table: &TableState) -> Result<Change> {
+        let then = Draft::new(leader.workspace.clone(), self.base.clone());
+        self.reads.check(&then, &leader.draft(), None)?;
+        self.placed_in(table)
+    }
+
+    /// The change, with the addresses that its rows have in `table`.
+    pub fn placed_in(&self, table: &TableState) -> Result<Change> {
+        let conflict = || Error::conflict(&self.table);
+        if made_for(table) != self.made_for {
+            return Err(conflict());
+        }
+        let mut change = self.change.clone();
+        if change.remove.is_some() {
+            let rows = relocate(&table.files, &table.snapshot, &self.removed)?;
+            let rows = rows.ok_or_else(conflict)?;
+            let addresses = rows.iter().flat_map(BlockRows::addresses);
+            change.remove = Some(UInt64Array::from_iter_values(addresses));
+        }
+        Ok(change)
     }
 
     fn can_merge_with(&self, other: &Self) -> bool {
@@ -57,10 +132,17 @@ impl SmallWrite {
 
     /// The rows added, replaced, deleted and ignored are this write's; the stages are shared.
     pub(super) fn own_report(&self, written: &Written) -> WriteReport {
+        let (added, removed) = (self.rows - self.deleting_rows, count_rows(&self.removed));
+        let updated = self
+            .request
+            .updated_rows
+            .load(Relaxed)
+            .min(added)
+            .min(removed);
         let mut report = WriteReport {
-            rows_added: self.rows - self.deleting_rows,
-            rows_replaced: 0,
-            rows_deleted: 0,
+            rows_added: added - updated,
+            rows_replaced: updated,
+            rows_deleted: removed - updated,
             rows_ignored: 0,
             ..written.report.clone()
         };
@@ -81,54 +163,69 @@ impl SmallWrite {
     }
 }
 
-fn made_for(table: &TableState) -> (u64, Id) {
-    (table.id(), table.snapshot.schema.version)
+fn made_for(table: &TableState) -> (TableId, Id) {
+    (table.snapshot.table, table.snapshot.schema.version)
 }
 
 /// The positions of the writes that can be joined, group by group. The writes all run at the same
 /// time, so any order of the groups is a right one.
 pub(super) fn groups(writes: &[&SmallWrite]) -> Vec<Vec<usize>> {
-    let mut groups: Vec<(Vec<usize>, HashSet<u64>)> = Vec::new();
+    let mut groups: Vec<(Vec<usize>, Option<HashSet<u64>>)> = Vec::new();
     for (position, write) in writes.iter().enumerate() {
-        let fitting = groups.iter_mut().find(|(members, hashes)| {
-            writes[members[0]].can_merge_with(write) && write.key_hashes.is_disjoint(hashes)
+        let keys = write.keys();
+        let fitting = groups.iter_mut().find_map(|(members, taken)| {
+            let (keys, taken) = (keys.as_ref()?, taken.as_mut()?);
+            let fits = writes[members[0]].can_merge_with(write) && keys.is_disjoint(taken);
+            fits.then_some((members, taken))
         });
         match fitting {
-            Some((members, hashes)) => {
+            Some((members, taken)) => {
                 members.push(position);
-                hashes.extend(&write.key_hashes);
+                taken.extend(keys.into_iter().flatten());
             }
-            None => groups.push((vec![position], write.key_hashes.clone())),
+            None => groups.push((vec![position], keys)),
         }
     }
     groups.into_iter().map(|(members, _)| members).collect()
 }
 
-/// Runs one group as one write. On an error the transaction is as it was.
+/// Runs one group as one write, without the members that are stale: those leave `group`. On an
+/// error the transaction's draft is as it was.
 pub(super) fn write(
     transaction: &Transaction,
     writes: &[&SmallWrite],
-    group: &[usize],
+    group: &mut Vec<usize>,
 ) -> Result<()> {
     let first = writes[group[0]];
-    if made_for(&transaction.table(&first.table)?) != first.made_for {
+    let (table, mut changes) = (transaction.table(&first.table)?, Vec::new());
+    group.retain(|&member| {
+        let change = writes[member].change_in(transaction, &table);
+        change.map(|change| changes.push(change)).is_ok()
+    });
+    if group.is_empty() {
         return Err(Error::conflict(&first.table));
     }
-    let generated = Generated::default();
-    let claims = group
-        .iter()
-        .map(|&member| writes[member].request.generated.claim());
-    claims.flatten().for_each(|claim| generated.add(claim));
     let request = WriteRequest {
-        generated,
+        generated: Generated::default(),
         cancel: Cancel::default(),
+        updated_rows: Arc::default(),
         ..first.request.clone()
     };
-    let mut changes = group.iter().map(|&member| {
-        writes[member].request.cancel.check()?;
-        Ok(writes[member].change.clone())
-    });
+    for member in group.iter().map(|&member| writes[member]) {
+        member.request.cancel.check()?;
+        (transaction.reads).adopt(&member.reads, &transaction.draft())?;
+        if let Some(claim) = member.request.generated.claim() {
+            request.generated.add(claim);
+        }
+        let updated = member.request.updated_rows.load(Relaxed);
+        request.updated_rows.fetch_add(updated, Relaxed);
+    }
     transaction
-        .write_reporting(&first.table, &request, &mut changes, true)
+        .write_reporting(
+            &first.table,
+            &request,
+            &mut changes.into_iter().map(Ok),
+            true,
+        )
         .map(drop)
 }

@@ -14,7 +14,7 @@ pub(crate) use self::queue::CommitQueue;
 use self::queue::{Answer, Follower, Leader};
 use super::Transaction;
 use crate::replace::{Change, WriteRequest};
-use crate::store::Store;
+use crate::store::{Footprint, Store};
 use crate::util::lock;
 use crate::{Error, ErrorKind, Result, TableName, WriteReport};
 
@@ -24,6 +24,12 @@ pub(super) struct Candidate {
     write: Arc<SmallWrite>,
     /// Whether the transaction's draft lacks it.
     is_deferred: bool,
+}
+
+impl Candidate {
+    pub(super) fn footprint(&self) -> Footprint {
+        self.write.footprint()
+    }
 }
 
 impl Transaction {
@@ -47,9 +53,10 @@ impl Transaction {
         change: Change,
         commits_next: bool,
     ) -> Result<WriteReport> {
-        let state = self.savepoint();
-        let write = match state.steps.is_empty() && state.reads.is_empty() {
-            true => SmallWrite::new(&self.table(name)?, request, &change),
+        // A leader may be waiting for the writer that has a turn, so that one must not wait for it.
+        let may_join = lock(&self.state).steps.is_empty() && self.contender.stored_turn().is_none();
+        let write = match may_join {
+            true => SmallWrite::new(self, &self.table(name)?, request, &change),
             false => None,
         };
         let is_deferred = commits_next && write.is_some();
@@ -74,11 +81,19 @@ impl Transaction {
         }
     }
 
-    /// What a transaction has read may have changed, which only a commit of its own would notice.
+    pub(super) fn has_deferred_write(&self) -> bool {
+        let candidate = &lock(&self.state).candidate;
+        (candidate.as_ref()).is_some_and(|candidate| candidate.is_deferred)
+    }
+
+    /// A leader checks all reads from one commit, so the transaction must not have moved.
     pub(super) fn take_candidate(&self) -> Option<Candidate> {
         let mut state = lock(&self.state);
         let candidate = state.candidate.take();
-        candidate.filter(|candidate| candidate.is_deferred || state.reads.is_empty())
+        candidate.filter(|candidate| {
+            let has_moved = candidate.write.base.number != state.draft.base.number;
+            candidate.is_deferred || !has_moved || self.reads.is_empty()
+        })
     }
 
     pub(super) fn commit_in_group(&self, candidate: Candidate) -> Result<Vec<WriteReport>> {
@@ -97,8 +112,15 @@ impl Transaction {
         };
         if candidate.is_deferred {
             let write = &candidate.write;
-            let mut input = [Ok(write.change.clone())].into_iter();
-            self.write(&write.table, &write.request, &mut input)?;
+            // A write that is stale finds out before it does any work.
+            if !self.reads.is_empty() {
+                self.move_to_known_commit()?;
+            }
+            let change = match self.draft().base.number == write.base.number {
+                true => write.change.clone(),
+                false => write.placed_in(&self.table(&write.table)?)?,
+            };
+            self.write(&write.table, &write.request, &mut [Ok(change)].into_iter())?;
         }
         // Small writes gather behind the leader until the commit is durable.
         self.commit_and_notify(|| drop(leader))
@@ -122,7 +144,7 @@ fn lead_group(store: &Arc<Store>, leader: Leader, own: &Arc<SmallWrite>) -> Answ
     };
     // The members of a merged write that fails retry alone, so each sees only its own errors.
     let mut groups = merge::groups(&writes);
-    groups.retain(|group| merge::write(&transaction, &writes, group).is_ok());
+    groups.retain_mut(|group| merge::write(&transaction, &writes, group).is_ok());
     let committed = transaction.commit_without_upkeep();
     for (position, group) in groups.iter().enumerate() {
         for &member in group {

@@ -105,6 +105,9 @@ impl Backend for Host {
 
     fn write(&self, path: &str, bytes: Bytes) -> Result<()> {
         self.call(format!("write {path}"), |world| {
+            if path.starts_with("floors/turn.") {
+                world.note("turn asked");
+            }
             world.disk.write(path, bytes);
             Some(())
         })

@@ -7,6 +7,7 @@ pub mod disk;
 mod host;
 mod model;
 mod oracle;
+mod reading;
 mod workload;
 mod world;
 
@@ -40,6 +41,10 @@ enum PlantedBug {
     SkipFolderSync(&'static str),
     /// A statement does not say what it has read.
     SkipConflictCheck,
+    /// Only the rows that a scan found count as read, not those that it looked for.
+    IgnorePhantoms,
+    /// Only scans by key count as reads.
+    IgnoreRanges,
     /// A commit is created although its number is taken.
     OverwriteCommits,
     /// Nobody sees which numbers VACUUM has freed.
@@ -244,7 +249,9 @@ fn many_histories_match_the_model() {
     }
     for event in [
         "answer lost",
+        "committed over changes to other rows",
         "conflict",
+        "difference redone",
         "history vacuumed",
         "outcome unclear",
         "process killed",
@@ -252,6 +259,7 @@ fn many_histories_match_the_model() {
         "request arrived late",
         "retry met its own success",
         "snapshot expired",
+        "turn asked",
         "upkeep committed",
         "vacuumed number created again",
     ] {
@@ -281,6 +289,8 @@ fn every_planted_bug_is_found() {
         PlantedBug::SkipFolderSync("commits"),
         PlantedBug::SkipFolderSync("tables/"),
         PlantedBug::SkipConflictCheck,
+        PlantedBug::IgnorePhantoms,
+        PlantedBug::IgnoreRanges,
         PlantedBug::OverwriteCommits,
         PlantedBug::IgnoreFloor,
     ] {

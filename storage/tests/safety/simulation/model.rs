@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::reading::Query;
 use crate::support::Rows;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +28,8 @@ pub enum Reply {
 
 struct Statement {
     effect: Effect,
+    /// All that it reads.
+    query: Option<(&'static str, Query)>,
     /// The newest commit when it began.
     base: usize,
     commit: Option<usize>,
@@ -61,6 +64,7 @@ impl Model {
     pub fn begin(&mut self) -> usize {
         self.statements.push(Statement {
             effect: Arc::new(|_| Some(())),
+            query: None,
             base: self.head(),
             commit: None,
             commits: 0,
@@ -71,6 +75,32 @@ impl Model {
 
     pub fn give_effect(&mut self, statement: usize, effect: Effect) {
         self.statements[statement].effect = effect;
+    }
+
+    pub fn give_query(&mut self, statement: usize, table: &'static str, query: Query) {
+        self.statements[statement].query = Some((table, query));
+    }
+
+    /// Whether the answer to the statement's query has changed since it began.
+    pub fn has_changed_what_it_read(&self, statement: usize) -> bool {
+        let Some((table, query)) = &self.statements[statement].query else {
+            return false;
+        };
+        let answer = |state: &State| state.tables.get(table).map(|rows| query.answer(rows));
+        let mut steps = self.states_during(statement).windows(2);
+        steps.any(|pair| answer(&pair[0]) != answer(&pair[1]))
+    }
+
+    /// Whether it committed although others had changed the table that it read.
+    pub fn was_overtaken(&self, statement: usize) -> bool {
+        let (Statement { query, base, .. }, before) =
+            (&self.statements[statement], self.state_before(statement));
+        query
+            .as_ref()
+            .zip(before)
+            .is_some_and(|((table, _), before)| {
+                before.tables.get(table) != self.states[*base].tables.get(table)
+            })
     }
 
     /// The states that were current at some time since `statement` began.

@@ -47,7 +47,16 @@ impl Circumstances {
                 _ if world.last_redefined_us >= self.started_us => true,
                 Kind::Replace | Kind::Insert | Kind::ReadAcrossVacuum | Kind::Vacuum => false,
                 Kind::Increment => outlived || states.windows(2).any(|pair| pair[0] != pair[1]),
-                // A removal by address is run again once upkeep has moved its rows.
+                Kind::Summarize | Kind::Update | Kind::Move => {
+                    outlived || world.model.has_changed_what_it_read(self.statement)
+                }
+                // A failure while redoing a part makes the whole run again.
+                Kind::UpdateMany => {
+                    outlived
+                        || process.met_fault
+                        || world.model.has_changed_what_it_read(self.statement)
+                }
+                Kind::Compact | Kind::Recluster => outlived,
                 _ => true,
             },
             _ => false,
@@ -70,6 +79,12 @@ impl Circumstances {
             Err(ErrorKind::Expired) => "snapshot expired",
             Err(_) => "statement failed",
         });
+        if told == Reply::Done
+            && self.kind != Kind::UpdateMany
+            && world.model.was_overtaken(self.statement)
+        {
+            world.note("committed over changes to other rows");
+        }
         if let (Err(error), false) = (result, is_killed)
             && !self.excuses(world, error)
         {

@@ -14,6 +14,7 @@ use upfuse_storage::{Cancel, Database, Error, ErrorKind, Result, Strategy, Write
 use super::PlantedBug;
 use super::host::Host;
 use super::model::State;
+use super::reading::Query;
 use crate::support::{self, HOUR_US, Rows, TEXT_KEYED, rows_of, scan};
 
 pub const NUMBERS: &str = "numbers";
@@ -28,6 +29,9 @@ pub enum Kind {
     Replace,
     Insert,
     Increment,
+    Summarize,
+    Update,
+    UpdateMany,
     Move,
     Truncate,
     Flashback,
@@ -42,11 +46,14 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const WEIGHTS: [(Self, usize); 15] = [
+    pub const WEIGHTS: [(Self, usize); 18] = [
         (Self::Create, 1),
         (Self::Replace, 16),
         (Self::Insert, 3),
         (Self::Increment, 10),
+        (Self::Summarize, 10),
+        (Self::Update, 6),
+        (Self::UpdateMany, 3),
         (Self::Move, 4),
         (Self::Truncate, 1),
         (Self::Flashback, 2),
@@ -78,6 +85,9 @@ impl Statement<'_> {
             Kind::Replace => return self.replace(&transaction, table),
             Kind::Insert => self.insert(&transaction, table)?,
             Kind::Increment => self.increment(&transaction, table)?,
+            Kind::Summarize => self.summarize(&transaction, table)?,
+            Kind::Update => self.update(&transaction, table)?,
+            Kind::UpdateMany => return self.update_many(transaction),
             Kind::Move => self.move_row(&transaction)?,
             Kind::Truncate => {
                 self.expect(|state| state.tables.get_mut(TEXT_KEYED).map(Rows::clear));
@@ -132,7 +142,7 @@ impl Statement<'_> {
         transaction.commit().map(drop)
     }
 
-    fn expect(&self, effect: impl Fn(&mut State) -> Option<()> + Send + Sync + 'static) {
+    pub fn expect(&self, effect: impl Fn(&mut State) -> Option<()> + Send + Sync + 'static) {
         let model = &mut self.host.world().model;
         model.give_effect(self.number, Arc::new(effect));
     }
@@ -146,14 +156,14 @@ impl Statement<'_> {
         self.expect(move |state| state.tables.get_mut(table).map(|old| old.extend(&rows)));
     }
 
-    fn settings(&mut self) -> WriteSettings {
+    pub fn settings(&mut self) -> WriteSettings {
         let mut settings = WriteSettings::default();
         let strategies = [Strategy::Auto, Strategy::Rewrite, Strategy::Mask];
         settings.strategy = strategies[self.random.usize(..3)];
         settings
     }
 
-    fn some_rows(&mut self, most: usize) -> Rows {
+    pub fn some_rows(&mut self, most: usize) -> Rows {
         // A narrow range makes writers meet in the same blocks.
         let keys = if self.random.bool() { 10 } else { KEYS };
         let count = self.random.usize(1..=most);
@@ -241,8 +251,9 @@ impl Statement<'_> {
             let moved: Rows = moved.collect();
             state.tables.get_mut(TEXT_KEYED).map(|to| to.extend(moved))
         });
-        let state = transaction.table(&NUMBERS.into())?;
-        transaction.note_read(&state);
+        let query = Query::Keys(keys.clone());
+        (self.host.world().model).give_query(self.number, NUMBERS, query);
+        let state = transaction.tracking(transaction.table(&NUMBERS.into())?);
         let moved = scan(&state, ScanColumn::Column(1), Some(&keys))?;
         let addresses = scan(&state, ScanColumn::RowAddress, Some(&keys))?.into_values();
         let removal = Change {
