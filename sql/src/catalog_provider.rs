@@ -100,6 +100,7 @@ fn source(database: &DatabaseState, name: &TableName) -> Result<Option<Arc<dyn T
             files: &OpenFiles::default(),
             given: &[],
             reads: &Reads::default(),
+            sources: &Default::default(),
             insert_id: &Default::default(),
             tracks_reads: false,
             commits_next: false,

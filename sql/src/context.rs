@@ -1,7 +1,7 @@
 //! Everything that one run of one statement works with.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -30,6 +30,7 @@ pub(crate) struct Context<'a> {
     /// In-memory tables that the statement has made for its own queries, by name.
     pub given: &'a [(String, Arc<dyn TableProvider>)],
     pub reads: &'a Reads,
+    pub sources: &'a Sources,
     pub insert_id: &'a Cell<Option<InsertId>>,
     /// Whether a commit may depend on the rows that this statement reads.
     pub tracks_reads: bool,
@@ -46,6 +47,15 @@ pub(crate) enum InsertId {
     Generated(u64),
     /// It generated none, and this is the value of its last row.
     Given(u64),
+}
+
+/// What the queries and expressions of a statement have been bound to.
+#[derive(Default)]
+pub(crate) struct Sources {
+    /// The ids of the stored tables that they name.
+    pub tables: RefCell<HashSet<u64>>,
+    /// Whether they may give other rows from the same rows of those tables.
+    pub may_vary: Cell<bool>,
 }
 
 /// The files that a statement has opened. It keeps them when it runs again, because standard

@@ -104,6 +104,12 @@ impl Clauses {
         self.0.is_empty()
     }
 
+    /// Whether each row written has the stored value in `column`, or else that at `position`.
+    pub(super) fn keep(&self, column: usize, position: Option<usize>) -> bool {
+        let mut rows = self.0.iter().flat_map(|clause| &clause.adds);
+        rows.all(|row| row.keeps(column, position))
+    }
+
     /// Whether each batch costs a query, so that batches should be large.
     pub(super) fn run_queries(&self) -> bool {
         let mut evaluators = self.0.iter().flat_map(|clause| {

@@ -14,6 +14,7 @@ use super::address_set::{AddressSet, RepeatedMatch};
 use super::clauses::{Clauses, add_column_refs};
 use super::conditions::{equality, joined};
 use super::evaluator::inspect;
+use super::keys::primary_key;
 use super::merge;
 use super::scope::{ColumnRefs, Scope, reference};
 use super::select::{self, Select, batches};
@@ -88,7 +89,6 @@ fn by_query(
     select.items.extend(computed);
     select.from.extend(statement.others.iter().cloned());
     select.conditions.extend(statement.condition.clone());
-    target.note_read();
     let rows = select.run(target)?;
 
     let schema = rows.schema();
@@ -99,6 +99,11 @@ fn by_query(
     let computed = fields.iter().map(|field| (COMPUTED, field));
     let scope = stored.followed_by(&Scope::new(computed, &target.context.settings.zone));
     let clauses = Clauses::new(target, std::iter::once(&clause), &scope, stored.width())?;
+    target.redo_only_if(
+        primary_key(target)
+            .into_iter()
+            .all(|key| clauses.keep(key, None)),
+    )?;
     let changed =
         may_repeat.then(|| RefCell::new(AddressSet::new(target, &stored, &shown, repeats)));
     let request = target.request(WriteMode::Insert);

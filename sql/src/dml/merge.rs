@@ -10,6 +10,7 @@ use arrow::compute::{BatchCoalescer, filter_record_batch, take_arrays};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
+use upfuse_storage::scan::ScanRequest;
 use upfuse_storage::{DuplicateKeys, ErrorKind, WriteReport};
 use upfuse_syntax::{Case, Clause, Merge};
 
@@ -37,7 +38,8 @@ pub(super) fn run(
     repeats: RepeatedMatch,
 ) -> Result<WriteReport> {
     let (mut merge, mut source) = BoundMerge::open(target, statement)?;
-    if let Some(key) = merge.replace_key() {
+    target.redo_only_if(merge.treats_keys_apart())?;
+    if let Some(key) = merge.replace_key().filter(|_| target.redo.is_none()) {
         if let Some(report) = merge.try_as_replace(key, source)? {
             return Ok(report);
         }
@@ -166,14 +168,22 @@ impl<'a> BoundMerge<'a> {
         source: Stream<RecordBatch>,
     ) -> Result<Option<WriteReport>> {
         let (target, transaction) = (self.target, &self.target.context.transaction);
-        if target.definition.primary_key.is_empty() {
+        let source = source.map(|rows| {
+            let rows = rows?;
             // Another writer could store a key twice before this one commits.
-            target.note_read();
-        }
+            if target.definition.primary_key.is_empty() {
+                let keys = self.keys.values(target, &rows)?;
+                target.state.plan_scan(&ScanRequest {
+                    keys: keys.map(|keys| keys.lookup_keys),
+                    ..ScanRequest::default()
+                })?;
+            }
+            Ok(rows)
+        });
         let mut request = target.request(WriteMode::Replace { keys });
         request.settings.duplicate_keys = DuplicateKeys::Error;
         let before = transaction.savepoint();
-        match target.write(
+        match target.write_now(
             &request,
             self.only_in_source.apply(target, &request, None, source),
         ) {
@@ -187,7 +197,6 @@ impl<'a> BoundMerge<'a> {
 
     fn write(&self, source: Stream<RecordBatch>, repeats: RepeatedMatch) -> Result<WriteReport> {
         let target = self.target;
-        target.note_read();
         let request = target.request(WriteMode::Insert);
         let on = ColumnRefs::of(&self.statement.on);
         let new = |repeats| RefCell::new(AddressSet::new(target, &self.stored, &on, repeats));
@@ -197,12 +206,60 @@ impl<'a> BoundMerge<'a> {
             || clauses_of(self.statement, Case::Matched).any(|clause| clause.condition.is_some());
         let from_source = chunks(target.context, source).flat_map(|chunk| {
             flatten(chunk.and_then(|chunk| {
+                let chunk = self.to_redo(chunk)?;
                 let matches = self.matches(&chunk, lists_every_pair)?;
                 self.changes_of(chunk, matches, &request, &seen, &changed)
             }))
         });
         let rest = std::iter::once_with(|| self.changes_without_source(&request, &seen));
         target.write(&request, from_source.chain(rest.flat_map(flatten)))
+    }
+
+    /// Whether the stored rows of one primary key, or one row where there is none, can be merged
+    /// without regard to the others.
+    fn treats_keys_apart(&self) -> bool {
+        let (primary, keys) = (primary_key(self.target), &self.keys.keys);
+        let is_kept = |&column: &usize| {
+            let key = keys.iter().find(|key| key.column == column);
+            let given = key.and_then(|key| key.value.as_column());
+            self.matched
+                .keep(column, given.map(|given| self.stored.width() + given))
+                && self.only_in_source.keep(column, given)
+                && self.only_in_target.0.keep(column, None)
+        };
+        let is_on_primary_key = self.keys.cover_condition
+            && keys.len() == primary.len()
+            && keys.iter().all(|key| primary.contains(&key.column));
+        primary.iter().all(is_kept)
+            && (self.only_in_source.is_empty() || is_on_primary_key && !primary.is_empty())
+    }
+
+    /// When only some stored rows are redone, a source row without a match is new only if its key is
+    /// among those that changed.
+    fn to_redo(&self, chunk: RecordBatch) -> Result<RecordBatch> {
+        let Some(redo) = self.target.redo.filter(|_| !self.only_in_source.is_empty()) else {
+            return Ok(chunk);
+        };
+        let Some(values) = self.keys.values(self.target, &chunk)? else {
+            return self.target.redo_only_if(false).map(|()| chunk);
+        };
+        let key_columns: Vec<_> = self.keys.keys.iter().map(|key| key.column).collect();
+        let mut is_due = vec![false; chunk.num_rows()];
+        for state in [&redo.rows, &redo.counterpart] {
+            let lookup = Lookup {
+                state,
+                cancel: self.target.context.cancel(),
+                columns: &key_columns,
+                key_columns: &key_columns,
+                lists_every_pair: true,
+            };
+            for pairs in lookup.pairs(&values.all, values.lookup_keys.clone())? {
+                for &position in pairs?.1.values() {
+                    is_due[position as usize] = true;
+                }
+            }
+        }
+        Ok(filter_record_batch(&chunk, &is_due.into())?)
     }
 
     fn changes_of<'b>(

@@ -6,15 +6,16 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field};
 use datafusion::sql::sqlparser::ast::With;
 use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
-use upfuse_storage::transaction::TableState;
-use upfuse_storage::{TableDefinition, WriteReport};
+use upfuse_storage::transaction::{Redo, TableState};
+use upfuse_storage::{ErrorKind, TableDefinition, WriteReport};
 use upfuse_syntax::{Action, Mutation, MutationKind};
 
 use super::scope::{ColumnRefs, Scope};
+use super::small;
 use crate::batches::table_schema;
 use crate::context::Context;
 use crate::convert::Converter;
-use crate::error::Result;
+use crate::error::{Result, failure};
 use crate::scan::{HIDDEN_COLUMNS, StoredTable};
 use crate::write::{AutoIncrement, RunMode, find_column, writable};
 
@@ -29,6 +30,8 @@ pub(super) struct Target<'a> {
     pub with: Option<&'a With>,
     pub converter: Converter,
     pub auto_increment: AutoIncrement,
+    /// Set if the statement runs once more, on some rows.
+    pub redo: Option<&'a Redo<'a>>,
     statement: &'static str,
     run: RunMode,
 }
@@ -38,9 +41,14 @@ impl<'a> Target<'a> {
         context: &'a Context<'a>,
         mutation: &'a Mutation,
         run: RunMode,
+        redo: Option<&'a Redo<'a>>,
     ) -> Result<Self> {
         let definition = writable(context, &context.resolve(&mutation.table))?;
-        let state = context.table(&mutation.table)?;
+        let state = match redo {
+            Some(redo) => redo.rows.clone(),
+            None if run == RunMode::Explain => context.table(&mutation.table)?,
+            None => (context.transaction).tracking(context.table(&mutation.table)?),
+        };
         Ok(Self {
             context,
             definition,
@@ -57,6 +65,7 @@ impl<'a> Target<'a> {
                 },
             },
             run,
+            redo,
         })
     }
 
@@ -93,9 +102,12 @@ impl<'a> Target<'a> {
         Arc::new(table)
     }
 
-    /// Makes the statement run again if another writer changes the table's rows first.
-    pub(super) fn note_read(&self) {
-        self.context.transaction.note_read(&self.state);
+    /// Makes a statement that is being redone in part run again as a whole, unless `is_right`.
+    pub(super) fn redo_only_if(&self, is_right: bool) -> Result<()> {
+        match self.redo.is_some() && !is_right {
+            true => Err(failure(ErrorKind::Conflict, "the statement must run again")),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn request(&self, mode: WriteMode) -> WriteRequest {
@@ -103,7 +115,26 @@ impl<'a> Target<'a> {
             .attach_to(self.context.write_request(self.statement, mode))
     }
 
+    /// A small write that commits next leaves its work, its errors and its counts to the commit.
     pub(super) fn write(
+        &self,
+        request: &WriteRequest,
+        changes: impl Iterator<Item = Result<Change>>,
+    ) -> Result<WriteReport> {
+        let (context, mut changes) = (self.context, changes.fuse());
+        if self.run == RunMode::Explain || self.redo.is_some() {
+            return self.write_now(request, changes);
+        }
+        let (mut first, is_all) = small::gather(&mut changes)?;
+        if !is_all || first.len() != 1 {
+            return self.write_now(request, first.into_iter().map(Ok).chain(changes));
+        }
+        let (name, change) = (self.state.name(), first.remove(0));
+        context.insert_id.set(self.auto_increment.insert_id());
+        Ok((context.transaction).write_in_group(name, request, change, context.commits_next)?)
+    }
+
+    pub(super) fn write_now(
         &self,
         request: &WriteRequest,
         changes: impl Iterator<Item = Result<Change>>,
@@ -112,6 +143,9 @@ impl<'a> Target<'a> {
         let (transaction, name) = (&self.context.transaction, self.state.name());
         if self.run == RunMode::Explain {
             return Ok(transaction.explain_write(name, request, &mut changes)?);
+        }
+        if let Some(redo) = self.redo {
+            return Ok(redo.write(request, &[], &mut changes)?);
         }
         let report = transaction.write(name, request, &mut changes)?;
         self.context.insert_id.set(self.auto_increment.insert_id());

@@ -185,6 +185,15 @@ impl NewRow {
         })
     }
 
+    /// Whether `column` keeps its stored value, or else is copied from `position`.
+    pub(super) fn keeps(&self, column: usize, position: Option<usize>) -> bool {
+        match &self.values[column] {
+            Value::Kept(_) => self.steps.iter().all(|step| step.column != column),
+            Value::Computed(value) => position.is_some() && value.as_column() == position,
+            Value::Fixed(_) => false,
+        }
+    }
+
     /// If it only copies columns: the position that each is copied from.
     pub(super) fn copied_positions(&self) -> Option<Vec<usize>> {
         let position = |value: &Value| match value {

@@ -17,6 +17,7 @@ use upfuse_storage::transaction::TableState;
 use super::exec::{self, Parts};
 use super::predicate;
 use crate::batches::{no_columns, query_schema, table_schema};
+use crate::error::Failure;
 use crate::runtime::blocking;
 use crate::settings::Zone;
 
@@ -126,10 +127,8 @@ impl TableProvider for StoredTable {
         let name = self.state.name();
         let is_whole = filters.is_empty() && self.keys.is_none();
         if is_whole && schema.fields().is_empty() {
-            return Ok(
-                row_count_only(format!("table={name}"), self.state.row_count() as usize)
-                    .into_plan(session),
-            );
+            let rows = self.state.count_rows().map_err(Failure::from)?;
+            return Ok(row_count_only(format!("table={name}"), rows as usize).into_plan(session));
         }
         let terms: Vec<_> = filters
             .iter()

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use upfuse_storage::error::Mention;
-use upfuse_storage::transaction::Transaction;
+use upfuse_storage::transaction::{Transaction, Turn};
 use upfuse_storage::util::now_us;
 use upfuse_storage::{Error, ErrorKind, WriteReport};
 use upfuse_syntax::{self as parse, Control, Statement};
 
-use crate::context::{Context, InsertId, OpenFiles};
+use crate::context::{Context, InsertId, OpenFiles, Sources};
 use crate::database_state::DatabaseState;
 use crate::error::{Failure, Result, failure, invalid};
 use crate::outcome::Outcome;
@@ -105,6 +105,7 @@ impl State {
             Control::Begin { .. } => self.transaction = Some(self.database.storage.begin()?),
             Control::Commit => {
                 if let Some(transaction) = self.transaction.take() {
+                    let transaction = transaction.with_cancel(interrupt.flag());
                     transaction.commit().map_err(|error| match error.kind() {
                         ErrorKind::Conflict => rolled_back(error),
                         _ => error.into(),
@@ -129,7 +130,7 @@ impl State {
         writes: bool,
         work: impl Fn(&Context) -> Result<T>,
     ) -> Result<(T, Option<WriteReport>)> {
-        let files = OpenFiles::default();
+        let (files, sources) = (OpenFiles::default(), Sources::default());
         let context = |transaction: Transaction| Context {
             database: &self.database,
             transaction,
@@ -139,6 +140,7 @@ impl State {
             files: &files,
             given: &[],
             reads: &self.reads,
+            sources: &sources,
             insert_id: &self.insert_id,
             tracks_reads: writes || self.transaction.is_some() && self.tracks_queries,
             commits_next: writes && self.transaction.is_none(),
@@ -158,8 +160,9 @@ impl State {
             ErrorKind::Expired if writes => expired.replace(expired.get() + 1) < MAX_EXPIRED_RUNS,
             _ => false,
         };
+        let turn = Turn::new(interrupt.flag());
         storage.retry(interrupt.flag(), may_run_again, || {
-            let context = context(self.reads.begin(&self.database)?);
+            let context = context(self.reads.begin(&self.database)?.with_turn(&turn));
             let value = work(&context)?;
             if !writes {
                 return Ok((value, None));

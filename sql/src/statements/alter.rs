@@ -7,7 +7,7 @@ use arrow::compute::{cast, max};
 use arrow::datatypes::{DataType, UInt64Type};
 use datafusion::sql::sqlparser::ast::Expr;
 use upfuse_storage::replace::WriteMode;
-use upfuse_storage::transaction::{Alteration, TableState};
+use upfuse_storage::transaction::{Alteration, Redo, TableState};
 use upfuse_storage::{ClusterTerm, ColumnDefinition, ErrorKind, TableDefinition, TableName};
 use upfuse_syntax::{
     self as parse, Cell, Column, ColumnChange, Dialect, Name, Position, Stored, TableChange,
@@ -35,7 +35,7 @@ pub(super) fn run(
     if if_exists && context.transaction.entry(&name).is_none() {
         return Ok(());
     }
-    for change in changes {
+    for (number, change) in changes.iter().enumerate() {
         if let TableChange::Rename(to) = change {
             let to = to.within(&name.database);
             system::refuse_change(&to.database)?;
@@ -47,6 +47,7 @@ pub(super) fn run(
                 context,
                 name: &name,
                 definition,
+                is_first: number == 0,
             }
             .change(change)?;
         }
@@ -58,6 +59,8 @@ struct Table<'a> {
     context: &'a Context<'a>,
     name: &'a TableName,
     definition: TableDefinition,
+    /// Whether no earlier change of the statement has touched the table.
+    is_first: bool,
 }
 
 impl Table<'_> {
@@ -299,10 +302,33 @@ impl Table<'_> {
             true => Order::Kept,
             false => Order::Any,
         };
-        let rows = self.query(old, "SELECT * FROM old", order)?;
         let mut request = context.write_request("ALTER TABLE", WriteMode::Insert);
         request.settings.duplicate_keys = upfuse_storage::DuplicateKeys::Error;
-        write::store(context, self.name, request, rows, &builder, RunMode::Apply).map(drop)
+        let rows = self.query(old, "SELECT * FROM old", order)?;
+        write::store(
+            context,
+            self.name,
+            request.clone(),
+            rows,
+            &builder,
+            RunMode::Apply,
+        )?;
+        if !(context.commits_next && self.is_first) {
+            return Ok(());
+        }
+        // Only the rows that others have written meanwhile are converted again.
+        let added = (0..self.definition.columns.len()).filter(|&new| !targets.contains(&Some(new)));
+        let (added, request): (Vec<_>, _) =
+            (added.collect(), builder.auto_increment.attach_to(request));
+        let redo = |redo: &Redo| {
+            let rows = self.query(redo.rows.clone(), "SELECT * FROM old", order)?;
+            let written = write::feed(rows, &builder, |rows| redo.write(&request, &added, rows));
+            Ok(written.map(drop)?)
+        };
+        Ok(context
+            .transaction
+            .redo_difference(self.name, redo)
+            .map(drop)?)
     }
 
     /// The type of a cluster expression follows those of its columns.

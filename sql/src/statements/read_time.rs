@@ -36,6 +36,7 @@ pub(crate) fn evaluate_times(
         files: &OpenFiles::default(),
         given: &[],
         reads: &Reads::fresh(),
+        sources: &Default::default(),
         insert_id: &Cell::default(),
         tracks_reads: false,
         commits_next: false,

@@ -50,6 +50,11 @@ pub(super) fn bind(planner: &Planner, tree: &mut (impl Visit + VisitMut)) -> Res
         last_columns: None,
     };
     binder.visit(tree)?;
+    if let Some(context) = planner.context
+        && (binder.usage.nondeterministic > 0 || binder.wants_hidden)
+    {
+        context.sources.may_vary.set(true);
+    }
     Ok(Bound {
         relations: binder.relations,
         names: binder.names,

@@ -162,6 +162,7 @@ impl Binder<'_> {
             Relation::Table(table) => match system::table(context, &table, &PlanDescriber)? {
                 Some(rows) => {
                     item.refuse_time_travel()?;
+                    context.sources.may_vary.set(true);
                     scan_of(
                         item.reference(),
                         scan::in_memory(&rows, &self.planner.environment.zone)?,
@@ -197,9 +198,13 @@ impl Binder<'_> {
             let view = LogicalPlanBuilder::new(self.view(name, &sql)?);
             return Ok(view.alias(item.reference())?.build()?);
         }
-        let state = snapshot.table(name)?;
-        if context.tracks_reads && other.is_none() && !scan::is_random(&state.definition()) {
-            own.note_read(&state);
+        let mut state = snapshot.table(name)?;
+        if context.tracks_reads {
+            context.sources.tables.borrow_mut().insert(state.id());
+            match other.is_none() && !scan::is_random(&state.definition()) {
+                true => state = own.tracking(state),
+                false => context.sources.may_vary.set(true),
+            }
         }
         self.table(item, state)
     }
