@@ -1,21 +1,29 @@
 //! Values that the flags of several commands take.
 
 use clap::ValueEnum;
-use upfuse_formats::output::TextFormat;
+use upfuse_formats::output::RowFormat;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Format {
     Table,
     Csv,
+    Tsv,
     Json,
+    Parquet,
+    Arrow,
+    Arrows,
 }
 
-impl From<Format> for TextFormat {
+impl From<Format> for RowFormat {
     fn from(format: Format) -> Self {
         match format {
             Format::Table => Self::Table,
             Format::Csv => Self::Csv,
+            Format::Tsv => Self::Tsv,
             Format::Json => Self::JsonLines,
+            Format::Parquet => Self::Parquet,
+            Format::Arrow => Self::Arrow,
+            Format::Arrows => Self::ArrowStream,
         }
     }
 }

@@ -26,7 +26,7 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::Parser;
-use upfuse_formats::output::TextFormat;
+use upfuse_formats::output::RowFormat;
 
 use self::arguments::{Arguments, Command};
 use self::runner::Runner;
@@ -41,7 +41,7 @@ pub(crate) fn main() -> ExitCode {
     hide_handled_panics();
     let mut options = Options::default();
     options.memory_limit = memory_limit;
-    let open = |location: &str, format: TextFormat| {
+    let open = |location: &str, format: RowFormat| {
         Runner::new(&Database::open_with(location, options.clone())?, format)
     };
     let outcome = match command {
@@ -55,7 +55,7 @@ pub(crate) fn main() -> ExitCode {
                 Some(path) => {
                     prepared::prepare(&arguments.database, options.clone(), request, path)
                 }
-                None => open(&arguments.database, TextFormat::Table)
+                None => open(&arguments.database, RowFormat::Table)
                     .and_then(|mut runner| replace::run(&mut runner, request)),
             }
         }
@@ -68,7 +68,7 @@ pub(crate) fn main() -> ExitCode {
         #[cfg(feature = "mirror")]
         Command::Verify(arguments) => verify::run(&arguments, options.clone()),
         Command::Demo(arguments) => {
-            demo::run(&arguments, &|location| open(location, TextFormat::Table))
+            demo::run(&arguments, &|location| open(location, RowFormat::Table))
         }
     };
     match outcome {

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::time::Instant;
 
 use clap::Args;
-use upfuse_formats::output::{TextFormat, write_atomically, write_failure};
+use upfuse_formats::output::{RowFormat, write_atomically, write_failure};
 use upfuse_sql::frontend::ReplaceFiles;
 use upfuse_storage::PreparedWrite;
 use upfuse_storage::error::Mention;
@@ -39,7 +39,7 @@ pub(super) fn prepare(
 ) -> Result<()> {
     let started = Instant::now();
     refuse_other_file(path)?;
-    let mut runner = Runner::new(&open_existing(location, options)?, TextFormat::Table)?;
+    let mut runner = Runner::new(&open_existing(location, options)?, RowFormat::Table)?;
     let name = if path == "-" { "standard output" } else { path };
     let fill = |file: &mut dyn Write| {
         let write = replace::with_progress(&mut runner, request)?.prepared;

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::time::Instant;
 
 use futures::executor::{block_on, block_on_stream};
-use upfuse_formats::output::{RowWriter, TextFormat};
+use upfuse_formats::output::{RowFormat, RowStyle, RowWriter, WriteError};
 use upfuse_sql::frontend::{self, ReplaceFiles, ReplacedFiles};
 
 use super::console::say;
@@ -16,7 +16,9 @@ use upfuse::{Database, Error, ErrorKind, Outcome, Result, RowStream, Session};
 pub(super) struct Runner {
     session: Session,
     pub interrupts: Interrupts,
-    pub format: TextFormat,
+    pub format: RowFormat,
+    pub spreadsheet_safe: Option<bool>,
+    has_printed: bool,
     /// Whether to report the time of every statement, not only of writes.
     pub timing: bool,
     /// Why no further statement should start.
@@ -26,13 +28,15 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    pub fn new(database: &Database, format: TextFormat) -> Result<Self> {
+    pub fn new(database: &Database, format: RowFormat) -> Result<Self> {
         let session = database.session();
         let interrupts = Interrupts::watch(session.canceller())?;
         Ok(Self {
             session,
             interrupts,
             format,
+            spreadsheet_safe: None,
+            has_printed: false,
             timing: false,
             stopped: None,
             noted: HashSet::new(),
@@ -99,25 +103,35 @@ impl Runner {
 
     fn print(&mut self, rows: RowStream) -> Result<u64> {
         let out = io::stdout();
-        let mut writer = RowWriter::new(out.lock(), self.format, &rows.schema(), out.is_terminal());
+        let style = RowStyle::new(self.format, out.is_terminal(), self.spreadsheet_safe);
+        let mut writer = RowWriter::new(out.lock(), style, &rows.schema())?;
+        if std::mem::replace(&mut self.has_printed, true) && self.format.is_binary() {
+            let message = "Parquet and Arrow output holds the rows of one statement; write the \
+                           others with COPY … TO";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
         let mut count = 0;
         for batch in block_on_stream(rows) {
             let batch = batch?;
             self.interrupts.check()?;
             if let Err(error) = writer.write(&batch) {
-                return self.output_failed(&error).map(|()| count);
+                return self.output_failed(error).map(|()| count);
             }
             count += batch.num_rows() as u64;
         }
         writer
             .finish()
-            .or_else(|error| self.output_failed(&error))
+            .or_else(|error| self.output_failed(error))
             .map(|()| count)
     }
 
     /// A reader such as `head` may leave when it has enough. That fails only statements still to
     /// come.
-    fn output_failed(&mut self, error: &io::Error) -> Result<()> {
+    fn output_failed(&mut self, error: WriteError) -> Result<()> {
+        let error = match error {
+            WriteError::Rows(error) => return Err(error),
+            WriteError::Stream(error) => error,
+        };
         if error.kind() != io::ErrorKind::BrokenPipe {
             return Err(Error::new(
                 ErrorKind::Io,

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use clap::Args;
-use upfuse_formats::output::RowWriter;
+use upfuse_formats::output::{RowStyle, RowWriter, WriteError};
 use upfuse_mirror::verify::{Difference, Verdict, verify};
 use upfuse_sql::frontend::storage;
 use upfuse_storage::Cancel;
@@ -32,6 +32,10 @@ pub(super) struct VerifyArguments {
     /// How to print differences; json is an object per line
     #[arg(long, value_enum, default_value_t = Format::Csv, ignore_case = true)]
     format: Format,
+    /// Whether CSV and TSV get an apostrophe before text that a spreadsheet would run [default:
+    /// such text is an error]
+    #[arg(long, value_name = "true|false", hide_possible_values = true)]
+    spreadsheet_safe: Option<bool>,
 }
 
 pub(super) fn run(arguments: &VerifyArguments, options: Options) -> Result<()> {
@@ -39,17 +43,18 @@ pub(super) fn run(arguments: &VerifyArguments, options: Options) -> Result<()> {
     let cancel = Cancel::default();
     cancel_on_signals(cancel.clone())?;
     let (out, mut writer) = (io::stdout(), None);
+    let format = arguments.format.into();
+    let style = RowStyle::new(format, out.is_terminal(), arguments.spreadsheet_safe);
     let mut print = |differences: &[Difference]| {
         if differences.is_empty() {
             return Ok(());
         }
         let rows = as_rows(differences)?;
-        let format = arguments.format.into();
-        let open = || RowWriter::new(out.lock(), format, rows.schema_ref(), out.is_terminal());
-        writer
-            .get_or_insert_with(open)
-            .write(&rows)
-            .map_err(output_failed)
+        let writer = match &mut writer {
+            Some(writer) => writer,
+            none => none.insert(RowWriter::new(out.lock(), style, rows.schema_ref())?),
+        };
+        writer.write(&rows).map_err(output_failed)
     };
     let (url, workers) = (&arguments.url, arguments.workers.into());
     let verdict = verify(storage(&database), url, workers, &cancel, &mut print);
@@ -70,7 +75,11 @@ fn as_rows(differences: &[Difference]) -> Result<RecordBatch> {
     ])?)
 }
 
-fn output_failed(error: io::Error) -> Error {
+fn output_failed(error: WriteError) -> Error {
+    let error = match error {
+        WriteError::Rows(error) => return error,
+        WriteError::Stream(error) => error,
+    };
     let message = format!("there are differences, and standard output does not take them: {error}");
     Error::new(ErrorKind::Io, message)
 }

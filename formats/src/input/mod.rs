@@ -44,6 +44,7 @@ use self::change_options::ChangeFormat;
 pub use self::changes::Changes;
 use self::column::Column;
 pub use self::column::is_json_field;
+pub(crate) use self::durations::with_leaves;
 pub use self::findings::{OP_COLUMN, POSITION_COLUMN, Truncation, UNCHANGED_COLUMN};
 pub use self::guard::panic_is_handled;
 pub use self::listing::{
@@ -228,11 +229,13 @@ impl Input {
         untyped.map(|column| column.name.as_str())
     }
 
-    /// A file whose first row was taken for its header without the user's word, if there is one.
-    pub fn assumed_header(&self) -> Option<&str> {
-        let assumes =
-            |file: &&InputFile| matches!(file, InputFile::Text(text) if text.assumes_header());
-        self.files.iter().find(assumes).map(InputFile::name)
+    /// A file whose first row was taken for its header, though it would do as a row of values.
+    /// `refuses_words` says, by the name in that row, which columns cannot take a word.
+    pub fn assumed_header(&self, refuses_words: impl Fn(&str) -> bool) -> Option<&str> {
+        self.files.iter().find_map(|file| match file {
+            InputFile::Text(text) if text.assumes_header(&refuses_words) => Some(text.name()),
+            _ => None,
+        })
     }
 
     /// How many parts there are. They are numbered in input order and can be read in parallel.

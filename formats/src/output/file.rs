@@ -1,35 +1,20 @@
-//! Writes a result to a file, which is complete or absent.
+//! Writes a result to a file, which is complete or absent, or to standard output.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::sync::Arc;
+use std::io::{self, IsTerminal, Write};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use arrow::datatypes::{Schema, SchemaRef};
 use parquet::basic::Compression as Codec;
-use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
+use upfuse_storage::error::Mention;
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::atomic::{write_atomically, write_failure};
-use super::csv::CsvStyle;
-use super::json::distinct_names;
-use super::{RowWriter, TextFormat};
+use super::json::distinct_schema;
+use super::writer::{RowFormat, RowStyle, RowWriter, WriteError};
 use crate::input::{DELIMITER_CHOICES, parse_delimiter, parse_switch};
 
-/// A row group is held in memory until it is full.
-const ROW_GROUP_ROWS: usize = 128 * 1024;
-const ROW_GROUP_BYTES: usize = 64 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Format {
-    Parquet,
-    Csv,
-    Tsv,
-    JsonLines,
-}
+/// As a path, this is standard output.
+pub const STANDARD_OUTPUT: &str = "-";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Compression {
@@ -42,11 +27,11 @@ enum Compression {
 /// How to write a file. Whatever is left unset follows from its name.
 #[derive(Clone, Debug, Default)]
 pub struct OutputOptions {
-    format: Option<Format>,
+    format: Option<RowFormat>,
     compression: Option<Compression>,
     delimiter: Option<u8>,
     header: Option<bool>,
-    spreadsheet_safe: bool,
+    spreadsheet_safe: Option<bool>,
 }
 
 impl OutputOptions {
@@ -58,8 +43,8 @@ impl OutputOptions {
         let switch = || parse_switch(&word).ok_or_else(|| refusal("true or false"));
         match name.to_ascii_lowercase().as_str() {
             "format" => {
-                self.format =
-                    Some(format_named(&word).ok_or_else(|| refusal("parquet, csv, tsv or json"))?)
+                let choices = "parquet, csv, tsv, json, arrow or arrows";
+                self.format = Some(format_named(&word).ok_or_else(|| refusal(choices))?)
             }
             "compression" => {
                 self.compression = Some(
@@ -72,7 +57,7 @@ impl OutputOptions {
                     Some(parse_delimiter(&word).ok_or_else(|| refusal(DELIMITER_CHOICES))?)
             }
             "header" => self.header = Some(switch()?),
-            "spreadsheet_safe" => self.spreadsheet_safe = switch()?,
+            "spreadsheet_safe" => self.spreadsheet_safe = Some(switch()?),
             _ => {
                 return Err(invalid(format!(
                     "there is no output option {name}; there are format, compression, delimiter, \
@@ -84,7 +69,7 @@ impl OutputOptions {
     }
 
     /// The format and the compression, from the options or else from a name such as `a.csv.gz`.
-    fn resolve(&self, path: &str) -> Result<(Format, Option<Compression>)> {
+    fn resolve(&self, path: &str) -> Result<(RowFormat, Option<Compression>)> {
         let lower = path.to_lowercase();
         let mut extensions = lower
             .rsplit('.')
@@ -96,35 +81,65 @@ impl OutputOptions {
         let format = self
             .format
             .or_else(|| format_named(extensions.next()?))
+            .or((path == STANDARD_OUTPUT).then_some(RowFormat::Csv))
             .ok_or_else(|| {
                 invalid(format!(
                     "the name {path} does not tell a format; end it in .parquet, .csv, \
-                .tsv or .jsonl, or add (FORMAT csv)"
+                .tsv, .jsonl or .arrow, or add (FORMAT csv)"
                 ))
             })?;
         let compression = self.compression.or(by_name);
-        if !matches!(format, Format::Csv | Format::Tsv)
-            && (self.delimiter.is_some() || self.header.is_some() || self.spreadsheet_safe)
+        if !matches!(format, RowFormat::Csv | RowFormat::Tsv)
+            && (self.delimiter.is_some()
+                || self.header.is_some()
+                || self.spreadsheet_safe.is_some())
         {
             return Err(invalid(
                 "the options delimiter, header and spreadsheet_safe are for CSV and TSV files only",
             ));
         }
-        if format != Format::Parquet && compression == Some(Compression::Snappy) {
+        if format != RowFormat::Parquet && compression == Some(Compression::Snappy) {
             return Err(invalid(
                 "snappy is for Parquet files only; use gzip or zstd",
             ));
         }
+        let is_arrow = matches!(format, RowFormat::Arrow | RowFormat::ArrowStream);
+        if is_arrow
+            && self
+                .compression
+                .is_some_and(|asked| asked != Compression::None)
+        {
+            return Err(invalid(
+                "Arrow is written without compression; to pack the whole file, end its name in \
+                 .gz or .zst",
+            ));
+        }
         Ok((format, compression))
+    }
+
+    fn style(&self, format: RowFormat, codec: Option<Compression>, for_terminal: bool) -> RowStyle {
+        let mut style = RowStyle::new(format, for_terminal, self.spreadsheet_safe);
+        style.csv.delimiter = self.delimiter.unwrap_or(style.csv.delimiter);
+        style.csv.header = self.header.unwrap_or(true);
+        style.csv.marks_null_rows = true;
+        style.codec = match codec {
+            Some(Compression::None) => Codec::UNCOMPRESSED,
+            Some(Compression::Gzip) => Codec::GZIP(Default::default()),
+            Some(Compression::Snappy) => Codec::SNAPPY,
+            Some(Compression::Zstd) | None => style.codec,
+        };
+        style
     }
 }
 
-fn format_named(word: &str) -> Option<Format> {
+fn format_named(word: &str) -> Option<RowFormat> {
     match word {
-        "parquet" => Some(Format::Parquet),
-        "csv" => Some(Format::Csv),
-        "tsv" => Some(Format::Tsv),
-        "json" | "jsonl" | "ndjson" => Some(Format::JsonLines),
+        "parquet" => Some(RowFormat::Parquet),
+        "csv" => Some(RowFormat::Csv),
+        "tsv" => Some(RowFormat::Tsv),
+        "json" | "jsonl" | "ndjson" => Some(RowFormat::JsonLines),
+        "arrow" | "feather" | "ipc" => Some(RowFormat::Arrow),
+        "arrows" => Some(RowFormat::ArrowStream),
         _ => None,
     }
 }
@@ -153,132 +168,64 @@ pub fn write_file(
     schema: SchemaRef,
     batches: Batches<'_>,
 ) -> Result<u64> {
-    if path.contains("://") {
-        return Err(Error::new(
-            ErrorKind::Unsupported,
-            format!("cannot write {path}: only local files can be written"),
-        ));
-    }
     let (format, compression) = options.resolve(path)?;
-    let mut job = Job {
-        path,
-        options,
-        format,
-        compression,
-        schema,
-        batches,
-        rows: 0,
+    let for_terminal = path == STANDARD_OUTPUT && io::stdout().is_terminal();
+    let style = options.style(format, compression, for_terminal);
+    // Parquet compresses its own pages.
+    let packing = compression.filter(|_| format != RowFormat::Parquet);
+    let schema = distinct_schema(&schema);
+    let mut fill = |name: &str, out: &mut dyn Write| {
+        write_packed(out, packing, style, &schema, batches).map_err(|error| match error {
+            WriteError::Stream(error) => write_failure(name, error),
+            // These options belong to the statement, so no front end is to spell them as its own.
+            WriteError::Rows(error) => error.reworded(|mention, words| {
+                matches!(
+                    mention,
+                    Mention::Option {
+                        name: "spreadsheet_safe",
+                        ..
+                    }
+                )
+                .then(|| words.to_owned())
+            }),
+        })
     };
-    write_atomically(path, |file| job.write(file))?;
-    Ok(job.rows)
+    match path {
+        STANDARD_OUTPUT => fill("standard output", &mut io::stdout().lock()),
+        _ => write_atomically(path, |file| fill(path, file)),
+    }
 }
 
-struct Job<'a, 'b> {
-    path: &'a str,
-    options: &'a OutputOptions,
-    format: Format,
-    compression: Option<Compression>,
-    schema: SchemaRef,
-    batches: Batches<'b>,
-    rows: u64,
-}
-
-impl Job<'_, '_> {
-    fn failure(&self, error: io::Error) -> Error {
-        write_failure(self.path, error)
-    }
-
-    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let batch = self.batches.next().transpose()?;
-        self.rows += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64);
-        Ok(batch)
-    }
-
-    fn write(&mut self, file: &mut File) -> Result<()> {
-        match self.compression {
-            _ if self.format == Format::Parquet => self.write_parquet(file),
-            Some(Compression::Gzip) => {
-                let mut encoder =
-                    flate2::write::GzEncoder::new(file, flate2::Compression::default());
-                self.write_text(&mut encoder)?;
-                encoder.try_finish().map_err(|error| self.failure(error))
-            }
-            Some(Compression::Zstd) => {
-                let mut encoder =
-                    zstd::Encoder::new(file, 0).map_err(|error| self.failure(error))?;
-                encoder
-                    .include_checksum(true)
-                    .map_err(|error| self.failure(error))?;
-                self.write_text(&mut encoder)?;
-                encoder.do_finish().map_err(|error| self.failure(error))
-            }
-            _ => self.write_text(file),
+fn write_packed(
+    out: &mut dyn Write,
+    packing: Option<Compression>,
+    style: RowStyle,
+    schema: &Schema,
+    batches: Batches<'_>,
+) -> Result<u64, WriteError> {
+    let mut write_rows = |out: &mut dyn Write| {
+        let (mut writer, mut rows) = (RowWriter::new(out, style, schema)?, 0);
+        for batch in &mut *batches {
+            let batch = batch?;
+            writer.write(&batch)?;
+            rows += batch.num_rows() as u64;
         }
-    }
-
-    fn write_text(&mut self, out: &mut dyn Write) -> Result<()> {
-        let style = CsvStyle {
-            delimiter: self
-                .options
-                .delimiter
-                .unwrap_or(if self.format == Format::Tsv {
-                    b'\t'
-                } else {
-                    b','
-                }),
-            header: self.options.header.unwrap_or(true),
-            spreadsheet_safe: self.options.spreadsheet_safe,
-            marks_null_rows: true,
-            for_terminal: false,
-        };
-        let mut writer = match self.format {
-            Format::JsonLines => RowWriter::new(out, TextFormat::JsonLines, &self.schema, false),
-            _ => RowWriter::csv(out, style, &self.distinct_schema()),
-        };
-        while let Some(batch) = self.next_batch()? {
-            writer.write(&batch).map_err(|error| self.failure(error))?;
+        writer.finish().map(|()| rows)
+    };
+    match packing {
+        Some(Compression::Gzip) => {
+            let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+            let rows = write_rows(&mut encoder)?;
+            encoder.finish()?.flush()?;
+            Ok(rows)
         }
-        writer.finish().map_err(|error| self.failure(error))
-    }
-
-    fn write_parquet(&mut self, file: &mut File) -> Result<()> {
-        let path = self.path;
-        let failure = |error: ParquetError| {
-            Error::new(ErrorKind::Io, format!("cannot write {path}: {error}"))
-        };
-        let codec = match self.compression.unwrap_or(Compression::Zstd) {
-            Compression::None => Codec::UNCOMPRESSED,
-            Compression::Gzip => Codec::GZIP(Default::default()),
-            Compression::Zstd => Codec::ZSTD(Default::default()),
-            Compression::Snappy => Codec::SNAPPY,
-        };
-        let properties = WriterProperties::builder()
-            .set_compression(codec)
-            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
-            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
-        // An embedded Arrow schema would hand other programs string views, which many cannot use.
-        let options = ArrowWriterOptions::new()
-            .with_properties(properties.build())
-            .with_skip_arrow_metadata(true);
-        let mut writer = ArrowWriter::try_new_with_options(file, self.distinct_schema(), options)
-            .map_err(failure)?;
-        while let Some(batch) = self.next_batch()? {
-            writer.write(&batch).map_err(failure)?;
+        Some(Compression::Zstd) => {
+            let mut encoder = zstd::Encoder::new(out, 0)?;
+            encoder.include_checksum(true)?;
+            let rows = write_rows(&mut encoder)?;
+            encoder.finish()?.flush()?;
+            Ok(rows)
         }
-        writer.close().map(drop).map_err(failure)
-    }
-
-    /// A file with a name twice could not be read back.
-    fn distinct_schema(&self) -> SchemaRef {
-        let fields = self
-            .schema
-            .fields()
-            .iter()
-            .zip(distinct_names(&self.schema));
-        Arc::new(Schema::new(
-            fields
-                .map(|(field, name)| Field::clone(field).with_name(name))
-                .collect::<Vec<_>>(),
-        ))
+        _ => write_rows(out),
     }
 }

@@ -1,11 +1,12 @@
 //! JSON lines: an object per row.
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Field, Schema};
+use upfuse_storage::Result;
 
 use super::Encoder;
 use super::value::{JsonColumn, key_text, write_object};
-use crate::input::{self, is_json_field};
+use crate::input::{distinct_names, is_json_field};
 
 pub(super) struct JsonEncoder {
     /// Each column's `"name":`, and whether its text is JSON already.
@@ -14,24 +15,26 @@ pub(super) struct JsonEncoder {
 
 impl JsonEncoder {
     pub fn new(schema: &Schema) -> Self {
-        let names = distinct_names(schema);
-        let columns = names
-            .iter()
-            .zip(schema.fields())
-            .map(|(name, field)| (key_text(name), is_json_field(field)));
+        let schema = distinct_schema(schema);
+        let fields = schema.fields().iter();
+        let columns = fields.map(|field| (key_text(field.name()), is_json_field(field)));
         Self {
             columns: columns.collect(),
         }
     }
 }
 
-/// The column names, with repeats numbered: a reader would keep only one value of a repeated key.
-pub(super) fn distinct_names(schema: &Schema) -> Vec<String> {
-    input::distinct_names(schema.fields().iter().map(|field| field.name()))
+/// The columns with repeated names numbered: a reader would keep only one of them.
+pub(super) fn distinct_schema(schema: &Schema) -> Schema {
+    let names = distinct_names(schema.fields().iter().map(|field| field.name()));
+    let fields = schema.fields().iter().zip(names);
+    Schema::new(Vec::from_iter(
+        fields.map(|(field, name)| Field::clone(field).with_name(name)),
+    ))
 }
 
 impl Encoder for JsonEncoder {
-    fn rows(&mut self, batch: &RecordBatch, text: &mut String) {
+    fn rows(&mut self, batch: &RecordBatch, text: &mut String) -> Result<()> {
         let members = self
             .columns
             .iter()
@@ -42,5 +45,6 @@ impl Encoder for JsonEncoder {
             write_object(&members, row, text);
             text.push('\n');
         }
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use unicode_width::UnicodeWidthStr;
+use upfuse_storage::Result;
 
 use super::Encoder;
 use super::value::TextColumn;
@@ -92,7 +93,7 @@ impl TableEncoder {
 }
 
 impl Encoder for TableEncoder {
-    fn rows(&mut self, batch: &RecordBatch, text: &mut String) {
+    fn rows(&mut self, batch: &RecordBatch, text: &mut String) -> Result<()> {
         let columns: Vec<_> = batch
             .columns()
             .iter()
@@ -112,6 +113,7 @@ impl Encoder for TableEncoder {
         if self.widths.is_some() || self.waiting.len() >= MEASURED_ROWS {
             self.flush(text);
         }
+        Ok(())
     }
 
     fn finish(&mut self, text: &mut String) {

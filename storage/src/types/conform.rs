@@ -10,10 +10,10 @@ use arrow::array::{
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, Time64MicrosecondType,
-    TimeUnit, TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, Int64Type,
+    Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
 };
-use arrow::util::display::array_value_to_string;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::ColumnType;
 use crate::error::Detail;
@@ -68,7 +68,12 @@ pub(crate) fn describe_value(array: &ArrayRef, row: usize) -> String {
     if array.is_null(row) {
         return "NULL".into();
     }
-    let mut text = array_value_to_string(array, row).unwrap_or_else(|_| "out of range".into());
+    let options = FormatOptions::new().with_display_error(false);
+    let shown = ArrayFormatter::try_new(array, &options)
+        .and_then(|formatter| formatter.value(row).try_to_string());
+    let Ok(mut text) = shown else {
+        return as_count(array, row).unwrap_or_else(|| "out of range".into());
+    };
     if let Some((cut, _)) = text.char_indices().nth(MAX_SHOWN_CHARS) {
         text.replace_range(cut.., "…");
     }
@@ -77,6 +82,22 @@ pub(crate) fn describe_value(array: &ArrayRef, row: usize) -> String {
         other if other.is_numeric() || *other == DataType::Boolean => text,
         _ => format!("'{}'", text.replace(char::is_control, "\u{fffd}")),
     }
+}
+
+/// A date or a timestamp that is beyond any calendar, as the number that it is stored as.
+fn as_count(array: &ArrayRef, row: usize) -> Option<String> {
+    let unit = match array.data_type() {
+        DataType::Date32 => "days",
+        DataType::Timestamp(TimeUnit::Second, _) => "seconds",
+        DataType::Date64 | DataType::Timestamp(TimeUnit::Millisecond, _) => "milliseconds",
+        DataType::Timestamp(TimeUnit::Microsecond, _) => "microseconds",
+        _ => return None,
+    };
+    let counts = cast(&array.slice(row, 1), &DataType::Int64).ok()?;
+    let count = counts.as_primitive::<Int64Type>().value(0);
+    Some(format!(
+        "{count} {unit} from 1970 (outside the years 1 to 9999)"
+    ))
 }
 
 fn fit(array: &ArrayRef, to: &ColumnType) -> Fitted {

@@ -187,9 +187,13 @@ fn every_value_survives_every_format() {
             .unwrap();
 
         let files = file(name, "").into_table(&columns);
+        let mut options = OutputOptions::default();
+        if name.contains("sv") {
+            options.set("spreadsheet_safe", "false").unwrap();
+        }
         let count = write_file(
             &files.paths[0],
-            &OutputOptions::default(),
+            &options,
             written.schema(),
             &mut [Ok(written.clone())].into_iter(),
         );

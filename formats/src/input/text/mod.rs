@@ -38,7 +38,7 @@ use super::hints::WithOption;
 use super::names::name_key;
 use super::options::FileFormat;
 use super::source::Source;
-use super::values::{Cell, Cells, Evidence, Inference, convert};
+use super::values::{Cell, Cells, Evidence, Inference, Look, convert};
 use super::{InputOptions, MAX_RECORD_BYTES, excerpt, invalid};
 
 /// About 64k rows of a typical table, and as many bytes of a wide one.
@@ -120,9 +120,14 @@ impl TextFile {
         self.layout.header().map(|_| self.names.as_slice())
     }
 
-    /// Whether its first row was taken for the header without the user's word.
-    pub fn assumes_header(&self) -> bool {
-        self.layout.header().is_some_and(|header| header.is_assumed)
+    /// Whether its first row was taken for the header, though it would do as a row of values.
+    pub fn assumes_header(&self, refuses_words: impl Fn(&str) -> bool) -> bool {
+        self.layout.header().is_some_and(|header| {
+            let names = header.names.iter().enumerate();
+            let mut given = names.filter(|(index, _)| !header.unnamed.contains(index));
+            header.is_assumed
+                && !given.any(|(_, name)| Look::of(name) == Look::Word && refuses_words(name))
+        })
     }
 
     /// Known after type inference.
