@@ -107,7 +107,7 @@ impl Session {
         let running = blocking(move || {
             let mut state = lock(&state);
             state.admission = admission;
-            work(&mut state, &interrupt)
+            interrupt.flag().scope(|| work(&mut state, &interrupt))
         });
         let result = running.await;
         abandoned.0 = None;
