@@ -7,6 +7,7 @@ from harness.failure import Failure
 from harness.report import Check, print_checks, progress, save_json
 from targets.benchmark import Benchmark
 from targets.history import History
+from targets.loader import Loader
 from targets.memory import Memory
 from targets.scale import Scale
 from targets.spark import Spark
@@ -20,6 +21,7 @@ BENCHMARKS: dict[str, type[Benchmark]] = {
     "steady": Steady,
     "scale": Scale,
     "history": History,
+    "loader": Loader,
     "tpch": Tpch,
     "values": Values,
     "spark": Spark,

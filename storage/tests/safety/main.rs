@@ -3,8 +3,8 @@
 mod damage;
 mod delta;
 mod fixture;
-mod races;
 mod growth;
+mod races;
 #[cfg(feature = "s3")]
 mod s3;
 mod simulation;

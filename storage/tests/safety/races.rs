@@ -116,7 +116,12 @@ impl Race {
         }));
         support::create(&other, "t", BLOCK_ROWS);
         upsert(&other, "t", &rows(0..ROWS, 0)).unwrap();
-        upsert(&other, "t", &rows((0..ROWS).step_by(BLOCK_ROWS as usize), 0)).unwrap();
+        upsert(
+            &other,
+            "t",
+            &rows((0..ROWS).step_by(BLOCK_ROWS as usize), 0),
+        )
+        .unwrap();
         let own = open(&bucket);
         Self { bucket, own, other }
     }
@@ -138,7 +143,13 @@ impl Race {
         expected.extend(changed);
         assert!(read(&self.own, "t").unwrap() == expected);
         let state = support::state(&self.own, "t").unwrap();
-        assert!(state.check(&Cancel::default()).unwrap().iter().all(|it| it.ok));
+        assert!(
+            state
+                .check(&Cancel::default())
+                .unwrap()
+                .iter()
+                .all(|it| it.ok)
+        );
     }
 }
 
@@ -147,10 +158,19 @@ fn update(transaction: &Transaction, keys: &Rows) {
     let state = transaction.tracking(transaction.table(&"t".into()).unwrap());
     let addresses = support::scan(&state, ScanColumn::RowAddress, Some(keys)).unwrap();
     let change = Change {
-        remove: Some(UInt64Array::from_iter_values(addresses.values().map(|at| *at as u64))),
+        remove: Some(UInt64Array::from_iter_values(
+            addresses.values().map(|at| *at as u64),
+        )),
         ..support::batch("t", keys).into()
     };
-    support::write(transaction, "t", WriteMode::Insert, &settings(Strategy::Auto), change).unwrap();
+    support::write(
+        transaction,
+        "t",
+        WriteMode::Insert,
+        &settings(Strategy::Auto),
+        change,
+    )
+    .unwrap();
 }
 
 #[test]
@@ -171,7 +191,9 @@ fn a_rewrite_writes_each_block_once_against_a_writer_that_always_wins() {
 fn a_rewrite_takes_back_the_rows_that_others_have_moved() {
     let race = Race::new();
     let (transaction, other) = (race.own.begin().unwrap(), race.other.begin().unwrap());
-    transaction.recluster(&"t".into(), &Cancel::default()).unwrap();
+    transaction
+        .recluster(&"t".into(), &Cancel::default())
+        .unwrap();
     support::replace(&other, "t", &settings(Strategy::Rewrite), &rows([7], 1)).unwrap();
     other.commit().unwrap();
     transaction.commit().unwrap();
@@ -184,9 +206,14 @@ fn a_rewrite_takes_back_the_rows_that_others_have_moved() {
 fn a_rewrite_of_rows_that_have_mostly_been_rewritten_gives_up() {
     let race = Race::new();
     let transaction = race.own.begin().unwrap();
-    transaction.compact(&"t".into(), &Cancel::default()).unwrap();
+    transaction
+        .compact(&"t".into(), &Cancel::default())
+        .unwrap();
     race.other.table("t").unwrap().recluster().unwrap();
-    assert_eq!(transaction.commit().unwrap_err().kind(), ErrorKind::Conflict);
+    assert_eq!(
+        transaction.commit().unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
     race.expect([]);
 }
 

@@ -3,4 +3,5 @@
 mod bucket;
 mod commits;
 mod hint;
+mod loaded_files;
 mod tables;

@@ -1,7 +1,7 @@
 //! Which new files are complete, and which must wait for one that is not.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use upfuse_formats::input::ListedFile;
 use upfuse_storage::ErrorKind;
@@ -64,10 +64,8 @@ fn sight(
 
 /// An object is complete once it has a name. A time in the future comes from another machine's clock.
 fn is_young(file: &ListedFile) -> bool {
-    let age = file
-        .modified
-        .and_then(|modified| Some(modified.elapsed().unwrap_or_else(|ahead| ahead.duration())));
-    file.is_on_disk() && age.is_some_and(|age| age < OLD)
+    let age = |modified: SystemTime| modified.elapsed().unwrap_or_else(|ahead| ahead.duration());
+    file.is_on_disk() && file.modified.is_some_and(|modified| age(modified) < OLD)
 }
 
 /// A writer may pause with a file closed and cut short. So while one of `files` is young, a watcher
