@@ -10,11 +10,11 @@ use datafusion::common::ScalarValue;
 use upfuse_formats::input::{Input, InputOptions};
 use upfuse_storage::replace::{WriteMode, WriteRequest};
 use upfuse_storage::transaction::{TableState, Transaction};
-use upfuse_storage::{Cancel, TableName};
+use upfuse_storage::{Cancel, MissingValues, TableName};
 use upfuse_syntax::Name;
 
 use crate::database_state::DatabaseState;
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::reads::{Caller, Reader, Reads};
 use crate::runtime::{AdmissionControl, Interrupt};
 use crate::settings::Settings;
@@ -107,6 +107,27 @@ impl Context<'_> {
             cancel: self.cancel().clone(),
             statement: statement.to_owned(),
             ..WriteRequest::default()
+        }
+    }
+
+    /// A query reads a value that a file leaves out as NULL, so a write of its rows could blank
+    /// stored ones. Call it once the files are open.
+    pub(crate) fn refuse_uneven_files(&self) -> Result<()> {
+        let cause = |input: &Arc<Input>| match input.lacking_file() {
+            Some((file, column)) => Some(format!(
+                "{file} has no column {column}, but other files have"
+            )),
+            None => (input.changes()?.has_unchanged)
+                .then(|| "some changes leave out values that are unchanged".to_owned()),
+        };
+        let cause = self.files.0.borrow().values().find_map(cause);
+        match cause.filter(|_| self.settings.write.missing_values != MissingValues::Reset) {
+            None => Ok(()),
+            Some(cause) => Err(invalid(format!(
+                "{cause}, and this statement would take those values for NULL. REPLACE … BY NAME \
+                 SELECT * straight from the files can keep stored values; or allow NULL with \
+                 SET replace_missing_values = 'reset'"
+            ))),
         }
     }
 

@@ -15,7 +15,6 @@ mod address_set;
 mod clauses;
 mod conditions;
 mod evaluator;
-mod fill;
 mod filtered;
 mod keys;
 mod lookup;
@@ -29,8 +28,6 @@ mod values;
 
 use upfuse_storage::WriteReport;
 use upfuse_storage::transaction::Redo;
-
-pub(crate) use fill::with_stored_columns;
 
 use upfuse_syntax::{Mutation, MutationKind};
 

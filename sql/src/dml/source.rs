@@ -57,6 +57,7 @@ impl Source {
             Some(source) => source,
             None => Self::of_query(target, merge, by_name, is_wanted)?,
         };
+        target.context.refuse_uneven_files()?;
         let mut qualifiers = source.scope.qualifiers.iter();
         if qualifiers.any(|qualifier| qualifier == target.qualifier) {
             return Err(invalid(format!(

@@ -1,7 +1,11 @@
 //! Turns input batches into rows of a table: columns in the table's order, defaults filled in,
 //! and DELETE WHEN evaluated.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use std::collections::HashMap;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt8Array};
+use arrow::compute::kernels::cmp::eq;
+use arrow::compute::kernels::zip::zip;
 use arrow::compute::{cast, prep_null_mask_filter};
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::sql::sqlparser::ast::Expr;
@@ -10,6 +14,7 @@ use upfuse_storage::{ColumnDefinition, TableDefinition, TableName};
 
 use super::auto_increment::AutoIncrement;
 use super::defaults::DefaultValue;
+use super::input_rows::InputRows;
 use crate::context::Context;
 use crate::convert::Converter;
 use crate::error::{Result, invalid};
@@ -24,6 +29,8 @@ pub(crate) struct RowBuilder {
     columns: Vec<(ColumnDefinition, Fill)>,
     /// The condition, and the input columns that it reads.
     delete_when: Option<(Compiled, Vec<usize>)>,
+    /// For each column with gaps and a default: where the input has the gaps, and that default.
+    gaps: HashMap<usize, (usize, DefaultValue)>,
     converter: Converter,
     pub auto_increment: AutoIncrement,
 }
@@ -61,9 +68,41 @@ impl RowBuilder {
         Ok(Self {
             columns: columns.collect::<Result<_>>()?,
             delete_when: None,
+            gaps: HashMap::new(),
             converter: Converter::of(context),
             auto_increment: AutoIncrement::new(context, context.transaction.table(name)?),
         })
+    }
+
+    /// Puts a column's default where a row gives no value for it.
+    pub(crate) fn with_gaps(mut self, context: &Context, rows: &InputRows) -> Result<Self> {
+        for (column, fill) in &self.columns {
+            if let Fill::Input(source) = *fill
+                && let Some(gaps) = rows.gaps_of(source)
+            {
+                let default = DefaultValue::of(context, column)?;
+                if !matches!(default, DefaultValue::Null) {
+                    self.gaps.insert(source, (gaps, default));
+                }
+            }
+        }
+        Ok(self)
+    }
+
+    fn given_or_default(
+        &self,
+        input: &RecordBatch,
+        source: usize,
+        column: &ColumnDefinition,
+    ) -> Result<ArrayRef> {
+        let given = input.column(source);
+        let Some((gaps, default)) = self.gaps.get(&source) else {
+            return Ok(given.clone());
+        };
+        let is_given = eq(input.column(*gaps), &UInt8Array::new_scalar(0))?;
+        let typed = |values: &ArrayRef| self.converter.to_column(values, column);
+        let defaults = typed(&default.repeat(input.num_rows())?)?;
+        Ok(zip(&is_given, &typed(given)?, &defaults)?)
     }
 
     /// The condition names input columns by their own names, or by the table columns that they fill.
@@ -120,7 +159,7 @@ impl RowBuilder {
     ) -> Result<RecordBatch> {
         let columns = self.columns.iter().map(|(column, fill)| {
             let values = match fill {
-                Fill::Input(source) => input.column(*source).clone(),
+                Fill::Input(source) => self.given_or_default(input, *source, column)?,
                 Fill::Default(default) => default.repeat(input.num_rows())?,
             };
             let values = self.converter.for_storage(values, column)?;

@@ -74,19 +74,20 @@ pub(crate) fn feed<T>(
 ) -> Result<T> {
     let mut changes = rows.batches.map(|batch| Ok(builder.apply(&batch?)?));
     storage(&mut changes).map_err(|error| match rows.files {
-        Some(files) => with_file_lines(error, &files).into(),
+        Some(files) => with_file_lines(error, &files, |row| row).into(),
         None => error.into(),
     })
 }
 
 /// Storage counts input rows, but with a header or a second file those are not the lines that people
-/// look for.
-fn with_file_lines(error: Error, files: &Input) -> Error {
+/// look for. `in_files` gives the place among the files' rows of one that storage got.
+pub(super) fn with_file_lines(error: Error, files: &Input, in_files: impl Fn(u64) -> u64) -> Error {
+    let locate = |row| files.locate(in_files(row));
     let place = match (error.duplicate_rows(), error.input_row()) {
         (Some((first, second)), _) => {
-            format!("{} and {}", files.locate(first), files.locate(second))
+            format!("{} and {}", locate(first), locate(second))
         }
-        (None, Some(row)) => files.locate(row),
+        (None, Some(row)) => locate(row),
         (None, None) => return error,
     };
     error.without(&Mention::InputRows).at(place)

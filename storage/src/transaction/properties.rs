@@ -39,6 +39,19 @@ impl Transaction {
         })
     }
 
+    /// A property of one table. The commit is a conflict if another writer changes it first.
+    pub fn rely_on_property(&self, name: &TableName, key: &str) -> Result<Option<String>> {
+        let seen = self.table(name)?.property(key).map(String::from);
+        let (key, expected, table) = (key.to_owned(), seen.clone(), name.clone());
+        self.change_table(name, move |_, snapshot| {
+            match snapshot.properties.get(&key) == expected.as_ref() {
+                true => Ok(false),
+                false => Err(Error::conflict(&table)),
+            }
+        })?;
+        Ok(seen)
+    }
+
     /// Sets a property of one table, or removes it. It is part of the table's snapshot.
     pub fn set_table_property(
         &self,

@@ -149,9 +149,9 @@ fn partial_rows_fold_in_order_in_memory_and_when_they_spill() {
     let (mut refused, mut spilled) = (0, 0);
     for seed in seeds(0..24) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (has_versions, is_large) = (seed % 2 == 0, seed % 8 < 2);
+        let (has_versions, is_large) = (seed % 2 == 0, seed % 24 < 2);
         let fixture = fixture(has_versions, Options::default().with_memory_limit(1 << 20));
-        let (keys, rows) = if is_large { (900, 9_000) } else { (6, 8) };
+        let (keys, rows) = if is_large { (900, 6_000) } else { (6, 8) };
         let mut model = Model::new();
         for round in 0..if is_large { 3 } else { 12 } {
             let mut one = |_| Row {

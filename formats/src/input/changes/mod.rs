@@ -6,6 +6,7 @@
 mod dms;
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use arrow::datatypes::Schema;
 use upfuse_storage::{ColumnType, Result};
@@ -17,7 +18,7 @@ use super::findings::{Findings, OP_COLUMN, POSITION_COLUMN, Truncation};
 use super::hints::WithOption;
 use super::listing::{ListedFile, natural_order};
 use super::names::name_key;
-use super::text::base_name;
+use super::text::{base_name, is_full_load};
 use super::values::Notation;
 use super::{InputFile, InputOptions, invalid};
 
@@ -32,21 +33,33 @@ pub struct Changes {
     pub(super) dms: Vec<DmsFile>,
 }
 
-/// Changes with no position apply in the order of their files' names.
+impl InputOptions {
+    /// Whether files are read as the changes of Debezium or DMS.
+    pub fn reads_changes(&self) -> bool {
+        self.changes.format.is_some()
+    }
+
+    /// The order of two files of changes, which decides where the changes have no positions.
+    pub fn change_order(&self, one: &ListedFile, other: &ListedFile) -> Ordering {
+        let (one, other) = (&one.name, &other.name);
+        match self.changes.format {
+            // DMS names a file after its time, whichever folder it puts it in.
+            Some(ChangeFormat::Dms) => (is_full_load(other).cmp(&is_full_load(one)))
+                .then_with(|| natural_order(base_name(one), base_name(other))),
+            _ => natural_order(one, other),
+        }
+    }
+}
+
 pub(super) fn in_order<'a>(
     listed: &'a [ListedFile],
     options: &InputOptions,
 ) -> Cow<'a, [ListedFile]> {
-    let Some(format) = options.changes.format else {
-        return listed.into();
-    };
-    let mut listed = listed.to_vec();
-    listed.sort_by(|one, other| match format {
-        ChangeFormat::Debezium => natural_order(&one.name, &other.name),
-        // DMS names a file after its time, whichever folder it puts it in.
-        ChangeFormat::Dms => natural_order(base_name(&one.name), base_name(&other.name)),
-    });
-    listed.into()
+    let mut listed = Cow::from(listed);
+    if options.reads_changes() {
+        (listed.to_mut()).sort_by(|one, other| options.change_order(one, other));
+    }
+    listed
 }
 
 /// Checks that the files make one stream of changes, and gives `columns` their final form.
@@ -68,6 +81,15 @@ pub(super) fn describe(
             (changes, has_positions)
         }
     };
+    if has_positions && target.is_some() && !has_column(target, POSITION_COLUMN) {
+        options.note(&format!(
+            "the table has no column {POSITION_COLUMN}, so the positions of these changes order \
+             them only among themselves, and not against those of other runs"
+        ));
+    }
+    if changes.truncation.is_some() {
+        options.note("the source's table was truncated, which removes all rows before that");
+    }
     columns.retain(|column| column.key != OP_COLUMN && column.key != POSITION_COLUMN);
     let ours = std::iter::once(OP_COLUMN).chain(has_positions.then_some(POSITION_COLUMN));
     columns.extend(ours.map(text_column));

@@ -207,9 +207,11 @@ fn files_read_together_match_by_name() {
         files.read(),
         ["id DOUBLE, name STRING", "1.0|a", "2.5|b", "3.0|∅"]
     );
-    files
-        .and("d.csv", "id\n4\n")
-        .assert_refused(&["d.csv has no column name", "a.csv has"]);
+    let files = files.and("d.csv", "id\n4\n");
+    assert_eq!(files.read()[4], "4.0|∅");
+    let input = files.open().unwrap();
+    let (file, column) = input.lacking_file().unwrap();
+    assert!(file.ends_with("d.csv") && column == "name");
 }
 
 #[test]

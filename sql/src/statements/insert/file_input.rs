@@ -56,15 +56,7 @@ pub(super) fn file_rows(
             .filter_map(|(name, target)| Some((name.as_str(), &columns[(*target)?].column_type)));
         open(file_schema(filled))?
     };
-    let mut rows = InputRows::of_files(input);
-    if read.columns.is_some() {
-        rows.schema = Arc::new(rows.schema.project(&positions)?);
-        rows.batches = Box::new(
-            rows.batches
-                .map(move |batch| Ok(batch?.project(&positions)?)),
-        );
-    }
-    Ok((rows, targets))
+    Ok((InputRows::of_file_columns(input, &positions), targets))
 }
 
 fn names_at(input: &Input, positions: &[usize]) -> Vec<String> {

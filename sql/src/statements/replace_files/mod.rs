@@ -13,6 +13,7 @@ use crate::context::Context;
 use crate::error::Result;
 
 pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result<ReplacedFiles> {
+    let request = &*table::with_key(context, request)?;
     if let Some(rules) = &request.new_only {
         let name = table::name(context, &request.table)?;
         return new_only::replace_new_files(context, &name, request, rules);

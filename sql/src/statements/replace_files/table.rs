@@ -1,8 +1,10 @@
 //! Fits the table to the files: creates it, adds columns to it, or says why it does not fit.
 
+use std::borrow::Cow;
+
 use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::Expr;
-use upfuse_formats::input::Input;
+use upfuse_formats::input::{Input, POSITION_COLUMN};
 use upfuse_storage::error::Detail;
 use upfuse_storage::transaction::Alteration;
 use upfuse_storage::{ColumnDefinition, TableDefinition, TableName};
@@ -13,7 +15,7 @@ use crate::context::Context;
 use crate::error::{Result, invalid, no_column, not_found};
 use crate::statements::{catalog, create};
 use crate::system;
-use crate::write::{ColumnMatcher, file_schema, find_column, writable};
+use crate::write::{ColumnMatcher, file_schema, find_column, is_change_marker, writable};
 
 /// The text is `table` or `database.table`, not SQL, so it needs no quotes.
 pub(super) fn name(context: &Context, text: &str) -> Result<TableName> {
@@ -64,15 +66,40 @@ pub(super) fn conflict_key<'a>(
     Err(invalid(format!("table {name} {reason}; name the key columns with ")).with_option("on"))
 }
 
-/// The files' columns, which must include `key`.
+/// The request, with the key that changes are read for.
+pub(super) fn with_key<'a>(
+    context: &Context,
+    request: &'a ReplaceFiles,
+) -> Result<Cow<'a, ReplaceFiles>> {
+    if !request.input.reads_changes() {
+        return Ok(Cow::Borrowed(request));
+    }
+    let name = name(context, &request.table)?;
+    let stored = stored(context, &name, request)?;
+    let mut keyed = request.clone();
+    keyed.input.key = conflict_key(&name, stored.as_ref(), request)?.to_vec();
+    Ok(Cow::Owned(keyed))
+}
+
+/// The files' columns, which must include `key`. A new table keeps the positions of changes, unless
+/// it is to have versions of its own.
 pub(super) fn of_files(
     input: &Input,
+    is_new: bool,
     key: &[String],
     request: &ReplaceFiles,
 ) -> Result<TableDefinition> {
     let schema = input.schema();
     let names = || schema.fields().iter().map(|field| field.name().as_str());
+    let keeps_positions = is_new
+        && request
+            .version_column
+            .as_deref()
+            .is_none_or(|it| it == POSITION_COLUMN);
+    let is_kept =
+        |name| !is_change_marker(input, name) || keeps_positions && name == POSITION_COLUMN;
     let columns = names().zip(input.column_types());
+    let columns = columns.filter(|(name, _)| is_kept(name));
     let columns = columns.map(|(name, column_type)| ColumnDefinition::new(name, column_type));
     let definition = TableDefinition::new(columns.collect());
     match key
@@ -92,9 +119,15 @@ pub(super) fn create(
     context: &Context,
     name: &TableName,
     mut definition: TableDefinition,
+    input: &Input,
     request: &ReplaceFiles,
 ) -> Result<()> {
     definition.primary_key.clone_from(&request.on);
+    let positions = input
+        .changes()
+        .and(find_column(&definition, POSITION_COLUMN));
+    let positions = positions.map(|_| POSITION_COLUMN.to_owned());
+    definition.version_column = request.version_column.clone().or(positions);
     if let Some(text) = &request.cluster_by {
         definition.cluster_by = create::cluster_key(&definition, &parse::expression_list(text)?)?;
     }
@@ -131,6 +164,30 @@ pub(super) fn add_columns(
         context.transaction.alter_table(name, &alteration)?;
     }
     Ok(added)
+}
+
+/// As with the cluster key, a request only confirms the version column of a table that exists.
+pub(super) fn check_version_column(
+    name: &TableName,
+    stored: &TableDefinition,
+    request: &ReplaceFiles,
+) -> Result<()> {
+    let Some(wanted) = &request.version_column else {
+        return Ok(());
+    };
+    let has = match &stored.version_column {
+        Some(column) if find_column(stored, column) == find_column(stored, wanted) => return Ok(()),
+        Some(column) => format!("the version column {column}"),
+        None => "no version column".to_owned(),
+    };
+    Err(
+        invalid(format!("table {name} exists with {has}; leave out "))
+            .with_option("version_column")
+            .with_text(format_args!(
+                ", or run ALTER TABLE {name} SET OPTIONS (version_column = {})",
+                parse::quote_string(wanted)
+            )),
+    )
 }
 
 /// The same request may be run again, but it never changes a table's cluster key as a side effect.

@@ -6,16 +6,15 @@ use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::Expr;
 use upfuse_formats::input::Input;
 use upfuse_storage::replace::WriteMode;
-use upfuse_storage::{DuplicateKeys, Error, PreparedWrite, TableName, WriteReport};
+use upfuse_storage::{DuplicateKeys, Error, MissingValues, PreparedWrite, TableName, WriteReport};
 use upfuse_syntax::{self as parse, Columns};
 
 use super::request::{Progress, ReplaceFiles, ReplacedFiles};
 use super::table;
 use crate::context::Context;
-use crate::dml;
 use crate::error::{Result, failure};
 use crate::statements::show::create_table_text;
-use crate::write::{self, ColumnMatcher, InputRows, RowBuilder, RunMode};
+use crate::write::{self, ColumnMatcher, InputRows, Replacement, RowBuilder, RunMode, Scope};
 
 /// `open` reads the files, given the columns of the table if it exists. They are returned too.
 pub(super) fn upsert(
@@ -29,19 +28,21 @@ pub(super) fn upsert(
     let stored = table::stored(context, &name, request)?;
     let key = table::conflict_key(&name, stored.as_ref(), request)?;
     let input = open(stored.as_ref().map(table::file_target).as_ref())?;
-    let given = table::of_files(&input, key, request)?;
-    let added_columns = match &stored {
+    let given = table::of_files(&input, stored.is_none(), key, request)?;
+    let mut added_columns = match &stored {
         Some(stored) => {
             table::check_cluster_key(&name, stored, request)?;
+            table::check_version_column(&name, stored, request)?;
             table::add_columns(context, &name, stored, given, delete_when, request)?
         }
         None => {
-            table::create(context, &name, given, request)?;
+            table::create(context, &name, given, &input, request)?;
             Vec::new()
         }
     };
-    let rows = with_progress(input.clone(), request.progress.clone());
-    let (report, prepared) = replace(context, &name, key, rows, delete_when, request)?;
+    let added = write::ready_for_changes(context, &name, &input)?;
+    added_columns.extend(added.filter(|_| stored.is_some()));
+    let (report, prepared) = replace(context, &name, &input, delete_when, request)?;
     let created = match stored {
         Some(_) => None,
         None => Some(create_table_text(
@@ -70,29 +71,36 @@ fn condition(text: &str) -> Result<Expr> {
 fn replace(
     context: &Context,
     name: &TableName,
-    key: &[String],
-    mut rows: InputRows,
+    input: &Arc<Input>,
     delete_when: Option<&Expr>,
     request: &ReplaceFiles,
 ) -> Result<(WriteReport, Option<PreparedWrite>)> {
     let definition = write::writable(context, name)?;
     let matcher = ColumnMatcher::new(name, &definition, &Columns::ByName, delete_when);
-    let mut targets = matcher.targets(&rows.names())?;
-    if request.update_only_given && targets.iter().flatten().count() < definition.columns.len() {
-        rows = dml::with_stored_columns(context, name, key, rows, &mut targets)?;
-    }
+    let targets = write::targets_by_name(&matcher, input)?;
+    let rows = with_progress(input.clone(), request.progress.clone());
     let builder = RowBuilder::new(context, name, &definition, &targets)?;
     let builder = builder.with_delete_when(context, delete_when, &rows.schema)?;
+    let replacement = Replacement {
+        context,
+        name,
+        definition: &definition,
+        targets: &targets,
+        builder: &builder.with_gaps(context, &rows)?,
+        scope: Scope::Changes,
+    };
     let keys = request.on.clone();
     let mut write = context.write_request("REPLACE", WriteMode::Replace { keys });
     if request.last_wins {
         write.settings.duplicate_keys = DuplicateKeys::Last;
     }
+    if request.update_only_given {
+        write.settings.missing_values = MissingValues::Keep;
+    } else if request.reset_missing {
+        write.settings.missing_values = MissingValues::Reset;
+    }
     if request.prepare {
-        let write = builder.auto_increment.attach_to(write);
-        let prepared = write::feed(rows, &builder, |changes| {
-            context.transaction.prepare_write(name, &write, changes)
-        })?;
+        let prepared = replacement.prepare(write, rows)?;
         return Ok((WriteReport::default(), Some(prepared)));
     }
     let run = if request.dry_run {
@@ -100,10 +108,7 @@ fn replace(
     } else {
         RunMode::Apply
     };
-    Ok((
-        write::store(context, name, write, rows, &builder, run)?,
-        None,
-    ))
+    Ok((replacement.store(write, rows, run)?, None))
 }
 
 fn with_progress(input: Arc<Input>, progress: Option<Progress>) -> InputRows {

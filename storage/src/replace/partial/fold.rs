@@ -10,7 +10,7 @@ use arrow::datatypes::{UInt8Type, UInt64Type};
 use super::history::{End, Event, EventColumns, History, Source};
 use super::stored::{Scanner, rows_with_keys};
 use super::{Completion, Layout, take_rows};
-use crate::error::Mention;
+use crate::error::{Detail, Mention};
 use crate::replace::input::Rules;
 use crate::write::Target;
 use crate::{ColumnType, Error, Gap, MissingValues, Result};
@@ -87,7 +87,17 @@ impl<'a> Folder<'a> {
 
     /// Gives the table's columns, the delete flags and the input positions.
     pub fn fold(&self, input: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-        self.chunk(input)?.fold()
+        let chunk = self.chunk(input)?;
+        let Some(&version) = self.identifying.get(self.rules.key_positions.len()) else {
+            return chunk.fold();
+        };
+        let Some(versions) = chunk.kept_versions(version)? else {
+            return chunk.require_versions(version)?.fold();
+        };
+        drop(chunk);
+        let mut input = input.to_vec();
+        input[version] = versions;
+        self.chunk(&input)?.require_versions(version)?.fold()
     }
 
     fn chunk<'c>(&'c self, input: &'c [ArrayRef]) -> Result<Chunk<'c>> {
@@ -192,6 +202,49 @@ impl Chunk<'_> {
         Ok(output)
     }
 
+    fn gaps(&self, column: usize) -> Option<&[u8]> {
+        let Folder {
+            completion, layout, ..
+        } = self.folder;
+        let number = completion.columns.iter().position(|&it| it == column)?;
+        Some(gap_bytes(&self.input[layout.first_gaps + number]))
+    }
+
+    /// The input's versions, with the stored one where a row leaves its own out to keep that.
+    fn kept_versions(&self, column: usize) -> Result<Option<ArrayRef>> {
+        let keeps = self.folder.rules.settings.missing_values == MissingValues::Keep;
+        let (true, Some(gaps), Some(stored)) =
+            (keeps, self.gaps(column), self.stored_values(column))
+        else {
+            return Ok(None);
+        };
+        let mut stored_row = vec![None; self.history.ends.len()];
+        for row in 0..self.history.stored_rows {
+            stored_row[self.history.key_of[row] as usize] = Some(row);
+        }
+        let place = |(row, key): (usize, usize)| match stored_row[key] {
+            Some(stored) if gaps[row] != 0 => (1, stored),
+            _ => (0, row),
+        };
+        let places: Vec<_> = self.input_keys().enumerate().map(place).collect();
+        Ok(Some(interleave(&[&self.input[column], stored], &places)?))
+    }
+
+    /// The write would not see a row without a version that folding has superseded.
+    fn require_versions(&self, column: usize) -> Result<&Self> {
+        let (versions, rules) = (&self.input[column], self.folder.rules);
+        let Some(row) = (0..versions.len()).find(|&row| versions.is_null(row)) else {
+            return Ok(self);
+        };
+        let error = self.refusal(self.history.first_input + row, |key| {
+            format!(
+                "the row with the key {key} has no value in {}, the version column of table {}",
+                rules.schema.columns[column].name, rules.table
+            )
+        });
+        Err(error.with_detail(Detail::NullValue))
+    }
+
     fn input_keys(&self) -> impl Iterator<Item = usize> {
         let keys = &self.history.key_of[self.history.first_input..];
         keys.iter().map(|&key| key as usize)
@@ -225,12 +278,7 @@ impl Chunk<'_> {
             &folder.rules.schema.columns[column].name,
             folder.rules.settings.missing_values,
         );
-        let number = folder
-            .completion
-            .columns
-            .iter()
-            .position(|&it| it == column);
-        let gaps = number.map(|number| gap_bytes(&self.input[folder.layout.first_gaps + number]));
+        let gaps = self.gaps(column);
         let gap = |event: Event| {
             let byte = gaps?[event.checked_sub(history.first_input)?];
             let all = [Gap::Missing, Gap::Unchanged, Gap::Moved];

@@ -86,6 +86,8 @@ pub(crate) fn complete(
     completion: &Completion,
     changes: &mut dyn Iterator<Item = Result<PartialChange>>,
 ) -> Result<CompletedRows> {
+    let mut unversioned = rules.clone();
+    unversioned.version = None;
     let folder = Folder::new(rules, target, rows, tombstones, completion)?;
     let width = Layout::of(rules).first_gaps + completion.columns.len();
     let all: Vec<_> = (0..width).collect();
@@ -98,7 +100,7 @@ pub(crate) fn complete(
     let mut first_row = 0;
     for change in changes {
         target.cancel.check()?;
-        let columns = flattened(rules, change?, &mut first_row)?;
+        let columns = flattened(&unversioned, change?, &mut first_row)?;
         if !columns.is_empty() && columns.len() != width {
             return Err(Error::invalid(
                 "each column with gaps needs an array of them",
@@ -152,7 +154,7 @@ fn flattened(rules: &Rules, partial: PartialChange, first_row: &mut u64) -> Resu
         return Ok(Vec::new());
     };
     let rows = batch.num_rows();
-    // As for a delete, only the key and the version must be there yet.
+    // As for a delete, only the key must be there yet.
     let as_deletes = Some(BooleanArray::from(vec![true; rows]));
     let mut columns = input::checked(rules, &batch, as_deletes, *first_row)?;
     let deletes = input::delete_flags(rules, partial.change.delete_when, rows)?;

@@ -36,7 +36,7 @@ pub(super) fn check(
         definition: &definition,
         options,
     };
-    for series in series(files) {
+    for series in series(files, options) {
         let first_new = series.iter().position(|file| file.applied.is_none());
         let last_applied = series.iter().rposition(|file| file.applied.is_some());
         let Some(mixed) = first_new
@@ -72,14 +72,19 @@ pub(super) fn check(
 }
 
 /// Names that differ only in their digits, such as numbers and times, have an order that means
-/// something. Those with random parts have none.
-fn series(files: &[Candidate]) -> impl Iterator<Item = Vec<&Candidate>> {
+/// something. Those with random parts have none. Files of changes are all one series.
+fn series<'a>(files: &'a [Candidate], options: &InputOptions) -> Vec<Vec<&'a Candidate>> {
+    if options.reads_changes() {
+        let mut all = Vec::from_iter(files);
+        all.sort_by(|one, other| options.change_order(&one.file, &other.file));
+        return vec![all];
+    }
     let mut series = BTreeMap::<String, Vec<_>>::new();
     for candidate in files {
         let name = candidate.file.identity.replace(char::is_numeric, "");
         series.entry(name).or_default().push(candidate);
     }
-    series.into_values()
+    series.into_values().collect()
 }
 
 struct KeyReader<'a> {
