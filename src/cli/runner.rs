@@ -71,7 +71,11 @@ impl Runner {
 
     fn execute(&mut self, statement: &str) -> Result<()> {
         let started = Instant::now();
-        let summary = match block_on(self.session.execute(statement))? {
+        let outcome = block_on(self.session.execute(statement));
+        for note in self.session.notes() {
+            say(&format!("note: {note}"));
+        }
+        let summary = match outcome? {
             Outcome::Rows(rows) => {
                 let count = self.print(rows)?;
                 self.timing.then(|| report::counted(count, "row"))

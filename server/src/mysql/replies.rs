@@ -13,19 +13,20 @@ const END: u8 = 0xfe;
 
 impl Connection {
     pub(super) fn send_ok(&mut self, affected_rows: u64) {
-        self.send_summary(OK, affected_rows, 0);
+        self.send_summary(OK, affected_rows, 0, 0);
     }
 
     /// The answer to a statement that gave no rows.
     pub(super) fn send_done(&mut self) {
-        self.send_summary(OK, self.status.affected_rows, self.status.insert_id);
+        let status = &self.status;
+        self.send_summary(OK, status.affected_rows, status.insert_id, status.warnings);
     }
 
     /// Ends rows, or a list of fields.
     pub(super) fn send_end(&mut self) {
         match self.wants_eof_packets() {
             true => self.send_eof(),
-            false => self.send_summary(END, 0, 0),
+            false => self.send_summary(END, 0, 0, self.status.warnings),
         }
     }
 
@@ -45,12 +46,11 @@ impl Connection {
             .contains(CapabilityFlags::CLIENT_DEPRECATE_EOF)
     }
 
-    fn send_summary(&mut self, header: u8, affected_rows: u64, insert_id: u64) {
+    fn send_summary(&mut self, header: u8, affected_rows: u64, insert_id: u64, warnings: u16) {
         let flags = self.status_flags();
         self.transport.send(|packet| {
             packet.put_u8(header);
             packet.put_lenenc_int(affected_rows);
-            let warnings = 0;
             packet.put_lenenc_int(insert_id);
             packet.put_u16_le(flags.bits());
             packet.put_u16_le(warnings);
@@ -58,9 +58,10 @@ impl Connection {
     }
 
     fn send_eof(&mut self) {
-        let flags = self.status_flags();
+        let (flags, warnings) = (self.status_flags(), self.status.warnings);
         self.transport.send(|packet| {
-            packet.put_slice(&[END, 0, 0]);
+            packet.put_u8(END);
+            packet.put_u16_le(warnings);
             packet.put_u16_le(flags.bits());
         });
     }

@@ -46,6 +46,8 @@ pub struct Status {
     pub affected_rows: u64,
     /// The AUTO_INCREMENT value that the last statement reports, or 0.
     pub insert_id: u64,
+    /// How many notes the last statement left for SHOW WARNINGS.
+    pub warnings: u16,
 }
 
 /// A session that speaks MySQL's dialect, and has its variables and its rules for transactions.
@@ -76,6 +78,7 @@ impl ClientSession {
             statement_timeout: client.and_then(Client::statement_timeout),
             idle_timeout: client.map_or(Duration::MAX, Client::idle_timeout),
             affected_rows: client.and_then(|client| client.affected_rows).unwrap_or(0),
+            warnings: state.settings.notes.made().len() as u16,
             insert_id: match state.insert_id.get() {
                 Some(InsertId::Generated(id) | InsertId::Given(id)) => id,
                 None => 0,
@@ -96,7 +99,8 @@ impl ClientSession {
     ) -> upfuse_storage::Result<Outcome> {
         self.0
             .run(move |state, interrupt| {
-                let statement = state.parse_mysql(&text, &parameters)?;
+                let parsed = state.parse_mysql(&text, &parameters);
+                let statement = parsed.inspect_err(|_| state.settings.notes.begin(false))?;
                 drop((text, parameters));
                 state.run_for_client(statement, interrupt)
             })

@@ -77,6 +77,12 @@ impl Session {
         self.in_transaction
     }
 
+    /// What the last statement decided about its files that a person may want to check, such as a
+    /// skipped title. SHOW WARNINGS lists the same.
+    pub fn notes(&self) -> Vec<String> {
+        lock(&self.state).settings.notes.made()
+    }
+
     /// What the last statement that read tables saw of each database.
     pub(crate) fn last_read(&self) -> Vec<ReadInfo> {
         lock(&self.state).reads.last().to_vec()

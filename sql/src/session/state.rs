@@ -7,7 +7,7 @@ use upfuse_storage::error::Mention;
 use upfuse_storage::transaction::{Transaction, Turn};
 use upfuse_storage::util::now_us;
 use upfuse_storage::{Error, ErrorKind, WriteReport};
-use upfuse_syntax::{self as parse, Control, Statement};
+use upfuse_syntax::{self as parse, Control, MySqlSubject, Statement, Subject};
 
 use crate::context::{Context, InsertId, OpenFiles, Sources};
 use crate::database_state::DatabaseState;
@@ -50,7 +50,8 @@ impl State {
     }
 
     pub(super) fn execute(&mut self, text: &str, interrupt: &Interrupt) -> Result<Outcome> {
-        self.run_statement(parse::statement(text)?, interrupt)
+        let parsed = parse::statement(text).inspect_err(|_| self.settings.notes.begin(false));
+        self.run_statement(parsed?, interrupt)
     }
 
     pub(super) fn run_statement(
@@ -58,6 +59,13 @@ impl State {
         statement: Statement,
         interrupt: &Interrupt,
     ) -> Result<Outcome> {
+        self.settings.notes.begin(matches!(
+            statement,
+            Statement::Show {
+                subject: Subject::MySql(MySqlSubject::Warnings | MySqlSubject::Errors),
+                ..
+            }
+        ));
         let caller = Caller {
             database: &self.database,
             settings: &self.settings,

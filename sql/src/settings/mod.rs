@@ -1,5 +1,6 @@
 //! What SET and USE change.
 
+mod notes;
 mod reads;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use upfuse_syntax::{Dialect, quote_string};
 
 pub(crate) use self::reads::{EXTERNAL_READ, parse_external_read};
 
+use self::notes::Notes;
 use self::reads::ReadSettings;
 use crate::client::Client;
 use crate::error::{Failure, Result, invalid, not_found};
@@ -90,6 +92,8 @@ pub(crate) struct Settings {
     pub database: String,
     pub write: WriteSettings,
     pub input: InputOptions,
+    /// What reading files under `input` has noted.
+    pub notes: Notes,
     pub zone: Zone,
     pub max_threads: Option<usize>,
     /// User variables, by lower-case name without `@` or `$`.
@@ -112,10 +116,12 @@ pub(crate) struct Setting {
 
 impl Default for Settings {
     fn default() -> Self {
+        let notes = Notes::default();
         Self {
             database: "default".to_owned(),
             write: WriteSettings::default(),
-            input: input_options(),
+            input: input_options(notes.clone()),
+            notes,
             zone: None,
             max_threads: None,
             variables: BTreeMap::new(),
@@ -312,8 +318,8 @@ fn unknown(name: &str) -> Failure {
         .with_detail(Detail::Setting)
 }
 
-/// The default input options. Their errors name each option as the setting that sets it.
-fn input_options() -> InputOptions {
+/// The default input options. Their errors and notes name each option as the setting that sets it.
+fn input_options(notes: Notes) -> InputOptions {
     fn as_setting(mention: &Mention) -> Option<String> {
         match mention {
             Mention::Option { name, values } if values.is_empty() => Some(format!("input_{name}")),
@@ -326,5 +332,9 @@ fn input_options() -> InputOptions {
     }
     let mut options = InputOptions::default();
     options.reword = Some(|error| error.reworded(|mention, _| as_setting(mention)));
+    options.notes = Some(Arc::new(move |note, option| {
+        let hint = option.map(|option| format!(" (input_{option} overrides)"));
+        notes.add(format!("{note}{}", hint.unwrap_or_default()));
+    }));
     options
 }

@@ -46,8 +46,10 @@ pub enum MySqlSubject {
     Variables,
     /// SHOW STATUS.
     Status,
-    /// SHOW WARNINGS or SHOW ERRORS.
+    /// SHOW WARNINGS.
     Warnings,
+    /// SHOW ERRORS.
+    Errors,
     /// SHOW PROCESSLIST.
     Processes {
         /// FULL, which shows whole statements.

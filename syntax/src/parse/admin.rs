@@ -69,8 +69,10 @@ fn mysql_subject(cursor: &mut Cursor, full: bool) -> Result<Option<MySqlSubject>
         MySqlSubject::Variables
     } else if cursor.take("STATUS") {
         MySqlSubject::Status
-    } else if cursor.take_any(&["WARNINGS", "ERRORS"]) {
+    } else if cursor.take("WARNINGS") {
         MySqlSubject::Warnings
+    } else if cursor.take("ERRORS") {
+        MySqlSubject::Errors
     } else if cursor.take("PROCESSLIST") {
         MySqlSubject::Processes { full }
     } else if cursor.take_any(&["INDEX", "INDEXES", "KEYS"]) {

@@ -24,12 +24,9 @@ pub(super) fn run(context: &Context, subject: &MySqlSubject) -> Result<RecordBat
                 .text("Value", |()| connected.to_string())
                 .finish()
         }
-        // What MySQL warns of is an error here.
-        MySqlSubject::Warnings => Listing::<()>::of(&[])
-            .text("Level", |()| "")
-            .count("Code", |()| 0)
-            .text("Message", |()| "")
-            .finish(),
+        // What MySQL warns of is an error here, so there are only notes.
+        MySqlSubject::Warnings => notes(&context.settings.notes.shown()),
+        MySqlSubject::Errors => notes(&[]),
         MySqlSubject::Processes { full } => processes(context, *full),
         MySqlSubject::Indexes(name) => indexes(context, &context.resolve(name)),
         MySqlSubject::Charsets => one()
@@ -47,6 +44,16 @@ pub(super) fn run(context: &Context, subject: &MySqlSubject) -> Result<RecordBat
             .count("Sortlen", |()| 1)
             .finish(),
     }
+}
+
+fn notes(texts: &[String]) -> Result<RecordBatch> {
+    /// MySQL's code for a message that has none of its own.
+    const ER_UNKNOWN_ERROR: u64 = 1105;
+    Listing::of(texts)
+        .text("Level", |_| "Note")
+        .count("Code", |_| ER_UNKNOWN_ERROR)
+        .text("Message", |text| text)
+        .finish()
 }
 
 fn variables(context: &Context) -> Result<RecordBatch> {
