@@ -63,6 +63,12 @@ pub(crate) struct Sources {
 #[derive(Default)]
 pub(crate) struct OpenFiles(RefCell<HashMap<String, Arc<Input>>>);
 
+impl OpenFiles {
+    pub(crate) fn opened(&self) -> Vec<Arc<Input>> {
+        self.0.borrow().values().cloned().collect()
+    }
+}
+
 impl Context<'_> {
     pub(crate) fn cancel(&self) -> &Cancel {
         self.interrupt.flag()

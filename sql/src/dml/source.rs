@@ -5,7 +5,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::Field;
 use datafusion::logical_expr::{Expr as PlanExpr, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Expr, TableFactor, TableWithJoins};
-use upfuse_syntax::{Assigned, Case, Cell, FileRead, Merge};
+use upfuse_syntax::{Assigned, Case, Cell, Columns, FileRead, Merge};
 
 use super::Stream;
 use super::conditions::{only_compares, sides, terms};
@@ -18,7 +18,10 @@ use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::plan::Order;
 use crate::scan::HIDDEN_COLUMNS;
-use crate::write::{file_read, file_schema, find_column};
+use crate::write::{
+    ColumnMatcher, check_query_positions, file_read, find_column, reading_schema,
+    refuse_typed_values,
+};
 
 /// The qualifier of a subquery without an alias.
 const UNNAMED: &str = "source\u{1f}";
@@ -50,7 +53,7 @@ impl Source {
                 || referenced.includes(qualifier, name)
         };
         let file = match plain_file(&merge.source)? {
-            Some((alias, read)) => Self::of_file(target, merge, &alias, &read)?,
+            Some((alias, read)) => Self::of_file(target, merge, &alias, &read, is_wanted)?,
             None => None,
         };
         let source = match file {
@@ -58,6 +61,16 @@ impl Source {
             None => Self::of_query(target, merge, by_name, is_wanted)?,
         };
         target.context.refuse_uneven_files()?;
+        let (name, definition) = (target.state.name(), &target.definition);
+        refuse_typed_values(name, definition, &source.scope.schema)?;
+        if by_position {
+            let fields = source.scope.schema.fields().iter();
+            let names = Vec::from_iter(fields.map(|field| field.name().clone()));
+            let targets = (0..definition.columns.len()).map(Some).collect();
+            let matcher = ColumnMatcher::new(name, definition, &Columns::All, None);
+            let query = Select::all_of(merge.source.clone()).query()?;
+            check_query_positions(target.context, &query, &names, &targets, &matcher)?;
+        }
         let mut qualifiers = source.scope.qualifiers.iter();
         if qualifiers.any(|qualifier| qualifier == target.qualifier) {
             return Err(invalid(format!(
@@ -74,13 +87,13 @@ impl Source {
         merge: &Merge,
         alias: &str,
         read: &FileRead,
+        is_wanted: impl Fn(&str, &str) -> bool,
     ) -> Result<Option<Self>> {
         let context = target.context;
         let copied = copied_columns(target, merge)?;
         let columns = target.definition.columns.iter().zip(copied);
         let typed = columns.filter(|(_, is_copied)| *is_copied);
-        let types =
-            file_schema(typed.map(|(column, _)| (column.name.as_str(), &column.column_type)));
+        let types = reading_schema(typed.map(|(column, _)| (column.name.as_str(), Some(column))));
         let patterns = std::slice::from_ref(&read.pattern);
         let input = context.open_files(
             patterns,
@@ -98,19 +111,23 @@ impl Source {
                 .collect(),
             None => Some((0..whole.width()).collect()),
         };
-        let Some(positions) = positions.filter(|positions| {
+        let Some(mut positions) = positions.filter(|positions| {
             let mut earlier = positions.iter().enumerate();
             !positions.is_empty() && earlier.all(|(count, next)| !positions[..count].contains(next))
         }) else {
             return Ok(None);
         };
+        // Rows count even if none of their columns does.
+        let first = positions[0];
+        positions.retain(|&position| is_wanted(alias, whole.schema.field(position).name()));
+        if positions.is_empty() {
+            positions.push(first);
+        }
         let fields = positions
             .iter()
             .map(|&position| (alias, schema.field(position)));
         let scope = Scope::new(fields, &context.settings.zone);
-        let batches = input
-            .read_all()
-            .map(move |batch| Ok(batch?.project(&positions)?));
+        let batches = input.read_columns(Some(&positions)).map(|batch| Ok(batch?));
         Ok(Some(Self::labelled(scope, batches)))
     }
 

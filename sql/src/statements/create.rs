@@ -63,7 +63,11 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
             definition
         }
         (None, Some(query)) if create.columns.is_empty() => {
-            TableDefinition::new(query.columns(context)?)
+            let mut definition = TableDefinition::new(query.columns(context)?);
+            for input in context.files.opened() {
+                write::mark_untyped(&mut definition, &input);
+            }
+            definition
         }
         (None, _) => TableDefinition::new(
             create

@@ -13,9 +13,11 @@ mod files;
 mod input_rows;
 pub(crate) mod literals;
 mod matcher;
+mod positions;
 mod replacement;
 mod row_builder;
 mod store;
+mod untyped;
 
 pub(crate) use auto_increment::AutoIncrement;
 pub(crate) use changes::{is_change_marker, ready_for_changes, targets_by_name};
@@ -24,6 +26,10 @@ pub(crate) use defaults::DefaultValue;
 pub(crate) use files::{file_read, file_schema};
 pub(crate) use input_rows::InputRows;
 pub(crate) use matcher::{ColumnMatcher, Targets};
+pub(crate) use positions::{check_positions, check_query_positions};
 pub(crate) use replacement::{Replacement, Scope};
 pub(crate) use row_builder::RowBuilder;
 pub(crate) use store::{RunMode, feed, store, store_literals, writable};
+pub(crate) use untyped::{
+    mark_untyped, reading_schema, refuse_typed_values, settle_types, table_schema,
+};

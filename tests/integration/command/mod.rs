@@ -3,11 +3,13 @@
 mod changes;
 #[cfg(target_os = "linux")]
 mod crashes;
+mod exports;
 mod new_files;
 mod only_given;
 mod prepared;
 mod publishing;
 mod racing;
+mod reading;
 mod real_files;
 mod replace;
 mod sql;

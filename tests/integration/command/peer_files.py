@@ -32,7 +32,15 @@ def write() -> None:
     zoned = frame.assign(at=times.tz_localize("UTC").tz_convert("Asia/Kolkata"))
     zoned.to_parquet("same/pandas-zoned.parquet", compression="brotli")
     zoned.to_csv("same/pandas-zoned.csv.gz", index=False)
-    frame.to_csv("same/pandas-german.csv", index=False, sep=";", decimal=",", encoding="cp1252")
+    frame.to_csv("same/pandas-german.csv", index=False, sep=";", decimal=",", encoding="utf-8-sig")
+    indexed = frame.set_index(pd.RangeIndex(1, 3, name="id")).drop(columns="id")
+    indexed.to_parquet("indexed.parquet")
+    for unit in ["s", "ms", "us", "ns"]:
+        hour = pd.to_timedelta(["1h"]).as_unit(unit)
+        pd.DataFrame({"wait": hour}).to_parquet(f"hour-{unit}.parquet")
+    pd.DataFrame({"id": [1], "twice": ["=A2*2"]}).to_excel("formula.xlsx", index=False)
+    cities = pd.MultiIndex.from_tuples([("FR", "Lyon"), ("FR", "Nice")], names=["land", "city"])
+    pd.DataFrame({"n": [1, 2]}, index=cities).to_excel("merged.xlsx")
     frame.to_json("same/pandas.json", orient="records", date_format="iso", indent=2)
     frame.to_excel("same/pandas.xlsx", index=False, startrow=2, startcol=1)
     table = pa.Table.from_pandas(frame)
@@ -59,6 +67,9 @@ def check_types() -> None:
     csv = "read_csv('back.csv', allow_quoted_nulls = false)"
     assert texts("*", csv) == texts("['id', 'note']", "'types.parquet'")
     assert pq.read_schema("back.parquet").field("note").type == pa.string()
+    stream = pa.ipc.open_stream("back.arrows").read_all()
+    assert stream.equals(pa.ipc.open_file("back.arrow").read_all())
+    assert stream.to_pylist() == pq.read_table("back.parquet").to_pylist()
 
 
 if __name__ == "__main__":

@@ -94,6 +94,18 @@ fn the_same_rows_come_from_pandas_pyarrow_duckdb_and_a_workbook() {
     workspace
         .sql("SELECT * FROM 'nanoseconds.parquet'")
         .fails(&["row 1", "input_nanoseconds"]);
+    assert_eq!(
+        workspace.rows("SELECT id, paid FROM 'indexed.parquet'"),
+        ["1,true", "2,false"]
+    );
+    assert_eq!(workspace.rows("FROM 'hour-*.parquet'"), ["3600000000"; 4]);
+    assert_eq!(
+        workspace.rows("FROM 'merged.xlsx'"),
+        ["FR,Lyon,1", "FR,Nice,2"]
+    );
+    workspace
+        .sql("FROM 'formula.xlsx'")
+        .fails(&["row 2, column 2", "no saved result"]);
 }
 
 #[test]
@@ -108,6 +120,9 @@ fn duckdb_types_survive_a_table_and_come_back_in_files_that_it_reads() {
         .sql(
             "COPY (SELECT * FROM t) TO 'back.parquet'; COPY (SELECT id, note FROM t) TO 'back.csv'",
         )
+        .succeeds(&[]);
+    workspace
+        .sql("COPY t TO 'back.arrow'; COPY t TO 'back.arrows'")
         .succeeds(&[]);
     python(&workspace, "check_types");
 }

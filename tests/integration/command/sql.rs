@@ -62,7 +62,7 @@ fn a_script_stops_at_its_first_failure_and_names_the_line() {
     );
     workspace
         .sql("BEGIN; INSERT INTO t VALUES (3)")
-        .succeeds(&["rolled back"]);
+        .fails(&["inside a transaction", "rolled back"]);
     assert_eq!(workspace.rows("SELECT * FROM t"), ["1"]);
     workspace
         .pipe(b"SELECT 1;\nSELECT '\xe9';", &["sql", "db"])
@@ -159,10 +159,10 @@ fn a_failed_copy_leaves_the_earlier_file_and_nothing_else() {
 #[test]
 fn spreadsheet_safe_csv_disarms_text_and_leaves_numbers() {
     let workspace = Workspace::new();
-    workspace.sql(r#"COPY (SELECT -1 AS "=n", '=1+1' AS a, ' @x' AS b, 'x;=1' AS c) TO 'out.csv' (SPREADSHEET_SAFE true)"#).succeeds(&[]);
+    workspace.sql(r#"COPY (SELECT -1 AS "=n", '=1+1' AS a, ' @x()' AS b, 'x;=1' AS c) TO 'out.csv' (SPREADSHEET_SAFE true)"#).succeeds(&[]);
     assert_eq!(
         std::fs::read_to_string(workspace.path("out.csv")).unwrap(),
-        "'=n,a,b,c\n-1,'=1+1,' @x,\"x;=1\"\n"
+        "'=n,a,b,c\n-1,'=1+1,' @x(),\"x;=1\"\n"
     );
 }
 

@@ -250,3 +250,35 @@ async fn the_database_and_the_password_are_out_of_reach_inside_the_folder() {
         );
     }
 }
+
+#[tokio::test]
+async fn notes_are_counted_and_shown_and_standard_output_is_refused() {
+    use mysql_async::prelude::Queryable;
+
+    let server = Server::start_in(workspace(), &["--files", "files"], &[]);
+    fs::write(server.path("files/titled.csv"), "Report\n\nid,n\n1,2\n").unwrap();
+    let connection = &mut server.connect().await;
+    for sql in [
+        "SELECT * FROM 'titled.csv'",
+        "CREATE TABLE t AS SELECT * FROM 'titled.csv'",
+    ] {
+        connection.query_drop(sql).await.unwrap();
+        assert_eq!(connection.get_warnings(), 1, "{sql}");
+        let shown = rows(connection, "SHOW WARNINGS").await;
+        assert!(
+            matches!(&shown[..], [only] if only.contains("titled.csv, line 3")),
+            "{shown:?}"
+        );
+        assert!(rows(connection, "SHOW ERRORS").await.is_empty());
+    }
+    connection.query_drop("SELECT * FROM t").await.unwrap();
+    assert_eq!(connection.get_warnings(), 0);
+    assert!(rows(connection, "SHOW WARNINGS").await.is_empty());
+
+    let (code, _, message) = refusal(connection, "COPY t TO '-'").await;
+    assert!(
+        code == REFUSED && message.contains("standard output"),
+        "{message}"
+    );
+    assert!(!server.path("files/-").exists());
+}

@@ -9,8 +9,8 @@ use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::plan::cell_text;
 use crate::write::{
-    ColumnMatcher, InputRows, Replacement, RowBuilder, RunMode, Scope, file_read, file_schema,
-    ready_for_changes, targets_by_name, writable,
+    ColumnMatcher, InputRows, Replacement, RowBuilder, RunMode, Scope, file_read,
+    ready_for_changes, settle_types, table_schema, targets_by_name, writable,
 };
 
 /// `None` if the statement is of another form, or its files are not read as changes.
@@ -44,8 +44,7 @@ pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<Opti
         keys
     };
     options.key.clone_from(key);
-    let columns = definition.columns.iter();
-    let target = file_schema(columns.map(|it| (it.name.as_str(), &it.column_type)));
+    let target = table_schema(&definition);
     let input = context.open_files(&patterns, &options, &overrides, Some(&target))?;
     let start = context.transaction.savepoint();
     ready_for_changes(context, &name, &input)?;
@@ -53,6 +52,7 @@ pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<Opti
     let matcher = ColumnMatcher::new(&name, &definition, &Columns::ByName, None);
     let targets = targets_by_name(&matcher, &input)?;
     let rows = InputRows::of_files(input);
+    let definition = settle_types(context, &name, &definition, &rows, &targets, true)?;
     let builder = RowBuilder::new(context, &name, &definition, &targets)?;
     let replacement = Replacement {
         context,

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use upfuse_formats::input::Input;
-use upfuse_syntax::FileRead;
+use upfuse_syntax::{Columns, FileRead, quote_string};
 
 use crate::context::Context;
-use crate::error::{Result, no_column};
-use crate::write::{ColumnMatcher, InputRows, Targets, file_schema, find_column};
+use crate::error::{Failure, Result, no_column};
+use crate::write::{
+    ColumnMatcher, InputRows, Targets, check_positions, find_column, reading_schema, table_schema,
+};
 
 /// Text is read as the type of the column that it fills, so that `007` stays text and `1.10` exact.
 pub(super) fn file_rows(
@@ -16,23 +18,24 @@ pub(super) fn file_rows(
     read: &FileRead,
     matcher: &ColumnMatcher,
 ) -> Result<(InputRows, Targets)> {
-    let columns = &matcher.definition.columns;
+    let (definition, columns) = (matcher.definition, &matcher.definition.columns);
+    let mut options = context.settings.input.clone();
+    options.extra_columns.clone_from(&matcher.condition_names);
     let open = |target| {
         let patterns = std::slice::from_ref(&read.pattern);
-        let input = context.open_files(
-            patterns,
-            &context.settings.input,
-            &read.options,
-            Some(&target),
-        )?;
+        let input = context.open_files(patterns, &options, &read.options, Some(&target))?;
         selected(input, read)
     };
     // Names nearly always agree with positions, which are only known once the file is open.
-    let guess = file_schema(
-        columns
-            .iter()
-            .map(|column| (column.name.as_str(), &column.column_type)),
-    );
+    let guess = match (matcher.columns, &read.columns) {
+        (Columns::Listed(names), None) => reading_schema(names.iter().map(|name| {
+            (
+                name.as_str(),
+                find_column(definition, name).map(|at| &columns[at]),
+            )
+        })),
+        _ => table_schema(definition),
+    };
     let guessed = open(guess);
     let names = match &guessed {
         Ok((input, positions)) => names_at(input, positions),
@@ -42,21 +45,44 @@ pub(super) fn file_rows(
             Err(_) => return Err(error.0.clone().into()),
         },
     };
-    let targets = matcher.targets(&names)?;
+    let targets = matcher
+        .targets(&names)
+        .map_err(|failure| match read.columns {
+            None => with_ignore_advice(failure, &names, matcher),
+            Some(_) => failure,
+        })?;
     let agrees = names
         .iter()
         .zip(&targets)
-        .all(|(name, target)| find_column(matcher.definition, name) == *target);
+        .all(|(name, target)| find_column(definition, name) == *target);
     let (input, positions) = if agrees || read.pattern == "-" {
         guessed?
     } else {
         let filled = names
             .iter()
             .zip(&targets)
-            .filter_map(|(name, target)| Some((name.as_str(), &columns[(*target)?].column_type)));
-        open(file_schema(filled))?
+            .map(|(name, target)| (name.as_str(), target.map(|at| &columns[at])));
+        open(reading_schema(filled))?
     };
+    if read.columns.is_none() {
+        check_positions(std::slice::from_ref(&input), &names, &targets, matcher)?;
+    }
     Ok((InputRows::of_file_columns(input, &positions), targets))
+}
+
+/// Names the way to leave out the columns that the table lacks, if it has some of the others.
+fn with_ignore_advice(failure: Failure, names: &[String], matcher: &ColumnMatcher) -> Failure {
+    let is_foreign = |name: &&str| {
+        find_column(matcher.definition, name).is_none() && !matcher.is_in_condition(name)
+    };
+    let foreign = Vec::from_iter(names.iter().map(String::as_str).filter(is_foreign));
+    if foreign.is_empty() || foreign.len() == names.len() {
+        return failure;
+    }
+    failure.with_text(format_args!(
+        "; SET input_ignore_columns = {:.600} leaves out what the table lacks",
+        quote_string(&foreign.join(","))
+    ))
 }
 
 fn names_at(input: &Input, positions: &[usize]) -> Vec<String> {

@@ -10,7 +10,7 @@ use crate::batches::no_columns;
 use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::plan::{Order, Planner};
-use crate::write::{ColumnMatcher, InputRows, Targets, file_read, literals};
+use crate::write::{ColumnMatcher, InputRows, Targets, check_query_positions, file_read, literals};
 
 pub(super) fn open(
     context: &Context,
@@ -87,6 +87,8 @@ fn query_rows(
     let last_wins = context.settings.write.duplicate_keys == DuplicateKeys::Last;
     let order = if last_wins { Order::Kept } else { Order::Any };
     let rows = InputRows::of_query(context, &Planner::new(context).query(query)?, order)?;
-    let targets = matcher.targets(&rows.names())?;
+    let names = rows.names();
+    let targets = matcher.targets(&names)?;
+    check_query_positions(context, query, &names, &targets, matcher)?;
     Ok((rows, targets))
 }

@@ -6,6 +6,8 @@ mod file_input;
 mod input;
 mod on_conflict;
 
+use std::borrow::Cow;
+
 use upfuse_storage::replace::WriteMode;
 use upfuse_storage::{DuplicateKeys, WriteReport};
 use upfuse_syntax::{Columns, Source, Write, WriteKind};
@@ -14,8 +16,8 @@ use self::on_conflict::Upsert;
 use crate::context::Context;
 use crate::error::Result;
 use crate::write::{
-    ColumnMatcher, Replacement, RowBuilder, RunMode, Scope, file_read, store, store_literals,
-    writable,
+    ColumnMatcher, Replacement, RowBuilder, RunMode, Scope, file_read, settle_types, store,
+    store_literals, writable,
 };
 
 pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<WriteReport> {
@@ -35,6 +37,10 @@ pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<Writ
     };
     let matcher = ColumnMatcher::new(&name, &definition, &write.columns, delete_when);
     let (rows, targets) = input::open(context, &write.source, &matcher)?;
+    let definition = match run {
+        RunMode::Apply => settle_types(context, &name, &definition, &rows, &targets, true)?,
+        RunMode::Explain => Cow::Borrowed(&definition),
+    };
     let builder = RowBuilder::new(context, &name, &definition, &targets)?.with_delete_when(
         context,
         delete_when,

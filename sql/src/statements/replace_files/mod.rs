@@ -11,9 +11,15 @@ pub use self::request::{FileCounts, NewOnly, Progress, ReplaceFiles, ReplacedFil
 
 use crate::context::Context;
 use crate::error::Result;
+use crate::plan;
 
 pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result<ReplacedFiles> {
-    let request = &*table::with_key(context, request)?;
+    let mut request = table::with_key(context, request)?;
+    if let Some(text) = &request.delete_when {
+        let names = plan::column_names(&upsert::condition(text)?);
+        request.to_mut().input.extra_columns = names;
+    }
+    let request = &*request;
     if let Some(rules) = &request.new_only {
         let name = table::name(context, &request.table)?;
         return new_only::replace_new_files(context, &name, request, rules);

@@ -2,20 +2,19 @@
 
 use std::borrow::Cow;
 
-use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::Expr;
 use upfuse_formats::input::{Input, POSITION_COLUMN};
-use upfuse_storage::error::Detail;
+use upfuse_storage::error::{Detail, Mention};
 use upfuse_storage::transaction::Alteration;
 use upfuse_storage::{ColumnDefinition, TableDefinition, TableName};
 use upfuse_syntax::{self as parse, Columns};
 
 use super::request::ReplaceFiles;
 use crate::context::Context;
-use crate::error::{Result, invalid, no_column, not_found};
+use crate::error::{Failure, Result, invalid, no_column, not_found};
 use crate::statements::{catalog, create};
 use crate::system;
-use crate::write::{ColumnMatcher, file_schema, find_column, is_change_marker, writable};
+use crate::write::{ColumnMatcher, find_column, is_change_marker, mark_untyped, writable};
 
 /// The text is `table` or `database.table`, not SQL, so it needs no quotes.
 pub(super) fn name(context: &Context, text: &str) -> Result<TableName> {
@@ -43,12 +42,6 @@ pub(super) fn stored(
             .with_detail(Detail::Table)),
         None => Ok(None),
     }
-}
-
-/// Text is read as the types of the stored columns.
-pub(super) fn file_target(stored: &TableDefinition) -> Schema {
-    let columns = stored.columns.iter();
-    file_schema(columns.map(|column| (column.name.as_str(), &column.column_type)))
 }
 
 /// The key that the request names, or else the primary key.
@@ -101,18 +94,30 @@ pub(super) fn of_files(
     let columns = names().zip(input.column_types());
     let columns = columns.filter(|(name, _)| is_kept(name));
     let columns = columns.map(|(name, column_type)| ColumnDefinition::new(name, column_type));
-    let definition = TableDefinition::new(columns.collect());
+    let mut definition = TableDefinition::new(columns.collect());
+    mark_untyped(&mut definition, input);
     match key
         .iter()
         .find(|column| find_column(&definition, column).is_none())
     {
         None => Ok(definition),
-        Some(missing) => Err(no_column(format!(
-            "{}: the key column {missing} is missing; the columns are {:.600}",
-            request.files.join(", "),
-            names().collect::<Vec<_>>().join(", ")
-        ))),
+        Some(missing) => {
+            let failure = no_column(format!(
+                "{}: the key column {missing} is missing; the columns are {:.600}",
+                request.files.join(", "),
+                names().collect::<Vec<_>>().join(", ")
+            ));
+            let advice = failure.with_text("; if it is the unnamed index of a pandas frame, use ");
+            Err(with_value(advice, "index_column", missing))
+        }
     }
+}
+
+/// Appends an option with its value.
+fn with_value(failure: Failure, option: &'static str, value: &str) -> Failure {
+    let words = format!("{option} = {}", parse::quote_string(value));
+    let mention = Mention::option(option, &[value]);
+    failure.0.with_mention(mention, words).into()
 }
 
 pub(super) fn create(
@@ -152,9 +157,13 @@ pub(super) fn add_columns(
         if !request.add_columns {
             let files = request.files.join(", ");
             let message = format!("{files}: table {name} has no column {}; ", column.name);
-            return Err(no_column(message)
-                .with_option("add_columns")
-                .with_text(" adds it"));
+            let failure = no_column(message).with_option("add_columns");
+            let failure = with_value(
+                failure.with_text(" adds it, and "),
+                "ignore_columns",
+                &column.name,
+            );
+            return Err(failure.with_text(" leaves it out"));
         }
         added.push(column.name.clone());
         let alteration = Alteration::AddColumn {

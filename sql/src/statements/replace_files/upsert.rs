@@ -27,7 +27,7 @@ pub(super) fn upsert(
     let delete_when = delete_when.as_ref();
     let stored = table::stored(context, &name, request)?;
     let key = table::conflict_key(&name, stored.as_ref(), request)?;
-    let input = open(stored.as_ref().map(table::file_target).as_ref())?;
+    let input = open(stored.as_ref().map(write::table_schema).as_ref())?;
     let given = table::of_files(&input, stored.is_none(), key, request)?;
     let mut added_columns = match &stored {
         Some(stored) => {
@@ -60,7 +60,7 @@ pub(super) fn upsert(
     Ok((replaced, input))
 }
 
-fn condition(text: &str) -> Result<Expr> {
+pub(super) fn condition(text: &str) -> Result<Expr> {
     parse::expression(text).map_err(|error| {
         let cause = Error::from(error);
         let place = failure(cause.kind(), "").with_option("delete_when");
@@ -79,6 +79,8 @@ fn replace(
     let matcher = ColumnMatcher::new(name, &definition, &Columns::ByName, delete_when);
     let targets = write::targets_by_name(&matcher, input)?;
     let rows = with_progress(input.clone(), request.progress.clone());
+    let may_alter = !request.prepare;
+    let definition = write::settle_types(context, name, &definition, &rows, &targets, may_alter)?;
     let builder = RowBuilder::new(context, name, &definition, &targets)?;
     let builder = builder.with_delete_when(context, delete_when, &rows.schema)?;
     let replacement = Replacement {

@@ -14,7 +14,7 @@ use super::Candidate;
 use crate::context::Context;
 use crate::convert::Converter;
 use crate::error::{Result, invalid};
-use crate::write::{column_position, find_column};
+use crate::write::{column_position, find_column, table_schema};
 
 /// Fails if a new file has a key that an applied file after it in its series has too.
 pub(super) fn check(
@@ -98,7 +98,7 @@ impl KeyReader<'_> {
     /// The keys in a file, as bytes that are equal if they are. A file without the key has none,
     /// and is refused when it is applied.
     fn of(&self, file: &ListedFile) -> Result<HashSet<Box<[u8]>>> {
-        let target = table::file_target(self.definition);
+        let target = table_schema(self.definition);
         let input = Input::open_listed(std::slice::from_ref(file), self.options, Some(&target))?;
         let (input, mut keys) = (Arc::new(input), HashSet::new());
         let schema = input.schema();
