@@ -11,7 +11,7 @@ use crate::mirrors::LiveMirrors;
 use crate::replace::WriteRequest;
 use crate::store::Store;
 use crate::transaction::background::{self, Background};
-use crate::transaction::{self, CommitInfo, CommitQueue, Rewound, Transaction, Turn};
+use crate::transaction::{self, BackupReport, CommitInfo, CommitQueue, Rewound, Transaction, Turn};
 use crate::{Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, TableName};
 
 /// An open database. Clones share caches, and any number of threads and processes may write.
@@ -83,13 +83,19 @@ impl Database {
     }
 
     /// Deletes what only history older than `retain` needs, and gives the bytes freed. Upkeep does
-    /// this by itself, retaining 24 hours.
+    /// this by itself, by each table's retention. With zero it also erases deleted values.
     pub fn remove_history(&self, retain: Duration) -> Result<u64> {
-        let report = self.vacuum(&VacuumRequest {
-            retain,
-            ..VacuumRequest::default()
-        })?;
+        let report = self.vacuum(&VacuumRequest::retaining(retain))?;
         Ok(report.files.iter().map(|(_, bytes)| bytes).sum())
+    }
+
+    /// Copies the newest state to a folder or `s3://bucket/prefix`, which then opens as a database.
+    ///
+    /// Writers and VACUUM may go on meanwhile. The destination must be empty, or an earlier backup
+    /// of this database that has not been written since; only the files that it lacks are copied.
+    pub fn backup(&self, destination: &str) -> Result<BackupReport> {
+        let options = Options::default().with_memory_limit(self.memory_limit());
+        self.backup_into(&Self::open_with(destination, options)?, &Cancel::default())
     }
 
     /// The database's folder as an absolute path, or its URL.
@@ -151,6 +157,11 @@ impl Database {
     /// Deletes the files that only expired history needs.
     pub fn vacuum(&self, request: &VacuumRequest) -> Result<VacuumReport> {
         transaction::vacuum(&self.store, request)
+    }
+
+    /// As [`Self::backup`], into a destination that is already open.
+    pub fn backup_into(&self, destination: &Self, cancel: &Cancel) -> Result<BackupReport> {
+        cancel.scope(|| transaction::backup(&self.store, &destination.store, cancel))
     }
 
     /// Starts background upkeep without waiting for a write, so that history expires even if none

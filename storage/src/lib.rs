@@ -81,10 +81,12 @@ pub use arrow;
 pub use cancel::Cancel;
 pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
+pub use format::retention::Retention;
 pub use options::Options;
 pub use prepared::{PreparedCommit, PreparedWrite};
 pub use report::{
     DuplicateKeys, Gap, MissingValues, StageTimes, Strategy, WriteReport, WriteSettings,
 };
 pub use table::{Scan, Table};
+pub use transaction::BackupReport;
 pub use types::{ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition, TableName};

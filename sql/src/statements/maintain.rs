@@ -29,13 +29,13 @@ pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect
         } => {
             let mut request = VacuumRequest {
                 dry_run: *dry_run,
+                retain: retain_seconds.map(Duration::from_secs),
                 ..VacuumRequest::default()
             };
             request.table = table
                 .as_ref()
                 .map(|name| changeable(context, name))
                 .transpose()?;
-            request.retain = retain_seconds.map_or(request.retain, Duration::from_secs);
             let report = context.database.storage.vacuum(&request)?;
             if !dry_run {
                 return Ok(Effect::Done);

@@ -16,7 +16,7 @@ use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
 use crate::{Error, Result};
 
-const MIN_INTERVAL: u64 = 64;
+pub(super) const MIN_INTERVAL: u64 = 64;
 const MAX_INTERVAL: u64 = 1024;
 /// A checkpoint lists every block, so a larger table has them less often.
 const BLOCKS_PER_VERSION: u64 = 16;

@@ -232,9 +232,9 @@ fn catch_up(
 pub(crate) fn before_vacuum(
     workspace: &Arc<Workspace>,
     head: &Commit,
-    only: Option<TableId>,
+    is_covered: impl Fn(TableId) -> bool,
 ) -> BTreeSet<TableId> {
-    let covered = || phases(head).filter(|(table, _)| only.is_none_or(|only| only == *table));
+    let covered = || phases(head).filter(|(table, _)| is_covered(*table));
     let mut held = catch_up(workspace, head, covered().map(|(table, _)| table));
     for (table, phase) in covered() {
         if phase == Phase::On && workspace.store.sync_names(&names::folder(table)).is_err() {

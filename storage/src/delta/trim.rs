@@ -3,10 +3,13 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::DeltaLog;
+use super::checkpoint::MIN_INTERVAL;
 use super::names::{self, LogFile};
 use crate::Result;
-use crate::format::commit::Catalog;
+use crate::format::commit::{Catalog, TableRecord};
 use crate::format::paths::TableId;
 use crate::format::snapshot::{Phase, Snapshot};
 use crate::store::Workspace;
@@ -62,6 +65,51 @@ impl Trim {
             new_start: new_start.filter(|_| loses_versions),
             newest_checkpoint,
         })
+    }
+
+    /// The same without a listing, for a table whose oldest snapshot was in the commit `earlier`.
+    /// `None` if it has no log, or loses none of it.
+    pub fn between(
+        workspace: &Arc<Workspace>,
+        table: TableId,
+        earlier: u64,
+        record: &TableRecord,
+    ) -> Result<Option<Self>> {
+        let Some(now) = record.publication.filter(|now| now.phase == Phase::On) else {
+            return Ok(None);
+        };
+        let store = &workspace.store;
+        let version = |commit| -> Result<u64> {
+            let carrier = store.carrier(commit)?;
+            let carried = carrier.publications().find(|it| it.0 == table);
+            let then = carried.ok_or_else(|| store.expired())?.1;
+            Ok(then.map_or(0, |then| then.version).max(now.first_version))
+        };
+        let versions = version(earlier)?..version(record.oldest)?;
+        if versions.is_empty() {
+            return Ok(None);
+        }
+        let log = DeltaLog::new(workspace, table, record.oldest);
+        let pointer = store.read_unchecked(&log.path(LogFile::LastCheckpoint))?;
+        let pointer = pointer.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+        let newest_checkpoint = pointer.and_then(|pointer| pointer["version"].as_u64());
+        let checkpoints = versions.clone().filter(|&version| {
+            version == versions.start
+                || version.is_multiple_of(MIN_INTERVAL)
+                || Some(version) == newest_checkpoint
+        });
+        let entries = versions.clone().map(LogFile::Entry);
+        let files = entries.chain(checkpoints.map(LogFile::Checkpoint));
+        Ok(Some(Self {
+            garbage: files.map(|file| (file, 0)).collect(),
+            new_start: Some(store.snapshot_in(table, record.oldest)?),
+            newest_checkpoint,
+            log,
+        }))
+    }
+
+    pub fn table(&self) -> TableId {
+        self.log.files.table
     }
 
     /// Each file's path within the database, and its size.

@@ -12,8 +12,8 @@ use super::envelope::{self, Stored};
 use super::layered::{Layered, Pages};
 use super::migration;
 use super::paths::{self, Id, TableId};
-use super::retention::{ExpiryProgress, Retention};
-use super::schema::fold_case;
+use super::retention::{EXPIRY_INTERVAL_US, ExpiryProgress, PROPERTY, Retention};
+use super::schema::{fold_case, same_name};
 use super::snapshot::{Phase, Publication, SnapshotRef};
 use crate::{Error, Result, TableName};
 
@@ -33,8 +33,8 @@ pub(crate) struct Catalog {
     pub dropped_databases: Vec<(Namespace, i64)>,
     /// Live tables, and dropped ones that VACUUM has not yet removed.
     pub tables: Layered<TableId, TableRecord>,
-    /// History up to this time has been vacuumed.
-    pub vacuumed_until_us: i64,
+    /// When upkeep next looks for expired history.
+    pub expiry_due_us: i64,
     /// VACUUM may delete uncommitted files older than this, so no commit may bring one.
     pub orphans_before_us: i64,
     pub properties: BTreeMap<String, String>,
@@ -55,6 +55,9 @@ pub(crate) struct Catalog {
     pub last_drop_us: i64,
     #[serde(default)]
     pub expiry: ExpiryProgress,
+    /// Tells this database and its copies from others. 0 until the first commit of format 2.
+    #[serde(default)]
+    pub id: u64,
     #[serde(skip)]
     attached: Attached,
 }
@@ -119,6 +122,13 @@ struct Attached(OnceLock<Vec<Arc<Layer>>>);
 impl PartialEq for Attached {
     fn eq(&self, _: &Self) -> bool {
         true
+    }
+}
+
+fn view((_, named): &Name) -> Option<&str> {
+    match named {
+        Named::View(query) => Some(query),
+        Named::Table(_) => None,
     }
 }
 
@@ -206,6 +216,51 @@ impl Catalog {
         }
     }
 
+    /// The tables of the databases that have not been dropped.
+    pub fn table_names(&self) -> impl Iterator<Item = (TableName, TableId)> {
+        self.databases.values().flat_map(|database| {
+            self.names(database)
+                .filter_map(|(name, named)| match named {
+                    Named::Table(table) => Some((TableName::new(&database.name, name), *table)),
+                    Named::View(_) => None,
+                })
+        })
+    }
+
+    /// Names a table for a message, whether it is live or dropped.
+    pub fn describe(&self, table: TableId) -> String {
+        let dropped = self.tables.get(&table).and_then(|it| it.dropped.as_ref());
+        match (self.table_names().find(|it| it.1 == table), dropped) {
+            (Some((name, _)), _) => name.to_string(),
+            (None, Some((name, _))) => format!("{name} (dropped)"),
+            (None, None) => format!("{} (in a dropped database)", table.folder()),
+        }
+    }
+
+    /// The queries of all views.
+    pub fn views(&self) -> impl Iterator<Item = &str> {
+        self.names.values().filter_map(view)
+    }
+
+    /// Those that the commit itself holds, and no layer.
+    pub fn recent_views(&self) -> impl Iterator<Item = &str> {
+        self.names.recent().filter_map(|(_, name)| view(name))
+    }
+
+    /// The same catalog without its layers, which also hold what has been changed since.
+    pub fn flattened(&self) -> Self {
+        Self {
+            databases: self.databases.flattened(),
+            tables: self.tables.flattened(),
+            names: self.names.flattened(),
+            logs: self.logs.flattened(),
+            layers: Vec::new(),
+            spent_bytes: 0,
+            attached: Attached::default(),
+            ..self.clone()
+        }
+    }
+
     /// The files that hold all but its recent changes.
     pub fn layer_paths(&self) -> impl Iterator<Item = String> {
         self.layers.iter().map(LayerRef::path)
@@ -285,4 +340,50 @@ impl Catalog {
             }
         }
     }
+}
+
+/// Retentions.
+impl Catalog {
+    pub fn database_retention(&self, database: &str) -> Option<Retention> {
+        self.properties.get(&retention_key(database))?.parse().ok()
+    }
+
+    pub fn database_retentions(&self) -> impl Iterator<Item = Retention> {
+        let stored = self
+            .properties
+            .iter()
+            .filter(|it| it.0.starts_with(PROPERTY));
+        stored.filter_map(|(_, text)| text.parse().ok())
+    }
+
+    pub fn set_database_retention(&mut self, database: &str, to: Option<Retention>) {
+        match to {
+            Some(to) => self
+                .properties
+                .insert(retention_key(database), to.to_string()),
+            None => self.properties.remove(&retention_key(database)),
+        };
+    }
+
+    /// A retention outlasts DROP DATABASE, since it says how long UNDROP works.
+    pub fn forget_unused_retention(&mut self, database: &str) {
+        let mut dropped = self.dropped_databases.iter();
+        if !self.databases.contains_key(&fold_case(database))
+            && !dropped.any(|(other, _)| same_name(&other.name, database))
+        {
+            self.set_database_retention(database, None);
+        }
+    }
+
+    /// A retention has changed, and may have become shorter.
+    pub fn expire_soon(&mut self, now_us: i64) {
+        let soon_us = now_us + EXPIRY_INTERVAL_US;
+        if self.expiry_due_us == 0 || self.expiry_due_us > soon_us {
+            self.expiry_due_us = soon_us;
+        }
+    }
+}
+
+fn retention_key(database: &str) -> String {
+    format!("{PROPERTY}{}", fold_case(database))
 }

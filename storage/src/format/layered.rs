@@ -150,6 +150,17 @@ impl<K: Item + Ord, V: Item> Layered<K, V> {
         changes.filter_map(|(key, value)| Some((key, value.as_ref()?)))
     }
 
+    /// The same entries, all as recent changes.
+    pub(super) fn flattened(&self) -> Self {
+        let entries = self.iter();
+        Self {
+            recent: entries
+                .map(|(key, value)| (key.clone(), Some(value.clone())))
+                .collect(),
+            layers: OnceLock::new(),
+        }
+    }
+
     pub(super) fn recent_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.recent.values_mut().flatten()
     }

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// The table option, and the start of a database's key among the catalog's properties.
 pub(crate) const OPTION: &str = "retention";
-pub(crate) const PROPERTY: &str = "retention/";
+pub(super) const PROPERTY: &str = "retention/";
 /// How long expired history may gather before upkeep removes it.
 pub(crate) const EXPIRY_INTERVAL_US: i64 = 3600 * MICROS_PER_SECOND;
 

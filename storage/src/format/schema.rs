@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::envelope::require;
 use super::paths::Id;
+use super::retention::{self, Retention};
 use crate::error::Detail;
 use crate::types::conform;
 use crate::{ColumnType, Error, ErrorKind, Limit, Result};
@@ -152,8 +153,13 @@ pub(crate) fn same_name(left: &str, right: &str) -> bool {
 }
 
 impl Schema {
-    /// Keeps the ids and Parquet names that another schema of this table has used from reuse.
+    /// Keeps the ids and Parquet names that another schema of this table has used from reuse,
+    /// and takes over its retention, which governs the history that both are part of.
     pub fn continue_from(&mut self, other: &Self) {
+        match other.options.get(retention::OPTION) {
+            Some(kept) => self.options.insert(retention::OPTION.into(), kept.clone()),
+            None => self.options.remove(retention::OPTION),
+        };
         self.last_column_id = self.last_column_id.max(other.last_column_id);
         let gone = other
             .columns
@@ -187,6 +193,13 @@ impl Schema {
     /// Whether the table has a Delta log.
     pub fn is_published(&self) -> bool {
         self.options.get(PUBLISH).is_some_and(|to| to == "delta")
+    }
+
+    /// The table's own retention, if it has one. An error if the option is not one.
+    pub fn retention(&self) -> Result<Option<Retention>> {
+        let text = self.options.get(retention::OPTION);
+        let text = text.filter(|text| !text.is_empty());
+        text.map(|text| text.parse()).transpose()
     }
 
     /// The type in which new blocks hold a column.

@@ -8,7 +8,10 @@
 //! [`TableState::check`](crate::transaction::TableState::check).
 
 pub(crate) mod check;
+pub(crate) mod garbage;
+pub(crate) mod horizon;
 pub(crate) mod plan;
+pub(crate) mod residue;
 mod rewrite;
 pub(crate) mod vacuum;
 

@@ -1,6 +1,6 @@
 //! Decoding chosen columns and pages of a block.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -95,6 +95,11 @@ impl TableFiles {
                 footer.metadata.metadata().memory_size() as u64 + block.file_bytes() - start;
             Ok((footer, bytes as usize))
         })
+    }
+
+    /// The columns that a block holds, dropped ones included.
+    pub fn stored_columns(&self, block: &BlockMeta) -> Result<HashSet<ColumnId>> {
+        Ok(self.footer(block)?.roots.keys().copied().collect())
     }
 
     /// Whether the block holds `columns` as a new one would, or lacks them and they read as NULL.

@@ -17,6 +17,7 @@ mod s3;
 mod spill;
 mod staged;
 mod table_files;
+mod transfer;
 mod turns;
 mod workspace;
 mod zone_bounds;
@@ -39,6 +40,7 @@ pub(crate) use pins::Pin;
 pub(crate) use spill::{SpillFile, Spilled};
 pub(crate) use staged::Staged;
 pub(crate) use table_files::{Place, Placed, TableFiles, files_used_by};
+pub(crate) use transfer::Transfer;
 pub(crate) use turns::{Footprint, QueuedTurn, StoredTurn};
 pub(crate) use workspace::Workspace;
 

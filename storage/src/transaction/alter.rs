@@ -111,6 +111,7 @@ pub(super) fn new_schema(
     if definition.columns.is_empty() {
         return Err(Error::invalid("a table needs at least one column"));
     }
+    schema.retention()?;
     if let Some(earlier) = earlier {
         schema.continue_from(earlier);
         delta::keep_options(&mut schema, earlier);
@@ -202,6 +203,7 @@ fn altered(before: &Schema, change: &Alteration, version: Id) -> Result<Schema> 
         } => {
             schema.row_per_block = checked_block_rows(*row_per_block)?.or(before.row_per_block);
             schema.options.extend(options.clone());
+            schema.retention()?;
         }
     }
     Ok(schema)

@@ -8,6 +8,7 @@ use std::sync::{Arc, MutexGuard};
 
 use super::draft::Written;
 use super::{upkeep, vacuum};
+use crate::format::retention::EXPIRY_INTERVAL_US;
 use crate::format::schema::DEFAULT_BLOCK_ROWS;
 use crate::maintain::plan::STEP_BLOCKS;
 use crate::store::{Backlog, Owed, Store, Work};
@@ -183,12 +184,12 @@ fn run_upkeep(store: &Arc<Store>) {
 
 fn run_expiry(store: &Arc<Store>) {
     let mut paused_until_us = 0;
+    let mut refreshed_us = store.known_head().map_or(0, |_| store.clock.now_us());
     loop {
-        if store.known_head().is_none()
-            && store.clock.now_us() >= paused_until_us
-            && store.latest().is_err()
-        {
-            paused_until_us = store.clock.now_us() + FAILURE_PAUSE_US;
+        // Without writes of its own, a process would not learn that a retention has changed.
+        if store.clock.now_us() - refreshed_us > EXPIRY_INTERVAL_US {
+            refreshed_us = store.clock.now_us();
+            let _ = store.latest();
         }
         let work = store.backlog.work();
         if work.is_inline {

@@ -7,6 +7,7 @@ use crate::error::Detail;
 use crate::format::catalog::{Catalog, Named, Namespace, TableRecord};
 use crate::format::commit::Commit;
 use crate::format::paths::{Id, TableId};
+use crate::format::retention::{EXPIRY_INTERVAL_US, Retention};
 use crate::format::schema::fold_case;
 use crate::format::snapshot::{Publication, Snapshot, SnapshotRef};
 use crate::replace::KeyOutcomes;
@@ -222,16 +223,26 @@ impl Draft {
     pub fn to_commit(&self) -> Commit {
         let mut catalog = Catalog::clone(&self.catalog);
         let time_us = self.now_us();
-        if self.base.number == 0 {
-            catalog.vacuumed_until_us = time_us;
+        let id = self.workspace.store.new_id();
+        if catalog.id == 0 {
+            catalog.id = id.short();
+        }
+        if self.base.number == 0 && catalog.expiry_due_us == 0 {
+            catalog.expiry_due_us = time_us + Retention::DEFAULT.micros() + EXPIRY_INTERVAL_US;
         }
         for (table, snapshot) in &self.changed {
             let (commit, id) = (self.number(), snapshot.id);
             catalog.set_current(*table, SnapshotRef { commit, id }, snapshot.publication);
+            let retention = snapshot.schema.retention().unwrap_or_default();
+            if let Some(record) = catalog.tables.get_mut(table)
+                && std::mem::replace(&mut record.retention, retention) != retention
+            {
+                catalog.expire_soon(time_us);
+            }
         }
         Commit {
             number: self.number(),
-            id: self.workspace.store.new_id(),
+            id,
             time_us,
             ancestors: self.base.lineage(),
             catalog,

@@ -9,7 +9,7 @@ use super::draft::Draft;
 use super::history::committed_states;
 use super::writes::WriteStep;
 use crate::error::Mention;
-use crate::format::paths::{Id, TableId};
+use crate::format::paths::{Id, TableFile, TableId};
 use crate::format::prepared::PreparedRecord;
 use crate::replace::{self, Change, WriteMode, WriteRequest};
 use crate::{Error, ErrorKind, PreparedCommit, PreparedWrite, Result, TableName};
@@ -52,22 +52,41 @@ impl Transaction {
         for write in writes.iter().filter(|write| seen.insert(write.0.id)) {
             by_table.entry(write.0.table).or_default().push(&write.0);
         }
-        let (mut names, mut applied) = (Vec::new(), 0);
+        let mut pending = Vec::new();
         for mut parts in by_table.into_values() {
             let name = self.present_name(parts[0])?;
             let since = parts.iter().map(|part| part.base.commit).min().unwrap_or(0);
             let committed = committed_since(&self.draft(), &name, since)?;
             parts.retain(|part| !committed.contains(&part.id));
             if !parts.is_empty() {
-                applied += parts.len();
-                self.write_parts(&name, request, &parts, since)?;
-                names.push(name);
+                pending.push((name, parts, since));
             }
         }
-        request.cancel.check()?;
+        let reports = (pending.iter())
+            .try_for_each(|(name, parts, since)| self.write_parts(name, request, parts, *since))
+            .and_then(|()| request.cancel.check())
+            .and_then(|()| self.commit());
+        let store = self.store();
+        // A file is missing because another process has committed its write, and deleted its keys.
+        if let Err(ErrorKind::Damaged | ErrorKind::Expired) = reports.as_ref().map_err(Error::kind)
+        {
+            let newest = Self::begin(store)?.draft();
+            for (name, parts, since) in &pending {
+                let committed = committed_since(&newest, name, *since)?;
+                if parts.iter().any(|part| committed.contains(&part.id)) {
+                    return Err(Error::conflict(name));
+                }
+            }
+        }
+        let (reports, applied) = (reports?, pending.iter().flat_map(|(_, parts, _)| parts));
+        // They may be the keys of deleted rows. What cannot be deleted now is left to VACUUM.
+        let keys = applied.clone().flat_map(|part| {
+            (part.key_files.iter()).map(|id| TableFile::Keys(*id).path(part.table))
+        });
+        let _ = store.pool.map(keys, |path| store.delete(&path));
         Ok(PreparedCommit {
-            tables: names.into_iter().zip(self.commit()?).collect(),
-            repeated: writes.len() - applied,
+            repeated: writes.len() - applied.count(),
+            tables: pending.into_iter().map(|it| it.0).zip(reports).collect(),
         })
     }
 

@@ -61,7 +61,7 @@ impl Transaction {
     }
 
     /// `state` is that `part` of its table.
-    fn rewrite(
+    pub(super) fn rewrite(
         &self,
         state: &TableState,
         part: Part,

@@ -1,7 +1,11 @@
 //! Tests that nothing is lost: crashes, racing writers, damaged files, VACUUM and S3.
 
+mod background;
+mod backup;
 mod damage;
 mod delta;
+mod erasure;
+mod expiry;
 mod fixture;
 mod growth;
 mod races;

@@ -87,10 +87,7 @@ impl Bench {
 }
 
 fn retaining(hours: u64) -> VacuumRequest {
-    VacuumRequest {
-        retain: Duration::from_secs(hours * 3600),
-        ..VacuumRequest::default()
-    }
+    VacuumRequest::retaining(Duration::from_secs(hours * 3600))
 }
 
 #[test]
@@ -143,7 +140,8 @@ fn a_reader_in_this_process_keeps_its_snapshot() {
     let past = bench.snapshot(1);
     let reader = bench.database.begin().unwrap().table_at(&"t".into(), &past);
     upsert(&bench.database, "t", &rows([0], 4)).unwrap();
-    bench.vacuum(0);
+    bench.clock.pass_hours(2);
+    bench.vacuum(1);
     assert_eq!(rows_of(&reader.unwrap()).unwrap(), rows([0], 2));
     bench.vacuum(0);
     assert_eq!(bench.history("t"), [4]);

@@ -15,6 +15,7 @@ pub struct Machine {
     disk: Arc<Mutex<Disk>>,
     pub clock: Arc<ManualClock>,
     seeds: Arc<Mutex<fastrand::Rng>>,
+    listed: Arc<Mutex<Vec<String>>>,
 }
 
 struct Process {
@@ -29,11 +30,17 @@ impl Machine {
             disk: Arc::default(),
             clock: ManualClock::new(),
             seeds: Arc::new(Mutex::new(fastrand::Rng::with_seed(0))),
+            listed: Arc::default(),
         }
     }
 
     pub fn disk(&self) -> MutexGuard<'_, Disk> {
         self.disk.lock().unwrap()
+    }
+
+    /// The folders that have been listed since the last call.
+    pub fn listed(&self) -> Vec<String> {
+        std::mem::take(&mut self.listed.lock().unwrap())
     }
 
     /// The same machine with a copy of the disk.
@@ -49,8 +56,24 @@ impl Machine {
     }
 
     pub fn open_with(&self, allows: impl Fn(&str) -> bool + Send + Sync + 'static) -> Database {
+        self.start(Some(self.seeds.lock().unwrap().u64(..)), allows)
+    }
+
+    /// A process with background upkeep.
+    pub fn open_with_threads(
+        &self,
+        allows: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Database {
+        self.start(None, allows)
+    }
+
+    fn start(
+        &self,
+        seed: Option<u64>,
+        allows: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Database {
         let mut options = Options::default().with_memory_limit(64 << 20);
-        options.seed = Some(self.seeds.lock().unwrap().u64(..));
+        options.seed = seed;
         options.clock = Some(self.clock.clone());
         let (machine, allows) = (self.clone(), Box::new(allows));
         Database::open_on(Arc::new(Process { machine, allows }), options).unwrap()
@@ -103,6 +126,7 @@ impl Backend for Process {
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
+        self.machine.listed.lock().unwrap().push(folder.into());
         self.call(folder, |disk| Some(disk.list(folder)))
     }
 

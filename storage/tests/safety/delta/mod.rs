@@ -1,8 +1,8 @@
 //! The Delta log says what the table does, or did, whatever happens to its writers.
 
-mod machine;
+pub mod machine;
 mod names;
-mod replay;
+pub mod replay;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -116,7 +116,7 @@ fn vacuum_sees_past_the_first_page_of_a_listing() {
     upsert(&database, "kept", &rows([0], 0)).unwrap();
     database.drop_table("t").unwrap();
     let request = VacuumRequest {
-        retain: Duration::ZERO,
+        retain: Some(Duration::ZERO),
         ..VacuumRequest::default()
     };
     let removed = database.vacuum(&request).unwrap().files;

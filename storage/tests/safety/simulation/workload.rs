@@ -295,8 +295,7 @@ impl Statement<'_> {
         let usual = retain(retention_us);
         let report = self.database.vacuum(&VacuumRequest {
             table: only.map(Into::into),
-            retain: Duration::from_micros(retention_us as u64),
-            dry_run: false,
+            ..VacuumRequest::retaining(Duration::from_micros(retention_us as u64))
         });
         retain(usual);
         if report?.commits > 0 {

@@ -1,0 +1,222 @@
+//! The files that only expired history needs.
+//!
+//! Automatic expiry finds them in the snapshots that it gives up, so its cost follows what it
+//! deletes. A search also lists every folder, and so finds what failed writers and VACUUMs left.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use super::horizon::Horizon;
+use super::vacuum::VacuumReport;
+use crate::cancel::Cancel;
+use crate::format::catalog::Catalog;
+use crate::format::paths::{self, TableFile, TableId};
+use crate::format::snapshot::SnapshotRef;
+use crate::store::{Store, TableFiles, Workspace};
+use crate::{ErrorKind, Result};
+
+/// Files that may be deleted once `floor` is published.
+#[derive(Default)]
+pub(crate) struct Garbage {
+    /// A file that was not listed has the size 0.
+    pub report: VacuumReport,
+    /// The listed tables that have a Delta log, which the report leaves out.
+    pub logs: Vec<TableId>,
+    floor: Option<u64>,
+    folders: Vec<String>,
+}
+
+/// What expiry did to a catalog.
+pub(crate) struct Expiry<'a> {
+    pub horizon: &'a Horizon,
+    pub workspace: &'a Arc<Workspace>,
+    pub before: &'a Catalog,
+    pub after: &'a Catalog,
+    pub cancel: &'a Cancel,
+}
+
+impl Expiry<'_> {
+    /// The tables that lose history, or go.
+    pub fn tables(&self) -> impl Iterator<Item = TableId> {
+        self.before.tables.iter().filter_map(|(table, record)| {
+            let kept = self.after.tables.get(table).map(|record| record.oldest);
+            (kept != Some(record.oldest)).then_some(*table)
+        })
+    }
+
+    /// What only the history that `before` had and `after` lacks needs, and in a search old orphans.
+    pub fn garbage(&self) -> Result<Garbage> {
+        let (store, horizon) = (&self.workspace.store, self.horizon);
+        let mut garbage = Garbage::default();
+        let mut tables: BTreeSet<_> = self.tables().collect();
+        if horizon.is_search {
+            let folders = store.list(paths::TABLES)?;
+            let listed = folders.iter().filter_map(|it| TableId::parse(&it.name));
+            tables = listed.filter(|table| horizon.covers(*table)).collect();
+        } else if store.is_remote() && !tables.is_empty() {
+            // The snapshots form a chain, which would be read one request after another.
+            let numbers = horizon.old_floor.max(1)..horizon.floor(self.after);
+            in_waves(store, &numbers.collect::<Vec<_>>(), self.cancel, |number| {
+                store.carrier(*number).map(drop)
+            })
+            .or_else(unless_expired)?;
+        }
+        for table in tables {
+            self.cancel.check()?;
+            self.add_table(table, &mut garbage)?;
+        }
+        self.add_commits(&mut garbage)?;
+        garbage.report.files.sort_unstable();
+        Ok(garbage)
+    }
+
+    fn add_table(&self, table: TableId, garbage: &mut Garbage) -> Result<()> {
+        let is_purged =
+            self.before.tables.contains_key(&table) && !self.after.tables.contains_key(&table);
+        let (needed, expired) = self.sort_files(table)?;
+        if !is_purged && !self.horizon.is_search {
+            let files = expired.difference(&needed);
+            (garbage.report.files).extend(files.map(|file| (file.path(table), 0)));
+            return Ok(());
+        }
+        let orphans_before_us = self.horizon.orphans_before_us(Some(table));
+        for listed in self.workspace.store.list(&table.folder())? {
+            (garbage.logs).extend((listed.name == paths::DELTA_LOG).then_some(table));
+            if let Some(file) = TableFile::parse(&listed.name)
+                && !needed.contains(&file)
+                && (is_purged || expired.contains(&file) || file.id().time_us() < orphans_before_us)
+            {
+                garbage.report.files.push((file.path(table), listed.bytes));
+            }
+        }
+        garbage.folders.extend(is_purged.then(|| table.folder()));
+        Ok(())
+    }
+
+    /// The files of a table that retained snapshots need, and those that expired ones did.
+    fn sort_files(&self, table: TableId) -> Result<(HashSet<TableFile>, HashSet<TableFile>)> {
+        let (store, mut needed, mut expired) =
+            (&self.workspace.store, HashSet::new(), HashSet::new());
+        let Some(record) = self.after.tables.get(&table) else {
+            return Ok((needed, expired));
+        };
+        let files = TableFiles::new(self.workspace, table, record.oldest);
+        // Between restores a table only loses old files, so these snapshots name all that it needs.
+        for start in [record.oldest].iter().chain(&record.restores) {
+            let snapshot = store.snapshot_in(table, *start)?;
+            files.visit_files(&snapshot, |_| true, |file| needed.extend([file]))?;
+        }
+        if self.horizon.scope.step.is_none() {
+            self.visit_history(table, Some(record.current), record.oldest, &mut needed)?;
+        }
+        let earlier = self.before.tables.get(&table).unwrap_or(record).oldest;
+        let newest = store.snapshot_in(table, record.oldest)?.previous;
+        self.visit_history(table, newest, earlier, &mut expired)
+            .or_else(unless_expired)?;
+        Ok((needed, expired))
+    }
+
+    /// Adds the files of the snapshots from `newest` back to the one in commit `oldest`.
+    fn visit_history(
+        &self,
+        table: TableId,
+        newest: Option<SnapshotRef>,
+        oldest: u64,
+        found: &mut HashSet<TableFile>,
+    ) -> Result<()> {
+        let files = TableFiles::new(self.workspace, table, oldest);
+        let (mut chain, mut next) = (Vec::new(), newest);
+        while let Some(at) = next.filter(|at| at.commit >= oldest) {
+            self.cancel.check()?;
+            next = files.store().snapshot(table, at)?.0.previous;
+            chain.push(at);
+        }
+        // A segment only loses blocks over time, so it is entered once, at its oldest.
+        let mut entered = HashSet::new();
+        for at in chain.into_iter().rev() {
+            self.cancel.check()?;
+            let (snapshot, _) = files.store().snapshot(table, at)?;
+            files.visit_files(
+                &snapshot,
+                |segment| entered.insert(segment),
+                |file| found.extend([file]),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn add_commits(&self, garbage: &mut Garbage) -> Result<()> {
+        let (store, horizon) = (&self.workspace.store, self.horizon);
+        let floor = horizon.floor(self.after);
+        let spared: HashSet<_> = self.after.tables.values().map(|it| it.oldest).collect();
+        let below = floor.max(horizon.old_floor);
+        let is_expired = |number: &u64| *number < below && !spared.contains(number);
+        let (files, mut commits) = (&mut garbage.report.files, Vec::new());
+        if horizon.is_search {
+            for listed in store.list(paths::COMMITS)? {
+                let file = (format!("{}/{}", paths::COMMITS, listed.name), listed.bytes);
+                let staged = paths::staged_commit_id(&listed.name);
+                if paths::number(&listed.name).as_ref().is_some_and(is_expired) {
+                    commits.push(file);
+                } else if staged.is_some_and(|id| id.time_us() < horizon.orphans_before_us(None)) {
+                    files.push(file);
+                }
+            }
+        } else {
+            let carriers = self.before.tables.values().map(|record| record.oldest);
+            let numbers: BTreeSet<_> = carriers.chain(horizon.old_floor.max(1)..floor).collect();
+            let numbers = numbers.into_iter().filter(is_expired);
+            commits.extend(numbers.map(|number| (paths::commit(number), 0)));
+        }
+        garbage.floor = (floor > horizon.old_floor).then_some(floor);
+        if garbage.floor.is_some() || !commits.is_empty() {
+            files.extend(store.unused_layers(&*store.carrier(below)?)?);
+        }
+        garbage.report.commits = commits.len() as u64;
+        files.append(&mut commits);
+        Ok(())
+    }
+}
+
+/// For history that was going anyway: another VACUUM got there first.
+fn unless_expired(error: crate::Error) -> Result<()> {
+    match error.kind() {
+        ErrorKind::Expired => Ok(()),
+        _ => Err(error),
+    }
+}
+
+/// Works on a few items at a time, so that statements get their turn at the store's threads.
+pub(super) fn in_waves<T: Sync>(
+    store: &Store,
+    items: &[T],
+    cancel: &Cancel,
+    work: impl Fn(&T) -> Result<()> + Sync,
+) -> Result<()> {
+    items
+        .chunks(store.pool.threads().max(16))
+        .try_for_each(|wave| {
+            cancel.check()?;
+            store.pool.map(wave, &work).map(drop)
+        })
+}
+
+impl Garbage {
+    pub fn is_empty(&self) -> bool {
+        self.report.files.is_empty()
+    }
+
+    pub fn delete(&self, store: &Store, cancel: &Cancel) -> Result<()> {
+        // Even a floor that another VACUUM wrote must be durable before commits below it go.
+        match self.floor {
+            Some(floor) => store.raise_floor(floor)?,
+            None if self.report.commits > 0 => store.raise_floor(store.floor()?)?,
+            None => {}
+        }
+        in_waves(store, &self.report.files, cancel, |(path, _)| {
+            store.delete(path)
+        })?;
+        (self.folders.iter()).for_each(|folder| store.delete_empty_folder(folder));
+        Ok(())
+    }
+}
