@@ -7,7 +7,7 @@ use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use upfuse_storage::error::{Detail, Mention};
-use upfuse_storage::{Error, ErrorKind};
+use upfuse_storage::{Cancel, Error, ErrorKind};
 
 use crate::internal_names::is_internal_name;
 use crate::wording::{detail_of, plain};
@@ -40,6 +40,11 @@ pub(crate) fn no_column(message: impl Into<String>) -> Failure {
 
 pub(crate) fn overflowed(message: impl Into<String>) -> Failure {
     invalid(message).with_detail(Detail::Overflow)
+}
+
+/// Fails once the statement that this thread is working for has been cancelled.
+pub(crate) fn check_cancel() -> Result<()> {
+    Ok(Cancel::current().check()?)
 }
 
 impl Failure {

@@ -16,7 +16,7 @@ use upfuse_syntax::Dialect;
 use super::expr_tree::is_volatile_call;
 use super::scope::{self, Scope};
 use super::{Binder, Columns, OpenQuery, aliases, clauses, derived_tables};
-use crate::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, check_cancel, invalid};
 use crate::internal_names::internal_name;
 use crate::scan::is_hidden_column;
 use crate::semantics::{quote_unit, syntax};
@@ -214,6 +214,7 @@ impl Binder<'_> {
     }
 
     fn enter_expression(&mut self, expr: &mut Expr) -> Result<()> {
+        check_cancel()?;
         derived_tables::row_comparison(expr)?;
         scope::split_outer_field(&self.scopes, expr);
         self.usage.nondeterministic += usize::from(is_volatile_call(expr));
