@@ -8,7 +8,7 @@ use super::values::Notation;
 
 const EXTENSION_KEY: &str = "ARROW:extension:name";
 
-const JSON_EXTENSION: &str = "arrow.json";
+pub(super) const JSON_EXTENSION: &str = "arrow.json";
 
 /// One column of an input.
 #[derive(Clone, Debug)]
@@ -61,6 +61,8 @@ impl Column {
 pub(super) fn type_of_field(field: &Field) -> Option<ColumnType> {
     match is_json_field(field) {
         true => Some(ColumnType::Json),
+        // The target has the column, and leaves its type open.
+        false if field.data_type().is_null() => None,
         false => ColumnType::from_arrow(field.data_type()),
     }
 }

@@ -1,13 +1,14 @@
-//! Parquet, CSV, JSON and Excel files as people save them, read as Arrow batches.
+//! Parquet, Arrow, CSV, JSON and Excel files as people save them, read as Arrow batches.
 //!
 //! [`Input::open`] does everything that decides the schema:
 //!
 //! 1. `listing` finds the files. `source` makes each readable at any offset, decompressing it if
 //!    need be.
-//! 2. `parquet` reads a footer. `text` finds the encoding, the delimiter and the header, and cuts
-//!    the file into chunks of whole records.
+//! 2. `parquet` reads a footer, and `ipc` the headers of Arrow's batches. `text` finds the
+//!    encoding, the delimiter and the header, and cuts the file into chunks of whole records.
 //! 3. `values` looks at every value of the text files, and decides each column's type and notation.
 //! 4. `schema` matches the files' columns to each other and to the target, by name.
+//!    `path_columns` adds those that their folders give.
 //!
 //! After that, the parts (row groups or chunks) can be read in any order, on any thread.
 
@@ -19,13 +20,16 @@ mod findings;
 mod gaps;
 mod guard;
 mod hints;
+mod ipc;
 mod listing;
 mod names;
 mod options;
 mod ordered;
 mod parquet;
+mod path_columns;
 mod schema;
 mod source;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -47,6 +51,7 @@ pub use self::column::is_json_field;
 pub(crate) use self::durations::with_leaves;
 pub use self::findings::{OP_COLUMN, POSITION_COLUMN, Truncation, UNCHANGED_COLUMN};
 pub use self::guard::panic_is_handled;
+use self::ipc::IpcFile;
 pub use self::listing::{
     Confinement, ListedFile, PartitionValue, Unconfined, find_files, list_files, natural_order,
 };
@@ -54,6 +59,8 @@ pub(crate) use self::names::distinct_names;
 use self::options::FileFormat;
 pub use self::options::{DELIMITER_CHOICES, InputOptions, parse_delimiter, parse_switch};
 use self::parquet::ParquetFile;
+use self::path_columns::PathColumns;
+pub use self::path_columns::{FILE_NAME_COLUMN, partition_values};
 use self::source::Source;
 use self::text::TextFile;
 
@@ -61,15 +68,13 @@ use self::text::TextFile;
 const MAX_NESTING: usize = 64;
 /// The longest record of a text file, and so its longest field.
 const MAX_RECORD_BYTES: u64 = 64 << 20;
-/// Small files are read once and kept in memory, up to this much for all of them together.
-const KEPT_BYTES: u64 = 16 << 20;
 
 /// In a projection, the numbers from here on are those of [`Input::gaps`].
 const FIRST_GAPS: usize = 1 << 20;
 
 const EXTENSIONS: &[&str] = &[
-    "csv", "json", "jsonl", "ndjson", "parq", "parquet", "pq", "psv", "tab", "tsv", "txt", "xlsm",
-    "xlsx",
+    "arrow", "arrows", "csv", "feather", "ipc", "json", "jsonl", "ndjson", "parq", "parquet", "pq",
+    "psv", "tab", "tsv", "txt", "xlsm", "xlsx",
 ];
 const COMPRESSED_EXTENSIONS: &[&str] = &["gz", "gzip", "zst", "zstd"];
 
@@ -87,6 +92,7 @@ pub struct Input {
     columns: Vec<Column>,
     /// For each column that some row gives no value for: its number, and how to read its gaps.
     gaps: Vec<(usize, Column)>,
+    paths: PathColumns,
     changes: Option<Changes>,
     schema: SchemaRef,
     parts: Vec<Part>,
@@ -94,6 +100,7 @@ pub struct Input {
 }
 
 enum InputFile {
+    Arrow(Arc<IpcFile>),
     Parquet(Arc<ParquetFile>),
     Text(Box<TextFile>),
 }
@@ -106,6 +113,9 @@ struct Part {
 }
 
 impl Input {
+    /// In a projection, the column that holds the name of each row's file.
+    pub const FILE_NAME: usize = FIRST_GAPS - 1;
+
     /// Opens files, globs or folders; `-` is standard input. Columns named in `target` (ignoring
     /// case) are read as its types; the rest are inferred from all their values.
     pub fn open(
@@ -135,14 +145,19 @@ impl Input {
         reword: fn(Error) -> Error,
     ) -> Result<Self> {
         let listed = changes::in_order(listed, options);
-        let keep_bytes = KEPT_BYTES / listed.len().max(1) as u64;
-        let open = |file| {
-            options.cancel.check()?;
-            InputFile::open(Source::open(file, keep_bytes)?, options, target)
+        let open = |(source, file): (Result<Source>, &ListedFile)| match source? {
+            // A part without rows, compressed or not, reads as JSON with no records does.
+            source if source.size() == 0 && (listed.len() > 1 || file.bytes > 0) => {
+                let empty = TextFile::open(source, Some(FileFormat::Json), options, target)?;
+                Ok(InputFile::Text(Box::new(empty)))
+            }
+            source => InputFile::open(source, options, target),
         };
-        let mut files = listed.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let sources = source::open_all(&listed, &options.cancel).zip(listed.iter());
+        let mut files = sources.map(open).collect::<Result<Vec<_>>>()?;
         let mut columns = schema::decide(&mut files, options, target)?;
         let changes = changes::describe(&files, &mut columns, options, target)?;
+        let paths = PathColumns::add_to(&mut columns, &listed, options, target)?;
         let sparse = columns.iter().enumerate().filter(|(_, it)| it.is_sparse);
         let gaps = sparse.map(|(number, it)| (number, it.gaps())).collect();
         let schema = Arc::new(Schema::new(
@@ -166,6 +181,7 @@ impl Input {
             files,
             columns,
             gaps,
+            paths,
             changes,
             schema,
             parts,
@@ -243,6 +259,16 @@ impl Input {
         self.parts.len()
     }
 
+    /// The position of a part's file in [`Self::files`], and the part's rows.
+    pub fn part(&self, part: usize) -> (usize, u64) {
+        (self.parts[part].file, self.parts[part].rows)
+    }
+
+    /// A row for each of [`Self::files`], with the columns that all their paths give.
+    pub fn partition_values(&self) -> Result<RecordBatch> {
+        self.paths.batch(&self.columns, self.listed.len())
+    }
+
     /// The rows of all parts, unless their sum overflows.
     pub fn row_count(&self) -> Option<u64> {
         self.parts
@@ -268,10 +294,14 @@ impl Input {
                 .map_err(internal)
         };
         let reword = self.reword;
-        let arrays = match self.changes.as_ref().and_then(|it| it.dms.get(file)) {
-            Some(dms) => dms.read(&self.files[file], file, index, &columns),
-            None => gaps::read(&self.files[file], file, index, &columns),
-        };
+        let contents =
+            |columns: &[&Column]| match self.changes.as_ref().and_then(|it| it.dms.get(file)) {
+                Some(dms) => dms.read(&self.files[file], file, index, columns),
+                None => gaps::read(&self.files[file], file, index, columns),
+            };
+        let arrays = self
+            .paths
+            .read(&self.listed[file], file, &columns, contents);
         let arrays = arrays.map_err(reword)?;
         Ok(Box::new(
             arrays.map(move |read| to_batch(read.map_err(reword)?)),
@@ -281,6 +311,7 @@ impl Input {
     fn column(&self, number: usize) -> Result<&Column> {
         let column = match number.checked_sub(FIRST_GAPS) {
             Some(number) => self.gaps.get(number).map(|(_, gaps)| gaps),
+            None if number == Self::FILE_NAME => Some(&self.paths.file_name),
             None => self.columns.get(number),
         };
         column.ok_or_else(|| internal(format!("the input has no column {number}")))
@@ -308,6 +339,7 @@ impl Input {
         for part in &self.parts {
             if rest < part.rows {
                 return match &self.files[part.file] {
+                    InputFile::Arrow(arrow) => arrow.locate(part.index, rest),
                     InputFile::Parquet(parquet) => parquet.locate(part.index, rest),
                     InputFile::Text(text) => text.locate(part.index, rest as usize),
                 };
@@ -347,14 +379,11 @@ impl InputFile {
             }
             _ => None,
         };
-        let by_name = match extension_of(name).as_deref() {
-            Some("parquet" | "parq" | "pq") => Some(FileFormat::Parquet),
-            Some("xlsx" | "xlsm") => Some(FileFormat::Xlsx),
-            Some("json" | "jsonl" | "ndjson") => Some(FileFormat::Json),
-            Some("csv" | "tsv" | "tab" | "psv") => Some(FileFormat::Csv),
-            _ => None,
-        };
+        let by_contents =
+            by_contents.or(ipc::is_arrow(&source.read(0..8)?).then_some(FileFormat::Arrow));
+        let by_name = FileFormat::of_name(name);
         Ok(match options.format.or(by_contents).or(by_name) {
+            Some(FileFormat::Arrow) => Self::Arrow(Arc::new(IpcFile::open(source, options)?)),
             Some(FileFormat::Parquet) => {
                 Self::Parquet(Arc::new(ParquetFile::open(source, options)?))
             }
@@ -368,6 +397,7 @@ impl InputFile {
     /// The columns that every row has; `None` for JSON, in which a record may leave keys out.
     fn column_names(&self) -> Option<Vec<&str>> {
         match self {
+            Self::Arrow(arrow) => Some(arrow.columns().map(|(name, _)| name).collect()),
             Self::Parquet(parquet) => Some(parquet.columns().map(|(name, _)| name).collect()),
             Self::Text(text) => Some(text.header()?.iter().map(String::as_str).collect()),
         }
@@ -375,6 +405,7 @@ impl InputFile {
 
     fn part_rows(&self) -> Vec<u64> {
         match self {
+            Self::Arrow(arrow) => arrow.part_rows(),
             Self::Parquet(parquet) => parquet.part_rows(),
             Self::Text(text) => text.part_rows(),
         }
@@ -382,6 +413,7 @@ impl InputFile {
 
     fn read(&self, part: usize, columns: &[&Column]) -> Result<Arrays> {
         Ok(match self {
+            Self::Arrow(arrow) => Box::new(arrow.read(part, columns)?),
             Self::Parquet(parquet) => Box::new(parquet.read(part, columns)?),
             Self::Text(text) => Box::new(std::iter::once(Ok(text.read(part, columns)?))),
         })
@@ -389,6 +421,7 @@ impl InputFile {
 
     fn name(&self) -> &str {
         match self {
+            Self::Arrow(arrow) => arrow.name(),
             Self::Parquet(parquet) => parquet.name(),
             Self::Text(text) => text.name(),
         }

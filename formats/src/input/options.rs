@@ -3,19 +3,34 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use encoding_rs::Encoding;
 use upfuse_storage::{Cancel, Error, Result};
 
 use super::change_options::ChangeOptions;
-use super::invalid;
+use super::{extension_of, invalid};
 
 /// How a file is laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FileFormat {
+    Arrow,
     Csv,
     Json,
     Parquet,
     Xlsx,
+}
+
+impl FileFormat {
+    pub fn of_name(name: &str) -> Option<Self> {
+        match extension_of(name)?.as_str() {
+            "arrow" | "arrows" | "feather" | "ipc" => Some(Self::Arrow),
+            "csv" | "tsv" | "tab" | "psv" => Some(Self::Csv),
+            "json" | "jsonl" | "ndjson" => Some(Self::Json),
+            "parquet" | "parq" | "pq" => Some(Self::Parquet),
+            "xlsx" | "xlsm" => Some(Self::Xlsx),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,6 +89,11 @@ pub struct InputOptions {
     pub(super) date_order: Option<DateOrder>,
     pub(super) base_year: Option<i32>,
     pub(super) drop_nanoseconds: bool,
+    pub(super) no_partitions: bool,
+    /// Whether to leave out the `name=value` folders that neither the target nor the caller reads.
+    pub skips_unused_partitions: bool,
+    /// The types of folders' values, where more files than those being read have decided them.
+    pub partition_types: Option<SchemaRef>,
     /// Names that the caller reads besides the target's. In a file with no header, a column that
     /// is named here by its position, as `column1`, takes the place of none of the target's.
     pub extra_columns: Vec<String>,
@@ -107,6 +127,7 @@ impl InputOptions {
         "merged_cells",
         "nanoseconds",
         "null",
+        "partitions",
         "placeholder",
         "quotes",
         "sheet",
@@ -167,13 +188,15 @@ impl InputOptions {
                 self.escape = escape.unwrap_or_default();
             }
             "format" => {
-                self.format = setting.parse("csv, json, parquet or xlsx", |word| match word {
-                    "csv" | "tsv" => Some(FileFormat::Csv),
-                    "json" | "jsonl" | "ndjson" => Some(FileFormat::Json),
-                    "parquet" => Some(FileFormat::Parquet),
-                    "xlsx" => Some(FileFormat::Xlsx),
-                    _ => None,
-                })?;
+                self.format =
+                    setting.parse("arrow, csv, json, parquet or xlsx", |word| match word {
+                        "arrow" | "feather" | "ipc" => Some(FileFormat::Arrow),
+                        "csv" | "tsv" => Some(FileFormat::Csv),
+                        "json" | "jsonl" | "ndjson" => Some(FileFormat::Json),
+                        "parquet" => Some(FileFormat::Parquet),
+                        "xlsx" => Some(FileFormat::Xlsx),
+                        _ => None,
+                    })?;
             }
             "header" => self.header = setting.parse("yes or no", parse_switch)?,
             "ignore_columns" => self.ignore_columns = setting.names(),
@@ -194,6 +217,9 @@ impl InputOptions {
                 self.drop_nanoseconds = drop == Some(true);
             }
             "null" => self.null = verbatim,
+            "partitions" => {
+                self.no_partitions = setting.parse("yes or no", parse_switch)? == Some(false);
+            }
             "quotes" => self.no_quotes = setting.parse("yes or no", parse_switch)? == Some(false),
             "sheet" => self.sheet = verbatim,
             "skip_rows" => self.skip_rows = setting.parse("a number", |word| word.parse().ok())?,

@@ -56,6 +56,11 @@ pub(super) fn decide(
     let mut candidates = Candidates::default();
     for (number, file) in files.iter_mut().enumerate() {
         match file {
+            InputFile::Arrow(arrow) => {
+                for (name, stored) in arrow.columns() {
+                    candidates.declare(number, name, stored);
+                }
+            }
             InputFile::Parquet(parquet) => {
                 for (name, stored) in parquet.columns() {
                     candidates.declare(number, name, stored);

@@ -4,11 +4,15 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
-use upfuse_storage::{Error, ErrorKind, Result};
+use upfuse_storage::objects::{self, ObjectUrl};
+use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
-/// Lets `fill` write a temporary file, which then takes the place of `path`.
+/// Lets `fill` write a temporary file, which then takes the place of `path`, which may be a URL.
 pub fn write_atomically<T>(path: &str, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
     let failed = |error| write_failure(path, error);
+    if let Some(url) = ObjectUrl::parse(path)? {
+        return upload(&url, fill);
+    }
     // Through a link to its target; a pipe or a device is written to, never replaced.
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let existing = fs::metadata(&target).ok();
@@ -45,6 +49,24 @@ pub fn write_atomically<T>(path: &str, fill: impl FnOnce(&mut File) -> Result<T>
         }
     };
     publish().map_err(failed)?;
+    Ok(filled)
+}
+
+/// Nothing is sent before the file is complete, so a query that fails leaves no parts behind.
+fn upload<T>(url: &ObjectUrl, fill: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
+    if url.key().is_empty() || url.key().ends_with('/') {
+        let message = format!("cannot write {url}: it is a folder; name a file in it");
+        return Err(Error::new(ErrorKind::Invalid, message));
+    }
+    let bucket = objects::open(url)?;
+    let mut file = tempfile::tempfile().map_err(|error| {
+        let folder = std::env::temp_dir();
+        write_failure(&format!("a copy of {url} in {}", folder.display()), error)
+    })?;
+    let filled = fill(&mut file)?;
+    let cancel = Cancel::current();
+    cancel.check()?;
+    bucket.write(url.key(), file, &cancel)?;
     Ok(filled)
 }
 

@@ -19,7 +19,7 @@ pub trait Confinement {
     /// path with no links, which need not exist.
     fn follow(&self, pattern: &str, from: Option<&Path>, path: &Path) -> Result<PathBuf>;
 
-    /// Whether globs and folders leave out this real path.
+    /// Whether globs and folders leave out this real path or URL.
     fn hides(&self, path: &Path) -> bool;
 }
 

@@ -1,9 +1,10 @@
-//! From the files, globs and folders that a user names to a list of files. No file is read.
+//! From the files, globs, folders and URLs that a user names to a list of files. No file is read.
 //!
-//! `walk` matches a pattern against a tree of names. `rules` says which names are data and how they
-//! are ordered, `tables` which folders are not loose files, and `partitions` what a path says of a
-//! file's rows.
+//! `walk` matches a pattern against the tree of names on a `disk` or in a `bucket`. `rules` says
+//! which names are data and how they are ordered, `tables` which folders are not loose files, and
+//! `partitions` what a path says of a file's rows.
 
+mod bucket;
 mod disk;
 mod partitions;
 mod rules;
@@ -12,11 +13,14 @@ mod tables;
 mod walk;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use upfuse_storage::error::Detail;
+use upfuse_storage::objects::{Object, ObjectUrl, Objects};
 use upfuse_storage::{Error, ErrorKind, Result};
 
+use self::bucket::Bucket;
 use self::disk::Disk;
 pub use self::disk::{Confinement, Unconfined};
 pub use self::partitions::PartitionValue;
@@ -49,6 +53,7 @@ pub(super) enum Origin {
     /// A pipe or a device.
     Pipe(PathBuf),
     File(PathBuf),
+    Object(Arc<dyn Objects>, Object),
 }
 
 impl ListedFile {
@@ -73,7 +78,7 @@ impl ListedFile {
 /// Lists the files that `patterns` name: pattern by pattern, and within each in [`natural_order`].
 ///
 /// A glob or a folder may give no file, and never gives an empty or a hidden one. A path that is
-/// no glob must exist. `-` is standard input.
+/// no glob must exist; a URL need not, since a bucket has no empty folders. `-` is standard input.
 pub fn list_files(patterns: &[String], options: &InputOptions) -> Result<Vec<ListedFile>> {
     let mut files = Vec::new();
     for pattern in without_markers(patterns)? {
@@ -95,7 +100,7 @@ pub fn find_files(
             return Err(no_file(match found.is_folder {
                 true => format!("the folder {pattern} has no files to read"),
                 false if has_wildcard(pattern) => format!("no file matches {pattern}"),
-                false => format!("there is no file {pattern}"),
+                false => format!("there is no file or folder {pattern}"),
             }));
         }
         files.append(&mut found.files);
@@ -139,12 +144,18 @@ fn list_pattern(
             ..Found::default()
         });
     }
+    let reword = options.reword.unwrap_or(std::convert::identity);
+    if let Some(url) = ObjectUrl::parse(pattern)? {
+        let bucket = Bucket::open(&url, confinement, &options.cancel)?;
+        let found = Walk::new(bucket, options).list(&url.root(), url.key());
+        return Ok(found.map_err(reword)?.unwrap_or_default());
+    }
     let disk = Disk {
         confinement,
         pattern,
     };
     let found = Walk::new(disk, options).list("", pattern);
-    let found = found.map_err(options.reword.unwrap_or(std::convert::identity))?;
+    let found = found.map_err(reword)?;
     found.ok_or_else(|| no_file(format!("there is no file {pattern}")))
 }
 

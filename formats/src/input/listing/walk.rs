@@ -133,10 +133,10 @@ impl<'a, T: Tree> Walk<'a, T> {
             entries.sort_by(|a, b| a.name.cmp(&b.name));
             for entry in &entries {
                 let folder = match &entry.node {
-                    _ if rules::is_working_folder(&entry.name) => continue,
-                    Ok(Node::File(_)) => continue,
-                    Ok(Node::Folder(folder)) => folder.clone(),
-                    Err(error) => return Err(error.clone()),
+                    Ok(Node::Folder(folder)) if !rules::is_working_folder(&entry.name) => {
+                        folder.clone()
+                    }
+                    _ => continue,
                 };
                 let inner = (folder, format!("{}{}/", place.1, entry.name));
                 match entry.is_link {
@@ -164,8 +164,10 @@ impl<'a, T: Tree> Walk<'a, T> {
                 return Err(table.refusal(shown, "is"));
             }
             for entry in entries {
-                let Ok(Node::File(file)) = entry.node else {
-                    continue;
+                let file = match entry.node {
+                    Ok(Node::File(file)) => file,
+                    Err(error) if !rules::is_working_folder(&entry.name) => return Err(error),
+                    _ => continue,
                 };
                 let name = format!("{shown}{}", entry.name);
                 match rules::role(&entry.name) {
@@ -220,6 +222,7 @@ impl<'a, T: Tree> Walk<'a, T> {
         let mut table = tables::above(&mut self.tree, &places[0].0);
         for (depth, glob) in globs.iter().enumerate() {
             let is_last = depth + 1 == globs.len();
+            let is_deep = !is_last || pattern.ends_with('/');
             let mut next = Vec::new();
             for place in places {
                 self.options.cancel.check()?;
@@ -231,7 +234,7 @@ impl<'a, T: Tree> Walk<'a, T> {
                     })?;
                     continue;
                 }
-                for (name, node) in self.step(&place.0, glob, is_last, &mut table)? {
+                for (name, node) in self.step(&place.0, glob, is_deep, &mut table)? {
                     let shown = format!("{}{name}", place.1);
                     match node {
                         Node::Folder(folder) if !is_last => next.push((folder, shown + "/")),
@@ -267,7 +270,7 @@ impl<'a, T: Tree> Walk<'a, T> {
         &mut self,
         folder: &T::Folder,
         glob: &glob::Pattern,
-        is_last: bool,
+        is_deep: bool,
         table: &mut Option<tables::Table>,
     ) -> Result<Vec<(String, Node<T::Folder>)>> {
         let part = glob.as_str();
@@ -275,7 +278,7 @@ impl<'a, T: Tree> Walk<'a, T> {
             let node = self.tree.find(Some(folder), part)?;
             return Ok(Vec::from_iter(node.map(|node| (part.to_owned(), node))));
         };
-        let entries = self.tree.entries(folder, &part[..wildcard], !is_last)?;
+        let entries = self.tree.entries(folder, &part[..wildcard], is_deep)?;
         *table = table.or_else(|| tables::among(&mut self.tree, &entries));
         let mut matches = Vec::new();
         for Entry { name, node, .. } in entries {
@@ -283,6 +286,13 @@ impl<'a, T: Tree> Walk<'a, T> {
             if glob.matches(&name) && !rules::escapes_wildcard(part, &name, is_folder) {
                 matches.push((name, node?));
             }
+        }
+        let is_partition = |(name, node): &&(String, Node<_>)| {
+            matches!(node, Node::Folder(_)) && partitions::is_partition(name)
+        };
+        if !is_deep && matches.iter().filter(is_partition).nth(1).is_some() {
+            // They will be entered, and a bucket lists them all for the price of one.
+            self.tree.entries(folder, &part[..wildcard], true)?;
         }
         Ok(matches)
     }

@@ -2,30 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, Int64Array, StringViewBuilder, make_array,
-};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, make_array};
+use arrow::datatypes::{TimestampMicrosecondType, TimestampNanosecondType};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
 };
-use upfuse_storage::types::conform;
-use upfuse_storage::{ColumnType, Error, Result};
-use uuid::Uuid;
+use upfuse_storage::Result;
 
-use super::pandas::Sequence;
-use super::types::StoredColumn;
 use super::{Pages, ParquetFile, damaged};
 use crate::input::column::Column;
-use crate::input::durations::{as_microseconds, with_leaves};
-use crate::input::hints::WithOption;
-use crate::input::{internal, invalid};
+use crate::input::invalid;
+use crate::input::stored::{Fit, Sequence, StoredColumn, with_nanosecond_advice};
 
 pub(super) struct ColumnReader {
-    name: String,
-    column_type: ColumnType,
-    is_uuid: bool,
+    fit: Fit,
     values: Values,
     /// INT96 decodes to microseconds or to nanoseconds. The first would drop digits unseen and the
     /// second wraps around, so we read the first and check it against the second.
@@ -39,10 +29,8 @@ enum Values {
 
 impl ColumnReader {
     pub fn new(pages: &Pages<'_>, stored: &StoredColumn, column: &Column) -> Result<Self> {
-        if let Some(refusal) = &stored.refusal {
-            return Err(refusal.clone());
-        }
         let file = pages.file;
+        let fit = Fit::new(stored, column, file.drop_nanoseconds)?;
         let mut nanoseconds = None;
         if stored.has_int96 && !file.drop_nanoseconds {
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
@@ -51,9 +39,7 @@ impl ColumnReader {
             nanoseconds = Some(pages.reader(&plain, stored.leaves.clone())?);
         }
         Ok(Self {
-            name: column.name.clone(),
-            column_type: column.column_type.clone(),
-            is_uuid: stored.is_uuid,
+            fit,
             values: match stored.sequence {
                 Some(sequence) => Values::Counted(sequence),
                 None => Values::Stored(Box::new(
@@ -73,18 +59,15 @@ impl ColumnReader {
             Some(Err(error)) => Err(damaged(file.name(), error)),
             _ => Err(damaged(
                 file.name(),
-                format!("the column {} has too few or too many values", self.name),
+                format!(
+                    "the column {} has too few or too many values",
+                    self.fit.name
+                ),
             )),
         };
-        let mut array = match &mut self.values {
+        let array = match &mut self.values {
             Values::Stored(reader) => decode(reader)?,
-            &mut Values::Counted(Sequence { start, step }) => {
-                // The sum is in range even where the product is not.
-                let label = |row: u64| start.wrapping_add(step.wrapping_mul(row as i64));
-                Arc::new(Int64Array::from_iter_values(
-                    (first..first + rows as u64).map(label),
-                ))
-            }
+            Values::Counted(sequence) => sequence.labels(first..first + rows as u64),
         };
         if let Some(reader) = &mut self.nanoseconds
             && let Some(row) = first_finer_row(&array.to_data(), &decode(reader)?.to_data())
@@ -97,52 +80,12 @@ impl ColumnReader {
             };
             return Err(with_nanosecond_advice(invalid(format!(
                 "{place}: the column {} has a timestamp with nanoseconds",
-                self.name
+                self.fit.name
             ))));
         }
-        if self.is_uuid && self.column_type == ColumnType::String {
-            array = uuid_text(&array);
-        }
-        if file.drop_nanoseconds {
-            array = cast(&array, &in_microseconds(array.data_type())).map_err(internal)?;
-        }
-        let fitted = |array: &ArrayRef| {
-            conform(
-                &as_microseconds(array, &self.name)?,
-                &self.name,
-                &self.column_type,
-            )
-        };
-        fitted(&array).map_err(|error| {
-            let row = first_refused_row(&array, |slice| fitted(slice).is_err());
-            let coarser = cast(&array.slice(row, 1), &in_microseconds(array.data_type()));
-            let error = error.at(file.locate_row(first + row as u64));
-            match coarser.is_ok_and(|value| fitted(&value).is_ok()) {
-                true => with_nanosecond_advice(error),
-                false => error,
-            }
-        })
+        self.fit
+            .apply(array, |row| file.locate_row(first + row as u64))
     }
-}
-
-fn with_nanosecond_advice(error: Error) -> Error {
-    error
-        .with_text("; tables keep microseconds, so to give up the last digits use ")
-        .with_option("nanoseconds", &["drop"])
-}
-
-/// Finds by halving the first row of an array that `refused` objects to.
-fn first_refused_row(array: &ArrayRef, refused: impl Fn(&ArrayRef) -> bool) -> usize {
-    let (mut start, mut len) = (0, array.len());
-    while len > 1 {
-        let half = len / 2;
-        if refused(&array.slice(start, half)) {
-            len = half;
-        } else {
-            (start, len) = (start + half, len - half);
-        }
-    }
-    start
 }
 
 /// The first position at which the same timestamps differ when decoded in the two units.
@@ -161,26 +104,4 @@ fn first_finer_row(micros: &ArrayData, nanos: &ArrayData) -> Option<usize> {
         .iter()
         .zip(nanos.child_data())
         .find_map(|(micros, nanos)| first_finer_row(micros, nanos))
-}
-
-fn in_microseconds(data_type: &DataType) -> DataType {
-    with_leaves(data_type, &|leaf| match leaf {
-        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
-            Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
-        }
-        DataType::Time64(TimeUnit::Nanosecond) => Some(DataType::Time64(TimeUnit::Microsecond)),
-        DataType::Duration(TimeUnit::Nanosecond) => Some(DataType::Duration(TimeUnit::Microsecond)),
-        _ => None,
-    })
-}
-
-fn uuid_text(array: &ArrayRef) -> ArrayRef {
-    let mut texts = StringViewBuilder::with_capacity(array.len());
-    let mut buffer = Uuid::encode_buffer();
-    for value in array.as_fixed_size_binary() {
-        // Parquet's schema check allows the UUID type only on 16 bytes.
-        let uuid = value.and_then(|bytes| Uuid::from_slice(bytes).ok());
-        texts.append_option(uuid.map(|uuid| uuid.hyphenated().encode_lower(&mut buffer)));
-    }
-    Arc::new(texts.finish())
 }

@@ -6,7 +6,6 @@
 
 mod column;
 mod footer;
-mod pandas;
 mod types;
 
 use std::io::BufReader;
@@ -21,16 +20,16 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder,
 };
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 use upfuse_storage::{ColumnType, Error, Result};
 
 use self::column::ColumnReader;
-use self::types::StoredColumn;
 use super::column::Column;
 use super::guard::catch_panics;
-use super::names::{distinct_columns, name_key};
 use super::source::{Handle, Source, Stream};
+use super::stored::{self, StoredColumn};
 use super::{InputOptions, internal, invalid};
 
 pub(super) const MAX_BATCH_ROWS: usize = 128 * 1024;
@@ -57,20 +56,17 @@ struct RowGroupRun {
 }
 
 impl ParquetFile {
-    pub fn open(source: Source, options: &InputOptions) -> Result<Self> {
+    pub fn open(mut source: Source, options: &InputOptions) -> Result<Self> {
         let name = source.name.clone();
         catch_panics(&name, || {
             let footer = footer::read(&source.handle()?).map_err(|error| damaged(&name, error))?;
-            let (decoded, mut columns) = types::describe(&name, footer.file_metadata())?;
-            pandas::settle_index(&name, footer.file_metadata(), &mut columns, options);
-            let names = columns.iter().map(|column| column.name.clone()).collect();
-            for (column, name) in columns
-                .iter_mut()
-                .zip(distinct_columns(&name, names, options)?)
-            {
-                (column.key, column.name) = (name_key(&name), name);
-            }
-            columns.retain(|column| !options.ignores(&column.name));
+            source.forget_footer();
+            let about = footer.file_metadata();
+            let (decoded, columns) = types::describe(&name, about)?;
+            let mut entries = about.key_value_metadata().into_iter().flatten();
+            let pandas = entries.find(|entry| entry.key == stored::PANDAS_KEY);
+            let pandas = pandas.and_then(|entry| entry.value.as_deref());
+            let columns = stored::settle(&name, columns, pandas, about.num_rows(), options)?;
             let metadata = ArrowReaderMetadata::try_new(Arc::new(footer), decoding_as(decoded))
                 .map_err(|error| damaged(&name, error))?;
             let parts =
@@ -121,7 +117,9 @@ impl ParquetFile {
         let batch_rows = self.batch_rows(&run, &stored);
         let pages = Pages {
             file: self,
-            handle: self.source.handle()?,
+            handle: self
+                .source
+                .handle_for(self.chunks(&run, &stored).map(bytes_of))?,
             groups: run.groups,
             batch_rows,
         };
@@ -140,15 +138,22 @@ impl ParquetFile {
         })
     }
 
+    fn chunks(
+        &self,
+        run: &RowGroupRun,
+        columns: &[&StoredColumn],
+    ) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        let leaves = || columns.iter().flat_map(|column| column.leaves.clone());
+        let groups = self.metadata.metadata().row_groups()[run.groups.clone()].iter();
+        groups.flat_map(move |group| leaves().filter_map(|leaf| group.columns().get(leaf)))
+    }
+
     fn batch_rows(&self, run: &RowGroupRun, columns: &[&StoredColumn]) -> usize {
         /// What a value takes in memory besides the bytes that the file stores for it, at most.
         const SLOT_BYTES: u64 = 8;
         let rows = (run.rows.end - run.rows.start).max(1);
-        let leaves = || columns.iter().flat_map(|column| column.leaves.clone());
-        let groups = &self.metadata.metadata().row_groups()[run.groups.clone()];
-        let bytes = groups
-            .iter()
-            .flat_map(|group| leaves().filter_map(|leaf| group.columns().get(leaf)))
+        let bytes = self
+            .chunks(run, columns)
             .map(|chunk| {
                 (chunk.uncompressed_size().max(0) as u64)
                     .saturating_add((chunk.num_values().max(0) as u64).saturating_mul(SLOT_BYTES))
@@ -158,6 +163,12 @@ impl ParquetFile {
         // Batches of equal size, so that none is a small remainder.
         rows.div_ceil(rows.div_ceil(fitting)) as usize
     }
+}
+
+/// Where a chunk lies. The library's own answer panics on a damaged footer.
+fn bytes_of(chunk: &ColumnChunkMetaData) -> Range<u64> {
+    let start = (chunk.dictionary_page_offset()).unwrap_or(chunk.data_page_offset());
+    start.max(0) as u64..start.saturating_add(chunk.compressed_size()).max(0) as u64
 }
 
 fn decoding_as(schema: Schema) -> ArrowReaderOptions {

@@ -4,7 +4,6 @@
 //! whole, it would bring back dictionaries and large offsets, where we want text decoded straight
 //! to views of its pages.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
@@ -12,43 +11,12 @@ use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::file::metadata::FileMetaData;
 use parquet::schema::types::ColumnDescPtr;
-use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
+use upfuse_storage::Result;
 
 use super::damaged;
-use super::pandas::Sequence;
-use crate::input::durations::{counted_type, with_leaves};
-use crate::input::hints::WithOption;
-use crate::input::names::{name_key, trim_name};
+use crate::input::column::JSON_EXTENSION;
+use crate::input::stored::{StoredColumn, UUID_EXTENSION};
 use crate::input::{MAX_COLUMNS, MAX_NESTING, invalid, too_many_columns};
-
-/// A top-level column of a file.
-pub(super) struct StoredColumn {
-    pub name: String,
-    pub key: String,
-    pub column_type: Option<ColumnType>,
-    pub leaves: Range<usize>,
-    pub is_uuid: bool,
-    pub has_int96: bool,
-    /// Its values, if the file does not store them.
-    pub sequence: Option<Sequence>,
-    /// Why it cannot be read. That is an error only for whoever reads it.
-    pub refusal: Option<Error>,
-}
-
-impl StoredColumn {
-    pub fn of_sequence(name: &str, sequence: Sequence) -> Self {
-        Self {
-            name: name.to_owned(),
-            key: name_key(name),
-            column_type: Some(ColumnType::Int64),
-            leaves: 0..0,
-            is_uuid: false,
-            has_int96: false,
-            sequence: Some(sequence),
-            refusal: None,
-        }
-    }
-}
 
 /// Returns the schema to decode the file with, and its columns.
 pub(super) fn describe(name: &str, footer: &FileMetaData) -> Result<(Schema, Vec<StoredColumn>)> {
@@ -82,56 +50,18 @@ pub(super) fn describe(name: &str, footer: &FileMetaData) -> Result<(Schema, Vec
         let is_uuid =
             scalar.is_some_and(|leaf| matches!(leaf.logical_type_ref(), Some(LogicalType::Uuid)));
         let is_json = scalar.is_some_and(|leaf| leaf.converted_type() == ConvertedType::JSON);
-        let held = ColumnType::from_arrow(&held_type(decoded.data_type()));
-        let unheld = match meant.and_then(|field| field.extension_type_name()) {
-            // Its numbers count days, months or years, which the next file may choose otherwise.
-            Some("pandas.period") => Some("pandas.period".to_owned()),
-            _ => held.is_none().then(|| decoded.data_type().to_string()),
+        let extension = match meant.and_then(|field| field.extension_type_name()) {
+            _ if is_uuid => Some(UUID_EXTENSION),
+            _ if is_json => Some(JSON_EXTENSION),
+            named => named.filter(|name| ![UUID_EXTENSION, JSON_EXTENSION].contains(name)),
         };
-        let refusal = unheld.map(|unheld| {
-            let message = format!(
-                "{name}: the column {} has the type {unheld}, which no table can hold; leave it \
-                 out with ",
-                field.name()
-            );
-            Error::new(ErrorKind::Unsupported, message)
-                .with_option("ignore_columns", &[field.name()])
-        });
-        let column_type = match decoded.data_type() {
-            DataType::Null => None,
-            _ if is_uuid => Some(ColumnType::String),
-            _ if is_json => Some(ColumnType::Json),
-            _ => held,
-        };
-        let name = trim_name(field.name()).to_owned();
-        let has_int96 = own
-            .iter()
-            .any(|leaf| leaf.physical_type() == PhysicalType::INT96);
         columns.push(StoredColumn {
-            key: name_key(&name),
-            name,
-            column_type,
-            leaves: range,
-            is_uuid,
-            has_int96,
-            sequence: None,
-            refusal,
+            has_int96: (own.iter()).any(|leaf| leaf.physical_type() == PhysicalType::INT96),
+            ..StoredColumn::new(name, &decoded, extension, range)
         });
         fields.push(decoded);
     }
     Ok((Schema::new(fields), columns))
-}
-
-/// The type in which a table keeps decoded values. Each value is checked against it.
-fn held_type(decoded: &DataType) -> DataType {
-    /// BigQuery's BIGNUMERIC has 38 places, which in 38 digits would leave none before the point.
-    const WIDE_DECIMAL_SCALE: i8 = 18;
-    with_leaves(&counted_type(decoded), &|leaf| match leaf {
-        DataType::Decimal256(39.., scale) => {
-            Some(DataType::Decimal128(38, WIDE_DECIMAL_SCALE.min(*scale)))
-        }
-        _ => None,
-    })
 }
 
 /// The field as we want it decoded. `meant` is the same field in the embedded schema. Takes the

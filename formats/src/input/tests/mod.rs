@@ -1,8 +1,11 @@
 //! Files in, rows out, with no database in between.
 
+mod buckets;
 mod changes;
 mod damage;
+mod folders;
 mod guesses;
+mod ipc;
 mod layout;
 mod parquet;
 mod round_trip;

@@ -3,26 +3,39 @@
 //! Labels with a name are a column like any other, unless they are evenly spaced numbers: then the
 //! footer holds only their start and step. Labels with no name are data only if the user says so.
 
-use parquet::file::metadata::FileMetaData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array};
 use serde_json::Value;
 
-use super::types::StoredColumn;
+use super::StoredColumn;
 use crate::input::InputOptions;
 use crate::input::names::{name_key, trim_name};
 
+pub(in crate::input) const METADATA_KEY: &str = "pandas";
 const UNNAMED_PREFIX: &str = "__index_level_";
 
 /// Numbers that are worked out instead of stored.
 #[derive(Clone, Copy)]
-pub(super) struct Sequence {
-    pub start: i64,
-    pub step: i64,
+pub(in crate::input) struct Sequence {
+    start: i64,
+    step: i64,
+}
+
+impl Sequence {
+    pub fn labels(self, rows: Range<u64>) -> ArrayRef {
+        // The sum is in range even where the product is not.
+        let label = |row: u64| self.start.wrapping_add(self.step.wrapping_mul(row as i64));
+        Arc::new(Int64Array::from_iter_values(rows.map(label)))
+    }
 }
 
 /// Adds, names or removes the columns that hold row labels.
 pub(super) fn settle_index(
     file: &str,
-    footer: &FileMetaData,
+    metadata: Option<&str>,
+    rows: i64,
     columns: &mut Vec<StoredColumn>,
     options: &InputOptions,
 ) {
@@ -40,7 +53,7 @@ pub(super) fn settle_index(
         }
         options.index_column.is_some()
     });
-    let Some(range) = range_index(footer) else {
+    let Some(range) = metadata.and_then(range_index) else {
         return;
     };
     let name = range["name"].as_str().or(options.index_column.as_deref());
@@ -50,7 +63,7 @@ pub(super) fn settle_index(
     if (columns.iter()).any(|column| name_key(&column.name) == name_key(name)) {
         return;
     }
-    match sequence(&range, footer.num_rows()) {
+    match sequence(&range, rows) {
         Some(sequence) => columns.push(StoredColumn::of_sequence(name, sequence)),
         // Each part of a frame that was split repeats the footer of the whole.
         None => options.note(&format!(
@@ -59,10 +72,8 @@ pub(super) fn settle_index(
     }
 }
 
-fn range_index(footer: &FileMetaData) -> Option<Value> {
-    let mut entries = footer.key_value_metadata()?.iter();
-    let entry = entries.find(|entry| entry.key == "pandas")?;
-    let mut frame: Value = serde_json::from_str(entry.value.as_deref()?).ok()?;
+fn range_index(metadata: &str) -> Option<Value> {
+    let mut frame: Value = serde_json::from_str(metadata).ok()?;
     let index = frame.get_mut("index_columns")?.get_mut(0)?.take();
     (index["kind"] == "range").then_some(index)
 }
