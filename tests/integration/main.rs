@@ -3,6 +3,7 @@
 #[cfg(all(feature = "mirror", feature = "server"))]
 mod answers;
 mod command;
+mod concurrency;
 mod differential;
 mod lake;
 mod library;
