@@ -1,28 +1,31 @@
-//! Confines the files of a client to one folder.
+//! Confines the files of a client to one folder, and to prefixes in buckets.
 //!
-//! Paths, links and globs are followed here one component at a time, and never outside the folder.
+//! Paths and links are followed here one component at a time, and never outside the folder.
 //! So an error cannot reveal what exists outside it.
 
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
+use upfuse_formats::input::{Confinement, InputOptions, ListedFile, find_files};
 use upfuse_sql::frontend::FileAccess;
 use upfuse_storage::error::Detail;
-use upfuse_storage::{Cancel, Error, ErrorKind, Result};
+use upfuse_storage::objects::ObjectUrl;
+use upfuse_storage::{Error, ErrorKind, Result};
 
 use crate::hints::{WithOption, unusable_path};
 
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
-/// Links to folders can make a short pattern match without end.
-const MAX_MATCHES: usize = 1_000_000;
+const PRIVATE: &str = "the database and the server's secrets are not for clients";
+const NOT_REGULAR: &str = "it is not a regular file";
 
-/// Lets clients use the files under one folder, and no others.
+/// Lets clients use the files under one folder and some prefixes, and no others.
 pub struct FileGuard {
-    /// `None` allows no file at all.
+    /// `None` allows no file on the disk.
     root: Option<Root>,
-    /// Real paths of the server's own files and folders, which may lie in the root.
+    prefixes: Vec<ObjectUrl>,
+    /// Real paths or URLs of the server's own files and folders, which may lie in the root.
     private: Vec<PathBuf>,
 }
 
@@ -32,18 +35,10 @@ struct Root {
     absolute: PathBuf,
 }
 
-impl FileGuard {
-    /// Allows the files under `folder`, except those under a `private` path.
-    pub fn new(folder: Option<&Path>, private: &[&Path]) -> Result<Self> {
-        let private: Vec<_> = private.iter().filter_map(|path| real(path)).collect();
-        let Some(folder) = folder else {
-            return Ok(Self {
-                root: None,
-                private,
-            });
-        };
+impl Root {
+    fn new(folder: &Path, private: &[PathBuf]) -> Result<Self> {
         let unusable = |cause: &dyn std::fmt::Display| unusable_path("files", folder, cause);
-        let root = Root {
+        let root = Self {
             real: fs::canonicalize(folder).map_err(|error| unusable(&error))?,
             absolute: std::path::absolute(folder).map_err(|error| unusable(&error))?,
         };
@@ -53,10 +48,44 @@ impl FileGuard {
         if private.iter().any(|path| root.real.starts_with(path)) {
             return Err(unusable(&"it lies in the database's own folder"));
         }
-        Ok(Self {
-            root: Some(root),
-            private,
-        })
+        Ok(root)
+    }
+}
+
+impl FileGuard {
+    /// Allows the files under `places`, except those under a `private` path or URL. One place may
+    /// be a folder, and the others are URLs.
+    pub fn new<'a>(places: impl IntoIterator<Item = &'a Path>, private: &[&Path]) -> Result<Self> {
+        let resolved = |path: &&Path| match ObjectUrl::parse(&path.to_string_lossy()) {
+            Ok(Some(url)) => Some(url.to_string().into()),
+            _ => real(path),
+        };
+        let mut guard = Self {
+            root: None,
+            prefixes: Vec::new(),
+            private: private.iter().filter_map(resolved).collect(),
+        };
+        for place in places {
+            let unusable = |cause: &str| Err(unusable_path("files", place, &cause));
+            let Some(url) = ObjectUrl::parse(&place.to_string_lossy())? else {
+                if guard
+                    .root
+                    .replace(Root::new(place, &guard.private)?)
+                    .is_some()
+                {
+                    return unusable("only one folder can be given");
+                }
+                continue;
+            };
+            if url.key().contains(['*', '?', '[']) {
+                return unusable("give a prefix, and no glob");
+            }
+            if guard.hides(Path::new(&url.to_string())) {
+                return unusable("it lies in the database's own folder");
+            }
+            guard.prefixes.push(url);
+        }
+        Ok(guard)
     }
 
     /// A message with the paths in the folder as clients know them: relative to it.
@@ -69,47 +98,79 @@ impl FileGuard {
         }
     }
 
+    /// `given` as a URL that clients may use, or `None` if it is a path.
+    ///
+    /// A prefix has no wildcards and matches whole names, and a URL has no `..`. So whatever a glob
+    /// under a prefix matches lies under it too.
+    fn url(&self, given: &str) -> Result<Option<ObjectUrl>> {
+        // A URL that is not understood is not shown, as it may hold a password.
+        let url = ObjectUrl::parse(given).map_err(|error| refusal("the URL", "").with_cause(error));
+        let Some(url) = url? else {
+            return Ok(None);
+        };
+        if !self.prefixes.iter().any(|prefix| url.is_within(prefix)) {
+            return Err(
+                refusal(given, "it lies under no prefix that was given with ").with_option("files"),
+            );
+        }
+        if self.hides(Path::new(&url.to_string())) {
+            return Err(refusal(given, PRIVATE));
+        }
+        Ok(Some(url))
+    }
+
     fn walk<'a>(&'a self, given: &'a str) -> Result<Walk<'a>> {
-        let refusal = |cause: &str| forbidden(format!("the server refuses {given:.200}: {cause}"));
         let root = self.root.as_ref().ok_or_else(|| {
-            refusal("it was started without ")
-                .with_option("files")
-                .with_text(", so clients read and write no files")
+            let error = refusal(given, "it was started without ").with_option("files");
+            error.with_text(match self.prefixes.is_empty() {
+                true => ", so clients read and write no files",
+                false => " for a folder, so clients can use only URLs",
+            })
         })?;
-        if given == "-" || given.contains("://") || given.len() > MAX_PATH_BYTES {
-            return Err(refusal("give the path of a file under its ")
+        if given == "-" || given.len() > MAX_PATH_BYTES {
+            return Err(refusal(given, "give the path of a file under its ")
                 .with_option("files")
                 .with_text(" folder"));
         }
         Ok(Walk {
             root,
-            private: &self.private,
+            guard: self,
             given,
         })
     }
 }
 
-impl FileAccess for FileGuard {
-    fn readable(&self, patterns: &[String], cancel: &Cancel) -> Result<Vec<String>> {
-        let mut paths = Vec::new();
-        for pattern in patterns {
-            let walk = self.walk(pattern)?;
-            let literal = walk.follow(&walk.root.real, Path::new(pattern), &mut 0);
-            let is_glob = pattern.contains(['*', '?', '[']);
-            let found = match literal {
-                Ok(path) if path.exists() => vec![path],
-                _ if is_glob => walk.matches(cancel)?,
-                Ok(_) => return Err(walk.missing()),
-                Err(error) => return Err(error),
-            };
-            for path in found {
-                paths.push(walk.regular(path)?);
-            }
+impl Confinement for FileGuard {
+    fn check(&self, pattern: &str) -> Result<()> {
+        match self.url(pattern)? {
+            Some(_) => Ok(()),
+            None => self.walk(pattern).map(drop),
         }
-        Ok(paths)
+    }
+
+    fn follow(&self, pattern: &str, from: Option<&Path>, path: &Path) -> Result<PathBuf> {
+        let walk = self.walk(pattern)?;
+        walk.follow(from.unwrap_or(&walk.root.real), path, &mut 0)
+    }
+
+    fn hides(&self, path: &Path) -> bool {
+        self.private.iter().any(|private| path.starts_with(private))
+    }
+}
+
+impl FileAccess for FileGuard {
+    fn readable(&self, patterns: &[String], options: &InputOptions) -> Result<Vec<ListedFile>> {
+        let files = find_files(patterns, options, self)?;
+        match files.iter().find(|file| file.is_stream()) {
+            Some(pipe) => Err(refusal(&pipe.name, NOT_REGULAR)),
+            None => Ok(files),
+        }
     }
 
     fn writable(&self, path: &str) -> Result<String> {
+        if let Some(url) = self.url(path)? {
+            return Ok(url.to_string());
+        }
         let walk = self.walk(path)?;
         let real = walk.follow(&walk.root.real, Path::new(path), &mut 0)?;
         if !real.parent().is_none_or(Path::is_dir) {
@@ -120,12 +181,9 @@ impl FileAccess for FileGuard {
     }
 }
 
-fn forbidden(message: String) -> Error {
+fn refusal(given: &str, cause: &str) -> Error {
+    let message = format!("the server refuses {given:.200}: {cause}");
     Error::new(ErrorKind::Invalid, message).with_detail(Detail::Forbidden)
-}
-
-fn no_file(message: String) -> Error {
-    Error::new(ErrorKind::NotFound, message).with_detail(Detail::InputFile)
 }
 
 /// Where `path` is, or will be once it is made.
@@ -145,13 +203,13 @@ fn real(path: &Path) -> Option<PathBuf> {
 /// The search for one path or pattern. Every path that it holds is real, and in the root.
 struct Walk<'a> {
     root: &'a Root,
-    private: &'a [PathBuf],
+    guard: &'a FileGuard,
     given: &'a str,
 }
 
 impl Walk<'_> {
     fn refusal(&self, cause: &str) -> Error {
-        forbidden(format!("the server refuses {}: {cause}", self.given))
+        refusal(self.given, cause)
     }
 
     fn outside(&self) -> Error {
@@ -160,19 +218,11 @@ impl Walk<'_> {
             .with_text(" folder")
     }
 
-    fn missing(&self) -> Error {
-        no_file(format!("there is no file {}", self.given))
-    }
-
     fn unreadable(&self, error: &io::Error) -> Error {
         Error::new(
             ErrorKind::Io,
             format!("cannot read {}: {error}", self.given),
         )
-    }
-
-    fn is_private(&self, path: &Path) -> bool {
-        self.private.iter().any(|private| path.starts_with(private))
     }
 
     /// The folder that `path` starts from, and the rest of it.
@@ -202,8 +252,8 @@ impl Walk<'_> {
 
     fn enter(&self, folder: &Path, name: &OsStr, links: &mut usize) -> Result<PathBuf> {
         let path = folder.join(name);
-        if self.is_private(&path) {
-            return Err(self.refusal("the database and the server's secrets are not for clients"));
+        if self.guard.hides(&path) {
+            return Err(self.refusal(PRIVATE));
         }
         if !path.is_symlink() {
             return Ok(path);
@@ -219,75 +269,9 @@ impl Walk<'_> {
     /// Refuses a folder, and a pipe or a device, which could block for ever.
     fn regular(&self, path: PathBuf) -> Result<String> {
         if path.exists() && !path.is_file() {
-            return Err(self.refusal("it is not a regular file"));
+            return Err(self.refusal(NOT_REGULAR));
         }
         let text = path.into_os_string().into_string();
         text.map_err(|_| self.refusal("a file's name is not UTF-8"))
-    }
-
-    fn matches(&self, cancel: &Cancel) -> Result<Vec<PathBuf>> {
-        let (start, pattern) = self.start(&self.root.real, Path::new(self.given))?;
-        let mut paths = vec![start];
-        for part in pattern.components() {
-            let mut next = Vec::new();
-            for folder in paths.iter().filter(|path| path.is_dir()) {
-                cancel.check()?;
-                self.step(folder, part.as_os_str(), &mut next)?;
-                if next.len() > MAX_MATCHES {
-                    return Err(self.refusal("it matches more than a million names"));
-                }
-            }
-            paths = next;
-        }
-        paths.retain(|path| path.exists() && !path.is_dir());
-        if paths.is_empty() {
-            return Err(no_file(format!("no file matches {}", self.given)));
-        }
-        Ok(paths)
-    }
-
-    /// Adds what one part of the pattern matches in `folder`.
-    fn step(&self, folder: &Path, part: &OsStr, found: &mut Vec<PathBuf>) -> Result<()> {
-        let text = part.to_string_lossy();
-        if !text.contains(['*', '?', '[']) {
-            found.push(self.follow(folder, Path::new(part), &mut 0)?);
-            return Ok(());
-        }
-        let pattern = glob::Pattern::new(&text).map_err(|error| {
-            let given = self.given;
-            Error::new(
-                ErrorKind::Invalid,
-                format!("'{given}' is not a valid file pattern: {error}"),
-            )
-        })?;
-        // As in a shell, `*` leaves hidden files alone.
-        let rules = glob::MatchOptions {
-            require_literal_leading_dot: true,
-            ..glob::MatchOptions::new()
-        };
-        let mut names = fs::read_dir(folder)
-            .and_then(|entries| {
-                entries
-                    .map(|entry| Ok(entry?.file_name()))
-                    .collect::<io::Result<Vec<_>>>()
-            })
-            .map_err(|error| self.unreadable(&error))?;
-        names.retain(|name| {
-            pattern.matches_with(&name.to_string_lossy(), rules)
-                && !self.is_private(&folder.join(name))
-        });
-        names.sort();
-        if text == "**" {
-            found.push(folder.to_owned());
-        }
-        for name in names {
-            let path = folder.join(&name);
-            if text != "**" {
-                found.push(self.enter(folder, &name, &mut 0)?);
-            } else if !path.is_symlink() && path.is_dir() {
-                self.step(&path, part, found)?;
-            }
-        }
-        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
-use upfuse_formats::input::{Input, InputOptions};
+use upfuse_formats::input::{Input, InputOptions, ListedFile, Unconfined, find_files};
 use upfuse_storage::replace::{WriteMode, WriteRequest};
 use upfuse_storage::transaction::{TableState, Transaction};
 use upfuse_storage::{Cancel, MissingValues, TableName};
@@ -61,11 +61,14 @@ pub(crate) struct Sources {
 /// The files that a statement has opened. It keeps them when it runs again, because standard
 /// input can be read only once.
 #[derive(Default)]
-pub(crate) struct OpenFiles(RefCell<HashMap<String, Arc<Input>>>);
+pub(crate) struct OpenFiles {
+    inputs: RefCell<HashMap<String, Arc<Input>>>,
+    listings: RefCell<HashMap<String, Arc<[ListedFile]>>>,
+}
 
 impl OpenFiles {
     pub(crate) fn opened(&self) -> Vec<Arc<Input>> {
-        self.0.borrow().values().cloned().collect()
+        self.inputs.borrow().values().cloned().collect()
     }
 }
 
@@ -126,7 +129,7 @@ impl Context<'_> {
             None => (input.changes()?.has_unchanged)
                 .then(|| "some changes leave out values that are unchanged".to_owned()),
         };
-        let cause = self.files.0.borrow().values().find_map(cause);
+        let cause = self.files.inputs.borrow().values().find_map(cause);
         match cause.filter(|_| self.settings.write.missing_values != MissingValues::Reset) {
             None => Ok(()),
             Some(cause) => Err(invalid(format!(
@@ -137,7 +140,7 @@ impl Context<'_> {
         }
     }
 
-    /// Every file that a statement reads is opened here. `overrides` change `options` for these files.
+    /// Opens files once for the whole statement. `overrides` change `options` for these files.
     pub(crate) fn open_files(
         &self,
         patterns: &[String],
@@ -146,20 +149,46 @@ impl Context<'_> {
         target: Option<&Schema>,
     ) -> Result<Arc<Input>> {
         let key = format!("{patterns:?} {overrides:?} {target:?}");
-        if let Some(input) = self.files.0.borrow().get(&key) {
+        if let Some(input) = self.files.inputs.borrow().get(&key) {
             return Ok(input.clone());
         }
+        let options = self.input_options(options, overrides)?;
+        let listed = self.find_files(patterns, &options, overrides)?;
+        let input = Arc::new(Input::open_listed(&listed, &options, target)?);
+        self.files.inputs.borrow_mut().insert(key, input.clone());
+        Ok(input)
+    }
+
+    pub(crate) fn input_options(
+        &self,
+        options: &InputOptions,
+        overrides: &[(String, String)],
+    ) -> Result<InputOptions> {
         let mut options = options.clone();
         options.cancel = self.cancel().clone();
         for (name, value) in overrides {
             options.set(name, value)?;
         }
-        let patterns = match &self.settings.client {
-            Some(client) => &client.peer.files.readable(patterns, self.cancel())?,
-            None => patterns,
-        };
-        let input = Arc::new(Input::open(patterns, &options, target)?);
-        self.files.0.borrow_mut().insert(key, input.clone());
-        Ok(input)
+        Ok(options)
+    }
+
+    /// Every file that a statement reads is found here, and each pattern is listed once. `options`
+    /// have the `overrides` applied.
+    pub(crate) fn find_files(
+        &self,
+        patterns: &[String],
+        options: &InputOptions,
+        overrides: &[(String, String)],
+    ) -> Result<Arc<[ListedFile]>> {
+        let key = format!("{patterns:?} {overrides:?}");
+        if let Some(listed) = self.files.listings.borrow().get(&key) {
+            return Ok(listed.clone());
+        }
+        let listed: Arc<[_]> = Arc::from(match &self.settings.client {
+            Some(client) => client.peer.files.readable(patterns, options)?,
+            None => find_files(patterns, options, &Unconfined)?,
+        });
+        self.files.listings.borrow_mut().insert(key, listed.clone());
+        Ok(listed)
     }
 }

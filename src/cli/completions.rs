@@ -31,9 +31,9 @@ fn with_choices(flag: Arg) -> Arg {
         value.map_or("", |name| name.as_str()),
     ) {
         (_, "DB" | "DIR" | "FILE" | "OUT.json") => return flag.value_hint(ValueHint::AnyPath),
-        ("input_format", _) => &["csv", "json", "parquet", "xlsx"],
+        ("input_format", _) => &["arrow", "csv", "json", "parquet", "xlsx"],
         ("delimiter", _) => &["comma", "semicolon", "tab", "bar"],
-        ("quotes" | "header", _) => &["yes", "no"],
+        ("quotes" | "header" | "partitions", _) => &["yes", "no"],
         ("decimal_mark", _) => &["point", "comma"],
         ("date_order", _) => &["dmy", "mdy"],
         ("nanoseconds", _) => &["refuse", "drop"],

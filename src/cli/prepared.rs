@@ -3,13 +3,16 @@
 use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::path::Path;
 use std::time::Instant;
 
 use clap::Args;
+use upfuse_formats::input::{InputOptions, Unconfined, find_files, list_files};
 use upfuse_formats::output::{RowFormat, write_atomically, write_failure};
 use upfuse_sql::frontend::ReplaceFiles;
 use upfuse_storage::PreparedWrite;
 use upfuse_storage::error::Mention;
+use upfuse_storage::objects::ObjectUrl;
 
 use super::console::say;
 use super::runner::Runner;
@@ -25,7 +28,7 @@ pub(super) struct CommitArguments {
     /// The database that the writes were prepared in
     #[arg(value_name = "DB")]
     database: String,
-    /// What `upfuse replace --prepare` wrote; - is standard input
+    /// What `upfuse replace --prepare` wrote: files, folders or URLs; - is standard input
     #[arg(value_name = "OUT.json", required = true)]
     files: Vec<String>,
 }
@@ -62,8 +65,20 @@ pub(super) fn prepare(
 
 /// A mistake such as `--prepare *.csv` must not overwrite a file.
 fn refuse_other_file(path: &str) -> Result<()> {
-    let has_content = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
-    if path == "-" || !has_content || read(path).is_ok() {
+    let is_other = match ObjectUrl::parse(path)? {
+        Some(url) => {
+            let listed = list_files(&[path.to_owned()], &InputOptions::default())?;
+            match listed.iter().find(|file| file.identity == url.to_string()) {
+                Some(file) => file.bytes > 0 && parse(&mut file.contents()?, path).is_err(),
+                None => false,
+            }
+        }
+        None => {
+            let has_content = fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
+            path != "-" && has_content && read(path).is_err()
+        }
+    };
+    if !is_other {
         return Ok(());
     }
     let message = format!(
@@ -75,15 +90,26 @@ fn refuse_other_file(path: &str) -> Result<()> {
 
 pub(super) fn commit(arguments: &CommitArguments, options: Options) -> Result<()> {
     let started = Instant::now();
-    let writes = arguments.files.iter().map(|path| read(path));
-    let writes = writes.collect::<Result<Vec<_>>>()?;
+    let (mut names, mut writes) = (Vec::new(), Vec::new());
+    for path in &arguments.files {
+        if ObjectUrl::parse(path)?.is_none() && !Path::new(path).is_dir() {
+            writes.push(read(path)?);
+            names.push(path.clone());
+            continue;
+        }
+        let patterns = std::slice::from_ref(path);
+        for file in find_files(patterns, &InputOptions::default(), &Unconfined)? {
+            writes.push(parse(&mut file.contents()?, &file.name)?);
+            names.push(file.name);
+        }
+    }
     let database = open_existing(&arguments.database, options)?;
     let committed = database.commit_prepared(&writes).map_err(|error| {
         // People know these writes by their files.
         error.reworded(|mention, id| {
             let is_named =
                 |write: &PreparedWrite| *mention == Mention::PreparedWrite && write.id() == id;
-            Some(arguments.files[writes.iter().position(is_named)?].clone())
+            Some(names[writes.iter().position(is_named)?].clone())
         })
     })?;
     let elapsed = report::duration(started.elapsed());
@@ -104,10 +130,16 @@ pub(super) fn commit(arguments: &CommitArguments, options: Options) -> Result<()
 }
 
 fn read(path: &str) -> Result<PreparedWrite> {
-    let source: Box<dyn Read> = match path {
-        "-" => Box::new(io::stdin()),
-        _ => Box::new(File::open(path).map_err(|error| unreadable(path, &error))?),
-    };
+    match path {
+        "-" => parse(&mut io::stdin(), path),
+        _ => parse(
+            &mut File::open(path).map_err(|error| unreadable(path, &error))?,
+            path,
+        ),
+    }
+}
+
+fn parse(source: &mut dyn Read, path: &str) -> Result<PreparedWrite> {
     let (mut source, mut bytes) = (source.take(SNIFFED_BYTES), Vec::new());
     source
         .read_to_end(&mut bytes)

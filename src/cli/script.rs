@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 
+use upfuse_formats::input::{InputOptions, Unconfined, find_files};
+use upfuse_storage::objects::ObjectUrl;
 use upfuse_syntax::StatementSplitter;
 
 use super::runner::Runner;
@@ -14,6 +16,16 @@ const PIECE_BYTES: u64 = 1 << 20;
 const MAX_UNFINISHED_BYTES: usize = 66 << 20;
 
 pub(super) fn run_file(runner: &mut Runner, path: &str) -> Result<()> {
+    if ObjectUrl::parse(path)?.is_some() {
+        let files = find_files(&[path.to_owned()], &InputOptions::default(), &Unconfined)?;
+        return files.iter().try_for_each(|file| {
+            run(
+                runner,
+                &mut BufReader::new(file.contents()?),
+                Some(&file.name),
+            )
+        });
+    }
     let file = File::open(path).map_err(|error| unreadable(path, &error))?;
     run(runner, &mut BufReader::new(file), Some(path))
 }

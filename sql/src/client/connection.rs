@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use upfuse_storage::{Cancel, Result};
+use upfuse_formats::input::{InputOptions, ListedFile};
+use upfuse_storage::Result;
 use upfuse_syntax::Victim;
 
 /// The facts of one connection, which never change.
@@ -28,10 +29,10 @@ pub struct Peer {
 
 /// Checks and resolves every path that a client's statement names.
 pub trait FileAccess: Send + Sync {
-    /// The real paths of the regular files that `patterns` name.
-    fn readable(&self, patterns: &[String], cancel: &Cancel) -> Result<Vec<String>>;
+    /// The regular files and the objects that `patterns` name.
+    fn readable(&self, patterns: &[String], options: &InputOptions) -> Result<Vec<ListedFile>>;
 
-    /// The real path of a regular file, or of one that does not exist yet.
+    /// The real path of a regular file, or of one that does not exist yet; or a URL.
     fn writable(&self, path: &str) -> Result<String>;
 }
 

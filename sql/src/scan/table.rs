@@ -11,6 +11,7 @@ use datafusion::common::stats::Precision;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use upfuse_formats::input::FILE_NAME_COLUMN;
 use upfuse_storage::scan::{Predicate, ScanColumn, ScanRequest};
 use upfuse_storage::transaction::TableState;
 
@@ -29,6 +30,7 @@ pub(crate) const HIDDEN_COLUMNS: [&str; 2] = [BLOCK_NAME, ROW_ID];
 pub(crate) fn is_hidden_column(name: &str) -> bool {
     HIDDEN_COLUMNS
         .iter()
+        .chain(&[FILE_NAME_COLUMN])
         .any(|hidden| name.eq_ignore_ascii_case(hidden))
 }
 

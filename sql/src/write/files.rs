@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use datafusion::sql::sqlparser::ast::{Expr, Query, SelectItem, SetExpr, TableFactor};
-use upfuse_formats::input::Input;
+use upfuse_formats::input::{FILE_NAME_COLUMN, Input};
 use upfuse_storage::ColumnType;
 use upfuse_syntax::FileRead;
 
@@ -26,7 +26,10 @@ pub(crate) fn file_read(query: &Query) -> Option<FileRead> {
         .as_ident()
         .filter(|file| name.0.len() == 1 && file.quote_style == Some('\''))?;
     let column = |item: &SelectItem| match item {
-        SelectItem::UnnamedExpr(Expr::Identifier(column)) if !column.value.starts_with('@') => {
+        SelectItem::UnnamedExpr(Expr::Identifier(column))
+            if !column.value.starts_with('@')
+                && !column.value.eq_ignore_ascii_case(FILE_NAME_COLUMN) =>
+        {
             Some(column.value.clone())
         }
         _ => None,

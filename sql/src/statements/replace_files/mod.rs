@@ -15,6 +15,7 @@ use crate::plan;
 
 pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result<ReplacedFiles> {
     let mut request = table::with_key(context, request)?;
+    request.to_mut().input.skips_unused_partitions = true;
     if let Some(text) = &request.delete_when {
         let names = plan::column_names(&upsert::condition(text)?);
         request.to_mut().input.extra_columns = names;
