@@ -20,7 +20,7 @@ use crate::format::paths::{self, TableId};
 use crate::format::snapshot::{Snapshot, SnapshotRef};
 use crate::maintain::vacuum::VacuumRequest;
 use crate::store::{Store, Transfer};
-use crate::{Error, ErrorKind, Result, delta};
+use crate::{Error, ErrorKind, Result, TableName, delta};
 
 const PROPERTY: &str = "backup";
 
@@ -77,7 +77,10 @@ fn digest(catalog: &Catalog) -> u64 {
     let names: Vec<_> = databases
         .map(|it| (&it.name, Vec::from_iter(catalog.names(it))))
         .collect();
-    let snapshots: Vec<_> = catalog.tables.values().map(|it| it.current.id).collect();
+    let snapshots: Vec<_> = (catalog.tables.values())
+        .filter(|it| it.dropped.is_none())
+        .map(|it| it.current.id)
+        .collect();
     xxh3_64(&rmp_serde::to_vec(&(names, snapshots)).unwrap_or_default())
 }
 
@@ -232,6 +235,17 @@ fn adopt(draft: &mut Draft, source: &Catalog, snapshots: &[Arc<Snapshot>]) -> Re
     all.into_iter()
         .for_each(|table| catalog.remove_table(table));
     (catalog.orphans_before_us, catalog.expiry) = (own.orphans_before_us, own.expiry.clone());
+    // The VACUUM that follows removes those that stay dropped.
+    for (table, record) in own.tables.iter() {
+        let dropped = Some((TableName::new("", ""), draft.now_us()));
+        catalog.tables.insert(
+            *table,
+            TableRecord {
+                dropped,
+                ..record.clone()
+            },
+        );
+    }
     for snapshot in snapshots {
         let (table, id) = (snapshot.table, draft.workspace.store.new_id());
         let (earlier, current) = (own.tables.get(&table), SnapshotRef { commit: number, id });

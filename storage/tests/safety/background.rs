@@ -10,13 +10,14 @@ use upfuse_storage::{Database, WriteSettings};
 use crate::delta::machine::Machine;
 use crate::support::{counter, create, read, replace, rows, state};
 
+/// Two rows, which are too many to ride in a commit here.
 fn write(database: &Database, key: i64) {
     let transaction = database.begin().unwrap();
     replace(
         &transaction,
         "t",
         &WriteSettings::default(),
-        &rows([key], key),
+        &rows([key, key + 1000], key),
     )
     .unwrap();
     transaction.commit().unwrap();
@@ -77,7 +78,9 @@ fn writes_go_on_during_upkeep_until_it_is_far_behind() {
     wait_until(|| blocks(&machine) <= 16);
     assert_eq!(
         read(&database, "t").unwrap(),
-        (0..300).map(|key| (key, key)).collect()
+        (0..300)
+            .flat_map(|key| [(key, key), (key + 1000, key)])
+            .collect()
     );
 }
 

@@ -48,7 +48,8 @@ fn source() -> Machine {
 
 #[test]
 fn a_second_run_copies_only_new_files_and_the_copy_is_a_database() {
-    let (source, copy) = (source(), Machine::new());
+    let source = source();
+    let copy = source.another();
     let database = source.open();
     let first = back_up(&database, &copy.open()).unwrap();
     assert!(first.files_copied > 20, "{first:?}");
@@ -56,7 +57,7 @@ fn a_second_run_copies_only_new_files_and_the_copy_is_a_database() {
     upsert(&database, "t", &rows([2], 2)).unwrap();
     assert_eq!(back_up(&database, &copy.open()).unwrap().files_copied, 2);
 
-    let (restored, mut expected) = (Machine::new(), read(&database, "t").unwrap());
+    let (restored, mut expected) = (source.another(), read(&database, "t").unwrap());
     back_up(&copy.open(), &restored.open()).unwrap();
     for machine in [copy, restored] {
         let database = machine.open();
@@ -73,7 +74,8 @@ fn a_second_run_copies_only_new_files_and_the_copy_is_a_database() {
 
 #[test]
 fn the_copy_loses_what_the_database_has_dropped() {
-    let (source, copy) = (source(), Machine::new());
+    let source = source();
+    let copy = source.another();
     let database = source.open();
     back_up(&database, &copy.open()).unwrap();
     database.drop_table("t").unwrap();
@@ -86,7 +88,8 @@ fn the_copy_loses_what_the_database_has_dropped() {
 #[test]
 fn writes_and_a_vacuum_of_everything_elsewhere_leave_one_state() {
     for period in [9, 14, 23, 40] {
-        let (source, copy) = (source(), Machine::new());
+        let source = source();
+        let copy = source.another();
         let other = source.open();
         create(&other, "u", 4);
         let (calls, value) = (AtomicUsize::new(1), AtomicI64::new(0));
@@ -121,7 +124,7 @@ fn writes_and_a_vacuum_of_everything_elsewhere_leave_one_state() {
 #[test]
 fn a_loss_of_power_at_any_call_leaves_the_earlier_state_or_the_new_one() {
     let (source, random) = (source(), &mut Rng::with_seed(1));
-    let (database, earlier) = (source.open(), Machine::new());
+    let (database, earlier) = (source.open(), source.another());
     let mut states: [Option<Rows>; 2] = [None, read(&database, "t").ok()];
     for _ in 0..2 {
         for allowed in 0.. {
@@ -151,7 +154,8 @@ fn a_loss_of_power_at_any_call_leaves_the_earlier_state_or_the_new_one() {
 #[test]
 fn a_damaged_file_is_not_copied() {
     for kind in [".parquet", ".bin", ".segment"] {
-        let (source, copy) = (source(), Machine::new());
+        let source = source();
+        let copy = source.another();
         let database = source.open();
         // What is in the cache must not hide it.
         read(&database, "t").unwrap();
@@ -165,7 +169,7 @@ fn a_damaged_file_is_not_copied() {
             error.kind() == ErrorKind::Damaged && error.to_string().contains(&path),
             "{error}"
         );
-        let error = back_up(&copy.open(), &Machine::new().open()).unwrap_err();
+        let error = back_up(&copy.open(), &source.another().open()).unwrap_err();
         assert!(error.to_string().contains("did not end"), "{error}");
     }
 }

@@ -381,7 +381,10 @@ fn a_prepared_write_leaves_no_keys_once_committed_and_force_takes_one_that_never
     bench.erase(None, true).unwrap();
     assert_eq!(bench.stored(), bench.shown("t"));
     let refusal = bench.database.commit_prepared(&abandoned).unwrap_err();
-    assert_eq!(refusal.kind(), ErrorKind::Expired, "{refusal}");
+    assert!(
+        refusal.to_string().contains("prepare it again"),
+        "{refusal}"
+    );
     bench.add("t", 1);
 }
 

@@ -280,7 +280,7 @@ fn orphans_are_searched_for_once_a_week_by_all_processes_together() {
     let machine = Machine::new();
     create(&machine.open(), "t", 100);
     let failed = machine.open().begin().unwrap();
-    replace(&failed, "t", &WriteSettings::default(), &rows([1], 1)).unwrap();
+    replace(&failed, "t", &WriteSettings::default(), &rows(1..50, 1)).unwrap();
     std::mem::forget(failed);
     let orphan = machine
         .disk()

@@ -43,6 +43,14 @@ impl Machine {
         std::mem::take(&mut self.listed.lock().unwrap())
     }
 
+    /// A machine with an empty disk, whose ids differ from this one's.
+    pub fn another(&self) -> Self {
+        Self {
+            disk: Arc::default(),
+            ..self.clone()
+        }
+    }
+
     /// The same machine with a copy of the disk.
     pub fn fork(&self) -> Self {
         Self {

@@ -273,7 +273,9 @@ fn a_log_that_cannot_be_written_fails_no_commit_and_keeps_its_files() {
         let finding = check_log(&database);
         assert!(!finding.ok && finding.detail.contains(&format!("lacks version {lag}")));
         machine.clock.pass_hours(50);
-        vacuum(&database).unwrap();
+        database.remove_history(Duration::from_secs(1)).unwrap();
+        let unerased = vacuum(&database).unwrap_err().to_string();
+        assert!(unerased.contains("Delta log cannot be"), "{unerased}");
         assert_eq!(log(&machine).rows(), Some(rows(0..8, 0)));
 
         is_broken.store(false, Relaxed);

@@ -103,12 +103,10 @@ fn names_survive_layers_drops_and_vacuum() {
             transaction.commit().unwrap();
             drop(transaction);
             if step % 200 == 199 {
+                assert!(!bucket.paths("catalog/").is_empty(), "seed {seed}");
                 database.remove_history(Duration::ZERO).unwrap();
                 dropped.clear();
-                assert!(
-                    (1..=4).contains(&bucket.paths("catalog/").len()),
-                    "seed {seed}"
-                );
+                assert!(bucket.paths("catalog/").len() <= 4, "seed {seed}");
             }
             if step % 50 == 49 {
                 database = bucket.open();

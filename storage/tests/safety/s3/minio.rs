@@ -137,3 +137,32 @@ fn a_wrong_key_or_bucket_is_named_and_is_no_empty_database() {
         .to_string();
     assert!(message.contains("create the bucket"), "{message}");
 }
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_backup_goes_between_folders_and_buckets() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let local = |name: &str| crate::support::open(&folder.path().join(name));
+    let chain = [
+        local("db"),
+        open(&new_location()),
+        open(&new_location()),
+        local("restored"),
+    ];
+    create(&chain[0], "t", 10);
+    for (change, files) in [(rows(0..200, 0), 21), (rows([5], 1), 2)] {
+        upsert(&chain[0], "t", &change).unwrap();
+        for pair in chain.windows(2) {
+            let report = pair[0].backup_into(&pair[1], &Default::default()).unwrap();
+            assert_eq!(report.files_copied, files);
+        }
+        assert_eq!(
+            read(&local("restored"), "t").unwrap(),
+            read(&chain[0], "t").unwrap()
+        );
+    }
+    let taken = new_location();
+    create(&open(&format!("{taken}/inner")), "t", 10);
+    let refusal = chain[0].backup_into(&open(&taken), &Default::default());
+    assert!(refusal.unwrap_err().to_string().contains("it holds inner"));
+}
