@@ -30,6 +30,6 @@ pub use upfuse_sql::{Canceller, Database, Outcome, RowStream, Session};
 #[cfg(feature = "arrow2")]
 pub use upfuse_storage::chunks;
 pub use upfuse_storage::{
-    Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, Scan, StageTimes, Table,
-    TableName, WriteReport,
+    BackupReport, Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, Scan,
+    StageTimes, Table, TableName, WriteReport,
 };

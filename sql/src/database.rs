@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::catalog::CatalogProvider;
-use upfuse_storage::{Options, PreparedCommit, PreparedWrite, Result, Table, TableName};
+use upfuse_storage::{
+    BackupReport, Options, PreparedCommit, PreparedWrite, Result, Table, TableName,
+};
 
 use crate::catalog_provider::Catalog;
 use crate::database_state::DatabaseState;
@@ -54,6 +56,17 @@ impl Database {
     /// Publishes writes from [`Table::prepare_replace`] in one commit, each exactly once. It blocks.
     pub fn commit_prepared(&self, writes: &[PreparedWrite]) -> Result<PreparedCommit> {
         self.state.storage.commit_prepared(writes)
+    }
+
+    /// Copies the newest state to a folder or `s3://` prefix, which then opens as a database. Only
+    /// the files that an earlier backup there lacks are copied. It blocks.
+    pub fn backup(&self, destination: &str) -> Result<BackupReport> {
+        self.state.storage.backup(destination)
+    }
+
+    /// Returns once background upkeep has followed all writes so far. It blocks.
+    pub fn finish_upkeep(&self) {
+        self.state.storage.finish_upkeep();
     }
 }
 

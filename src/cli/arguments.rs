@@ -40,6 +40,11 @@ pub(super) enum Command {
     #[command(after_help = "Example:
   upfuse commit ./shop part-1.json part-2.json")]
     Commit(super::prepared::CommitArguments),
+    /// Copy one state of a database to a folder or bucket; a later run copies only new files
+    #[command(after_help = "Examples:
+  upfuse backup ./shop s3://backups/shop
+  upfuse backup s3://backups/shop ./restored")]
+    Backup(super::backup::BackupArguments),
     /// Serve MySQL clients, Prometheus and the dashboard
     #[cfg(feature = "server")]
     Serve(Box<super::serve::ServeArguments>),
@@ -60,6 +65,21 @@ pub(super) enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+}
+
+impl Command {
+    /// Whether it runs until it is stopped, and so does its upkeep in the background.
+    pub fn lives_on(&self) -> bool {
+        match self {
+            Self::Sql(arguments) => arguments.is_shell(),
+            Self::Replace(arguments) => arguments.watches(),
+            #[cfg(feature = "server")]
+            Self::Serve(_) => true,
+            #[cfg(feature = "mirror")]
+            Self::Mirror(_) => true,
+            _ => false,
+        }
+    }
 }
 
 /// Ends the process as the parser does on a bad flag.

@@ -118,7 +118,6 @@ impl Interrupts {
 }
 
 /// Raises `cancel` at Ctrl-C or SIGTERM. A second signal, or a long wait, ends the process.
-#[cfg(feature = "mirror")]
 pub(super) fn cancel_on_signals(cancel: upfuse_storage::Cancel) -> Result<()> {
     let start = || -> io::Result<()> {
         let mut runtime = tokio::runtime::Builder::new_current_thread();

@@ -124,7 +124,10 @@ pub(super) fn run(arguments: &MirrorArguments, options: Options) -> Result<()> {
     cancel_on_signals(cancel)?;
     let outcome = match arguments.detach {
         true => mirror.detach(arguments.source_is_gone),
-        false => mirror.start().and_then(|()| watch(&mut mirror, &bar)),
+        false => mirror.start().and_then(|()| {
+            storage(&database).start_upkeep();
+            watch(&mut mirror, &bar)
+        }),
     };
     bar.finish_and_clear();
     match outcome {

@@ -1,6 +1,7 @@
 //! The `upfuse` command. Standard output carries query rows only; all else goes to standard error.
 
 mod arguments;
+mod backup;
 mod change_flags;
 mod completions;
 mod console;
@@ -27,6 +28,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use upfuse_formats::output::RowFormat;
+use upfuse_sql::frontend::storage;
 
 use self::arguments::{Arguments, Command};
 use self::runner::Runner;
@@ -41,8 +43,14 @@ pub(crate) fn main() -> ExitCode {
     hide_handled_panics();
     let mut options = Options::default();
     options.memory_limit = memory_limit;
+    options.inline_upkeep = !command.lives_on();
+    let is_watcher = matches!(&command, Command::Replace(arguments) if arguments.watches());
     let open = |location: &str, format: RowFormat| {
-        Runner::new(&Database::open_with(location, options.clone())?, format)
+        let database = Database::open_with(location, options.clone())?;
+        if is_watcher {
+            storage(&database).start_upkeep();
+        }
+        Runner::new(&database, format)
     };
     let outcome = match command {
         Command::Sql(arguments) => open(&arguments.database, arguments.format.into())
@@ -60,6 +68,7 @@ pub(crate) fn main() -> ExitCode {
             }
         }
         Command::Commit(arguments) => prepared::commit(&arguments, options.clone()),
+        Command::Backup(arguments) => backup::run(&arguments, options.clone()),
         #[cfg(feature = "server")]
         Command::Serve(arguments) => serve::run(&arguments, options.clone()),
         #[cfg(feature = "mirror")]

@@ -30,7 +30,7 @@ pub(super) struct NewFileArguments {
     new_only: bool,
     /// As --new-only, again and again until stopped; waits for files that are still being written
     #[arg(long, group = "once", conflicts_with_all = ["prepare", "dry_run"])]
-    watch: bool,
+    pub watch: bool,
     /// How often --watch looks, and how long a new file on a disk must stay unchanged
     #[arg(long, value_name = "SECONDS", default_value = "2", requires = "watch")]
     #[arg(value_parser = parse_seconds)]

@@ -132,6 +132,10 @@ struct ReadingArguments {
 }
 
 impl ReplaceArguments {
+    pub fn watches(&self) -> bool {
+        self.new_files.watch
+    }
+
     pub fn request(&self) -> Result<ReplaceFiles> {
         Ok(ReplaceFiles {
             table: self.table.clone(),

@@ -14,6 +14,7 @@ use super::flag_values::{parse_seconds, parse_size};
 use super::hints::with_flags;
 use upfuse::{Database, Error, ErrorKind, Options, Result};
 use upfuse_server::{FileGuard, Limits, Password, Server, ServerOptions, Shutdown};
+use upfuse_sql::frontend::storage;
 
 /// More than one, so that a few long queries leave room for short ones.
 const QUERIES_PER_CORE: usize = 4;
@@ -148,9 +149,12 @@ pub(super) fn run(arguments: &ServeArguments, options: Options) -> Result<()> {
         let (mysql, http) = server.addresses()?;
         say(&format!("MySQL protocol: {mysql}"));
         say(&format!("Dashboard: {scheme}://{http}"));
+        storage(&database).start_upkeep();
         server.run().await;
         Ok(())
     });
+    // While the runtime lives, a second signal still ends the process.
+    storage(&database).stop_upkeep();
     runtime.shutdown_background();
     outcome
 }

@@ -35,18 +35,22 @@ pub(super) struct SqlArguments {
     spreadsheet_safe: Option<bool>,
 }
 
+impl SqlArguments {
+    pub fn is_shell(&self) -> bool {
+        self.command.is_none() && self.file.is_none() && io::stdin().is_terminal()
+    }
+}
+
 pub(super) fn run(runner: &mut Runner, arguments: &SqlArguments) -> Result<()> {
     runner.spreadsheet_safe = arguments.spreadsheet_safe;
-    let is_shell =
-        arguments.command.is_none() && arguments.file.is_none() && io::stdin().is_terminal();
     let outcome = match (&arguments.command, &arguments.file) {
-        _ if is_shell => shell::run(runner, &arguments.database),
+        _ if arguments.is_shell() => shell::run(runner, &arguments.database),
         (Some(text), _) => script::run(runner, &mut text.as_bytes(), None),
         (None, Some(path)) if path != "-" => script::run_file(runner, path),
         (None, _) => script::run(runner, &mut io::stdin().lock(), Some("standard input")),
     };
     if runner.in_transaction() {
-        if outcome.is_ok() && !is_shell {
+        if outcome.is_ok() && !arguments.is_shell() {
             let message = "the script ended inside a transaction, which had no COMMIT and was \
                            rolled back";
             return Err(Error::new(ErrorKind::Invalid, message));

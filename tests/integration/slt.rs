@@ -12,7 +12,7 @@ use sqllogictest::{
     AsyncDB, DBOutput, DefaultColumnType, Location, QueryExpect, Record, Runner, StatementExpect,
 };
 use tempfile::TempDir;
-use upfuse::{Database, Outcome, Session};
+use upfuse::{Outcome, Session};
 
 use crate::support::text_rows;
 
@@ -46,7 +46,7 @@ impl AsyncDB for Connection {
 
 /// Runs one file in a new database at `location`, and returns what went wrong.
 fn failures_of(file: &Path, location: &str, files: &Path) -> Vec<String> {
-    let database = Database::open(location).unwrap();
+    let database = crate::support::open_inline(location);
     let mut runner = Runner::new(|| std::future::ready(Ok(Connection(database.session()))));
     runner.set_var("files".to_owned(), files.display().to_string());
     let records: Vec<Record<DefaultColumnType>> = sqllogictest::parse_file(file).unwrap();

@@ -4,7 +4,7 @@ use futures::executor::block_on;
 use tempfile::TempDir;
 use upfuse::arrow::array::RecordBatch;
 use upfuse::arrow::util::display::{ArrayFormatter, FormatOptions};
-use upfuse::{Database, Outcome, Session, WriteReport};
+use upfuse::{Database, Options, Outcome, Session, WriteReport};
 
 const FORMAT: FormatOptions = FormatOptions::new()
     .with_null("NULL")
@@ -13,10 +13,12 @@ const FORMAT: FormatOptions = FormatOptions::new()
 
 pub fn temporary_database() -> (Database, TempDir) {
     let folder = TempDir::new().unwrap();
-    (
-        Database::open(folder.path().to_str().unwrap()).unwrap(),
-        folder,
-    )
+    (open_inline(folder.path().to_str().unwrap()), folder)
+}
+
+/// Upkeep has ended when a write returns, so that every run has the same blocks.
+pub fn open_inline(location: &str) -> Database {
+    Database::open_with(location, Options::default().with_inline_upkeep()).unwrap()
 }
 
 /// A generator for a test that runs one seed: the first that `UPFUSE_TEST_SEED` gives, or else

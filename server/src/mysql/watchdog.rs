@@ -56,9 +56,9 @@ impl Watchdog {
             stop = self.stopped() => stop,
             () = transport.closed() => Stop::Connection,
         };
-        let stopped = self.cancel(stop);
+        self.cancel(stop);
         work.await.map_err(|error| match error.kind() {
-            ErrorKind::Cancelled => stopped,
+            ErrorKind::Cancelled => self.failure(stop),
             _ => error.into(),
         })
     }
@@ -80,15 +80,23 @@ impl Watchdog {
         self.canceller.cancel();
         self.process.stop(stop);
         self.stop = Some(stop);
+        self.failure(stop)
+    }
+
+    fn failure(&self, stop: Stop) -> Failure {
+        let outcome = self.canceller.outcome();
         Failure::Error(match stop {
             Stop::Statement | Stop::Connection => {
-                INTERRUPTED.with_message("the statement was killed, and changed nothing")
+                INTERRUPTED.with_message(format!("the statement was killed, and {outcome}"))
             }
-            Stop::Timeout => TIMED_OUT.with_message(
-                "the statement ran past its timeout, and changed nothing; see max_execution_time \
-                 and ").with_option("statement_timeout"),
-            Stop::Shutdown => SHUTTING_DOWN
-                .with_message("the server is shutting down; the statement changed nothing"),
+            Stop::Timeout => TIMED_OUT
+                .with_message(format!(
+                    "the statement ran past its timeout, and {outcome}; see max_execution_time and "
+                ))
+                .with_option("statement_timeout"),
+            Stop::Shutdown => SHUTTING_DOWN.with_message(format!(
+                "the server is shutting down; the statement was stopped, and {outcome}"
+            )),
         })
     }
 }

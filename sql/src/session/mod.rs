@@ -128,6 +128,12 @@ impl Canceller {
     pub fn cancel(&self) {
         lock(&self.0).raise();
     }
+
+    /// What the statement leaves if it stops now, to follow "the statement was stopped, and".
+    #[doc(hidden)]
+    pub fn outcome(&self) -> &'static str {
+        lock(&self.0).flag().outcome()
+    }
 }
 
 struct RaiseOnDrop(Option<Interrupt>);

@@ -100,6 +100,9 @@ impl State {
         };
         let work = |context: &Context| statements::run(context, &statement);
         let (effect, report) = self.transact(interrupt, statement.writes(), work)?;
+        if effect.follows_a_change() {
+            interrupt.flag().note_change();
+        }
         effect.into_outcome(report)
     }
 

@@ -4,7 +4,9 @@ use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
 use upfuse_formats::input::parse_switch;
 use upfuse_storage::replace::WriteMode;
-use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition, TableName};
+use upfuse_storage::{
+    ClusterTerm, ColumnDefinition, ColumnType, Retention, TableDefinition, TableName,
+};
 use upfuse_syntax::{
     self as parse, Cell, Column, Columns, CreateTable, Dialect, OnExists, StoredExpr,
 };
@@ -197,6 +199,16 @@ pub(super) fn set_option(definition: &mut TableDefinition, name: &str, value: &s
             definition.row_per_block = Some(rows);
         }
         ("version_column", _) => definition.version_column = Some(value.to_owned()),
+        ("retention", "") => _ = definition.options.insert(name.to_owned(), String::new()),
+        ("retention", _) => {
+            let retention: Retention = value.parse()?;
+            (definition.options).insert(name.to_owned(), retention.to_string());
+        }
+        // Databend's name.
+        ("data_retention_period_in_hours", "") => set_option(definition, "retention", "")?,
+        ("data_retention_period_in_hours", _) => {
+            set_option(definition, "retention", &format!("{value} hours"))?
+        }
         ("publish", "none") => _ = definition.options.insert(name.to_owned(), String::new()),
         ("publish", to) => _ = definition.options.insert(name.to_owned(), to.to_owned()),
         ("publish_any_path", word) => {
@@ -228,7 +240,7 @@ pub(super) fn set_option(definition: &mut TableDefinition, name: &str, value: &s
         }
         _ => {
             return Err(invalid(format!(
-                "unknown table option {name}; there are row_per_block, version_column, publish, publish_any_path, engine and comment"
+                "unknown table option {name}; there are row_per_block, version_column, retention, publish, publish_any_path, engine and comment"
             )));
         }
     }

@@ -13,13 +13,21 @@ pub(crate) enum Effect {
     Written(WriteReport),
     /// A write whose report is shown as rows.
     Analyzed(WriteReport),
+    /// Work with commits of its own, which the statement's snapshot must not hold up.
+    Later(Box<dyn FnOnce() -> Result<Effect>>),
 }
 
 impl Effect {
+    /// Whether it is rows about a write, which stays if they are never sent.
+    pub(crate) fn follows_a_change(&self) -> bool {
+        matches!(self, Self::Analyzed(_))
+    }
+
     /// `committed` is the report of the last write, once it is final.
     pub(crate) fn into_outcome(self, committed: Option<WriteReport>) -> Result<Outcome> {
         Ok(match self {
             Self::Done => Outcome::Done,
+            Self::Later(work) => work()?.into_outcome(None)?,
             Self::Rows(rows) => Outcome::Rows(rows),
             Self::Written(report) => Outcome::Written(Box::new(committed.unwrap_or(report))),
             Self::Analyzed(report) => {

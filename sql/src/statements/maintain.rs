@@ -25,26 +25,28 @@ pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect
         Maintenance::Vacuum {
             table,
             retain_seconds,
+            force,
             dry_run,
         } => {
-            let mut request = VacuumRequest {
-                dry_run: *dry_run,
+            let table = table.as_ref().map(|name| changeable(context, name));
+            let request = VacuumRequest {
+                table: table.transpose()?,
                 retain: retain_seconds.map(Duration::from_secs),
-                ..VacuumRequest::default()
+                force: *force,
+                dry_run: *dry_run,
+                cancel: context.cancel().clone(),
             };
-            request.table = table
-                .as_ref()
-                .map(|name| changeable(context, name))
-                .transpose()?;
-            let report = context.database.storage.vacuum(&request)?;
-            if !dry_run {
-                return Ok(Effect::Done);
-            }
-            Ok(Listing::of(&report.files)
-                .text("file", |(path, _)| path)
-                .count("bytes", |(_, bytes)| *bytes)
-                .finish()?
-                .into())
+            let storage = context.database.storage.clone();
+            Ok(Effect::Later(Box::new(move || {
+                let report = storage.vacuum(&request)?;
+                if !request.dry_run {
+                    return Ok(Effect::Done);
+                }
+                let listing = Listing::of(&report.files)
+                    .text("file", |(path, _)| path)
+                    .count("bytes", |(_, bytes)| *bytes);
+                Ok(listing.finish()?.into())
+            })))
         }
         Maintenance::Check(name) => {
             let table = context.table(name)?;

@@ -202,10 +202,6 @@ pub(super) fn in_waves<T: Sync>(
 }
 
 impl Garbage {
-    pub fn is_empty(&self) -> bool {
-        self.report.files.is_empty()
-    }
-
     pub fn delete(&self, store: &Store, cancel: &Cancel) -> Result<()> {
         // Even a floor that another VACUUM wrote must be durable before commits below it go.
         match self.floor {

@@ -197,8 +197,10 @@ pub enum Maintenance {
     Vacuum {
         /// `None` is all tables.
         table: Option<Name>,
-        /// How much history to keep, if not the default.
+        /// How much history to keep, if not the stored retention.
         retain_seconds: Option<u64>,
+        /// Overrides stored retentions.
+        force: bool,
         /// Only reports what it would remove.
         dry_run: bool,
     },

@@ -136,6 +136,7 @@ pub(super) fn optimize(cursor: &mut Cursor) -> Result<Statement> {
         let vacuum = Maintenance::Vacuum {
             table: Some(table),
             retain_seconds: None,
+            force: false,
             dry_run: false,
         };
         return Ok(Statement::Maintain(vacuum));
@@ -166,10 +167,12 @@ pub(super) fn vacuum(cursor: &mut Cursor) -> Result<Statement> {
         let (_, seconds) = unit.ok_or_else(|| cursor.expected("HOURS"))?;
         retain_seconds = Some(count.saturating_mul(seconds));
     }
+    let force = retain_seconds.is_some() && cursor.take("FORCE");
     let dry_run = cursor.take("DRY RUN");
     Ok(Statement::Maintain(Maintenance::Vacuum {
         table,
         retain_seconds,
+        force,
         dry_run,
     }))
 }

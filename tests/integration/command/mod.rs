@@ -1,5 +1,6 @@
 //! The `upfuse` binary, run as a user would.
 
+mod backup;
 mod changes;
 #[cfg(target_os = "linux")]
 mod crashes;

@@ -185,3 +185,26 @@ async fn sigterm_lets_work_finish_and_takes_no_more() {
         ["1", "2"]
     );
 }
+
+#[tokio::test]
+async fn a_vacuum_that_is_stopped_after_its_commit_says_that_its_changes_stay() {
+    let server = Server::start(&[]);
+    let (watcher, reader) = (&mut with_table(&server).await, &mut server.connect().await);
+    rows(watcher, "INSERT INTO t VALUES (1), (2)").await;
+    // Erasure waits for this transaction, once it has removed the history before it.
+    rows(reader, "BEGIN").await;
+    rows(reader, "SELECT * FROM t").await;
+    rows(watcher, "DELETE FROM t WHERE n = 1").await;
+    let mut raw = Raw::logged_in(&server);
+    raw.command(QUERY, "VACUUM RETAIN 0 HOURS");
+    let history = "SELECT count(*) FROM fuse_snapshot('t')";
+    wait_until(history, async || rows(watcher, history).await == ["2"]).await;
+    rows(watcher, &format!("KILL QUERY {}", raw.id)).await;
+    let packet = raw.receive().unwrap();
+    let message = String::from_utf8_lossy(&packet);
+    assert_eq!(error_code(&packet), Some(1317), "{message}");
+    assert!(message.contains("had already made stay"), "{message}");
+    rows(reader, "COMMIT").await;
+    rows(watcher, "VACUUM RETAIN 0 HOURS").await;
+    assert_eq!(rows(watcher, history).await, ["1"]);
+}

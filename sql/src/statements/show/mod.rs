@@ -28,7 +28,7 @@ pub(super) fn run(
             let names = system::databases(context)?.column(0).clone();
             RecordBatch::try_from_iter([("Database", names)])?
         }
-        Subject::Databases => system::databases(context)?,
+        Subject::Databases => system::databases(context)?.project(&[0])?,
         Subject::Tables {
             database,
             full,
@@ -52,7 +52,12 @@ pub(super) fn run(
         Subject::CreateDatabase(name) => Listing::of(&[catalog::stored_database(context, name)?])
             .text("Database", |name| name)
             .text("Create Database", |name| {
-                format!("CREATE DATABASE {}", DdlFormatter(context).name(name))
+                let retention = context.transaction.database_retention(name);
+                let option = retention.map_or(String::new(), |it| format!(" retention = '{it}'"));
+                format!(
+                    "CREATE DATABASE {}{option}",
+                    DdlFormatter(context).name(name)
+                )
             })
             .finish()?,
         Subject::Settings => system::settings(context)?,
