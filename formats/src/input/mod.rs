@@ -16,6 +16,7 @@ mod change_options;
 mod changes;
 mod column;
 mod durations;
+mod file;
 mod findings;
 mod gaps;
 mod guard;
@@ -35,34 +36,30 @@ mod tests;
 mod text;
 mod values;
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
+use upfuse_storage::error::Detail;
 use upfuse_storage::types::MAX_COLUMNS;
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
-use self::change_options::ChangeFormat;
 pub use self::changes::Changes;
 use self::column::Column;
 pub use self::column::is_json_field;
 pub(crate) use self::durations::with_leaves;
+use self::file::InputFile;
 pub use self::findings::{OP_COLUMN, POSITION_COLUMN, Truncation, UNCHANGED_COLUMN};
 pub use self::guard::panic_is_handled;
-use self::ipc::IpcFile;
 pub use self::listing::{
     Confinement, ListedFile, PartitionValue, Unconfined, find_files, list_files, natural_order,
 };
 pub(crate) use self::names::distinct_names;
-use self::options::FileFormat;
 pub use self::options::{DELIMITER_CHOICES, InputOptions, parse_delimiter, parse_switch};
-use self::parquet::ParquetFile;
 use self::path_columns::PathColumns;
 pub use self::path_columns::{FILE_NAME_COLUMN, partition_values};
-use self::source::Source;
-use self::text::TextFile;
 
 /// How deep a value may nest.
 const MAX_NESTING: usize = 64;
@@ -97,12 +94,6 @@ pub struct Input {
     schema: SchemaRef,
     parts: Vec<Part>,
     reword: fn(Error) -> Error,
-}
-
-enum InputFile {
-    Arrow(Arc<IpcFile>),
-    Parquet(Arc<ParquetFile>),
-    Text(Box<TextFile>),
 }
 
 struct Part {
@@ -145,16 +136,7 @@ impl Input {
         reword: fn(Error) -> Error,
     ) -> Result<Self> {
         let listed = changes::in_order(listed, options);
-        let open = |(source, file): (Result<Source>, &ListedFile)| match source? {
-            // A part without rows, compressed or not, reads as JSON with no records does.
-            source if source.size() == 0 && (listed.len() > 1 || file.bytes > 0) => {
-                let empty = TextFile::open(source, Some(FileFormat::Json), options, target)?;
-                Ok(InputFile::Text(Box::new(empty)))
-            }
-            source => InputFile::open(source, options, target),
-        };
-        let sources = source::open_all(&listed, &options.cancel).zip(listed.iter());
-        let mut files = sources.map(open).collect::<Result<Vec<_>>>()?;
+        let mut files = InputFile::open_all(&listed, options, target)?;
         let mut columns = schema::decide(&mut files, options, target)?;
         let changes = changes::describe(&files, &mut columns, options, target)?;
         let paths = PathColumns::add_to(&mut columns, &listed, options, target)?;
@@ -338,11 +320,7 @@ impl Input {
         let mut rest = row;
         for part in &self.parts {
             if rest < part.rows {
-                return match &self.files[part.file] {
-                    InputFile::Arrow(arrow) => arrow.locate(part.index, rest),
-                    InputFile::Parquet(parquet) => parquet.locate(part.index, rest),
-                    InputFile::Text(text) => text.locate(part.index, rest as usize),
-                };
+                return self.files[part.file].locate(part.index, rest);
             }
             rest -= part.rows;
         }
@@ -355,76 +333,6 @@ impl fmt::Debug for Input {
         f.debug_list()
             .entries(self.files.iter().map(InputFile::name))
             .finish()
-    }
-}
-
-impl InputFile {
-    /// The contents decide the format before the name does: pipes have no name, and an extension
-    /// can be wrong.
-    fn open(source: Source, options: &InputOptions, target: Option<&Schema>) -> Result<Self> {
-        let name = &source.name;
-        let by_contents = match source.read(0..4)?.as_ref() {
-            b"PAR1" | b"PARE"
-                if source
-                    .read(source.size() - 4..source.size())?
-                    .starts_with(b"PAR") =>
-            {
-                Some(FileFormat::Parquet)
-            }
-            b"PK\x03\x04" => Some(FileFormat::Xlsx),
-            b"\xd0\xcf\x11\xe0" => {
-                return Err(invalid(format!(
-                    "{name} is an old or password-protected Office file; save it as .xlsx or CSV"
-                )));
-            }
-            _ => None,
-        };
-        let by_contents =
-            by_contents.or(ipc::is_arrow(&source.read(0..8)?).then_some(FileFormat::Arrow));
-        let by_name = FileFormat::of_name(name);
-        Ok(match options.format.or(by_contents).or(by_name) {
-            Some(FileFormat::Arrow) => Self::Arrow(Arc::new(IpcFile::open(source, options)?)),
-            Some(FileFormat::Parquet) => {
-                Self::Parquet(Arc::new(ParquetFile::open(source, options)?))
-            }
-            _ if options.changes.format == Some(ChangeFormat::Dms) => {
-                Self::Text(Box::new(TextFile::open_dms(source, options, target)?))
-            }
-            format => Self::Text(Box::new(TextFile::open(source, format, options, target)?)),
-        })
-    }
-
-    /// The columns that every row has; `None` for JSON, in which a record may leave keys out.
-    fn column_names(&self) -> Option<Vec<&str>> {
-        match self {
-            Self::Arrow(arrow) => Some(arrow.columns().map(|(name, _)| name).collect()),
-            Self::Parquet(parquet) => Some(parquet.columns().map(|(name, _)| name).collect()),
-            Self::Text(text) => Some(text.header()?.iter().map(String::as_str).collect()),
-        }
-    }
-
-    fn part_rows(&self) -> Vec<u64> {
-        match self {
-            Self::Arrow(arrow) => arrow.part_rows(),
-            Self::Parquet(parquet) => parquet.part_rows(),
-            Self::Text(text) => text.part_rows(),
-        }
-    }
-
-    fn read(&self, part: usize, columns: &[&Column]) -> Result<Arrays> {
-        Ok(match self {
-            Self::Arrow(arrow) => Box::new(arrow.read(part, columns)?),
-            Self::Parquet(parquet) => Box::new(parquet.read(part, columns)?),
-            Self::Text(text) => Box::new(std::iter::once(Ok(text.read(part, columns)?))),
-        })
-    }
-
-    fn name(&self) -> &str {
-        match self {
-            Self::Arrow(arrow) => arrow.name(),
-            Self::Parquet(parquet) => parquet.name(),
-            Self::Text(text) => text.name(),
-        }
     }
 }
 
@@ -455,6 +363,20 @@ fn invalid(message: impl Into<String>) -> Error {
 
 fn internal(error: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Internal, error.to_string())
+}
+
+fn read_error(name: &str, error: &io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::NotFound => {
+            Error::new(ErrorKind::NotFound, format!("there is no file {name}"))
+                .with_detail(Detail::InputFile)
+        }
+        // Errors that the system did not raise come from a decoder.
+        _ if error.raw_os_error().is_none() => {
+            invalid(format!("{name} is damaged or cut short: {error}"))
+        }
+        _ => Error::new(ErrorKind::Io, format!("cannot read {name}: {error}")),
+    }
 }
 
 fn too_many_columns(name: &str) -> Error {

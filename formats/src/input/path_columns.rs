@@ -10,6 +10,7 @@ use arrow::array::{
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::take;
 use arrow::datatypes::Schema;
+use arrow::util::display::array_value_to_string;
 use upfuse_storage::{ColumnType, Result};
 
 use super::column::{Column, type_of_field};
@@ -18,7 +19,6 @@ use super::listing::{ListedFile, PartitionValue};
 use super::names::name_key;
 use super::values::{Cell, Cells, DecisionContext, Example, Inference, Kind, Notation, convert};
 use super::{Arrays, InputOptions, MAX_COLUMNS, excerpt, internal, invalid, too_many_columns};
-use crate::output::value_text;
 
 /// What SQL calls the column of [`Input::FILE_NAME`](super::Input::FILE_NAME).
 pub const FILE_NAME_COLUMN: &str = "_file_name";
@@ -229,18 +229,44 @@ fn check_agreement(stored: &ArrayRef, value: &ArrayRef, file: &str, column: &str
     .with_option("partitions", &["no"]))
 }
 
+fn value_text(array: &ArrayRef, row: usize) -> Option<String> {
+    let text = || array_value_to_string(array, row).unwrap_or_else(|_| "out of range".into());
+    array.is_valid(row).then(text)
+}
+
+/// The folders of `file` that are columns.
+fn folders_of<'a>(
+    file: &'a ListedFile,
+    options: &InputOptions,
+) -> impl Iterator<Item = &'a PartitionValue> {
+    // The folders of a change stream tell when it was delivered, and nothing of its rows.
+    let are_columns = !options.no_partitions && options.changes.format.is_none();
+    let folders = file.partitions.iter();
+    folders.filter(move |folder| are_columns && !options.ignores(&folder.name))
+}
+
+/// The columns that the fields of `file` fill by position, if it has no header and its folders fill
+/// some of those of `target`.
+pub(super) fn without_folders(
+    target: &Schema,
+    file: &ListedFile,
+    options: &InputOptions,
+) -> Option<Schema> {
+    (options.header == Some(false) && !file.partitions.is_empty()).then(|| {
+        let keys: Vec<_> = folders_of(file, options)
+            .map(|it| name_key(&it.name))
+            .collect();
+        let fields = target.fields().iter();
+        let rest = fields.filter(|field| !keys.contains(&name_key(field.name())));
+        Schema::new(rest.cloned().collect::<Vec<_>>())
+    })
+}
+
 /// The names of all folders in order of appearance, each with its values.
 fn texts_of(listed: &[ListedFile], options: &InputOptions) -> Result<Vec<Texts>> {
     let (mut all, mut by_key) = (Vec::<Texts>::new(), HashMap::new());
-    // The folders of a change stream tell when it was delivered, and nothing of its rows.
-    if options.no_partitions || options.changes.format.is_some() {
-        return Ok(all);
-    }
     for (number, file) in listed.iter().enumerate() {
-        for PartitionValue { name, value } in &file.partitions {
-            if options.ignores(name) {
-                continue;
-            }
+        for PartitionValue { name, value } in folders_of(file, options) {
             let position = *by_key.entry(name_key(name)).or_insert(all.len());
             if position == MAX_COLUMNS {
                 return Err(too_many_columns(&file.name));

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use upfuse_storage::{Error, Result};
 
 use super::damaged;
-use crate::input::source::{Handle, Source, read_error};
-use crate::input::{InputOptions, invalid};
+use crate::input::source::{Handle, Source};
+use crate::input::{InputOptions, invalid, read_error};
 
 const MAGIC: &[u8] = b"ARROW1";
 /// What every message starts with, except in streams from before Arrow 0.15.

@@ -20,9 +20,9 @@ pub(super) use self::layout::is_arrow;
 use self::layout::{Layout, Message};
 use super::column::Column;
 use super::guard::catch_panics;
-use super::source::{Handle, Source, read_error};
+use super::source::{Handle, Source};
 use super::stored::{self, Fit, Sequence, StoredColumn};
-use super::{InputOptions, MAX_COLUMNS, internal, invalid, too_many_columns};
+use super::{InputOptions, MAX_COLUMNS, internal, invalid, read_error, too_many_columns};
 
 /// Batches smaller than this are read together, and larger ones given out in slices of this size.
 const PART_ROWS: u64 = 64 * 1024;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use upfuse_storage::objects::{self, Depth, Object, ObjectUrl, Objects};
 use upfuse_storage::{Cancel, Result};
 
-use super::walk::{Entry, Node, Tree};
+use super::tree::{Entry, Node, Tree};
 use super::{Confinement, ListedFile, Origin};
 use crate::input::invalid;
 

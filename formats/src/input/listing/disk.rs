@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use upfuse_storage::Result;
 
-use super::walk::{Entry, Node, Tree};
+use super::tree::{Entry, Node, Tree};
 use super::{ListedFile, Origin};
-use crate::input::source::read_error;
+use crate::input::read_error;
 
 /// Decides where a listing may go. `pattern` is what the user gave, for messages.
 pub trait Confinement {

@@ -10,6 +10,7 @@ mod partitions;
 mod rules;
 mod state;
 mod tables;
+mod tree;
 mod walk;
 
 use std::path::PathBuf;

@@ -8,7 +8,9 @@ use upfuse_storage::Result;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{ListedFile, Origin};
-use crate::input::source::{PASS_BYTES, read_error};
+use crate::input::read_error;
+
+const BUFFER_BYTES: u64 = 1 << 20;
 
 impl ListedFile {
     /// Whether it lies on a disk, where a file has its name before it is complete.
@@ -28,7 +30,7 @@ impl ListedFile {
             return Ok(self.etag.clone());
         };
         let mut hasher = Hasher(Xxh3::new());
-        let buffer = self.bytes.clamp(1, PASS_BYTES) as usize;
+        let buffer = self.bytes.clamp(1, BUFFER_BYTES) as usize;
         File::open(path)
             .and_then(|file| io::copy(&mut BufReader::with_capacity(buffer, file), &mut hasher))
             .map_err(|error| read_error(&self.name, &error))?;

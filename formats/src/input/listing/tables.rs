@@ -3,7 +3,7 @@
 use upfuse_storage::Error;
 
 use super::partitions::is_partition;
-use super::walk::{Entry, Node, Tree};
+use super::tree::{Entry, Node, Tree};
 use crate::input::invalid;
 
 #[derive(Clone, Copy)]

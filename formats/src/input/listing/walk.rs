@@ -1,57 +1,17 @@
 //! Matches a pattern against a tree of names, in time that is linear in the names that it passes.
 
 use std::collections::{HashSet, VecDeque};
-use std::hash::Hash;
 
 use upfuse_storage::Result;
 
 use super::rules::{self, Role};
+use super::tree::{Entry, Node, Tree};
 use super::{Found, ListedFile, has_wildcard, natural_order, partitions, tables};
 use crate::input::hints::WithOption;
 use crate::input::{InputOptions, invalid};
 
 /// Links to folders can make a short pattern match without end.
 const MAX_FOLDERS: usize = 1_000_000;
-
-/// A disk or a bucket.
-pub(super) trait Tree {
-    /// Names a folder, in one way only.
-    type Folder: Clone + Eq + Hash;
-
-    /// What lies at `path` from the folder `from`, or else from where patterns start.
-    fn find(
-        &mut self,
-        from: Option<&Self::Folder>,
-        path: &str,
-    ) -> Result<Option<Node<Self::Folder>>>;
-
-    /// What lies directly in `folder`, in any order. Names that do not start with `prefix` may be
-    /// left out. `is_deep` says that the folders in it will be asked for too.
-    fn entries(
-        &mut self,
-        folder: &Self::Folder,
-        prefix: &str,
-        is_deep: bool,
-    ) -> Result<Vec<Entry<Self::Folder>>>;
-
-    /// The folder above, if it may be looked at, and the name of `folder` in it.
-    fn parent(&self, folder: &Self::Folder) -> Option<(Self::Folder, String)>;
-}
-
-#[derive(Clone)]
-pub(super) enum Node<F> {
-    Folder(F),
-    /// Its name and partitions are still empty.
-    File(ListedFile),
-}
-
-#[derive(Clone)]
-pub(super) struct Entry<F> {
-    pub name: String,
-    pub is_link: bool,
-    /// A failure counts only if the entry is wanted.
-    pub node: Result<Node<F>>,
-}
 
 /// A folder and its name as shown, which is empty or ends with `/`.
 type Place<F> = (F, String);

@@ -9,7 +9,8 @@ use bytes::Bytes;
 use upfuse_storage::util::lock;
 use upfuse_storage::{Error, ErrorKind, Result};
 
-use super::{PASS_BYTES, read_error};
+use super::PASS_BYTES;
+use crate::input::read_error;
 
 /// An open [`Source`](super::Source). Clones share no position, so threads can read at once.
 #[derive(Clone, Debug)]

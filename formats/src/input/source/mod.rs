@@ -5,7 +5,7 @@ mod opener;
 mod remote;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use self::handle::Copies;
 pub(super) use self::handle::{Handle, Stream};
 pub(super) use self::opener::open_all;
 use self::remote::Remote;
-use super::invalid;
+use super::{invalid, read_error};
 
 /// Compressed data may decompress to this size, or to `MAX_COMPRESSION_RATIO` times its own if that
 /// is more.
@@ -179,19 +179,5 @@ fn unread_compression(start: &[u8]) -> Option<&'static str> {
         [b'7', b'z', 0xbc, 0xaf, ..] => Some("7-Zip"),
         [0x04, 0x22, 0x4d, 0x18, ..] => Some("LZ4"),
         _ => None,
-    }
-}
-
-pub(super) fn read_error(name: &str, error: &io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::NotFound => {
-            Error::new(ErrorKind::NotFound, format!("there is no file {name}"))
-                .with_detail(Detail::InputFile)
-        }
-        // Errors that the system did not raise come from a decoder.
-        _ if error.raw_os_error().is_none() => {
-            invalid(format!("{name} is damaged or cut short: {error}"))
-        }
-        _ => Error::new(ErrorKind::Io, format!("cannot read {name}: {error}")),
     }
 }

@@ -8,9 +8,10 @@ use upfuse_storage::{Cancel, Result};
 
 use super::handle::{Copies, Handle};
 use super::remote::{Preview, Remote};
-use super::{Location, PASS_BYTES, Source, read_error};
+use super::{Location, PASS_BYTES, Source};
 use crate::input::listing::{ListedFile, Origin};
 use crate::input::options::FileFormat;
+use crate::input::read_error;
 
 /// Small files are read once and kept in memory, up to this much for all of them together.
 const KEPT_BYTES: u64 = 16 << 20;
