@@ -14,14 +14,17 @@ CONFLICT = 1213
 Work = Callable[[Run, int], None]
 
 
-def drive(port: int, rows: int, connections: int, seconds: float, work: Work) -> tuple[int, int]:
-    """Repeats `work`, each connection on keys of its own. Gives the commits and the conflicts."""
+def drive(
+    port: int, rows: int, connections: int, seconds: float, work: Work
+) -> tuple[float, float]:
+    """Repeats `work`, each connection on keys of its own. Gives commits and conflicts a second."""
     load(connect(port), rows)
-    deadline = time.monotonic() + seconds
+    runs = [connect(port) for _ in range(connections)]
+    started = time.monotonic()
 
     def one(connection: int) -> tuple[int, int]:
-        run, done, refused = connect(port), 0, 0
-        while time.monotonic() < deadline:
+        run, done, refused = runs[connection], 0, 0
+        while time.monotonic() < started + seconds:
             key = (done + refused) * 7919 % (rows // connections) * connections + connection
             try:
                 work(run, key)
@@ -34,8 +37,9 @@ def drive(port: int, rows: int, connections: int, seconds: float, work: Work) ->
 
     with ThreadPoolExecutor(connections) as pool:
         done, refused = map(sum, zip(*pool.map(one, range(connections)), strict=True))
+    took_s = time.monotonic() - started
     expect(connect(port), "SELECT sum(n) FROM t", done)
-    return done, refused
+    return done / took_s, refused / took_s
 
 
 def update(run: Run, key: int) -> None:
@@ -51,7 +55,7 @@ def read_and_update(run: Run, key: int) -> None:
 
 def transactions(port: int, rows: int, seconds: float) -> Iterator[Check]:
     done, refused = drive(port, rows, 8, seconds, read_and_update)
-    detail = f"{number(done / seconds)} commits a second, {refused} refused"
+    detail = f"{number(done)} commits a second, and {number(refused)} refused"
     share = 100 * refused / (done + refused)
     yield Check("8 connections, different rows", share, 0, detail, unit="%")
 
@@ -62,9 +66,9 @@ def updates(port: int, rows: int, seconds: float) -> Iterator[Check]:
         ("one row", lambda run, _: update(run, 0), 0.5),
     ]
     for name, work, target in cases:
-        alone = drive(port, rows, 1, seconds, work)[0] / seconds
+        alone = drive(port, rows, 1, seconds, work)[0]
         for connections in (4, 16, 64):
-            rate = drive(port, rows, connections, seconds, work)[0] / seconds
+            rate = drive(port, rows, connections, seconds, work)[0]
             detail = f"{number(rate)} a second against {number(alone)} from one"
             title = f"{connections} connections, {name}"
             yield Check(title, rate / alone, target, detail, at_least=True)
