@@ -13,13 +13,23 @@ use crate::format::paths::Id;
 use crate::format::schema::{Column, Schema};
 use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
+use crate::maintain::rewrite::without_rows;
+use crate::scan::{BlockRows, unless_vacuumed};
 use crate::store::{Edit, Placed, TableFiles};
 use crate::write::Target;
 
-/// Serves one statement. When that loses a race, only blocks that changed are written again.
+/// Serves one statement. When that loses a race, no block is written again: the rows that others
+/// have deleted are masked.
 #[derive(Default)]
 pub(crate) struct Conformer {
-    rewritten: HashMap<(Id, Option<MaskRef>), Vec<Block>>,
+    /// By the id of the outdated block.
+    rewritten: HashMap<Id, Conformed>,
+}
+
+struct Conformed {
+    /// That of the outdated block, for which `blocks` stand.
+    mask: Option<MaskRef>,
+    blocks: Vec<Block>,
 }
 
 impl Conformer {
@@ -55,16 +65,50 @@ impl Conformer {
         let key = snapshot.index_key();
         let target = Target::new(files.clone(), &schema, key, &Cancel::default())?;
         for (_, placed) in outdated {
-            let source = (placed.block.meta.id, placed.block.mask);
-            let written = match self.rewritten.get(&source) {
-                Some(written) => written.clone(),
-                None => target.rewrite(&[placed.block])?,
+            let (id, mask) = (placed.block.meta.id, placed.block.mask);
+            let carried = match self.rewritten.get(&id) {
+                Some(earlier) => earlier.for_mask_of(files, snapshot, &placed)?,
+                None => None,
+            };
+            let blocks = match carried {
+                Some(blocks) => blocks,
+                None => target.rewrite(std::slice::from_ref(&placed.block))?,
             };
             edit.changed.push((placed.place, None));
-            edit.added.extend(written.iter().cloned());
-            self.rewritten.insert(source, written);
+            edit.added.extend(blocks.iter().cloned());
+            self.rewritten.insert(id, Conformed { mask, blocks });
         }
         files.apply(snapshot, edit)
+    }
+}
+
+impl Conformed {
+    /// The blocks, without the rows that `now` has lost since. `None` if it has regained any.
+    fn for_mask_of(
+        &self,
+        files: &TableFiles,
+        table: &Snapshot,
+        now: &Placed,
+    ) -> Result<Option<Vec<Block>>> {
+        if now.block.mask == self.mask {
+            return Ok(Some(self.blocks.clone()));
+        }
+        let then = Block {
+            mask: self.mask,
+            ..now.block.clone()
+        };
+        let without_lost = unless_vacuumed(files, |files| {
+            let (before, after) = (files.mask(&then)?, files.mask(&now.block)?);
+            let lost = BlockRows {
+                placed: now.clone(),
+                rows: &*after - &*before,
+            };
+            match before.is_subset(&after) {
+                true => without_rows(files, table, &self.blocks, &lost),
+                false => Ok(None),
+            }
+        });
+        Ok(without_lost?.flatten())
     }
 }
 

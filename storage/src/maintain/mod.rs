@@ -12,7 +12,7 @@ pub(crate) mod garbage;
 pub(crate) mod horizon;
 pub(crate) mod plan;
 pub(crate) mod residue;
-mod rewrite;
+pub(crate) mod rewrite;
 pub(crate) mod vacuum;
 
 pub use self::check::CheckFinding;

@@ -22,11 +22,15 @@ use crate::write::Target;
 
 /// Following this many rows costs little, however small the rewrite.
 const FEW_ROWS: u64 = 4 * ZONE_ROWS as u64;
-/// For blocks that are in no snapshot yet, or must be looked for.
-const NOWHERE: Place = Place {
-    segment: u32::MAX,
-    position: u32::MAX,
-};
+
+/// For a block that is in no snapshot yet, or must be looked for.
+fn nowhere(block: Block) -> Placed {
+    let place = Place {
+        segment: u32::MAX,
+        position: u32::MAX,
+    };
+    Placed { place, block }
+}
 
 /// Stored rows, and blocks that are ready to take their place.
 #[derive(Clone)]
@@ -50,10 +54,6 @@ impl Rewrite {
     ) -> Result<Self> {
         let key = snapshot.index_key();
         let target = Target::new(files.clone(), &snapshot.schema, key, cancel)?;
-        let nowhere = |block| Placed {
-            place: NOWHERE,
-            block,
-        };
         let written = target.rewrite(&sources)?.into_iter().map(nowhere);
         let sources = sources.into_iter().map(nowhere);
         let removed = sources.map(|placed| BlockRows::live(files, placed));
@@ -146,6 +146,27 @@ impl Rewrite {
             }
         }
         Ok(has_all.then_some(moved))
+    }
+}
+
+/// `copies` with one equal row masked for each of `rows`; `None` if there is none for some.
+pub(crate) fn without_rows(
+    files: &TableFiles,
+    table: &Snapshot,
+    copies: &[Block],
+    rows: &BlockRows,
+) -> Result<Option<Vec<Block>>> {
+    let copies = copies.iter().cloned().map(nowhere).map(BlockRows::none_of);
+    let (mut copies, columns): (Vec<_>, _) = (copies.collect(), &table.schema.columns);
+    match take_equal_rows(
+        files,
+        table,
+        columns,
+        rows.read(files, columns),
+        &mut copies,
+    )? {
+        true => Ok(Some(edit(files, [].iter(), &copies)?.added)),
+        false => Ok(None),
     }
 }
 
