@@ -13,6 +13,9 @@ use crate::format::paths::{Id, TableFile, TableId};
 use crate::util::{MICROS_PER_DAY, lock};
 use crate::{Error, ErrorKind, Result};
 
+/// Fewer blocks are synced side by side with their commit, in the same time.
+const MANY_BLOCKS: usize = 4;
+
 /// Keeps a transaction's starting point from VACUUM. When dropped, it deletes the files that no
 /// commit took.
 pub(crate) struct Workspace {
@@ -66,6 +69,47 @@ impl Workspace {
         self.store.write(&file.path(table), bytes)
     }
 
+    /// Syncs the blocks written so far, if they are many, so that the commit need not while others
+    /// wait for it. Says whether they were.
+    pub fn sync_if_large(&self) -> Result<bool> {
+        let mut blocks = lock(&self.files).clone();
+        blocks.retain(|(_, file), is_synced| matches!(file, TableFile::Block(_)) && !*is_synced);
+        let oldest_us = blocks.keys().map(|(_, file)| file.id().time_us()).min();
+        let Some(oldest_us) = oldest_us.filter(|_| blocks.len() >= MANY_BLOCKS) else {
+            return Ok(false);
+        };
+        let paths = blocks.keys().map(|(table, file)| file.path(*table));
+        let synced = self.store.sync_files(&paths.collect::<Vec<_>>());
+        synced.map_err(|error| self.explain(error, oldest_us, 0, blocks.keys().copied()))?;
+        lock(&self.files).extend(blocks.into_keys().map(|key| (key, true)));
+        Ok(true)
+    }
+
+    /// The cause of a failure to sync `files`, if it is that VACUUM took them. They were written from
+    /// `oldest_us` on, for the commit `number`.
+    fn explain(
+        &self,
+        error: Error,
+        oldest_us: i64,
+        number: u64,
+        mut files: impl Iterator<Item = (TableId, TableFile)>,
+    ) -> Error {
+        if oldest_us < self.store.clock.now_us() - Self::GRACE_US {
+            return prepared_too_long_ago();
+        }
+        let Ok(head) = self.store.latest() else {
+            return error;
+        };
+        if oldest_us < head.catalog.orphans_before_us {
+            return prepared_too_long_ago();
+        }
+        let is_gone = |(table, _)| !head.catalog.tables.contains_key(&table);
+        match head.number >= number && files.any(is_gone) {
+            true => Error::conflict_because("another writer dropped a table meanwhile"),
+            false => error,
+        }
+    }
+
     /// Syncs the files written so far, and leaves them for a commit of another process.
     pub fn sync_and_release(&self) -> Result<()> {
         let mut files = lock(&self.files);
@@ -113,23 +157,7 @@ impl Workspace {
         };
         let (number, staged_us) = (commit.number, oldest_us.unwrap_or(commit.id.time_us()));
         // A writer that stalls just here may find, when it syncs, that VACUUM took its files.
-        let explain = |error| {
-            if staged_us < self.store.clock.now_us() - Self::GRACE_US {
-                return prepared_too_long_ago();
-            }
-            let head = self.store.latest();
-            if (head.as_ref()).is_ok_and(|head| staged_us < head.catalog.orphans_before_us) {
-                return prepared_too_long_ago();
-            }
-            let is_purged = head.is_ok_and(|head| {
-                let is_gone = |(table, _): &(_, _)| !head.catalog.tables.contains_key(table);
-                head.number >= number && used.iter().any(is_gone)
-            });
-            match is_purged {
-                true => Error::conflict_because("another writer dropped a table meanwhile"),
-                false => error,
-            }
-        };
+        let explain = |error| self.explain(error, staged_us, number, used.iter().copied());
         let published = self.store.publish(commit, &unsynced).map_err(explain)?;
         let mut files = lock(&self.files);
         if let Published::Lost = published {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use super::draft::Draft;
-use super::{TableState, Transaction};
 use crate::format::paths::TableId;
 use crate::format::schema::Schema;
 use crate::format::snapshot::Snapshot;
@@ -33,76 +32,57 @@ struct TableReads {
     generation: u64,
 }
 
-/// Notes the scans of one [`TableState`].
+/// Notes the scans of one table.
 #[derive(Clone)]
 pub(super) struct Tracker {
     reads: Reads,
+    table: TableId,
     generation: u64,
 }
 
-impl Transaction {
-    /// The same table, whose scans the commit depends on. It fails with a conflict if others first
-    /// add, change or delete a row that a scan's keys or predicate allow, or alter the table.
-    pub fn tracking(&self, mut table: TableState) -> TableState {
-        if table.is_past() {
-            return table;
-        }
-        let (id, schema) = (table.snapshot.table, &table.snapshot.schema);
-        let has_written = self.draft().has_changed(id);
+impl Tracker {
+    /// Once all reads take more than `budget` bytes, the whole table counts as read.
+    pub fn note(&self, rows: &Selection, budget: u64) -> Result<()> {
         let mut tables = lock(&self.reads.0);
-        let reads = tables.entry(id).or_insert_with(|| TableReads {
-            names: Vec::new(),
-            schema: schema.clone(),
-            rows: Selection::default(),
-            follows_own_write: false,
-            generation: 0,
-        });
-        reads.join(table.name(), schema, has_written);
-        table.tracker = Some(Tracker {
-            reads: self.reads.clone(),
-            generation: reads.generation,
-        });
-        table
-    }
-
-    /// Makes the commit fail with a conflict if others change any row of this table before it.
-    pub fn note_read(&self, table: &TableState) {
-        if !self.tracking(table.clone()).is_past()
-            && let Some(reads) = lock(&self.reads.0).get_mut(&table.snapshot.table)
-        {
-            reads.rows = Selection::all();
-        }
-    }
-}
-
-impl TableState {
-    /// [`Self::row_count`], as a read of all rows if the table is [tracked](Transaction::tracking).
-    pub fn count_rows(&self) -> Result<u64> {
-        self.note(&Selection::all())?;
-        Ok(self.row_count())
-    }
-
-    pub(super) fn note(&self, rows: &Selection) -> Result<()> {
-        let Some(tracker) = &self.tracker else {
-            return Ok(());
-        };
-        let mut tables = lock(&tracker.reads.0);
         let kept: usize = tables.values().map(|reads| reads.rows.memory_bytes()).sum();
-        let is_too_much =
-            (kept + rows.memory_bytes()) as u64 > self.files.store().memory_limit / 16;
-        match tables.get_mut(&self.snapshot.table) {
+        let is_too_much = (kept + rows.memory_bytes()) as u64 > budget;
+        match tables.get_mut(&self.table) {
             // The changes since this snapshot have been checked without this read.
-            Some(reads) if reads.generation != tracker.generation => {
-                Err(Error::conflict(&self.name))
+            Some(reads) if reads.generation != self.generation => {
+                Err(Error::conflict(&reads.names[0]))
             }
             Some(reads) if is_too_much => reads.rows.add(&Selection::all()),
             Some(reads) => reads.rows.add(rows),
             None => Ok(()),
         }
     }
+
+    pub fn note_all(&self) {
+        if let Some(reads) = lock(&self.reads.0).get_mut(&self.table) {
+            reads.rows = Selection::all();
+        }
+    }
 }
 
 impl Reads {
+    /// Notes that the table's name and definition were read.
+    pub fn track(&self, name: &TableName, snapshot: &Snapshot, has_written: bool) -> Tracker {
+        let mut tables = lock(&self.0);
+        let reads = tables.entry(snapshot.table).or_insert_with(|| TableReads {
+            names: Vec::new(),
+            schema: snapshot.schema.clone(),
+            rows: Selection::default(),
+            follows_own_write: false,
+            generation: 0,
+        });
+        reads.join(name, &snapshot.schema, has_written);
+        Tracker {
+            reads: self.clone(),
+            table: snapshot.table,
+            generation: reads.generation,
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         lock(&self.0).is_empty()
     }

@@ -130,6 +130,7 @@ impl Transaction {
                 Err(_) => break,
             }
             self.store().metrics.commit().differences_redone.inc();
+            self.workspace.sync_if_large()?;
             self.take_turn(written.clone(), true)?;
         }
         written.extend(&self.reads.footprint());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use super::Transaction;
 use super::reads::Tracker;
 use crate::cancel::Cancel;
 use crate::format::paths::{self, Id, TableFile};
@@ -15,7 +16,7 @@ use crate::format::snapshot::Snapshot;
 use crate::maintain::check::{self, CheckFinding};
 use crate::maintain::plan::widest_cluster_range;
 use crate::prune::Overlap;
-use crate::scan::{BlockRows, ScanPlan, ScanRequest};
+use crate::scan::{BlockRows, ScanPlan, ScanRequest, Selection};
 use crate::store::{Pin, TableFiles};
 use crate::{ClusterTerm, ColumnDefinition, Result, TableDefinition, TableName, WriteReport};
 
@@ -103,6 +104,25 @@ pub struct ClusteringInfo {
     pub average_depth: f64,
     /// The number of blocks at each depth.
     pub depth_histogram: BTreeMap<u64, u64>,
+}
+
+impl Transaction {
+    /// The same table, whose scans the commit depends on. It fails with a conflict if others first
+    /// add, change or delete a row that a scan's keys or predicate allow, or alter the table.
+    pub fn tracking(&self, mut table: TableState) -> TableState {
+        if !table.is_past() {
+            let has_written = self.draft().has_changed(table.snapshot.table);
+            table.tracker = Some(self.reads.track(&table.name, &table.snapshot, has_written));
+        }
+        table
+    }
+
+    /// Makes the commit fail with a conflict if others change any row of this table before it.
+    pub fn note_read(&self, table: &TableState) {
+        if let Some(tracker) = self.tracking(table.clone()).tracker {
+            tracker.note_all();
+        }
+    }
 }
 
 impl TableState {
@@ -278,13 +298,21 @@ impl TableState {
     /// Prunes the blocks for a scan.
     pub fn plan_scan(&self, request: &ScanRequest) -> Result<ScanPlan> {
         let plan = ScanPlan::new(self.files(), &self.snapshot, request, self.past.clone())?;
-        if self.tracker.is_some() {
-            self.note(&plan.selection())?;
-        }
+        self.note(|| plan.selection())?;
         Ok(match &self.only {
             Some(only) => plan.within(only),
             None => plan,
         })
+    }
+
+    /// [`Self::row_count`], as a read of all rows if the table is [tracked](Transaction::tracking).
+    pub fn count_rows(&self) -> Result<u64> {
+        self.note(Selection::all).map(|()| self.row_count())
+    }
+
+    fn note(&self, rows: impl FnOnce() -> Selection) -> Result<()> {
+        let budget = self.files.store().memory_limit / 16;
+        (self.tracker.as_ref()).map_or(Ok(()), |tracker| tracker.note(&rows(), budget))
     }
 
     /// The same table with just these rows.

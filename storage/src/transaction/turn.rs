@@ -101,17 +101,27 @@ impl Transaction {
     ) -> Result<T> {
         let (store, contender) = (self.store(), &self.contender);
         let (ran_until_us, read) = (store.clock.now_us(), self.reads.footprint());
-        if lock(&contender.standing).queued.is_none() {
-            store.turns.wait_for_queued(&written, &contender.cancel)?;
-        }
-        self.wait_for_stored_turns(&written.tables())?;
-        let result = commit();
+        let result = self.get_ready(&written).and_then(|()| commit());
         contender.conclude(&result);
         if is_conflict(&result) {
             written.extend(&read);
             self.lose_run(written, ran_until_us)?;
         }
         result
+    }
+
+    fn get_ready(&self, written: &Footprint) -> Result<()> {
+        let (store, contender) = (self.store(), &self.contender);
+        // Other writers are about, and would wait for all that is left to the commit.
+        let is_overtaken =
+            (store.known_head()).is_some_and(|head| head.number > self.base_commit());
+        if is_overtaken && self.workspace.sync_if_large()? {
+            self.move_to_known_commit()?;
+        }
+        if lock(&contender.standing).queued.is_none() {
+            store.turns.wait_for_queued(written, &contender.cancel)?;
+        }
+        self.wait_for_stored_turns(&written.tables())
     }
 
     /// Notes that the work until `until_us` was in vain, and takes a turn for the next run.

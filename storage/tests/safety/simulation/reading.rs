@@ -111,14 +111,15 @@ impl Statement<'_> {
     /// Writes a digest of some rows to another key. Two of these can make write skew.
     pub fn summarize(&mut self, transaction: &Transaction, table: &'static str) -> Result<()> {
         let (query, key) = (self.query(table), self.random.i64(0..KEYS));
-        let asked = query.clone();
+        // Every write changes a row, so the model sees each one.
+        let (asked, salt) = (query.clone(), self.random.i64(0..1 << 30));
         self.expect(move |state| {
             let rows = state.tables.get_mut(table)?;
-            rows.insert(key, digest(&asked.answer(rows)));
+            rows.insert(key, digest(&asked.answer(rows)) ^ salt);
             Some(())
         });
         let (rows, _) = query.run(&self.tracked(transaction, table, &query)?)?;
-        let row = [(key, digest(&rows))].into();
+        let row = [(key, digest(&rows) ^ salt)].into();
         support::replace(transaction, table, &self.settings(), &row).map(drop)
     }
 
