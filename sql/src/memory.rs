@@ -1,5 +1,10 @@
 //! Bounds the memory of queries, and gives them files to spill to.
 
+mod batch_file;
+mod first_try;
+mod pool;
+mod sizes;
+
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::pin::Pin;
@@ -8,13 +13,16 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use bytes::Bytes;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SpillFile, SpillWriter, TempFileFactory};
 use futures::Stream;
 use upfuse_storage::util::lock;
 
-const NARROW_MERGE_FILES: usize = 4;
+pub(crate) use self::batch_file::{BatchFile, Extent};
+pub(crate) use self::first_try::FirstTry;
+use self::pool::QueryPool;
+pub(crate) use self::sizes::{pieces, trimmed, trimmed_array, used_bytes};
+
 const READ_BYTES: u64 = 128 << 10;
 
 /// Queries get half of the limit: the write that one feeds, and the caches, need the rest.
@@ -23,21 +31,11 @@ pub(crate) fn query_bytes(memory_limit: u64) -> usize {
 }
 
 pub(crate) fn query_resources(memory_limit: u64) -> Result<Arc<RuntimeEnv>> {
-    resources(Arc::new(FairSpillPool::new(query_bytes(memory_limit)))).build_arc()
-}
-
-/// For a query with many sorts. Otherwise the first to merge its files takes the whole pool.
-pub(crate) fn with_narrow_merges(pool: Arc<dyn MemoryPool>) -> Result<Arc<RuntimeEnv>> {
-    resources(pool)
-        .with_max_spill_merge_fan_in(NARROW_MERGE_FILES)
-        .build_arc()
-}
-
-fn resources(pool: Arc<dyn MemoryPool>) -> RuntimeEnvBuilder {
     let spills = DiskManagerMode::Custom(Arc::new(AnonymousFiles));
     RuntimeEnvBuilder::new()
-        .with_memory_pool(pool)
+        .with_memory_pool(Arc::new(QueryPool::new(query_bytes(memory_limit))))
         .with_disk_manager_builder(DiskManagerBuilder::default().with_mode(spills))
+        .build_arc()
 }
 
 /// Unlinked temporary files, which the system frees however the process ends.
@@ -45,8 +43,7 @@ struct AnonymousFiles;
 
 impl TempFileFactory for AnonymousFiles {
     fn create_temp_file(&self, _description: &str) -> Result<Arc<dyn SpillFile>> {
-        let file = tempfile::tempfile().map_err(spill_error)?;
-        Ok(Arc::new(AnonymousFile(Arc::new(Mutex::new(file)))))
+        Ok(Arc::new(AnonymousFile::new()?))
     }
 }
 
@@ -61,15 +58,20 @@ fn spill_error(error: io::Error) -> io::Error {
 struct AnonymousFile(Arc<Mutex<File>>);
 
 impl AnonymousFile {
+    fn new() -> io::Result<Self> {
+        let file = tempfile::tempfile().map_err(spill_error)?;
+        Ok(Self(Arc::new(Mutex::new(file))))
+    }
+
     fn lock(&self) -> MutexGuard<'_, File> {
         lock(&self.0)
     }
 
-    fn read_from(&self, offset: u64) -> io::Result<Bytes> {
+    fn read_from(&self, offset: u64, max_bytes: u64) -> io::Result<Bytes> {
         let mut file = self.lock();
         file.seek(SeekFrom::Start(offset))?;
-        let mut bytes = Vec::with_capacity(READ_BYTES as usize);
-        (&*file).take(READ_BYTES).read_to_end(&mut bytes)?;
+        let mut bytes = Vec::with_capacity(max_bytes as usize);
+        (&*file).take(max_bytes).read_to_end(&mut bytes)?;
         Ok(bytes.into())
     }
 }
@@ -81,7 +83,7 @@ impl SpillFile for AnonymousFile {
 
     fn read_stream(&self) -> Result<Pin<Box<dyn Stream<Item = Result<Bytes>> + Send>>> {
         let (file, mut offset) = (self.clone(), 0);
-        let chunks = std::iter::from_fn(move || match file.read_from(offset) {
+        let chunks = std::iter::from_fn(move || match file.read_from(offset, READ_BYTES) {
             Ok(bytes) if bytes.is_empty() => None,
             Ok(bytes) => {
                 offset += bytes.len() as u64;

@@ -52,7 +52,7 @@ fn is_compact(views: &ArrayRef) -> bool {
 }
 
 /// What the values of an array take in memory, leaving out what only shares their buffers.
-pub(crate) fn value_bytes(array: &ArrayRef) -> usize {
+pub fn value_bytes(array: &ArrayRef) -> usize {
     let within = |offsets: &[i32], values: &ArrayRef| {
         let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
         offsets.len() * 4 + value_bytes(&values.slice(start, end - start))
@@ -60,6 +60,9 @@ pub(crate) fn value_bytes(array: &ArrayRef) -> usize {
     match array.data_type() {
         DataType::Utf8View => array.len() * 16 + array.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => array.len() * 16 + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::Utf8 | DataType::Binary | DataType::LargeUtf8 | DataType::LargeBinary => {
+            array.to_data().get_slice_memory_size().unwrap_or_default()
+        }
         DataType::List(_) => within(
             array.as_list::<i32>().offsets(),
             array.as_list::<i32>().values(),

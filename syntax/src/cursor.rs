@@ -8,7 +8,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use crate::ast::Name;
 use crate::dialect::Dialect;
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result, check_cancel, invalid};
 use crate::quote::{quote_always, quote_string};
 use crate::words::{is_word, take_words};
 use crate::{as_of, grammar, limits};
@@ -164,7 +164,10 @@ impl Cursor {
 
     /// Reads all that is left with `read`.
     pub(super) fn whole<T>(mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let value = read(&mut self)?;
+        let value = read(&mut self);
+        // The parser takes any error for a sign to try another reading.
+        check_cancel()?;
+        let value = value?;
         self.finish()?;
         Ok(value)
     }

@@ -41,6 +41,16 @@ pub enum Error {
          allows"
     )]
     TooManyTokens(usize),
+    /// The thread's [`Cancel`](upfuse_storage::Cancel) was raised.
+    #[error("the statement was cancelled, and changed nothing")]
+    Cancelled,
+}
+
+pub(crate) fn check_cancel() -> Result<()> {
+    match upfuse_storage::Cancel::current().is_cancelled() {
+        true => Err(Error::Cancelled),
+        false => Ok(()),
+    }
 }
 
 pub(crate) fn invalid(message: impl Into<String>) -> Error {
@@ -86,6 +96,7 @@ impl From<Error> for upfuse_storage::Error {
             Error::Invalid(_) | Error::TooDeep => invalid(),
             Error::Syntax(_) => invalid().with_detail(Detail::Syntax),
             Error::ValueCount(_) => invalid().with_detail(Detail::ValueCount),
+            Error::Cancelled => of_kind(ErrorKind::Cancelled),
             Error::Unsupported(_) => of_kind(ErrorKind::Unsupported),
             Error::CharacterSet(_) => {
                 of_kind(ErrorKind::Unsupported).with_detail(Detail::CharacterSet)

@@ -12,7 +12,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::calls::call;
 use crate::dialect::Dialect;
-use crate::error::Result;
+use crate::error::{Result, check_cancel};
 use crate::words::{is_word, take_words};
 use crate::{interval, limits, locks, types};
 
@@ -120,6 +120,9 @@ impl dialect::Dialect for Grammar {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Parsed<Expr>> {
+        if let Err(cancelled) = check_cancel() {
+            return Some(Err(cancelled.into()));
+        }
         let [first, second] = parser.peek_tokens_ref().map(|token| &token.token);
         match (first, second) {
             (Token::LBrace, _) => Some(braces(parser)),
@@ -176,6 +179,9 @@ impl dialect::Dialect for Grammar {
                 pattern: Box::new(pattern),
                 regexp: true,
             }));
+        }
+        if let Some(run) = limits::rest_of_long_or(parser, left, precedence) {
+            return Some(run);
         }
         if let Some(list) = in_list_of_subqueries(parser, left) {
             return Some(list);

@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{BinaryOperator, Expr, Value, VisitMut, VisitorMut};
 use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::error::{Error, MAX_NESTING, Result, invalid};
@@ -12,7 +13,7 @@ use crate::error::{Error, MAX_NESTING, Result, invalid};
 const MAX_STATEMENT_BYTES: usize = 64 << 20;
 /// A subquery takes up to three of the parser's levels.
 pub(super) const PARSER_RECURSION: usize = 4 * MAX_NESTING;
-/// Operators and keywords in one expression, which the parser chains without recursing.
+/// Operators and keywords between two ORs, which the parser chains without recursing.
 const MAX_CHAIN: usize = 20_000;
 const MAX_SET_OPERATIONS: usize = 1000;
 /// Operators above one another in an expression, once its runs of AND and OR are balanced.
@@ -92,7 +93,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
                 level = outer.pop().unwrap_or_default();
                 level.inner = level.inner.max(depth);
             }
-            (Token::Comma, _) | (_, Keyword::WHEN) => _ = level.end_item(),
+            (Token::Comma, _) | (_, Keyword::WHEN | Keyword::OR) => _ = level.end_item(),
             (_, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS) => {
                 set_operations += 1;
             }
@@ -149,6 +150,27 @@ impl VisitorMut for Depth {
     }
 }
 
+/// Once a run of OR is long, reads the rest of it, and balances it. Its tree is then never deep, not
+/// even if an error drops it, so it needs no limit.
+pub(super) fn rest_of_long_or(
+    parser: &mut Parser,
+    left: &Expr,
+    precedence: u8,
+) -> Option<Result<Expr, ParserError>> {
+    let or = BinaryOperator::Or;
+    if !parser.peek_keyword(Keyword::OR) || !is_long_run(left, &or) {
+        return None;
+    }
+    let mut terms = terms_of(left.clone(), &or);
+    while parser.parse_keyword(Keyword::OR) {
+        match parser.parse_subexpr(precedence) {
+            Ok(term) => terms.push(term),
+            failed => return Some(failed),
+        }
+    }
+    Some(Ok(join(terms, &or)))
+}
+
 fn balance(expr: &mut Expr) {
     let Expr::BinaryOp {
         op: run @ (BinaryOperator::And | BinaryOperator::Or),
@@ -158,18 +180,25 @@ fn balance(expr: &mut Expr) {
         return;
     };
     let run = run.clone();
-    let mut spine = std::iter::successors(Some(&*expr), |expr| match expr {
-        Expr::BinaryOp { left, op, .. } if *op == run => Some(left),
+    if is_long_run(expr, &run) {
+        let whole = std::mem::replace(expr, Expr::value(Value::Null));
+        *expr = join(terms_of(whole, &run), &run);
+    }
+}
+
+fn is_long_run(expr: &Expr, run: &BinaryOperator) -> bool {
+    let mut spine = std::iter::successors(Some(expr), |expr| match expr {
+        Expr::BinaryOp { left, op, .. } if op == run => Some(left),
         _ => None,
     });
-    if spine.nth(BALANCED_FROM).is_none() {
-        return;
-    }
+    spine.nth(BALANCED_FROM).is_some()
+}
+
+fn terms_of(mut rest: Expr, run: &BinaryOperator) -> Vec<Expr> {
     let mut terms = Vec::new();
-    let mut rest = std::mem::replace(expr, Expr::value(Value::Null));
     loop {
         match rest {
-            Expr::BinaryOp { left, op, right } if op == run => {
+            Expr::BinaryOp { left, op, right } if op == *run => {
                 terms.push(*right);
                 rest = *left;
             }
@@ -177,7 +206,7 @@ fn balance(expr: &mut Expr) {
         }
     }
     terms.reverse();
-    *expr = join(terms, &run);
+    terms
 }
 
 fn join(mut terms: Vec<Expr>, op: &BinaryOperator) -> Expr {

@@ -1,8 +1,8 @@
 //! The columns that an expression can name, and those that a statement does name.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -18,6 +18,8 @@ use crate::settings::Zone;
 pub(super) struct Scope {
     pub qualifiers: Vec<String>,
     pub schema: SchemaRef,
+    /// The positions of each name. An UPDATE asks for every column of its table.
+    by_name: OnceLock<HashMap<String, Vec<usize>>>,
 }
 
 impl Scope {
@@ -39,6 +41,7 @@ impl Scope {
         Self {
             qualifiers,
             schema: Arc::new(Schema::new(fields)),
+            by_name: OnceLock::new(),
         }
     }
 
@@ -51,6 +54,7 @@ impl Scope {
         Self {
             qualifiers: [&self.qualifiers[..], &other.qualifiers].concat(),
             schema: Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>())),
+            by_name: OnceLock::new(),
         }
     }
 
@@ -61,11 +65,16 @@ impl Scope {
 
     /// The position of a column, if exactly one has this name.
     pub(super) fn position(&self, qualifier: Option<&str>, name: &str) -> Option<usize> {
-        let name = name.to_lowercase();
-        let mut found = self.names().enumerate().filter(|(_, (owner, column))| {
-            **column == name && qualifier.is_none_or(|qualifier| qualifier == *owner)
+        let by_name = self.by_name.get_or_init(|| {
+            let mut by_name = HashMap::<_, Vec<_>>::new();
+            for (position, (_, name)) in self.names().enumerate() {
+                by_name.entry(name.clone()).or_default().push(position);
+            }
+            by_name
         });
-        let (position, _) = found.next()?;
+        let mut found = (by_name.get(&name.to_lowercase())?.iter().copied())
+            .filter(|&at| qualifier.is_none_or(|qualifier| qualifier == self.qualifiers[at]));
+        let position = found.next()?;
         found.next().is_none().then_some(position)
     }
 

@@ -16,7 +16,7 @@ use super::scope::{Scope, reference};
 use super::target::Target;
 use crate::error::{Result, invalid};
 use crate::outcome::RowStream;
-use crate::plan::{Order, Planned, Planner};
+use crate::plan::{Planned, Planner};
 use crate::scan;
 
 const ROW_NUMBER: &str = "row\u{1f}";
@@ -120,20 +120,28 @@ impl Select {
         Ok(query)
     }
 
-    pub(super) fn plan(&self, target: &Target) -> Result<Planned> {
+    fn for_planning<'a>(&self, target: &Target<'a>) -> Result<(Planner<'a>, Box<Query>)> {
         let mut query = self.query()?;
         query.with = target.with.cloned();
         let mut planner = Planner::new(target.context);
         for (name, source) in &self.sources {
             planner = planner.with_table(name, source.clone());
         }
+        Ok((planner, query))
+    }
+
+    pub(super) fn plan(&self, target: &Target) -> Result<Planned> {
+        let (planner, query) = self.for_planning(target)?;
         let planned = planner.query(&query)?;
         planned.require_end()?;
         Ok(planned)
     }
 
     pub(super) fn run(&self, target: &Target) -> Result<RowStream> {
-        self.plan(target)?.run(target.context, Order::Any)
+        let (planner, query) = self.for_planning(target)?;
+        planner.run(target.context, &query, |_, planned| {
+            planned.require_end().map(|()| planned)
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use super::scope::Scope;
 use super::target::Target;
 use crate::batches::with_zone;
 use crate::error::{Failure, Result, invalid, no_column};
-use crate::write::{DefaultValue, column_position, literals};
+use crate::write::{ColumnIndex, DefaultValue, literals};
 
 pub(super) struct NewRow {
     /// Assignments that change the found rows one after another, before `values` are taken.
@@ -58,8 +58,9 @@ pub(super) fn assignments<'a>(
         Assigned::All(cells) => Err(wrong_width(target, cells.len())),
         Assigned::Listed(pairs) | Assigned::InOrder(pairs) => {
             let mut given = each(|| Assignment::Nothing);
+            let index = ColumnIndex::new(&target.definition, pairs.len());
             for (column, cell) in pairs {
-                let position = column_position(&target.definition, column);
+                let position = index.position(column);
                 let slot = &mut given[position.map_err(|failure| failure.at(name))?];
                 if !matches!(
                     std::mem::replace(slot, Assignment::Cell(cell)),
@@ -95,8 +96,9 @@ impl Binder<'_> {
         let columns = &self.target.definition.columns;
         let (mut given, mut steps) = (assignments(self.target, assigned)?, Vec::new());
         if let Assigned::InOrder(pairs) = assigned {
+            let index = ColumnIndex::new(&self.target.definition, pairs.len());
             for (name, cell) in pairs {
-                let column = column_position(&self.target.definition, name)?;
+                let column = index.position(name)?;
                 given[column] = Assignment::Nothing;
                 steps.push(Step {
                     column,

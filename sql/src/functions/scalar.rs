@@ -20,7 +20,7 @@ use datafusion::logical_expr::{
 };
 use upfuse_storage::Cancel;
 
-use crate::error::{Result, invalid};
+use crate::error::{Result, check_cancel, invalid};
 
 type Returns = dyn Fn(&[DataType]) -> DataType + Send + Sync;
 type Body = dyn Fn(&ScalarFunctionArgs) -> Result<ColumnarValue> + Send + Sync;
@@ -183,6 +183,7 @@ impl ScalarUDFImpl for Scalar {
         &self,
         call: ScalarFunctionArgs,
     ) -> datafusion::error::Result<ColumnarValue> {
+        check_cancel()?;
         Ok((self.body)(&call)?)
     }
 }

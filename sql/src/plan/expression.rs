@@ -15,6 +15,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, visit_expressions};
+use upfuse_storage::Cancel;
 use upfuse_storage::options::ExpressionCompiler;
 use upfuse_syntax as parse;
 
@@ -166,15 +167,13 @@ impl ExpressionCompiler for ClusterCompiler {
         let stored = parse::Stored::read(text);
         let place = format!("cluster expression {}", stored.text);
         let planner = Planner::detached().in_dialect(stored.dialect);
-        let compiled = stored
-            .expression()
-            .map_err(Into::into)
-            .and_then(|term| planner.compile(&term.expr, columns));
+        // One statement may commit the writes of others, which go on if it is cancelled.
+        let never = Cancel::default();
+        let compiled = never.scope(|| planner.compile(&stored.expression()?.expr, columns));
         let compiled = compiled.map_err(|failure| failure.at(&place))?;
         Ok(Arc::new(move |batch| {
-            Ok(compiled
-                .evaluate(batch)
-                .map_err(|failure| failure.at(&place))?)
+            let values = never.scope(|| compiled.evaluate(batch));
+            Ok(values.map_err(|failure| failure.at(&place))?)
         }))
     }
 }

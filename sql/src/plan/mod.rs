@@ -1,16 +1,19 @@
 //! From a parsed query to rows. [`Planner::plan`] has the steps up to a logical plan; running the
-//! [`Planned`] query then applies [`decorrelate`] and the [`optimizer`], and goes on to [`execute`].
+//! [`Planned`] query then applies [`decorrelate`] and the [`optimizer`], puts in our [`operators`],
+//! and goes on to [`execute`].
 //!
 //! DataFusion sees every name in lower case, which is how names ignore letter case. The result's
 //! columns get their spelling back at the end, from [`output_names`].
 
 mod bind;
+mod bundle;
 mod constants;
 mod decorrelate;
 mod describe;
 mod execute;
 mod expression;
 mod history;
+mod operators;
 mod optimizer;
 mod output_names;
 mod planned;
@@ -34,11 +37,12 @@ pub(crate) use history::history_point;
 pub(crate) use planned::Planned;
 pub(crate) use session_state::base_state;
 
-use self::bind::{Usage, bind};
+use self::bind::{Bound, Usage, bind};
 use self::provider::Provider;
 use crate::context::Context;
 use crate::error::Result;
 use crate::functions::Environment;
+use crate::outcome::RowStream;
 use crate::semantics::{Semantics, marks};
 
 impl Planner<'_> {
@@ -46,6 +50,10 @@ impl Planner<'_> {
     fn plan(&self, mut query: Box<Query>) -> Result<(Planned, Usage)> {
         // 1. Resolve each name, and open its table, view or file. No later step reads the catalog.
         let bound = bind(self, &mut query)?;
+        self.plan_bound(query, bound)
+    }
+
+    fn plan_bound(&self, mut query: Box<Query>, bound: Bound) -> Result<(Planned, Usage)> {
         // 2. Mark each expression, so that DataFusion hands it to our type rules.
         marks::mark(&mut query, self.environment.dialect)?;
         // 3. Let DataFusion build the plan over the bound relations.
@@ -124,9 +132,32 @@ impl<'a> Planner<'a> {
 
     /// The same for a query whose rows are returned or exported, not stored.
     pub(crate) fn shown_query(&self, query: &Query) -> Result<Planned> {
-        let mut planned = self.query(query)?;
+        self.shown(self.query(query)?)
+    }
+
+    pub(crate) fn shown(&self, mut planned: Planned) -> Result<Planned> {
         planned.plan = self.semantics().shown(planned.plan)?;
         Ok(planned)
+    }
+
+    /// Starts a query whose plan nobody asks about, so that it may [`bundle`] columns. `prepare`
+    /// may change or refuse the plan.
+    pub(crate) fn run(
+        &self,
+        context: &Context,
+        query: &Query,
+        prepare: impl Fn(&Self, Planned) -> Result<Planned>,
+    ) -> Result<RowStream> {
+        let mut changed = Box::new(query.clone());
+        let mut bound = bind(self, &mut changed)?;
+        let bundle = bundle::bundle(&mut changed, &mut bound)?;
+        let start = |planned| prepare(self, planned)?.run(context, Order::Any);
+        match (self.plan_bound(changed, bound), bundle) {
+            (planned, None) => start(planned?.0),
+            (Ok((planned, _)), Some(bundle)) => Ok(bundle.unpack(start(planned)?)),
+            // The error must speak of the query as it was written.
+            (Err(_), Some(_)) => start(self.query(query)?),
+        }
     }
 
     fn semantics(&self) -> Semantics {

@@ -11,6 +11,7 @@ use super::optimizer;
 use crate::context::Context;
 use crate::error::Result;
 use crate::memory;
+use crate::runtime::QueryLimits;
 
 /// Building it takes as long as a small upsert, so that waits for the first statement that needs it.
 pub(crate) fn base_state() -> &'static SessionState {
@@ -40,11 +41,13 @@ pub(crate) fn base_state() -> &'static SessionState {
 /// The state for one query of a statement.
 pub(super) fn session_state(context: &Context, threads: usize) -> Result<SessionState> {
     let mut state = base_state().clone();
+    state.config_mut().set_extension(Arc::new(QueryLimits {
+        cancel: context.cancel().clone(),
+        memory_bytes: memory::query_bytes(context.database.storage.memory_limit()),
+        is_frugal: false,
+    }));
     let options = state.config_mut().options_mut();
     options.execution.target_partitions = threads;
-    let share = memory::query_bytes(context.database.storage.memory_limit()) / threads;
-    let reserved = &mut options.execution.sort_spill_reservation_bytes;
-    *reserved = (share / 8).min(*reserved);
     if let Some(zone) = &context.settings.zone {
         options.set("datafusion.execution.time_zone", zone)?;
     }

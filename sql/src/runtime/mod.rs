@@ -3,9 +3,11 @@
 mod admission;
 mod executor;
 mod interrupt;
+mod limits;
 mod thread_pool;
 
 pub use admission::{AdmissionControl, Permit};
 pub(crate) use executor::runtime;
 pub(crate) use interrupt::Interrupt;
+pub(crate) use limits::QueryLimits;
 pub(crate) use thread_pool::blocking;

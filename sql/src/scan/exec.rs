@@ -22,11 +22,12 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::future::BoxFuture;
+use upfuse_storage::Cancel;
 use upfuse_storage::util::lock;
 
 use crate::batches::relabel;
 use crate::error::Result;
-use crate::runtime::blocking;
+use crate::runtime::{QueryLimits, blocking};
 
 pub(super) type Batches = Box<dyn Iterator<Item = upfuse_storage::Result<RecordBatch>> + Send>;
 
@@ -138,9 +139,10 @@ impl ExecutionPlan for ScanExec {
     fn execute(
         &self,
         partition: usize,
-        _: Arc<TaskContext>,
+        task: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
         let reader = Reader {
+            cancel: QueryLimits::of(task.session_config()).cancel.clone(),
             parts: self.parts.clone(),
             queue: lock(&self.runs).queue_for(partition),
             current: Box::new(std::iter::empty()),
@@ -198,6 +200,7 @@ impl fmt::Debug for ScanExec {
 }
 
 struct Reader {
+    cancel: Cancel,
     parts: Arc<Parts>,
     queue: Arc<AtomicUsize>,
     current: Batches,
@@ -209,6 +212,7 @@ struct Reader {
 impl Reader {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
+            self.cancel.check()?;
             let decoding = self.metrics.elapsed_compute().timer();
             if let Some(batch) = self.current.next() {
                 let batch = relabel(&batch?, &self.parts.schema)?;
@@ -226,8 +230,8 @@ impl Reader {
 
     fn open_next(&self) -> Option<BoxFuture<'static, Result<Batches>>> {
         let part = self.queue.fetch_add(1, Ordering::Relaxed);
-        let open = self.parts.open.clone();
-        (part < self.parts.count).then(|| blocking(move || open(part)))
+        let (open, cancel) = (self.parts.open.clone(), self.cancel.clone());
+        (part < self.parts.count).then(|| blocking(move || cancel.scope(|| open(part))))
     }
 }
 

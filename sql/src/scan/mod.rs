@@ -1,5 +1,6 @@
 //! The sources of rows that DataFusion reads: stored tables, files, `numbers` and random tables.
 
+mod bundled;
 mod exec;
 mod file;
 mod numbers;
@@ -14,6 +15,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 
+pub(crate) use bundled::{BUNDLE, BundledTable};
 pub(crate) use file::FileSource;
 pub(crate) use numbers::Numbers;
 pub(crate) use random::{RandomTable, is_random};

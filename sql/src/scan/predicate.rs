@@ -7,6 +7,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator};
 use upfuse_storage::scan::{Comparison, Predicate, ScanColumn};
 
 use crate::batches::with_zone;
+use crate::functions;
 
 /// Finds a column by its name in the query.
 type Lookup<'a> = dyn Fn(&str) -> Option<(ScanColumn, &'a DataType)> + 'a;
@@ -64,6 +65,18 @@ fn try_translate(filter: &Expr, lookup: &Lookup) -> Option<Predicate> {
                 lookup,
             )?,
         ])),
+        Expr::ScalarFunction(call) => match functions::condition_of(&call.func) {
+            Some(condition) => try_translate(condition, &|position| {
+                lookup(
+                    &call
+                        .args
+                        .get(position.parse::<usize>().ok()?)?
+                        .try_as_col()?
+                        .name,
+                )
+            }),
+            None => listed(&call.args, functions::listed_columns(&call.func)?, lookup),
+        },
         Expr::Like(like) => starts_with(like, lookup),
         Expr::IsNull(column) => stored(column).map(Predicate::IsNull),
         Expr::IsNotNull(column) => stored(column).map(Predicate::IsNotNull),
@@ -100,6 +113,35 @@ fn any_of(filter: &Expr, lookup: &Lookup) -> Option<Predicate> {
         .map(Predicate::Or)
 }
 
+/// A long list, of values or of rows. The members that are no stored columns are left out.
+fn listed(members: &[Expr], lists: &[ArrayRef], lookup: &Lookup) -> Option<Predicate> {
+    let (mut columns, mut values) = (Vec::new(), Vec::new());
+    for (member, list) in members.iter().zip(lists) {
+        match member.try_as_col().and_then(|member| lookup(&member.name)) {
+            Some((_, found)) if found != list.data_type() => {}
+            Some((ScanColumn::Column(column), _)) => {
+                columns.push(column);
+                values.push(with_zone(list, &None));
+            }
+            Some((ScanColumn::BlockName, _)) => return Some(block_names(list)),
+            _ => {}
+        }
+    }
+    match (&columns[..], &values[..]) {
+        ([], _) => None,
+        (&[column], [values]) => Some(Predicate::In {
+            column,
+            values: values.clone(),
+        }),
+        _ => Some(Predicate::Rows { columns, values }),
+    }
+}
+
+fn block_names(values: &ArrayRef) -> Predicate {
+    let names = values.as_string_view().iter().flatten();
+    Predicate::BlockNameIn(names.map(str::to_owned).collect())
+}
+
 /// The values as an array of the stored type, if they have the column's type already.
 fn values_of(values: Vec<&ScalarValue>, column_type: &DataType) -> Option<ArrayRef> {
     if column_type.is_nested()
@@ -119,14 +161,7 @@ fn one_of(column: &Expr, mut values: Vec<&ScalarValue>, lookup: &Lookup) -> Opti
     let values = values_of(values, column_type)?;
     match column {
         ScanColumn::Column(column) => Some(Predicate::In { column, values }),
-        ScanColumn::BlockName => Some(Predicate::BlockNameIn(
-            values
-                .as_string_view()
-                .iter()
-                .flatten()
-                .map(str::to_owned)
-                .collect(),
-        )),
+        ScanColumn::BlockName => Some(block_names(&values)),
         _ => None,
     }
 }

@@ -32,6 +32,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&[marks::CONDITION], 1..=1, |typing, _, mut args| {
         typing.condition(args.remove(0))
     }),
+    (&[marks::FILTER], 1..=1, |typing, _, mut args| {
+        let mut condition = typing.condition(args.remove(0))?;
+        super::null_safe::in_terms(typing, &mut condition);
+        Ok(condition)
+    }),
+    (&[marks::CHAIN], 1..=1, |typing, _, mut args| {
+        super::chains::shortened(typing, args.remove(0))
+    }),
 ];
 
 pub(super) fn plan(typing: &Typing, left: Expr, op: Operator, right: Expr) -> Result<Expr> {

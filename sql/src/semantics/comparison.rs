@@ -1,15 +1,18 @@
 //! Comparisons of values and of rows.
 
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::{Between, Expr, Operator, binary_expr, not};
+use datafusion::logical_expr::{Between, Expr, Operator, binary_expr, lit, not};
 
 use super::conversion::Purpose;
 use super::{Typing, json, time};
 use crate::error::{Result, invalid};
 use crate::functions;
 
-/// Up to this many rows after IN become comparisons, by which a scan can prune.
-const MAX_SPELLED_ROWS: usize = 32;
+/// Up to this many rows after IN become comparisons, which the optimizer can take apart.
+pub(super) const MAX_SPELLED_ROWS: usize = 32;
+/// Up to this many values after IN stay in its sight.
+const MAX_SPELLED_VALUES: usize = 128;
 
 /// Brings values that are compared with each other to one type.
 pub(super) fn align(typing: &Typing, values: &mut [Expr]) -> Result<()> {
@@ -109,16 +112,44 @@ pub(super) fn in_list(typing: &Typing, test: InList) -> Result<Expr> {
     {
         rows.iter()
             .try_for_each(|other| require_width(row, other))?;
-        let found = match listed_rows(typing, row, &rows)? {
-            Some(found) => found,
-            None => any_row(typing, row, &rows)?,
-        };
+        let (listed, others) = listed_rows(typing, row, rows)?;
+        let others = (!others.is_empty()).then(|| any_row(typing, row, &others));
+        let found = listed
+            .into_iter()
+            .chain(others.transpose()?)
+            .reduce(Expr::or);
+        let found = found.unwrap_or(lit(false));
         return Ok(if negated { not(found) } else { found });
     }
     list.push(*value);
     align(typing, &mut list)?;
     let value = list.pop().unwrap_or_default();
-    Ok(value.in_list(list, negated))
+    if list.len() <= MAX_SPELLED_VALUES {
+        return Ok(value.in_list(list, negated));
+    }
+    let constants: Vec<_> = (list.iter())
+        .map(|item| typing.fixed(item).filter(can_list))
+        .collect();
+    let count = constants.iter().flatten().count();
+    if count == 0 || count < list.len() && value.is_volatile() {
+        return Ok(value.in_list(list, negated));
+    }
+    let others = list.into_iter().zip(&constants);
+    let others: Vec<_> = others
+        .filter_map(|(item, constant)| constant.is_none().then_some(item))
+        .collect();
+    let listed = functions::row_in(vec![constants.into_iter().flatten().collect()])?;
+    let mut found = listed.call(vec![value.clone()]);
+    if !others.is_empty() {
+        found = found.or(value.in_list(others, false));
+    }
+    Ok(if negated { not(found) } else { found })
+}
+
+/// Whether it can be searched for by hash.
+pub(super) fn can_list(constant: &ScalarValue) -> bool {
+    let found = constant.data_type();
+    !found.is_nested() && !found.is_null()
 }
 
 fn any_row(typing: &Typing, row: &[Expr], rows: &[&[Expr]]) -> Result<Expr> {
@@ -130,22 +161,42 @@ fn any_row(typing: &Typing, row: &[Expr], rows: &[&[Expr]]) -> Result<Expr> {
     Ok(any_row(typing, row, first)?.or(any_row(typing, row, rest)?))
 }
 
-/// A long list of constant rows is searched by hash.
-fn listed_rows(typing: &Typing, row: &[Expr], rows: &[&[Expr]]) -> Result<Option<Expr>> {
+/// The constant rows of a long list are searched by hash. Also returns the rows that are left.
+fn listed_rows<'a>(
+    typing: &Typing,
+    row: &[Expr],
+    rows: Vec<&'a [Expr]>,
+) -> Result<(Option<Expr>, Vec<&'a [Expr]>)> {
     if rows.len() <= MAX_SPELLED_ROWS || row.iter().any(|member| members(member).is_some()) {
-        return Ok(None);
+        return Ok((None, rows));
     }
-    let (mut args, mut columns) = (Vec::new(), Vec::new());
+    let (mut args, mut columns) = (Vec::new(), Vec::<Vec<_>>::new());
     for (position, member) in row.iter().enumerate() {
         let listed = rows.iter().map(|other| other[position].clone());
         let mut values: Vec<Expr> = listed.chain([member.clone()]).collect();
         align(typing, &mut values)?;
         args.extend(values.pop());
-        let constants = values.iter().map(|value| typing.constant(value));
-        let Some(constants) = constants.collect::<Option<Vec<_>>>() else {
-            return Ok(None);
-        };
-        columns.push(constants);
+        columns.push(values.iter().map(|value| typing.constant(value)).collect());
     }
-    Ok(Some(functions::row_in(columns)?.call(args)))
+    let is_constant = |at: usize| columns.iter().all(|column| column[at].is_some());
+    let is_constant: Vec<_> = (0..rows.len()).map(is_constant).collect();
+    let others = rows
+        .iter()
+        .zip(&is_constant)
+        .filter(|(_, is_constant)| !**is_constant);
+    let others: Vec<_> = others.map(|(other, _)| *other).collect();
+    if others.len() == rows.len() {
+        return Ok((None, others));
+    }
+    if !others.is_empty() {
+        refuse_volatile(row)?;
+    }
+    let constants = |column: Vec<Option<_>>| {
+        let values = column.into_iter().zip(&is_constant);
+        values
+            .filter_map(|(value, is_constant)| value.filter(|_| *is_constant))
+            .collect()
+    };
+    let listed = functions::row_in(columns.into_iter().map(constants).collect())?;
+    Ok((Some(listed.call(args)), others))
 }

@@ -173,6 +173,11 @@ impl Typing<'_> {
         Ok(folded.map_or(converted, lit))
     }
 
+    /// The value of a constant that is the same in every statement.
+    pub(super) fn fixed(&self, value: &Expr) -> Option<ScalarValue> {
+        (!reads_session(value)).then(|| self.constant(value))?
+    }
+
     /// The literal as `to`, if that has the same value.
     fn exactly(&self, value: &ScalarValue, to: &DataType) -> Option<ScalarValue> {
         let from = value.data_type();
@@ -237,7 +242,7 @@ impl Typing<'_> {
         let mut literals: Vec<Option<ScalarValue>> = (values.iter())
             .map(|value| match purpose {
                 // With the constant in the column's type, a scan can prune by it.
-                Purpose::Comparison if !reads_session(value) => self.constant(value),
+                Purpose::Comparison => self.fixed(value),
                 _ => value.as_literal().cloned(),
             })
             .collect();

@@ -78,43 +78,66 @@ fn can_fail(expr: &Expr) -> bool {
     expr.exists(is_call).unwrap_or(true)
 }
 
+/// An expression whose columns and subqueries have become the arguments of a call.
+pub(super) struct Detached {
+    pub expr: Expr,
+    pub args: Vec<Expr>,
+    /// What `expr` reads: the arguments, named by their positions.
+    pub columns: DFSchema,
+}
+
+impl Detached {
+    pub(super) fn new(expr: Expr, schema: &DFSchema) -> Result<Self> {
+        let (mut args, mut fields) = (Vec::new(), Vec::new());
+        let inner = expr.transform_down(|part| {
+            if !matches!(part, Expr::Column(_) | Expr::ScalarSubquery(_)) {
+                return Ok(Transformed::no(part));
+            }
+            let position = args.iter().position(|known| *known == part);
+            let name = position.unwrap_or(args.len()).to_string();
+            if position.is_none() {
+                let field = part.to_field(schema)?.1.as_ref().clone();
+                fields.push(field.with_name(&name).with_nullable(true));
+                args.push(part);
+            }
+            Ok(Transformed::yes(Expr::Column(Column::from_name(name))))
+        })?;
+        Ok(Self {
+            expr: inner.data,
+            args,
+            columns: DFSchema::try_from(Schema::new(fields))?,
+        })
+    }
+
+    pub(super) fn compile(&self, part: &Expr) -> Result<Arc<dyn PhysicalExpr>> {
+        let (properties, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+        Ok(create_physical_expr(
+            part,
+            &self.columns,
+            &properties,
+            &context,
+        )?)
+    }
+}
+
 fn guarded_call(expr: Expr, op: Operator, schema: &DFSchema, filters: bool) -> Result<Expr> {
     let name = format!("guarded({expr})");
-    // Columns and subqueries become the arguments of the call.
-    let (mut args, mut fields) = (Vec::new(), Vec::new());
-    let inner = expr.transform_down(|part| {
-        if !matches!(part, Expr::Column(_) | Expr::ScalarSubquery(_)) {
-            return Ok(Transformed::no(part));
-        }
-        let position = args.iter().position(|known| *known == part);
-        let name = position.unwrap_or(args.len()).to_string();
-        if position.is_none() {
-            let field = part.to_field(schema)?.1.as_ref().clone();
-            fields.push(field.with_name(&name).with_nullable(true));
-            args.push(part);
-        }
-        Ok(Transformed::yes(Expr::Column(Column::from_name(name))))
-    })?;
-    let columns = DFSchema::try_from(Schema::new(fields))?;
-    let compile = |expr: &Expr| {
-        let (properties, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
-        create_physical_expr(expr, &columns, &properties, &context)
-    };
-    let terms = split_binary(&inner.data, op).into_iter().map(|term| {
+    let inner = Detached::new(expr, schema)?;
+    let terms = split_binary(&inner.expr, op).into_iter().map(|term| {
         let filters = filters && run(term).is_some();
-        Ok(compile(&guard(term.clone(), &columns, filters)?)?)
+        inner.compile(&guard(term.clone(), &inner.columns, filters)?)
     });
     let condition = Guarded {
         terms: terms.collect::<Result<_>>()?,
-        whole: compile(&inner.data)?,
+        whole: inner.compile(&inner.expr)?,
         is_and: op == Operator::And,
         filters,
     };
-    let schema = columns.inner().clone();
+    let schema = inner.columns.inner().clone();
     let body = move |columns: Vec<ArrayRef>, rows| {
         condition.evaluate(&batch_of(schema.clone(), columns, rows)?)
     };
-    Ok(functions::of_rows(&name, DataType::Boolean, body).call(args))
+    Ok(functions::of_rows(&name, DataType::Boolean, body).call(inner.args))
 }
 
 struct Guarded {

@@ -6,17 +6,22 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, JoinConstraint, JoinOperator,
-    OrderBy, OrderByExpr, OrderByKind, OrderByOptions, OrderBySort, Query, Select, SetExpr,
-    TableAlias, TableFactor, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
+    BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, JoinConstraint,
+    JoinOperator, OrderBy, OrderByExpr, OrderByKind, OrderByOptions, OrderBySort, Query, Select,
+    SetExpr, TableAlias, TableFactor, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
     visit_relations,
 };
 use upfuse_syntax::{self as parse, Dialect, call};
 
+use super::comparison::MAX_SPELLED_ROWS;
 use crate::error::{Failure, Result};
 
 pub(crate) const TYPED: &str = "\u{1f}typed";
 pub(super) const CONDITION: &str = "\u{1f}condition";
+/// A condition of which only whether it is true matters.
+pub(super) const FILTER: &str = "\u{1f}filter";
+/// A long run of AND or of OR.
+pub(super) const CHAIN: &str = "\u{1f}chain";
 pub(super) const NEGATE: &str = "\u{1f}negate";
 pub(super) const INVERT: &str = "\u{1f}invert";
 const SET: &str = "\u{1f}set";
@@ -25,7 +30,7 @@ pub(super) const LIST: &str = "\u{1f}list";
 
 /// Marks a query or an expression whose names are bound and whose [syntax](super::syntax) is plain.
 pub(crate) fn mark(tree: &mut impl VisitMut, dialect: Dialect) -> Result<()> {
-    let stopped = tree.visit(&mut Marker(dialect));
+    let stopped = tree.visit(&mut Marker(dialect, Vec::new()));
     stopped.break_value().map_or(Ok(()), Err)
 }
 
@@ -79,6 +84,30 @@ fn as_condition(expr: &mut Expr) {
     wrap_typed(expr, CONDITION);
 }
 
+fn as_filter(expr: &mut Expr) {
+    wrap_typed(expr, FILTER);
+}
+
+fn logical_operator(expr: &Expr) -> Option<&BinaryOperator> {
+    match expr {
+        Expr::BinaryOp { op, .. } if matches!(op, BinaryOperator::And | BinaryOperator::Or) => {
+            Some(op)
+        }
+        _ => None,
+    }
+}
+
+/// How many terms `run` joins in `expr`.
+fn count_terms(expr: &Expr, run: &BinaryOperator) -> usize {
+    match expr {
+        Expr::Nested(inner) => count_terms(inner, run),
+        Expr::BinaryOp { left, op, right } if op == run => {
+            count_terms(left, run) + count_terms(right, run)
+        }
+        _ => 1,
+    }
+}
+
 fn mark_joins(from: &mut TableWithJoins) {
     use JoinOperator::*;
     for join in &mut from.joins {
@@ -87,7 +116,7 @@ fn mark_joins(from: &mut TableWithJoins) {
         | LeftAnti(on) | RightAnti(on) | StraightJoin(on) = &mut join.join_operator
             && let JoinConstraint::On(condition) = on
         {
-            as_condition(condition);
+            as_filter(condition);
         }
     }
 }
@@ -149,7 +178,8 @@ fn place_nulls(options: &mut OrderByOptions, dialect: Dialect) {
     (options.nulls_first).get_or_insert(dialect == Dialect::MySql && !descends);
 }
 
-struct Marker(Dialect);
+/// With the AND or OR of each expression that it is inside.
+struct Marker(Dialect, Vec<Option<BinaryOperator>>);
 
 impl VisitorMut for Marker {
     type Break = Failure;
@@ -164,7 +194,7 @@ impl VisitorMut for Marker {
             &mut select.having,
             &mut select.qualify,
         ];
-        clauses.into_iter().flatten().for_each(as_condition);
+        clauses.into_iter().flatten().for_each(as_filter);
         select.from.iter_mut().for_each(mark_joins);
         ControlFlow::Continue(())
     }
@@ -191,7 +221,23 @@ impl VisitorMut for Marker {
         ControlFlow::Continue(())
     }
 
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Failure> {
+        self.1.push(match expr {
+            Expr::Nested(_) => self.1.last().cloned().flatten(),
+            _ => logical_operator(expr).cloned(),
+        });
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Failure> {
+        self.1.pop();
+        if let Some(run) = logical_operator(expr)
+            && self.1.last().and_then(Option::as_ref) != Some(run)
+            && count_terms(expr, run) > MAX_SPELLED_ROWS
+        {
+            wrap_typed(expr, CHAIN);
+            return ControlFlow::Continue(());
+        }
         match expr {
             Expr::UnaryOp { op, expr: operand } => {
                 let is_literal = matches!(operand.as_ref(),

@@ -15,7 +15,7 @@ use datafusion::prelude::{array_element, get_field};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, TableFactor};
 
 use super::{Semantics, grouping, lists, marks, sets, shown, sorting, subqueries};
-use crate::error::{self, unsupported};
+use crate::error::{self, check_cancel, unsupported};
 
 impl Semantics {
     /// Applies the rules for whole steps of a plan, for which DataFusion has no hook.
@@ -35,6 +35,7 @@ impl ExprPlanner for Semantics {
         raw: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
+        check_cancel()?;
         let op = operator(&raw.op)?;
         let planned = self.over(schema).binary(raw.left, op, raw.right)?;
         Ok(PlannerResult::Planned(planned))
@@ -48,6 +49,7 @@ impl ExprPlanner for Semantics {
         if raw.func.name() != marks::TYPED || raw.args.len() != 1 {
             return Ok(PlannerResult::Original(raw));
         }
+        check_cancel()?;
         let marked = raw.args.remove(0);
         let is_aggregate = matches!(
             marked,

@@ -26,16 +26,15 @@ use self::effect::Effect;
 use crate::context::Context;
 use crate::dml;
 use crate::error::{Result, not_found, unsupported};
-use crate::plan::{Order, Planner};
+use crate::plan::Planner;
 use crate::write::RunMode;
 
 pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
     match statement {
-        Statement::Query(query) => Ok(Effect::Rows(
-            Planner::new(context)
-                .shown_query(query)?
-                .run(context, Order::Any)?,
-        )),
+        Statement::Query(query) => {
+            let rows = Planner::new(context).run(context, query, Planner::shown);
+            rows.map(Effect::Rows)
+        }
         Statement::Write(write) => Ok(Effect::Written(insert::run(
             context,
             write,

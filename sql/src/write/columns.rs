@@ -1,5 +1,7 @@
 //! Finds a table's columns by name.
 
+use std::collections::HashMap;
+
 use upfuse_storage::TableDefinition;
 
 use crate::error::{Result, no_column};
@@ -11,6 +13,34 @@ pub(crate) fn find_column(definition: &TableDefinition, name: &str) -> Option<us
         .columns
         .iter()
         .position(|column| column.name.to_lowercase() == name)
+}
+
+/// Does the work of [`find_column`] for many names, without a search for each.
+pub(crate) struct ColumnIndex<'a> {
+    definition: &'a TableDefinition,
+    /// By lower-case name; empty if searching is quicker.
+    positions: HashMap<String, usize>,
+}
+
+impl<'a> ColumnIndex<'a> {
+    /// For about `lookups` names.
+    pub(crate) fn new(definition: &'a TableDefinition, lookups: usize) -> Self {
+        const FEW: usize = 4;
+        let names = definition.columns.iter().filter(|_| lookups > FEW);
+        let positions = names
+            .map(|column| column.name.to_lowercase())
+            .zip(0..)
+            .collect();
+        Self {
+            definition,
+            positions,
+        }
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Result<usize> {
+        let known = self.positions.get(&name.to_lowercase()).copied();
+        known.map_or_else(|| column_position(self.definition, name), Ok)
+    }
 }
 
 pub(crate) fn column_position(definition: &TableDefinition, name: &str) -> Result<usize> {

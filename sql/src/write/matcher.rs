@@ -5,7 +5,7 @@ use upfuse_storage::error::Detail;
 use upfuse_storage::{TableDefinition, TableName};
 use upfuse_syntax::Columns;
 
-use super::columns::{column_position, find_column};
+use super::columns::{ColumnIndex, find_column};
 use crate::error::{Result, invalid};
 use crate::plan;
 
@@ -40,9 +40,10 @@ impl<'a> ColumnMatcher<'a> {
     }
 
     fn by_name(&self, names: &[String]) -> Result<Targets> {
+        let index = ColumnIndex::new(self.definition, names.len());
         let target = |name: &String| match self.is_in_condition(name) {
             true => Ok(find_column(self.definition, name)),
-            false => column_position(self.definition, name).map(Some),
+            false => index.position(name).map(Some),
         };
         names
             .iter()

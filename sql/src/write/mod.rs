@@ -21,7 +21,7 @@ mod untyped;
 
 pub(crate) use auto_increment::AutoIncrement;
 pub(crate) use changes::{is_change_marker, ready_for_changes, targets_by_name};
-pub(crate) use columns::{column_position, find_column};
+pub(crate) use columns::{ColumnIndex, column_position, find_column};
 pub(crate) use defaults::DefaultValue;
 pub(crate) use files::{file_read, file_schema};
 pub(crate) use input_rows::InputRows;

@@ -48,6 +48,13 @@ pub enum Predicate {
         /// The list.
         values: ArrayRef,
     },
+    /// `(columns) IN (rows)`
+    Rows {
+        /// The columns.
+        columns: Vec<usize>,
+        /// For each column, its value in each row.
+        values: Vec<ArrayRef>,
+    },
     /// The column is NULL.
     IsNull(usize),
     /// The column is not NULL.
@@ -73,6 +80,19 @@ impl Predicate {
                 value: values,
             }
             | Self::In { column, values } => (*column == wanted).then(|| vec![values]),
+            Self::Rows { .. } => self.rows_of(&[wanted]),
+            _ => None,
+        }
+    }
+
+    /// A list of rows that holds every combination that a passing row can have in `wanted`.
+    pub(crate) fn rows_of(&self, wanted: &[usize]) -> Option<Vec<&ArrayRef>> {
+        match self {
+            Self::And(parts) => parts.iter().find_map(|part| part.rows_of(wanted)),
+            Self::Rows { columns, values } => {
+                let list = |wanted| values.get(columns.iter().position(|column| column == wanted)?);
+                wanted.iter().map(list).collect()
+            }
             _ => None,
         }
     }
@@ -120,6 +140,11 @@ impl Filter {
                 let (column, mut values) = typed(*column, values)?;
                 values.sort_unstable();
                 Self::In(column, values)
+            }
+            Predicate::Rows { columns, values } => {
+                let lists = columns.iter().copied().zip(values.iter().cloned());
+                let lists = lists.map(|(column, values)| Predicate::In { column, values });
+                Self::And(all(&lists.collect::<Vec<_>>()))
             }
             Predicate::IsNull(column) => Self::IsNull(id(*column)?),
             Predicate::IsNotNull(column) => Self::IsNotNull(id(*column)?),

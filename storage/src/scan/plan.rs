@@ -254,10 +254,22 @@ fn named_keys(snapshot: &Snapshot, keys: &RecordBatch) -> Result<KeyValues> {
     Ok((key, values.collect::<Result<_>>()?))
 }
 
-/// Every combination of the values that `predicate` allows, if it lists them for the whole key.
+/// The keys that `predicate` lists, or every combination of the values that it lists for their columns.
 fn implied_keys(snapshot: &Snapshot, predicate: &Predicate) -> Option<KeyValues> {
     let (schema, key) = (&snapshot.schema, snapshot.index_key());
-    let lists = schema.positions(key).ok()?.into_iter().map(|position| {
+    let positions = schema.positions(key).ok().filter(|key| !key.is_empty())?;
+    let fits = |list: &ArrayRef, position: usize| {
+        *list.data_type() == schema.columns[position].column_type.to_arrow()
+    };
+    if let Some(rows) = predicate.rows_of(&positions)
+        && rows
+            .iter()
+            .zip(&positions)
+            .all(|(list, at)| fits(list, *at))
+    {
+        return Some((key.to_vec(), rows.into_iter().cloned().collect()));
+    }
+    let lists = positions.iter().map(|&position| {
         let arrays = predicate.values_of(position)?;
         let list = concat(
             &arrays
@@ -266,11 +278,9 @@ fn implied_keys(snapshot: &Snapshot, predicate: &Predicate) -> Option<KeyValues>
                 .collect::<Vec<_>>(),
         )
         .ok()?;
-        (*list.data_type() == schema.columns[position].column_type.to_arrow()).then_some(list)
+        fits(&list, position).then_some(list)
     });
-    let lists = lists
-        .collect::<Option<Vec<_>>>()
-        .filter(|lists| !lists.is_empty())?;
+    let lists = lists.collect::<Option<Vec<_>>>()?;
     let count = lists
         .iter()
         .try_fold(1usize, |count, list| count.checked_mul(list.len()));

@@ -80,8 +80,5 @@ pub fn statement(
     if quoting.no_backslash_escapes {
         tokens = like::without_escapes(tokens)?;
     }
-    let mut cursor = Cursor::checked(tokens, Dialect::MySql)?;
-    let statement = parse::statement(&mut cursor)?;
-    cursor.finish()?;
-    Ok(statement)
+    Cursor::checked(tokens, Dialect::MySql)?.whole(parse::statement)
 }

@@ -228,6 +228,8 @@ impl Accumulator for Group {
         if let Some(result) = &self.result {
             return Ok(result.clone());
         }
+        // Over a window, this is done for each row.
+        crate::error::check_cancel()?;
         let rows = self.list()?;
         let result = ScalarValue::try_from_array(&self.function.finish(&rows)?, 0)?;
         Ok(self.result.insert(result).clone())

@@ -1,6 +1,7 @@
 //! Aggregate functions for the cases that DataFusion's get wrong or refuse.
 
 mod collect;
+mod filtered;
 mod reduce;
 mod sliding;
 mod sum;
@@ -17,6 +18,7 @@ use datafusion::logical_expr::{
 };
 
 pub(crate) use collect::Collect;
+pub(crate) use filtered::filtered;
 pub(crate) use reduce::{Fraction, Reduction};
 pub(crate) use sliding::sliding;
 pub(crate) use sum::{exact_average, exact_sum};

@@ -2,10 +2,10 @@
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::{MemTable, source_as_provider};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
 
 use crate::error::Result;
-use crate::scan::StoredTable;
+use crate::scan::{BundledTable, StoredTable};
 
 /// Over fewer rows than this, starting threads costs more than it saves.
 const SMALL_INPUT_ROWS: usize = 8192;
@@ -22,7 +22,7 @@ pub(super) fn gains_from_threads(plan: &LogicalPlan) -> Result<bool> {
                     .statistics()
                     .and_then(|found| found.num_rows.get_value().copied());
                 rows = rows.saturating_add(known.unwrap_or(usize::MAX));
-                may_reorder |= source.is::<StoredTable>();
+                may_reorder |= source.is::<StoredTable>() || source.is::<BundledTable>();
             }
             LogicalPlan::Aggregate(_)
             | LogicalPlan::Join(_)
@@ -36,6 +36,24 @@ pub(super) fn gains_from_threads(plan: &LogicalPlan) -> Result<bool> {
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(may_reorder && rows > SMALL_INPUT_ROWS)
+}
+
+/// Whether the rows up to some LIMIT may take much of the memory for queries.
+pub(super) fn has_large_limit(plan: &LogicalPlan, memory_bytes: usize) -> Result<bool> {
+    const ROW_BYTES: usize = 4096;
+    let mut found = false;
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::Limit(limit) = node {
+            found |= match (limit.get_skip_type(), limit.get_fetch_type()) {
+                (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) => {
+                    skip.saturating_add(fetch.unwrap_or(0)) > memory_bytes / ROW_BYTES
+                }
+                _ => true,
+            };
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
 }
 
 /// Health checks and queries of system tables skip admission, so that a busy server answers them.

@@ -6,19 +6,16 @@
 mod cost;
 mod producer;
 mod sender;
-mod small_batches;
 mod stream;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, SchemaRef};
-use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::mpsc;
 
-use self::producer::Producer;
+use self::producer::{Producer, physical_plan};
 use self::sender::BatchSender;
 use self::stream::RunningQuery;
 use super::session_state::{base_state, session_state};
@@ -26,7 +23,7 @@ use super::unbounded::is_unbounded;
 use crate::context::Context;
 use crate::error::Result;
 use crate::outcome::RowStream;
-use crate::runtime::runtime;
+use crate::runtime::{QueryLimits, runtime};
 
 /// How far a query may run ahead of its reader.
 const QUEUED_BATCHES: usize = 4;
@@ -61,18 +58,24 @@ impl Executable {
                 .unwrap_or(base_state().config().target_partitions()),
             false => 1,
         };
-        let state = session_state(context, threads)?;
-        let mut plan = runtime()?.block_on(state.create_physical_plan(logical))?;
-        if threads > 1 && plan.output_partitioning().partition_count() > 1 {
-            plan = Arc::new(CoalescePartitionsExec::new(plan));
+        let mut state = session_state(context, threads)?;
+        if cost::has_large_limit(logical, QueryLimits::of(state.config()).memory_bytes)? {
+            // It would keep that many groups without counting them.
+            state
+                .config_mut()
+                .options_mut()
+                .optimizer
+                .enable_topk_aggregation = false;
         }
-        let task = Arc::new(TaskContext::from(&state).with_runtime(context.database.resources()?));
+        let plan = physical_plan(&state, logical)?;
         Ok(Self {
             producer: Producer {
                 schema: output_schema(plan.schema().fields()),
                 plan,
-                task,
-                replan: (order == Order::Any).then(|| (state, logical.clone())),
+                state,
+                logical: logical.clone(),
+                order,
+                resources: context.database.resources()?,
             },
             needs_admission: context.admission.is_some() && cost::needs_admission(logical)?,
         })

@@ -20,9 +20,12 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::cooperative_joins::YieldExec;
+use super::distinct_groups;
+use crate::plan::operators;
+use crate::runtime::QueryLimits;
 use crate::semantics::guards;
 
-/// Puts [`guards`] between the optimizer and the physical planner.
+/// Puts [`guards`] between the optimizer and the physical planner, and our [`operators`] after that.
 #[derive(Debug)]
 pub(in crate::plan) struct PlannerWithGuards;
 
@@ -33,9 +36,14 @@ impl QueryPlanner for PlannerWithGuards {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let guarded = guards::of_plan(plan.clone())?;
+        let limits = QueryLimits::of(session.config());
+        let mut guarded = guards::of_plan(plan.clone())?;
+        if limits.is_frugal {
+            guarded = distinct_groups::of_plan(guarded)?;
+        }
         let planner = DefaultPhysicalPlanner::default();
-        planner.create_physical_plan(&guarded, session).await
+        let physical = planner.create_physical_plan(&guarded, session).await?;
+        operators::within_limits(physical, &limits)
     }
 }
 

@@ -1,7 +1,9 @@
 //! DataFusion's optimizer rules, with our own and with corrections to those that change answers.
 
+mod cancellable;
 mod cooperative_joins;
 pub(super) mod dependencies;
+mod distinct_groups;
 mod evaluation_order;
 mod null_keys;
 mod pushdown;
@@ -14,6 +16,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 
 pub(super) use evaluation_order::PlannerWithGuards;
 
+use self::cancellable::Cancellable;
 use crate::semantics::LateFilters;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -39,6 +42,7 @@ pub(super) fn logical_rules() -> Vec<Rule> {
         .rules
         .into_iter()
         .flat_map(correct)
+        .map(|rule| Arc::new(Cancellable(rule)) as Rule)
         .collect()
 }
 
@@ -55,5 +59,6 @@ pub(super) fn physical_rules() -> Vec<PhysicalRule> {
         .rules
         .into_iter()
         .flat_map(correct)
+        .map(|rule| Arc::new(Cancellable(rule)) as PhysicalRule)
         .collect()
 }

@@ -11,7 +11,7 @@ use datafusion::logical_expr::expr::{
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, WindowFrame};
 
 use crate::error::{Result, invalid, not_found};
-use crate::functions::aggregate::{Collect, Reduction, Summarized, sliding};
+use crate::functions::aggregate::{Collect, Reduction, Summarized, filtered, sliding};
 use crate::semantics::{Typing, json};
 
 /// What follows OVER.
@@ -38,7 +38,7 @@ pub(crate) struct Call<'a> {
 
 impl Call<'_> {
     /// A call of `kernel`, which honours the clauses that are left.
-    pub(super) fn of(self, kernel: Arc<AggregateUDF>, args: Vec<Expr>) -> Expr {
+    pub(super) fn of(self, mut kernel: Arc<AggregateUDF>, mut args: Vec<Expr>) -> Expr {
         let (distinct, filter) = (self.distinct, self.filter);
         let null_treatment = self.ignores_nulls.then_some(NullTreatment::IgnoreNulls);
         let Some(window) = self.window else {
@@ -47,6 +47,10 @@ impl Call<'_> {
                 AggregateFunction::new_udf(kernel, args, distinct, filter, order, null_treatment);
             return Expr::AggregateFunction(call);
         };
+        if let Some(condition) = filter {
+            kernel = filtered(kernel);
+            args.push(*condition);
+        }
         Expr::from(WindowFunction {
             fun: kernel.into(),
             params: WindowFunctionParams {
@@ -54,7 +58,7 @@ impl Call<'_> {
                 partition_by: window.partition_by,
                 order_by: window.order_by,
                 window_frame: window.frame,
-                filter,
+                filter: None,
                 null_treatment,
                 distinct,
             },

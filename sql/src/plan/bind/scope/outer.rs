@@ -12,6 +12,10 @@ use crate::scan::is_hidden_column;
 /// What must stand for a bare name, if DataFusion would not find its meaning. It would look past
 /// an ambiguous name into the outer query, and knows neither USING nor outer aliases.
 pub(in crate::plan::bind) fn resolve(scopes: &[Scope], name: &str) -> Result<Option<Expr>> {
+    // One table has no such names, and may have thousands to search.
+    if matches!(scopes, [only] if only.relations < 2) {
+        return Ok(None);
+    }
     for (level, scope) in scopes.iter().enumerate().rev() {
         let output = scope.outputs.iter().find(|(output, _)| output == name);
         let (outer, inner) = (&scopes[..level], &scopes[level + 1..]);

@@ -67,7 +67,7 @@ impl Scope {
                         });
                     }
                 }
-                SelectItem::UnnamedExpr(Expr::Identifier(name)) => {
+                SelectItem::UnnamedExpr(Expr::Identifier(name)) if self.relations > 1 => {
                     let lower = name.value.to_lowercase();
                     expanded.push(
                         self.shared(&lower)

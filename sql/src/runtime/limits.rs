@@ -1,0 +1,29 @@
+//! What the planner and the operators of a query know of its limits.
+
+use std::sync::Arc;
+
+use datafusion::prelude::SessionConfig;
+use upfuse_storage::Cancel;
+
+/// An extension of DataFusion's configuration.
+#[derive(Clone)]
+pub(crate) struct QueryLimits {
+    pub cancel: Cancel,
+    /// The size of the pool that it shares with other queries.
+    pub memory_bytes: usize,
+    /// Whether it has run out of memory before, and now prefers what can spill to what is fast.
+    pub is_frugal: bool,
+}
+
+impl QueryLimits {
+    /// Another program's DataFusion may read our tables, and sets no limits.
+    pub(crate) fn of(config: &SessionConfig) -> Arc<Self> {
+        config.get_extension().unwrap_or_else(|| {
+            Arc::new(Self {
+                cancel: Cancel::default(),
+                memory_bytes: usize::MAX,
+                is_frugal: false,
+            })
+        })
+    }
+}
