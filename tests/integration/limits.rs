@@ -38,10 +38,14 @@ fn statements_past_a_limit_are_refused_by_naming_it() {
         format!("SELECT {}", nest("", "[1]", "[1]", 5000)),
         format!("SELECT {}", nest("", "1", " IS NULL", 50_000)),
         nest("SELECT * FROM (", "SELECT 1", ")", 5000),
+        format!(
+            "SELECT {} OR",
+            chain(|_| "true".into(), " XOR true AND ", 50_000)
+        ),
         format!("SELECT {}", chain(|_| "1".into(), " + ", 502)),
         format!("SELECT {}", chain(|_| "1".into(), " + ", 5000)),
         format!("SELECT {}", chain(|_| "1".into(), " + ", 50_000)),
-        format!("SELECT {}", chain(|_| "true".into(), " OR ", 50_000)),
+        format!("SELECT {}", chain(|_| "true".into(), " AND ", 50_000)),
         format!(
             "SELECT {}",
             chain(|_| "CASE WHEN true THEN 1 END".into(), " + ", 30_000)
@@ -72,7 +76,7 @@ fn statements_past_a_limit_are_refused_by_naming_it() {
 fn large_statements_inside_the_limits_run() {
     let (database, _folder) = temporary_database();
     let mut client = Client::of(&database);
-    let ors = chain(|n| format!("number = {}", n * 2), " OR ", 1000);
+    let ors = chain(|n| format!("number = {}", n * 2), " OR ", 12_000);
     let list = chain(|n| (n * 2).to_string(), ", ", 2000);
     let unions = chain(|n| format!("SELECT {n} AS n"), " UNION ALL ", 200);
     for (sql, expected) in [
