@@ -6,24 +6,32 @@ from harness.bench import Bench, fraction, make_parser
 from harness.failure import Failure
 from harness.report import Check, print_checks, progress, save_json
 from targets.benchmark import Benchmark
+from targets.busy import Busy
 from targets.history import History
 from targets.loader import Loader
 from targets.memory import Memory
+from targets.queries import Queries
 from targets.scale import Scale
 from targets.spark import Spark
+from targets.statements import Columns, Lists, NullSafe
 from targets.steady import Steady
 from targets.tpch import Tpch
 from targets.values import Values
 
-# `memory` comes first, while this process is small: Linux counts its peak in those of its children.
+# The first two run while this process is small: Linux counts its peak in those of its children.
 BENCHMARKS: dict[str, type[Benchmark]] = {
     "memory": Memory,
+    "queries": Queries,
     "steady": Steady,
     "scale": Scale,
     "history": History,
     "loader": Loader,
     "tpch": Tpch,
     "values": Values,
+    "lists": Lists,
+    "columns": Columns,
+    "null-safe": NullSafe,
+    "busy": Busy,
     "spark": Spark,
 }
 
