@@ -275,3 +275,28 @@ impl Walk<'_> {
         text.map_err(|_| self.refusal("a file's name is not UTF-8"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_database_in_a_bucket_is_out_of_reach_under_an_allowed_prefix() {
+        let guard = |prefix| FileGuard::new([Path::new(prefix)], &[Path::new("s3://b/lake//db/")]);
+        let lake = guard("s3://b/lake").unwrap();
+        assert!(lake.check("s3://b/lake/db2/a.csv").is_ok());
+        for url in [
+            "s3://b/lake/db",
+            "s3a://b//lake/db/latest",
+            "s3://b/lake/db/**",
+        ] {
+            assert_eq!(
+                lake.check(url).unwrap_err().detail(),
+                Some(Detail::Forbidden)
+            );
+            assert!(lake.writable(url).is_err());
+        }
+        assert!(lake.hides(Path::new("s3://b/lake/db/tables/1/a.parquet")));
+        assert!(guard("s3://b/lake/db/tables").is_err() && guard("s3://b/la*").is_err());
+    }
+}

@@ -28,7 +28,7 @@ pub(super) struct ReplaceArguments {
     pub database: String,
     /// The table; a missing one is created from the files
     table: String,
-    /// Files or globs, perhaps packed with gzip or zstd; - is standard input
+    /// Files, globs, folders or URLs, perhaps packed with gzip or zstd; - is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<String>,
     /// The conflict key, and the primary key of a new table [default: the table's primary key]
@@ -74,7 +74,7 @@ pub(super) struct ReplaceArguments {
 #[derive(Args)]
 #[command(next_help_heading = "Reading files (each is worked out from the contents unless given)")]
 struct ReadingArguments {
-    /// csv, json, parquet or xlsx
+    /// arrow, csv, json, parquet or xlsx
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<String>,
     /// Such as utf-16le, windows-1252 or shift_jis [default: by the byte order mark, or utf-8]
@@ -129,6 +129,9 @@ struct ReadingArguments {
     /// What to do with digits past the microsecond [default: refuse]
     #[arg(long, value_name = "refuse|drop")]
     nanoseconds: Option<String>,
+    /// Whether folders named name=value are columns [default: yes]
+    #[arg(long, value_name = "yes|no")]
+    partitions: Option<String>,
 }
 
 impl ReplaceArguments {
@@ -182,6 +185,7 @@ impl ReadingArguments {
             ("date_order", &self.date_order),
             ("base_year", &self.base_year),
             ("nanoseconds", &self.nanoseconds),
+            ("partitions", &self.partitions),
         ];
         let mut options = InputOptions::default();
         options.reword = Some(with_flags);

@@ -35,9 +35,10 @@ pub(super) struct ServeArguments {
     /// A host name that HTTP answers to, besides localhost and IP addresses; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_host)]
     http_host: Vec<String>,
-    /// The one folder in which clients may read and write files [default: none]
+    /// The one folder in which clients may read and write files, or a prefix such as
+    /// s3://bucket/in; may be repeated [default: none]
     #[arg(long, value_name = "DIR")]
-    files: Option<PathBuf>,
+    files: Vec<PathBuf>,
     /// A file that holds the password [default: the variable UPFUSE_PASSWORD]
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
@@ -100,7 +101,7 @@ impl ServeArguments {
             http_hosts: self.http_host.clone(),
             password: Password::load(self.password_file.as_deref())?,
             tls: self.tls_cert.clone().zip(self.tls_key.clone()),
-            files: FileGuard::new(self.files.as_deref(), &private)?,
+            files: FileGuard::new(self.files.iter().map(PathBuf::as_path), &private)?,
             reword: with_flags,
             limits: Limits {
                 max_connections: self.limits.max_connections.into(),

@@ -5,6 +5,7 @@ mod changes;
 #[cfg(target_os = "linux")]
 mod crashes;
 mod exports;
+mod folders;
 mod new_files;
 mod only_given;
 mod prepared;

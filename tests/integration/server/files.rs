@@ -282,3 +282,86 @@ async fn notes_are_counted_and_shown_and_standard_output_is_refused() {
     );
     assert!(!server.path("files/-").exists());
 }
+
+#[tokio::test]
+async fn a_folder_is_read_unless_a_link_in_it_leads_out() {
+    let server = Server::start_in(workspace(), &["--files", "files"], &[]);
+    let connection = &mut server.connect().await;
+    let names = rows(connection, "SELECT _file_name FROM 'sub/'").await;
+    assert_eq!(names, ["sub/a.csv", "sub/deep/b.csv", "sub/near.csv"]);
+    for folder in ["trap/", "./", "../", "trap/up/"] {
+        let sql = format!("FROM '{folder}'");
+        assert_eq!(refusal(connection, &sql).await.0, REFUSED, "{folder}");
+    }
+}
+
+#[cfg(feature = "s3")]
+#[tokio::test]
+#[ignore = "needs MinIO"]
+async fn urls_are_allowed_under_their_prefixes_only() {
+    use crate::minio;
+
+    let top = minio::new_location();
+    let mut other = std::process::Command::new(env!("CARGO_BIN_EXE_upfuse"));
+    let (folder, secret) = (
+        workspace(),
+        format!("COPY (SELECT 666 AS n) TO '{top}/inbox/a.csv'"),
+    );
+    minio::confine(&mut other, minio::port()).current_dir(folder.path());
+    assert!(
+        other
+            .args(["sql", "db", "-c", &secret])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let endpoint = minio::variable("UPFUSE_TEST_S3_ENDPOINT");
+    let variables = [
+        ("AWS_ENDPOINT_URL", &*endpoint),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+    ];
+    let (first, second) = (format!("{top}/in"), format!("{top}/out/"));
+    let server = Server::start_in(folder, &["--files", &first, "--files", &second], &variables);
+    let connection = &mut server.connect().await;
+    rows(connection, "CREATE TABLE t (n INT PRIMARY KEY)").await;
+    for (key, n) in [("in/day=1/a.csv", 1), ("out/%2e%2e/inbox/a.csv", 2)] {
+        rows(
+            connection,
+            &format!("COPY (SELECT {n} AS n) TO '{top}/{key}'"),
+        )
+        .await;
+    }
+    for (key, n) in [
+        ("in", "1"),
+        ("in/**/*.csv", "1"),
+        ("out/", "2"),
+        ("out/%2e%2e/inbox/a.csv", "2"),
+    ] {
+        assert_eq!(
+            rows(connection, &format!("SELECT n FROM '{top}/{key}'")).await,
+            [n]
+        );
+    }
+    for sql in reads(&format!("{top}/inbox/a.csv")) {
+        assert_eq!(refusal(connection, &sql).await.0, REFUSED, "{sql}");
+    }
+    let keys = [
+        "",
+        "in*/a.csv",
+        "*/a.csv",
+        "in/../inbox/a.csv",
+        "in/*/../../inbox/a.csv",
+        "in/.. ",
+        "in%2F../inbox/a.csv",
+        "IN/a.csv",
+    ];
+    let paths = keys.map(|key| format!("{top}/{key}"));
+    for path in paths.iter().map(String::as_str).chain(["secret.csv"]) {
+        for sql in [
+            format!("FROM '{path}'"),
+            format!("COPY t TO '{path}' (FORMAT csv)"),
+        ] {
+            assert_eq!(refusal(connection, &sql).await.0, REFUSED, "{sql}");
+        }
+    }
+}

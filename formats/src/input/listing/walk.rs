@@ -7,7 +7,6 @@ use upfuse_storage::Result;
 use super::rules::{self, Role};
 use super::tree::{Entry, Node, Tree};
 use super::{Found, ListedFile, has_wildcard, natural_order, partitions, tables};
-use crate::input::hints::WithOption;
 use crate::input::{InputOptions, invalid};
 
 /// Links to folders can make a short pattern match without end.
@@ -152,9 +151,8 @@ impl<'a, T: Tree> Walk<'a, T> {
             None => Ok(()),
             Some(name) => Err(invalid(format!(
                 "{name} is not named like the data files beside it; choose files with a glob, as \
-                 in '{shown_top}**/*.csv', or read them all with "
-            ))
-            .with_option("format", &[])),
+                 in '{shown_top}**/*.csv', or read them all as '{shown_top}**'"
+            ))),
         }
     }
 

@@ -191,7 +191,8 @@ fn parts_without_rows_are_passed_over_and_a_folder_without_parts_is_an_error() {
 #[test]
 fn a_stray_file_among_data_files_is_refused_unless_the_format_is_given() {
     let files = numbered("out", &["out/a.csv", "out/notes.docx"]);
-    files.assert_refused(&["notes.docx is not named like", "format"]);
+    files.assert_refused(&["notes.docx is not named like", "out/**'"]);
+    assert_eq!(files.listed("out/**").len(), 2);
     assert_eq!(files.with("format", "csv").read(), ["n BIGINT", "0", "1"]);
     assert_eq!(
         numbered("out", &["out/000000_0", "out/000001_0"]).read(),
