@@ -79,6 +79,7 @@ fn a_file_without_a_header_never_loses_its_first_row() {
             .sql(statement)
             .fails(&["f.csv", "input_header = 'no'"]);
     }
+    workspace.replace(&["f.csv"]).fails(&["--header no"]);
     let rows = workspace.rows("COPY t FROM 'f.csv' (HEADER false); FROM t ORDER BY name");
     assert_eq!(rows, ["ann,Rome,", "bob,Oslo,40"]);
     let listed =

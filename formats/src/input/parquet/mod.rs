@@ -59,7 +59,12 @@ impl ParquetFile {
     pub fn open(mut source: Source, options: &InputOptions) -> Result<Self> {
         let name = source.name.clone();
         catch_panics(&name, || {
-            let footer = footer::read(&source.handle()?).map_err(|error| damaged(&name, error))?;
+            let footer = footer::read(&source.handle()?).map_err(|error| {
+                damaged(&name, error).with_text(
+                    "; if another program reads it, its writer may have bent the format, and a \
+                     copy written by that program can be read",
+                )
+            })?;
             source.forget_footer();
             let about = footer.file_metadata();
             let (decoded, columns) = types::describe(&name, about)?;

@@ -53,6 +53,15 @@ fn a_title_is_skipped_when_the_header_shows_itself() {
 }
 
 #[test]
+fn a_title_above_a_list_is_asked_about() {
+    for title in ["Report\n\"\"", "# Exported today\n# by Ann"] {
+        let files = csv(format!("{title}\nid\n1\n2\n"));
+        files.assert_refused(&["line 3", "skip_rows = '2'"]);
+        assert_eq!(files.with("skip_rows", "2").read(), ["id BIGINT", "1", "2"]);
+    }
+}
+
+#[test]
 fn rows_that_were_sorted_above_the_header_are_no_title() {
     let sorted = csv("1,ann\n2,bob\nid,name\n3,cy\n").into_table(&PEOPLE);
     sorted.assert_refused(&["line 3", "skip_rows = "]);

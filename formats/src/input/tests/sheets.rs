@@ -118,6 +118,12 @@ fn a_sheet_of_one_column_is_passed_over_only_if_it_holds_no_rows() {
     let table = [("id", ColumnType::Int32), ("name", ColumnType::String)];
     let notes = beside(&["Notes", "Exported on Monday"]).into_table(&table);
     assert_eq!(notes.read()[1..], ["1|ann"]);
+    let (words, rows) = (
+        sheet(&["Exported", "on Monday"]),
+        sheet(&["id|name", "1|ann"]),
+    );
+    let named = file("a.xlsx", workbook(&[("Read me", &words), ("Table", &rows)]));
+    assert_eq!(named.read()[1..], ["1|ann"]);
     assert!(notes.notes().contains("left out 'List'"));
     for files in [
         beside(&["name", "bob"]),

@@ -139,6 +139,11 @@ fn amounts_of_one_currency_fit_a_column_of_numbers() {
     amounts("$5|€5").assert_refused(&["line 3", "earlier amounts are in $"]);
     amounts("$1,234").assert_refused(&["decimal_mark = "]);
     amounts("$$5").assert_refused(&["not a number"]);
+    assert!(
+        csv("sum\n4\n$5\n")
+            .notes()
+            .contains("read as text because of '$5'")
+    );
     assert_eq!(csv("sum\n$5.50\n").read(), ["sum STRING", "$5.50"]);
 }
 

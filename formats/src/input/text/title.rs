@@ -95,7 +95,7 @@ impl Proposal<'_> {
         let is_known = self.names_known(header) == header.filled();
         // The table's own names are better evidence than the shape of the rows.
         let is_title = |row: &Row| match self.names_known(row) {
-            0 => is_known || self.is_comment(row) || self.is_sparse(row),
+            0 => is_known || self.is_comment(row) || self.is_sparse(row) || self.heads_list(),
             _ => is_known && row.filled() == 1 && header.filled() > 1,
         };
         let heads_rows = || {
@@ -118,6 +118,14 @@ impl Proposal<'_> {
         let is_name = |text| is_word(text) || Look::of(text) == Look::Year;
         self.header.texts().next().is_some_and(is_word)
             && (self.header.after_blank || self.header.texts().all(is_name))
+    }
+
+    /// Whether it is a lone word above numbers or times, and set apart from the lines above it.
+    fn heads_list(&self) -> bool {
+        let is_remark = |row: &Row| row.cells[0].starts_with("# ");
+        self.header.cells.len() == 1
+            && (self.header.after_blank || self.above.iter().all(is_remark))
+            && names_above_values(self.header, self.below, 2)
     }
 
     fn is_comment(&self, row: &Row) -> bool {

@@ -114,7 +114,7 @@ impl Inference<'_> {
             let (fits, mut clues) = evidence.observe(text, cell.kind, open & allowed, self.options);
             if fits == 0
                 && known.is_none()
-                && !is_number(text)
+                && (evidence.currency.is_some() || !is_number(text))
                 && (open != ALL_TYPES || numbers_follow(values, row))
             {
                 clues[0] = Some(Clue::Stray);

@@ -107,7 +107,16 @@ pub(super) fn of_files(
                 request.files.join(", "),
                 names().collect::<Vec<_>>().join(", ")
             ));
-            let advice = failure.with_text("; if it is the unnamed index of a pandas frame, use ");
+            let failure = match input.assumed_header(|_| false) {
+                Some(_) => with_value(
+                    failure.with_text("; if the first row holds values, use "),
+                    "header",
+                    "no",
+                ),
+                None => failure,
+            };
+            let advice =
+                failure.with_text("; if the key is the unnamed index of a pandas frame, use ");
             Err(with_value(advice, "index_column", missing))
         }
     }

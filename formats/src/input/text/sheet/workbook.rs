@@ -24,7 +24,7 @@ pub(super) struct Workbook {
 #[derive(PartialEq)]
 enum Contents {
     Empty,
-    /// One cell, or one column that is none of the target's.
+    /// One cell, or one column of words that its name or the target shows to be no data.
     Notes,
     Rows,
 }
@@ -126,7 +126,8 @@ impl Workbook {
         let known: Vec<String> = fields.map(|field| name_key(field.name())).collect();
         let failed = |error| damaged(file, error);
         let mut cells = self.sheets.worksheet_cells_reader(sheet).map_err(failed)?;
-        let (mut last_row, mut may_be_wanted) = (None, known.is_empty());
+        let (mut last_row, mut may_be_wanted) =
+            (None, known.is_empty() && !is_named_as_notes(sheet));
         while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(failed)? {
             let text = match &cell.value {
                 DataRef::Empty if cell.formula.is_none() => continue,
@@ -143,6 +144,14 @@ impl Workbook {
         }
         Ok(last_row.map_or(Contents::Empty, |_| Contents::Notes))
     }
+}
+
+fn is_named_as_notes(sheet: &str) -> bool {
+    let name = sheet.to_lowercase().replace([' ', '_', '-'], "");
+    matches!(
+        name.as_str(),
+        "readme" | "about" | "info" | "instructions" | "cover"
+    )
 }
 
 pub(super) fn damaged(name: &str, cause: impl std::fmt::Display) -> Error {
