@@ -217,7 +217,9 @@ fn parquet2_reads_the_same_values_and_sound_statistics() {
                 ColumnType::from_arrow(field.data_type()).unwrap(),
             )
         });
-        let definition = TableDefinition::new(columns.collect()).with_primary_key(&["c0"]);
+        let mut definition = TableDefinition::new(columns.collect()).with_primary_key(&["c0"]);
+        // So that even a tiny block gets a file.
+        definition.row_per_block = Some(rows as u32);
         let folder = tempfile::tempdir().unwrap();
         let database = Database::open(folder.path().to_str().unwrap()).unwrap();
         let table = database.create_table("t", &definition).unwrap();

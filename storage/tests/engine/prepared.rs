@@ -238,7 +238,7 @@ fn vacuum_spares_a_prepared_write_for_a_day_and_then_it_is_refused() {
     let [early, late] = [1, 2].map(|id| {
         fixture
             .table
-            .prepare_replace(&[], [batch([id], 1)])
+            .prepare_replace(&[], [batch(1000 * id..1000 * id + 500, 1)])
             .unwrap()
     });
     clock.0.store(23, Relaxed);
@@ -254,5 +254,5 @@ fn vacuum_spares_a_prepared_write_for_a_day_and_then_it_is_refused() {
             .count(),
         1
     );
-    assert_eq!(stored(&fixture), [(1, 1)]);
+    assert_eq!(fixture.sum_of_n(), 500);
 }

@@ -75,7 +75,7 @@ fn a_scan_keeps_its_snapshot_through_writes_and_vacuum() {
 
 #[test]
 fn a_block_is_plain_parquet_with_field_ids() {
-    let fixture = Fixture::new(ColumnType::String, |_| {});
+    let fixture = Fixture::new(ColumnType::String, |table| table.row_per_block = Some(10));
     fixture.upsert([3, 1, 2], 5);
     let file = std::fs::File::open(
         fixture

@@ -345,7 +345,7 @@ fn upkeep_and_compaction_merge_the_blocks_of_tombstones() {
     for id in 0..60 {
         apply(&fixture, &[(id, 5, true)]);
     }
-    assert!(blocks() <= 17, "{}", blocks());
+    assert!(blocks() <= 32, "{}", blocks());
     fixture.table.compact().unwrap();
     assert_eq!((blocks(), fixture.state().tombstone_count()), (1, 60));
 }

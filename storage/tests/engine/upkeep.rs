@@ -10,7 +10,7 @@ fn with_blocks_of(rows: u32) -> Fixture {
 
 #[test]
 fn a_table_of_a_few_small_blocks_is_left_alone() {
-    let fixture = with_blocks_of(1000);
+    let fixture = with_blocks_of(500);
     for id in 0..16 {
         fixture.upsert([id], 1);
     }
