@@ -142,6 +142,33 @@ pub struct WriteReport {
 }
 
 impl WriteReport {
+    /// Adds the counts and times of another write.
+    pub(crate) fn add(&mut self, other: &Self) {
+        macro_rules! add {
+            ($sum:expr, $part:expr, $($field:ident),*) => { $($sum.$field += $part.$field;)* };
+        }
+        add!(
+            self,
+            other,
+            rows_added,
+            rows_replaced,
+            rows_deleted,
+            rows_ignored
+        );
+        add!(self, other, table_blocks, table_rows, blocks_appended);
+        add!(self, other, bytes_read, bytes_written, original_row_number);
+        add!(self, other, row_number_after_table_level_pruning);
+        add!(self, other, partition_number, block_number_after_pruning);
+        add!(self, other, row_number_after_pruning);
+        add!(self, other, block_number_bloom_pruned, whole_block_deletion);
+        add!(self, other, block_of_zero_row_deleted);
+        add!(self, other, block_number_totally_loaded, block_number_write);
+        add!(self, other, row_number_totally_loaded, row_number_write);
+        add!(self, other, block_number_masked, row_number_masked);
+        add!(self.times, other.times, input, sort, prune, probe, apply);
+        add!(self.times, other.times, append, before_commit);
+    }
+
     /// The stage counters in stage order, named as their metrics are after `fuse_replace_into_`.
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
         macro_rules! named {

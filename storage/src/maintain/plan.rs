@@ -58,8 +58,12 @@ pub(crate) fn next_step(
     unindexed: &[Id],
 ) -> Option<(Reason, Vec<Block>)> {
     let steps: [(Reason, &dyn Fn() -> Vec<usize>); 5] = [
-        (Reason::Merge, &|| inline_blocks(blocks, schema)),
-        (Reason::Merge, &|| small_blocks(blocks, schema)),
+        (Reason::Merge, &|| {
+            tiny_blocks(blocks, schema, Block::is_inline)
+        }),
+        (Reason::Merge, &|| {
+            small_blocks(blocks, schema, Block::is_inline)
+        }),
         (Reason::Fold, &|| dead_blocks(blocks, totals, schema)),
         (Reason::Recluster, &|| overlapping_blocks(blocks, schema)),
         (Reason::Reindex, &|| {
@@ -118,11 +122,25 @@ fn in_cluster_order(mut chosen: Vec<usize>, blocks: &[Block], schema: &Schema) -
     chosen
 }
 
-/// The inline blocks, with the tiny files that are not far larger. So few such files gather, and a
-/// row is rewritten a few times before its block fills a zone.
-pub(crate) fn inline_blocks(blocks: &[Block], schema: &Schema) -> Vec<usize> {
+/// What a long transaction merges between its writes. It gathers the tiny files of a published
+/// table as if they were inline, since every block that it writes stays until its end.
+pub(crate) fn to_merge_in_transaction(blocks: &[Block], schema: &Schema) -> Vec<usize> {
+    let is_tiny = |block: &Block| {
+        block.is_inline() || block.is_small(schema) && block.meta.rows < INLINE_BLOCKS as u32
+    };
+    let mut chosen = tiny_blocks(blocks, schema, is_tiny);
+    if chosen.is_empty() {
+        chosen = small_blocks(blocks, schema, is_tiny);
+    }
+    chosen.sort_unstable();
+    chosen
+}
+
+/// The tiny blocks, with the small ones that are not far larger. So few of those gather, and a row
+/// is rewritten a few times before its block fills a zone.
+fn tiny_blocks(blocks: &[Block], schema: &Schema, is_tiny: impl Fn(&Block) -> bool) -> Vec<usize> {
     let (mut chosen, mut files): (Vec<_>, Vec<_>) =
-        (0..blocks.len()).partition(|&block| blocks[block].is_inline());
+        (0..blocks.len()).partition(|&block| is_tiny(&blocks[block]));
     let bytes = chosen.iter().map(|&block| blocks[block].meta.file_bytes());
     if chosen.len() < INLINE_BLOCKS && bytes.sum::<u64>() < INLINE_BYTES {
         return Vec::new();
@@ -142,12 +160,12 @@ pub(crate) fn inline_blocks(blocks: &[Block], schema: &Schema) -> Vec<usize> {
 }
 
 /// Small blocks merge with others of their size, so a row is rewritten a few times in all.
-fn small_blocks(blocks: &[Block], schema: &Schema) -> Vec<usize> {
+fn small_blocks(blocks: &[Block], schema: &Schema, is_tiny: impl Fn(&Block) -> bool) -> Vec<usize> {
     let mut tiers: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
     for (position, block) in blocks
         .iter()
         .enumerate()
-        .filter(|(_, block)| block.is_small(schema) && !block.is_inline())
+        .filter(|(_, block)| block.is_small(schema) && !is_tiny(block))
     {
         // Below a zone a block costs what its file costs, whatever its rows.
         let tier = (block.live_rows() / ZONE_ROWS)

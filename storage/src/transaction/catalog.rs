@@ -51,6 +51,11 @@ impl Transaction {
             .collect()
     }
 
+    /// The name of a database as spelt at creation, if there is one.
+    pub fn database(&self, name: &str) -> Option<String> {
+        Some(self.draft().database(name).ok()?.name.clone())
+    }
+
     /// The tables and views of a database, by name.
     pub fn entries(&self, database: &str) -> Result<Vec<Entry>> {
         let draft = self.draft();

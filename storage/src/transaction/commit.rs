@@ -14,8 +14,8 @@ use crate::{Error, ErrorKind, Result, WriteReport, delta};
 impl Transaction {
     /// Publishes all changes as one durable commit, then sees to upkeep.
     ///
-    /// Gives the report of each write, in order. After a conflict, begin again. Either way the
-    /// transaction is then empty.
+    /// Gives the report of each write, in order; after the first 32, the small writes to a table
+    /// share one. After a conflict, begin again. Either way the transaction is then empty.
     pub fn commit(&self) -> Result<Vec<WriteReport>> {
         let candidate = self.take_candidate();
         let mut written = Footprint::default();
@@ -70,6 +70,7 @@ impl Transaction {
         let mut state = lock(&self.state);
         state.draft = base;
         state.steps.clear();
+        state.runs = Default::default();
     }
 
     fn publish_with_retries(&self) -> Result<Draft> {

@@ -74,6 +74,7 @@ mod erase;
 mod group_commit;
 mod history;
 mod loaded_files;
+mod long;
 mod ownership;
 mod partial;
 mod past;
@@ -109,6 +110,7 @@ pub(crate) use vacuum::vacuum;
 
 use self::draft::{Draft, Effect, Written};
 use crate::format::commit::Commit;
+use crate::format::paths::TableId;
 use crate::format::snapshot::Snapshot;
 pub use crate::store::Generated;
 use crate::store::{Pin, Store, TableFiles, Workspace};
@@ -123,6 +125,7 @@ type Step = Arc<dyn Fn(&mut Draft) -> Result<()> + Send + Sync>;
 pub struct Savepoint {
     draft: Draft,
     steps: Vec<Step>,
+    runs: long::Runs,
     /// Set while all that the transaction does is one small write.
     candidate: Option<group_commit::Candidate>,
 }
@@ -164,6 +167,7 @@ impl Transaction {
         let state = Savepoint {
             draft: Draft::new(workspace.clone(), head),
             steps: Vec::new(),
+            runs: Default::default(),
             candidate: None,
         };
         Self {
@@ -246,25 +250,8 @@ impl Transaction {
         + Send
         + 'static,
     ) -> Result<()> {
-        let (name, table) = (name.clone(), self.draft().table_id(name)?);
-        let step = Mutex::new((change, known));
-        self.run(move |draft| {
-            if draft.table_id(&name).ok() != Some(table) {
-                return Err(Error::conflict(&name));
-            }
-            let (change, last) = &mut *lock(&step);
-            let present = draft.snapshot(table)?;
-            let effect = match last.take() {
-                Some(effect) if effect.before == present.id => effect,
-                _ => {
-                    let mut next = draft.successor(&present)?;
-                    let (is_changed, written) = change(&draft.files(table), &mut next)?;
-                    draft.effect(next, is_changed, written)?
-                }
-            };
-            draft.apply(last.insert(effect));
-            Ok(())
-        })
+        let table = self.draft().table_id(name)?;
+        self.run(table_step(name, table, known, change))
     }
 
     fn wait(&self, attempt: u32) -> Result<()> {
@@ -283,6 +270,36 @@ impl Transaction {
 impl std::fmt::Debug for Transaction {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Transaction({})", self.store().location)
+    }
+}
+
+/// The step of [`Transaction::run_on_table`].
+fn table_step<F>(
+    name: &TableName,
+    table: TableId,
+    known: Option<Effect>,
+    change: F,
+) -> impl Fn(&mut Draft) -> Result<()> + Send + Sync + use<F>
+where
+    F: FnMut(&TableFiles, &mut Snapshot) -> Result<(bool, Option<Written>)> + Send,
+{
+    let (name, step) = (name.clone(), Mutex::new((change, known)));
+    move |draft: &mut Draft| {
+        if draft.table_id(&name).ok() != Some(table) {
+            return Err(Error::conflict(&name));
+        }
+        let (change, last) = &mut *lock(&step);
+        let present = draft.snapshot(table)?;
+        let effect = match last.take() {
+            Some(effect) if effect.before == present.id => effect,
+            _ => {
+                let mut next = draft.successor(&present)?;
+                let (is_changed, written) = change(&draft.files(table), &mut next)?;
+                draft.effect(next, is_changed, written)?
+            }
+        };
+        draft.apply(last.insert(effect));
+        Ok(())
     }
 }
 

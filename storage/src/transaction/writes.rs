@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::draft::{Effect, Written};
+use super::long::LONG_WRITES;
 use super::{TableState, Transaction};
 use crate::format::snapshot::Snapshot;
 use crate::replace::{self, Change, Job, Outcome, PendingWrite, WriteRequest};
@@ -18,7 +19,10 @@ impl Transaction {
         request: &WriteRequest,
         input: &mut dyn Iterator<Item = Result<Change>>,
     ) -> Result<WriteReport> {
-        self.write_reporting(name, request, input, false)
+        match self.is_long() {
+            true => self.write_in_long(name, request, input),
+            false => self.write_reporting(name, request, input, false),
+        }
     }
 
     pub(super) fn write_reporting(
@@ -111,16 +115,26 @@ impl WriteStep {
         }
     }
 
-    /// Notes the outcome in the snapshot that it made. Says whether that snapshot has changed.
+    /// As [`Self::note`], for a step that is kept.
     fn record(&mut self, snapshot: &mut Snapshot, outcome: Outcome) -> Result<(bool, Written)> {
+        let noted = self.note(snapshot, outcome)?;
+        self.write.spill()?;
+        Ok(noted)
+    }
+
+    /// Notes the outcome in the snapshot that it made. Says whether that snapshot has changed.
+    pub fn note(&mut self, snapshot: &mut Snapshot, outcome: Outcome) -> Result<(bool, Written)> {
         let Outcome {
             is_changed,
             mut report,
         } = outcome;
         report.times.before_commit = *self.elapsed.get_or_insert_with(|| self.started.elapsed());
-        snapshot
-            .writes
-            .push((self.statement.clone(), report.clone()));
+        // Of a long transaction, the later writes of each kind are kept as their sum.
+        let mut later = snapshot.writes.iter_mut().skip(LONG_WRITES);
+        match later.find(|(statement, _)| *statement == self.statement) {
+            Some((_, sum)) => sum.add(&report),
+            None => (snapshot.writes).push((self.statement.clone(), report.clone())),
+        }
         let written = Written {
             table: self.table.clone(),
             report,
@@ -129,7 +143,6 @@ impl WriteStep {
             unindexed_blocks: self.write.unindexed_blocks(),
             key_outcomes: Arc::new(self.write.key_outcomes()?),
         };
-        self.write.spill()?;
         Ok((is_changed, written))
     }
 }

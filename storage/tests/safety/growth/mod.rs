@@ -5,3 +5,4 @@ mod commits;
 mod hint;
 mod loaded_files;
 mod tables;
+mod transactions;
