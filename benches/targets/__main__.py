@@ -7,6 +7,7 @@ from harness.failure import Failure
 from harness.report import Check, print_checks, progress, save_json
 from targets.benchmark import Benchmark
 from targets.busy import Busy
+from targets.commits import LongTransaction, ManyTables, SmallCommits
 from targets.history import History
 from targets.loader import Loader
 from targets.memory import Memory
@@ -22,6 +23,9 @@ from targets.values import Values
 BENCHMARKS: dict[str, type[Benchmark]] = {
     "memory": Memory,
     "queries": Queries,
+    "many-tables": ManyTables,
+    "long-transaction": LongTransaction,
+    "small-commits": SmallCommits,
     "steady": Steady,
     "scale": Scale,
     "history": History,
