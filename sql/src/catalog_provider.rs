@@ -42,7 +42,7 @@ impl CatalogProvider for Catalog {
             .0
             .storage
             .begin()
-            .map_or(true, |transaction| transaction.entries(name).is_ok());
+            .map_or(true, |transaction| transaction.database(name).is_some());
         may_exist.then(|| {
             Arc::new(Tables {
                 database: self.0.clone(),
@@ -79,9 +79,11 @@ impl SchemaProvider for Tables {
     }
 
     fn table_exist(&self, name: &str) -> bool {
-        self.table_names()
-            .iter()
-            .any(|table| table.to_lowercase() == name.to_lowercase())
+        let (transaction, name) = (
+            self.database.storage.begin(),
+            TableName::new(&self.name, name),
+        );
+        transaction.is_ok_and(|transaction| transaction.entry(&name).is_some())
     }
 }
 

@@ -219,3 +219,29 @@ fn show_create_table_makes_the_same_table_again() {
     client.run(r#"INSERT INTO "select" ("a ""b") VALUES (1)"#);
     assert_eq!(client.run(r#"SELECT v, s FROM "select""#), [r"-1 ''\"]);
 }
+
+#[test]
+fn a_listing_for_one_table_reads_no_other() {
+    let (database, folder) = temporary_database();
+    for table in ["lost", "kept"] {
+        Client::of(&database).run(&format!("CREATE TABLE {table} (id INT PRIMARY KEY)"));
+    }
+    drop(database);
+    std::fs::remove_file(folder.path().join("commits/00000000000000000001")).unwrap();
+    let mut client = Client::of(&Database::open(folder.path().to_str().unwrap()).unwrap());
+    for listing in [
+        "information_schema.columns WHERE table_schema = DATABASE() AND table_name = 'kept'",
+        "information_schema.tables t WHERE t.table_name LIKE 'k%' AND engine = 'FUSE'",
+        "information_schema.key_column_usage WHERE lower(table_name) IN ('kept', 'x')",
+        "system.tables WHERE name <> 'lost'",
+    ] {
+        assert_eq!(
+            client.run(&format!("SELECT count(*) FROM {listing}")),
+            ["1"]
+        );
+    }
+    assert_eq!(client.run("SHOW COLUMNS FROM kept").len(), 1);
+    assert!(!client.run("DESCRIBE information_schema.columns").is_empty());
+    let whole = client.error("SELECT * FROM information_schema.columns");
+    assert_eq!(whole.kind(), ErrorKind::Damaged);
+}

@@ -22,7 +22,7 @@ pub(crate) fn describe_view(context: &Context, name: &TableName, sql: &str) -> R
 
 /// The columns of a table, a view or a system table.
 pub(crate) fn definition_of(context: &Context, name: &TableName) -> Result<TableDefinition> {
-    if let Some(rows) = system::table(context, name, &PlanDescriber)? {
+    if let Some(rows) = system::table(context, name, &PlanDescriber, |_| Ok(Vec::new()))? {
         let fields = rows.schema_ref().fields().iter();
         let columns = fields.filter_map(|field| {
             Some(ColumnDefinition::new(

@@ -12,11 +12,7 @@ use crate::system;
 
 /// A database's name as it was created.
 pub(super) fn stored_database(context: &Context, name: &str) -> Result<String> {
-    let found = context
-        .transaction
-        .databases()
-        .into_iter()
-        .find(|other| other.to_lowercase() == name.to_lowercase());
+    let found = context.transaction.database(name);
     let missing = || not_found(format!("database {name} does not exist"));
     found.ok_or_else(|| missing().with_detail(Detail::Database))
 }

@@ -6,7 +6,8 @@ use upfuse_storage::transaction::TableState;
 use upfuse_storage::{TableName, WriteReport};
 use upfuse_syntax as parse;
 
-use super::{Listing, milliseconds, objects};
+use super::objects::Object;
+use super::{Describer, Listing, milliseconds};
 use crate::context::Context;
 use crate::error::{Result, invalid};
 
@@ -129,12 +130,13 @@ struct LoggedWrite {
 }
 
 /// Every retained write, oldest first.
-pub(super) fn replace_log(context: &Context) -> Result<RecordBatch> {
+pub(super) fn replace_log(
+    context: &Context,
+    _: &dyn Describer,
+    objects: &[Object],
+) -> Result<RecordBatch> {
     let mut writes = Vec::new();
-    for object in objects::objects(context)?
-        .into_iter()
-        .filter(|object| object.table.is_some())
-    {
+    for object in objects.iter().filter(|object| object.table.is_some()) {
         for snapshot in context.transaction.history(&object.name)? {
             let info = snapshot.info();
             let (commit, time_us) = (info.commit, info.time_us);

@@ -2,14 +2,18 @@
 
 use arrow::array::RecordBatch;
 
-use super::Listing;
-use super::objects::objects;
+use super::objects::Object;
+use super::{Describer, Listing};
 use crate::context::Context;
 use crate::error::Result;
 
-pub(super) fn loaded_files(context: &Context) -> Result<RecordBatch> {
-    let (objects, mut rows) = (objects(context)?, Vec::new());
-    for object in &objects {
+pub(super) fn loaded_files(
+    context: &Context,
+    _: &dyn Describer,
+    objects: &[Object],
+) -> Result<RecordBatch> {
+    let mut rows = Vec::new();
+    for object in objects {
         let Some(table) = &object.table else { continue };
         context.cancel().check()?;
         let mut files = table.state.loaded_files()?;

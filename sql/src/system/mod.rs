@@ -18,10 +18,11 @@ pub(crate) use ddl_formatter::DdlFormatter;
 pub(crate) use history::{FUNCTIONS, TOMBSTONES, function};
 pub(crate) use listing::{Listing, milliseconds};
 pub(crate) use metrics::{metrics, truncate_metrics};
-pub(crate) use objects::databases;
+pub(crate) use objects::{databases, object_names};
 pub(crate) use processes::processes;
 
-use self::Source::{Described, Plain};
+use self::Source::{Described, PerTable, Plain};
+use self::objects::Object;
 use crate::context::Context;
 use crate::error::{Result, invalid, not_found};
 use crate::{functions, semantics};
@@ -39,7 +40,16 @@ pub(crate) trait Describer {
 enum Source {
     Plain(fn(&Context) -> Result<RecordBatch>),
     Described(fn(&Context, &dyn Describer) -> Result<RecordBatch>),
+    /// It has rows for each of the given tables and views, and their databases and names in these
+    /// two columns.
+    PerTable(
+        [&'static str; 2],
+        fn(&Context, &dyn Describer, &[Object]) -> Result<RecordBatch>,
+    ),
 }
+
+const STANDARD: [&str; 2] = ["table_schema", "table_name"];
+const OWN: [&str; 2] = ["database", "table"];
 
 pub(crate) const DATABASES: [&str; 2] = ["information_schema", "system"];
 
@@ -47,12 +57,12 @@ const TABLES: &[(&str, &str, Source)] = &[
     (
         "information_schema",
         "columns",
-        Described(objects::standard_columns),
+        PerTable(STANDARD, objects::standard_columns),
     ),
     (
         "information_schema",
         "key_column_usage",
-        Described(objects::key_columns),
+        PerTable(STANDARD, objects::key_columns),
     ),
     (
         "information_schema",
@@ -63,19 +73,31 @@ const TABLES: &[(&str, &str, Source)] = &[
     (
         "information_schema",
         "tables",
-        Plain(objects::standard_tables),
+        PerTable(STANDARD, objects::standard_tables),
     ),
-    ("information_schema", "views", Plain(objects::views)),
-    ("system", "columns", Described(objects::columns)),
+    (
+        "information_schema",
+        "views",
+        PerTable(STANDARD, objects::views),
+    ),
+    ("system", "columns", PerTable(OWN, objects::columns)),
     ("system", "databases", Plain(objects::databases)),
     ("system", "functions", Described(function_names)),
     ("system", "last_read", Plain(mirror::last_read)),
-    ("system", "loaded_files", Plain(loaded_files::loaded_files)),
+    (
+        "system",
+        "loaded_files",
+        PerTable(OWN, loaded_files::loaded_files),
+    ),
     ("system", "metrics", Plain(metrics)),
     ("system", "mirror", Plain(mirror::mirrors)),
-    ("system", "replace_log", Plain(history::replace_log)),
+    ("system", "replace_log", PerTable(OWN, history::replace_log)),
     ("system", "settings", Plain(settings)),
-    ("system", "tables", Plain(objects::tables)),
+    (
+        "system",
+        "tables",
+        PerTable(["database", "name"], objects::tables),
+    ),
 ];
 
 pub(crate) fn is_system(database: &str) -> bool {
@@ -101,11 +123,19 @@ pub(crate) fn table_names(database: &str) -> impl Iterator<Item = &'static str> 
         .map(|(_, name, _)| *name)
 }
 
-/// The rows of a table, if it is in one of [`DATABASES`].
+/// Whether a table of this name, in some database, has rows for each table.
+pub(crate) fn may_list_tables(table: &str) -> bool {
+    let mut listings = TABLES.iter().filter(|(.., it)| matches!(it, PerTable(..)));
+    listings.any(|(_, name, _)| name.eq_ignore_ascii_case(table))
+}
+
+/// The rows of a table, if it is in one of [`DATABASES`]. If it has rows for each table, `wanted`
+/// says for which, given the columns that name them.
 pub(crate) fn table(
     context: &Context,
     name: &TableName,
     describer: &dyn Describer,
+    wanted: impl FnOnce([&str; 2]) -> Result<Vec<TableName>>,
 ) -> Result<Option<RecordBatch>> {
     if !is_system(&name.database) {
         return Ok(None);
@@ -124,6 +154,10 @@ pub(crate) fn table(
     match source {
         Plain(rows) => rows(context).map(Some),
         Described(rows) => rows(context, describer).map(Some),
+        PerTable(columns, rows) => {
+            let objects = objects::objects(context, wanted(*columns)?)?;
+            rows(context, describer, &objects).map(Some)
+        }
     }
 }
 

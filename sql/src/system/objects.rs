@@ -48,29 +48,40 @@ impl Object {
     }
 }
 
-pub(super) fn objects(context: &Context) -> Result<Vec<Object>> {
-    let mut objects = Vec::new();
-    for database in context.transaction.databases() {
-        for entry in context.transaction.entries(&database)? {
-            let name = TableName::new(&database, entry.name);
-            let state = entry
-                .view
-                .is_none()
-                .then(|| context.transaction.table(&name))
-                .transpose()?;
-            let table = state.map(|state| Table {
-                definition: state.definition(),
-                info: state.info(),
-                state,
-            });
-            objects.push(Object {
-                name,
-                view: entry.view,
-                table,
-            });
-        }
+/// The tables and views of all databases, in order. If `only` is given, those of these names.
+pub(crate) fn object_names(context: &Context, only: Option<&[String]>) -> Result<Vec<TableName>> {
+    let (transaction, mut names) = (&context.transaction, Vec::new());
+    for database in transaction.databases() {
+        let entry = |name| transaction.entry(&TableName::new(&database, name));
+        let mut entries = match only {
+            Some(only) => only.iter().filter_map(entry).collect(),
+            None => transaction.entries(&database)?,
+        };
+        entries.sort_by_cached_key(|entry| entry.name.to_lowercase());
+        entries.dedup();
+        names.extend(
+            entries
+                .into_iter()
+                .map(|it| TableName::new(&database, it.name)),
+        );
     }
-    Ok(objects)
+    Ok(names)
+}
+
+pub(super) fn objects(context: &Context, names: Vec<TableName>) -> Result<Vec<Object>> {
+    let object = |name: TableName| {
+        context.cancel().check()?;
+        let transaction = &context.transaction;
+        let view = transaction.entry(&name).and_then(|entry| entry.view);
+        let state = view.is_none().then(|| transaction.table(&name));
+        let table = state.transpose()?.map(|state| Table {
+            definition: state.definition(),
+            info: state.info(),
+            state,
+        });
+        Ok(Object { name, view, table })
+    };
+    names.into_iter().map(object).collect()
 }
 
 fn database_names(context: &Context) -> Vec<String> {
@@ -93,9 +104,13 @@ pub(super) fn schemata(context: &Context) -> Result<RecordBatch> {
         .finish()
 }
 
-pub(super) fn tables(context: &Context) -> Result<RecordBatch> {
+pub(super) fn tables(
+    context: &Context,
+    _: &dyn Describer,
+    objects: &[Object],
+) -> Result<RecordBatch> {
     let joined = |parts: Vec<String>| (!parts.is_empty()).then(|| parts.join(", "));
-    Listing::of(&objects(context)?)
+    Listing::of(objects)
         .text("database", |object| &object.name.database)
         .text("name", |object| &object.name.table)
         .text("engine", Object::engine)
@@ -154,8 +169,12 @@ fn qualified<'a, T>(rows: &'a [T], name: fn(&T) -> &TableName) -> Listing<'a, T>
         .text("table_name", |row| &name(row).table)
 }
 
-pub(super) fn standard_tables(context: &Context) -> Result<RecordBatch> {
-    qualified(&objects(context)?, |object| &object.name)
+pub(super) fn standard_tables(
+    _: &Context,
+    _: &dyn Describer,
+    objects: &[Object],
+) -> Result<RecordBatch> {
+    qualified(objects, |object| &object.name)
         .text("table_type", |object| {
             if object.view.is_some() {
                 "VIEW"
@@ -179,9 +198,12 @@ pub(super) fn standard_tables(context: &Context) -> Result<RecordBatch> {
         .finish()
 }
 
-pub(super) fn views(context: &Context) -> Result<RecordBatch> {
-    let mut views = objects(context)?;
-    views.retain(|object| object.view.is_some());
+pub(super) fn views(
+    context: &Context,
+    _: &dyn Describer,
+    objects: &[Object],
+) -> Result<RecordBatch> {
+    let views: Vec<_> = objects.iter().filter(|it| it.view.is_some()).collect();
     qualified(&views, |view| &view.name)
         .optional_text("view_definition", |view| {
             Some(DdlFormatter(context).listed(view.view.as_ref()?))
@@ -224,11 +246,15 @@ impl Column {
     }
 }
 
-fn all_columns(context: &Context, describer: &dyn Describer) -> Result<Vec<Column>> {
+fn all_columns(
+    context: &Context,
+    describer: &dyn Describer,
+    objects: &[Object],
+) -> Result<Vec<Column>> {
     let mut columns = Vec::new();
-    for object in objects(context)? {
-        let definition = match object.table {
-            Some(table) => table.definition,
+    for object in objects {
+        let definition = match &object.table {
+            Some(table) => table.definition.clone(),
             // Planning a view over this very table comes back here, and needs no rows.
             None if IS_PLANNING_VIEW.replace(true) => continue,
             None => {
@@ -262,8 +288,12 @@ fn yes_or_no(column: &Column) -> &'static str {
     }
 }
 
-pub(super) fn columns(context: &Context, describer: &dyn Describer) -> Result<RecordBatch> {
-    Listing::of(&all_columns(context, describer)?)
+pub(super) fn columns(
+    context: &Context,
+    describer: &dyn Describer,
+    objects: &[Object],
+) -> Result<RecordBatch> {
+    Listing::of(&all_columns(context, describer, objects)?)
         .text("database", |column| &column.table.database)
         .text("table", |column| &column.table.table)
         .text("name", |column| &column.definition.name)
@@ -285,45 +315,52 @@ pub(super) fn columns(context: &Context, describer: &dyn Describer) -> Result<Re
 pub(super) fn standard_columns(
     context: &Context,
     describer: &dyn Describer,
+    objects: &[Object],
 ) -> Result<RecordBatch> {
     let formatter = DdlFormatter(context);
     let full_type = |column: &Column| formatter.column_type(&column.definition);
-    qualified(&all_columns(context, describer)?, |column| &column.table)
-        .text("column_name", |column| &column.definition.name)
-        .count("ordinal_position", |column| column.position)
-        .optional_text("column_default", |column| {
-            formatter.listed_default(&column.definition)
-        })
-        .text("is_nullable", yes_or_no)
-        .optional_text("data_type", |column| {
-            full_type(column).split('(').next().map(str::to_owned)
-        })
-        .text("column_type", full_type)
-        .optional_count("numeric_precision", |column| Some(column.decimal()?.0))
-        .optional_count("numeric_scale", |column| Some(column.decimal()?.1))
-        .text("column_key", |column| {
-            column.key_position.map_or("", |_| "PRI")
-        })
-        .optional_text("column_comment", |column| {
-            column.definition.comment.as_ref()
-        })
-        .optional_count("character_maximum_length", |column| {
-            Some(column.lengths()?.0)
-        })
-        .optional_count("character_octet_length", |column| Some(column.lengths()?.1))
-        .optional_count("datetime_precision", Column::second_digits)
-        .text("extra", |column| {
-            if column.definition.auto_increment {
-                "auto_increment"
-            } else {
-                ""
-            }
-        })
-        .finish()
+    qualified(&all_columns(context, describer, objects)?, |column| {
+        &column.table
+    })
+    .text("column_name", |column| &column.definition.name)
+    .count("ordinal_position", |column| column.position)
+    .optional_text("column_default", |column| {
+        formatter.listed_default(&column.definition)
+    })
+    .text("is_nullable", yes_or_no)
+    .optional_text("data_type", |column| {
+        full_type(column).split('(').next().map(str::to_owned)
+    })
+    .text("column_type", full_type)
+    .optional_count("numeric_precision", |column| Some(column.decimal()?.0))
+    .optional_count("numeric_scale", |column| Some(column.decimal()?.1))
+    .text("column_key", |column| {
+        column.key_position.map_or("", |_| "PRI")
+    })
+    .optional_text("column_comment", |column| {
+        column.definition.comment.as_ref()
+    })
+    .optional_count("character_maximum_length", |column| {
+        Some(column.lengths()?.0)
+    })
+    .optional_count("character_octet_length", |column| Some(column.lengths()?.1))
+    .optional_count("datetime_precision", Column::second_digits)
+    .text("extra", |column| {
+        if column.definition.auto_increment {
+            "auto_increment"
+        } else {
+            ""
+        }
+    })
+    .finish()
 }
 
-pub(super) fn key_columns(context: &Context, describer: &dyn Describer) -> Result<RecordBatch> {
-    let mut columns = all_columns(context, describer)?;
+pub(super) fn key_columns(
+    context: &Context,
+    describer: &dyn Describer,
+    objects: &[Object],
+) -> Result<RecordBatch> {
+    let mut columns = all_columns(context, describer, objects)?;
     columns.retain(|column| column.key_position.is_some());
     qualified(&columns, |column| &column.table)
         .text("constraint_name", |_| "PRIMARY")

@@ -8,6 +8,7 @@ mod aliases;
 mod clauses;
 mod derived_tables;
 mod expr_tree;
+mod listed_tables;
 mod relations;
 mod scope;
 mod table_functions;

@@ -13,7 +13,7 @@ use upfuse_syntax::{self as parse, Point};
 
 use super::scope::HiddenColumns;
 use super::with::WithQuery;
-use super::{Binder, Columns};
+use super::{Binder, Columns, listed_tables};
 use crate::context::Context;
 use crate::error::{Failure, Result, invalid};
 use crate::internal_names::{internal_name, is_internal_name};
@@ -148,6 +148,10 @@ impl Binder<'_> {
             item.refuse_time_travel()?;
         }
         let mut own_name = name.lower.as_str();
+        let wanted = |columns: [&str; 2]| {
+            let conditions = self.scopes.last().map_or(&[][..], |it| &it.conditions);
+            listed_tables::narrow(planner, context, conditions, &item.qualifier, columns)
+        };
         let plan = match relation {
             Relation::Function => match self.table_function(context, own_name, arguments)? {
                 Some(source) => scan_of(item.reference(), source)?,
@@ -159,7 +163,8 @@ impl Binder<'_> {
                 scan_of(TableReference::bare(own_name), source)?
             }
             Relation::Dual => LogicalPlanBuilder::empty(true).build()?,
-            Relation::Table(table) => match system::table(context, &table, &PlanDescriber)? {
+            Relation::Table(table) => match system::table(context, &table, &PlanDescriber, wanted)?
+            {
                 Some(rows) => {
                     item.refuse_time_travel()?;
                     context.sources.may_vary.set(true);

@@ -15,7 +15,7 @@ use upfuse_syntax::Dialect;
 
 use super::expr_tree::is_volatile_call;
 use super::scope::{self, Scope};
-use super::{Binder, Columns, OpenQuery, aliases, clauses, derived_tables};
+use super::{Binder, Columns, OpenQuery, aliases, clauses, derived_tables, listed_tables};
 use crate::error::{Failure, Result, check_cancel, invalid};
 use crate::internal_names::internal_name;
 use crate::scan::is_hidden_column;
@@ -96,6 +96,7 @@ impl Binder<'_> {
         let names_query = self.claims_columns();
         self.scopes.push(Scope::default());
         let mut from = std::mem::take(&mut select.from);
+        self.scope().conditions = listed_tables::conditions(&from, select.selection.as_ref());
         from.iter_mut()
             .try_for_each(|joined| self.bind_joins(joined))?;
         self.from_clauses.push(from);

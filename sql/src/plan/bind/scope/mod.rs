@@ -29,6 +29,8 @@ pub(super) struct Scope {
     pub in_order_by: bool,
     /// A derived table without LATERAL does not see the tables beside it.
     pub is_invisible: bool,
+    /// The terms of WHERE that may narrow a listing of tables.
+    pub conditions: Vec<Expr>,
 }
 
 pub(super) struct HiddenColumns {
