@@ -50,7 +50,7 @@ impl Rival {
         let (id, n) = (self.random.u32(..keys), self.statements.len());
         let statement = match self.random.u8(..5) {
             0 => format!("DELETE FROM t WHERE id = {id}"),
-            _ => format!("REPLACE INTO t ON (id) (id, n, s) VALUES ({id}, {n}, '{n}')"),
+            _ => format!("REPLACE INTO t (id, n, s) ON (id) VALUES ({id}, {n}, '{n}')"),
         };
         self.client.run(&statement);
         self.statements.push(statement);
