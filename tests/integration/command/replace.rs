@@ -42,7 +42,10 @@ fn a_second_file_is_upserted_by_name_with_a_funnel() {
 fn standard_input_and_globs_are_files_too() {
     let workspace = loaded();
     workspace
-        .pipe(r#"[{"id": 1, "name": "Al"}]"#, &["replace", "db", "t", "-"])
+        .pipe(
+            r#"[{"id": 1, "name": "Al"}]"#,
+            &["replace", "db", "t", "-", "--reset-missing"],
+        )
         .succeeds(&["1 replaced"]);
     workspace
         .write("part1.csv", "id\n3\n")
@@ -92,7 +95,7 @@ fn a_bad_file_is_named_and_nothing_is_written() {
     for (contents, words) in cases {
         workspace
             .write("bad.csv", contents)
-            .replace(&["good.csv", "bad.csv"])
+            .replace(&["good.csv", "bad.csv", "--update-only-given"])
             .fails(words);
     }
     workspace
