@@ -26,7 +26,11 @@ pub(super) fn changeable(context: &Context, name: &Name) -> Result<TableName> {
 pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
     let transaction = &context.transaction;
     match change {
-        CatalogChange::CreateDatabase { name, on_exists } => {
+        CatalogChange::CreateDatabase {
+            name,
+            on_exists,
+            options,
+        } => {
             system::refuse_change(name)?;
             match (stored_database(context, name).is_ok(), on_exists) {
                 (true, OnExists::Keep) => return Ok(()),
@@ -34,6 +38,11 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
                 _ => {}
             }
             transaction.create_database(name)?;
+            set_database_options(context, name, options)?;
+        }
+        CatalogChange::AlterDatabase { name, options } => {
+            system::refuse_change(name)?;
+            set_database_options(context, &stored_database(context, name)?, options)?;
         }
         CatalogChange::DropDatabase { name, if_exists } => {
             system::refuse_change(name)?;
@@ -72,6 +81,23 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
                 _ => transaction.truncate_table(&changeable(context, name)?)?,
             }
         }
+    }
+    Ok(())
+}
+
+fn set_database_options(
+    context: &Context,
+    database: &str,
+    options: &[(String, String)],
+) -> Result<()> {
+    for (name, value) in options {
+        if name != "retention" {
+            return Err(invalid(format!(
+                "unknown database option {name}; there is retention"
+            )));
+        }
+        let retention = (!value.is_empty()).then(|| value.parse()).transpose()?;
+        (context.transaction).set_database_retention(database, retention)?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use arrow::array::RecordBatch;
 use upfuse_storage::transaction::{SnapshotInfo, TableState};
 use upfuse_storage::{
-    ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition, TableName,
+    ClusterTerm, ColumnDefinition, ColumnType, Limit, Retention, TableDefinition, TableName,
 };
 use upfuse_syntax::Declared;
 
@@ -94,6 +94,11 @@ fn database_names(context: &Context) -> Vec<String> {
 pub(crate) fn databases(context: &Context) -> Result<RecordBatch> {
     Listing::of(&database_names(context))
         .text("name", |name| name)
+        .optional_text("retention", |name| {
+            let retention = context.transaction.database_retention(name);
+            let is_stored = !super::DATABASES.contains(&name.as_str());
+            is_stored.then(|| retention.unwrap_or(Retention::DEFAULT).to_string())
+        })
         .finish()
 }
 
@@ -157,6 +162,16 @@ pub(super) fn tables(
         })
         .optional_count("tombstones", |object| {
             Some(object.table.as_ref()?.state.tombstone_count())
+        })
+        .optional_text("retention", |object| {
+            object.table.as_ref()?;
+            Some(
+                context
+                    .transaction
+                    .retention(&object.name)
+                    .ok()?
+                    .to_string(),
+            )
         })
         .finish()
 }

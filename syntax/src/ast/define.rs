@@ -148,6 +148,15 @@ pub enum CatalogChange {
         name: String,
         /// What to do if the name exists.
         on_exists: OnExists,
+        /// Its options.
+        options: Options,
+    },
+    /// ALTER DATABASE.
+    AlterDatabase {
+        /// The database.
+        name: String,
+        /// The options to set. An empty value restores the default.
+        options: Options,
     },
     /// DROP DATABASE.
     DropDatabase {

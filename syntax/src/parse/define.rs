@@ -39,9 +39,11 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
             .take("ENGINE")
             .then(|| (cursor.take_token(Token::Eq), cursor.take("DEFAULT")));
         while cursor.is_mysql && take_text_options(cursor)? {}
+        let options = cursor.sees(&["RETENTION"]).then(|| option(cursor));
         Ok(Statement::Catalog(CatalogChange::CreateDatabase {
             name,
             on_exists,
+            options: options.transpose()?.into_iter().collect(),
         }))
     } else if cursor.take("INDEX") {
         // An index cannot change a result, so it is a hint: only its table must exist.
@@ -233,6 +235,9 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
     if cursor.take("VIEW") {
         return view(cursor, OnExists::Replace);
     }
+    if cursor.take_any(&["DATABASE", "SCHEMA"]) {
+        return alter_database(cursor);
+    }
     cursor.expect("TABLE")?;
     let if_exists = cursor.take("IF EXISTS");
     let table = cursor.name()?;
@@ -243,6 +248,27 @@ pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
         if_exists,
         changes,
     })
+}
+
+fn alter_database(cursor: &mut Cursor) -> Result<Statement> {
+    let name = cursor.identifier()?;
+    let options = if cursor.take_any(&["SET OPTIONS", "SET"]) {
+        cursor.enclosed(option)?
+    } else if cursor.take("UNSET OPTIONS") {
+        let unset = |name: String| (name.to_lowercase(), String::new());
+        option_names(cursor)?.into_iter().map(unset).collect()
+    } else {
+        return Err(cursor.expected("SET OPTIONS or UNSET OPTIONS"));
+    };
+    let change = CatalogChange::AlterDatabase { name, options };
+    Ok(Statement::Catalog(change))
+}
+
+fn option_names(cursor: &mut Cursor) -> Result<Vec<String>> {
+    match cursor.peek(0) {
+        Token::LParen => cursor.enclosed(Cursor::identifier),
+        _ => Ok(vec![cursor.identifier()?]),
+    }
 }
 
 fn table_change(cursor: &mut Cursor, changes: &mut Vec<TableChange>) -> Result<()> {
@@ -293,10 +319,7 @@ fn table_change(cursor: &mut Cursor, changes: &mut Vec<TableChange>) -> Result<(
     } else if cursor.take_any(&["SET OPTIONS", "SET"]) {
         TableChange::SetOptions(cursor.enclosed(option)?)
     } else if cursor.take("UNSET OPTIONS") {
-        TableChange::UnsetOptions(match cursor.peek(0) {
-            Token::LParen => cursor.enclosed(Cursor::identifier)?,
-            _ => vec![cursor.identifier()?],
-        })
+        TableChange::UnsetOptions(option_names(cursor)?)
     } else if cursor.sees(&["COMMENT"]) {
         TableChange::SetOptions(vec![option(cursor)?])
     } else if let Some(next) = next_auto_increment(cursor)? {
