@@ -16,6 +16,8 @@ pub(crate) struct DatabaseState {
     pub metrics_baseline: Mutex<HashMap<(String, String), f64>>,
     /// The global value of `tidb_enable_external_ts_read`.
     pub reads_external: AtomicBool,
+    /// Each query holds a clone until its reader is done with it.
+    pub open_queries: Arc<()>,
     resources: OnceLock<Arc<RuntimeEnv>>,
 }
 
@@ -25,6 +27,7 @@ impl DatabaseState {
             storage,
             metrics_baseline: Mutex::default(),
             reads_external: AtomicBool::new(false),
+            open_queries: Arc::default(),
             resources: OnceLock::new(),
         }
     }
@@ -36,6 +39,14 @@ impl DatabaseState {
         }
         let made = memory::query_resources(self.storage.memory_limit())?;
         Ok(self.resources.get_or_init(|| made).clone())
+    }
+
+    /// How many threads one more query may have, for the blocks and batches that each has in flight.
+    /// The pool does not count those, and a query keeps them while its reader is slow.
+    pub(crate) fn affordable_threads(&self) -> usize {
+        const THREAD_BYTES: usize = 32 << 20;
+        let queries = Arc::strong_count(&self.open_queries);
+        memory::query_bytes(self.storage.memory_limit()) / queries / THREAD_BYTES
     }
 
     /// The bytes that running queries hold of their pool.

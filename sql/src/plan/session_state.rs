@@ -44,6 +44,7 @@ pub(super) fn session_state(context: &Context, threads: usize) -> Result<Session
     state.config_mut().set_extension(Arc::new(QueryLimits {
         cancel: context.cancel().clone(),
         memory_bytes: memory::query_bytes(context.database.storage.memory_limit()),
+        may_run_ahead: context.database.affordable_threads() > 0,
         is_frugal: false,
     }));
     let options = state.config_mut().options_mut();

@@ -11,6 +11,8 @@ pub(crate) struct QueryLimits {
     pub cancel: Cancel,
     /// The size of the pool that it shares with other queries.
     pub memory_bytes: usize,
+    /// Whether there is memory for reading blocks and computing batches before they are needed.
+    pub may_run_ahead: bool,
     /// Whether it has run out of memory before, and now prefers what can spill to what is fast.
     pub is_frugal: bool,
 }
@@ -22,6 +24,7 @@ impl QueryLimits {
             Arc::new(Self {
                 cancel: Cancel::default(),
                 memory_bytes: usize::MAX,
+                may_run_ahead: true,
                 is_frugal: false,
             })
         })

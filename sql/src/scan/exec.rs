@@ -22,7 +22,6 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::future::BoxFuture;
-use upfuse_storage::Cancel;
 use upfuse_storage::util::lock;
 
 use crate::batches::relabel;
@@ -142,7 +141,7 @@ impl ExecutionPlan for ScanExec {
         task: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
         let reader = Reader {
-            cancel: QueryLimits::of(task.session_config()).cancel.clone(),
+            limits: QueryLimits::of(task.session_config()),
             parts: self.parts.clone(),
             queue: lock(&self.runs).queue_for(partition),
             current: Box::new(std::iter::empty()),
@@ -200,7 +199,7 @@ impl fmt::Debug for ScanExec {
 }
 
 struct Reader {
-    cancel: Cancel,
+    limits: Arc<QueryLimits>,
     parts: Arc<Parts>,
     queue: Arc<AtomicUsize>,
     current: Batches,
@@ -212,7 +211,7 @@ struct Reader {
 impl Reader {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            self.cancel.check()?;
+            self.limits.cancel.check()?;
             let decoding = self.metrics.elapsed_compute().timer();
             if let Some(batch) = self.current.next() {
                 let batch = relabel(&batch?, &self.parts.schema)?;
@@ -223,14 +222,18 @@ impl Reader {
             let Some(opening) = self.upcoming.take().or_else(|| self.open_next()) else {
                 return Ok(None);
             };
+            // The finished part holds its pages until it is dropped.
+            self.current = Box::new(std::iter::empty());
             self.current = opening.await?;
-            self.upcoming = self.open_next();
+            if self.limits.may_run_ahead {
+                self.upcoming = self.open_next();
+            }
         }
     }
 
     fn open_next(&self) -> Option<BoxFuture<'static, Result<Batches>>> {
         let part = self.queue.fetch_add(1, Ordering::Relaxed);
-        let (open, cancel) = (self.parts.open.clone(), self.cancel.clone());
+        let (open, cancel) = (self.parts.open.clone(), self.limits.cancel.clone());
         (part < self.parts.count).then(|| blocking(move || cancel.scope(|| open(part))))
     }
 }

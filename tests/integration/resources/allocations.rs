@@ -66,6 +66,15 @@ pub fn calls() -> usize {
     CALLS.load(Relaxed)
 }
 
+/// Waits until no thread allocates any more, or the calls reach `most`. Returns the calls.
+pub fn await_rest(most: usize) -> usize {
+    let mut seen = 0;
+    while std::mem::replace(&mut seen, calls()) != seen && seen < most {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    seen
+}
+
 /// The most bytes that were held during `work`, beyond those held before it.
 pub fn peak_of<T>(work: impl FnOnce() -> T) -> (T, usize) {
     let before = HELD.load(Relaxed);

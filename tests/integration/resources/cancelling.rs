@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::executor::block_on;
 use upfuse::ErrorKind;
 
-use super::allocations::{alone, calls};
+use super::allocations::{alone, await_rest, calls};
 use super::{chain, client_with_two_threads};
 use crate::support::{Client, temporary_database};
 
@@ -22,11 +22,7 @@ fn work_after_cancel(client: &mut Client, sql: &str, work: usize) -> Option<usiz
         let error = running.join().unwrap().err()?;
         assert_eq!(error.kind(), ErrorKind::Cancelled, "{sql:.200}: {error}");
         // The caller does not wait for the query's tasks, but they must end too.
-        let mut seen = 0;
-        while std::mem::replace(&mut seen, calls()) != seen && seen < cancelled_at + 10 * work {
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        Some(seen - cancelled_at)
+        Some(await_rest(cancelled_at + 10 * work) - cancelled_at)
     })
 }
 

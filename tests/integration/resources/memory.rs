@@ -1,11 +1,13 @@
 //! Queries over several times the memory limit finish within it, or fail before they pass it.
 
+use futures::StreamExt;
 use futures::executor::block_on;
+use upfuse::Outcome;
 use upfuse_storage::error::Detail;
 
-use super::allocations::{alone, peak_of};
+use super::allocations::{alone, await_rest, peak_of};
 use super::{client_with_two_threads, database_with_memory};
-use crate::support::text_rows;
+use crate::support::{Client, text_rows};
 
 const LIMIT_MIB: u64 = 24;
 /// 48 MB of text that ascends with `n`, in an order that does not.
@@ -118,4 +120,30 @@ fn what_cannot_spill_fails_within_the_limit() {
             None,
         ),
     ]);
+}
+
+#[test]
+fn many_slow_readers_hold_little_each() {
+    alone(|| {
+        let (database, _folder) = database_with_memory(32);
+        let mut client = Client::of(&database);
+        client.run("CREATE TABLE t (s STRING) row_per_block = 8192");
+        client.run(
+            "INSERT INTO t SELECT md5(number::STRING) || repeat('x', 50) FROM numbers(100000)",
+        );
+        let start = |_| {
+            let mut session = database.session();
+            let Ok(Outcome::Rows(mut rows)) = block_on(session.execute("SELECT * FROM t")) else {
+                panic!("no rows");
+            };
+            block_on(rows.next()).unwrap().unwrap();
+            (session, rows)
+        };
+        let (_readers, peak) = peak_of(|| {
+            let readers: Vec<_> = (0..16).map(start).collect();
+            await_rest(usize::MAX);
+            readers
+        });
+        assert!(peak < 48 << 20, "{} MiB", peak >> 20);
+    });
 }

@@ -52,10 +52,10 @@ impl Executable {
         // Fails if an operator would wait for the end of an unbounded input.
         is_unbounded(logical)?;
         let threads = match order == Order::Any && cost::gains_from_threads(logical)? {
-            true => context
-                .settings
-                .max_threads
-                .unwrap_or(base_state().config().target_partitions()),
+            true => context.settings.max_threads.unwrap_or_else(|| {
+                let cores = base_state().config().target_partitions();
+                context.database.affordable_threads().clamp(1, cores)
+            }),
             false => 1,
         };
         let mut state = session_state(context, threads)?;
@@ -87,13 +87,15 @@ impl Executable {
 
     pub(super) fn start(self, context: &Context) -> Result<RowStream> {
         let schema = self.producer.schema.clone();
-        let (channel, batches) = mpsc::channel(QUEUED_BATCHES);
+        let may_run_ahead = QueryLimits::of(self.producer.state.config()).may_run_ahead;
+        let (channel, batches) = mpsc::channel(if may_run_ahead { QUEUED_BATCHES } else { 1 });
         let admission = context.admission.filter(|_| self.needs_admission);
         let sender = BatchSender::new(channel, admission.cloned());
         let running = RunningQuery {
             batches,
             producer: runtime()?.spawn(self.producer.produce(sender)),
             interrupt: context.interrupt.clone(),
+            _open: context.database.open_queries.clone(),
         };
         Ok(running.into_rows(schema))
     }

@@ -1,5 +1,7 @@
 //! The reader's end of a running query. Dropping it stops the query.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use tokio::sync::mpsc;
@@ -13,6 +15,8 @@ pub(super) struct RunningQuery {
     pub batches: mpsc::Receiver<RecordBatch>,
     pub producer: JoinHandle<Result<()>>,
     pub interrupt: Interrupt,
+    /// Counts it among the open queries.
+    pub _open: Arc<()>,
 }
 
 impl RunningQuery {
