@@ -67,6 +67,13 @@ pub(crate) struct OpenFiles {
 }
 
 impl OpenFiles {
+    /// Counts `input`, which is a choice among the files of a pattern, as opened.
+    pub(crate) fn keep(&self, input: Input) -> Arc<Input> {
+        let (key, input) = (format!("{input:?}"), Arc::new(input));
+        self.inputs.borrow_mut().insert(key, input.clone());
+        input
+    }
+
     pub(crate) fn opened(&self) -> Vec<Arc<Input>> {
         self.inputs.borrow().values().cloned().collect()
     }

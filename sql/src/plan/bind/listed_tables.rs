@@ -4,62 +4,15 @@
 //! of WHERE that name only the database and the table are tried on the catalog's names first. The
 //! query still applies them all.
 
-use std::ops::ControlFlow;
-
 use arrow::array::{AsArray, BooleanArray};
-use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, JoinOperator, TableFactor, TableWithJoins, Value, visit_expressions_mut,
-};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value};
 use upfuse_storage::TableName;
 
-use super::expr_tree::is_volatile;
+use super::conditions::unqualified;
 use crate::context::Context;
 use crate::error::Result;
 use crate::plan::Planner;
 use crate::system::{self, Listing};
-
-/// The terms of a SELECT's WHERE, if its FROM has a listing that they may narrow.
-pub(super) fn conditions(from: &[TableWithJoins], selection: Option<&Expr>) -> Vec<Expr> {
-    let joins = || from.iter().flat_map(|item| &item.joins);
-    let first = from.iter().map(|item| &item.relation);
-    let relations = || first.clone().chain(joins().map(|join| &join.relation));
-    let is_listing = |relation: &TableFactor| match relation {
-        TableFactor::Table { name, .. } => (name.0.last().and_then(|part| part.as_ident()))
-            .is_some_and(|table| system::may_list_tables(&table.value)),
-        _ => false,
-    };
-    // An alias could give another column one of the names.
-    let keeps_names = |relation: &TableFactor| match relation {
-        TableFactor::Table { alias, .. } => alias.iter().all(|alias| alias.columns.is_empty()),
-        TableFactor::NestedJoin { .. } => false,
-        _ => true,
-    };
-    // In the others, fewer rows on one side can change more than the rows that they were in.
-    let is_plain = |operator: &JoinOperator| {
-        use JoinOperator::{CrossJoin, Inner, Join, Left, LeftOuter, Right, RightOuter};
-        matches!(
-            operator,
-            Join(_) | Inner(_) | CrossJoin(_) | Left(_) | LeftOuter(_) | Right(_) | RightOuter(_)
-        )
-    };
-    let applies = relations().any(is_listing)
-        && relations().all(keeps_names)
-        && joins().all(|join| is_plain(&join.join_operator));
-    let (mut terms, mut rest) = (Vec::new(), Vec::from_iter(selection.filter(|_| applies)));
-    while let Some(term) = rest.pop() {
-        match term {
-            Expr::Nested(inner) => rest.push(inner),
-            Expr::BinaryOp {
-                left,
-                op: BinaryOperator::And,
-                right,
-            } => rest.extend([&**left, &**right]),
-            _ if is_volatile(term) => {}
-            _ => terms.push(term.clone()),
-        }
-    }
-    terms
-}
 
 /// The tables and views that `conditions` leave of the listing called `qualifier`, which has their
 /// databases and names in `columns`.
@@ -111,20 +64,6 @@ fn evaluate(
         .evaluate(&rows)?;
     let all = || BooleanArray::from(vec![true; rows.num_rows()]);
     Ok(flags.as_boolean_opt().cloned().unwrap_or_else(all))
-}
-
-fn unqualified(condition: &Expr, qualifier: &str) -> Expr {
-    let mut condition = condition.clone();
-    _ = visit_expressions_mut(&mut condition, |part| {
-        if let Expr::CompoundIdentifier(parts) = part
-            && let [.., table, column] = parts.as_slice()
-            && table.value.to_lowercase() == qualifier
-        {
-            *part = Expr::Identifier(column.clone());
-        }
-        ControlFlow::<()>::Continue(())
-    });
-    condition
 }
 
 /// The texts of `column = 'a'` or `column IN ('a', 'b')`, which need no list of all names.

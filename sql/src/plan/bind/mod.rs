@@ -6,8 +6,10 @@
 
 mod aliases;
 mod clauses;
+mod conditions;
 mod derived_tables;
 mod expr_tree;
+mod files;
 mod listed_tables;
 mod relations;
 mod scope;

@@ -153,13 +153,18 @@ impl Binder<'_> {
             listed_tables::narrow(planner, context, conditions, &item.qualifier, columns)
         };
         let plan = match relation {
-            Relation::Function => match self.table_function(context, own_name, arguments)? {
-                Some(source) => scan_of(item.reference(), source)?,
-                None => return Ok(None),
-            },
+            Relation::Function => {
+                match self.table_function(context, own_name, &item.qualifier, arguments)? {
+                    Some(source) => scan_of(item.reference(), source)?,
+                    None => return Ok(None),
+                }
+            }
             Relation::File => {
                 own_name = file_stem(own_name);
-                let source = self.files(context, std::slice::from_ref(&name.written.table), &[])?;
+                let has_alias = item.qualifier != name.lower;
+                let qualifier = if has_alias { &item.qualifier } else { own_name };
+                let patterns = std::slice::from_ref(&name.written.table);
+                let source = self.files(context, qualifier, patterns, &[])?;
                 scan_of(TableReference::bare(own_name), source)?
             }
             Relation::Dual => LogicalPlanBuilder::empty(true).build()?,

@@ -10,7 +10,7 @@ use super::Binder;
 use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::plan::constants::constant_text;
-use crate::scan::{self, FileSource, Numbers, StoredTable};
+use crate::scan::{self, Numbers, StoredTable};
 use crate::system;
 
 const FILE_FUNCTIONS: &[(&str, Option<&str>)] = &[
@@ -91,6 +91,7 @@ impl Binder<'_> {
         &mut self,
         context: &Context,
         name: &str,
+        qualifier: &str,
         args: &[FunctionArg],
     ) -> Result<Option<Arc<dyn TableProvider>>> {
         let Some(function) = TableFunction::named(name) else {
@@ -104,7 +105,7 @@ impl Binder<'_> {
         Ok(Some(match function {
             TableFunction::ReadFiles(format) => {
                 options.extend(format.map(|format| ("format".to_owned(), format.to_owned())));
-                self.files(context, &values, &options)?
+                self.files(context, qualifier, &values, &options)?
             }
             TableFunction::Numbers => match &values[..] {
                 [count] if let Ok(count @ 0..) = count.parse::<i64>() => Arc::new(Numbers(count)),
@@ -125,21 +126,5 @@ impl Binder<'_> {
                 scan::in_memory(&system::function(context, name, &table)?, zone)?
             }
         }))
-    }
-
-    pub(super) fn files(
-        &mut self,
-        context: &Context,
-        patterns: &[String],
-        options: &[(String, String)],
-    ) -> Result<Arc<dyn TableProvider>> {
-        let input = context.open_files(patterns, &context.settings.input, options, None)?;
-        for field in input.schema().fields() {
-            self.names.record(field.name());
-        }
-        Ok(Arc::new(FileSource::new(
-            input,
-            &self.planner.environment.zone,
-        )))
     }
 }

@@ -15,7 +15,7 @@ use upfuse_syntax::Dialect;
 
 use super::expr_tree::is_volatile_call;
 use super::scope::{self, Scope};
-use super::{Binder, Columns, OpenQuery, aliases, clauses, derived_tables, listed_tables};
+use super::{Binder, Columns, OpenQuery, aliases, clauses, conditions, derived_tables, files};
 use crate::error::{Failure, Result, check_cancel, invalid};
 use crate::internal_names::internal_name;
 use crate::scan::is_hidden_column;
@@ -95,8 +95,12 @@ impl Binder<'_> {
         self.usage.add_relations(1)?;
         let names_query = self.claims_columns();
         self.scopes.push(Scope::default());
+        let scope = self.scope();
+        scope.conditions = conditions::of_select(&select.from, select.selection.as_ref());
+        if !scope.conditions.is_empty() {
+            scope.named_columns = files::named_columns(select);
+        }
         let mut from = std::mem::take(&mut select.from);
-        self.scope().conditions = listed_tables::conditions(&from, select.selection.as_ref());
         from.iter_mut()
             .try_for_each(|joined| self.bind_joins(joined))?;
         self.from_clauses.push(from);

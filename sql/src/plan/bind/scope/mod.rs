@@ -29,8 +29,10 @@ pub(super) struct Scope {
     pub in_order_by: bool,
     /// A derived table without LATERAL does not see the tables beside it.
     pub is_invisible: bool,
-    /// The terms of WHERE that may narrow a listing of tables.
+    /// The terms of WHERE that may narrow a listing of tables or files.
     pub conditions: Vec<Expr>,
+    /// If there are such terms: the columns that the SELECT names, with their qualifiers.
+    pub named_columns: Vec<(Option<String>, String)>,
 }
 
 pub(super) struct HiddenColumns {
