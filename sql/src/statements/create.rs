@@ -1,7 +1,9 @@
 //! CREATE TABLE, and the parts of a definition that ALTER TABLE shares.
 
 use arrow::datatypes::Schema;
-use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Query,
+};
 use upfuse_formats::input::parse_switch;
 use upfuse_storage::replace::WriteMode;
 use upfuse_storage::{
@@ -110,7 +112,11 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
     } else {
         Columns::All
     };
-    fill(context, &name, &columns, rows).map(Effect::Written)
+    let written = create
+        .query
+        .as_deref()
+        .filter(|_| !create.columns.is_empty());
+    fill(context, &name, &columns, rows, written).map(Effect::Written)
 }
 
 /// As in MySQL, the columns that are only declared come first, and then the query's in its order.
@@ -123,14 +129,23 @@ fn add_selected(definition: &mut TableDefinition, selected: Vec<ColumnDefinition
     definition.columns.append(&mut last);
 }
 
+/// `query` is given where the table does not take its columns from it.
 fn fill(
     context: &Context,
     name: &TableName,
     columns: &Columns,
     rows: InputRows,
+    query: Option<&Query>,
 ) -> Result<upfuse_storage::WriteReport> {
     let definition = write::writable(context, name)?;
-    let targets = ColumnMatcher::new(name, &definition, columns, None).targets(&rows.names())?;
+    let (matcher, names) = (
+        ColumnMatcher::new(name, &definition, columns, None),
+        rows.names(),
+    );
+    let targets = matcher.targets(&names)?;
+    if let Some(query) = query {
+        write::check_query_positions(context, query, &names, &targets, &matcher)?;
+    }
     let builder = RowBuilder::new(context, name, &definition, &targets)?;
     let request = context.write_request("CREATE TABLE", WriteMode::Insert);
     write::store(context, name, request, rows, &builder, RunMode::Apply)

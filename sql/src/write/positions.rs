@@ -7,8 +7,8 @@ use datafusion::sql::sqlparser::ast::{
     Cte, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableFactor,
 };
 use upfuse_formats::input::Input;
-use upfuse_storage::ColumnType;
 use upfuse_storage::error::Detail;
+use upfuse_storage::{ColumnType, TableName};
 use upfuse_syntax::Columns;
 
 use super::columns::find_column;
@@ -31,6 +31,16 @@ pub(crate) fn check_positions(
         return Ok(());
     }
     let (definition, columns) = (matcher.definition, &matcher.definition.columns);
+    // Several files may have a column of one name; the message is for the one with just these.
+    let mut files = files.to_vec();
+    files.sort_by_key(|input| {
+        !input
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name())
+            .eq(names)
+    });
     for input in files {
         let schema = input.schema();
         let has = |name: &str| {
@@ -91,7 +101,12 @@ pub(crate) fn check_query_positions(
     if files.is_empty() || matches!(matcher.columns, Columns::ByName) {
         return Ok(());
     }
-    let mut wildcards = Wildcards::default();
+    let mut wildcards = Wildcards {
+        context,
+        ctes: Vec::new(),
+        branches: Vec::new(),
+        ctes_entered: 0,
+    };
     wildcards.of_query(query);
     let branches = wildcards.branches;
     if branches.first().is_some_and(|first| first.has_wildcard) {
@@ -129,8 +144,8 @@ struct Branch<'a> {
 }
 
 /// Follows wildcards down through subqueries, WITH and UNION.
-#[derive(Default)]
 struct Wildcards<'a> {
+    context: &'a Context<'a>,
     /// Those in scope, the innermost last.
     ctes: Vec<&'a Cte>,
     branches: Vec<Branch<'a>>,
@@ -176,8 +191,11 @@ impl<'a> Wildcards<'a> {
             let joined = table.joins.iter().map(|join| &join.relation);
             std::iter::once(&table.relation).chain(joined)
         });
-        for table in tables.filter(|table| select.projection.iter().any(|item| covers(item, table)))
-        {
+        // A query that starts with FROM and has no list selects everything.
+        let items = &select.projection;
+        let is_covered =
+            |table: &&TableFactor| items.is_empty() || items.iter().any(|item| covers(item, table));
+        for table in tables.filter(is_covered) {
             let first = self.branches.len();
             let is_file = self.of_table(table);
             // The first branch of a subquery shows in this one's names.
@@ -187,20 +205,28 @@ impl<'a> Wildcards<'a> {
         }
     }
 
-    /// Returns whether it is a file itself.
+    /// Returns whether it is a file itself, or a view, which may pass on the columns of one.
     fn of_table(&mut self, table: &'a TableFactor) -> bool {
         match table {
             TableFactor::Derived { subquery, .. } => self.of_query(subquery),
             TableFactor::Table { name, args, .. } => {
-                let Some(name) = name.0.last().and_then(|part| part.as_ident()) else {
+                let mut parts = name.0.iter().rev().filter_map(|part| part.as_ident());
+                let Some(table) = parts.next().map(|part| &part.value) else {
                     return false;
                 };
-                let lower = name.value.to_lowercase();
+                let database = parts
+                    .next()
+                    .map_or(&self.context.settings.database, |part| &part.value);
+                let lower = table.to_lowercase();
                 let is_named = |cte: &&Cte| cte.alias.name.value.to_lowercase() == lower;
                 let Some(position) = self.ctes.iter().rposition(is_named) else {
                     return match args {
                         Some(_) => lower.starts_with("read_"),
-                        None => name.quote_style == Some('\'') || Input::is_file_name(&name.value),
+                        None => self
+                            .context
+                            .transaction
+                            .table(&TableName::new(database, table))
+                            .is_err(),
                     };
                 };
                 // Only earlier ones are in scope within it, which also ends a recursion.

@@ -31,6 +31,8 @@ fn a_wildcard_never_swaps_columns() {
         "REPLACE INTO t SELECT * FROM 'right.csv' UNION ALL SELECT * FROM 'f.csv'",
         "REPLACE INTO t SELECT * FROM (SELECT * FROM 'right.csv' UNION ALL SELECT * FROM 'f.csv') u",
         "INSERT INTO t SELECT * FROM 'f.csv' ON CONFLICT DO NOTHING",
+        "CREATE VIEW v AS SELECT * FROM 'f.csv'; REPLACE INTO t SELECT * FROM v",
+        "CREATE TABLE u (id INT, qty INT, price INT) AS SELECT * FROM 'f.csv'",
         "MERGE INTO t USING 'f.csv' s ON t.id = s.id WHEN NOT MATCHED THEN INSERT",
     ] {
         workspace
@@ -80,10 +82,9 @@ fn a_file_without_a_header_never_loses_its_first_row() {
             .fails(&["f.csv", "input_header = 'no'"]);
     }
     workspace.replace(&["f.csv"]).fails(&["--header no"]);
-    let rows = workspace.rows("COPY t FROM 'f.csv' (HEADER false); FROM t ORDER BY name");
+    let rows = workspace.rows("COPY t FROM 'f.csv' (HEADER false); SELECT * FROM t ORDER BY name");
     assert_eq!(rows, ["ann,Rome,", "bob,Oslo,40"]);
-    let listed =
-        "DELETE FROM t; COPY t (city, name, age) FROM 'f.csv' (HEADER false); FROM t ORDER BY name";
+    let listed = "DELETE FROM t; COPY t (city, name, age) FROM 'f.csv' (HEADER false); SELECT * FROM t ORDER BY name";
     assert_eq!(workspace.rows(listed), ["Oslo,bob,40", "Rome,ann,"]);
     // No age is a word, so this row is a header, though of other names.
     workspace.write("f.csv", "who,place,years\ncy,Bonn,7\n");
@@ -102,11 +103,14 @@ fn a_leading_marker_deletes_in_a_file_without_a_header() {
     workspace
         .replace(&["f.csv", "--header", "no", "--delete-when", "column1 = 'D'"])
         .succeeds(&["1 deleted"]);
-    assert_eq!(workspace.rows("FROM t ORDER BY id"), ["1,a", "3,c"]);
+    assert_eq!(
+        workspace.rows("SELECT * FROM t ORDER BY id"),
+        ["1,a", "3,c"]
+    );
     let replace =
         "SET input_header = 'no'; REPLACE INTO t DELETE WHEN column1 = 'D' SELECT * FROM 'f.csv'";
     assert_eq!(
-        workspace.rows(&format!("{fill}; {replace}; FROM t ORDER BY id")),
+        workspace.rows(&format!("{fill}; {replace}; SELECT * FROM t ORDER BY id")),
         ["1,a", "3,c"]
     );
 }
@@ -134,7 +138,10 @@ fn the_error_for_a_pandas_index_names_both_ways_out() {
     workspace
         .replace(&["keyed.csv", "--index-column", "id"])
         .succeeds(&[]);
-    assert_eq!(workspace.rows("FROM t ORDER BY id"), ["7,a", "8,b"]);
+    assert_eq!(
+        workspace.rows("SELECT * FROM t ORDER BY id"),
+        ["7,a", "8,b"]
+    );
 }
 
 #[test]
@@ -178,7 +185,7 @@ fn a_column_that_was_empty_takes_the_type_of_its_first_values() {
         .fails(&["MODIFY COLUMN n BIGINT"]);
     workspace.replace(&["later.csv"]).succeeds(&[]);
     assert_eq!(workspace.rows(largest), ["10,c,3"]);
-    assert_eq!(workspace.rows("FROM t WHERE id = 1"), ["1,,a"]);
+    assert_eq!(workspace.rows("SELECT * FROM t WHERE id = 1"), ["1,,a"]);
 
     let create = "CREATE OR REPLACE TABLE t AS SELECT * FROM 'first.csv'";
     for load in [

@@ -198,7 +198,7 @@ fn completions_offer_a_flags_choices_and_files_only_for_paths() {
     for (flag, offer) in [
         ("--date-order=", "(dmy mdy)"),
         ("--header=", "(yes no)"),
-        ("--input-format=", "(csv json parquet xlsx)"),
+        ("--input-format=", "(arrow csv json parquet xlsx)"),
         ("--skip-rows=", ":N:'"),
         ("--prepare=", "_files"),
     ] {
