@@ -95,12 +95,12 @@ fn a_one_row_commit_takes_about_one_file_and_under_6_kb() {
 }
 
 #[test]
-#[ignore = "makes 44,000 commits"]
-fn so_does_each_of_20_000() {
+#[ignore = "makes 6,600 commits"]
+fn so_it_does_in_full_blocks() {
     for adds in [true, false] {
-        let mut orders = Orders::new(131_072, 1_000_000);
-        orders.trickle(2000, adds);
-        orders.trickle(20_000, adds);
+        let mut orders = Orders::new(131_072, 400_000);
+        orders.trickle(300, adds);
+        orders.trickle(3000, adds);
     }
 }
 

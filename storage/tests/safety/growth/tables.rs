@@ -27,7 +27,7 @@ fn costs(tables: usize) -> [Cost; 4] {
         bucket.cost_of(|| (0..tables).for_each(|table| create(&database, &name(table), 8192))),
         upserts(&mut || 7),
         upserts(&mut || random.usize(..tables)),
-        bucket.cost_of(|| drop(upsert(&bucket.open(), &name(9), &rows([1], 0)).unwrap())),
+        bucket.cost_of(|| _ = upsert(&bucket.open(), &name(9), &rows([1], 0)).unwrap()),
     ];
     eprintln!("{tables} tables: {costs:#?}");
     assert_eq!(bucket.open().table_names().unwrap().len(), tables);

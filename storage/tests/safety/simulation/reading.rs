@@ -78,7 +78,9 @@ impl Query {
 
 /// A number that shows which rows there were.
 fn digest(rows: &Rows) -> i64 {
-    let mix = |sum: i64, (key, value)| (sum * 31 + key + 7 * value + 1) % (1 << 40);
+    let mix = |sum: i64, (key, value): (&i64, &i64)| {
+        (sum * 31 + key + 7 * (value % (1 << 40)) + 1) % (1 << 40)
+    };
     rows.iter().fold(0, mix)
 }
 
