@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::draft::{Effect, Written};
-use super::long::LONG_WRITES;
 use super::{TableState, Transaction};
 use crate::format::snapshot::Snapshot;
 use crate::replace::{self, Change, Job, Outcome, PendingWrite, WriteRequest};
 use crate::util::lock;
 use crate::{Error, ErrorKind, Result, TableName, WriteReport};
+
+/// A transaction is long once it has made this many writes.
+pub(super) const LONG_WRITES: usize = 32;
 
 impl Transaction {
     /// Adds, replaces and removes rows. On an error the transaction is as it was.

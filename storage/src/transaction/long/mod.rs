@@ -16,7 +16,7 @@ use arrow::array::UInt64Array;
 
 use self::journal::Journal;
 use super::draft::{Draft, Written};
-use super::writes::WriteStep;
+use super::writes::{LONG_WRITES, WriteStep};
 use super::{Savepoint, Step, Transaction, table_step};
 use crate::format::paths::{Id, TableId};
 use crate::format::snapshot::Snapshot;
@@ -27,8 +27,6 @@ use crate::util::{lock, value_bytes};
 use crate::write::Target;
 use crate::{Cancel, Error, ErrorKind, Result, TableName, WriteReport};
 
-/// A transaction is long once it has made this many writes.
-pub(super) const LONG_WRITES: usize = 32;
 /// A larger write is worth a step, and its input is not worth a copy.
 const MAX_SMALL_BYTES: u64 = 4 << 20;
 /// Only the block map reads a snapshot's list of rewritten blocks.
