@@ -108,7 +108,8 @@ impl TableFiles {
     }
 
     pub fn read(&self, file: TableFile, range: Option<Range<u64>>) -> Result<Bytes> {
-        let bytes = (self.store()).read_table_file(self.table, file, range, self.commit)?;
+        let bytes = (self.store()).read_table_file(self.table, file, range, self.commit);
+        let bytes = bytes.map_err(|error| self.workspace.explain_loss(self.table, file, error))?;
         self.io_bytes[0].fetch_add(bytes.len() as u64, Relaxed);
         Ok(bytes)
     }

@@ -177,6 +177,17 @@ impl Workspace {
         }
     }
 
+    /// A file of our own that is missing is no damage if VACUUM was free to take it.
+    pub(super) fn explain_loss(&self, table: TableId, file: TableFile, error: Error) -> Error {
+        let head = self.store.known_head();
+        let was_orphan = head.is_some_and(|it| file.id().time_us() < it.catalog.orphans_before_us);
+        let is_own = lock(&self.files).contains_key(&(table, file));
+        match error.kind() {
+            ErrorKind::Damaged if was_orphan && is_own => prepared_too_long_ago(),
+            _ => error,
+        }
+    }
+
     /// The files written so far that no commit has taken.
     pub(super) fn own_files(&self) -> HashSet<(TableId, TableFile)> {
         lock(&self.files).keys().copied().collect()

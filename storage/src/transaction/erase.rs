@@ -33,24 +33,14 @@ pub(super) fn erase(
     mut first: Pass,
 ) -> Result<VacuumReport> {
     let (cancel, mut report) = (&request.cancel, std::mem::take(&mut first.report));
-    let (start, scope) = {
-        let draft = Transaction::at_known_head(store)?.draft();
-        let scope = match vacuum::scope(&draft, request) {
-            // All that had the name was dropped, and is gone now.
-            Err(error) if error.kind() == ErrorKind::NotFound => Scope {
-                only: Some(Default::default()),
-                ..Scope::default()
-            },
-            scope => scope?,
-        };
-        (draft.base, scope)
-    };
+    let (start, scope) = (store.latest()?, first.scope.clone());
     // Upkeep that began before a delete would bring the row back, masked, in a new block.
     if !request.dry_run && unerased(store, &start, &scope)?.is_some() {
         wait_for_readers(store, &start, cancel)?;
     }
     let tables = start.catalog.table_names();
-    for (name, table) in tables.filter(|(_, table)| scope.has(*table)) {
+    let mut failed_logs = std::mem::take(&mut first.failed_logs);
+    for (name, table) in tables.filter(|it| scope.has(it.1) && !failed_logs.contains(&it.1)) {
         let mut eraser = Eraser {
             store,
             cancel,
@@ -78,12 +68,13 @@ pub(super) fn erase(
         })?;
     }
 
-    let (clean, mut last) = (store.latest()?, first);
-    let has_names_left = scope.only.is_none() && (last.has_purged || clean.number > start.number);
+    let clean = store.latest()?;
+    let has_names_left = scope.only.is_none() && (first.has_purged || clean.number > start.number);
     if has_names_left || unerased(store, &clean, &scope)?.is_some() {
         wait_for_readers(store, &clean, cancel)?;
-        last = vacuum::pass(store, request)?;
-        report.add(std::mem::take(&mut last.report));
+        let last = vacuum::pass_again(store, &scope, cancel)?;
+        report.add(last.report);
+        failed_logs.extend(last.failed_logs);
     }
     with_retries(store, cancel, || residue::clean_commits(store, cancel))?;
     let unfinished = |kind, table, cause| {
@@ -92,7 +83,7 @@ pub(super) fn erase(
             format!("VACUUM removed what it could, but old values of table {name} remain");
         Error::new(kind, format!("{message}: {cause}"))
     };
-    if let Some(table) = last.failed_logs.first() {
+    if let Some(table) = failed_logs.first() {
         let cause = "its Delta log cannot be written. CHECK TABLE says why";
         return Err(unfinished(ErrorKind::Io, *table, cause));
     }

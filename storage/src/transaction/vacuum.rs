@@ -20,6 +20,7 @@ use crate::{Error, ErrorKind, Result, TableName};
 /// What one pass over the history did.
 #[derive(Default)]
 pub(super) struct Pass {
+    pub scope: Scope,
     pub report: VacuumReport,
     /// Whether it removed a dropped table or database.
     pub has_purged: bool,
@@ -64,6 +65,13 @@ pub(super) fn pass(store: &Arc<Store>, request: &VacuumRequest) -> Result<Pass> 
     })
 }
 
+/// Another pass over the same tables, whatever they are called by now.
+pub(super) fn pass_again(store: &Arc<Store>, scope: &Scope, cancel: &Cancel) -> Result<Pass> {
+    with_retries(store, cancel, || {
+        expire(Transaction::begin(store)?, scope, false, cancel)
+    })
+}
+
 /// Tries again when a writer, or another VACUUM, changed what `attempt` was reading.
 pub(super) fn with_retries<T>(
     store: &Store,
@@ -85,7 +93,7 @@ pub(super) fn with_retries<T>(
 }
 
 /// Refuses a request that is shorter than a stored retention.
-pub(super) fn scope(draft: &Draft, request: &VacuumRequest) -> Result<Scope> {
+fn scope(draft: &Draft, request: &VacuumRequest) -> Result<Scope> {
     let erases = request.retain == Some(Duration::ZERO);
     let only = request.table.as_ref();
     let scope = Scope {
@@ -161,8 +169,11 @@ fn expire(transaction: Transaction, scope: &Scope, dry_run: bool, cancel: &Cance
         let (garbage, trims) = plan(&preview)?;
         let report = report(garbage, &trims);
         if dry_run || report.files.is_empty() {
-            let pass = Pass::default();
-            return Ok(Pass { report, ..pass });
+            return Ok(Pass {
+                scope: scope.clone(),
+                report,
+                ..Pass::default()
+            });
         }
     }
     horizon.held = delta::before_vacuum(workspace, &base, |table| {
@@ -197,6 +208,7 @@ fn expire(transaction: Transaction, scope: &Scope, dry_run: bool, cancel: &Cance
     garbage.delete(store, cancel)?;
     horizon.held.extend(failed.iter().map(Trim::table));
     Ok(Pass {
+        scope: scope.clone(),
         report: report(garbage, &trims),
         has_purged,
         failed_logs: horizon.held,
