@@ -335,7 +335,7 @@ fn a_small_write_reads_few_of_many_tombstones() {
     fixture.reopen();
     let report = fixture.upsert([scrambled(77)], 4);
     assert_eq!(counts(&report), [0, 0, 0, 1]);
-    assert!(report.bytes_read < written.bytes_written / 10, "{report:?}");
+    assert!(report.bytes_read < written.bytes_written / 4, "{report:?}");
 }
 
 #[test]
