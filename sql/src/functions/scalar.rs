@@ -150,6 +150,8 @@ impl ScalarUDFImpl for Scalar {
     }
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> datafusion::error::Result<FieldRef> {
+        // The analyzer is one long step, in which nothing else of ours is called.
+        check_cancel()?;
         let types = args.arg_fields.iter().map(|arg| arg.data_type().clone());
         let field = Field::new(
             &self.name,

@@ -38,6 +38,7 @@ pub(crate) use planned::Planned;
 pub(crate) use session_state::base_state;
 
 use self::bind::{Bound, Usage, bind};
+use self::bundle::Bundle;
 use self::provider::Provider;
 use crate::context::Context;
 use crate::error::Result;
@@ -146,17 +147,34 @@ impl<'a> Planner<'a> {
         &self,
         context: &Context,
         query: &Query,
-        prepare: impl Fn(&Self, Planned) -> Result<Planned>,
+        prepare: impl FnOnce(&Self, Planned) -> Result<Planned>,
     ) -> Result<RowStream> {
+        let (planned, bundle) = self.bundled(query)?;
+        let rows = prepare(self, planned)?.run(context, Order::Any)?;
+        Ok(match bundle {
+            Some(bundle) => bundle.unpack(rows),
+            None => rows,
+        })
+    }
+
+    /// The plan that [`Self::run`] starts, as text. With `analyze`, it runs first.
+    pub(crate) fn explain(
+        &self,
+        context: &Context,
+        query: &Query,
+        analyze: bool,
+    ) -> Result<String> {
+        self.bundled(query)?.0.explain(context, analyze)
+    }
+
+    fn bundled(&self, query: &Query) -> Result<(Planned, Option<Bundle>)> {
         let mut changed = Box::new(query.clone());
         let mut bound = bind(self, &mut changed)?;
         let bundle = bundle::bundle(&mut changed, &mut bound)?;
-        let start = |planned| prepare(self, planned)?.run(context, Order::Any);
-        match (self.plan_bound(changed, bound), bundle) {
-            (planned, None) => start(planned?.0),
-            (Ok((planned, _)), Some(bundle)) => Ok(bundle.unpack(start(planned)?)),
+        match self.plan_bound(changed, bound) {
             // The error must speak of the query as it was written.
-            (Err(_), Some(_)) => start(self.query(query)?),
+            Err(_) if bundle.is_some() => Ok((self.query(query)?, None)),
+            planned => Ok((planned?.0, bundle)),
         }
     }
 

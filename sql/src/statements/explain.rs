@@ -15,9 +15,7 @@ use crate::write::RunMode;
 pub(super) fn run(context: &Context, statement: &Statement, analyze: bool) -> Result<Effect> {
     match statement {
         Statement::Query(query) => {
-            let text = Planner::new(context)
-                .query(query)?
-                .explain(context, analyze)?;
+            let text = Planner::new(context).explain(context, query, analyze)?;
             Ok(Listing::of(&text.lines().collect::<Vec<_>>())
                 .text("plan", |line| line)
                 .finish()?

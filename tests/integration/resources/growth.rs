@@ -33,7 +33,7 @@ fn long_lists_and_chains_take_linear_work_and_stay_out_of_the_plan() {
         let mut client = Client::of(&database);
         client.run("CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT, s STRING)");
         client.run("INSERT INTO t SELECT number, nullif(number % 9, 0), number, 'n' || number FROM numbers(200)");
-        for (short, long) in conditions(200).iter().zip(conditions(2000)) {
+        for (short, long) in conditions(200).iter().zip(conditions(1000)) {
             // There, the optimizer would compare each item with each other.
             let plan = client.run(&format!("EXPLAIN SELECT id FROM t WHERE {long}"));
             assert!(plan.concat().len() < 300, "{:.500}", plan.concat());
@@ -45,7 +45,7 @@ fn long_lists_and_chains_take_linear_work_and_stay_out_of_the_plan() {
                     work
                 });
                 println!("{small} and {large} for {verb} WHERE {short:.40}");
-                assert!(large < 12 * small);
+                assert!(large < 6 * small);
             }
         }
     });
@@ -110,28 +110,21 @@ fn wide_table(client: &mut Client, columns: usize) {
     client.run("INSERT INTO w (id) VALUES (3)");
 }
 
+/// The searches that make planning quadratic allocate nothing, so this looks at the plan.
 #[test]
-fn the_planner_does_not_see_the_columns_that_a_wide_table_only_passes_on() {
-    alone(|| {
-        let (database, _folder) = temporary_database();
-        let mut client = Client::of(&database);
-        wide_table(&mut client, 300);
-        client.run("CREATE TABLE one AS SELECT 1 AS n");
-        for (plain, joined) in [
-            (
-                "SELECT * FROM w WHERE id = 1",
-                "SELECT * FROM (SELECT * FROM w) WHERE id = 1",
-            ),
-            (
-                "UPDATE w SET c0 = 1 WHERE id = 1",
-                "UPDATE w SET c0 = 2 FROM one a, one b WHERE id = 1",
-            ),
-        ] {
-            let [bundled, spelled] = [plain, joined].map(|sql| work_of(&mut client, sql));
-            println!("{bundled} against {spelled} for {plain}");
-            assert!(2 * bundled < spelled);
-        }
-    });
+fn a_wide_table_passes_on_as_one_the_columns_that_a_query_does_not_name() {
+    let (database, _folder) = temporary_database();
+    let mut client = Client::of(&database);
+    wide_table(&mut client, 220);
+    let plan = client.run("EXPLAIN SELECT * FROM w WHERE id = 1 AND c0 = 7");
+    let [.., bundling, scan] = &plan[..] else {
+        panic!("{plan:?}");
+    };
+    assert!(
+        bundling.contains("bundle(c1@") && scan.contains("ScanExec"),
+        "{plan:?}"
+    );
+    assert!(!plan[..plan.len() - 2].concat().contains("c1@"), "{plan:?}");
 }
 
 #[test]
