@@ -32,6 +32,7 @@ pub(super) trait Tree {
 }
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "nearly all nodes are files")]
 pub(super) enum Node<F> {
     Folder(F),
     /// Its name and partitions are still empty.
