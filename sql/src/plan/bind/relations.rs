@@ -283,7 +283,9 @@ fn scan_of(name: TableReference, source: Arc<dyn TableProvider>) -> Result<Logic
     Ok(LogicalPlanBuilder::scan(name, provider_as_source(source), None)?.build()?)
 }
 
+/// Never empty, even for `out/` or `./`.
 fn file_stem(path: &str) -> &str {
-    let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
-    name.split('.').next().unwrap_or(name)
+    let names = path.rsplit(['/', '\\']);
+    let mut stems = names.filter_map(|name| name.split('.').next());
+    stems.find(|stem| !stem.is_empty()).unwrap_or(path)
 }
