@@ -85,7 +85,8 @@ fn a_stream_keeps_its_snapshot_while_the_table_changes() {
         panic!("no rows")
     };
     client.run("TRUNCATE TABLE t");
-    client.run("VACUUM RETAIN 0 HOURS");
+    let unerased = client.error("VACUUM RETAIN 0 HOURS").to_string();
+    assert!(unerased.contains("may still read them"), "{unerased}");
     let sizes: Vec<_> = block_on(rows.map(|batch| batch.unwrap().num_rows()).collect());
     assert_eq!(sizes.iter().sum::<usize>(), 2000);
 }

@@ -26,17 +26,23 @@ use crate::{Error, ErrorKind, Result, TableName};
 const WAITS: u32 = 50;
 const WAIT: Duration = Duration::from_millis(100);
 
+/// A whole VACUUM, which ends in erasure if it retains nothing.
+pub(crate) fn vacuum(store: &Arc<Store>, request: &VacuumRequest) -> Result<VacuumReport> {
+    let first = vacuum::pass(store, request)?;
+    match request.retain {
+        Some(Duration::ZERO) => erase(store, request, first),
+        _ => Ok(first.report),
+    }
+}
+
 /// `first` is the pass that removed the history, which also made room on a full disk.
-pub(super) fn erase(
-    store: &Arc<Store>,
-    request: &VacuumRequest,
-    mut first: Pass,
-) -> Result<VacuumReport> {
+fn erase(store: &Arc<Store>, request: &VacuumRequest, mut first: Pass) -> Result<VacuumReport> {
     let (cancel, mut report) = (&request.cancel, std::mem::take(&mut first.report));
     let (start, scope) = (store.latest()?, first.scope.clone());
+    let mut waits = WAITS;
     // Upkeep that began before a delete would bring the row back, masked, in a new block.
     if !request.dry_run && unerased(store, &start, &scope)?.is_some() {
-        wait_for_readers(store, &start, cancel)?;
+        wait_for_readers(store, &start, &mut waits, cancel)?;
     }
     let tables = start.catalog.table_names();
     let mut failed_logs = std::mem::take(&mut first.failed_logs);
@@ -71,7 +77,7 @@ pub(super) fn erase(
     let clean = store.latest()?;
     let has_names_left = scope.only.is_none() && (first.has_purged || clean.number > start.number);
     if has_names_left || unerased(store, &clean, &scope)?.is_some() {
-        wait_for_readers(store, &clean, cancel)?;
+        wait_for_readers(store, &clean, &mut waits, cancel)?;
         let last = vacuum::pass_again(store, &scope, cancel)?;
         report.add(last.report);
         failed_logs.extend(last.failed_logs);
@@ -95,12 +101,15 @@ pub(super) fn erase(
     Ok(report)
 }
 
-/// Waits a while for this process's transactions from before `commit`.
-fn wait_for_readers(store: &Store, commit: &Commit, cancel: &Cancel) -> Result<()> {
-    for _ in 0..WAITS {
-        if (store.pins.oldest()).is_none_or(|pinned| pinned >= commit.number) {
-            break;
-        }
+/// Spends some of the `waits` on this process's transactions from before `commit`.
+fn wait_for_readers(
+    store: &Store,
+    commit: &Commit,
+    waits: &mut u32,
+    cancel: &Cancel,
+) -> Result<()> {
+    while *waits > 0 && (store.pins.oldest()).is_some_and(|pinned| pinned < commit.number) {
+        *waits -= 1;
         cancel.check()?;
         store.clock.sleep(WAIT);
     }

@@ -98,6 +98,7 @@ pub use auto_increment::Series;
 pub use backup::BackupReport;
 pub(crate) use backup::backup;
 pub use catalog::Entry;
+pub(crate) use erase::vacuum;
 pub(crate) use group_commit::CommitQueue;
 pub use history::At;
 pub use loaded_files::LoadedFile;
@@ -106,7 +107,6 @@ pub(crate) use past::{known_commit, rewind};
 pub use redo::Redo;
 pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState};
 pub use turn::Turn;
-pub(crate) use vacuum::vacuum;
 
 use self::draft::{Draft, Effect, Written};
 use crate::format::commit::Commit;

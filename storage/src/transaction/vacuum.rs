@@ -48,14 +48,6 @@ pub(super) fn step(store: &Arc<Store>, commits: u64) -> Result<()> {
     expire(transaction, &scope, false, &Cancel::default()).map(drop)
 }
 
-pub(crate) fn vacuum(store: &Arc<Store>, request: &VacuumRequest) -> Result<VacuumReport> {
-    let first = pass(store, request)?;
-    match request.retain {
-        Some(Duration::ZERO) => super::erase::erase(store, request, first),
-        _ => Ok(first.report),
-    }
-}
-
 /// Gives up the expired history, and deletes its files.
 pub(super) fn pass(store: &Arc<Store>, request: &VacuumRequest) -> Result<Pass> {
     with_retries(store, &request.cancel, || {
