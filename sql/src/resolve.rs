@@ -80,6 +80,13 @@ impl RelationName {
     }
 }
 
+/// What a query calls files that have no alias. It is never empty, even for `out/` or `./`.
+pub(crate) fn file_stem(path: &str) -> &str {
+    let names = path.rsplit(['/', '\\']);
+    let mut stems = names.filter_map(|name| name.split('.').next());
+    stems.find(|stem| !stem.is_empty()).unwrap_or(path)
+}
+
 /// The databases that `query` reads at the statement's read point, in lower case. Views are
 /// followed as `catalog` has them; if one has changed since, the binder finds the rest.
 pub(crate) fn databases(query: &Query, current: &str, catalog: &Transaction) -> BTreeSet<String> {

@@ -17,6 +17,7 @@ use crate::batches::{relabel, with_json_marks};
 use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::plan::Order;
+use crate::resolve::file_stem;
 use crate::scan::HIDDEN_COLUMNS;
 use crate::write::{
     ColumnMatcher, check_query_positions, file_read, find_column, reading_schema,
@@ -224,10 +225,7 @@ fn plain_file(source: &TableWithJoins) -> Result<Option<(String, FileRead)>> {
     Ok(match alias {
         Some(alias) if !alias.columns.is_empty() => None,
         Some(alias) => read.map(|read| (alias.name.value.to_lowercase(), read)),
-        None => read.map(|read| {
-            let name = read.pattern.rsplit(['/', '\\']).next().unwrap_or_default();
-            (name.split('.').next().unwrap_or(name).to_lowercase(), read)
-        }),
+        None => read.map(|read| (file_stem(&read.pattern).to_lowercase(), read)),
     })
 }
 

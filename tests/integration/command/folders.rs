@@ -29,6 +29,7 @@ fn one_part_of_a_partitioned_export_keeps_the_columns_of_its_folders() {
 
     let statements = "CREATE TABLE a (id INT PRIMARY KEY, v STRING, region STRING, day INT);
         COPY a FROM 'out'; REPLACE INTO a SELECT * FROM 'out/*' WHERE day > 9;
+        MERGE INTO a USING 'out/' ON a.id = `out`.id WHEN MATCHED THEN UPDATE SET day = `out`.day;
         CREATE TABLE b (id INT PRIMARY KEY, v STRING);
         CREATE TABLE c (region STRING, id INT PRIMARY KEY, day INT, v STRING)";
     workspace.sql(statements).succeeds(&[]);

@@ -21,7 +21,7 @@ use crate::plan::Planner;
 use crate::plan::describe::PlanDescriber;
 use crate::plan::history::{history_point, point_of};
 use crate::plan::optimizer::dependencies;
-use crate::resolve::{Relation, RelationName};
+use crate::resolve::{Relation, RelationName, file_stem};
 use crate::scan::{self, HIDDEN_COLUMNS, RandomTable, StoredTable};
 use crate::system;
 
@@ -281,11 +281,4 @@ impl Binder<'_> {
 
 fn scan_of(name: TableReference, source: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
     Ok(LogicalPlanBuilder::scan(name, provider_as_source(source), None)?.build()?)
-}
-
-/// Never empty, even for `out/` or `./`.
-fn file_stem(path: &str) -> &str {
-    let names = path.rsplit(['/', '\\']);
-    let mut stems = names.filter_map(|name| name.split('.').next());
-    stems.find(|stem| !stem.is_empty()).unwrap_or(path)
 }
