@@ -57,6 +57,14 @@ impl Job {
         }
     }
 
+    /// Gives even tiny blocks a file.
+    pub(super) fn keep_nothing_inline(&mut self) {
+        self.target.keeps_inline = false;
+        if let Some(tombstones) = &mut self.tombstones {
+            tombstones.keep_nothing_inline();
+        }
+    }
+
     /// Moves to the snapshot that `files` reads.
     pub(super) fn follow(&mut self, files: &TableFiles) {
         self.target.files.follow(files);

@@ -135,11 +135,13 @@ pub(crate) fn rebase(
 /// Stages 1 to 6 on the snapshot of `commit`, for another process to finish, which also searches
 /// the tombstones. The caller makes the files durable.
 pub(crate) fn prepare(
-    job: Job,
+    mut job: Job,
     snapshot: &Snapshot,
     commit: u64,
     changes: &mut dyn Iterator<Item = Result<Change>>,
 ) -> Result<PreparedRecord> {
+    // Rows belong in the database, and not in the record that is passed around.
+    job.keep_nothing_inline();
     let (mut input, new_rows, addresses) = intake::read_and_sort(&job, changes)?;
     let mut matches = Matches::at_addresses(&job.target.files, snapshot, addresses)?;
     let (appended, found) = new_rows.pool(&job).join(
