@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use upfuse::{Error, ErrorKind, Result};
 use upfuse_formats::output::grouped;
 use upfuse_sql::frontend::{FileCounts, NewOnly, ReplaceFiles, Watch};
@@ -24,6 +24,7 @@ const REMEMBERED_NOTES: usize = 10_000;
 #[derive(Args)]
 #[command(next_help_heading = "Applying each file once")]
 #[group(skip)]
+#[command(group(ArgGroup::new("ordered").args(["new_only", "watch", "changes"]).multiple(true)))]
 pub(super) struct NewFileArguments {
     /// Apply only the files that the table has no record of, and record them in the same commit
     #[arg(long, group = "once", conflicts_with = "prepare")]
@@ -38,9 +39,10 @@ pub(super) struct NewFileArguments {
     /// Apply a recorded file again if it has changed, instead of failing
     #[arg(long, requires = "once")]
     allow_changed: bool,
-    /// Apply a file that would undo one that follows it by name, instead of failing
-    #[arg(long, requires = "once")]
-    allow_late: bool,
+    /// Apply a file that is out of order by its name or, with --changes, by its positions, instead
+    /// of failing
+    #[arg(long, requires = "ordered")]
+    pub allow_late: bool,
 }
 
 impl NewFileArguments {

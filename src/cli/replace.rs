@@ -140,10 +140,14 @@ impl ReplaceArguments {
     }
 
     pub fn request(&self) -> Result<ReplaceFiles> {
+        let mut input = self.changes.added_to(self.reading.options()?)?;
+        if self.new_files.allow_late {
+            input.set("allow_late", "yes")?;
+        }
         Ok(ReplaceFiles {
             table: self.table.clone(),
             files: self.files.clone(),
-            input: self.changes.added_to(self.reading.options()?)?,
+            input,
             on: self
                 .on
                 .iter()

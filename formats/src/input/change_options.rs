@@ -33,6 +33,7 @@ pub(super) struct ChangeOptions {
     pub placeholder: Option<String>,
     pub source_table: Option<String>,
     pub time_column: Option<String>,
+    pub allow_late: bool,
 }
 
 impl ChangeOptions {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use upfuse_storage::{ColumnType, Gap};
 
+use super::changes::LogSpan;
 use super::names::name_key;
 use super::values::Cells;
 
@@ -40,6 +41,7 @@ pub(super) struct Findings {
     pub declared: Vec<(String, Option<ColumnType>)>,
     pub source_tables: BTreeSet<String>,
     pub truncation: Option<Truncation>,
+    pub span: LogSpan,
     /// Events that say what they do, and records that do not.
     pub marked_events: u64,
     pub unmarked_events: u64,
@@ -76,6 +78,7 @@ impl Findings {
             ..truncation
         });
         self.truncation = self.truncation.take().max(truncation);
+        self.span.merge(&later.span);
         self.blank_rows += later.blank_rows;
         self.rows += later.rows;
         self.value_rows += later.value_rows;

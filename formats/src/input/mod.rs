@@ -46,7 +46,7 @@ use upfuse_storage::error::Detail;
 use upfuse_storage::types::MAX_COLUMNS;
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
-pub use self::changes::Changes;
+pub use self::changes::{Changes, Disorder, LogSpan};
 use self::column::Column;
 pub use self::column::is_json_field;
 pub(crate) use self::durations::with_leaves;

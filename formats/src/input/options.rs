@@ -111,6 +111,7 @@ pub struct InputOptions {
 impl InputOptions {
     /// Every name that [`Self::set`] takes.
     pub const NAMES: &[&str] = &[
+        "allow_late",
         "base_year",
         "blank_rows",
         "changes",
@@ -144,6 +145,9 @@ impl InputOptions {
         let setting = Setting { name, value, given };
         let verbatim = given.map(|_| value.to_owned());
         match name {
+            "allow_late" => {
+                self.changes.allow_late = setting.parse("yes or no", parse_switch)? == Some(true);
+            }
             "base_year" => {
                 let year = |word: &str| word.parse().ok().filter(|year| (1..=9900).contains(year));
                 self.base_year = setting.parse("a year such as 1950", year)?;

@@ -13,6 +13,7 @@ use upfuse_storage::scan::{Comparison, Predicate, ScanColumn, ScanRequest};
 use upfuse_storage::transaction::Alteration;
 use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition, TableName};
 
+use super::change_order;
 use super::columns::find_column;
 use super::matcher::{ColumnMatcher, Targets};
 use super::store::writable;
@@ -45,10 +46,12 @@ pub(crate) fn targets_by_name(matcher: &ColumnMatcher, input: &Input) -> Result<
 }
 
 /// Does to the table what must come before the changes. Gives the name of a column that it adds.
+/// `commits` is false if the write is only prepared.
 pub(crate) fn ready_for_changes(
     context: &Context,
     name: &TableName,
     input: &Input,
+    commits: bool,
 ) -> Result<Option<String>> {
     let Some(changes) = input.changes() else {
         return Ok(None);
@@ -67,6 +70,8 @@ pub(crate) fn ready_for_changes(
             )));
         }
     }
+    let keeps_positions = positions.is_some();
+    change_order::check(context, name, &definition, keeps_positions, input, commits)?;
     if let Some(truncation) = &changes.truncation {
         truncate(context, name, positions.zip(truncation.position.as_deref()))?;
     }

@@ -6,6 +6,7 @@
 //! 4. [`store()`] hands those to storage. A [`Replacement`] does so for a REPLACE from files.
 
 mod auto_increment;
+mod change_order;
 mod changes;
 mod columns;
 mod defaults;

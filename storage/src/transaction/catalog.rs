@@ -216,6 +216,8 @@ impl Transaction {
             let version = files.store().new_id();
             snapshot.clear(version);
             snapshot.loaded_files = None;
+            (snapshot.properties)
+                .retain(|key, _| !key.starts_with(super::properties::CHANGES_PREFIX));
             snapshot.counter = Counter::starting_after(0, version.short());
             Ok(true)
         })

@@ -3,6 +3,10 @@
 use super::{TableState, Transaction};
 use crate::{Error, ErrorKind, Result, TableName};
 
+/// The start of the keys of a table's properties that tell which changes its rows hold. TRUNCATE
+/// removes them.
+pub(super) const CHANGES_PREFIX: &str = "changes.";
+
 impl Transaction {
     /// The number of the commit that this transaction builds on; 0 in an empty database.
     pub fn base_commit(&self) -> u64 {
@@ -59,8 +63,20 @@ impl Transaction {
         key: &str,
         value: Option<&str>,
     ) -> Result<()> {
-        let (key, value) = (key.to_owned(), value.map(String::from));
+        let value = value.map(String::from);
+        self.update_table_property(name, key, move |_| value.clone())
+    }
+
+    /// Sets a property of one table from the value that it has when the transaction commits.
+    pub fn update_table_property(
+        &self,
+        name: &TableName,
+        key: &str,
+        update: impl Fn(Option<&str>) -> Option<String> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let key = key.to_owned();
         self.change_table(name, move |_, snapshot| {
+            let value = update(snapshot.properties.get(&key).map(String::as_str));
             let before = match &value {
                 Some(value) => snapshot.properties.insert(key.clone(), value.clone()),
                 None => snapshot.properties.remove(&key),

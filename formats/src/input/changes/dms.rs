@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, AsArray, StringViewArray};
 use arrow::datatypes::{Schema, TimestampMicrosecondType};
 use upfuse_storage::{ColumnType, Result};
 
-use super::{has_column, text_column};
+use super::{Log, LogSpan, Mark, has_column, text_column};
 use crate::input::column::Column;
 use crate::input::findings::{OP_COLUMN, POSITION_COLUMN};
 use crate::input::hints::WithOption;
@@ -155,6 +155,41 @@ impl DmsFile {
             }
             Ok((arrays, rows))
         })))
+    }
+
+    /// DMS writes a file in the order of its commits, so its first and last rows tell its span.
+    pub fn span(&self, file: &InputFile, number: usize) -> Result<LogSpan> {
+        let last_part = file.part_rows().iter().rposition(|&rows| rows > 0);
+        let mut parts = Vec::from_iter(first_part(file).into_iter().chain(last_part));
+        parts.dedup();
+        let (mut first, mut last) = (None, None);
+        for part in parts {
+            for batch in self.read(file, number, part, &[&text_column(POSITION_COLUMN)])? {
+                let (arrays, _) = batch?;
+                let positions = || arrays[0].as_string_view().iter().flatten();
+                first = first.or_else(|| positions().next().map(String::from));
+                last = positions().next_back().map(String::from).or(last);
+            }
+        }
+        // The files of a full load have times of their own, so only its first identifies it.
+        let name = sortable(base_name(&self.name));
+        let starts_load = is_full_load(&name) && name[4..].trim_start_matches('0') == "1";
+        let mut span = LogSpan::default();
+        for (end, position) in [first, last].into_iter().flatten().enumerate() {
+            span.add_position(&position);
+            let micros = position.split(' ').nth(1).map(str::parse::<i64>);
+            let mark = Mark {
+                time_ms: micros.and_then(|micros| Some(micros.ok()? / 1_000)),
+                position,
+                log: Log::Times,
+            };
+            if !self.is_full_load {
+                span.add_change(&mark);
+            } else if starts_load && end == 0 {
+                span.add_snapshot(&mark);
+            }
+        }
+        Ok(span)
     }
 
     fn operations(

@@ -4,6 +4,7 @@
 //! the files say where each change is in the source's log.
 
 mod dms;
+mod span;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -12,6 +13,8 @@ use arrow::datatypes::Schema;
 use upfuse_storage::{ColumnType, Result};
 
 pub(super) use self::dms::DmsFile;
+pub use self::span::{Disorder, LogSpan};
+pub(super) use self::span::{Log, Mark};
 use super::change_options::ChangeFormat;
 use super::column::Column;
 use super::findings::{Findings, OP_COLUMN, POSITION_COLUMN, Truncation};
@@ -20,7 +23,7 @@ use super::listing::{ListedFile, natural_order};
 use super::names::name_key;
 use super::text::{base_name, is_full_load};
 use super::values::Notation;
-use super::{InputFile, InputOptions, invalid};
+use super::{Input, InputFile, InputOptions, invalid};
 
 /// What an input of changes holds besides its rows.
 #[derive(Default)]
@@ -29,8 +32,30 @@ pub struct Changes {
     pub has_unchanged: bool,
     /// The last time that the source's table was emptied.
     pub truncation: Option<Truncation>,
+    /// Whether to apply them though their order with earlier changes is wrong.
+    pub allows_late: bool,
     /// One for each file, if DMS wrote them.
     pub(super) dms: Vec<DmsFile>,
+}
+
+impl Input {
+    /// Each file's name, and its stretch of the source's log. Empty unless changes have positions.
+    pub fn log_spans(&self) -> Result<Vec<(&str, LogSpan)>> {
+        let has_positions = self.schema.index_of(POSITION_COLUMN).is_ok();
+        let Some(changes) = self.changes.as_ref().filter(|_| has_positions) else {
+            return Ok(Vec::new());
+        };
+        let mut spans = Vec::new();
+        for (number, file) in self.files.iter().enumerate() {
+            let span = match (changes.dms.get(number), file) {
+                (Some(dms), _) => dms.span(file, number).map_err(self.reword)?,
+                (None, InputFile::Text(text)) => text.findings().span.clone(),
+                (None, _) => continue,
+            };
+            spans.push((file.name(), span));
+        }
+        Ok(spans)
+    }
 }
 
 impl InputOptions {
@@ -69,7 +94,7 @@ pub(super) fn describe(
     options: &InputOptions,
     target: Option<&Schema>,
 ) -> Result<Option<Changes>> {
-    let (changes, has_positions) = match options.changes.format {
+    let (mut changes, has_positions) = match options.changes.format {
         None => return Ok(None),
         Some(ChangeFormat::Debezium) => of_debezium(files, options, target)?,
         Some(ChangeFormat::Dms) => {
@@ -81,12 +106,7 @@ pub(super) fn describe(
             (changes, has_positions)
         }
     };
-    if has_positions && target.is_some() && !has_column(target, POSITION_COLUMN) {
-        options.note(&format!(
-            "the table has no column {POSITION_COLUMN}, so the positions of these changes order \
-             them only among themselves, and not against those of other runs"
-        ));
-    }
+    changes.allows_late = options.changes.allow_late;
     if changes.truncation.is_some() {
         options.note("the source's table was truncated, which removes all rows before that");
     }
@@ -165,8 +185,8 @@ fn of_debezium(
         )));
     }
     if target.is_none() && all.events_without_schema > 0 && options.changes.encoded.is_empty() {
-        let note = "the events have no schema, so dates, times, decimals and bytes that are \
-            written as whole numbers or base64 stay so";
+        let note = "the events have no schema, so dates and times that are written as whole \
+            numbers stay so";
         options.note_guess(note, "encoded");
     }
     let changes = Changes {

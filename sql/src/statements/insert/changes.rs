@@ -47,7 +47,7 @@ pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<Opti
     let target = table_schema(&definition);
     let input = context.open_files(&patterns, &options, &overrides, Some(&target))?;
     let start = context.transaction.savepoint();
-    ready_for_changes(context, &name, &input)?;
+    ready_for_changes(context, &name, &input, true)?;
     let definition = writable(context, &name)?;
     let matcher = ColumnMatcher::new(&name, &definition, &Columns::ByName, None);
     let targets = targets_by_name(&matcher, &input)?;

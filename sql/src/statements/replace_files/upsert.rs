@@ -40,7 +40,7 @@ pub(super) fn upsert(
             Vec::new()
         }
     };
-    let added = write::ready_for_changes(context, &name, &input)?;
+    let added = write::ready_for_changes(context, &name, &input, !request.prepare)?;
     added_columns.extend(added.filter(|_| stored.is_some()));
     let (report, prepared) = replace(context, &name, &input, delete_when, request)?;
     let created = match stored {

@@ -1,6 +1,7 @@
 //! `--changes`, and the same from SQL.
 
 mod histories;
+mod order;
 
 use serde_json::{Value, json};
 

@@ -15,6 +15,8 @@ pub(super) enum Encoding {
     Plain(Option<ColumnType>),
     /// Nothing says how, but the table's column has this type.
     Untold(ColumnType),
+    /// Nothing says how, and the values will decide the type of a table's column.
+    Unknown,
     /// A count of days, or text.
     Date,
     /// A count of units of so many nanoseconds.
@@ -145,6 +147,7 @@ impl Encoding {
         Some(match self {
             Self::Plain(column_type) => column_type.clone()?,
             Self::Untold(column_type) => column_type.clone(),
+            Self::Unknown => return None,
             Self::Date => ColumnType::Date,
             Self::Time(_) | Self::ZonedTime => ColumnType::Time,
             Self::Timestamp(_) => ColumnType::Timestamp,

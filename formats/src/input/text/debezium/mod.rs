@@ -96,6 +96,11 @@ impl Debezium {
         let key = name_key(trim_name(name));
         let option = self.options.encoded.iter().find(|(it, _)| *it == key);
         let chosen = Encoding::choose(option.map(|it| it.1), declared, self.target.get(&key));
+        let is_stored_blindly = option.is_none() && declared.is_none() && !self.key.is_empty();
+        let chosen = match chosen {
+            Encoding::Plain(None) if is_stored_blindly => Encoding::Unknown,
+            chosen => chosen,
+        };
         (!self.ignored.contains(&key)).then_some(chosen)
     }
 
@@ -156,6 +161,9 @@ impl<'a> Reader<'a> {
         findings.unmarked_events += u64::from(!event.is_marked);
         findings.events_without_schema += u64::from(event.schema.is_none());
         findings.events_without_position += u64::from(position.is_none());
+        if let Some(position) = &position {
+            position::add_to(&mut findings.span, event, position);
+        }
         let ranked = |op| Some(format!("{}{}", position.as_ref()?, position::rank(op)));
         if event.op == Op::Truncate {
             let truncation = Truncation {

@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 
 use super::event::{Event, Op, member, scalar};
+use crate::input::changes::{Log, LogSpan, Mark};
 
 /// Rows of a snapshot that has no certain place in the log come before all changes.
 const BEFORE_LOG: &str = "0";
@@ -65,6 +66,30 @@ pub(super) fn position(event: &Event<'_>, offset: u64) -> Option<String> {
         "{tier}{} ",
         parts.iter().map(padded).collect::<String>()
     ))
+}
+
+/// Adds an event that has this position to `span`.
+pub(super) fn add_to(span: &mut LogSpan, event: &Event<'_>, position: &str) {
+    let field = |name| member(&event.source, name).and_then(scalar);
+    let snapshot = field("snapshot").filter(|kind| !matches!(&**kind, "" | "false"));
+    // Its rows come between the changes, each at a position of its own or at none.
+    if snapshot.as_deref() == Some("incremental") {
+        return;
+    }
+    let server = || field("server_id")?.parse().ok().filter(|&id: &u64| id != 0);
+    let mark = Mark {
+        time_ms: field("ts_ms").and_then(|time| time.parse().ok()),
+        position: position.to_owned(),
+        log: match field("pos") {
+            Some(_) => Log::Binlog(server()),
+            None => Log::Lasting,
+        },
+    };
+    span.add_position(position);
+    match event.op == Op::Read || snapshot.is_some() {
+        true => span.add_snapshot(&mark),
+        false => span.add_change(&mark),
+    }
 }
 
 /// At one position a snapshot comes first, and a changed key is deleted before the new one is added.

@@ -67,10 +67,18 @@ pub(super) fn decode<'a>(value: &'a RawValue, encoding: &Encoding) -> Decoding<'
         }
         Encoding::ZonedTime => Ok(in_utc(&text).map_or(Decoded::Same(value), Decoded::Text)),
         &Encoding::Decimal { scale, .. } if is_string => decimal(&text, scale),
-        Encoding::VariableDecimal | Encoding::Plain(None) => match variable_decimal(value) {
-            Some((digits, scale)) => decimal(&digits, scale),
-            None => Ok(Decoded::Same(value)),
-        },
+        // Stored as text, such numbers would sort and compare wrongly.
+        Encoding::Unknown if is_string && text.ends_with('=') && base64(&text).is_ok() => {
+            let words = ["decimal:SCALE", "base64", "plain"].map(String::from);
+            let what = "it may be a decimal or bytes in base64, or text";
+            Err(Refusal::Unclear(what, words.into()))
+        }
+        Encoding::VariableDecimal | Encoding::Plain(None) | Encoding::Unknown => {
+            match variable_decimal(value) {
+                Some((digits, scale)) => decimal(&digits, scale),
+                None => Ok(Decoded::Same(value)),
+            }
+        }
         Encoding::Base64 => Ok(Decoded::Text(hex::encode(base64(&text)?))),
         Encoding::Json if is_string => Ok(Decoded::Json(text.into_owned())),
         _ => Ok(Decoded::Same(value)),
