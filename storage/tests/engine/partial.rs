@@ -125,7 +125,15 @@ fn modelled(before: &Model, missing: MissingValues, input: &[Row]) -> Option<Mod
     events.extend(input.iter().map(|row| (false, *row)));
     events.sort_by_key(|(_, row)| (row.version, row.version > 0 && row.is_delete));
     let (mut after, mut at_risk, mut lost) = (Model::new(), Model::new(), BTreeMap::new());
+    // The last value of each key and column, if the input gives it.
+    let mut given = BTreeMap::<i64, [Option<i64>; 2]>::new();
     for (is_stored, mut row) in events {
+        let given = given.entry(row.id).or_default();
+        for (given, value) in given.iter_mut().zip(row.values) {
+            *given = value
+                .unwrap_or(*given)
+                .filter(|_| !is_stored && !row.is_delete);
+        }
         if row.is_delete {
             at_risk.remove(&row.id);
         } else if is_stored {
@@ -135,7 +143,8 @@ fn modelled(before: &Model, missing: MissingValues, input: &[Row]) -> Option<Mod
             let earlier = rows.get(&row.id).filter(|row| !row.is_delete);
             earlier.and_then(|earlier| earlier.values[at].flatten())
         };
-        let loses = |at: usize| row.values[at].is_none() && value(&at_risk, at).is_some();
+        let loses =
+            |at: usize| row.values[at].is_none() && value(&at_risk, at).or(given[at]).is_some();
         lost.insert(row.id, loses(0) || loses(1));
         let kept = [0, 1].map(|at| value(&after, at).filter(|_| missing == MissingValues::Keep));
         row.values = [0, 1].map(|at| row.values[at].or(Some(kept[at])));

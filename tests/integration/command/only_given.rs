@@ -121,6 +121,25 @@ fn each_record_keeps_what_it_leaves_out_and_null_is_a_value() {
 }
 
 #[test]
+fn a_value_of_an_earlier_row_of_the_input_is_not_lost_either() {
+    let workspace = workspace_with(PEOPLE);
+    workspace.write("1.csv", "id,name\n2,Al\n");
+    workspace.write("2.csv", "id,city\n2,Bern\n");
+    let words = [
+        "2.csv, line 2",
+        "name",
+        "earlier row",
+        "--update-only-given",
+    ];
+    for flag in ["--last-wins", "--new-only"] {
+        workspace.replace(&["*.csv", flag]).fails(&words);
+    }
+    let flags = ["*.csv", "--new-only", "--update-only-given"];
+    workspace.replace(&flags).succeeds(&[]);
+    assert_eq!(workspace.rows(ALL)[1], "2,Al,Bern");
+}
+
+#[test]
 fn files_that_differ_unite_by_name_and_blank_nothing_by_surprise() {
     let workspace = workspace_with(PEOPLE);
     workspace

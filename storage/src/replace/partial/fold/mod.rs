@@ -272,8 +272,23 @@ impl Chunk<'_> {
             all.into_iter().find(|&gap| gap as u8 == byte)
         };
         if missing == MissingValues::Error {
+            // A stored value is at risk if the last row of its key leaves it out.
             let resets = |end: &End| !end.is_cleared && gap(end.last) == Some(Gap::Missing);
-            self.refuse_losses(column, resets)?;
+            let stored = (0..history.stored_rows).filter(|&row| resets(history.end_of(row)));
+            let mut at_risk: Vec<_> = stored.map(|row| (row, history.end_of(row).last)).collect();
+            // So is the value of an earlier input row, as it would be had that been stored first.
+            if gaps.is_some() && self.input[column].len() > history.ends.len() {
+                let kept = history.sources(gap, |event| self.age(event, name));
+                for (end, source) in history.ends.iter().zip(kept) {
+                    if let Source::Given { row, .. } = source
+                        && row >= history.first_input
+                        && gap(end.last) == Some(Gap::Missing)
+                    {
+                        at_risk.push((row, end.last));
+                    }
+                }
+            }
+            self.refuse_losses(column, &at_risk)?;
         }
         let keeps = |gap: &Gap| *gap != Gap::Missing || missing == MissingValues::Keep;
         let sources = history.sources(

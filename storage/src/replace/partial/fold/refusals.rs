@@ -1,11 +1,12 @@
 //! The inputs that folding refuses, and how it names their rows.
 
 use arrow::array::{Array, AsArray};
+use arrow::compute::interleave;
 use arrow::datatypes::UInt64Type;
 
 use super::Chunk;
 use crate::error::{Detail, Mention};
-use crate::replace::partial::history::{End, Event};
+use crate::replace::partial::history::Event;
 use crate::replace::partial::take_rows;
 use crate::{Error, Result};
 
@@ -25,30 +26,38 @@ impl Chunk<'_> {
         Err(error.with_detail(Detail::NullValue))
     }
 
-    /// Fails if a row that `resets` the column replaces one that holds anything else.
-    pub(super) fn refuse_losses(&self, column: usize, resets: impl Fn(&End) -> bool) -> Result<()> {
-        let history = &self.history;
-        let at_risk = (0..history.stored_rows).filter(|&row| resets(history.end_of(row)));
-        let at_risk: Vec<_> = at_risk.collect();
-        let Some(stored) = self.stored_values(column) else {
+    /// Each pair is a row, and an input row that replaces it and resets the column. Fails if the
+    /// first holds anything else.
+    pub(super) fn refuse_losses(&self, column: usize, at_risk: &[(Event, Event)]) -> Result<()> {
+        let (first_input, input) = (self.history.first_input, &self.input[column]);
+        let Some(stored) = self.stored_values(column).filter(|_| !at_risk.is_empty()) else {
             return Ok(());
         };
-        let successor = |&row: &usize| (history.end_of(row).last - history.first_input) as u32;
-        let before = take_rows(stored, at_risk.iter().map(|&row| row as u32))?;
-        let after = take_rows(&self.input[column], at_risk.iter().map(successor))?;
+        let place = |&(row, _): &(Event, Event)| match row.checked_sub(first_input) {
+            Some(row) => (0, row),
+            None => (1, row),
+        };
+        let places: Vec<_> = at_risk.iter().map(place).collect();
+        let before = interleave(&[input.as_ref(), stored.as_ref()], &places)?;
+        let successors = at_risk.iter().map(|(_, last)| (last - first_input) as u32);
+        let after = take_rows(input, successors)?;
         if *before == *after {
             return Ok(());
         }
         let lost = (0..at_risk.len()).filter(|&at| *before.slice(at, 1) != *after.slice(at, 1));
-        let Some(first) = lost.map(|at| history.end_of(at_risk[at]).last).min() else {
+        let Some((row, last)) = lost.map(|at| at_risk[at]).min_by_key(|&(_, last)| last) else {
             return Ok(());
         };
         let rules = self.folder.rules;
-        let error = self.refusal(first, |key| {
+        let (place, kind) = match row < first_input {
+            true => (format!("table {}", rules.table), "stored"),
+            false => ("an earlier row of the input".to_owned(), "earlier"),
+        };
+        let error = self.refusal(last, |key| {
             format!(
-                "the row with the key {key} leaves out the column {}, so its value in table {} \
-                 would be lost; keep stored values with ",
-                rules.schema.columns[column].name, rules.table
+                "the row with the key {key} leaves out the column {}, so its value in {place} \
+                 would be lost; keep {kind} values with ",
+                rules.schema.columns[column].name
             )
         });
         let error = with_setting(error, "keep").with_text(", or reset them with ");
