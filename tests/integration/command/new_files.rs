@@ -141,6 +141,22 @@ fn a_late_file_never_undoes_one_that_follows_it() {
 }
 
 #[test]
+fn a_late_day_never_undoes_a_later_one_whatever_its_files_are_called() {
+    let workspace = with_files(&[]);
+    let add = |day: u32, name: &str, rows: &str| {
+        let folder = format!("day=2024-01-0{day}");
+        fs::create_dir_all(workspace.path(&format!("in/{folder}"))).unwrap();
+        let file = format!("{folder}/part-0-{name}.csv");
+        workspace.add(&file, rows).load(&[])
+    };
+    add(2, "ff", "1,a").succeeds(&[]);
+    add(2, "cc", "1,b").succeeds(&[]);
+    add(1, "dd", "2,c").succeeds(&[]);
+    add(1, "ee", "1,old").fails(&["part-0-ee.csv would undo changes of in/day=2024-01-02/"]);
+    assert_eq!(workspace.rows("SELECT v FROM t ORDER BY id"), ["b", "c"]);
+}
+
+#[test]
 fn with_versions_files_may_arrive_in_any_order() {
     let workspace = with_files(&[("2.csv", "1,2")]);
     workspace.load(&["--version-column", "v"]).succeeds(&[]);

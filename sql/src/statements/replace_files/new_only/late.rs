@@ -72,7 +72,8 @@ pub(super) fn check(
 }
 
 /// Names that differ only in their digits, such as numbers and times, have an order that means
-/// something. Those with random parts have none. Files of changes are all one series.
+/// something. Those with random parts have none, except by the dates of their folders. Files of
+/// changes are all one series.
 fn series<'a>(files: &'a [Candidate], options: &InputOptions) -> Vec<Vec<&'a Candidate>> {
     if options.reads_changes() {
         let mut all = Vec::from_iter(files);
@@ -84,7 +85,38 @@ fn series<'a>(files: &'a [Candidate], options: &InputOptions) -> Vec<Vec<&'a Can
         let name = candidate.file.identity.replace(char::is_numeric, "");
         series.entry(name).or_default().push(candidate);
     }
-    series.into_values().collect()
+    let mut dated = BTreeMap::<_, Vec<_>>::new();
+    for candidate in files {
+        if let Some(name) = without_date(folder(candidate)) {
+            dated.entry(name).or_default().push(candidate);
+        }
+    }
+    for files in dated.values_mut() {
+        // Only the folders are in order here, so within one a new file follows the others.
+        for folder in files.chunk_by_mut(|one, other| folder(one) == folder(other)) {
+            folder.sort_by_key(|file| file.applied.is_none());
+        }
+    }
+    series.into_values().chain(dated.into_values()).collect()
+}
+
+fn folder(candidate: &Candidate) -> &str {
+    let path = candidate.file.identity.rsplit_once('/');
+    path.map_or("", |(folder, _)| folder)
+}
+
+/// A folder's path without the digits from its last year on; `None` if it names no year.
+fn without_date(folder: &str) -> Option<String> {
+    let is_year = |&at: &usize| {
+        let digits = folder[at..].bytes().take_while(u8::is_ascii_digit);
+        digits.count() >= 4 && !folder[..at].ends_with(|it: char| it.is_ascii_digit())
+    };
+    let year = folder
+        .rmatch_indices("20")
+        .map(|(at, _)| at)
+        .find(is_year)?;
+    let (before, date) = folder.split_at(year);
+    Some(format!("{before}{}", date.replace(char::is_numeric, "")))
 }
 
 struct KeyReader<'a> {
