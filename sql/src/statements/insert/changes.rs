@@ -1,6 +1,7 @@
 //! `REPLACE … SELECT *` from files that are read as changes, which applies them.
 
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Query, TableFactor};
+use upfuse_formats::input::{Input, OP_COLUMN};
 use upfuse_storage::WriteReport;
 use upfuse_storage::replace::WriteMode;
 use upfuse_syntax::{Columns, Options, Source, Write, WriteKind};
@@ -21,6 +22,12 @@ pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<Opti
         return Ok(None);
     };
     let Some((patterns, overrides)) = whole_files(context, query) else {
+        if delete_when.is_none() && ignores_operations(context, query) {
+            return Err(invalid(format!(
+                "this query would store each delete among the changes as a row; apply them with \
+                 SELECT * and no other clause, or tell them apart by the column {OP_COLUMN}"
+            )));
+        }
         return Ok(None);
     };
     let mut options = context.settings.input.clone();
@@ -68,6 +75,37 @@ pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<Opti
         context.transaction.restore(start);
     }
     Ok(Some(report))
+}
+
+/// Whether the query selects straight from changes, and never looks at what they do.
+fn ignores_operations(context: &Context, query: &Query) -> bool {
+    let from = query
+        .body
+        .as_select()
+        .and_then(|select| select.from.first());
+    let Some(TableFactor::Table { name, args, .. }) = from.map(|from| &from.relation) else {
+        return false;
+    };
+    let mut options = context.settings.input.clone();
+    for arg in args.iter().flat_map(|args| &args.args) {
+        if let FunctionArg::Named {
+            name,
+            arg: FunctionArgExpr::Expr(value),
+            ..
+        } = arg
+            && name.value.eq_ignore_ascii_case("changes")
+            && let Ok(value) = cell_text(context, &value.clone().into())
+            && options.set("changes", &value).is_err()
+        {
+            return false;
+        }
+    }
+    let name = name.to_string().to_lowercase();
+    let reads_files = match args {
+        Some(_) => name.starts_with("read_"),
+        None => name.starts_with('\'') && Input::is_file_name(name.trim_matches('\'')),
+    };
+    reads_files && options.reads_changes() && !query.to_string().to_lowercase().contains(OP_COLUMN)
 }
 
 /// The patterns and options of `SELECT * FROM 'file'`, or of the same from `read_file(…)` and its

@@ -108,6 +108,29 @@ fn a_version_column_is_chosen_with_the_table_and_must_agree_later() {
 }
 
 #[test]
+fn a_query_of_changes_does_not_store_deletes_as_rows_unawares() {
+    let workspace = Workspace::new();
+    let events = [
+        event("c", 1, json!({"id": 1})),
+        event("d", 2, json!({"id": 2})),
+    ];
+    apply(&workspace, &events, &[]).succeeds(&[]);
+    workspace
+        .sql("CREATE TABLE u (id INT PRIMARY KEY)")
+        .succeeds(&[]);
+    for replace in [
+        "REPLACE INTO u SELECT id FROM read_json('e.json', changes => 'debezium')",
+        "SET input_changes = 'debezium'; REPLACE INTO u SELECT id FROM 'e.json'",
+    ] {
+        workspace.sql(replace).fails(&["each delete", "_op"]);
+        workspace
+            .sql(&format!("{replace} WHERE _op <> 'd'"))
+            .succeeds(&[]);
+    }
+    assert_eq!(workspace.rows("SELECT id FROM u"), ["1"]);
+}
+
+#[test]
 fn dms_files_with_names_create_the_table() {
     let workspace = Workspace::new();
     let time = "2024-01-31 09:00:00.000000";
