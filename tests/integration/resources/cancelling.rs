@@ -38,8 +38,8 @@ fn endless_work_stops() {
             "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n FROM r) SELECT count(*) FROM r",
             "SELECT count(*) FROM numbers(1000000) a, numbers(1000000) b WHERE a.number < -b.number",
             "SELECT count(*) FROM numbers(100000) a JOIN numbers(100000) b ON a.number % 2 = b.number % 2 AND a.number < -b.number",
-            "SELECT max(md5(value::STRING)) FROM generate_series(1, 1000000000000)",
-            "SELECT max(md5(concat(a.number, b.number))) FROM numbers(100000) a, numbers(100000) b",
+            "SELECT max(-value) FROM generate_series(1, 1000000000000)",
+            "SELECT max(a.number - b.number) FROM numbers(1000000) a, numbers(1000000) b",
         ] {
             let work = work_after_cancel(&mut client, sql, WORK).expect(sql);
             println!("{work} after {sql}");
