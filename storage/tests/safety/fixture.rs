@@ -14,8 +14,9 @@ use upfuse_storage::arrow::array::{
 };
 use upfuse_storage::arrow::datatypes::Int32Type;
 use upfuse_storage::format::{FORMAT_1_MARKER, FORMAT_VERSION};
+use upfuse_storage::replace::{Change, WriteMode};
 use upfuse_storage::scan::ScanColumn;
-use upfuse_storage::transaction::Alteration;
+use upfuse_storage::transaction::{Alteration, LoadedFile};
 use upfuse_storage::types::conform;
 use upfuse_storage::{
     Cancel, ClusterTerm, ColumnDefinition, ColumnType, Database, Error, Limit, TableDefinition,
@@ -23,7 +24,8 @@ use upfuse_storage::{
 };
 
 use crate::support::{
-    ManualClock, Rows, TEXT_KEYED, create, files, open, read, rows, rows_of, scan, state, upsert,
+    ManualClock, Rows, TEXT_KEYED, batch, create, definition, files, open, read, rows, rows_of,
+    scan, state, upsert, write,
 };
 
 pub const NUMBERS: &str = "numbers";
@@ -139,7 +141,7 @@ fn verify_tickets(database: &Database) {
     assert_eq!(database.table("tickets").unwrap().row_count().unwrap(), 2);
 }
 
-/// Writes a database with every kind of file, and both forms of key index.
+/// Writes a small database with blocks, masks, segments, and both forms of key index.
 pub fn generate(folder: &Path) {
     let database = ManualClock::new().open(folder);
     create_every_type(&database);
@@ -163,22 +165,87 @@ pub fn generate(folder: &Path) {
     }
 }
 
+const VERSIONED: &str = "versioned";
+/// Enough for their names to need a layer of the catalog, and their commits a base.
+const TINY_COMMITS: i64 = 40;
+
+fn loaded_file() -> LoadedFile {
+    LoadedFile {
+        name: "/in/1.csv".into(),
+        bytes: 9,
+        modified_us: Some(1),
+        checksum: Some("abc".into()),
+        rows: 2,
+        loaded_us: 3,
+    }
+}
+
+/// The rest of format 2: inline blocks and masks, bases, layers, nested tables and retentions.
+fn generate_all(folder: &Path) {
+    generate(folder);
+    let database = ManualClock::new().open(folder);
+    let mut versioned = definition(VERSIONED, 8192);
+    versioned.version_column = Some("n".into());
+    database.create_table(VERSIONED, &versioned).unwrap();
+    upsert(&database, VERSIONED, &rows(0..1000, 1)).unwrap();
+    for key in 0..TINY_COMMITS {
+        let transaction = database.begin().unwrap();
+        let name = TableName::new("other", format!("view_{key}"));
+        transaction.create_view(&name, VIEW_SQL).unwrap();
+        let change = Change {
+            delete_when: Some(vec![key % 2 == 1].into()),
+            ..batch(VERSIONED, &rows([key], 5)).into()
+        };
+        let mode = WriteMode::Replace { keys: Vec::new() };
+        write(&transaction, VERSIONED, mode, &Default::default(), change).unwrap();
+        transaction.commit().unwrap();
+    }
+    let transaction = database.begin().unwrap();
+    let seen = transaction.table(&VERSIONED.into()).unwrap();
+    (transaction.record_loaded_files(&seen, vec![loaded_file()])).unwrap();
+    (transaction.set_database_retention("other", "30 days".parse().ok())).unwrap();
+    transaction.commit().unwrap();
+}
+
+fn verify_versioned(database: &Database) {
+    let transaction = database.begin().unwrap();
+    let retention = transaction.database_retention("other").unwrap();
+    assert_eq!(retention.duration(), Duration::from_secs(30 * 86_400));
+    let views = transaction.entries("other").unwrap().len();
+    assert_eq!(views as i64, TINY_COMMITS + 1);
+    let stored = transaction.table(&VERSIONED.into()).unwrap();
+    assert_eq!(stored.loaded_files().unwrap(), [loaded_file()]);
+    assert_eq!(stored.tombstone_count() as i64, TINY_COMMITS / 2);
+    let mut expected = rows((0..TINY_COMMITS).step_by(2), 5);
+    expected.extend(rows(TINY_COMMITS..1000, 1));
+    assert_eq!(rows_of(&stored).unwrap(), expected);
+    let late = upsert(database, VERSIONED, &rows(0..TINY_COMMITS, 4)).unwrap();
+    assert_eq!(late.rows_ignored as i64, TINY_COMMITS);
+}
+
 fn verify_and_write(folder: &Path, version: u16) {
     let names: Vec<_> = files(folder)
         .iter()
         .map(|path| path.display().to_string())
         .collect();
-    for kind in [
+    let mut kinds = vec![
         "/latest",
         "/commits/",
         "/floors/",
         ".segment",
         ".parquet",
         ".bin",
-    ] {
+    ];
+    if version > 1 {
+        kinds.extend(["/catalog/", ".base"]);
+    }
+    for kind in kinds {
         assert!(names.iter().any(|name| name.contains(kind)), "no {kind}");
     }
     let database = open(folder);
+    if version > 1 {
+        verify_versioned(&database);
+    }
     let transaction = database.begin().unwrap();
     let view = transaction.entry(&TableName::new("other", "total"));
     let marker = if version == 1 { FORMAT_1_MARKER } else { "" };
@@ -225,14 +292,14 @@ fn stored(version: u16) -> PathBuf {
 #[test]
 fn the_generator_makes_what_the_fixtures_are_checked_for() {
     let folder = TempDir::new().unwrap();
-    generate(folder.path());
+    generate_all(folder.path());
     verify_and_write(folder.path(), FORMAT_VERSION);
 }
 
 #[test]
 fn the_fixture_of_each_format_version_is_read_and_written() {
     if std::env::var_os("UPFUSE_WRITE_FIXTURE").is_some() && !stored(FORMAT_VERSION).exists() {
-        generate(&stored(FORMAT_VERSION));
+        generate_all(&stored(FORMAT_VERSION));
     }
     for version in 1..=FORMAT_VERSION {
         let copy = TempDir::new().unwrap();
