@@ -188,10 +188,20 @@ impl Horizon {
         })
     }
 
-    /// No state from this commit on is given up.
-    pub fn newest_cut(&self) -> u64 {
+    /// The commits before which states are given up: the earliest for the whole scope, where `None`
+    /// is all tables, and a later one for each table of a shorter retention.
+    pub fn claims(&self) -> impl Iterator<Item = (u64, Option<TableId>)> {
         let numbers = self.cuts.values().map(|cut| cut.commit.number);
-        numbers.max().unwrap_or(0)
+        let earliest = numbers.min().unwrap_or(0);
+        let later = self.stored.keys().filter_map(move |table| {
+            let number = self.cut_of(*table)?.commit.number;
+            (number > earliest).then_some((number, Some(*table)))
+        });
+        let whole: Vec<_> = match &self.scope.only {
+            Some(only) => only.iter().map(|table| (earliest, Some(*table))).collect(),
+            None => vec![(earliest, None)],
+        };
+        whole.into_iter().chain(later)
     }
 
     pub fn covers(&self, table: TableId) -> bool {

@@ -3,7 +3,7 @@
 //! It rewrites the blocks and metadata that still hold old values, gives up the history that this
 //! made, and takes the expired snapshots out of the commits that other tables need.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,6 +83,7 @@ fn erase(store: &Arc<Store>, request: &VacuumRequest, mut first: Pass) -> Result
         failed_logs.extend(last.failed_logs);
     }
     with_retries(store, cancel, || residue::clean_commits(store, cancel))?;
+    sync_deletes(store, &report)?;
     let unfinished = |kind, table, cause| {
         let name = clean.catalog.describe(table);
         let message =
@@ -99,6 +100,21 @@ fn erase(store: &Arc<Store>, request: &VacuumRequest, mut first: Pass) -> Result
         return Err(unfinished(ErrorKind::Invalid, table, cause).with_detail(Detail::Timeout));
     }
     Ok(report)
+}
+
+/// Else a loss of power could bring the files back.
+fn sync_deletes(store: &Store, report: &VacuumReport) -> Result<()> {
+    let folders = report.files.iter().filter_map(|it| it.0.rsplit_once('/'));
+    for mut folder in folders.map(|it| it.0).collect::<BTreeSet<_>>() {
+        while let Err(error) = store.sync_names(folder) {
+            // A folder that was left empty is gone, which the one above it records.
+            match folder.rsplit_once('/') {
+                Some((above, _)) if store.list(folder)?.is_empty() => folder = above,
+                _ => return Err(error),
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Spends some of the `waits` on this process's transactions from before `commit`.

@@ -137,12 +137,9 @@ fn expire(transaction: Transaction, scope: &Scope, dry_run: bool, cancel: &Cance
     }
     // A read of the past may have begun meanwhile. The horizon passes an earlier pin only where
     // another process has already removed that history.
-    let only = scope.only.as_ref().filter(|only| only.len() == 1);
-    let only = only.and_then(|only| only.first().copied());
-    let claim = || store.pins.claim(horizon.newest_cut().min(pinned), only);
-    let _claim = (!dry_run)
-        .then(|| claim().ok_or_else(|| store.expired()))
-        .transpose()?;
+    let claims = horizon.claims().filter(|_| !dry_run);
+    let claims = claims.map(|(before, table)| store.pins.claim(before.min(pinned), table));
+    let _claims = (claims.collect::<Option<Vec<_>>>()).ok_or_else(|| store.expired())?;
 
     let mut after = base.catalog.clone();
     horizon.expire(&mut after)?;
