@@ -249,6 +249,7 @@ fn many_histories_match_the_model() {
     }
     for event in [
         "answer lost",
+        "commit amended",
         "committed over changes to other rows",
         "conflict",
         "difference redone",

@@ -295,6 +295,7 @@ impl Statement<'_> {
         let usual = retain(retention_us);
         let report = self.database.vacuum(&VacuumRequest {
             table: only.map(Into::into),
+            force: self.number.is_multiple_of(4),
             ..VacuumRequest::retaining(Duration::from_micros(retention_us as u64))
         });
         retain(usual);
