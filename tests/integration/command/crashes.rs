@@ -22,11 +22,11 @@ impl Workspace {
         self.command(&["sql", "db", "--format", "csv", "-c", script])
     }
 
-    /// The files and folders below `db` that match `pattern`.
+    /// The files below `db` that match `pattern`.
     fn stored(&self, pattern: &str) -> BTreeSet<PathBuf> {
         let root = glob::Pattern::escape(self.path("db").to_str().unwrap());
         let paths = glob::glob(&format!("{root}/{pattern}")).unwrap();
-        paths.flatten().collect()
+        paths.flatten().filter(|path| path.is_file()).collect()
     }
 
     fn client(&self) -> Client {
@@ -172,7 +172,7 @@ fn a_damaged_block_fails_a_query_and_check_table_by_name() {
     let workspace = Workspace::new();
     workspace
         .client()
-        .run("CREATE TABLE t AS SELECT 'stored' AS s");
+        .run("CREATE TABLE t AS SELECT md5(number::STRING) AS s FROM numbers(500)");
     let block = workspace.stored("**/*.parquet").pop_first().unwrap();
     let mut bytes = std::fs::read(&block).unwrap();
     bytes[30] ^= 1;
