@@ -3,6 +3,7 @@
 use upfuse_storage::Result;
 
 use super::invalid;
+use super::names::name_key;
 
 /// The tool that wrote the changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,15 @@ pub(super) struct ChangeOptions {
 }
 
 impl ChangeOptions {
+    /// Whether to read the events of `table`, which has its database and schema before it.
+    pub fn reads_table(&self, table: &str) -> bool {
+        self.source_table.as_deref().is_none_or(|wanted| {
+            let table = name_key(table);
+            let rest = table.strip_suffix(&name_key(wanted));
+            rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        })
+    }
+
     /// `None` restores the default.
     pub fn set(&mut self, name: &str, value: Option<String>) -> Result<()> {
         match name {

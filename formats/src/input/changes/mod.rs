@@ -147,12 +147,12 @@ fn of_debezium(
         found.map(|(name, _)| name)
     };
     let tables = Vec::from_iter(all.source_tables.iter().map(String::as_str));
+    let mut read = tables.clone();
+    read.retain(|table| options.changes.reads_table(table));
     match options.changes.source_table.as_deref() {
-        None if tables.len() > 1 => {
+        _ if read.len() > 1 => {
             let message = "the events are of several tables; choose one with ";
-            return Err(
-                invalid(message).with_option("source_table", &tables[..tables.len().min(8)])
-            );
+            return Err(invalid(message).with_option("source_table", &read[..read.len().min(8)]));
         }
         Some(wanted) if !tables.is_empty() && all.marked_events + all.unmarked_events == 0 => {
             let tables = tables.join(", ");

@@ -131,6 +131,20 @@ fn a_query_of_changes_does_not_store_deletes_as_rows_unawares() {
 }
 
 #[test]
+fn tables_of_one_name_in_two_schemas_are_two_tables() {
+    let workspace = Workspace::new();
+    let events = [("a", 1), ("b", 2)].map(|(schema, id)| {
+        let source = json!({"lsn": id, "db": "shop", "schema": schema, "table": "t"});
+        json!({"op": "c", "after": {"id": id}, "source": source})
+    });
+    let choice = "--source-table shop.a.t or --source-table shop.b.t";
+    apply(&workspace, &events, &[]).fails(&[choice]);
+    apply(&workspace, &events, &["--source-table", "t"]).fails(&[choice]);
+    apply(&workspace, &events, &["--source-table", "b.t"]).succeeds(&[]);
+    assert_eq!(workspace.rows("SELECT id FROM t"), ["2"]);
+}
+
+#[test]
 fn dms_files_with_names_create_the_table() {
     let workspace = Workspace::new();
     let time = "2024-01-31 09:00:00.000000";

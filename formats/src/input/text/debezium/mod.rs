@@ -138,7 +138,11 @@ impl Debezium {
 
 impl<'a> Reader<'a> {
     fn add(&mut self, event: &Event<'a>, offset: u64) -> Result<()> {
-        let table = member(&event.source, "table").and_then(scalar);
+        let field = |name| member(&event.source, name).and_then(scalar);
+        let table = field("table").map(|table| {
+            let parts = [field("db"), field("schema"), Some(table)];
+            Vec::from_iter(parts.into_iter().flatten()).join(".")
+        });
         match (self.format.options.source_table.as_deref(), table) {
             (Some("*"), _) | (None, None) => {}
             (Some(_), None) => {
@@ -146,11 +150,11 @@ impl<'a> Reader<'a> {
                 let error = self.source.error_at(offset, what);
                 return Err(error.with_option("source_table", &[]));
             }
-            (wanted, Some(table)) => {
-                if !self.findings.source_tables.contains(&*table) {
-                    self.findings.source_tables.insert(table.to_string());
+            (_, Some(table)) => {
+                if !self.findings.source_tables.contains(&table) {
+                    self.findings.source_tables.insert(table.clone());
                 }
-                if wanted.is_some_and(|wanted| name_key(wanted) != name_key(&table)) {
+                if !self.format.options.reads_table(&table) {
                     return Ok(());
                 }
             }
