@@ -9,6 +9,7 @@ fn flag_for_setting(mention: &Mention) -> Option<String> {
         return None;
     };
     match (*name, values.first().map(String::as_str)) {
+        ("input_allow_late", _) => Some(flag("allow_late")),
         ("replace_duplicate_keys", _) => Some(flag("last_wins")),
         ("replace_missing_values", Some("keep")) => Some(flag("update_only_given")),
         ("replace_missing_values", _) => Some(flag("reset_missing")),

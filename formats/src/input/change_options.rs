@@ -3,7 +3,6 @@
 use upfuse_storage::Result;
 
 use super::invalid;
-use super::names::name_key;
 
 /// The tool that wrote the changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +40,8 @@ impl ChangeOptions {
     /// Whether to read the events of `table`, which has its database and schema before it.
     pub fn reads_table(&self, table: &str) -> bool {
         self.source_table.as_deref().is_none_or(|wanted| {
-            let table = name_key(table);
-            let rest = table.strip_suffix(&name_key(wanted));
+            let table = table.to_lowercase();
+            let rest = table.strip_suffix(&wanted.to_lowercase());
             rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         })
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use upfuse_storage::{ColumnType, Gap};
 
-use super::changes::LogSpan;
+use super::log_span::LogSpan;
 use super::names::name_key;
 use super::values::Cells;
 

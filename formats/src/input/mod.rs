@@ -23,6 +23,7 @@ mod guard;
 mod hints;
 mod ipc;
 mod listing;
+mod log_span;
 mod names;
 mod options;
 mod ordered;
@@ -46,7 +47,7 @@ use upfuse_storage::error::Detail;
 use upfuse_storage::types::MAX_COLUMNS;
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
-pub use self::changes::{Changes, Disorder, LogSpan};
+pub use self::changes::Changes;
 use self::column::Column;
 pub use self::column::is_json_field;
 pub(crate) use self::durations::with_leaves;
@@ -56,6 +57,7 @@ pub use self::guard::panic_is_handled;
 pub use self::listing::{
     Confinement, ListedFile, PartitionValue, Unconfined, find_files, list_files, natural_order,
 };
+pub use self::log_span::{Disorder, LogSpan};
 pub(crate) use self::names::distinct_names;
 pub use self::options::{DELIMITER_CHOICES, InputOptions, parse_delimiter, parse_switch};
 use self::path_columns::PathColumns;

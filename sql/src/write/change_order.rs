@@ -93,7 +93,7 @@ fn out_of_order(
 }
 
 fn with_override(message: String) -> Failure {
-    let mention = Mention::option("allow_late", &[]);
+    let mention = Mention::option("input_allow_late", &["yes"]);
     let words = "SET input_allow_late = 'yes'".to_owned();
     invalid(message).0.with_mention(mention, words).into()
 }

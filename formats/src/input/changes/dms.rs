@@ -6,10 +6,11 @@ use arrow::array::{ArrayRef, AsArray, StringViewArray};
 use arrow::datatypes::{Schema, TimestampMicrosecondType};
 use upfuse_storage::{ColumnType, Result};
 
-use super::{Log, LogSpan, Mark, has_column, text_column};
+use super::{has_column, text_column};
 use crate::input::column::Column;
 use crate::input::findings::{OP_COLUMN, POSITION_COLUMN};
 use crate::input::hints::WithOption;
+use crate::input::log_span::{Log, LogSpan, Mark};
 use crate::input::names::name_key;
 use crate::input::text::{DMS_OP, DMS_TIME, base_name, is_dms_time, is_full_load};
 use crate::input::values::Notation;

@@ -4,7 +4,6 @@
 //! the files say where each change is in the source's log.
 
 mod dms;
-mod span;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -13,13 +12,12 @@ use arrow::datatypes::Schema;
 use upfuse_storage::{ColumnType, Result};
 
 pub(super) use self::dms::DmsFile;
-pub use self::span::{Disorder, LogSpan};
-pub(super) use self::span::{Log, Mark};
 use super::change_options::ChangeFormat;
 use super::column::Column;
 use super::findings::{Findings, OP_COLUMN, POSITION_COLUMN, Truncation};
 use super::hints::WithOption;
 use super::listing::{ListedFile, natural_order};
+use super::log_span::LogSpan;
 use super::names::name_key;
 use super::text::{base_name, is_full_load};
 use super::values::Notation;

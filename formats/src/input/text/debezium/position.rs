@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use super::event::{Event, Op, member, scalar};
-use crate::input::changes::{Log, LogSpan, Mark};
+use crate::input::log_span::{Log, LogSpan, Mark};
 
 /// Rows of a snapshot that has no certain place in the log come before all changes.
 const BEFORE_LOG: &str = "0";

@@ -10,14 +10,14 @@ const LONGEST_STATEMENT_MS: i64 = 3_600_000;
 
 /// Where and when a change was made, or a snapshot's row was read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(in crate::input) struct Mark {
+pub(super) struct Mark {
     pub time_ms: Option<i64>,
     pub position: String,
     pub log: Log,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(in crate::input) enum Log {
+pub(super) enum Log {
     /// One that goes on after a failover.
     Lasting,
     /// MySQL's, of the server with this id. Each server numbers its own.
@@ -68,7 +68,7 @@ impl Mark {
 }
 
 impl LogSpan {
-    pub(in crate::input) fn add_position(&mut self, position: &str) {
+    pub(super) fn add_position(&mut self, position: &str) {
         match &mut self.reach {
             None => self.reach = Some((position.into(), position.into())),
             Some((lowest, _)) if position < lowest.as_str() => position.clone_into(lowest),
@@ -77,7 +77,7 @@ impl LogSpan {
         }
     }
 
-    pub(in crate::input) fn add_change(&mut self, mark: &Mark) {
+    pub(super) fn add_change(&mut self, mark: &Mark) {
         keep(&mut self.highest, mark, |it| mark.position > it.position);
         if mark.time_ms.is_some() {
             keep(&mut self.earliest, mark, |it| mark < it);
@@ -86,7 +86,7 @@ impl LogSpan {
     }
 
     /// The rows of one snapshot have one position.
-    pub(in crate::input) fn add_snapshot(&mut self, mark: &Mark) {
+    pub(super) fn add_snapshot(&mut self, mark: &Mark) {
         if mark.time_ms.is_some() {
             keep(&mut self.first_snapshot, mark, |it| mark < it);
             keep(&mut self.last_snapshot, mark, |it| {
