@@ -192,6 +192,10 @@ impl Transaction {
             undoing: None,
         })?;
         let work = Work::of(&self.draft(), table)?;
+        // This run may have inserted a key that others had deleted, and so removed its tombstone.
+        if !work.fits(&now.files(table), &new.snapshot)? {
+            return Err(conflict());
+        }
         let report = work.written.report.clone();
         self.start_over_with(now, name, work)?;
         Ok(report)
