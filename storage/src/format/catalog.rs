@@ -19,6 +19,8 @@ use crate::{Error, Result, TableName};
 
 /// A layer is merged into a new one unless it is this many times as large.
 const LAYER_GROWTH: u64 = 8;
+/// The start of the property that hides a database.
+pub(crate) const HIDDEN: &str = "hidden/";
 
 /// The id of a database, and a folded name in it.
 type NameKey = (u64, String);
@@ -344,8 +346,18 @@ impl Catalog {
 
 /// Retentions.
 impl Catalog {
+    /// The database whose tables this one keeps out of view, as `shop/attic` does for `shop`, or else
+    /// itself.
+    pub fn served_database<'a>(&self, database: &'a str) -> &'a str {
+        let is_hidden =
+            || (self.properties).contains_key(&format!("{HIDDEN}{}", fold_case(database)));
+        let parts = database.rsplit_once('/').filter(|_| is_hidden());
+        parts.map_or(database, |(served, _)| served)
+    }
+
     pub fn database_retention(&self, database: &str) -> Option<Retention> {
-        self.properties.get(&retention_key(database))?.parse().ok()
+        let key = retention_key(self.served_database(database));
+        self.properties.get(&key)?.parse().ok()
     }
 
     pub fn database_retentions(&self) -> impl Iterator<Item = Retention> {

@@ -13,7 +13,7 @@ use crate::format::catalog::Catalog;
 use crate::format::paths::{self, TableFile, TableId};
 use crate::format::snapshot::SnapshotRef;
 use crate::store::{Store, TableFiles, Workspace};
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Files that may be deleted once `floor` is published.
 #[derive(Default)]
@@ -49,10 +49,14 @@ impl Expiry<'_> {
         let (store, horizon) = (&self.workspace.store, self.horizon);
         let mut garbage = Garbage::default();
         let mut tables: BTreeSet<_> = self.tables().collect();
+        let mut purged = tables.clone();
+        purged.retain(|table| !self.after.tables.contains_key(table));
         if horizon.is_search {
             let folders = store.list(paths::TABLES)?;
             let listed = folders.iter().filter_map(|it| TableId::parse(&it.name));
-            tables = listed.filter(|table| horizon.covers(*table)).collect();
+            tables = listed.collect();
+            purged.extend(self.purged_earlier(&tables)?);
+            tables.retain(|table| horizon.covers(*table) || purged.contains(table));
         } else if store.is_remote() && !tables.is_empty() {
             // The snapshots form a chain, which would be read one request after another.
             let numbers = horizon.old_floor.max(1)..horizon.floor(self.after);
@@ -63,16 +67,39 @@ impl Expiry<'_> {
         }
         for table in tables {
             self.cancel.check()?;
-            self.add_table(table, &mut garbage)?;
+            self.add_table(table, purged.contains(&table), &mut garbage)?;
         }
         self.add_commits(&mut garbage)?;
         garbage.report.files.sort_unstable();
         Ok(garbage)
     }
 
-    fn add_table(&self, table: TableId, garbage: &mut Garbage) -> Result<()> {
-        let is_purged =
-            self.before.tables.contains_key(&table) && !self.after.tables.contains_key(&table);
+    /// Those of `listed` whose files a VACUUM left when it was cut off. Only a commit tells them from
+    /// the tables that are being created.
+    fn purged_earlier(&self, listed: &BTreeSet<TableId>) -> Result<Vec<TableId>> {
+        let (store, horizon) = (&self.workspace.store, self.horizon);
+        let (mut unknown, mut purged) = (listed.clone(), Vec::new());
+        unknown.retain(|table| !self.before.tables.contains_key(table));
+        if unknown.is_empty() || horizon.scope.step.is_some() {
+            return Ok(purged);
+        }
+        let newest_cut = horizon.claims().map(|(before, _)| before).max();
+        for number in (horizon.old_floor.max(1)..=newest_cut.unwrap_or(0)).rev() {
+            self.cancel.check()?;
+            let commit = store.commit(number)?;
+            purged.extend(unknown.extract_if(.., |it| commit.catalog.tables.contains_key(it)));
+            if unknown.is_empty() {
+                break;
+            }
+        }
+        // Below a floor that another VACUUM has raised, it could have been a stray commit.
+        match !purged.is_empty() && store.floor()? > horizon.old_floor {
+            true => Err(store.expired()),
+            false => Ok(purged),
+        }
+    }
+
+    fn add_table(&self, table: TableId, is_purged: bool, garbage: &mut Garbage) -> Result<()> {
         let (needed, expired) = self.sort_files(table)?;
         if !is_purged && !self.horizon.is_search {
             let files = expired.difference(&needed);
@@ -106,41 +133,52 @@ impl Expiry<'_> {
             let snapshot = store.snapshot_in(table, *start)?;
             files.visit_files(&snapshot, |_| true, |file| needed.extend([file]))?;
         }
+        let mut earlier = self.before.tables.get(&table).unwrap_or(record).oldest;
         if self.horizon.scope.step.is_none() {
-            self.visit_history(table, Some(record.current), record.oldest, &mut needed)?;
+            self.visit_history(table, Some(record.current), record.oldest, &mut needed, Err)?;
+            // History that was given up before may still have its files, too young for orphans.
+            earlier = 0;
         }
-        let earlier = self.before.tables.get(&table).unwrap_or(record).oldest;
         let newest = store.snapshot_in(table, record.oldest)?.previous;
-        self.visit_history(table, newest, earlier, &mut expired)
-            .or_else(unless_expired)?;
+        self.visit_history(table, newest, earlier, &mut expired, unless_expired)?;
         Ok((needed, expired))
     }
 
-    /// Adds the files of the snapshots from `newest` back to the one in commit `oldest`.
+    /// Adds the files of the snapshots from `newest` back to the one in commit `oldest`. What cannot
+    /// be read is left out if `on_error` lets that pass.
     fn visit_history(
         &self,
         table: TableId,
         newest: Option<SnapshotRef>,
         oldest: u64,
         found: &mut HashSet<TableFile>,
+        on_error: fn(Error) -> Result<()>,
     ) -> Result<()> {
         let files = TableFiles::new(self.workspace, table, oldest);
         let (mut chain, mut next) = (Vec::new(), newest);
-        while let Some(at) = next.filter(|at| at.commit >= oldest) {
+        while let Some(at) = next.take().filter(|at| at.commit >= oldest) {
             self.cancel.check()?;
-            next = files.store().snapshot(table, at)?.0.previous;
+            match files.store().snapshot(table, at) {
+                Ok((snapshot, _)) => next = snapshot.previous,
+                Err(error) => on_error(error)?,
+            }
             chain.push(at);
         }
         // A segment only loses blocks over time, so it is entered once, at its oldest.
         let mut entered = HashSet::new();
         for at in chain.into_iter().rev() {
             self.cancel.check()?;
-            let (snapshot, _) = files.store().snapshot(table, at)?;
-            files.visit_files(
-                &snapshot,
-                |segment| entered.insert(segment),
-                |file| found.extend([file]),
-            )?;
+            let visited = files.store().snapshot(table, at).and_then(|(snapshot, _)| {
+                let mut add = |file| found.extend([file]);
+                let enter = |segment| entered.insert(segment);
+                files
+                    .visit_files(&snapshot, enter, &mut add)
+                    .or_else(|error| {
+                        entered.clear();
+                        files.visit_files(&snapshot, |_| false, add).and(Err(error))
+                    })
+            });
+            visited.or_else(on_error)?;
         }
         Ok(())
     }
@@ -179,7 +217,7 @@ impl Expiry<'_> {
 }
 
 /// For history that was going anyway: another VACUUM got there first.
-fn unless_expired(error: crate::Error) -> Result<()> {
+fn unless_expired(error: Error) -> Result<()> {
     match error.kind() {
         ErrorKind::Expired => Ok(()),
         _ => Err(error),
@@ -201,18 +239,48 @@ pub(super) fn in_waves<T: Sync>(
         })
 }
 
+/// The order of deletion: each file goes before those that name it, so that the next VACUUM finds
+/// whatever this one leaves.
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    Data,
+    Segments,
+    Bases,
+    Commits,
+}
+
+impl Round {
+    fn of(path: &str) -> Self {
+        match path.rsplit('/').next().and_then(TableFile::parse) {
+            Some(TableFile::Segment(_)) => Self::Segments,
+            Some(TableFile::Base(_)) => Self::Bases,
+            Some(_) => Self::Data,
+            None => Self::Commits,
+        }
+    }
+}
+
 impl Garbage {
     pub fn delete(&self, store: &Store, cancel: &Cancel) -> Result<()> {
+        for round in [Round::Data, Round::Segments, Round::Bases] {
+            self.delete_round(round, store, cancel)?;
+        }
+        (self.folders.iter()).for_each(|folder| store.delete_empty_folder(folder));
         // Even a floor that another VACUUM wrote must be durable before commits below it go.
         match self.floor {
             Some(floor) => store.raise_floor(floor)?,
             None if self.report.commits > 0 => store.raise_floor(store.floor()?)?,
             None => {}
         }
-        in_waves(store, &self.report.files, cancel, |(path, _)| {
-            store.delete(path)
-        })?;
-        (self.folders.iter()).for_each(|folder| store.delete_empty_folder(folder));
-        Ok(())
+        self.delete_round(Round::Commits, store, cancel)
+    }
+
+    fn delete_round(&self, round: Round, store: &Store, cancel: &Cancel) -> Result<()> {
+        let paths = self.report.files.iter().map(|(path, _)| path.as_str());
+        let paths: Vec<_> = paths.filter(|path| Round::of(path) == round).collect();
+        // History is read from its newest end and only as far as its bases, so the oldest go first.
+        let at_once = if round == Round::Bases { 1 } else { usize::MAX };
+        (paths.chunks(at_once))
+            .try_for_each(|paths| in_waves(store, paths, cancel, |path| store.delete(path)))
     }
 }

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Transaction;
 use super::draft::Draft;
+use crate::format::catalog::HIDDEN;
 use crate::format::schema::fold_case;
 use crate::{Error, Result, TableName};
 
 const OWNER: &str = "owner/";
-const HIDDEN: &str = "hidden/";
 
 impl Transaction {
     /// Lets this transaction see hidden databases and write owned ones.

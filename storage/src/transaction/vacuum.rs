@@ -113,7 +113,8 @@ fn scope(draft: &Draft, request: &VacuumRequest) -> Result<Scope> {
 fn named(draft: &Draft, name: &TableName, erases: bool) -> Result<BTreeSet<TableId>> {
     let was_named = |record: &TableRecord| {
         record.dropped.as_ref().is_some_and(|(other, _)| {
-            same_name(&other.database, &name.database) && same_name(&other.table, &name.table)
+            let database = draft.catalog.served_database(&other.database);
+            same_name(database, &name.database) && same_name(&other.table, &name.table)
         })
     };
     let tables = draft.catalog.tables.iter();

@@ -13,4 +13,5 @@ mod races;
 mod s3;
 mod simulation;
 mod support;
+mod together;
 mod vacuum;
