@@ -108,7 +108,8 @@ fn an_upsert_keeps_the_meaning_of_merge_where_replace_differs() {
     client
         .run("CREATE OR REPLACE TABLE t (id INT PRIMARY KEY, v INT NOT NULL) version_column = 'v'");
     client.run("INSERT INTO t VALUES (1, 9)");
-    assert_eq!(counts(&client.write(&merge("(1, 2)"))), [0, 1, 0]);
+    assert_eq!(counts(&client.write(&merge("(1, 2)"))), [0, 0, 0]);
+    assert_eq!(counts(&client.write(&merge("(1, 9)"))), [0, 1, 0]);
 
     client.run("CREATE OR REPLACE TABLE t (id INT PRIMARY KEY, v INT)");
     client.run("INSERT INTO t VALUES (1, 0)");

@@ -4,7 +4,8 @@
 use std::cell::RefCell;
 use std::sync::atomic::Ordering;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::kernels::cmp::lt;
 use arrow::compute::{filter_record_batch, not};
 use upfuse_storage::replace::{Change, WriteRequest};
 use upfuse_syntax::{Action, Assigned, Cell, Clause};
@@ -25,6 +26,43 @@ struct Bound {
     condition: Option<Evaluator>,
     removes: bool,
     adds: Option<NewRow>,
+    versions: Option<Versions>,
+}
+
+/// A MERGE that takes the version from its source is an upsert, and leaves newer rows alone.
+struct Versions {
+    /// The version column's position in the table.
+    column: usize,
+    /// The positions of the stored and the source's version in the rows.
+    stored: usize,
+    given: usize,
+}
+
+impl Versions {
+    fn of(binder: &Binder, row: &NewRow) -> Result<Option<Self>> {
+        let Some(column) = binder.target.obeyed_version() else {
+            return Ok(None);
+        };
+        let given = row.copied_from(column);
+        let Some(given) = given.filter(|&given| given >= binder.source_start) else {
+            return Ok(None);
+        };
+        let stored = binder.stored(&binder.target.definition.columns[column])?;
+        Ok(Some(Self {
+            column,
+            stored,
+            given,
+        }))
+    }
+
+    /// A NULL version stays, so that the write refuses it.
+    fn without_older(&self, target: &Target, rows: &RecordBatch) -> Result<RecordBatch> {
+        let column = &target.definition.columns[self.column];
+        let values = |position: usize| target.converter.to_column(rows.column(position), column);
+        let is_older = lt(&values(self.given)?, &values(self.stored)?)?;
+        let stays = is_older.iter().map(|is_older| Some(is_older != Some(true)));
+        Ok(filter_record_batch(rows, &stays.collect::<BooleanArray>())?)
+    }
 }
 
 /// Adds the columns that `clause` reads: those that it names, and those that an UPDATE keeps.
@@ -40,6 +78,10 @@ pub(super) fn add_column_refs(
     let Some(assigned) = clause.action.assigned() else {
         return Ok(());
     };
+    if let (Action::Update(_), Some(version)) = (&clause.action, target.obeyed_version()) {
+        let name = &target.definition.columns[version].name;
+        refs.add(Some(target.qualifier), name);
+    }
     if let Assigned::InOrder(pairs) = assigned {
         for (column, cell) in pairs {
             refs.add(Some(target.qualifier), column);
@@ -75,10 +117,16 @@ impl Bound {
             .action
             .assigned()
             .map(|assigned| binder.row(assigned, is_update));
+        let (condition, adds) = (condition.transpose()?, row.transpose()?);
+        let versions = match adds.as_ref().filter(|_| is_update) {
+            Some(row) => Versions::of(binder, row)?,
+            None => None,
+        };
         Ok(Self {
-            condition: condition.transpose()?,
+            condition,
             removes: is_update || matches!(clause.action, Action::Delete),
-            adds: row.transpose()?,
+            adds,
+            versions,
         })
     }
 }
@@ -162,6 +210,9 @@ impl Clauses {
                     (filter_record_batch(&rest, &holds)?, others)
                 }
             };
+            if let Some(versions) = &clause.versions {
+                taken = versions.without_older(target, &taken)?;
+            }
             if let Some(changed) = changed.filter(|_| clause.removes) {
                 taken = changed.borrow_mut().insert_new(taken)?;
             }

@@ -33,6 +33,7 @@ pub(super) struct Target<'a> {
     /// Set if the statement runs once more, on some rows.
     pub redo: Option<&'a Redo<'a>>,
     statement: &'static str,
+    is_merge: bool,
     run: RunMode,
 }
 
@@ -64,9 +65,16 @@ impl<'a> Target<'a> {
                     _ => "UPDATE",
                 },
             },
+            is_merge: matches!(mutation.kind, MutationKind::Merge(_)),
             run,
             redo,
         })
+    }
+
+    /// The version column, if the statement is an upsert that has to obey it.
+    pub(super) fn obeyed_version(&self) -> Option<usize> {
+        let name = self.definition.version_column.as_ref();
+        find_column(&self.definition, name.filter(|_| self.is_merge)?)
     }
 
     /// The positions of the columns that `refs` includes.

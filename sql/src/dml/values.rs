@@ -122,7 +122,7 @@ impl Binder<'_> {
         })
     }
 
-    fn stored(&self, column: &ColumnDefinition) -> Result<usize> {
+    pub(super) fn stored(&self, column: &ColumnDefinition) -> Result<usize> {
         let position = self
             .scope
             .position(Some(self.target.qualifier), &column.name);
@@ -193,6 +193,15 @@ impl NewRow {
             Value::Kept(_) => self.steps.iter().all(|step| step.column != column),
             Value::Computed(value) => position.is_some() && value.as_column() == position,
             Value::Fixed(_) => false,
+        }
+    }
+
+    /// The position that `column` is copied from, if it is assigned a plain column.
+    pub(super) fn copied_from(&self, column: usize) -> Option<usize> {
+        let step = self.steps.iter().rfind(|step| step.column == column);
+        match step.map_or(&self.values[column], |step| &step.value) {
+            Value::Computed(value) => value.as_column(),
+            _ => None,
         }
     }
 
