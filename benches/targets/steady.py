@@ -1,6 +1,7 @@
 """Whether upserts, scans and disk use stay level as masks and small blocks pile up."""
 
 import statistics
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -58,5 +59,7 @@ class Steady(Benchmark):
 
 
 def vacuumed_mb(database: Database) -> float:
-    database.run("vacuum", ["VACUUM RETAIN 0 HOURS"])
+    # With no retention at all, VACUUM would also rewrite the masked blocks.
+    time.sleep(1)
+    database.run("vacuum", ["VACUUM RETAIN 1 SECOND"])
     return disk.size_bytes(database.folder) / 1e6

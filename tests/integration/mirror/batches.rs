@@ -66,15 +66,18 @@ fn a_transaction_larger_than_memory_is_one_commit() {
 #[ignore = "needs MySQL"]
 fn a_batch_that_cannot_be_applied_stops_the_mirror_and_is_not_skipped() {
     let server = MySql::shared(Brand::MySql);
-    server.run("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 0), (2, 0)");
+    // Enough rows for a file of their own, with gaps so that an update has to read it.
+    let rows = Vec::from_iter((1..1000).map(|id| format!("({}, 0)", id * id))).join(",");
+    server.run("CREATE TABLE t (id INT PRIMARY KEY, n INT)");
+    server.run(&format!("INSERT INTO t VALUES {rows}"));
     let replica = Replica::of(&server);
     replica.catch_up();
-    server.run("UPDATE t SET n = 1 WHERE id = 1");
+    server.run("UPDATE t SET n = 1 WHERE id = 4");
     let [tables, aside] = ["tables", "aside"].map(|name| format!("{}/{name}", replica.location()));
     std::fs::rename(&tables, &aside).unwrap();
     replica.start(&[]).wait().fails(&[".parquet"]);
     std::fs::remove_dir_all(&tables).ok();
     std::fs::rename(&aside, &tables).unwrap();
     replica.catch_up();
-    assert_eq!(replica.rows("SELECT * FROM t ORDER BY id"), ["1,1", "2,0"]);
+    assert_eq!(replica.rows("SELECT * FROM t WHERE n > 0"), ["4,1"]);
 }
