@@ -64,7 +64,9 @@ impl FromStr for Retention {
 
 impl fmt::Display for Retention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut exact = UNITS.into_iter().filter(|(_, unit)| self.0 % unit == 0);
+        let mut exact = UNITS
+            .into_iter()
+            .filter(|(_, unit)| self.0.is_multiple_of(*unit));
         let (name, seconds) = exact.next().unwrap_or(UNITS[3]);
         let count = self.0 / seconds;
         write!(f, "{count} {name}{}", if count == 1 { "" } else { "s" })

@@ -51,10 +51,7 @@ impl Draft {
 
     /// Even if this transaction is an owner, and sees it.
     pub fn is_hidden_from_others(&self, database: &str) -> bool {
-        self.catalog
-            .properties
-            .get(&key(HIDDEN, database))
-            .is_some()
+        self.catalog.properties.contains_key(&key(HIDDEN, database))
     }
 
     fn mark(&self, kind: &str, database: &str) -> Option<&String> {

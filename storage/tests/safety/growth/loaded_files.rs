@@ -14,8 +14,8 @@ fn file(number: u64) -> LoadedFile {
     LoadedFile {
         name: format!("s3://changes/orders/part-{number:08}.parquet"),
         bytes: number,
-        modified_us: (number % 2 == 0).then_some(number as i64),
-        checksum: (number % 3 != 0).then(|| format!("{number:x}")),
+        modified_us: number.is_multiple_of(2).then_some(number as i64),
+        checksum: (!number.is_multiple_of(3)).then(|| format!("{number:x}")),
         rows: 1,
         loaded_us: 7,
     }
