@@ -283,7 +283,15 @@ class Embedded(Engine):
         tty.setraw(terminal)
         self.screen, output = os.pipe()
         self.shell = subprocess.Popen(
-            [str(self.binary), "sql", str(self.folder), "--format", "csv"],
+            [
+                str(self.binary),
+                "sql",
+                str(self.folder),
+                "--format",
+                "csv",
+                "--spreadsheet-safe",
+                "false",
+            ],
             stdin=terminal,
             stdout=output,
             stderr=output,
