@@ -322,7 +322,7 @@ impl Case {
             17 if !self.definition.cluster_by.is_empty() => self.recluster(&table),
             18 => drop(
                 self.database
-                    .remove_history(std::time::Duration::ZERO)
+                    .remove_history(std::time::Duration::from_micros(1))
                     .unwrap(),
             ),
             _ => self.database = open(&self.folder, &mut self.random),

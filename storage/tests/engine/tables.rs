@@ -56,7 +56,7 @@ fn a_scan_keeps_its_snapshot_through_writes_and_vacuum() {
     fixture.upsert(0..30, 2);
     fixture
         .database
-        .remove_history(std::time::Duration::ZERO)
+        .remove_history(std::time::Duration::from_micros(1))
         .unwrap();
     let ones = Int64Array::from_value(1, 10);
     assert_eq!(

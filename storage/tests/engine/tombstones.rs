@@ -166,7 +166,7 @@ fn shuffle_and_repeat(seed: u64, keys: i64, files: usize, block_rows: u32, memor
         match random.u8(..8) {
             0 => fixture.table.compact().unwrap(),
             1 => fixture.table.recluster().unwrap(),
-            2 | 3 => drop(database.remove_history(Duration::ZERO).unwrap()),
+            2 | 3 => drop(database.remove_history(Duration::from_micros(1)).unwrap()),
             _ => {}
         }
         assert!(contents(&fixture.state()) == model, "after file {position}");
