@@ -8,6 +8,7 @@ mod console;
 mod demo;
 mod flag_values;
 mod hints;
+mod huge_pages;
 mod interrupt;
 #[cfg(feature = "mirror")]
 mod mirror;
@@ -41,6 +42,7 @@ pub(crate) fn main() -> ExitCode {
         memory_limit,
     } = Arguments::parse();
     hide_handled_panics();
+    huge_pages::fit_to(memory_limit);
     let mut options = Options::default();
     options.memory_limit = memory_limit;
     options.inline_upkeep = !command.lives_on();

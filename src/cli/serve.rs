@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::console::say;
 use super::flag_values::{parse_seconds, parse_size};
 use super::hints::with_flags;
+use super::huge_pages;
 use upfuse::{Database, Error, ErrorKind, Options, Result};
 use upfuse_server::{FileGuard, Limits, Password, Server, ServerOptions, Shutdown};
 use upfuse_sql::frontend::storage;
@@ -125,8 +126,8 @@ impl ServeArguments {
 
 pub(super) fn run(arguments: &ServeArguments, options: Options) -> Result<()> {
     let server_options = arguments.options()?;
-    #[cfg(target_os = "linux")]
-    disable_huge_pages();
+    // Each of many threads would round its few bytes up, and memory would swing by gigabytes.
+    huge_pages::disable();
     let database = Database::open_with(&arguments.database, options)?;
     let cannot_start =
         |error: io::Error| Error::new(ErrorKind::Io, format!("cannot start the server: {error}"));
@@ -158,15 +159,6 @@ pub(super) fn run(arguments: &ServeArguments, options: Options) -> Result<()> {
     storage(&database).stop_upkeep();
     runtime.shutdown_background();
     outcome
-}
-
-/// The allocator asks for huge pages, which suits one large statement. In a server, each of many
-/// threads would round its few bytes up to them, and memory would swing by gigabytes.
-#[cfg(target_os = "linux")]
-fn disable_huge_pages() {
-    let (on, unused): (libc::c_ulong, libc::c_ulong) = (1, 0);
-    // SAFETY: this sets a flag of the process, and takes no pointer.
-    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused) };
 }
 
 /// The first SIGTERM or Ctrl-C drains. A second ends the process, which is safe: a commit is whole
