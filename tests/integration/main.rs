@@ -16,6 +16,7 @@ mod mutations;
 mod resources;
 #[cfg(feature = "server")]
 mod server;
+mod shortcuts;
 mod slt;
 mod support;
 #[cfg(all(unix, feature = "server"))]

@@ -15,6 +15,8 @@ pub(crate) struct QueryLimits {
     pub may_run_ahead: bool,
     /// Whether it has run out of memory before, and now prefers what can spill to what is fast.
     pub is_frugal: bool,
+    /// The setting `enable_shortcuts`.
+    pub has_shortcuts: bool,
 }
 
 impl QueryLimits {
@@ -26,6 +28,7 @@ impl QueryLimits {
                 memory_bytes: usize::MAX,
                 may_run_ahead: true,
                 is_frugal: false,
+                has_shortcuts: true,
             })
         })
     }

@@ -37,6 +37,11 @@ const SETTINGS: &[(&str, &str, &str)] = &[
         "1",
         "Prune by key bounds per value of the first cluster expression",
     ),
+    (
+        "enable_shortcuts",
+        "1",
+        "Let queries take the shortcuts that change only their speed",
+    ),
     ("max_threads", "0", "Threads per query; 0 is one per core"),
     (
         "replace_duplicate_keys",
@@ -96,6 +101,7 @@ pub(crate) struct Settings {
     pub notes: Notes,
     pub zone: Zone,
     pub max_threads: Option<usize>,
+    pub has_shortcuts: bool,
     /// User variables, by lower-case name without `@` or `$`.
     pub variables: BTreeMap<String, ScalarValue>,
     /// Set for a connection to the server.
@@ -124,6 +130,7 @@ impl Default for Settings {
             notes,
             zone: None,
             max_threads: None,
+            has_shortcuts: true,
             variables: BTreeMap::new(),
             client: None,
             reads: ReadSettings::default(),
@@ -167,6 +174,10 @@ impl Settings {
             }
             "enable_replace_into_partitioning" => {
                 self.write.partitioning = flag()?;
+                shown = u8::from(flag()?).to_string();
+            }
+            "enable_shortcuts" => {
+                self.has_shortcuts = flag()?;
                 shown = u8::from(flag()?).to_string();
             }
             "max_threads" => match value.parse() {

@@ -22,7 +22,7 @@ use crate::semantics::LateFilters;
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-pub(super) fn logical_rules() -> Vec<Rule> {
+pub(super) fn logical_rules(_has_shortcuts: bool) -> Vec<Rule> {
     let correct = |rule: Rule| -> Vec<Rule> {
         match rule.name() {
             "extract_equijoin_predicate" => {
@@ -46,7 +46,7 @@ pub(super) fn logical_rules() -> Vec<Rule> {
         .collect()
 }
 
-pub(super) fn physical_rules() -> Vec<PhysicalRule> {
+pub(super) fn physical_rules(_has_shortcuts: bool) -> Vec<PhysicalRule> {
     let correct = |rule: PhysicalRule| -> Vec<PhysicalRule> {
         match rule.name() {
             "ProjectionPushdown" => vec![Arc::new(evaluation_order::SafeProjectionPushdown)],
