@@ -19,6 +19,7 @@ install_test_tools() {
     python_env "$tools/gcs" "$scripts_dir/requirements-gcs.txt" 11 13
     conda_install "$tools/minio" minio-server=2025.01.20.14.49.07
     conda_install "$tools/mysql" mysql-server=8.4 mysql-client=8.4
+    conda_install "$tools/mysql9" mysql-server=9.6
     conda_install "$tools/postgres" postgresql=18
     conda_install "$tools/postgres15" postgresql=15
     debian_unpack "$tools/mariadb" mariadb-server-core mariadb-client-core
