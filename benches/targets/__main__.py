@@ -16,7 +16,6 @@ from targets.scale import Scale
 from targets.spark import Spark
 from targets.statements import Columns, Lists, NullSafe
 from targets.steady import Steady
-from targets.tpch import Tpch
 from targets.values import Values
 
 # The first two run while this process is small: Linux counts its peak in those of its children.
@@ -30,7 +29,6 @@ BENCHMARKS: dict[str, type[Benchmark]] = {
     "scale": Scale,
     "history": History,
     "loader": Loader,
-    "tpch": Tpch,
     "values": Values,
     "lists": Lists,
     "columns": Columns,

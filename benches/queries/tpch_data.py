@@ -46,9 +46,3 @@ def write_tables(scale_factor: float, seed: int, folder: Path) -> None:
             f" WHERE {draw} < 2 ORDER BY hash({', '.join(key)}))"
             f" TO {quote(folder / f'{table}-changes.parquet')}"
         )
-
-
-def create_table(table: str, path: Path) -> str:
-    described = duckdb.execute(f"DESCRIBE FROM {quote(path)}").fetchall()
-    columns = ", ".join(f"{name} {kind} NOT NULL" for name, kind, *_ in described)
-    return f"CREATE TABLE {table} ({columns}, PRIMARY KEY ({', '.join(PRIMARY_KEYS[table])}))"

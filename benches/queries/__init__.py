@@ -1,0 +1,1 @@
+"""Suites of queries, warm, against DuckDB."""
