@@ -24,6 +24,7 @@
 //! | `write` | From input rows to a write in storage |
 //! | `plan` | From a query to rows |
 //! | `system`, `scan` | The tables that a query can read |
+//! | `join_keys` | The keys that a join has collected, by which scans filter too |
 //! | `semantics` | The types and rules of expressions, in each dialect |
 //! | `convert`, `functions` | Conversions and functions over arrays |
 //! | `context` | What one run of a statement works with |
@@ -44,6 +45,7 @@ mod error;
 pub mod frontend;
 mod functions;
 mod internal_names;
+mod join_keys;
 mod memory;
 mod outcome;
 mod plan;

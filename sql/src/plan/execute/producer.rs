@@ -19,7 +19,7 @@ use super::sender::BatchSender;
 use crate::batches::relabel;
 use crate::error::Result;
 use crate::memory::FirstTry;
-use crate::plan::operators::keeps_values;
+use crate::plan::operators::{JoinExec, keeps_values};
 use crate::runtime::{QueryLimits, blocking, runtime};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -67,7 +67,8 @@ impl Producer {
         let limits = QueryLimits::of(self.state.config());
         // Joins that sort change the order of rows, unless the query gives one.
         let may_reorder = self.order == Order::Any || self.plan.output_ordering().is_some();
-        let has_hash_join = self.plan.exists(|node| Ok(node.is::<HashJoinExec>()))?;
+        let is_hash_join = |node: &Plan| Ok(node.is::<JoinExec>() || node.is::<HashJoinExec>());
+        let has_hash_join = self.plan.exists(is_hash_join)?;
         let threads = self.state.config().target_partitions();
         let options = self.state.config_mut().options_mut();
         if may_reorder && has_hash_join && options.optimizer.prefer_hash_join {

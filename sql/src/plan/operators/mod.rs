@@ -4,6 +4,7 @@
 //! take memory without counting it. Operators that can give many batches for one are watched.
 
 mod groups;
+mod join;
 mod join_filters;
 mod sort;
 mod window;
@@ -30,6 +31,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::StreamExt;
 
 pub(super) use self::groups::keeps_values;
+pub(super) use self::join::{JoinExec, in_place_of_hash_joins};
 use crate::error::check_cancel;
 use crate::runtime::QueryLimits;
 
@@ -69,6 +71,7 @@ pub(super) fn within_limits(mut plan: Plan, limits: &QueryLimits) -> Result<Plan
 fn multiplies_batches(node: &Plan) -> bool {
     node.is::<CooperativeExec>()
         || node.is::<AggregateExec>()
+        || node.is::<JoinExec>()
         || node.is::<SortMergeJoinExec>()
         || node.is::<UnnestExec>()
         || node.is::<RecursiveQueryExec>()
