@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 
 use super::apply::create_table;
+use super::blocks;
 use super::context::Context;
 use super::source::{
     Inspection, Message, Problem, Result, Selection, Source, SourceTable, invalid, is_same_name,
 };
+use super::state::MirrorState;
 
 /// Inspects the source. Tables that cannot be stored here are among the problems, not the tables.
 pub(super) fn inspect(context: &Context, source: &dyn Source) -> Result<Inspection> {
@@ -17,6 +19,8 @@ pub(super) fn inspect(context: &Context, source: &dyn Source) -> Result<Inspecti
     let trial = format!("{}/trial", context.database);
     transaction.create_database(&trial)?;
     let empty = transaction.savepoint();
+    let state = MirrorState::of(&transaction, &context.database)?.unwrap_or_default();
+    blocks::apply(context, &state.blocks, &mut inspection);
     // Either of two such tables may be the one that is followed already, so both are named.
     let mut spellings = HashMap::<_, Vec<_>>::new();
     for (SourceTable { name, .. }, _) in &inspection.tables {

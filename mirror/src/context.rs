@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Cancel, Database, Error, ErrorKind, Result};
 
+use super::blocks::Blocks;
 use super::live::Live;
 use super::source::{Endpoint, Message, Notes, Problem};
 use super::state::{Fence, database_name};
@@ -55,6 +56,7 @@ pub(super) struct Context {
     pub options: MirrorOptions,
     pub fence: Fence,
     pub live: Arc<Live>,
+    pub blocks: Blocks,
     pub cancel: Cancel,
 }
 
@@ -75,6 +77,7 @@ impl Context {
             options,
             fence: Fence::new(&database),
             live: Arc::new(Live::new(&database)),
+            blocks: Blocks::default(),
             database,
             cancel,
         }

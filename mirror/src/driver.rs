@@ -185,6 +185,17 @@ impl Driver {
                     transaction.commit()?;
                 }
             }
+            Fault::Block(block) => {
+                let mut visible = Visible::load(context, &transaction)?;
+                visible.block(context, &block);
+                if visible.state.position.is_some() {
+                    visible.invalidate(context, &transaction, &block.table, &block.what)?;
+                    visible.add_batch_now(context);
+                }
+                visible.store(context, &transaction)?;
+                transaction.commit()?;
+            }
+            Fault::Stop(error) => return Err(super::stop::store(context, error)),
             Fault::Fatal(error) => match error.kind() {
                 // Someone compacted what the batch had read.
                 ErrorKind::Conflict if failures < MAX_CONFLICTS => {}

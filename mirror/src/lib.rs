@@ -6,6 +6,7 @@
 //! `postgres`, whose clients share one `transport`.
 
 mod apply;
+mod blocks;
 mod checks;
 mod context;
 mod copy;
@@ -20,6 +21,7 @@ mod running;
 mod source;
 mod start;
 mod state;
+mod stop;
 mod transport;
 pub mod verify;
 mod visible;
@@ -40,7 +42,8 @@ fn open_source(
     selection: &Selection,
     cancel: &Cancel,
 ) -> source::Result<Arc<dyn Source>> {
-    let (endpoint, selection, cancel) = (endpoint.clone(), selection.clone(), cancel.clone());
+    let (endpoint, mut selection, cancel) = (endpoint.clone(), selection.clone(), cancel.clone());
+    selection.schemas.clone_from(&endpoint.schemas);
     match endpoint.flavor {
         Flavor::MySql => mysql::open(endpoint, selection, cancel),
         Flavor::Postgres => postgres::open(endpoint, selection, cancel),

@@ -9,10 +9,10 @@ use upfuse_storage::{Error, ErrorKind, TableName};
 
 use super::checks::{self, Refusal};
 use super::context::{ALL_TABLES, Context};
-use super::open_source;
-use super::source::{Inspection, Message, Problem, Result, Selection, Source};
+use super::source::{Fault, Inspection, Message, Problem, Result, Selection, Source};
 use super::state::MirrorState;
 use super::visible::{Visible, drop_if_present, retain_tables, retire_table};
+use super::{open_source, stop};
 
 /// A source whose database this run may write.
 pub(super) struct Claim {
@@ -22,12 +22,22 @@ pub(super) struct Claim {
 
 /// A run that is refused leaves nothing behind, and does not stop the mirror that runs already.
 pub(super) fn claim(context: &Context) -> Result<Claim> {
+    try_claim(context).map_err(|fault| match fault {
+        Fault::Stop(error) => stop::store(context, error).into(),
+        other => other,
+    })
+}
+
+fn try_claim(context: &Context) -> Result<Claim> {
     let stored = MirrorState::load(&context.storage.begin()?, &context.endpoint)?;
+    let resyncs_all = context.options.resync.iter().any(|name| name == ALL_TABLES);
+    if !resyncs_all {
+        stop::check(&context.storage.begin()?, &context.endpoint)?;
+    }
     let selection = selection(context, stored.as_ref());
     let source = open_source(&context.endpoint, &selection, &context.cancel)?;
     source.set_notes(context.options.notes.clone());
     let inspection = check(context, &*source, &selection, stored.as_ref())?;
-    let resyncs_all = context.options.resync.iter().any(|name| name == ALL_TABLES);
     let attachment = match &stored {
         Some(MirrorState {
             mirror_id,
@@ -88,6 +98,8 @@ fn selection(context: &Context, stored: Option<&MirrorState>) -> Selection {
         tables,
         excluded,
         as_text,
+        schemas: context.endpoint.schemas.clone(),
+        withheld: earlier.withheld,
     }
 }
 
@@ -107,10 +119,11 @@ fn check(
     resync.retain(|name| name != ALL_TABLES);
     // A table that would not have stopped the running mirror must not keep it from going on.
     let resumes = stored.is_some_and(|state| state.position.is_some())
-        && earlier == Some(selection)
+        && earlier.is_some_and(|earlier| earlier.has_same_lists(selection))
         && context.options.resync.is_empty();
+    let is_blocked = |table: &String| stored.is_some_and(|state| state.blocks.contains_key(table));
     let (tolerated, problems): (Vec<_>, Vec<_>) = (inspection.problems.iter().cloned())
-        .partition(|problem| resumes && problem.table.is_some());
+        .partition(|problem| problem.table.iter().any(|it| resumes || is_blocked(it)));
     let mut refusals: Vec<_> = problems.into_iter().map(Refusal::from).collect();
     refusals.extend(checks::unknown_tables(&inspection, "tables", &added));
     refusals.extend(checks::unknown_tables(&inspection, "resync", &resync));
@@ -182,6 +195,8 @@ fn forget_all(
     }
     retain_tables(transaction, &context.staging, |_| false)?;
     visible.followed.uncopied.clear();
+    visible.state.blocks.clear();
+    stop::remove(transaction, &context.database)?;
     (visible.state.position, visible.state.attachment) = (None, None);
     visible.record.position.clear();
     visible.add_batch_now(context);
@@ -198,6 +213,7 @@ fn select(
 ) -> upfuse_storage::Result<()> {
     let earlier = std::mem::replace(&mut visible.state.selection, selection.clone());
     for name in &context.options.resync {
+        (visible.state.blocks).retain(|table, _| !selection.names_table(name, table));
         drop_if_present(transaction, &TableName::new(&context.staging, name))?;
     }
     if visible.state.position.is_none() {

@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, Result};
 
-use super::source::{Endpoint, Flavor, Position, Selection};
+use super::blocks::StoredBlocks;
+use super::source::{Endpoint, Flavor, Position, Schemas, Selection};
 
 /// All that a mirror needs to go on, beside its tables and its `MirrorRecord`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct MirrorState {
     /// Names what the mirror makes on the source.
@@ -20,6 +21,7 @@ pub(super) struct MirrorState {
     pub selection: Selection,
     /// Where the visible tables stand. `None` until the first copy has ended.
     pub position: Option<Position>,
+    pub blocks: StoredBlocks,
 }
 
 impl MirrorState {
@@ -34,6 +36,11 @@ impl MirrorState {
                     state.origin
                 );
                 Err(Error::new(ErrorKind::AlreadyExists, message))
+            }
+            Some(mut state) if state.selection.schemas.all().is_empty() => {
+                // It is from before a mirror could have several schemas, or rename one.
+                state.selection.schemas = Schemas::one(database);
+                Ok(Some(state))
             }
             state => Ok(state),
         }
@@ -59,6 +66,7 @@ impl MirrorState {
     pub fn remove(transaction: &Transaction, database: &str) -> Result<()> {
         transaction.set_property(&state_key(database), None)?;
         transaction.set_property(&outage_key(database), None)?;
+        super::stop::remove(transaction, database)?;
         transaction.set_property(&fence_key(database), None)
     }
 }
@@ -103,10 +111,7 @@ impl Fence {
 
 /// The name that the mirrored database has here.
 pub(super) fn database_name(endpoint: &Endpoint) -> &str {
-    match endpoint.flavor {
-        Flavor::MySql => &endpoint.database,
-        Flavor::Postgres => &endpoint.schema,
-    }
+    endpoint.schemas.targets().next().unwrap_or_default()
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Result<String> {

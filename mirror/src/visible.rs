@@ -7,7 +7,7 @@ use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
 use super::apply::{Followed, FollowedTable, Invalidated, stored_tables};
 use super::context::Context;
-use super::source::Position;
+use super::source::{Block, Position};
 use super::state::MirrorState;
 
 /// Bounds on when some changes were committed, by the source's clock.
@@ -102,6 +102,16 @@ impl Visible {
     ) -> Result<()> {
         let invalidated = self.followed.invalidate(table, reason);
         self.hide(context, transaction, invalidated)
+    }
+
+    /// Keeps a table from being copied. The caller invalidates it.
+    pub fn block(&mut self, context: &Context, block: &Block) {
+        if block.needs_resync {
+            let stored = (block.what.clone(), context.text_of(block.fix.clone()));
+            self.state.blocks.insert(block.table.clone(), stored);
+        } else {
+            context.blocks.add(block);
+        }
     }
 
     /// Takes tables out of view, so that reads of them fail until they have been copied.

@@ -25,6 +25,7 @@ impl Applier {
             }
             SchemaChange::Alter { from, to, origins } => self.alter(&from, to, &origins)?,
             SchemaChange::Invalidated { table, reason } => self.invalidate(&table, &reason),
+            SchemaChange::Block(block) => self.invalidate(&block.table, &block.what),
         }
         self.invalidated.extend(self.followed.invalidate_orphans());
         Ok(())

@@ -72,16 +72,20 @@ pub(super) fn load(
         loader.run(reader, &job)
     });
     context.live.set_copies(Vec::new());
-    match outcome {
+    let table = match outcome {
         Err(Fault::CopyAgain { table, reason }) => {
             context.note(&format!("Copying table {table} again: {reason}"));
-            let transaction = context.begin()?;
-            let name = TableName::new(&context.staging, table);
-            crate::visible::drop_if_present(&transaction, &name)?;
-            Ok(transaction.commit().map(drop)?)
+            table
         }
-        outcome => outcome,
-    }
+        Err(Fault::Block(block)) if !block.needs_resync => {
+            context.blocks.add(&block);
+            block.table
+        }
+        outcome => return outcome,
+    };
+    let transaction = context.begin()?;
+    crate::visible::drop_if_present(&transaction, &TableName::new(&context.staging, table))?;
+    Ok(transaction.commit().map(drop)?)
 }
 
 /// The largest come first, so that none of them is left for the end.

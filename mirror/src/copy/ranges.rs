@@ -33,7 +33,7 @@ pub(crate) fn split(
     };
     match ranges {
         Ok(ranges) if !ranges.is_empty() => Ok(ranges),
-        Ok(_) | Err(Fault::CopyAgain { .. }) => Ok(vec![KeyRange::default()]),
+        Ok(_) | Err(Fault::CopyAgain { .. } | Fault::Block(_)) => Ok(vec![KeyRange::default()]),
         Err(fault) => Err(fault),
     }
 }
@@ -49,8 +49,12 @@ pub(crate) fn read_ranges<J: Send>(
 ) -> Result<()> {
     let (queue, outcome) = (Mutex::new(jobs.into_iter()), Mutex::new(Ok(())));
     let next_job = || lock(&queue).next();
-    let lets_others_go_on =
-        |result: &Result<()>| matches!(result, Ok(()) | Err(Fault::CopyAgain { .. }));
+    let lets_others_go_on = |result: &Result<()>| {
+        matches!(
+            result,
+            Ok(()) | Err(Fault::CopyAgain { .. } | Fault::Block(_))
+        )
+    };
     let drain = |mut reader: Box<dyn RangeReader>| {
         let result = std::iter::from_fn(next_job).try_for_each(|job| work(&mut *reader, job));
         if !lets_others_go_on(&result) {

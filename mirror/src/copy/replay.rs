@@ -125,6 +125,7 @@ fn invalidate_changed(followed: &mut Followed, change: SchemaChange) -> Vec<Inva
         SchemaChange::Drop(table) | SchemaChange::Alter { from: table, .. } => (table, changed),
         SchemaChange::Truncate(table) => (table, "it was truncated during the copy".to_owned()),
         SchemaChange::Invalidated { table, reason } => (table, reason),
+        SchemaChange::Block(block) => (block.table, block.what),
     };
     match followed.tables.contains_key(&table) {
         true => followed.invalidate(&table, &reason),

@@ -8,7 +8,7 @@ use upfuse_storage::transaction::Transaction;
 use super::{BatchEnd, Feed, Goal, Piece, Step};
 use crate::apply::Applier;
 use crate::context::Context;
-use crate::source::{Position, Result, Source};
+use crate::source::{Position, Result, SchemaChange, Source};
 use crate::visible::Visible;
 
 /// With nothing to apply, the position is stored this often, so that the source can free its log.
@@ -116,7 +116,12 @@ impl<'a> Follower<'a> {
                 for step in steps {
                     match step {
                         Step::Rows(changes) => applier.apply(changes)?,
-                        Step::Schema(change) => applier.change_schema(change)?,
+                        Step::Schema(change) => {
+                            if let SchemaChange::Block(block) = &change {
+                                self.visible.block(context, block);
+                            }
+                            applier.change_schema(change)?
+                        }
                     }
                     // At once, because the next step may give the name to another table.
                     let invalidated = applier.take_invalidated();

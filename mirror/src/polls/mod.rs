@@ -233,7 +233,7 @@ impl Polls {
     /// Fails if the source refuses polls for good.
     pub fn check(&self) -> Result<()> {
         match &lock(&self.state).failure {
-            Some((_, fault @ Fault::Fatal(_))) => Err(fault.clone()),
+            Some((_, fault @ (Fault::Fatal(_) | Fault::Stop(_)))) => Err(fault.clone()),
             _ => Ok(()),
         }
     }

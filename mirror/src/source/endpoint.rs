@@ -6,6 +6,8 @@ use percent_encoding::percent_decode_str;
 use upfuse_storage::{Error, ErrorKind, Result};
 use url::{Host, Url};
 
+use super::Schemas;
+
 const PASSWORD_VARIABLE: &str = "UPFUSE_SOURCE_PASSWORD";
 const FORM: &str = "write mysql://USER@HOST:PORT/DATABASE or postgres://USER@HOST:PORT/DATABASE";
 
@@ -33,9 +35,11 @@ pub(crate) struct Endpoint {
     pub port: u16,
     pub user: String,
     pub password: Option<String>,
+    /// The one to log in to. On MySQL, the first of `schemas`.
     pub database: String,
-    /// PostgreSQL's schema.
+    /// The first of PostgreSQL's `schemas`.
     pub schema: String,
+    pub schemas: Schemas,
     pub tls: TlsMode,
     /// A PEM file of the authorities to trust, in place of the system's.
     pub authorities: Option<String>,
@@ -56,7 +60,11 @@ impl Endpoint {
             Some(host) => host.to_string(),
             None => return Err(invalid(format!("the source's URL names no host: {FORM}"))),
         };
-        let database = decode(url.path().trim_matches('/'))?;
+        let path = url.path().trim_matches('/');
+        let (database, mut sources) = match flavor {
+            Flavor::MySql => (list(path)?.swap_remove(0), list(path)?),
+            Flavor::Postgres => (decode(path)?, vec!["public".into()]),
+        };
         if database.is_empty() {
             return Err(invalid(format!(
                 "the source's URL names no database: {FORM}"
@@ -76,23 +84,33 @@ impl Endpoint {
             },
             database,
             schema: "public".into(),
+            schemas: Schemas::default(),
             tls: TlsMode::Prefer,
             authorities: None,
         };
-        let mut mode = None;
-        for (name, value) in url.query_pairs() {
+        let (mut mode, mut targets) = (None, None);
+        let pairs = url.query().unwrap_or_default().split('&');
+        for pair in pairs.filter(|pair| !pair.is_empty()) {
+            let pair = pair.replace('+', " ");
+            let (name, encoded) = pair.split_once('=').unwrap_or((&pair, ""));
+            let value = decode(encoded)?;
             match &*name.to_lowercase().replace(['-', '_'], "") {
                 "sslmode" => mode = Some(TlsMode::parse(&value)?),
-                "sslca" | "sslrootcert" => endpoint.authorities = Some(value.into()),
-                "schema" if flavor == Flavor::Postgres => endpoint.schema = value.into(),
+                "sslca" | "sslrootcert" => endpoint.authorities = Some(value),
+                "schema" if flavor == Flavor::Postgres => sources = list(encoded)?,
+                "into" => targets = Some(list(encoded)?),
                 _ => {
                     return Err(invalid(format!(
                         "the source's URL has the unknown parameter {name}: it takes sslmode, \
-                         sslrootcert and, for PostgreSQL, schema"
+                         sslrootcert, into and, for PostgreSQL, schema"
                     )));
                 }
             }
         }
+        if flavor == Flavor::Postgres {
+            endpoint.schema.clone_from(&sources[0]);
+        }
+        endpoint.schemas = Schemas::new(sources, targets)?;
         let implied = endpoint.authorities.is_some().then_some(TlsMode::VerifyCa);
         endpoint.tls = match mode {
             Some(TlsMode::Disable) => TlsMode::Disable,
@@ -100,6 +118,15 @@ impl Endpoint {
             _ => implied.or(mode).unwrap_or(TlsMode::Prefer),
         };
         Ok(endpoint)
+    }
+
+    pub fn address(&self) -> (String, u16) {
+        (self.host.clone(), self.port)
+    }
+
+    /// The address of an endpoint that printed as `text`.
+    pub fn address_in(text: &str) -> Option<(String, u16)> {
+        Some(Self::parse(text).ok()?.address())
     }
 }
 
@@ -148,6 +175,11 @@ impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
+}
+
+/// Names between commas. One that has a comma of its own writes it as `%2C`.
+fn list(encoded: &str) -> Result<Vec<String>> {
+    encoded.split(',').map(decode).collect()
 }
 
 fn decode(part: &str) -> Result<String> {

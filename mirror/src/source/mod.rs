@@ -7,7 +7,10 @@ mod changes;
 mod endpoint;
 mod message;
 mod rows;
+mod schemas;
+mod selection;
 mod table;
+mod withheld;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,9 +23,11 @@ pub(super) use self::changes::{Changes, RowKind, RowOrigin, TableChanges};
 pub(super) use self::endpoint::{Endpoint, Flavor, TlsMode};
 pub(super) use self::message::Message;
 pub(super) use self::rows::{ColumnBuilder, RowsBuilder};
+pub(super) use self::schemas::Schemas;
+pub(super) use self::selection::Selection;
 pub(super) use self::table::{
-    Action, ColumnOrigin, ColumnTraits, ForeignKey, SchemaChange, Selection, SourceColumn,
-    SourceTable, fold_ascii, is_same_name,
+    Action, ColumnOrigin, ColumnTraits, ForeignKey, SchemaChange, SourceColumn, SourceTable,
+    fold_ascii, is_same_name,
 };
 
 pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
@@ -39,6 +44,22 @@ pub(super) enum Fault {
     CopyAgain { table: String, reason: String },
     /// Going on could give a wrong row, or cannot help. The message says what to do.
     Fatal(Error),
+    /// This table cannot be mirrored as it is. The others go on.
+    Block(Block),
+    /// The source's history is no longer the one that the mirror holds. This is stored, and only
+    /// a resync of everything goes on.
+    Stop(Error),
+}
+
+/// Why one table cannot be mirrored, where an inspection does not show it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Block {
+    pub table: String,
+    pub what: String,
+    pub fix: Message,
+    /// Whether a new copy would not show the fault again. The block is then stored until a resync
+    /// of the table. Otherwise a copy is tried at each start, and after growing pauses.
+    pub needs_resync: bool,
 }
 
 impl Fault {
@@ -49,7 +70,11 @@ impl Fault {
             Self::CopyAgain { table, reason } => {
                 Error::new(ErrorKind::Conflict, format!("table {table}: {reason}"))
             }
-            Self::Fatal(error) => error,
+            Self::Block(Block { what, fix, .. }) => {
+                let message = Message::from(format!("{what}\n  fix: ")).then(fix);
+                message.into_error(ErrorKind::Invalid)
+            }
+            Self::Fatal(error) | Self::Stop(error) => error,
         }
     }
 }
@@ -57,6 +82,16 @@ impl Fault {
 /// A fatal fault that the user can correct.
 pub(super) fn invalid(message: impl Into<Message>) -> Fault {
     message.into().into_error(ErrorKind::Invalid).into()
+}
+
+/// A [`Fault::Stop`], which says `what` happened and then how to start over.
+pub(super) fn stop(what: impl Into<Message>) -> Fault {
+    let message = what.into().then(": start over with ");
+    Fault::Stop(
+        message
+            .with_option("resync", "*")
+            .into_error(ErrorKind::Invalid),
+    )
 }
 
 impl std::fmt::Display for Fault {

@@ -1,15 +1,17 @@
 //! A source's tables as the mirror sees them, and how they change.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
 
+use super::Block;
+
 /// A table at one position. It is stored with the mirrored table, in the same commit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SourceTable {
+    /// As [`Schemas`](super::Schemas) names it, like every name of a table here.
     pub name: String,
     /// The mirrored columns, in the order of every batch. Excluded ones are not among them.
     pub columns: Vec<SourceColumn>,
@@ -86,6 +88,8 @@ pub(crate) enum SchemaChange {
         table: String,
         reason: String,
     },
+    /// As `Invalidated`, and a new copy would not help yet.
+    Block(Block),
 }
 
 /// Where the values of a column come from after a [`SchemaChange::Alter`].
@@ -95,47 +99,6 @@ pub(crate) enum ColumnOrigin {
     Kept(usize),
     /// Every older row reads this array's one value.
     Added(ArrayRef),
-}
-
-/// The tables and columns that the user asked for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Selection {
-    /// Empty for all, those created later included.
-    pub tables: Vec<String>,
-    /// Each `table` or `table.column`.
-    pub excluded: Vec<String>,
-    /// Each `table.column` that is mirrored as the source prints it, because it holds values such
-    /// as `infinity` that its usual type lacks.
-    #[serde(default)]
-    pub as_text: Vec<String>,
-}
-
-impl Selection {
-    pub fn has_table(&self, table: &str) -> bool {
-        let names = |list: &[String]| list.iter().any(|name| is_same_name(name, table));
-        (self.tables.is_empty() || names(&self.tables)) && !names(&self.excluded)
-    }
-
-    pub fn has_column(&self, table: &str, column: &str) -> bool {
-        let path = format!("{table}.{column}");
-        !self.excluded.iter().any(|name| is_same_name(name, &path))
-    }
-
-    /// Whether the columns of `table` are chosen and typed the same by both.
-    pub fn has_same_columns(&self, other: &Self, table: &str) -> bool {
-        let prefix = format!("{}.", table.to_lowercase());
-        let of_table = |paths: &[String]| -> BTreeSet<String> {
-            let paths = paths.iter().map(|path| path.to_lowercase());
-            paths.filter(|path| path.starts_with(&prefix)).collect()
-        };
-        of_table(&self.excluded) == of_table(&other.excluded)
-            && of_table(&self.as_text) == of_table(&other.as_text)
-    }
-
-    pub fn is_text(&self, table: &str, column: &str) -> bool {
-        let path = format!("{table}.{column}");
-        self.as_text.iter().any(|name| is_same_name(name, &path))
-    }
 }
 
 /// Appends a string that is the same for any texts that a collation calls equal. False if `text` is

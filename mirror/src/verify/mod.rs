@@ -77,7 +77,9 @@ pub fn verify(
         let cause = match outcome {
             Ok(true) => return Ok(verdict),
             Ok(false) => "tables kept changing".into(),
-            Err(Fault::Fatal(error)) => return Err(error),
+            Err(fault @ (Fault::Fatal(_) | Fault::Stop(_) | Fault::Block(_))) => {
+                return Err(fault.into_error());
+            }
             Err(fault) => fault.to_string(),
         };
         // What has been printed must not be printed again.

@@ -1,0 +1,110 @@
+//! The tables and columns that the user asked for.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::withheld::Withheld;
+use super::{Schemas, is_same_name};
+
+/// Tables are named as [`Schemas`] names them. In the lists, `*` stands for any characters of one
+/// name, and a table may have its schema before it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Selection {
+    /// Empty for all, those created later included.
+    pub tables: Vec<String>,
+    /// Each `table` or `table.column`.
+    pub excluded: Vec<String>,
+    /// Each `table.column` that is mirrored as the source prints it, because it holds values such
+    /// as `infinity` that its usual type lacks.
+    pub as_text: Vec<String>,
+    pub schemas: Schemas,
+    /// What else may hold excluded values. All clones share it.
+    pub withheld: Withheld,
+}
+
+impl Selection {
+    pub fn has_table(&self, table: &str) -> bool {
+        let is_listed = |pattern: &String| self.names_table(pattern, table);
+        (self.tables.is_empty() || self.tables.iter().any(is_listed))
+            && !self.excludes_table(table)
+            && !self.withheld.has_table(table)
+    }
+
+    pub fn has_column(&self, table: &str, column: &str) -> bool {
+        !self.excludes_column(table, column) && !self.withheld.has_column(table, column)
+    }
+
+    pub fn is_text(&self, table: &str, column: &str) -> bool {
+        (self.as_text.iter()).any(|pattern| self.names_column(pattern, table, column))
+    }
+
+    /// Whether the user wrote the same lists for both.
+    pub fn has_same_lists(&self, other: &Self) -> bool {
+        (&self.tables, &self.excluded, &self.as_text, &self.schemas)
+            == (
+                &other.tables,
+                &other.excluded,
+                &other.as_text,
+                &other.schemas,
+            )
+    }
+
+    /// Whether the columns of `table` are chosen and typed the same by both.
+    pub fn has_same_columns(&self, other: &Self, table: &str) -> bool {
+        let of_table = |selection: &Self, patterns: &[String]| -> BTreeSet<String> {
+            let parts = patterns.iter().flat_map(|pattern| cuts(pattern));
+            let own = parts.filter(|(before, _)| selection.names_table(before, table));
+            own.map(|(_, column)| column.to_lowercase()).collect()
+        };
+        of_table(self, &self.excluded) == of_table(other, &other.excluded)
+            && of_table(self, &self.as_text) == of_table(other, &other.as_text)
+    }
+
+    pub fn names_table(&self, pattern: &str, name: &str) -> bool {
+        let (schema, table) = self.schemas.split(name);
+        let is_qualified = |(before, after)| matches(before, schema) && matches(after, table);
+        matches(pattern, table) || cuts(pattern).any(is_qualified)
+    }
+
+    pub fn names_column(&self, pattern: &str, table: &str, column: &str) -> bool {
+        cuts(pattern)
+            .any(|(before, after)| matches(after, column) && self.names_table(before, table))
+    }
+
+    /// With one schema, `a.b` among the exclusions is a column even if `a` is that schema.
+    pub fn exclusion_names_table(&self, pattern: &str, name: &str) -> bool {
+        match self.schemas.all().len() > 1 {
+            true => self.names_table(pattern, name),
+            false => matches(pattern, name),
+        }
+    }
+
+    pub(super) fn excludes_table(&self, table: &str) -> bool {
+        (self.excluded.iter()).any(|pattern| self.exclusion_names_table(pattern, table))
+    }
+
+    pub(super) fn excludes_column(&self, table: &str, column: &str) -> bool {
+        (self.excluded.iter()).any(|pattern| self.names_column(pattern, table, column))
+    }
+}
+
+/// Each way to cut a pattern at a dot. Names may have dots of their own.
+fn cuts(pattern: &str) -> impl Iterator<Item = (&str, &str)> {
+    let dots = pattern.match_indices('.');
+    dots.map(|(at, _)| (&pattern[..at], &pattern[at + 1..]))
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    if !pattern.contains('*') {
+        return is_same_name(pattern, name);
+    }
+    let (pattern, name) = (pattern.to_lowercase(), name.to_lowercase());
+    let mut pieces = pattern.split('*');
+    let (first, last) = (pieces.next(), pieces.next_back());
+    let rest = name.strip_prefix(first.unwrap_or_default());
+    let rest = rest.and_then(|rest| rest.strip_suffix(last.unwrap_or_default()));
+    let skip = |rest, piece| Some(str::split_once(rest, piece)?.1);
+    rest.is_some_and(|rest| pieces.try_fold(rest, skip).is_some())
+}
