@@ -59,6 +59,7 @@ fn reach(
 ) -> Result<std::sync::Arc<dyn Source>> {
     let check = || {
         let source = open_source(&context.endpoint, &state.selection, &context.cancel)?;
+        source.recall(state.mirror_id, state.attachment.as_deref());
         match &state.attachment {
             Some(stored) if record.source != context.endpoint.to_string() => {
                 source.attach(state.mirror_id, Some(stored))?;

@@ -11,7 +11,7 @@ use upfuse_storage::{Error, ErrorKind};
 
 use super::checks;
 use super::context::{Context, backoff};
-use super::copy::{Copied, Round, make_visible, replay};
+use super::copy::{Copied, Round, is_proven, make_visible, replay};
 use super::follow::{Follower, Goal};
 use super::polls::Answer;
 use super::source::{Fault, Inspection, Message, Position, Result, Source, SourceTable, invalid};
@@ -136,9 +136,9 @@ impl Driver {
         let context = &self.context.clone();
         let mut visible = Visible::load(context, &context.begin()?)?;
         if self.failures.is_some() {
-            let state = &visible.state;
-            self.source
-                .attach(state.mirror_id, state.attachment.as_deref())?;
+            let state = &mut visible.state;
+            let stored = state.attachment.as_deref();
+            state.attachment = Some(self.source.attach(state.mirror_id, stored)?);
         }
         if visible.state.position.is_none() {
             context.sleep(backoff(self.failed_rounds))?;
@@ -352,6 +352,13 @@ impl Driver {
         answer: Option<&Arc<Answer>>,
     ) -> Result<()> {
         let (context, source) = (&self.context, &*self.source);
+        if !is_proven(source, &copied.position)? {
+            context.note("Copying again: the source is no longer the one that was copied.");
+            self.failed_rounds = self.failed_rounds.saturating_add(1);
+            let transaction = context.begin()?;
+            retain_tables(&transaction, &context.staging, |_| false)?;
+            return Ok(transaction.commit().map(drop)?);
+        }
         let is_behind = |position: &Position| position.order < copied.position.order;
         if visible.state.position.as_ref().is_some_and(is_behind) {
             let goal = Goal::Until(copied.position.clone(), None);

@@ -37,6 +37,10 @@ fn try_claim(context: &Context) -> Result<Claim> {
     let selection = selection(context, stored.as_ref());
     let source = open_source(&context.endpoint, &selection, &context.cancel)?;
     source.set_notes(context.options.notes.clone());
+    if let Some(state) = &stored {
+        let attachment = state.attachment.as_deref().filter(|_| !resyncs_all);
+        source.recall(state.mirror_id, attachment);
+    }
     let inspection = check(context, &*source, &selection, stored.as_ref())?;
     let attachment = match &stored {
         Some(MirrorState {
@@ -139,6 +143,9 @@ fn check(
     let is_new = earlier.is_none_or(|earlier| earlier.excluded != selection.excluded);
     if is_new && !selection.excluded.is_empty() {
         let whole = open_source(&context.endpoint, &Selection::default(), &context.cancel)?;
+        if let Some(state) = stored {
+            whole.recall(state.mirror_id, state.attachment.as_deref());
+        }
         for name in checks::unused_exclusions(&whole.inspect()?, selection) {
             let warning = Message::from("warning: ").then(Message::exclude(name));
             context.note_message(warning.then(" names no table or table.column of the source"));

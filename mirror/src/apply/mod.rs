@@ -11,6 +11,7 @@ mod collation;
 mod link;
 mod log;
 mod lookup;
+mod region;
 mod rows;
 mod schema;
 mod stored;

@@ -23,6 +23,7 @@ impl Applier {
                     self.transaction.truncate_table(&stored)?;
                 }
             }
+            SchemaChange::DeleteRows { table, region } => self.delete_rows(&table, &region)?,
             SchemaChange::Alter { from, to, origins } => self.alter(&from, to, &origins)?,
             SchemaChange::Invalidated { table, reason } => self.invalidate(&table, &reason),
             SchemaChange::Block(block) => self.invalidate(&block.table, &block.what),

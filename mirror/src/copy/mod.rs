@@ -14,7 +14,7 @@ mod staged;
 use upfuse_storage::Result;
 
 pub(super) use self::replay::replay;
-pub(super) use self::round::{Copied, Round};
+pub(super) use self::round::{Copied, Round, is_proven};
 use self::staged::{Staged, remove_orphans};
 use super::apply::FollowedTable;
 use super::context::Context;

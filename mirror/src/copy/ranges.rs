@@ -21,13 +21,14 @@ pub(crate) fn range_count(rows: u64, all_rows: u64, workers: usize) -> usize {
     count.clamp(1, MAX_RANGES as u64) as usize
 }
 
-/// About `count` ranges that cover the table. One, if it has no key or has just changed.
+/// About `count` ranges that cover the table. One, if the source finds no cut or the table has just
+/// changed.
 pub(crate) fn split(
     source: &dyn Source,
     table: &SourceTable,
     count: usize,
 ) -> Result<Vec<KeyRange>> {
-    let ranges = match count > 1 && !table.key.is_empty() {
+    let ranges = match count > 1 {
         true => source.split(table, count),
         false => Ok(Vec::new()),
     };

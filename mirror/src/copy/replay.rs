@@ -46,7 +46,7 @@ pub(crate) fn replay(
             }
         }
         for table in tables.values_mut() {
-            table.plan.since = until.clone();
+            (table.plan.since, table.plan.newest) = (until.clone(), None);
             table.store_plan(&transaction)?;
         }
         transaction.commit()?;
@@ -125,6 +125,9 @@ fn invalidate_changed(followed: &mut Followed, change: SchemaChange) -> Vec<Inva
         SchemaChange::Drop(table) | SchemaChange::Alter { from: table, .. } => (table, changed),
         SchemaChange::Truncate(table) => (table, "it was truncated during the copy".to_owned()),
         SchemaChange::Invalidated { table, reason } => (table, reason),
+        SchemaChange::DeleteRows { table, .. } => {
+            (table, "a partition left it during the copy".into())
+        }
         SchemaChange::Block(block) => (block.table, block.what),
     };
     match followed.tables.contains_key(&table) {

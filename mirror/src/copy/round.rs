@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use upfuse_storage::ErrorKind;
+
 use super::load::{Loading, load};
 use super::ranges::{range_count, split};
 use super::staged::{Plan, Staged, StagedTables, parents, remove_orphans};
 use crate::apply::Followed;
 use crate::checks;
 use crate::context::Context;
-use crate::source::{Inspection, KeyRange, Position, Problem, Result, Source, SourceTable};
+use crate::source::{Fault, Inspection, KeyRange, Position, Problem, Result, Source, SourceTable};
 use crate::visible::retain_tables;
 
 /// What an inspection says is left to copy.
@@ -82,12 +84,17 @@ impl Round {
 
         // Staging is brought in line with the snapshot.
         staged.retain(|_, kept| snapshot.tables.contains(&kept.table));
+        remove_unproven(source, &mut staged)?;
         remove_children_of_newer_tables(&mut staged);
         let kept: usize = staged.values().map(Staged::finished_ranges).sum();
         let transaction = context.begin()?;
         retain_tables(&transaction, &context.staging, |name| {
             staged.contains_key(name)
         })?;
+        for table in staged.values_mut().filter(|table| !table.is_complete()) {
+            table.plan.newest = Some(snapshot.position.clone());
+            table.store_plan(&transaction)?;
+        }
         for table in &snapshot.tables {
             let Some((inspected, _)) = self.tables.get(&table.name) else {
                 continue;
@@ -100,6 +107,7 @@ impl Round {
                 let plan = Plan {
                     since: snapshot.position.clone(),
                     ranges: ranges.unwrap_or_else(|| vec![KeyRange::default()]),
+                    newest: None,
                 };
                 let new = Staged::create(context, &transaction, table.clone(), plan)?;
                 staged.insert(table.name.clone(), new);
@@ -176,6 +184,28 @@ impl Round {
             Ok((name.clone(), ranges))
         };
         self.tables.iter().map(ranges_of).collect()
+    }
+}
+
+/// Ranges that were read before the source was restored or replaced may hold rows that it lost.
+fn remove_unproven(source: &dyn Source, staged: &mut StagedTables) -> Result<()> {
+    let newest = |Staged { plan, .. }: &Staged| plan.newest.as_ref().unwrap_or(&plan.since).clone();
+    let mut unchecked: Vec<_> = staged.values().map(newest).collect();
+    while let Some(position) = unchecked.pop() {
+        unchecked.retain(|other| *other != position);
+        if !is_proven(source, &position)? {
+            staged.retain(|_, table| newest(table) != position);
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn is_proven(source: &dyn Source, position: &Position) -> Result<bool> {
+    match source.prove(position) {
+        Ok(()) => Ok(true),
+        Err(Fault::Fatal(error)) if error.kind() == ErrorKind::Cancelled => Err(error.into()),
+        Err(fault @ Fault::Unreachable(_)) => Err(fault),
+        Err(_) => Ok(false),
     }
 }
 

@@ -30,6 +30,9 @@ pub(super) struct Plan {
     /// No stored row is older. The log from here on brings the table up to date.
     pub since: Position,
     pub ranges: Vec<KeyRange>,
+    /// The last snapshot that ranges were read at, if that is not `since`.
+    #[serde(default)]
+    pub newest: Option<Position>,
 }
 
 impl Staged {

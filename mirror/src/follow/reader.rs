@@ -154,6 +154,10 @@ impl Reader {
             self.complete_us = self.complete_us.max(answer.poll.time_us);
             (self.batch.answer, self.passed_poll_at) = (Some(answer), Some(Instant::now()));
         }
+        if self.log.is_mid_change() {
+            self.is_inside_transaction = true;
+            return Ok(BUSY_WAIT);
+        }
         if self.is_due(passed.has_waiters, passed.clock_at_most_us) {
             self.close(self.log.position(), false)?;
         }

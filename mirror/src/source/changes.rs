@@ -92,6 +92,13 @@ impl Changes {
         Ok(&mut self.tables[position])
     }
 
+    /// Forgets the rows of a table that is no longer followed, and one that was only begun.
+    pub fn discard(&mut self, table: &Arc<SourceTable>) {
+        self.tables.retain(|it| !Arc::ptr_eq(&it.table, table));
+        self.current = 0;
+        self.other_bytes = self.tables.iter().skip(1).map(TableChanges::bytes).sum();
+    }
+
     pub fn is_empty(&self) -> bool {
         self.tables.is_empty()
     }

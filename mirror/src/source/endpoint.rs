@@ -40,6 +40,8 @@ pub(crate) struct Endpoint {
     /// The first of PostgreSQL's `schemas`.
     pub schema: String,
     pub schemas: Schemas,
+    /// A publication that PostgreSQL's administrator made for the mirror.
+    pub publication: Option<String>,
     pub tls: TlsMode,
     /// A PEM file of the authorities to trust, in place of the system's.
     pub authorities: Option<String>,
@@ -85,6 +87,7 @@ impl Endpoint {
             database,
             schema: "public".into(),
             schemas: Schemas::default(),
+            publication: None,
             tls: TlsMode::Prefer,
             authorities: None,
         };
@@ -98,11 +101,12 @@ impl Endpoint {
                 "sslmode" => mode = Some(TlsMode::parse(&value)?),
                 "sslca" | "sslrootcert" => endpoint.authorities = Some(value),
                 "schema" if flavor == Flavor::Postgres => sources = list(encoded)?,
+                "publication" if flavor == Flavor::Postgres => endpoint.publication = Some(value),
                 "into" => targets = Some(list(encoded)?),
                 _ => {
                     return Err(invalid(format!(
                         "the source's URL has the unknown parameter {name}: it takes sslmode, \
-                         sslrootcert, into and, for PostgreSQL, schema"
+                         sslrootcert, into and, for PostgreSQL, schema and publication"
                     )));
                 }
             }

@@ -6,7 +6,9 @@
 mod changes;
 mod endpoint;
 mod message;
+mod region;
 mod rows;
+mod sample;
 mod schemas;
 mod selection;
 mod table;
@@ -22,7 +24,9 @@ use upfuse_storage::{Error, ErrorKind};
 pub(super) use self::changes::{Changes, RowKind, RowOrigin, TableChanges};
 pub(super) use self::endpoint::{Endpoint, Flavor, TlsMode};
 pub(super) use self::message::Message;
+pub(super) use self::region::{Limit, Region};
 pub(super) use self::rows::{ColumnBuilder, RowsBuilder};
+pub(super) use self::sample::{Key, Literal, Sample, Sampler};
 pub(super) use self::schemas::Schemas;
 pub(super) use self::selection::Selection;
 pub(super) use self::table::{
@@ -122,6 +126,20 @@ pub(super) trait Source: Send + Sync {
     /// Where to say why a call takes long.
     fn set_notes(&self, _notes: Notes) {}
 
+    /// Comes before any other call, if a mirror of this source is stored. `attachment` is what
+    /// `attach` last gave, unless the mirror starts over.
+    fn recall(&self, _mirror_id: u64, _attachment: Option<&str>) {}
+
+    /// Fails unless `position`, which a snapshot gave, is still part of this source's history.
+    fn prove(&self, _position: &Position) -> Result<()> {
+        Ok(())
+    }
+
+    /// A connection of its own, for the mirror's checks of itself.
+    fn sampler(&self) -> Result<Box<dyn Sampler>> {
+        Err(invalid("this source gives no samples"))
+    }
+
     /// Lists the selected tables as they are now, and checks settings, privileges and types.
     fn inspect(&self) -> Result<Inspection>;
 
@@ -140,7 +158,7 @@ pub(super) trait Source: Send + Sync {
     /// What stays on the server after the mirror exits, as a sentence.
     fn leftovers(&self) -> Option<Message>;
 
-    /// Cuts a table into about `ranges` key ranges of similar row counts, which cover every key.
+    /// Cuts a table into about `ranges` ranges of similar row counts, which cover every row.
     fn split(&self, table: &SourceTable, ranges: usize) -> Result<Vec<KeyRange>>;
 
     /// Whether a table as a snapshot had it is the one that was `inspected`.
@@ -226,6 +244,12 @@ pub(super) trait Log: Send {
     /// At a boundary at or past the poll's position: the schema changes that the poll saw and the
     /// log has not told of. The mirror applies them before it counts the poll as reached.
     fn reconcile(&mut self, poll: &PollResult) -> Result<Vec<SchemaChange>>;
+
+    /// Whether rows are still to come that belong with what `reconcile` gave. The poll then counts
+    /// as reached only at the next boundary.
+    fn is_mid_change(&self) -> bool {
+        false
+    }
 
     /// Lets the source free its log before `position`, which is durable in the mirror.
     fn confirm(&mut self, position: &Position) -> Result<()>;

@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
 
-use super::Block;
+use super::{Block, Region};
 
 /// A table at one position. It is stored with the mirrored table, in the same commit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +74,11 @@ pub(crate) enum SchemaChange {
     Create(Arc<SourceTable>),
     Drop(String),
     Truncate(String),
+    /// Rows leave the table without being logged, as those of a partition do.
+    DeleteRows {
+        table: String,
+        region: Region,
+    },
     /// The table `from` becomes `to`, with the same rows and key. Its name may differ, and a column
     /// may be renamed, moved, widened, made nullable, added or left out.
     Alter {

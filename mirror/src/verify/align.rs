@@ -69,6 +69,7 @@ impl Aligned {
         let database = database_name(endpoint);
         let (state, _) = stored_state(&storage.begin()?, storage, endpoint)?;
         let source = open_source(endpoint, &state.selection, cancel)?;
+        source.recall(state.mirror_id, state.attachment.as_deref());
         source.borrow_log(
             state.mirror_id,
             state.attachment.as_deref().unwrap_or_default(),
