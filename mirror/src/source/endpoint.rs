@@ -124,6 +124,11 @@ impl Endpoint {
         Ok(endpoint)
     }
 
+    /// What to do about a server that offers no TLS.
+    pub fn no_tls_advice(&self) -> &'static str {
+        "turn TLS on there, or add sslmode=disable to the source's URL to send all in plain text"
+    }
+
     pub fn address(&self) -> (String, u16) {
         (self.host.clone(), self.port)
     }
