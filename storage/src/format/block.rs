@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Field, TimeUnit, TimestampMicrosecondType};
-use parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
-};
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::Field;
+use bytes::Bytes;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, PARQUET_FIELD_ID_META_KEY};
+use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::ColumnDescPtr;
 
 use super::bounds::{Bounds, ClusterBounds, ColumnBounds, MAX_BOUND_BYTES};
 use super::checksums::Checksums;
-use super::encodings::{self, Profile};
+use super::encodings::{self, Profile, failed};
 use super::key_index::{FingerprintShape, IndexForm, KeyIndex, encode_sparse_index};
+use super::pages;
 use super::paths::Id;
 use super::schema::{Column, ColumnId, Schema};
 use super::segment::BlockMeta;
@@ -40,8 +42,23 @@ pub(crate) struct BlockContent<'a> {
 }
 
 struct EncodedColumn {
-    chunks: Vec<ArrowColumnChunk>,
-    bounds: Option<ColumnBounds>,
+    chunks: Chunks,
+    range: Option<(Value, Value)>,
+    memory_bytes: usize,
+}
+
+enum Chunks {
+    Own(Bytes, Box<ColumnCloseResult>),
+    Library(Vec<ArrowColumnChunk>),
+}
+
+impl EncodedColumn {
+    fn file_bytes(&self) -> u64 {
+        match &self.chunks {
+            Chunks::Own(bytes, _) => bytes.len() as u64,
+            Chunks::Library(chunks) => chunks.iter().map(|it| it.close().bytes_written).sum(),
+        }
+    }
 }
 
 pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>, BlockMeta)> {
@@ -54,11 +71,6 @@ pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>,
     } else {
         pool
     };
-    let sizes: Vec<_> = columns.iter().map(value_bytes).collect();
-    let profiles = pool.map(columns.iter().zip(&sizes), |(array, &size)| {
-        Profile::of(array, size)
-    })?;
-
     let fields: Vec<_> = schema
         .columns
         .iter()
@@ -68,54 +80,51 @@ pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>,
     let descriptor = ArrowSchemaConverter::new()
         .convert(&arrow_schema)
         .map_err(failed)?;
-    let properties = Arc::new(encodings::properties(&descriptor, &profiles)?);
-    let mut file = SerializedFileWriter::new(Vec::new(), descriptor.root_schema_ptr(), properties)
-        .map_err(failed)?;
-    let leaf_writers = ArrowRowGroupWriterFactory::try_new(&file, arrow_schema.clone())
-        .and_then(|factory| factory.create_column_writers(0))
-        .map_err(failed)?;
-    let mut writers: Vec<Vec<_>> = columns.iter().map(|_| Vec::new()).collect();
-    for (leaf, writer) in leaf_writers.into_iter().enumerate() {
-        writers[descriptor.get_column_root_idx(leaf)].push(writer);
+    let mut first_leaves = vec![0; columns.len()];
+    for leaf in (0..descriptor.num_columns()).rev() {
+        first_leaves[descriptor.get_column_root_idx(leaf)] = leaf;
     }
-    let encoded = pool.map(writers.into_iter().enumerate(), |(position, writers)| {
-        let (column, field) = (&schema.columns[position], arrow_schema.field(position));
-        encode_column(column, field, &columns[position], writers).map_err(failed)
+    let key_positions = schema.positions(content.index_key)?;
+    let key: Vec<_> = key_positions
+        .iter()
+        .map(|&it| columns[it].clone())
+        .collect();
+    let keys = Keys::new(&key)?;
+    let encoded = pool.map(columns.iter().enumerate(), |(position, array)| {
+        let (field, leaf) = (arrow_schema.field(position), first_leaves[position]);
+        encode_column(field, &descriptor.column(leaf), array, pool)
     })?;
 
-    let bytes_of = |column: &EncodedColumn| -> u64 {
-        column
-            .chunks
-            .iter()
-            .map(|chunk| chunk.close().bytes_written)
-            .sum()
-    };
-    let key_positions = schema.positions(content.index_key)?;
-    let key_bytes = key_positions
-        .iter()
-        .map(|&position| bytes_of(&encoded[position]))
-        .sum();
-    let expected_bytes = encoded.iter().map(bytes_of).sum::<u64>() as usize;
-    file.inner_mut()
-        .reserve(expected_bytes + rows * 5 + columns.len() * 2048);
-
+    let key_bytes = key_positions.iter().map(|&it| encoded[it].file_bytes());
+    let key_bytes = key_bytes.sum();
+    let memory_bytes = encoded.iter().map(|it| it.memory_bytes as u64).sum();
+    let column_bytes = encoded.iter().map(EncodedColumn::file_bytes).sum::<u64>() as usize;
+    let room = Vec::with_capacity(column_bytes + rows * 5 + columns.len() * 2048);
+    let properties = Arc::new(encodings::file_properties().build());
+    let mut file = SerializedFileWriter::new(room, descriptor.root_schema_ptr(), properties)
+        .map_err(failed)?;
     let mut bounds = Vec::new();
     let mut group = file.next_row_group().map_err(failed)?;
-    for column in encoded {
-        bounds.extend(column.bounds);
-        for chunk in column.chunks {
-            chunk.append_to_row_group(&mut group).map_err(failed)?;
+    for ((column, array), encoded) in schema.columns.iter().zip(columns).zip(encoded) {
+        let whole = column.column_type.can_be_key().then(|| ColumnBounds {
+            column: column.id,
+            nulls: array.null_count() as u64,
+            range: encoded.range,
+        });
+        bounds.extend(whole.and_then(ColumnBounds::shortened));
+        match encoded.chunks {
+            Chunks::Own(bytes, closed) => group.append_column(&bytes, *closed),
+            Chunks::Library(chunks) => {
+                (chunks.into_iter()).try_for_each(|chunk| chunk.append_to_row_group(&mut group))
+            }
         }
+        .map_err(failed)?;
     }
     group.close().map_err(failed)?;
 
     let mut index = None;
     if !key_positions.is_empty() {
-        let key: Vec<_> = key_positions
-            .iter()
-            .map(|&position| columns[position].clone())
-            .collect();
-        let form = write_index(&Keys::new(&key)?, key_bytes, &mut file)?;
+        let form = write_index(&keys, key_bytes, &mut file)?;
         index = Some(KeyIndex::new(schema.key_schema(content.index_key)?, form));
     }
     let footer = file.finish().map_err(failed)?;
@@ -126,7 +135,7 @@ pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>,
     let meta = BlockMeta {
         id: content.id,
         rows: rows as u32,
-        memory_bytes: sizes.iter().sum::<usize>() as u64,
+        memory_bytes,
         checksums: Checksums::of(&bytes),
         tail_start: tail_start.unwrap_or(0) as u64,
         bounds: Bounds::new(bounds),
@@ -169,21 +178,46 @@ fn stored_field(schema: &Schema, column: &Column) -> Field {
 }
 
 fn encode_column(
-    column: &Column,
+    field: &Field,
+    first_leaf: &ColumnDescPtr,
+    array: &ArrayRef,
+    pool: &Pool,
+) -> Result<EncodedColumn> {
+    let memory_bytes = value_bytes(array);
+    let profile = Profile::of(array, memory_bytes)?;
+    let (chunks, range) = match pages::encode(array, first_leaf, profile, pool)? {
+        Some(own) => (Chunks::Own(own.bytes, Box::new(own.closed)), own.range),
+        None => {
+            let mut chunks = encode_with_library(field, array, profile).map_err(failed)?;
+            let range = Value::range(array);
+            if let [chunk] = chunks.as_mut_slice() {
+                add_missing_statistics(chunk, &range, array.null_count()).map_err(failed)?;
+            }
+            (Chunks::Library(chunks), range)
+        }
+    };
+    Ok(EncodedColumn {
+        chunks,
+        range,
+        memory_bytes,
+    })
+}
+
+fn encode_with_library(
     field: &Field,
     array: &ArrayRef,
-    writers: Vec<ArrowColumnWriter>,
-) -> Result<EncodedColumn, ParquetError> {
+    profile: Profile,
+) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
     let stored = match field.data_type() {
-        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-            let moments = array.as_primitive::<TimestampMicrosecondType>().clone();
-            Arc::new(moments.with_timezone_opt(zone.clone()))
-        }
-        stored if !stored.equals_datatype(array.data_type()) => {
-            arrow::compute::cast(array, stored)?
-        }
-        _ => array.clone(),
+        stored if stored.equals_datatype(array.data_type()) => array.clone(),
+        stored => arrow::compute::cast(array, stored)?,
     };
+    // Column writers come only from a file's writer, so one is made that writes nothing.
+    let alone = Arc::new(arrow::datatypes::Schema::new(vec![field.clone()]));
+    let leaves = ArrowSchemaConverter::new().convert(&alone)?;
+    let properties = Arc::new(encodings::column_properties(&leaves, profile));
+    let file = SerializedFileWriter::new(std::io::sink(), leaves.root_schema_ptr(), properties)?;
+    let writers = ArrowRowGroupWriterFactory::try_new(&file, alone)?.create_column_writers(0)?;
     let mut chunks = Vec::new();
     for (leaf, mut writer) in compute_leaves(field, &stored)?.iter().zip(writers) {
         writer.write(leaf)?;
@@ -191,18 +225,7 @@ fn encode_column(
         drop_statistics_that_hide_nan(&mut chunk)?;
         chunks.push(chunk);
     }
-    let bounds = column.column_type.can_be_key().then(|| ColumnBounds {
-        column: column.id,
-        nulls: array.null_count() as u64,
-        range: Value::range(array),
-    });
-    if let (Some(bounds), [chunk]) = (&bounds, chunks.as_mut_slice()) {
-        add_missing_statistics(chunk, bounds)?;
-    }
-    Ok(EncodedColumn {
-        chunks,
-        bounds: bounds.and_then(ColumnBounds::shortened),
-    })
+    Ok(chunks)
 }
 
 /// Parquet's bounds leave NaN out, and readers that count it as the greatest float then skip it.
@@ -224,15 +247,15 @@ fn drop_statistics_that_hide_nan(chunk: &mut ArrowColumnChunk) -> Result<(), Par
 /// Gives other readers the statistics that the writer was told not to gather row by row.
 fn add_missing_statistics(
     chunk: &mut ArrowColumnChunk,
-    bounds: &ColumnBounds,
+    range: &Option<(Value, Value)>,
+    nulls: usize,
 ) -> Result<(), ParquetError> {
     let metadata = &mut chunk.close_mut().metadata;
-    if let (None, Some((Value::Bytes(low), Value::Bytes(high)))) =
-        (metadata.statistics(), &bounds.range)
+    if let (None, Some((Value::Bytes(low), Value::Bytes(high)))) = (metadata.statistics(), range)
         && low.len().max(high.len()) <= MAX_BOUND_BYTES
     {
         let [low, high] = [low, high].map(|value| Some(value.clone().into()));
-        let statistics = Statistics::byte_array(low, high, None, Some(bounds.nulls), false);
+        let statistics = Statistics::byte_array(low, high, None, Some(nulls as u64), false);
         *metadata = metadata
             .clone()
             .into_builder()
@@ -257,8 +280,4 @@ fn write_index(
     let fingerprints = FingerprintShape::new(keys.len() as u32).encode(&keys.hashes(0..keys.len()));
     file.write_all(&fingerprints).map_err(Error::internal)?;
     Ok(IndexForm::Fingerprints(start))
-}
-
-fn failed(error: ParquetError) -> Error {
-    Error::internal(format!("a block could not be encoded: {error}"))
 }

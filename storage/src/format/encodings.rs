@@ -2,7 +2,10 @@
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
+use parquet::errors::ParquetError;
+use parquet::file::properties::{
+    EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
+};
 use parquet::schema::types::SchemaDescriptor;
 
 use super::ZONE_ROWS;
@@ -10,6 +13,7 @@ use super::bounds::MAX_BOUND_BYTES;
 use crate::keys::{KeyColumn, Keys};
 use crate::{Error, Result};
 
+pub(super) const ZSTD_LEVEL: i32 = 1;
 /// Below this, setting up a compressor or dictionary costs more than it saves.
 const MIN_COMPRESSED_BYTES: usize = 16 * 1024;
 const SAMPLE_ROWS: usize = 512;
@@ -97,45 +101,79 @@ fn has_few_steps(neighbours: &ArrayRef) -> Result<bool> {
     Ok(steps.len() <= SAMPLE_ROWS / 4 && spread / 256 > steps.len() as u64)
 }
 
-/// The properties of a block whose top-level columns have these profiles.
-pub(super) fn properties(
-    schema: &SchemaDescriptor,
-    profiles: &[Profile],
-) -> Result<WriterProperties> {
-    let zstd = Compression::ZSTD(ZstdLevel::try_new(1).map_err(Error::internal)?);
-    let mut properties = WriterProperties::builder()
+/// How the pages of one Parquet column are written.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    /// That of the values, if there is no dictionary.
+    pub encoding: Encoding,
+    pub has_dictionary: bool,
+    pub compresses: bool,
+    pub has_page_bounds: bool,
+}
+
+impl Profile {
+    pub fn without_dictionary(self) -> Self {
+        Self {
+            dictionary_size: None,
+            ..self
+        }
+    }
+
+    pub fn layout(self, stored: Type) -> Layout {
+        let (encoding, compresses) = match stored {
+            Type::INT32 | Type::INT64 => (Encoding::DELTA_BINARY_PACKED, self.has_few_steps),
+            Type::BYTE_ARRAY if self.is_sorted => (Encoding::DELTA_BYTE_ARRAY, true),
+            Type::BYTE_ARRAY => (Encoding::DELTA_LENGTH_BYTE_ARRAY, true),
+            _ => (Encoding::PLAIN, true),
+        };
+        let has_few_values = self.dictionary_size.is_some_and(|size| size <= FEW_VALUES);
+        Layout {
+            encoding,
+            has_dictionary: self.dictionary_size.is_some(),
+            compresses: compresses && !self.is_tiny && !has_few_values,
+            // Text in no order spans about the same range in every page.
+            has_page_bounds: encoding != Encoding::DELTA_LENGTH_BYTE_ARRAY || self.has_runs,
+        }
+    }
+}
+
+impl Layout {
+    pub fn compression(self) -> Compression {
+        match self.compresses {
+            true => Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL).unwrap_or_default()),
+            false => Compression::UNCOMPRESSED,
+        }
+    }
+}
+
+/// What holds for the whole of every block.
+pub(super) fn file_properties() -> WriterPropertiesBuilder {
+    WriterProperties::builder()
         .set_writer_version(WriterVersion::PARQUET_1_0)
         .set_created_by(concat!("upfuse version ", env!("CARGO_PKG_VERSION")).into())
         .set_data_page_row_count_limit(ZONE_ROWS as usize)
         .set_write_batch_size(ZONE_ROWS as usize)
         .set_statistics_enabled(EnabledStatistics::Page)
         .set_statistics_truncate_length(Some(MAX_BOUND_BYTES))
-        .set_column_index_truncate_length(Some(MAX_BOUND_BYTES));
-    for (leaf, column) in schema.columns().iter().enumerate() {
-        let profile = profiles[schema.get_column_root_idx(leaf)];
-        let (encoding, compresses) = match column.physical_type() {
-            Type::INT32 | Type::INT64 => (Encoding::DELTA_BINARY_PACKED, profile.has_few_steps),
-            Type::BYTE_ARRAY if profile.is_sorted => (Encoding::DELTA_BYTE_ARRAY, true),
-            Type::BYTE_ARRAY => (Encoding::DELTA_LENGTH_BYTE_ARRAY, true),
-            _ => (Encoding::PLAIN, true),
-        };
-        let has_few_values = profile
-            .dictionary_size
-            .is_some_and(|size| size <= FEW_VALUES);
-        let compression = if compresses && !profile.is_tiny && !has_few_values {
-            zstd
-        } else {
-            Compression::UNCOMPRESSED
-        };
-        let path = || column.path().clone();
-        // Text in no order spans about the same range in every page, and is slow to compare.
-        if encoding == Encoding::DELTA_LENGTH_BYTE_ARRAY && !profile.has_runs {
+        .set_column_index_truncate_length(Some(MAX_BOUND_BYTES))
+}
+
+/// For the library's writer, and the `leaves` of one top-level column.
+pub(super) fn column_properties(leaves: &SchemaDescriptor, profile: Profile) -> WriterProperties {
+    let mut properties = file_properties();
+    for leaf in leaves.columns() {
+        let (layout, path) = (profile.layout(leaf.physical_type()), || leaf.path().clone());
+        if !layout.has_page_bounds {
             properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
         }
         properties = properties
-            .set_column_encoding(path(), encoding)
-            .set_column_compression(path(), compression)
-            .set_column_dictionary_enabled(path(), profile.dictionary_size.is_some());
+            .set_column_encoding(path(), layout.encoding)
+            .set_column_compression(path(), layout.compression())
+            .set_column_dictionary_enabled(path(), layout.has_dictionary);
     }
-    Ok(properties.build())
+    properties.build()
+}
+
+pub(super) fn failed(error: ParquetError) -> Error {
+    Error::internal(format!("a block could not be encoded: {error}"))
 }

@@ -19,6 +19,7 @@ mod layered;
 pub(crate) mod mask;
 pub(crate) mod migration;
 pub(crate) mod packed;
+pub(crate) mod pages;
 pub(crate) mod paths;
 pub(crate) mod prepared;
 pub(crate) mod retention;
