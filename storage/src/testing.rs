@@ -69,6 +69,6 @@ pub fn decode_any(bytes: &[u8]) {
     let _ = mask::decode(&mask::frame(bytes));
     if let Some((&rows, index)) = bytes.split_first() {
         let shape = key_index::FingerprintShape::new(u32::from(rows) + 1);
-        shape.candidates(index, u64::from(rows) << 56, |_| {});
+        shape.search(index, &[u64::from(rows) << 56], |_, _| {});
     }
 }

@@ -173,11 +173,33 @@ impl FingerprintShape {
         }
     }
 
-    /// Calls `found` with each row of a whole index that may have this hash.
-    #[inline]
-    pub fn candidates(self, index: &[u8], hash: u64, found: impl FnMut(u32)) {
-        let directory = index.get(self.directory_range(hash)).unwrap_or_default();
-        let bucket = index.get(self.bucket_range(directory)).unwrap_or_default();
-        self.candidates_in(bucket, hash, found);
+    /// Calls `found` with each position in `hashes`, and each row of a whole index that may have
+    /// that hash.
+    pub fn search(self, index: &[u8], hashes: &[u64], mut found: impl FnMut(usize, u32)) {
+        /// Few buckets are longer.
+        const WINDOW: usize = 24;
+        const BATCH: usize = 64;
+        // Loops that hardly branch wait for many cache misses at once.
+        for (first, hashes) in (0..).step_by(BATCH).zip(hashes.chunks(BATCH)) {
+            let mut buckets = [const { 0..0 }; BATCH];
+            for (bucket, &hash) in buckets.iter_mut().zip(hashes) {
+                *bucket = self.bucket_range(index.get(self.directory_range(hash)).unwrap_or(&[]));
+            }
+            let mut promising = 0u64;
+            for (position, (bucket, &hash)) in buckets.iter().zip(hashes).enumerate() {
+                let entries = index.get(bucket.start..).unwrap_or(&[]).as_chunks::<4>().0;
+                let differs = |&entry| (u32::from_le_bytes(entry) ^ hash as u32) & !self.row_mask;
+                let is_near = entries.first_chunk::<WINDOW>().is_none_or(|window| {
+                    (window.iter()).fold(false, |is_near, entry| is_near | (differs(entry) == 0))
+                });
+                promising |= u64::from(is_near | (bucket.len() > 4 * WINDOW)) << position;
+            }
+            while promising != 0 {
+                let position = promising.trailing_zeros() as usize;
+                promising &= promising - 1;
+                let bucket = index.get(buckets[position].clone()).unwrap_or(&[]);
+                self.candidates_in(bucket, hashes[position], |row| found(first + position, row));
+            }
+        }
     }
 }

@@ -14,6 +14,9 @@ use crate::store::{SpillFile, Spilled};
 use crate::write::{Rows, Target, unnamed_batch};
 use crate::{Error, Result};
 
+/// However high the memory limit, the keys of a large load take no more than this.
+const MAX_HELD_BYTES: u64 = 128 << 20;
+
 /// How a chunk splits into partitions.
 #[derive(Clone)]
 pub(super) enum Split {
@@ -198,7 +201,8 @@ impl Chunks {
             return Ok(());
         }
         self.memory_bytes += chunk.memory_bytes();
-        if is_only_chunk || self.memory_bytes as u64 <= target.files.store().memory_limit / 16 {
+        let share = (target.files.store().memory_limit / 16).min(MAX_HELD_BYTES);
+        if is_only_chunk || self.memory_bytes as u64 <= share {
             self.held.push(Held::InMemory(Arc::new(chunk)));
             return Ok(());
         }

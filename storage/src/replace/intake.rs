@@ -243,7 +243,8 @@ impl Intake<'_> {
         }
         let sorter = std::mem::replace(&mut self.sorter, Sorter::new(target, Vec::new()));
         if !sorter.has_spilled() && sorter.buffer.len() > 0 {
-            let order = self.keep_keys(&sorter.buffer, Chunk::Only)?;
+            let (order, keys) = self.sort_chunk(&sorter.buffer, Chunk::Only)?;
+            keys.map_or(Ok(()), |keys| self.input.keys.push(target, keys, true))?;
             self.finish_tombstones()?;
             return Ok((
                 self.input,
@@ -260,11 +261,11 @@ impl Intake<'_> {
         Ok((self.input, NewRows::Written, self.addresses))
     }
 
-    /// Sorts a chunk and keeps its keys. Gives the rows to append, in key order.
-    fn keep_keys(&mut self, rows: &Rows, chunk: Chunk) -> Result<Vec<u32>> {
+    /// Sorts a chunk. Gives the rows to append, in key order, and the keys to keep.
+    fn sort_chunk(&mut self, rows: &Rows, chunk: Chunk) -> Result<(Vec<u32>, Option<KeyChunk>)> {
         let (Job { rules, target, .. }, input) = (self.job, &mut self.input);
-        let added = if rules.key.is_empty() || rows.len() == 0 {
-            rows.in_input_order()
+        let (added, keys) = if rules.key.is_empty() || rows.len() == 0 {
+            (rows.in_input_order(), None)
         } else {
             let sort_time = &mut input.report.times.sort;
             let sorted = timed(sort_time, || {
@@ -272,12 +273,11 @@ impl Intake<'_> {
             })?;
             let (keys, winners) = timed(sort_time, || KeyChunk::new(rules, target, rows, sorted))?;
             input.deleting_rows += winners.deleting.len() as u64;
-            input.keys.push(target, keys, chunk == Chunk::Only)?;
             self.add_tombstones(rows, &winners.deleting, chunk)?;
-            winners.adding
+            (winners.adding, Some(keys))
         };
         self.input.report.rows_added += added.len() as u64;
-        Ok(added)
+        Ok((added, keys))
     }
 
     fn add_tombstones(&mut self, rows: &Rows, deleting: &[u32], chunk: Chunk) -> Result<()> {
@@ -309,12 +309,21 @@ impl Intake<'_> {
     }
 
     fn write_chunk(&mut self, rows: &Rows, chunk: Chunk) -> Result<()> {
-        let order = self.keep_keys(rows, chunk)?;
-        timed(&mut self.input.report.times.append, || match chunk {
-            _ if self.job.rules.dry_run => Ok(()),
+        let (order, keys) = self.sort_chunk(rows, chunk)?;
+        let (Job { rules, target, .. }, input) = (self.job, &mut self.input);
+        let append = || match chunk {
+            _ if rules.dry_run => Ok(()),
             Chunk::InOrder => self.appender.add_in_order(rows, &order),
             _ => self.appender.add_chunk(rows, &order, false),
-        })
+        };
+        let Some(keys) = keys else {
+            return timed(&mut input.report.times.append, append);
+        };
+        let (appended, kept) = target.pool().join(
+            || timed(&mut input.report.times.append, append),
+            || input.keys.push(target, keys, false),
+        );
+        appended.and(kept)
     }
 }
 

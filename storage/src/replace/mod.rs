@@ -93,7 +93,8 @@ fn find_matches(
 ) -> Result<WriteReport> {
     let (times, mut funnel) = (&mut input.report.times, WriteReport::default());
     let mut search = matches.begin(&target.files, snapshot, rules)?;
-    for number in 0..input.keys.len() {
+    // A load into an empty table need not read its keys back.
+    for number in (0..input.keys.len()).filter(|_| snapshot.totals().blocks > 0) {
         let chunk = input.keys.get(rules, number)?;
         let candidates = timed(&mut times.prune, || {
             let rows = table_pruning::rows_within_table(&chunk, snapshot);

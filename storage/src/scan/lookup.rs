@@ -211,13 +211,11 @@ impl LookupKeys {
         for (zone, stored) in
             (0..).zip(files.zone_keys(block, &self.schema, &self.columns, &zones)?)
         {
-            for (row, hash) in (0..).zip(stored.hashes(0..stored.len())) {
-                shape.candidates(fingerprints, hash, |key| {
-                    if self.equals(key, &stored, row) {
-                        matches.push((zone * ZONE_ROWS + row, key));
-                    }
-                });
-            }
+            shape.search(fingerprints, &stored.hashes(0..stored.len()), |row, key| {
+                if self.equals(key, &stored, row as u32) {
+                    matches.push((zone * ZONE_ROWS + row as u32, key));
+                }
+            });
         }
         Ok(Found {
             matches,

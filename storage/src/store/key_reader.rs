@@ -1,20 +1,26 @@
 //! Reading a block's key pages and fingerprints, through the cache.
 
 use std::ops::Range;
+use std::slice::from_ref;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use bytes::Bytes;
-use parquet::file::reader::ChunkReader;
+use parquet::basic::Encoding;
+use parquet::column::page::{Page, PageReader};
+use parquet::errors::Result as ParquetResult;
+use parquet::file::reader::{ChunkReader, SerializedPageReader};
 
 use super::TableFiles;
 use super::cache::Key;
 use super::checked_reads::Pieces;
 use crate::format::ZONE_ROWS;
 use crate::format::key_index::FingerprintShape;
-use crate::format::schema::{KeySchema, Schema};
+use crate::format::pages::sorted_text;
+use crate::format::schema::{Column, ColumnId, KeySchema, Schema};
 use crate::format::segment::BlockMeta;
 use crate::keys::Keys;
-use crate::{Error, Result};
+use crate::{ColumnType, Error, Result};
 
 impl TableFiles {
     /// The values of `key` in each of `zones`, which must ascend.
@@ -36,25 +42,91 @@ impl TableFiles {
             .map(|&zone| store.cached(&cache_key(zone)))
             .collect();
         let missing = zones.iter().zip(&cached).filter(|(_, keys)| keys.is_none());
-        let missing: Vec<_> = missing.map(|(&zone, _)| block.zone_rows(zone)).collect();
+        let missing: Vec<_> = missing.map(|(&zone, _)| zone).collect();
         if missing.is_empty() {
             return Ok(cached.into_iter().flatten().collect());
         }
-        let columns = key.iter().map(|(id, _)| schema.column(*id).cloned());
-        let columns = columns.collect::<Result<Vec<_>>>()?;
-        let mut batches = self.read_columns(block, &columns, &missing, ZONE_ROWS as usize)?;
+        let read = |(id, _): &(ColumnId, _)| self.key_column(block, schema.column(*id)?, &missing);
+        let mut columns = key.iter().map(read).collect::<Result<Vec<_>>>()?;
         let filled = zones.iter().zip(cached).map(|(&zone, keys)| {
             if let Some(keys) = keys {
                 return Ok(keys);
             }
-            let (_, columns) = batches
-                .next()
-                .ok_or_else(|| Error::internal("a zone has no rows"))??;
-            let keys = Arc::new(Keys::new(&columns)?);
+            let arrays = columns.iter_mut().map(Iterator::next);
+            let arrays: Option<Vec<_>> = arrays.collect();
+            let arrays = arrays.ok_or_else(|| Error::internal("a zone has no rows"))?;
+            let keys = Arc::new(Keys::new(&arrays)?);
             store.remember(cache_key(zone), &keys, keys.memory_bytes());
             Ok(keys)
         });
         filled.collect()
+    }
+
+    /// An array for each of `zones`.
+    fn key_column(
+        &self,
+        block: &BlockMeta,
+        column: &Column,
+        zones: &[u32],
+    ) -> Result<std::vec::IntoIter<ArrayRef>> {
+        if let Some(text) = self.sorted_text(block, column, zones)? {
+            return Ok(text.into_iter());
+        }
+        let rows: Vec<_> = zones.iter().map(|&zone| block.zone_rows(zone)).collect();
+        let batches = self.read_columns(block, from_ref(column), &rows, ZONE_ROWS as usize)?;
+        let arrays = batches.map(|batch| Ok(batch?.1.swap_remove(0)));
+        Ok(arrays.collect::<Result<Vec<_>>>()?.into_iter())
+    }
+
+    /// The zones as bytes, if the column is sorted text without NULLs and has a page for each zone.
+    fn sorted_text(
+        &self,
+        block: &BlockMeta,
+        column: &Column,
+        zones: &[u32],
+    ) -> Result<Option<Vec<ArrayRef>>> {
+        let is_text = matches!(column.column_type, ColumnType::String | ColumnType::Binary);
+        if !is_text || block.bounds.of(column.id).is_none_or(|it| it.nulls > 0) {
+            return Ok(None);
+        }
+        let footer = self.footer(block)?;
+        let (metadata, leaves) = (footer.metadata.metadata(), footer.metadata.parquet_schema());
+        let root = footer.roots.get(&column.id).copied();
+        let is_own = |&leaf: &usize| Some(leaves.get_column_root_idx(leaf)) == root;
+        let found = (0..leaves.num_columns()).find(is_own).and_then(|leaf| {
+            let pages = metadata.page_index()?.offset_index(0, leaf)?;
+            Some((metadata.row_group(0).column(leaf), pages.page_locations()))
+        });
+        let zone_starts = (0..block.rows).step_by(ZONE_ROWS as usize).map(i64::from);
+        let Some((chunk, pages)) = found.filter(|(chunk, pages)| {
+            chunk.encodings().any(|it| it == Encoding::DELTA_BYTE_ARRAY)
+                && chunk.dictionary_page_offset().is_none()
+                && pages.iter().map(|it| it.first_row_index).eq(zone_starts)
+        }) else {
+            return Ok(None);
+        };
+        let bytes_of = |&zone: &u32| {
+            let page = &pages[zone as usize];
+            page.offset as u64..page.offset.saturating_add(page.compressed_page_size.into()) as u64
+        };
+        let pieces = Arc::new(self.read_checked(block, zones.iter().map(bytes_of))?);
+        let decode = || -> ParquetResult<Option<Vec<ArrayRef>>> {
+            let locations = Some(pages.clone());
+            let mut reader = SerializedPageReader::new(pieces, chunk, block.rows as _, locations)?;
+            let (mut next, mut arrays) = (0, Vec::new());
+            for &zone in zones {
+                (next..zone).try_for_each(|_| reader.skip_next_page())?;
+                next = zone + 1;
+                let Some(Page::DataPage { buf, .. }) = reader.get_next_page()? else {
+                    return Ok(None);
+                };
+                let has_levels = chunk.column_descr().max_def_level() > 0;
+                let values = sorted_text::decode(&buf, block.zone_rows(zone).len(), has_levels);
+                arrays.push(values.map(|values| Arc::new(values) as ArrayRef));
+            }
+            Ok(arrays.into_iter().collect())
+        };
+        decode().map_err(self.undecodable(block))
     }
 
     /// Calls `found` with each position in `hashes` and each row that may have that hash.
@@ -104,9 +176,7 @@ impl TableFiles {
                 index
             }
         };
-        for (position, &hash) in hashes.iter().enumerate() {
-            shape.candidates(&index, hash, |row| found(position, row));
-        }
+        shape.search(&index, hashes, found);
         Ok(())
     }
 }

@@ -11,8 +11,6 @@ use crate::util::value_bytes;
 
 /// What an array costs beyond its values.
 const ARRAY_BYTES: usize = 256;
-/// Past this, rows gathered in any order are far apart in memory.
-const SCATTERED_BYTES: usize = 256 << 20;
 /// A batch is found from a row through a table with one entry per this many rows.
 const STRIDE_BITS: u32 = 10;
 
@@ -106,13 +104,7 @@ impl Rows {
                 .iter()
                 .map(|batch| batch[column].as_ref())
                 .collect();
-            let gathered = interleave(&arrays, &places)?;
-            // One tight loop overlaps its cache misses; the passes that encode the text would not.
-            if self.bytes > SCATTERED_BYTES {
-                compacted(&gathered)
-            } else {
-                Ok(gathered)
-            }
+            Ok(interleave(&arrays, &places)?)
         })
     }
 

@@ -18,6 +18,8 @@ use crate::store::{SpillFile, Spilled};
 const SORT_BYTES_PER_ROW: usize = 48;
 /// Keeps row numbers, and the fingerprints of a chunk, within 32 bits.
 const MAX_ROWS_IN_MEMORY: usize = 1 << 25;
+/// More memory makes a sort no quicker: fresh pages and cache misses cost what spilling does.
+const MAX_BUDGET_BYTES: u64 = 256 << 20;
 const MAX_RUNS_MERGED: usize = 64;
 
 /// Gives the rows to keep, in key order. It is told whether the rows have been through a run, and
@@ -38,7 +40,7 @@ impl<'a> Sorter<'a> {
         Self {
             target,
             key,
-            budget: (target.files.store().memory_limit / 4) as usize,
+            budget: (target.files.store().memory_limit / 4).min(MAX_BUDGET_BYTES) as usize,
             buffer: Rows::default(),
             file: None,
             runs: Vec::new(),
@@ -144,24 +146,26 @@ impl<'a> Sorter<'a> {
                 .map(|&column| Value::at(&columns[column], row))
                 .collect()
         };
-        let mut cursors: Vec<(VecDeque<Spilled>, Vec<ArrayRef>)> =
-            runs.into_iter().map(|run| (run, Vec::new())).collect();
+        let last_key = |batch: &[ArrayRef]| key_at(batch, batch[0].len() - 1);
+        // Together about a quarter of the budget, so that one round gives all threads reads to do.
+        let ahead = (MAX_RUNS_MERGED / 2 / runs.len().max(1)).max(1);
+        let mut cursors: Vec<(VecDeque<Spilled>, VecDeque<Vec<ArrayRef>>)> =
+            runs.into_iter().map(|run| (run, VecDeque::new())).collect();
         let mut gathered = Rows::default();
         loop {
             self.target.cancel.check()?;
-            let spent = cursors.iter_mut().filter(|(_, loaded)| loaded.is_empty());
-            self.target.pool().map(spent, |(run, loaded)| {
-                if let Some(next) = run.pop_front() {
-                    *loaded = file.read(next)?.columns().to_vec();
+            let short = cursors.iter_mut().filter(|(_, it)| it.len() < ahead);
+            self.target.pool().map(short, |(run, loaded)| {
+                while loaded.len() < ahead
+                    && let Some(next) = run.pop_front()
+                {
+                    loaded.push_back(file.read(next)?.columns().to_vec());
                 }
                 Ok(())
             })?;
-            cursors.retain(|(_, loaded)| !loaded.is_empty());
             // No run holds anything up to the least of these last keys that is not loaded.
-            let last_keys = cursors
-                .iter()
-                .map(|(_, loaded)| key_at(loaded, loaded[0].len() - 1));
-            let Some(cut) = last_keys.min() else {
+            let lasts = cursors.iter().filter_map(|(_, loaded)| loaded.back());
+            let Some(cut) = lasts.map(|batch| last_key(batch)).min() else {
                 return if gathered.len() == 0 {
                     Ok(())
                 } else {
@@ -169,13 +173,18 @@ impl<'a> Sorter<'a> {
                 };
             };
             for (_, loaded) in &mut cursors {
-                let rows = loaded[0].len();
-                let taken = partition_point(0..rows, |row| key_at(loaded, row) <= cut);
-                gathered.push(loaded.iter().map(|column| column.slice(0, taken)).collect())?;
-                loaded
-                    .iter_mut()
-                    .for_each(|column| *column = column.slice(taken, rows - taken));
-                loaded.retain(|column| !column.is_empty());
+                while let Some(whole) = loaded.pop_front_if(|batch| last_key(batch) <= cut) {
+                    gathered.push(whole)?;
+                }
+                let Some(batch) = loaded.front_mut() else {
+                    continue;
+                };
+                let rows = batch[0].len();
+                let taken = partition_point(0..rows, |row| key_at(batch, row) <= cut);
+                gathered.push(batch.iter().map(|column| column.slice(0, taken)).collect())?;
+                for column in batch {
+                    *column = column.slice(taken, rows - taken);
+                }
             }
             if fills(&gathered, self.budget / 2) {
                 chunk(std::mem::take(&mut gathered))?;
