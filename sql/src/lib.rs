@@ -26,7 +26,7 @@
 //! | `system`, `scan` | The tables that a query can read |
 //! | `join_keys` | The keys that a join has collected, by which scans filter too |
 //! | `semantics` | The types and rules of expressions, in each dialect |
-//! | `convert`, `functions` | Conversions and functions over arrays |
+//! | `vectorized`, `convert`, `functions` | Kernels, conversions and functions over arrays |
 //! | `context` | What one run of a statement works with |
 //! | `reads`, `resolve` | Which snapshot a statement reads, and what its names refer to |
 //! | `batches`, `settings`, `client` | Helpers for Arrow batches; what SET changes |
@@ -58,6 +58,7 @@ mod session;
 mod settings;
 mod statements;
 mod system;
+mod vectorized;
 mod wording;
 mod write;
 

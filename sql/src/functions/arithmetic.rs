@@ -13,6 +13,7 @@ use arrow::error::ArrowError;
 use datafusion::logical_expr::{ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF};
 use upfuse_storage::error::Detail;
 
+use super::narrow;
 use super::numbers::{MAX_DIGITS, digits_of, type_name};
 use super::scalar::{Scalar, strict_cast};
 use crate::error::{Failure, Result, invalid, overflowed};
@@ -101,6 +102,11 @@ impl Step {
         result: &DataType,
         rows: usize,
     ) -> Result<ArrayRef> {
+        if let Self::Exact(op) = self
+            && let Some(values) = narrow::apply(op, left, right, result)
+        {
+            return Ok(values);
+        }
         let whole = |value: &ColumnarValue| as_decimal(&value.to_array(rows)?);
         let outcome = match self {
             Self::Exact(op) | Self::Float(op) | Self::Finite(op) => {

@@ -11,6 +11,7 @@ mod limited;
 mod listed_rows;
 pub(crate) mod lists;
 pub(crate) mod math;
+mod narrow;
 mod numbers;
 mod operands;
 pub(crate) mod patterns;

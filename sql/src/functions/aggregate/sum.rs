@@ -8,7 +8,7 @@ use arrow::array::{
     Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, Decimal128Array, Float64Array,
     UInt64Array,
 };
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Decimal128Type, Field, FieldRef, Int64Type, UInt64Type, i256};
 use datafusion::common::ScalarValue;
 use datafusion::common::utils::SingleRowListArrayBuilder;
@@ -39,14 +39,23 @@ pub(crate) fn exact_average(result: DataType, more_digits: u32) -> Arc<Aggregate
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Exact {
+pub(crate) struct Exact {
     result: DataType,
     /// For an average: what brings a total to the scale of the result.
     average: Option<i128>,
 }
 
 impl Exact {
-    fn overflow(&self) -> DataFusionError {
+    /// The one that `function` is or equals. DataFusion's sum of decimals equals ours, as it is given
+    /// only those that are too short to overflow.
+    pub(crate) fn behind(function: &AggregateUDF, result: &DataType) -> Option<Self> {
+        let is_decimal_sum = function.name() == "sum" && matches!(result, DataType::Decimal128(..));
+        let (result, average) = (result.clone(), None);
+        let own = function.inner().downcast_ref::<Self>().cloned();
+        own.or(is_decimal_sum.then_some(Self { result, average }))
+    }
+
+    pub(crate) fn overflow(&self) -> DataFusionError {
         overflowed(match (&self.result, self.average) {
             (_, Some(_)) => "an average overflows 38 digits; write avg(x::DOUBLE)".into(),
             (DataType::Decimal128(digits, _), _) => {
@@ -66,7 +75,7 @@ impl Exact {
         }
     }
 
-    fn results(&self, mut totals: Vec<i128>, rows: &[u64]) -> Result<ArrayRef> {
+    pub(crate) fn results(&self, mut totals: Vec<i128>, rows: &[u64]) -> Result<ArrayRef> {
         if self.result == DataType::Float64 {
             let means = totals
                 .iter()
@@ -80,6 +89,10 @@ impl Exact {
             }
         }
         let totals = nullable(totals, rows);
+        if self.result == DataType::Int64 {
+            let narrow = |total| i64::try_from(total).map_err(|_| self.overflow());
+            return Ok(Arc::new(totals.try_unary::<_, Int64Type, _>(narrow)?));
+        }
         let DataType::Decimal128(digits, _) = self.result else {
             let totals: ArrayRef = Arc::new(totals.with_data_type(PARTIAL));
             return strict_cast(&totals, &self.result).map_err(|_| self.overflow());
@@ -91,8 +104,11 @@ impl Exact {
 }
 
 fn nullable(totals: Vec<i128>, rows: &[u64]) -> Decimal128Array {
-    let has_rows = rows.iter().map(|rows| *rows > 0).collect();
-    Decimal128Array::new(totals.into(), Some(has_rows))
+    let has_rows = NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |at| rows[at] > 0));
+    Decimal128Array::new(
+        totals.into(),
+        (has_rows.null_count() > 0).then_some(has_rows),
+    )
 }
 
 /// The DOUBLE nearest to `total / rows`.
@@ -204,6 +220,20 @@ fn for_each(values: &ArrayRef, filter: Option<&BooleanArray>, add: impl FnMut(us
     }
 }
 
+/// The halves are summed apart, which cannot overflow and so runs on several values at once.
+fn sum_of(values: &[i64]) -> i128 {
+    let of_chunk = |chunk: &[i64]| {
+        let (mut high, mut low) = (0_u64, 0_u64);
+        for value in chunk {
+            let above_least = (value ^ i64::MIN).cast_unsigned();
+            high += above_least >> 32;
+            low += above_least & u64::from(u32::MAX);
+        }
+        (i128::from(high) << 32) + i128::from(low) + i128::from(i64::MIN) * chunk.len() as i128
+    };
+    values.chunks(1 << 31).map(of_chunk).sum()
+}
+
 /// Adds to `total`, and notes in `has_wrapped` if that does not fit.
 #[inline]
 fn add(total: &mut i128, value: i128, has_wrapped: &mut bool) {
@@ -235,6 +265,14 @@ impl Total {
 impl Accumulator for Total {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         let (values, mut total, mut has_wrapped) = (&values[0], self.total, false);
+        if let Some(integers) = values.as_primitive_opt::<Int64Type>()
+            && integers.null_count() == 0
+            && self.distinct.is_none()
+        {
+            add(&mut total, sum_of(integers.values()), &mut has_wrapped);
+            self.rows += integers.len() as u64;
+            return self.settle(total, has_wrapped);
+        }
         let mut rows = self.rows;
         let mut count = |value| {
             add(&mut total, value, &mut has_wrapped);

@@ -132,6 +132,23 @@ impl Clock {
             .ok_or_else(out_of_range)
     }
 
+    /// The offset that all of `instants` have, if it is cheap to see that no clock change is near.
+    pub(super) fn common_offset(&self, instants: &[i64]) -> Option<i64> {
+        /// Looking at a day must save the work of several rows.
+        const ROWS_PER_DAY: i64 = 8;
+        if self.rules.is_none() {
+            return Some(self.fixed_us);
+        }
+        let (first, last) = (*instants.iter().min()?, *instants.iter().max()?);
+        if !YEARS_US.contains(&first) || !YEARS_US.contains(&last) {
+            return None;
+        }
+        let (days, offset) = (-2..(last - first) / MICROS_PER_DAY + 4, self.offset(first));
+        let is_cheap = (days.end - days.start) * ROWS_PER_DAY <= instants.len() as i64;
+        let has_offset = |day| self.offset(first + day * MICROS_PER_DAY) == offset;
+        (is_cheap && days.into_iter().all(has_offset)).then_some(offset)
+    }
+
     /// Whether no clock change is near, so that wall times and instants have the same order.
     pub(super) fn is_steady(&self, time: i64) -> bool {
         (-2..=2).all(|days| self.offset(time + days * MICROS_PER_DAY) == self.offset(time))

@@ -13,8 +13,8 @@ use super::calendar::{
 };
 use super::clock::{Clock, Skipped, naive};
 use super::kernel::{
-    Counts, DURATION, Rows, Spans, TIME, Udf, WALL, binary, integers, kernel, remembered, rising,
-    unary,
+    Counts, DURATION, Rows, Spans, TIME, Udf, WALL, as_rising, binary, column, integers, kernel,
+    remembered, rising, unary,
 };
 use super::span::Span;
 use super::text::{self, Excess, Reading};
@@ -35,11 +35,17 @@ pub(crate) fn wall_of_date() -> Udf {
 }
 
 pub(crate) fn wall_of_instant(clock: &Clock) -> Udf {
-    let (clock, same) = (clock.clone(), clock.clone());
+    let [clock, same, each] = [(); 3].map(|()| clock.clone());
+    let function = kernel("wall_time", WALL, move |rows| {
+        let times = integers(&rows.args[0])?;
+        let Some(offset) = each.common_offset(&times) else {
+            return rows.integers(|row| Ok(each.wall(times[row])));
+        };
+        let walls = times.iter().map(|time| time.saturating_add(offset));
+        column(walls.collect(), rows.nulls.clone(), &WALL)
+    });
     let is_steady = move |time| same.is_steady(time);
-    rising("wall_time", WALL, is_steady, move |time| {
-        Ok(clock.wall(time))
-    })
+    as_rising(function, WALL, is_steady, move |time| Ok(clock.wall(time)))
 }
 
 pub(crate) fn instant_of_wall(clock: &Clock, skipped: Skipped) -> Udf {

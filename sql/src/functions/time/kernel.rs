@@ -15,6 +15,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 
 use super::calendar::{MICROS_PER_DAY, YEARS_US};
+use super::clock::Clock;
 use super::span::{Ratio, Span, too_long};
 use crate::error::{Result, failure};
 use crate::functions::scalar::Scalar;
@@ -226,6 +227,47 @@ pub(super) fn unary(
     })
 }
 
+/// A function that has one value for each step of `step_us` on `clock`, away from clock changes.
+/// It is computed once for a run of rows in the same step.
+pub(super) fn stepwise(
+    name: &str,
+    returns: DataType,
+    (clock, step_us): (Clock, i64),
+    value: impl Fn(i64) -> Result<i64> + Send + Sync + 'static,
+) -> Scalar {
+    kernel(name, returns, move |rows| {
+        let times = integers(&rows.args[0])?;
+        let offset = clock.common_offset(&times);
+        let is_near = |pair: &[i64]| pair[0].abs_diff(pair[1]) < step_us as u64;
+        // Finding a row's step costs as much as its value does.
+        let has_runs = times
+            .chunks_exact(2)
+            .step_by(64)
+            .filter(|pair| is_near(pair));
+        let Some(offset) = offset.filter(|_| has_runs.count() > times.len() / 256) else {
+            return rows.integers(|row| value(times[row]));
+        };
+        let (mut step, mut known) = (0..0, 0);
+        rows.integers(|row| {
+            let time = times[row];
+            if !step.contains(&time) {
+                known = value(time)?;
+                step = 0..0;
+                if YEARS_US.contains(&time) {
+                    let start = time - (time + offset).rem_euclid(step_us);
+                    step = start.max(YEARS_US.start)..YEARS_US.end.min(start + step_us);
+                }
+            }
+            Ok(known)
+        })
+    })
+}
+
+/// The steps of a function of a wall time that depends only on its day.
+pub(super) fn days() -> (Clock, i64) {
+    (Clock::new(&None), MICROS_PER_DAY)
+}
+
 pub(super) fn binary(
     name: &str,
     returns: DataType,
@@ -246,7 +288,17 @@ pub(super) fn rising(
     is_steady: impl Fn(i64) -> bool + Send + Sync + 'static,
     value: impl Fn(i64) -> Result<i64> + Clone + Send + Sync + 'static,
 ) -> Udf {
-    let (function, result_type) = (unary(name, returns.clone(), value.clone()), returns);
+    let function = unary(name, returns.clone(), value.clone());
+    as_rising(function, returns, is_steady, value)
+}
+
+/// The same for a `function` that computes `value` in a faster way.
+pub(super) fn as_rising(
+    function: Scalar,
+    result_type: DataType,
+    is_steady: impl Fn(i64) -> bool + Send + Sync + 'static,
+    value: impl Fn(i64) -> Result<i64> + Send + Sync + 'static,
+) -> Udf {
     let preimage = move |result: &ScalarValue, argument: &DataType| {
         let is_usable = !result.is_null() && result.data_type() == result_type;
         let result = is_usable.then(|| result.to_array().ok())??;

@@ -8,7 +8,9 @@ use super::calendar::{
     time_of, week, weekday,
 };
 use super::clock::Clock;
-use super::kernel::{Rows, Spans, Udf, binary, integers, kernel, rising, unary};
+use super::kernel::{
+    Rows, Spans, Udf, as_rising, binary, days, integers, kernel, rising, stepwise, unary,
+};
 use super::span::{Span, too_long};
 use super::unit::{Compound, Unit};
 
@@ -41,27 +43,37 @@ fn growing(name: &str, part: impl Fn(i64) -> i64 + Copy + Send + Sync + 'static)
     rising(name, DataType::Int64, |_| true, move |wall| Ok(part(wall)))
 }
 
+fn daily(name: &str, part: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Udf {
+    stepwise(name, DataType::Int64, days(), move |wall| Ok(part(wall))).shared()
+}
+
+fn growing_daily(name: &str, part: impl Fn(i64) -> i64 + Copy + Send + Sync + 'static) -> Udf {
+    let value = move |wall| Ok(part(wall));
+    let function = stepwise(name, DataType::Int64, days(), value);
+    as_rising(function, DataType::Int64, |_| true, value)
+}
+
 /// A part of a wall time that needs its date.
 pub(crate) fn of_date(name: &str) -> Option<Udf> {
     Some(match name {
-        "millennium" => growing(name, |wall| (year(wall) + 999) / 1000),
-        "century" => growing(name, |wall| (year(wall) + 99) / 100),
-        "decade" => growing(name, |wall| year(wall) / 10),
-        "year" => growing(name, year),
-        "isoyear" => growing(name, |wall| date_of(wall).iso_week().year().into()),
-        "quarter" => plain(name, |wall| (date_of(wall).month0() / 3 + 1).into()),
-        "month" => plain(name, |wall| date_of(wall).month().into()),
-        "week" => plain(name, |wall| date_of(wall).iso_week().week().into()),
-        "day" => plain(name, |wall| date_of(wall).day().into()),
-        "doy" => plain(name, |wall| date_of(wall).ordinal().into()),
-        "dow" => plain(name, weekday),
-        "isodow" => plain(name, |wall| (weekday(wall) + 6) % 7 + 1),
-        "mysql_dayofweek" => plain(name, |wall| weekday(wall) + 1),
-        "mysql_weekday" => plain(name, |wall| (weekday(wall) + 6) % 7),
+        "millennium" => growing_daily(name, |wall| (year(wall) + 999) / 1000),
+        "century" => growing_daily(name, |wall| (year(wall) + 99) / 100),
+        "decade" => growing_daily(name, |wall| year(wall) / 10),
+        "year" => growing_daily(name, year),
+        "isoyear" => growing_daily(name, |wall| date_of(wall).iso_week().year().into()),
+        "quarter" => daily(name, |wall| (date_of(wall).month0() / 3 + 1).into()),
+        "month" => daily(name, |wall| date_of(wall).month().into()),
+        "week" => daily(name, |wall| date_of(wall).iso_week().week().into()),
+        "day" => daily(name, |wall| date_of(wall).day().into()),
+        "doy" => daily(name, |wall| date_of(wall).ordinal().into()),
+        "dow" => daily(name, weekday),
+        "isodow" => daily(name, |wall| (weekday(wall) + 6) % 7 + 1),
+        "mysql_dayofweek" => daily(name, |wall| weekday(wall) + 1),
+        "mysql_weekday" => daily(name, |wall| (weekday(wall) + 6) % 7),
         // MySQL's year 0 has 365 days.
-        "to_days" => growing(name, |wall| day_of(wall) + 719_528),
-        "to_yyyymm" => growing(name, yyyymm),
-        "to_yyyymmdd" => growing(name, yyyymmdd),
+        "to_days" => growing_daily(name, |wall| day_of(wall) + 719_528),
+        "to_yyyymm" => growing_daily(name, yyyymm),
+        "to_yyyymmdd" => growing_daily(name, yyyymmdd),
         "to_yyyymmddhh" => growing(name, |wall| {
             yyyymmdd(wall) * 100 + time_of(wall) / MICROS_PER_HOUR
         }),
@@ -73,7 +85,11 @@ pub(crate) fn of_date(name: &str) -> Option<Udf> {
 /// A part of a wall time or of a TIME. Units below a second include the seconds.
 pub(crate) fn of_time(name: &str) -> Option<Udf> {
     Some(match name {
-        "hour" => plain(name, |wall| time_of(wall) / MICROS_PER_HOUR),
+        "hour" => {
+            let hours = (Clock::new(&None), MICROS_PER_HOUR);
+            let hour = |wall| Ok(time_of(wall) / MICROS_PER_HOUR);
+            stepwise(name, DataType::Int64, hours, hour).shared()
+        }
         "minute" => plain(name, |wall| {
             wall.rem_euclid(MICROS_PER_HOUR) / MICROS_PER_MINUTE
         }),

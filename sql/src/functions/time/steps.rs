@@ -11,8 +11,8 @@ use super::calendar::{
 };
 use super::clock::{Clock, Skipped};
 use super::kernel::{
-    Counts, DURATION, INTERVAL, Rows, Spans, TIME, Udf, binary, column, integers, kernel, rising,
-    unary,
+    Counts, DURATION, INTERVAL, Rows, Spans, TIME, Udf, as_rising, binary, column, days, integers,
+    kernel, stepwise, unary,
 };
 use super::span::{Span, too_long};
 use super::unit::{Compound, Unit};
@@ -207,12 +207,17 @@ pub(crate) fn whole_spans(unit: Unit) -> Udf {
 pub(crate) fn truncate(clock: &Clock, unit: Unit) -> Udf {
     let (clock, same) = (clock.clone(), clock.clone());
     let (name, timestamp) = (format!("{}_start", unit.name()), clock.data_type());
+    let steps = match unit {
+        Unit::Micros(us) if unit.is_below_a_day() => (clock.clone(), us),
+        _ => (clock.clone(), MICROS_PER_DAY),
+    };
     let start = move |time| match unit.is_below_a_day() {
         true => clock.moved(time, Skipped::Later, |wall| unit.truncate(wall)),
         // A day whose first hour is repeated still has one start.
         false => clock.instant(in_range(unit.truncate(clock.wall(time)))?, Skipped::Later),
     };
-    rising(&name, timestamp, move |time| same.is_steady(time), start)
+    let function = stepwise(&name, timestamp.clone(), steps, start.clone());
+    as_rising(function, timestamp, move |time| same.is_steady(time), start)
 }
 
 /// The same for a TIME.
@@ -224,19 +229,19 @@ pub(crate) fn truncate_time(unit: Unit) -> Udf {
 /// The first day of the unit that a wall time lies in.
 pub(crate) fn first_day(unit: Unit) -> Udf {
     let day = move |wall| in_range(unit.truncate(wall)).map(day_of);
-    rising(
-        &format!("first_day_of_{}", unit.name()),
-        DataType::Date32,
-        |_| true,
-        day,
-    )
+    of_day(&format!("first_day_of_{}", unit.name()), day)
 }
 
 /// The last day of the month of a wall time.
 pub(crate) fn last_day() -> Udf {
     let last = |wall| Some(add_months(Unit::Months(1).truncate(wall)?, 1)? - MICROS_PER_DAY);
     let day = move |wall| in_range(last(wall)).map(day_of);
-    rising("last_day", DataType::Date32, |_| true, day)
+    of_day("last_day", day)
+}
+
+fn of_day(name: &str, day: impl Fn(i64) -> Result<i64> + Copy + Send + Sync + 'static) -> Udf {
+    let function = stepwise(name, DataType::Date32, days(), day);
+    as_rising(function, DataType::Date32, |_| true, day)
 }
 
 /// `(stride, time, origin)`: the last time that is whole strides from the origin and not later.

@@ -2,16 +2,23 @@
 //!
 //! Our [`sort`] and [`window`] run in place of DataFusion's, which fail where they should spill, or
 //! take memory without counting it. Operators that can give many batches for one are watched.
+//! Our [`grouping`] and [`expressions`] are there for speed.
 
+mod expressions;
+mod grouping;
 mod groups;
 mod join;
 mod join_filters;
+mod keys;
+mod packed_sort;
 mod sort;
 mod window;
 
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -28,7 +35,7 @@ use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 
 pub(super) use self::groups::keeps_values;
 pub(super) use self::join::{JoinExec, in_place_of_hash_joins};
@@ -54,6 +61,8 @@ pub(super) fn within_limits(mut plan: Plan, limits: &QueryLimits) -> Result<Plan
         let replacement: Option<Replacement> = match () {
             () if sort::replaces(&node, limits)? => Some(sort::execute),
             () if window::replaces(&node) => Some(window::execute),
+            () if grouping::replaces(&node, limits) => Some(grouping::execute),
+            () if expressions::replaces(&node, limits) => Some(expressions::execute),
             () if multiplies_batches(&node) => None,
             () => return Ok(Transformed::no(node)),
         };
@@ -75,6 +84,13 @@ fn multiplies_batches(node: &Plan) -> bool {
         || node.is::<SortMergeJoinExec>()
         || node.is::<UnnestExec>()
         || node.is::<RecursiveQueryExec>()
+}
+
+fn batches_of(
+    schema: SchemaRef,
+    batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
+) -> Batches {
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 /// What one partition of a replacement works with.

@@ -1,7 +1,8 @@
 //! An external sort that never runs out of memory.
 //!
 //! It gathers a run while the pool allows, and reserves beforehand all that sorting the run takes.
-//! DataFusion sorts and merges, without a limit of its own. Runs are spilled in small pieces, so that
+//! A [`packed_sort`] or else DataFusion sorts it, and DataFusion merges, without a limit of its own.
+//! Runs are spilled in small pieces, so that
 //! a merge can hold a piece of many.
 
 use std::collections::HashMap;
@@ -21,11 +22,10 @@ use datafusion::physical_plan::limit::LimitStream;
 use datafusion::physical_plan::sorts::sort::{SortExec, sort_batch};
 use datafusion::physical_plan::sorts::streaming_merge::StreamingMergeBuilder;
 use datafusion::physical_plan::spill::get_record_batch_memory_size;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Batches, Execution, Plan};
+use super::{Batches, Execution, Plan, batches_of, packed_sort};
 use crate::error::check_cancel;
 use crate::memory::{BatchFile, Extent, pieces, trimmed, used_bytes};
 use crate::runtime::QueryLimits;
@@ -73,13 +73,6 @@ pub(super) fn execute(node: &Plan, execution: Execution) -> Result<Batches> {
     };
     let sorted = stream::once(sorter.sort(input)).try_flatten();
     Ok(batches_of(node.schema(), sorted))
-}
-
-fn batches_of(
-    schema: SchemaRef,
-    batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
-) -> Batches {
-    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 fn unlimited() -> Result<Arc<RuntimeEnv>> {
@@ -162,6 +155,35 @@ impl Sorter {
             let sorted = sort_batch(batch, &self.keys, self.fetch);
             return Ok(batches_of(schema, stream::iter([sorted])));
         }
+        let mut sorted = match self.sort_packed(&batches)? {
+            Some(sorted) => sorted,
+            None => self.sort_and_merge(batches)?,
+        };
+        let compute = timing.elapsed_compute().clone();
+        let timed = stream::poll_fn(move |context| {
+            let _timer = compute.timer();
+            sorted.poll_next_unpin(context)
+        });
+        let timed = batches_of(schema, timed);
+        Ok(Box::pin(LimitStream::new(timed, 0, self.fetch, timing)))
+    }
+
+    fn sort_packed(&self, batches: &[RecordBatch]) -> Result<Option<Batches>> {
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        let bytes = rows * packed_sort::BYTES_PER_ROW;
+        let applies =
+            self.execution.limits.has_shortcuts && rows > 0 && !self.schema.fields().is_empty();
+        if !applies || self.memory.try_grow(bytes).is_err() {
+            return Ok(None);
+        }
+        let _timer = self.execution.timing.elapsed_compute().timer();
+        let sorted = packed_sort::sort(batches, &self.keys, self.execution.batch_rows())?;
+        // What is left takes less than the sorted copy, for which there is room.
+        self.memory.shrink(bytes);
+        Ok(sorted.map(|sorted| batches_of(self.schema.clone(), stream::iter(sorted))))
+    }
+
+    fn sort_and_merge(&self, batches: Vec<RecordBatch>) -> Result<Batches> {
         let task = TaskContext::new(
             None,
             String::new(),
@@ -172,15 +194,8 @@ impl Sorter {
             HashMap::new(),
             unlimited()?,
         );
-        let source = MemorySourceConfig::try_new_exec(&[batches], schema.clone(), None)?;
-        let mut sorted = SortExec::new(self.keys.clone(), source).execute(0, Arc::new(task))?;
-        let compute = timing.elapsed_compute().clone();
-        let timed = stream::poll_fn(move |context| {
-            let _timer = compute.timer();
-            sorted.poll_next_unpin(context)
-        });
-        let timed = batches_of(schema, timed);
-        Ok(Box::pin(LimitStream::new(timed, 0, self.fetch, timing)))
+        let source = MemorySourceConfig::try_new_exec(&[batches], self.schema.clone(), None)?;
+        SortExec::new(self.keys.clone(), source).execute(0, Arc::new(task))
     }
 
     async fn spill_gathered(&mut self) -> Result<()> {

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Accumulator, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::{Accumulator, WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::WindowExpr;
 
@@ -105,7 +105,6 @@ impl Framed {
 
     /// The frame of `row`, and the first row that may have another.
     fn frame(&mut self, row: usize) -> Result<(Range<usize>, usize)> {
-        use WindowFrameBound::{Following, Preceding};
         let (frame, size) = (self.expr.get_window_frame(), self.size);
         let (start, end) = (&frame.start_bound, &frame.end_bound);
         let current = match frame.units {
@@ -113,16 +112,7 @@ impl Framed {
             WindowFrameUnits::Rows => row..row + 1,
             _ => self.peers.of(row)?,
         };
-        let moved = |bound: &WindowFrameBound, from: usize, unbounded: usize| match bound {
-            _ if bound.is_unbounded() => unbounded,
-            Preceding(ScalarValue::UInt64(Some(rows))) => from.saturating_sub(*rows as usize),
-            Following(ScalarValue::UInt64(Some(rows))) => {
-                from.saturating_add(*rows as usize).min(size)
-            }
-            _ => from,
-        };
-        let rows = moved(start, current.start, 0)..moved(end, current.end, size);
-        Ok((rows, current.end))
+        Ok((frame_around(frame, current.clone(), size), current.end))
     }
 
     fn value(
@@ -163,6 +153,22 @@ impl Framed {
             }
         }
     }
+}
+
+/// The frame of the `current` row, or of its peers, in a partition of `size` rows.
+pub(super) fn frame_around(
+    frame: &WindowFrame,
+    current: Range<usize>,
+    size: usize,
+) -> Range<usize> {
+    use WindowFrameBound::{Following, Preceding};
+    let moved = |bound: &WindowFrameBound, from: usize, unbounded: usize| match bound {
+        _ if bound.is_unbounded() => unbounded,
+        Preceding(ScalarValue::UInt64(Some(rows))) => from.saturating_sub(*rows as usize),
+        Following(ScalarValue::UInt64(Some(rows))) => from.saturating_add(*rows as usize).min(size),
+        _ => from,
+    };
+    moved(&frame.start_bound, current.start, 0)..moved(&frame.end_bound, current.end, size)
 }
 
 /// The arguments for as many of the first `rows` as lie in one batch, and how many those are.

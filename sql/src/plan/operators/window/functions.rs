@@ -21,6 +21,8 @@ use datafusion::physical_plan::windows::WindowUDFExpr;
 
 use super::Plan;
 use super::places::Place;
+use super::ranks::Rank;
+use super::totals::Total;
 use crate::batches::batch_of;
 
 /// `nth_value` with a larger position is not worth asking for its direction.
@@ -41,6 +43,9 @@ pub(super) enum Method {
     /// The value at a position in the frame, which counts from its end if it is negative.
     Nth(i64),
     Place(Place),
+    /// As the rows arrive, holding none.
+    Rank(Rank),
+    Total(Total),
     /// With all of its columns in memory.
     Whole,
 }
@@ -52,12 +57,24 @@ pub(super) fn waits_for_input(input: &Plan) -> Result<bool> {
 
 impl Function {
     /// If the input `is_complete`, nothing is lost by waiting for the end of a partition.
-    pub(super) fn new(expr: Arc<dyn WindowExpr>, is_complete: bool) -> Result<Self> {
+    pub(super) fn new(
+        expr: Arc<dyn WindowExpr>,
+        is_complete: bool,
+        has_shortcuts: bool,
+    ) -> Result<Self> {
         let parts = expr.all_expressions();
         let parts = parts.args.iter().chain(&parts.order_by_exprs);
         let columns = parts.flat_map(collect_columns).map(|column| column.index());
         let can_stream = expr.uses_bounded_memory();
         let method = match from_spool(expr.as_ref())? {
+            Some(Method::Aggregate(function, _))
+                if has_shortcuts
+                    && is_complete
+                    && let Some(total) = Total::of(&function) =>
+            {
+                Method::Total(total)
+            }
+            None if has_shortcuts && let Some(rank) = rank_of(expr.as_ref()) => Method::Rank(rank),
             Some(method) if !can_stream || holds_much(expr.as_ref(), &method, is_complete) => {
                 method
             }
@@ -72,7 +89,7 @@ impl Function {
     }
 
     pub(super) fn is_streamed(&self) -> bool {
-        matches!(self.method, Method::Streamed)
+        matches!(self.method, Method::Streamed | Method::Rank(_))
     }
 
     /// `rows`, with nothing in the columns that it does not read.
@@ -88,6 +105,17 @@ impl Function {
             .unzip();
         let schema = Arc::new(Schema::new(fields));
         Ok(batch_of(schema, columns, rows.num_rows())?)
+    }
+}
+
+fn rank_of(expr: &dyn WindowExpr) -> Option<Rank> {
+    let standard = expr.as_any().downcast_ref::<StandardWindowExpr>()?;
+    let call = standard.get_standard_func_expr().as_any();
+    match call.downcast_ref::<WindowUDFExpr>()?.fun().name() {
+        "row_number" => Some(Rank::Row),
+        "rank" => Some(Rank::WithGaps),
+        "dense_rank" => Some(Rank::Dense),
+        _ => None,
     }
 }
 

@@ -3,15 +3,17 @@
 //! Partitions that lie within one batch are left to DataFusion's expressions. Any other becomes a
 //! [`partition`], which is evaluated a batch at a time: as it arrives if every function is
 //! [`streamed`], and otherwise from a [`spool`], which functions of [`frames`] and [`places`] can read
-//! ahead in.
+//! ahead in. The most common functions, [`ranks`] and [`totals`], have code of their own for both cases.
 
 mod frames;
 mod functions;
 mod partition;
 mod peers;
 mod places;
+mod ranks;
 mod spool;
 mod streamed;
+mod totals;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -28,9 +30,10 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{InputOrderMode, WindowExpr};
 use futures::{TryStreamExt, stream};
 
-use self::functions::Function;
+use self::functions::{Function, Method};
 use self::partition::Partition;
 use self::peers::Changes;
+use self::ranks::Ranks;
 use super::{Batches, Execution, Plan};
 use crate::batches::batch_of;
 use crate::error::check_cancel;
@@ -54,7 +57,9 @@ pub(super) fn execute(node: &Plan, execution: Execution) -> Result<Batches> {
         return internal_err!("{} is not a window", node.name());
     };
     let is_complete = node.is::<WindowAggExec>() || functions::waits_for_input(input)?;
-    let functions = (expressions.iter()).map(|expr| Function::new(expr.clone(), is_complete));
+    let has_shortcuts = execution.limits.has_shortcuts;
+    let functions =
+        (expressions.iter()).map(|expr| Function::new(expr.clone(), is_complete, has_shortcuts));
     let functions = functions.collect::<Result<Vec<_>>>()?;
     let is_streamed = functions.iter().all(Function::is_streamed);
     let input = input.execute(execution.partition, execution.task.clone())?;
@@ -100,15 +105,20 @@ impl Window {
 
     /// For `rows` that are nothing but whole `partitions`.
     fn evaluate(&self, rows: &RecordBatch, partitions: &[Range<usize>]) -> Result<RecordBatch> {
-        let mut values = vec![Vec::new(); self.functions.len()];
-        for range in partitions {
-            check_cancel()?;
-            let partition = rows.slice(range.start, range.len());
-            for (function, values) in self.functions.iter().zip(&mut values) {
-                values.push(function.expr.evaluate(&partition)?);
+        let values = self.functions.iter().map(|function| {
+            let expr = function.expr.as_ref();
+            let of_one = |range: &Range<usize>| {
+                check_cancel()?;
+                expr.evaluate(&rows.slice(range.start, range.len()))
+            };
+            match &function.method {
+                Method::Rank(rank) => {
+                    Ranks::new(*rank, expr).of(rows, partitions.iter().map(|range| range.start))
+                }
+                Method::Total(total) => total.of_partitions(expr, rows, partitions),
+                _ => joined(&partitions.iter().map(of_one).collect::<Result<Vec<_>>>()?),
             }
-        }
-        let values = values.iter().map(|parts| joined(parts));
+        });
         self.with_values(rows, values.collect::<Result<_>>()?)
     }
 }

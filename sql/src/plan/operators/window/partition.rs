@@ -13,8 +13,10 @@ use super::frames::Framed;
 use super::functions::{Function, Method};
 use super::peers::Peers;
 use super::places::Place;
+use super::ranks::Ranks;
 use super::spool::Spool;
 use super::streamed::Streamed;
+use super::totals::Totals;
 use super::{Window, joined};
 use crate::memory::{trimmed, used_bytes};
 
@@ -118,6 +120,8 @@ enum Evaluator {
     Framed(Box<Framed>),
     /// With the size of the partition.
     Placed(Place, usize, Peers),
+    Ranked(Ranks),
+    Totalled(Box<Totals>),
     Whole(ArrayRef),
 }
 
@@ -126,6 +130,7 @@ impl Evaluation {
         let column = |function: &Function| {
             let (expr, memory) = (&function.expr, window.memory.new_empty());
             let evaluator = match (&function.method, &spool) {
+                (Method::Rank(rank), _) => Evaluator::Ranked(Ranks::new(*rank, expr.as_ref())),
                 (Method::Streamed, _) | (_, None) => Evaluator::Streamed(Streamed::default()),
                 (Method::Aggregate(aggregate, slides), Some(spool)) => {
                     let framed = Framed::aggregate(expr, spool, aggregate, *slides)?;
@@ -137,6 +142,9 @@ impl Evaluation {
                 (Method::Place(place), Some(spool)) => {
                     let peers = Peers::new(expr.as_ref(), spool.clone());
                     Evaluator::Placed(*place, spool.rows(), peers)
+                }
+                (Method::Total(total), Some(spool)) => {
+                    Evaluator::Totalled(Box::new(Totals::new(total.clone(), expr, spool)))
                 }
                 (Method::Whole, Some(spool)) => Evaluator::Whole(whole(function, spool, &memory)?),
             };
@@ -178,6 +186,8 @@ impl Evaluation {
                     values
                 }
                 Evaluator::Placed(place, size, peers) => place.of(range.clone(), *size, peers)?,
+                Evaluator::Ranked(ranks) => ranks.of(&rows, std::iter::empty())?,
+                Evaluator::Totalled(totals) => totals.values(range.clone())?,
                 Evaluator::Whole(values) => values.slice(range.start, range.len()),
             };
             if !values.is_empty() {

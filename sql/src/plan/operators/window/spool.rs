@@ -93,15 +93,15 @@ impl<T> Cursor<T> {
         row: usize,
         compute: impl FnOnce(&RecordBatch) -> Result<T>,
     ) -> Result<&(Range<usize>, T)> {
-        let current = match self.current.take() {
-            Some(current) if current.0.contains(&row) => current,
-            _ => {
+        self.current.take_if(|(rows, _)| !rows.contains(&row));
+        match &mut self.current {
+            Some(current) => Ok(current),
+            none => {
                 let number = self.spool.ends.partition_point(|end| *end <= row);
                 let batch = self.spool.batch(number)?;
                 let end = self.spool.ends[number];
-                (end - batch.num_rows()..end, compute(&batch)?)
+                Ok(none.insert((end - batch.num_rows()..end, compute(&batch)?)))
             }
-        };
-        Ok(self.current.insert(current))
+        }
     }
 }

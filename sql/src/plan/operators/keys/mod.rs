@@ -1,0 +1,74 @@
+//! Numbers the distinct keys among rows, from 0 on.
+//!
+//! A hash [`table`] finds keys among the stored [`columns`]. Where keys are few or dense, a
+//! [`direct`] index answers first, and only keys that it has not seen reach the table.
+
+mod columns;
+mod direct;
+mod table;
+mod views;
+
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::DataType;
+use datafusion::error::Result;
+
+pub(super) use self::columns::Finished;
+use self::columns::{Column, Values, stored_type};
+use self::direct::Direct;
+use self::table::Table;
+
+pub(super) struct Keys {
+    table: Table,
+    direct: Direct,
+}
+
+impl Keys {
+    /// Whether equal values of this type have equal bytes, and are not nested.
+    pub(super) fn can_hold(data_type: &DataType) -> bool {
+        stored_type(data_type).is_some()
+    }
+
+    pub(super) fn new<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<Self> {
+        let columns = types.into_iter().map(Column::new);
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        Ok(Self {
+            direct: Direct::new(columns.len()),
+            table: Table::new(columns),
+        })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.table.bytes() + self.direct.bytes()
+    }
+
+    /// Sets `numbers` to those of the rows' keys. NULL equals NULL.
+    pub(super) fn number(&mut self, keys: &[ArrayRef], numbers: &mut Vec<usize>) -> Result<()> {
+        let stored = (self.table.columns.iter().zip(keys))
+            .map(|(column, key)| cast(key, &column.stored_type))
+            .collect::<Result<Vec<_>, _>>()?;
+        let values: Vec<_> = stored.iter().map(Values::of).collect();
+        if !self.direct.place(&values, self.table.len()) {
+            return self.table.number(&values, numbers);
+        }
+        if self.direct.look_up(numbers) {
+            return Ok(());
+        }
+        let unknown = UInt32Array::from(self.direct.unknown_rows());
+        let taken = |key: &ArrayRef| Ok(Values::of(&take(key, &unknown, None)?));
+        let taken = stored.iter().map(taken).collect::<Result<Vec<_>>>()?;
+        self.table.number(&taken, numbers)?;
+        self.direct.learn(unknown.values(), numbers);
+        self.direct.look_up(numbers);
+        Ok(())
+    }
+
+    /// The keys, in the order of their numbers.
+    pub(super) fn finish(self) -> Vec<Finished> {
+        self.table.columns.into_iter().map(Column::finish).collect()
+    }
+}
