@@ -54,6 +54,12 @@ class Batches:
     pattern: Pattern
     files: int
     rows: int
+    only: tuple[str, ...] = ()
+    """The columns that the files hold beside the key, if not all. `cents` must be one."""
+
+    @property
+    def name(self) -> str:
+        return "-".join([f"{self.pattern.__name__}{self.files}x{self.rows}", *self.only])
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Inputs:
         self, shape: Shape, rows: int, *plan: Batches, loaded: bool = True
     ) -> list[InputFile]:
         """Shuffled files to upsert in turn into `table(shape, rows)`, or into an empty table."""
-        steps = "-".join(f"{step.pattern.__name__}{step.files}x{step.rows}" for step in plan)
+        steps = "-".join(step.name for step in plan)
         name = f"{shape.source if loaded else 'empty'}-{rows}-{steps}"
         write = partial(_write_batches, RowMaker(shape, rows, self.seed), plan, loaded)
         return _read_manifest(self.folder(name, write))
@@ -116,7 +122,7 @@ def _write_batches(maker: RowMaker, plan: tuple[Batches, ...], loaded: bool, fol
     for index, step in enumerate(steps):
         version = index + 1
         numbers = random.permutation(step.pattern(random, rows, step.rows))
-        own = _write_file(maker, _chunks(numbers), version, folder / f"{index}.parquet")
+        own = _write_file(maker, _chunks(numbers), version, folder / f"{index}.parquet", step.only)
         total += own.cents - int(cents[numbers].sum(dtype=np.int64))
         rows = max(rows, int(numbers.max()) + 1)
         cents[numbers] = maker.cents(numbers, version)
@@ -128,11 +134,18 @@ def _chunks(numbers: Numbers) -> Iterator[Numbers]:
     return (numbers[start : start + CHUNK_ROWS] for start in range(0, len(numbers), CHUNK_ROWS))
 
 
-def _write_file(maker: RowMaker, chunks: Iterable[Numbers], version: int, path: Path) -> Totals:
-    totals = Totals(0, 0)
-    with pq.ParquetWriter(path, maker.table(np.arange(1), version).schema) as writer:
+def _write_file(
+    maker: RowMaker,
+    chunks: Iterable[Numbers],
+    version: int,
+    path: Path,
+    only: tuple[str, ...] = (),
+) -> Totals:
+    totals, sample = Totals(0, 0), maker.table(np.arange(1), version)
+    names = [*maker.shape.key, *only] if only else sample.column_names
+    with pq.ParquetWriter(path, sample.select(names).schema) as writer:
         for numbers in chunks:
-            table = maker.table(numbers, version)
+            table = maker.table(numbers, version).select(names)
             writer.write_table(table)
             totals += Totals(len(table), int(table["cents"].to_numpy().sum()))
     return totals

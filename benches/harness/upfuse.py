@@ -54,6 +54,12 @@ def merge_from(shape: Shape, path: Path) -> str:
     )
 
 
+def update_from(shape: Shape, path: Path, columns: Sequence[str]) -> str:
+    """DuckDB takes the same."""
+    values = ", ".join(f"{name} = s.{name}" for name in columns)
+    return f"UPDATE t SET {values} FROM {quote(path)} AS s WHERE {shape.key_match}"
+
+
 def totals_of(rows: Iterable[Sequence[str | int]]) -> Totals:
     """Adds up the answer to `TOTALS_QUERY` or `SCAN_QUERY`."""
     return sum((Totals(int(row[-2]), int(row[-1])) for row in rows), Totals(0, 0))
@@ -71,11 +77,14 @@ class Database:
     folder: Path
     timeout_s: float
     flags: tuple[str, ...] = ()
+    url: str | None = None
+    """Where it lies, if not in its folder."""
 
     def run(self, name: str, statements: Iterable[str]) -> Finished:
         script = self.folder.with_name(f"{self.folder.name}.{name}.sql")
         script.write_text("".join(f"{statement};\n" for statement in statements))
-        command = [self.binary, "sql", self.folder, "--format", "csv", *self.flags, "-f", script]
+        location = self.url or self.folder
+        command = [self.binary, "sql", location, "--format", "csv", *self.flags, "-f", script]
         return run_process(f"upfuse on {script.name}", list(map(str, command)), self.timeout_s)
 
     def copy(self, name: str) -> "Database":

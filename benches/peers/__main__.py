@@ -3,19 +3,22 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from importlib import metadata
 
 from harness.bench import Bench, make_parser, positive
 from harness.report import progress, save_json
+from peers.bucket import delayed_bucket
 from peers.charts import svg_chart, text_chart
 from peers.engines import ENGINES
 from peers.race import Standings, race
-from peers.runners import STATEMENTS, can_launch
+from peers.runners import STATEMENTS, UPFUSE, can_launch
 from peers.summary import as_json, print_summary
 from peers.workloads import ROWS_STEP, all_workloads
 
 ALL_ENGINES = [*STATEMENTS, *ENGINES]
-DEFAULT_ENGINES = [engine for engine in ALL_ENGINES if engine != "duckdb-delete-insert"]
+MINIO_ENGINES = [UPFUSE, *(name for name, engine in ENGINES.items() if engine.uses_buckets)]
 ALL_WORKLOADS = [workload.name for workload in all_workloads(ROWS_STEP)]
 
 
@@ -34,13 +37,15 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument(
         "--rows", type=positive, default=10_000_000, metavar="N", help="(default: 10000000)"
     )
-    for flag, known, default in (
-        ("--workloads", ALL_WORKLOADS, ALL_WORKLOADS),
-        ("--engines", ALL_ENGINES, DEFAULT_ENGINES),
-    ):
+    for flag, known in (("--workloads", ALL_WORKLOADS), ("--engines", ALL_ENGINES)):
         text = f"some of {', '.join(known)}"
-        parser.add_argument(flag, type=some_of(known), default=default, metavar="A,B", help=text)
+        parser.add_argument(flag, type=some_of(known), metavar="A,B", help=text)
+    parser.add_argument("--minio", action="store_true", help="on MinIO, behind a delay of 20 ms")
     flags = parser.parse_args()
+    possible = MINIO_ENGINES if flags.minio else ALL_ENGINES
+    flags.workloads, flags.engines = flags.workloads or ALL_WORKLOADS, flags.engines or possible
+    if not set(flags.engines) <= set(possible):
+        parser.error(f"--minio takes only the engines {', '.join(possible)}")
     if flags.rows % ROWS_STEP:
         parser.error(f"--rows must be a multiple of {ROWS_STEP}")
     for engine in flags.engines:
@@ -52,17 +57,18 @@ def parse_flags() -> argparse.Namespace:
     return flags
 
 
-def report(bench: Bench, results: Sequence[Standings], engines: Sequence[str]) -> None:
-    print_summary(results, engines)
+def report(
+    bench: Bench, results: Sequence[Standings], engines: Sequence[str], on_minio: bool
+) -> None:
+    print_summary(results, engines, on_minio)
     print(text_chart(results), end="\n\n", flush=True)
     versions = {
         name: metadata.version(ENGINES[name].package) for name in engines if name in ENGINES
     }
     workloads = [as_json(standings) for standings in results]
-    save_json(
-        bench.results / "race.json", {"seed": bench.seed, "peers": versions, "workloads": workloads}
-    )
-    chart = bench.results / "race.svg"
+    chart = bench.results / ("race-minio.svg" if on_minio else "race.svg")
+    figures = {"seed": bench.seed, "peers": versions, "workloads": workloads}
+    save_json(chart.with_suffix(".json"), figures)
     chart.write_text(svg_chart(results))
     progress(f"wrote {chart}")
 
@@ -75,15 +81,23 @@ def main() -> int:
         workload.files(bench.inputs)
     if flags.generate_only:
         return 0
+    if flags.minio:
+        # Every engine waits for the same round trips, so the target is only to lead.
+        workloads = [replace(workload, target=1) for workload in workloads]
 
     results: list[Standings] = []
     try:
-        for standings in race(bench, workloads, flags.engines):
-            results.append(standings)
+        with ExitStack() as stack:
+            bucket = None
+            if flags.minio:
+                scratch = stack.enter_context(bench.scratch("race-minio"))
+                bucket = stack.enter_context(delayed_bucket(scratch))
+            for standings in race(bench, workloads, flags.engines, bucket):
+                results.append(standings)
     finally:
         # An interrupted race still shows the workloads that it finished.
         if results:
-            report(bench, results, flags.engines)
+            report(bench, results, flags.engines, flags.minio)
 
     for standings in results:
         for engine, failure in standings.failures.items():

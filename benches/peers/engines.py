@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from harness.shapes import TOTALS_QUERY, Shape
-from harness.upfuse import quote
+from harness.upfuse import quote, update_from
 
 Rows = Sequence[Sequence[Any]]
 
@@ -29,9 +29,11 @@ class Engine(ABC):
     """Whether another process can open a copy of a loaded table."""
     launcher: ClassVar[tuple[str, ...]] = ()
     """What its process is started through."""
+    uses_buckets: ClassVar[bool] = False
 
-    def __init__(self, folder: Path, shape: Shape) -> None:
+    def __init__(self, folder: Path, shape: Shape, url: str | None = None) -> None:
         self.data = folder / "data"
+        self.location = url or str(self.data)
         self.shape = shape
         self.start(folder)
 
@@ -48,6 +50,10 @@ class Engine(ABC):
 
     @abstractmethod
     def upsert(self, path: Path) -> None: ...
+
+    @abstractmethod
+    def update(self, path: Path, columns: Sequence[str]) -> None:
+        """Sets `columns` in the rows that have the file's keys."""
 
     @abstractmethod
     def query(self, sql: str) -> Rows: ...
@@ -79,6 +85,9 @@ class DuckDb(Engine):
             " WHEN NOT MATCHED THEN INSERT"
         )
 
+    def update(self, path: Path, columns: Sequence[str]) -> None:
+        self.connection.execute(update_from(self.shape, path, columns))
+
     def query(self, sql: str) -> Rows:
         return self.connection.execute(sql).fetchall()
 
@@ -98,6 +107,7 @@ class Lance(Engine):
     """`merge_insert` without an index, which would slow down all but the smallest batches."""
 
     package = "pylance"
+    uses_buckets = True
     syncs = False
 
     def start(self, folder: Path) -> None:
@@ -109,12 +119,16 @@ class Lance(Engine):
         self.lance.write_dataset(pq.read_table(path), self.data)
 
     def warm_up(self) -> None:
-        self.dataset = self.lance.dataset(self.data)
+        self.dataset = self.lance.dataset(self.location)
         self.dataset.to_table(columns=list(self.shape.key))
 
     def upsert(self, path: Path) -> None:
         merge = self.dataset.merge_insert(list(self.shape.key))
         merge.when_matched_update_all().when_not_matched_insert_all().execute(pq.read_table(path))
+
+    def update(self, path: Path, columns: Sequence[str]) -> None:
+        merge = self.dataset.merge_insert(list(self.shape.key))
+        merge.when_matched_update_all().execute(pq.read_table(path))
 
     def query(self, sql: str) -> Rows:
         batches = self.dataset.sql(sql).table_name("t").build().to_batch_records()
@@ -125,6 +139,7 @@ class Delta(Engine):
     """`merge` from a source in memory, whose bounds let it skip files."""
 
     package = "deltalake"
+    uses_buckets = True
     syncs = False
 
     def start(self, folder: Path) -> None:
@@ -136,7 +151,7 @@ class Delta(Engine):
         self.deltalake.write_deltalake(self.data, pq.read_table(path))
 
     def warm_up(self) -> None:
-        self.table = self.deltalake.DeltaTable(self.data)
+        self.table = self.deltalake.DeltaTable(self.location)
         super().warm_up()
 
     def upsert(self, path: Path) -> None:
@@ -144,6 +159,12 @@ class Delta(Engine):
             pq.read_table(path), self.shape.key_match, "s", "t", streamed_exec=False
         )
         merge.when_matched_update_all().when_not_matched_insert_all().execute()
+
+    def update(self, path: Path, columns: Sequence[str]) -> None:
+        merge = self.table.merge(
+            pq.read_table(path), self.shape.key_match, "s", "t", streamed_exec=False
+        )
+        merge.when_matched_update({name: f"s.{name}" for name in columns}).execute()
 
     def query(self, sql: str) -> Rows:
         reader = self.deltalake.QueryBuilder().register("t", self.table).execute(sql)
@@ -174,6 +195,13 @@ class Databend(Engine):
         source = quote(f"fs://{path}")
         self.connection.execute(f"REPLACE INTO t ON ({self.shape.key_list}) SELECT * FROM {source}")
 
+    def update(self, path: Path, columns: Sequence[str]) -> None:
+        values = ", ".join(f"t.{name} = s.{name}" for name in columns)
+        self.connection.execute(
+            f"MERGE INTO t USING (SELECT * FROM {quote(f'fs://{path}')}) AS s"
+            f" ON {self.shape.key_match} WHEN MATCHED THEN UPDATE SET {values}"
+        )
+
     def query(self, sql: str) -> Rows:
         return rows_of(self.connection.sql(sql).arrow())
 
@@ -192,8 +220,8 @@ def enable_loopback() -> None:
 # In running order. Lance is never far behind, so it sets a pace that lets slower peers stop early.
 ENGINES: dict[str, type[Engine]] = {
     "lance": Lance,
-    "duckdb": DuckDb,
     "duckdb-delete-insert": DuckDbDeleteInsert,
+    "duckdb": DuckDb,
     "delta-rs": Delta,
     "databend": Databend,
 }

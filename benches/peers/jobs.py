@@ -5,6 +5,7 @@ from pathlib import Path
 
 from harness.inputs import Totals
 from harness.shapes import Shape
+from peers.bucket import Bucket
 
 HOPELESS_PER_BATCH = 3.0
 HOPELESS_IN_TOTAL = 1.5
@@ -21,6 +22,11 @@ class Job:
     batches: tuple[Path, ...] = ()
     pace_s: float | None = None
     """The fastest peer's seconds per batch so far."""
+    only: tuple[str, ...] = ()
+    """The columns to update, if the batches hold no others."""
+    url: str | None = None
+    """Where the loaded table lies, if not in `folder`."""
+    bucket: Bucket | None = None
 
     def is_hopeless(self, seconds: float, done: int) -> bool:
         """Whether a peer is far behind, and would lose even if its other batches took no time."""
@@ -36,6 +42,7 @@ class Load:
     seconds: float
     size_bytes: int
     added_sync_s: float = 0.0
+    peak_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,7 @@ class Upserts:
     scan_s: float | None
     added_sync_s: float = 0.0
     answers: tuple[Totals, ...] = ()
+    requests: int | None = None
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from harness import disk
 from harness.bench import Bench
 from harness.failure import Failure
 from harness.report import number, progress
+from peers.bucket import Bucket
 from peers.engines import ENGINES
 from peers.jobs import Load, Upserts
-from peers.runners import PeerRunner, UpfuseRunner
+from peers.runners import PeerRunner, UpfuseRunner, takes_part
 from peers.workloads import Workload
 
 # A peer whose first run is within this factor of the fastest gets as many runs as upfuse.
@@ -34,6 +35,11 @@ class Entry:
     def scan_ms(self) -> float | None:
         scans_s = [run.scan_s for run in self.runs if run.scan_s is not None]
         return 1000 * statistics.median(scans_s) if scans_s else None
+
+    @property
+    def requests_per_batch(self) -> float | None:
+        counts = [run.requests / run.batches for run in self.runs if run.requests is not None]
+        return statistics.median(counts) if counts else None
 
 
 @dataclass
@@ -67,12 +73,12 @@ class Standings:
 
 
 def race(
-    bench: Bench, workloads: Sequence[Workload], engines: Sequence[str]
+    bench: Bench, workloads: Sequence[Workload], engines: Sequence[str], bucket: Bucket | None
 ) -> Iterator[Standings]:
     for source, group in groupby(workloads, lambda workload: workload.shape.source):
         with bench.scratch(f"race-{source}") as folder:
-            ours = UpfuseRunner(bench, folder)
-            peers = PeerRunner(bench, disk.empty_folder(folder / "peers"))
+            ours = UpfuseRunner(bench, folder, bucket)
+            peers = PeerRunner(bench, disk.empty_folder(folder / "peers"), bucket)
             for workload in group:
                 standings = Standings(workload)
                 run_round(standings, engines, ours, peers, may_stop=True)
@@ -96,7 +102,7 @@ def run_round(
     workload = standings.workload
     files = workload.files(ours.bench.inputs)
     for engine in engines:
-        if engine in standings.failures:
+        if engine in standings.failures or not takes_part(engine, workload):
             continue
         try:
             if engine in ENGINES:

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from harness.inputs import Totals
 from harness.process import run_process
 from harness.shapes import TOTALS_QUERY
 from harness.upfuse import Database
+from peers.bucket import Bucket
 from peers.engines import ENGINES, rows_of
 from peers.jobs import Job, Load, Outcome, Upserts
 from peers.workloads import Files, Workload
@@ -26,6 +28,11 @@ STATEMENTS = {
     MERGE: upfuse.merge_from,
     APPEND: upfuse.insert_from,
 }
+
+
+def takes_part(engine: str, workload: Workload) -> bool:
+    """An engine has one way to update some columns, and several to upsert."""
+    return not workload.plan.only or engine not in (*VARIANTS, "duckdb-delete-insert")
 
 
 def can_launch(engine: str) -> bool:
@@ -49,20 +56,27 @@ def check_published(database: Database, expected: Totals) -> None:
 class UpfuseRunner:
     """Loads each shape once, and times a process that writes all batches to a copy of it."""
 
-    def __init__(self, bench: Bench, folder: Path) -> None:
+    def __init__(self, bench: Bench, folder: Path, bucket: Bucket | None) -> None:
         self.bench = bench
         self.folder = folder
+        self.bucket = bucket
         self.loaded: dict[str, tuple[Database, Load]] = {}
 
     def run(self, engine: str, workload: Workload, files: Files) -> tuple[Load, Upserts]:
         loaded, load = self._load(workload, files, primary_key=engine != APPEND)
-        database = loaded.copy(f"{workload.name}-{engine}")
+        if self.bucket:
+            database = replace(loaded, url=self.bucket.restore(loaded.folder))
+        else:
+            database = loaded.copy(f"{workload.name}-{engine}")
         if engine == DELTA:
             database.run("publish", ["ALTER TABLE t SET OPTIONS (publish = 'delta')"])
-        paths = [batch.path for batch in files.batches]
-        statements = [STATEMENTS[engine](workload.shape, path) for path in paths]
+        paths, only = [batch.path for batch in files.batches], workload.plan.only
+        statement = partial(upfuse.update_from, columns=only) if only else STATEMENTS[engine]
+        statements = [statement(workload.shape, path) for path in paths]
         disk.settle(paths)
+        earlier_requests = self.bucket.requests() if self.bucket else 0
         seconds = database.run("batches", statements).seconds
+        requests = self.bucket.requests() - earlier_requests if self.bucket else None
 
         expected = files.batches[-1].after
         if engine == APPEND:
@@ -71,25 +85,27 @@ class UpfuseRunner:
         if engine == DELTA:
             check_published(database, expected)
         database.check(expected)
-        scan_s = database.scan_seconds(expected) if engine == UPFUSE else None
-        return load, Upserts(seconds, len(paths), scan_s)
+        scan_s = database.scan_seconds(expected) if engine == UPFUSE and not self.bucket else None
+        return load, Upserts(seconds, len(paths), scan_s, requests=requests)
 
     def _load(self, workload: Workload, files: Files, primary_key: bool) -> tuple[Database, Load]:
         shape = workload.shape if primary_key else workload.shape.with_explicit_clustering()
         name = f"loaded-{shape.name}" if primary_key else f"loaded-{shape.name}-no-key"
         if name not in self.loaded:
             database = self.bench.database(self.folder / name)
-            seconds = database.load(shape, files.table, primary_key=primary_key).seconds
-            self.loaded[name] = database, Load(seconds, disk.size_bytes(database.folder))
+            finished = database.load(shape, files.table, primary_key=primary_key)
+            size = disk.size_bytes(database.folder)
+            self.loaded[name] = database, Load(finished.seconds, size, 0, finished.peak_bytes)
         return self.loaded[name]
 
 
 class PeerRunner:
     """Runs peers on the workloads of one source, each run in a process of its own."""
 
-    def __init__(self, bench: Bench, folder: Path) -> None:
+    def __init__(self, bench: Bench, folder: Path, bucket: Bucket | None) -> None:
         self.bench = bench
         self.folder = folder
+        self.bucket = bucket
         self.loads: dict[str, Load] = {}
 
     def run(
@@ -97,10 +113,12 @@ class PeerRunner:
     ) -> tuple[Load, Upserts]:
         folder = disk.empty_folder(self.folder / "running")
         paths = tuple(batch.path for batch in files.batches)
-        job = Job(engine, folder, workload.shape, files.table.path, paths, pace_s)
+        job = Job(
+            engine, folder, workload.shape, files.table.path, paths, pace_s, workload.plan.only
+        )
         if ENGINES[engine].reopens:
-            load = self._load_copy(job)
-            upserts = self._work(replace(job, table=None)).upserts
+            load, job = self._load_copy(job)
+            upserts = self._work(job).upserts
         else:
             outcome = self._work(job)
             load, upserts = outcome.load, outcome.upserts
@@ -111,16 +129,19 @@ class PeerRunner:
             files.batches[upserts.batches - 1].after.check(answer, engine)
         return load, upserts
 
-    def _load_copy(self, job: Job) -> Load | None:
-        """Fills the job's folder. These peers store a source the same way whatever its key."""
+    def _load_copy(self, job: Job) -> tuple[Load | None, Job]:
+        """Gives the job on a loaded table. These peers store a source alike whatever its key."""
         package = ENGINES[job.engine].package
         original = self.folder / package
         if package not in self.loads:
             load = self._work(replace(job, folder=disk.empty_folder(original), batches=())).load
             assert load
             self.loads[package] = load
-        disk.copy_table(original, job.folder)
-        return self.loads[package]
+        if self.bucket:
+            job = replace(job, url=self.bucket.restore(original / "data"), bucket=self.bucket)
+        else:
+            disk.copy_table(original, job.folder)
+        return self.loads[package], replace(job, table=None)
 
     def _work(self, job: Job) -> Outcome:
         mailbox = self.folder / "job.pickle"

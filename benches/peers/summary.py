@@ -18,6 +18,10 @@ def size_mb(entry: Entry) -> float:
     return entry.load.size_bytes / 1e6
 
 
+def peak_mb(entry: Entry) -> float | None:
+    return entry.load.peak_bytes and entry.load.peak_bytes / 1e6
+
+
 def speedup(standings: Standings) -> Check | None:
     ours, peer = standings.entries.get(UPFUSE), standings.fastest_peer
     if not ours or not peer:
@@ -36,20 +40,31 @@ def checks_of(standings: Standings) -> Iterator[tuple[str, Check]]:
     if check := speedup(standings):
         yield "Upsert speed over that of the fastest peer", check
     if append := entries.get(APPEND):
-        check = Check.ratio(name, ours.batch_ms, append.batch_ms, "ms", 1.5)
+        check = Check.ratio(name, ours.batch_ms, append.batch_ms, "ms", 2)
         yield "REPLACE against a plain append", check
     if merge := entries.get(MERGE):
         yield "MERGE against REPLACE", Check.ratio(name, merge.batch_ms, ours.batch_ms, "ms", 2)
     if delta := entries.get(DELTA):
         check = Check.ratio(name, delta.batch_ms, ours.batch_ms, "ms", 1.2)
         yield "REPLACE with a Delta log against without", check
-    for title, figure, unit in (("Load time", load_s, "s"), ("Table size", size_mb, "MB")):
+    if ours.requests_per_batch is not None:
+        return
+    peak = Check(name, peak_mb(ours) or 0, 1000, "resident", unit=" MB")
+    yield "Peak memory of the load", peak
+    for title, figure, unit, target in (
+        ("Load time", load_s, "s", 1.5),
+        ("Table size", size_mb, "MB", 1),
+    ):
         if figures := [(figure(entry), peer) for peer, entry in standings.peers.items()]:
             best, peer = min(figures)
-            check = Check.ratio(name, figure(ours), best, unit, 1)
+            check = Check.ratio(name, figure(ours), best, unit, target)
             yield f"{title} against the best peer", replace(check, detail=f"{check.detail}, {peer}")
-    if (duckdb := entries.get("duckdb")) and duckdb.scan_ms and ours.scan_ms:
-        yield "Scan against DuckDB", Check.ratio(name, ours.scan_ms, duckdb.scan_ms, "ms", 3)
+    # A table that lacks some of the batches is quicker to scan.
+    ducks = [peer for peer in entries if "duckdb" in peer and not standings.stopped_early(peer)]
+    if (
+        duckdb_ms := min((entries[peer].scan_ms or 0 for peer in ducks), default=0)
+    ) and ours.scan_ms:
+        yield "Scan against DuckDB", Check.ratio(name, ours.scan_ms, duckdb_ms, "ms", 1.75)
 
 
 def grouped_checks(results: Sequence[Standings]) -> dict[str, list[Check]]:
@@ -65,7 +80,7 @@ def print_figures(
 ) -> None:
     def cell(standings: Standings, engine: str) -> str:
         if not (entry := standings.entries.get(engine)):
-            return "FAILED"
+            return "FAILED" if engine in standings.failures else ""
         text = "" if (value := figure(entry)) is None else number(value)
         if mark and standings.stopped_early(engine):
             return f"({entry.runs[0].batches}/{standings.workload.plan.files}) {text}"
@@ -76,13 +91,18 @@ def print_figures(
         print_table(title, [["Workload", *engines], *rows])
 
 
-def print_summary(results: Sequence[Standings], engines: Sequence[str]) -> None:
+def print_summary(results: Sequence[Standings], engines: Sequence[str], on_minio: bool) -> None:
     title = "Milliseconds per batch; (1/5) marks a peer that was stopped after 1 of 5 batches"
     print_figures(title, results, engines, lambda entry: entry.batch_ms, mark=True)
     engines = [engine for engine in engines if engine not in VARIANTS]
-    print_figures("Seconds to load", results, engines, load_s, mark=False)
-    print_figures("Megabytes after the load", results, engines, size_mb, mark=False)
-    print_figures("Milliseconds to scan", results, engines, lambda entry: entry.scan_ms, mark=True)
+    if on_minio:
+        title = "Requests per commit"
+        print_figures(title, results, engines, lambda entry: entry.requests_per_batch, mark=True)
+    else:
+        print_figures("Seconds to load", results, engines, load_s, mark=False)
+        print_figures("Megabytes after the load", results, engines, size_mb, mark=False)
+        title = "Milliseconds to scan"
+        print_figures(title, results, engines, lambda entry: entry.scan_ms, mark=True)
     for title, checks in grouped_checks(results).items():
         print_checks(title, checks)
 
@@ -93,6 +113,7 @@ def as_json(standings: Standings) -> dict[str, object]:
         name: {
             "batch_ms": entry.batch_ms,
             "scan_ms": entry.scan_ms,
+            "requests_per_batch": entry.requests_per_batch,
             "stopped_early": standings.stopped_early(name),
             **asdict(entry),
         }

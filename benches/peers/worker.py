@@ -5,6 +5,7 @@ import pickle
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +23,18 @@ def warm_up_library(job: Job) -> None:
     """Loads and upserts a tiny table, so that no timing pays for lazy imports or thread pools."""
     folder = disk.empty_folder(job.folder / "rehearsal")
     path = folder / "rows.parquet"
-    pq.write_table(RowMaker(job.shape, 100, seed=1).table(np.arange(100), version=0), path)
+    rows = RowMaker(job.shape, 100, seed=1).table(np.arange(100), version=0)
+    pq.write_table(rows, path)
     engine = ENGINES[job.engine](folder, job.shape)
     engine.load(path)
     engine.warm_up()
-    engine.upsert(path)
+    if job.only:
+        pq.write_table(rows.select([*job.shape.key, *job.only]), path)
+    writer(engine, job)(path)
+
+
+def writer(engine: Engine, job: Job) -> Callable[[Path], None]:
+    return partial(engine.update, columns=job.only) if job.only else engine.upsert
 
 
 def entries(folder: Path) -> set[Path]:
@@ -62,15 +70,19 @@ def run_upserts(engine: Engine, job: Job) -> Upserts:
     engine.warm_up()
     disk.settle(job.batches)
     total_s = total_sync_s = 0.0
-    done = 0
+    done, earlier_requests = 0, job.bucket.requests() if job.bucket else 0
     for path in job.batches:
-        seconds, sync_s = timed_commit(engine, engine.upsert, path)
+        seconds, sync_s = timed_commit(engine, writer(engine, job), path)
         total_s += seconds
         total_sync_s += sync_s
         done += 1
         if job.is_hopeless(total_s, done):
             break
 
+    if job.bucket:
+        requests = job.bucket.requests() - earlier_requests
+        answer = totals_of(engine.query(TOTALS_QUERY))
+        return Upserts(total_s, done, None, answers=(answer,), requests=requests)
     scans_s = []
     for _ in range(SCAN_RUNS):
         start = time.perf_counter()
@@ -87,7 +99,7 @@ def main() -> None:
     # A peer that cannot reopen a table is warmed by its load.
     if ENGINES[job.engine].reopens:
         warm_up_library(job)
-    engine = ENGINES[job.engine](job.folder, job.shape)
+    engine = ENGINES[job.engine](job.folder, job.shape, job.url)
     load = run_load(engine, job.table) if job.table else None
     upserts = run_upserts(engine, job) if job.batches else None
     mailbox.write_bytes(pickle.dumps(Outcome(load, upserts)))

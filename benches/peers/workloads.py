@@ -33,14 +33,16 @@ class Files:
 def all_workloads(rows: int) -> list[Workload]:
     """Workloads on the same rows are next to each other, so that they can share loaded tables."""
     percent = rows // 100
+    two_columns = Batches(patterns.scatter, 5, percent // 10, only=("cents", "tenant"))
     return [
-        Workload("recent", shapes.SERIAL, rows, Batches(patterns.recent, 5, percent), 2.5),
-        Workload("days", shapes.DAYS, rows, Batches(patterns.four_days, 5, rows // 500), 4),
-        Workload("scatter", shapes.SERIAL, rows, Batches(patterns.scatter, 5, percent), 4),
-        Workload("trickle", shapes.SERIAL, rows, Batches(patterns.scatter, 20, 100), 4),
-        Workload("skewed", shapes.SERIAL, rows, Batches(patterns.skewed, 5, percent), 2),
-        Workload("uuid", shapes.UUID, rows, Batches(patterns.half_new, 5, percent), 3),
-        Workload("composite", shapes.COMPOSITE, rows, Batches(patterns.half_new, 5, percent), 2),
+        Workload("recent", shapes.SERIAL, rows, Batches(patterns.recent, 5, percent), 4),
+        Workload("days", shapes.DAYS, rows, Batches(patterns.four_days, 5, rows // 500), 5),
+        Workload("scatter", shapes.SERIAL, rows, Batches(patterns.scatter, 5, percent), 8),
+        Workload("trickle", shapes.SERIAL, rows, Batches(patterns.scatter, 20, 100), 5),
+        Workload("skewed", shapes.SERIAL, rows, Batches(patterns.skewed, 5, percent), 5),
+        Workload("uuid", shapes.UUID, rows, Batches(patterns.half_new, 5, percent), 5),
+        Workload("composite", shapes.COMPOSITE, rows, Batches(patterns.half_new, 5, percent), 5),
         Workload("gaps", shapes.GAPS, rows, Batches(patterns.half_new, 5, percent), 2),
         Workload("wide", shapes.WIDE, rows // 10, Batches(patterns.scatter, 5, percent // 10), 2),
+        Workload("two-columns", shapes.WIDE, rows // 10, two_columns, 1),
     ]

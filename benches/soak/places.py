@@ -86,21 +86,36 @@ def in_folder(scratch: Path) -> Iterator[Place]:
     yield place
 
 
+@dataclass(frozen=True)
+class Minio:
+    port: int
+    user: str
+    secret: str
+
+
+@contextmanager
+def minio_server(scratch: Path) -> Iterator[Minio]:
+    """A private MinIO with one bucket, which also takes unsigned requests."""
+    server = Minio(free_port(), "soak", secrets.token_hex(12))
+    address = f"127.0.0.1:{server.port}"
+    command: list[str | Path] = [tool("minio") / "bin/minio", "server", "--quiet"]
+    command += ["--address", address, "--certs-dir", scratch / "certs", scratch / "s3"]
+    variables = {"MINIO_ROOT_USER": server.user, "MINIO_ROOT_PASSWORD": server.secret}
+    variables |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    with running(command, scratch / "minio.log", variables):
+        make_open_bucket(f"http://{address}/{BUCKET}", f"{server.user}:{server.secret}")
+        yield server
+
+
 @contextmanager
 def on_minio(scratch: Path) -> Iterator[Place]:
-    """A bucket of a private MinIO, which takes unsigned requests."""
-    port, proxy_port, secret = free_port(), free_port(), secrets.token_hex(12)
-    minio: list[str | Path] = [tool("minio") / "bin/minio", "server", "--quiet"]
-    minio += ["--address", f"127.0.0.1:{port}", "--certs-dir", scratch / "certs", scratch / "s3"]
-    root = {"MINIO_ROOT_USER": "soak", "MINIO_ROOT_PASSWORD": secret}
-    proxy = [sys.executable, *map(str, [Path(__file__).with_name("unsigned.py"), proxy_port, port])]
+    proxy_port, script = free_port(), Path(__file__).with_name("unsigned.py")
     with (
+        minio_server(scratch) as server,
         running(
-            minio, scratch / "minio.log", root | {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+            [sys.executable, script, str(proxy_port), str(server.port)], scratch / "proxy.log", {}
         ),
-        running(proxy, scratch / "proxy.log", {}),
     ):
-        make_open_bucket(f"http://127.0.0.1:{port}/{BUCKET}", f"soak:{secret}")
         settings = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy_port}",
             "AWS_ACCESS_KEY_ID": "unused",

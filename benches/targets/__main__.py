@@ -9,6 +9,7 @@ from targets.benchmark import Benchmark
 from targets.busy import Busy
 from targets.commits import LongTransaction, ManyTables, SmallCommits
 from targets.history import History
+from targets.job import Job
 from targets.loader import Loader
 from targets.memory import Memory
 from targets.queries import Queries
@@ -26,6 +27,7 @@ BENCHMARKS: dict[str, type[Benchmark]] = {
     "long-transaction": LongTransaction,
     "small-commits": SmallCommits,
     "steady": Steady,
+    "job": Job,
     "scale": Scale,
     "history": History,
     "loader": Loader,

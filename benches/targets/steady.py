@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import disk, patterns
-from harness.inputs import Batches
+from harness.inputs import Batches, InputFile
 from harness.report import Check, number, progress
 from harness.shapes import SERIAL
 from harness.upfuse import Database
@@ -17,14 +17,18 @@ BATCHES = 200
 GROUP = 5
 
 
+def scattered_updates(benchmark: Benchmark) -> tuple[InputFile, list[InputFile]]:
+    """The table's file, and the batches."""
+    inputs, rows = benchmark.bench.inputs, benchmark.scaled(TABLE_ROWS)
+    plan = Batches(patterns.scatter, BATCHES, rows // 100)
+    return inputs.table(SERIAL, rows), inputs.batches(SERIAL, rows, plan)
+
+
 class Steady(Benchmark):
     """200 batches of 1% scattered updates, with no manual upkeep"""
 
     def generate(self) -> None:
-        rows = self.scaled(TABLE_ROWS)
-        plan = Batches(patterns.scatter, BATCHES, rows // 100)
-        self.table = self.bench.inputs.table(SERIAL, rows)
-        self.batches = self.bench.inputs.batches(SERIAL, rows, plan)
+        self.table, self.batches = scattered_updates(self)
 
     def measure(self, folder: Path) -> Iterator[Check]:
         fresh = self.bench.database(folder / "fresh")
@@ -40,7 +44,7 @@ class Steady(Benchmark):
         self.details["batch_ms_by_group"] = groups_ms
         progress(f"ms per batch, by groups of {GROUP}: {' '.join(map(number, groups_ms))}")
         mean_ms = statistics.mean(groups_ms)
-        yield Check.ratio("Mean upsert against the first five", mean_ms, first_ms, "ms", 3)
+        yield Check.ratio("Mean upsert against the first five", mean_ms, first_ms, "ms", 2)
 
         expected = self.batches[-1].after
         scan_ms = 1000 * aged.scan_seconds(expected)

@@ -15,11 +15,11 @@ from soak.places import running
 
 
 @contextmanager
-def serving(bench: Bench, folder: Path) -> Iterator[int]:
+def serving(bench: Bench, folder: Path, *flags: str | Path) -> Iterator[int]:
     """Gives the port, once the server answers."""
     port = free_port()
     log = folder.with_name(f"serve-{port}.log")
-    serve: list[str | Path] = [bench.binary, "serve", folder]
+    serve: list[str | Path] = [bench.binary, "serve", folder, *flags]
     serve += ["--mysql", f"127.0.0.1:{port}", "--http", "127.0.0.1:0"]
     with running(serve, log, {}):
         deadline = time.monotonic() + START_TIMEOUT_S
