@@ -7,6 +7,8 @@ use tempfile::TempDir;
 
 use crate::support::{Client, temporary_database, text_rows};
 
+mod groupings;
+mod kernels;
 mod scans;
 
 /// The columns of a table that [`Pair::add_table`] makes. All but `id` have NULLs.
