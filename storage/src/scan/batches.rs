@@ -3,22 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions,
-    StringViewBuilder, UInt64Array,
-};
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::SchemaRef;
 use roaring::RoaringBitmap;
 
-use crate::format::paths::TableFile;
-use crate::format::schema::{Column, Schema};
+use super::Stretch;
+use super::decoded::{joined, without_unused_text};
+use super::row_set::{Picked, Span, ZONE};
+use crate::format::schema::Column;
 use crate::format::segment::BlockMeta;
-use crate::store::{ColumnBatches, Placed, TableFiles};
+use crate::store::{ColumnBatches, TableFiles};
 use crate::{Error, Result};
 
-const BATCH_ROWS: usize = 8192;
+const BATCH_ROWS: usize = 2 * ZONE;
 
 /// A column of a scan's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,82 +99,74 @@ impl Iterator for ChosenRows {
                 filter
             }
             .build();
-            let kept = columns.iter().map(|column| filter.filter(column));
-            Ok((filter.count(), kept.collect::<Result<_, _>>()?))
+            let kept = |column| Ok(without_unused_text(filter.filter(column)?, rows));
+            let kept = columns.iter().map(AsRef::as_ref).map(kept);
+            Ok((filter.count(), kept.collect::<Result<_>>()?))
         }))
     }
 }
 
 /// The rows that a scan takes from one block. The I/O is done; iterating decodes.
 pub struct BlockBatches {
-    rows: ChosenRows,
+    stretch: Stretch,
+    columns: Vec<usize>,
     schema: SchemaRef,
-    columns: Vec<ScanColumn>,
-    block_name: String,
-    addresses: std::vec::IntoIter<u64>,
+    /// The stored ones among `columns` that the stretch has not loaded, if there are any.
+    unloaded: Option<ChosenRows>,
+    next_zone: usize,
+    has_read: bool,
 }
 
 impl BlockBatches {
-    pub(super) fn read(
-        files: &TableFiles,
-        table: &Schema,
-        placed: &Placed,
-        chosen: Option<&BooleanBuffer>,
-        columns: &[ScanColumn],
-        schema: SchemaRef,
+    pub(super) fn new(
+        stretch: Stretch,
+        columns: &[usize],
+        unloaded: &[Column],
+        has_read: bool,
     ) -> Result<Self> {
-        let block = &placed.block.meta;
-        let stored = columns.iter().filter_map(|column| match column {
-            ScanColumn::Column(position) => Some(table.columns[*position].clone()),
-            _ => None,
+        let (source, block) = (&stretch.source, stretch.block());
+        let unloaded = (!unloaded.is_empty()).then(|| {
+            let is_all = stretch.rows() == block.rows as usize;
+            let chosen = (!is_all).then(|| stretch.rows.to_bits());
+            read_rows(&source.files, block, unloaded, chosen.as_ref())
         });
-        let rows = read_rows(files, block, &stored.collect::<Vec<_>>(), chosen)?;
-        let decoded = rows
-            .keep
-            .as_ref()
-            .map_or(block.rows as usize, BooleanBuffer::len);
-        files
-            .store()
-            .metrics
-            .scan()
-            .rows_decoded
-            .inc_by(decoded as u64);
-        let address = |row: usize| u64::from(placed.place.address()) << 32 | row as u64;
-        let addresses = match chosen {
-            _ if !columns.contains(&ScanColumn::RowAddress) => Vec::new(),
-            Some(chosen) => chosen.set_indices().map(address).collect(),
-            None => (0..block.rows as usize).map(address).collect(),
-        };
         Ok(Self {
-            rows,
-            schema,
             columns: columns.to_vec(),
-            block_name: TableFile::Block(block.id).path(files.table),
-            addresses: addresses.into_iter(),
+            schema: Arc::new(source.schema.project(columns)?),
+            unloaded: unloaded.transpose()?,
+            stretch,
+            next_zone: 0,
+            has_read,
         })
     }
 
-    fn assemble(&mut self, rows: usize, stored: Vec<ArrayRef>) -> Result<RecordBatch> {
-        let mut stored = stored.into_iter();
-        let addresses = UInt64Array::from_iter_values(self.addresses.by_ref().take(rows));
-        let columns = self.columns.iter().map(|column| match column {
-            ScanColumn::Column(_) => stored
-                .next()
-                .ok_or_else(|| Error::internal("a column was not read")),
-            ScanColumn::RowAddress => Ok(Arc::new(addresses.clone()) as ArrayRef),
-            ScanColumn::BlockName => {
-                let mut names = StringViewBuilder::with_capacity(rows);
-                names.try_append_value_n(&self.block_name, rows)?;
-                Ok(Arc::new(names.finish()) as ArrayRef)
+    /// Whether any page was read, or all came from the cache.
+    pub fn has_read(&self) -> bool {
+        self.has_read
+    }
+
+    fn assemble(&mut self, span: &Span) -> Result<RecordBatch> {
+        let too_few = || Error::internal("a column was not read");
+        let mut decoded: Vec<Vec<ArrayRef>> = Vec::new();
+        if let Some(unloaded) = &mut self.unloaded {
+            for _ in 0..span.used_zones.div_ceil(2) {
+                let (_, columns) = unloaded.next().ok_or_else(too_few)??;
+                decoded.resize(columns.len(), Vec::new());
+                (decoded.iter_mut().zip(columns)).for_each(|(pieces, piece)| pieces.push(piece));
+            }
+        }
+        let (stretch, mut decoded) = (&self.stretch, decoded.into_iter());
+        let mut picked: Option<Picked> = None;
+        let columns = self.columns.iter().map(|&at| {
+            match stretch.loaded[at].is_none() && stretch.source.stored(at).is_some() {
+                true => joined(decoded.next().ok_or_else(too_few)?),
+                false => stretch.take(at, picked.get_or_insert_with(|| stretch.rows.pick(span))),
             }
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let columns = columns.collect::<Result<_>>()?;
-        Ok(RecordBatch::try_new_with_options(
-            self.schema.clone(),
-            columns,
-            &options,
-        )?)
+        let options = RecordBatchOptions::new().with_row_count(Some(span.rows));
+        let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options);
+        Ok(batch?)
     }
 }
 
@@ -183,7 +174,8 @@ impl Iterator for BlockBatches {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let decoded = self.rows.next()?;
-        Some(decoded.and_then(|(rows, stored)| self.assemble(rows, stored)))
+        let span = self.stretch.rows.span_from(self.next_zone)?;
+        self.next_zone = span.zones.end;
+        Some(self.assemble(&span))
     }
 }

@@ -1,28 +1,29 @@
 //! Choosing the blocks of a scan, and the rows within each.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, RecordBatch, UInt32Array};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 
-use super::{BlockBatches, BlockRows, LookupKeys, ScanColumn, Selection, rows_except};
-use crate::format::bounds::Bounds;
+use super::row_set::RowSet;
+use super::{BlockBatches, BlockRows, BlockScan, LookupKeys, ScanColumn, Selection};
 use crate::format::paths::{Id, TableFile};
-use crate::format::schema::{ColumnId, Schema};
-use crate::format::segment::Block;
+use crate::format::schema::{Column, ColumnId, Schema};
 use crate::format::snapshot::Snapshot;
 use crate::keys::Keys;
-use crate::prune::{Filter, Partitions, Predicate};
+use crate::prune::{Filter, IntegerRange, Partitions, Predicate};
 use crate::store::{Pin, Placed, TableFiles};
 use crate::types::conform;
 use crate::{Error, Result};
 
 /// IN lists on several key columns multiply; past this many keys, bounds alone prune.
 const MAX_COMBINED_KEYS: usize = 1 << 20;
+/// With fewer rows than this for each key, testing the rows is quicker than the key index.
+const ROWS_PER_KEY: u64 = 16;
 
 /// What to read.
 #[derive(Clone, Debug, Default)]
@@ -35,12 +36,39 @@ pub struct ScanRequest {
     pub keys: Option<RecordBatch>,
 }
 
+/// What all blocks of a scan are read with.
+#[derive(Clone)]
+pub(super) struct Source {
+    pub files: TableFiles,
+    table: Arc<Schema>,
+    pub schema: SchemaRef,
+    pub columns: Vec<ScanColumn>,
+    /// If the scan uses the cache of columns: for how many blocks that would have to keep them.
+    pub cached_blocks: Option<u64>,
+}
+
+impl Source {
+    pub fn stored(&self, at: usize) -> Option<&Column> {
+        match self.columns[at] {
+            ScanColumn::Column(position) => Some(&self.table.columns[position]),
+            _ => None,
+        }
+    }
+}
+
+/// A [`Predicate`] that is made ready for the blocks of one scan, which may have begun.
+pub struct Pruning {
+    pub(super) filter: Filter,
+    pub(super) keys: Option<LookupKeys>,
+    pub(super) range: Option<(ColumnId, IntegerRange)>,
+    /// Whether every row within `range` passes.
+    pub(super) is_range: bool,
+}
+
 /// The blocks that are left after pruning, each of which can be read on its own.
 pub struct ScanPlan {
-    files: TableFiles,
-    table: Arc<Schema>,
-    schema: SchemaRef,
-    columns: Vec<ScanColumn>,
+    source: Arc<Source>,
+    index_key: Vec<ColumnId>,
     filter: Arc<Filter>,
     lookup: Option<Arc<LookupKeys>>,
     /// If set, all other rows are left out.
@@ -75,7 +103,7 @@ impl ScanPlan {
             .map_or(Filter::Unknown, |predicate| Filter::new(predicate, &table));
         let keys = match (&request.keys, &request.predicate) {
             (Some(keys), _) => Some(named_keys(snapshot, keys)?),
-            (None, Some(predicate)) => implied_keys(snapshot, predicate),
+            (None, Some(predicate)) => implied_keys(&table, snapshot.index_key(), predicate),
             (None, None) => None,
         };
         let lookup = keys
@@ -101,10 +129,14 @@ impl ScanPlan {
         let pruned = table_blocks.saturating_sub(blocks.len() as u64);
         files.store().metrics.scan().blocks_pruned.inc_by(pruned);
         Ok(Self {
-            files,
-            table,
-            schema,
-            columns: request.columns.clone(),
+            source: Arc::new(Source {
+                files,
+                table,
+                schema,
+                columns: request.columns.clone(),
+                cached_blocks: None,
+            }),
+            index_key: snapshot.index_key().to_vec(),
             filter: Arc::new(filter),
             lookup: lookup.map(Arc::new),
             only: None,
@@ -121,6 +153,22 @@ impl ScanPlan {
         self
     }
 
+    /// The same scan, which takes hot columns from the cache and puts them there.
+    pub fn with_cache(mut self) -> Self {
+        // The next lookup may well be in any other block.
+        let blocks = match self.lookup {
+            Some(_) => self.table_blocks,
+            None => self.blocks.len() as u64,
+        };
+        Arc::make_mut(&mut self.source).cached_blocks = Some(blocks);
+        self
+    }
+
+    /// Whether a read waits for the network.
+    pub fn is_remote(&self) -> bool {
+        self.source.files.store().is_remote()
+    }
+
     /// What the scan could return from any snapshot.
     pub(crate) fn selection(&self) -> Selection {
         match &self.lookup {
@@ -131,7 +179,7 @@ impl ScanPlan {
 
     /// The schema of the batches.
     pub fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+        self.source.schema.clone()
     }
 
     /// How many blocks are left to read.
@@ -152,69 +200,74 @@ impl ScanPlan {
             .sum()
     }
 
-    /// Reads one of the blocks.
-    pub fn read(&self, part: usize) -> Result<BlockBatches> {
-        let placed = self
-            .blocks
-            .get(part)
-            .ok_or_else(|| Error::internal("a scan has no such part"))?;
-        let mut chosen = self.choose_rows(&placed.block)?;
-        if let Some(only) = (self.only.as_ref()).and_then(|only| only.get(&placed.block.meta.id)) {
-            let only = only.to_bits();
-            chosen = Some(chosen.map(|chosen| &chosen & &only).unwrap_or(only));
+    /// All parts, those first that may have the least or the greatest values of a column, which is a
+    /// position in [`ScanRequest::columns`].
+    pub fn parts_by(&self, column: usize, greatest_first: bool) -> Vec<usize> {
+        let mut parts: Vec<_> = (0..self.blocks.len()).collect();
+        if let Some(column) = self.source.stored(column) {
+            let range = |&part: &usize| {
+                let bounds = self.blocks[part].block.meta.bounds.of(column.id);
+                bounds.and_then(|bounds| bounds.range.as_ref())
+            };
+            match greatest_first {
+                true => parts.sort_by_key(|part| range(part).map(|(_, high)| Reverse(high))),
+                false => parts.sort_by_key(|part| range(part).map(|(low, _)| low)),
+            }
         }
-        let counters = self.files.store().metrics.scan();
-        match &chosen {
-            Some(chosen) if chosen.count_set_bits() == 0 => counters.blocks_pruned.inc(),
-            _ => counters.blocks_read.inc(),
-        }
-        BlockBatches::read(
-            &self.files,
-            &self.table,
-            placed,
-            chosen.as_ref(),
-            &self.columns,
-            self.schema(),
-        )
+        parts
     }
 
-    /// `None` for all rows.
-    fn choose_rows(&self, block: &Block) -> Result<Option<BooleanBuffer>> {
-        if let Some(lookup) = &self.lookup {
-            let mut chosen = BooleanBufferBuilder::new(block.meta.rows as usize);
-            chosen.append_n(block.meta.rows as usize, false);
-            for (row, _) in lookup.find(&self.files, block)?.matches {
-                chosen.set_bit(row as usize, true);
-            }
-            return Ok(Some(chosen.finish()));
-        }
-        let live = rows_except(&block.meta, &*self.files.mask(block)?);
-        Ok(match (self.rows_in_passing_zones(block)?, live) {
-            (Some(passing), Some(live)) => Some(&passing & &live),
-            (passing, live) => passing.or(live),
+    /// Prepares a predicate that the request did not have, or a part of the request's.
+    pub fn pruning(&self, predicate: &Predicate) -> Result<Pruning> {
+        let Source { files, table, .. } = &*self.source;
+        let keys = (self.lookup.is_none()).then(|| implied_keys(table, &self.index_key, predicate));
+        let keys = (keys.flatten())
+            .filter(|(_, values)| values[0].len() as u64 * ROWS_PER_KEY <= self.row_estimate())
+            .map(|(key, values)| lookup(files, table, &key, &values));
+        let filter = Filter::new(predicate, table);
+        Ok(Pruning {
+            keys: keys.transpose()?,
+            range: filter.integer_range(),
+            is_range: filter.is_integer_range(),
+            filter,
         })
     }
 
-    fn rows_in_passing_zones(&self, block: &Block) -> Result<Option<BooleanBuffer>> {
-        let meta = &block.meta;
-        let mut tested = Vec::new();
-        self.filter.collect_columns(&mut tested);
-        if tested.is_empty() || meta.zones() == 1 {
+    /// Finds the rows of one block that may pass the request's predicate and `others`.
+    pub fn open(&self, part: usize, others: &[&Pruning]) -> Result<Option<BlockScan>> {
+        let counters = self.source.files.store().metrics.scan();
+        let meta = &self.placed(part)?.block.meta;
+        if !(others.iter()).all(|other| other.filter.may_pass(&meta.bounds, None)) {
+            counters.blocks_pruned.inc();
             return Ok(None);
         }
-        let columns = tested
-            .iter()
-            .map(|&column| self.files.zone_bounds(meta, column));
-        let columns = columns.collect::<Result<Vec<_>>>()?;
-        let mut passing = BooleanBufferBuilder::new(meta.rows as usize);
-        for zone in 0..meta.zones() {
-            let bounds = columns
-                .iter()
-                .filter_map(|zones| zones[zone as usize].clone());
-            let passes = self.filter.may_pass(&Bounds::new(bounds.collect()), None);
-            passing.append_n(meta.zone_rows(zone).len(), passes);
+        self.choose_rows(part, others).map(Some)
+    }
+
+    /// Reads one of the blocks.
+    pub fn read(&self, part: usize) -> Result<BlockBatches> {
+        let columns: Vec<_> = (0..self.source.columns.len()).collect();
+        self.choose_rows(part, &[])?.into_stretch().read(&columns)
+    }
+
+    fn placed(&self, part: usize) -> Result<&Placed> {
+        (self.blocks.get(part)).ok_or_else(|| Error::internal("a scan has no such part"))
+    }
+
+    fn choose_rows(&self, part: usize, others: &[&Pruning]) -> Result<BlockScan> {
+        let (source, placed) = (self.source.clone(), self.placed(part)?);
+        let mut scan = BlockScan::new(source, placed.clone(), &self.filter, self.lookup.as_deref())?;
+        let meta = &placed.block.meta;
+        if let Some(only) = self.only.as_ref().and_then(|only| only.get(&meta.id)) {
+            (scan.rows).intersect(&RowSet::of(meta.rows as usize, &only.rows));
         }
-        Ok(Some(passing.finish()).filter(|passing| passing.count_set_bits() < passing.len()))
+        others.iter().try_for_each(|other| scan.prune(other))?;
+        let counters = self.source.files.store().metrics.scan();
+        match scan.rows.is_empty() {
+            true => counters.blocks_pruned.inc(),
+            false => counters.blocks_read.inc(),
+        }
+        Ok(scan)
     }
 }
 
@@ -255,8 +308,7 @@ fn named_keys(snapshot: &Snapshot, keys: &RecordBatch) -> Result<KeyValues> {
 }
 
 /// The keys that `predicate` lists, or every combination of the values that it lists for their columns.
-fn implied_keys(snapshot: &Snapshot, predicate: &Predicate) -> Option<KeyValues> {
-    let (schema, key) = (&snapshot.schema, snapshot.index_key());
+fn implied_keys(schema: &Schema, key: &[ColumnId], predicate: &Predicate) -> Option<KeyValues> {
     let positions = schema.positions(key).ok().filter(|key| !key.is_empty())?;
     let fits = |list: &ArrayRef, position: usize| {
         *list.data_type() == schema.columns[position].column_type.to_arrow()

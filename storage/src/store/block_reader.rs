@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{
@@ -28,8 +29,19 @@ pub(super) struct Footer {
     pub metadata: ArrowReaderMetadata,
     /// The position of each column among the file's top-level fields.
     pub roots: HashMap<ColumnId, usize>,
+    /// By position.
+    pub usage: Vec<ColumnUsage>,
     /// A small file comes whole with its footer, and is not read again.
     whole_file: Option<Pieces>,
+}
+
+#[derive(Default)]
+pub(super) struct ColumnUsage {
+    /// Without compression.
+    pub page_bytes: u64,
+    pub has_dictionary: bool,
+    /// By scans, since the cache last kept the column.
+    pub rows_decoded: AtomicU64,
 }
 
 /// Decodes the pages that were read, as one array per column asked for.
@@ -204,12 +216,20 @@ fn decode_footer(block: &BlockMeta, tail: Pieces, is_whole: bool) -> ParquetResu
     let roots = roots
         .map(|(root, field)| (ColumnId(field.id() as u32), root))
         .collect();
+    let mut usage = Vec::<ColumnUsage>::new();
+    usage.resize_with(descriptor.root_schema().get_fields().len(), Default::default);
+    for (leaf, chunk) in metadata.row_group(0).columns().iter().enumerate() {
+        let usage = &mut usage[descriptor.get_column_root_idx(leaf)];
+        usage.page_bytes += chunk.uncompressed_size().clamp(0, u32::MAX.into()) as u64;
+        usage.has_dictionary |= chunk.dictionary_page_offset().is_some();
+    }
     let plain = parquet_to_arrow_schema(descriptor, None)?;
     let with_views = ArrowSchema::new(plain.fields().iter().map(with_views).collect::<Vec<_>>());
     let options = ArrowReaderOptions::new().with_schema(Arc::new(with_views));
     Ok(Footer {
         metadata: ArrowReaderMetadata::try_new(Arc::new(metadata), options)?,
         roots,
+        usage,
         whole_file: is_whole.then_some(tail),
     })
 }

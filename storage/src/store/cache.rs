@@ -26,6 +26,8 @@ pub(super) enum Key {
     Footer(Id),
     Fingerprints(Id),
     ZoneBounds(Id, ColumnId),
+    /// Decoded, in the type that the column has now.
+    Column(Id, ColumnId, arrow::datatypes::DataType),
     ZoneKeys {
         block: Id,
         zone: u32,

@@ -7,6 +7,7 @@ mod cache;
 mod checked_reads;
 mod edit;
 mod generators;
+mod hot_columns;
 mod key_reader;
 mod local;
 mod log;
