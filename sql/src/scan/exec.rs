@@ -2,36 +2,39 @@
 //! slow part holds up no other.
 
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::Statistics;
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::Result as DataFusionResult;
+use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_expr_common::physical_expr::is_dynamic_physical_expr;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
+};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+    SortOrderPushdownResult, StatisticsArgs,
 };
-use futures::future::BoxFuture;
 use upfuse_storage::util::lock;
 
-use crate::batches::relabel;
-use crate::error::Result;
-use crate::runtime::{QueryLimits, blocking};
+use super::conditions::Condition;
+use super::reader::{OpenPart, Reader, Run, run_of_parts};
+use super::stored::{Extreme, TableScan};
+use crate::runtime::QueryLimits;
 
-pub(super) type Batches = Box<dyn Iterator<Item = upfuse_storage::Result<RecordBatch>> + Send>;
-
-/// Does the I/O for one part, so that the iterator it returns only decodes.
-pub(super) type OpenPart = Arc<dyn Fn(usize) -> Result<Batches> + Send + Sync>;
+type Plan = Arc<dyn ExecutionPlan>;
 
 /// A source, split into parts that can be read independently.
 pub(super) struct Parts {
@@ -44,7 +47,12 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    pub(super) fn into_plan(self, session: &dyn Session) -> Arc<dyn ExecutionPlan> {
+    pub(super) fn into_plan(self, session: &dyn Session) -> Plan {
+        self.into_plan_of(None, session)
+    }
+
+    /// The rows come from `table`, if that is given, which can also filter them.
+    pub(super) fn into_plan_of(self, table: Option<TableScan>, session: &dyn Session) -> Plan {
         let partitions = session.config().target_partitions().min(self.count).max(1);
         let properties = PlanProperties::new(
             EquivalenceProperties::new(self.schema.clone()),
@@ -54,6 +62,7 @@ impl Parts {
         );
         Arc::new(ScanExec {
             parts: Arc::new(self),
+            table,
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             runs: Runs::new(partitions),
             metrics: ExecutionPlanMetricsSet::new(),
@@ -66,34 +75,72 @@ pub(super) fn statistics(schema: &Schema, rows: Precision<usize>) -> Statistics 
     Statistics::new_unknown(schema).with_num_rows(rows)
 }
 
-struct ScanExec {
+pub(crate) struct ScanExec {
     parts: Arc<Parts>,
+    table: Option<TableScan>,
     properties: Arc<PlanProperties>,
     runs: Mutex<Runs>,
     metrics: ExecutionPlanMetricsSet,
 }
 
-/// A plan may be run more than once. The nth runs of all partitions share the nth queue.
+/// A plan may be run more than once. The nth runs of all partitions share their rows.
 struct Runs {
     started: Vec<usize>,
-    queues: Vec<Arc<AtomicUsize>>,
+    runs: Vec<Run>,
 }
 
 impl Runs {
     fn new(partitions: usize) -> Mutex<Self> {
         Mutex::new(Self {
             started: vec![0; partitions],
-            queues: Vec::new(),
+            runs: Vec::new(),
         })
     }
+}
 
-    fn queue_for(&mut self, partition: usize) -> Arc<AtomicUsize> {
-        let run = self.started[partition];
-        self.started[partition] += 1;
-        if run == self.queues.len() {
-            self.queues.push(Arc::default());
+impl ScanExec {
+    /// A scan that does the work of `filter`, whose terms these are; `None` if it cannot.
+    pub(crate) fn with_filter(&self, terms: Vec<Condition>, filter: &FilterExec) -> Option<Plan> {
+        let mut table = (self.table.clone()).filter(|table| table.required.is_empty())?;
+        table.required = terms;
+        if let Some(projection) = filter.projection() {
+            table.output = projection.to_vec();
         }
-        self.queues[run].clone()
+        let properties = PlanProperties::clone(filter.properties());
+        Some(Arc::new(Self {
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+            ..self.with_table(Some(table))
+        }))
+    }
+
+    /// A scan that starts where these values of its output may be; `None` if it cannot.
+    pub(crate) fn with_extremes(&self, extremes: Vec<Extreme>) -> Option<Plan> {
+        let mut table = self.table.clone()?;
+        let read = |(at, greatest): Extreme| Some((*table.output.get(at)?, greatest));
+        table.extremes = extremes.into_iter().map(read).collect::<Option<_>>()?;
+        Some(Arc::new(self.with_table(Some(table))))
+    }
+
+    fn with_table(&self, table: Option<TableScan>) -> Self {
+        Self {
+            parts: self.parts.clone(),
+            table,
+            properties: self.properties.clone(),
+            runs: Runs::new(self.properties.partitioning.partition_count()),
+            metrics: self.metrics.clone(),
+        }
+    }
+
+    fn run_for(&self, partition: usize) -> Run {
+        let Runs { started, runs } = &mut *lock(&self.runs);
+        started[partition] += 1;
+        if started[partition] > runs.len() {
+            runs.push(match &self.table {
+                Some(table) => table.start(),
+                None => run_of_parts(self.parts.open.clone(), self.parts.count),
+            });
+        }
+        runs[started[partition] - 1].clone()
     }
 }
 
@@ -112,26 +159,58 @@ impl ExecutionPlan for ScanExec {
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
-    ) -> DataFusionResult<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        let conditions = self.table.iter().flat_map(|table| {
+            let required = table.required.iter().map(|condition| &condition.expr);
+            required.chain(&table.dynamic)
+        });
+        conditions.apply_until_stop(visit)
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
         Ok(self)
     }
 
     /// An iteration of a recursive query may end before every partition has started. In the next
-    /// one, such a partition must not read what is left in the old queue.
-    fn reset_state(self: Arc<Self>) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self {
-            parts: self.parts.clone(),
-            properties: self.properties.clone(),
-            runs: Runs::new(self.properties.partitioning.partition_count()),
-            metrics: self.metrics.clone(),
+    /// one, such a partition must not read what is left in the old queue. Dynamic filters would
+    /// still be those of the old rows.
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        let mut table = self.table.clone();
+        table.iter_mut().for_each(|table| table.dynamic.clear());
+        Ok(Arc::new(self.with_table(table)))
+    }
+
+    /// Takes dynamic filters, without a promise to apply them.
+    fn handle_child_pushdown_result(
+        &self,
+        phase: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Plan>> {
+        let filters = offered.parent_filters.iter().map(|own| own.filter.clone());
+        let filters: Vec<_> = filters.filter(is_dynamic_physical_expr).collect();
+        let answer = FilterPushdownPropagation::all_unsupported(offered);
+        let takes = phase == FilterPushdownPhase::Post && !filters.is_empty();
+        let Some(mut table) = self.table.clone().filter(|_| takes) else {
+            return Ok(answer);
+        };
+        for filter in filters {
+            table.dynamic.push(table.before_output(filter)?);
+        }
+        Ok(answer.with_updated_node(Arc::new(self.with_table(Some(table)))))
+    }
+
+    fn try_pushdown_sort(
+        &self,
+        order: &[PhysicalSortExpr],
+    ) -> Result<SortOrderPushdownResult<Plan>> {
+        let scan = order.first().and_then(|key| {
+            let column = key.expr.downcast_ref::<Column>()?.index();
+            self.with_extremes(vec![(column, key.options.descending)])
+        });
+        Ok(scan.map_or(SortOrderPushdownResult::Unsupported, |inner| {
+            SortOrderPushdownResult::Inexact { inner }
         }))
     }
 
@@ -139,15 +218,13 @@ impl ExecutionPlan for ScanExec {
         &self,
         partition: usize,
         task: Arc<TaskContext>,
-    ) -> DataFusionResult<SendableRecordBatchStream> {
-        let reader = Reader {
-            limits: QueryLimits::of(task.session_config()),
-            parts: self.parts.clone(),
-            queue: lock(&self.runs).queue_for(partition),
-            current: Box::new(std::iter::empty()),
-            upcoming: None,
-            metrics: BaselineMetrics::new(&self.metrics, partition),
-        };
+    ) -> Result<SendableRecordBatchStream> {
+        let reader = Reader::new(
+            self.run_for(partition)(),
+            self.schema(),
+            QueryLimits::of(task.session_config()),
+            BaselineMetrics::new(&self.metrics, partition),
+        );
         let batches = futures::stream::try_unfold(reader, |mut reader| async {
             Ok(reader.next().await?.map(|batch| (batch, reader)))
         });
@@ -165,29 +242,29 @@ impl ExecutionPlan for ScanExec {
         &self,
         _: &[Arc<Statistics>],
         args: &StatisticsArgs,
-    ) -> DataFusionResult<Arc<Statistics>> {
+    ) -> Result<Arc<Statistics>> {
         let partitions = self.properties.partitioning.partition_count();
+        let filters = |table: &TableScan| !(table.required.is_empty() && table.dynamic.is_empty());
         let rows = match args.partition() {
             Some(_) if partitions > 1 => self.parts.rows.map(|rows| rows / partitions).to_inexact(),
+            _ if self.table.as_ref().is_some_and(filters) => self.parts.rows.to_inexact(),
             _ => self.parts.rows,
         };
-        Ok(Arc::new(statistics(&self.parts.schema, rows)))
+        Ok(Arc::new(statistics(&self.schema(), rows)))
     }
 }
 
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let names = self
-            .parts
-            .schema
-            .fields()
-            .iter()
-            .map(|field| field.name().replace(char::is_control, "#"));
+        let schema = self.schema();
+        let names = schema.fields().iter().map(|field| field.name().as_str());
+        let (source, names) = (&self.parts.description, Vec::from_iter(names).join(", "));
+        let conditions = self.table.as_ref().map(TableScan::to_string);
+        let details = format!("columns=[{names}]{}", conditions.unwrap_or_default());
         write!(
             f,
-            "ScanExec: {}, columns=[{}]",
-            self.parts.description,
-            names.collect::<Vec<_>>().join(", ")
+            "ScanExec: {source}, {}",
+            details.replace(char::is_control, "#")
         )
     }
 }
@@ -195,46 +272,6 @@ impl DisplayAs for ScanExec {
 impl fmt::Debug for ScanExec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.fmt_as(DisplayFormatType::Default, f)
-    }
-}
-
-struct Reader {
-    limits: Arc<QueryLimits>,
-    parts: Arc<Parts>,
-    queue: Arc<AtomicUsize>,
-    current: Batches,
-    /// The next part is read while the current one is decoded.
-    upcoming: Option<BoxFuture<'static, Result<Batches>>>,
-    metrics: BaselineMetrics,
-}
-
-impl Reader {
-    async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        loop {
-            self.limits.cancel.check()?;
-            let decoding = self.metrics.elapsed_compute().timer();
-            if let Some(batch) = self.current.next() {
-                let batch = relabel(&batch?, &self.parts.schema)?;
-                self.metrics.record_output(batch.num_rows());
-                return Ok(Some(batch));
-            }
-            decoding.done();
-            let Some(opening) = self.upcoming.take().or_else(|| self.open_next()) else {
-                return Ok(None);
-            };
-            // The finished part holds its pages until it is dropped.
-            self.current = Box::new(std::iter::empty());
-            self.current = opening.await?;
-            if self.limits.may_run_ahead {
-                self.upcoming = self.open_next();
-            }
-        }
-    }
-
-    fn open_next(&self) -> Option<BoxFuture<'static, Result<Batches>>> {
-        let part = self.queue.fetch_add(1, Ordering::Relaxed);
-        let (open, cancel) = (self.parts.open.clone(), self.limits.cancel.clone());
-        (part < self.parts.count).then(|| blocking(move || cancel.scope(|| open(part))))
     }
 }
 

@@ -1,12 +1,16 @@
 //! The sources of rows that DataFusion reads: stored tables, files, `numbers` and random tables.
 
 mod bundled;
+mod conditions;
 mod exec;
 mod file;
 mod numbers;
 mod predicate;
 mod random;
+mod reader;
+mod stored;
 mod table;
+mod thresholds;
 
 use std::sync::Arc;
 
@@ -16,6 +20,8 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 
 pub(crate) use bundled::{BUNDLE, BundledTable};
+pub(crate) use conditions::Condition;
+pub(crate) use exec::ScanExec;
 pub(crate) use file::FileSource;
 pub(crate) use numbers::Numbers;
 pub(crate) use random::{RandomTable, is_random};

@@ -17,9 +17,10 @@ use upfuse_storage::transaction::TableState;
 
 use super::exec::{self, Parts};
 use super::predicate;
+use super::stored::TableScan;
 use crate::batches::{no_columns, query_schema, table_schema};
 use crate::error::Failure;
-use crate::runtime::blocking;
+use crate::runtime::{QueryLimits, blocking};
 use crate::settings::Zone;
 
 const BLOCK_NAME: &str = "_block_name";
@@ -36,10 +37,10 @@ pub(crate) fn is_hidden_column(name: &str) -> bool {
 
 #[derive(Debug)]
 pub(crate) struct StoredTable {
-    state: TableState,
-    schema: SchemaRef,
+    pub(super) state: TableState,
+    pub(super) schema: SchemaRef,
     /// What each field of `schema` is.
-    columns: Vec<ScanColumn>,
+    pub(super) columns: Vec<ScanColumn>,
     /// Restricts the table to the rows that equal one of these; see [`ScanRequest::keys`].
     pub keys: Option<RecordBatch>,
 }
@@ -106,7 +107,7 @@ impl TableProvider for StoredTable {
         Some(exec::statistics(&self.schema, self.rows()))
     }
 
-    /// Storage only prunes, so DataFusion still applies every filter.
+    /// These only prune. The filter stays in the plan, until the physical one moves it into the scan.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
@@ -147,8 +148,14 @@ impl TableProvider for StoredTable {
             predicate: (!terms.is_empty()).then_some(Predicate::And(terms)),
             keys: self.keys.clone(),
         };
-        let state = self.state.clone();
-        let plan = blocking(move || Ok(state.plan_scan(&request)?)).await?;
+        let (state, columns) = (self.state.clone(), request.columns.clone());
+        let mut plan = blocking(move || Ok(state.plan_scan(&request)?)).await?;
+        let has_shortcuts = QueryLimits::of(session.config()).has_shortcuts;
+        if has_shortcuts {
+            plan = plan.with_cache();
+        }
+        let plan = Arc::new(plan);
+        let table = has_shortcuts.then(|| TableScan::new(plan.clone(), schema.clone(), columns));
         let parts = Parts {
             description: format!(
                 "table={name}, blocks={} of {}",
@@ -164,7 +171,7 @@ impl TableProvider for StoredTable {
             },
             open: Arc::new(move |part| Ok(Box::new(plan.read(part)?))),
         };
-        Ok(parts.into_plan(session))
+        Ok(parts.into_plan_of(table, session))
     }
 }
 

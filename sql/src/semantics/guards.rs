@@ -9,19 +9,26 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{and_kleene, or_kleene};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
+use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::{merge_schema, split_binary};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator};
-use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, TypeSignature, Volatility,
+};
+use datafusion::physical_expr::{
+    PhysicalExpr, ScalarFunctionExpr, create_physical_expr, expressions, split_conjunction,
+};
 
 use crate::batches::batch_of;
-use crate::error::Result;
-use crate::functions;
+use crate::error::{Result, check_cancel};
+
+type Physical = Arc<dyn PhysicalExpr>;
 
 /// Guards the conditions of an optimized plan.
 pub(crate) fn of_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -127,24 +134,92 @@ fn guarded_call(expr: Expr, op: Operator, schema: &DFSchema, filters: bool) -> R
         let filters = filters && run(term).is_some();
         inner.compile(&guard(term.clone(), &inner.columns, filters)?)
     });
+    let any = vec![TypeSignature::Nullary, TypeSignature::VariadicAny];
     let condition = Guarded {
         terms: terms.collect::<Result<_>>()?,
         whole: inner.compile(&inner.expr)?,
         is_and: op == Operator::And,
         filters,
+        schema: inner.columns.inner().clone(),
+        name,
+        // So that no rule moves it, or computes it ahead.
+        signature: Signature::one_of(any, Volatility::Volatile),
     };
-    let schema = inner.columns.inner().clone();
-    let body = move |columns: Vec<ArrayRef>, rows| {
-        condition.evaluate(&batch_of(schema.clone(), columns, rows)?)
-    };
-    Ok(functions::of_rows(&name, DataType::Boolean, body).call(inner.args))
+    Ok(ScalarUDF::new_from_impl(condition).call(inner.args))
 }
 
+fn as_guarded(expr: &Physical) -> Option<(&Guarded, &[Physical])> {
+    let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
+    Some((call.fun().inner().downcast_ref()?, call.args()))
+}
+
+/// The terms of a filter, without their guard, for a scan that guards them itself.
+pub(crate) fn terms_of(filter: &Physical) -> Result<Vec<Physical>> {
+    // The variables of a lambda are numbered after the columns that it was made for.
+    let is_lambda = |part: &Physical| Ok(part.is::<expressions::LambdaExpr>());
+    let can_split = |own: &Guarded| own.is_and && own.whole.exists(is_lambda).is_ok_and(|has| !has);
+    let mut terms = Vec::new();
+    for term in split_conjunction(filter) {
+        let Some((guarded, args)) = as_guarded(term).filter(|(own, _)| can_split(own)) else {
+            terms.push(term.clone());
+            continue;
+        };
+        for inner in &guarded.terms {
+            let attached = inner.clone().transform_up(|part| {
+                let at = part.downcast_ref::<expressions::Column>();
+                Ok(match at.and_then(|column| args.get(column.index())) {
+                    Some(arg) => Transformed::yes(arg.clone()),
+                    None => Transformed::no(part),
+                })
+            })?;
+            terms.push(attached.data);
+        }
+    }
+    Ok(terms)
+}
+
+/// Whether equal values give equal answers.
+pub(crate) fn is_pure(expr: &Physical) -> bool {
+    let is_volatile = |part: &Physical| {
+        Ok(match as_guarded(part) {
+            Some((guarded, _)) => !is_pure(&guarded.whole),
+            None => part.is_volatile_node(),
+        })
+    };
+    expr.exists(is_volatile).is_ok_and(|found| !found)
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
 struct Guarded {
-    whole: Arc<dyn PhysicalExpr>,
-    terms: Vec<Arc<dyn PhysicalExpr>>,
+    whole: Physical,
+    terms: Vec<Physical>,
     is_and: bool,
     filters: bool,
+    schema: SchemaRef,
+    name: String,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Guarded {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> DataFusionResult<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
+        check_cancel()?;
+        let columns = call.args.iter().map(|arg| arg.to_array(call.number_rows));
+        let columns = columns.collect::<DataFusionResult<_>>()?;
+        let batch = batch_of(self.schema.clone(), columns, call.number_rows)?;
+        Ok(ColumnarValue::Array(self.evaluate(&batch)?))
+    }
 }
 
 impl Guarded {

@@ -48,10 +48,18 @@ impl Filter {
         let of_part = |part: &Self| part.range_of(wanted);
         match self {
             Self::And(parts) => parts.iter().map(of_part).fold(IntegerRange::ALL, |a, b| {
-                IntegerRange::new(a.low.max(b.low), a.high.min(b.high), a.has_null && b.has_null)
+                IntegerRange::new(
+                    a.low.max(b.low),
+                    a.high.min(b.high),
+                    a.has_null && b.has_null,
+                )
             }),
             Self::Or(parts) => parts.iter().map(of_part).fold(IntegerRange::NONE, |a, b| {
-                IntegerRange::new(a.low.min(b.low), a.high.max(b.high), a.has_null || b.has_null)
+                IntegerRange::new(
+                    a.low.min(b.low),
+                    a.high.max(b.high),
+                    a.has_null || b.has_null,
+                )
             }),
             // No column holds the ends of 128 bits, so saturating changes nothing.
             &Self::Compare(column, op, Value::Integer(value)) if column == wanted => match op {
@@ -62,10 +70,12 @@ impl Filter {
                 Comparison::Gt => between(value.saturating_add(1), i128::MAX),
                 Comparison::GtEq => between(value, i128::MAX),
             },
-            Self::In(column, values) if *column == wanted => match (values.first(), values.last()) {
-                (Some(Value::Integer(low)), Some(Value::Integer(high))) => between(*low, *high),
-                _ => IntegerRange::ALL,
-            },
+            Self::In(column, values) if *column == wanted => {
+                match (values.first(), values.last()) {
+                    (Some(Value::Integer(low)), Some(Value::Integer(high))) => between(*low, *high),
+                    _ => IntegerRange::ALL,
+                }
+            }
             Self::IsNull(column) if *column == wanted => IntegerRange {
                 has_null: true,
                 ..IntegerRange::NONE

@@ -109,7 +109,8 @@ impl BlockScan {
         let columns = columns.collect::<Result<Vec<_>>>()?;
         for zone in 0..self.rows.zones() {
             let bounds = || columns.iter().filter_map(|zones| zones[zone].clone());
-            if self.rows.has_zone(zone) && !filter.may_pass(&Bounds::new(bounds().collect()), None) {
+            if self.rows.has_zone(zone) && !filter.may_pass(&Bounds::new(bounds().collect()), None)
+            {
                 self.rows.remove_zone(zone);
             }
         }

@@ -92,9 +92,7 @@ impl Decoded {
                 };
                 coded.codes.memory_bytes() + valid.sum::<usize>() + values
             }
-            Self::Plain(zones) => {
-                (zones.iter().flatten().map(Array::get_array_memory_size)).sum()
-            }
+            Self::Plain(zones) => (zones.iter().flatten().map(Array::get_array_memory_size)).sum(),
         }
     }
 
@@ -131,9 +129,11 @@ impl Coded {
     fn take(&self, rows: &Picked) -> Result<ArrayRef> {
         let nulls = self.valid.as_ref().map(|(valid, nulls)| match rows {
             Picked::Run(rows) => nulls.slice(rows.start, rows.len()),
-            Picked::Listed(rows) => NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |at| {
-                valid.words[rows[at] as usize / 64] >> (rows[at] % 64) & 1 == 1
-            })),
+            Picked::Listed(rows) => {
+                NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), |at| {
+                    valid.words[rows[at] as usize / 64] >> (rows[at] % 64) & 1 == 1
+                }))
+            }
         });
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
         match &self.meaning {
@@ -171,7 +171,11 @@ impl Coded {
                 fn values<W: Word>(base: i128, codes: impl Iterator<Item = u64>) -> Buffer {
                     Buffer::from_vec(codes.map(|code| W::of(base).plus(code)).collect())
                 }
-                self.integers(by_width!(self.data_type, values(*base, codes)), count, nulls)?
+                self.integers(
+                    by_width!(self.data_type, values(*base, codes)),
+                    count,
+                    nulls,
+                )?
             }
             Meaning::Dictionary(values) => {
                 let codes = codes.map(|code| code as u32).collect();

@@ -256,7 +256,8 @@ impl ScanPlan {
 
     fn choose_rows(&self, part: usize, others: &[&Pruning]) -> Result<BlockScan> {
         let (source, placed) = (self.source.clone(), self.placed(part)?);
-        let mut scan = BlockScan::new(source, placed.clone(), &self.filter, self.lookup.as_deref())?;
+        let mut scan =
+            BlockScan::new(source, placed.clone(), &self.filter, self.lookup.as_deref())?;
         let meta = &placed.block.meta;
         if let Some(only) = self.only.as_ref().and_then(|only| only.get(&meta.id)) {
             (scan.rows).intersect(&RowSet::of(meta.rows as usize, &only.rows));

@@ -133,7 +133,9 @@ impl RowSet {
     /// `passing` has a bit for every row from `first`, which starts a zone.
     pub fn keep_of_run(&mut self, first: usize, passing: &BooleanBuffer) {
         let chunks = passing.bit_chunks();
-        let words = self.words[first / 64..].iter_mut().zip(chunks.iter_padded());
+        let words = self.words[first / 64..]
+            .iter_mut()
+            .zip(chunks.iter_padded());
         (words.take(passing.len().div_ceil(64))).for_each(|(word, passing)| *word &= passing);
     }
 

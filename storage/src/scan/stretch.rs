@@ -150,7 +150,9 @@ impl Stretch {
             (_, Some(decoded)) => decoded.take(rows),
             (ScanColumn::RowAddress, _) => {
                 let block = u64::from(self.placed.place.address()) << 32;
-                Ok(Arc::new(UInt64Array::from(rows.map(|row| block | row as u64))))
+                Ok(Arc::new(UInt64Array::from(
+                    rows.map(|row| block | row as u64),
+                )))
             }
             (ScanColumn::BlockName, _) => {
                 let name = TableFile::Block(self.block().id).path(self.source.files.table);

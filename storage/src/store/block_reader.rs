@@ -217,7 +217,10 @@ fn decode_footer(block: &BlockMeta, tail: Pieces, is_whole: bool) -> ParquetResu
         .map(|(root, field)| (ColumnId(field.id() as u32), root))
         .collect();
     let mut usage = Vec::<ColumnUsage>::new();
-    usage.resize_with(descriptor.root_schema().get_fields().len(), Default::default);
+    usage.resize_with(
+        descriptor.root_schema().get_fields().len(),
+        Default::default,
+    );
     for (leaf, chunk) in metadata.row_group(0).columns().iter().enumerate() {
         let usage = &mut usage[descriptor.get_column_root_idx(leaf)];
         usage.page_bytes += chunk.uncompressed_size().clamp(0, u32::MAX.into()) as u64;
