@@ -12,9 +12,8 @@ use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
-use datafusion::physical_expr_common::physical_expr::is_dynamic_physical_expr;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::filter::FilterExec;
@@ -189,7 +188,9 @@ impl ExecutionPlan for ScanExec {
         _: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Plan>> {
         let filters = offered.parent_filters.iter().map(|own| own.filter.clone());
-        let filters: Vec<_> = filters.filter(is_dynamic_physical_expr).collect();
+        let filters: Vec<_> = filters
+            .filter(|own| own.is::<DynamicFilterPhysicalExpr>())
+            .collect();
         let answer = FilterPushdownPropagation::all_unsupported(offered);
         let takes = phase == FilterPushdownPhase::Post && !filters.is_empty();
         let Some(mut table) = self.table.clone().filter(|_| takes) else {

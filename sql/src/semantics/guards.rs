@@ -5,6 +5,7 @@
 //! has moved conditions where they belong, each that can fail becomes one call. That computes the
 //! batch as before, and only after a failure goes over it again term by term.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
@@ -189,7 +190,7 @@ pub(crate) fn is_pure(expr: &Physical) -> bool {
     expr.exists(is_volatile).is_ok_and(|found| !found)
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Eq)]
 struct Guarded {
     whole: Physical,
     terms: Vec<Physical>,
@@ -198,6 +199,18 @@ struct Guarded {
     schema: SchemaRef,
     name: String,
     signature: Signature,
+}
+
+impl PartialEq for Guarded {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Hash for Guarded {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
 }
 
 impl ScalarUDFImpl for Guarded {

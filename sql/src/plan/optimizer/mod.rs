@@ -7,6 +7,7 @@ mod distinct_groups;
 mod evaluation_order;
 mod null_keys;
 mod pushdown;
+mod scans;
 
 use std::sync::Arc;
 
@@ -46,9 +47,10 @@ pub(super) fn logical_rules(_has_shortcuts: bool) -> Vec<Rule> {
         .collect()
 }
 
-pub(super) fn physical_rules(_has_shortcuts: bool) -> Vec<PhysicalRule> {
+pub(super) fn physical_rules(has_shortcuts: bool) -> Vec<PhysicalRule> {
     let correct = |rule: PhysicalRule| -> Vec<PhysicalRule> {
         match rule.name() {
+            "PushdownSort" if has_shortcuts => vec![rule, Arc::new(scans::FilteringScans)],
             "ProjectionPushdown" => vec![Arc::new(evaluation_order::SafeProjectionPushdown)],
             // Not at the end: later rules tie operators to each other.
             "EnsureCooperative" => vec![rule, Arc::new(cooperative_joins::CooperativeJoins)],

@@ -65,9 +65,15 @@ fn with_extremes(node: &Plan) -> Result<Option<Plan>> {
         let aggregate = node.downcast_ref::<AggregateExec>()?;
         let scan = aggregate.input().downcast_ref::<ScanExec>()?;
         let extremes = aggregate.aggr_expr().iter().map(|call| {
-            let column = call.expressions().first()?.downcast_ref::<Column>()?.index();
+            let column = call
+                .expressions()
+                .first()?
+                .downcast_ref::<Column>()?
+                .index();
             let name = call.fun().name();
-            ["min", "max"].contains(&name).then_some((column, name == "max"))
+            ["min", "max"]
+                .contains(&name)
+                .then_some((column, name == "max"))
         });
         scan.with_extremes(extremes.collect::<Option<_>>()?)
     };
