@@ -1,4 +1,4 @@
-//! Sets of MySQL's global transaction ids.
+//! Global transaction ids, which name a transaction alike on a server and all its replicas.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,15 +9,35 @@ use uuid::Uuid;
 /// The server that first ran a transaction, and the tag that its client chose.
 pub(super) type Origin = ([u8; 16], String);
 
-/// Per origin, ascending ranges of numbers that neither overlap nor touch. Each includes its end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Gtid {
+    MySql(Origin, u64),
+    MariaDb {
+        domain: u32,
+        server: u32,
+        number: u64,
+    },
+}
+
+/// All transactions up to some point. Only one of its two parts is ever in use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(super) struct Gtids(BTreeMap<Origin, Vec<(u64, u64)>>);
+pub(super) struct Gtids {
+    /// MySQL's: ascending ranges that neither overlap nor touch. Each includes its end.
+    ranges: BTreeMap<Origin, Vec<(u64, u64)>>,
+    /// MariaDB's: the last number, by domain and server. A position has one server to a domain.
+    latest: BTreeMap<(u32, u32), u64>,
+}
 
 impl Gtids {
     pub fn parse(text: &str) -> Option<Self> {
         let mut set = Self::default();
         for group in text.split(',').map(str::trim).filter(|it| !it.is_empty()) {
+            if let [domain, server, number] = group.split('-').collect::<Vec<_>>()[..] {
+                let writer = (domain.parse().ok()?, server.parse().ok()?);
+                set.latest.insert(writer, number.parse().ok()?);
+                continue;
+            }
             let mut parts = group.split(':');
             let server = Uuid::try_parse(parts.next()?).ok()?.into_bytes();
             let mut tag = "";
@@ -27,7 +47,7 @@ impl Gtids {
                     continue;
                 }
                 let (first, last) = part.split_once('-').unwrap_or((part, part));
-                set.add(
+                set.add_range(
                     (server, tag.into()),
                     first.parse().ok()?,
                     last.parse().ok()?,
@@ -37,8 +57,62 @@ impl Gtids {
         Some(set)
     }
 
-    pub fn add(&mut self, origin: Origin, first: u64, last: u64) {
-        let ranges = self.0.entry(origin).or_default();
+    /// On MariaDB, gives the one that was the last of its domain.
+    pub fn add(&mut self, gtid: &Gtid) -> Option<Gtid> {
+        match *gtid {
+            Gtid::MySql(ref origin, number) => {
+                self.add_range(origin.clone(), number, number);
+                None
+            }
+            Gtid::MariaDb {
+                domain,
+                server,
+                number,
+            } => {
+                let earlier = self.take_domain(domain);
+                self.latest.insert((domain, server), number);
+                earlier
+            }
+        }
+    }
+
+    /// On MariaDB this leaves nothing of its domain.
+    pub fn remove(&mut self, gtid: &Gtid) {
+        match *gtid {
+            Gtid::MySql(ref origin, number) => {
+                for (first, last) in self.ranges.remove(origin).unwrap_or_default() {
+                    let below = (first, last.min(number.saturating_sub(1)));
+                    let above = (first.max(number.saturating_add(1)), last);
+                    for (first, last) in [below, above].into_iter().filter(|it| it.0 <= it.1) {
+                        self.add_range(origin.clone(), first, last);
+                    }
+                }
+            }
+            Gtid::MariaDb { domain, .. } => drop(self.take_domain(domain)),
+        }
+    }
+
+    fn take_domain(&mut self, domain: u32) -> Option<Gtid> {
+        let (&(_, server), _) = self.latest.range((domain, 0)..=(domain, u32::MAX)).next()?;
+        let number = self.latest.remove(&(domain, server))?;
+        Some(Gtid::MariaDb {
+            domain,
+            server,
+            number,
+        })
+    }
+
+    /// Adds those of another of MySQL's sets.
+    pub fn extend(&mut self, other: &Self) {
+        for (origin, ranges) in &other.ranges {
+            for &(first, last) in ranges {
+                self.add_range(origin.clone(), first, last);
+            }
+        }
+    }
+
+    fn add_range(&mut self, origin: Origin, first: u64, last: u64) {
+        let ranges = self.ranges.entry(origin).or_default();
         let start = ranges.partition_point(|range| range.1.saturating_add(1) < first);
         let end = ranges.partition_point(|range| range.0 <= last.saturating_add(1));
         let touched = ranges.drain(start..end.max(start));
@@ -46,29 +120,33 @@ impl Gtids {
         ranges.insert(start, merged);
     }
 
-    pub fn count(&self) -> u64 {
-        let sizes = self.0.values().flatten();
-        let sizes = sizes.map(|&(first, last)| last.saturating_add(1).saturating_sub(first));
-        sizes.fold(0, u64::saturating_add)
+    pub fn is_empty(&self) -> bool {
+        self.ranges.is_empty() && self.latest.is_empty()
+    }
+
+    pub fn is_of_mysql(&self) -> bool {
+        !self.ranges.is_empty()
     }
 
     pub fn includes(&self, other: &Self) -> bool {
-        other.0.iter().all(|(origin, ranges)| {
-            let own = self.0.get(origin).map_or(&[][..], Vec::as_slice);
+        let has_ranges = |(origin, ranges): (_, &Vec<(u64, u64)>)| {
+            let own = self.ranges.get(origin).map_or(&[][..], Vec::as_slice);
             (ranges.iter()).all(|range| own.iter().any(|own| own.0 <= range.0 && range.1 <= own.1))
-        })
+        };
+        let has_number = |(writer, number)| self.latest.get(writer) >= Some(number);
+        other.ranges.iter().all(has_ranges) && other.latest.iter().all(has_number)
     }
 
-    /// As the command that asks for the log takes it.
+    /// As MySQL's command that asks for the log takes it.
     pub fn encode(&self) -> Vec<u8> {
-        let has_tags = self.0.keys().any(|(_, tag)| !tag.is_empty());
-        let origins = self.0.len() as u64;
+        let has_tags = self.ranges.keys().any(|(_, tag)| !tag.is_empty());
+        let origins = self.ranges.len() as u64;
         let header = match has_tags {
             true => 1 << 56 | origins << 8 | 1,
             false => origins,
         };
         let mut bytes = header.to_le_bytes().to_vec();
-        for ((server, tag), ranges) in &self.0 {
+        for ((server, tag), ranges) in &self.ranges {
             bytes.extend(server);
             if has_tags {
                 bytes.push((tag.len() as u8) << 1);
@@ -86,7 +164,11 @@ impl Gtids {
 
 impl fmt::Display for Gtids {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, ((server, tag), ranges)) in self.0.iter().enumerate() {
+        for (index, ((domain, server), number)) in self.latest.iter().enumerate() {
+            let comma = if index > 0 { "," } else { "" };
+            write!(f, "{comma}{domain}-{server}-{number}")?;
+        }
+        for (index, ((server, tag), ranges)) in self.ranges.iter().enumerate() {
             write!(
                 f,
                 "{}{}",
@@ -130,26 +212,44 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_set_counts_and_prints_like_its_members() {
+    fn a_set_holds_and_prints_its_members() {
         for seed in seeds(7..8) {
             println!("seed {seed}");
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut set, mut model) = (Gtids::default(), BTreeSet::new());
-            for _ in 0..300 {
-                let before = set.clone();
-                let origin = (
-                    [random.u8(..2); 16],
-                    ["", "tag"][random.usize(..2)].to_string(),
-                );
-                let first = random.u64(1..200);
-                let last = first + random.u64(..4);
-                set.add(origin.clone(), first, last);
-                model.extend((first..=last).map(|number| (origin.clone(), number)));
-                assert_eq!(set.count(), model.len() as u64);
-                assert!(set.includes(&before));
-                assert_eq!(before.includes(&set), before.count() == set.count());
+            for _ in 0..600 {
+                let tag = ["", "tag"][random.usize(..2)].to_string();
+                let member = (([random.u8(..2); 16], tag), random.u64(1..40));
+                let gtid = Gtid::MySql(member.0.clone(), member.1);
+                let mut alone = Gtids::default();
+                alone.add(&gtid);
+                assert_eq!(set.includes(&alone), model.contains(&member));
+                if random.u8(..3) == 0 {
+                    set.remove(&gtid);
+                    model.remove(&member);
+                } else {
+                    set.extend(&alone);
+                    model.insert(member);
+                }
                 assert_eq!(Gtids::parse(&set.to_string()).as_ref(), Some(&set));
             }
         }
+    }
+
+    #[test]
+    fn a_replica_that_went_on_without_a_transaction_does_not_include_it() {
+        let parse = |text| Gtids::parse(text).unwrap();
+        let gtid = |server, number| Gtid::MariaDb {
+            domain: 0,
+            server,
+            number,
+        };
+        let mut position = parse("0-1-9,3-1-2");
+        assert_eq!(position.add(&gtid(1, 10)), Some(gtid(1, 9)));
+        assert!(parse("0-1-10,0-2-14,3-1-2").includes(&position));
+        assert!(!parse("0-1-9,0-2-14,3-1-2").includes(&position));
+        assert!(!parse("0-1-10").includes(&position));
+        position.add(&gtid(2, 11));
+        assert_eq!(position.to_string(), "0-2-11,3-1-2");
     }
 }

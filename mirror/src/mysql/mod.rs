@@ -3,6 +3,7 @@
 //! `inspect` checks the server, `copy` reads tables at one position, and `log` follows the binary
 //! log from there. The log names neither columns nor labels, so each table's definition (`schema`)
 //! is stored with the mirror, and `catalog` changes it only by the statements that `ddl` parses.
+//! `exchange` reads the partitions whose rows the log lacks.
 //! `values` turns both forms of a value, the copy's and the log's, into the same cell.
 
 mod bytes;
@@ -11,6 +12,7 @@ mod charset;
 mod client;
 mod copy;
 mod ddl;
+mod exchange;
 mod gtids;
 mod inspect;
 mod log;
@@ -19,15 +21,19 @@ mod schema;
 mod server;
 mod values;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use upfuse_storage::Cancel;
 use upfuse_storage::util::lock;
-use upfuse_storage::{Cancel, Error, ErrorKind};
 
+use self::exchange::Exchanges;
+use self::inspect::VaryingColumn;
+use self::position::Bookmark;
 use self::server::{Attachment, PositionPoller, Server};
 use super::source::{
-    Endpoint, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Result, Selection,
-    Snapshot, Source, SourceTable,
+    Endpoint, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Result, Sampler,
+    Selection, Snapshot, Source, SourceTable, invalid,
 };
 
 pub(super) fn open(
@@ -37,32 +43,17 @@ pub(super) fn open(
 ) -> Result<Arc<dyn Source>> {
     Ok(Arc::new(MySql {
         server: Arc::new(Server::reach(endpoint, selection, cancel)?),
-        attachment: Mutex::new(None),
+        is_mirrored: AtomicBool::new(false),
+        varying: Mutex::default(),
     }))
 }
 
 struct MySql {
     server: Arc<Server>,
-    attachment: Mutex<Option<Attachment>>,
-}
-
-impl MySql {
-    fn attach_to(&self, stored: Option<&str>) -> Result<Attachment> {
-        let mut client = self.server.connect()?;
-        let attachment = match stored {
-            Some(stored) => Attachment::parse(stored)?,
-            None => Attachment::new(&mut client)?,
-        };
-        attachment.check(&mut client)?;
-        *lock(&self.attachment) = Some(attachment.clone());
-        Ok(attachment)
-    }
-
-    fn attachment(&self) -> Result<Attachment> {
-        let attachment = lock(&self.attachment);
-        let message = "internal error: the source is read before it is attached";
-        Ok((attachment.clone()).ok_or_else(|| Error::new(ErrorKind::Internal, message))?)
-    }
+    /// Whether a mirror depends on this source's log already.
+    is_mirrored: AtomicBool,
+    /// As of the last inspection. Definitions that earlier releases stored do not show them.
+    varying: Mutex<Vec<VaryingColumn>>,
 }
 
 impl Source for MySql {
@@ -70,16 +61,43 @@ impl Source for MySql {
         self.server.notes.get_or_init(|| notes);
     }
 
+    fn recall(&self, _mirror_id: u64, attachment: Option<&str>) {
+        self.is_mirrored
+            .store(attachment.is_some(), Ordering::Relaxed);
+    }
+
+    /// A snapshot's order means nothing on another server, whatever that one has.
+    fn prove(&self, position: &Position) -> Result<()> {
+        let stored = Bookmark::of(position)?.position;
+        let is_exact = stored.is_exact;
+        match is_exact && log::locate(&self.server, stored)?.is_exact {
+            true => Ok(()),
+            false => Err(invalid(format!(
+                "the source's log no longer has {}",
+                position.text
+            ))),
+        }
+    }
+
+    fn sampler(&self) -> Result<Box<dyn Sampler>> {
+        Ok(Box::new(copy::TableSampler::open(&self.server)?))
+    }
+
     fn inspect(&self) -> Result<Inspection> {
-        inspect::inspect(&self.server)
+        let (inspection, varying) =
+            inspect::inspect(&self.server, self.is_mirrored.load(Ordering::Relaxed))?;
+        *lock(&self.varying) = varying;
+        Ok(inspection)
     }
 
     fn attach(&self, _mirror_id: u64, stored: Option<&str>) -> Result<String> {
-        Ok(serde_json::json!(self.attach_to(stored)?).to_string())
+        let attachment = Attachment::to(&self.server, stored)?;
+        self.is_mirrored.store(true, Ordering::Relaxed);
+        Ok(serde_json::json!(attachment).to_string())
     }
 
-    fn borrow_log(&self, _mirror_id: u64, stored: &str) -> Result<()> {
-        self.attach_to(Some(stored)).map(drop)
+    fn borrow_log(&self, mirror_id: u64, stored: &str) -> Result<()> {
+        self.attach(mirror_id, Some(stored)).map(drop)
     }
 
     /// A mirror makes nothing on this kind of server.
@@ -96,7 +114,7 @@ impl Source for MySql {
     }
 
     fn snapshot(&self, tables: &[String], workers: usize) -> Result<Snapshot> {
-        copy::snapshot(&self.server, &self.attachment()?, tables, workers)
+        copy::snapshot(&self.server, tables, workers)
     }
 
     fn follow(
@@ -105,14 +123,18 @@ impl Source for MySql {
         tables: &[Arc<SourceTable>],
         until: Option<&Position>,
     ) -> Result<Box<dyn Log>> {
-        let log = log::Binlog::open(&self.server, from, tables, until)?;
-        Ok(Box::new(log))
+        let mut log = log::Binlog::open(&self.server, from, tables, until)?;
+        for varying in lock(&self.varying).iter() {
+            varying.teach(&mut log.catalog, &self.server.scope);
+        }
+        Ok(Box::new(Exchanges::new(
+            self.server.clone(),
+            log,
+            until.is_none(),
+        )))
     }
 
     fn poller(&self) -> Result<Box<dyn Poller>> {
-        Ok(Box::new(PositionPoller::open(
-            &self.server,
-            &self.attachment()?,
-        )?))
+        Ok(Box::new(PositionPoller::open(&self.server)?))
     }
 }

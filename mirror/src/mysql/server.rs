@@ -1,20 +1,26 @@
 //! The server as a whole: who it is, its clock, and how far its log reaches.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use upfuse_storage::Cancel;
+use upfuse_storage::util::lock;
 
 use super::bytes::Malformed;
-use super::client::{Answer, Client, Failure, Version, quoted};
+use super::client::{Answer, Client, Failure, Version};
 use super::gtids::Gtids;
 use super::position::BinlogPosition;
 use super::schema::Scope;
-use crate::source::{Endpoint, Message, Notes, PollResult, Poller, Result, Selection, invalid};
+use crate::source::{
+    Endpoint, Fault, Message, Notes, PollResult, Poller, Result, Selection, invalid,
+};
+use crate::transport::TICK;
 
 pub(super) const CLOCK: &str = "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)";
+const GTID_WAIT: Duration = Duration::from_secs(1);
 const POLL_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Server {
@@ -22,25 +28,33 @@ pub(super) struct Server {
     pub cancel: Cancel,
     pub scope: Arc<Scope>,
     pub notes: OnceLock<Notes>,
+    /// The identity of the server that the address last led to, and how often that has changed.
+    current: Mutex<String>,
+    moves: AtomicU32,
+    /// An end of the log that a poll saw, until the log's reader gets there.
+    pub polled: Mutex<Option<BinlogPosition>>,
 }
 
 impl Server {
-    pub fn reach(endpoint: Endpoint, selection: Selection, cancel: Cancel) -> Result<Self> {
+    pub fn reach(endpoint: Endpoint, mut selection: Selection, cancel: Cancel) -> Result<Self> {
+        selection.schemas = endpoint.schemas.clone();
         let mut client = Client::connect(&endpoint, &cancel)?;
         let folding = client.query("SELECT @@lower_case_table_names")?.text(0, 0);
         let scope = Scope {
-            database: endpoint.database.clone(),
             selection,
             ignores_case: folding != "0",
             stores_lowercase: folding == "1",
             is_mariadb: client.version.is_mariadb,
-            major_version: client.version.number.0,
+            version: client.version.number,
         };
         Ok(Self {
             endpoint,
             cancel,
             scope: Arc::new(scope),
             notes: OnceLock::new(),
+            current: Mutex::default(),
+            moves: AtomicU32::new(0),
+            polled: Mutex::default(),
         })
     }
 
@@ -48,10 +62,67 @@ impl Server {
         Client::connect(&self.endpoint, &self.cancel)
     }
 
-    /// A table of the mirrored database, as SQL.
-    pub fn path(&self, table: &str) -> String {
-        format!("{}.{}", quoted(&self.scope.database), quoted(table))
+    /// A connection to the server that all others lead to, whose identity `current` then gives.
+    pub fn connect_to_current(&self) -> Result<Client> {
+        let mut client = self.connect()?;
+        if let Some(problem) = self.version_problem(client.version) {
+            return Err(invalid(format!("{}: {}", problem.0, problem.1)));
+        }
+        match self.move_to(identity(&mut client)?) {
+            true => Err(moved()),
+            false => Ok(client),
+        }
     }
+
+    /// What is wrong with this version, and the fix.
+    pub fn version_problem(&self, version: Version) -> Option<(String, String)> {
+        version.problem(false)
+    }
+
+    /// Returns whether it was another server until now.
+    pub fn move_to(&self, identity: String) -> bool {
+        let mut current = lock(&self.current);
+        let has_moved = !current.is_empty() && *current != identity;
+        self.moves.fetch_add(has_moved.into(), Ordering::Relaxed);
+        *current = identity;
+        has_moved
+    }
+
+    pub fn current(&self) -> String {
+        lock(&self.current).clone()
+    }
+
+    pub fn moves(&self) -> u32 {
+        self.moves.load(Ordering::Relaxed)
+    }
+
+    /// Fails for a connection from before the last move, whose positions are another server's.
+    pub fn check_moves(&self, moves: u32) -> Result<()> {
+        (self.moves() == moves).then_some(()).ok_or_else(moved)
+    }
+
+    pub fn note(&self, sentence: &str) {
+        self.notes.get().into_iter().for_each(|note| note(sentence));
+    }
+
+    /// Fails as soon as the mirror is told to stop.
+    pub fn sleep(&self, duration: Duration) -> Result<()> {
+        let began = Instant::now();
+        while let Some(left) = duration.checked_sub(began.elapsed()) {
+            self.cancel.check()?;
+            std::thread::sleep(left.min(TICK));
+        }
+        Ok(())
+    }
+
+    /// A table of the mirror, as SQL.
+    pub fn path(&self, table: &str) -> String {
+        self.scope.locate(table).path()
+    }
+}
+
+pub(super) fn moved() -> Fault {
+    Fault::Unreachable("the source's address now leads to another server".into())
 }
 
 /// Global settings by name. One that this server lacks is empty.
@@ -85,24 +156,57 @@ pub(super) fn status_statement(version: Version) -> &'static str {
     }
 }
 
-/// The end of the log, from the answer to `status_statement`.
-pub(super) fn log_end(status: &Answer, uses_gtids: bool) -> Result<BinlogPosition> {
+/// The end of the log, without GTIDs, from the answer to `status_statement`.
+pub(super) fn log_end(status: &Answer) -> Result<BinlogPosition> {
     if status.rows.is_empty() {
         return Err(invalid(
             "the source keeps no binary log: start it with --log-bin",
         ));
     }
-    let gtids = uses_gtids.then(|| Gtids::parse(&status.text(0, 4)).ok_or(Malformed));
     Ok(BinlogPosition {
         file: status.text(0, 0),
         offset: status.text(0, 1).parse().map_err(|_| Malformed)?,
-        gtids: gtids.transpose()?,
+        is_exact: true,
         ..BinlogPosition::default()
     })
 }
 
-pub(super) fn ask_log_end(client: &mut Client, uses_gtids: bool) -> Result<BinlogPosition> {
-    log_end(&client.query(status_statement(client.version))?, uses_gtids)
+pub(super) fn ask_log_end(client: &mut Client) -> Result<BinlogPosition> {
+    log_end(&client.query(status_statement(client.version))?)
+}
+
+/// A query of the GTIDs at the end of the log, or of NULL if the server gives out none.
+pub(super) fn gtids_query(version: Version) -> &'static str {
+    match version.is_mariadb {
+        true => "SELECT @@gtid_binlog_pos",
+        false => "SELECT IF(@@gtid_mode = 'ON', @@global.gtid_executed, NULL)",
+    }
+}
+
+/// The GTIDs in an answer's first cell, unless that is NULL.
+pub(super) fn gtids_in(answer: &Answer) -> Result<Option<Gtids>> {
+    let cell = answer.rows.first().and_then(|row| row.first()?.as_ref());
+    let parse = |_| Gtids::parse(&answer.text(0, 0)).ok_or(Malformed);
+    Ok(cell.map(parse).transpose()?)
+}
+
+/// The transactions that the server has, if they come to include `wanted` within a moment. The
+/// log sends a transaction just before the server counts it, and a replica may be about to get it.
+pub(super) fn await_gtids(client: &mut Client, wanted: &Gtids) -> Result<Result<(), Gtids>> {
+    let sql = match client.version.is_mariadb {
+        true => "SELECT @@gtid_binlog_state",
+        false => gtids_query(client.version),
+    };
+    let began = Instant::now();
+    loop {
+        let found = gtids_in(&client.query(sql)?)?.unwrap_or_default();
+        if found.includes(wanted) {
+            return Ok(Ok(()));
+        } else if began.elapsed() > GTID_WAIT {
+            return Ok(Err(found));
+        }
+        std::thread::sleep(GTID_WAIT / 20);
+    }
 }
 
 /// The answer to `CLOCK`.
@@ -114,98 +218,78 @@ pub(super) fn time_us(clock: &Answer) -> Result<i64> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Attachment {
     server: String,
-    /// What the source had run, if the mirror goes by GTIDs. Any server that has it can take over.
+    /// What the source had run, if it has GTIDs. Only a server that has it can take over.
     gtids: Option<Gtids>,
 }
 
 impl Attachment {
-    pub fn new(client: &mut Client) -> Result<Self> {
-        Ok(Self {
-            server: identity(client)?,
-            gtids: match has_ordered_gtids(client)? {
-                true => ask_log_end(client, true)?.gtids,
-                false => None,
-            },
-        })
-    }
-
-    pub fn parse(stored: &str) -> Result<Self> {
-        serde_json::from_str(stored).map_err(|_| {
+    /// Fails for a server that is neither the `stored` one nor one of its replicas. Whether it has
+    /// all that the mirror has is proved when its log is opened.
+    pub fn to(server: &Server, stored: Option<&str>) -> Result<Self> {
+        let stored = stored.map(serde_json::from_str::<Self>).transpose();
+        let stored = stored.map_err(|_| {
             invalid("this database was mirrored from another kind of server than MySQL")
+        })?;
+        let mut client = server.connect()?;
+        let (found, mut gtids) = (identity(&mut client)?, None);
+        if let Some(stored) = stored {
+            if stored.server != found {
+                check_successor(&mut client, &found, &stored.server, stored.gtids.as_ref())?;
+            }
+            gtids = stored.gtids.filter(|gtids| !gtids.is_empty());
+        }
+        if gtids.is_none() {
+            gtids = gtids_in(&client.query(gtids_query(client.version))?)?;
+        }
+        server.move_to(found.clone());
+        Ok(Self {
+            server: found,
+            gtids,
         })
-    }
-
-    pub fn uses_gtids(&self) -> bool {
-        self.gtids.is_some()
-    }
-
-    /// Fails unless positions mean on this connection's server what they meant to the mirror.
-    pub fn check(&self, client: &mut Client) -> Result<()> {
-        check_identity(client, &self.server, self.gtids.as_ref()).map(drop)
     }
 }
 
-/// Gives the server's identity, if it is `expected` or has taken over with all of `gtids`.
-pub(super) fn check_identity(
+/// Fails unless the server `found` can take over from `expected`, which had run `gtids`. This is
+/// no stored stop: a replica may yet catch up, and the right server may come back.
+pub(super) fn check_successor(
     client: &mut Client,
+    found: &str,
     expected: &str,
     gtids: Option<&Gtids>,
-) -> Result<String> {
-    let found = identity(client)?;
-    if found != expected && gtids.is_none_or(|gtids| gtids.count() == 0) {
-        return Err(invalid(with_resync_advice(format!(
-            "the source is another server ({found}) than the one mirrored ({expected}), so the \
-             stored position means nothing there: name the right server, or "
-        ))));
-    }
-    let Some(gtids) = gtids else {
-        return Ok(found);
+) -> Result<()> {
+    let what = match gtids.filter(|gtids| !gtids.is_empty()) {
+        None => "and without GTIDs the stored position means nothing there".into(),
+        Some(gtids) => match await_gtids(client, gtids)? {
+            Ok(()) => return Ok(()),
+            Err(has) => format!(
+                "and lacks transactions that the mirror has: it has '{has}', and the mirror '{gtids}'"
+            ),
+        },
     };
-    if !has_ordered_gtids(client)? {
-        return Err(invalid(with_resync_advice(
-            "this mirror goes by GTIDs, and the source no longer has gtid_mode and \
-             binlog_order_commits ON: ",
-        )));
-    }
-    let executed = ask_log_end(client, true)?.gtids.unwrap_or_default();
-    if executed.includes(gtids) {
-        return Ok(found);
-    }
-    // The log sends a transaction a moment before the server counts it as run.
-    let waited = client.query(&format!("SELECT WAIT_FOR_EXECUTED_GTID_SET('{gtids}', 2)"))?;
-    match &*waited.text(0, 0) {
-        "0" => Ok(found),
-        _ => Err(invalid(with_resync_advice(format!(
-            "the source ({found}) lacks transactions that the mirror has: it is another server, or \
-             was reset or restored. It has run '{executed}', and the mirror '{gtids}'. Name the \
-             right server, or "
-        )))),
-    }
-}
-
-/// Only if commits keep the log's order does a count of GTIDs name a position in the log.
-fn has_ordered_gtids(client: &mut Client) -> Result<bool> {
-    let names = ["gtid_mode", "binlog_order_commits"];
-    let settings = Settings::read(client, &names)?;
-    Ok(names.iter().all(|name| settings.get(name) == "ON"))
+    Err(invalid(with_resync_advice(format!(
+        "the source is another server ({found}) than the one mirrored ({expected}), {what}. Name \
+         the right server, or "
+    ))))
 }
 
 pub(super) struct PositionPoller {
+    server: Arc<Server>,
     client: Client,
+    moves: u32,
     sql: String,
-    uses_gtids: bool,
 }
 
 impl PositionPoller {
-    pub fn open(server: &Server, attachment: &Attachment) -> Result<Self> {
-        let mut client = server.connect()?;
-        attachment.check(&mut client)?;
+    pub fn open(server: &Arc<Server>) -> Result<Self> {
+        let moves = server.moves();
+        let mut client = server.connect_to_current()?;
         client.packets.timeout = POLL_TIMEOUT;
         Ok(Self {
+            server: server.clone(),
             // The clock comes first: what was acknowledged by then is in the log when we look.
             sql: format!("{CLOCK}; {}", status_statement(client.version)),
             client,
-            uses_gtids: attachment.uses_gtids(),
+            moves,
         })
     }
 }
@@ -215,9 +299,20 @@ impl Poller for PositionPoller {
         let [clock, status] = &self.client.query_all(&self.sql)?[..] else {
             return Err(Malformed.into());
         };
+        self.server.check_moves(self.moves)?;
+        let mut end = log_end(status)?;
+        let order = end.order();
+        let mut polled = lock(&self.server.polled);
+        if polled
+            .as_ref()
+            .is_none_or(|earlier| earlier.order() >= order)
+        {
+            (end.server, end.gtids) = (self.server.current(), Gtids::parse(&status.text(0, 4)));
+            *polled = Some(end);
+        }
         Ok(PollResult {
             time_us: time_us(clock)?,
-            order: log_end(status, self.uses_gtids)?.order(),
+            order,
             ..PollResult::default()
         })
     }

@@ -1,9 +1,9 @@
 //! What CREATE TABLE and ALTER TABLE make of a definition.
 
 use crate::mysql::charset::Charset;
-use crate::mysql::ddl::{Clause, Constraint, Dialect, Placement, TableDraft};
+use crate::mysql::ddl::{Clause, Constraint, Dialect, Placement, TableDraft, session_dependence};
 use crate::mysql::schema::{
-    Column, DefaultValue, Definition, Kind, PRIMARY, Reference, Size, Unique, is_same_name,
+    Column, DefaultValue, Definition, Kind, PRIMARY, ROW_ID, Reference, Size, Unique, is_same_name,
 };
 
 /// The infix of the names that the server gives to foreign keys.
@@ -31,11 +31,18 @@ impl Definition {
     pub(super) fn create(name: &str, draft: TableDraft, charset: &str, dialect: &Dialect) -> Self {
         let mut definition = Self {
             charset: draft.charset.unwrap_or(charset.into()),
+            partitioning: draft.partitioning,
             ..Self::default()
         };
         let columns = draft.columns.iter();
         let columns = columns.map(|column| column.resolve(&definition.charset, dialect));
         definition.columns = columns.collect();
+        // A generated column can read only those of its kind that come before it.
+        for (at, draft) in draft.columns.iter().enumerate() {
+            let (columns, expression) = (&definition.columns, draft.expression.as_deref());
+            let cause = expression.and_then(|it| session_dependence(it, &columns[at], columns));
+            definition.columns[at].depends_on = cause;
+        }
         let mut names = numbered_names(name, &[]);
         for constraint in draft.constraints {
             definition.constrain(constraint, &mut names, dialect);
@@ -63,7 +70,8 @@ impl Definition {
             }
         }
         let origins: Vec<_>;
-        let columns = self.alter_columns(clauses, &new.charset, dialect)?;
+        let mut columns = self.alter_columns(clauses, &new.charset, dialect)?;
+        self.place_row_id(&mut columns, dialect)?;
         (new.columns, origins) = columns.into_iter().unzip();
 
         let renamed = |old: &mut String| {
@@ -75,6 +83,7 @@ impl Definition {
         let all_stay = |names: &mut [String]| names.iter_mut().all(|it| renamed(it).is_some());
         new.uniques.retain_mut(|it| all_stay(&mut it.columns));
         new.references.retain_mut(|it| all_stay(&mut it.columns));
+        new.partitioning.take_if(|it| !all_stay(&mut it.columns));
 
         for clause in clauses {
             new.drop_constraint(clause, self)?;
@@ -113,7 +122,9 @@ impl Definition {
                 Clause::DropColumn { old, may_lack } | Clause::Change { old, may_lack, .. } => {
                     (old, *may_lack)
                 }
-                Clause::RenameColumn { old, .. } | Clause::Default { old, .. } => (old, false),
+                Clause::RenameColumn { old, .. }
+                | Clause::Default { old, .. }
+                | Clause::Visibility { old, .. } => (old, false),
                 _ => continue,
             };
             let at = match find(&columns, old) {
@@ -133,6 +144,10 @@ impl Definition {
                     }
                 }
                 Clause::RenameColumn { new, .. } => columns[at].0.name = new.clone(),
+                Clause::Visibility { is_invisible, .. } => {
+                    let known = &mut columns[at].0.is_invisible;
+                    *known = known.and(Some(*is_invisible));
+                }
                 Clause::Default { default, .. } => {
                     columns[at].0.default = default.clone();
                     columns[at].0.forget_ambiguous_default();
@@ -167,6 +182,32 @@ impl Definition {
         let mut names = std::collections::HashSet::new();
         let is_new = |column: &Traced| names.insert(column.0.name.to_lowercase());
         columns.iter().all(is_new).then_some(columns)
+    }
+
+    /// MySQL moves a key like the one that it generates back to the first place, whatever the
+    /// statement says. Fails if it may or may not have done so.
+    fn place_row_id(&self, columns: &mut [Traced], dialect: &Dialect) -> Option<()> {
+        let is_row_id = |name: &String| is_same_name(name, ROW_ID);
+        let is_its_key = |it: &Unique| it.name == PRIMARY && it.columns.iter().all(is_row_id);
+        let old = self
+            .column(ROW_ID)
+            .filter(|it| it.is_invisible != Some(false));
+        let at = columns.iter().position(|it| is_row_id(&it.0.name));
+        let (Some(old), Some(at @ 1..)) = (old, at) else {
+            return Some(());
+        };
+        if dialect.is_mariadb || !self.uniques.iter().any(is_its_key) {
+            return Some(());
+        }
+        let generated = Kind::Integer {
+            bytes: 8,
+            is_unsigned: true,
+        };
+        let is_sure = dialect.keeps_row_id_first
+            && (old.is_invisible, old.is_auto_increment, &old.kind)
+                == (Some(true), true, &generated)
+            && columns[at] == (old.clone(), Some(0));
+        is_sure.then(|| columns[..=at].rotate_right(1))
     }
 
     /// Fails where a name that we made up, as the server would have, may not be the server's.

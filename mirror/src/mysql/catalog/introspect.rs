@@ -12,19 +12,22 @@ use crate::source::{Message, Problem, Result};
 const TABLES_PER_TRIP: usize = 200;
 const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// The database's tables, without its views and sequences.
+/// The mirror's names for a database's tables, without its views and sequences.
 pub(in crate::mysql) fn list_tables(
     client: &mut Client,
     server: &Server,
+    database: &str,
 ) -> Result<Vec<String>, Failure> {
-    let sql = format!("SHOW FULL TABLES FROM {}", quoted(&server.scope.database));
-    let listed = match client.query(&sql) {
+    let listed = match client.query(&format!("SHOW FULL TABLES FROM {}", quoted(database))) {
         Err(failure) if failure.is_any_of(&[NO_SUCH_DATABASE]) => return Ok(Vec::new()),
         listed => listed?,
     };
     let is_table = |kind: &str| matches!(kind, "BASE TABLE" | "SYSTEM VERSIONED");
     let tables = listed.pairs().filter(|(_, kind)| is_table(kind));
-    Ok(tables.map(|(name, _)| name).collect())
+    let schemas = &server.scope.selection.schemas;
+    Ok(tables
+        .map(|(table, _)| schemas.name_of(database, &table))
+        .collect())
 }
 
 pub(in crate::mysql) fn read_definitions(
@@ -46,7 +49,8 @@ pub(in crate::mysql) fn read_definitions(
 }
 
 fn parse(server: &Server, table: &str, sql: &str) -> Result<Definition, Problem> {
-    let dialect = Dialect::plain(&server.scope, &server.scope.database);
+    let located = server.scope.locate(table);
+    let dialect = Dialect::plain(&server.scope, &located.database);
     let refusal = |what: &str, clause: &str| {
         let fix = match clause {
             "" => Message::exclude(table),
@@ -68,7 +72,7 @@ fn parse(server: &Server, table: &str, sql: &str) -> Result<Definition, Problem>
     if let Some((what, clause)) = draft.obstacle() {
         return Err(refusal(&what, clause));
     }
-    let mut definition = Definition::create(table, draft, "", &dialect);
+    let mut definition = Definition::create(&located.table, draft, "", &dialect);
     forget_inexact_values(&mut definition);
     Ok(definition)
 }

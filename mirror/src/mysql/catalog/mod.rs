@@ -3,15 +3,17 @@
 mod alter;
 mod introspect;
 mod origins;
+mod partitions;
+mod references;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(super) use self::introspect::{complete_labels, list_tables, read_definitions};
 use self::origins::trace_columns;
-use super::ddl::{Body, Clause, Constraint, Dialect, Statement};
+use super::ddl::{Body, Clause, Dialect, Statement};
 use super::schema::{Definition, Kind, Reference, Scope, TableName};
-use crate::source::{ColumnOrigin, Message, Result, SchemaChange, SourceTable, invalid};
+use crate::source::{Block, ColumnOrigin, Result, SchemaChange, SourceTable};
 
 const UNCLEAR: &str = "a statement changed it in a way that the log does not spell out";
 
@@ -19,40 +21,58 @@ const UNCLEAR: &str = "a statement changed it in a way that the log does not spe
 pub(super) struct Followed {
     pub table: Arc<SourceTable>,
     pub definition: Definition,
+    /// The partitions that got rows which the log does not hold.
+    pub unread: Vec<String>,
 }
 
 pub(super) struct Catalog {
     scope: Arc<Scope>,
-    /// By folded name.
-    tables: BTreeMap<String, Followed>,
-    /// The database's default character set.
-    pub charset: String,
+    /// By `Scope::key`.
+    tables: BTreeMap<TableName, Followed>,
+    /// Each database's default character set, by its folded name.
+    pub charsets: BTreeMap<String, String>,
+    /// False only if no table has a partition to read.
+    may_have_unread: bool,
     /// Changes that are not yet passed on to the mirror.
     pub changes: std::collections::VecDeque<SchemaChange>,
 }
 
 impl Catalog {
-    pub fn new(scope: Arc<Scope>, tables: &[Arc<SourceTable>], charset: String) -> Result<Self> {
+    pub fn new(
+        scope: Arc<Scope>,
+        tables: &[Arc<SourceTable>],
+        charsets: BTreeMap<String, String>,
+    ) -> Result<Self> {
         let follow = |table: &Arc<SourceTable>| {
-            let (table, definition) = (table.clone(), Definition::of(table)?);
-            Ok((scope.fold(&table.name), Followed { table, definition }))
+            let followed = Followed {
+                table: table.clone(),
+                definition: Definition::of(table)?,
+                unread: Vec::new(),
+            };
+            Ok((scope.key(&scope.locate(&table.name)), followed))
         };
         Ok(Self {
             tables: tables.iter().map(follow).collect::<Result<_>>()?,
             scope,
-            charset,
+            charsets,
+            may_have_unread: false,
             changes: Default::default(),
         })
     }
 
     pub fn get(&self, name: &TableName) -> Option<&Followed> {
-        let is_ours = self.scope.is_ours(&name.database);
-        (self.tables.get(&self.scope.fold(&name.table))).filter(|_| is_ours)
+        self.tables.get(&self.scope.key(name))
     }
 
-    pub fn apply(&mut self, statement: Statement, dialect: &Dialect) -> Result<()> {
+    pub fn all(&self) -> impl Iterator<Item = &Followed> {
+        self.tables.values()
+    }
+
+    /// What a `Statement::Write` reached is for the caller to find out.
+    pub fn apply(&mut self, statement: Statement, dialect: &Dialect) {
+        self.trace_exclusions(&statement);
         match statement {
-            Statement::Harmless => {}
+            Statement::Harmless | Statement::DropsCode | Statement::Write(_) => {}
             Statement::Create {
                 name,
                 body,
@@ -64,15 +84,13 @@ impl Catalog {
                 let table = self.get(&name).map(|it| it.table.name.clone());
                 self.changes.extend(table.map(SchemaChange::Truncate));
             }
-            Statement::Rebuild(names) => names
-                .iter()
-                .for_each(|name| self.invalidate_timestamps(name)),
+            Statement::Rebuild(names) => names.iter().for_each(|name| self.rebuild(name, dialect)),
             Statement::Alter { name, clauses } => {
                 if clauses.iter().any(|it| matches!(it, Clause::MixedRename)) {
-                    self.handle_mixed_rename(&name, &clauses)?;
+                    self.handle_mixed_rename(&name, &clauses);
                 }
-                if dialect.may_shift_timestamps {
-                    self.invalidate_timestamps(&name);
+                if !matches!(clauses[..], [Clause::RenameTable(_)]) {
+                    self.rebuild(&name, dialect);
                 }
                 self.alter(&name, &clauses, dialect);
             }
@@ -83,73 +101,109 @@ impl Catalog {
             }
             Statement::Database { name, .. } if !self.scope.is_ours(&name) => {}
             Statement::Database {
+                name,
                 drops,
                 charset,
                 may_exist,
+            } => {
+                let database = self.scope.fold(&name);
+                let inside = self
+                    .tables
+                    .keys()
+                    .filter(|it| drops && it.database == database);
+                for table in inside.cloned().collect::<Vec<_>>() {
+                    self.drop(&table);
+                }
+                let known = self.charsets.entry(database).or_default();
+                if let Some(charset) = charset.filter(|_| !may_exist || known.is_empty()) {
+                    *known = charset;
+                }
+            }
+        }
+    }
+
+    /// Tells the selection where excluded values may go, before it is asked about those places.
+    fn trace_exclusions(&self, statement: &Statement) {
+        let (scope, selection) = (&self.scope, &self.scope.selection);
+        let heir = |from, to| selection.notice_heir(&scope.name_of(from), &scope.name_of(to));
+        match statement {
+            Statement::Create {
+                name,
+                body: Body::Like(model),
+                ..
+            } => heir(model, name),
+            Statement::Create {
+                name,
+                body: Body::Filled(access),
                 ..
             } => {
-                if drops {
-                    let tables = std::mem::take(&mut self.tables).into_values();
-                    (self.changes)
-                        .extend(tables.map(|it| SchemaChange::Drop(it.table.name.clone())));
-                }
-                if let Some(charset) = charset.filter(|_| !may_exist || self.charset.is_empty()) {
-                    self.charset = charset;
+                access.read.iter().for_each(|read| heir(read, name));
+            }
+            Statement::Rename(pairs) => pairs.iter().for_each(|(old, new)| heir(old, new)),
+            Statement::Alter { name, clauses } => {
+                let renames: Vec<_> = clauses.iter().filter_map(Clause::column_rename).collect();
+                selection.notice_renames(&scope.name_of(name), &renames);
+                for clause in clauses {
+                    match clause {
+                        Clause::RenameTable(new) => heir(name, new),
+                        Clause::Partitions(change) => {
+                            for other in change.other_table().into_iter() {
+                                heir(name, other);
+                                heir(other, name);
+                            }
+                        }
+                        _ => {}
+                    }
                 }
             }
-            // Through a trigger, view or function it can have changed any table.
-            Statement::Write => {
-                self.invalidate_all("a client logged a statement in place of its rows")
+            Statement::Unclear { old, new } => {
+                old.iter()
+                    .for_each(|old| new.iter().for_each(|new| heir(old, new)));
             }
+            _ => {}
         }
-        Ok(())
     }
 
-    fn invalidate_timestamps(&mut self, name: &TableName) {
-        let has_timestamp = |Followed { table, definition }: &Followed| {
-            let mut mirrored = (table.columns.iter()).filter_map(|it| definition.column(&it.name));
-            mirrored.any(|column| matches!(column.kind, Kind::Timestamp(_)))
+    /// A statement may have written every row anew, under its own session's settings.
+    fn rebuild(&mut self, name: &TableName, dialect: &Dialect) {
+        let Some(Followed {
+            table, definition, ..
+        }) = self.get(name)
+        else {
+            return;
         };
-        if self.get(name).is_some_and(has_timestamp) {
-            let reason = "it was altered in a time zone that may have shifted its TIMESTAMP values";
-            self.invalidate(name, reason);
+        let mut mirrored = (table.columns.iter()).filter_map(|it| definition.column(&it.name));
+        let reason = mirrored.find_map(|column| match (&column.kind, &column.depends_on) {
+            (_, Some(cause)) => Some(format!(
+                "it was altered, which may have computed its column {} again, from {cause}",
+                column.name
+            )),
+            (Kind::Timestamp(_), _) if dialect.may_shift_timestamps => Some(
+                "it was altered in a time zone that may have shifted its TIMESTAMP values".into(),
+            ),
+            _ => None,
+        });
+        if let Some(reason) = reason {
+            self.invalidate(name, &reason);
         }
-    }
-
-    /// When one ALTER renames and rebuilds a table, MariaDB drops its foreign keys and leaves its
-    /// children with the old name. MySQL shows the children's keys, but ceases to act on them, so
-    /// that not even a new copy would tell.
-    fn handle_mixed_rename(&mut self, name: &TableName, clauses: &[Clause]) -> Result<()> {
-        let mut children = self.children(name);
-        children.retain(|child| !self.scope.is_same(&child.table, &name.table));
-        if !self.scope.is_mariadb && !children.is_empty() {
-            let children: Vec<_> = children.into_iter().map(|child| child.table).collect();
-            let (parent, children) = (&name.table, children.join(","));
-            return Err(invalid(Message::from(format!(
-                "one ALTER TABLE renamed and changed table {parent}, after which MySQL may skip the \
-                 actions of the foreign keys that refer to it: drop those keys of {children} and \
-                 add them again, then use "
-)).with_option("resync", &children)));
-        }
-        self.invalidate_children(name);
-        let adds = |clause: &Clause| matches!(clause, Clause::Constrain(Constraint::Reference(_)));
-        let has_references = |it: &Followed| !it.definition.references.is_empty();
-        if self.get(name).is_some_and(has_references) || clauses.iter().any(adds) {
-            self.invalidate_followed(name, "renaming it may have changed its foreign keys");
-        }
-        Ok(())
     }
 
     /// Stops following a table, and those whose rows it changes through foreign keys.
     pub fn invalidate(&mut self, name: &TableName, reason: &str) {
-        if self.scope.selects(name) {
-            let known = self.tables.remove(&self.scope.fold(&name.table));
+        let known = self.tables.remove(&self.scope.key(name));
+        if known.is_some() || self.scope.selects(name) {
             self.changes.push_back(SchemaChange::Invalidated {
-                table: known.map_or(name.table.clone(), |it| it.table.name.clone()),
+                table: known.map_or_else(|| self.scope.name_of(name), |it| it.table.name.clone()),
                 reason: reason.into(),
             });
             self.invalidate_children(name);
         }
+    }
+
+    pub fn block(&mut self, name: &TableName, block: Block) {
+        self.tables.remove(&self.scope.key(name));
+        self.changes.push_back(SchemaChange::Block(block));
+        self.invalidate_children(name);
     }
 
     pub fn invalidate_followed(&mut self, name: &TableName, reason: &str) {
@@ -158,36 +212,11 @@ impl Catalog {
         }
     }
 
-    pub fn invalidate_children(&mut self, parent: &TableName) {
-        let reason = format!("its foreign key depends on table {}", parent.table);
-        for child in self.children(parent) {
-            self.invalidate_followed(&child, &reason);
-        }
-    }
-
     pub fn invalidate_all(&mut self, reason: &str) {
         for followed in std::mem::take(&mut self.tables).into_values() {
             let (table, reason) = (followed.table.name.clone(), reason.into());
             self.changes
                 .push_back(SchemaChange::Invalidated { table, reason });
-        }
-    }
-
-    /// The followed tables whose mirrored rows a change to `parent` can change.
-    pub fn children(&self, parent: &TableName) -> Vec<TableName> {
-        let is_child = |followed: &&Followed| {
-            let mut keys = followed.table.foreign_keys.iter();
-            self.scope.is_ours(&parent.database)
-                && keys.any(|key| self.scope.is_same(&key.parent, &parent.table))
-        };
-        let children = self.tables.values().filter(is_child);
-        children.map(|child| self.name_of(child)).collect()
-    }
-
-    fn name_of(&self, followed: &Followed) -> TableName {
-        TableName {
-            database: self.scope.database.clone(),
-            table: followed.table.name.clone(),
         }
     }
 
@@ -204,41 +233,39 @@ impl Catalog {
             Body::Defined(draft) => Some(Definition::create(
                 &name.table,
                 draft,
-                &self.charset,
+                (self.charsets.get(&self.scope.fold(&name.database))).map_or("", |it| it),
                 dialect,
             )),
             Body::Like(model) => self.get(&model).map(|model| Definition {
                 references: Vec::new(),
                 ..model.definition.clone()
             }),
-            Body::Unclear => None,
+            Body::Filled(_) | Body::Unclear => None,
         };
-        let followed = definition.and_then(|it| self.describe(&name.table, it).ok());
+        let followed = definition.and_then(|it| self.describe(name, it).ok());
         let Some(followed) = followed else {
             return self.invalidate(name, "it is new");
         };
         (self.changes).push_back(SchemaChange::Create(followed.table.clone()));
-        self.tables.insert(self.scope.fold(&name.table), followed);
+        self.tables.insert(self.scope.key(name), followed);
     }
 
     fn drop(&mut self, name: &TableName) {
-        if let Some(table) = self.get(name).map(|it| it.table.name.clone()) {
-            self.tables.remove(&self.scope.fold(&table));
-            self.changes.push_back(SchemaChange::Drop(table));
-        }
+        let dropped = self.tables.remove(&self.scope.key(name));
+        (self.changes).extend(dropped.map(|it| SchemaChange::Drop(it.table.name.clone())));
     }
 
     fn rename(&mut self, old: &TableName, new: &TableName) {
         match self.get(old).cloned() {
             Some(followed) if self.scope.selects(new) => {
                 let mut definition = followed.definition.clone();
-                definition.rename(&followed.table.name, &new.table);
+                definition.rename(&self.scope.locate(&followed.table.name).table, &new.table);
                 for reference in &mut definition.references {
-                    if self.refers(reference, old) {
+                    if self.scope.is_same_table(&reference.parent, old) {
                         reference.parent = new.clone();
                     }
                 }
-                if let Err(reason) = self.replace(&followed, &new.table, definition, None) {
+                if let Err(reason) = self.replace(&followed, new, definition, None) {
                     self.drop(old);
                     self.invalidate(new, &reason);
                 }
@@ -262,15 +289,24 @@ impl Catalog {
             }
         };
         if let Some(followed) = self.get(name).cloned() {
-            let (table, mut old) = (&followed.table.name, followed.definition.clone());
-            let to_itself = old.references.iter_mut().filter(|it| self.refers(it, name));
+            let (table, mut old) = (
+                self.scope.locate(&followed.table.name),
+                followed.definition.clone(),
+            );
+            let references = old.references.iter_mut();
+            let to_itself = references.filter(|it| self.scope.is_same_table(&it.parent, name));
             to_itself.for_each(rename_parent_columns);
-            let outcome = match old.alter(table, clauses, dialect) {
-                Some((new, origins)) => self.replace(&followed, table, new, Some(&origins)),
+            let outcome = match old.alter(&table.table, clauses, dialect) {
+                Some((new, origins)) => self.replace(&followed, &table, new, Some(&origins)),
                 None => Err(UNCLEAR.into()),
             };
             if let Err(reason) = outcome {
                 self.invalidate(name, &reason);
+            }
+        }
+        for clause in clauses {
+            if let Clause::Partitions(change) = clause {
+                self.change_partitions(name, change);
             }
         }
         self.edit_references(name, rename_parent_columns);
@@ -283,40 +319,11 @@ impl Catalog {
         }
     }
 
-    fn refers(&self, reference: &Reference, parent: &TableName) -> bool {
-        self.scope
-            .is_same(&reference.parent.database, &parent.database)
-            && self.scope.is_same(&reference.parent.table, &parent.table)
-    }
-
-    /// Changes the foreign keys with which other tables refer to `parent`.
-    fn edit_references(&mut self, parent: &TableName, edit: impl Fn(&mut Reference)) {
-        let own = self.get(parent).map(|it| it.table.name.clone());
-        let refers = |it: &&Followed| {
-            let mut references = it.definition.references.iter();
-            own.as_ref() != Some(&it.table.name) && references.any(|it| self.refers(it, parent))
-        };
-        let children = self.tables.values().filter(refers);
-        for name in children.map(|it| self.name_of(it)).collect::<Vec<_>>() {
-            let Some(child) = self.get(&name).cloned() else {
-                continue;
-            };
-            let mut definition = child.definition.clone();
-            let references = definition.references.iter_mut();
-            references
-                .filter(|it| self.refers(it, parent))
-                .for_each(&edit);
-            if let Err(reason) = self.replace(&child, &name.table, definition, None) {
-                self.invalidate(&name, &reason);
-            }
-        }
-    }
-
-    fn describe(&self, name: &str, mut definition: Definition) -> Result<Followed, String> {
+    fn describe(&self, name: &TableName, mut definition: Definition) -> Result<Followed, String> {
         // A statement may write a parent's columns in another case than the parent has them.
         for index in 0..definition.references.len() {
             let mut reference = definition.references[index].clone();
-            let parent = match self.scope.is_same(&reference.parent.table, name) {
+            let parent = match self.scope.is_same_table(&reference.parent, name) {
                 true => Some(&definition),
                 false => self.get(&reference.parent).map(|it| &it.definition),
             };
@@ -327,10 +334,11 @@ impl Catalog {
             }
             definition.references[index] = reference;
         }
-        match definition.describe(name, &self.scope) {
+        match definition.describe(&self.scope.name_of(name), &self.scope) {
             Ok(table) => Ok(Followed {
                 table: Arc::new(table),
                 definition,
+                unread: Vec::new(),
             }),
             Err(problems) => Err(problems
                 .into_iter()
@@ -345,11 +353,12 @@ impl Catalog {
     fn replace(
         &mut self,
         old: &Followed,
-        name: &str,
+        name: &TableName,
         definition: Definition,
         origins: Option<&[Option<usize>]>,
     ) -> Result<(), String> {
-        let new = self.describe(name, definition)?;
+        let mut new = self.describe(name, definition)?;
+        new.unread.clone_from(&old.unread);
         if new.table == old.table {
             return Ok(());
         }
@@ -361,13 +370,14 @@ impl Catalog {
         if !(new.table.key.iter().map(kept)).eq(old.table.key.iter().copied().map(Some)) {
             return Err("its key changed".into());
         }
-        self.tables.remove(&self.scope.fold(&old.table.name));
+        self.tables
+            .remove(&self.scope.key(&self.scope.locate(&old.table.name)));
         self.changes.push_back(SchemaChange::Alter {
             from: old.table.name.clone(),
             to: new.table.clone(),
             origins,
         });
-        self.tables.insert(self.scope.fold(name), new);
+        self.tables.insert(self.scope.key(name), new);
         Ok(())
     }
 }

@@ -38,7 +38,7 @@ pub(super) fn log_in(packets: &mut PacketStream, endpoint: &Endpoint) -> Result<
 
     let has_tls = offered.contains(Capability::CLIENT_SSL);
     if !has_tls && endpoint.tls >= TlsMode::Require {
-        let message = format!("{endpoint} offers no TLS, which the URL's sslmode asks for");
+        let message = format!("{endpoint} offers no TLS: {}", endpoint.no_tls_advice());
         return Err(invalid(message).into());
     }
     let mut login = Login {

@@ -35,7 +35,7 @@ impl Failure {
     }
 
     pub fn lacks_privilege(&self) -> bool {
-        self.is_any_of(&[1044, 1045, 1142, 1143, 1227])
+        self.is_any_of(&[1044, 1045, 1142, 1143, 1227, 1370])
     }
 
     pub fn lacks_connections(&self) -> bool {
@@ -93,6 +93,27 @@ impl Version {
         let mut parts = text.split('.').map(|part| part.parse().unwrap_or(0));
         let number = (parts.next().unwrap_or(0), parts.next().unwrap_or(0));
         Self { is_mariadb, number }
+    }
+
+    /// Why this version is refused, and the fix. A newer one may log the same change in another
+    /// way without any error, as MySQL 9.6 began to do with foreign keys.
+    pub fn problem(self, allows_untested: bool) -> Option<(String, String)> {
+        let (name, oldest, newest) = match self.is_mariadb {
+            true => ("MariaDB", (10, 11), (10, 11)),
+            false => ("MySQL", (8, 0), (9, 6)),
+        };
+        let print = |(major, minor)| format!("{name} {major}.{minor}");
+        let (found, tested) = (print(self.number), print(newest));
+        if self.number < oldest {
+            let what = format!("the server is {found}, which is too old");
+            return Some((what, "upgrade to MySQL 8.4 or MariaDB 10.11".into()));
+        }
+        (self.number > newest && !allows_untested).then(|| {
+            let what = format!("the server is {found}, and upfuse is tested only up to {tested}");
+            let fix = "upgrade upfuse, or add untested=allow to the URL and run `upfuse verify` \
+                       regularly";
+            (what, fix.into())
+        })
     }
 }
 
@@ -273,4 +294,21 @@ pub(super) fn quoted(name: &str) -> String {
 /// A text as SQL, in a form that no setting reads differently.
 pub(super) fn literal(text: &str) -> String {
     format!("_utf8mb4 X'{}'", hex::encode(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_tested_versions_are_taken_unasked() {
+        let is_taken = |text, allows| Version::parse(text).problem(allows).is_none();
+        for tested in ["8.4.2", "9.6.0-commercial", "5.5.5-10.11.19-MariaDB-log"] {
+            assert!(is_taken(tested, false), "{tested}");
+        }
+        for newer in ["9.7.0", "10.0.1", "11.4.2-MariaDB"] {
+            assert!(!is_taken(newer, false) && is_taken(newer, true), "{newer}");
+        }
+        assert!(!is_taken("5.7.44", true) && !is_taken("5.5.5-10.6.1-MariaDB", true));
+    }
 }

@@ -3,19 +3,22 @@
 //! Only the server compares keys, since only it knows its collations. A guess that is not between
 //! its two keys after all is found out by the server, and dropped.
 
+use arrow::array::{BooleanArray, RecordBatch};
 use chrono::DateTime;
 use upfuse_storage::util::MICROS_PER_SECOND;
 
 use crate::mysql::bytes::{Malformed, lossy};
 use crate::mysql::charset::Charset;
-use crate::mysql::client::{literal, quoted};
+use crate::mysql::client::{Client, Failure, literal, quoted};
 use crate::mysql::schema::{Definition, Kind, PRIMARY};
 use crate::mysql::server::Server;
-use crate::mysql::values::DateTimeParts;
-use crate::source::KeyRange;
+use crate::mysql::values::{DateTimeParts, cell_to_sql};
+use crate::source::{Fault, KeyRange, SourceTable, is_same_name};
 
 /// Characters that nearly all collations sort in this order.
 const ALPHABET: &str = "0123456789abcdefghijklmnopqrstuvwxyz";
+
+const ROWS_PER_QUERY: usize = 500;
 
 /// The values of a key's columns, as the server sent them.
 pub(super) type Key = Vec<Vec<u8>>;
@@ -56,31 +59,89 @@ impl SortedKey {
 
     /// What follows FROM in a query of the range.
     pub fn rows_in(&self, range: &KeyRange) -> Result<String, Malformed> {
-        let mut sql = format!("{} WHERE TRUE", self.source);
+        let condition = within(&self.names(), &self.bounds(range)?);
+        Ok(format!("{} WHERE {condition}", self.source))
+    }
+
+    /// For each of `rows`, which need not be in the table, whether its key lies in the range.
+    pub fn which_in(
+        &self,
+        client: &mut Client,
+        range: &KeyRange,
+        table: &SourceTable,
+        rows: &RecordBatch,
+    ) -> Result<BooleanArray, Failure> {
+        let bounds = self.bounds(range)?;
+        if bounds.is_empty() || rows.num_rows() == 0 {
+            return Ok(vec![true; rows.num_rows()].into());
+        }
+        let collation = |name: &String| format!("COLLATION(MAX({name}))");
+        let collations: Vec<_> = self.names().iter().map(collation).collect();
+        let sql = format!(
+            "SELECT {} FROM {} WHERE FALSE",
+            collations.join(", "),
+            self.source
+        );
+        let collations = client.query(&sql)?;
+        let value = |row: usize, (at, (name, kind)): (usize, &(String, Kind))| {
+            let column =
+                (table.columns.iter()).position(|it| is_same_name(&quoted(&it.name), name));
+            let value = cell_to_sql(kind, rows.column(column.ok_or(Malformed)?), row);
+            let value = value.map_err(Fault::from)?;
+            Ok::<_, Failure>(match kind {
+                Kind::Text { charset, .. } => {
+                    let (charset, collation) = (charset.name(), quoted(&collations.text(0, at)));
+                    format!("CONVERT({value} USING {charset}) COLLATE {collation}")
+                }
+                _ => value,
+            })
+        };
+        let mut tests = Vec::new();
+        for row in 0..rows.num_rows() {
+            let key = self
+                .columns
+                .iter()
+                .enumerate()
+                .map(|column| value(row, column));
+            tests.push(within(&key.collect::<Result<Vec<_>, _>>()?, &bounds));
+        }
+        let mut answers = Vec::new();
+        for tests in tests.chunks(ROWS_PER_QUERY) {
+            let digits = client.query(&format!("SELECT CONCAT({})", tests.join(", ")))?;
+            answers.extend(digits.text(0, 0).chars().map(|digit| digit == '1'));
+        }
+        if answers.len() != rows.num_rows() {
+            let (table, reason) = (table.name.clone(), "a new key lies in no range".into());
+            return Err(Fault::CopyAgain { table, reason }.into());
+        }
+        Ok(answers.into())
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The range's ends, each with its operator.
+    fn bounds(&self, range: &KeyRange) -> Result<Vec<(&'static str, Bound)>, Malformed> {
+        let mut bounds = Vec::new();
         for (bound, operator) in [(&range.start, ">="), (&range.end, "<")] {
             let Some(bound) = bound else { continue };
             let bound: Bound = serde_json::from_str(bound).map_err(|_| Malformed)?;
             if !(1..=self.columns.len()).contains(&bound.len()) {
                 return Err(Malformed);
             }
-            sql += &format!(" AND {}", self.compare(operator, &bound));
+            bounds.push((operator, bound));
         }
-        Ok(sql)
+        Ok(bounds)
     }
 
-    /// MySQL would scan the whole index for `(a, b) > (x, y)`, so that is spelled out.
     pub fn compare(&self, operator: &str, bound: &[String]) -> String {
-        let strict = &operator[..1];
-        let pairs = self.columns.iter().zip(bound).rev();
-        pairs.fold(String::new(), |rest, ((name, _), value)| match &*rest {
-            "" => format!("{name} {operator} {value}"),
-            _ => format!("({name} {strict} {value} OR {name} = {value} AND {rest})"),
-        })
+        compare(&self.names(), operator, bound)
     }
 
     /// A query of the first or last key that meets `condition`, after `skipped` others.
     pub fn seek(&self, condition: &str, direction: &str, skipped: u64) -> String {
-        let names: Vec<_> = self.columns.iter().map(|(name, _)| &**name).collect();
+        let names = self.names();
         let (list, order) = (names.join(", "), names.join(&format!(" {direction}, ")));
         let source = &self.source;
         format!(
@@ -108,6 +169,23 @@ impl SortedKey {
         guesses.dedup();
         guesses
     }
+}
+
+/// MySQL would scan the whole index for `(a, b) > (x, y)`, so that is spelled out.
+pub(super) fn compare(key: &[String], operator: &str, bound: &[String]) -> String {
+    let strict = &operator[..1];
+    let pairs = key.iter().zip(bound).rev();
+    pairs.fold(String::new(), |rest, (name, value)| match &*rest {
+        "" => format!("{name} {operator} {value}"),
+        _ => format!("({name} {strict} {value} OR {name} = {value} AND {rest})"),
+    })
+}
+
+fn within(key: &[String], bounds: &[(&str, Bound)]) -> String {
+    let and = |sql, (operator, bound): &(&str, Bound)| {
+        format!("{sql} AND {}", compare(key, operator, bound))
+    };
+    bounds.iter().fold("TRUE".into(), and)
 }
 
 fn can_bound(kind: &Kind) -> bool {

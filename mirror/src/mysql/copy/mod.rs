@@ -1,234 +1,117 @@
 //! The copy: `split` cuts tables into ranges, and `snapshot` opens readers at one position.
+//!
+//! MySQL cannot share a snapshot between connections. So each reader opens its own, within a short
+//! `window` of the log that starts at a `committed` position, and the rows that changed in it are
+//! taken from the log. Only where that cannot be done does a table get a `lock`.
 
+mod attempts;
+mod committed;
 mod keys;
 mod lock;
 mod reader;
+mod rows;
+mod sample;
 mod split;
 mod watchdog;
+mod window;
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use self::lock::Locks;
-use self::reader::{Reader, START_READING};
+use self::attempts::{Attempts, Opening, TABLES_CHANGE};
+pub(super) use self::reader::Reader;
+use self::reader::Shared;
+pub(super) use self::sample::TableSampler;
 pub(super) use self::split::split;
 use self::watchdog::DdlWatchdog;
-use super::bytes::Malformed;
-use super::catalog::{complete_labels, list_tables, read_definitions};
-use super::client::{Client, Failure, NO_SUCH_DATABASE, NO_SUCH_TABLE, literal};
-use super::log::{DdlTracker, file_created};
-use super::position::{BinlogPosition, Bookmark};
-use super::schema::Definition;
-use super::server::{Attachment, CLOCK, Server, identity, log_end, status_statement, time_us};
-use crate::source::{Fault, Problem, RangeReader, Result, Snapshot};
+use super::client::{NO_SUCH_DATABASE, NO_SUCH_TABLE};
+use super::log::add_evidence;
+use super::server::Server;
+use crate::source::{Fault, RangeReader, Result, Snapshot};
 
 const QUIET_WAIT: Duration = Duration::from_secs(1);
-/// After this the tables are listed anew, and the mirror says what it waits for.
-const LOCKING_TIME: Duration = Duration::from_secs(8);
 /// How long a caller that takes no notes waits.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_millis(50);
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// After holding up writers in vain, the mirror leaves them alone for this many times as long.
+const PAUSE_PER_LOCK: u32 = 50;
 const TABLE_CHANGED: u16 = 1412;
-
-/// What was read while no mirrored table could be written.
-struct Window {
-    position: BinlogPosition,
-    between_us: (i64, i64),
-    charset: String,
-    tables: Vec<(String, Result<Definition, Problem>)>,
-    locked_for: Option<Duration>,
-}
 
 pub(super) fn snapshot(
     server: &Arc<Server>,
-    attachment: &Attachment,
     tables: &[String],
     workers: usize,
 ) -> Result<Snapshot> {
-    let mut control = server.connect()?;
-    attachment.check(&mut control)?;
-    let own_identity = identity(&mut control)?;
-    let open = |_| Reader::connect(server, &own_identity);
-    let (mut clients, ids): (Vec<_>, Vec<_>) =
-        (0..workers.max(1)).map(open).collect::<Result<_>>()?;
+    let timeout = server.notes.get().is_none().then_some(SNAPSHOT_TIMEOUT);
+    let opened = open(server, tables, workers, timeout)?;
+    let (mut snapshot, readers) = opened
+        .map_err(|obstacle| Fault::Unreachable(format!("cannot take a snapshot: {obstacle}")))?;
+    let boxed = |reader| Box::new(reader) as Box<dyn RangeReader>;
+    snapshot.readers.extend(readers.into_iter().map(boxed));
+    Ok(snapshot)
+}
 
-    let mut last_noted = String::new();
-    let (began, mut expired_locks) = (Instant::now(), 0);
-    let mut window = loop {
-        let obstacle = match open_window(
-            server,
-            attachment,
-            tables,
-            &mut control,
-            &mut clients,
-            &mut expired_locks,
-        ) {
-            Ok(Ok(window)) => break window,
+/// A snapshot with its readers apart, or what still stood in the way after `timeout`.
+pub(super) fn open(
+    server: &Arc<Server>,
+    tables: &[String],
+    workers: usize,
+    timeout: Option<Duration>,
+) -> Result<Result<(Snapshot, Vec<Reader>), String>> {
+    let moves = server.moves();
+    let connect = |_| Reader::connect(server);
+    let (mut clients, ids): (Vec<_>, Vec<_>) =
+        (0..workers.max(1)).map(connect).collect::<Result<_>>()?;
+    let mut attempts = Attempts::new(server, tables)?;
+    let (began, mut pause, mut noted) = (Instant::now(), FIRST_PAUSE, Vec::new());
+    let Opening {
+        mut window,
+        between_us,
+        tables,
+    } = loop {
+        let obstacle = match attempts.attempt(&mut clients) {
+            Ok(Ok(opening)) => break opening,
             Ok(Err(obstacle)) => obstacle,
             Err(gone) if gone.is_any_of(&[NO_SUCH_TABLE, NO_SUCH_DATABASE, TABLE_CHANGED]) => {
-                "the source's tables keep changing".into()
+                TABLES_CHANGE.into()
             }
             Err(failure) => return Err(failure.into()),
         };
-        match server.notes.get() {
-            Some(note) if last_noted != obstacle && began.elapsed() > QUIET_WAIT => {
-                note(&format!("Waiting for a snapshot: {obstacle}."));
-                last_noted = obstacle;
-            }
-            None if began.elapsed() > SNAPSHOT_TIMEOUT => {
-                return Err(Fault::Unreachable(format!(
-                    "cannot take a snapshot: {obstacle}"
-                )));
-            }
-            _ => {}
+        if timeout.is_some_and(|timeout| began.elapsed() > timeout) {
+            return Ok(Err(obstacle));
         }
-        std::thread::sleep(PAUSE);
-    };
-    window.position.server = own_identity;
-    window.position.created = file_created(server, &window.position)?;
-
-    let mut described = Vec::new();
-    for (name, definition) in window.tables {
-        let described_as = |it: Definition| it.describe(&name, &server.scope);
-        match definition
-            .map_err(|problem| vec![problem])
-            .and_then(described_as)
-        {
-            Ok(table) => described.push(Arc::new(table)),
-            Err(problems) => {
-                // The inspection before the next round gives the fixes.
-                let problems = problems.into_iter().map(|it| it.what);
-                let reason = problems.collect::<Vec<_>>().join("; ");
-                return Err(Fault::CopyAgain {
-                    table: name,
-                    reason,
-                });
-            }
+        if began.elapsed() > QUIET_WAIT && !noted.contains(&obstacle) {
+            server.note(&format!("Waiting for a snapshot: {obstacle}."));
+            noted.push(obstacle);
         }
-    }
-    let tracker = Arc::new(Mutex::new(DdlTracker::new(
-        server.clone(),
-        window.position.clone(),
-    )));
-    let watchdog = DdlWatchdog::start(server.clone(), control)?;
-    let reader = |(client, id)| -> Box<dyn RangeReader> {
-        Box::new(Reader {
-            server: server.clone(),
-            client,
-            id,
-            uses_gtids: attachment.uses_gtids(),
-            tracker: tracker.clone(),
-            watchdog: watchdog.clone(),
-        })
+        let owed = attempts.locked_for.unwrap_or_default() * PAUSE_PER_LOCK;
+        server.sleep(pause.max(owed))?;
+        pause = LONGEST_PAUSE.min(pause * 2);
     };
-    let bookmark = Bookmark {
-        position: window.position,
-        charset: window.charset,
-        pending_xa: Vec::new(),
+    add_evidence(server, &mut window.end.position)?;
+    server.check_moves(moves)?;
+    let shared = Arc::new(Shared {
+        server: server.clone(),
+        order: window.end.position.order(),
+        overlays: window.overlays,
+        tracker: Mutex::new(attempts.tracker),
+        watchdog: DdlWatchdog::start(server.clone(), attempts.control)?,
+    });
+    let reader = |(client, id)| Reader {
+        shared: shared.clone(),
+        client,
+        id,
     };
-    Ok(Snapshot {
-        position: bookmark.to_position(),
-        between_us: window.between_us,
-        tables: described,
-        readers: clients.into_iter().zip(ids).map(reader).collect(),
-        locked_for: window.locked_for,
-    })
-}
-
-/// Blocks the tables' writers while all readers open their transactions. The inner error is an
-/// obstacle that may pass.
-fn open_window(
-    server: &Server,
-    attachment: &Attachment,
-    wanted: &[String],
-    control: &mut Client,
-    readers: &mut [Client],
-    expired_locks: &mut u32,
-) -> Result<Result<Window, String>, Failure> {
-    let deadline = Instant::now() + LOCKING_TIME;
-    if let Some(obstacle) = pending_xa_transaction(control)? {
-        return Ok(Err(obstacle));
-    }
-    let wanted: HashSet<_> = wanted.iter().map(|name| server.scope.fold(name)).collect();
-    let existing = |control: &mut Client| {
-        let mut names = list_tables(control, server)?;
-        names.retain(|name| wanted.contains(&server.scope.fold(name)));
-        Ok::<_, Failure>(names)
+    let snapshot = Snapshot {
+        position: window.end.to_position(),
+        between_us,
+        tables,
+        readers: Vec::new(),
+        locked_for: attempts.locked_for,
     };
-    let names = existing(control)?;
-    let mut locks = Locks::connect(server, control, &names, *expired_locks)?;
-    let locked_at = match locks.acquire(control, deadline)? {
-        Ok(locked_at) => locked_at,
-        Err(obstacle) => return Ok(Err(obstacle)),
-    };
-
-    // One that was prepared meanwhile could commit between the first reader and the last.
-    if let Some(obstacle) = pending_xa_transaction(control)? {
-        return Ok(Err(obstacle));
-    }
-    // Each round trip blocks the writers, so these are all sent before any is awaited.
-    control.send(&format!(
-        "{CLOCK}; {}; {CLOCK}; SELECT default_character_set_name FROM information_schema.schemata \
-         WHERE schema_name = {}",
-        status_statement(control.version),
-        literal(&server.scope.database),
-    ))?;
-    for reader in readers.iter_mut() {
-        reader.send(START_READING)?;
-    }
-    let answers = control.receive()?;
-    for reader in readers.iter_mut() {
-        reader.receive()?;
-    }
-    let mut definitions = read_definitions(control, server, &names)?;
-    let obstacle = pending_xa_transaction(control)?;
-    match locks.release().map_err(Fault::from) {
-        // Writers may have got in before the last reader opened its transaction.
-        Err(Fault::Unreachable(_)) => {
-            *expired_locks += 1;
-            return Ok(Err("the source ended the lock before the mirror did".into()));
-        }
-        outcome => outcome?,
-    }
-    let locked_for = (!names.is_empty()).then(|| locked_at.elapsed());
-    drop(locks);
-
-    if let Some(obstacle) = obstacle {
-        return Ok(Err(obstacle));
-    }
-    if !existing(control)?.iter().all(|name| names.contains(name)) {
-        return Ok(Err("the source's tables keep changing".into()));
-    }
-    for (name, definition) in names.iter().zip(&mut definitions) {
-        if let (Ok(definition), Some(reader)) = (definition, readers.first_mut()) {
-            complete_labels(reader, server, name, definition)?;
-        }
-    }
-    if let Some(reader) = readers.first_mut() {
-        reader.query(reader::RELEASE_TABLES)?;
-    }
-    let [before, status, after, charset] = &answers[..] else {
-        return Err(Malformed.into());
-    };
-    Ok(Ok(Window {
-        position: log_end(status, attachment.uses_gtids())?,
-        between_us: (time_us(before)?, time_us(after)?),
-        charset: charset.text(0, 0),
-        tables: names.into_iter().zip(definitions).collect(),
-        locked_for,
-    }))
-}
-
-/// The rows of a prepared XA transaction are neither in a snapshot nor in the log after it.
-fn pending_xa_transaction(control: &mut Client) -> Result<Option<String>, Failure> {
-    let listed = match control.query("XA RECOVER") {
-        // Its commit then shows in the log as one that was never prepared, and all is copied again.
-        Err(failure) if failure.lacks_privilege() || failure.is_any_of(&[1401]) => return Ok(None),
-        listed => listed?,
-    };
-    Ok(listed.rows.first().map(|_| {
-        let id = listed.text(0, 3);
-        format!("the XA transaction {id:?} is prepared, and must be committed or rolled back first")
-    }))
+    Ok(Ok((
+        snapshot,
+        clients.into_iter().zip(ids).map(reader).collect(),
+    )))
 }

@@ -2,6 +2,7 @@
 
 use super::column::{ColumnDraft, column, default_value, eat_charset};
 use super::constraint::{Constraint, constraint, index, starts_constraint};
+use super::partition::{self, PartitionChange};
 use super::tokens::Tokens;
 use super::{Dialect, Statement, skip_wait, table_name};
 use crate::mysql::schema::{DefaultValue, PRIMARY, TableName, is_same_name};
@@ -44,7 +45,6 @@ const IGNORED_CLAUSES: &[&str] = &[
     "FORCE",
     "WITH VALIDATION",
     "WITHOUT VALIDATION",
-    "ADD PARTITION",
     "ANALYZE PARTITION",
     "CHECK PARTITION",
     "COALESCE PARTITION",
@@ -80,6 +80,11 @@ pub(in crate::mysql) enum Clause {
         old: String,
         default: DefaultValue,
     },
+    Visibility {
+        old: String,
+        is_invisible: bool,
+    },
+    Partitions(PartitionChange),
     Constrain(Constraint),
     DropIndex(String),
     DropReference(String),
@@ -102,12 +107,18 @@ pub(in crate::mysql) enum Placement {
 }
 
 impl Clause {
-    pub fn new_name_of(&self, name: &str) -> Option<&str> {
+    /// A column's names before and after, which may be the same.
+    pub fn column_rename(&self) -> Option<(&str, &str)> {
         match self {
-            Self::RenameColumn { old, new } if is_same_name(old, name) => Some(new),
-            Self::Change { old, column, .. } if is_same_name(old, name) => Some(&column.name),
+            Self::RenameColumn { old, new } => Some((old, new)),
+            Self::Change { old, column, .. } => Some((old, &column.name)),
             _ => None,
         }
+    }
+
+    pub fn new_name_of(&self, name: &str) -> Option<&str> {
+        let (old, new) = self.column_rename()?;
+        is_same_name(old, name).then_some(new)
     }
 }
 
@@ -124,6 +135,21 @@ pub(super) fn alter_table(mut tokens: Tokens, dialect: &Dialect) -> Option<State
         ..dialect.clone()
     };
     let mut clauses = Vec::new();
+    if tokens.has("PARTITION BY") || tokens.has("REMOVE PARTITIONING") {
+        let partitioning = partition::partitioning(tokens, dialect);
+        clauses.push(Clause::Partitions(PartitionChange::Repartition(
+            partitioning,
+        )));
+    }
+    // Such a clause comes last, and has commas of its own.
+    let (mut head, mut rest) = (tokens, tokens);
+    while !rest.is_empty() && !rest.sees_any(partition::VERBS) {
+        rest.skip();
+    }
+    head.0 = &head.0[..head.0.len() - rest.0.len()];
+    let change = partition::change(rest, dialect);
+    let is_known = rest.is_empty() || change.is_some();
+    clauses.extend(change.map(Clause::Partitions));
     let is_understood = |item| match new_name(item, dialect) {
         Some(new) => {
             clauses.push(Clause::RenameTable(new));
@@ -131,9 +157,10 @@ pub(super) fn alter_table(mut tokens: Tokens, dialect: &Dialect) -> Option<State
         }
         None => clause(item, &mut clauses, &own).is_some(),
     };
-    let is_clear = !ignores && tokens.items().into_iter().all(is_understood);
+    let is_clear = !ignores && is_known && head.items().into_iter().all(is_understood);
+    let clauses_written = tokens.items().len() + usize::from(tokens.has("PARTITION BY"));
     let new_names = || (tokens.items().into_iter()).filter_map(|item| new_name(item, dialect));
-    if tokens.items().len() > 1 && new_names().any(|new| new != name) {
+    if clauses_written > 1 && new_names().any(|new| new != name) {
         if !is_clear {
             clauses = new_names().map(Clause::RenameTable).collect();
             clauses.push(Clause::Unknown);
@@ -188,7 +215,10 @@ fn clause(mut item: Tokens, clauses: &mut Vec<Clause>, dialect: &Dialect) -> Opt
     } else if tokens.eat("ALTER") {
         tokens.eat("COLUMN");
         let old = tokens.name()?;
-        if !tokens.eat_any(&["SET VISIBLE", "SET INVISIBLE"]) {
+        let is_invisible = tokens.eat("SET INVISIBLE");
+        if is_invisible || tokens.eat("SET VISIBLE") {
+            clauses.push(Clause::Visibility { old, is_invisible });
+        } else {
             let default = match tokens.eat("SET DEFAULT") {
                 true => default_value(tokens)?,
                 false => tokens

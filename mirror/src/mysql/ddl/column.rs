@@ -4,7 +4,9 @@ use super::Dialect;
 use super::constraint::{Constraint, references};
 use super::tokens::{Token, Tokens};
 use crate::mysql::charset::Charset;
-use crate::mysql::schema::{Column, DefaultValue, Kind, PRIMARY, Size, Unique};
+use crate::mysql::schema::{
+    Column, DefaultValue, Kind, PRIMARY, ROW_ID, Size, Unique, is_same_name,
+};
 
 /// Each other way to write a type, longer ones first, and the name that we go by.
 const SYNONYMS: &[(&str, &[&str])] = &[
@@ -60,10 +62,7 @@ const IGNORED_WORDS: &[&str] = &[
     "SIGNED",
     "BINARY",
     "VISIBLE",
-    "INVISIBLE",
     "VIRTUAL",
-    "STORED",
-    "PERSISTENT",
     "ENFORCED",
     "NOT ENFORCED",
     "NOT SECONDARY",
@@ -91,7 +90,10 @@ pub(in crate::mysql) struct ColumnDraft {
     charset: Option<String>,
     nullable: Option<bool>,
     default: DefaultValue,
-    is_generated: bool,
+    /// What it is generated from.
+    pub expression: Option<Vec<Token>>,
+    is_stored: bool,
+    is_invisible: bool,
     is_auto_increment: bool,
 }
 
@@ -115,7 +117,9 @@ pub(super) fn column(
         charset: None,
         nullable: None,
         default: DefaultValue::Absent,
-        is_generated: false,
+        expression: None,
+        is_stored: false,
+        is_invisible: false,
         is_auto_increment: false,
     };
     for argument in tokens.group().map_or(Vec::new(), Tokens::items) {
@@ -218,10 +222,14 @@ impl ColumnDraft {
         } else if tokens.eat("AUTO_INCREMENT") {
             (self.is_auto_increment, self.nullable) = (true, Some(false));
         } else if tokens.eat("AS") {
-            self.is_generated = true;
-            if !tokens.eat_any(&["ROW START", "ROW END"]) {
-                tokens.group()?;
-            }
+            self.expression = Some(match tokens.eat_any(&["ROW START", "ROW END"]) {
+                true => Vec::new(),
+                false => tokens.group()?.0.to_vec(),
+            });
+        } else if tokens.eat_any(&["STORED", "PERSISTENT"]) {
+            self.is_stored = true;
+        } else if tokens.eat("INVISIBLE") {
+            self.is_invisible = true;
         } else if tokens.eat("COMPRESSED") {
             if tokens.eat_symbol('=') {
                 tokens.take();
@@ -245,7 +253,7 @@ impl ColumnDraft {
         let is_old_timestamp = matches!(kind, Kind::Timestamp(_))
             && !dialect.has_plain_timestamps
             && self.nullable != Some(true)
-            && !self.is_generated;
+            && self.expression.is_none();
         let mut column = Column {
             name: self.name.clone(),
             kind,
@@ -254,7 +262,10 @@ impl ColumnDraft {
                 true => DefaultValue::Unknown,
                 false => self.default.clone(),
             },
-            is_generated: self.is_generated,
+            is_generated: self.expression.is_some(),
+            is_virtual: self.expression.is_some() && !self.is_stored,
+            depends_on: None,
+            is_invisible: is_same_name(&self.name, ROW_ID).then_some(self.is_invisible),
             is_auto_increment: self.is_auto_increment,
         };
         if !dialect.is_strict {

@@ -2,14 +2,17 @@
 
 use super::column::{ColumnDraft, column, eat_charset};
 use super::constraint::{Constraint, constraint, starts_constraint};
+use super::partition::partitioning;
 use super::tokens::Tokens;
-use super::{Body, Dialect, Statement, table_name};
+use super::{Access, Body, Dialect, Statement, table_name};
+use crate::mysql::schema::Partitioning;
 
 #[derive(Debug, Default)]
 pub(in crate::mysql) struct TableDraft {
     pub columns: Vec<ColumnDraft>,
     pub constraints: Vec<Constraint>,
     pub charset: Option<String>,
+    pub partitioning: Option<Partitioning>,
     engine: Option<String>,
     is_versioned: bool,
 }
@@ -40,9 +43,10 @@ pub(super) fn create_table(mut tokens: Tokens, dialect: &Dialect) -> Option<Stat
         true => table_name(&mut inside, dialect).map(Body::Like),
         false => definition(tokens, &own).map(Body::Defined),
     };
+    let filled = || Access::of_query(tokens, dialect).map(Body::Filled);
     Some(Statement::Create {
         name,
-        body: body.unwrap_or(Body::Unclear),
+        body: body.or_else(filled).unwrap_or(Body::Unclear),
         may_exist,
     })
 }
@@ -57,6 +61,7 @@ fn definition(mut tokens: Tokens, dialect: &Dialect) -> Option<TableDraft> {
     }
     let mut draft = TableDraft {
         is_versioned: tokens.has("WITH SYSTEM VERSIONING"),
+        partitioning: partitioning(tokens, dialect),
         ..TableDraft::default()
     };
     for mut item in tokens.group()?.items() {

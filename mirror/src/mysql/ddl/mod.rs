@@ -4,15 +4,22 @@
 //! word for word makes a statement unclear, and its tables are copied again. A general SQL parser
 //! would not do: it must know both servers' ALTER TABLE, their comments that run, and `sql_mode`.
 
+mod access;
 mod alter;
 mod column;
 mod constraint;
 mod create;
+mod expression;
+mod functions;
+mod partition;
 mod tokens;
 
+pub(super) use self::access::Access;
 pub(super) use self::alter::{Clause, Placement};
 pub(super) use self::constraint::Constraint;
 pub(super) use self::create::TableDraft;
+pub(super) use self::expression::session_dependence;
+pub(super) use self::partition::PartitionChange;
 use self::tokens::{Lexer, Token, Tokens};
 use super::schema::{Scope, TableName};
 
@@ -45,16 +52,12 @@ const HARMLESS_VERBS: &[&str] = &[
     "FLUSH",
     "GRANT",
     "INSTALL",
-    "OPTIMIZE",
     "REPAIR",
     "REVOKE",
     "UNINSTALL",
     "RENAME USER",
     "SET PASSWORD",
     "SET DEFAULT ROLE",
-];
-const PARSED_VERBS: &[&str] = &[
-    "CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "SET", "OPTIMIZE",
 ];
 /// The words that can stand between UPDATE or INSERT and the table.
 const WRITE_OPTIONS: &[&str] = &["LOW_PRIORITY", "HIGH_PRIORITY", "IGNORE", "INTO"];
@@ -77,6 +80,10 @@ pub(super) struct Dialect {
     /// MySQL copies a table's TIMESTAMPs by way of the session's local time, in which an hour can
     /// come twice.
     pub may_shift_timestamps: bool,
+    /// Whether the statement used the session's time zone, and that is UTC.
+    pub is_in_utc: bool,
+    /// From 8.0.30 on, ALTER keeps a generated invisible primary key in the first place.
+    pub keeps_row_id_first: bool,
     /// What a new database takes.
     pub server_charset: String,
 }
@@ -90,7 +97,9 @@ impl Dialect {
             has_ansi_quotes: false,
             has_escapes: true,
             is_real_float: false,
-            has_inline_references: scope.is_mariadb || scope.major_version >= 9,
+            has_inline_references: scope.is_mariadb || scope.version >= (9, 0),
+            is_in_utc: false,
+            keeps_row_id_first: scope.version > (8, 0),
             has_plain_timestamps: true,
             is_strict: true,
             may_shift_timestamps: false,
@@ -110,7 +119,7 @@ pub(super) enum Statement {
     Drop(Vec<TableName>),
     Rename(Vec<(TableName, TableName)>),
     Truncate(TableName),
-    /// An OPTIMIZE that may shift timestamps.
+    /// OPTIMIZE, which may compute or convert values again.
     Rebuild(Vec<TableName>),
     Alter {
         name: TableName,
@@ -128,14 +137,18 @@ pub(super) enum Statement {
         /// Such a CREATE is logged even if the database was there, and then changes nothing.
         may_exist: bool,
     },
-    /// Anything else, which may have changed rows of any table.
-    Write,
+    /// It may remove a trigger or a view, which earlier statements may have written through.
+    DropsCode,
+    /// Anything else, which may have changed rows without logging them.
+    Write(Access),
 }
 
 #[derive(Debug)]
 pub(super) enum Body {
     Defined(TableDraft),
     Like(TableName),
+    /// A query fills it, whose rows are not logged.
+    Filled(Access),
     Unclear,
 }
 
@@ -150,12 +163,15 @@ impl Statement {
             Self::Alter { name, clauses } => {
                 let new = clauses.iter().filter_map(|clause| match clause {
                     Clause::RenameTable(new) => Some(new.clone()),
+                    Clause::Partitions(change) => change.other_table().cloned(),
                     _ => None,
                 });
                 (vec![name.clone()], new.collect())
             }
             Self::Unclear { old, new } => (old.clone(), new.clone()),
-            Self::Harmless | Self::Database { .. } | Self::Write => Default::default(),
+            Self::Harmless | Self::DropsCode | Self::Database { .. } | Self::Write(_) => {
+                Default::default()
+            }
         }
     }
 
@@ -169,20 +185,39 @@ impl Statement {
 }
 
 pub(super) fn parse(sql: &str, dialect: &Dialect) -> Statement {
-    let mut lexer = Lexer::new(sql, dialect);
-    let mut tokens: Vec<_> = lexer.by_ref().take(3).collect();
-    if Tokens(&tokens).sees_any(PARSED_VERBS) {
-        tokens.extend(lexer);
-    }
+    let mut tokens: Vec<_> = Lexer::new(sql, dialect).collect();
     while tokens.pop_if(|last| *last == Token::Symbol(';')).is_some() {}
     let mut tokens = Tokens(&tokens);
     if !tokens.eat("SET STATEMENT") {
-        return statement(tokens, dialect).unwrap_or(Statement::Write);
+        return statement_or_write(tokens, dialect);
     }
     // MariaDB ran it under settings of its own.
     let inner = tokens.after_each("FOR").next();
-    let inner = inner.and_then(|tokens| statement(tokens, dialect));
-    inner.map_or(Statement::Write, Statement::into_unclear)
+    match inner {
+        Some(inner) => statement_or_write(inner, dialect).into_unclear(),
+        None => Statement::Write(Access::opaque()),
+    }
+}
+
+fn statement_or_write(tokens: Tokens, dialect: &Dialect) -> Statement {
+    statement(tokens, dialect).unwrap_or_else(|| Statement::Write(Access::of(tokens, dialect)))
+}
+
+/// Whether the lines of SHOW GRANTS let a user see the triggers of `table`.
+pub(super) fn shows_triggers(grants: &[String], table: &TableName, dialect: &Dialect) -> bool {
+    let covers = |line: &String| {
+        let tokens: Vec<_> = Lexer::new(line, dialect).collect();
+        let (privileges, mut object) = Tokens(&tokens).split_at("ON")?;
+        let mut is = |name: &String| object.eat_symbol('*') || object.name().as_ref() == Some(name);
+        let is_database = is(&table.database);
+        object.eat_symbol('.').then_some(())?;
+        let is_table = object.eat_symbol('*') || object.name().as_ref() == Some(&table.table);
+        let has_privilege = privileges.has("TRIGGER") || privileges.has("ALL PRIVILEGES");
+        (has_privilege && is_database && is_table).then(|| privileges.sees_any(&["GRANT"]))
+    };
+    // MySQL can take a global privilege back for one database.
+    let found: Vec<_> = grants.iter().filter_map(covers).collect();
+    !found.is_empty() && !found.contains(&false)
 }
 
 /// The table that an UPDATE or INSERT names first. `sql` may be cut short.
@@ -195,7 +230,7 @@ pub(super) fn updated_table(sql: &str, dialect: &Dialect) -> Option<TableName> {
 }
 
 fn statement(mut tokens: Tokens, dialect: &Dialect) -> Option<Statement> {
-    if dialect.may_shift_timestamps && tokens.eat("OPTIMIZE") {
+    if tokens.eat("OPTIMIZE") {
         tokens.eat_any(&["TABLE", "TABLES"]).then_some(())?;
         return table_names(tokens, dialect).map(Statement::Rebuild);
     }
@@ -213,7 +248,13 @@ fn statement(mut tokens: Tokens, dialect: &Dialect) -> Option<Statement> {
     let verb = verbs.into_iter().find(|verb| tokens.eat(verb))?;
     tokens.eat("ONLINE");
     if tokens.sees_any(OTHER_OBJECTS) {
-        return Some(Statement::Harmless);
+        let drops = verb == "DROP" && tokens.sees_any(&["TRIGGER", "VIEW"]);
+        return Some(
+            match drops || (verb == "CREATE OR REPLACE" && tokens.has("TRIGGER")) {
+                true => Statement::DropsCode,
+                false => Statement::Harmless,
+            },
+        );
     }
     if tokens.eat_any(&["DATABASE", "SCHEMA"]) {
         return database(verb, tokens, dialect);

@@ -3,7 +3,7 @@
 use super::Dialect;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Token {
+pub(in crate::mysql) enum Token {
     /// A keyword, or a name without quotes.
     Word(String),
     Quoted(String),
@@ -277,6 +277,12 @@ impl<'a> Tokens<'a> {
             let mut rest = Self(&self.0[start..]);
             rest.eat(words).then_some(rest)
         })
+    }
+
+    /// What comes before and after the first place where this keyword is.
+    pub fn split_at(self, word: &'a str) -> Option<(Self, Self)> {
+        let after = self.after_each(word).next()?;
+        Some((Self(&self.0[..self.0.len() - after.0.len() - 1]), after))
     }
 
     pub fn has(self, words: &'a str) -> bool {

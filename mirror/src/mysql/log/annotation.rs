@@ -47,8 +47,7 @@ impl Annotation {
         let has_same_name =
             |other: &TableName| other != table && scope.is_same(&other.table, &table.table);
         let named = updated_table(&lossy(&self.text), &Dialect::plain(scope, &table.database));
-        named
-            .is_some_and(|it| scope.is_ours(&it.database) && scope.is_same(&it.table, &table.table))
+        named.is_some_and(|it| scope.is_same_table(&it, table))
             && !self
                 .tables
                 .iter()

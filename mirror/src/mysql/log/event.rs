@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use crate::mysql::bytes::{Bytes, Malformed, little_endian, lossy};
 use crate::mysql::client::MAX_PACKET_BYTES;
-use crate::mysql::gtids::Origin;
+use crate::mysql::gtids::{Gtid, Origin};
 
 pub(super) const HEADER_BYTES: usize = 19;
 
@@ -27,6 +27,7 @@ pub(super) const MARIADB_GTID: u8 = 162;
 pub(super) const COMPRESSED_QUERY: u8 = 165;
 
 /// An event without its checksum. The buffer is kept from one event to the next.
+#[derive(Clone)]
 pub(super) struct Event(Vec<u8>);
 
 impl Default for Event {
@@ -35,11 +36,13 @@ impl Default for Event {
     }
 }
 
-/// The start of a transaction on MySQL.
+/// What a transaction's first event tells.
 #[derive(Default)]
 pub(super) struct TransactionStart {
-    pub gtid: Option<(Origin, u64)>,
+    pub gtid: Option<Gtid>,
+    /// On this server, and on the one that first ran it. MariaDB logs neither.
     pub committed_us: Option<i64>,
+    pub first_committed_us: Option<i64>,
 }
 
 impl Event {
@@ -112,13 +115,33 @@ impl Event {
         if self.code() == TAGGED_GTID {
             return tagged_start(body);
         }
+        if self.code() == MARIADB_GTID {
+            let (number, domain) = (body.integer(8)?, body.integer(4)? as u32);
+            let server = self.field(5, 4) as u32;
+            return Ok(TransactionStart {
+                gtid: Some(Gtid::MariaDb {
+                    domain,
+                    server,
+                    number,
+                }),
+                ..TransactionStart::default()
+            });
+        }
         body.byte()?;
-        let gtid = ((body.array()?, String::new()), body.integer(8)?);
+        let gtid = Gtid::MySql((body.array()?, String::new()), body.integer(8)?);
         // The header's time is the statement's start, which can be long before this.
-        let committed = body.take(17).and_then(|_| body.integer(7)).unwrap_or(0);
+        let logged = body.take(17).and_then(|_| body.integer(7)).unwrap_or(0) as i64;
+        let committed = logged & ((1 << 55) - 1);
+        // The top bit says that the transaction came from another server, whose time follows.
+        let first = if logged == committed {
+            committed
+        } else {
+            body.integer(7)? as i64
+        };
         Ok(TransactionStart {
             gtid: (self.code() == GTID).then_some(gtid),
-            committed_us: Some(committed as i64 & ((1 << 55) - 1)).filter(|&time| time > 0),
+            committed_us: Some(committed).filter(|&time| time > 0),
+            first_committed_us: Some(first),
         })
     }
 
@@ -169,8 +192,14 @@ fn tagged_start(mut body: Bytes) -> Result<TransactionStart, Malformed> {
             _ => drop(number(&mut body)?),
         }
     }
+    let committed = number(&mut body)? as i64;
+    let first = match number(&mut body) {
+        Ok(7) => number(&mut body)? as i64,
+        _ => committed,
+    };
     Ok(TransactionStart {
-        gtid: Some((origin, sequence)),
-        committed_us: Some(number(&mut body)? as i64),
+        gtid: Some(Gtid::MySql(origin, sequence)),
+        committed_us: Some(committed),
+        first_committed_us: Some(first),
     })
 }

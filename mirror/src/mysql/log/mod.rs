@@ -1,35 +1,48 @@
-//! Follows the binary log: `stream` receives events, `transactions` keeps the committed ones, and
-//! here each becomes rows or a change to the catalog.
+//! Follows the binary log: `proof` checks the position to go on from, `stream` receives events,
+//! `transactions` keeps the committed ones, and here each becomes rows or a change to the catalog.
 
+mod actions;
 mod annotation;
+mod buffered;
 mod ddl_tracker;
 mod event;
+mod head;
+mod mapped;
+mod orphans;
+mod proof;
 mod query;
 mod rows;
+mod statements;
 mod stream;
 mod table_map;
 mod transactions;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use upfuse_storage::util::lock;
 use upfuse_storage::{Error, ErrorKind};
 
+pub(super) use self::actions::acting_rows;
 use self::annotation::Annotation;
 pub(super) use self::ddl_tracker::DdlTracker;
+use self::mapped::Mapped;
+use self::orphans::OrphanCheck;
+pub(super) use self::proof::{add_evidence, locate};
 use self::query::{Locale, Query};
-use self::rows::{Buffers, Decoder, RowsEvent};
+use self::rows::{Buffers, RowsEvent};
+use self::statements::Statements;
 pub(super) use self::stream::file_created;
-use self::table_map::{TABLE_ID_BYTES, layouts, mapped_name};
+use self::table_map::TABLE_ID_BYTES;
 use self::transactions::{Step, Transactions};
 use super::bytes::{Bytes, Malformed};
 use super::catalog::Catalog;
-use super::position::Bookmark;
-use super::schema::{Scope, TableName};
-use super::server::Server;
+use super::ddl::{Body, Statement};
+use super::position::{BinlogPosition, Bookmark};
+use super::server::{Server, moved};
 use crate::source::{
-    Changes, Event, Log, PollResult, Position, Result, RowKind, SchemaChange, SourceTable,
+    Changes, Event, Fault, Log, PollResult, Position, Result, RowKind, SchemaChange, SourceTable,
 };
 
 /// The server gives a table a new id each time that it opens it.
@@ -39,59 +52,114 @@ const EVENTS_PER_DEADLINE_CHECK: u32 = 256;
 
 pub(super) struct Binlog {
     transactions: Transactions,
-    scope: Arc<Scope>,
+    server: Arc<Server>,
+    moves: u32,
     locale: Locale,
-    catalog: Catalog,
-    /// The catalog's character set at the last boundary.
-    charset: String,
+    pub catalog: Catalog,
+    /// The catalog's character sets at the last boundary, and whether DDL has come since.
+    charsets: BTreeMap<String, String>,
+    has_had_ddl: bool,
     until: Option<u64>,
     mapped: HashMap<u64, Mapped>,
     /// The ids of the tables whose rows this transaction changed.
     touched: Vec<u64>,
     annotation: Annotation,
     buffers: Buffers,
+    statements: Statements,
+    orphans: OrphanCheck,
     is_at_boundary: bool,
-}
-
-/// What a table id stands for.
-struct Mapped {
-    /// The event that told, so that the same one need not be read again.
-    event: Vec<u8>,
-    name: TableName,
-    /// `None` if the table is not followed.
-    decoder: Option<Decoder>,
-    /// Whether it is not followed, and yet changes followed tables through foreign keys.
-    is_unfollowed_parent: bool,
+    /// A boundary, with its time, that comes after the catalog's changes.
+    due_boundary: Option<Option<i64>>,
 }
 
 impl Binlog {
+    /// Proves `from`, and goes on from there on whichever server has taken over.
     pub fn open(
-        server: &Server,
+        server: &Arc<Server>,
         from: &Position,
         tables: &[Arc<SourceTable>],
         until: Option<&Position>,
     ) -> Result<Self> {
-        let bookmark = Bookmark::of(from)?;
+        let mut bookmark = Bookmark::of(from)?;
+        bookmark.position = locate(server, bookmark.position)?;
+        for pending in &mut bookmark.pending_xa {
+            pending.start = pending
+                .start
+                .take()
+                .map(|it| locate(server, it))
+                .transpose()?;
+        }
+        let first = server
+            .scope
+            .databases()
+            .next()
+            .map(|name| server.scope.fold(name));
+        bookmark.charsets.extend(first.zip(bookmark.charset.take()));
+        // A database that joins the mirror again may have changed meanwhile.
+        bookmark
+            .charsets
+            .retain(|name, _| server.scope.is_ours(name));
+        let until = until.map(Bookmark::of).transpose()?.map(|it| it.position);
+        if until
+            .as_ref()
+            .is_some_and(|until| until.server != server.current())
+        {
+            return Err(moved());
+        }
+        Self::at(server, bookmark, tables, until.map(|until| until.order()))
+    }
+
+    /// For a position that the current server has just given.
+    pub fn at(
+        server: &Arc<Server>,
+        bookmark: Bookmark,
+        tables: &[Arc<SourceTable>],
+        until: Option<u64>,
+    ) -> Result<Self> {
+        let moves = server.moves();
+        let mut transactions = Transactions::open(server, bookmark.position)?;
+        for pending in bookmark.pending_xa {
+            transactions.resume_xa(server, pending)?;
+        }
         Ok(Self {
+            transactions,
+            server: server.clone(),
+            moves,
             locale: Locale::read(&mut server.connect()?)?,
-            transactions: Transactions::open(server, bookmark.position, bookmark.pending_xa)?,
-            scope: server.scope.clone(),
-            catalog: Catalog::new(server.scope.clone(), tables, bookmark.charset.clone())?,
-            charset: bookmark.charset,
-            until: until.map(|until| until.order),
+            catalog: Catalog::new(server.scope.clone(), tables, bookmark.charsets.clone())?,
+            charsets: bookmark.charsets,
+            has_had_ddl: false,
+            until,
             mapped: HashMap::new(),
             touched: Vec::new(),
             annotation: Annotation::default(),
             buffers: Buffers::default(),
+            statements: Statements::new(server.clone()),
+            orphans: OrphanCheck::default(),
             is_at_boundary: true,
+            due_boundary: None,
         })
+    }
+
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            position: self.transactions.position.clone(),
+            charsets: self.charsets.clone(),
+            charset: None,
+            pending_xa: self.transactions.pending_xa.clone(),
+        }
+    }
+
+    /// Gives the last boundary once more, after what has been done to the catalog since.
+    pub fn repeat_boundary(&mut self) {
+        self.due_boundary = Some(None);
     }
 
     /// Returns whether rows were added.
     fn take_event(&mut self, changes: &mut Changes) -> Result<bool> {
         let event = &self.transactions.event;
         if let Some(rows) = RowsEvent::read(event)? {
-            let may_replace = self.scope.is_mariadb && self.may_hide_defaults(&rows);
+            let may_replace = self.server.scope.is_mariadb && self.may_hide_defaults(&rows);
             if rows.ends_statement {
                 self.annotation.clear();
             }
@@ -100,10 +168,11 @@ impl Binlog {
                 None if rows.is_empty() => return Ok(false),
                 mapped => mapped.ok_or(Malformed)?,
             };
-            if mapped.is_unfollowed_parent && rows.cascades && rows.kind != RowKind::Insert {
-                self.catalog.invalidate_children(&mapped.name);
-            }
+            let acts = rows.cascades && mapped.acts_on(rows.kind);
             let Some(decoder) = &mapped.decoder else {
+                if acts {
+                    self.catalog.invalidate_children(&mapped.name);
+                }
                 return Ok(false);
             };
             if may_replace {
@@ -115,8 +184,18 @@ impl Binlog {
             if !self.touched.contains(&rows.table_id) {
                 self.touched.push(rows.table_id);
             }
-            if let Some(reason) = decoder.decode(&rows, changes, &mut self.buffers)? {
-                self.catalog.invalidate(&mapped.name, reason);
+            match decoder.decode(&rows, changes, &mut self.buffers) {
+                Ok(Some(reason)) => self.catalog.invalidate(&mapped.name, reason),
+                Ok(None) if acts && !self.server.scope.is_mariadb => {
+                    self.orphans
+                        .add(decoder, event, rows.kind == RowKind::Before);
+                }
+                Ok(None) => {}
+                Err(Fault::Block(block)) => {
+                    changes.discard(decoder.table());
+                    self.catalog.block(&mapped.name, block);
+                }
+                Err(fault) => return Err(fault),
             }
             return Ok(true);
         }
@@ -125,8 +204,7 @@ impl Binlog {
         } else if event.code() == event::ANNOTATION {
             self.annotation.set(event.body());
         } else if Query::is(event) {
-            let (statement, dialect) = Query::read(event)?.statement(&self.scope, &self.locale);
-            self.catalog.apply(statement, &dialect)?;
+            self.take_statement()?;
         } else {
             let (code, position) = (event.code(), self.transactions.position.text());
             let message = format!(
@@ -138,12 +216,75 @@ impl Binlog {
         Ok(false)
     }
 
+    fn take_statement(&mut self) -> Result<()> {
+        let Transactions {
+            event, position, ..
+        } = &self.transactions;
+        let (statement, dialect) = Query::read(event)?.statement(&self.server.scope, &self.locale);
+        if let Statement::Write(access)
+        | Statement::Create {
+            body: Body::Filled(access),
+            ..
+        } = &statement
+        {
+            self.statements
+                .invalidate(access, &mut self.catalog, position)?;
+        }
+        if !matches!(statement, Statement::Write(_)) {
+            self.statements.forget();
+            self.has_had_ddl = true;
+        }
+        self.catalog.apply(statement, &dialect);
+        Ok(())
+    }
+
+    fn end_transaction(&mut self) -> Result<()> {
+        self.is_at_boundary = true;
+        self.touched.clear();
+        self.annotation.clear();
+        if std::mem::take(&mut self.has_had_ddl) {
+            self.charsets.clone_from(&self.catalog.charsets);
+        }
+        if self.mapped.len() > MAX_MAPPED_TABLES {
+            self.mapped.clear();
+        }
+        match self.orphans.is_due() {
+            true => self.orphans.run(&self.server, &mut self.catalog),
+            false => Ok(()),
+        }
+    }
+
+    /// `SET gtid_purged` adds GTIDs that no log holds. A replica that takes over has them too, and
+    /// refuses a reader that lacks them.
+    fn adopt_unlogged_gtids(&mut self) {
+        let position = &mut self.transactions.position;
+        let is_reached = |polled: &mut BinlogPosition| {
+            polled.server != position.server || polled.order() <= position.order()
+        };
+        let polled = lock(&self.server.polled).take_if(is_reached);
+        let polled = polled.filter(|it| it.server == position.server && position.is_exact);
+        if let Some((ours, theirs)) = position.gtids.as_mut().zip(polled.and_then(|it| it.gtids)) {
+            ours.extend(&theirs);
+        }
+    }
+
+    fn next_change(&mut self) -> Option<SchemaChange> {
+        let change = self.catalog.changes.pop_front()?;
+        if let SchemaChange::Alter { from, to, .. } = &change {
+            self.orphans.rename(from, &to.name);
+        }
+        if self.catalog.changes.is_empty() {
+            self.revise_maps();
+        }
+        Some(change)
+    }
+
     /// Whether the columns that an update lacks may have changed all the same.
     fn may_hide_defaults(&self, rows: &RowsEvent) -> bool {
         let name_of = |id| self.mapped.get(&id).map(|mapped| &mapped.name);
         self.mapped.get(&rows.table_id).is_some_and(|mapped| {
             (mapped.decoder.as_ref()).is_some_and(|decoder| decoder.lacks_new_values(rows))
-                && !(self.annotation).only_updates(&mapped.name, &self.scope, name_of)
+                && !(self.annotation).only_updates(&mapped.name, &self.server.scope, name_of)
         })
     }
 
@@ -162,42 +303,29 @@ impl Binlog {
     fn revise_maps(&mut self) {
         for mapped in self.mapped.values_mut() {
             let followed = self.catalog.get(&mapped.name);
-            (mapped.decoder).take_if(|decoder| followed.is_none_or(|it| !decoder.reads(&it.table)));
+            (mapped.decoder).take_if(|decoder| {
+                followed.is_none_or(|it| !Arc::ptr_eq(decoder.table(), &it.table))
+            });
             mapped.event.clear();
         }
     }
 }
 
-impl Mapped {
-    fn new(event: &event::Event, catalog: &mut Catalog) -> Result<Self> {
-        let name = mapped_name(event)?;
-        let mut decoder = None;
-        if let Some(followed) = catalog.get(&name) {
-            match layouts(event, &followed.definition) {
-                Some(layouts) => decoder = Some(Decoder::new(followed, layouts)?),
-                None => catalog.invalidate(&name, "its columns changed without a logged statement"),
-            }
-        }
-        Ok(Self {
-            event: event.body().to_vec(),
-            is_unfollowed_parent: decoder.is_none() && !catalog.children(&name).is_empty(),
-            name,
-            decoder,
-        })
-    }
-}
-
 impl Log for Binlog {
     fn next(&mut self, changes: &mut Changes, wait: Duration) -> Result<Event> {
+        self.server.check_moves(self.moves)?;
         let mut deadline = None;
         for count in 1.. {
-            if let Some(change) = self.catalog.changes.pop_front() {
-                if self.catalog.changes.is_empty() {
-                    self.revise_maps();
-                }
+            if let Some(change) = self.next_change() {
                 return Ok(Event::Schema(change));
             }
-            let order = || self.transactions.last_boundary().order();
+            let order = || self.transactions.position.order();
+            if let Some(committed_us) = self.due_boundary.take() {
+                return Ok(Event::Boundary {
+                    order: order(),
+                    committed_us,
+                });
+            }
             if self.is_at_boundary && self.until.is_some_and(|until| order() >= until) {
                 return Ok(Event::End);
             }
@@ -209,17 +337,9 @@ impl Log for Binlog {
                     }
                 }
                 Some(Step::Boundary { committed_us }) => {
-                    self.is_at_boundary = true;
-                    self.touched.clear();
-                    self.annotation.clear();
-                    self.charset.clone_from(&self.catalog.charset);
-                    if self.mapped.len() > MAX_MAPPED_TABLES {
-                        self.mapped.clear();
-                    }
-                    return Ok(Event::Boundary {
-                        order: self.transactions.position.order(),
-                        committed_us,
-                    });
+                    self.end_transaction()?;
+                    self.due_boundary = Some(committed_us);
+                    continue;
                 }
                 Some(Step::Undone) => {
                     for mapped in self.touched.iter().filter_map(|id| self.mapped.get(id)) {
@@ -228,7 +348,10 @@ impl Log for Binlog {
                     }
                 }
                 Some(Step::Gap(reason)) => self.catalog.invalidate_all(reason),
-                Some(Step::Idle) => break,
+                Some(Step::Idle) => {
+                    self.adopt_unlogged_gtids();
+                    break;
+                }
                 None => {}
             }
             if count % EVENTS_PER_DEADLINE_CHECK == 0
@@ -241,17 +364,15 @@ impl Log for Binlog {
     }
 
     fn position(&self) -> Position {
-        let bookmark = Bookmark {
-            position: self.transactions.last_boundary().clone(),
-            charset: self.charset.clone(),
-            pending_xa: self.transactions.pending_xa.clone(),
-        };
-        bookmark.to_position()
+        self.bookmark().to_position()
     }
 
-    /// The log tells of every schema change.
+    /// The log tells of every schema change, but not of a foreign key that does not act.
     fn reconcile(&mut self, _poll: &PollResult) -> Result<Vec<SchemaChange>> {
-        Ok(Vec::new())
+        self.server.check_moves(self.moves)?;
+        self.adopt_unlogged_gtids();
+        self.orphans.run(&self.server, &mut self.catalog)?;
+        Ok(std::iter::from_fn(|| self.next_change()).collect())
     }
 
     /// The server frees its log by age, whoever still needs it.

@@ -8,7 +8,7 @@ use super::stream::inflate;
 use crate::mysql::bytes::{Bytes, Malformed, lossy};
 use crate::mysql::charset::Charset;
 use crate::mysql::client::Client;
-use crate::mysql::ddl::{self, Dialect, Statement};
+use crate::mysql::ddl::{self, Access, Dialect, Statement};
 use crate::mysql::schema::Scope;
 use crate::source::Result;
 
@@ -46,12 +46,16 @@ impl Locale {
         self.charsets.get(&id).map_or("unknown", String::as_str)
     }
 
-    fn may_turn_clocks_back(&self, zone: &str) -> bool {
-        let zone = if zone == "SYSTEM" {
+    fn zone<'a>(&'a self, zone: &'a str) -> &'a str {
+        if zone == "SYSTEM" {
             &self.system_zone
         } else {
             zone
-        };
+        }
+    }
+
+    fn may_turn_clocks_back(&self, zone: &str) -> bool {
+        let zone = self.zone(zone);
         // The system's zone goes by its present abbreviation, which can look like `+03`.
         let is_offset = zone.starts_with(['+', '-']) && zone.contains(':');
         !is_offset && !matches!(zone, "UTC" | "Etc/UTC")
@@ -76,9 +80,8 @@ struct Session {
     has_plain_timestamps: bool,
     /// Logged only if the statement used it.
     zone: Option<String>,
-    /// All databases that it changed, also through triggers and views, if the log tells.
+    /// All databases that it used, also through triggers and views, if the log tells.
     databases: Option<Vec<String>>,
-    has_too_many_databases: bool,
     /// MariaDB can log an ALTER when it starts, and again when it commits or fails.
     is_without_effect: bool,
 }
@@ -119,7 +122,7 @@ impl<'a> Query<'a> {
         })
     }
 
-    /// What it does to the mirrored database.
+    /// What it does to the mirrored databases.
     pub fn statement(&self, scope: &Scope, locale: &Locale) -> (Statement, Dialect) {
         let mut session = Session::default();
         // An unknown variable hides those after it, which are newer than any that we read.
@@ -133,6 +136,8 @@ impl<'a> Query<'a> {
             is_strict: has_mode(STRICT_MODES),
             may_shift_timestamps: !scope.is_mariadb
                 && (session.zone.as_ref()).is_some_and(|zone| locale.may_turn_clocks_back(zone)),
+            is_in_utc: (session.zone.as_ref())
+                .is_some_and(|zone| matches!(locale.zone(zone), "UTC" | "Etc/UTC" | "+00:00")),
             server_charset: locale.charset(session.server_collation).into(),
             ..Dialect::plain(scope, &lossy(self.database))
         };
@@ -144,17 +149,16 @@ impl<'a> Query<'a> {
             || !is_read_right
             || has_mode(PAD_CHAR_TO_FULL_LENGTH)
             || (scope.is_mariadb && has_mode(FOREIGN_MODES));
-        let may_be_ours = || match &session.databases {
-            Some(databases) => databases.iter().any(|name| scope.is_ours(name)),
-            None => {
-                session.has_too_many_databases
-                    || scope.is_ours(&dialect.database)
-                    || sql.to_lowercase().contains(&scope.database.to_lowercase())
-            }
-        };
+        let may_be_ours = (session.databases.as_ref())
+            .is_none_or(|names| names.iter().any(|name| scope.is_ours(name)));
         let statement = match ddl::parse(&sql, &dialect) {
             _ if session.is_without_effect => Statement::Harmless,
-            Statement::Write if !may_be_ours() => Statement::Harmless,
+            Statement::Write(_) if !may_be_ours => Statement::Harmless,
+            Statement::Write(_)
+                if client.is_none() || (scope.is_mariadb && has_mode(FOREIGN_MODES)) =>
+            {
+                Statement::Write(Access::opaque())
+            }
             // The server writes this one itself, and apart from the temporary tables.
             drop @ Statement::Drop(_) if !self.has_failed => drop,
             statement if is_doubtful || self.uses_temporary_table => statement.into_unclear(),
@@ -180,7 +184,7 @@ impl Session {
                 }
                 5 => self.zone = Some(lossy(rest.prefixed(1)?)),
                 12 => match rest.byte()? {
-                    254 => self.has_too_many_databases = true,
+                    254 => {}
                     count => {
                         let names = (0..count).map(|_| lossy(rest.terminated()));
                         self.databases = Some(names.collect());

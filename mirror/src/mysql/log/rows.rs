@@ -12,6 +12,8 @@ use crate::source::{Changes, Result, RowKind, SourceTable, TableChanges};
 
 const ENDS_STATEMENT: u64 = 1;
 const NO_FOREIGN_KEY_CHECKS: u64 = 2;
+/// From 9.6 on, MySQL carries out foreign-key actions above InnoDB, and logs their rows.
+const ACTIONS_ARE_LOGGED: u64 = 0x10;
 const PARTIAL_JSON_UPDATE: u8 = 39;
 
 /// Why the table must be copied again, if it must.
@@ -21,6 +23,7 @@ pub(super) struct RowsEvent<'a> {
     pub table_id: u64,
     /// Of each row, or of the first of each pair.
     pub kind: RowKind,
+    /// Whether foreign keys acted on these changes without that being logged.
     pub cascades: bool,
     pub ends_statement: bool,
     code: u8,
@@ -52,7 +55,7 @@ impl<'a> RowsEvent<'a> {
         Ok(Some(Self {
             table_id,
             kind,
-            cascades: flags & NO_FOREIGN_KEY_CHECKS == 0,
+            cascades: flags & (NO_FOREIGN_KEY_CHECKS | ACTIONS_ARE_LOGGED) == 0,
             ends_statement: flags & ENDS_STATEMENT != 0,
             code,
             width,
@@ -109,8 +112,8 @@ impl Decoder {
         })
     }
 
-    pub fn reads(&self, table: &Arc<SourceTable>) -> bool {
-        Arc::ptr_eq(&self.table, table)
+    pub fn table(&self) -> &Arc<SourceTable> {
+        &self.table
     }
 
     /// Whether the event is an update that leaves out some of the new row.

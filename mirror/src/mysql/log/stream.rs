@@ -9,14 +9,14 @@ use super::event::{self, Event, HEADER_BYTES};
 use crate::mysql::bytes::{Bytes, Malformed, little_endian, lossy};
 use crate::mysql::client::{Client, Failure, refuse_error};
 use crate::mysql::position::{BinlogPosition, file_number};
-use crate::mysql::server::{Server, ask_log_end, check_identity, with_resync_advice};
-use crate::source::{Fault, Result, invalid};
+use crate::mysql::server::{Server, with_resync_advice};
+use crate::source::{Fault, Result, stop};
 
 const DUMP: u8 = 18;
 const DUMP_BY_GTIDS: u8 = 30;
 const WITH_ANNOTATIONS: u16 = 2;
 const THROUGH_GTIDS: u16 = 4;
-const FIRST_OFFSET: u32 = 4;
+pub(super) const FIRST_OFFSET: u32 = 4;
 const CRC_BYTES: usize = 4;
 const CANNOT_READ_LOG: u16 = 1236;
 /// The server sends a heartbeat each second in which it has nothing else.
@@ -28,9 +28,10 @@ pub(super) struct Stream {
     client: Client,
     /// The end of the last event. It may lie within a transaction, and has no GTIDs.
     pub reached: BinlogPosition,
-    /// Where we asked to start, and whether the first file has yet to prove that it is that one.
-    start: BinlogPosition,
-    must_check_file: bool,
+    /// The order at which the last event began.
+    pub event_start: u64,
+    /// Where we asked to start, for people.
+    start: String,
     next_file: String,
     has_checksums: bool,
     /// The rest of a compressed transaction.
@@ -38,20 +39,8 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn open(server: &Server, from: &BinlogPosition) -> Result<Self> {
-        let mut client = server.connect()?;
-        let identity = check_identity(&mut client, &from.server, from.gtids.as_ref())?;
-        if identity == from.server {
-            check_not_reset(server, &mut client, from)?;
-        }
-        let mut stream = Self::request(client, from)?;
-        stream.reached.server = identity;
-        // No transaction starts beyond 4 GiB, so such a position is the end of its file.
-        stream.must_check_file = from.gtids.is_none() && u32::try_from(from.offset).is_ok();
-        Ok(stream)
-    }
-
-    fn request(mut client: Client, from: &BinlogPosition) -> Result<Self, Failure> {
+    /// Asks for the log, and does not check that `from` means on this server what it did.
+    pub fn request(mut client: Client, from: &BinlogPosition) -> Result<Self, Failure> {
         client.query(
             "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', \
              @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000, \
@@ -59,7 +48,12 @@ impl Stream {
         )?;
         // The server ends any other reader with the same id, and a mirror can have several.
         let id = fastrand::u32(1 << 30..u32::MAX).to_le_bytes();
-        let (code, body) = match (&from.gtids, u32::try_from(from.offset)) {
+        let (code, body) = match (from.only_gtids(), u32::try_from(from.offset)) {
+            (Some(gtids), _) if client.version.is_mariadb => {
+                client.query(&format!("SET @slave_connect_state = '{gtids}'"))?;
+                let (offset, flags) = (FIRST_OFFSET.to_le_bytes(), WITH_ANNOTATIONS.to_le_bytes());
+                (DUMP, [&offset[..], &flags, &id].concat())
+            }
             (Some(gtids), _) => {
                 let (set, offset) = (gtids.encode(), u64::from(FIRST_OFFSET).to_le_bytes());
                 let (flags, size) = (
@@ -74,6 +68,7 @@ impl Stream {
             (None, offset) => {
                 let (file, offset) = match offset {
                     Ok(offset) => (from.file.clone(), offset),
+                    // No transaction starts beyond 4 GiB, so this is the end of its file.
                     Err(_) => (file_after(&from.file), FIRST_OFFSET),
                 };
                 let flags = match client.version.is_mariadb {
@@ -90,14 +85,14 @@ impl Stream {
         client.packets.timeout = READ_TIMEOUT;
         Ok(Self {
             client,
-            reached: match from.gtids {
+            reached: match from.only_gtids() {
                 // The server chooses the file.
                 Some(_) => BinlogPosition::default(),
-                None => from.clone(),
+                None => from.at_offset(from.offset),
             },
+            event_start: 0,
             next_file: from.file.clone(),
-            start: from.clone(),
-            must_check_file: false,
+            start: from.text(),
             has_checksums: false,
             decompressor: None,
         })
@@ -136,7 +131,7 @@ impl Stream {
             Err(Failure::Refused {
                 code: CANNOT_READ_LOG,
                 message,
-            }) => return Err(gone(&self.start, &message).into()),
+            }) => return Err(unreadable(&self.start, &message).into()),
             Err(failure) => return Err(failure),
         };
         let is_first_of_file = bytes[4] == event::FORMAT;
@@ -157,8 +152,11 @@ impl Stream {
                 Fault::Fatal(with_resync_advice(message).into_error(ErrorKind::Damaged)).into(),
             );
         }
+        let length = bytes.len() as u64;
         event.set(content)?;
-        Ok(self.advance(event)?)
+        self.advance(event)?;
+        self.event_start = self.reached.order().saturating_sub(length);
+        Ok(())
     }
 
     fn advance(&mut self, event: &Event) -> Result<()> {
@@ -171,9 +169,6 @@ impl Stream {
                 return Ok(());
             }
             event::FORMAT => {
-                if std::mem::take(&mut self.must_check_file) && event.time() != reached.created {
-                    return Err(reset(&self.start));
-                }
                 if reached.file != self.next_file {
                     reached.offset = FIRST_OFFSET.into();
                     reached.file.clone_from(&self.next_file);
@@ -201,48 +196,58 @@ pub(in crate::mysql) fn file_created(
     server: &Server,
     position: &BinlogPosition,
 ) -> Result<u32, Failure> {
-    let start = BinlogPosition {
-        offset: position.offset.min(u32::MAX.into()),
-        gtids: None,
-        ..position.clone()
-    };
+    let start = position.at_offset(position.offset.min(u32::MAX.into()));
     let mut stream = Stream::request(server.connect()?, &start)?;
     let mut event = Event::default();
     while !stream.next(&mut event, READ_TIMEOUT)? || event.code() != event::FORMAT {}
     Ok(event.time())
 }
 
-/// After a reset, the same file names and GTIDs are given out again.
-fn check_not_reset(server: &Server, client: &mut Client, from: &BinlogPosition) -> Result<()> {
-    let end = ask_log_end(client, false)?;
-    if (file_number(&end.file), end.offset) < (file_number(&from.file), from.offset) {
-        return Err(reset(from));
-    }
-    if from.gtids.is_none() {
-        return Ok(());
-    }
-    match file_created(server, from) {
-        Ok(created) if created != from.created => Err(reset(from)),
-        // With GTIDs the log may go on without this file.
-        Err(Failure::Broken(Fault::Fatal(error))) if error.kind() == ErrorKind::NotFound => Ok(()),
-        outcome => Ok(outcome.map(drop)?),
+/// Error 1236 has many causes, and only the server's words tell them apart.
+fn unreadable(from: &str, cause: &str) -> Fault {
+    const PURGED: [&str; 4] = [
+        "purged",
+        "too old",
+        "not find first log",
+        "not find next log",
+    ];
+    const AHEAD: [&str; 5] = [
+        "position > file size",
+        "impossible position",
+        "more gtids than",
+        "not in the master's binlog",
+        "diverged",
+    ];
+    let lowercase = cause.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|it| lowercase.contains(it));
+    if says(&["same server_"]) {
+        Fault::Unreachable(format!("the source says: {cause}"))
+    } else if says(&AHEAD) {
+        restored(from, &format!("it says: {cause}"))
+    } else if says(&PURGED) {
+        gone(from, &format!("It says: {cause}"))
+    } else {
+        let what = format!(
+            "the source cannot read its log from {from} on. It says: {cause}\nIf that lasts, "
+        );
+        with_resync_advice(what)
+            .into_error(ErrorKind::Damaged)
+            .into()
     }
 }
 
-fn reset(position: &BinlogPosition) -> Fault {
-    invalid(with_resync_advice(format!(
-        "the source's log was reset or restored, so {}:{} no longer names what the mirror has \
-         read: ",
-        position.file, position.offset
-    )))
+/// The source's history has another end than the mirror's.
+pub(super) fn restored(position: &str, evidence: &str) -> Fault {
+    stop(format!(
+        "the source was reset or restored, and no longer has what the mirror read up to {position} \
+         ({evidence})"
+    ))
 }
 
-fn gone(position: &BinlogPosition, cause: &str) -> Fault {
-    let what = format!(
-        "the log that the mirror needs, from {} on, is gone from the source: ",
-        position.text()
-    );
-    let rest = format!(", and raise binlog_expire_logs_seconds. The source says: {cause}");
+pub(super) fn gone(position: &str, evidence: &str) -> Fault {
+    let what =
+        format!("the log that the mirror needs, from {position} on, is gone from the source: ");
+    let rest = format!(", and raise binlog_expire_logs_seconds. {evidence}");
     with_resync_advice(what)
         .then(rest)
         .into_error(ErrorKind::NotFound)
@@ -287,4 +292,42 @@ pub(super) fn inflate(bytes: &[u8], plain: &mut Vec<u8>) -> Result<(), Malformed
         .filter(|&read| read as u64 == length)
         .map(drop)
         .ok_or(Malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_causes_of_error_1236_are_told_apart() {
+        let kind = |cause| match unreadable("binlog.000001:4", cause) {
+            Fault::Unreachable(_) => "again",
+            Fault::Stop(_) => "stop",
+            Fault::Fatal(error) if error.kind() == ErrorKind::NotFound => "gone",
+            _ => "damaged",
+        };
+        let cases = [
+            (
+                "Could not find first log file name in binary log index file",
+                "gone",
+            ),
+            (
+                "Cannot replicate because the source purged required binary logs",
+                "gone",
+            ),
+            (
+                "Client requested source to start replication from position > file size",
+                "stop",
+            ),
+            ("Replica has more GTIDs than the source has", "stop"),
+            (
+                "A replica with the same server_uuid/server_id as this replica",
+                "again",
+            ),
+            ("log event entry exceeded max_allowed_packet", "damaged"),
+        ];
+        for (cause, expected) in cases {
+            assert_eq!(kind(cause), expected, "{cause}");
+        }
+    }
 }

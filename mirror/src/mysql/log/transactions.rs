@@ -3,25 +3,23 @@
 //! Events go straight through, unless a savepoint or XA may yet take them back. Those are buffered.
 
 use std::collections::HashMap;
-use std::io::{self, BufReader, Seek, SeekFrom, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tempfile::SpooledTempFile;
-use upfuse_storage::{Error, ErrorKind};
-
+use super::buffered::{Buffered, Released};
 use super::event::{self, Event, TransactionStart};
+use super::head::Head;
 use super::query::Query;
 use super::stream::Stream;
 use super::table_map::mapped_name;
 use crate::mysql::bytes::{Malformed, lossy};
-use crate::mysql::position::{BinlogPosition, PendingXa};
+use crate::mysql::position::{BinlogPosition, Mark, PendingXa};
 use crate::mysql::schema::Scope;
-use crate::mysql::server::Server;
-use crate::source::{Fault, Result};
+use crate::mysql::server::{Server, ask_log_end};
+use crate::source::Result;
 
-/// What a transaction buffers beyond this goes to a temporary file.
-const MEMORY_BUFFER_BYTES: usize = 1 << 20;
+/// For a caller that has nothing else to do. A silent server fails a read by itself.
+pub(super) const PATIENTLY: Duration = Duration::from_secs(1);
 
 pub(super) enum Step {
     /// `Transactions::event` changes something.
@@ -46,16 +44,18 @@ pub(super) struct Transactions {
     pub pending_xa: Vec<PendingXa>,
     /// The events of those in `pending_xa` that have a start.
     waiting: HashMap<String, Buffered>,
-    /// Up to this position, the log is read again only to fill `waiting`.
-    rereads_until: Option<BinlogPosition>,
+    /// From this order on, no transaction that the position had at the start is left to skip.
+    exact_from: u64,
+    /// How many transactions have ended.
+    pub count: u64,
     open: Option<Open>,
-    /// Buffered events that are being passed on, and how many bytes of them are left.
-    released: Option<(BufReader<SpooledTempFile>, u64)>,
+    released: Option<Released>,
 }
 
 #[derive(Default)]
 struct Open {
     start: TransactionStart,
+    head: Option<Head>,
     /// Whether it goes on until a COMMIT, or is one statement.
     has_begun: bool,
     has_ended: bool,
@@ -66,65 +66,73 @@ struct Open {
     ends_xa: Option<String>,
 }
 
-struct Buffered {
-    file: SpooledTempFile,
-    bytes: u64,
-    is_relevant: bool,
-}
-
-impl Default for Buffered {
-    fn default() -> Self {
-        Self {
-            file: SpooledTempFile::new(MEMORY_BUFFER_BYTES),
-            bytes: 0,
-            is_relevant: false,
-        }
-    }
-}
-
 impl Transactions {
-    pub fn open(
-        server: &Server,
-        position: BinlogPosition,
-        pending_xa: Vec<PendingXa>,
-    ) -> Result<Self> {
-        let earliest = pending_xa.iter().find_map(|it| it.start.clone());
-        let rereads_until = earliest.is_some().then(|| position.clone());
-        let position = earliest.unwrap_or(position);
+    /// `position` must be one of the current server, as `locate` gives it.
+    pub fn open(server: &Server, position: BinlogPosition) -> Result<Self> {
+        let mut client = server.connect_to_current()?;
+        let exact_from = match position.only_gtids() {
+            Some(_) => ask_log_end(&mut client)?.order(),
+            None => 0,
+        };
         Ok(Self {
-            stream: Stream::open(server, &position)?,
+            stream: Stream::request(client, &position)?,
             scope: server.scope.clone(),
             event: Event::default(),
             position,
-            pending_xa,
+            pending_xa: Vec::new(),
             waiting: HashMap::new(),
-            rereads_until,
+            exact_from,
+            count: 0,
             open: None,
             released: None,
         })
     }
 
-    /// Where a new reader would go on from.
-    pub fn last_boundary(&self) -> &BinlogPosition {
-        self.rereads_until.as_ref().unwrap_or(&self.position)
+    /// Takes on a transaction that was prepared before the position. Its start is one of `server`.
+    pub fn resume_xa(&mut self, server: &Server, pending: PendingXa) -> Result<()> {
+        if let Some(start) = &pending.start {
+            let end = ask_log_end(&mut server.connect()?)?.order();
+            let mut earlier = Self::open(server, start.clone())?;
+            while !earlier.waiting.contains_key(&pending.id) && earlier.position.order() < end {
+                earlier.next(PATIENTLY)?;
+            }
+            self.waiting
+                .extend(earlier.waiting.remove_entry(&pending.id));
+        }
+        self.pending_xa.push(pending);
+        Ok(())
+    }
+
+    /// The mark of the next transaction, if one starts before `order`. It may be left unfinished.
+    pub fn next_mark(&mut self, order: u64) -> Result<Option<Mark>> {
+        let count = self.count;
+        while self.open.is_some() || self.position.order() < order {
+            self.next(PATIENTLY)?;
+            if self.count > count {
+                return Ok(self.position.last.clone());
+            }
+            if let Some(open) = &mut self.open
+                && let Some(head) = open.head.take_if(|head| head.is_full())
+            {
+                return Ok(Some(head.into_mark(open.start.gtid.clone(), None)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads to the end of the transaction that is open, if one is.
+    pub fn skip_transaction(&mut self) -> Result<()> {
+        while self.open.is_some() {
+            self.next(PATIENTLY)?;
+        }
+        Ok(())
     }
 
     /// Takes one event. Gives `None` if that left nothing to tell.
     pub fn next(&mut self, wait: Duration) -> Result<Option<Step>> {
-        let step = self.step(wait)?;
-        let Some(until) = &self.rereads_until else {
-            return Ok(step);
-        };
-        if self.open.is_none() && self.position.order() >= until.order() {
-            self.rereads_until = None;
-        }
-        Ok(step.filter(|step| matches!(step, Step::Idle)))
-    }
-
-    fn step(&mut self, wait: Duration) -> Result<Option<Step>> {
-        if let Some((reader, bytes @ 1..)) = &mut self.released {
-            self.event.read_from(reader).map_err(cannot_buffer)?;
-            *bytes = bytes.saturating_sub(self.event.bytes().len() as u64);
+        if let Some(released) = &mut self.released
+            && released.next(&mut self.event)?
+        {
             return Ok(Some(Step::Event));
         }
         self.released = None;
@@ -134,25 +142,18 @@ impl Transactions {
         if !self.stream.next(&mut self.event, wait)? {
             return Ok(Some(Step::Idle));
         }
+        if let Some(head) = self.open.as_mut().and_then(|open| open.head.as_mut()) {
+            head.add(&self.event);
+        }
         match self.event.code() {
-            event::GTID | event::ANONYMOUS_GTID | event::TAGGED_GTID => {
-                let start = self.event.start()?;
-                if self.position.gtids.is_some() && start.gtid.is_none() {
-                    let message = "the source logged a transaction without a GTID";
-                    return Err(Fault::Unreachable(message.into()));
-                }
-                Ok(self.begin(Open {
-                    start,
-                    ..Open::default()
-                }))
-            }
+            event::GTID | event::ANONYMOUS_GTID | event::TAGGED_GTID => self.begin(Open::default()),
             event::MARIADB_GTID => {
                 let (is_single, is_xa) = self.event.is_single_and_is_xa()?;
-                Ok(self.begin(Open {
+                self.begin(Open {
                     has_begun: !is_single,
                     buffered: is_xa.then(Buffered::default),
                     ..Open::default()
-                }))
+                })
             }
             event::COMMIT => self.commit(),
             event::XA_PREPARE => match self.event.xa_id()? {
@@ -179,17 +180,25 @@ impl Transactions {
     }
 
     /// A crash of the source can leave a transaction in the log without its end.
-    fn begin(&mut self, open: Open) -> Option<Step> {
-        self.open.replace(open).map(|_| Step::Undone)
+    fn begin(&mut self, mut open: Open) -> Result<Option<Step>> {
+        open.start = self.event.start()?;
+        open.head = Some(Head::new(&self.event, self.stream.event_start, &open.start));
+        Ok(self.open.replace(open).map(|_| Step::Undone))
     }
 
     fn boundary(&mut self, ended: Open) -> Step {
         let (position, reached) = (&mut self.position, &self.stream.reached);
-        position.server.clone_from(&reached.server);
         position.file.clone_from(&reached.file);
         (position.created, position.offset) = (reached.created, reached.offset);
-        if let (Some(gtids), Some((origin, number))) = (&mut position.gtids, ended.start.gtid) {
-            gtids.add(origin, number, number);
+        position.is_exact = position.is_exact || position.order() >= self.exact_from;
+        if let Some(head) = ended.head {
+            let gtid = ended.start.gtid;
+            // After a transaction without a GTID, only the offset tells where we are.
+            position.gtids.take_if(|_| gtid.is_none());
+            let added = position.gtids.as_mut().zip(gtid.as_ref());
+            let follows = added.and_then(|(gtids, gtid)| gtids.add(gtid));
+            position.last = Some(head.into_mark(gtid, follows));
+            self.count += 1;
         }
         if let Some(id) = ended.ends_xa {
             self.pending_xa.retain(|pending_xa| pending_xa.id != id);
@@ -215,7 +224,7 @@ impl Transactions {
             open.has_ended = true;
             return Ok(Some(Step::Undone));
         } else if let Some(name) = after("SAVEPOINT ") {
-            let bytes = open.buffered.get_or_insert_default().bytes;
+            let bytes = open.buffered.get_or_insert_default().len();
             open.savepoints.push((unquoted(&name), bytes));
         } else if let Some(name) = after("ROLLBACK TO ") {
             let name = unquoted(&name);
@@ -227,8 +236,7 @@ impl Transactions {
                 return Ok(Some(Step::Gap("the log went back to an unknown savepoint")));
             };
             open.savepoints.truncate(found + 1);
-            buffered.bytes = open.savepoints[found].1;
-            (buffered.file.seek(SeekFrom::Start(buffered.bytes))).map_err(cannot_buffer)?;
+            buffered.truncate(open.savepoints[found].1)?;
         } else if after("XA START ").is_some() {
             (open.has_begun, open.buffered) = (true, Some(Buffered::default()));
         } else if let Some(id) = after("XA COMMIT ") {
@@ -254,11 +262,7 @@ impl Transactions {
             event::TABLE_MAP => self.scope.is_ours(&mapped_name(event)?.database),
             _ => Query::is(event),
         };
-        buffered
-            .file
-            .write_all(event.bytes())
-            .map_err(cannot_buffer)?;
-        buffered.bytes += event.bytes().len() as u64;
+        buffered.push(event)?;
         Ok(None)
     }
 
@@ -269,9 +273,8 @@ impl Transactions {
         buffered.map_or(Ok(None), |buffered| self.release(buffered))
     }
 
-    fn release(&mut self, mut buffered: Buffered) -> Result<Option<Step>> {
-        buffered.file.rewind().map_err(cannot_buffer)?;
-        self.released = Some((BufReader::new(buffered.file), buffered.bytes));
+    fn release(&mut self, buffered: Buffered) -> Result<Option<Step>> {
+        self.released = Some(buffered.release()?);
         Ok(None)
     }
 
@@ -281,14 +284,11 @@ impl Transactions {
         let Some(buffered) = open.buffered.take() else {
             return Some(Step::Gap("an XA transaction has no start in the log"));
         };
-        if self.rereads_until.is_none() {
-            self.pending_xa.push(PendingXa {
-                id: id.clone(),
-                start: buffered.is_relevant.then(|| self.position.clone()),
-            });
-        }
-        // An id can be used again, and then the later transaction is the one that is waiting.
-        if (self.pending_xa.iter()).any(|it| it.id == id && it.start.is_some()) {
+        self.pending_xa.push(PendingXa {
+            id: id.clone(),
+            start: buffered.is_relevant.then(|| self.position.clone()),
+        });
+        if buffered.is_relevant {
             self.waiting.insert(id, buffered);
         }
         None
@@ -297,9 +297,6 @@ impl Transactions {
     fn end_xa(&mut self, id: String, commits: bool) -> Result<Option<Step>> {
         let open = self.open.get_or_insert_default();
         open.has_ended = true;
-        if self.rereads_until.is_some() {
-            return Ok(None);
-        }
         let is_foreign = (self.pending_xa.iter()).any(|it| it.id == id && it.start.is_none());
         let buffered = self.waiting.remove(&id);
         open.ends_xa = Some(id);
@@ -322,9 +319,4 @@ fn unquoted(name: &str) -> String {
         }
         _ => name.into(),
     }
-}
-
-fn cannot_buffer(error: io::Error) -> Fault {
-    let message = format!("cannot hold a transaction in a temporary file: {error}. Set TMPDIR");
-    Error::new(ErrorKind::Io, message).into()
 }

@@ -18,6 +18,14 @@ pub(in crate::mysql) struct Column {
     pub default: DefaultValue,
     pub is_generated: bool,
     pub is_auto_increment: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_virtual: bool,
+    /// What a generated value depends on besides its row.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depends_on: Option<String>,
+    /// Kept only for a column with the name of MySQL's generated key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_invisible: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,10 +128,9 @@ impl Column {
             has_false_nulls: self.kind.has_zero_dates() && !is_printed,
             merges_values: match &self.kind {
                 Kind::Text { charset, .. } => charset.has_aliases(),
-                // The value that stands for an error prints as an empty label does.
                 Kind::Labels { labels, .. } => {
-                    let mut seen = std::collections::HashSet::from([Some("")]);
-                    !labels.iter().all(|label| seen.insert(label.as_deref()))
+                    self.kind.has_equal_labels()
+                        || labels.iter().filter(|it| it.is_none()).count() > 1
                 }
                 _ => false,
             },
@@ -192,6 +199,16 @@ impl Kind {
 
     pub fn has_zero_dates(&self) -> bool {
         matches!(self, Self::Date | Self::DateTime(_) | Self::Timestamp(_))
+    }
+
+    /// Whether two values surely print alike. The value that stands for an error prints as an empty
+    /// label does.
+    pub fn has_equal_labels(&self) -> bool {
+        let Self::Labels { labels, .. } = self else {
+            return false;
+        };
+        let mut seen = std::collections::HashSet::from([""]);
+        !labels.iter().flatten().all(|label| seen.insert(label))
     }
 
     /// Whether some collation may call two of its labels equal.

@@ -1,11 +1,13 @@
 //! A table's definition on the source, and the mirrored table that follows from it.
 
 mod column;
+mod partitioning;
 
 use serde::{Deserialize, Serialize};
 use upfuse_storage::ColumnType;
 
 pub(super) use self::column::{Column, DefaultValue, Kind, Size};
+pub(super) use self::partitioning::{Function, Partition, Partitioning, Value, parse_time};
 use super::client::quoted;
 use crate::source::{
     Action, ForeignKey, Message, Problem, Result, Selection, SourceColumn, SourceTable,
@@ -13,17 +15,18 @@ use crate::source::{
 pub(super) use crate::source::{invalid, is_same_name};
 
 pub(super) const PRIMARY: &str = "PRIMARY";
+/// The column that `sql_generate_invisible_primary_key` adds.
+pub(super) const ROW_ID: &str = "my_row_id";
 
 /// What is mirrored, and how the server treats names.
 #[derive(Debug, Default)]
 pub(super) struct Scope {
-    pub database: String,
     pub selection: Selection,
     /// Of databases and tables. The case of other names never counts.
     pub ignores_case: bool,
     pub stores_lowercase: bool,
     pub is_mariadb: bool,
-    pub major_version: u32,
+    pub version: (u32, u32),
 }
 
 impl Scope {
@@ -39,19 +42,55 @@ impl Scope {
         left == right || (self.ignores_case && is_same_name(left, right))
     }
 
+    pub fn is_same_table(&self, left: &TableName, right: &TableName) -> bool {
+        self.is_same(&left.database, &right.database) && self.is_same(&left.table, &right.table)
+    }
+
+    pub fn databases(&self) -> impl Iterator<Item = &str> {
+        self.selection.schemas.sources()
+    }
+
     pub fn is_ours(&self, database: &str) -> bool {
-        self.is_same(database, &self.database)
+        self.databases().any(|ours| self.is_same(database, ours))
     }
 
     pub fn selects(&self, name: &TableName) -> bool {
-        self.is_ours(&name.database) && self.selection.has_table(&name.table)
+        self.is_ours(&name.database) && self.selection.has_table(&self.name_of(name))
+    }
+
+    /// The one string that the mirror knows a table by.
+    pub fn name_of(&self, name: &TableName) -> String {
+        self.selection.schemas.name_of(&name.database, &name.table)
+    }
+
+    pub fn locate(&self, name: &str) -> TableName {
+        let (database, table) = self.selection.schemas.split(name);
+        TableName {
+            database: database.into(),
+            table: table.into(),
+        }
+    }
+
+    /// The same for all ways to write a table's name.
+    pub fn key(&self, name: &TableName) -> TableName {
+        TableName {
+            database: self.fold(&name.database),
+            table: self.fold(&name.table),
+        }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct TableName {
     pub database: String,
     pub table: String,
+}
+
+impl TableName {
+    /// As SQL.
+    pub fn path(&self) -> String {
+        format!("{}.{}", quoted(&self.database), quoted(&self.table))
+    }
 }
 
 /// It is stored as the `detail` of a [`SourceTable`].
@@ -65,6 +104,8 @@ pub(super) struct Definition {
     pub charset: String,
     /// Whether an index may have added columns of its own, which the log has after the others.
     pub may_hide_columns: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partitioning: Option<Partitioning>,
 }
 
 /// The primary key or a unique index.
@@ -111,21 +152,38 @@ impl Definition {
         self.columns.get(self.position(name)?)
     }
 
-    /// The primary key, or else the unique indexes that hold no NULL, best first.
+    /// The primary key and the unique indexes that hold no NULL, best first. One whose different
+    /// values can be mirrored as the same is no key here.
     pub fn keys(&self) -> impl Iterator<Item = &Unique> {
-        let is_filled = |name: &String| self.column(name).is_some_and(|column| !column.nullable);
+        let is_filled = |name: &String| {
+            (self.column(name)).is_some_and(|it| !it.nullable && !it.kind.has_equal_labels())
+        };
         let mut keys: Vec<_> = self.uniques.iter().collect();
         keys.retain(|unique| unique.columns.iter().all(is_filled));
         keys.sort_by_key(|unique| unique.name != PRIMARY);
         keys.into_iter()
     }
 
-    /// The table as the mirror holds it, or all problems that prevent it.
+    /// The table as the mirror holds it, or all problems that prevent it. There are none if its
+    /// columns show that it must be left out.
     pub fn describe(&self, name: &str, scope: &Scope) -> Result<SourceTable, Vec<Problem>> {
+        let names = self.columns.iter().map(|column| (&*column.name, None));
+        scope.selection.notice(name, None, names);
+        if !scope.selection.has_table(name) {
+            return Err(Vec::new());
+        }
         let mut problems = Vec::new();
         let mut columns = Vec::new();
         for column in &self.columns {
             if !scope.selection.has_column(name, &column.name) {
+                continue;
+            }
+            if let Some(cause) = column.depends_on.as_ref().filter(|_| column.is_virtual) {
+                let path = format!("{name}.{}", column.name);
+                let what =
+                    format!("the virtual column {path} has no one value: it depends on {cause}");
+                let fix = Message::from("make it STORED, or ").then(Message::exclude(&path));
+                problems.push(problem(name, what, fix));
                 continue;
             }
             let is_text = scope.selection.is_text(name, &column.name);
@@ -202,7 +260,7 @@ impl Definition {
         if reference.on_delete != Action::Cascade && !reference.columns.iter().any(has_own) {
             return Ok(None);
         }
-        let has_parents = |column: &String| selection.has_column(&parent.table, column);
+        let has_parents = |column: &String| selection.has_column(&scope.name_of(parent), column);
         if !scope.selects(parent)
             || !reference.columns.iter().all(has_own)
             || !reference.parent_columns.iter().all(has_parents)
@@ -217,7 +275,8 @@ impl Definition {
             let fix = match scope.is_ours(&parent.database) {
                 true => Message::from("mirror both tables with the key's columns, or ")
                     .then(Message::exclude(name)),
-                false => Message::exclude(name),
+                false => Message::from(format!("add database {} to the URL, or ", parent.database))
+                    .then(Message::exclude(name)),
             };
             return Err(problem(name, what, fix));
         }
@@ -229,7 +288,7 @@ impl Definition {
         };
         Ok(Some(ForeignKey {
             columns: columns().map(|column| column.name.clone()).collect(),
-            parent: parent.table.clone(),
+            parent: scope.name_of(parent),
             parent_columns: reference.parent_columns.clone(),
             on_delete: reference.on_delete,
             on_update: reference.on_update,

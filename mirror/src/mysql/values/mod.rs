@@ -1,6 +1,7 @@
 //! Turns a source's values into cells. The copy, the log and a column's default each write a value
 //! in their own way, and all three must end in the same cell.
 
+mod arrays;
 mod copied;
 mod decimal;
 mod default;
@@ -11,13 +12,16 @@ mod temporal;
 
 use upfuse_storage::ColumnType;
 
+pub(super) use self::arrays::{Appendable, cell_to_sql, to_sql};
 pub(super) use self::copied::{copied_width, select_expression};
 pub(super) use self::default::default_of;
 pub(super) use self::temporal::DateTimeParts;
 use super::bytes::Malformed;
 use super::charset::Charset;
 use super::schema::{Column, Definition, Kind, Size};
-use crate::source::{ColumnBuilder, Fault, Message, Result, SourceColumn, SourceTable, invalid};
+use crate::source::{
+    Block, ColumnBuilder, Fault, Message, Result, SourceColumn, SourceTable, invalid,
+};
 
 /// Why a cell is not simply its value. A cell was appended, unless the value is malformed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,16 +87,17 @@ impl Field {
         }
     }
 
-    /// Fails for an issue that the mirror cannot tolerate. In a key, two values would become one.
+    /// Blocks the table for an issue that the mirror cannot tolerate. In a key, two values would become one.
     #[cold]
     pub fn tolerate(&self, issue: DecodeIssue, table: &str) -> Result<(), Fault> {
+        let path = format!("{table}.{}", self.column.name);
+        let mut fix =
+            Message::from("correct the row on the source, or ").then(Message::exclude(table));
         let what = match issue {
             DecodeIssue::NoDate | DecodeIssue::NoText if !self.is_key => return Ok(()),
             DecodeIssue::NoDate => {
-                let path = format!("{table}.{}", self.column.name);
-                let what =
-                    format!("column {path} is in the key and holds a zero or invalid date: use ");
-                return Err(invalid(Message::from(what).with_option("as_text", &path)));
+                fix = Message::option("as_text", &path);
+                "is in the key and holds a zero or invalid date"
             }
             DecodeIssue::NoText => {
                 "is in the key and holds bytes that are not in its character set"
@@ -105,15 +110,12 @@ impl Field {
                 "holds a value that upfuse cannot read"
             }
         };
-        let column = &self.column.name;
-        let what =
-            format!("column {table}.{column} {what}: correct the row on the source and use ");
-        Err(invalid(
-            Message::from(what)
-                .with_option("resync", table)
-                .then(", or ")
-                .then(Message::exclude(table)),
-        ))
+        Err(Fault::Block(Block {
+            table: table.into(),
+            what: format!("column {path} {what}"),
+            fix,
+            needs_resync: false,
+        }))
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::process::Command;
 
-use super::super::harness::Finished;
+use super::super::harness::{Finished, Replica};
 use super::{Brand, MySqlServer, Pair, on_both};
 
 on_both!(
     all_problems_are_reported_with_the_commands_that_fix_them,
     a_server_that_does_not_log_the_database_is_refused,
+    listed_tables_need_only_grants_of_their_own,
     tls_is_checked_as_far_as_the_url_asks,
 );
 
@@ -56,13 +57,71 @@ fn all_problems_are_reported_with_the_commands_that_fix_them(brand: Brand) {
     assert_eq!(fixes, 4, "{}", refusal.err);
     pair.run("SET binlog_format = ROW; DROP TABLE plain, child");
     mirror_with_password(&pair, "pass wörd", &["--exclude", "t.odd"])
-        .succeeds(&["locked for", "kept for 600 seconds"]);
+        .succeeds(&["kept for 600 seconds"]);
     pair.run("INSERT INTO t VALUES (2, 'b')");
     mirror_with_password(&pair, "pass wörd", &[]).succeeds(&[]);
     assert_eq!(
         pair.mirrored().run("SELECT * FROM t ORDER BY id"),
         ["1", "2"]
     );
+    assert!(!refusal.err.contains("LOCK TABLES"), "{}", refusal.err);
+    if brand == Brand::MySql {
+        the_retention_of_rds_is_checked(&server, &mut pair);
+    }
+}
+
+fn the_retention_of_rds_is_checked(server: &MySqlServer, pair: &mut Pair) {
+    pair.run(
+        "CREATE TABLE mysql.rds_configuration (name TEXT, value INT, description TEXT);
+         INSERT INTO mysql.rds_configuration VALUES ('source delay', 0, ''), ('binlog retention hours', NULL, '');
+         CREATE PROCEDURE mysql.rds_show_configuration() SELECT * FROM mysql.rds_configuration;
+         CREATE PROCEDURE mysql.rds_set_configuration(setting TEXT, hours INT)
+             UPDATE mysql.rds_configuration SET value = hours WHERE name = setting",
+    );
+    let fix = "CALL mysql.rds_set_configuration('binlog retention hours', 168)";
+    let (fresh, flags) = (
+        Replica::new(&server.url("shop"), "shop"),
+        ["--exclude", "t.odd"],
+    );
+    fresh.mirror(&flags).fails(&["RDS purges its log", fix]);
+    // One that runs already still has its log, and must not wait.
+    pair.replica.url = server.url("shop");
+    pair.replica
+        .mirror(&[])
+        .succeeds(&["warning: RDS purges its log", fix]);
+    pair.run(&fix.replace("168", "2"));
+    fresh
+        .mirror(&flags)
+        .succeeds(&["keeps its log for 2 hours"]);
+    pair.run(fix);
+    assert!(!fresh.catch_up().err.contains("RDS"));
+}
+
+fn listed_tables_need_only_grants_of_their_own(brand: Brand) {
+    let mut pair = Pair::shared(brand);
+    pair.run("CREATE TABLE t (id INT KEY); CREATE TABLE secret LIKE t; INSERT INTO t VALUES (1)");
+    pair.use_least_privileges();
+    let name = pair.replica.database.clone();
+    pair.run(&format!("REVOKE SELECT ON {name}.* FROM {name}@localhost"));
+    let grant = format!("GRANT SELECT ON `{name}`.`t` TO `{name}`@`localhost`");
+    pair.replica.mirror(&["--tables", "t"]).fails(&[&grant]);
+    pair.run(&grant);
+    pair.replica.mirror(&["--tables", "t"]).succeeds(&[]);
+    pair.run("INSERT INTO t VALUES (2)");
+    pair.replica.verify(&[]).succeeds(&["2 rows"]);
+    (pair.replica.mirror(&["--tables", "*"])).fails(&[&format!("GRANT SELECT ON `{name}`.* TO")]);
+}
+
+#[test]
+#[ignore = "needs MariaDB"]
+fn a_version_that_is_newer_than_those_tested_is_refused() {
+    let server = MySqlServer::start(Brand::MariaDb, &["--version=19.1.0-MariaDB"]);
+    let mut pair = Pair::on(&server);
+    pair.replica
+        .mirror(&[])
+        .fails(&["MariaDB 19.1", "untested=allow"]);
+    pair.replica.url += "?untested=allow";
+    pair.step("CREATE TABLE t (id INT KEY); INSERT INTO t VALUES (1)", &[]);
 }
 
 fn a_server_that_does_not_log_the_database_is_refused(brand: Brand) {

@@ -1,6 +1,4 @@
-//! The copy: its ranges, its lock window, and DDL that runs meanwhile.
-
-use std::sync::atomic::{AtomicBool, Ordering};
+//! The copy: its ranges, and DDL that runs meanwhile.
 
 use super::super::servers::proxy::Proxy;
 use super::super::servers::wait_until;
@@ -9,10 +7,7 @@ use super::{Brand, MySqlServer, Pair, numbers, on_both};
 on_both!(
     keys_of_every_kind_split_into_even_range_scans,
     small_and_odd_tables_give_each_row_once,
-    the_lock_window_fails_no_writer_and_splits_no_transfer,
     the_copy_yields_to_ddl_and_notices_swapped_names,
-    an_open_write_transaction_is_waited_for_or_locked_around,
-    a_mirror_that_is_cut_off_in_the_lock_window_lets_writers_go_on,
 );
 
 fn keys_of_every_kind_split_into_even_range_scans(brand: Brand) {
@@ -108,51 +103,11 @@ fn small_and_odd_tables_give_each_row_once(brand: Brand) {
           CREATE TABLE keyless (k INT); INSERT INTO keyless SELECT n % 3 FROM {0}",
         numbers(2)
     ));
-    // More tables than get a connection of their own for the lock.
-    (0..8).for_each(|at| drop(pair.run(&format!("CREATE TABLE `odd name {at}` (id INT)"))));
+    pair.run("CREATE TABLE `odd name` (id INT)");
     pair.replica
         .mirror(&["--chunks-per-table", "5", "--workers", "6"])
         .succeeds(&[]);
     pair.assert_equal();
-}
-
-fn the_lock_window_fails_no_writer_and_splits_no_transfer(brand: Brand) {
-    let mut pair = Pair::shared(brand);
-    let fill = |name| {
-        format!(
-            "CREATE TABLE {name} (id INT KEY, v INT); INSERT INTO {name} SELECT n, 0 FROM {}",
-            numbers(2)
-        )
-    };
-    pair.run(&format!("{}; {}", fill("a"), fill("b")));
-    let (is_done, name) = (AtomicBool::new(false), pair.replica.database.clone());
-    let transfer = |id: usize| {
-        let mut client = MySqlServer::shared(brand).connect();
-        let (from, to) = [("a", "b"), ("b", "a")][id % 2];
-        while !is_done.load(Ordering::Relaxed) {
-            client.run(&format!(
-                "BEGIN; UPDATE {name}.{from} SET v = v - 1 WHERE id = {id}; DO SLEEP(0.002);
-                 UPDATE {name}.{to} SET v = v + 1 WHERE id = {id}; COMMIT; DO SLEEP(0.03 * RAND())"
-            ));
-        }
-    };
-    let flags = ["--resync", "*", "--chunks-per-table", "4"];
-    std::thread::scope(|scope| {
-        for id in [0, 33, 66, 99] {
-            scope.spawn(move || transfer(id));
-        }
-        let copying = scope.spawn(|| {
-            for _ in 0..3 {
-                pair.replica.mirror(&flags).succeeds(&["locked for"]);
-                let total = "SELECT (SELECT sum(v) FROM a) + (SELECT sum(v) FROM b)";
-                assert_eq!(pair.replica.rows(total), ["0"]);
-            }
-        });
-        let outcome = copying.join();
-        is_done.store(true, Ordering::Relaxed);
-        outcome.unwrap();
-    });
-    pair.expect(&[]);
 }
 
 fn the_copy_yields_to_ddl_and_notices_swapped_names(brand: Brand) {
@@ -196,53 +151,4 @@ fn the_copy_yields_to_ddl_and_notices_swapped_names(brand: Brand) {
     proxy.throttle(0);
     mirror.wait().succeeds(&[]);
     pair.assert_equal();
-}
-
-fn an_open_write_transaction_is_waited_for_or_locked_around(brand: Brand) {
-    let server = MySqlServer::start(brand, &[]);
-    let mut pair = Pair::on(&server);
-    pair.run(
-        "CREATE TABLE t (id INT KEY); CREATE TABLE u LIKE t; INSERT INTO t VALUES (1);
-         CREATE USER reader@localhost; GRANT SELECT, LOCK TABLES ON shop.* TO reader@localhost;
-         GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO reader@localhost",
-    );
-    let mut writer = server.connect();
-    writer.run("USE shop; BEGIN; INSERT INTO t VALUES (2)");
-    pair.replica.catch_up();
-    assert_eq!(pair.replica.rows("SELECT * FROM t"), ["1"]);
-
-    pair.replica.url = pair.replica.url.replace("root@", "reader@");
-    let mut mirror = pair
-        .replica
-        .start(&["--until-caught-up", "--resync", "t,u"]);
-    mirror.says("`shop`.`t` always has an open write transaction");
-    // Other writers get through meanwhile.
-    pair.run("INSERT INTO t VALUES (3); INSERT INTO u VALUES (3)");
-    writer.run("COMMIT");
-    mirror.wait().succeeds(&[]);
-    pair.assert_equal();
-}
-
-fn a_mirror_that_is_cut_off_in_the_lock_window_lets_writers_go_on(brand: Brand) {
-    let mut pair = Pair::shared(brand);
-    pair.run("CREATE TABLE t (id INT KEY); INSERT INTO t VALUES (1)");
-    let proxy = Proxy::to(MySqlServer::shared(brand).port);
-    proxy.freeze_at("WITH CONSISTENT SNAPSHOT");
-    let name = &pair.replica.database;
-    pair.replica.url = format!(
-        "mysql://root@127.0.0.1:{}/{name}?sslmode=disable",
-        proxy.port()
-    );
-    let mut mirror = pair.replica.start(&[]);
-    wait_until("the lock window is open", || proxy.is_frozen());
-    pair.run("SET lock_wait_timeout = 150; INSERT INTO t VALUES (2)");
-    proxy.thaw();
-    mirror.says("locked for");
-    // Which of the two it says depends on how long the writer took.
-    let said = mirror.errors();
-    assert!(
-        said.contains("ended the lock") || said.contains("was silent"),
-        "{said}"
-    );
-    (pair.replica).wait_for(&mut mirror, "SELECT id FROM t ORDER BY id", &["1", "2"]);
 }

@@ -13,6 +13,7 @@ on_both!(
     statements_are_read_as_their_session_meant_them,
     a_dropped_database_comes_back_with_its_own_character_set,
     excluded_columns_may_change_freely,
+    a_key_whose_labels_print_alike_keeps_every_row,
 );
 
 fn a_mirror_many_schema_changes_behind_copies_nothing_again(brand: Brand) {
@@ -53,7 +54,7 @@ fn a_mirror_many_schema_changes_behind_copies_nothing_again(brand: Brand) {
     );
     // Each of these indexes logs a hidden column.
     let hiding = match brand {
-        Brand::MySql => "j JSON, KEY ((id + 1)), KEY ((CAST(j AS CHAR(9) ARRAY)))",
+        Brand::MySql | Brand::MySql9 => "j JSON, KEY ((id + 1)), KEY ((CAST(j AS CHAR(9) ARRAY)))",
         Brand::MariaDb => "j TEXT, UNIQUE (j)",
     };
     pair.step(
@@ -143,12 +144,9 @@ fn what_the_log_does_not_spell_out_copies_the_table_again(brand: Brand) {
         "MODIFY id INT AUTO_INCREMENT",
         "DROP PRIMARY KEY",
         "DROP PRIMARY KEY, ADD PRIMARY KEY (d, id)",
-        "DROP PARTITION p0",
-        "TRUNCATE PARTITION p0",
-        "EXCHANGE PARTITION p0 WITH TABLE other",
     ];
     let mut pair = Pair::shared(brand);
-    let mut names = vec!["other".to_string()];
+    let mut names = Vec::new();
     for at in 0..changes.len() {
         pair.run(&format!(
             "CREATE TABLE t{at} (id INT KEY, n INT, v VARCHAR(9), d DECIMAL(5, 2), e ENUM('a', 'b'),
@@ -348,5 +346,53 @@ fn excluded_columns_may_change_freely(brand: Brand) {
     assert_eq!(
         mirrored.run("SELECT * FROM t ORDER BY id"),
         ["1 1", "2 2", "3 3"]
+    );
+}
+
+fn a_key_whose_labels_print_alike_keeps_every_row(brand: Brand) {
+    let mut pair = Pair::shared(brand);
+    let tables = |suffix| {
+        format!(
+            "SET sql_mode = ''; CREATE TABLE twice{suffix} (e ENUM('a', 'a', 'b') KEY, v INT);
+             CREATE TABLE blank{suffix} (e ENUM('', 'a') KEY, v INT);
+             CREATE TABLE bits{suffix} (s SET('a', 'a') KEY, v INT);
+             INSERT INTO twice{suffix} VALUES (1, 1), (2, 2), (3, 3);
+             INSERT INTO blank{suffix} VALUES (0, 1), (1, 2); INSERT INTO bits{suffix} VALUES (1, 1), (2, 2)"
+        )
+    };
+    pair.step(&tables("_copied"), &[]);
+    pair.step(&tables("_logged"), &[]);
+    pair.step(
+        "DELETE FROM twice_copied WHERE v = 1; UPDATE twice_logged SET v = 7 WHERE v = 2;
+         DELETE FROM blank_logged WHERE v = 2; UPDATE bits_copied SET v = 5 WHERE v = 1",
+        &[],
+    );
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_generated_invisible_key_stays_the_first_column() {
+    let mut pair = Pair::shared(Brand::MySql);
+    pair.step(
+        "SET sql_generate_invisible_primary_key = ON; CREATE TABLE copied (a BIGINT);
+         INSERT INTO copied VALUES (10), (20)",
+        &[],
+    );
+    pair.run(
+        "CREATE TABLE logged AS SELECT a FROM copied; CREATE TABLE shown (a BIGINT);
+         CREATE TABLE both_at_once (a BIGINT); ALTER TABLE shown ALTER my_row_id SET VISIBLE;
+         SET sql_generate_invisible_primary_key = OFF;
+         ALTER TABLE both_at_once ALTER my_row_id SET VISIBLE, ADD y BIGINT FIRST",
+    );
+    for table in ["copied", "logged", "shown", "both_at_once"] {
+        pair.run(&format!(
+            "ALTER TABLE {table} ADD z BIGINT FIRST; INSERT INTO {table} (z, a) VALUES (7, 30), (7, 40);
+             ALTER TABLE {table} MODIFY a BIGINT FIRST; INSERT INTO {table} (z, a) VALUES (7, 50)"
+        ));
+    }
+    pair.expect(&["both_at_once"]);
+    assert_eq!(
+        pair.replica.rows("SELECT * FROM copied WHERE a = 40"),
+        ["4,40,7"]
     );
 }

@@ -111,19 +111,57 @@ fn a_table_that_is_renamed_and_rebuilt_at_once_has_the_sources_keys(brand: Brand
         "SET foreign_key_checks = 0; ALTER TABLE p RENAME TO old, ALGORITHM = COPY;
          RENAME TABLE spare TO p; SET foreign_key_checks = 1",
     );
-    if brand == Brand::MySql {
-        pair.replica.mirror(&[]).fails(&["table p", "--resync c"]);
-        pair.run(&format!(
-            "ALTER TABLE c DROP FOREIGN KEY c_ibfk_1; ALTER TABLE c ADD {}",
-            key("old")
-        ));
-        pair.replica.mirror(&["--resync", "c"]).succeeds(&[]);
-    } else {
-        assert_eq!(recopied(&pair.replica.catch_up()), ["c"]);
-    }
+    let children: &[&str] = if brand == Brand::MariaDb { &["c"] } else { &[] };
+    assert_eq!(recopied(&pair.replica.catch_up()), children);
+    pair.run("DELETE FROM old WHERE id = 1; DELETE FROM p WHERE id = 2");
+    pair.replica.catch_up();
+    pair.assert_equal();
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_key_that_has_ceased_to_act_leaves_its_rows_in_the_mirror_too() {
+    let mut pair = Pair::shared(Brand::MySql);
+    let family = |name: &str| {
+        format!(
+            "CREATE TABLE {name} (id VARCHAR(9) KEY); INSERT INTO {name} VALUES ('a'), ('b'), ('c');
+             CREATE TABLE {name}_child (p VARCHAR(9), FOREIGN KEY (p) REFERENCES {name} (id)
+                 ON DELETE CASCADE ON UPDATE CASCADE); INSERT INTO {name}_child SELECT * FROM {name}"
+        )
+    };
+    pair.run(&["early", "late", "sound"].map(family).join(";"));
+    pair.step("ALTER TABLE early RENAME TO early2, ALGORITHM = COPY", &[]);
     pair.step(
-        "DELETE FROM old WHERE id = 1; DELETE FROM p WHERE id = 2",
+        "ALTER TABLE late RENAME TO late2, ALGORITHM = COPY; ALTER TABLE sound RENAME TO sound2, ADD x INT",
         &[],
     );
-    assert_eq!(pair.run("SELECT count(*) FROM c"), ["2"]);
+    pair.step(
+        "DELETE FROM early2 WHERE id = 'a'; UPDATE late2 SET id = 'z' WHERE id = 'a';
+         DELETE FROM sound2 WHERE id = 'a'; RENAME TABLE early2 TO early3",
+        &["early_child", "late_child"],
+    );
+    assert_eq!(pair.replica.rows("SELECT count(*) FROM early_child"), ["3"]);
+    assert_eq!(pair.replica.rows("SELECT count(*) FROM sound_child"), ["2"]);
+}
+
+#[test]
+#[ignore = "needs MySQL 9"]
+fn actions_that_the_server_logs_are_not_carried_out_again() {
+    let mut pair = Pair::shared(Brand::MySql9);
+    pair.step(
+        "CREATE TABLE p (id INT KEY, v INT); INSERT INTO p VALUES (1, 1), (2, 2), (3, 3);
+         CREATE TABLE c (id INT KEY, p INT, g INT AS (p * 10) VIRTUAL,
+             FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE ON UPDATE CASCADE);
+         CREATE TABLE bare (p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE SET NULL ON UPDATE CASCADE);
+         INSERT INTO c (id, p) SELECT id, id FROM p; INSERT INTO bare SELECT id FROM p",
+        &[],
+    );
+    pair.step(
+        "REPLACE INTO p VALUES (1, 5); DELETE FROM p WHERE id = 2; UPDATE p SET id = 7 WHERE id = 3",
+        &[],
+    );
+    assert_eq!(
+        pair.replica.rows("SELECT * FROM c ORDER BY id"),
+        ["1,1,10", "3,7,70"]
+    );
 }

@@ -5,7 +5,6 @@ use super::{Brand, MySqlServer, Pair, numbers, on_both};
 on_both!(
     partial_row_images_keep_untouched_columns,
     savepoints_and_xa_give_only_what_was_committed,
-    a_logged_statement_copies_the_tables_again,
     compressed_events_give_their_rows,
     a_partly_logged_replace_resets_the_columns_that_it_lacks,
 );
@@ -90,30 +89,9 @@ fn savepoints_and_xa_give_only_what_was_committed(brand: Brand) {
     pair.assert_equal();
 }
 
-fn a_logged_statement_copies_the_tables_again(brand: Brand) {
-    let mut pair = Pair::shared(brand);
-    let name = pair.replica.database.clone();
-    pair.step(
-        &format!(
-            "{TABLE}; CREATE TABLE audit (id INT);
-             CREATE TRIGGER noted AFTER UPDATE ON t FOR EACH ROW INSERT INTO audit VALUES (NEW.id)"
-        ),
-        &[],
-    );
-    let elsewhere = name.replace("shop", "elsewhere");
-    pair.step(
-        &format!(
-            "SET binlog_format = STATEMENT; CREATE DATABASE {elsewhere}; USE {elsewhere};
-             CREATE TABLE t (id SERIAL); INSERT INTO t VALUES (); USE {name}"
-        ),
-        &[],
-    );
-    pair.step("UPDATE t SET a = a + 1", &["audit", "t"]);
-}
-
 fn compressed_events_give_their_rows(brand: Brand) {
     let options: &[&str] = match brand {
-        Brand::MySql => &[
+        Brand::MySql | Brand::MySql9 => &[
             "--binlog-transaction-compression=ON",
             "--binlog-row-metadata=FULL",
         ],

@@ -4,11 +4,19 @@
 mod checks;
 mod copy;
 mod ddl;
+mod failover;
 mod foreign_keys;
+mod generated;
 mod log;
+mod partitions;
 mod positions;
+mod random;
+mod snapshots;
+mod statements;
 mod types;
 mod unlogged;
+
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use upfuse::Database;
 
@@ -38,6 +46,24 @@ macro_rules! on_both {
 }
 use on_both;
 
+/// The same, and one for the newest MySQL.
+macro_rules! on_all {
+    ($($name:ident),* $(,)?) => {
+        super::on_both!($($name),*);
+
+        mod on_mysql_9 {$(
+            #[test]
+            #[ignore = "needs MySQL 9"]
+            fn $name() {
+                super::$name(super::Brand::MySql9);
+            }
+        )*}
+    };
+}
+use on_all;
+
+const GTIDS: [&str; 2] = ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"];
+
 /// A database on a server, and its mirror.
 struct Pair {
     source: MySqlClient,
@@ -62,6 +88,16 @@ impl Pair {
             source: server.create_database("shop"),
             replica: Replica::new(&server.url("shop"), "shop"),
         }
+    }
+
+    /// Makes the mirror log in as a new user, who has only the privileges that the manual lists.
+    fn use_least_privileges(&mut self) {
+        let name = self.replica.database.clone();
+        self.run(&format!(
+            "CREATE USER {name}@localhost; GRANT SELECT ON {name}.* TO {name}@localhost;
+             GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {name}@localhost"
+        ));
+        self.replica.url = self.replica.url.replace("root@", &format!("{name}@"));
     }
 
     #[track_caller]
@@ -123,6 +159,33 @@ fn recopied(finished: &Finished) -> Vec<String> {
     let mut tables = sorted(finished.err.lines().filter_map(table).collect());
     tables.dedup();
     tables
+}
+
+/// Runs `work` while each of `writers` connections runs one statement after the other, given its
+/// own number and the statement's. None of them may fail.
+fn while_writing(
+    server: &MySqlServer,
+    database: &str,
+    writers: usize,
+    statement: impl Fn(usize, usize) -> String + Sync,
+    work: impl FnOnce() + Send,
+) {
+    let is_done = AtomicBool::new(false);
+    let write = |writer| {
+        let mut client = server.connect();
+        client.run(&format!("USE {database}"));
+        for count in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
+            client.run(&statement(writer, count));
+        }
+    };
+    std::thread::scope(|scope| {
+        for writer in 0..writers {
+            scope.spawn(move || write(writer));
+        }
+        let outcome = scope.spawn(work).join();
+        is_done.store(true, Ordering::Relaxed);
+        outcome.unwrap();
+    });
 }
 
 fn sorted(mut rows: Vec<String>) -> Vec<String> {

@@ -1,16 +1,16 @@
-//! Where the mirror stands in the log: rotation, restarts, purges, resets and failover.
+//! Where the mirror stands in the log: rotation, restarts, purges, resets and restores.
 
 use std::fs;
 
+use super::super::harness::Replica;
 use super::super::servers::wait_until;
-use super::{Brand, MySqlServer, Pair, on_both};
+use super::{Brand, GTIDS, MySqlServer, Pair, on_both, recopied};
 
 on_both!(
     the_log_is_followed_through_rotations_and_restarts,
     a_log_that_is_gone_damaged_or_another_stops_the_mirror,
 );
 
-const GTIDS: [&str; 2] = ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"];
 const TABLE: &str = "CREATE TABLE t (id INT KEY AUTO_INCREMENT, v TEXT); INSERT INTO t VALUES ()";
 const INSERT: &str = "INSERT INTO shop.t VALUES ()";
 
@@ -35,21 +35,22 @@ fn the_log_is_followed_through_rotations_and_restarts(brand: Brand) {
         pair.replica
             .wait_for(&mut mirror, "SELECT count(*) FROM t", &[count]);
     }
-    assert_eq!(super::recopied(&mirror.stop()), [""; 0]);
+    assert_eq!(recopied(&mirror.stop()), [""; 0]);
 }
 
 fn reset_log(pair: &mut Pair, brand: Brand) {
-    // A file is told from its namesake by the second at which it began.
-    let now = pair.run("SELECT NOW()");
-    wait_until("a second has passed", || pair.run("SELECT NOW()") != now);
     pair.run(match brand {
-        Brand::MySql => "RESET BINARY LOGS AND GTIDS",
+        Brand::MySql | Brand::MySql9 => "RESET BINARY LOGS AND GTIDS",
         Brand::MariaDb => "RESET MASTER",
     });
 }
 
 fn purge_log(pair: &mut Pair) {
     pair.run(&format!("{INSERT}; FLUSH BINARY LOGS"));
+    keep_only_the_newest_file(pair);
+}
+
+fn keep_only_the_newest_file(pair: &mut Pair) {
     wait_until("only the newest file is left", || {
         let files = pair.run("SHOW BINARY LOGS");
         let newest = files.last().unwrap().split(' ').next().unwrap();
@@ -72,8 +73,6 @@ fn a_log_that_is_gone_damaged_or_another_stops_the_mirror(brand: Brand) {
     pair.replica
         .mirror(&[])
         .fails(&["was reset", "--resync '*'"]);
-    pair.run(&format!("{INSERT};").repeat(20));
-    pair.replica.mirror(&[]).fails(&["was reset"]);
     start_anew(&mut pair);
 
     pair.run("INSERT INTO t (v) VALUES ('as written')");
@@ -98,60 +97,66 @@ fn a_log_that_is_gone_damaged_or_another_stops_the_mirror(brand: Brand) {
     other.create_database("shop").run(TABLE);
     pair.replica.url = other.url("shop");
     pair.replica.mirror(&[]).fails(&["another server"]);
+    pair.replica.url = server.url("shop");
+    pair.step(INSERT, &[]);
+    a_restore_stops_the_mirrors_that_were_past_it(&server, pair);
+}
+
+fn a_restore_stops_the_mirrors_that_were_past_it(server: &MySqlServer, mut pair: Pair) {
+    let insert = |pair: &mut Pair, ids: &[u32]| {
+        for id in ids {
+            pair.run(&format!("INSERT INTO shop.t (id) VALUES (100 + {id})"));
+        }
+    };
+    let [followed, copied, rotated] = [(); 3].map(|()| Replica::new(&server.url("shop"), "shop"));
+    followed.catch_up();
+    server.snapshot_disk();
+    insert(&mut pair, &[1, 2, 3]);
+    followed.catch_up();
+    copied.catch_up();
+    // The restored server begins a file of this name too, and writes as much into it.
+    pair.run("FLUSH BINARY LOGS");
+    insert(&mut pair, &[4]);
+    rotated.catch_up();
+    server.restore_disk();
+    pair.source = server.connect();
+    insert(&mut pair, &[11, 12, 13, 14, 15]);
+    for replica in [&followed, &copied, &rotated] {
+        replica.verify(&[]).fails(&["was reset or restored"]);
+        replica
+            .mirror(&[])
+            .fails(&["was reset or restored", "--resync '*'"]);
+    }
+    pair.step("USE shop", &[]);
+    // Nothing on the source shows the restore any more.
+    purge_log(&mut pair);
+    followed.mirror(&[]).fails(&["stays stopped"]);
+    pair.replica = followed;
+    start_anew(&mut pair);
 }
 
 #[test]
 #[ignore = "needs MySQL"]
-fn with_gtids_a_replica_can_take_over() {
-    let first = MySqlServer::start(Brand::MySql, &GTIDS);
-    let second = MySqlServer::start(Brand::MySql, &[GTIDS[0], GTIDS[1], "--server-id=2"]);
-    let mut pair = Pair::on(&first);
+fn gtids_that_are_given_out_again_stop_the_mirror() {
+    let server = MySqlServer::start(Brand::MySql, &GTIDS);
+    let mut pair = Pair::on(&server);
     pair.step(TABLE, &[]);
-    pair.step(
-        &format!("SET gtid_next = 'AUTOMATIC:tagged'; {INSERT}; SET gtid_next = AUTOMATIC"),
-        &[],
-    );
-    pair.step(
-        "XA START 'x'; INSERT INTO t VALUES (); XA END 'x'; XA PREPARE 'x'",
-        &[],
-    );
-    pair.step(&format!("FLUSH BINARY LOGS; {INSERT}"), &[]);
-
-    second
-        .connect()
-        .run("SET sql_log_bin = 0; CREATE DATABASE shop");
-    pair.replica.url = second.url("shop");
-    pair.replica.mirror(&[]).fails(&["lacks transactions"]);
-    pair.run(INSERT);
-    let executed = pair.run("SELECT @@gtid_executed").remove(0);
-    pair.source = second.connect();
-    pair.run(&format!(
-        "SET sql_log_bin = 0; DROP DATABASE shop; SET sql_log_bin = 1; FLUSH BINARY LOGS;
-         CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {},
-             SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1;
-         START REPLICA",
-        first.port
-    ));
-    let waited = pair.run(&format!(
-        "SELECT WAIT_FOR_EXECUTED_GTID_SET('{executed}', 120)"
-    ));
-    assert_eq!(waited, ["0"]);
-    drop(first);
-    pair.step(
-        &format!("STOP REPLICA; USE shop; XA COMMIT 'x'; {INSERT}"),
-        &[],
-    );
-    assert_eq!(pair.mirrored().run("SELECT count(*) FROM t"), ["6"]);
-
     purge_log(&mut pair);
     pair.replica.mirror(&[]).fails(&["is gone from the source"]);
     reset_log(&mut pair, Brand::MySql);
     pair.run(INSERT);
     start_anew(&mut pair);
-    // The same GTIDs now name other transactions.
     reset_log(&mut pair, Brand::MySql);
     pair.run(&format!("{INSERT}; {INSERT}"));
     pair.replica.mirror(&[]).fails(&["was reset"]);
+    start_anew(&mut pair);
+
+    // GTIDs get past a purged file of which the mirror has all.
+    pair.step(INSERT, &[]);
+    pair.run("FLUSH BINARY LOGS");
+    keep_only_the_newest_file(&mut pair);
+    pair.step(INSERT, &[]);
+    a_restore_stops_the_mirrors_that_were_past_it(&server, pair);
 }
 
 #[test]
@@ -174,8 +179,20 @@ fn events_without_a_position_are_placed_by_their_commit() {
         }
     }
     assert!(changed >= 6);
-    let mut in_place = fs::File::options().write(true).open(file).unwrap();
-    std::io::Write::write_all(&mut in_place, &bytes).unwrap();
+    let overwrite = |bytes: &[u8]| {
+        let mut in_place = fs::File::options().write(true).open(&file).unwrap();
+        std::io::Write::write_all(&mut in_place, bytes).unwrap();
+    };
+    overwrite(&bytes);
     pair.expect(&[]);
-    pair.step(INSERT, &[]);
+
+    // A machine that goes back to a snapshot of its memory writes on in the same file.
+    pair.step("INSERT INTO t (v) VALUES ('as written')", &[]);
+    let mut bytes = fs::read(&file).unwrap();
+    let at = bytes.windows(10).rposition(|it| it == b"as written");
+    bytes[at.unwrap()] = b'i';
+    overwrite(&bytes);
+    pair.replica
+        .mirror(&[])
+        .fails(&["its last transaction there is another one"]);
 }

@@ -61,7 +61,7 @@ fn a_table_rebuilt_in_a_zone_with_summer_time_has_the_sources_timestamps(brand: 
          SET time_zone = '-05:00'; ALTER TABLE fixed MODIFY at TIMESTAMP(6) NULL",
     );
     let expected: &[&str] = match brand {
-        Brand::MySql => &["optimized", "other", "widened"],
+        Brand::MySql | Brand::MySql9 => &["optimized", "other", "widened"],
         Brand::MariaDb => &[],
     };
     assert_eq!(super::recopied(&pair.replica.catch_up()), expected);

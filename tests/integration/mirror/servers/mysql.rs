@@ -18,6 +18,8 @@ const TIMEOUT: Duration = Duration::from_secs(180);
 pub enum Brand {
     MySql,
     MariaDb,
+    /// The newest release, for what has changed since 8.4.
+    MySql9,
 }
 
 /// A server with stock replication settings, where `root` has no password. It ends when it is
@@ -55,13 +57,14 @@ impl Brand {
         Path::new(&tools).join(match self {
             Self::MySql => "mysql",
             Self::MariaDb => "mariadb",
+            Self::MySql9 => "mysql9",
         })
     }
 
     /// Options that keep a server small, and quick to start.
     fn options(self) -> &'static [&'static str] {
         match self {
-            Self::MySql => &[
+            Self::MySql | Self::MySql9 => &[
                 "--innodb-redo-log-capacity=16M",
                 "--innodb-log-buffer-size=4M",
                 "--innodb-log-writer-threads=OFF",
@@ -91,7 +94,7 @@ impl Brand {
         let scratch = TempDir::new_in(self.home()).unwrap();
         let data = scratch.path().join("data");
         let (program, arguments) = match self {
-            Self::MySql => ("mysqld", ["--initialize-insecure", "--skip-log-bin"]),
+            Self::MySql | Self::MySql9 => ("mysqld", ["--initialize-insecure", "--skip-log-bin"]),
             Self::MariaDb => (
                 "mariadb-install-db",
                 ["--auth-root-authentication-method=normal", "--skip-test-db"],
@@ -114,10 +117,7 @@ impl Brand {
 impl MySqlServer {
     pub fn start(brand: Brand, options: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
-        let mut copy = Command::new("cp");
-        copy.arg("-R").arg(brand.template());
-        let copied = copy.arg(folder.path().join("data")).status();
-        assert!(copied.unwrap().success());
+        copy_folder(&brand.template(), &folder.path().join("data"));
         let mut server = Self {
             brand,
             port: 0,
@@ -139,7 +139,7 @@ impl MySqlServer {
 
     /// For tests that need only a database of their own, and change nothing else on the server.
     pub fn shared(brand: Brand) -> &'static Self {
-        static SERVERS: [OnceLock<MySqlServer>; 2] = [OnceLock::new(), OnceLock::new()];
+        static SERVERS: [OnceLock<MySqlServer>; 3] = [const { OnceLock::new() }; 3];
         SERVERS[brand as usize].get_or_init(|| Self::start(brand, &[]))
     }
 
@@ -187,6 +187,29 @@ impl MySqlServer {
         while !self.launch() {
             assert!(Instant::now() < deadline, "{}", self.error_log());
         }
+    }
+
+    /// Copies the data folder while the server runs, as a snapshot of its disk would.
+    pub fn snapshot_disk(&self) {
+        self.freeze();
+        copy_folder(&self.data_folder(), &self.folder.path().join("snapshot"));
+        self.thaw();
+    }
+
+    /// Starts again from that snapshot.
+    pub fn restore_disk(&self) {
+        self.kill();
+        fs::remove_dir_all(self.data_folder()).unwrap();
+        fs::rename(self.folder.path().join("snapshot"), self.data_folder()).unwrap();
+        self.start_again();
+    }
+
+    /// Ends `old`, and starts again at its address.
+    pub fn take_over(&mut self, old: Self) {
+        self.kill();
+        self.port = old.port;
+        drop(old);
+        self.start_again();
     }
 
     /// Keeps the connections open, and answers nothing until `thaw`.
@@ -272,6 +295,11 @@ impl Process {
         self.watcher.wait().ok();
         self.server.wait().ok();
     }
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    let copied = Command::new("cp").arg("-R").args([from, to]).status();
+    assert!(copied.unwrap().success());
 }
 
 fn option(name: &str, path: &Path) -> String {
