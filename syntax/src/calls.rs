@@ -4,10 +4,11 @@ use std::ops::ControlFlow;
 
 use sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-    Value, visit_expressions_mut,
+    Value,
 };
 
 use crate::error::Result;
+use crate::walk::visit_expressions_mut;
 
 /// Wraps an expression as a positional argument.
 pub fn unnamed(expr: Expr) -> FunctionArg {

@@ -31,6 +31,7 @@ mod stored;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod types;
+mod walk;
 mod words;
 
 use sqlparser::ast::{Expr, Query};
@@ -49,6 +50,7 @@ pub use self::quote::{quote_always, quote_name, quote_string};
 pub use self::splitter::StatementSplitter;
 pub use self::stored::Stored;
 pub use self::types::{Declared, type_to_sql};
+pub use self::walk::{visit_expressions, visit_expressions_mut, visit_relations, walk, walk_mut};
 
 /// Parses one statement of embedded SQL.
 pub fn statement(text: &str) -> Result<Statement> {

@@ -9,6 +9,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::error::{Error, MAX_NESTING, Result, invalid};
+use crate::walk::walk_mut;
 
 const MAX_STATEMENT_BYTES: usize = 64 << 20;
 /// A subquery takes up to three of the parser's levels.
@@ -115,7 +116,7 @@ pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<()> {
 
 /// Balances long runs of AND and OR, and refuses what is still too deep.
 pub fn bound_depth(tree: &mut impl VisitMut) -> Result<()> {
-    match tree.visit(&mut Depth(0)) {
+    match walk_mut(tree, &mut Depth(0)) {
         ControlFlow::Continue(()) => Ok(()),
         ControlFlow::Break(()) => Err(too_long(MAX_DEPTH)),
     }

@@ -5,14 +5,15 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{LockClause, Query, Visit, Visitor};
 
 use crate::error::{Result, unsupported};
+use crate::walk::walk;
 
 /// Whether any part of `query` asks for locks.
 pub fn asks_for_locks(query: &Query) -> bool {
-    query.visit(&mut Finder(|_| true)).is_break()
+    walk(query, &mut Finder(|_| true)).is_break()
 }
 
 pub(super) fn refuse_skipping(tree: &impl Visit) -> Result<()> {
-    match tree.visit(&mut Finder(|lock| lock.nonblock.is_some())) {
+    match walk(tree, &mut Finder(|lock| lock.nonblock.is_some())) {
         ControlFlow::Continue(()) => Ok(()),
         ControlFlow::Break(()) => Err(unsupported(
             "no row is ever locked, so SKIP LOCKED and NOWAIT cannot be honoured; leave them out, \

@@ -2,7 +2,8 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, visit_expressions};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
+use upfuse_syntax::visit_expressions;
 
 /// The terms that AND joins in `condition`.
 pub(super) fn terms(condition: &Expr) -> Vec<&Expr> {

@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{cast, concat_batches, prep_null_mask_filter, take};
 use arrow::datatypes::{DataType, UInt32Type};
-use datafusion::sql::sqlparser::ast::{Expr, Query, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{Expr, Query, Visitor};
+use upfuse_syntax::walk;
 
 use super::scope::Scope;
 use super::select::{Select, batches};
@@ -115,7 +116,7 @@ pub(super) struct Inspection {
 /// Refuses a window function outside a subquery: it would see one batch at a time.
 pub(super) fn inspect(expr: &Expr) -> Result<Inspection> {
     let mut inspection = Inspection::default();
-    match expr.visit(&mut inspection) {
+    match walk(expr, &mut inspection) {
         ControlFlow::Continue(()) => Ok(inspection),
         ControlFlow::Break(()) => Err(invalid(format!(
             "{expr} is not a value of one row; compute it in a subquery"

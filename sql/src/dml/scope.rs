@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, TableReference};
-use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Ident};
+use upfuse_syntax::visit_expressions;
 
 use crate::batches::{batch_of, in_zone};
 use crate::error::Result;

@@ -13,10 +13,11 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableScan};
 use datafusion::sql::sqlparser::ast::{
     Expr, GroupByExpr, Ident, OrderByKind, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, TableFactor, TableWithJoins, Visit, Visitor,
+    SelectItemQualifiedWildcardKind, SetExpr, TableFactor, TableWithJoins, Visitor,
     WildcardAdditionalOptions,
 };
 use futures::StreamExt;
+use upfuse_syntax::walk;
 
 use super::bind::{Bound, relation_position};
 use crate::batches::batch_of;
@@ -64,13 +65,13 @@ pub(super) fn bundle(query: &mut Query, bound: &mut Bound) -> Result<Option<Bund
 
     let given = std::mem::take(&mut select.projection);
     let mut named = Names::default();
-    _ = Visit::visit(&*query, &mut named);
+    _ = walk(&*query, &mut named);
     for (item, _) in items
         .iter()
         .zip(&plain)
         .filter(|(_, plain)| plain.is_none())
     {
-        _ = Visit::visit(item, &mut named);
+        _ = walk(item, &mut named);
     }
     for (column, name) in plain.iter().flatten() {
         if named.0.contains(name) {

@@ -14,10 +14,11 @@ use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, Projection, Vol
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
-use datafusion::sql::sqlparser::ast::{self, visit_expressions};
+use datafusion::sql::sqlparser::ast;
 use upfuse_storage::Cancel;
 use upfuse_storage::options::ExpressionCompiler;
 use upfuse_syntax as parse;
+use upfuse_syntax::visit_expressions;
 
 use super::Planner;
 use super::bind::{bind, has_subquery};

@@ -9,9 +9,8 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, JoinConstraint,
     JoinOperator, OrderBy, OrderByExpr, OrderByKind, OrderByOptions, OrderBySort, Query, Select,
     SetExpr, TableAlias, TableFactor, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
-    visit_relations,
 };
-use upfuse_syntax::{self as parse, Dialect, call};
+use upfuse_syntax::{self as parse, Dialect, call, visit_relations, walk_mut};
 
 use super::comparison::MAX_SPELLED_ROWS;
 use crate::error::{Failure, Result};
@@ -30,7 +29,7 @@ pub(super) const LIST: &str = "\u{1f}list";
 
 /// Marks a query or an expression whose names are bound and whose [syntax](super::syntax) is plain.
 pub(crate) fn mark(tree: &mut impl VisitMut, dialect: Dialect) -> Result<()> {
-    let stopped = tree.visit(&mut Marker(dialect, Vec::new()));
+    let stopped = walk_mut(tree, &mut Marker(dialect, Vec::new()));
     stopped.break_value().map_or(Ok(()), Err)
 }
 

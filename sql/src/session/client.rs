@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
-use datafusion::sql::sqlparser::ast::visit_relations;
 use upfuse_storage::error::Detail;
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::util::lock;
@@ -14,6 +13,7 @@ use upfuse_storage::{Error, ErrorKind, WriteReport};
 use upfuse_syntax::mysql::{self, Parameter, Quoting};
 use upfuse_syntax::{
     self as parse, Action, Control, MutationKind, SessionChange, Statement, WriteKind,
+    visit_relations,
 };
 
 use super::state::{State, rolled_back};

@@ -12,9 +12,9 @@ use arrow::array::{
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::DataType;
-use datafusion::sql::sqlparser::ast::{Expr, Value, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Value};
 use upfuse_storage::{ColumnDefinition, ColumnType};
-use upfuse_syntax::{self as parse, Cell, Dialect};
+use upfuse_syntax::{self as parse, Cell, Dialect, visit_expressions};
 
 use super::defaults::DefaultValue;
 use crate::context::Context;

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use sqlparser::ast::{Expr, visit_expressions};
+use sqlparser::ast::Expr;
 use sqlparser::tokenizer::Token;
 
 use crate::ast::{Assigned, Cell};
 use crate::cursor::Cursor;
 use crate::error::{Error, Result, invalid, unsupported};
+use crate::walk::visit_expressions;
 
 /// Assignments that all read the row as it was.
 pub(super) fn assignments(cursor: &mut Cursor, qualifier: &str) -> Result<Assigned> {

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
-use sqlparser::ast::{Expr, TableFactor, TableWithJoins, With, visit_expressions_mut};
+use sqlparser::ast::{Expr, TableFactor, TableWithJoins, With};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
@@ -12,6 +12,7 @@ use crate::ast::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, Muta
 use crate::cursor::Cursor;
 use crate::error::{Result, invalid, unsupported};
 use crate::limits::bound_depth;
+use crate::walk::visit_expressions_mut;
 use crate::words::{is_word, take_words};
 
 const VERBS: &[&str] = &["DELETE", "UPDATE", "MERGE"];

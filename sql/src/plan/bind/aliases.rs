@@ -3,10 +3,8 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{
-    Expr, Select, SelectItem, visit_expressions, visit_expressions_mut,
-};
-use upfuse_syntax::bound_depth;
+use datafusion::sql::sqlparser::ast::{Expr, Select, SelectItem};
+use upfuse_syntax::{bound_depth, visit_expressions, visit_expressions_mut};
 
 use super::expr_tree::{is_volatile, visit_outside_subqueries};
 use crate::error::{Result, invalid};

@@ -3,8 +3,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, JoinOperator, TableFactor, TableWithJoins, visit_expressions_mut,
+    BinaryOperator, Expr, JoinOperator, TableFactor, TableWithJoins,
 };
+use upfuse_syntax::visit_expressions_mut;
 
 use super::expr_tree::is_volatile;
 use crate::system;

@@ -6,9 +6,8 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, Query, SelectItem, SetExpr,
     TableAlias, TableAliasColumnDef, TableFactor, TableWithJoins, WildcardAdditionalOptions,
-    visit_expressions,
 };
-use upfuse_syntax::{self as parse, call};
+use upfuse_syntax::{self as parse, call, visit_expressions};
 
 use crate::error::{Result, unsupported};
 use crate::internal_names::internal_name;

@@ -3,8 +3,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, Query, VisitMut, VisitorMut, visit_expressions,
+    BinaryOperator, Expr, Function, Query, VisitMut, VisitorMut,
 };
+use upfuse_syntax::{visit_expressions, walk_mut};
 
 use crate::semantics::declared_aggregate;
 
@@ -66,7 +67,7 @@ pub(super) fn visit_outside_subqueries(
     tree: &mut impl VisitMut,
     visit: impl FnMut(&mut Expr, bool),
 ) {
-    _ = VisitMut::visit(
+    _ = walk_mut(
         tree,
         &mut OutsideSubqueries {
             visit,

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, new_null_array};
 use arrow::compute::concat_batches;
 use datafusion::catalog::TableProvider;
-use datafusion::sql::sqlparser::ast::{Expr, Select, SelectItem, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Select, SelectItem};
 use upfuse_formats::input::{FILE_NAME_COLUMN, Input, partition_values};
+use upfuse_syntax::visit_expressions;
 
 use super::Binder;
 use super::conditions::unqualified;

@@ -21,8 +21,9 @@ use std::ops::ControlFlow;
 
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{
-    Expr, OrderBy, TableAlias, TableWithJoins, Visit, VisitMut, With, visit_expressions,
+    Expr, OrderBy, TableAlias, TableWithJoins, Visit, VisitMut, With,
 };
+use upfuse_syntax::{visit_expressions, walk_mut};
 
 pub(crate) use expr_tree::has_subquery;
 pub(super) use relations::relation_position;
@@ -128,7 +129,7 @@ struct OpenQuery {
 
 impl Binder<'_> {
     fn visit(&mut self, tree: &mut impl VisitMut) -> Result<()> {
-        tree.visit(self).break_value().map_or(Ok(()), Err)
+        walk_mut(tree, self).break_value().map_or(Ok(()), Err)
     }
 
     /// The scope of the innermost SELECT.

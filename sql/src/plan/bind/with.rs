@@ -4,9 +4,8 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     Cte, CteAsMaterialized, Ident, ObjectName, SetExpr, SetOperator, TableAlias, Visit, With,
-    visit_relations,
 };
-use upfuse_syntax::{self as parse, quote_always};
+use upfuse_syntax::{self as parse, quote_always, visit_relations};
 
 use super::{Binder, Columns};
 use crate::error::{Result, unsupported};

@@ -13,7 +13,6 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::datasource::MemTable;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    visit_expressions_mut,
 };
 use upfuse_formats::output::value_text;
 use upfuse_storage::error::Detail;
@@ -21,7 +20,7 @@ use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnDefinition, ColumnType, ErrorKind, TableDefinition, WriteReport};
 use upfuse_syntax::{
     self as parse, Action, Assigned, Case, Cell, Clause, MutationKind, Name, OnConflict, Statement,
-    quote_always,
+    quote_always, visit_expressions_mut,
 };
 
 use super::distinct_rows::DistinctRows;
