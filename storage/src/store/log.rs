@@ -31,6 +31,18 @@ const TRIES: u32 = 8;
 const COMMITS_PER_HINT: u64 = 256;
 const HINT_PERIOD_US: i64 = 3600 * MICROS_PER_SECOND;
 
+/// For this long after a search, the commits since are few enough to list without the hint.
+const FEW_COMMITS_US: i64 = 10 * MICROS_PER_SECOND;
+/// For this long after a search that met no other writer, a commit takes it that there is none.
+const ALONE_US: i64 = MICROS_PER_SECOND;
+
+/// The last search for the newest commit. Each request that it spares is a round trip.
+#[derive(Clone, Copy)]
+pub(super) struct Search {
+    began_us: i64,
+    met_others: bool,
+}
+
 /// The outcome of an attempt to publish a commit.
 pub(crate) enum Published {
     Durably,
@@ -76,9 +88,41 @@ impl Store {
         lock(&self.head).clone()
     }
 
+    /// The last search, if it was on an object store and began less than `period_us` ago.
+    fn search_within(&self, period_us: i64) -> Option<Search> {
+        let search = lock(&self.last_search).filter(|_| self.backend.is_remote())?;
+        let age_us = self.clock.now_us().saturating_sub(search.began_us);
+        (0..period_us).contains(&age_us).then_some(search)
+    }
+
+    /// What is most likely the newest commit. Whoever builds on another one loses the race.
+    pub fn likely_latest(&self) -> Result<Arc<Commit>> {
+        let is_alone = self
+            .search_within(ALONE_US)
+            .is_some_and(|it| !it.met_others);
+        match self.known_head().filter(|_| is_alone) {
+            Some(known) => Ok(known),
+            None => self.latest(),
+        }
+    }
+
     pub fn latest(&self) -> Result<Arc<Commit>> {
-        let known = self.known_head();
-        let mut start = match (self.read_hint()?, &known) {
+        let (known, began_us) = (self.known_head(), self.clock.now_us());
+        let head = self.find_latest(known.clone())?;
+        let met_others = known.is_some_and(|known| known.number < head.number);
+        *lock(&self.last_search) = Some(Search {
+            began_us,
+            met_others,
+        });
+        Ok(head)
+    }
+
+    fn find_latest(&self, known: Option<Arc<Commit>>) -> Result<Arc<Commit>> {
+        let hint = match self.search_within(FEW_COMMITS_US) {
+            Some(_) => None,
+            None => self.read_hint()?,
+        };
+        let mut start = match (hint, &known) {
             (Some(hint), _) => {
                 self.durable_commit.fetch_max(hint, Relaxed);
                 hint

@@ -77,6 +77,7 @@ pub(crate) struct Store {
     pub pins: Arc<pins::Pins>,
     /// The newest commit that this process has seen.
     head: Mutex<Option<Arc<Commit>>>,
+    last_search: Mutex<Option<log::Search>>,
     /// The newest commit whose name is known to be synced.
     durable_commit: AtomicU64,
     /// Writers of one process commit one at a time, so only separate processes race.
@@ -169,6 +170,7 @@ impl Store {
             cache: cache::Cache::new(memory_limit / 4),
             pins: Arc::default(),
             head: Mutex::default(),
+            last_search: Mutex::default(),
             durable_commit: AtomicU64::new(0),
             commit_lock: Mutex::default(),
             turns: Default::default(),

@@ -82,7 +82,10 @@ impl Transaction {
             let began_us = store.clock.now_us();
             if self.draft().is_changed() {
                 commit_lock.get_or_insert_with(|| lock(&store.commit_lock));
-                let head = store.latest()?;
+                let head = match attempt == 0 && !has_waited {
+                    true => store.likely_latest()?,
+                    false => store.latest()?,
+                };
                 if !has_waited && store.has_turn_ahead(&tables, self.contender.stored_turn()) {
                     // The writer whose turn it is may need the lock.
                     (commit_lock, has_waited) = (None, true);
