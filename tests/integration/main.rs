@@ -13,6 +13,7 @@ mod minio;
 #[cfg(feature = "mirror")]
 mod mirror;
 mod mutations;
+mod overlays;
 mod resources;
 #[cfg(feature = "server")]
 mod server;

@@ -90,15 +90,13 @@ pub(super) fn add_column_refs(
             }
         }
     }
-    for (column, given) in target
-        .definition
-        .columns
-        .iter()
-        .zip(assignments(target, assigned)?)
-    {
+    let columns = target.definition.columns.iter().enumerate();
+    for ((position, column), given) in columns.zip(assignments(target, assigned)?) {
         match given {
             Assignment::Cell(Cell::Expression(expr)) => refs.add_all(expr),
-            Assignment::Nothing if matches!(clause.action, Action::Update(_)) => {
+            Assignment::Nothing
+                if matches!(clause.action, Action::Update(_)) && target.writes(position) =>
+            {
                 refs.add(Some(target.qualifier), &column.name);
             }
             _ => {}

@@ -1,5 +1,6 @@
 //! The table that a statement changes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -8,7 +9,7 @@ use datafusion::sql::sqlparser::ast::With;
 use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
 use upfuse_storage::transaction::{Redo, TableState};
 use upfuse_storage::{ErrorKind, TableDefinition, WriteReport};
-use upfuse_syntax::{Action, Mutation, MutationKind};
+use upfuse_syntax::{Action, Assigned, Mutation, MutationKind};
 
 use super::scope::{ColumnRefs, Scope};
 use super::small;
@@ -17,7 +18,7 @@ use crate::context::Context;
 use crate::convert::Converter;
 use crate::error::{Result, failure};
 use crate::scan::{HIDDEN_COLUMNS, StoredTable};
-use crate::write::{AutoIncrement, RunMode, find_column, writable};
+use crate::write::{AutoIncrement, ColumnIndex, RunMode, find_column, writable};
 
 /// The column of row addresses. No column of a table can have this name.
 pub(super) const ADDRESS: &str = "address\u{1f}";
@@ -32,6 +33,9 @@ pub(super) struct Target<'a> {
     pub auto_increment: AutoIncrement,
     /// Set if the statement runs once more, on some rows.
     pub redo: Option<&'a Redo<'a>>,
+    /// Set if the statement only updates the columns at these positions, and reads no others for
+    /// that. Storage adds the others if it needs them.
+    only_updated: Option<Vec<usize>>,
     statement: &'static str,
     is_merge: bool,
     run: RunMode,
@@ -50,7 +54,12 @@ impl<'a> Target<'a> {
             None if run == RunMode::Explain => context.table(&mutation.table)?,
             None => (context.transaction).tracking(context.table(&mutation.table)?),
         };
+        // A conflict because rows have moved is harmless only where the statement runs again.
+        let runs_alone = context.commits_next && run == RunMode::Apply && redo.is_none();
+        let only_updated = updated_columns(&definition, mutation)
+            .filter(|positions| runs_alone && state.can_update_columns(positions));
         Ok(Self {
+            only_updated,
             context,
             definition,
             converter: Converter::of(context),
@@ -69,6 +78,11 @@ impl<'a> Target<'a> {
             run,
             redo,
         })
+    }
+
+    /// Whether the rows that the statement writes have the column at `position`.
+    pub(super) fn writes(&self, position: usize) -> bool {
+        (self.only_updated.as_ref()).is_none_or(|positions| positions.contains(&position))
     }
 
     /// The version column, if the statement is an upsert that has to obey it.
@@ -137,7 +151,10 @@ impl<'a> Target<'a> {
         if !is_all || first.len() != 1 {
             return self.write_now(request, first.into_iter().map(Ok).chain(changes));
         }
-        let (name, change) = (self.state.name(), first.remove(0));
+        let (name, mut change) = (self.state.name(), first.remove(0));
+        if let Some(positions) = &self.only_updated {
+            change = self.state.with_other_columns(positions, change)?;
+        }
         context.insert_id.set(self.auto_increment.insert_id());
         Ok((context.transaction).write_in_group(name, request, change, context.commits_next)?)
     }
@@ -155,8 +172,32 @@ impl<'a> Target<'a> {
         if let Some(redo) = self.redo {
             return Ok(redo.write(request, &[], &mut changes)?);
         }
-        let report = transaction.write(name, request, &mut changes)?;
+        let report = match &self.only_updated {
+            Some(positions) => {
+                transaction.update_columns(name, request, positions, &mut changes)?
+            }
+            None => transaction.write(name, request, &mut changes)?,
+        };
         self.context.insert_id.set(self.auto_increment.insert_id());
         Ok(report)
     }
+}
+
+/// The ascending positions of the columns that a statement sets, if it does nothing else.
+fn updated_columns(definition: &TableDefinition, mutation: &Mutation) -> Option<Vec<usize>> {
+    let actions: Vec<_> = match &mutation.kind {
+        MutationKind::Filtered(filtered) => vec![&filtered.action],
+        MutationKind::Merge(merge) => merge.clauses.iter().map(|it| &it.action).collect(),
+    };
+    let mut positions = BTreeSet::new();
+    for action in actions {
+        let Action::Update(Assigned::Listed(pairs) | Assigned::InOrder(pairs)) = action else {
+            return None;
+        };
+        let index = ColumnIndex::new(definition, pairs.len());
+        for (column, _) in pairs {
+            positions.insert(index.position(column).ok()?);
+        }
+    }
+    Some(positions.into_iter().collect())
 }

@@ -30,6 +30,8 @@ struct Step {
 enum Value {
     /// The stored value, from this position.
     Kept(usize),
+    /// The stored value, which is neither read nor written.
+    Untouched,
     Computed(Evaluator),
     Fixed(DefaultValue),
 }
@@ -143,6 +145,7 @@ impl Binder<'_> {
             Value::Computed(Evaluator::Column(self.source_start + index, data_type))
         };
         Ok(match given {
+            Assignment::Nothing if !target.writes(position) => Value::Untouched,
             Assignment::Nothing if is_update => Value::Kept(self.stored(column)?),
             Assignment::Nothing | Assignment::Cell(Cell::Default) => {
                 Value::Fixed(DefaultValue::of(target.context, column)?)
@@ -192,6 +195,7 @@ impl NewRow {
         match &self.values[column] {
             Value::Kept(_) => self.steps.iter().all(|step| step.column != column),
             Value::Computed(value) => position.is_some() && value.as_column() == position,
+            Value::Untouched => true,
             Value::Fixed(_) => false,
         }
     }
@@ -232,7 +236,9 @@ impl NewRow {
                 .map(|(name, values)| (name, values, true));
             found = RecordBatch::try_from_iter_with_nullable(columns)?;
         }
-        let columns = definitions.iter().zip(&self.values).map(|(column, value)| {
+        let columns = definitions.iter().zip(&self.values);
+        let written = columns.filter(|(_, value)| !matches!(value, Value::Untouched));
+        let columns = written.map(|(column, value)| {
             let mut values = value.evaluate(target, &found)?;
             if !matches!(value, Value::Kept(_)) {
                 values = target.converter.for_storage(values, column)?;
@@ -251,6 +257,7 @@ impl Value {
     fn evaluate(&self, target: &Target, found: &RecordBatch) -> Result<ArrayRef> {
         match self {
             Self::Kept(position) => Ok(found.column(*position).clone()),
+            Self::Untouched => Err(invalid("a kept column was not read")),
             Self::Computed(evaluator) => evaluator.evaluate(target, found),
             Self::Fixed(fixed) => fixed.repeat(found.num_rows()),
         }

@@ -52,6 +52,7 @@ impl Conformer {
         }
         let blocks = files.store().pool.map(files.blocks(snapshot)?, |placed| {
             let is_current = !placed.block.is_inline()
+                && placed.block.meta.overlay.is_none()
                 && files.is_up_to_date(&placed.block.meta, &schema, &columns)?;
             Ok((is_current, placed))
         })?;

@@ -142,6 +142,7 @@ pub(crate) fn encode(content: BlockContent<'_>, pool: &Pool) -> Result<(Vec<u8>,
         cluster: content.cluster,
         index,
         inline: None,
+        overlay: None,
     };
     Ok((bytes, meta))
 }

@@ -71,6 +71,12 @@ impl Bounds {
         found.ok().map(|position| &self.0[position])
     }
 
+    /// These bounds, with those of `other` for its `columns`.
+    pub fn replacing(&self, columns: &[ColumnId], other: Self) -> Self {
+        let kept = self.0.iter().filter(|it| !columns.contains(&it.column));
+        Self::new(kept.cloned().chain(other.0).collect())
+    }
+
     /// Bounds that hold all of `parts`, for the `wanted` columns that every part has.
     pub fn union<'a>(
         mut parts: impl Iterator<Item = &'a Self>,

@@ -13,7 +13,7 @@ use super::envelope::{Stored, require};
 use super::key_index::KeyIndex;
 use super::mask::MaskRef;
 use super::paths::{Id, TableFile};
-use super::schema::{MAX_BLOCK_ROWS, Schema};
+use super::schema::{ColumnId, MAX_BLOCK_ROWS, Schema};
 
 /// The most blocks that a segment is given.
 pub(crate) const SEGMENT_BLOCKS: usize = 256;
@@ -37,6 +37,17 @@ pub(crate) struct BlockMeta {
     /// The Parquet bytes of a block that is too small to get a file.
     #[serde(default)]
     pub inline: Option<ByteBuf>,
+    /// Set if the block's own file holds only some columns.
+    #[serde(default)]
+    pub overlay: Option<Overlay>,
+}
+
+/// Columns that were updated, and the block with the same rows that still holds the others.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Overlay {
+    pub columns: Vec<ColumnId>,
+    /// It has no overlay itself. Its file also holds the fingerprints.
+    pub below: Arc<BlockMeta>,
 }
 
 impl BlockMeta {
@@ -50,6 +61,74 @@ impl BlockMeta {
 
     pub fn file_bytes(&self) -> u64 {
         self.checksums.file_bytes
+    }
+
+    pub fn overlays(&self, column: ColumnId) -> bool {
+        (self.overlay.as_ref()).is_some_and(|overlay| overlay.columns.contains(&column))
+    }
+
+    /// The block whose own file has the fingerprints, and the columns that no overlay has.
+    pub fn bottom(&self) -> &Self {
+        self.overlay.as_ref().map_or(self, |overlay| &overlay.below)
+    }
+
+    /// The block in whose own file to look for `column`.
+    pub fn holder_of(&self, column: ColumnId) -> &Self {
+        if self.overlays(column) {
+            self
+        } else {
+            self.bottom()
+        }
+    }
+
+    /// This block and the one below it, if any.
+    pub fn layers(self: &Arc<Self>) -> impl Iterator<Item = Arc<Self>> + use<> {
+        let below = self.overlay.as_ref().map(|overlay| overlay.below.clone());
+        [self.clone()].into_iter().chain(below)
+    }
+
+    /// The size of all its layers.
+    pub fn stored_bytes(&self) -> u64 {
+        let below = self.overlay.as_ref().map(|it| it.below.file_bytes());
+        self.file_bytes() + below.unwrap_or(0)
+    }
+
+    /// What takes the place of `old`, where this file has its rows' new values of `columns`. Those
+    /// must include the columns of `old`'s overlay that the table still has.
+    pub fn laid_over(self, old: &Arc<Self>, columns: Vec<ColumnId>) -> Self {
+        let is_intact =
+            |index: &&KeyIndex| index.columns().iter().all(|(id, _)| !columns.contains(id));
+        let below = old.overlay.as_ref().map_or(old, |it| &it.below).clone();
+        Self {
+            memory_bytes: old.memory_bytes,
+            bounds: old.bounds.replacing(&columns, self.bounds),
+            cluster: old.cluster.clone(),
+            index: old.index.as_ref().filter(is_intact).cloned(),
+            overlay: Some(Overlay { columns, below }),
+            ..self
+        }
+    }
+
+    fn validate(&self) -> Result<(), &'static str> {
+        require(
+            self.checksums.is_consistent() && self.tail_start < self.file_bytes(),
+            "a block's checksums do not fit its size",
+        )?;
+        let is_whole = |bytes: &ByteBuf| bytes.len() as u64 == self.file_bytes();
+        require(
+            self.inline.as_ref().is_none_or(is_whole),
+            "an inline block has the wrong size",
+        )?;
+        if let Some(Overlay { below, .. }) = &self.overlay {
+            let fits = below.rows == self.rows && below.overlay.is_none();
+            require(fits, "an overlay does not fit its block")?;
+            below.validate()?;
+        }
+        let fits = |index: &KeyIndex| index.is_consistent(self.rows, self.bottom().file_bytes());
+        require(
+            self.index.as_ref().is_none_or(fits),
+            "a key index does not fit its block",
+        )
     }
 }
 
@@ -67,9 +146,15 @@ impl Block {
 
     /// The files that hold its rows and its mask.
     pub fn files(&self) -> impl Iterator<Item = TableFile> + use<> {
-        let rows = (!self.is_inline()).then_some(TableFile::Block(self.meta.id));
+        let layers = self.meta.layers().filter(|layer| layer.inline.is_none());
+        let rows = layers.map(|layer| TableFile::Block(layer.id));
         let mask = self.mask.and_then(|mask| mask.table_file());
-        rows.into_iter().chain(mask)
+        rows.chain(mask)
+    }
+
+    /// Whether it stores nothing but its live rows.
+    pub fn is_clean(&self) -> bool {
+        self.mask.is_none() && self.meta.overlay.is_none()
     }
 
     pub fn masked_rows(&self) -> u32 {
@@ -97,20 +182,7 @@ impl Block {
             meta.rows <= MAX_BLOCK_ROWS && self.masked_rows() < meta.rows,
             "a block has an impossible number of rows",
         )?;
-        require(
-            meta.checksums.is_consistent() && meta.tail_start < meta.file_bytes(),
-            "a block's checksums do not fit its size",
-        )?;
-        let is_whole = |bytes: &ByteBuf| bytes.len() as u64 == meta.file_bytes();
-        require(
-            meta.inline.as_ref().is_none_or(is_whole),
-            "an inline block has the wrong size",
-        )?;
-        let fits = |index: &KeyIndex| index.is_consistent(meta.rows, meta.file_bytes());
-        require(
-            meta.index.as_ref().is_none_or(fits),
-            "a key index does not fit its block",
-        )
+        meta.validate()
     }
 }
 

@@ -132,7 +132,7 @@ impl Totals {
                 blocks: 1,
                 live_rows: block.live_rows().into(),
                 masked_rows: block.masked_rows().into(),
-                file_bytes: block.meta.file_bytes(),
+                file_bytes: block.meta.stored_bytes(),
             })
         })
     }

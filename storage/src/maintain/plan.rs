@@ -266,15 +266,15 @@ pub(crate) fn small_segments(snapshot: &Snapshot) -> Vec<u32> {
 fn is_full(block: &Block, schema: &Schema) -> bool {
     let is_full =
         block.meta.rows == schema.block_rows() || block.meta.memory_bytes >= BLOCK_MEMORY_BYTES / 2;
-    is_full && block.meta.rows <= schema.block_rows() && block.mask.is_none()
+    is_full && block.meta.rows <= schema.block_rows() && block.is_clean()
 }
 
 /// Whether rewriting `blocks` would give the very same ones.
 fn is_one_clean_block(blocks: &[Block], schema: &Schema) -> bool {
-    matches!(blocks, [only] if only.mask.is_none() && only.meta.rows <= schema.block_rows())
+    matches!(blocks, [only] if only.is_clean() && only.meta.rows <= schema.block_rows())
 }
 
-/// What COMPACT rewrites: every block that is masked or not of full size.
+/// What COMPACT rewrites: every block that is masked, overlaid or not of full size.
 pub(crate) fn to_compact(mut blocks: Vec<Block>, schema: &Schema) -> Vec<Block> {
     blocks.retain(|block| !is_full(block, schema));
     if is_one_clean_block(&blocks, schema) {

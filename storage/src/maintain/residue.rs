@@ -15,7 +15,7 @@ use crate::store::{Edit, Placed, Store, TableFiles};
 use crate::util::lock;
 use crate::write::Target;
 
-/// The blocks with masked rows or dropped columns, which their bounds and key indexes show too.
+/// The blocks with masked rows, overlaid values or dropped columns, which their bounds and key indexes show too.
 /// Those in `cleared` are passed over, and all others that are clean join them.
 pub(crate) fn unclean_blocks(
     files: &TableFiles,
@@ -26,7 +26,7 @@ pub(crate) fn unclean_blocks(
     blocks.retain(|placed| !cleared.contains(&placed.block.meta.id));
     let present: HashSet<_> = schema.columns.iter().map(|column| column.id).collect();
     let is_unclean = files.store().pool.map(&blocks, |placed| {
-        Ok(placed.block.mask.is_some()
+        Ok(!placed.block.is_clean()
             || !schema.retired_names.is_empty()
                 && !files
                     .stored_columns(&placed.block.meta)?

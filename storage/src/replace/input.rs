@@ -174,39 +174,49 @@ pub(super) fn checked(
             batch.num_columns()
         )));
     }
-    let check = |(column, array): (&Column, &ArrayRef)| {
-        let array = column.conform(array).map_err(|error| {
-            let row = error.input_row().map(|row| first_row + row);
-            error.with_input_row(row)
-        })?;
-        let refused = |row: usize, why: &str| {
-            let (name, row) = (&column.name, first_row + row as u64);
-            Error::invalid(format!("column {name} of table {table} {why}"))
-                .with_mention(Mention::InputRows, format!(" in input row {}", row + 1))
-                .with_input_row(Some(row))
-        };
-        if !column.nullable && array.null_count() > 0 {
-            // A delete needs only what decides which row it removes.
-            let decides = rules.key.contains(&column.id) || rules.version == Some(column.id);
-            let is_refused = |&row: &usize| array.is_null(row) && (decides || !deletes.value(row));
-            if let Some(row) = (0..array.len()).find(is_refused) {
-                return Err(
-                    refused(row, "is NOT NULL, but has NULL").with_detail(Detail::NullValue)
-                );
-            }
-        }
-        let views = match array.data_type() {
-            DataType::Utf8View => &array.as_string_view().views()[..],
-            DataType::BinaryView => array.as_binary_view().views(),
-            _ => &[],
-        };
-        match views.iter().position(|&view| view as u32 > MAX_VALUE_BYTES) {
-            Some(row) => Err(refused(row, "has a value over the limit of 256 MiB")),
-            None => Ok(array),
-        }
-    };
+    let check = |(column, array)| checked_column(rules, column, array, Some(&deletes), first_row);
     let columns = schema.columns.iter().zip(batch.columns()).map(check);
     let mut columns = columns.collect::<Result<Vec<_>>>()?;
     columns.push(Arc::new(BooleanArray::new(deletes, None)));
     Ok(columns)
+}
+
+/// `array` in the column's type. It starts at `first_row` of the input.
+pub(super) fn checked_column(
+    rules: &Rules,
+    column: &Column,
+    array: &ArrayRef,
+    deletes: Option<&BooleanBuffer>,
+    first_row: u64,
+) -> Result<ArrayRef> {
+    let table = &rules.table;
+    let array = column.conform(array).map_err(|error| {
+        let row = error.input_row().map(|row| first_row + row);
+        error.with_input_row(row)
+    })?;
+    let refused = |row: usize, why: &str| {
+        let (name, row) = (&column.name, first_row + row as u64);
+        Error::invalid(format!("column {name} of table {table} {why}"))
+            .with_mention(Mention::InputRows, format!(" in input row {}", row + 1))
+            .with_input_row(Some(row))
+    };
+    if !column.nullable && array.null_count() > 0 {
+        // A delete needs only what decides which row it removes.
+        let decides = rules.key.contains(&column.id) || rules.version == Some(column.id);
+        let is_refused = |&row: &usize| {
+            array.is_null(row) && (decides || !deletes.is_some_and(|it| it.value(row)))
+        };
+        if let Some(row) = (0..array.len()).find(is_refused) {
+            return Err(refused(row, "is NOT NULL, but has NULL").with_detail(Detail::NullValue));
+        }
+    }
+    let views = match array.data_type() {
+        DataType::Utf8View => &array.as_string_view().views()[..],
+        DataType::BinaryView => array.as_binary_view().views(),
+        _ => &[],
+    };
+    match views.iter().position(|&view| view as u32 > MAX_VALUE_BYTES) {
+        Some(row) => Err(refused(row, "has a value over the limit of 256 MiB")),
+        None => Ok(array),
+    }
 }

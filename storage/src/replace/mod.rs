@@ -11,6 +11,7 @@ mod input;
 mod intake;
 mod job;
 mod key_outcomes;
+pub(crate) mod overlay;
 mod partial;
 mod partition;
 mod pending;

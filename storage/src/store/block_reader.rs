@@ -52,6 +52,8 @@ pub(crate) struct ColumnBatches {
     rows_left: usize,
     batch_rows: usize,
     path: String,
+    /// The columns of an overlay, and where each goes among the others.
+    overlaid: Option<(Box<ColumnBatches>, Vec<usize>)>,
 }
 
 impl Iterator for ColumnBatches {
@@ -78,7 +80,17 @@ impl ColumnBatches {
             }
             (Some(_), None) => Err(damaged(&"it has too few rows")),
         };
-        self.columns.iter().map(column).collect()
+        let mut columns = self
+            .columns
+            .iter()
+            .map(column)
+            .collect::<Result<Vec<_>>>()?;
+        if let Some((overlaid, positions)) = &mut self.overlaid {
+            for (&position, values) in positions.iter().zip(overlaid.decode(rows)?) {
+                columns.insert(position, values);
+            }
+        }
+        Ok(columns)
     }
 }
 
@@ -111,7 +123,13 @@ impl TableFiles {
 
     /// The columns that a block holds, dropped ones included.
     pub fn stored_columns(&self, block: &BlockMeta) -> Result<HashSet<ColumnId>> {
-        Ok(self.footer(block)?.roots.keys().copied().collect())
+        let (own, bottom) = (self.footer(block)?, self.footer(block.bottom())?);
+        Ok(own
+            .roots
+            .keys()
+            .chain(bottom.roots.keys())
+            .copied()
+            .collect())
     }
 
     /// Whether the block holds `columns` as a new one would, or lacks them and they read as NULL.
@@ -145,7 +163,29 @@ impl TableFiles {
         rows: &[Range<u32>],
         batch_rows: usize,
     ) -> Result<ColumnBatches> {
+        let is_overlaid = |column: &Column| block.overlays(column.id);
+        let positions = (0..columns.len()).filter(|&position| is_overlaid(&columns[position]));
+        let positions: Vec<_> = positions.collect();
+        if positions.is_empty() {
+            return self.read_file_columns(block.bottom(), columns, rows, batch_rows);
+        }
+        let (own, others): (Vec<_>, Vec<_>) = columns.iter().cloned().partition(is_overlaid);
+        let own = self.read_file_columns(block, &own, rows, batch_rows)?;
+        Ok(ColumnBatches {
+            overlaid: Some((Box::new(own), positions)),
+            ..self.read_file_columns(block.bottom(), &others, rows, batch_rows)?
+        })
+    }
+
+    fn read_file_columns(
+        &self,
+        block: &BlockMeta,
+        columns: &[Column],
+        rows: &[Range<u32>],
+        batch_rows: usize,
+    ) -> Result<ColumnBatches> {
         let mut batches = ColumnBatches {
+            overlaid: None,
             reader: None,
             columns: columns
                 .iter()

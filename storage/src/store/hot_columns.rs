@@ -27,7 +27,7 @@ pub(crate) struct ColumnFacts {
 impl TableFiles {
     /// `None` for a column that is younger than the block.
     pub fn column_facts(&self, block: &BlockMeta, column: &Column) -> Result<Option<ColumnFacts>> {
-        let footer = self.footer(block)?;
+        let footer = self.footer(block.holder_of(column.id))?;
         let Some(&root) = footer.roots.get(&column.id) else {
             return Ok(None);
         };
@@ -50,10 +50,11 @@ impl TableFiles {
     }
 
     pub fn note_decoded(&self, block: &BlockMeta, columns: &[Column], rows: usize) -> Result<()> {
-        let footer = self.footer(block)?;
-        let roots = columns.iter().filter_map(|own| footer.roots.get(&own.id));
-        for &root in roots {
-            (footer.usage[root].rows_decoded).fetch_add(rows as u64, Relaxed);
+        for column in columns {
+            let footer = self.footer(block.holder_of(column.id))?;
+            if let Some(&root) = footer.roots.get(&column.id) {
+                (footer.usage[root].rows_decoded).fetch_add(rows as u64, Relaxed);
+            }
         }
         Ok(())
     }
@@ -74,7 +75,7 @@ impl TableFiles {
         value: &Arc<T>,
         bytes: usize,
     ) -> Result<()> {
-        let footer = self.footer(block)?;
+        let footer = self.footer(block.holder_of(column.id))?;
         if let Some(&root) = footer.roots.get(&column.id) {
             footer.usage[root].rows_decoded.store(0, Relaxed);
             self.store().remember(key(block, column), value, bytes);
@@ -89,5 +90,6 @@ impl TableFiles {
 }
 
 fn key(block: &BlockMeta, column: &Column) -> Key {
-    Key::Column(block.id, column.id, column.column_type.to_arrow())
+    let holder = block.holder_of(column.id);
+    Key::Column(holder.id, column.id, column.column_type.to_arrow())
 }

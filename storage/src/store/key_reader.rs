@@ -85,6 +85,7 @@ impl TableFiles {
         column: &Column,
         zones: &[u32],
     ) -> Result<Option<Vec<ArrayRef>>> {
+        let block = block.holder_of(column.id);
         let is_text = matches!(column.column_type, ColumnType::String | ColumnType::Binary);
         if !is_text || block.bounds.of(column.id).is_none_or(|it| it.nulls > 0) {
             return Ok(None);
@@ -137,7 +138,7 @@ impl TableFiles {
         hashes: &[u64],
         mut found: impl FnMut(usize, u32),
     ) -> Result<()> {
-        let shape = FingerprintShape::new(block.rows);
+        let (block, shape) = (block.bottom(), FingerprintShape::new(block.rows));
         let in_file = |range: Range<usize>| start + range.start as u64..start + range.end as u64;
         let bytes_of = |pieces: &Pieces, range: Range<usize>| {
             let bytes = pieces.get_bytes(start + range.start as u64, range.len());

@@ -64,8 +64,10 @@ fn expected(files: &TableFiles, snapshot: &Snapshot) -> Result<BTreeMap<TableFil
             {
                 file.masks.push(mask);
             }
-            if let Some(file) = expected.get_mut(&TableFile::Block(block.meta.id)) {
-                file.block = Some(block.meta);
+            for layer in block.meta.layers() {
+                if let Some(file) = expected.get_mut(&TableFile::Block(layer.id)) {
+                    file.block = Some(layer);
+                }
             }
         }
     }

@@ -25,6 +25,7 @@ impl TableFiles {
         block: &BlockMeta,
         column: ColumnId,
     ) -> Result<Arc<Vec<Option<ColumnBounds>>>> {
+        let block = block.holder_of(column);
         self.store()
             .cached_or(Key::ZoneBounds(block.id, column), || {
                 let footer = self.footer(block)?;

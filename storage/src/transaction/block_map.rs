@@ -158,7 +158,7 @@ impl TableState {
             range: (position(&range.first), position(&range.last)),
             rows: block.live_rows(),
             masked_rows: block.masked_rows(),
-            bytes: block.meta.file_bytes(),
+            bytes: block.meta.stored_bytes(),
             outcome: *outcome,
         });
         let types = terms.iter().map(|term| term_type(term, schema));

@@ -183,13 +183,10 @@ impl Eraser<'_> {
         let state = transaction.table(&self.name)?;
         for snapshot in state.snapshot.with_nested() {
             let unclean = residue::unclean_blocks(&state.files, snapshot, &mut self.cleared)?;
-            for block in unclean
-                .iter()
-                .map(|it| &it.block)
-                .filter(|it| !it.is_inline())
-            {
-                let file = TableFile::Block(block.meta.id);
-                (report.files).push((file.path(self.table), block.meta.file_bytes()));
+            let layers = unclean.iter().flat_map(|it| it.block.meta.layers());
+            for layer in layers.filter(|it| it.inline.is_none()) {
+                let file = TableFile::Block(layer.id);
+                (report.files).push((file.path(self.table), layer.file_bytes()));
             }
         }
         Ok(report)

@@ -75,6 +75,7 @@ mod group_commit;
 mod history;
 mod loaded_files;
 mod long;
+mod overlay;
 mod ownership;
 mod partial;
 mod past;

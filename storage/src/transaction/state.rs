@@ -85,7 +85,7 @@ pub struct BlockInfo {
     pub rows: u64,
     /// Rows hidden by its mask.
     pub masked_rows: u64,
-    /// The size of its file.
+    /// The size of its file, and of the one below if that is an overlay.
     pub bytes: u64,
     /// The size of its key index.
     pub index_bytes: u64,
@@ -248,7 +248,7 @@ impl TableState {
             name: TableFile::Block(block.meta.id).path(self.snapshot.table),
             rows: block.live_rows().into(),
             masked_rows: block.masked_rows().into(),
-            bytes: block.meta.file_bytes(),
+            bytes: block.meta.stored_bytes(),
             index_bytes: block
                 .meta
                 .index

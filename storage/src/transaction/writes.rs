@@ -66,6 +66,10 @@ impl Transaction {
             let (is_changed, written) = step.record(snapshot, outcome)?;
             Ok((is_changed, Some(written)))
         })?;
+        self.last_report()
+    }
+
+    pub(super) fn last_report(&self) -> Result<WriteReport> {
         let state = lock(&self.state);
         let report = state.draft.writes.last().map(|write| write.report.clone());
         report.ok_or_else(|| Error::internal("a write left no report"))

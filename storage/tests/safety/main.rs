@@ -8,6 +8,7 @@ mod erasure;
 mod expiry;
 mod fixture;
 mod growth;
+mod overlays;
 mod races;
 #[cfg(feature = "s3")]
 mod s3;

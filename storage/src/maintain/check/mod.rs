@@ -221,7 +221,9 @@ fn check_block(
 ) -> Result<()> {
     let (meta, schema) = (&block.meta, &snapshot.schema);
     let path = files.full_path(TableFile::Block(meta.id));
-    files.read_checked(meta, Some(0..meta.file_bytes()))?;
+    for layer in meta.layers() {
+        files.read_checked(&layer, Some(0..layer.file_bytes()))?;
+    }
     files.mask(block)?;
     let mut rows = Rows::default();
     for batch in read_rows(files, meta, &schema.columns, None)? {
