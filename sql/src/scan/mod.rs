@@ -8,6 +8,7 @@ mod numbers;
 mod predicate;
 mod random;
 mod reader;
+mod statistics;
 mod stored;
 mod table;
 mod thresholds;
@@ -25,6 +26,7 @@ pub(crate) use exec::ScanExec;
 pub(crate) use file::FileSource;
 pub(crate) use numbers::Numbers;
 pub(crate) use random::{RandomTable, is_random};
+pub(crate) use statistics::Spread;
 pub(crate) use table::{HIDDEN_COLUMNS, StoredTable, is_hidden_column};
 
 use crate::batches::{query_schema, relabel};

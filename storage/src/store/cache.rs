@@ -28,6 +28,8 @@ pub(super) enum Key {
     ZoneBounds(Id, ColumnId),
     /// Decoded, in the type that the column has now.
     Column(Id, ColumnId, arrow::datatypes::DataType),
+    /// What was made of a sample of a table, by a hash of what was asked.
+    Sample(TableId, u64),
     ZoneKeys {
         block: Id,
         zone: u32,
@@ -104,6 +106,15 @@ impl Store {
         let value = Arc::new(value);
         self.remember(key, &value, bytes);
         Ok(value)
+    }
+
+    pub(crate) fn cached_sample<T: Send + Sync + 'static>(
+        &self,
+        table: TableId,
+        hash: u64,
+        load: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        self.cached_or(Key::Sample(table, hash), load)
     }
 
     pub(super) fn forget(&self, key: &Key) {

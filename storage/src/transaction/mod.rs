@@ -84,6 +84,7 @@ mod properties;
 mod reads;
 mod redo;
 mod retention;
+mod sample;
 mod state;
 mod tombstones;
 mod turn;
@@ -106,6 +107,7 @@ pub use loaded_files::LoadedFile;
 pub use past::{CommitInfo, Rewound};
 pub(crate) use past::{known_commit, rewind};
 pub use redo::Redo;
+pub use sample::Sample;
 pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState};
 pub use turn::Turn;
 
