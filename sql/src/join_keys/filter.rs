@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
@@ -15,9 +14,6 @@ use datafusion::logical_expr::{Accumulator, ColumnarValue};
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::{KeySet, MISSING};
-
-/// After a batch of which most rows pass, this many go untested.
-const RESTING_BATCHES: usize = 15;
 
 /// It may pass other rows too, as the join tests them again. It never fails.
 #[derive(Clone)]
@@ -32,7 +28,6 @@ struct Shared {
     column: ArrayRef,
     bounds: OnceLock<Option<(ScalarValue, ScalarValue)>>,
     values: OnceLock<Option<ArrayRef>>,
-    resting: AtomicUsize,
 }
 
 impl KeyFilter {
@@ -42,7 +37,6 @@ impl KeyFilter {
             column,
             bounds: OnceLock::new(),
             values: OnceLock::new(),
-            resting: AtomicUsize::new(0),
         });
         Self { key, shared }
     }
@@ -85,22 +79,13 @@ impl KeyFilter {
 
     /// `None` if all rows pass.
     fn test(&self, batch: &RecordBatch) -> Option<BooleanArray> {
-        let Shared { set, resting, .. } = &*self.shared;
-        if let Some(left) = resting.load(Relaxed).checked_sub(1) {
-            resting.store(left, Relaxed);
-            return None;
-        }
         // A computed key may fail here on a row that never reaches the join.
         let values = self.key.evaluate(batch).ok()?;
         let values = values.into_array(batch.num_rows()).ok()?;
         if values.data_type() != self.shared.column.data_type() {
             return None;
         }
-        let passing = set.may_contain(&values);
-        if passing.len() >= 256 && passing.count_set_bits() > passing.len() / 8 * 7 {
-            resting.store(RESTING_BATCHES, Relaxed);
-            return None;
-        }
+        let passing = self.shared.set.may_contain(&values);
         Some(BooleanArray::new(passing, None))
     }
 }

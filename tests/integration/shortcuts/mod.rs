@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use crate::support::{Client, temporary_database, text_rows};
 
 mod groupings;
+mod joins;
 mod kernels;
 mod scans;
 

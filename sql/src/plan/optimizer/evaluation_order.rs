@@ -20,12 +20,13 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::cooperative_joins::YieldExec;
-use super::distinct_groups;
+use super::{distinct_groups, join_order, shared_groupings};
 use crate::plan::operators;
 use crate::runtime::QueryLimits;
 use crate::semantics::guards;
 
-/// Puts [`guards`] between the optimizer and the physical planner, and our [`operators`] after that.
+/// Puts [`join_order`] and [`guards`] between the optimizer and the physical planner, and our
+/// [`operators`] after that.
 #[derive(Debug)]
 pub(in crate::plan) struct PlannerWithGuards;
 
@@ -37,7 +38,14 @@ impl QueryPlanner for PlannerWithGuards {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let limits = QueryLimits::of(session.config());
-        let mut guarded = guards::of_plan(plan.clone())?;
+        let mut plan = plan.clone();
+        if limits.has_shortcuts {
+            plan = join_order::of_plan(plan)?;
+            if !limits.is_frugal {
+                plan = shared_groupings::of_plan(plan)?;
+            }
+        }
+        let mut guarded = guards::of_plan(plan)?;
         if limits.is_frugal {
             guarded = distinct_groups::of_plan(guarded)?;
         }

@@ -4,10 +4,14 @@ mod cancellable;
 mod cooperative_joins;
 pub(super) mod dependencies;
 mod distinct_groups;
+mod estimate;
 mod evaluation_order;
+mod join_order;
 mod null_keys;
+mod own_joins;
 mod pushdown;
 mod scans;
+mod shared_groupings;
 
 use std::sync::Arc;
 
@@ -51,6 +55,7 @@ pub(super) fn physical_rules(has_shortcuts: bool) -> Vec<PhysicalRule> {
     let correct = |rule: PhysicalRule| -> Vec<PhysicalRule> {
         match rule.name() {
             "PushdownSort" if has_shortcuts => vec![rule, Arc::new(scans::FilteringScans)],
+            "join_selection" if has_shortcuts => vec![Arc::new(own_joins::OwnJoins), rule],
             "ProjectionPushdown" => vec![Arc::new(evaluation_order::SafeProjectionPushdown)],
             // Not at the end: later rules tie operators to each other.
             "EnsureCooperative" => vec![rule, Arc::new(cooperative_joins::CooperativeJoins)],
