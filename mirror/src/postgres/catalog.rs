@@ -1,4 +1,4 @@
-//! The mirrored schema's tables at one moment.
+//! The mirrored schemas' tables at one moment.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ const MAX_REMEMBERED: usize = 1024;
 pub(super) struct Catalog {
     /// By id, selected or not. Partitions are not among them.
     pub tables: BTreeMap<u32, Arc<Table>>,
-    /// What the publication lists and must not.
+    /// What the mirror's own publication lists and must not.
     pub unwanted: Vec<String>,
 }
 
@@ -22,14 +22,22 @@ pub(super) struct Table {
     pub name: String,
     pub layout: Layout,
     pub is_selected: bool,
-    /// By column number, what the rows older than that column read, unless it is NULL.
-    pub missing: BTreeMap<i16, String>,
+    /// By column number and part, what the rows older than that column read, unless it is NULL.
+    pub missing: BTreeMap<i16, BTreeMap<u32, String>>,
+    /// By column number, the last transaction that changed a label or a field of its type.
+    pub types_changed_by: BTreeMap<i16, u32>,
     /// The partitions whose every row has been published.
     pub created_as_partitions: BTreeSet<u32>,
-    /// What the publication lacks for this table.
-    pub unpublished: Vec<String>,
+    /// Whether the publication lists it by name, which keeps it from being made unlogged.
+    pub stays_logged: bool,
+    /// Whether other tables inherit from it.
+    pub has_children: bool,
+    /// The ids and paths of what the publication lacks for this table.
+    pub unpublished: BTreeMap<u32, String>,
     /// Why the table cannot be mirrored, whoever asks.
     pub problems: Vec<Problem>,
+    /// Why it is not copied, although a table that is followed already goes on.
+    pub inexact: Vec<Problem>,
 }
 
 /// The catalogs that polls and snapshots saw, for the log to catch up with.
@@ -55,6 +63,14 @@ impl Catalog {
         let holds = |table: &&Arc<Table>| table.layout.parts.contains_key(&part);
         let table = self.tables.get(&part);
         Some(table.or_else(|| self.tables.values().find(holds))?)
+    }
+}
+
+impl Table {
+    /// What the publication lacks, as a list in SQL.
+    pub fn to_publish(&self) -> String {
+        let paths = self.unpublished.values().map(|path| format!("ONLY {path}"));
+        paths.collect::<Vec<_>>().join(", ")
     }
 }
 

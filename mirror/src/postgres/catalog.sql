@@ -1,13 +1,13 @@
--- The tables of schema $1, their partitions and the types they use, and what publication $2 lists.
+-- The tables of the schemas $1, their partitions and the types they use, and publication $2.
 -- Only tables of the catalog are read, because most functions over it ignore the snapshot.
-WITH RECURSIVE tree (root, id, link, is_born) AS (
-    SELECT c.oid, c.oid, 0::bigint, true
+WITH RECURSIVE tree (root, parent, id, link, is_born) AS (
+    SELECT c.oid, 0::oid, c.oid, 0::bigint, true
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE n.nspname = $1 AND c.relkind IN ('r', 'p') AND NOT c.relispartition
+    WHERE n.nspname = ANY ($1) AND c.relkind IN ('r', 'p') AND NOT c.relispartition
     UNION ALL
     -- ATTACH PARTITION updates the row of every column. So a column that is as old as the system
     -- columns proves that the table was made as a partition, and never had rows outside it.
-    SELECT root, c.oid, link + i.xmin::text::bigint, is_born AND EXISTS (
+    SELECT root, tree.id, c.oid, link + i.xmin::text::bigint, is_born AND EXISTS (
         SELECT FROM pg_attribute a JOIN pg_attribute s ON s.attrelid = a.attrelid AND s.attnum = -1
         WHERE a.attrelid = c.oid AND a.attnum > 0 AND a.attinhcount > 0 AND NOT a.attisdropped
           AND a.xmin = s.xmin AND a.cmin = s.cmin AND a.xmax = '0')
@@ -26,17 +26,34 @@ WITH RECURSIVE tree (root, id, link, is_born) AS (
     UNION
     SELECT top, part FROM used, LATERAL (SELECT part FROM holds WHERE whole = used.id OFFSET 0) h
     WHERE part >= 10000
+), naming (id) AS (
+    -- The types whose values print as the present name of some object.
+    SELECT unnest(ARRAY[oid, typarray]) FROM pg_type
+    WHERE oid < 10000 AND (typname = 'aclitem' OR typname >= 'reg' AND typname < 'reh')
+), publication AS (
+    SELECT p.*, xmin::text::bigint AS version FROM pg_publication p WHERE pubname = $2
 )
 SELECT json_build_object(
     'money_scale', current_setting('upfuse.money_scale')::int,
-    'logs_generated', current_setting('server_version_num')::int >= 180000,
+    'version', current_setting('server_version_num')::int,
+    'publication', (
+        SELECT json_build_object(
+            'id', oid::bigint, 'version', version, 'has_all_tables', puballtables,
+            'has_all_changes', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
+            'is_via_root', pubviaroot,
+            'has_generated', coalesce(to_jsonb(publication) ->> 'pubgencols' = 's', false))
+        FROM publication),
     'members', ARRAY(
         SELECT json_build_object(
             'id', c.oid::bigint, 'entry', r.oid::bigint, 'path', format('%I.%I', nspname, relname),
-            'is_whole', prqual IS NULL AND prattrs IS NULL)
-        FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
-        JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
-        WHERE pubname = $2),
+            'has_filter', prqual IS NOT NULL, 'columns', prattrs::int2[])
+        FROM publication p JOIN pg_publication_rel r ON prpubid = p.oid
+        JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace),
+    'naming_types', ARRAY(
+        SELECT id::bigint FROM naming
+        UNION
+        SELECT top::bigint FROM used, LATERAL (SELECT part FROM holds WHERE whole = used.id OFFSET 0) h
+        WHERE part IN (SELECT id FROM naming)),
     'types', ARRAY(
         SELECT json_build_object(
             'id', t.oid::bigint, 'kind', typtype, 'schema', nspname,
@@ -44,23 +61,54 @@ SELECT json_build_object(
             'labels', (
                 SELECT coalesce(json_object_agg(enumlabel, e.xmin::text::bigint), '{}')
                 FROM pg_enum e WHERE enumtypid = t.oid),
-            'shape', (
-                SELECT coalesce(md5(string_agg(fact, ' ' ORDER BY fact)), '') FROM (
-                    SELECT e.oid || ':' || e.xmin::text
-                    FROM used JOIN pg_enum e ON enumtypid = used.id WHERE top = t.oid
-                    UNION ALL
-                    SELECT concat_ws(':', attrelid, attnum, atttypid)
-                    FROM used JOIN pg_type p ON p.oid = used.id
-                    JOIN pg_attribute ON attrelid = p.typrelid AND attnum > 0 WHERE top = t.oid
-                ) facts (fact)))
-        FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace
+            'shape', shape, 'changed_by', changed_by)
+        FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace, LATERAL (
+            SELECT coalesce(md5(string_agg(fact, ' ' ORDER BY fact)), '') AS shape,
+                (array_agg(version::text::bigint ORDER BY age(version))
+                    FILTER (WHERE age(version) >= 0))[1] AS changed_by
+            FROM (
+                SELECT e.oid || ':' || e.xmin::text, e.xmin
+                FROM used JOIN pg_enum e ON enumtypid = used.id WHERE top = t.oid
+                UNION ALL
+                SELECT concat_ws(':', attrelid, attnum, atttypid), a.xmin
+                FROM used JOIN pg_type p ON p.oid = used.id
+                JOIN pg_attribute a ON attrelid = p.typrelid AND attnum > 0 WHERE top = t.oid
+            ) facts (fact, version)) nested
         WHERE t.oid IN (SELECT id FROM used)),
     'relations', ARRAY(
         SELECT json_build_object(
-            'id', c.oid::bigint, 'root', root::bigint, 'name', relname,
+            'id', c.oid::bigint, 'root', root::bigint, 'parent', parent::bigint,
+            'schema', nspname, 'name', relname,
             'path', format('%I.%I', nspname, relname), 'kind', relkind,
             'is_logged', relpersistence = 'p', 'identity', relreplident,
+            'is_heap', relam IN (SELECT oid FROM pg_am WHERE amhandler = 'heap_tableam_handler'::regproc),
             'file', relfilenode::bigint, 'link', link, 'is_born', is_born, 'highest', relnatts,
+            -- Moving a table to another schema and back updates its dependency on this one.
+            'schema_entry', (
+                SELECT s.oid::bigint * 1000000000 + coalesce((
+                    SELECT max(d.xmin::text::bigint) FROM pg_depend d
+                    WHERE classid = 'pg_class'::regclass AND objid = c.oid
+                      AND refclassid = 'pg_namespace'::regclass), 0)
+                FROM publication p JOIN pg_publication_namespace s ON pnpubid = p.oid
+                WHERE pnnspid = relnamespace),
+            'child_schemas', CASE WHEN relkind = 'r' AND relhassubclass THEN ARRAY(
+                SELECT DISTINCT s.nspname FROM pg_inherits JOIN pg_class h ON h.oid = inhrelid
+                JOIN pg_namespace s ON s.oid = h.relnamespace
+                WHERE inhparent = c.oid AND h.relpersistence <> 't' ORDER BY 1) ELSE '{}' END,
+            -- Given no table, this function takes no lock.
+            'bound', pg_get_expr(relpartbound, 0),
+            'partition_key', CASE WHEN relkind = 'p' THEN ARRAY(
+                SELECT json_build_object(
+                    'number', number, 'is_range', partstrat = 'r',
+                    'is_usual', opcdefault AND coalesce(collisdeterministic, true),
+                    'sorts_by_bytes', current_setting('server_encoding') = 'UTF8' AND (
+                        rule IN (950, 951) OR rule = 100 AND EXISTS (
+                            SELECT FROM pg_database WHERE datname = current_database()
+                              AND datlocprovider = 'c' AND datcollate IN ('C', 'POSIX'))))
+                FROM pg_partitioned_table, unnest(partattrs::int2[], partclass::oid[], partcollation::oid[])
+                    WITH ORDINALITY AS k (number, class, rule, place)
+                JOIN pg_opclass o ON o.oid = class LEFT JOIN pg_collation l ON l.oid = rule
+                WHERE partrelid = c.oid ORDER BY place) ELSE '{}' END,
             'columns', ARRAY(
                 SELECT json_build_object(
                     'number', attnum, 'name', attname, 'type_id', atttypid::bigint,

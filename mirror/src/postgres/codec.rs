@@ -9,6 +9,11 @@ use upfuse_storage::util::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
 use crate::source::ColumnBuilder;
 
+/// The ids of some built-in types.
+pub(super) const TEXT: u32 = 25;
+pub(super) const VARCHAR: u32 = 1043;
+pub(super) const UUID: u32 = 2950;
+
 /// PostgreSQL counts from the year 2000.
 const EPOCH_DAYS: i64 = 10_957;
 pub(super) const EPOCH_US: i64 = EPOCH_DAYS * MICROS_PER_DAY;
@@ -96,6 +101,12 @@ impl Codec {
     /// Whether a copy asks for the binary form.
     pub fn copies_binary(self) -> bool {
         !matches!(self, Self::Decimal { .. } | Self::Json | Self::Text)
+    }
+
+    /// Whether `value` is text that is not UTF-8.
+    #[inline]
+    pub fn is_bad_text(self, value: &[u8]) -> bool {
+        matches!(self, Self::Json | Self::Text) && std::str::from_utf8(value).is_err()
     }
 
     /// Appends a value of a copy. `None` if the column's type has no such value.

@@ -6,15 +6,15 @@
 //! here is the reason for copying the table again.
 
 use super::catalog::Table;
-use super::codec::Codec;
-use super::layout::{Column, Layout, Part};
+use super::codec::{Codec, TEXT, VARCHAR};
+use super::layout::{Column, Layout};
+use super::lsn::precedes;
 use super::pgoutput::{Relation, RelationColumn};
 
-const TEXT: u32 = 25;
-const VARCHAR: u32 = 1043;
 const UNCLEAR: &str = "its columns changed in a way that the log does not make clear";
 
-/// Checks that between `old` and `table` no stored value changed without being logged.
+/// Checks that between `old` and `table` no stored value changed without being logged. Partitions
+/// that came or went are not its concern.
 pub(super) fn check_history(old: &Layout, table: &Table) -> Result<(), String> {
     let new = &table.layout;
     if let Some(problem) = table.problems.first() {
@@ -23,13 +23,10 @@ pub(super) fn check_history(old: &Layout, table: &Table) -> Result<(), String> {
     if (&old.key, old.key_id) != (&new.key, new.key_id) {
         return Err("its key changed".into());
     }
-    let is_kept =
-        |(id, part): (&u32, &Part)| new.parts.get(id).is_some_and(|now| now.link == part.link);
-    let is_known = |id| old.parts.contains_key(id) || table.created_as_partitions.contains(id);
-    if !old.parts.iter().all(is_kept) || !new.parts.keys().all(is_known) {
-        return Err("a partition was attached, detached or dropped".into());
+    if old.publication.is_some() && old.publication != new.publication {
+        return Err("the publication was altered, and may have left out changes".into());
     }
-    if !table.unpublished.is_empty() {
+    if table.unpublished.contains_key(&old.id) {
         return Err("the mirror's publication no longer lists it".into());
     }
     if (old.entries.iter()).any(|(id, entry)| new.entries.get(id) != Some(entry)) {
@@ -39,7 +36,11 @@ pub(super) fn check_history(old: &Layout, table: &Table) -> Result<(), String> {
         return Err(UNCLEAR.into());
     }
     // TRUNCATE, VACUUM FULL and CLUSTER give a table a new file too, but touch no column.
-    let has_new_file = has_new_file(old, new);
+    let file = |layout: &Layout| Some(layout.parts.get(&layout.id)?.file);
+    let has_new_file = file(old) != file(new);
+    if has_new_file && !table.stays_logged {
+        return Err("it was rewritten, and may have been unlogged for a while".into());
+    }
     for (column, codec) in new.mirrored() {
         let before = old.column(column.number);
         let name = &column.name;
@@ -55,12 +56,6 @@ pub(super) fn check_history(old: &Layout, table: &Table) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-/// Whether any part's rows were truncated or written anew. A table's first file has its id.
-pub(super) fn has_new_file(old: &Layout, new: &Layout) -> bool {
-    let old_file = |id: &u32| old.parts.get(id).map_or(*id, |part| part.file);
-    new.parts.iter().any(|(id, part)| part.file != old_file(id))
 }
 
 /// With no rewrite, the stored bytes are the same. They must also still mean the same.
@@ -93,20 +88,18 @@ fn check_column(old: &Column, new: &Column, codec: Codec) -> Result<(), String> 
     Ok(())
 }
 
-/// The layout as of a Relation message, which lies between `old` and `table`, and the number of
-/// each of the message's columns.
+/// The layout as of a Relation message of `transaction`, which lies between `old` and `table`, and
+/// the number of each of the message's columns.
 pub(super) fn layout_at(
     old: &Layout,
     table: &Table,
     relation: &Relation,
+    transaction: u32,
 ) -> Result<(Layout, Vec<i16>), String> {
     check_history(old, table)?;
     let new = &table.layout;
     let mut numbers = numbers_at(old, new, relation.columns.len()).ok_or(UNCLEAR)?;
-    if let Some(Part { order, .. }) = old.parts.get(&relation.id) {
-        // Newer columns come last in every partition.
-        numbers.sort_by_key(|n| order.iter().position(|m| m == n).unwrap_or(usize::MAX));
-    }
+    old.sort_as_logged(relation.id, &mut numbers);
     let identity = relation.columns.iter().zip(&numbers);
     let identity: Vec<_> = identity.filter(|(column, _)| column.is_identity).collect();
     let is_key = !old.key.is_empty()
@@ -124,9 +117,20 @@ pub(super) fn layout_at(
     };
     layout.columns.sort_by_key(|column| column.number);
     if let Some(part) = new.parts.get(&relation.id) {
-        let mut first = part.clone();
-        first.file = relation.id;
-        layout.parts.entry(relation.id).or_insert(first);
+        layout.parts.entry(relation.id).or_insert(part.clone());
+    }
+    // A new column takes its labels and fields from the catalog, which may be ahead of its rows.
+    let is_ahead = |column: &Column| match table.types_changed_by.get(&column.number) {
+        Some(&by) if column.labels.is_some() => precedes(transaction, by),
+        Some(&by) => !precedes(by, transaction),
+        None => false,
+    };
+    let is_new = |column: &Column| old.column(column.number).is_none();
+    if let Some((column, _)) = layout.mirrored().find(|(it, _)| is_new(it) && is_ahead(it)) {
+        return Err(format!(
+            "the type of its new column {} changed",
+            column.name
+        ));
     }
     Ok((layout, numbers))
 }
@@ -136,6 +140,10 @@ pub(super) fn layout_at(
 fn numbers_at(old: &Layout, new: &Layout, count: usize) -> Option<Vec<i16>> {
     let numbers = |layout: &Layout| layout.columns.iter().map(|c| c.number).collect::<Vec<_>>();
     let (kept, added): (Vec<_>, Vec<_>) = numbers(new).iter().partition(|&&n| n <= old.highest);
+    // A generated column may have become one that the log carries.
+    if kept.iter().any(|&number| old.column(number).is_none()) {
+        return None;
+    }
     if count == kept.len() {
         return Some(kept);
     }
@@ -212,6 +220,12 @@ mod tests {
         let mut placed = 0;
         explore(&mut vec![layout(&[1, 3, 4], 5)], 6, &mut placed);
         assert!(placed > 1000, "{placed}");
+    }
+
+    #[test]
+    fn a_column_that_begins_to_be_logged_is_not_taken_for_its_neighbour() {
+        let (old, new) = (layout(&[1, 3, 4], 4), layout(&[1, 2, 3], 4));
+        assert_eq!(numbers_at(&old, &new, 3), None);
     }
 
     #[test]

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use upfuse_storage::{Error, ErrorKind};
 
+use super::bounds::Bound;
 use super::codec::Codec;
-use crate::source::{Fault, Message, Result, SourceColumn, SourceTable, invalid};
+use crate::source::{Block, Fault, Message, Result, SourceColumn, SourceTable};
 
 /// The `detail` of a [`SourceTable`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,10 +24,13 @@ pub(super) struct Layout {
     pub is_partitioned: bool,
     /// What holds rows: the table itself, or its partitions.
     pub parts: BTreeMap<u32, Part>,
-    /// For each relation that the publication lists, the id of that entry. Listing it anew gives
-    /// another.
+    /// For the table, or else for each partition, a number for how the publication covers it.
+    /// Covering it anew gives another.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub entries: BTreeMap<u32, u32>,
+    pub entries: BTreeMap<u32, u64>,
+    /// The publication's id, and the transaction that last changed its options.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub publication: Option<(u32, u32)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,6 +67,9 @@ pub(super) struct Part {
     /// The table's column numbers in the order of this partition's columns, unless that is rising.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub order: Vec<i16>,
+    /// Those of a partition and of the ones above it, from the top down.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bounds: Vec<Bound>,
 }
 
 impl Layout {
@@ -89,6 +96,14 @@ impl Layout {
             .position(|(column, _)| column.number == number)
     }
 
+    /// Puts column numbers in the order in which the log gives the columns of `part`.
+    pub fn sort_as_logged(&self, part: u32, numbers: &mut [i16]) {
+        if let Some(Part { order, .. }) = self.parts.get(&part) {
+            // Newer columns come last in every partition.
+            numbers.sort_by_key(|n| order.iter().position(|m| m == n).unwrap_or(usize::MAX));
+        }
+    }
+
     pub fn to_table(&self, name: &str) -> SourceTable {
         let column = |(column, codec): (&Column, Codec)| SourceColumn {
             name: column.name.clone(),
@@ -112,15 +127,26 @@ impl Layout {
 pub(super) fn unrepresentable(table: &SourceTable, position: usize, codec: Codec) -> Fault {
     let column = table.columns.get(position).map_or("", |c| &c.name);
     let path = format!("{}.{column}", table.name);
-    let what = format!(
-        "column {path} holds {}, which a {} cannot: mirror it as text with ",
-        codec.missing_values(),
-        codec.column_type()
-    );
-    invalid(
-        Message::from(what)
-            .with_option("as_text", &path)
+    let (what, fix) = match codec {
+        Codec::Text | Codec::Json => (
+            format!("column {path} holds text that is not UTF-8"),
+            Message::from("correct that value"),
+        ),
+        _ => (
+            format!(
+                "column {path} holds {}, which a {} cannot",
+                codec.missing_values(),
+                codec.column_type()
+            ),
+            Message::from("mirror it as text with ").with_option("as_text", &path),
+        ),
+    };
+    Fault::Block(Block {
+        table: table.name.clone(),
+        what,
+        fix: fix
             .then(", or leave it out with ")
             .then(Message::exclude(&path)),
-    )
+        needs_resync: false,
+    })
 }

@@ -45,9 +45,19 @@ pub(super) struct Visibility {
 impl Visibility {
     /// Whether the query saw the effects of a transaction that the log shows as committed.
     pub fn sees(&self, transaction: u32) -> bool {
-        (transaction.wrapping_sub(self.first_unseen) as i32) < 0
-            && !self.running.contains(&transaction)
+        precedes(transaction, self.first_unseen) && !self.running.contains(&transaction)
     }
+
+    /// Whether the query saw all that `other` saw.
+    pub fn covers(&self, other: &Self) -> bool {
+        !precedes(self.first_unseen, other.first_unseen)
+            && !self.running.iter().any(|&id| other.sees(id))
+    }
+}
+
+/// Whether one transaction got its id before another.
+pub(super) fn precedes(one: u32, other: u32) -> bool {
+    (one.wrapping_sub(other) as i32) < 0
 }
 
 impl FromStr for Visibility {
@@ -74,6 +84,16 @@ mod tests {
         assert_eq!("1A/B0".parse(), Ok(Lsn(0x1A_0000_00B0)));
         assert_eq!(Lsn(0x1A_0000_00B0).to_string(), "1A/B0");
         assert_eq!("1A".parse::<Lsn>(), Err(()));
+    }
+
+    #[test]
+    fn a_later_query_covers_an_earlier_one_and_not_the_other_way() {
+        let seen = ["5:8:5,6", "5:8:5", "5:10:5,8", "10:10:"].map(|it| it.parse().unwrap());
+        for (i, one) in seen.iter().enumerate() {
+            for (j, other) in seen.iter().enumerate() {
+                assert_eq!(Visibility::covers(one, other), i >= j, "{i} {j}");
+            }
+        }
     }
 
     #[test]

@@ -1,10 +1,13 @@
 //! PostgreSQL as a source.
 //!
-//! A mirror owns one replication slot and one publication, both named after its id. Tables are
-//! copied from exported snapshots and then followed through `pgoutput`. The log holds no DDL, so
-//! `compare` works out from the catalog what happened to a table, or invalidates the table.
+//! A mirror owns one replication slot, and reads one publication. Tables are copied from exported
+//! snapshots and then followed through `pgoutput`. The log holds no DDL, so `compare` works out
+//! from the catalog what happened to a table, or invalidates the table. `proof` checks at each
+//! connection that the log is still the one that was read.
 
-mod backlog;
+mod access;
+mod attachment;
+mod bounds;
 mod catalog;
 mod codec;
 mod compare;
@@ -18,26 +21,33 @@ mod log;
 mod lsn;
 mod pgoutput;
 mod poll;
+mod proof;
+mod publication;
 mod reader;
+mod sample;
 mod slot;
 mod snapshot;
 mod split;
+mod standby;
 mod watchdog;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use postgres_protocol::escape::escape_identifier;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
 use upfuse_storage::Cancel;
 use upfuse_storage::util::lock;
 
-use self::backlog::Backlog;
+use self::attachment::{Attachment, BorrowedSlot};
 use self::catalog::Catalogs;
 use self::connection::{Connection, Purpose};
 use self::log::WalLog;
 use self::poll::PositionPoller;
-use self::slot::BorrowedSlot;
+use self::proof::Prover;
+use self::sample::RowSampler;
+use self::slot::Access;
 use super::source::{
-    Endpoint, Fault, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Result,
+    Endpoint, Fault, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Result, Sampler,
     Selection, Snapshot, Source, SourceTable, invalid,
 };
 
@@ -55,6 +65,7 @@ pub(super) fn open(
         attachment: Mutex::default(),
         catalogs: Mutex::default(),
         notes: Mutex::default(),
+        is_taken_for_standby: AtomicBool::new(false),
     };
     Ok(Arc::new(Postgres {
         server: Arc::new(server),
@@ -77,15 +88,8 @@ struct Server {
     attachment: Mutex<Attachment>,
     catalogs: Mutex<Catalogs>,
     notes: Mutex<Option<Notes>>,
-}
-
-/// The mirror that the source is attached to.
-#[derive(Clone, Default)]
-struct Attachment {
-    /// Of its slot and its publication. Empty until it is known.
-    name: String,
-    /// False for `verify`, which changes neither.
-    is_owner: bool,
+    /// Whether `synchronous_standby_names` matched the mirror when it was last read.
+    is_taken_for_standby: AtomicBool,
 }
 
 impl Server {
@@ -103,10 +107,21 @@ impl Server {
         lock(&self.attachment).clone()
     }
 
-    /// A table of the mirrored schema, as SQL names it.
+    /// A mirrored table, as SQL names it.
     fn path(&self, table: &str) -> String {
-        let schema = escape_identifier(&self.endpoint.schema);
-        format!("{schema}.{}", escape_identifier(table))
+        let (schema, table) = self.endpoint.schemas.split(table);
+        format!("{}.{}", escape_identifier(schema), escape_identifier(table))
+    }
+
+    /// The names of the mirrored schemas, in SQL.
+    fn schema_array(&self) -> String {
+        let names: Vec<_> = self
+            .endpoint
+            .schemas
+            .sources()
+            .map(escape_literal)
+            .collect();
+        format!("ARRAY[{}]::name[]", names.join(", "))
     }
 }
 
@@ -115,40 +130,34 @@ impl Source for Postgres {
         *lock(&self.server.notes) = Some(notes);
     }
 
+    fn recall(&self, mirror_id: u64, stored: Option<&str>) {
+        if let Some(stored) = stored {
+            attachment::recall(&self.server, mirror_id, stored);
+        }
+    }
+
     fn inspect(&self) -> Result<Inspection> {
         inspect::inspect(&self.server)
     }
 
     fn attach(&self, mirror_id: u64, stored: Option<&str>) -> Result<String> {
-        slot::attach(&self.server, mirror_id, stored)
+        attachment::attach(&self.server, mirror_id, stored)
     }
 
     fn borrow_log(&self, mirror_id: u64, stored: &str) -> Result<()> {
         let mut borrowed = lock(&self.borrowed);
         *borrowed = None;
-        *borrowed = Some(slot::borrow(&self.server, mirror_id, stored)?);
+        *borrowed = Some(attachment::borrow(&self.server, mirror_id, stored)?);
         Ok(())
     }
 
     fn detach(&self, mirror_id: u64) -> Result<Vec<String>> {
-        slot::detach(&self.server, mirror_id)
+        attachment::detach(&self.server, mirror_id)
     }
 
     fn leftovers(&self) -> Option<Message> {
-        let Attachment { name, is_owner } = self.server.attachment();
-        is_owner.then(|| {
-            let what = format!(
-                "The replication slot {name} stays on the source, and keeps its WAL until the \
-                 mirror runs again. To remove it, run the mirror with "
-            );
-            let by_hand = format!(
-                ", or on the source: SELECT pg_drop_replication_slot('{name}'); \
-                 DROP PUBLICATION {name};"
-            );
-            Message::from(what)
-                .then(Message::option_name("detach"))
-                .then(by_hand)
-        })
+        let attachment = self.server.attachment();
+        (attachment.is_owner).then(|| attachment::leftovers(&attachment))
     }
 
     fn split(&self, table: &SourceTable, ranges: usize) -> Result<Vec<KeyRange>> {
@@ -159,7 +168,7 @@ impl Source for Postgres {
     fn is_as_inspected(&self, inspected: &SourceTable, in_snapshot: &SourceTable) -> bool {
         let unpublished = |table| {
             let mut layout = layout::Layout::of(table).ok()?;
-            layout.entries.clear();
+            (layout.entries, layout.publication) = Default::default();
             Some(layout)
         };
         unpublished(inspected).is_some_and(|layout| Some(layout) == unpublished(in_snapshot))
@@ -176,15 +185,19 @@ impl Source for Postgres {
         until: Option<&Position>,
     ) -> Result<Box<dyn Log>> {
         let borrowed = lock(&self.borrowed);
-        let backlog = match borrowed.is_none() && until.is_none() {
-            true => Backlog::open(&self.server, lsn::Lsn(from.order))?,
-            false => None,
-        };
-        let start = backlog.as_ref().map(|backlog| backlog.end.position());
-        let start = start.as_ref().unwrap_or(from);
-        let stream = slot::stream(&self.server, borrowed.as_ref(), start)?;
-        let log = WalLog::new(&self.server, (backlog, stream), from, tables, until)?;
+        let access = Access::of(borrowed.as_ref());
+        let log = WalLog::open(&self.server, access, from, tables, until)?;
         Ok(Box::new(log))
+    }
+
+    /// The mirror's own slot may be in use meanwhile.
+    fn prove(&self, position: &Position) -> Result<()> {
+        let slot = self.server.attachment().name;
+        Prover::open(&self.server)?.prove(Access::CopyOf(&slot), position)
+    }
+
+    fn sampler(&self) -> Result<Box<dyn Sampler>> {
+        Ok(Box::new(RowSampler::open(&self.server)?))
     }
 
     fn poller(&self) -> Result<Box<dyn Poller>> {

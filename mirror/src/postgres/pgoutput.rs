@@ -2,11 +2,25 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::codec::Codec;
 use super::cursor::Cursor;
 use super::layout::{Layout, unrepresentable};
 use super::malformed;
 use crate::source::{Changes, Result, RowKind, SourceTable, TableChanges};
+
+/// What a stream puts before each message: a tag, two positions and a clock.
+pub(super) const STREAM_HEADER_BYTES: usize = 25;
+
+/// Opens a transaction, and tells it from any other.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Begin {
+    /// Where its commit starts in the log.
+    pub commit: u64,
+    pub time: u64,
+    pub id: u32,
+}
 
 /// Describes a table or partition as of the row that follows. It does not number the columns.
 #[derive(Clone, Debug)]
@@ -50,6 +64,8 @@ pub(super) struct Decoder {
     fields: Vec<Field>,
     /// The cells of enums, with their column numbers.
     enums: Vec<(usize, i16)>,
+    /// Whether the server may send text that is not UTF-8.
+    checks_text: bool,
 }
 
 struct Field {
@@ -57,6 +73,16 @@ struct Field {
     codec: Codec,
     /// Whether it is needed to find the old row.
     identifies: bool,
+}
+
+impl Begin {
+    pub fn read(mut cursor: Cursor) -> Result<Self> {
+        Ok(Self {
+            commit: cursor.u64()?,
+            time: cursor.u64()?,
+            id: cursor.u32()?,
+        })
+    }
 }
 
 impl Relation {
@@ -124,7 +150,12 @@ impl Cell {
 
 impl Decoder {
     /// `numbers` are those of the relation's columns. `None` if it lacks a mirrored column.
-    pub fn new(table: &Arc<SourceTable>, layout: &Layout, numbers: &[i16]) -> Option<Self> {
+    pub fn new(
+        table: &Arc<SourceTable>,
+        layout: &Layout,
+        numbers: &[i16],
+        checks_text: bool,
+    ) -> Option<Self> {
         let (mut fields, mut enums) = (Vec::new(), Vec::new());
         for (column, codec) in layout.mirrored() {
             let cell = numbers.iter().position(|&number| number == column.number)?;
@@ -140,6 +171,7 @@ impl Decoder {
             width: numbers.len(),
             fields,
             enums,
+            checks_text,
         })
     }
 
@@ -220,7 +252,10 @@ impl Decoder {
             builder.append_null();
             return Ok(());
         };
-        let appended = field.codec.append_text(text, builder);
+        let appended = match self.checks_text && field.codec.is_bad_text(text) {
+            true => None,
+            false => field.codec.append_text(text, builder),
+        };
         appended.ok_or_else(|| unrepresentable(&self.table, column, field.codec))
     }
 }
@@ -255,7 +290,7 @@ mod tests {
             tuple.extend(text.bytes());
         }
         let table = Arc::new(layout.to_table("t"));
-        let decoder = Decoder::new(&table, &layout, &[1, 2, 3, 4]).unwrap();
+        let decoder = Decoder::new(&table, &layout, &[1, 2, 3, 4], true).unwrap();
         let decode = |body: &[u8]| {
             let _ = Relation::read(Cursor(body));
             let mut row = RowChange::default();

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use postgres_protocol::escape::escape_literal;
 use upfuse_storage::util::lock;
 
+use super::attachment::refuse_standby;
 use super::catalog::Catalog;
 use super::connection::Connection;
 use super::lsn::{Lsn, Visibility};
-use super::{Server, malformed, slot};
+use super::{Server, malformed, publication, standby};
 use crate::source::{PollResult, Poller, Result};
 
 pub(super) struct PositionPoller {
@@ -24,9 +25,10 @@ pub(super) struct PositionPoller {
 impl PositionPoller {
     pub fn open(server: &Arc<Server>) -> Result<Self> {
         let mut connection = server.connect()?;
+        refuse_standby(server, &connection)?;
         connection.query(concat!(
             "SET plan_cache_mode = force_generic_plan; SET lock_timeout = '100ms';",
-            "PREPARE poll (name, name, text, boolean) AS ",
+            "PREPARE poll (name[], name, text, boolean) AS ",
             include_str!("poll.sql")
         ))?;
         Ok(Self {
@@ -46,30 +48,44 @@ impl PositionPoller {
         Ok((self.catalog.1.clone(), seen))
     }
 
+    /// Commits an empty message, and gives a position after it. The log then has a witness for
+    /// what was read before, although it holds no DDL.
+    pub fn mark(&mut self) -> Result<u64> {
+        const EMIT: &str = "pg_logical_emit_message(true, 'upfuse', '')";
+        self.connection.query(&format!("SELECT {EMIT}"))?;
+        let row = self.connection.row(&format!(
+            "SELECT CASE WHEN inserted <= pg_current_wal_flush_lsn() THEN inserted ELSE {EMIT} END
+             FROM pg_current_wal_insert_lsn() inserted"
+        ))?;
+        Ok(row.get::<Lsn>(0)?.0)
+    }
+
     fn refresh(&mut self, needs_position: bool) -> Result<PollResult> {
-        let schema = escape_literal(&self.server.endpoint.schema);
-        let slot = self.server.attachment().name;
+        let (schemas, attachment) = (self.server.schema_array(), self.server.attachment());
         let poll = |seen: &str| {
-            let seen = escape_literal(seen);
-            format!("EXECUTE poll ({schema}, '{slot}', {seen}, {needs_position})")
+            let (slot, seen) = (&attachment.name, escape_literal(seen));
+            format!("EXECUTE poll ({schemas}, '{slot}', {seen}, {needs_position})")
         };
         let mut row = self.connection.row(&poll(&self.seen))?;
-        if row.optional(4).is_some() && row.optional(4) != self.digest.as_deref() {
+        let has_changed = row.optional(4).is_some() && row.optional(4) != self.digest.as_deref();
+        if has_changed {
             // The position has to be read after the catalog, and the digest together with it.
-            self.connection.start(&format!(
+            let (catalog, again) = Catalog::read_between(
+                &self.server,
+                &mut self.connection,
                 "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL lock_timeout = 0;
-                 SET LOCAL plan_cache_mode = auto; {}; {}; COMMIT",
-                Catalog::query(&self.server),
-                poll(""),
-            ))?;
-            let rows = <[_; 2]>::try_from(self.connection.rows()?);
-            let [listing, again] = rows.map_err(|_| malformed("result"))?;
-            let catalog = Catalog::parse(&self.server, listing.optional(0))?;
+                 SET LOCAL plan_cache_mode = auto",
+                &format!("{}; COMMIT", poll("")),
+            )?;
+            row = again.ok_or_else(|| malformed("result"))?;
             self.catalog = lock(&self.server.catalogs).remember(catalog);
-            (self.digest, row) = (Some(again.get(4)?), again);
+            self.digest = Some(row.get(4)?);
         }
         self.seen = row.get(1)?;
-        if row.optional(2).is_some() {
+        standby::note_setting(&self.server, row.optional(5).unwrap_or_default());
+        if has_changed && needs_position && attachment.is_owner {
+            self.order = self.mark()?;
+        } else if row.optional(2).is_some() {
             self.order = row.get::<Lsn>(2)?.0;
         }
         Ok(PollResult {
@@ -84,7 +100,7 @@ impl PositionPoller {
 impl Poller for PositionPoller {
     fn poll(&mut self) -> Result<PollResult> {
         let poll = self.refresh(true)?;
-        slot::unpublish_unwanted(&self.server, &mut self.connection, &self.catalog.1)?;
+        publication::drop_unwanted(&self.server, &mut self.connection, &self.catalog.1)?;
         Ok(poll)
     }
 }

@@ -1,4 +1,4 @@
--- The clock, the position, and a digest of all that catalog.sql reads, for schema $1 and slot $2.
+-- The clock, the position, and a digest of all that catalog.sql reads, for schemas $1 and slot $2.
 -- $3 is what the previous poll could see: if that is unchanged, nothing has committed since.
 -- $4 is false where the position is not needed.
 WITH state AS MATERIALIZED (
@@ -7,7 +7,7 @@ WITH state AS MATERIALIZED (
 ), relations AS MATERIALIZED (
     SELECT oid, xmin AS version FROM pg_class
     WHERE relkind IN ('r', 'p', 'f', 'c') AND (
-        relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1)
+        relnamespace = ANY (ARRAY(SELECT oid FROM pg_namespace WHERE nspname = ANY ($1)))
         OR relispartition OR relkind = 'c')
 )
 SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint, seen,
@@ -24,5 +24,9 @@ SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint, seen,
         (SELECT bit_xor(hash_record_extended(ROW(inhrelid, xmin), 0)) FROM pg_inherits),
         (SELECT bit_xor(hash_record_extended(ROW(oid, xmin), 0)) FROM pg_enum),
         (SELECT bit_xor(hash_record_extended(ROW(oid, xmin), 0)) FROM pg_publication),
-        (SELECT bit_xor(hash_record_extended(ROW(oid, xmin), 0)) FROM pg_publication_rel)) END
+        (SELECT bit_xor(hash_record_extended(ROW(oid, xmin), 0)) FROM pg_publication_rel),
+        (SELECT bit_xor(hash_record_extended(ROW(oid, xmin), 0)) FROM pg_publication_namespace),
+        (SELECT bit_xor(hash_record_extended(ROW(oid, xmin), 0)) FROM pg_namespace
+         WHERE nspname = ANY ($1))) END,
+    current_setting('synchronous_standby_names')
 FROM state

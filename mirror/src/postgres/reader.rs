@@ -1,4 +1,4 @@
-//! Reads key ranges inside a snapshot.
+//! Reads ranges of tables inside a snapshot.
 //!
 //! A snapshot does not protect against DDL: a table that was rewritten since reads as empty, and a
 //! name may lead to another table. So each read locks its table and checks that it is the one
@@ -18,43 +18,49 @@ use super::layout::{Layout, unrepresentable};
 use super::split::{condition, rows_of};
 use super::watchdog::DdlWatchdog;
 use super::{Server, copy_again, malformed};
-use crate::source::{Fault, KeyRange, RangeReader, Result, RowsBuilder, SourceTable};
+use crate::source::{
+    Block, Fault, KeyRange, Message, RangeReader, Result, RowsBuilder, SourceTable,
+};
 
-const BATCH_BYTES: usize = 2 << 20;
+pub(super) const BATCH_BYTES: usize = 2 << 20;
 const CHANGED: &str = "it was altered, truncated or replaced during its copy";
 
 pub(super) struct Reader {
     server: Arc<Server>,
-    connection: Connection,
-    watchdog: Arc<DdlWatchdog>,
+    pub connection: Connection,
+    /// Not needed for reads that are short.
+    watchdog: Option<Arc<DdlWatchdog>>,
+    /// Of the columns last asked for.
+    codecs: Vec<Codec>,
 }
 
 impl Reader {
-    pub fn new(server: &Arc<Server>, connection: Connection, watchdog: &Arc<DdlWatchdog>) -> Self {
-        watchdog.add(connection.process);
+    pub fn new(
+        server: &Arc<Server>,
+        connection: Connection,
+        watchdog: Option<Arc<DdlWatchdog>>,
+    ) -> Self {
+        if let Some(watchdog) = &watchdog {
+            watchdog.add(connection.process);
+        }
         Self {
             server: server.clone(),
             connection,
-            watchdog: watchdog.clone(),
+            watchdog,
+            codecs: Vec::new(),
         }
     }
 
-    fn read_range(
-        &mut self,
-        table: &SourceTable,
-        range: &KeyRange,
-        sink: &mut dyn FnMut(RecordBatch) -> Result<()>,
-    ) -> Result<()> {
-        let layout = Layout::of(table)?;
-        let rows = rows_of(&self.server, table, &layout);
-        self.check_files(table, &layout, &format!("SELECT FROM {rows} LIMIT 0;"))?;
-
-        let (names, codecs): (Vec<_>, Vec<_>) = (layout.mirrored())
+    /// Asks for the rows of `table` for which `condition` holds.
+    pub fn ask(&mut self, table: &SourceTable, layout: &Layout, condition: &str) -> Result<()> {
+        let rows = rows_of(&self.server, table, layout);
+        self.check_files(table, layout, &format!("SELECT FROM {rows} LIMIT 0;"))?;
+        let names: Vec<_>;
+        (names, self.codecs) = (layout.mirrored())
             .map(|(column, codec)| (escape_identifier(&column.name), codec))
             .unzip();
-        let (names, condition) = (names.join(", "), condition(&layout, range)?);
-        let sql = format!("SELECT {names} FROM {rows} WHERE {condition}");
-        let formats = codecs.iter().map(|codec| codec.copies_binary().into());
+        let sql = format!("SELECT {} FROM {rows} WHERE {condition}", names.join(", "));
+        let formats = self.codecs.iter().map(|codec| codec.copies_binary().into());
         self.connection.send(|out| {
             frontend::parse("", &sql, [], out)?;
             let no_value = |(), _: &mut _| Ok(IsNull::Yes);
@@ -65,24 +71,88 @@ impl Reader {
             frontend::sync(out);
             Ok(())
         })?;
+        while self.connection.next_message()? != b'T' {}
+        match has_columns(self.connection.messages.body(), layout)? {
+            true => Ok(()),
+            false => Err(copy_again(&table.name, CHANGED)),
+        }
+    }
 
-        let (mut builder, mut bytes) = (RowsBuilder::new(&table.columns)?, 0);
+    /// Waits for the next row. False at the end.
+    #[inline]
+    pub fn advance(&mut self) -> Result<bool> {
         loop {
             match self.connection.next_message()? {
-                b'D' => {
-                    let row = self.connection.messages.body();
-                    append(row, table, &codecs, &mut builder)?;
-                    bytes += row.len() + codecs.len() * 8;
-                    if bytes >= BATCH_BYTES {
-                        sink(builder.finish()?)?;
-                        bytes = 0;
-                    }
-                }
-                b'T' if !has_columns(self.connection.messages.body(), &layout)? => {
-                    return Err(copy_again(&table.name, CHANGED));
-                }
-                b'Z' => break,
+                b'D' => return Ok(true),
+                b'Z' => return Ok(false),
                 _ => {}
+            }
+        }
+    }
+
+    /// Appends the current row, and gives about how much memory it takes.
+    #[inline]
+    pub fn append(&self, table: &SourceTable, out: &mut RowsBuilder) -> Result<usize> {
+        let row = self.connection.messages.body();
+        let mut cursor = Cursor(row);
+        if usize::from(cursor.u16()?) != out.columns.len() {
+            return Err(malformed("row"));
+        }
+        let checks_text = self.connection.is_text_unchecked;
+        for (position, (codec, column)) in self.codecs.iter().zip(&mut out.columns).enumerate() {
+            let appended = match cursor.value()? {
+                None => {
+                    column.append_null();
+                    continue;
+                }
+                Some(value) if checks_text && codec.is_bad_text(value) => None,
+                Some(value) => codec.append_copied(value, column),
+            };
+            appended.ok_or_else(|| unrepresentable(table, position, *codec))?;
+        }
+        Ok(row.len() + self.codecs.len() * 8)
+    }
+
+    /// What a fault of this reader means for `table`.
+    pub fn explain(&self, table: &str, fault: Fault) -> Fault {
+        let connection = &self.connection;
+        match fault {
+            Fault::Unreachable(_)
+                if self
+                    .watchdog
+                    .iter()
+                    .any(|it| it.has_ended(connection.process)) =>
+            {
+                copy_again(table, "its copy gave way to DDL that waited for it")
+            }
+            _ if connection.failed_with(&["3F000", "42P01", "42703"]) => copy_again(table, CHANGED),
+            _ if connection.failed_with(&["22021", "22P05"]) => Fault::Block(Block {
+                table: table.into(),
+                what: format!("table {table} holds text that has no form in UTF-8"),
+                fix: Message::from("correct that value, or use ").then(Message::exclude(table)),
+                needs_resync: false,
+            }),
+            Fault::Fatal(error) if connection.failed_with(&[""]) => {
+                error.at(format!("cannot copy table {table}")).into()
+            }
+            fault => fault,
+        }
+    }
+
+    fn read_range(
+        &mut self,
+        table: &SourceTable,
+        range: &KeyRange,
+        sink: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let layout = Layout::of(table)?;
+        self.ask(table, &layout, &condition(&layout, range)?)?;
+        let (mut builder, mut bytes) = (RowsBuilder::new(&table.columns)?, 0);
+        while self.advance()? {
+            bytes += self.append(table, &mut builder)?;
+            if bytes >= BATCH_BYTES {
+                sink(builder.finish()?)?;
+                bytes = 0;
             }
         }
         // The lock does not keep partitions from being attached or detached.
@@ -126,44 +196,17 @@ impl RangeReader for Reader {
         range: &KeyRange,
         sink: &mut dyn FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        self.read_range(table, range, sink).map_err(|fault| {
-            let connection = &self.connection;
-            match fault {
-                Fault::Unreachable(_) if self.watchdog.has_ended(connection.process) => {
-                    copy_again(&table.name, "its copy gave way to DDL that waited for it")
-                }
-                _ if connection.failed_with(&["3F000", "42P01", "42703"]) => {
-                    copy_again(&table.name, CHANGED)
-                }
-                Fault::Fatal(error) if connection.failed_with(&[""]) => {
-                    error.at(format!("cannot copy table {}", table.name)).into()
-                }
-                fault => fault,
-            }
-        })
+        let outcome = self.read_range(table, range, sink);
+        outcome.map_err(|fault| self.explain(&table.name, fault))
     }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.watchdog.remove(self.connection.process);
-    }
-}
-
-#[inline]
-fn append(row: &[u8], table: &SourceTable, codecs: &[Codec], out: &mut RowsBuilder) -> Result<()> {
-    let mut cursor = Cursor(row);
-    if usize::from(cursor.u16()?) != out.columns.len() {
-        return Err(malformed("row"));
-    }
-    for (position, (codec, column)) in codecs.iter().zip(&mut out.columns).enumerate() {
-        match cursor.value()? {
-            None => column.append_null(),
-            Some(value) => (codec.append_copied(value, column))
-                .ok_or_else(|| unrepresentable(table, position, *codec))?,
+        if let Some(watchdog) = &self.watchdog {
+            watchdog.remove(self.connection.process);
         }
     }
-    Ok(())
 }
 
 /// Whether the names in the query still led to the snapshot's columns.

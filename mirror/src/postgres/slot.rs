@@ -1,95 +1,39 @@
-//! What a mirror keeps on the server: a replication slot and a publication.
+//! The mirror's replication slot, temporary copies of it, and the streams that read them.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-use upfuse_storage::util::lock;
-
-use super::catalog::Catalog;
+use super::attachment::{Attachment, BorrowedSlot};
+use super::codec::EPOCH_US;
 use super::connection::{Connection, Purpose, Row, SILENCE};
 use super::lsn::Lsn;
-use super::{Attachment, Server, malformed};
-use crate::source::{Fault, Message, Position, Result, invalid};
+use super::{Server, malformed, publication};
+use crate::source::{Fault, Result, stop};
 use crate::transport::TICK;
 
-/// What makes a position mean the same rows.
-#[derive(PartialEq, Serialize, Deserialize)]
-struct Identity {
-    system: u64,
-    timeline: u32,
-    database: u32,
-    /// The id of the publication, which changes if it is dropped and made again.
-    publication: Option<u32>,
-}
+/// The first version whose standbys can keep a copy of a slot.
+const FAILOVER_VERSION: u32 = 170_000;
+/// How long a process may take to end after its connection was closed.
+const CLOSING_TIME: Duration = Duration::from_millis(500);
 
-/// A temporary copy of a mirror's slot, which keeps the log from that slot's position on.
-pub(super) struct BorrowedSlot {
-    name: String,
-    _holder: Connection,
-}
-
-struct Slot {
+pub(super) struct Slot {
     holder: Option<u32>,
     /// `None` while the slot is being made.
     confirmed: Option<Lsn>,
     is_lost: bool,
-}
-
-fn name_of(mirror_id: u64) -> String {
-    format!("upfuse_{mirror_id:016x}")
+    fails_over: bool,
 }
 
 /// A name for a slot that ends with its connection.
 pub(super) fn temporary_name(server: &Server) -> String {
-    let Attachment { name, is_owner } = server.attachment();
+    let Attachment { name, is_owner, .. } = server.attachment();
     let purpose = if is_owner { "copy" } else { "verify" };
     let (run, unique) = (server.run_id, fastrand::u32(..));
     format!("{name}_{purpose}_{run:08x}_{unique:08x}")
 }
 
-pub(super) fn attach(server: &Arc<Server>, mirror_id: u64, stored: Option<&str>) -> Result<String> {
-    let name = name_of(mirror_id);
-    let mut connection = Connection::open(server, Purpose::Replication)?;
-    // A killed mirror's process may still be waiting to make a temporary slot.
-    connection.query(&format!(
-        "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots
-         WHERE starts_with(slot_name, '{name}_copy_')
-           AND NOT starts_with(slot_name, '{name}_copy_{:08x}')",
-        server.run_id
-    ))?;
-    match stored {
-        Some(stored) => check(server, &mut connection, &name, stored)?,
-        None => create(server, &mut connection, &name)?,
-    }
-    let identity = identify(&mut connection, &name)?;
-    let is_owner = true;
-    *lock(&server.attachment) = Attachment { name, is_owner };
-    Ok(serde_json::json!(identity).to_string())
-}
-
-fn create(server: &Arc<Server>, connection: &mut Connection, name: &str) -> Result<()> {
-    let is_whole = |slot: Slot| slot.confirmed.is_some() && !slot.is_lost;
-    let has_publication = identify(connection, name)?.publication.is_some();
-    if has_publication && find(connection, name)?.is_some_and(is_whole) {
-        return Ok(());
-    }
-    drop_slot(server, connection, name)?;
-    // The log is read by the catalog of its time, so the publication must be the older of the two.
-    if !has_publication {
-        let version: u32 = connection.row("SHOW server_version_num")?.get(0)?;
-        let options = match version {
-            180_000.. => "WITH (publish_generated_columns = stored)",
-            _ => "",
-        };
-        connection.query(&format!("CREATE PUBLICATION {name} {options}"))?;
-    }
-    let command = format!("{name} LOGICAL pgoutput (SNAPSHOT 'nothing')");
-    create_slot(server, connection, &command).map(drop)
-}
-
 /// The server first waits for every open transaction that has written.
-pub(super) fn create_slot(
+pub(super) fn create(
     server: &Arc<Server>,
     connection: &mut Connection,
     arguments: &str,
@@ -113,121 +57,80 @@ pub(super) fn create_slot(
     connection.rows()?.pop().ok_or_else(|| malformed("result"))
 }
 
-fn identify(connection: &mut Connection, name: &str) -> Result<Identity> {
-    let system = connection.row("IDENTIFY_SYSTEM")?;
-    let ids = connection.row(&format!(
-        "SELECT oid, (
-             SELECT oid FROM pg_publication WHERE pubname = '{name}' AND NOT pubviaroot
-                 AND pubinsert AND pubupdate AND pubdelete AND pubtruncate)
-         FROM pg_database WHERE datname = current_database()"
-    ))?;
-    Ok(Identity {
-        system: system.get(0)?,
-        timeline: system.get(1)?,
-        database: ids.get(0)?,
-        publication: ids.get(1).ok(),
-    })
-}
-
-fn check(server: &Server, connection: &mut Connection, name: &str, stored: &str) -> Result<()> {
-    let source = &server.endpoint;
-    let now = identify(connection, name)?;
-    let difference = match serde_json::from_str::<Identity>(stored) {
-        Ok(then) if then == now => return usable(connection, name).map(drop),
-        Ok(then) if (then.system, then.database) == (now.system, now.database) => {
-            match (then.timeline, now.timeline) {
-                (then, now) if then != now => format!(
-                    "{source} went from timeline {then} to {now} in a failover or restore, \
-                     so its log may not continue what was mirrored"
-                ),
-                _ => format!("the publication {name} was dropped or altered on the source"),
-            }
-        }
-        _ => format!("{source} is not the server and database that this mirror was copied from"),
-    };
-    Err(needs_resync(difference))
-}
-
 fn find(connection: &mut Connection, name: &str) -> Result<Option<Slot>> {
     let rows = connection.query(&format!(
         "SELECT active_pid, confirmed_flush_lsn, wal_status = 'lost'
-             OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
+             OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL,
+             to_jsonb(s) ->> 'failover' = 'true'
          FROM pg_replication_slots s WHERE slot_name = '{name}'"
     ))?;
     Ok(rows.first().map(|row| Slot {
         holder: row.get(0).ok(),
         confirmed: row.get(1).ok(),
         is_lost: row.is_true(2),
+        fails_over: row.is_true(3),
     }))
 }
 
-fn usable(connection: &mut Connection, name: &str) -> Result<Slot> {
+pub(super) fn is_whole(connection: &mut Connection, name: &str) -> Result<bool> {
+    Ok(find(connection, name)?.is_some_and(|slot| slot.confirmed.is_some() && !slot.is_lost))
+}
+
+/// `timelines` are given after a failover.
+pub(super) fn usable(
+    connection: &mut Connection,
+    name: &str,
+    timelines: Option<(u32, u32)>,
+) -> Result<Slot> {
     let cause = match find(connection, name)? {
         Some(slot) if !slot.is_lost => return Ok(slot),
         Some(_) => "was invalidated, as happens past max_slot_wal_keep_size",
+        None if timelines.is_some() => {
+            "no longer exists after a failover, which it outlasts only on version 17 and later, \
+             with sync_replication_slots on the standby"
+        }
         None => "no longer exists",
     };
-    Err(needs_resync(format!(
+    Err(stop(format!(
         "the log that the mirror needs is gone, because the replication slot {name} {cause}"
     )))
 }
 
-/// Ends the process that holds a slot. It may not notice for minutes that its client was killed.
-fn release(server: &Server, connection: &mut Connection, name: &str) -> Result<Option<Slot>> {
+/// Ends the process that holds a slot, unless it ends by itself within `patience`. It may not
+/// notice for minutes that its client was killed.
+fn release(
+    server: &Server,
+    connection: &mut Connection,
+    name: &str,
+    patience: Duration,
+) -> Result<Option<Slot>> {
     let start = Instant::now();
     loop {
         let slot = find(connection, name)?;
         let Some(holder) = slot.as_ref().and_then(|slot| slot.holder) else {
             return Ok(slot);
         };
-        let ended = connection.query(&format!("SELECT pg_terminate_backend({holder})"));
-        if connection.failed_with(&["42501"]) || start.elapsed() > SILENCE {
-            return Err(Fault::Unreachable(format!(
-                "process {holder} on the source holds the replication slot {name}"
-            )));
+        if start.elapsed() >= patience {
+            let ended = connection.query(&format!("SELECT pg_terminate_backend({holder})"));
+            if connection.failed_with(&["42501"]) || start.elapsed() > SILENCE {
+                return Err(Fault::Unreachable(format!(
+                    "process {holder} on the source holds the replication slot {name}"
+                )));
+            }
+            ended?;
         }
-        ended?;
         server.cancel.check()?;
-        std::thread::sleep(Duration::from_millis(5));
+        std::thread::sleep((start.elapsed() / 4).min(Duration::from_millis(5)));
     }
 }
 
-fn drop_slot(server: &Server, connection: &mut Connection, name: &str) -> Result<bool> {
-    let exists = release(server, connection, name)?.is_some();
+/// Returns whether there was such a slot.
+pub(super) fn remove(server: &Server, connection: &mut Connection, name: &str) -> Result<bool> {
+    let exists = release(server, connection, name, Duration::ZERO)?.is_some();
     if exists {
         connection.query(&format!("SELECT pg_drop_replication_slot('{name}')"))?;
     }
     Ok(exists)
-}
-
-pub(super) fn detach(server: &Arc<Server>, mirror_id: u64) -> Result<Vec<String>> {
-    let name = name_of(mirror_id);
-    let mut connection = server.connect()?;
-    let mut removed = Vec::new();
-    if drop_slot(server, &mut connection, &name)? {
-        removed.push(format!("replication slot {name}"));
-    }
-    let sql = format!("SELECT FROM pg_publication WHERE pubname = '{name}'");
-    if !connection.query(&sql)?.is_empty() {
-        connection.query(&format!("DROP PUBLICATION {name}"))?;
-        removed.push(format!("publication {name}"));
-    }
-    *lock(&server.attachment) = Attachment::default();
-    Ok(removed)
-}
-
-pub(super) fn borrow(server: &Arc<Server>, mirror_id: u64, stored: &str) -> Result<BorrowedSlot> {
-    let original = name_of(mirror_id);
-    let mut connection = Connection::open(server, Purpose::Replication)?;
-    check(server, &mut connection, &original, stored)?;
-    *lock(&server.attachment) = Attachment {
-        name: original.clone(),
-        is_owner: false,
-    };
-    Ok(BorrowedSlot {
-        name: copy(server, &mut connection, &original)?,
-        _holder: connection,
-    })
 }
 
 pub(super) fn copy(server: &Server, connection: &mut Connection, original: &str) -> Result<String> {
@@ -238,85 +141,99 @@ pub(super) fn copy(server: &Server, connection: &mut Connection, original: &str)
     Ok(name)
 }
 
-/// A connection that sends the log from `from` on.
-pub(super) fn stream(
-    server: &Arc<Server>,
-    borrowed: Option<&BorrowedSlot>,
-    from: &Position,
-) -> Result<Connection> {
-    let (name, from) = (server.attachment().name, Lsn(from.order));
-    let mut control = server.connect()?;
-    let mut stream = Connection::open(server, Purpose::Replication)?;
-    let slot = match borrowed {
-        Some(borrowed) => {
-            let own = copy(server, &mut stream, &borrowed.name)?;
-            check_start(&mut control, &own, from)?;
-            own
-        }
-        None => {
-            // A mirror that has been overtaken must not disturb the one that runs.
-            check_start(&mut control, &name, from)?;
-            release(server, &mut control, &name)?;
-            name.clone()
-        }
-    };
-    stream.start(&format!(
-        "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names '{name}')"
-    ))?;
-    let started = stream.next_message();
-    // Now that the mirror's slot is held, nobody else can move it.
-    if borrowed.is_none() {
-        check_start(&mut control, &slot, from)?;
+/// Which slot a stream reads.
+#[derive(Clone, Copy)]
+pub(super) enum Access<'a> {
+    /// The mirror's, which is taken from whoever holds it.
+    Own,
+    /// A temporary copy of this one.
+    CopyOf(&'a str),
+}
+
+/// A connection that sends the log.
+pub(super) struct Stream {
+    pub connection: Connection,
+    slot: String,
+}
+
+impl<'a> Access<'a> {
+    pub fn of(borrowed: Option<&'a BorrowedSlot>) -> Self {
+        borrowed.map_or(Self::Own, |slot| Self::CopyOf(&slot.name))
     }
-    match started? {
-        b'W' => Ok(stream),
-        _ => Err(malformed("start of the log")),
+
+    /// Where the slot stands. Asked to start before that, the server would skip what lies between.
+    pub fn confirmed(self, server: &Server, control: &mut Connection, from: Lsn) -> Result<Lsn> {
+        let Attachment {
+            name, timelines, ..
+        } = server.attachment();
+        let slot = match self {
+            Self::Own => &name,
+            Self::CopyOf(original) => original,
+        };
+        let confirmed = usable(control, slot, timelines)?.confirmed;
+        match confirmed.unwrap_or(from) {
+            confirmed if confirmed > from => Err(stop(format!(
+                "the replication slot {name} is at {confirmed}, ahead of the mirror at {from}, so \
+                 the log between is gone. Unless another mirror is running on this database, its \
+                 folder was restored or copied"
+            ))),
+            confirmed => Ok(confirmed),
+        }
     }
 }
 
-/// Asked to start before the slot's position, the server would skip what lies between.
-fn check_start(connection: &mut Connection, slot: &str, from: Lsn) -> Result<()> {
-    let confirmed = usable(connection, slot)?.confirmed;
-    if let Some(confirmed) = confirmed.filter(|&confirmed| confirmed > from) {
-        return Err(needs_resync(format!(
-            "the replication slot {slot} is at {confirmed}, ahead of the mirror at {from}, so the \
-             log between is gone. Unless another mirror is running on this database, its folder \
-             was restored or copied"
-        )));
-    }
-    let end: Lsn = connection
-        .row("SELECT pg_current_wal_flush_lsn()")?
-        .get(0)?;
-    if end < from {
-        return Err(needs_resync(format!(
-            "the source's log ends at {end}, behind the mirror at {from}, so the source was \
-             restored"
-        )));
-    }
-    Ok(())
-}
-
-/// Stops publishing what has lost its replica identity, whose updates fail until then. A table
-/// that is locked is left for the next call.
-pub(super) fn unpublish_unwanted(
-    server: &Server,
-    connection: &mut Connection,
-    catalog: &Catalog,
-) -> Result<()> {
-    let Attachment { name, is_owner } = server.attachment();
-    for path in catalog.unwanted.iter().filter(|_| is_owner) {
-        let dropped = connection.query(&format!("ALTER PUBLICATION {name} DROP TABLE ONLY {path}"));
-        if !connection.failed_with(&["3F", "40", "42", "55P03", "XX"]) {
-            dropped?;
+impl Stream {
+    /// Gives the transactions whose commit starts at `from` or later.
+    pub fn open(
+        server: &Arc<Server>,
+        control: &mut Connection,
+        access: Access,
+        from: Lsn,
+    ) -> Result<Self> {
+        let attachment = server.attachment();
+        let mut connection = Connection::open(server, Purpose::Replication)?;
+        let slot = match access {
+            Access::CopyOf(original) => copy(server, &mut connection, original)?,
+            Access::Own => {
+                let name = &attachment.name;
+                // A mirror that has been overtaken must not disturb the one that runs.
+                access.confirmed(server, control, from)?;
+                let slot = release(server, control, name, Duration::ZERO)?;
+                if control.version >= FAILOVER_VERSION && slot.is_some_and(|it| !it.fails_over) {
+                    connection.query(&format!("ALTER_REPLICATION_SLOT {name} (FAILOVER true)"))?;
+                }
+                name.clone()
+            }
+        };
+        connection.start(&format!(
+            "START_REPLICATION SLOT {slot} LOGICAL {from}
+             (proto_version '1', messages 'true', publication_names '{}')",
+            publication::as_list(&attachment).replace('\'', "''")
+        ))?;
+        let started = connection.next_message();
+        // Now that the slot is held, nobody else can move it.
+        Access::CopyOf(&slot).confirmed(server, control, from)?;
+        match started? {
+            b'W' => Ok(Self { connection, slot }),
+            _ => Err(malformed("start of the log")),
         }
     }
-    Ok(())
-}
 
-fn needs_resync(what: String) -> Fault {
-    invalid(
-        Message::from(what)
-            .then(": copy everything again with ")
-            .with_option("resync", "*"),
-    )
+    /// Claims to have received no more than is confirmed. That makes the server report its own
+    /// position whenever it has read all its log.
+    pub fn send_status(&mut self, confirmed: u64, wants_answer: bool) -> Result<()> {
+        let mut message = b"d\0\0\0\x26r".to_vec();
+        let now = chrono::Utc::now().timestamp_micros() - EPOCH_US;
+        for field in [confirmed, confirmed, confirmed, now as u64] {
+            message.extend(field.to_be_bytes());
+        }
+        message.push(wants_answer.into());
+        self.connection.messages.send(&message)
+    }
+
+    /// Returns once the slot is free again, or gone if it was a copy.
+    pub fn close(self, server: &Server, control: &mut Connection) -> Result<()> {
+        drop(self.connection);
+        release(server, control, &self.slot, CLOSING_TIME).map(drop)
+    }
 }

@@ -8,11 +8,12 @@ use postgres_protocol::message::frontend;
 use super::{Connection, Purpose};
 use crate::postgres::cursor::Cursor;
 use crate::postgres::malformed;
+use crate::postgres::standby::APPLICATION_NAME;
 use crate::source::{Endpoint, Result, invalid};
 
 /// Sent at the start, where they outrank the settings of the server, the database and the role.
 const SETTINGS: [(&str, &str); 22] = [
-    ("application_name", "upfuse"),
+    ("application_name", APPLICATION_NAME),
     ("client_encoding", "UTF8"),
     ("client_min_messages", "error"),
     ("DateStyle", "ISO, MDY"),
@@ -44,7 +45,9 @@ const FIRST_STATEMENTS: &str = "
     SELECT set_config('upfuse.money_scale', scale(0::money::numeric)::text, false);
     SET lc_monetary = 'C';
     SELECT set_config('transaction_timeout', '0', false)
-    WHERE current_setting('transaction_timeout', true) IS NOT NULL";
+    WHERE current_setting('transaction_timeout', true) IS NOT NULL;
+    SELECT current_setting('server_version_num'), pg_is_in_recovery(),
+        current_setting('server_encoding') = 'SQL_ASCII'";
 
 pub(super) fn log_in(
     connection: &mut Connection,
@@ -68,7 +71,13 @@ pub(super) fn log_in(
     if process != 0 {
         connection.rows()?;
     }
-    connection.query(FIRST_STATEMENTS)?;
+    let facts = connection.row(FIRST_STATEMENTS)?;
+    (connection.version, connection.is_standby) = (facts.get(0)?, facts.is_true(1));
+    // The server would end the whole log at one bad value, even of a table that is not mirrored.
+    if facts.is_true(2) && purpose != Purpose::Queries {
+        connection.query("SET client_encoding = 'SQL_ASCII'")?;
+        connection.is_text_unchecked = true;
+    }
     connection.process = process;
     Ok(())
 }

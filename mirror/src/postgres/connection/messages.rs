@@ -37,9 +37,8 @@ impl MessageStream {
                 b'S' => transport.start_tls(endpoint)?,
                 b'N' if endpoint.tls == TlsMode::Prefer => {}
                 b'N' => {
-                    return Err(invalid(format!(
-                        "{endpoint} does not offer TLS: set ssl = on there, or use ?sslmode=prefer"
-                    )));
+                    let advice = endpoint.no_tls_advice();
+                    return Err(invalid(format!("{endpoint} does not offer TLS: {advice}")));
                 }
                 b'E' => return Err(transport.cannot_connect("it takes no connections now")),
                 _ => return Err(invalid(format!("{endpoint} is no PostgreSQL server"))),

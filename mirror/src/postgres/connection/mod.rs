@@ -15,13 +15,15 @@ use self::login::log_in;
 use self::messages::MessageStream;
 pub(super) use self::messages::SILENCE;
 use super::cursor::Cursor;
-use super::{Server, malformed};
+use super::{Server, malformed, publication};
 use crate::source::{Fault, Message, Result, invalid};
 use crate::transport::TICK;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
     Queries,
+    /// Reads tables' rows.
+    Rows,
     /// Takes replication commands as well as queries.
     Replication,
 }
@@ -30,6 +32,11 @@ pub(super) struct Connection {
     pub messages: MessageStream,
     /// The id of the server's process, once logged in.
     pub process: u32,
+    /// As `server_version_num` gives it.
+    pub version: u32,
+    pub is_standby: bool,
+    /// Whether the server sends text as it is stored, which need not be UTF-8.
+    pub is_text_unchecked: bool,
     server: Arc<Server>,
     /// Whether the process may stay silent for as long as it is seen to be working.
     waits_while_working: bool,
@@ -45,6 +52,9 @@ impl Connection {
         let mut connection = Self {
             messages: MessageStream::open(&server.endpoint, &server.cancel)?,
             process: 0,
+            version: 0,
+            is_standby: false,
+            is_text_unchecked: false,
             server: server.clone(),
             waits_while_working: false,
             error_code: None,
@@ -156,12 +166,13 @@ impl Connection {
 
     fn read_error(&mut self) -> Result<Fault> {
         let mut fields = Cursor(self.messages.body());
-        let mut code = String::new();
+        let (mut code, mut routine) = (String::new(), String::new());
         let mut message = format!("{} says", self.server.endpoint);
         while let field @ 1.. = fields.u8()? {
             let text = fields.text()?;
             match field {
                 b'C' => code = text,
+                b'R' => routine = text,
                 b'M' => message += &format!(": {text}"),
                 b'D' | b'H' => message += &format!(" ({text})"),
                 _ => {}
@@ -174,6 +185,10 @@ impl Connection {
             return Ok(invalid(
                 Message::from(message + advice).with_option("resync", "*"),
             ));
+        }
+        // The log of a time when the publication had another name, or did not exist.
+        if self.failed_with(&["42704"]) && routine == "get_publication_oid" {
+            return Ok(publication::is_gone(&self.server.attachment()));
         }
         // Connection, rollback, resources, object in use, lock, and shutdown or cancel.
         let is_transient = self.failed_with(&["08", "40", "53", "55006", "55P03", "57"]);

@@ -65,6 +65,76 @@ fn every_kind_of_key_splits_into_even_index_scans() {
     }
 }
 
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_table_with_random_keys_or_none_is_split_so_that_each_page_is_read_once() {
+    let pair = Pair::on(
+        Postgres::shared(),
+        "CREATE TABLE random (id uuid PRIMARY KEY, n int, v text);
+         INSERT INTO random SELECT md5(n::text)::uuid, n, repeat('x', 200) FROM generate_series(1, 20000) n;
+         CREATE TABLE bare (LIKE random); ALTER TABLE bare REPLICA IDENTITY FULL;
+         CREATE TABLE parted (LIKE random INCLUDING ALL) PARTITION BY HASH (id);
+         CREATE TABLE parted_0 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+         CREATE TABLE parted_1 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+         INSERT INTO bare TABLE random; INSERT INTO parted TABLE random",
+    );
+    let wait_for_counts = || {
+        pair.wait_for_source(
+            "count(*) = 1 FROM pg_stat_activity WHERE datname = current_database()",
+        )
+    };
+    wait_for_counts();
+    pair.run("SELECT pg_stat_reset()");
+    let run = pair.replica.mirror(&["--chunks-per-table", "16"]);
+    run.succeeds(&["tables: 3, ranges: 48"]);
+    wait_for_counts();
+    // Once for the sample, which takes all of so small a table, and once for the copy.
+    let touches = pair.source.run(
+        "SELECT round((heap_blks_read + heap_blks_hit) * 8192.0 / pg_relation_size(relid))
+         FROM pg_statio_user_tables WHERE pg_relation_size(relid) > 0",
+    );
+    assert_eq!(touches, ["2"; 4]);
+    pair.replica.verify(&[]).succeeds(&["60,000 rows"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn rows_that_move_between_pages_while_a_copy_is_interrupted_end_up_once() {
+    let mut pair = Pair::on(
+        Postgres::shared(),
+        "CREATE TABLE t (id uuid PRIMARY KEY, n int, v text);
+         INSERT INTO t SELECT md5(n::text)::uuid, n, repeat('x', 200) FROM generate_series(1, 20000) n",
+    );
+    let proxy = Proxy::to(pair.source.port());
+    proxy.throttle(1_000_000);
+    pair.replica.url = pair.source.url_at(proxy.port());
+    let mut mirror = pair
+        .replica
+        .start(&["--workers", "1", "--chunks-per-table", "30"]);
+    mirror.says("Copying at");
+    proxy.throttle(200_000);
+    let planned = pair.replica.commits();
+    wait_until("ranges are stored", || {
+        pair.replica.commits() >= planned + 2
+    });
+    mirror.kill();
+    proxy.throttle(0);
+    // The first rows move to the end, and some of the last into the room that they leave.
+    pair.run(
+        "UPDATE t SET n = -n WHERE n <= 300
+         VACUUM t
+         UPDATE t SET n = -n WHERE n BETWEEN 19000 AND 19200; DELETE FROM t WHERE n = -7",
+    );
+    let moved_back = "SELECT count(*) > 0 FROM t WHERE n <= -19000 AND ctid < '(10,0)'";
+    assert_eq!(pair.source.run(moved_back), ["t"]);
+    let resumed = pair
+        .replica
+        .catch_up()
+        .succeeds(&["ranges kept from before"]);
+    assert!(!resumed.err.contains(" again: "), "{}", resumed.err);
+    pair.assert_same("t");
+}
+
 /// A mirror whose one worker is stuck reading table `big`, with `others` still to come.
 fn stuck_in_a_copy(others: &str) -> (Pair, Proxy, Running) {
     let mut pair = Pair::on(

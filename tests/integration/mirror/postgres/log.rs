@@ -58,7 +58,7 @@ fn every_kind_of_key_follows_changes_and_truncation_in_order_on_18() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn every_kind_of_key_follows_changes_and_truncation_in_order_on_15() {
-    follows_rows(Postgres::private_with(15, ""));
+    follows_rows(Postgres::shared_with(15));
 }
 
 #[test]

@@ -2,9 +2,15 @@
 
 mod backlog;
 mod copying;
+mod harm;
+mod history;
 mod log;
 mod partitions;
+mod publications;
+mod random;
+mod repartitioning;
 mod schema;
+mod selection;
 mod setup;
 mod slots;
 mod types;
@@ -108,6 +114,22 @@ impl Pair {
         wait_until(condition, || session.run(&query) == ["t"]);
     }
 
+    /// Runs the SQL that a refusal prints, as its reader would. Gives the statements.
+    #[track_caller]
+    fn apply_fixes(&self, refused: &Finished) -> Vec<String> {
+        let fixes = refused
+            .err
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("fix: "));
+        let statements = fixes
+            .flat_map(|fix| fix.split_inclusive(';'))
+            .map(str::trim);
+        let is_sql = |text: &&str| text.ends_with(';') && text.starts_with(char::is_uppercase);
+        let statements: Vec<_> = statements.filter(is_sql).map(String::from).collect();
+        self.run(&statements.join("\n"));
+        statements
+    }
+
     /// The name of the mirror's slot and publication.
     fn slot(&self) -> String {
         self.source
@@ -122,6 +144,31 @@ fn copied(run: &Finished) -> String {
     let mut names = sorted(names.filter_map(|rest| rest.split(';').next()).collect());
     names.dedup();
     names.join(" ")
+}
+
+/// Tables of one shape, with the rows 1 and 2.
+fn tables(names: &str) -> String {
+    let table = |name| {
+        format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, a int, b varchar(5), c numeric(4,1));
+             INSERT INTO {name} VALUES (1, 10, 'x', 1.5), (2, 20, 'y', 2.5);"
+        )
+    };
+    names.split(' ').map(table).collect()
+}
+
+/// Each has two partitions, one with its columns in another order.
+fn partitioned(names: &str) -> String {
+    let table = |name| {
+        format!(
+            "CREATE TABLE {name} (id int PRIMARY KEY, a int, b text) PARTITION BY RANGE (id);
+             CREATE TABLE {name}_0 PARTITION OF {name} FOR VALUES FROM (0) TO (10);
+             CREATE TABLE {name}_1 (b text, a int, id int NOT NULL);
+             ALTER TABLE {name} ATTACH PARTITION {name}_1 FOR VALUES FROM (10) TO (20);
+             INSERT INTO {name} VALUES (1, 100, 'x'), (2, 200, 'y'), (11, 300, 'z');"
+        )
+    };
+    names.split(' ').map(table).collect()
 }
 
 fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {

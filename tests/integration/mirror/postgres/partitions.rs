@@ -2,20 +2,6 @@
 
 use super::*;
 
-/// Each has two partitions, one with its columns in another order.
-fn partitioned(names: &str) -> String {
-    let table = |name| {
-        format!(
-            "CREATE TABLE {name} (id int PRIMARY KEY, a int, b text) PARTITION BY RANGE (id);
-             CREATE TABLE {name}_0 PARTITION OF {name} FOR VALUES FROM (0) TO (10);
-             CREATE TABLE {name}_1 (b text, a int, id int NOT NULL);
-             ALTER TABLE {name} ATTACH PARTITION {name}_1 FOR VALUES FROM (10) TO (20);
-             INSERT INTO {name} VALUES (1, 100, 'x'), (2, 200, 'y'), (11, 300, 'z');"
-        )
-    };
-    names.split(' ').map(table).collect()
-}
-
 fn follows_partitions(source: Postgres) {
     let pair = Pair::on(source, &partitioned("t emptied crossed"));
     assert_eq!(copied(&pair.replica.catch_up()), "crossed emptied t");
@@ -47,27 +33,7 @@ fn partitions_are_one_table_and_new_ones_need_no_copy_on_18() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn partitions_are_one_table_and_new_ones_need_no_copy_on_15() {
-    follows_partitions(Postgres::private_with(15, ""));
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn rows_that_come_or_go_with_a_partition_are_copied_again() {
-    let all = "attached detached dropped reloaded returned truncated unlogged";
-    let pair = Pair::mirrored(&partitioned(all));
-    let run = pair.change(
-        "CREATE TABLE x (LIKE attached); INSERT INTO x VALUES (25); ALTER TABLE attached ATTACH PARTITION x DEFAULT
-         ALTER TABLE detached DETACH PARTITION detached_1
-         DROP TABLE dropped_0
-         ALTER TABLE returned DETACH PARTITION returned_0; DELETE FROM returned_0 WHERE id = 1
-         ALTER TABLE returned ATTACH PARTITION returned_0 FOR VALUES FROM (0) TO (10)
-         TRUNCATE truncated_0
-         TRUNCATE reloaded; ALTER TABLE reloaded_0 SET UNLOGGED; INSERT INTO reloaded VALUES (5); ALTER TABLE reloaded_0 SET LOGGED
-         ALTER TABLE unlogged_0 SET UNLOGGED; INSERT INTO unlogged VALUES (5); ALTER TABLE unlogged_0 SET LOGGED",
-    );
-    let expected = all.replace("detached", "detached detached_1");
-    assert_eq!(copied(&run), expected);
-    pair.assert_same(&expected);
+    follows_partitions(Postgres::shared_with(15));
 }
 
 #[test]
@@ -96,9 +62,67 @@ fn a_table_has_none_of_the_rows_of_those_that_inherit_from_it() {
         "CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent VALUES (1);
          CREATE TABLE child (v int, PRIMARY KEY (id)) INHERITS (parent); INSERT INTO child VALUES (1, 5)",
     );
-    pair.change("UPDATE parent SET id = 2; INSERT INTO child VALUES (3, 6)");
+    let run = pair.change("UPDATE parent SET id = 2; INSERT INTO child VALUES (3, 6)");
+    run.succeeds(&["table \"parent\" is mirrored without the rows"]);
     assert_eq!(pair.rows("SELECT * FROM parent"), ["2"]);
     pair.assert_same("child");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_parent_whose_rows_are_in_another_schema_is_refused_by_mirror_and_verify() {
+    let mut pair = Pair::mirrored(&tables("metrics other"));
+    pair.run(
+        "CREATE SCHEMA chunks; CREATE TABLE chunks.one (PRIMARY KEY (id)) INHERITS (metrics)
+         INSERT INTO chunks.one VALUES (7); UPDATE other SET a = 0",
+    );
+    let words = ["inherit from it in schema chunks", "--exclude metrics"];
+    let verified = pair.replica.verify(&[]).fails(&[]);
+    assert!(verified.out.contains(words[0]), "{}", verified.out);
+    Replica::of(&pair.source).mirror(&[]).fails(&words);
+    pair.replica.mirror(&[]).fails(&words);
+    pair.replica.sql("SELECT * FROM metrics").fails(&words[..1]);
+    pair.assert_same("other");
+
+    pair.replica.url += "?schema=public,chunks";
+    pair.replica.catch_up();
+    let all = "SELECT id FROM metrics UNION ALL SELECT id FROM chunks.one ORDER BY id";
+    assert_eq!(pair.rows(all), ["1", "2", "7"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_generated_column_that_appears_or_changes_later_never_gives_a_stale_value() {
+    let pair = Pair::mirrored(&format!(
+        "{} ALTER TABLE redefined ADD g int GENERATED ALWAYS AS (a + 1) STORED",
+        tables("redefined late")
+    ));
+    pair.run(
+        "ALTER TABLE redefined ALTER g SET EXPRESSION AS (a + 2)
+         ALTER TABLE late ADD g int GENERATED ALWAYS AS (a + 1) VIRTUAL; UPDATE late SET a = 0",
+    );
+    pair.replica.mirror(&[]).fails(&["--exclude late.g"]);
+    pair.assert_same("redefined");
+    pair.replica
+        .sql("SELECT * FROM late")
+        .fails(&["late.g is generated"]);
+
+    let pair = Pair::on(
+        Postgres::shared_with(15),
+        "CREATE TABLE t (id int PRIMARY KEY, g int) PARTITION BY LIST (id);
+         CREATE TABLE t_0 (id int NOT NULL, g int GENERATED ALWAYS AS (id + 1) STORED)",
+    );
+    // Later minor versions may refuse this, as version 16 does.
+    if (pair
+        .source
+        .session()
+        .try_run("ALTER TABLE t ATTACH PARTITION t_0 DEFAULT"))
+    .is_ok()
+    {
+        pair.replica
+            .mirror(&[])
+            .fails(&["public.t_0 generates its column g"]);
+    }
 }
 
 #[test]
@@ -124,7 +148,7 @@ fn generated_columns_are_mirrored_where_the_log_has_them_and_else_refused_by_nam
     );
     assert_eq!(pair.rows("SELECT * FROM u"), ["4 5"]);
 
-    let pair = Pair::on(Postgres::private_with(15, ""), stored);
+    let pair = Pair::on(Postgres::shared_with(15), stored);
     pair.replica.mirror(&[]).fails(&["--exclude t.twice"]);
     let flags = ["--exclude", "t.twice"];
     pair.replica.mirror(&flags).succeeds(&[]);

@@ -1,18 +1,6 @@
 //! DDL, of which the log says nothing.
 
 use super::*;
-use crate::support::seeded_random;
-
-/// Tables of one shape, with the rows 1 and 2.
-fn tables(names: &str) -> String {
-    let table = |name| {
-        format!(
-            "CREATE TABLE {name} (id int PRIMARY KEY, a int, b varchar(5), c numeric(4,1));
-             INSERT INTO {name} VALUES (1, 10, 'x', 1.5), (2, 20, 'y', 2.5);"
-        )
-    };
-    names.split(' ').map(table).collect()
-}
 
 #[test]
 #[ignore = "needs PostgreSQL"]
@@ -169,59 +157,46 @@ fn tables_that_cannot_be_mirrored_stop_no_restart_and_fail_verify() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn text_that_is_not_utf8_stops_the_mirror_with_the_fix() {
-    let source = Postgres::private();
-    source.run("CREATE DATABASE bytes ENCODING 'SQL_ASCII' TEMPLATE template0");
-    let pair = Pair::on(source.into_database("bytes"), &tables("t"));
-    pair.replica.mirror(&[]).succeeds(&["SQL_ASCII"]);
-    pair.run(r"UPDATE t SET b = convert_from('\xe9', 'SQL_ASCII')");
-    pair.replica.mirror(&[]).fails(&["0xe9", "--resync '*'"]);
-    pair.replica.verify(&[]).fails(&["0xe9"]);
-    pair.run("UPDATE t SET b = 'e'");
-    pair.replica.mirror(&["--resync", "*"]).succeeds(&[]);
+fn text_that_is_not_utf8_blocks_only_a_table_that_mirrors_it() {
+    let source = Postgres::shared();
+    let name = format!("{}_bytes", source.name());
+    source.run(&format!(
+        "CREATE DATABASE {name} ENCODING 'SQL_ASCII' TEMPLATE template0"
+    ));
+    let pair = Pair::on(source.into_database(&name), &tables("t u"));
+    pair.replica
+        .mirror(&["--exclude", "u.b"])
+        .succeeds(&["SQL_ASCII"]);
+    pair.run(r"UPDATE t SET b = E'\xe9'; UPDATE u SET b = E'\xe9', a = 0");
+    for _in_the_log_and_then_in_the_copy in 0..2 {
+        pair.replica
+            .mirror(&[])
+            .fails(&["column t.b holds text that is not UTF-8"]);
+        assert_eq!(pair.rows("SELECT sum(a) FROM u"), ["0"]);
+    }
+    assert_eq!(copied(&pair.change("UPDATE t SET b = 'é'")), "t");
     pair.assert_same("t");
 }
 
-/// Names and types repeat, so that different histories give the same Relation messages.
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn random_column_changes_between_writes_never_give_a_wrong_row() {
-    let names: Vec<_> = (0..16).map(|n| format!("t{n}")).collect();
-    let table = |(n, name): (usize, &String)| match n % 4 {
-        0 => format!(
-            "CREATE TABLE {name} (id int PRIMARY KEY, a int, b int) PARTITION BY LIST (id);
-             CREATE TABLE {name}_0 PARTITION OF {name} FOR VALUES IN (0, 1);
-             CREATE TABLE {name}_1 (b int, a int, id int NOT NULL);
-             ALTER TABLE {name} ATTACH PARTITION {name}_1 DEFAULT;"
-        ),
-        1 => format!(
-            "CREATE TABLE {name} (id int, a int, b int); ALTER TABLE {name} REPLICA IDENTITY FULL;"
-        ),
-        _ => format!("CREATE TABLE {name} (id int PRIMARY KEY, a int, b int);"),
-    };
-    let pair = Pair::mirrored(&names.iter().enumerate().map(table).collect::<String>());
-    let (mut random, mut session) = (seeded_random(7), pair.source.session());
-    let (mut checked, mut copies) = (0, 0);
-    for _ in 0..5 {
-        for step in 0..names.len() * 9 {
-            let table = &names[step % names.len()];
-            let [a, b] = [(); 2].map(|()| random.char('a'..='c'));
-            let (id, value) = (random.u8(..4), random.u16(..));
-            // Those that do not fit the table as it is fail, and change nothing.
-            let _ = session.try_run(&match random.u8(..20) {
-                0..3 => format!("ALTER TABLE {table} ADD {a} int DEFAULT {value}"),
-                3..5 => format!("ALTER TABLE {table} DROP {a}"),
-                5..9 => format!("ALTER TABLE {table} RENAME {a} TO {b}"),
-                9 if id == 0 => format!("ALTER TABLE {table} ALTER {a} TYPE int USING {a} + 1"),
-                9 => format!("TRUNCATE {table}"),
-                10..15 => format!("INSERT INTO {table} (id) VALUES ({id})"),
-                15 => format!("DELETE FROM {table} WHERE id = {id}"),
-                _ => format!("UPDATE {table} SET {a} = {value} WHERE id <> {id}"),
-            });
-        }
-        copies += copied(&pair.replica.catch_up()).split_whitespace().count();
-        checked += names.len();
-        pair.assert_same(&names.join(" "));
-    }
-    assert!(copies > 0 && copies < checked / 2, "{copies} of {checked}");
+fn a_new_column_whose_type_changed_after_its_first_rows_is_copied_again() {
+    let types = "CREATE TYPE pair AS (a int); CREATE TYPE mood AS ENUM ('a', 'b');
+                 CREATE TYPE fixed AS (a int); CREATE TYPE reused AS ENUM ('a');";
+    let pair = Pair::mirrored(&format!(
+        "{types} {} ALTER TABLE relabelled ADD v reused",
+        tables("grown swapped steady relabelled")
+    ));
+    let run = pair.change(
+        "ALTER TABLE grown ADD v pair; UPDATE grown SET v = ROW(1)
+         ALTER TYPE pair ADD ATTRIBUTE b int
+         ALTER TABLE swapped ADD v mood; UPDATE swapped SET v = 'a'
+         ALTER TYPE mood RENAME VALUE 'a' TO 'z'; ALTER TYPE mood RENAME VALUE 'b' TO 'a'
+         ALTER TABLE steady ADD v fixed; UPDATE steady SET v = ROW(1)
+         ALTER TYPE reused ADD VALUE 'b'
+         UPDATE relabelled SET v = 'b'
+         ALTER TYPE reused RENAME VALUE 'b' TO 'z'; ALTER TYPE reused ADD VALUE 'b'",
+    );
+    assert_eq!(copied(&run), "grown relabelled swapped");
+    pair.assert_same("grown swapped steady relabelled");
 }

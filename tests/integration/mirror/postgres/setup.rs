@@ -29,9 +29,8 @@ fn all_problems_are_reported_at_once_and_their_commands_fix_them() {
         "ALTER SYSTEM SET max_replication_slots",
         "ALTER SYSTEM SET max_wal_senders",
         "ALTER ROLE \"reader\" REPLICATION;",
-        "GRANT CREATE ON DATABASE",
         "GRANT USAGE ON SCHEMA",
-        "GRANT app TO \"reader\";",
+        "CREATE PUBLICATION \"upfuse\" FOR TABLE ONLY public.secret WITH",
         "GRANT SELECT ON",
         "BYPASSRLS",
         "public.keyless has no primary key",
@@ -44,11 +43,13 @@ fn all_problems_are_reported_at_once_and_their_commands_fix_them() {
         ["0"]
     );
 
-    for fix in refused.err.split("fix: ").skip(1) {
-        pair.run(fix.split(';').next().unwrap());
-    }
+    pair.apply_fixes(&refused);
     pair.source.restart_in_order();
-    pair.replica.catch_up();
+    // These could not be published before they had a replica identity and a log.
+    let added = pair.apply_fixes(&pair.replica.mirror(&[]).fails(&["ADD TABLE"]));
+    assert_eq!(added.len(), 4, "{added:?}");
+    let unbounded = "max_slot_wal_keep_size has no limit";
+    pair.replica.mirror(&[]).succeeds(&[unbounded]);
     pair.change(
         "UPDATE keyless SET a = 2; UPDATE deferred SET id = 2; INSERT INTO secret VALUES (2)",
     );

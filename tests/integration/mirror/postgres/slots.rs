@@ -90,7 +90,8 @@ fn a_log_that_is_gone_or_another_servers_stops_the_mirror_until_it_is_resynced()
         Postgres::private_with(18, "max_slot_wal_keep_size = 1MB"),
         TABLE,
     );
-    pair.replica.catch_up();
+    let run = pair.replica.catch_up();
+    assert!(!run.err.contains("max_slot_wal_keep_size"), "{}", run.err);
     let recovers = |pair: &Pair, words: &str| {
         pair.run("UPDATE t SET id = id + 1");
         pair.replica.mirror(&[]).fails(&[words, "--resync '*'"]);
@@ -111,16 +112,10 @@ fn a_log_that_is_gone_or_another_servers_stops_the_mirror_until_it_is_resynced()
     recovers(&pair, "no longer exists");
 
     pair.run(&format!(
-        "ALTER PUBLICATION {} SET (publish = 'insert')",
+        "DROP PUBLICATION {0}; CREATE PUBLICATION {0}",
         pair.slot()
     ));
-    recovers(&pair, "was dropped or altered");
-
-    pair.source.write_file("standby.signal", b"");
-    pair.source.restart_in_order();
-    pair.replica.mirror(&[]).fails(&["is a standby"]);
-    pair.run("SELECT pg_promote()");
-    recovers(&pair, "from timeline 1 to 2");
+    recovers(&pair, "was dropped or renamed");
 
     pair.source = Postgres::private_with(15, "");
     pair.run(TABLE);

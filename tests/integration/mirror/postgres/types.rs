@@ -258,7 +258,7 @@ fn values_beyond_the_usual_types_are_mirrored_as_text_on_request() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_value_that_its_type_lacks_stops_log_and_copy_and_names_the_fix() {
+fn a_value_that_its_type_lacks_blocks_only_its_table_and_names_the_fix() {
     let cases = [
         ("date", "infinity"),
         ("date", "0001-12-31 BC"),
@@ -267,16 +267,53 @@ fn a_value_that_its_type_lacks_stops_log_and_copy_and_names_the_fix() {
         ("time", "24:00:00"),
         ("numeric(5,2)", "NaN"),
     ];
-    for (name, value) in cases {
-        let pair = Pair::mirrored(&format!("CREATE TABLE t (id int PRIMARY KEY, v {name})"));
-        pair.run(&format!("INSERT INTO t VALUES (1, '{value}')"));
-        let words = ["column t.v holds", "--as-text t.v"];
-        pair.replica.mirror(&[]).fails(&words);
-        assert_eq!(pair.rows("SELECT count(*) FROM t"), ["0"]);
-        Replica::of(&pair.source).mirror(&[]).fails(&words);
-        if name == "time" {
-            pair.replica.mirror(&["--as-text", "t.v"]).succeeds(&[]);
-            pair.assert_same("t");
-        }
+    let table = |(n, (name, _))| format!("CREATE TABLE t{n} (id int PRIMARY KEY, v {name});");
+    let all: String = cases.into_iter().enumerate().map(table).collect();
+    let pair = Pair::mirrored(&(all + &tables("other")));
+    let mut mirror = pair.replica.start(&[]);
+    let (mut words, mut paths) = (Vec::new(), Vec::new());
+    for (n, (_, value)) in cases.iter().enumerate() {
+        pair.run(&format!(
+            "INSERT INTO t{n} VALUES (0, NULL), (1, '{value}'); UPDATE other SET a = a + 1"
+        ));
+        words.extend([format!("column t{n}.v holds"), format!("--as-text t{n}.v")]);
+        paths.push(format!("t{n}.v"));
     }
+    pair.wait_for_same(&mut mirror, "other");
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    words.iter().for_each(|word| mirror.says(word));
+    pair.replica.sql("SELECT * FROM t0").fails(&words[..1]);
+    // The source can free its log meanwhile.
+    let inside = pair
+        .source
+        .run("UPDATE other SET a = 0; SELECT pg_current_wal_insert_lsn()");
+    pair.wait_for_source(&format!(
+        "bool_and(confirmed_flush_lsn > '{}') FROM pg_replication_slots
+         WHERE database = current_database()",
+        inside[0]
+    ));
+    mirror.stop();
+
+    let copy = Replica::of(&pair.source);
+    copy.mirror(&[]).fails(&words);
+    assert_eq!(copy.rows("SELECT sum(a) FROM other"), ["0"]);
+    pair.run("DELETE FROM t0 WHERE id = 1");
+    let flags = ["--as-text", &paths[1..].join(",")];
+    pair.replica.mirror(&flags).succeeds(&[]);
+    pair.assert_same("t0 t1 t2 t3 t4 t5");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn names_of_objects_are_mirrored_only_on_request() {
+    let pair = Pair::on(
+        Postgres::shared(),
+        "CREATE TYPE place AS (r regrole[]); CREATE TABLE t (id int PRIMARY KEY, a regclass, b place);
+         INSERT INTO t VALUES (1, 't')",
+    );
+    pair.replica
+        .mirror(&[])
+        .fails(&["--as-text t.a", "--as-text t.b"]);
+    pair.replica.mirror(&["--as-text", "t.a,t.b"]).succeeds(&[]);
+    assert_eq!(pair.rows("SELECT a FROM t"), ["public.t"]);
 }

@@ -57,11 +57,17 @@ impl Postgres {
     /// the server, leaves a write transaction open (which holds up every new slot) or counts what
     /// the server does needs a `private` one.
     pub fn shared() -> Self {
-        static SHARED: LazyLock<Arc<Instance>> = LazyLock::new(|| Instance::start(18, ""));
+        Self::shared_with(18)
+    }
+
+    /// The same on version 15 or 18.
+    pub fn shared_with(version: u32) -> Self {
+        static SHARED: [OnceLock<Arc<Instance>>; 2] = [const { OnceLock::new() }; 2];
+        let shared = &SHARED[usize::from(version == 18)];
+        let instance = shared.get_or_init(|| Instance::start(version, "")).clone();
         let name = format!("test{}", next_number());
-        let mut session = connect(SHARED.port, "postgres").unwrap();
+        let mut session = connect(instance.port, "postgres").unwrap();
         session.run(&format!("CREATE DATABASE {name}"));
-        let instance = SHARED.clone();
         Self { instance, name }
     }
 
@@ -100,6 +106,39 @@ impl Postgres {
         *process = None;
         drop(process);
         self.restart();
+    }
+
+    /// Copies the data folder of a private server at one instant, as a disk snapshot does.
+    pub fn save_disk(&self) -> PathBuf {
+        let copy = workspace().join(format!("disk{}", next_number()));
+        self.freeze();
+        copy_folder(&self.instance.data, &copy);
+        self.thaw();
+        fs::remove_file(copy.join("postmaster.pid")).unwrap();
+        copy
+    }
+
+    /// Starts again from what `save_disk` gave.
+    pub fn restore_disk(&self, disk: PathBuf) {
+        self.instance.stop();
+        fs::remove_dir_all(&self.instance.data).unwrap();
+        fs::rename(disk, &self.instance.data).unwrap();
+        self.restart();
+    }
+
+    /// A standby of a private PostgreSQL 18, which can keep copies of its failover slots. `name`
+    /// is that of its own slot.
+    pub fn standby(&self, name: &str) -> Self {
+        let Instance { programs, port, .. } = &*self.instance;
+        let data = workspace().join(format!("data{}", next_number()));
+        let primary = format!("host=127.0.0.1 port={port} user=postgres dbname=postgres");
+        let mut backup = as_server(&programs.join("pg_basebackup"));
+        backup.args(["-d", &primary, "-RC", "-S", name, "-c", "fast", "--no-sync"]);
+        succeed(backup.arg("-D").arg(&data));
+        Self {
+            instance: Instance::start_in(programs, data, "hot_standby_feedback = on"),
+            name: self.name.clone(),
+        }
     }
 
     /// Puts a file into the data folder, for the next start.
@@ -168,11 +207,15 @@ impl Instance {
     fn start(version: u32, settings: &str) -> Arc<Self> {
         let (programs, template) = installation(version);
         let data = workspace().join(format!("data{}", next_number()));
-        succeed(Command::new("cp").arg("-a").arg(template).arg(&data));
+        copy_folder(template, &data);
+        Self::start_in(programs, data, settings)
+    }
+
+    fn start_in(programs: &Path, data: PathBuf, settings: &str) -> Arc<Self> {
         let file = data.join("postgresql.conf");
         fs::write(file, format!("{SETTINGS}{settings}\n")).unwrap();
         let mut instance = Self {
-            programs: programs.clone(),
+            programs: programs.to_owned(),
             data,
             port: 0,
             process: Mutex::new(None),
@@ -272,7 +315,7 @@ fn installation(version: u32) -> &'static (PathBuf, PathBuf) {
 
 /// Copies an installation out of a folder that `nobody` cannot enter, such as root's home.
 fn relocate(root: &Path, copy: PathBuf) -> PathBuf {
-    succeed(Command::new("cp").arg("-a").arg(root.join(".")).arg(&copy));
+    copy_folder(&root.join("."), &copy);
     // The programs find everything relative to themselves, except the time zones.
     let zones = |root: &Path| format!("{}/share/zoneinfo\0", root.display()).into_bytes();
     let (old, new) = (zones(&root.canonicalize().unwrap()), zones(&copy));
@@ -311,6 +354,10 @@ fn as_server(program: &Path) -> Command {
         command.uid(NOBODY).gid(NOBODY);
     }
     command
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    succeed(Command::new("cp").arg("-a").arg(from).arg(to));
 }
 
 fn give_to_server(path: &Path) {

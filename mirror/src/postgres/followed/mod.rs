@@ -1,16 +1,21 @@
 //! The tables whose log is being read, as of the place it has reached.
 
+mod partitions;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub(super) use self::partitions::Repartitioning;
 use super::catalog::{Catalog, Table};
 use super::codec::Codec;
-use super::compare::{check_history, has_new_file, layout_at};
+use super::compare::{check_history, layout_at};
 use super::layout::{Column, Layout};
-use super::lsn::Visibility;
+use super::lsn::{Visibility, precedes};
 use super::malformed;
 use super::pgoutput::{Decoder, Relation, RowChange};
-use crate::source::{Changes, ColumnBuilder, ColumnOrigin, Result, SchemaChange, SourceTable};
+use crate::source::{
+    Changes, ColumnBuilder, ColumnOrigin, Fault, Result, SchemaChange, SourceTable,
+};
 
 #[derive(Default)]
 pub(super) struct Followed {
@@ -22,6 +27,12 @@ pub(super) struct Followed {
     reported: BTreeSet<(u32, String)>,
     /// Changes that are not yet passed on to the mirror.
     pub changes: Vec<SchemaChange>,
+    /// Set when a table gets rows that are exact only once the log has passed the last catalog.
+    pub is_ahead: bool,
+    repartitioning: Repartitioning,
+    checks_text: bool,
+    /// For each partition that was read just now, the transactions that its rows reflect.
+    read_as_of: BTreeMap<u32, Visibility>,
 }
 
 struct Entry {
@@ -29,6 +40,8 @@ struct Entry {
     layout: Layout,
     /// The last transaction from which the layout was learnt. A catalog that misses it is older.
     described_by: Option<u32>,
+    /// The partitions that the layout lacks until their rows have been read.
+    arriving: BTreeSet<u32>,
 }
 
 struct Route {
@@ -45,13 +58,22 @@ pub(super) enum RowOutcome {
 }
 
 impl Followed {
-    pub fn new(tables: &[Arc<SourceTable>]) -> Result<Self> {
-        let mut followed = Self::default();
+    pub fn new(
+        tables: &[Arc<SourceTable>],
+        repartitioning: Repartitioning,
+        checks_text: bool,
+    ) -> Result<Self> {
+        let mut followed = Self {
+            repartitioning,
+            checks_text,
+            ..Self::default()
+        };
         for table in tables {
             let entry = Entry {
                 table: table.clone(),
                 layout: Layout::of(table)?,
                 described_by: None,
+                arriving: BTreeSet::new(),
             };
             followed.tables.insert(entry.layout.id, entry);
         }
@@ -64,50 +86,58 @@ impl Followed {
         let holds = |entry: &&Entry| entry.layout.parts.contains_key(&relation.id);
         let known = self.tables.get(&relation.id);
         let known = known.or_else(|| self.tables.values().find(holds));
-        let holder = catalog.holder(relation.id);
-        let id = (known.map(|entry| entry.layout.id)).or(holder.map(|table| table.layout.id));
-        let Some((id, entry)) = id.and_then(|id| Some((id, self.tables.get_mut(&id)?))) else {
-            if holder.is_none_or(|table| !table.unpublished.is_empty()) {
-                self.invalidate_possible_parents(relation);
-            }
-            return;
-        };
+        let known = known.map(|entry| entry.layout.id);
+        let holder = catalog.holder(relation.id).map(|table| table.layout.id);
+        // It may have left one table for another.
+        for id in BTreeSet::from_iter(known.into_iter().chain(holder)) {
+            self.describe_in(id, relation, transaction, catalog);
+        }
+        if !self.routes.contains_key(&relation.id) {
+            self.note_unrouted(relation);
+        }
+    }
+
+    fn describe_in(&mut self, id: u32, relation: &Relation, transaction: u32, catalog: &Catalog) {
         let Some(table) = catalog.tables.get(&id).filter(|table| table.is_selected) else {
             return self.drop_table(id);
         };
+        self.is_ahead |= self.repartition(table);
+        let Some(entry) = self.tables.get_mut(&id) else {
+            return;
+        };
         entry.described_by = Some(transaction);
+        if !table.layout.parts.contains_key(&relation.id) || entry.arriving.contains(&relation.id) {
+            return;
+        }
         let name = entry.table.name.clone();
-        match layout_at(&entry.layout, table, relation) {
+        match layout_at(&entry.layout, table, relation, transaction) {
             Ok((layout, numbers)) => {
-                let route = Route {
-                    table_id: id,
-                    numbers,
-                    decoder: None,
-                };
-                self.routes.insert(relation.id, route);
+                self.route(relation.id, id, numbers);
                 self.alter(id, &name, layout, table);
             }
             Err(reason) => self.invalidate(id, reason),
         }
     }
 
-    /// Rows of a relation that nothing publishes now may be those of a partition that came and
-    /// went.
-    fn invalidate_possible_parents(&mut self, relation: &Relation) {
-        let is_logged = |column: &Column| relation.columns.iter().any(|c| c.name == column.name);
-        let fits = |layout: &Layout| layout.is_partitioned && layout.columns.iter().all(is_logged);
-        for id in self.ids(|entry| fits(&entry.layout)) {
-            self.invalidate(id, "a partition was detached or dropped".into());
-        }
+    fn route(&mut self, relation: u32, table_id: u32, numbers: Vec<i16>) {
+        let route = Route {
+            table_id,
+            numbers,
+            decoder: None,
+        };
+        self.routes.insert(relation, route);
     }
 
     pub fn add_row(
         &mut self,
-        relation_id: u32,
+        (relation_id, transaction): (u32, u32),
         (tag, body): (u8, &[u8]),
         row: &mut RowChange,
         changes: &mut Changes,
     ) -> Result<RowOutcome> {
+        if self.has_read(relation_id, transaction) {
+            return Ok(RowOutcome::Skipped);
+        }
         let Some(route) = self.routes.get_mut(&relation_id) else {
             return Ok(RowOutcome::Skipped);
         };
@@ -115,7 +145,7 @@ impl Followed {
             return Ok(RowOutcome::Skipped);
         };
         if route.decoder.is_none() {
-            route.decoder = Decoder::new(table, layout, &route.numbers);
+            route.decoder = Decoder::new(table, layout, &route.numbers, self.checks_text);
         }
         let decoder = route.decoder.as_ref().ok_or_else(|| malformed("row"))?;
         row.read(body)?;
@@ -126,8 +156,31 @@ impl Followed {
                 return Ok(RowOutcome::NewLabel(layout.id, number, label.into()));
             }
         }
-        decoder.push(tag, row, body, changes)?;
-        Ok(RowOutcome::Added)
+        let id = layout.id;
+        match decoder.push(tag, row, body, changes) {
+            Ok(()) => Ok(RowOutcome::Added),
+            Err(fault) => self
+                .give_up(id, fault, changes)
+                .map(|()| RowOutcome::Skipped),
+        }
+    }
+
+    /// Stops following a table after a fault that concerns it alone, and returns any other.
+    #[cold]
+    pub fn give_up(&mut self, id: u32, fault: Fault, changes: &mut Changes) -> Result<()> {
+        if let Some(entry) = self.tables.get(&id) {
+            changes.discard(&entry.table);
+        }
+        match fault {
+            Fault::CopyAgain { reason, .. } => self.invalidate(id, reason),
+            Fault::Block(block) => {
+                self.forget(id);
+                self.reported.insert((id, block.table.clone()));
+                self.changes.push(SchemaChange::Block(block));
+            }
+            other => return Err(other),
+        }
+        Ok(())
     }
 
     /// Stores a label that a row uses, so that renaming it will be noticed.
@@ -141,8 +194,10 @@ impl Followed {
             return self.drop_table(id);
         };
         let labels = table.layout.column(number).and_then(|c| c.labels.as_ref());
-        let Some(&version) = labels.and_then(|labels| labels.get(&label)) else {
-            return self.invalidate(id, format!("the enum label {label} is gone"));
+        // A label that is younger than the row is another one of the same name.
+        let version = labels.and_then(|labels| labels.get(&label));
+        let Some(&version) = version.filter(|&&version| !precedes(transaction, version)) else {
+            return self.invalidate(id, "a label of one of its enums was renamed".into());
         };
         entry.described_by = Some(transaction);
         let (name, mut layout) = (entry.table.name.clone(), entry.layout.clone());
@@ -152,16 +207,15 @@ impl Followed {
         self.alter(id, &name, layout, table);
     }
 
-    pub fn truncate(&mut self, relations: &BTreeSet<u32>) {
+    pub fn truncate(&mut self, relations: &BTreeSet<u32>, transaction: u32) {
         let is_hit = |id: &u32| relations.contains(id);
         for id in self.ids(|entry| entry.layout.parts.keys().any(is_hit)) {
             match self.tables.get(&id) {
-                // A partition's new file would hide that it was then unlogged for a while.
                 Some(entry) if !entry.layout.is_partitioned => {
                     let name = entry.table.name.clone();
                     self.changes.push(SchemaChange::Truncate(name));
                 }
-                _ => self.invalidate(id, "a partition of it was truncated".into()),
+                _ => self.truncate_partitions(id, relations, transaction),
             }
         }
     }
@@ -176,7 +230,6 @@ impl Followed {
                 self.drop_table(id);
                 continue;
             };
-            let (old, new) = (&entry.layout, &table.layout);
             let name = entry.table.name.clone();
             if name != table.name {
                 renames.push((id, table));
@@ -186,14 +239,16 @@ impl Followed {
                 continue;
             }
             entry.described_by = None;
-            match check_history(old, table) {
+            self.repartition(table);
+            let Some(entry) = self.tables.get(&id) else {
+                continue;
+            };
+            match check_history(&entry.layout, table) {
                 Err(reason) => self.invalidate(id, reason),
-                // Unlike a table that the publication lists, a partition can be unlogged for a
-                // while.
-                Ok(()) if old.is_partitioned && has_new_file(old, new) => {
-                    self.invalidate(id, "one of its partitions was rewritten".into());
+                Ok(()) => {
+                    let layout = partitions::without(&table.layout, &entry.arriving);
+                    self.alter(id, &name, layout, table);
                 }
-                Ok(()) => self.alter(id, &name, new.clone(), table),
             }
         }
         self.rename(renames);
@@ -256,7 +311,13 @@ impl Followed {
                 return Some(ColumnOrigin::Kept(position));
             }
             let mut value = ColumnBuilder::new(&codec.column_type()).ok()?;
-            match catalog_table.missing.get(&column.number) {
+            let missing = catalog_table
+                .missing
+                .get(&column.number)
+                .into_iter()
+                .flatten();
+            let mut missing = missing.filter(|(part, _)| layout.parts.contains_key(part));
+            match missing.next().map(|(_, text)| text) {
                 Some(text) => codec.append_text(text.as_bytes(), &mut value)?,
                 None => value.append_null(),
             }

@@ -1,40 +1,50 @@
 //! Reads the replication stream, and tells the server how far the mirror has stored it.
 
+mod backlog;
+mod hold;
+mod refill;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use upfuse_storage::util::lock;
 
-use super::backlog::{Backlog, Step};
+use self::backlog::{Backlog, Step};
+use self::hold::Hold;
 use super::catalog::Catalog;
 use super::codec::EPOCH_US;
-use super::connection::{Connection, SILENCE};
+use super::connection::SILENCE;
 use super::cursor::Cursor;
-use super::followed::{Followed, RowOutcome};
+use super::followed::{Followed, Repartitioning, RowOutcome};
 use super::lsn::{Lsn, Visibility};
-use super::pgoutput::{Relation, RowChange};
+use super::pgoutput::{Begin, Relation, RowChange, STREAM_HEADER_BYTES};
 use super::poll::{PositionPoller, catalog_of};
-use super::{Server, malformed, slot};
+use super::proof::{Evidence, Prover, Witness};
+use super::slot::{Access, Stream};
+use super::{Server, malformed, standby};
 use crate::source::{
     Changes, Event, Fault, Log, PollResult, Position, Result, SchemaChange, SourceTable,
 };
 
 /// After this long without a message, the server is asked for one.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(3);
-/// A tag, two positions and a clock.
-const STREAM_HEADER_BYTES: usize = 25;
 
 pub(super) struct WalLog {
     server: Arc<Server>,
     /// What comes before the stream.
     backlog: Option<Backlog>,
-    stream: Connection,
+    stream: Stream,
     followed: Followed,
     row: RowChange,
     events: VecDeque<Event>,
     /// The transaction whose rows are arriving.
-    transaction: Option<u32>,
+    transaction: Option<Begin>,
+    /// For the last boundary.
+    witness: Option<Witness>,
+    /// The last whole transaction, until a boundary after it is given.
+    newest_transaction: Option<Begin>,
+    session: u64,
     start: u64,
     order: u64,
     confirmed: u64,
@@ -42,6 +52,9 @@ pub(super) struct WalLog {
     /// The catalog at `until`, if that is a snapshot's position.
     final_catalog: Option<Arc<Catalog>>,
     has_ended: bool,
+    hold: Option<Hold>,
+    /// What the catalog that ended the last hold saw, until a poll has seen as much.
+    settled: Option<Visibility>,
     poller: Option<PositionPoller>,
     /// The newest catalog read for Relation messages.
     catalog: Option<(Arc<Catalog>, Visibility)>,
@@ -54,70 +67,100 @@ pub(super) struct WalLog {
 }
 
 impl WalLog {
-    pub fn new(
+    pub fn open(
         server: &Arc<Server>,
-        (backlog, stream): (Option<Backlog>, Connection),
+        access: Access,
         from: &Position,
         tables: &[Arc<SourceTable>],
         until: Option<&Position>,
     ) -> Result<Self> {
+        let mut prover = Prover::open(server)?;
+        standby::check(server)?;
+        prover.prove(access, from)?;
+        if let Some(until) = until.filter(|it| it.order > from.order && !it.resume.is_empty()) {
+            prover.prove(access, until)?;
+        }
+        let (control, start) = (&mut prover.control, Lsn(from.order));
+        let backlog = match (access, until) {
+            (Access::Own, None) => Backlog::open(server, control, start)?,
+            _ => None,
+        };
+        let start = backlog.as_ref().map_or(start, |backlog| backlog.end);
+        let stream = Stream::open(server, control, access, start)?;
+
         let until = until.map(|until| until.order);
         let snapshot = lock(&server.catalogs).of_snapshot.clone();
         let snapshot = snapshot.filter(|(order, _)| Some(*order) == until);
+        let repartitioning = match (until, &snapshot) {
+            (None, _) => Repartitioning::Follow,
+            (Some(_), Some(_)) => Repartitioning::RemoveOnly,
+            (Some(_), None) => Repartitioning::CopyAgain,
+        };
+        let checks_text = stream.connection.is_text_unchecked;
         let mut log = Self {
             server: server.clone(),
             backlog,
             stream,
-            followed: Followed::new(tables)?,
+            followed: Followed::new(tables, repartitioning, checks_text)?,
             row: RowChange::default(),
             events: VecDeque::new(),
             transaction: None,
+            witness: Witness::of(from),
+            newest_transaction: None,
+            session: prover.session,
             start: from.order,
             order: from.order,
             confirmed: 0,
             until,
             final_catalog: snapshot.map(|(_, catalog)| catalog),
             has_ended: false,
+            hold: None,
+            settled: None,
             poller: None,
             catalog: None,
             reconciled: None,
             awaits_answer: false,
             urgent_requests: (0, Instant::now()),
         };
-        log.reach(from.order, None);
+        log.reach(from.order, None)?;
         Ok(log)
     }
 
     /// Takes in the next message, if it is here already. Returns whether it added rows.
     fn read_buffered(&mut self, changes: &mut Changes) -> Result<Option<bool>> {
         let Some(backlog) = &mut self.backlog else {
-            return match self.stream.buffered_message()? {
+            return match self.stream.connection.buffered_message()? {
                 Some(b'd') => self.read_streamed(changes).map(Some),
-                Some(_) => Err(self.stream.messages.lost("the server ended the log")),
+                Some(_) => Err(self
+                    .stream
+                    .connection
+                    .messages
+                    .lost("the server ended the log")),
                 None => Ok(None),
             };
         };
         match backlog.step()? {
             Step::Message => return self.read_change(changes).map(Some),
             Step::Waiting => return Ok(None),
-            Step::Reached(place) => self.reach(place.0, None),
+            Step::Reached(place) => self.reach(place.0, None)?,
             Step::Ended => self.backlog = None,
             Step::GaveUp(place) => {
                 self.backlog = None;
-                self.stream = slot::stream(&self.server, None, &place.position())?;
+                let mut control = self.server.connect()?;
+                self.stream = Stream::open(&self.server, &mut control, Access::Own, place)?;
             }
         }
         Ok(Some(false))
     }
 
     fn read_streamed(&mut self, changes: &mut Changes) -> Result<bool> {
-        let mut cursor = Cursor(self.stream.messages.body());
+        let mut cursor = Cursor(self.stream.connection.messages.body());
         if cursor.u8()? != b'k' {
             return self.read_change(changes);
         }
         let (sent, _clock, wants_answer) = (cursor.u64()?, cursor.u64()?, cursor.u8()? == 1);
         if self.transaction.is_none() {
-            self.reach(sent, None);
+            self.reach(sent, None)?;
         }
         if wants_answer {
             self.answer()?;
@@ -129,11 +172,18 @@ impl WalLog {
     fn read_change(&mut self, changes: &mut Changes) -> Result<bool> {
         let mut cursor = Cursor(match &self.backlog {
             Some(backlog) => backlog.message()?,
-            None => (self.stream.messages.body().get(STREAM_HEADER_BYTES..)).unwrap_or_default(),
+            None => (self
+                .stream
+                .connection
+                .messages
+                .body()
+                .get(STREAM_HEADER_BYTES..))
+            .unwrap_or_default(),
         });
         match cursor.u8()? {
             tag @ (b'I' | b'U' | b'D') => {
-                let (id, message) = (cursor.u32()?, (tag, cursor.0));
+                let transaction = self.transaction.ok_or_else(|| malformed("log message"))?;
+                let (id, message) = ((cursor.u32()?, transaction.id), (tag, cursor.0));
                 match self.followed.add_row(id, message, &mut self.row, changes)? {
                     RowOutcome::Added => return Ok(true),
                     RowOutcome::Skipped => {}
@@ -141,39 +191,59 @@ impl WalLog {
                         let (transaction, catalog) = self.catalog_for_transaction()?;
                         (self.followed).learn_label((id, number, label), transaction, &catalog);
                         let backlog = self.backlog.as_mut().map(|it| &mut it.connection);
-                        backlog.unwrap_or(&mut self.stream).messages.step_back();
+                        backlog
+                            .unwrap_or(&mut self.stream.connection)
+                            .messages
+                            .step_back();
                     }
                 }
             }
             b'B' => {
-                let (commit, _time, id) = (cursor.u64()?, cursor.u64()?, cursor.u32()?);
+                let begin = Begin::read(cursor)?;
                 match self.until {
-                    Some(until) if commit >= until => self.reach(until, None),
-                    _ => self.transaction = Some(id),
+                    Some(until) if begin.commit >= until => self.reach(until, None)?,
+                    _ => self.transaction = Some(begin),
+                }
+                if let Some(hold) = &mut self.hold {
+                    hold.pass(begin.id);
                 }
             }
             b'C' => {
                 let (_flags, _commit, end) = (cursor.u8()?, cursor.u64()?, cursor.u64()?);
                 let time = (cursor.u64()? as i64).saturating_add(EPOCH_US);
-                self.transaction = None;
-                self.reach(end, Some(time));
+                self.newest_transaction = self.transaction.take();
+                self.reach(end, Some(time))?;
             }
             b'R' => {
                 let relation = Relation::read(cursor)?;
                 let (transaction, catalog) = self.catalog_for_transaction()?;
                 self.followed.describe(&relation, transaction, &catalog);
+                if std::mem::take(&mut self.followed.is_ahead) {
+                    self.hold_past_catalog()?;
+                }
             }
             b'T' => {
                 let (count, _options) = (cursor.u32()?, cursor.u8()?);
                 let relations = (0..count).map(|_| cursor.u32()).collect::<Result<_>>()?;
-                self.followed.truncate(&relations);
+                let transaction = self.transaction.ok_or_else(|| malformed("log message"))?;
+                self.followed.truncate(&relations, transaction.id);
             }
-            // The name of a type, and the origin of a transaction.
-            b'Y' | b'O' => {}
+            // The name of a type, the origin of a transaction, and anyone's logical message.
+            b'Y' | b'O' | b'M' => {}
             _ => return Err(malformed("log message")),
         }
         self.queue_schema_changes();
         Ok(false)
+    }
+
+    fn note_boundary(&mut self, order: u64) {
+        self.order = order;
+        if let Some(begin) = self.newest_transaction.take() {
+            self.witness = Some(Witness {
+                session: self.session,
+                evidence: Evidence::Transaction(begin),
+            });
+        }
     }
 
     fn queue_schema_changes(&mut self) {
@@ -182,8 +252,15 @@ impl WalLog {
     }
 
     /// Notes that every transaction before `order` has been given.
-    fn reach(&mut self, order: u64, committed_us: Option<i64>) {
+    fn reach(&mut self, order: u64, mut committed_us: Option<i64>) -> Result<()> {
         let end = self.until.filter(|&until| order >= until);
+        if self.hold.is_some() {
+            if end.is_none() && !self.settle(order)? {
+                return Ok(());
+            }
+            // The boundary ends many transactions.
+            (self.hold, committed_us) = (None, None);
+        }
         if let (Some(_), Some(catalog)) = (end, &self.final_catalog)
             && Some(self.start) <= end
         {
@@ -198,12 +275,13 @@ impl WalLog {
             });
         }
         self.has_ended = end.is_some();
+        Ok(())
     }
 
     /// A catalog that includes the open transaction. The log can be ahead of what queries see,
     /// for an instant or for as long as a commit waits for a synchronous standby.
     fn catalog_for_transaction(&mut self) -> Result<(u32, Arc<Catalog>)> {
-        let transaction = self.transaction.ok_or_else(|| malformed("log message"))?;
+        let transaction = self.transaction.ok_or_else(|| malformed("log message"))?.id;
         if let Some(catalog) = &self.final_catalog {
             return Ok((transaction, catalog.clone()));
         }
@@ -221,6 +299,7 @@ impl WalLog {
                 )));
             }
             self.server.cancel.check()?;
+            standby::check(&self.server)?;
             if !self.read_catalog()?.1.sees(transaction) {
                 std::thread::sleep((start.elapsed() / 4).min(Duration::from_millis(100)));
             }
@@ -228,11 +307,15 @@ impl WalLog {
     }
 
     fn read_catalog(&mut self) -> Result<&(Arc<Catalog>, Visibility)> {
-        let poller = match &mut self.poller {
+        let catalog = self.poller()?.catalog()?;
+        Ok(self.catalog.insert(catalog))
+    }
+
+    fn poller(&mut self) -> Result<&mut PositionPoller> {
+        Ok(match &mut self.poller {
             Some(poller) => poller,
             none => none.insert(PositionPoller::open(&self.server)?),
-        };
-        Ok(self.catalog.insert(poller.catalog()?))
+        })
     }
 
     /// A server that is shutting down keeps asking until all it has sent is confirmed, and would
@@ -246,39 +329,41 @@ impl WalLog {
         };
         self.urgent_requests = (count, Instant::now());
         if count > 3 {
-            return Err(self.stream.messages.lost("the server is shutting down"));
+            return Err(self
+                .stream
+                .connection
+                .messages
+                .lost("the server is shutting down"));
         }
         self.send_status(false)
     }
 
-    /// Claims to have received no more than is confirmed. That makes the server report its own
-    /// position whenever it has read all its log.
     fn send_status(&mut self, wants_answer: bool) -> Result<()> {
-        let mut message = b"d\0\0\0\x26r".to_vec();
-        let now = chrono::Utc::now().timestamp_micros() - EPOCH_US;
-        for field in [self.confirmed, self.confirmed, self.confirmed, now as u64] {
-            message.extend(field.to_be_bytes());
+        self.stream.send_status(self.confirmed, wants_answer)
+    }
+
+    /// While the stream is not read, its sender must still know that the mirror lives.
+    fn keep_stream_alive(&mut self) -> Result<()> {
+        if self.stream.connection.messages.received_at.elapsed() > KEEPALIVE_AFTER {
+            self.send_status(false)?;
+            self.stream.connection.messages.received_at = Instant::now();
         }
-        message.push(wants_answer.into());
-        self.stream.messages.send(&message)
+        Ok(())
     }
 
     fn receive(&mut self, wait: Duration) -> Result<()> {
         if let Some(backlog) = &mut self.backlog {
             backlog.connection.receive(wait)?;
-            // The stream is not read yet, and must know that the mirror lives.
-            if self.stream.messages.received_at.elapsed() > KEEPALIVE_AFTER {
-                self.send_status(false)?;
-                self.stream.messages.received_at = Instant::now();
-            }
-            return Ok(());
+            return self.keep_stream_alive();
         }
-        if !self.awaits_answer && self.stream.messages.received_at.elapsed() > KEEPALIVE_AFTER {
+        if !self.awaits_answer
+            && self.stream.connection.messages.received_at.elapsed() > KEEPALIVE_AFTER
+        {
             self.send_status(true)?;
-            self.stream.messages.received_at = Instant::now();
+            self.stream.connection.messages.received_at = Instant::now();
             self.awaits_answer = true;
         }
-        if self.stream.receive(wait)? {
+        if self.stream.connection.receive(wait)? {
             self.awaits_answer = false;
         }
         Ok(())
@@ -287,16 +372,20 @@ impl WalLog {
 
 impl Log for WalLog {
     fn next(&mut self, changes: &mut Changes, wait: Duration) -> Result<Event> {
+        standby::check(&self.server)?;
         let (mut has_rows, mut waiting_since) = (false, None);
         loop {
             if let Some(event) = self.events.pop_front() {
                 if let Event::Boundary { order, .. } = event {
-                    self.order = order;
+                    self.note_boundary(order);
                 }
                 return Ok(event);
             }
             if self.has_ended {
                 return Ok(Event::End);
+            }
+            if self.hold.as_ref().is_some_and(Hold::is_reading) {
+                return self.read_partitions(changes).map(|()| Event::Rows);
             }
             match self.read_buffered(changes)? {
                 Some(has_added) => has_rows |= has_added,
@@ -313,7 +402,10 @@ impl Log for WalLog {
     }
 
     fn position(&self) -> Position {
-        Lsn(self.order).position()
+        match &self.witness {
+            Some(witness) => witness.at(self.order),
+            None => Lsn(self.order).position(),
+        }
     }
 
     fn reconcile(&mut self, poll: &PollResult) -> Result<Vec<SchemaChange>> {
@@ -325,6 +417,10 @@ impl Log for WalLog {
         if is_final || poll.order < last_order || Some(number) == last_number {
             return Ok(Vec::new());
         }
+        if self.settled.as_ref().is_some_and(|it| !seen.covers(it)) {
+            return Ok(Vec::new());
+        }
+        self.settled = None;
         let polled = lock(&self.server.catalogs).get(number);
         let catalog = match polled {
             Some(catalog) if poll.order >= self.start => {
@@ -342,10 +438,18 @@ impl Log for WalLog {
         if self.until.is_none() {
             self.followed.report_others(&catalog);
         }
+        if self.followed.arrival().is_some() {
+            self.hold_past_catalog()?;
+        }
         Ok(std::mem::take(&mut self.followed.changes))
     }
 
+    fn is_mid_change(&self) -> bool {
+        self.hold.is_some()
+    }
+
     fn confirm(&mut self, position: &Position) -> Result<()> {
+        standby::check(&self.server)?;
         self.confirmed = self.confirmed.max(position.order);
         self.send_status(false)
     }

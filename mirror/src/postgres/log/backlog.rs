@@ -6,10 +6,12 @@
 
 use std::sync::Arc;
 
-use super::connection::{Connection, Purpose};
-use super::cursor::Cursor;
-use super::lsn::Lsn;
-use super::{Server, slot};
+use postgres_protocol::escape::escape_literal;
+
+use crate::postgres::connection::{Connection, Purpose};
+use crate::postgres::cursor::Cursor;
+use crate::postgres::lsn::Lsn;
+use crate::postgres::{Server, publication, slot};
 use crate::source::Result;
 
 /// A shorter backlog is not worth a second reading of the log.
@@ -29,6 +31,7 @@ pub(super) struct Backlog {
     /// Where the stream takes over.
     pub end: Lsn,
     slot: String,
+    /// As a literal.
     publication: String,
     /// Every transaction before it has been given.
     reached: Lsn,
@@ -50,13 +53,19 @@ pub(super) enum Step {
 
 impl Backlog {
     /// `None` if the stream had better read it all.
-    pub fn open(server: &Arc<Server>, from: Lsn) -> Result<Option<Self>> {
-        let publication = server.attachment().name;
-        let mut connection = Connection::open(server, Purpose::Queries)?;
-        // One more slot must stay free for a snapshot.
-        let found = connection.query(&format!(
-            "SELECT pg_current_wal_flush_lsn(), restart_lsn FROM pg_replication_slots
-             WHERE slot_name = '{publication}' AND confirmed_flush_lsn <= '{from}'
+    pub fn open(server: &Arc<Server>, control: &mut Connection, from: Lsn) -> Result<Option<Self>> {
+        let attachment = server.attachment();
+        let name = &attachment.name;
+        // One more slot must stay free for a snapshot. A slot's copy does not wait for the
+        // standbys that may take over, so the backlog ends where they are.
+        let found = control.query(&format!(
+            "SELECT least(pg_current_wal_flush_lsn(), (
+                     SELECT min(restart_lsn) FROM pg_replication_slots
+                     WHERE slot_name = ANY (regexp_split_to_array(
+                         lower(current_setting('synchronized_standby_slots', true)), '\\W+')))),
+                 restart_lsn
+             FROM pg_replication_slots
+             WHERE slot_name = '{name}' AND confirmed_flush_lsn <= '{from}'
                AND restart_lsn IS NOT NULL AND current_setting('max_replication_slots')::int
                    >= (SELECT count(*) + 2 FROM pg_replication_slots)"
         ))?;
@@ -67,15 +76,16 @@ impl Backlog {
         if end.0.saturating_sub(from.0) < LEAST_BYTES || rereads_too_much(restart, from) {
             return Ok(None);
         }
+        let mut connection = Connection::open(server, Purpose::Rows)?;
         // Whatever is wrong with the slot, starting the stream says best.
-        let Ok(slot) = slot::copy(server, &mut connection, &publication) else {
+        let Ok(slot) = slot::copy(server, &mut connection, name) else {
             return Ok(None);
         };
         let mut backlog = Self {
             connection,
             end,
             slot,
-            publication,
+            publication: escape_literal(&publication::as_list(&attachment)),
             reached: from,
             restart,
             is_asking: false,
@@ -138,7 +148,8 @@ impl Backlog {
         let until = Lsn(self.end.0.min(self.reached.0 + BYTES_PER_QUERY));
         self.connection.start(&format!(
             "COPY (SELECT data FROM pg_logical_slot_get_binary_changes('{}', '{until}', NULL,
-                 'proto_version', '1', 'publication_names', '{}')) TO STDOUT (FORMAT binary)",
+                 'proto_version', '1', 'messages', 'true', 'publication_names', {}))
+             TO STDOUT (FORMAT binary)",
             self.slot, self.publication
         ))?;
         (self.is_asking, self.has_given) = (true, false);
