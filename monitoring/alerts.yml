@@ -94,6 +94,21 @@ groups:
           summary: "The mirror {{ $labels.database }} is over a minute behind"
           description: Fresh reads wait for it, and may time out.
 
+      - alert: UpfuseMirrorDiffered
+        expr: increase(fuse_mirror_differences_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A table of the mirror {{ $labels.database }} differed from its source"
+          description: It is copied again. The server's log names it; look for changes that bypass the source's log.
+
+      - alert: UpfuseMirrorTablesWait
+        expr: fuse_mirror_tables_waiting > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Tables of the mirror {{ $labels.database }} have been unreadable for an hour"
+          description: The column copying of system.mirror gives the reason, and the fix if they are blocked.
+
       - alert: UpfuseMirrorRetainsLog
         expr: fuse_mirror_retained_log_bytes > 5 * 2^30
         for: 5m

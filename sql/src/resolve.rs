@@ -1,12 +1,12 @@
 //! What a name in FROM stands for. These are the only rules for it.
 //!
 //! The binder resolves each name at the statement's read point. With mirrors, that point depends
-//! on the databases that the query reads, so [`databases`] first looks ahead in an older catalog.
+//! on the databases that the query reads, so [`named_tables`] first looks ahead in an older catalog.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Ident, ObjectName, Query, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName, Query, TableFactor, Visitor};
 use upfuse_formats::input::Input;
 use upfuse_storage::TableName;
 use upfuse_storage::transaction::Transaction;
@@ -87,10 +87,10 @@ pub(crate) fn file_stem(path: &str) -> &str {
     stems.find(|stem| !stem.is_empty()).unwrap_or(path)
 }
 
-/// The databases that `query` reads at the statement's read point, in lower case. Views are
+/// The tables and views that `query` reads at the statement's read point. Views are
 /// followed as `catalog` has them; if one has changed since, the binder finds the rest.
-pub(crate) fn databases(query: &Query, current: &str, catalog: &Transaction) -> BTreeSet<String> {
-    let (mut databases, mut seen) = (BTreeSet::new(), HashSet::new());
+pub(crate) fn named_tables(query: &Query, current: &str, catalog: &Transaction) -> Vec<TableName> {
+    let (mut found, mut seen) = (Vec::new(), HashSet::new());
     let mut names = tables(query, current, catalog);
     while let Some(name) = names.pop() {
         if !seen.insert(name.to_string().to_lowercase()) {
@@ -101,9 +101,9 @@ pub(crate) fn databases(query: &Query, current: &str, catalog: &Transaction) -> 
         {
             names.extend(tables(&view, &name.database, catalog));
         }
-        databases.insert(name.database.to_lowercase());
+        found.push(name);
     }
-    databases
+    found
 }
 
 fn tables(query: &Query, current: &str, catalog: &Transaction) -> Vec<TableName> {
@@ -113,7 +113,7 @@ fn tables(query: &Query, current: &str, catalog: &Transaction) -> Vec<TableName>
         with_clauses: Vec::new(),
         tables: Vec::new(),
     };
-    _ = query.visit(&mut finder);
+    _ = parse::walk(query, &mut finder);
     finder.tables
 }
 

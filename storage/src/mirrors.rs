@@ -10,15 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::transaction::{CommitInfo, Transaction};
 use crate::util::lock;
-use crate::{Cancel, Error, ErrorKind, Result};
+use crate::{Cancel, Error, ErrorKind, Result, TableName};
 
 const PROPERTY_PREFIX: &str = "mirror/";
+/// Leads from a further database of a mirror to the first, which has the record.
+const PART_PREFIX: &str = "mirror-part/";
 
-/// A mirrored database as of one commit. Times are microseconds on the source's clock.
+/// A mirror as of one commit. Times are microseconds on the source's clock.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MirrorRecord {
-    /// The mirrored database.
+    /// The first mirrored database, which names the mirror.
     pub database: String,
     /// The source's URL, without a password.
     pub source: String,
@@ -36,6 +38,31 @@ pub struct MirrorRecord {
     pub clock_offset_us: i64,
     /// Tables that cannot be read until they have been copied, each with the reason.
     pub copying: Vec<(String, String)>,
+    /// More about those tables. One that is not listed belongs in `database`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hidden: Vec<HiddenTable>,
+    /// The further databases, which stand at the same position.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<String>,
+    /// How often the mirror's check of itself has found a table to differ from the source.
+    pub differences: u64,
+    /// Why it has stopped for good, if it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
+}
+
+/// A table that awaits a copy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HiddenTable {
+    /// As in [`MirrorRecord::copying`].
+    pub name: String,
+    /// The database in which readers look for it.
+    pub database: String,
+    /// Its name there.
+    pub table: String,
+    /// A read at this time finds its last exact state, if it has one.
+    pub exact_until_us: Option<i64>,
 }
 
 impl MirrorRecord {
@@ -45,16 +72,51 @@ impl MirrorRecord {
         stored.iter().map(|(_, text)| Self::decode(text)).collect()
     }
 
-    /// The record of `database`, if it is a mirror.
+    /// Whether `commit` holds any mirror.
+    pub fn is_any_at(commit: &CommitInfo) -> bool {
+        commit.has_properties(PROPERTY_PREFIX)
+    }
+
+    /// The record of the mirror that `database` belongs to, if any.
     pub fn of(transaction: &Transaction, database: &str) -> Result<Option<Self>> {
-        let stored = transaction.property(&Self::key(database));
+        let first = transaction.property(&Self::part_key(database));
+        let stored = transaction.property(&Self::key(first.as_deref().unwrap_or(database)));
         stored.as_deref().map(Self::decode).transpose()
     }
 
-    /// The record of `database` in a commit of the history.
+    /// The record of the mirror named `database`, in a commit of the history.
     pub fn at(commit: &CommitInfo, database: &str) -> Result<Option<Self>> {
         let stored = commit.property(&Self::key(database));
         stored.map(Self::decode).transpose()
+    }
+
+    /// All its databases.
+    pub fn databases(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.database).chain(&self.others)
+    }
+
+    /// If the table awaits a copy: the reason, and the time of its last exact state.
+    pub fn copy_of(&self, name: &TableName) -> Option<(&str, Option<i64>)> {
+        let wanted = (name.database.to_lowercase(), name.table.to_lowercase());
+        self.copying.iter().find_map(|(listed, reason)| {
+            let (database, table, exact_until_us) =
+                match self.hidden.iter().find(|hidden| hidden.name == *listed) {
+                    Some(it) => (&it.database, &it.table, it.exact_until_us),
+                    None => (&self.database, listed, None),
+                };
+            let is_it = (database.to_lowercase(), table.to_lowercase()) == wanted;
+            is_it.then_some((&**reason, exact_until_us))
+        })
+    }
+
+    /// Gives the mirror these further databases in place of its present ones. Store it afterwards.
+    pub fn set_others(&mut self, transaction: &Transaction, others: Vec<String>) -> Result<()> {
+        for other in std::mem::replace(&mut self.others, others) {
+            transaction.set_property(&Self::part_key(&other), None)?;
+        }
+        let mut others = self.others.iter();
+        others
+            .try_for_each(|it| transaction.set_property(&Self::part_key(it), Some(&self.database)))
     }
 
     /// Makes this the record of its database, once `transaction` commits.
@@ -66,7 +128,14 @@ impl MirrorRecord {
 
     /// Removes the record of `database`, once `transaction` commits.
     pub fn remove(transaction: &Transaction, database: &str) -> Result<()> {
+        if let Some(mut record) = Self::of(transaction, database)? {
+            record.set_others(transaction, Vec::new())?;
+        }
         transaction.set_property(&Self::key(database), None)
+    }
+
+    fn part_key(database: &str) -> String {
+        format!("{PART_PREFIX}{}", database.to_lowercase())
     }
 
     fn key(database: &str) -> String {
@@ -83,8 +152,13 @@ impl MirrorRecord {
 
 /// A mirror that runs in this process.
 pub trait LiveMirror: Send + Sync {
-    /// The mirrored database.
+    /// The first mirrored database, which names the mirror.
     fn database(&self) -> &str;
+
+    /// Its further databases.
+    fn others(&self) -> &[String] {
+        &[]
+    }
 
     /// Its progress at this moment.
     fn status(&self) -> MirrorStatus;
@@ -128,10 +202,11 @@ impl LiveMirrors {
         mirrors.unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// The running mirror of `database`, if any.
+    /// The running mirror that `database` belongs to, if any.
     pub fn get(&self, database: &str) -> Option<Arc<dyn LiveMirror>> {
         let is_named = |mirror: &&Arc<dyn LiveMirror>| {
-            mirror.database().to_lowercase() == database.to_lowercase()
+            let is_it = |name: &str| name.to_lowercase() == database.to_lowercase();
+            is_it(mirror.database()) || mirror.others().iter().any(|other| is_it(other))
         };
         self.all().iter().find(is_named).cloned()
     }
@@ -198,6 +273,12 @@ pub struct MirrorStatus {
     pub position_requests_shared: u64,
     /// Log that the source keeps only for this mirror.
     pub retained_log_bytes: Option<u64>,
+    /// Rows that it has compared with the source, to check itself.
+    pub rows_checked: u64,
+    /// How often that has found a table to differ, in this run and earlier ones.
+    pub differences: u64,
+    /// Tables that cannot be read fresh, because they are being copied or are blocked.
+    pub tables_waiting: u64,
     /// Per table being copied: its name, rows so far, and the estimated rows in all.
     pub copies: Vec<(String, u64, u64)>,
     /// Why it is reconnecting or has stopped.

@@ -60,7 +60,7 @@ const OF_TABLES: [Definition<TableStats>; 7] = [
     ),
 ];
 
-const OF_MIRRORS: [Definition<MirrorStatus>; 10] = [
+const OF_MIRRORS: [Definition<MirrorStatus>; 13] = [
     (
         "fuse_mirror_lag_seconds",
         "The source's present time minus the mirror's safe time",
@@ -75,6 +75,21 @@ const OF_MIRRORS: [Definition<MirrorStatus>; 10] = [
         "fuse_mirror_retained_log_bytes",
         "Log that the source keeps only for this mirror",
         |mirror| mirror.retained_log_bytes.map(|bytes| bytes as f64),
+    ),
+    (
+        "fuse_mirror_tables_waiting",
+        "Tables that are being copied again, or are blocked",
+        |mirror| Some(mirror.tables_waiting as f64),
+    ),
+    (
+        "fuse_mirror_rows_checked_total",
+        "Rows that the mirror compared with its source",
+        |mirror| Some(mirror.rows_checked as f64),
+    ),
+    (
+        "fuse_mirror_differences_total",
+        "Times that a table was found to differ from the source, and was copied again",
+        |mirror| Some(mirror.differences as f64),
     ),
     (
         "fuse_mirror_rows_copied_total",

@@ -1,5 +1,6 @@
 //! Waiting until a mirror holds all that its source has acknowledged.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use upfuse_storage::util::now_us;
 use upfuse_storage::{ErrorKind, TableName};
 
 use super::caller::{Caller, Reader};
+use super::time::shown;
 use crate::error::{Failure, Result, failure};
 use crate::resolve;
 
@@ -20,6 +22,7 @@ const STALE_FORMS: &str = "To read what the mirror has, use FROM t AS OF TIMESTA
 
 /// Mirrors that were waited for before planning.
 pub(super) struct CaughtUp {
+    /// The first database of each, in lower case.
     pub databases: Vec<String>,
     /// When the wait began, on our clock.
     pub asked_us: i64,
@@ -34,11 +37,15 @@ pub(super) fn catch_up_for(caller: &Caller, query: &Query) -> Result<Option<Caug
         return Ok(None);
     }
     let catalog = database.storage.begin_at_known_commit()?;
-    let named = resolve::databases(query, &caller.settings.database, &catalog);
+    let named = resolve::named_tables(query, &caller.settings.database, &catalog);
     // No snapshot is held against VACUUM during the wait.
     drop(catalog);
-    let live = |name: String| Some((database.storage.live_mirrors().get(&name)?, name));
-    let (mirrors, databases): (Vec<_>, Vec<_>) = named.into_iter().filter_map(live).unzip();
+    let live = |name: &TableName| {
+        let mirror = database.storage.live_mirrors().get(&name.database)?;
+        Some((mirror.database().to_lowercase(), mirror))
+    };
+    let by_name: BTreeMap<_, _> = named.iter().filter_map(live).collect();
+    let (databases, mirrors): (Vec<_>, Vec<_>) = by_name.into_iter().unzip();
     if mirrors.is_empty() {
         return Ok(None);
     }
@@ -122,18 +129,17 @@ pub(super) fn require_copied(record: &MirrorRecord, name: &TableName) -> Result<
     if record.position.is_empty() {
         return Err(first_copy(&record.database));
     }
-    let table = name.table.to_lowercase();
-    let mut copying = record.copying.iter();
-    match copying.find(|(other, _)| other.to_lowercase() == table) {
-        Some((_, reason)) => Err(failure(
-            ErrorKind::Io,
-            format!(
-                "table {name} cannot be read while the mirror is copying it ({reason}); \
-                 system.mirror shows the progress"
-            ),
-        )),
-        None => Ok(()),
+    let Some((reason, exact_until_us)) = record.copy_of(name) else {
+        return Ok(());
+    };
+    let mut message = format!(
+        "table {name} cannot be read while the mirror is copying it ({reason}); system.mirror \
+         shows the progress"
+    );
+    if let Some(time) = exact_until_us.map(shown) {
+        message += &format!(". A stale read that may go back to {time} gets its last exact state");
     }
+    Err(failure(ErrorKind::Io, message))
 }
 
 pub(super) fn first_copy(database: &str) -> Failure {

@@ -23,6 +23,7 @@ use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use upfuse_storage::TableName;
 use upfuse_storage::error::Detail;
+use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::Transaction;
 use upfuse_syntax::{Control, Statement};
 
@@ -330,6 +331,15 @@ impl Reads {
         {
             running.head = Some(caught_up.head.clone());
             running.point = Point::after(caught_up);
+        }
+        let storage = &caller.database.storage;
+        if let Some(query) = query.filter(|_| takes_settings)
+            && MirrorRecord::is_any_at(&storage.known_commit()?)
+        {
+            let head = running.head.take().map_or_else(|| storage.begin(), Ok)?;
+            let states = past::last_exact_states(caller, &head, query)?;
+            (running.point, running.head) =
+                (running.point.clone().holding_back(states), Some(head));
         }
         Ok(())
     }

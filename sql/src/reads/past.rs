@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use datafusion::sql::sqlparser::ast::Query;
-use upfuse_storage::ErrorKind;
 use upfuse_storage::mirrors::{MirrorRecord, NotFresh};
 use upfuse_storage::transaction::{CommitInfo, Rewound, Transaction};
 use upfuse_storage::util::now_us;
+use upfuse_storage::{ErrorKind, TableName};
 
 use super::caller::Caller;
 use super::fresh;
@@ -22,12 +22,14 @@ const CLOCK_TOLERANCE_US: i64 = 250_000;
 
 /// The clocks of all timelines at one moment, and the one that a read's times are on.
 pub(crate) struct Clocks {
-    /// By mirrored database, in lower case: its source's clock minus ours.
+    /// By mirror, which is its first database in lower case: its source's clock minus ours.
     offsets_us: BTreeMap<String, i64>,
+    /// The mirror of each mirrored database.
+    timelines: BTreeMap<String, String>,
+    /// The tables that the read names. `None` if it may read any.
+    named: Option<Vec<TableName>>,
     /// The mirrors that the read may need. Its clock is that of the first, or else ours.
     needed: Vec<String>,
-    /// Whether it is known to read them all.
-    reads_all: bool,
     pub offset_us: i64,
     pub now_us: i64,
 }
@@ -57,17 +59,27 @@ impl Clocks {
         head: &Transaction,
         query: Option<(&Query, &str)>,
     ) -> Result<Self> {
-        let mut offsets_us = BTreeMap::new();
+        let (mut offsets_us, mut timelines) = (BTreeMap::new(), BTreeMap::new());
+        let mut add = |first: &str, others: &[String], offset_us| {
+            let mirror = first.to_lowercase();
+            let parts = others.iter().map(|other| other.to_lowercase());
+            timelines.extend(parts.chain([mirror.clone()]).map(|it| (it, mirror.clone())));
+            offsets_us.insert(mirror, offset_us);
+        };
         for record in MirrorRecord::all(head)? {
-            offsets_us.insert(record.database.to_lowercase(), record.clock_offset_us);
+            add(&record.database, &record.others, record.clock_offset_us);
         }
         for mirror in database.storage.live_mirrors().all().iter() {
-            offsets_us.insert(mirror.database().to_lowercase(), mirror.clock_offset_us());
+            add(mirror.database(), mirror.others(), mirror.clock_offset_us());
         }
         let mut needed: Vec<String> = offsets_us.keys().cloned().collect();
-        if let Some((query, current)) = query.filter(|_| !needed.is_empty()) {
-            let named = resolve::databases(query, current, head);
-            needed.retain(|mirror| named.contains(mirror));
+        let named = query.map(|(query, current)| match needed.is_empty() {
+            true => Vec::new(),
+            false => resolve::named_tables(query, current, head),
+        });
+        if let Some(named) = &named {
+            let timeline = |name: &TableName| timelines.get(&name.database.to_lowercase());
+            needed.retain(|mirror| named.iter().any(|name| timeline(name) == Some(mirror)));
         }
         let offset_us = needed.first().map_or(0, |first| offsets_us[first]);
         // The safe time has passed on the source, whatever the measured offset says.
@@ -78,7 +90,8 @@ impl Clocks {
         Ok(Self {
             offsets_us,
             needed,
-            reads_all: query.is_some(),
+            timelines,
+            named,
             offset_us,
             now_us: now_us().saturating_add(offset_us).max(safe_us),
         })
@@ -119,7 +132,7 @@ impl Past {
         clocks.require_passed(span.earliest_us)?;
         let mut past = Self::at(form, clocks, span.earliest_us);
         if span.earliest_us < span.latest_us {
-            if past.clocks.reads_all {
+            if past.clocks.named.is_some() {
                 // Waiting first lets the read see the changes that arrive meanwhile.
                 let behind = past.clocks.needed.iter();
                 let behind = behind.filter(|database| past.must_wait(caller, database));
@@ -146,12 +159,14 @@ impl Past {
         self.clocks.offsets_us.keys().map(String::as_str)
     }
 
-    pub(super) fn is_mirror(&self, database: &str) -> bool {
-        self.clocks.offsets_us.contains_key(database)
+    /// The mirror that a database belongs to, if any.
+    pub(super) fn timeline_of(&self, database: &str) -> Option<&str> {
+        self.clocks.timelines.get(database).map(String::as_str)
     }
 
     /// Ordinary tables are complete up to now. A mirror's newest commit counts as a whole, even if
-    /// its safe time lies inside it.
+    /// its safe time lies inside it. A table that is being copied again is complete only up to its
+    /// last exact state.
     fn least_safe_us(&self, caller: &Caller) -> Result<i64> {
         let mut least_us = None;
         for database in &self.clocks.needed {
@@ -159,9 +174,13 @@ impl Past {
             let safe_us = live.and_then(|mirror| mirror.safe_us());
             // After the safe time, so that this commit holds all that it promises.
             let record = MirrorRecord::at(&caller.database.storage.known_commit()?, database)?;
-            let stored_us = record.map(|record| record.safe_us.max(record.last_change_us));
-            let safe_us = safe_us.max(stored_us).unwrap_or(0);
-            let safe_us = safe_us.saturating_sub(self.clocks.shift_us(Some(database)));
+            let stored_us = record.as_ref().map(|it| it.safe_us.max(it.last_change_us));
+            let shift_us = self.clocks.shift_us(Some(database));
+            let exact_us = (record.iter())
+                .flat_map(|record| last_exact_times(record, self.clocks.named.as_deref()))
+                .filter(|exact_us| exact_us.saturating_sub(shift_us) >= self.earliest_us);
+            let safe_us = exact_us.fold(safe_us.max(stored_us).unwrap_or(0), i64::min);
+            let safe_us = safe_us.saturating_sub(shift_us);
             least_us = Some(safe_us.min(least_us.unwrap_or(i64::MAX)));
         }
         Ok(least_us.unwrap_or(self.clocks.now_us))
@@ -229,6 +248,49 @@ impl Past {
         }
         Ok(true)
     }
+}
+
+/// Those of the tables that await a copy, among the `named` ones or else among all.
+fn last_exact_times(record: &MirrorRecord, named: Option<&[TableName]>) -> Vec<i64> {
+    match named {
+        Some(named) => Vec::from_iter(named.iter().filter_map(|name| record.copy_of(name)?.1)),
+        None => Vec::from_iter(record.hidden.iter().filter_map(|it| it.exact_until_us)),
+    }
+}
+
+/// For each mirror that does not run here, and is copying a table of `query` again: the last commit
+/// that had all the query's tables exact.
+pub(super) fn last_exact_states(
+    caller: &Caller,
+    head: &Transaction,
+    query: &Query,
+) -> Result<Vec<(String, Snapshot)>> {
+    let (storage, mut states) = (&caller.database.storage, Vec::new());
+    for record in MirrorRecord::all(head)? {
+        let database = record.database.to_lowercase();
+        if record.hidden.is_empty() || storage.live_mirrors().get(&database).is_some() {
+            continue;
+        }
+        let named = resolve::named_tables(query, &caller.settings.database, head);
+        let Some(time_us) = last_exact_times(&record, Some(&named)).into_iter().min() else {
+            continue;
+        };
+        let is_early = |commit: &CommitInfo| {
+            Ok(MirrorRecord::at(commit, &database)?.is_none_or(|it| it.last_change_us <= time_us))
+        };
+        if let Rewound::Found { transaction, .. } = storage.rewind(is_early)?
+            && let Some(then) = MirrorRecord::of(&transaction, &database)?
+        {
+            let snapshot = Snapshot {
+                transaction,
+                requested_us: None,
+                complete_us: then.safe_us,
+                record: Some(then),
+            };
+            states.push((database, snapshot));
+        }
+    }
+    Ok(states)
 }
 
 fn mirror_at(caller: &Caller, database: &str, time_us: i64, is_live: bool) -> Result<Snapshot> {

@@ -24,7 +24,7 @@ pub(super) struct Point {
     pub current_us: OnceLock<i64>,
     is_read_only: bool,
     caught_up: Option<CaughtUp>,
-    /// By mirrored database, in lower case; `None` stands for all other databases.
+    /// By mirror, which is its first database in lower case; `None` stands for all other databases.
     snapshots: Mutex<HashMap<Option<String>, Arc<Snapshot>>>,
 }
 
@@ -64,6 +64,13 @@ impl Point {
             caught_up: Some(caught_up),
             ..Self::default()
         })
+    }
+
+    /// Mirrors that do not run here are read in these states, and not as they are stored now.
+    pub(super) fn holding_back(self: Arc<Self>, states: Vec<(String, Snapshot)>) -> Arc<Self> {
+        let held = states.into_iter();
+        lock(&self.snapshots).extend(held.map(|(mirror, state)| (Some(mirror), Arc::new(state))));
+        self
     }
 
     pub(super) fn of_statement(past: Past) -> Arc<Self> {
@@ -129,16 +136,17 @@ impl Point {
         let database = name.database.to_lowercase();
         let (form, snapshot) = match &self.past {
             Some(past) => {
-                let timeline = past.is_mirror(&database).then_some(database.as_str());
+                let timeline = past.timeline_of(&database);
                 let take = || past.snapshot(&reader.caller, timeline);
                 (past.form, self.snapshot(timeline, take)?)
             }
             None => match reader.caller.database.storage.live_mirrors().get(&database) {
                 Some(mirror) => {
-                    let take = || self.fresh_snapshot(reader, mirror.as_ref(), &database);
-                    ("fresh", self.snapshot(Some(&database), take)?)
+                    let timeline = mirror.database().to_lowercase();
+                    let take = || self.fresh_snapshot(reader, mirror.as_ref(), &timeline);
+                    ("fresh", self.snapshot(Some(&timeline), take)?)
                 }
-                None => return Ok((None, self.read_stored(reader, name, database)?)),
+                None => return self.read_stored(reader, name, database),
             },
         };
         if let Some(record) = &snapshot.record {
@@ -181,7 +189,12 @@ impl Point {
     }
 
     /// An ordinary database, or a mirror that does not run in this process.
-    fn read_stored(&self, reader: &Reader, name: &TableName, database: String) -> Result<ReadInfo> {
+    fn read_stored(
+        &self,
+        reader: &Reader,
+        name: &TableName,
+        database: String,
+    ) -> Result<(Option<Transaction>, ReadInfo)> {
         let mut used = ReadInfo {
             form: "fresh",
             requested_us: None,
@@ -190,12 +203,21 @@ impl Point {
             clock_offset_us: 0,
             database,
         };
-        if let Some(record) = MirrorRecord::of(reader.transaction, &used.database)? {
-            fresh::require_copied(&record, name)?;
-            used.form = "stored";
-            (used.complete_us, used.clock_offset_us) = (record.safe_us, record.clock_offset_us);
-        }
-        Ok(used)
+        let Some(stored) = MirrorRecord::of(reader.transaction, &used.database)? else {
+            return Ok((None, used));
+        };
+        let timeline = Some(stored.database.to_lowercase());
+        let held = lock(&self.snapshots).get(&timeline).cloned();
+        let record = held.as_ref().and_then(|held| held.record.as_ref());
+        let record = record.unwrap_or(&stored);
+        fresh::require_copied(record, name)?;
+        used.form = "stored";
+        (used.complete_us, used.clock_offset_us) = (record.safe_us, record.clock_offset_us);
+        let transaction = held.as_ref().map(|held| held.transaction.clone());
+        used.commit = transaction
+            .as_ref()
+            .map_or(used.commit, Transaction::base_commit);
+        Ok((transaction, used))
     }
 
     fn snapshot(

@@ -114,7 +114,17 @@ pub(super) fn mirrors(context: &Context) -> Result<RecordBatch> {
             row.status.as_ref()?.retained_log_bytes
         })
         .optional_text("copying", Row::copying)
-        .optional_text("error", |row| row.status.as_ref()?.error.as_ref())
+        .optional_text("error", |row| {
+            let live = row.status.as_ref().and_then(|status| status.error.as_ref());
+            live.or(row.record.stopped.as_ref())
+        })
+        .optional_count("rows_checked", |row| {
+            row.count(|status| status.rows_checked)
+        })
+        .count("differences", |row| row.record.differences)
+        .optional_text("other_databases", |row| {
+            Some(row.record.others.join(", ")).filter(|list| !list.is_empty())
+        })
         .finish()
 }
 

@@ -96,6 +96,18 @@ pub(crate) struct TableRecord {
     /// That of the current snapshot's options, so that expiry need not read it.
     #[serde(default)]
     pub retention: Option<Retention>,
+    #[serde(default)]
+    pub predecessor: Option<Predecessor>,
+}
+
+/// A dropped table whose history another one continues.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Predecessor {
+    pub table: TableId,
+    /// Its snapshots of later commits are no part of that history.
+    pub last_commit: u64,
+    /// The commit at which the other one took over.
+    pub succeeded_at: u64,
 }
 
 /// A layer file.

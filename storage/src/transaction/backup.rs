@@ -259,6 +259,7 @@ fn adopt(draft: &mut Draft, source: &Catalog, snapshots: &[Arc<Snapshot>]) -> Re
             dropped: None,
             publication,
             retention: snapshot.schema.retention()?,
+            predecessor: None,
         };
         catalog.tables.insert(table, record);
         catalog.set_current(table, current, publication);

@@ -153,6 +153,7 @@ impl Transaction {
                 dropped: None,
                 publication: None,
                 retention: None,
+                predecessor: None,
             };
             draft.catalog_mut().tables.insert(table, record);
             draft.put(snapshot.clone());

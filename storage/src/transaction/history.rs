@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::draft::Draft;
 use super::{TableState, Transaction};
 use crate::delta::{self, Conformer};
+use crate::format::catalog::Predecessor;
 use crate::format::counter::Counter;
 use crate::format::paths::{Id, TableId};
 use crate::format::schema::Schema;
@@ -37,7 +38,7 @@ impl Transaction {
             At::Snapshot(id) => Id::parse(id) == Some(state.snapshot.id),
             At::Time(time_us) => state.time_us <= *time_us,
         };
-        let mut history = committed_states(&self.draft(), name)?;
+        let mut history = whole_history(&self.draft(), name)?;
         let found = history.find(|state| state.as_ref().map_or(true, wanted));
         found.unwrap_or_else(|| {
             let point = match at {
@@ -56,7 +57,7 @@ impl Transaction {
 
     /// The table's committed snapshots that VACUUM has left, newest first.
     pub fn history(&self, name: &TableName) -> Result<Vec<TableState>> {
-        committed_states(&self.draft(), name)?.collect()
+        whole_history(&self.draft(), name)?.collect()
     }
 
     /// Makes the table's history start with this commit, if the transaction has changed the table.
@@ -72,11 +73,38 @@ impl Transaction {
         })
     }
 
+    /// Makes the history of `name` go on into that of `earlier`, as far as `last_commit` had it.
+    /// `earlier` is about to be dropped, and its snapshots last as those of any dropped table do.
+    pub fn continue_history(
+        &self,
+        name: &TableName,
+        earlier: &TableName,
+        last_commit: u64,
+    ) -> Result<()> {
+        let (name, earlier) = (name.clone(), earlier.clone());
+        self.run(move |draft| {
+            let predecessor = Predecessor {
+                table: draft.table_id(&earlier)?,
+                last_commit,
+                succeeded_at: draft.number(),
+            };
+            let table = draft.table_id(&name)?;
+            draft.record_mut(table)?.predecessor = Some(predecessor);
+            Ok(())
+        })
+    }
+
     /// Makes an earlier snapshot, with its schema, current again. Later ones stay in the history.
     pub fn flashback(&self, name: &TableName, at: &At) -> Result<()> {
         self.require_writable(name)?;
         let past = self.table_at(name, at)?;
         let (table, commit, version) = (TableId(past.id()), past.commit, self.store().new_id());
+        if table != self.draft().table_id(name)? {
+            return Err(Error::invalid(format!(
+                "table {name} was copied anew since then, so it cannot flash back that far: read \
+                 that snapshot with AT, and write its rows"
+            )));
+        }
         let (restored, savepoint) = (past.snapshot.clone(), self.savepoint());
         self.run(move |draft| {
             if draft
@@ -144,16 +172,47 @@ impl Draft {
     }
 }
 
+/// The table's own states, and then its predecessors' unless VACUUM has left a gap before them.
+fn whole_history(
+    draft: &Draft,
+    name: &TableName,
+) -> Result<impl Iterator<Item = Result<TableState>> + use<>> {
+    let (mut table, name) = (draft.table_id(name)?, draft.entry(name)?.0);
+    let mut parts = vec![(states_of(draft, table, name.clone()), u64::MAX)];
+    let mut before = u64::MAX;
+    while let Some(record) = draft.base.catalog.tables.get(&table)
+        && let Some(earlier) = record.predecessor
+        && (record.oldest..before).contains(&earlier.succeeded_at)
+    {
+        (table, before) = (earlier.table, earlier.succeeded_at);
+        parts.push((states_of(draft, table, name.clone()), earlier.last_commit));
+    }
+    Ok(parts.into_iter().flat_map(|(states, last_commit)| {
+        states.filter(move |state| !state.as_ref().is_ok_and(|it| it.commit > last_commit))
+    }))
+}
+
 pub(super) fn committed_states(
     draft: &Draft,
     name: &TableName,
 ) -> Result<impl Iterator<Item = Result<TableState>> + use<>> {
-    let (table, name) = (draft.table_id(name)?, draft.entry(name)?.0);
+    Ok(states_of(
+        draft,
+        draft.table_id(name)?,
+        draft.entry(name)?.0,
+    ))
+}
+
+fn states_of(
+    draft: &Draft,
+    table: TableId,
+    name: TableName,
+) -> impl Iterator<Item = Result<TableState>> + use<> {
     let record = draft.base.catalog.tables.get(&table).cloned();
     let mut next: Option<SnapshotRef> = record.as_ref().map(|record| record.current);
     let oldest = record.map_or(0, |record| record.oldest);
     let workspace = draft.workspace.clone();
-    Ok(std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let at = next.take().filter(|at| at.commit >= oldest)?;
         let past = Some(Arc::new(workspace.store.pins.pin(at.commit)));
         Some(
@@ -174,5 +233,5 @@ pub(super) fn committed_states(
                     }
                 }),
         )
-    }))
+    })
 }

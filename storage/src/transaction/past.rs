@@ -34,6 +34,12 @@ impl CommitInfo {
         self.0.time_us
     }
 
+    /// Whether the key of some property starts with `prefix`.
+    pub fn has_properties(&self, prefix: &str) -> bool {
+        let mut keys = self.0.catalog.properties.keys();
+        keys.any(|key| key.starts_with(prefix))
+    }
+
     /// One property of the whole database, as of this commit.
     pub fn property(&self, key: &str) -> Option<&str> {
         self.0.catalog.properties.get(key).map(String::as_str)

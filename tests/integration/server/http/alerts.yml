@@ -40,8 +40,12 @@ tests:
       - {series: 'fuse_mirror_lag_seconds{instance="good"}', values: 1x70}
       - {series: 'fuse_mirror_retained_log_bytes{instance="bad"}', values: 6000000000x70}
       - {series: 'fuse_mirror_retained_log_bytes{instance="good"}', values: 16000000x70}
+      - {series: 'fuse_mirror_differences_total{instance="bad"}', values: 0x60 1x9}
+      - {series: 'fuse_mirror_differences_total{instance="good"}', values: 2x70}
+      - {series: 'fuse_mirror_tables_waiting{instance="bad"}', values: 1x70}
+      - {series: 'fuse_mirror_tables_waiting{instance="good"}', values: 0x60 1x9}
     promql_expr_test:
       - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 70m
         exp_samples:
-          - {labels: '{instance="bad"}', value: 12}
+          - {labels: '{instance="bad"}', value: 14}
