@@ -10,7 +10,7 @@ use super::hints::with_flags;
 
 /// Prints lines that may quote users' text. A closed standard error is no reason to fail.
 pub(super) fn say(lines: &str) {
-    let text: String = lines
+    let text: String = super::passwords::hidden(lines)
         .split('\n')
         .flat_map(|line| [escape_controls(line), "\n".into()])
         .collect();

@@ -13,6 +13,7 @@ mod interrupt;
 #[cfg(feature = "mirror")]
 mod mirror;
 mod new_files;
+mod passwords;
 mod prepared;
 mod replace;
 mod report;
@@ -40,7 +41,11 @@ pub(crate) fn main() -> ExitCode {
     let Arguments {
         command,
         memory_limit,
-    } = Arguments::parse();
+    } = Arguments::try_parse().unwrap_or_else(|error| {
+        // The parser quotes what it does not take, so it gets to fail again with nothing to hide.
+        let again = Arguments::try_parse_from(passwords::arguments_without_passwords());
+        again.err().unwrap_or(error).exit()
+    });
     hide_handled_panics();
     huge_pages::fit_to(memory_limit);
     let mut options = Options::default();

@@ -1,6 +1,7 @@
 //! A blocking connection to a source, with or without TLS. Each client cuts its bytes into
 //! messages.
 
+mod certificate;
 mod tls;
 
 use std::fmt::Display;
@@ -73,7 +74,9 @@ impl Transport {
             match self.retry_timeouts(|socket| tls.complete_io(socket))? {
                 Ok(_) => self.cancel.check()?,
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                    return Err(self.tls_failed(error));
+                    return Err(self
+                        .refusal(&error)
+                        .unwrap_or_else(|| self.tls_failed(error)));
                 }
                 Err(error) => return Err(self.cannot_connect(error)),
             }
@@ -109,7 +112,7 @@ impl Transport {
                 stream.write_all(bytes).and_then(|()| stream.flush())
             }
         };
-        sent.map_err(|error| self.lost(error))
+        sent.map_err(|error| self.refusal(&error).unwrap_or_else(|| self.lost(error)))
     }
 
     /// Reads once, waiting for `wait` or a [`TICK`], whichever is shorter. Returns 0 if nothing
@@ -131,7 +134,8 @@ impl Transport {
             Ok(0) => Err(self.lost("the server closed it")),
             Ok(count) => Ok(count),
             Err(error) if is_timeout(&error) => Ok(0),
-            Err(error) => Err(self.lost(error)),
+            // Under TLS 1.3 the server judges our certificate only after the handshake.
+            Err(error) => Err(self.refusal(&error).unwrap_or_else(|| self.lost(error))),
         }
     }
 
@@ -152,12 +156,15 @@ impl Transport {
         cannot_connect(&self.peer, cause)
     }
 
+    /// The fault, if one side has refused the other's certificate.
+    fn refusal(&self, error: &io::Error) -> Option<Fault> {
+        let advice = tls::advice(error.get_ref()?.downcast_ref()?)?;
+        Some(self.tls_failed(format!("{error}. {advice}")))
+    }
+
     /// Fatal, because another attempt would meet the same certificate.
     fn tls_failed(&self, cause: impl Display) -> Fault {
-        let message = format!(
-            "TLS with {} failed: {cause}. Check sslmode and sslrootcert in the source's URL",
-            self.peer
-        );
+        let message = format!("TLS with {} failed: {cause}", self.peer);
         Error::new(ErrorKind::Invalid, message).into()
     }
 }

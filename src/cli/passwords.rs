@@ -1,0 +1,37 @@
+//! Keeps the passwords of the command line out of messages, wherever they were put by mistake.
+
+use std::ffi::OsString;
+use std::sync::LazyLock;
+
+/// Each part of an argument that holds a password, and what to show in its place.
+static SECRETS: LazyLock<Vec<(String, &str)>> = LazyLock::new(|| {
+    let arguments = std::env::args_os().skip(1);
+    let secrets = arguments.flat_map(|argument| secrets_in(&argument.to_string_lossy()));
+    secrets.collect()
+});
+
+pub(super) fn hidden(text: &str) -> String {
+    let hide = |text: String, (secret, mask): &(String, &str)| text.replace(secret, mask);
+    SECRETS.iter().fold(text.to_owned(), hide)
+}
+
+pub(super) fn arguments_without_passwords() -> impl Iterator<Item = OsString> {
+    std::env::args_os().map(|argument| hidden(&argument.to_string_lossy()).into())
+}
+
+/// A password may hold any character, so that of a URL runs up to the last `@`.
+fn secrets_in(argument: &str) -> Vec<(String, &'static str)> {
+    let rest = argument
+        .split_once("://")
+        .map_or(argument, |(_, rest)| rest);
+    let login = rest
+        .rsplit_once('@')
+        .and_then(|(login, _)| login.split_once(':'));
+    let in_url = login.map(|(_, password)| (format!(":{password}@"), ":***@"));
+    let lower = argument.to_ascii_lowercase();
+    let named = lower.match_indices("password=").map(|(at, _)| {
+        let pair = argument[at..].split(['&', ' ']).next();
+        (pair.unwrap_or_default().to_owned(), "password=***")
+    });
+    in_url.into_iter().chain(named).collect()
+}
