@@ -2,17 +2,37 @@
 
 use std::collections::HashMap;
 
+use upfuse_storage::TableName;
+
 use super::apply::create_table;
 use super::blocks;
 use super::context::Context;
 use super::source::{
-    Inspection, Message, Problem, Result, Selection, Source, SourceTable, invalid, is_same_name,
+    Inspection, Message, Problem, Result, Selection, Source, SourceTable, invalid,
 };
 use super::state::MirrorState;
 
 /// Inspects the source. Tables that cannot be stored here are among the problems, not the tables.
 pub(super) fn inspect(context: &Context, source: &dyn Source) -> Result<Inspection> {
+    let inspection = inspect_with(
+        context,
+        source,
+        context.selection.get_or_init(Selection::default),
+    );
+    context.warn_of_withheld();
+    inspection
+}
+
+/// As `inspect`, before the mirror is claimed.
+pub(super) fn inspect_with(
+    context: &Context,
+    source: &dyn Source,
+    selection: &Selection,
+) -> Result<Inspection> {
     let mut inspection = source.inspect()?;
+    // A table may be withheld because of one that the source described after it.
+    (inspection.tables).retain(|(table, _)| selection.has_table(&table.name));
+    (inspection.problems).retain(|it| it.table.iter().all(|name| selection.has_table(name)));
     let transaction = context.storage.begin()?;
     transaction.act_as_owner();
     // Storage alone knows what it refuses, so each table is tried in a transaction that is dropped.
@@ -41,7 +61,8 @@ pub(super) fn inspect(context: &Context, source: &dyn Source) -> Result<Inspecti
                 Message::from("rename one of them, or leave both out with ")
                     .then(Message::exclude(last)),
             )
-        } else if let Err(error) = create_table(&transaction, &trial, &table) {
+        } else if let Err(error) = create_table(&transaction, &TableName::new(&trial, name), &table)
+        {
             (
                 format!("table {name} cannot be stored: {error}"),
                 Message::from("change it, or use ")
@@ -64,44 +85,34 @@ pub(super) fn unused_exclusions<'a>(
     whole: &Inspection,
     selection: &'a Selection,
 ) -> Vec<&'a String> {
-    let has_column = |table: &SourceTable, path: &str| {
-        let mut columns = table.columns.iter();
-        columns.any(|column| is_same_name(&format!("{}.{}", table.name, column.name), path))
-    };
-    // The columns of a table with a problem are not known.
-    let may_be_in = |table: &String, path: &str| {
-        let prefix = format!("{}.", table.to_lowercase());
-        path.to_lowercase().starts_with(&prefix)
-    };
-    let is_unused = |name: &&String| {
+    let is_unused = |pattern: &&String| {
+        let has_column = |(table, _): &(SourceTable, u64)| {
+            (table.columns.iter()).any(|it| selection.names_column(pattern, &table.name, &it.name))
+        };
+        // The columns of a table with a problem are not known.
         let mut blocked = whole.problems.iter().flat_map(|problem| &problem.table);
-        !has_table(whole, name)
-            && !whole
-                .tables
-                .iter()
-                .any(|(table, _)| has_column(table, name))
-            && !blocked.any(|table| may_be_in(table, name))
+        !names(whole).any(|table| selection.exclusion_names_table(pattern, table))
+            && !whole.tables.iter().any(has_column)
+            && !blocked.any(|table| selection.may_name_column(pattern, table))
     };
     selection.excluded.iter().filter(is_unused).collect()
 }
 
-fn has_table(inspection: &Inspection, name: &str) -> bool {
+/// All selected tables, whether they can be mirrored or not.
+pub(super) fn names(inspection: &Inspection) -> impl Iterator<Item = &String> {
     let valid = inspection.tables.iter().map(|(table, _)| &table.name);
-    let blocked = inspection
-        .problems
-        .iter()
-        .flat_map(|problem| &problem.table);
-    let mut all = valid.chain(blocked);
-    all.any(|table| is_same_name(table, name))
+    valid.chain(inspection.problems.iter().flat_map(|it| &it.table))
 }
 
-/// A refusal for each of the `names` given to `option` that is no selected table.
+/// A refusal for each of the `patterns` given to `option` that matches no selected table.
 pub(super) fn unknown_tables(
     inspection: &Inspection,
+    selection: &Selection,
     option: &'static str,
-    names: &[String],
+    patterns: &[String],
 ) -> Vec<Refusal> {
-    let unknown = names.iter().filter(|name| !has_table(inspection, name));
+    let is_unknown =
+        |it: &&String| !names(inspection).any(|table| selection.names_table(it, table));
     let option = || Message::option_name(option);
     let refusal = |name: &String| Refusal {
         what: option().then(format!(
@@ -111,7 +122,7 @@ pub(super) fn unknown_tables(
             .then(option())
             .then(", or check that the user may read that table"),
     };
-    unknown.map(refusal).collect()
+    patterns.iter().filter(is_unknown).map(refusal).collect()
 }
 
 /// One reason not to mirror: a problem of the source, or of the options.

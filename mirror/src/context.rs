@@ -1,6 +1,6 @@
 //! What the user asked of a mirror, and what all its threads share.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use upfuse_storage::transaction::Transaction;
@@ -8,7 +8,7 @@ use upfuse_storage::{Cancel, Database, Error, ErrorKind, Result};
 
 use super::blocks::Blocks;
 use super::live::Live;
-use super::source::{Endpoint, Message, Notes, Problem};
+use super::source::{Endpoint, Message, Notes, Problem, Schemas, Selection};
 use super::state::{Fence, database_name};
 
 /// In a list of tables, all of them.
@@ -17,12 +17,15 @@ pub(super) const ALL_TABLES: &str = "*";
 /// What to mirror, and how.
 #[derive(Clone)]
 pub struct MirrorOptions {
-    /// The tables to mirror; `*` is all. `None` keeps the last run's, here and in the next two.
+    /// The tables to mirror. In this list and the next four, `*` stands for any characters, and
+    /// `None` keeps the last run's.
     pub tables: Option<Vec<String>>,
     /// Each `table` or `table.column` to leave out.
     pub excluded: Option<Vec<String>>,
     /// Each `table.column` to mirror as the source prints it.
     pub as_text: Option<Vec<String>>,
+    /// Each `table` or `table.column` to mirror although it may hold excluded values.
+    pub included: Option<Vec<String>>,
     /// Tables to copy again; `*` restarts the whole mirror.
     pub resync: Vec<String>,
     /// Connections that copy at the same time.
@@ -33,6 +36,8 @@ pub struct MirrorOptions {
     pub batch_size: u64,
     /// A batch closes once its first change is this old.
     pub batch_age: Duration,
+    /// Rows a second that a running mirror compares with its source; 0 for none.
+    pub check_rate: u64,
     /// End once all that the source had at the start is applied.
     pub until_caught_up: bool,
     /// Receives progress messages and warnings.
@@ -47,7 +52,7 @@ pub struct MirrorOptions {
 pub(super) struct Context {
     pub storage: Database,
     pub endpoint: Endpoint,
-    /// The visible database.
+    /// The first visible database, which names the mirror.
     pub database: String,
     /// A hidden database for tables while they are copied.
     pub staging: String,
@@ -57,6 +62,10 @@ pub(super) struct Context {
     pub fence: Fence,
     pub live: Arc<Live>,
     pub blocks: Blocks,
+    /// That of this run, once it has claimed the mirror. The source shares what it withholds.
+    pub selection: OnceLock<Selection>,
+    /// The tables that were found to differ from the source, until the driver has hidden them.
+    pub differing: Mutex<Vec<String>>,
     pub cancel: Cancel,
 }
 
@@ -70,17 +79,34 @@ impl Context {
         let database = database_name(&endpoint).to_owned();
         let [staging, retired] = hidden_databases(&database);
         Self {
+            live: Arc::new(Live::new(&endpoint.schemas)),
             storage,
             endpoint,
             staging,
             retired,
             options,
             fence: Fence::new(&database),
-            live: Arc::new(Live::new(&database)),
+            selection: OnceLock::new(),
+            differing: Mutex::default(),
             blocks: Blocks::default(),
             database,
             cancel,
         }
+    }
+
+    pub fn schemas(&self) -> &Schemas {
+        &self.endpoint.schemas
+    }
+
+    /// Where tables are while they are copied: all in one database, under their whole names.
+    pub fn staged(&self) -> Schemas {
+        Schemas::one(&self.staging)
+    }
+
+    /// Tells of the tables and columns that were withheld since the last call.
+    pub fn warn_of_withheld(&self) {
+        let warnings = self.selection.get().map(Selection::take_warnings);
+        warnings.iter().flatten().for_each(|it| self.warn(it));
     }
 
     /// A transaction that commits only while this run is the database's mirror.
@@ -114,13 +140,17 @@ impl Context {
 
     /// Fails as soon as the mirror is told to stop.
     pub fn sleep(&self, duration: Duration) -> Result<()> {
-        let started = Instant::now();
-        while let Some(left) = duration.checked_sub(started.elapsed()) {
-            self.cancel.check()?;
-            std::thread::sleep(left.min(Duration::from_millis(20)));
-        }
-        self.cancel.check()
+        sleep(duration, &self.cancel)
     }
+}
+
+pub(super) fn sleep(duration: Duration, cancel: &Cancel) -> Result<()> {
+    let started = Instant::now();
+    while let Some(left) = duration.checked_sub(started.elapsed()) {
+        cancel.check()?;
+        std::thread::sleep(left.min(Duration::from_millis(20)));
+    }
+    cancel.check()
 }
 
 pub(super) fn hidden_databases(database: &str) -> [String; 2] {

@@ -41,7 +41,9 @@ pub(super) fn detach(context: &Context, source_is_gone: bool) -> Result<()> {
             transaction.set_hidden(hidden, false)?;
             transaction.set_owner(hidden, None)?;
         }
-        transaction.set_owner(database, None)?;
+        for owned in state.selection.schemas.targets() {
+            transaction.set_owner(owned, None)?;
+        }
         MirrorRecord::remove(transaction, database)?;
         MirrorState::remove(transaction, database)
     })?;

@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use upfuse_storage::mirrors::LiveMirror;
+use upfuse_storage::util::lock;
 use upfuse_storage::{Error, ErrorKind};
 
 use super::checks;
@@ -51,6 +52,8 @@ enum NextStep {
     /// The visible tables must stand still during this round.
     Copy(Round),
     MakeVisible(Copied, Arc<Answer>),
+    /// The check found this table to differ from the source.
+    Discard(String),
 }
 
 impl Driver {
@@ -153,6 +156,15 @@ impl Driver {
         match next_step? {
             NextStep::CaughtUp => return Ok(true),
             NextStep::Reopen => {}
+            NextStep::Discard(table) => {
+                let transaction = context.begin()?;
+                visible.record.differences += 1;
+                visible.invalidate(context, &transaction, &table, "it differed from the source")?;
+                visible.withdraw(&table);
+                visible.add_batch_now(context);
+                visible.store(context, &transaction)?;
+                transaction.commit()?;
+            }
             NextStep::Copy(round) => self.copy_and_make_visible(visible, &round)?,
             NextStep::MakeVisible(copied, answer) => {
                 self.make_visible(visible, &copied, Some(&answer))?
@@ -237,6 +249,10 @@ impl Driver {
         loop {
             follower.step()?;
             polls.check()?;
+            context.warn_of_withheld();
+            if let Some(table) = lock(&context.differing).pop() {
+                return Ok(NextStep::Discard(table));
+            }
             if follower.visible.record.position != from || polls.reached(first_poll).is_some() {
                 self.failures = None;
             }

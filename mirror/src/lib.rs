@@ -1,15 +1,18 @@
-//! A live, exact copy of a MySQL database or a PostgreSQL schema.
+//! A live, exact copy of MySQL databases or PostgreSQL schemas.
 //!
 //! `start` checks the source and takes over the database. `driver` then alternates between `copy`,
 //! for the tables that are not followed yet, and `follow`, which hands the log to `apply`. `polls`
-//! tells readers how fresh the result is. `source` is all that these know of `mysql` and
+//! tells readers how fresh the result is, and `check` compares samples of it with the source.
+//! `source` is all that these know of `mysql` and
 //! `postgres`, whose clients share one `transport`.
 
 mod apply;
 mod blocks;
+mod check;
 mod checks;
 mod context;
 mod copy;
+mod databases;
 mod detach;
 mod driver;
 mod follow;
@@ -42,8 +45,9 @@ fn open_source(
     selection: &Selection,
     cancel: &Cancel,
 ) -> source::Result<Arc<dyn Source>> {
-    let (endpoint, mut selection, cancel) = (endpoint.clone(), selection.clone(), cancel.clone());
-    selection.schemas.clone_from(&endpoint.schemas);
+    let (mut endpoint, selection, cancel) = (endpoint.clone(), selection.clone(), cancel.clone());
+    // A URL that is given to verify or detach need only name the mirror's first schema.
+    endpoint.schemas.clone_from(&selection.schemas);
     match endpoint.flavor {
         Flavor::MySql => mysql::open(endpoint, selection, cancel),
         Flavor::Postgres => postgres::open(endpoint, selection, cancel),

@@ -5,16 +5,18 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use upfuse_storage::Cancel;
-use upfuse_storage::mirrors::{LiveMirror, MirrorStatus, NotFresh};
+use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, MirrorStatus, NotFresh};
 use upfuse_storage::util::{lock, now_us};
 
 use super::apply::Counts;
 use super::polls::Polls;
+use super::source::Schemas;
 
 const RATE_WINDOW: Duration = Duration::from_secs(5);
 
 pub(super) struct Live {
     database: String,
+    others: Vec<String>,
     pub polls: Polls,
     status: Mutex<MirrorStatus>,
     /// When rows were copied or applied lately, and how many.
@@ -23,9 +25,11 @@ pub(super) struct Live {
 }
 
 impl Live {
-    pub fn new(database: &str) -> Self {
+    pub fn new(schemas: &Schemas) -> Self {
+        let mut databases = schemas.targets().map(String::from);
         Self {
-            database: database.to_owned(),
+            database: databases.next().unwrap_or_default(),
+            others: databases.collect(),
             polls: Polls::new(),
             status: Mutex::new(MirrorStatus {
                 phase: "checking",
@@ -43,6 +47,22 @@ impl Live {
 
     pub fn set_position(&self, position: &str) {
         position.clone_into(&mut lock(&self.status).position);
+    }
+
+    /// Shows the counts that are stored.
+    pub fn show(&self, record: &MirrorRecord) {
+        let mut status = lock(&self.status);
+        status.differences = record.differences;
+        status.tables_waiting = record.copying.len() as u64;
+    }
+
+    /// For a mirror that no longer polls.
+    pub fn set_retained_log_bytes(&self, bytes: u64) {
+        lock(&self.status).retained_log_bytes = Some(bytes);
+    }
+
+    pub fn count_checked(&self, rows: u64) {
+        lock(&self.status).rows_checked += rows;
     }
 
     pub fn count_reconnect(&self) {
@@ -109,6 +129,10 @@ impl LiveMirror for Live {
         &self.database
     }
 
+    fn others(&self) -> &[String] {
+        &self.others
+    }
+
     fn status(&self) -> MirrorStatus {
         let (counts, status) = (self.polls.counts(), lock(&self.status).clone());
         let source_now_us = now_us().saturating_add(self.clock_offset_us());
@@ -118,7 +142,7 @@ impl LiveMirror for Live {
             rows_per_second: self.rows_per_second(),
             position_requests: counts.requests,
             position_requests_shared: counts.shared,
-            retained_log_bytes: counts.retained_log_bytes,
+            retained_log_bytes: status.retained_log_bytes.or(counts.retained_log_bytes),
             ..status
         }
     }

@@ -2,19 +2,25 @@
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use upfuse_storage::mirrors::{LiveMirror, MirrorRecord, MirrorStatus};
 use upfuse_storage::{Cancel, Database, ErrorKind, Result};
 
-use super::context::{Context, MirrorOptions, backoff};
+use super::context::{Context, MirrorOptions, backoff, sleep};
 use super::driver::{Driver, note_outage};
 use super::source::{Endpoint, Fault};
 use super::start::{Claim, claim, restore_times};
+use super::state::MirrorState;
+
+const ASK_RETAINED_LOG_EVERY: Duration = Duration::from_secs(5);
 
 /// The mirror of one source. Dropping it stops it.
 pub struct Mirror {
     context: Arc<Context>,
     thread: Option<JoinHandle<Result<()>>>,
+    /// Raised when this is dropped, which may be long after the mirror has stopped.
+    dropped: Cancel,
 }
 
 impl Mirror {
@@ -29,15 +35,17 @@ impl Mirror {
         Ok(Self {
             context: Arc::new(Context::new(storage, endpoint, options, cancel)),
             thread: None,
+            dropped: Cancel::default(),
         })
     }
 
-    /// The name of the database that would mirror `url`.
-    pub fn name_of(url: &str) -> Result<String> {
-        Ok(super::state::database_name(&Endpoint::parse(url)?).to_owned())
+    /// The databases that would mirror `url`. The first names the mirror.
+    pub fn databases_of(url: &str) -> Result<Vec<String>> {
+        let endpoint = Endpoint::parse(url)?;
+        Ok(endpoint.schemas.targets().map(String::from).collect())
     }
 
-    /// The name of the mirrored database.
+    /// The name of the first mirrored database.
     pub fn name(&self) -> &str {
         &self.context.database
     }
@@ -67,6 +75,7 @@ impl Mirror {
             .storage
             .live_mirrors()
             .register(context.live.clone());
+        let dropped = self.dropped.clone();
         self.thread = Some(super::spawn("upfuse-mirror", move || {
             let run = std::panic::AssertUnwindSafe(|| run(&context, claimed));
             let outcome = std::panic::catch_unwind(run).unwrap_or_else(|_| Err(super::panicked()));
@@ -77,7 +86,11 @@ impl Mirror {
             if let Some(error) = error.as_ref().filter(|_| context.options.notes_failure) {
                 context.note(&format!("stopped: {error}"));
             }
+            let stays_in_view = error.is_some() && context.options.notes_failure;
             context.live.stop(error);
+            if stays_in_view {
+                watch_retained_log(&context, &dropped);
+            }
             outcome
         })?);
         Ok(())
@@ -104,8 +117,31 @@ impl Mirror {
 impl Drop for Mirror {
     fn drop(&mut self) {
         self.context.cancel.cancel();
+        self.dropped.cancel();
         let _ = self.wait();
         self.context.storage.live_mirrors().unregister(self.name());
+    }
+}
+
+/// A stopped mirror still keeps the source from freeing its log, which the metrics must show.
+fn watch_retained_log(context: &Context, dropped: &Cancel) {
+    let ask = || -> Result<Option<u64>, Fault> {
+        let Some(state) = MirrorState::of(&context.storage.begin()?, &context.database)? else {
+            return Ok(None);
+        };
+        let source = super::open_source(&context.endpoint, &state.selection, dropped)?;
+        source.recall(state.mirror_id, state.attachment.as_deref());
+        source.retained_log_bytes()
+    };
+    loop {
+        match ask() {
+            Ok(Some(bytes)) => context.live.set_retained_log_bytes(bytes),
+            Ok(None) => return,
+            Err(_) => {}
+        }
+        if sleep(ASK_RETAINED_LOG_EVERY, dropped).is_err() {
+            return;
+        }
     }
 }
 
@@ -128,9 +164,16 @@ fn run(context: &Arc<Context>, mut claimed: Result<Claim, Fault>) -> Result<()> 
     let poller = super::spawn("upfuse-poller", move || {
         for_poller.live.polls.run(&*polled, &for_poller.cancel);
     })?;
+    let (for_checker, checked) = (context.clone(), source.clone());
+    let checks = context.options.check_rate > 0 && !context.options.until_caught_up;
+    let check = move || super::check::run(&for_checker, &*checked);
+    let checker = checks
+        .then(|| super::spawn("upfuse-check", check))
+        .transpose()?;
     let outcome = Driver::new(context.clone(), claimed).run();
     context.live.polls.wake();
     super::join(poller)?;
+    checker.map(super::join).transpose()?;
     // After a takeover or a detach, what is on the source is no longer this run's.
     if let Some(leftovers) = source.leftovers().filter(|_| context.begin().is_ok()) {
         context.note_message(leftovers);

@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::Transaction;
-use upfuse_storage::{Error, ErrorKind, TableName};
+use upfuse_storage::{Error, ErrorKind};
 
+use super::apply::stored_tables;
 use super::checks::{self, Refusal};
 use super::context::{ALL_TABLES, Context};
-use super::source::{Fault, Inspection, Message, Problem, Result, Selection, Source};
+use super::source::{
+    Fault, Inspection, Message, Result, Schemas, Selection, Source, Withheld, is_same_name,
+};
 use super::state::MirrorState;
 use super::visible::{Visible, drop_if_present, retain_tables, retire_table};
-use super::{open_source, stop};
+use super::{databases, open_source, stop};
 
 /// A source whose database this run may write.
 pub(super) struct Claim {
@@ -34,7 +37,7 @@ fn try_claim(context: &Context) -> Result<Claim> {
     if !resyncs_all {
         stop::check(&context.storage.begin()?, &context.endpoint)?;
     }
-    let selection = selection(context, stored.as_ref());
+    let selection = selection(context, stored.as_ref(), resyncs_all)?;
     let source = open_source(&context.endpoint, &selection, &context.cancel)?;
     source.set_notes(context.options.notes.clone());
     if let Some(state) = &stored {
@@ -55,16 +58,23 @@ fn try_claim(context: &Context) -> Result<Claim> {
         let transaction = context.storage.begin()?;
         transaction.act_as_owner();
         if MirrorState::load(&transaction, &context.endpoint)?.is_none() {
-            create_databases(context, &transaction)?;
+            databases::create(context, &transaction)?;
         }
         context.fence.acquire(&transaction)?;
         let mut visible = Visible::load(context, &transaction)?;
         visible.record.source = context.endpoint.to_string();
+        restore_times(context, &visible.record);
+        let before = (visible.followed.tables.len(), visible.record.copying.len());
+        databases::adopt(context, &transaction, &mut visible)?;
         if resyncs_all {
             forget_all(context, &transaction, &mut visible)?;
         }
         restore_times(context, &visible.record);
         select(context, &transaction, &mut visible, &selection, &inspection)?;
+        let after = (visible.followed.tables.len(), visible.record.copying.len());
+        if after != before && visible.state.position.is_some() {
+            visible.add_batch_now(context);
+        }
         visible.store(context, &transaction)?;
         transaction.commit().map(|_| visible)
     })?;
@@ -78,6 +88,8 @@ fn try_claim(context: &Context) -> Result<Claim> {
     let transaction = context.begin()?;
     visible.state.store(&transaction, &context.database)?;
     transaction.commit()?;
+    context.selection.get_or_init(|| selection);
+    context.warn_of_withheld();
     Ok(Claim { source, inspection })
 }
 
@@ -87,24 +99,64 @@ pub(super) fn restore_times(context: &Context, record: &MirrorRecord) {
     let live = &context.live;
     live.polls.restore(safe_us, record.clock_offset_us);
     live.set_position(&record.position);
+    live.show(record);
 }
 
-fn selection(context: &Context, stored: Option<&MirrorState>) -> Selection {
+/// The lists of this run, and what follows from its exclusions.
+fn selection(
+    context: &Context,
+    stored: Option<&MirrorState>,
+    resyncs_all: bool,
+) -> Result<Selection> {
     let earlier = stored.map(|state| state.selection.clone());
     let (earlier, options) = (earlier.unwrap_or_default(), &context.options);
-    let mut tables = options.tables.clone().unwrap_or(earlier.tables);
-    if tables.iter().any(|name| name == ALL_TABLES) {
-        tables.clear();
+    let list = |given: &Option<Vec<String>>, stored: &Vec<String>| {
+        given.as_ref().unwrap_or(stored).clone()
+    };
+    let mut selection = Selection {
+        tables: list(&options.tables, &earlier.tables),
+        excluded: list(&options.excluded, &earlier.excluded),
+        as_text: list(&options.as_text, &earlier.as_text),
+        included: list(&options.included, &earlier.included),
+        schemas: context.schemas().clone(),
+        withheld: Withheld::default(),
+    };
+    if selection.tables.iter().any(|name| name == ALL_TABLES) {
+        selection.tables.clear();
     }
-    let excluded = options.excluded.clone().unwrap_or(earlier.excluded);
-    let as_text = options.as_text.clone().unwrap_or(earlier.as_text);
-    Selection {
-        tables,
-        excluded,
-        as_text,
-        schemas: context.endpoint.schemas.clone(),
-        withheld: earlier.withheld,
+    if selection.excluded.is_empty() {
+        return Ok(selection);
     }
+    let (withheld, transaction) = (&selection.withheld, context.storage.begin()?);
+    let mirrored = stored_tables(&transaction, &earlier.schemas)?;
+    withheld.restore(&earlier.withheld, &selection.excluded);
+    withheld.recall(&mirrored);
+    if resyncs_all {
+        withheld.forget_ids();
+    }
+    if !withheld.has_settled(&selection.excluded) || earlier.schemas != selection.schemas {
+        let everything = Selection {
+            schemas: selection.schemas.clone(),
+            withheld: Withheld::survey(),
+            ..Selection::default()
+        };
+        let source = open_source(&context.endpoint, &everything, &context.cancel)?;
+        if let Some(state) = stored {
+            source.recall(
+                state.mirror_id,
+                state.attachment.as_deref().filter(|_| !resyncs_all),
+            );
+        }
+        for name in checks::unused_exclusions(&source.inspect()?, &selection) {
+            let warning = Message::from("warning: ").then(Message::exclude(name));
+            context.note_message(warning.then(" names no table or table.column of the source"));
+        }
+        // What is mirrored under the same exclusions stays, so that an upgrade copies nothing.
+        let is_same = earlier.excluded == selection.excluded;
+        let stays = |name: &str| is_same && mirrored.iter().any(|it| is_same_name(&it.name, name));
+        selection.settle(&everything.withheld, |name| !stays(name));
+    }
+    Ok(selection)
 }
 
 fn check(
@@ -113,12 +165,13 @@ fn check(
     selection: &Selection,
     stored: Option<&MirrorState>,
 ) -> Result<Inspection> {
-    let inspection = checks::inspect(context, source)?;
+    let inspection = checks::inspect_with(context, source, selection)?;
     let earlier = stored.map(|state| &state.selection);
     // A table that was listed before may have been dropped since, which is no mistake.
     let mut added = selection.tables.clone();
     added.retain(|name| earlier.is_none_or(|earlier| !earlier.tables.contains(name)));
-    added.retain(|name| selection.has_table(name));
+    // A pattern may be meant for tables that are still to come.
+    added.retain(|name| selection.has_table(name) && !name.contains('*'));
     let mut resync = context.options.resync.clone();
     resync.retain(|name| name != ALL_TABLES);
     // A table that would not have stopped the running mirror must not keep it from going on.
@@ -129,66 +182,38 @@ fn check(
     let (tolerated, problems): (Vec<_>, Vec<_>) = (inspection.problems.iter().cloned())
         .partition(|problem| problem.table.iter().any(|it| resumes || is_blocked(it)));
     let mut refusals: Vec<_> = problems.into_iter().map(Refusal::from).collect();
-    refusals.extend(checks::unknown_tables(&inspection, "tables", &added));
-    refusals.extend(checks::unknown_tables(&inspection, "resync", &resync));
-    if stored.is_none() {
-        refusals.extend(occupied(context, &context.storage.begin()?).map(Refusal::from));
-    }
+    refusals.extend(checks::unknown_tables(
+        &inspection,
+        selection,
+        "tables",
+        &added,
+    ));
+    refusals.extend(checks::unknown_tables(
+        &inspection,
+        selection,
+        "resync",
+        &resync,
+    ));
+    let owned = earlier.map_or_else(Schemas::default, |it| it.schemas.clone());
+    let occupied = databases::occupied(context, &context.storage.begin()?, &owned)?;
+    refusals.extend(occupied.into_iter().map(Refusal::from));
     checks::refuse(context, refusals)?;
     let mut noted = HashSet::new();
     let warnings = inspection.warnings.iter().chain(&tolerated);
     for problem in warnings.filter(|it| noted.insert(&it.what)) {
         context.warn(problem);
     }
-    let is_new = earlier.is_none_or(|earlier| earlier.excluded != selection.excluded);
-    if is_new && !selection.excluded.is_empty() {
-        let whole = open_source(&context.endpoint, &Selection::default(), &context.cancel)?;
-        if let Some(state) = stored {
-            whole.recall(state.mirror_id, state.attachment.as_deref());
-        }
-        for name in checks::unused_exclusions(&whole.inspect()?, selection) {
-            let warning = Message::from("warning: ").then(Message::exclude(name));
-            context.note_message(warning.then(" names no table or table.column of the source"));
-        }
-    }
+    let hidden = stored.iter().flat_map(|state| state.blocks.keys());
+    let transaction = context.storage.begin()?;
+    let record = MirrorRecord::of(&transaction, &context.database)?.unwrap_or_default();
+    let hidden = hidden.chain(record.copying.iter().map(|(name, _)| name));
+    let mirrored = stored_tables(&transaction, &owned)?;
+    let all = checks::names(&inspection)
+        .chain(hidden)
+        .chain(mirrored.iter().map(|it| &it.name));
+    let all: HashSet<_> = all.map(|name| name.to_lowercase()).collect();
+    (selection.withheld).prune(|name| all.contains(name) || !selection.lists_table(name));
     Ok(inspection)
-}
-
-fn occupied(context: &Context, transaction: &Transaction) -> Option<Problem> {
-    let database = &context.database;
-    let first = transaction.entries(database).ok()?.into_iter().next()?;
-    Some(Problem {
-        table: None,
-        what: format!(
-            "database {database} already holds {}, and a mirror needs it to itself",
-            first.name
-        ),
-        fix: format!("move or drop what {database} holds, or mirror into another folder").into(),
-    })
-}
-
-/// Makes the databases of a new mirror.
-fn create_databases(context: &Context, transaction: &Transaction) -> upfuse_storage::Result<()> {
-    let database = &context.database;
-    if let Some(problem) = occupied(context, transaction) {
-        return Err(Error::new(ErrorKind::AlreadyExists, problem.what));
-    }
-    if transaction.entries(database).is_err() {
-        transaction.create_database(database)?;
-    }
-    let owner = format!("the mirror of {}", context.endpoint);
-    transaction.set_owner(database, Some(&owner))?;
-    for hidden in [&context.staging, &context.retired] {
-        transaction.create_database(hidden)?;
-        transaction.set_owner(hidden, Some("a mirror"))?;
-        transaction.set_hidden(hidden, true)?;
-    }
-    MirrorState::new(&context.endpoint).store(transaction, database)?;
-    let record = MirrorRecord {
-        database: database.clone(),
-        ..MirrorRecord::default()
-    };
-    record.store(transaction)
 }
 
 /// Goes back to before the first copy, for a source whose log or identity is gone.
@@ -203,6 +228,7 @@ fn forget_all(
     retain_tables(transaction, &context.staging, |_| false)?;
     visible.followed.uncopied.clear();
     visible.state.blocks.clear();
+    visible.record.stopped = None;
     stop::remove(transaction, &context.database)?;
     (visible.state.position, visible.state.attachment) = (None, None);
     visible.record.position.clear();
@@ -221,21 +247,26 @@ fn select(
     let earlier = std::mem::replace(&mut visible.state.selection, selection.clone());
     for name in &context.options.resync {
         (visible.state.blocks).retain(|table, _| !selection.names_table(name, table));
-        drop_if_present(transaction, &TableName::new(&context.staging, name))?;
+        retain_tables(transaction, &context.staging, |table| {
+            !selection.names_table(name, table)
+        })?;
     }
     if visible.state.position.is_none() {
         return Ok(());
     }
-    let counts = |visible: &Visible| (visible.followed.tables.len(), visible.record.copying.len());
-    let before = counts(visible);
     let names: Vec<_> = visible.followed.tables.keys().cloned().collect();
     for name in names.iter().filter(|name| selection.has_table(name)) {
         let mut resync = context.options.resync.iter();
-        if resync.any(|asked| asked.to_lowercase() == name.to_lowercase()) {
+        if resync.any(|asked| selection.names_table(asked, name)) {
             let reason = context.text_of(Message::option_name("resync").then(" asked for it"));
             visible.invalidate(context, transaction, name, &reason)?;
         } else if !earlier.has_same_columns(selection, name) {
             visible.invalidate(context, transaction, name, "its selected columns changed")?;
+        }
+    }
+    for (name, _) in visible.record.copying.clone() {
+        if !earlier.has_same_columns(selection, &name) {
+            visible.withdraw(&name);
         }
     }
     for name in names.iter().filter(|name| !selection.has_table(name)) {
@@ -245,18 +276,18 @@ fn select(
                 visible.hide(context, transaction, vec![invalidated])?;
             }
         }
-        drop_if_present(transaction, &TableName::new(&context.database, name))?;
+        drop_if_present(transaction, &context.schemas().target_of(name))?;
         context.note(&format!("Dropped table {name}: it is no longer selected."));
     }
     let uncopied = &mut visible.followed.uncopied;
     uncopied.retain(|name| selection.has_table(name));
     for (table, _) in &inspection.tables {
-        if !earlier.has_table(&table.name) {
+        let was_there = earlier
+            .schemas
+            .has_same_target(context.schemas(), &table.name);
+        if !(was_there && earlier.has_table(&table.name)) {
             visible.await_copy(&table.name, "it was added to the mirror");
         }
-    }
-    if counts(visible) != before {
-        visible.add_batch_now(context);
     }
     Ok(())
 }

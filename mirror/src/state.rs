@@ -2,11 +2,12 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::blocks::StoredBlocks;
-use super::source::{Endpoint, Flavor, Position, Schemas, Selection};
+use super::source::{Endpoint, Flavor, Position, Schemas, Selection, is_same_name};
 
 /// All that a mirror needs to go on, beside its tables and its `MirrorRecord`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,27 +29,41 @@ impl MirrorState {
     /// The state of the mirror of `endpoint`. Fails if its name belongs to another source's mirror.
     pub fn load(transaction: &Transaction, endpoint: &Endpoint) -> Result<Option<Self>> {
         let (database, origin) = (database_name(endpoint), origin(endpoint));
-        match Self::of(transaction, database)? {
-            Some(state) if state.origin.to_lowercase() != origin.to_lowercase() => {
-                let message = format!(
-                    "database {database} already mirrors the {}, not the {origin}: mirror this \
-                     source into another folder",
-                    state.origin
-                );
-                Err(Error::new(ErrorKind::AlreadyExists, message))
-            }
-            Some(mut state) if state.selection.schemas.all().is_empty() => {
-                // It is from before a mirror could have several schemas, or rename one.
-                state.selection.schemas = Schemas::one(database);
-                Ok(Some(state))
-            }
-            state => Ok(state),
-        }
+        let taken = |message| Err(Error::new(ErrorKind::AlreadyExists, message));
+        let Some(state) = Self::of(transaction, database)? else {
+            return match MirrorRecord::of(transaction, database)? {
+                Some(MirrorRecord { source, .. }) => taken(format!(
+                    "database {database} belongs to the mirror of {source}: start the URL's list \
+                     as that one does, or name another database with into=NAME"
+                )),
+                None => Ok(None),
+            };
+        };
+        let first = |schemas: &Schemas| schemas.sources().next().unwrap_or_default().to_owned();
+        let (stored, asked) = (first(&state.selection.schemas), first(&endpoint.schemas));
+        let (stored, asked) = match is_same_name(&state.origin, &origin) {
+            true if is_same_name(&stored, &asked) => return Ok(Some(state)),
+            true => (format!("schema {stored}"), format!("schema {asked}")),
+            false => (state.origin, origin),
+        };
+        taken(format!(
+            "database {database} already mirrors the {stored}, not the {asked}: name another \
+             database with into=NAME in the URL"
+        ))
     }
 
     pub fn of(transaction: &Transaction, database: &str) -> Result<Option<Self>> {
-        let stored = transaction.property(&state_key(database));
-        stored.as_deref().map(decode).transpose()
+        let Some(stored) = transaction.property(&state_key(database)) else {
+            return Ok(None);
+        };
+        let mut state: Self = decode(&stored)?;
+        if state.selection.schemas.all().is_empty() {
+            // It is from before a mirror could have several schemas, or rename one.
+            let record = MirrorRecord::of(transaction, database)?;
+            state.selection.schemas =
+                Schemas::one(record.as_ref().map_or(database, |it| &it.database));
+        }
+        Ok(Some(state))
     }
 
     pub fn new(endpoint: &Endpoint) -> Self {

@@ -23,10 +23,14 @@ pub(super) fn store(context: &Context, error: Error) -> Error {
     let is_conflict = |error: &Error| error.kind() == ErrorKind::Conflict;
     let stored = context.storage.retry(&context.cancel, is_conflict, || {
         let transaction = context.storage.begin()?;
-        let Some(record) = MirrorRecord::of(&transaction, &context.database)? else {
+        let Some(mut record) = MirrorRecord::of(&transaction, &context.database)? else {
             return Ok(());
         };
         let is_own = Endpoint::address_in(&record.source) == Some(endpoint.address());
+        if is_own {
+            record.stopped = Some(reason.clone());
+            record.store(&transaction)?;
+        }
         let stop = Stop {
             reason: reason.clone(),
             only_at: (!is_own).then(|| endpoint.address()),

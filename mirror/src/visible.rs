@@ -1,14 +1,17 @@
 //! The tables that readers see, the position at which they all stand, and the times that go with
 //! it.
 
-use upfuse_storage::mirrors::MirrorRecord;
+use upfuse_storage::mirrors::{HiddenTable, MirrorRecord};
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
-use super::apply::{Followed, FollowedTable, Invalidated, stored_tables};
+use super::apply::{Followed, Invalidated, stored_tables};
 use super::context::Context;
 use super::source::{Block, Position};
 use super::state::MirrorState;
+
+/// The property of a retired table that gives the last commit at which it was exact.
+pub(super) const EXACT_AT: &str = "mirror/exact-at";
 
 /// Bounds on when some changes were committed, by the source's clock.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,21 +36,10 @@ impl Visible {
         };
         let state = MirrorState::of(transaction, database)?.ok_or_else(missing)?;
         let record = MirrorRecord::of(transaction, database)?.ok_or_else(missing)?;
-        let mut followed = Followed {
-            database: database.clone(),
-            ..Followed::default()
-        };
+        let schemas = &state.selection.schemas;
+        let mut followed = Followed::new(schemas, stored_tables(transaction, schemas)?);
         let copying = record.copying.iter();
         followed.uncopied = copying.map(|(table, _)| table.clone()).collect();
-        for table in stored_tables(transaction, database)? {
-            let name = table.name.clone();
-            let table = FollowedTable {
-                table,
-                database: database.clone(),
-                is_replaying: false,
-            };
-            followed.tables.insert(name, table);
-        }
         Ok(Self {
             state,
             record,
@@ -62,6 +54,16 @@ impl Visible {
         uncopied.retain(|table| !tables.contains_key(table));
         let copying = &mut self.record.copying;
         copying.retain(|(table, _)| uncopied.contains(table));
+        let mut earlier = std::mem::take(&mut self.record.hidden);
+        for (name, _) in &self.record.copying {
+            let known = earlier.iter().position(|hidden| hidden.name == *name);
+            let known = known.map(|at| earlier.swap_remove(at));
+            (self.record.hidden).push(known.unwrap_or_else(|| hidden_table(context, name, None)));
+        }
+        context.live.show(&self.record);
+        if let Some(selection) = context.selection.get() {
+            self.state.selection.withheld = selection.withheld.clone();
+        }
         let polls = &context.live.polls;
         self.record.clock_offset_us = polls.clock_offset_us();
         self.record.safe_us = polls.safe_us().unwrap_or(0).max(self.record.safe_us);
@@ -79,6 +81,12 @@ impl Visible {
         let record = &mut self.record;
         // A time that was called safe must go on meaning the same commit.
         let after_safe_us = context.live.polls.safe_us().map_or(0, |safe| safe + 1);
+        let exact_us = record
+            .hidden
+            .iter()
+            .filter_map(|it| it.exact_until_us)
+            .max();
+        let after_safe_us = after_safe_us.max(exact_us.map_or(0, |exact| exact + 1));
         record.batch += 1;
         record.first_change_us = record.first_change_us.max(span.first_us);
         let not_before_us = record.first_change_us.max(record.last_change_us);
@@ -114,7 +122,7 @@ impl Visible {
         }
     }
 
-    /// Takes tables out of view, so that reads of them fail until they have been copied.
+    /// Takes tables out of view, so that fresh reads of them fail until they have been copied.
     pub fn hide(
         &mut self,
         context: &Context,
@@ -124,10 +132,20 @@ impl Visible {
         for Invalidated { table, reason } in invalidated {
             if retire_table(context, transaction, &table)? {
                 context.note(&format!("Copying table {table} again: {reason}"));
+                let (record, polls) = (&mut self.record, &context.live.polls);
+                let safe_us = polls.safe_us().unwrap_or(0).max(record.safe_us);
+                let exact_us = Some(safe_us.max(record.last_change_us));
+                record.hidden.retain(|hidden| hidden.name != table);
+                record.hidden.push(hidden_table(context, &table, exact_us));
             }
             self.await_copy(&table, &reason);
         }
         Ok(())
+    }
+
+    /// Keeps stale reads from going back to the last state of a table that was just hidden.
+    pub fn withdraw(&mut self, table: &str) {
+        self.record.hidden.retain(|hidden| hidden.name != table);
     }
 
     /// Names a table that is not in view among those being copied.
@@ -140,22 +158,35 @@ impl Visible {
     }
 }
 
+fn hidden_table(context: &Context, name: &str, exact_until_us: Option<i64>) -> HiddenTable {
+    let TableName { database, table } = context.schemas().target_of(name);
+    HiddenTable {
+        name: name.to_owned(),
+        database,
+        table,
+        exact_until_us,
+    }
+}
+
 /// Returns whether the table was in view.
 pub(super) fn retire_table(
     context: &Context,
     transaction: &Transaction,
     table: &str,
 ) -> Result<bool> {
-    let visible_name = TableName::new(&context.database, table);
+    let visible_name = context.schemas().target_of(table);
     // A table whose name differs only by case is another table on the source.
     if transaction
         .entry(&visible_name)
-        .is_none_or(|entry| entry.name != table)
+        .is_none_or(|entry| entry.name != visible_name.table)
     {
         return Ok(false);
     }
     let hidden = TableName::new(&context.retired, table);
     drop_if_present(transaction, &hidden)?;
+    // This commit may leave it with a part of a source transaction.
+    let exact_at = transaction.base_commit().to_string();
+    transaction.set_table_property(&visible_name, EXACT_AT, Some(&exact_at))?;
     transaction
         .rename_table(&visible_name, &hidden)
         .map(|()| true)

@@ -30,7 +30,8 @@ pub(super) struct MirrorArguments {
     #[arg(value_name = "DB")]
     database: String,
     /// mysql://USER@HOST:PORT/DATABASE or postgres://USER@HOST:PORT/DATABASE, with the password in
-    /// the variable UPFUSE_SOURCE_PASSWORD
+    /// the variable UPFUSE_SOURCE_PASSWORD. Parameters: schema, into, sslmode, sslrootcert, sslcert,
+    /// sslkey, publication
     url: String,
     /// End once all that the source had at the start is applied
     #[arg(long)]
@@ -48,12 +49,16 @@ pub(super) struct MirrorArguments {
 #[derive(Args)]
 #[command(next_help_heading = "Mirroring")]
 pub(super) struct MirrorFlags {
-    /// The tables to mirror, or '*' for all, later ones included [default: as last time, else all]
+    /// The tables to mirror, such as orders or 'sales.day_*'; '*' is all, later ones included
+    /// [default: as last time, else all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     tables: Option<Vec<String>>,
     /// Tables and columns to leave out, or '' for none [default: as last time]
     #[arg(long, value_name = "TABLE,TABLE.COLUMN", value_delimiter = ',')]
     exclude: Option<Vec<String>>,
+    /// Tables and columns to mirror although they may hold excluded values [default: as last time]
+    #[arg(long, value_name = "TABLE,TABLE.COLUMN", value_delimiter = ',')]
+    include: Option<Vec<String>>,
     /// Columns to mirror as text, for infinity or zero dates [default: as last time]
     #[arg(long, value_name = "TABLE.COLUMN", value_delimiter = ',')]
     as_text: Option<Vec<String>>,
@@ -75,6 +80,9 @@ pub(super) struct MirrorFlags {
     /// Seconds after which a batch is committed
     #[arg(long, value_name = "SECONDS", default_value = "0.25", value_parser = parse_seconds)]
     batch_age: Duration,
+    /// Rows a second that a running mirror compares with its source; 0 turns the check off
+    #[arg(long, value_name = "ROWS", default_value_t = 200)]
+    check_rate: u64,
 }
 
 impl MirrorFlags {
@@ -86,6 +94,8 @@ impl MirrorFlags {
         MirrorOptions {
             tables: self.tables.as_ref().map(tidy),
             excluded: self.exclude.as_ref().map(tidy),
+            included: self.include.as_ref().map(tidy),
+            check_rate: self.check_rate,
             as_text: self.as_text.as_ref().map(tidy),
             resync: tidy(&self.resync),
             workers: self.workers.into(),
@@ -187,14 +197,17 @@ pub(super) fn start_all(
     urls: &[String],
     flags: &MirrorFlags,
 ) -> Result<Vec<Mirror>> {
-    let mut mirrors: Vec<Mirror> = Vec::new();
+    let (mut mirrors, mut taken) = (Vec::new(), std::collections::HashSet::new());
     for url in urls {
-        let name = Mirror::name_of(url)?;
-        let is_same = |other: &Mirror| other.name().to_lowercase() == name.to_lowercase();
-        if mirrors.iter().any(is_same) {
-            let message = format!("two sources would both become the database {name}");
+        let mut names = Mirror::databases_of(url)?;
+        if let Some(name) = names.iter().find(|name| !taken.insert(name.to_lowercase())) {
+            let message = format!(
+                "two sources would both become the database {name}: give one another name, with \
+                 into=NAME in its URL"
+            );
             return Err(Error::new(ErrorKind::Invalid, message));
         }
+        let name = names.swap_remove(0);
         let notes = Arc::new(move |note: &str| say(&format!("Mirror {name}: {note}")));
         let options = MirrorOptions {
             notes_failure: true,

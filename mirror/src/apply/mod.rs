@@ -23,19 +23,19 @@ mod values;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use upfuse_storage::Cancel;
 use upfuse_storage::transaction::Transaction;
+use upfuse_storage::{Cancel, TableName};
 
 pub(super) use self::lookup::{scan_of, visit_batches};
-pub(super) use self::stored::{create_table, keep_layout, stored_tables};
+pub(super) use self::stored::{create_table, description, keep_layout, stored_tables};
 pub(super) use self::values::{Dictionary, Values, Zeros, encode_row};
-use super::source::SourceTable;
+use super::source::{Schemas, SourceTable};
 
 /// The tables that changes apply to. It outlives each transaction.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Followed {
-    /// The visible database, where new tables are created.
-    pub database: String,
+    /// Where the tables are stored.
+    pub schemas: Schemas,
     /// By their names on the source. Changes to any other table are left out.
     pub tables: BTreeMap<String, FollowedTable>,
     /// Tables of the source that are not followed until they have been copied.
@@ -45,8 +45,8 @@ pub(super) struct Followed {
 #[derive(Clone, Debug)]
 pub(super) struct FollowedTable {
     pub table: Arc<SourceTable>,
-    /// Where it is stored, under its name on the source.
-    pub database: String,
+    /// Where it is stored.
+    pub name: TableName,
     /// Whether some of its rows were copied at a later position than the changes now applied.
     pub is_replaying: bool,
 }
@@ -102,6 +102,26 @@ impl Applier {
 }
 
 impl Followed {
+    pub fn new(schemas: &Schemas, tables: Vec<Arc<SourceTable>>) -> Self {
+        let mut followed = Self {
+            schemas: schemas.clone(),
+            ..Self::default()
+        };
+        tables
+            .into_iter()
+            .for_each(|table| followed.add(table, false));
+        followed
+    }
+
+    pub fn add(&mut self, table: Arc<SourceTable>, is_replaying: bool) {
+        let followed = FollowedTable {
+            name: self.schemas.target_of(&table.name),
+            table,
+            is_replaying,
+        };
+        self.tables.insert(followed.table.name.clone(), followed);
+    }
+
     /// Stops following a table, and with it those that its foreign-key actions reach.
     pub fn invalidate(&mut self, table: &str, reason: &str) -> Vec<Invalidated> {
         self.tables.remove(table);

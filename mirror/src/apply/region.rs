@@ -2,9 +2,9 @@
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter;
+use upfuse_storage::Result;
 use upfuse_storage::replace::{Change, WriteMode, WriteRequest};
 use upfuse_storage::scan::ScanColumn;
-use upfuse_storage::{Result, TableName};
 
 use super::{Applier, scan_of};
 use crate::source::Region;
@@ -19,7 +19,7 @@ impl Applier {
             self.invalidate(table, "a partition left it while it was being copied");
             return Ok(());
         }
-        let name = TableName::new(&followed.database, table);
+        let name = followed.name.clone();
         let columns = region.columns();
         let mut scan = scan_of(&columns);
         scan.columns.push(ScanColumn::RowAddress);

@@ -7,8 +7,8 @@ use upfuse_storage::{
     ClusterTerm, ColumnDefinition, Error, ErrorKind, Result, TableDefinition, TableName,
 };
 
+use super::Applier;
 use super::stored::{column_definition, create_table, describe, is_refusal};
-use super::{Applier, FollowedTable};
 use crate::source::{ColumnOrigin, SchemaChange, SourceTable};
 
 impl Applier {
@@ -19,8 +19,7 @@ impl Applier {
             SchemaChange::Drop(name) => self.drop_table(&name)?,
             SchemaChange::Truncate(name) => {
                 if let Some(followed) = self.followed.tables.get(&name) {
-                    let stored = TableName::new(&followed.database, name);
-                    self.transaction.truncate_table(&stored)?;
+                    self.transaction.truncate_table(&followed.name)?;
                 }
             }
             SchemaChange::DeleteRows { table, region } => self.delete_rows(&table, &region)?,
@@ -33,14 +32,14 @@ impl Applier {
     }
 
     fn create(&mut self, table: Arc<SourceTable>) -> Result<()> {
-        let database = self.followed.database.clone();
+        let name = self.followed.schemas.target_of(&table.name);
         let refusal = match self.knows(&table.name) {
             true => Some("it was created again while it was being copied".into()),
-            false => self.attempt(|transaction| create_table(transaction, &database, &table))?,
+            false => self.attempt(|transaction| create_table(transaction, &name, &table))?,
         };
         match refusal {
             Some(reason) => self.invalidate(&table.name, &reason),
-            None => self.follow(table, database),
+            None => self.followed.add(table, false),
         }
         Ok(())
     }
@@ -49,15 +48,12 @@ impl Applier {
         self.followed.uncopied.remove(name);
         self.invalidated
             .retain(|invalidated| invalidated.table != name);
-        let followed = self.followed.tables.remove(name);
-        let databases = followed.map(|followed| followed.database);
-        for database in databases.iter().chain([&self.followed.database]) {
-            let stored = TableName::new(database, name);
-            // A source may tell apart names that differ only in letter case.
-            let entry = self.transaction.entry(&stored);
-            if entry.is_some_and(|entry| entry.name == name && entry.view.is_none()) {
-                self.transaction.drop_table(&stored)?;
-            }
+        self.followed.tables.remove(name);
+        let stored = self.followed.schemas.target_of(name);
+        // A source may tell apart names that differ only in letter case.
+        let entry = self.transaction.entry(&stored);
+        if entry.is_some_and(|entry| entry.name == stored.table && entry.view.is_none()) {
+            self.transaction.drop_table(&stored)?;
         }
         Ok(())
     }
@@ -67,11 +63,13 @@ impl Applier {
         let is_name_taken = is_renamed && self.knows(&to.name);
         let reason = match self.followed.tables.get(from).cloned() {
             Some(followed) if !(followed.is_replaying || is_name_taken) => {
-                let stored = TableName::new(&followed.database, from);
-                let change = |transaction: &_| alter_table(transaction, &stored, &to, origins);
+                let target = self.followed.schemas.target_of(&to.name);
+                let change = |transaction: &_| {
+                    alter_table(transaction, (&followed.name, &target), &to, origins)
+                };
                 let Some(reason) = self.attempt(change)? else {
                     self.followed.tables.remove(from);
-                    self.follow(to, followed.database);
+                    self.followed.add(to, false);
                     return Ok(());
                 };
                 reason
@@ -89,16 +87,6 @@ impl Applier {
         self.followed.tables.contains_key(table) || self.followed.uncopied.contains(table)
     }
 
-    fn follow(&mut self, table: Arc<SourceTable>, database: String) {
-        let name = table.name.clone();
-        let followed = FollowedTable {
-            table,
-            database,
-            is_replaying: false,
-        };
-        self.followed.tables.insert(name, followed);
-    }
-
     /// Makes a change whole, or else not at all and says why storage refused it.
     fn attempt(&self, change: impl FnOnce(&Transaction) -> Result<()>) -> Result<Option<String>> {
         let savepoint = self.transaction.savepoint();
@@ -114,7 +102,7 @@ impl Applier {
 
 fn alter_table(
     transaction: &Transaction,
-    name: &TableName,
+    (name, target): (&TableName, &TableName),
     to: &SourceTable,
     origins: &[ColumnOrigin],
 ) -> Result<()> {
@@ -123,8 +111,8 @@ fn alter_table(
         transaction.alter_table(name, &alteration)?;
     }
     describe(transaction, name, to)?;
-    if name.table != to.name {
-        transaction.rename_table(name, &TableName::new(&name.database, &to.name))?;
+    if name != target {
+        transaction.rename_table(name, target)?;
     }
     Ok(())
 }

@@ -5,35 +5,36 @@ use std::sync::Arc;
 use upfuse_storage::transaction::{Alteration, TableState, Transaction};
 use upfuse_storage::{ColumnDefinition, Error, ErrorKind, Result, TableDefinition, TableName};
 
-use crate::source::{SourceColumn, SourceTable};
+use crate::source::{Schemas, SourceColumn, SourceTable};
 
 const DESCRIPTION: &str = "mirror/source";
 
-/// Creates an empty table for `table` in `database`, which must exist.
+/// Creates an empty table for `table`, in a database that exists.
 pub(crate) fn create_table(
     transaction: &Transaction,
-    database: &str,
+    name: &TableName,
     table: &SourceTable,
 ) -> Result<()> {
-    let name = TableName::new(database, &table.name);
     let mut definition =
         TableDefinition::new(table.columns.iter().map(column_definition).collect());
     let key = table.key.iter().map(|&column| &table.columns[column].name);
     definition.primary_key = key.cloned().collect();
-    transaction.create_table(&name, &definition)?;
-    describe(transaction, &name, table)
+    transaction.create_table(name, &definition)?;
+    describe(transaction, name, table)
 }
 
-/// The source's tables that `database` holds, as of the position in the same commit.
+/// The source's tables that the databases of `schemas` hold, as of the position in the same commit.
 pub(crate) fn stored_tables(
     transaction: &Transaction,
-    database: &str,
+    schemas: &Schemas,
 ) -> Result<Vec<Arc<SourceTable>>> {
     let mut tables = Vec::new();
-    for entry in transaction.entries(database)? {
-        if entry.view.is_none() {
-            let state = transaction.table(&TableName::new(database, entry.name))?;
-            tables.extend(description(&state)?.map(Arc::new));
+    for database in schemas.targets() {
+        for entry in transaction.entries(database)? {
+            if entry.view.is_none() {
+                let state = transaction.table(&TableName::new(database, entry.name))?;
+                tables.extend(description(&state)?.map(Arc::new));
+            }
         }
     }
     Ok(tables)
@@ -87,7 +88,7 @@ pub(super) fn describe(
     transaction.set_table_property(name, DESCRIPTION, Some(&text))
 }
 
-fn description(state: &TableState) -> Result<Option<SourceTable>> {
+pub(crate) fn description(state: &TableState) -> Result<Option<SourceTable>> {
     let unreadable = |cause: &dyn std::fmt::Display| {
         let name = state.name();
         let message = format!("the source's description of table {name} cannot be read: {cause}");

@@ -63,7 +63,7 @@ impl Table {
     pub fn new(followed: &FollowedTable) -> Self {
         let source = followed.table.clone();
         Self {
-            name: TableName::new(&followed.database, &source.name),
+            name: followed.name.clone(),
             is_replaying: followed.is_replaying,
             to_parents: Vec::new(),
             to_children: Vec::new(),

@@ -16,7 +16,6 @@ use upfuse_storage::Result;
 pub(super) use self::replay::replay;
 pub(super) use self::round::{Copied, Round, is_proven};
 use self::staged::{Staged, remove_orphans};
-use super::apply::FollowedTable;
 use super::context::Context;
 use super::source::Position;
 use super::visible::{Span, Visible, retain_tables};
@@ -58,12 +57,8 @@ pub(super) fn make_visible(
     }
     for (name, staged) in ready {
         staged.make_visible(context, &transaction)?;
-        let table = FollowedTable {
-            table: staged.table,
-            database: context.database.clone(),
-            is_replaying: false,
-        };
-        visible.followed.tables.insert(name, table);
+        context.blocks.remove(&name);
+        visible.followed.add(staged.table, false);
     }
     let (before_us, after_us) = copied.between_us;
     let last_us = match position.order == copied.position.order {

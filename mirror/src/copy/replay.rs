@@ -5,7 +5,7 @@ use std::sync::Arc;
 use upfuse_storage::transaction::Transaction;
 
 use super::staged::{Staged, StagedTables, remove_orphans};
-use crate::apply::{Applier, Followed, FollowedTable, Invalidated};
+use crate::apply::{Applier, Followed, Invalidated};
 use crate::context::Context;
 use crate::follow::{Feed, Goal, Step};
 use crate::polls::Answer;
@@ -63,19 +63,10 @@ fn read(
     from: &Position,
     goal: Goal,
 ) -> Result<Vec<Invalidated>> {
-    let follow = |(name, staged): (&String, &Staged)| {
-        let table = FollowedTable {
-            table: staged.table.clone(),
-            database: context.staging.clone(),
-            is_replaying: staged.is_mixed(),
-        };
-        (name.clone(), table)
-    };
-    let followed = Followed {
-        database: context.staging.clone(),
-        tables: tables.iter().map(follow).collect(),
-        ..Followed::default()
-    };
+    let mut followed = Followed::new(&context.staged(), Vec::new());
+    for staged in tables.values() {
+        followed.add(staged.table.clone(), staged.is_mixed());
+    }
     // The log of an interrupted copy may be gone by now, and a new copy does not need it.
     let invalidate_all = |fault: Fault| match fault {
         Fault::Unreachable(_) => Err(fault),

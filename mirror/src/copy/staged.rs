@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Result, TableName};
 
-use crate::apply::{create_table, keep_layout, stored_tables};
+use crate::apply::{create_table, description, keep_layout, stored_tables};
 use crate::context::Context;
 use crate::source::{KeyRange, Position, SourceTable};
 use crate::state::{decode, encode};
-use crate::visible::drop_if_present;
+use crate::visible::{EXACT_AT, drop_if_present};
 
 const PLAN: &str = "mirror/plan";
 
@@ -38,7 +38,7 @@ pub(super) struct Plan {
 impl Staged {
     pub fn all(context: &Context, transaction: &Transaction) -> Result<StagedTables> {
         let mut all = BTreeMap::new();
-        for table in stored_tables(transaction, &context.staging)? {
+        for table in stored_tables(transaction, &context.staged())? {
             let name = TableName::new(&context.staging, &table.name);
             let state = transaction.table(&name)?;
             let plan: Plan = decode(state.property(PLAN).unwrap_or_default())?;
@@ -64,7 +64,7 @@ impl Staged {
     ) -> Result<Self> {
         let name = TableName::new(&context.staging, &table.name);
         drop_if_present(transaction, &name)?;
-        create_table(transaction, &context.staging, &table)?;
+        create_table(transaction, &name, &table)?;
         let earlier = TableName::new(&context.retired, &table.name);
         if transaction.entry(&earlier).is_some() {
             keep_layout(transaction, &earlier, &name)?;
@@ -100,16 +100,39 @@ impl Staged {
         orders.any(|&order| order > self.plan.since.order)
     }
 
-    /// Moves the table into view, without the half-copied snapshots of its history.
+    /// Moves the table into view, with the history of its last copy in place of the half-copied
+    /// snapshots.
     pub fn make_visible(&self, context: &Context, transaction: &Transaction) -> Result<()> {
         transaction.set_table_property(&self.name, PLAN, None)?;
         for range in 0..self.copied.len() {
             transaction.set_table_property(&self.name, &range_key(range), None)?;
         }
         transaction.forget_history(&self.name)?;
-        let visible_name = TableName::new(&context.database, &self.table.name);
+        let earlier = TableName::new(&context.retired, &self.table.name);
+        if let Some(exact_at) = last_exact_commit(context, transaction, &earlier)? {
+            transaction.continue_history(&self.name, &earlier, exact_at)?;
+        }
+        let visible_name = context.schemas().target_of(&self.table.name);
         transaction.rename_table(&self.name, &visible_name)
     }
+}
+
+/// `None` if there is no such retired table, or it holds a column that has been excluded since.
+fn last_exact_commit(
+    context: &Context,
+    transaction: &Transaction,
+    retired: &TableName,
+) -> Result<Option<u64>> {
+    if transaction.entry(retired).is_none() {
+        return Ok(None);
+    }
+    let state = transaction.table(retired)?;
+    let (Some(table), Some(selection)) = (description(&state)?, context.selection.get()) else {
+        return Ok(None);
+    };
+    let is_selected = (table.columns.iter()).all(|it| selection.has_column(&table.name, &it.name));
+    let exact_at = state.property(EXACT_AT).filter(|_| is_selected);
+    exact_at.map(decode).transpose()
 }
 
 /// The other tables whose changes reach `table` through foreign-key actions.

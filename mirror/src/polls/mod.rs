@@ -202,6 +202,11 @@ impl Polls {
         self.wake_waiters.notify_all();
     }
 
+    /// The number of the next poll, whenever that is sent.
+    pub fn next_number(&self) -> u64 {
+        lock(&self.state).sent + 1
+    }
+
     /// Has a poll sent soon, and gives its number.
     pub fn request(&self) -> u64 {
         self.request_locked(&mut lock(&self.state))

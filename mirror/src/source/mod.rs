@@ -33,6 +33,7 @@ pub(super) use self::table::{
     Action, ColumnOrigin, ColumnTraits, ForeignKey, SchemaChange, SourceColumn, SourceTable,
     fold_ascii, is_same_name,
 };
+pub(super) use self::withheld::Withheld;
 
 pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
 
@@ -133,6 +134,11 @@ pub(super) trait Source: Send + Sync {
     /// Fails unless `position`, which a snapshot gave, is still part of this source's history.
     fn prove(&self, _position: &Position) -> Result<()> {
         Ok(())
+    }
+
+    /// The log that the source keeps for a mirror that has stopped. It changes nothing there.
+    fn retained_log_bytes(&self) -> Result<Option<u64>> {
+        Ok(None)
     }
 
     /// A connection of its own, for the mirror's checks of itself.

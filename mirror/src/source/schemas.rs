@@ -73,6 +73,22 @@ impl Schemas {
         self.0.iter().map(|schema| &*schema.target)
     }
 
+    pub fn has_target(&self, database: &str) -> bool {
+        self.targets().any(|target| is_same_name(target, database))
+    }
+
+    /// Whether both take a name for the same table, and keep that in the same database.
+    pub fn has_same_target(&self, other: &Self, name: &str) -> bool {
+        match (self.locate(name), other.locate(name)) {
+            ((Some(ours), table), (Some(theirs), other_table)) => {
+                is_same_name(&ours.source, &theirs.source)
+                    && is_same_name(&ours.target, &theirs.target)
+                    && table == other_table
+            }
+            _ => false,
+        }
+    }
+
     /// The name of `table` in `schema`, which is one of these in any letter case.
     pub fn name_of(&self, schema: &str, table: &str) -> String {
         let mut sources = self.sources().enumerate();

@@ -19,6 +19,9 @@ pub(crate) struct Selection {
     /// Each `table.column` that is mirrored as the source prints it, because it holds values such
     /// as `infinity` that its usual type lacks.
     pub as_text: Vec<String>,
+    /// Each `table` or `table.column` that is not to be withheld.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub included: Vec<String>,
     pub schemas: Schemas,
     /// What else may hold excluded values. All clones share it.
     pub withheld: Withheld,
@@ -26,14 +29,26 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub fn has_table(&self, table: &str) -> bool {
+        let is_named =
+            |pattern: &String| !pattern.contains('*') && self.names_table(pattern, table);
+        let is_included = |pattern: &String| self.exclusion_names_table(pattern, table);
+        self.lists_table(table)
+            && (!self.withheld.has_table(table)
+                || self.tables.iter().any(is_named)
+                || self.included.iter().any(is_included))
+    }
+
+    /// Whether the lists alone select it.
+    pub fn lists_table(&self, table: &str) -> bool {
         let is_listed = |pattern: &String| self.names_table(pattern, table);
         (self.tables.is_empty() || self.tables.iter().any(is_listed))
-            && !self.excludes_table(table)
-            && !self.withheld.has_table(table)
+            && self.exclusion_of_table(table).is_none()
     }
 
     pub fn has_column(&self, table: &str, column: &str) -> bool {
-        !self.excludes_column(table, column) && !self.withheld.has_column(table, column)
+        let is_included = |pattern: &String| self.names_column(pattern, table, column);
+        self.exclusion_of_column(table, column).is_none()
+            && (!self.withheld.has_column(table, column) || self.included.iter().any(is_included))
     }
 
     pub fn is_text(&self, table: &str, column: &str) -> bool {
@@ -42,13 +57,11 @@ impl Selection {
 
     /// Whether the user wrote the same lists for both.
     pub fn has_same_lists(&self, other: &Self) -> bool {
-        (&self.tables, &self.excluded, &self.as_text, &self.schemas)
-            == (
-                &other.tables,
-                &other.excluded,
-                &other.as_text,
-                &other.schemas,
-            )
+        self.lists() == other.lists() && self.schemas == other.schemas
+    }
+
+    fn lists(&self) -> [&Vec<String>; 4] {
+        [&self.tables, &self.excluded, &self.as_text, &self.included]
     }
 
     /// Whether the columns of `table` are chosen and typed the same by both.
@@ -58,7 +71,14 @@ impl Selection {
             let own = parts.filter(|(before, _)| selection.names_table(before, table));
             own.map(|(_, column)| column.to_lowercase()).collect()
         };
-        of_table(self, &self.excluded) == of_table(other, &other.excluded)
+        let left_out = |selection: &Self| {
+            let mut columns = of_table(selection, &selection.excluded);
+            let withheld = selection.withheld.columns_of(table).into_iter();
+            let is_named = |column: &String| selection.exclusion_of_column(table, column).is_some();
+            columns.extend(withheld.filter(|it| !is_named(it) && !selection.has_column(table, it)));
+            columns
+        };
+        left_out(self) == left_out(other)
             && of_table(self, &self.as_text) == of_table(other, &other.as_text)
     }
 
@@ -73,6 +93,11 @@ impl Selection {
             .any(|(before, after)| matches(after, column) && self.names_table(before, table))
     }
 
+    /// Whether the pattern names columns of `table`, if that has any such.
+    pub fn may_name_column(&self, pattern: &str, table: &str) -> bool {
+        cuts(pattern).any(|(before, _)| self.names_table(before, table))
+    }
+
     /// With one schema, `a.b` among the exclusions is a column even if `a` is that schema.
     pub fn exclusion_names_table(&self, pattern: &str, name: &str) -> bool {
         match self.schemas.all().len() > 1 {
@@ -81,12 +106,12 @@ impl Selection {
         }
     }
 
-    pub(super) fn excludes_table(&self, table: &str) -> bool {
-        (self.excluded.iter()).any(|pattern| self.exclusion_names_table(pattern, table))
+    pub(super) fn exclusion_of_table(&self, table: &str) -> Option<&String> {
+        (self.excluded.iter()).find(|pattern| self.exclusion_names_table(pattern, table))
     }
 
-    pub(super) fn excludes_column(&self, table: &str, column: &str) -> bool {
-        (self.excluded.iter()).any(|pattern| self.names_column(pattern, table, column))
+    pub(super) fn exclusion_of_column(&self, table: &str, column: &str) -> Option<&String> {
+        (self.excluded.iter()).find(|pattern| self.names_column(pattern, table, column))
     }
 }
 

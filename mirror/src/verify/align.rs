@@ -1,6 +1,6 @@
 //! Bringing a private view of the mirror to the position of a snapshot of the source.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,15 +8,15 @@ use arrow::array::RecordBatch;
 use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::{TableState, Transaction};
 use upfuse_storage::util::lock;
-use upfuse_storage::{Cancel, Database, Error, ErrorKind, TableName};
+use upfuse_storage::{Cancel, Database, Error, ErrorKind};
 
 use super::has_same_key;
-use crate::apply::{Applier, Followed, FollowedTable, stored_tables};
+use crate::apply::{Applier, Followed, stored_tables};
 use crate::copy::ranges::{range_count, split};
 use crate::open_source;
 use crate::source::{
     Changes, Endpoint, Event, KeyRange, Log, PollResult, Position, Problem, RangeReader, Result,
-    Source, SourceTable,
+    Schemas, Source, SourceTable,
 };
 use crate::state::{MirrorState, database_name};
 
@@ -36,7 +36,7 @@ pub(super) struct Aligned {
     pub notes: Vec<String>,
     /// Dropping it removes the files that it wrote.
     pub transaction: Transaction,
-    database: String,
+    schemas: Schemas,
     /// Each with the description that it was found for.
     ranges: BTreeMap<String, (SourceTable, Vec<KeyRange>)>,
     readers: Vec<SharedReader>,
@@ -60,14 +60,18 @@ impl RangeReader for SharedReader {
 }
 
 impl Aligned {
+    /// With `only`, no other table is read from the source.
     pub fn new(
         storage: &Database,
         endpoint: &Endpoint,
         workers: usize,
+        only: Option<&str>,
         cancel: &Cancel,
     ) -> Result<Self> {
         let database = database_name(endpoint);
         let (state, _) = stored_state(&storage.begin()?, storage, endpoint)?;
+        let (selection, schemas) = (&state.selection, &state.selection.schemas);
+        (selection.withheld).recall(&stored_tables(&storage.begin()?, schemas)?);
         let source = open_source(endpoint, &state.selection, cancel)?;
         source.recall(state.mirror_id, state.attachment.as_deref());
         source.borrow_log(
@@ -80,10 +84,13 @@ impl Aligned {
         let (_, from) = stored_state(&transaction, storage, endpoint)?;
         let record = MirrorRecord::of(&transaction, database)?.unwrap_or_default();
         let mut uncopied: BTreeMap<_, _> = record.copying.into_iter().collect();
-        let mut stored = stored_tables(&transaction, database)?;
+        let mut stored = stored_tables(&transaction, schemas)?;
         stored.retain(|table| !uncopied.contains_key(&table.name));
 
-        let inspection = source.inspect()?;
+        let mut inspection = source.inspect()?;
+        let is_wanted = |name: &str| selection.has_table(name) && only.is_none_or(|it| it == name);
+        (inspection.tables).retain(|(table, _)| is_wanted(&table.name));
+        (inspection.problems).retain(|it| it.table.iter().all(|name| is_wanted(name)));
         let left_out = |problems: &[Problem]| -> BTreeMap<_, _> {
             let is_valid = |name: &String| inspection.tables.iter().any(|(it, _)| it.name == *name);
             let named = problems.iter().filter_map(|problem| {
@@ -112,7 +119,8 @@ impl Aligned {
         let snapshot = source.snapshot(&names, workers.min(jobs).max(1))?;
 
         let base_commit = transaction.base_commit();
-        let followed = followed(database, &stored, uncopied.keys().cloned().collect());
+        let mut followed = Followed::new(schemas, stored.clone());
+        followed.uncopied = uncopied.keys().cloned().collect();
         let mut applier = Applier::new(transaction.clone(), followed, cancel.clone());
         let mut log = source.follow(&from, &stored, Some(&snapshot.position))?;
         let piece_bytes = (storage.memory_limit() / PIECE_SHARE) as usize;
@@ -124,6 +132,7 @@ impl Aligned {
         let invalidated = applier.take_invalidated().into_iter();
         uncopied.extend(invalidated.map(|invalidated| (invalidated.table, invalidated.reason)));
         let mirror_tables = applier.followed.tables.into_iter();
+        let mirror_tables = mirror_tables.filter(|(name, _)| only.is_none_or(|it| it == name));
         let share = |reader| SharedReader(Arc::new(Mutex::new(reader)));
         Ok(Self {
             position: snapshot.position.text,
@@ -135,7 +144,7 @@ impl Aligned {
             blocked,
             notes,
             transaction,
-            database: database.to_owned(),
+            schemas: schemas.clone(),
             ranges,
             readers: snapshot.readers.into_iter().map(share).collect(),
             had_schema_changes,
@@ -163,8 +172,7 @@ impl Aligned {
     }
 
     pub fn stored(&self, table: &str) -> upfuse_storage::Result<TableState> {
-        self.transaction
-            .table(&TableName::new(&self.database, table))
+        self.transaction.table(&self.schemas.target_of(table))
     }
 }
 
@@ -174,6 +182,7 @@ fn stored_state(
     endpoint: &Endpoint,
 ) -> Result<(MirrorState, Position)> {
     let (database, location) = (database_name(endpoint), storage.location());
+    crate::stop::check(transaction, endpoint)?;
     let message = match MirrorState::load(transaction, endpoint)? {
         Some(state) => match state.position.clone() {
             Some(position) => return Ok((state, position)),
@@ -184,22 +193,6 @@ fn stored_state(
         None => format!("{location} has no mirror of {database}: make one with `upfuse mirror`"),
     };
     Err(Error::new(ErrorKind::NotFound, message).into())
-}
-
-fn followed(database: &str, tables: &[Arc<SourceTable>], uncopied: BTreeSet<String>) -> Followed {
-    let follow = |table: &Arc<SourceTable>| {
-        let followed = FollowedTable {
-            table: table.clone(),
-            database: database.to_owned(),
-            is_replaying: false,
-        };
-        (table.name.clone(), followed)
-    };
-    Followed {
-        database: database.to_owned(),
-        tables: tables.iter().map(follow).collect(),
-        uncopied,
-    }
 }
 
 /// Applies the log to its end, and says whether a schema changed.

@@ -23,9 +23,9 @@ const ATTEMPTS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// One thing in which the mirror differs from the source, or may.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Difference {
-    /// The table, as the source names it.
+    /// The table, as the source names it: after its schema, unless that is the first.
     pub table: String,
     /// The row's key, or all of it if the table has none. `None` if this is about the table.
     pub key: Option<String>,
@@ -66,13 +66,14 @@ pub fn verify(
     loop {
         let may_retry = attempt < ATTEMPTS;
         let mut verdict = Verdict::default();
-        let outcome = Aligned::new(database, &endpoint, workers, cancel).and_then(|aligned| {
-            let pairing = pair_tables(&aligned);
-            if may_retry && pairing.has_mismatch && aligned.may_match_later(database)? {
-                return Ok(false);
-            }
-            compare_all(&aligned, pairing, cancel, &mut verdict, report).map(|()| true)
-        });
+        let outcome =
+            Aligned::new(database, &endpoint, workers, None, cancel).and_then(|aligned| {
+                let pairing = pair_tables(&aligned);
+                if may_retry && pairing.has_mismatch && aligned.may_match_later(database)? {
+                    return Ok(false);
+                }
+                compare_all(&aligned, pairing, cancel, &mut verdict, report).map(|()| true)
+            });
         cancel.check()?;
         let cause = match outcome {
             Ok(true) => return Ok(verdict),
@@ -89,6 +90,33 @@ pub fn verify(
         }
         std::thread::sleep(PAUSE * attempt);
         attempt += 1;
+    }
+}
+
+/// Compares one table on one connection, and gives a row that differs. A table whose definition
+/// differs is not compared, since the mirror may be about to follow that.
+pub(crate) fn first_difference(
+    database: &Database,
+    endpoint: &Endpoint,
+    table: &str,
+    cancel: &Cancel,
+) -> Result<Option<Difference>, Fault> {
+    let aligned = Aligned::new(database, endpoint, 1, Some(table), cancel)?;
+    let (pairing, mut first) = (pair_tables(&aligned), None);
+    if pairing.has_mismatch {
+        return Ok(None);
+    }
+    let mut stop_at_first = |differences: &[Difference]| {
+        first = differences.first().cloned();
+        match first {
+            Some(_) => Err(Error::new(ErrorKind::Cancelled, "one difference is enough")),
+            None => Ok(()),
+        }
+    };
+    let verdict = &mut Verdict::default();
+    match compare_all(&aligned, pairing, cancel, verdict, &mut stop_at_first) {
+        Err(fault) if first.is_none() => Err(fault),
+        _ => Ok(first),
     }
 }
 

@@ -13,10 +13,8 @@ use upfuse_storage::util::lock;
 use upfuse_storage::{Cancel, Database, Options, TableName};
 
 use self::model::{Model, ModelTable, append};
-use super::{
-    Applier, Followed, FollowedTable, Invalidated, create_table, scan_of, stored_tables,
-    visit_batches,
-};
+use super::{Applier, Followed, Invalidated, create_table, scan_of, stored_tables, visit_batches};
+use crate::source::Schemas;
 use crate::source::{RowsBuilder, SchemaChange, SourceTable};
 
 const DATABASE: &str = "shop";
@@ -41,7 +39,7 @@ impl Pair {
         let transaction = database.begin().unwrap();
         transaction.create_database(DATABASE).unwrap();
         let followed = Followed {
-            database: DATABASE.into(),
+            schemas: Schemas::one(DATABASE),
             uncopied: source.tables.keys().cloned().collect(),
             ..Followed::default()
         };
@@ -69,7 +67,7 @@ impl Pair {
             let Some(model) = self.source.tables.get(&name) else {
                 continue;
             };
-            create_table(transaction, DATABASE, &model.table).unwrap();
+            create_table(transaction, &stored, &model.table).unwrap();
             let small_blocks = Alteration::SetOptions {
                 row_per_block: Some(self.block_rows),
                 options: Default::default(),
@@ -79,12 +77,7 @@ impl Pair {
             transaction
                 .write(&stored, &WriteRequest::default(), &mut rows)
                 .unwrap();
-            let followed = FollowedTable {
-                table: model.table.clone(),
-                database: DATABASE.into(),
-                is_replaying: false,
-            };
-            self.applier.followed.tables.insert(name, followed);
+            self.applier.followed.add(model.table.clone(), false);
         }
     }
 
@@ -93,7 +86,7 @@ impl Pair {
     #[track_caller]
     fn catch_up(&mut self) -> Vec<Invalidated> {
         self.applier.apply(self.source.changes.take()).unwrap();
-        let described = stored_tables(self.transaction(), DATABASE).unwrap();
+        let described = stored_tables(self.transaction(), &Schemas::one(DATABASE)).unwrap();
         for (name, model) in &self.source.tables {
             if !self.applier.followed.uncopied.contains(name) {
                 assert_eq!(self.stored_rows(name), texts(&batch_of(model)), "{name}");
