@@ -76,7 +76,7 @@ impl Server {
 
     /// What is wrong with this version, and the fix.
     pub fn version_problem(&self, version: Version) -> Option<(String, String)> {
-        version.problem(false)
+        version.problem(self.endpoint.allows_untested)
     }
 
     /// Returns whether it was another server until now.

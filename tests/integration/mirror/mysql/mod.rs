@@ -3,6 +3,7 @@
 
 mod checks;
 mod copy;
+mod databases;
 mod ddl;
 mod failover;
 mod foreign_keys;
