@@ -120,6 +120,16 @@ impl ScanExec {
         Some(Arc::new(self.with_table(Some(table))))
     }
 
+    /// A scan that may give these columns of its output as dictionaries, though its schema does not
+    /// say so; `None` if none of them is text.
+    pub(crate) fn with_dictionaries(&self, columns: impl Iterator<Item = usize>) -> Option<Plan> {
+        let mut table = self.table.clone()?;
+        let read = columns.filter_map(|at| table.output.get(at).copied());
+        let is_text = |&at: &usize| table.schema.field(at).data_type().is_string();
+        table.may_be_coded = read.filter(is_text).collect();
+        (!table.may_be_coded.is_empty()).then(|| Arc::new(self.with_table(Some(table))) as Plan)
+    }
+
     fn with_table(&self, table: Option<TableScan>) -> Self {
         Self {
             parts: self.parts.clone(),

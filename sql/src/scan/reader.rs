@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::physical_plan::metrics::BaselineMetrics;
 use futures::future::BoxFuture;
 
@@ -95,7 +95,8 @@ impl Reader {
             self.limits.cancel.check()?;
             let decoding = self.metrics.elapsed_compute().timer();
             if let Some(batch) = self.current.next() {
-                let batch = relabel(&batch?, &self.schema)?;
+                let batch = batch?;
+                let batch = relabel(&batch, &with_dictionaries_of(&batch, &self.schema))?;
                 self.metrics.record_output(batch.num_rows());
                 return Ok(Some(batch));
             }
@@ -136,4 +137,18 @@ impl Reader {
             Ok((cursor, batches))
         })
     }
+}
+
+/// `schema`, with the type of each dictionary that `batch` has in place of text.
+fn with_dictionaries_of(batch: &RecordBatch, schema: &SchemaRef) -> SchemaRef {
+    let is_coded = |found: &DataType| matches!(found, DataType::Dictionary(..));
+    if !(batch.columns().iter()).any(|column| is_coded(column.data_type())) {
+        return schema.clone();
+    }
+    let fields = schema.fields().iter().zip(batch.columns());
+    let fields = fields.map(|(field, column)| match column.data_type() {
+        found if is_coded(found) => Arc::new(Field::clone(field).with_data_type(found.clone())),
+        _ => field.clone(),
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }

@@ -30,6 +30,8 @@ pub(super) struct TableScan {
     pub schema: SchemaRef,
     pub columns: Vec<ScanColumn>,
     pub output: Vec<usize>,
+    /// Text that the next operator also takes as a dictionary.
+    pub may_be_coded: Vec<usize>,
     pub required: Vec<Condition>,
     /// Conditions that later operators narrow while the query runs.
     pub dynamic: Vec<Arc<dyn PhysicalExpr>>,
@@ -44,6 +46,7 @@ impl TableScan {
             output: (0..columns.len()).collect(),
             schema,
             columns,
+            may_be_coded: Vec::new(),
             required: Vec::new(),
             dynamic: Vec::new(),
             extremes: Vec::new(),
@@ -164,7 +167,7 @@ impl Cursor for TableCursor {
             _ => usize::MAX,
         };
         terms.apply(&mut stretch)?;
-        let batches = stretch.read(&scan.output)?;
+        let batches = stretch.read(&scan.output, &scan.may_be_coded)?;
         self.has_read = batches.has_read();
         Ok(Some(Box::new(batches)))
     }

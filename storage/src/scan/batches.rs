@@ -6,11 +6,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::FilterBuilder;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::DataType::{Int32, Utf8View};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use roaring::RoaringBitmap;
 
 use super::Stretch;
-use super::decoded::{joined, without_unused_text};
+use super::decoded::{Coded, Decoded, joined, without_unused_text};
 use super::row_set::{Picked, Span, ZONE};
 use crate::format::schema::Column;
 use crate::format::segment::BlockMeta;
@@ -110,6 +111,8 @@ impl Iterator for ChosenRows {
 pub struct BlockBatches {
     stretch: Stretch,
     columns: Vec<usize>,
+    /// Those of them that come as dictionaries.
+    coded: Vec<usize>,
     schema: SchemaRef,
     /// The stored ones among `columns` that the stretch has not loaded, if there are any.
     unloaded: Option<ChosenRows>,
@@ -121,6 +124,7 @@ impl BlockBatches {
     pub(super) fn new(
         stretch: Stretch,
         columns: &[usize],
+        may_be_coded: &[usize],
         unloaded: &[Column],
         has_read: bool,
     ) -> Result<Self> {
@@ -130,9 +134,19 @@ impl BlockBatches {
             let chosen = (!is_all).then(|| stretch.rows.to_bits());
             read_rows(&source.files, block, unloaded, chosen.as_ref())
         });
+        let mut coded = may_be_coded.to_vec();
+        coded.retain(|&at| dictionary(&stretch, at).is_some());
+        let fields = columns.iter().map(|at| {
+            let field = &source.schema.fields()[*at];
+            match coded.contains(at) {
+                true => Arc::new(Field::new_dictionary(field.name(), Int32, Utf8View, true)),
+                false => field.clone(),
+            }
+        });
         Ok(Self {
             columns: columns.to_vec(),
-            schema: Arc::new(source.schema.project(columns)?),
+            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            coded,
             unloaded: unloaded.transpose()?,
             stretch,
             next_zone: 0,
@@ -158,15 +172,27 @@ impl BlockBatches {
         let (stretch, mut decoded) = (&self.stretch, decoded.into_iter());
         let mut picked: Option<Picked> = None;
         let columns = self.columns.iter().map(|&at| {
-            match stretch.loaded[at].is_none() && stretch.source.stored(at).is_some() {
-                true => joined(decoded.next().ok_or_else(too_few)?),
-                false => stretch.take(at, picked.get_or_insert_with(|| stretch.rows.pick(span))),
+            if stretch.loaded[at].is_none() && stretch.source.stored(at).is_some() {
+                return joined(decoded.next().ok_or_else(too_few)?);
+            }
+            let rows = picked.get_or_insert_with(|| stretch.rows.pick(span));
+            match dictionary(stretch, at).filter(|_| self.coded.contains(&at)) {
+                Some((coded, values)) => Ok(coded.take_keys(rows, values)),
+                None => stretch.take(at, rows),
             }
         });
         let columns = columns.collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(span.rows));
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options);
         Ok(batch?)
+    }
+}
+
+/// That of a loaded column, if it is small beside a batch.
+fn dictionary(stretch: &Stretch, column: usize) -> Option<(&Coded, &ArrayRef)> {
+    match stretch.loaded[column].as_deref()? {
+        Decoded::Coded(coded) => Some((coded, coded.dictionary(BATCH_ROWS / 4)?)),
+        Decoded::Plain(_) => None,
     }
 }
 

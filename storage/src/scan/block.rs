@@ -12,6 +12,8 @@ use crate::store::Placed;
 
 /// What a stretch may hold of the columns that it tests.
 const TESTED_BYTES: u64 = 8 << 20;
+/// A smaller mask is quick to unpack again.
+const KEPT_MASK_ROWS: u32 = 1024;
 
 /// A block's live rows that pruning has left.
 pub struct BlockScan {
@@ -37,9 +39,7 @@ impl BlockScan {
         match keys {
             Some(keys) => scan.keep_keys(keys)?,
             None => {
-                let dead = scan.source.files.mask(&scan.placed.block)?;
-                let words = &mut scan.rows.words;
-                (dead.iter()).for_each(|row| words[row as usize / 64] &= !(1 << (row % 64)));
+                scan.keep_live()?;
                 scan.keep_zones(filter)?;
             }
         }
@@ -87,6 +87,25 @@ impl BlockScan {
 
     pub(super) fn into_stretch(self) -> Stretch {
         Stretch::new(self.source, self.placed, self.rows)
+    }
+
+    fn keep_live(&mut self) -> Result<()> {
+        let (files, block) = (&self.source.files, &self.placed.block);
+        let unpack = || {
+            let mut live = RowSet::all(block.meta.rows as usize);
+            let dead = files.mask(block)?;
+            (dead.iter()).for_each(|row| live.words[row as usize / 64] &= !(1 << (row % 64)));
+            let bytes = size_of_val(&live.words[..]);
+            Ok((live, bytes))
+        };
+        self.rows = match block.mask {
+            None => return Ok(()),
+            Some(mask) if mask.rows >= KEPT_MASK_ROWS && self.source.cached_blocks.is_some() => {
+                RowSet::clone(&*files.unpacked_mask(&block.meta, mask, unpack)?)
+            }
+            Some(_) => unpack()?.0,
+        };
+        Ok(())
     }
 
     fn keep_keys(&mut self, keys: &LookupKeys) -> Result<()> {

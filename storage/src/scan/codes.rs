@@ -56,21 +56,27 @@ macro_rules! with_codes {
 }
 
 impl Codes {
-    /// A code above `greatest`, as under a NULL, becomes `greatest`.
-    pub fn new(wide: &[u64], greatest: u64) -> Self {
-        fn narrowed<C: Word>(wide: &[u64], greatest: u64) -> Vec<C> {
-            let mut codes = vec![C::default(); wide.len().next_multiple_of(64)];
-            for (code, wide) in codes.iter_mut().zip(wide) {
-                *code = C::of(greatest.min(*wide).into());
-            }
-            codes
-        }
+    /// All are zero at first.
+    pub fn new(rows: usize, greatest: u64) -> Self {
+        let rows = rows.next_multiple_of(64);
         match greatest {
-            ..0x100 => Self::U8(narrowed(wide, greatest)),
-            0x100..0x1_0000 => Self::U16(narrowed(wide, greatest)),
-            0x1_0000..0x1_0000_0000 => Self::U32(narrowed(wide, greatest)),
-            _ => Self::U64(narrowed(wide, greatest)),
+            ..0x100 => Self::U8(vec![0; rows]),
+            0x100..0x1_0000 => Self::U16(vec![0; rows]),
+            0x1_0000..0x1_0000_0000 => Self::U32(vec![0; rows]),
+            _ => Self::U64(vec![0; rows]),
         }
+    }
+
+    /// Sets the codes from row `first` on to `values` less `base`. One above `greatest`, as under a
+    /// NULL, becomes `greatest`.
+    pub fn set<W: Word>(&mut self, first: usize, values: &[W], base: W, greatest: u64) {
+        fn set<C: Word, W: Word>(codes: &mut [C], values: &[W], base: W, greatest: u64) {
+            let greatest = C::of(greatest.into());
+            for (code, value) in codes.iter_mut().zip(values) {
+                *code = greatest.min(C::default().plus(value.minus(base).low_bits()));
+            }
+        }
+        with_codes!(self, codes => set(&mut codes[first..], values, base, greatest));
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, StringDictionaryBuilder, UInt32Array, make_array,
+    Array, ArrayData, ArrayRef, AsArray, DictionaryArray, Int32Array, UInt32Array, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::{cast, concat, take};
-use arrow::datatypes::{DataType, UInt16Type};
+use arrow::datatypes::{DataType, Int32Type};
 
 use super::codes::{Codes, Word};
 use super::row_set::{Picked, RowSet, ZONE};
@@ -50,24 +50,41 @@ macro_rules! by_width {
 }
 
 impl Decoded {
-    /// The smallest form of a whole column, given by zone. Text is coded only if it `repeats`.
-    pub fn compact(zones: Vec<ArrayRef>, repeats: bool) -> Result<Self> {
-        let Some(data_type) = zones.first().map(|zone| zone.data_type().clone()) else {
-            return Ok(Self::Plain(Vec::new()));
+    /// The smallest form of a column of a block of `rows` rows. Text is coded if it comes with a
+    /// dictionary.
+    pub fn compact(zones: Vec<Option<ArrayRef>>, rows: usize) -> Result<Self> {
+        let read = || {
+            (0..)
+                .step_by(ZONE)
+                .zip(&zones)
+                .filter_map(|(row, zone)| Some((row, zone.as_ref()?)))
         };
+        let mut data_type = read()
+            .next()
+            .map_or(DataType::Null, |(_, zone)| zone.data_type().clone());
         let coded = match &data_type {
-            DataType::Utf8View if repeats => in_dictionary(&zones)?,
-            found if found.is_primitive() && !found.is_floating() => above_least(&zones),
+            DataType::Dictionary(..) => {
+                data_type = DataType::Utf8View;
+                in_dictionary(read(), rows)?
+            }
+            found if found.is_primitive() && !found.is_floating() => above_least(read(), rows),
             _ => None,
         };
-        let Some((wide, greatest, meaning)) = coded else {
-            return Ok(Self::Plain(zones.into_iter().map(Some).collect()));
+        let Some((codes, greatest, meaning)) = coded else {
+            let plain = |zone: &Option<_>| {
+                zone.as_ref()
+                    .map(|zone: &ArrayRef| cast(zone, &data_type))
+                    .transpose()
+            };
+            return Ok(Self::Plain(
+                zones.iter().map(plain).collect::<Result<_, _>>()?,
+            ));
         };
-        let valid = zones.iter().any(|zone| zone.null_count() > 0).then(|| {
-            let mut valid = RowSet::all(wide.len());
-            for (zone, values) in zones.iter().enumerate() {
-                if let Some(nulls) = values.nulls() {
-                    valid.keep_of_run(zone * ZONE, nulls.inner());
+        let valid = read().any(|(_, zone)| zone.null_count() > 0).then(|| {
+            let mut valid = RowSet::all(rows);
+            for (first, zone) in read() {
+                if let Some(nulls) = zone.nulls() {
+                    valid.keep_of_run(first, nulls.inner());
                 }
             }
             let nulls = NullBuffer::new(valid.to_bits());
@@ -75,7 +92,7 @@ impl Decoded {
         });
         Ok(Self::Coded(Coded {
             data_type,
-            codes: Codes::new(&wide, greatest),
+            codes,
             greatest,
             meaning,
             valid,
@@ -126,7 +143,7 @@ impl Decoded {
 }
 
 impl Coded {
-    fn take(&self, rows: &Picked) -> Result<ArrayRef> {
+    fn nulls_of(&self, rows: &Picked) -> Option<NullBuffer> {
         let nulls = self.valid.as_ref().map(|(valid, nulls)| match rows {
             Picked::Run(rows) => nulls.slice(rows.start, rows.len()),
             Picked::Listed(rows) => {
@@ -135,7 +152,26 @@ impl Coded {
                 }))
             }
         });
-        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+        nulls.filter(|nulls| nulls.null_count() > 0)
+    }
+
+    /// `None` unless the column is text, with no more values than `limit`.
+    pub fn dictionary(&self, limit: usize) -> Option<&ArrayRef> {
+        match &self.meaning {
+            Meaning::Dictionary(values) if values.len() <= limit => Some(values),
+            _ => None,
+        }
+    }
+
+    /// The rows as keys into the [dictionary](Self::dictionary).
+    pub fn take_keys(&self, rows: &Picked, dictionary: &ArrayRef) -> ArrayRef {
+        let keys = Int32Array::new(self.codes.added_to(0_u32, rows).into(), self.nulls_of(rows));
+        // SAFETY: no code is above `greatest`, which is the dictionary's last position.
+        Arc::new(unsafe { DictionaryArray::new_unchecked(keys, dictionary.clone()) })
+    }
+
+    fn take(&self, rows: &Picked) -> Result<ArrayRef> {
+        let nulls = self.nulls_of(rows);
         match &self.meaning {
             Meaning::Above(base) => {
                 fn values<W: Word>(codes: &Codes, base: i128, rows: &Picked) -> Buffer {
@@ -224,41 +260,54 @@ impl Coded {
 }
 
 /// The code of each row, the greatest code, and what codes mean.
-type Coding = (Vec<u64>, u64, Meaning);
+type Coding = (Codes, u64, Meaning);
 
-fn above_least(zones: &[ArrayRef]) -> Option<Coding> {
-    fn offsets<W: Word>(zones: &[ArrayRef], base: i128) -> Vec<u64> {
-        let (base, mut offsets) = (W::of(base), Vec::with_capacity(zones.len() * ZONE));
-        for data in zones.iter().map(Array::to_data) {
-            let values = &data.buffer::<W>(0)[..data.len()];
-            offsets.extend(values.iter().map(|value| value.minus(base).low_bits()));
-        }
-        offsets
+/// Each zone comes with its first row.
+fn above_least<'a>(
+    zones: impl Iterator<Item = (usize, &'a ArrayRef)> + Clone,
+    rows: usize,
+) -> Option<Coding> {
+    fn set<W: Word>(codes: &mut Codes, first: usize, zone: &ArrayData, base: i128, greatest: u64) {
+        let values = &zone.buffer::<W>(0)[..zone.len()];
+        codes.set(first, values, W::of(base), greatest);
     }
-    let ranges = zones.iter().filter_map(Value::range);
+    let ranges = zones.clone().filter_map(|(_, zone)| Value::range(zone));
     let (low, high) = ranges.reduce(|(a, b), (c, d)| (a.min(c), b.max(d)))?;
     let base = low.integer()?;
     let greatest = u64::try_from(high.integer()?.checked_sub(base)?).ok()?;
-    let offsets = by_width!(zones[0].data_type(), offsets(zones, base));
-    Some((offsets, greatest, Meaning::Above(base)))
+    let mut codes = Codes::new(rows, greatest);
+    for (first, zone) in zones {
+        by_width!(
+            zone.data_type(),
+            set(&mut codes, first, &zone.to_data(), base, greatest)
+        );
+    }
+    Some((codes, greatest, Meaning::Above(base)))
 }
 
-fn in_dictionary(zones: &[ArrayRef]) -> Result<Option<Coding>> {
-    let mut builder = StringDictionaryBuilder::<UInt16Type>::new();
-    for text in zones.iter().flat_map(|zone| zone.as_string_view().iter()) {
-        match text {
-            Some(text) if builder.append(text).is_err() => return Ok(None),
-            Some(_) => {}
-            None => builder.append_null(),
-        }
-    }
-    let coded = builder.finish();
-    let Some(greatest) = coded.values().len().checked_sub(1) else {
+/// `None` unless the zones that have any text share one dictionary.
+fn in_dictionary<'a>(
+    zones: impl Iterator<Item = (usize, &'a ArrayRef)> + Clone,
+    rows: usize,
+) -> Result<Option<Coding>> {
+    let zones = zones.filter(|(_, zone)| zone.null_count() < zone.len());
+    let zones = zones.map(|(first, zone)| (first, zone.as_dictionary::<Int32Type>()));
+    let Some(values) = zones.clone().next().map(|(_, zone)| zone.values()) else {
         return Ok(None);
     };
-    let codes = coded.keys().values().iter().map(|&code| code.into());
-    let values = Meaning::Dictionary(cast(coded.values(), &DataType::Utf8View)?);
-    Ok(Some((codes.collect(), greatest as u64, values)))
+    let (shared, greatest) = (values.to_data(), values.len().saturating_sub(1) as u64);
+    if values.is_empty()
+        || (zones.clone()).any(|(_, zone)| !zone.values().to_data().ptr_eq(&shared))
+    {
+        return Ok(None);
+    }
+    let mut codes = Codes::new(rows, greatest);
+    for (first, zone) in zones {
+        let keys: &[u32] = zone.keys().values().inner().typed_data();
+        codes.set(first, keys, 0, greatest);
+    }
+    let values = cast(values, &DataType::Utf8View)?;
+    Ok(Some((codes, greatest, Meaning::Dictionary(values))))
 }
 
 /// Views keep whole pages alive, so the text of a few among `all` rows is copied.

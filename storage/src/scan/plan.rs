@@ -247,7 +247,9 @@ impl ScanPlan {
     /// Reads one of the blocks.
     pub fn read(&self, part: usize) -> Result<BlockBatches> {
         let columns: Vec<_> = (0..self.source.columns.len()).collect();
-        self.choose_rows(part, &[])?.into_stretch().read(&columns)
+        self.choose_rows(part, &[])?
+            .into_stretch()
+            .read(&columns, &[])
     }
 
     fn placed(&self, part: usize) -> Result<&Placed> {

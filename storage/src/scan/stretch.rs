@@ -121,13 +121,14 @@ impl Stretch {
         Ok(failure)
     }
 
-    /// Does the I/O for `columns` of the rows that are left.
-    pub fn read(mut self, columns: &[usize]) -> Result<BlockBatches> {
+    /// Does the I/O for `columns` of the rows that are left. Those of them that are text and
+    /// `may_be_coded` may come as dictionaries.
+    pub fn read(mut self, columns: &[usize], may_be_coded: &[usize]) -> Result<BlockBatches> {
         let (source, mut unread) = (self.source.clone(), Vec::new());
         if !self.rows.is_empty() {
             for &at in columns {
                 if let Some(column) = source.stored(at)
-                    && !self.load_kept(at, column)?
+                    && !self.load_compact(at, column)?
                 {
                     unread.push(column.clone());
                 }
@@ -137,7 +138,7 @@ impl Stretch {
         let counters = source.files.store().metrics.scan();
         counters.rows_decoded.inc_by(self.rows_decoded as u64);
         let has_read = self.rows_decoded > 0;
-        BlockBatches::new(self, columns, &unread, has_read)
+        BlockBatches::new(self, columns, may_be_coded, &unread, has_read)
     }
 
     pub(super) fn block(&self) -> &BlockMeta {
@@ -182,45 +183,66 @@ impl Stretch {
         }
     }
 
-    fn decode(&mut self, column: &Column, rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
+    /// By zone.
+    fn decode(
+        &mut self,
+        column: &Column,
+        used: &[Range<u32>],
+        has_dictionary: bool,
+    ) -> Result<Vec<Option<ArrayRef>>> {
         let columns = std::slice::from_ref(column);
-        self.note_decoded(columns, rows)?;
-        let zones = (self.source.files).read_columns(self.block(), columns, rows, ZONE)?;
-        zones.map(|zone| Ok(zone?.1.swap_remove(0))).collect()
+        self.note_decoded(columns, used)?;
+        let (files, mut zones) = (&self.source.files, vec![None; self.rows.zones()]);
+        let batches = match has_dictionary {
+            true => files.read_dictionary(self.block(), column, used, ZONE)?,
+            false => files.read_columns(self.block(), columns, used, ZONE)?,
+        };
+        for (rows, batch) in used.iter().zip(batches) {
+            zones[rows.start as usize / ZONE] = batch?.1.pop();
+        }
+        Ok(zones)
     }
 
     fn load(&mut self, at: usize) -> Result<()> {
         let source = self.source.clone();
-        let Some(column) = source.stored(at) else {
-            return Ok(());
-        };
-        if !self.load_kept(at, column)? {
-            let (used, mut zones) = (self.used_rows(), vec![None; self.rows.zones()]);
-            for (rows, values) in used.iter().zip(self.decode(column, &used)?) {
-                zones[rows.start as usize / ZONE] = Some(values);
-            }
+        if let Some(column) = source.stored(at)
+            && !self.load_compact(at, column)?
+        {
+            let zones = self.decode(column, &self.used_rows(), false)?;
             self.loaded[at] = Some(Arc::new(Decoded::Plain(zones)));
         }
         Ok(())
     }
 
-    /// Loads a column that the cache has or should have. Returns whether it is loaded now.
-    fn load_kept(&mut self, at: usize, column: &Column) -> Result<bool> {
+    /// Loads a column that the cache has or should have, or that is compact as it is stored.
+    /// Returns whether it is loaded now.
+    fn load_compact(&mut self, at: usize, column: &Column) -> Result<bool> {
         let (source, block) = (self.source.clone(), self.placed.block.meta.clone());
-        if let (None, Some(blocks)) = (&self.loaded[at], source.cached_blocks) {
-            self.loaded[at] = source.files.kept_column(&block, column);
-            if self.loaded[at].is_none()
-                && let Some(facts) = source.files.column_facts(&block, column)?
-                && facts.is_hot
-                && facts.kept_bytes <= self.largest_kept(blocks)?
-            {
-                let zones = self.decode(column, std::slice::from_ref(&(0..block.rows)))?;
-                let decoded = Arc::new(Decoded::compact(zones, facts.has_dictionary)?);
-                (source.files).keep_column(&block, column, &decoded, decoded.memory_bytes())?;
-                self.loaded[at] = Some(decoded);
-            }
+        let (None, Some(blocks)) = (&self.loaded[at], source.cached_blocks) else {
+            return Ok(self.loaded[at].is_some());
+        };
+        self.loaded[at] = source.files.kept_column(&block, column);
+        if self.loaded[at].is_some() {
+            return Ok(true);
         }
-        Ok(self.loaded[at].is_some())
+        let Some(facts) = source.files.column_facts(&block, column)? else {
+            return Ok(false);
+        };
+        let is_kept = facts.is_hot && facts.kept_bytes <= self.largest_kept(blocks)?;
+        let used = match is_kept {
+            true => (0..block.zones())
+                .map(|zone| block.zone_rows(zone))
+                .collect(),
+            false if facts.has_dictionary && self.rows() >= ZONE => self.used_rows(),
+            false => return Ok(false),
+        };
+        let zones = self.decode(column, &used, facts.has_dictionary)?;
+        let decoded = Arc::new(Decoded::compact(zones, block.rows as usize)?);
+        if is_kept {
+            (source.files).keep_column(&block, column, &decoded, decoded.memory_bytes())?;
+        }
+        self.loaded[at] = Some(decoded);
+        Ok(true)
     }
 
     /// Columns that together outgrow the cache would only push each other out, so the smallest that

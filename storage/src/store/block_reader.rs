@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{
@@ -14,6 +14,7 @@ use parquet::arrow::arrow_reader::{
     ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
 };
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
+use parquet::basic::Encoding;
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 
@@ -31,14 +32,35 @@ pub(super) struct Footer {
     pub roots: HashMap<ColumnId, usize>,
     /// By position.
     pub usage: Vec<ColumnUsage>,
+    /// The same as `metadata`, with dictionaries for the text that has one.
+    with_dictionaries: OnceLock<ArrowReaderMetadata>,
     /// A small file comes whole with its footer, and is not read again.
     whole_file: Option<Pieces>,
+}
+
+impl Footer {
+    fn with_dictionaries(&self) -> ParquetResult<&ArrowReaderMetadata> {
+        if let Some(known) = self.with_dictionaries.get() {
+            return Ok(known);
+        }
+        let coded = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+        let fields = self.metadata.schema().fields().iter().zip(&self.usage);
+        let fields = fields.map(|(field, usage)| match usage.has_dictionary {
+            true => Arc::new(Field::clone(field).with_data_type(coded.clone())),
+            false => field.clone(),
+        });
+        let schema = Arc::new(ArrowSchema::new(fields.collect::<Vec<_>>()));
+        let options = ArrowReaderOptions::new().with_schema(schema);
+        let metadata = ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)?;
+        Ok(self.with_dictionaries.get_or_init(|| metadata))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct ColumnUsage {
     /// Without compression.
     pub page_bytes: u64,
+    /// Whether it is text whose pages all refer to one dictionary.
     pub has_dictionary: bool,
     /// By scans, since the cache last kept the column.
     pub rows_decoded: AtomicU64,
@@ -102,7 +124,7 @@ fn current_form(stored: &ArrayRef, column: &Column) -> Result<ArrayRef> {
         ));
     }
     let wanted = column.column_type.to_arrow();
-    if *stored.data_type() == wanted {
+    if *stored.data_type() == wanted || stored.as_any_dictionary_opt().is_some() {
         return Ok(stored.clone());
     }
     Ok(arrow::compute::cast(stored, &wanted)?)
@@ -167,14 +189,26 @@ impl TableFiles {
         let positions = (0..columns.len()).filter(|&position| is_overlaid(&columns[position]));
         let positions: Vec<_> = positions.collect();
         if positions.is_empty() {
-            return self.read_file_columns(block.bottom(), columns, rows, batch_rows);
+            return self.read_file_columns(block.bottom(), columns, rows, batch_rows, false);
         }
         let (own, others): (Vec<_>, Vec<_>) = columns.iter().cloned().partition(is_overlaid);
-        let own = self.read_file_columns(block, &own, rows, batch_rows)?;
+        let own = self.read_file_columns(block, &own, rows, batch_rows, false)?;
         Ok(ColumnBatches {
             overlaid: Some((Box::new(own), positions)),
-            ..self.read_file_columns(block.bottom(), &others, rows, batch_rows)?
+            ..self.read_file_columns(block.bottom(), &others, rows, batch_rows, false)?
         })
+    }
+
+    /// Like [`Self::read_columns`], for text that has a dictionary, which the batches keep.
+    pub fn read_dictionary(
+        &self,
+        block: &BlockMeta,
+        column: &Column,
+        rows: &[Range<u32>],
+        batch_rows: usize,
+    ) -> Result<ColumnBatches> {
+        let (block, columns) = (block.holder_of(column.id), std::slice::from_ref(column));
+        self.read_file_columns(block, columns, rows, batch_rows, true)
     }
 
     fn read_file_columns(
@@ -183,6 +217,7 @@ impl TableFiles {
         columns: &[Column],
         rows: &[Range<u32>],
         batch_rows: usize,
+        keeps_dictionaries: bool,
     ) -> Result<ColumnBatches> {
         let mut batches = ColumnBatches {
             overlaid: None,
@@ -222,8 +257,12 @@ impl TableFiles {
                 self.read_checked(block, page_ranges(&footer, &projection, selection.as_ref()))?
             }
         };
+        let metadata = match keeps_dictionaries {
+            true => (footer.with_dictionaries()).map_err(self.undecodable(block))?,
+            false => &footer.metadata,
+        };
         let mut builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(pieces, footer.metadata.clone())
+            ParquetRecordBatchReaderBuilder::new_with_metadata(pieces, metadata.clone())
                 .with_projection(projection)
                 .with_batch_size(batch_rows)
                 // The other policy decodes skipped pages, which were not read.
@@ -256,23 +295,28 @@ fn decode_footer(block: &BlockMeta, tail: Pieces, is_whole: bool) -> ParquetResu
     let roots = roots
         .map(|(root, field)| (ColumnId(field.id() as u32), root))
         .collect();
-    let mut usage = Vec::<ColumnUsage>::new();
-    usage.resize_with(
-        descriptor.root_schema().get_fields().len(),
-        Default::default,
-    );
-    for (leaf, chunk) in metadata.row_group(0).columns().iter().enumerate() {
-        let usage = &mut usage[descriptor.get_column_root_idx(leaf)];
-        usage.page_bytes += chunk.uncompressed_size().clamp(0, u32::MAX.into()) as u64;
-        usage.has_dictionary |= chunk.dictionary_page_offset().is_some();
-    }
     let plain = parquet_to_arrow_schema(descriptor, None)?;
     let with_views = ArrowSchema::new(plain.fields().iter().map(with_views).collect::<Vec<_>>());
+    let mut usage = Vec::<ColumnUsage>::new();
+    usage.resize_with(plain.fields().len(), Default::default);
+    for (leaf, chunk) in metadata.row_group(0).columns().iter().enumerate() {
+        use Encoding::{PLAIN, RLE, RLE_DICTIONARY};
+        let root = descriptor.get_column_root_idx(leaf);
+        let (Some(usage), Some(field)) = (usage.get_mut(root), plain.fields().get(root)) else {
+            continue;
+        };
+        usage.page_bytes += chunk.uncompressed_size().clamp(0, u32::MAX.into()) as u64;
+        // Text that outgrows its dictionary goes on in a delta encoding.
+        usage.has_dictionary = *field.data_type() == DataType::Utf8
+            && chunk.dictionary_page_offset().is_some()
+            && (chunk.encodings()).all(|used| matches!(used, PLAIN | RLE | RLE_DICTIONARY));
+    }
     let options = ArrowReaderOptions::new().with_schema(Arc::new(with_views));
     Ok(Footer {
         metadata: ArrowReaderMetadata::try_new(Arc::new(metadata), options)?,
         roots,
         usage,
+        with_dictionaries: OnceLock::new(),
         whole_file: is_whole.then_some(tail),
     })
 }

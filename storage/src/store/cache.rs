@@ -23,6 +23,7 @@ pub(super) enum Key {
     Base(TableId, Id),
     Segment(Id),
     Mask(MaskRef),
+    LiveRows(Id, MaskRef),
     Footer(Id),
     Fingerprints(Id),
     ZoneBounds(Id, ColumnId),

@@ -11,6 +11,7 @@ use arrow::datatypes::DataType;
 use super::TableFiles;
 use super::cache::Key;
 use crate::Result;
+use crate::format::mask::MaskRef;
 use crate::format::schema::Column;
 use crate::format::segment::BlockMeta;
 
@@ -38,7 +39,7 @@ impl TableFiles {
             None => rows * 16 + usage.page_bytes,
         };
         Ok(Some(ColumnFacts {
-            has_dictionary: usage.has_dictionary,
+            has_dictionary: usage.has_dictionary && data_type == DataType::Utf8View,
             array_bytes,
             kept_bytes: match data_type {
                 DataType::Utf8View if usage.has_dictionary => rows * 2 + usage.page_bytes,
@@ -81,6 +82,17 @@ impl TableFiles {
             self.store().remember(key(block, column), value, bytes);
         }
         Ok(())
+    }
+
+    /// What `unpack` makes of a block's mask, from the cache if that has it.
+    pub fn unpacked_mask<T: Send + Sync + 'static>(
+        &self,
+        block: &BlockMeta,
+        mask: MaskRef,
+        unpack: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        self.store()
+            .cached_or(Key::LiveRows(block.id, mask), unpack)
     }
 
     /// What the columns of one scan may take together. The rest of the cache serves writes.

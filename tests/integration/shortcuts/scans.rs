@@ -90,7 +90,7 @@ fn compare_random_query(pair: &mut Pair, rng: &mut Rng) -> usize {
         "SELECT {a} FROM t WHERE id % 997 < {}",
         any(&[0, 1, 30], rng)
     );
-    let rows = match rng.u8(..6) {
+    let rows = match rng.u8(..7) {
         0 => pair.same(&format!(
             "SELECT id, {a}, {b}, _row_id FROM t WHERE {filter} AND id % 64 < 3"
         )),
@@ -99,6 +99,10 @@ fn compare_random_query(pair: &mut Pair, rng: &mut Rng) -> usize {
         )),
         2 | 3 => pair.same_in_order(&format!(
             "SELECT id, {c} FROM t WHERE {filter} ORDER BY {order} LIMIT {limit}"
+        )),
+        5 if a != "ratio" => pair.same(&format!(
+            "SELECT count(*), min(tag), max(tag), sum(n * length(tag)), sum(n * s % 1009), count(other) FROM
+             (SELECT tag, {a} AS other, count(*) AS n, sum(id) AS s FROM t WHERE {filter} GROUP BY 1, 2) AS g"
         )),
         // Which of the two zeros is the least is left open.
         4 if ![a, b].contains(&"ratio") => {
@@ -193,7 +197,9 @@ fn metric(client: &mut Client, name: &str) -> u64 {
     let found = client.run(&format!(
         "SELECT value FROM system.metrics WHERE metric = 'fuse_scan_{name}'"
     ));
-    found[0].parse().unwrap()
+    found
+        .first()
+        .map_or(0, |value| value.parse::<f64>().unwrap() as u64)
 }
 
 /// Ten blocks of four zones, with the greatest keys dead and some others moved.

@@ -54,14 +54,17 @@ pub(super) fn within_limits(mut plan: Plan, limits: &QueryLimits) -> Result<Plan
         };
         plan = plan.transform_up(sorted)?.data;
     }
-    let changed = plan.transform_up(|node| {
+    let changed = plan.transform_up(|mut node| {
         if let Some(join) = join_filters::checked(&node)? {
             return Ok(Transformed::yes(join));
         }
         let replacement: Option<Replacement> = match () {
             () if sort::replaces(&node, limits)? => Some(sort::execute),
             () if window::replaces(&node) => Some(window::execute),
-            () if grouping::replaces(&node, limits) => Some(grouping::execute),
+            () if grouping::replaces(&node, limits) => {
+                node = grouping::with_dictionaries(node)?;
+                Some(grouping::execute)
+            }
             () if expressions::replaces(&node, limits) => Some(expressions::execute),
             () if multiplies_batches(&node) => None,
             () => return Ok(Transformed::no(node)),

@@ -54,7 +54,7 @@ pub(super) fn logical_rules(_has_shortcuts: bool) -> Vec<Rule> {
 pub(super) fn physical_rules(has_shortcuts: bool) -> Vec<PhysicalRule> {
     let correct = |rule: PhysicalRule| -> Vec<PhysicalRule> {
         match rule.name() {
-            "PushdownSort" if has_shortcuts => vec![rule, Arc::new(scans::FilteringScans)],
+            "PushdownSort" if has_shortcuts => vec![Arc::new(scans::FilteringScans), rule],
             "join_selection" if has_shortcuts => vec![Arc::new(own_joins::OwnJoins), rule],
             "ProjectionPushdown" => vec![Arc::new(evaluation_order::SafeProjectionPushdown)],
             // Not at the end: later rules tie operators to each other.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array};
-use arrow::compute::{filter_record_batch, prep_null_mask_filter};
+use arrow::compute::{cast, filter_record_batch, prep_null_mask_filter};
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
@@ -135,6 +135,11 @@ impl Groups {
         batch: &RecordBatch,
     ) -> Result<Vec<ArrayRef>> {
         let mut states = columns(&exprs.keys, batch)?;
+        for key in &mut states {
+            if let DataType::Dictionary(_, text) = key.data_type() {
+                *key = cast(key, text)?;
+            }
+        }
         for ((accumulator, _), (args, filter)) in self.accumulators.iter().zip(&exprs.calls) {
             let passes = filter.as_ref().map(|filter| passing(filter, batch));
             let passes = passes.transpose()?;

@@ -4,6 +4,7 @@
 //! A partial stage that runs out of memory gives what it has and starts again. A final one hands over
 //! to DataFusion's, which spills.
 
+mod dictionaries;
 mod distinct;
 mod groups;
 mod stage;
@@ -27,6 +28,7 @@ use datafusion::physical_plan::{EmptyRecordBatchStream, ExecutionPlan};
 use futures::StreamExt;
 use upfuse_storage::util::lock;
 
+pub(super) use self::dictionaries::with_dictionaries;
 use self::groups::Groups;
 use self::stage::{Gives, Takes};
 use super::keys::Keys;

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN, NullBufferBuilder,
+    Array, ArrayRef, AsArray, BinaryViewArray, ByteView, Int32DictionaryArray, MAX_INLINE_VIEW_LEN,
+    NullBufferBuilder,
 };
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
@@ -34,6 +35,8 @@ pub(super) fn stored_type(data_type: &DataType) -> Option<DataType> {
 
 pub(super) struct Values {
     pub data: Data,
+    /// For a dictionary, which only the direct index takes: where each row's text is in `data`.
+    pub positions: Option<ScalarBuffer<i32>>,
     pub nulls: Option<NullBuffer>,
     pub rows: usize,
 }
@@ -77,8 +80,18 @@ impl Values {
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
         Self {
             data,
+            positions: None,
             nulls: nulls.cloned(),
             rows: array.len(),
+        }
+    }
+
+    pub(super) fn of_dictionary(array: &Int32DictionaryArray) -> Self {
+        Self {
+            positions: Some(array.keys().values().clone()),
+            nulls: array.nulls().cloned(),
+            rows: array.len(),
+            ..Self::of(array.values())
         }
     }
 

@@ -174,8 +174,13 @@ impl Direct {
             if !codes.keep_for(texts) {
                 self.axes.clear();
             }
+            let mut codes = codes.of(texts)?;
+            if let Some(positions) = &values.positions {
+                codes = positions.iter().map(|&at| codes[at as usize]).collect();
+            }
             Some(Some(Values {
-                data: Data::I32(codes.of(texts)?.into()),
+                data: Data::I32(codes.into()),
+                positions: None,
                 nulls: values.nulls.clone(),
                 rows: values.rows,
             }))

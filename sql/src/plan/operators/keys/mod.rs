@@ -8,7 +8,7 @@ mod direct;
 mod table;
 mod views;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
@@ -46,21 +46,36 @@ impl Keys {
         self.table.bytes() + self.direct.bytes()
     }
 
-    /// Sets `numbers` to those of the rows' keys. NULL equals NULL.
+    /// Sets `numbers` to those of the rows' keys, which may be dictionaries. NULL equals NULL.
     pub(super) fn number(&mut self, keys: &[ArrayRef], numbers: &mut Vec<usize>) -> Result<()> {
-        let stored = (self.table.columns.iter().zip(keys))
-            .map(|(column, key)| cast(key, &column.stored_type))
-            .collect::<Result<Vec<_>, _>>()?;
-        let values: Vec<_> = stored.iter().map(Values::of).collect();
+        let types = self.table.columns.iter().map(|column| &column.stored_type);
+        let stored = |(key, to): (&ArrayRef, _)| Ok(Values::of(&cast(key, to)?));
+        let placed =
+            keys.iter()
+                .zip(types.clone())
+                .map(|(key, to)| match key.as_dictionary_opt() {
+                    Some(coded) => Ok(Values::of_dictionary(coded)),
+                    None => stored((key, to)),
+                });
+        let mut values = placed.collect::<Result<Vec<_>>>()?;
         if !self.direct.place(&values, self.table.len()) {
+            for (values, key) in values.iter_mut().zip(keys.iter().zip(types)) {
+                if values.positions.is_some() {
+                    *values = stored(key)?;
+                }
+            }
             return self.table.number(&values, numbers);
         }
         if self.direct.look_up(numbers) {
             return Ok(());
         }
         let unknown = UInt32Array::from(self.direct.unknown_rows());
-        let taken = |key: &ArrayRef| Ok(Values::of(&take(key, &unknown, None)?));
-        let taken = stored.iter().map(taken).collect::<Result<Vec<_>>>()?;
+        let taken = |(key, to): (&ArrayRef, _)| stored((&take(key, &unknown, None)?, to));
+        let taken = keys
+            .iter()
+            .zip(types)
+            .map(taken)
+            .collect::<Result<Vec<_>>>()?;
         self.table.number(&taken, numbers)?;
         self.direct.learn(unknown.values(), numbers);
         self.direct.look_up(numbers);
