@@ -20,19 +20,24 @@ use super::SourceTable;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Withheld(Arc<Mutex<Known>>);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 struct Known {
     /// The exclusions that have been matched with all the source's tables.
     causes: Vec<String>,
     /// By name, in lower case.
     shapes: BTreeMap<String, Shape>,
     /// Whether tables are noted although nothing is excluded.
-    #[serde(skip)]
     is_survey: bool,
     /// The tables and columns that were withheld, and that the user has not been told of.
-    #[serde(skip)]
     news: Vec<(String, Option<String>)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Stored {
+    causes: Vec<String>,
+    /// Each with the tables that have it. A table's partitions all share one.
+    shapes: Vec<(Vec<String>, Shape)>,
 }
 
 impl Known {
@@ -56,10 +61,13 @@ impl Serialize for Withheld {
             brief.passed = passed.cloned().collect();
             (brief != Shape::default()).then(|| (name.clone(), brief))
         };
-        let stored = Known {
+        let mut groups = BTreeMap::<Shape, Vec<String>>::new();
+        for (name, shape) in known.shapes.iter().filter_map(brief) {
+            groups.entry(shape).or_default().push(name);
+        }
+        let stored = Stored {
             causes: known.causes.clone(),
-            shapes: known.shapes.iter().filter_map(brief).collect(),
-            ..Known::default()
+            shapes: Vec::from_iter(groups.into_iter().map(|(shape, names)| (names, shape))),
         };
         stored.serialize(serializer)
     }
@@ -67,7 +75,16 @@ impl Serialize for Withheld {
 
 impl<'de> Deserialize<'de> for Withheld {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Known::deserialize(deserializer).map(|known| Self(Arc::new(Mutex::new(known))))
+        let Stored { causes, shapes } = Stored::deserialize(deserializer)?;
+        let each = |(names, shape): (Vec<String>, Shape)| {
+            names.into_iter().map(move |name| (name, shape.clone()))
+        };
+        let known = Known {
+            causes,
+            shapes: shapes.into_iter().flat_map(each).collect(),
+            ..Known::default()
+        };
+        Ok(Self(Arc::new(Mutex::new(known))))
     }
 }
 
@@ -148,6 +165,9 @@ impl Withheld {
 
     fn cause(&self, table: &str, column: Option<&str>) -> Option<String> {
         let known = lock(&self.0);
+        if known.shapes.is_empty() {
+            return None;
+        }
         let shape = known.shapes.get(&table.to_lowercase())?;
         match column {
             Some(column) => shape.hidden.get(&column.to_lowercase()).cloned(),

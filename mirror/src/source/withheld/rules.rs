@@ -187,6 +187,10 @@ impl Selection {
         {
             shape.whole = whole;
         }
+        if own.id != id {
+            // All that it withholds is news.
+            known.shapes.remove(table);
+        }
         store(known, table, shape);
     }
 
@@ -207,19 +211,27 @@ impl Selection {
     }
 
     fn inherit(&self, known: &mut Known, from: &str, to: &str) {
-        let Some(model) = known.shapes.get(from).cloned() else {
-            return;
-        };
-        let mut heir = known.shapes.get(to).cloned().unwrap_or_default();
+        let [model, mut heir] =
+            [from, to].map(|it| known.shapes.get(it).cloned().unwrap_or_default());
         // The table that an excluded shadow table replaces goes on being mirrored.
-        let is_shadow = !heir.passed.is_empty() && self.naming(from, to) == Naming::Derived;
-        heir.whole = heir.whole.or(model.whole.clone().filter(|_| !is_shadow));
+        let is_shadow = |cause: &String| {
+            !heir.passed.is_empty()
+                && (cause.contains('*') || self.naming(from, to) == Naming::Derived)
+        };
+        let whole = model.whole.or(self.exclusion_of_table(from).cloned());
+        let whole = whole.filter(|cause| !is_shadow(cause));
+        heir.whole = heir.whole.or(whole);
         heir.hidden.extend(model.hidden);
         heir.passed.extend(model.passed);
         if heir.columns.is_empty() {
             heir.columns = model.columns;
         }
+        let told = known.news.len();
         store(known, to, heir);
+        // A source with numbers shows each table, so this can wait until a partition becomes one.
+        if model.id.is_some() {
+            known.news.truncate(told);
+        }
     }
 
     /// Notes what the exclusions themselves name.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 const MIN_TELLING_COLUMNS: usize = 4;
 
 /// Names are in lower case. A *cause* is the exclusion, as the user wrote it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Shape {
     /// The source's number for the table, which a rename keeps.
