@@ -5,6 +5,8 @@ mod batches;
 #[cfg(feature = "s3")]
 mod bucket;
 mod chaos;
+mod copying_again;
+mod exclusions;
 pub mod harness;
 mod interruptions;
 mod lifecycle;
@@ -12,5 +14,9 @@ mod mysql;
 mod postgres;
 #[cfg(feature = "server")]
 mod reads;
+mod schemas;
+mod self_check;
 pub mod servers;
+mod stored_state;
+mod tls;
 mod verify;
