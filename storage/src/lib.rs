@@ -55,6 +55,7 @@ mod database;
 mod delta;
 pub mod error;
 pub mod format;
+mod gather;
 mod keys;
 pub mod maintain;
 pub mod metrics;

@@ -58,6 +58,7 @@ pub fn value_bytes(array: &ArrayRef) -> usize {
         offsets.len() * 4 + value_bytes(&values.slice(start, end - start))
     };
     match array.data_type() {
+        DataType::Utf8View if array.as_string_view().data_buffers().is_empty() => array.len() * 16,
         DataType::Utf8View => array.len() * 16 + array.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => array.len() * 16 + array.as_binary_view().total_buffer_bytes_used(),
         DataType::Utf8 | DataType::Binary | DataType::LargeUtf8 | DataType::LargeBinary => {

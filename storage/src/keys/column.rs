@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Value;
 use super::words::{float_word, signed_word, view_prefix};
-use crate::{ColumnType, Error, Result};
+use crate::{ColumnType, Error, Result, gather};
 
 /// Decimals of up to this many digits fit a word.
 const WORD_DIGITS: u8 = 18;
@@ -154,8 +154,10 @@ impl KeyColumn {
         match self {
             Self::Words(words) => Self::words(rows.iter().map(|&row| words[row as usize])),
             Self::Bytes(bytes) => {
+                let places: Vec<_> = rows.iter().map(|&row| (0, row)).collect();
+                let copied = gather::bytes(std::slice::from_ref(bytes), &places, None);
                 let views = rows.iter().map(|&row| bytes.views()[row as usize]);
-                Self::Bytes(with_views(bytes, views.collect()))
+                Self::Bytes(copied.unwrap_or_else(|| with_views(bytes, views.collect())))
             }
         }
     }

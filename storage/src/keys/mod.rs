@@ -4,6 +4,7 @@
 //! are made canonical on the way, so `0.0` equals `-0.0` and NaN equals NaN.
 
 mod column;
+mod dense;
 mod sort;
 mod value;
 mod words;
@@ -15,6 +16,7 @@ use arrow::array::{Array, ArrayRef};
 use arrow::buffer::NullBuffer;
 
 pub(crate) use column::KeyColumn;
+pub(crate) use dense::DenseWords;
 pub(crate) use value::Value;
 
 use crate::Result;
@@ -134,6 +136,9 @@ impl Keys {
         match self.columns.as_slice() {
             _ if self.has_nulls() => false,
             [KeyColumn::Words(words)] => words.is_sorted_by(|before, after| before < after),
+            [KeyColumn::Words(first), KeyColumn::Words(second)] => {
+                (first.iter().zip(second.iter())).is_sorted_by(|before, after| before < after)
+            }
             _ => (1..self.len).all(|row| self.compare(row - 1, self, row).is_lt()),
         }
     }

@@ -17,6 +17,7 @@ const MAX_REPACKINGS: u32 = 6;
 const RADIX_BITS: u32 = 12;
 const MAX_RADIX_PASSES: u32 = 3;
 const MIN_RADIX_ROWS: usize = 2048;
+const MIN_SPLIT_ROWS: usize = 200_000;
 const MIN_PARALLEL_ROWS: usize = 32_768;
 
 impl Keys {
@@ -54,7 +55,7 @@ impl Keys {
         if packing.is_exact && packing.bits + position_bits <= u64::BITS {
             let mut packed: Vec<u64> = packing.pack(rows, position_bits);
             if rows.len() >= MIN_RADIX_ROWS && packing.bits <= RADIX_BITS * MAX_RADIX_PASSES {
-                radix_sort(&mut packed, position_bits, packing.bits);
+                radix_sort_in_parallel(&mut packed, position_bits, packing.bits, pool);
             } else {
                 sort_in_parallel(&mut packed, pool, pool.threads());
             }
@@ -65,17 +66,48 @@ impl Keys {
                 .windows(2)
                 .any(|pair| (pair[0] ^ pair[1]) >> position_bits == 0);
         }
+        // A word with far more values than there are rows leaves few ties, and sorts quicker alone.
+        let room = (u64::BITS - position_bits).min(RADIX_BITS * MAX_RADIX_PASSES);
+        let is_spread = |part: &Part| matches!(part, Part::Words { bits, .. } if *bits >= room);
+        if repackings == 0
+            && rows.len() >= MIN_RADIX_ROWS
+            && packing.parts.first().is_some_and(is_spread)
+        {
+            let leading = Packing::plan(&self.columns()[..1], rows, room);
+            let mut packed: Vec<u64> = leading.pack(rows, position_bits);
+            radix_sort_in_parallel(&mut packed, position_bits, leading.bits, pool);
+            for (row, &packed) in rows.iter_mut().zip(&packed) {
+                *row = before[position(packed)];
+            }
+            let alike = packed.chunk_by(|left, right| (left ^ right) >> position_bits == 0);
+            return self.sort_ties(rows, alike.map(<[_]>::len), pool, repackings);
+        }
         let mut packed: Vec<u128> = packing.pack(rows, position_bits);
         sort_in_parallel(&mut packed, pool, pool.threads());
         for (row, &packed) in rows.iter_mut().zip(&packed) {
             *row = before[position(packed as u64)];
         }
-        let (mut start, mut has_ties) = (0, false);
-        for alike in packed.chunk_by(|left, right| (left ^ right) >> position_bits == 0) {
-            let rows = &mut rows[start..start + alike.len()];
-            has_ties |= alike.len() > 1
-                && (packing.is_exact || self.sort_packed(rows, pool, repackings + 1));
-            start += alike.len();
+        let alike = packed.chunk_by(|left, right| (left ^ right) >> position_bits == 0);
+        let mut lengths = alike.map(<[_]>::len);
+        match packing.is_exact {
+            true => lengths.any(|length| length > 1),
+            false => self.sort_ties(rows, lengths, pool, repackings),
+        }
+    }
+
+    /// Sorts each stretch of `rows` that packed alike, and says whether any keys are equal.
+    fn sort_ties(
+        &self,
+        mut rows: &mut [u32],
+        lengths: impl Iterator<Item = usize>,
+        pool: &Pool,
+        repackings: u32,
+    ) -> bool {
+        let mut has_ties = false;
+        for length in lengths {
+            let alike;
+            (alike, rows) = rows.split_at_mut(length);
+            has_ties |= length > 1 && self.sort_packed(alike, pool, repackings + 1);
         }
         has_ties
     }
@@ -221,29 +253,62 @@ fn word_at(value: &[u8], offset: usize) -> u64 {
     }
 }
 
+/// Many values are first split by their top bits, into parts that fit a cache.
+fn radix_sort_in_parallel(values: &mut Vec<u64>, first_bit: u32, bits: u32, pool: &Pool) {
+    const TOP_BITS: u32 = 5;
+    let mut other = vec![0; values.len()];
+    if values.len() < MIN_SPLIT_ROWS || bits <= RADIX_BITS {
+        return radix_sort(values, &mut other, first_bit, bits);
+    }
+    let ends = distribute(values, &mut other, first_bit + bits - TOP_BITS, TOP_BITS);
+    std::mem::swap(values, &mut other);
+    let (mut rest, mut start) = ((&mut values[..], &mut other[..]), 0);
+    let parts = ends.into_iter().map(|end| {
+        let part = ..(end - std::mem::replace(&mut start, end)) as usize;
+        rest.0.split_off_mut(part).zip(rest.1.split_off_mut(part))
+    });
+    // Nothing in it can fail.
+    let _ = pool.map(parts.flatten(), |(part, scratch)| {
+        radix_sort(part, scratch, first_bit, bits - TOP_BITS);
+        Ok(())
+    });
+}
+
 /// Sorts by `bits` bits from `first_bit` up, keeping the order of ties.
-fn radix_sort(values: &mut Vec<u64>, first_bit: u32, bits: u32) {
+fn radix_sort<'a>(
+    mut values: &'a mut [u64],
+    mut scratch: &'a mut [u64],
+    first_bit: u32,
+    bits: u32,
+) {
     let passes = bits.div_ceil(RADIX_BITS);
-    let mut scratch = vec![0; values.len()];
     for pass in 0..passes {
         let width = bits.div_ceil(passes);
-        let shift = first_bit + pass * width;
-        let digit = |value: u64| (value >> shift) as usize & ((1 << width) - 1);
-        let mut starts = vec![0u32; 1 << width];
-        for &value in values.iter() {
-            starts[digit(value)] += 1;
-        }
-        let mut total = 0;
-        for start in &mut starts {
-            total += std::mem::replace(start, total);
-        }
-        for &value in values.iter() {
-            let next = &mut starts[digit(value)];
-            scratch[*next as usize] = value;
-            *next += 1;
-        }
-        std::mem::swap(values, &mut scratch);
+        distribute(values, scratch, first_bit + pass * width, width);
+        std::mem::swap(&mut values, &mut scratch);
     }
+    if passes % 2 == 1 {
+        scratch.copy_from_slice(values);
+    }
+}
+
+/// Copies `values` in the order of `width` bits from `shift` up. Gives where each digit ends.
+fn distribute(values: &[u64], sorted: &mut [u64], shift: u32, width: u32) -> Vec<u32> {
+    let digit = |value: u64| (value >> shift) as usize & ((1 << width) - 1);
+    let mut starts = vec![0u32; 1 << width];
+    for &value in values {
+        starts[digit(value)] += 1;
+    }
+    let mut total = 0;
+    for start in &mut starts {
+        total += std::mem::replace(start, total);
+    }
+    for &value in values {
+        let next = &mut starts[digit(value)];
+        sorted[*next as usize] = value;
+        *next += 1;
+    }
+    starts
 }
 
 fn sort_in_parallel<T: Ord + Send>(values: &mut [T], pool: &Pool, threads: usize) {
@@ -287,6 +352,19 @@ mod tests {
                 let tail = (0..draw % 30).map(|bit| (draw >> (bit + 30) & 1) as u8);
                 Some(prefix.iter().copied().chain(tail).collect::<Vec<_>>())
             }))),
+        }
+    }
+
+    #[test]
+    fn many_rows_sort_in_parts() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for range in [1 << 13, 1 << 30, i64::MAX] {
+            let values: Vec<_> = (0..MIN_SPLIT_ROWS).map(|_| random.i64(0..range)).collect();
+            let mut rows: Vec<u32> = (0..values.len() as u32).collect();
+            let keys = Keys::new(&[Arc::new(Int64Array::from(values.clone())) as ArrayRef]);
+            keys.unwrap().sort(&mut rows, &Pool::Shared);
+            let sorted = rows.iter().map(|&row| (values[row as usize], row));
+            assert!(sorted.is_sorted_by(|before, after| before < after));
         }
     }
 

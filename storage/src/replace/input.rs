@@ -210,11 +210,23 @@ pub(super) fn checked_column(
             return Err(refused(row, "is NOT NULL, but has NULL").with_detail(Detail::NullValue));
         }
     }
-    let views = match array.data_type() {
-        DataType::Utf8View => &array.as_string_view().views()[..],
-        DataType::BinaryView => array.as_binary_view().views(),
-        _ => &[],
+    let (views, buffers) = match array.data_type() {
+        DataType::Utf8View => {
+            let text = array.as_string_view();
+            (&text.views()[..], &text.data_buffers()[..])
+        }
+        DataType::BinaryView => {
+            let bytes = array.as_binary_view();
+            (&bytes.views()[..], &bytes.data_buffers()[..])
+        }
+        _ => return Ok(array),
     };
+    if buffers
+        .iter()
+        .all(|it| it.len() <= MAX_VALUE_BYTES as usize)
+    {
+        return Ok(array);
+    }
     match views.iter().position(|&view| view as u32 > MAX_VALUE_BYTES) {
         Some(row) => Err(refused(row, "has a value over the limit of 256 MiB")),
         None => Ok(array),

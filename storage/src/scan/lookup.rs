@@ -11,7 +11,7 @@ use crate::format::ZONE_ROWS;
 use crate::format::key_index::{FingerprintShape, IndexForm, decode_sparse_index};
 use crate::format::schema::{KeySchema, Schema};
 use crate::format::segment::{Block, BlockMeta};
-use crate::keys::{KeyColumn, Keys, gallop};
+use crate::keys::{DenseWords, KeyColumn, Keys, gallop};
 use crate::pool::Pool;
 use crate::prune::KeyBounds;
 use crate::store::TableFiles;
@@ -121,6 +121,7 @@ impl LookupKeys {
     ) -> Result<Found> {
         let mut found = Found::default();
         let (mut zones, mut spans) = (Vec::new(), Vec::new());
+        let (mut dense_zones, mut dense_spans) = (Vec::new(), Vec::new());
         for zone in 0..block.zones() {
             let (first, last) = (2 * zone as usize, 2 * zone as usize + 1);
             let start = gallop(span.clone(), |key| {
@@ -133,21 +134,41 @@ impl LookupKeys {
             if within.is_empty() {
                 continue;
             }
-            match (
-                consecutive_from(zone_ends, first, rows.len()),
-                self.keys.columns().last(),
-            ) {
-                (Some(first_word), Some(KeyColumn::Words(words))) => found.matches.extend(
-                    within.map(|key| (rows.start + (words[key] - first_word) as u32, key as u32)),
-                ),
+            match last_words(zone_ends, first).zip(self.keys.columns().last()) {
+                // Strictly ascending integers that fill their range are known without being read.
+                Some(((low, high), KeyColumn::Words(words)))
+                    if high.checked_sub(low) == Some(rows.len() as u64 - 1) =>
+                {
+                    let row = |key: usize| rows.start + (words[key] - low) as u32;
+                    found
+                        .matches
+                        .extend(within.map(|key| (row(key), key as u32)));
+                }
+                Some(((low, high), KeyColumn::Words(words)))
+                    if DenseWords::suits(low, high, rows.len()) =>
+                {
+                    dense_zones.push(zone);
+                    dense_spans.push((within.start as u32, &words[within]));
+                }
                 _ => {
                     zones.push(zone);
                     spans.push(within);
                 }
             }
         }
-        if zones.is_empty() {
+        if zones.is_empty() && dense_zones.is_empty() {
             return Ok(found);
+        }
+        if let Some((last, _)) = self.columns.last() {
+            let stored = files.dense_zones(block, self.schema.column(*last)?, &dense_zones)?;
+            for ((zone, (first, words)), stored) in dense_zones.iter().zip(dense_spans).zip(stored)
+            {
+                for (key, &word) in (first..).zip(words) {
+                    if let Some(row) = stored.position(word) {
+                        found.matches.push((zone * ZONE_ROWS + row, key));
+                    }
+                }
+            }
         }
         let stored = files.zone_keys(block, &self.schema, &self.columns, &zones)?;
         for ((zone, span), stored) in zones.iter().zip(spans).zip(stored) {
@@ -187,13 +208,24 @@ impl LookupKeys {
         let by_zone =
             || candidates.chunk_by(|left, right| left.0 / ZONE_ROWS == right.0 / ZONE_ROWS);
         let zones: Vec<_> = by_zone().map(|zone| zone[0].0 / ZONE_ROWS).collect();
-        let stored = files.zone_keys(&block.meta, &self.schema, &self.columns, &zones)?;
         let mut matches = Vec::new();
-        for (zone, stored) in by_zone().zip(stored) {
-            matches.extend(
-                zone.iter()
-                    .filter(|&&(row, key)| self.equals(key, &stored, row % ZONE_ROWS)),
-            );
+        if let ([(column, _)], [KeyColumn::Bytes(wanted)]) =
+            (&self.columns[..], self.keys.columns())
+            && let Some(stored) =
+                files.text_zones(&block.meta, self.schema.column(*column)?, &zones)?
+        {
+            for (zone, stored) in by_zone().zip(stored) {
+                matches.extend(zone.iter().filter(|&&(row, key)| {
+                    stored.value((row % ZONE_ROWS) as usize) == wanted.value(key as usize)
+                }));
+            }
+        } else {
+            let stored = files.zone_keys(&block.meta, &self.schema, &self.columns, &zones)?;
+            for (zone, stored) in by_zone().zip(stored) {
+                let equals =
+                    |&&(row, key): &&(u32, u32)| self.equals(key, &stored, row % ZONE_ROWS);
+                matches.extend(zone.iter().filter(equals));
+            }
         }
         Ok(Found {
             matches,
@@ -239,8 +271,10 @@ fn keep_live(files: &TableFiles, block: &Block, pairs: &mut Vec<(u32, u32)>) -> 
         return Ok(());
     }
     let mask = files.mask(block)?;
-    // A search of the mask costs about what unpacking sixteen of its rows does.
-    let is_worth_unpacking = pairs.len() as u64 * 16 > mask.len();
+    // A search of a sparse mask costs about what unpacking sixteen of its rows does. A dense one is
+    // a bitmap already.
+    let is_sparse = mask.len() * 16 < block.meta.rows.into();
+    let is_worth_unpacking = is_sparse && pairs.len() as u64 * 16 > mask.len();
     match is_worth_unpacking
         .then(|| rows_except(&block.meta, &mask))
         .flatten()
@@ -251,16 +285,14 @@ fn keep_live(files: &TableFiles, block: &Block, pairs: &mut Vec<(u32, u32)>) -> 
     Ok(())
 }
 
-/// If a zone's keys differ only in their last column, and leave no gap there: the first of those
-/// words. Strictly ascending integers that fill their range are all known without being read.
-fn consecutive_from(zone_ends: &Keys, first: usize, rows: usize) -> Option<u64> {
+/// If a zone's keys differ only in their last column: its first and last word.
+fn last_words(zone_ends: &Keys, first: usize) -> Option<(u64, u64)> {
     let (KeyColumn::Words(words), leading) = zone_ends.columns().split_last()? else {
         return None;
     };
-    let has_no_gap = words[first + 1].checked_sub(words[first]) == Some(rows as u64 - 1);
     let is_constant =
         |key_column: &KeyColumn| key_column.compare(first, key_column, first + 1).is_eq();
-    (has_no_gap && leading.iter().all(is_constant)).then(|| words[first])
+    (leading.iter().all(is_constant)).then(|| (words[first], words[first + 1]))
 }
 
 /// Adds the rows of `stored` that equal a key in `span`. Both sides strictly ascend.

@@ -31,6 +31,8 @@ pub(super) enum Key {
     Column(Id, ColumnId, arrow::datatypes::DataType),
     /// What was made of a sample of a table, by a hash of what was asked.
     Sample(TableId, u64),
+    ZoneText(Id, ColumnId, u32),
+    DenseZone(Id, ColumnId, u32),
     ZoneKeys {
         block: Id,
         zone: u32,

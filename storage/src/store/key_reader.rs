@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::slice::from_ref;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use bytes::Bytes;
 use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageReader};
@@ -16,13 +15,56 @@ use super::cache::Key;
 use super::checked_reads::Pieces;
 use crate::format::ZONE_ROWS;
 use crate::format::key_index::FingerprintShape;
-use crate::format::pages::sorted_text;
-use crate::format::schema::{Column, ColumnId, KeySchema, Schema};
+use crate::format::pages::sorted_text::SortedText;
+use crate::format::paths::TableFile;
+use crate::format::schema::{Column, KeySchema, Schema};
 use crate::format::segment::BlockMeta;
-use crate::keys::Keys;
+use crate::keys::{DenseWords, KeyColumn, Keys};
 use crate::{ColumnType, Error, Result};
 
 impl TableFiles {
+    /// What the cache has for each of `zones`, which must ascend. `load` makes the missing ones, and
+    /// gives their sizes too; `None` if it cannot.
+    fn by_zone<T: Send + Sync + 'static>(
+        &self,
+        zones: &[u32],
+        key: impl Fn(u32) -> Key,
+        load: impl FnOnce(&[u32]) -> Result<Option<Vec<(T, usize)>>>,
+    ) -> Result<Option<Vec<Arc<T>>>> {
+        let store = self.store();
+        let cached: Vec<_> = zones.iter().map(|&zone| store.cached(&key(zone))).collect();
+        let missing = zones
+            .iter()
+            .zip(&cached)
+            .filter(|(_, found)| found.is_none());
+        let missing: Vec<_> = missing.map(|(&zone, _)| zone).collect();
+        let loaded = match missing.is_empty() {
+            true => Some(Vec::new()),
+            false => load(&missing)?,
+        };
+        let mut loaded = loaded.into_iter().flatten();
+        let filled = zones.iter().zip(cached).map(|(&zone, found)| {
+            found.or_else(|| {
+                let (value, bytes) = loaded.next()?;
+                let value = Arc::new(value);
+                store.remember(key(zone), &value, bytes);
+                Some(value)
+            })
+        });
+        Ok(filled.collect())
+    }
+
+    fn read_keys(
+        &self,
+        block: &BlockMeta,
+        columns: &[Column],
+        zones: &[u32],
+    ) -> Result<impl Iterator<Item = Result<Keys>> + use<>> {
+        let rows: Vec<_> = zones.iter().map(|&zone| block.zone_rows(zone)).collect();
+        let batches = self.read_columns(block, columns, &rows, ZONE_ROWS as usize)?;
+        Ok(batches.map(|batch| Keys::new(&batch?.1)))
+    }
+
     /// The values of `key` in each of `zones`, which must ascend.
     pub fn zone_keys(
         &self,
@@ -36,60 +78,64 @@ impl TableFiles {
             zone,
             columns: key.clone(),
         };
-        let store = self.store();
-        let cached: Vec<Option<Arc<Keys>>> = zones
-            .iter()
-            .map(|&zone| store.cached(&cache_key(zone)))
-            .collect();
-        let missing = zones.iter().zip(&cached).filter(|(_, keys)| keys.is_none());
-        let missing: Vec<_> = missing.map(|(&zone, _)| zone).collect();
-        if missing.is_empty() {
-            return Ok(cached.into_iter().flatten().collect());
-        }
-        let read = |(id, _): &(ColumnId, _)| self.key_column(block, schema.column(*id)?, &missing);
-        let mut columns = key.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let filled = zones.iter().zip(cached).map(|(&zone, keys)| {
-            if let Some(keys) = keys {
-                return Ok(keys);
+        let found = self.by_zone(zones, cache_key, |missing| {
+            let columns = key.iter().map(|(id, _)| schema.column(*id).cloned());
+            let columns = columns.collect::<Result<Vec<_>>>()?;
+            let with_size =
+                |keys: Result<Keys>| keys.map(|keys| Some(sized(keys, Keys::memory_bytes)));
+            self.read_keys(block, &columns, missing)?
+                .map(with_size)
+                .collect()
+        })?;
+        found.ok_or_else(|| Error::internal("a zone has no rows"))
+    }
+
+    /// The same for zones in which `column` strictly ascends, and [suits](DenseWords::suits).
+    pub fn dense_zones(
+        &self,
+        block: &BlockMeta,
+        column: &Column,
+        zones: &[u32],
+    ) -> Result<Vec<Arc<DenseWords>>> {
+        let dense = |keys: Keys| match keys.columns() {
+            [KeyColumn::Words(words)] => {
+                Some(sized(DenseWords::new(words)?, DenseWords::memory_bytes))
             }
-            let arrays = columns.iter_mut().map(Iterator::next);
-            let arrays: Option<Vec<_>> = arrays.collect();
-            let arrays = arrays.ok_or_else(|| Error::internal("a zone has no rows"))?;
-            let keys = Arc::new(Keys::new(&arrays)?);
-            store.remember(cache_key(zone), &keys, keys.memory_bytes());
-            Ok(keys)
-        });
-        filled.collect()
+            _ => None,
+        };
+        let cache_key = |zone| Key::DenseZone(block.id, column.id, zone);
+        let found = self.by_zone(zones, cache_key, |missing| {
+            let keys = self.read_keys(block, from_ref(column), missing)?;
+            keys.map(|keys| keys.map(dense)).collect()
+        })?;
+        let file = TableFile::Block(block.id);
+        found.ok_or_else(|| self.damaged(file, "its keys do not fit their index"))
     }
 
-    /// An array for each of `zones`.
-    fn key_column(
+    /// The same for sorted text without NULLs that has a page for each zone; otherwise `None`.
+    pub fn text_zones(
         &self,
         block: &BlockMeta,
         column: &Column,
         zones: &[u32],
-    ) -> Result<std::vec::IntoIter<ArrayRef>> {
-        if let Some(text) = self.sorted_text(block, column, zones)? {
-            return Ok(text.into_iter());
-        }
-        let rows: Vec<_> = zones.iter().map(|&zone| block.zone_rows(zone)).collect();
-        let batches = self.read_columns(block, from_ref(column), &rows, ZONE_ROWS as usize)?;
-        let arrays = batches.map(|batch| Ok(batch?.1.swap_remove(0)));
-        Ok(arrays.collect::<Result<Vec<_>>>()?.into_iter())
-    }
-
-    /// The zones as bytes, if the column is sorted text without NULLs and has a page for each zone.
-    fn sorted_text(
-        &self,
-        block: &BlockMeta,
-        column: &Column,
-        zones: &[u32],
-    ) -> Result<Option<Vec<ArrayRef>>> {
+    ) -> Result<Option<Vec<Arc<SortedText>>>> {
         let block = block.holder_of(column.id);
         let is_text = matches!(column.column_type, ColumnType::String | ColumnType::Binary);
         if !is_text || block.bounds.of(column.id).is_none_or(|it| it.nulls > 0) {
             return Ok(None);
         }
+        let cache_key = |zone| Key::ZoneText(block.id, column.id, zone);
+        self.by_zone(zones, cache_key, |missing| {
+            self.sorted_text(block, column, missing)
+        })
+    }
+
+    fn sorted_text(
+        &self,
+        block: &BlockMeta,
+        column: &Column,
+        zones: &[u32],
+    ) -> Result<Option<Vec<(SortedText, usize)>>> {
         let footer = self.footer(block)?;
         let (metadata, leaves) = (footer.metadata.metadata(), footer.metadata.parquet_schema());
         let root = footer.roots.get(&column.id).copied();
@@ -111,7 +157,7 @@ impl TableFiles {
             page.offset as u64..page.offset.saturating_add(page.compressed_page_size.into()) as u64
         };
         let pieces = Arc::new(self.read_checked(block, zones.iter().map(bytes_of))?);
-        let decode = || -> ParquetResult<Option<Vec<ArrayRef>>> {
+        let decode = || -> ParquetResult<Option<Vec<_>>> {
             let locations = Some(pages.clone());
             let mut reader = SerializedPageReader::new(pieces, chunk, block.rows as _, locations)?;
             let (mut next, mut arrays) = (0, Vec::new());
@@ -122,8 +168,8 @@ impl TableFiles {
                     return Ok(None);
                 };
                 let has_levels = chunk.column_descr().max_def_level() > 0;
-                let values = sorted_text::decode(&buf, block.zone_rows(zone).len(), has_levels);
-                arrays.push(values.map(|values| Arc::new(values) as ArrayRef));
+                let values = SortedText::decode(&buf, block.zone_rows(zone).len(), has_levels);
+                arrays.push(values.map(|values| sized(values, SortedText::memory_bytes)));
             }
             Ok(arrays.into_iter().collect())
         };
@@ -180,4 +226,9 @@ impl TableFiles {
         shape.search(&index, hashes, found);
         Ok(())
     }
+}
+
+fn sized<T>(value: T, bytes_of: fn(&T) -> usize) -> (T, usize) {
+    let bytes = bytes_of(&value);
+    (value, bytes)
 }

@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::{Buffer, MutableBuffer};
@@ -13,18 +12,29 @@ use arrow::ipc::writer::StreamWriter;
 
 use super::Store;
 use super::local::failed;
-use crate::util::{compacted, value_bytes};
+use crate::util::{compacted, lock, value_bytes};
 use crate::{Error, Result};
+
+/// The system lets one thread at a time write to a file, so threads that meet use several.
+const LANES: usize = 4;
 
 pub(crate) struct SpillFile {
     store: Arc<Store>,
-    file: File,
-    length: AtomicU64,
+    lanes: [Lane; LANES],
+}
+
+#[derive(Default)]
+struct Lane {
+    /// Made at first use.
+    file: OnceLock<File>,
+    /// Locked while it is written.
+    length: Mutex<u64>,
 }
 
 /// Where one batch lies in a [`SpillFile`].
 #[derive(Clone, Copy)]
 pub(crate) struct Spilled {
+    lane: usize,
     offset: u64,
     bytes: usize,
     checksum: u32,
@@ -32,12 +42,21 @@ pub(crate) struct Spilled {
 
 impl SpillFile {
     pub fn new(store: &Arc<Store>) -> Result<Self> {
-        let file = tempfile::tempfile_in(store.spill_folder());
-        Ok(Self {
-            file: file.map_err(|error| spill_failed(store, &error))?,
+        let spill = Self {
             store: store.clone(),
-            length: AtomicU64::new(0),
-        })
+            lanes: Default::default(),
+        };
+        spill.file(0)?;
+        Ok(spill)
+    }
+
+    fn file(&self, lane: usize) -> Result<&File> {
+        if let Some(file) = self.lanes[lane].file.get() {
+            return Ok(file);
+        }
+        let file = tempfile::tempfile_in(self.store.spill_folder());
+        let file = file.map_err(|error| spill_failed(&self.store, &error))?;
+        Ok(self.lanes[lane].file.get_or_init(|| file))
     }
 
     pub fn write(&self, batch: &RecordBatch) -> Result<Spilled> {
@@ -53,15 +72,21 @@ impl SpillFile {
         let mut writer = StreamWriter::try_new(buffer, batch.schema_ref())?;
         writer.write(&batch)?;
         let bytes = writer.into_inner()?;
-        let offset = self.length.fetch_add(bytes.len() as u64, Relaxed);
-        let written = self.file.write_all_at(&bytes, offset);
+        let free = |lane: usize| Some((lane, self.lanes[lane].length.try_lock().ok()?));
+        let first = || (0, lock(&self.lanes[0].length));
+        let (lane, mut length) = (0..LANES).find_map(free).unwrap_or_else(first);
+        let written = self.file(lane)?.write_all_at(&bytes, *length);
         written.map_err(|error| spill_failed(&self.store, &error))?;
+        let offset = *length;
+        *length += bytes.len() as u64;
+        drop(length);
         self.store
             .metrics
             .storage()
             .bytes_spilled
             .inc_by(bytes.len() as u64);
         Ok(Spilled {
+            lane,
             offset,
             bytes: bytes.len(),
             checksum: crc32c::crc32c(&bytes),
@@ -70,7 +95,9 @@ impl SpillFile {
 
     pub fn read(&self, spilled: Spilled) -> Result<RecordBatch> {
         let mut bytes = MutableBuffer::from_len_zeroed(spilled.bytes);
-        let read = self.file.read_exact_at(&mut bytes, spilled.offset);
+        let read = self
+            .file(spilled.lane)?
+            .read_exact_at(&mut bytes, spilled.offset);
         read.map_err(|error| spill_failed(&self.store, &error))?;
         if crc32c::crc32c(&bytes) != spilled.checksum {
             return Err(spill_failed(

@@ -194,15 +194,16 @@ fn shortened(terms: &[ArrayRef], row: usize) -> ClusterValue {
 }
 
 fn calendar(array: &ArrayRef, divisor: i32) -> Result<ArrayRef> {
-    // Neighbouring rows mostly share their day.
-    let last = Cell::new((0, 19_700_101 / divisor));
-    let number = |day: i32| {
-        if last.get().0 != day {
+    // A write's rows mostly lie in few days.
+    let known = [const { Cell::new(None) }; 256];
+    let number = |day: i32| match known[day as u8 as usize].get() {
+        Some((known_day, number)) if known_day == day => number,
+        _ => {
             let date = NaiveDate::from_epoch_days(day).unwrap_or_default();
             let number = date.year() * 10_000 + date.month() as i32 * 100 + date.day() as i32;
-            last.set((day, number / divisor));
+            known[day as u8 as usize].set(Some((day, number / divisor)));
+            number / divisor
         }
-        last.get().1
     };
     let numbers: Int32Array = match array.as_primitive_opt::<TimestampMicrosecondType>() {
         Some(moments) => moments.unary(|micros| number(micros.div_euclid(MICROS_PER_DAY) as i32)),

@@ -1,10 +1,11 @@
 //! Rows held as the batches that they came in, and gathered in any order.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{concat, interleave, take};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::concat;
 use arrow::datatypes::DataType;
 
 use crate::Result;
+use crate::gather::gather;
 use crate::pool::Pool;
 use crate::util::compacted;
 use crate::util::value_bytes;
@@ -93,18 +94,14 @@ impl Rows {
                 self.consecutive(column, start, start + rows.len())
             });
         }
-        if let [batch] = self.batches.as_slice() {
-            let rows = UInt32Array::from(rows.to_vec());
-            return pool.map(&batch[..width], |column| Ok(take(column, &rows, None)?));
-        }
-        let places: Vec<_> = rows.iter().map(|&row| self.locate(row as usize)).collect();
+        let place = |&row: &u32| {
+            let (batch, offset) = self.locate(row as usize);
+            (batch as u32, offset as u32)
+        };
+        let places: Vec<_> = rows.iter().map(place).collect();
         pool.map(0..width, |column| {
-            let arrays: Vec<_> = self
-                .batches
-                .iter()
-                .map(|batch| batch[column].as_ref())
-                .collect();
-            Ok(interleave(&arrays, &places)?)
+            let arrays = self.batches.iter().map(|batch| batch[column].as_ref());
+            gather(&arrays.collect::<Vec<_>>(), &places)
         })
     }
 

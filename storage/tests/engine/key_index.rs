@@ -1,5 +1,6 @@
 //! Keys that bounds cannot prune are found without decoding whole key columns.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
@@ -7,7 +8,7 @@ use upfuse_storage::scan::{Predicate, ScanColumn, ScanRequest};
 use upfuse_storage::transaction::Alteration;
 use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType};
 
-use crate::setup::{Fixture, batch, scan, scrambled};
+use crate::setup::{Fixture, assert_checks_pass, batch, scan, scrambled};
 
 /// Four blocks that each span all keys, since the table is clustered by something else.
 fn unclustered(key_type: ColumnType) -> Fixture {
@@ -140,4 +141,44 @@ fn a_million_composite_keys_go_in_at_once_and_one_more_reads_next_to_nothing() {
         report.bytes_read + report.bytes_written < 100_000,
         "{report:?}"
     );
+}
+
+/// Zones without gaps, with small ones and with wide ones are each searched in their own way.
+#[test]
+fn upserts_find_the_keys_of_a_model_in_zones_of_any_density() {
+    for seed in upfuse_storage::testing::seeds(0..4) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let key_type = [ColumnType::Int64, ColumnType::String][seed as usize % 2].clone();
+        let mut fixture = Fixture::new(key_type, |_| {});
+        let (mut model, mut id) = (BTreeMap::new(), random.i64(-20_000..20_000));
+        for gap in [1, 3, 200, 5000] {
+            for _ in 0..random.usize(4096..9000) {
+                id += random.i64(1..=gap);
+                model.insert(id, 0);
+            }
+        }
+        fixture.upsert(model.keys().copied(), 0);
+        for n in 1..5 {
+            let (stored, every): (Vec<_>, _) = (model.keys().copied().collect(), random.u8(2..200));
+            let near = stored
+                .into_iter()
+                .filter_map(|id| (random.u8(..every) == 0).then(|| id + random.i64(-1..=1)));
+            let ids: BTreeSet<_> = near.collect();
+            let replaced = ids
+                .iter()
+                .filter(|&&id| model.insert(id, n).is_some())
+                .count();
+            let report = fixture.upsert(ids, n);
+            assert_eq!(report.rows_replaced, replaced as u64, "seed {seed}");
+            assert_eq!(
+                fixture.sum_of_n(),
+                model.values().sum::<i64>(),
+                "seed {seed}"
+            );
+            if n == 2 {
+                fixture.reopen();
+            }
+        }
+        assert_checks_pass(&fixture.database);
+    }
 }

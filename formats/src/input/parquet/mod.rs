@@ -125,7 +125,7 @@ impl ParquetFile {
             handle: self
                 .source
                 .handle_for(self.chunks(&run, &stored).map(bytes_of))?,
-            groups: run.groups,
+            groups: run.groups.clone(),
             batch_rows,
         };
         let readers = catch_panics(self.name(), || {
@@ -135,7 +135,15 @@ impl ParquetFile {
                 .map(|(stored, column)| ColumnReader::new(&pages, stored, column))
                 .collect()
         })?;
+        let bytes = |column: &&StoredColumn| -> i128 {
+            let chunks = self.chunks(&run, std::slice::from_ref(column));
+            chunks
+                .map(|chunk| i128::from(chunk.compressed_size()))
+                .sum()
+        };
+        let sizes: Vec<_> = stored.iter().map(bytes).collect();
         Ok(PartReader {
+            sizes,
             file: Arc::clone(self),
             readers,
             rows: run.rows,
@@ -226,6 +234,8 @@ impl Pages<'_> {
 pub(super) struct PartReader {
     file: Arc<ParquetFile>,
     readers: Vec<ColumnReader>,
+    /// What the file stores for each.
+    sizes: Vec<i128>,
     /// Those still to come.
     rows: Range<u64>,
     batch_rows: usize,
@@ -246,13 +256,13 @@ impl Iterator for PartReader {
         };
         let arrays: Result<Vec<ArrayRef>> =
             if self.readers.len() > 1 && rows * self.readers.len() >= MIN_PARALLEL_VALUES {
-                let arrays: Vec<_> = self
-                    .readers
-                    .par_iter_mut()
-                    .with_max_len(1)
-                    .map(decode)
-                    .collect();
-                arrays.into_iter().collect()
+                // The largest column starts first, so that no thread is left alone with it.
+                let mut readers: Vec<_> = self.readers.iter_mut().enumerate().collect();
+                readers.sort_by_key(|(position, _)| std::cmp::Reverse(self.sizes[*position]));
+                let readers = readers.into_par_iter().with_max_len(1);
+                let mut arrays: Vec<_> = readers.map(|(at, reader)| (at, decode(reader))).collect();
+                arrays.sort_by_key(|(position, _)| *position);
+                arrays.into_iter().map(|(_, array)| array).collect()
             } else {
                 self.readers.iter_mut().map(decode).collect()
             };

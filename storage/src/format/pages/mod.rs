@@ -76,6 +76,9 @@ pub(super) fn encode(
         Some(_) => Encoding::RLE_DICTIONARY,
         None => layout.encoding,
     };
+    // Where pages get no bounds, those of the dictionary are all that is needed.
+    let entries_alone = dictionary.as_ref().filter(|_| !layout.has_page_bounds);
+    let known_range = entries_alone.and_then(|dictionary| values.extremes(&dictionary.firsts));
     let data_page = |zone: &Zone| {
         let rows = array.slice(zone.rows.start, zone.rows.len());
         let mut bytes = Vec::with_capacity(zone.value_bytes + 64);
@@ -98,7 +101,11 @@ pub(super) fn encode(
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         })?;
-        Ok((page, PageBounds::of(&rows)))
+        let bounds = PageBounds {
+            nulls: rows.null_count() as u64,
+            range: known_range.clone().or_else(|| Value::range(&rows)),
+        };
+        Ok((page, bounds))
     };
     // Compressing one column can take longer than all else in the block.
     let pool = match layout.compresses {

@@ -1,6 +1,5 @@
 //! The bounds of pages, as Parquet's statistics and column index.
 
-use arrow::array::{Array, ArrayRef};
 use parquet::basic::{BoundaryOrder, Type};
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::ColumnIndexBuilder;
@@ -11,19 +10,12 @@ use crate::format::bounds::MAX_BOUND_BYTES;
 use crate::keys::Value;
 
 pub(super) struct PageBounds {
-    nulls: u64,
+    pub nulls: u64,
     /// `None` if every value is NULL.
     pub range: Option<(Value, Value)>,
 }
 
 impl PageBounds {
-    pub fn of(rows: &ArrayRef) -> Self {
-        Self {
-            nulls: rows.null_count() as u64,
-            range: Value::range(rows),
-        }
-    }
-
     pub fn union(pages: &[Self]) -> Self {
         let ranges = || pages.iter().filter_map(|page| page.range.as_ref());
         let low = ranges().map(|(low, _)| low).min();

@@ -15,7 +15,7 @@ use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::sorted_text;
+use super::sorted_text::SortedText;
 use super::values::Values;
 use crate::format::ZONE_ROWS;
 use crate::format::encodings::Profile;
@@ -197,22 +197,28 @@ fn a_page_of_sorted_text_reads_back_and_a_damaged_one_does_not_panic() {
     for seed in crate::testing::seeds(0..200) {
         let mut random = Rng::with_seed(seed);
         let (stem, longest) = ("s".repeat(random.usize(0..50)), random.usize(1..80));
+        let longest = [longest, 400][usize::from(seed % 10 == 0)];
+        let shortest = [0, longest - 1][random.usize(0..2)];
         let mut text: Vec<String> = (0..random.usize(1..300))
             .map(|_| {
-                let tail = (0..random.usize(0..longest)).map(|_| random.char('a'..='c'));
+                let tail = (0..random.usize(shortest..longest)).map(|_| random.char('a'..='c'));
                 stem.chars().chain(tail).collect()
             })
             .collect();
         text.sort();
         let expected = StringViewArray::from_iter_values(&text).to_binary_view();
         let mut page = Vec::new();
-        Values::Bytes(expected.clone()).put(0..text.len(), Encoding::DELTA_BYTE_ARRAY, &mut page);
-        let decoded = |page: &[u8]| sorted_text::decode(page, text.len(), false);
-        assert_eq!(decoded(&page), Some(expected), "seed {seed}");
+        Values::Bytes(expected).put(0..text.len(), Encoding::DELTA_BYTE_ARRAY, &mut page);
+        let decoded = |page: &[u8]| {
+            let values = SortedText::decode(page, text.len(), false)?;
+            let value = |row| String::from_utf8_lossy(values.value(row)).into_owned();
+            Some((0..text.len()).map(value).collect::<Vec<_>>())
+        };
+        assert_eq!(decoded(&page).as_ref(), Some(&text), "seed {seed}");
 
         assert_eq!(decoded(&page[..random.usize(0..page.len())]), None);
         let position = random.usize(0..page.len().min(100));
         page[position] = random.u8(..);
-        decoded(&page).inspect(|values| values.to_data().validate_full().unwrap());
+        decoded(&page);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, BinaryViewArray, BooleanArray};
-use arrow::buffer::ScalarBuffer;
+use arrow::buffer::{Buffer, ScalarBuffer};
 use arrow::compute::filter;
 use arrow::datatypes::{self as types, DataType, TimeUnit};
 use parquet::basic::{Encoding, Type};
@@ -11,9 +11,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::bits::{put_deltas, put_short_deltas};
 use crate::Result;
+use crate::gather::INLINE_BYTES;
+use crate::keys::Value;
 
-/// A view holds a value of up to this many bytes itself.
-const INLINE_BYTES: u32 = 12;
 const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub(super) enum Values {
@@ -92,7 +92,7 @@ impl Values {
                 Dictionary::new(values, limit, hash, |_, _, _| false)
             }
             Self::Bytes(bytes) => {
-                let hash = |row, view: u128| match view as u32 <= INLINE_BYTES {
+                let hash = |row, view: u128| match view as u32 as usize <= INLINE_BYTES {
                     true => {
                         ((view as u64).wrapping_mul(MIX) ^ (view >> 64) as u64).wrapping_mul(MIX)
                     }
@@ -105,6 +105,16 @@ impl Values {
                 Dictionary::new(views, limit, hash, is_copy)
             }
         }
+    }
+
+    /// The least and greatest of the bytes at `positions`.
+    pub fn extremes(&self, positions: &[u32]) -> Option<(Value, Value)> {
+        let Self::Bytes(bytes) = self else {
+            return None;
+        };
+        let values = || positions.iter().map(|&row| bytes.value(row as usize));
+        let owned = |value: &[u8]| Value::Bytes(value.into());
+        values().min().map(owned).zip(values().max().map(owned))
     }
 
     /// PLAIN, as in a dictionary's page.
@@ -128,21 +138,50 @@ impl Values {
         match self {
             Self::Int32(values) => put_short_deltas(&values[range], out),
             Self::Int64(values) => put_deltas(&values[range], out),
-            Self::Bytes(bytes) => {
-                let mut values: Vec<_> = range.map(|row| bytes.value(row)).collect();
-                if encoding == Encoding::DELTA_BYTE_ARRAY {
-                    let mut before = &[][..];
-                    let shared = values.iter_mut().map(|value| {
-                        let shared = shared_bytes(std::mem::replace(&mut before, value), value);
-                        *value = &value[shared..];
-                        shared as i64
-                    });
-                    put_short_deltas(&shared.collect::<Vec<_>>(), out);
-                }
-                let lengths: Vec<_> = values.iter().map(|value| value.len() as i64).collect();
-                put_short_deltas(&lengths, out);
-                values.iter().for_each(|value| out.extend_from_slice(value));
+            Self::Bytes(bytes) if encoding == Encoding::DELTA_BYTE_ARRAY => {
+                let (mut before, mut suffixes) = (&[][..], Vec::new());
+                let lengths = range.map(|row| {
+                    let value = bytes.value(row);
+                    let shared = shared_bytes(std::mem::replace(&mut before, value), value);
+                    suffixes.extend_from_slice(&value[shared..]);
+                    (shared as i64, (value.len() - shared) as i64)
+                });
+                let (shared, own): (Vec<_>, Vec<_>) = lengths.unzip();
+                put_short_deltas(&shared, out);
+                put_short_deltas(&own, out);
+                out.extend(suffixes);
             }
+            Self::Bytes(bytes) => {
+                let views = &bytes.views()[range];
+                let lengths: Vec<_> = views.iter().map(|&view| i64::from(view as u32)).collect();
+                put_short_deltas(&lengths, out);
+                put_values(views, bytes.data_buffers(), out);
+            }
+        }
+    }
+}
+
+/// Values that follow each other in a buffer, as gathered ones do, are copied at once.
+fn put_values(views: &[u128], buffers: &[Buffer], out: &mut Vec<u8>) {
+    let (length, offset) = (
+        |view: u128| view as u32 as usize,
+        |view: u128| (view >> 96) as usize,
+    );
+    let buffer = |view: u128| (view >> 64) as u32 as usize;
+    let follows = |&before: &u128, &view: &u128| {
+        length(before).min(length(view)) > INLINE_BYTES
+            && (buffer(before), offset(before) + length(before)) == (buffer(view), offset(view))
+    };
+    for run in views.chunk_by(follows) {
+        let (first, last) = (run[0], run[run.len() - 1]);
+        if length(first) <= INLINE_BYTES {
+            let end = out.len() + length(first);
+            out.extend_from_slice(&first.to_le_bytes()[4..]);
+            out.truncate(end);
+        } else {
+            out.extend_from_slice(
+                &buffers[buffer(first)][offset(first)..offset(last) + length(last)],
+            );
         }
     }
 }
