@@ -26,7 +26,7 @@ const KEYS: &[&str] = &[
     "left(note, 1)",
     "concat(tag, ' and more than a view holds')",
     "date_trunc('month', ts)",
-    "CASE WHEN flag THEN 9223372036854775807 - few - 2 ELSE -9223372036854775805 + few END",
+    "CASE WHEN flag THEN 9223372036854775805 - few ELSE -9223372036854775806 + few END",
     "few::DECIMAL(38, 0) * 18446744073709551616",
     "CASE WHEN id > 9000 THEN nullif(few, 0) + id // 4000 * 100 ELSE 1 END",
 ];
@@ -37,6 +37,9 @@ const AGGREGATES: &[&str] = &[
     "sum(many)",
     "sum(price * few)",
     "avg(price)",
+    "avg(many)",
+    "sum(many * 7000000000)",
+    "sum(few::DECIMAL(25, 0) * 18446744073709551616)",
     "min(note)",
     "max(day)",
     "count(DISTINCT few)",

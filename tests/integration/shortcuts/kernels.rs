@@ -204,7 +204,7 @@ fn runs_of_times_have_the_parts_that_each_time_has_alone() {
     let parts = ["year", "month", "week", "day", "hour", "minute"]
         .map(|unit| format!("date_trunc('{unit}', ts), extract({unit} FROM ts)"));
     let parts = format!(
-        "ts, {}, last_day(ts), dayofweek(ts), ts::DATE",
+        "ts, {}, last_day(ts), isodow(ts), ts::DATE",
         parts.join(", ")
     );
     for (zone, start) in [
@@ -220,8 +220,8 @@ fn runs_of_times_have_the_parts_that_each_time_has_alone() {
         let seconds = [20, 600, rng.u32(1..600)][rng.usize(..3)];
         let query = |far: u32| {
             format!(
-                "SELECT {parts} FROM (SELECT TIMESTAMP '{start} 23:00:00'
-                 + INTERVAL (number // {far} * {seconds} + number % {far} * 3000000000) SECOND AS ts
+                "SELECT {parts} FROM (SELECT CASE WHEN number // {far} % 50 <> 7 THEN TIMESTAMP '{start} 23:00:00'
+                 + INTERVAL (number // {far} * {seconds} + number % {far} * 3000000000) SECOND END AS ts
                  FROM numbers(600 * {far}))"
             )
         };

@@ -247,19 +247,25 @@ pub(super) fn stepwise(
         let Some(offset) = offset.filter(|_| has_runs.count() > times.len() / 256) else {
             return rows.integers(|row| value(times[row]));
         };
-        let (mut step, mut known) = (0..0, 0);
-        rows.integers(|row| {
-            let time = times[row];
-            if !step.contains(&time) {
-                known = value(time)?;
-                step = 0..0;
-                if YEARS_US.contains(&time) {
-                    let start = time - (time + offset).rem_euclid(step_us);
-                    step = start.max(YEARS_US.start)..YEARS_US.end.min(start + step_us);
-                }
+        let mut values = Vec::with_capacity(times.len());
+        while let Some(&time) = times.get(values.len()) {
+            let row = values.len();
+            if rows.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                values.push(0);
+                continue;
             }
-            Ok(known)
-        })
+            let mut run = 1;
+            if YEARS_US.contains(&time) {
+                let start = time - (time + offset).rem_euclid(step_us);
+                let step = start.max(YEARS_US.start)..YEARS_US.end.min(start + step_us);
+                run = times[row..]
+                    .iter()
+                    .take_while(|time| step.contains(time))
+                    .count();
+            }
+            values.resize(row + run, value(time)?);
+        }
+        column(values, rows.nulls.clone(), rows.returns)
     })
 }
 

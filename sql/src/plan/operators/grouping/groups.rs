@@ -12,6 +12,7 @@ use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::distinct::DistinctCounts;
+use super::tally::{FewGroups, Tally};
 use crate::plan::operators::keys::Keys;
 use crate::vectorized;
 
@@ -20,8 +21,13 @@ type Expr = Arc<dyn PhysicalExpr>;
 /// What is computed from each row of the input.
 pub(super) struct Expressions {
     keys: Vec<Expr>,
-    /// The arguments and the FILTER of each aggregate.
-    calls: Vec<(Vec<Expr>, Option<Expr>)>,
+    calls: Vec<Call>,
+}
+
+struct Call {
+    args: Vec<Expr>,
+    filter: Option<Expr>,
+    tally: Option<Tally>,
 }
 
 impl Expressions {
@@ -31,8 +37,11 @@ impl Expressions {
         let all = |exprs: Vec<Expr>| exprs.into_iter().map(one).collect::<Result<Vec<_>>>();
         let calls = grouping.aggr_expr().iter().zip(grouping.filter_expr());
         let calls = calls.map(|(function, filter)| {
-            let filter = filter.clone().map(one).transpose()?;
-            Ok((all(function.expressions())?, filter))
+            Ok(Call {
+                args: all(function.expressions())?,
+                filter: filter.clone().map(one).transpose()?,
+                tally: Tally::of(function)?,
+            })
         });
         Ok(Self {
             keys: all(grouping.group_expr().input_exprs())?,
@@ -104,13 +113,21 @@ impl Groups {
     pub(super) fn add_rows(&mut self, exprs: &Expressions, batch: &RecordBatch) -> Result<()> {
         (self.keys).number(&columns(&exprs.keys, batch)?, &mut self.numbers)?;
         let (numbers, groups) = (&self.numbers, self.keys.len());
-        for ((accumulator, _), (args, filter)) in self.accumulators.iter_mut().zip(&exprs.calls) {
-            let Some(filter) = filter else {
-                accumulator.update_batch(&columns(args, batch)?, numbers, None, groups)?;
+        let few = FewGroups::of(numbers, groups);
+        for ((accumulator, _), call) in self.accumulators.iter_mut().zip(&exprs.calls) {
+            let Some(filter) = &call.filter else {
+                let args = columns(&call.args, batch)?;
+                let tallied = few.as_ref().zip(call.tally.as_ref());
+                match tallied.and_then(|(few, tally)| few.states(tally, &args[0])) {
+                    Some(states) => {
+                        accumulator.merge_batch(&states, &Vec::from_iter(0..groups), groups)?
+                    }
+                    None => accumulator.update_batch(&args, numbers, None, groups)?,
+                }
                 continue;
             };
             let passes = passing(filter, batch)?;
-            let args = columns(args, &filter_record_batch(batch, &passes)?)?;
+            let args = columns(&call.args, &filter_record_batch(batch, &passes)?)?;
             let numbers = passes.values().set_indices().map(|row| numbers[row]);
             accumulator.update_batch(&args, &numbers.collect::<Vec<_>>(), None, groups)?;
         }
@@ -140,7 +157,9 @@ impl Groups {
                 *key = cast(key, text)?;
             }
         }
-        for ((accumulator, _), (args, filter)) in self.accumulators.iter().zip(&exprs.calls) {
+        for ((accumulator, _), Call { args, filter, .. }) in
+            self.accumulators.iter().zip(&exprs.calls)
+        {
             let passes = filter.as_ref().map(|filter| passing(filter, batch));
             let passes = passes.transpose()?;
             let args = match &passes {

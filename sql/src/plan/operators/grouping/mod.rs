@@ -8,6 +8,7 @@ mod dictionaries;
 mod distinct;
 mod groups;
 mod stage;
+mod tally;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};

@@ -1,6 +1,6 @@
 //! One column of keys: those of a batch, and those that are stored.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -54,13 +54,13 @@ pub(super) fn is_inline(view: u128) -> bool {
 
 /// Each bit of `hash` and `word` changes the high bits of the result.
 #[inline]
-pub(super) fn mix(hash: u64, word: u64) -> u64 {
+fn mix(hash: u64, word: u64) -> u64 {
     let product = u128::from(hash ^ word) * 0x9E37_79B9_7F4A_7C15;
     product as u64 ^ (product >> 64) as u64
 }
 
 #[inline]
-pub(super) fn mix_wide(hash: u64, words: u128) -> u64 {
+fn mix_wide(hash: u64, words: u128) -> u64 {
     mix(mix(hash, words as u64), (words >> 64) as u64)
 }
 
@@ -112,7 +112,11 @@ impl Values {
                 let (views, state) = (texts.views(), RandomState::default());
                 self.hash_with(hashes, |hash, row| match is_inline(views[row]) {
                     true => mix_wide(hash, views[row]),
-                    false => mix(hash, state.hash_one(texts.value(row))),
+                    false => {
+                        let mut hasher = state.build_hasher();
+                        hasher.write(texts.value(row));
+                        mix(hash, hasher.finish())
+                    }
                 });
             }
         }
@@ -287,13 +291,17 @@ impl Check<'_> {
     #[inline]
     fn run(&self, found: &mut Vec<u32>, is_same: impl Fn(usize, usize) -> bool) {
         let has_nulls = self.values.nulls.is_some() || self.nulls.as_slice().is_some();
-        found.extend(self.rows.iter().filter(|row| {
-            let (row, at) = (**row as usize, self.numbers[**row as usize]);
-            match has_nulls && !(self.nulls.is_valid(at) && self.values.is_valid(row)) {
+        for row in self.rows.iter().map(|row| *row as usize) {
+            let at = self.numbers[row];
+            let differs = match has_nulls && !(self.nulls.is_valid(at) && self.values.is_valid(row))
+            {
                 true => self.nulls.is_valid(at) || self.values.is_valid(row),
                 false => !is_same(at, row),
+            };
+            if differs {
+                found.push(row as u32);
             }
-        }));
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::BinaryViewArray;
 use arrow::buffer::Buffer;
 
-use super::columns::{is_inline, mix_wide};
+use super::columns::is_inline;
 
 const SLOT_BITS: u32 = 14;
 const SLOTS: usize = 1 << SLOT_BITS;
@@ -89,5 +89,7 @@ impl ViewCodes {
 
 #[inline]
 fn home(view: u128) -> usize {
-    (mix_wide(0, view) >> (64 - SLOT_BITS)) as usize
+    let low = (view as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    let high = ((view >> 64) as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93);
+    (low.wrapping_add(high) >> (64 - SLOT_BITS)) as usize
 }
