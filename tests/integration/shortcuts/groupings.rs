@@ -18,6 +18,7 @@ const KEYS: &[&str] = &[
     "flag",
     "late",
     "ratio",
+    "ratio::FLOAT",
     "id // 50",
     "few::TINYINT",
     "(few + 2)::UINT64",
@@ -178,6 +179,10 @@ fn ranks_and_totals_of_windows_are_the_same() {
         "avg(price)",
         "avg(few)",
         "count(tag)",
+        "min(day)",
+        "max(price)",
+        "max(ts)",
+        "sum((few + 2)::UINT64)",
         "count(*)",
     ];
     let bounds = [

@@ -172,6 +172,11 @@ fn ordered_integers(columns: &[ArrayRef]) -> Result<Option<Vec<i64>>> {
                 all.extend_from_slice(&natives(&cast(column, &Int64)?));
             }
             (_, UInt64) => all.extend(natives::<i64>(column).iter().map(|value| value ^ i64::MIN)),
+            // IEEE 754's total order, which is Arrow's: negative numbers descend with their bits.
+            (_, Float32 | Float64) => {
+                let bits = natives::<i64>(&cast(column, &Float64)?);
+                all.extend(bits.iter().map(|bits| bits ^ (bits >> 63 & i64::MAX)));
+            }
             _ => return Ok(None),
         }
     }

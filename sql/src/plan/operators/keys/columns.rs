@@ -28,7 +28,7 @@ pub(super) fn stored_type(data_type: &DataType) -> Option<DataType> {
         Utf8 | LargeUtf8 => Some(Utf8View),
         Binary | LargeBinary => Some(BinaryView),
         Int32 | UInt32 | Int64 | UInt64 | Decimal128(..) | Date32 | Timestamp(..) | Time64(_)
-        | Duration(_) | Utf8View | BinaryView => Some(data_type.clone()),
+        | Duration(_) | Float32 | Float64 | Utf8View | BinaryView => Some(data_type.clone()),
         _ => None,
     }
 }
@@ -64,13 +64,22 @@ fn mix_wide(hash: u64, words: u128) -> u64 {
     mix(mix(hash, words as u64), (words >> 64) as u64)
 }
 
+fn unsigned_zeros<T: ArrowNativeType>(floats: &ArrayRef, sign: T) -> ScalarBuffer<T> {
+    let plain = |bits: &T| if *bits == sign { T::default() } else { *bits };
+    natives::<T>(floats).iter().map(plain).collect()
+}
+
 impl Values {
     /// `array` has a [`stored_type`].
     pub(super) fn of(array: &ArrayRef) -> Self {
+        let is_float = array.data_type().is_floating();
         let data = match (
             array.data_type().primitive_width(),
             array.as_string_view_opt(),
         ) {
+            // -0.0, which has only its sign set, is 0.0.
+            (Some(4), _) if is_float => Data::I32(unsigned_zeros(array, i32::MIN)),
+            (Some(8), _) if is_float => Data::I64(unsigned_zeros(array, i64::MIN)),
             (Some(4), _) => Data::I32(natives(array)),
             (Some(8), _) => Data::I64(natives(array)),
             (Some(_), _) => Data::I128(natives(array)),

@@ -24,7 +24,7 @@ pub(super) struct Keys {
 }
 
 impl Keys {
-    /// Whether equal values of this type have equal bytes, and are not nested.
+    /// Nested types and intervals are not among them.
     pub(super) fn can_hold(data_type: &DataType) -> bool {
         stored_type(data_type).is_some()
     }

@@ -67,10 +67,10 @@ impl Function {
         let columns = parts.flat_map(collect_columns).map(|column| column.index());
         let can_stream = expr.uses_bounded_memory();
         let method = match from_spool(expr.as_ref())? {
-            Some(Method::Aggregate(function, _))
+            Some(Method::Aggregate(function, slides))
                 if has_shortcuts
                     && is_complete
-                    && let Some(total) = Total::of(&function) =>
+                    && let Some(total) = Total::of(&function, slides) =>
             {
                 Method::Total(total)
             }

@@ -1,11 +1,12 @@
-//! Counts, and exact sums and averages, over frames that move forward: by plain additions.
+//! Counts, exact sums and averages over frames that move forward, and extremes over frames that grow,
+//! in plain integers.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::error::Result;
 use datafusion::logical_expr::WindowFrameUnits;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
@@ -15,36 +16,49 @@ use super::frames::frame_around;
 use super::peers::{Changes, Peers};
 use super::spool::{Cursor, Spool};
 use crate::functions::aggregate::Exact;
-use crate::vectorized::natives;
+use crate::vectorized::{Width, natives, of_natives};
 
 #[derive(Clone)]
 pub(super) enum Total {
     Count,
     Exact(Exact),
+    /// With `Ord::min` or `Ord::max`.
+    Extreme(fn(i128, i128) -> i128, DataType),
 }
 
 impl Total {
-    pub(super) fn of(function: &AggregateFunctionExpr) -> Option<Self> {
+    /// If the frame `slides`, rows also leave it.
+    pub(super) fn of(function: &AggregateFunctionExpr, slides: bool) -> Option<Self> {
+        let result = function.field().data_type().clone();
+        let has_extreme = !slides && Width::of(&result).is_some();
         match function.fun().name() {
             _ if function.is_distinct() || function.expressions().len() != 1 => None,
             "count" => Some(Self::Count),
-            _ => Exact::behind(function.fun(), function.field().data_type()).map(Self::Exact),
+            "min" if has_extreme => Some(Self::Extreme(Ord::min, result)),
+            "max" if has_extreme => Some(Self::Extreme(Ord::max, result)),
+            _ => Exact::behind(function.fun(), &result).map(Self::Exact),
+        }
+    }
+
+    fn of_no_rows(&self) -> Running {
+        Running {
+            extreme: match self {
+                Self::Extreme(pick, _) => Some(*pick),
+                _ => None,
+            },
+            ..Running::default()
         }
     }
 
     fn addends(&self, expr: &dyn WindowExpr, batch: &RecordBatch) -> Result<Addends> {
         let arg = expr.evaluate_args(batch)?.remove(0);
-        let values = match (self, arg.data_type()) {
+        let values = match (self, Width::of(arg.data_type())) {
             (Self::Count, _) => vec![0; arg.len()].into(),
-            (_, DataType::Int64) => natives::<i64>(&arg)
-                .iter()
-                .map(|n| i128::from(*n))
-                .collect(),
-            (_, DataType::UInt64) => natives::<u64>(&arg)
-                .iter()
-                .map(|n| i128::from(*n))
-                .collect(),
-            _ => natives(&arg),
+            (_, Some(Width::I32)) => widened::<i32>(&arg),
+            (_, Some(Width::I64)) => widened::<i64>(&arg),
+            (_, Some(Width::I128)) => natives(&arg),
+            // What else is summed has no sign.
+            (_, None) => widened::<u64>(&arg),
         };
         let nulls = arg.logical_nulls();
         Ok(Addends { values, nulls })
@@ -64,7 +78,7 @@ impl Total {
         let (mut changes, mut sums) = (changes.into_iter().peekable(), Sums::default());
         for partition in partitions {
             let (first, mut row) = (partition.start, partition.start);
-            let mut running = Running::default();
+            let mut running = self.of_no_rows();
             while row < partition.end {
                 while changes.next_if(|change| *change <= row).is_some() {}
                 let end = match counts_rows {
@@ -90,8 +104,25 @@ impl Total {
             }
             Self::Exact(function) if sums.has_wrapped => Err(function.overflow()),
             Self::Exact(function) => function.results(sums.totals, &sums.counts),
+            Self::Extreme(_, result) => {
+                let nulls = Some(sums.counts.iter().map(|count| *count > 0).collect());
+                let values = sums.totals.iter();
+                match Width::of(result) {
+                    Some(Width::I32) => {
+                        of_natives(values.map(|n| *n as i32).collect(), nulls, result)
+                    }
+                    Some(Width::I64) => {
+                        of_natives(values.map(|n| *n as i64).collect(), nulls, result)
+                    }
+                    _ => of_natives(sums.totals.into(), nulls, result),
+                }
+            }
         }
     }
+}
+
+fn widened<T: ArrowNativeType + Into<i128>>(values: &ArrayRef) -> ScalarBuffer<i128> {
+    natives::<T>(values).iter().map(|n| (*n).into()).collect()
 }
 
 struct Addends {
@@ -108,6 +139,8 @@ impl Addends {
 
 #[derive(Default)]
 struct Running {
+    /// What it does in place of adding.
+    extreme: Option<fn(i128, i128) -> i128>,
     rows: Range<usize>,
     total: i128,
     count: u64,
@@ -132,7 +165,11 @@ impl Running {
         }
         for row in self.rows.end..frame.end {
             if let Some(value) = value(row, false)? {
-                self.add(value);
+                match self.extreme {
+                    Some(_) if self.count == 0 => self.total = value,
+                    Some(pick) => self.total = pick(self.total, value),
+                    None => self.add(value),
+                }
                 self.count += 1;
             }
         }
@@ -176,12 +213,12 @@ pub(super) struct Totals {
 impl Totals {
     pub(super) fn new(total: Total, expr: &Arc<dyn WindowExpr>, spool: &Arc<Spool>) -> Self {
         Self {
+            running: total.of_no_rows(),
             total,
             expr: expr.clone(),
             size: spool.rows(),
             peers: Peers::new(expr.as_ref(), spool.clone()),
             cursors: [(); 2].map(|()| Cursor::new(spool.clone())),
-            running: Running::default(),
         }
     }
 
