@@ -51,10 +51,16 @@ impl Hashed {
         }
     }
 
+    /// Without asking the Bloom filter.
+    #[inline]
+    pub(super) fn slot(&self, hash: u64, is_key: impl Fn(u32) -> bool) -> u32 {
+        self.search(hash, is_key).unwrap_or(MISSING)
+    }
+
     #[inline]
     pub(super) fn find(&self, hash: u64, is_key: impl Fn(u32) -> bool) -> u32 {
         match self.may_contain(hash) {
-            true => self.search(hash, is_key).unwrap_or(MISSING),
+            true => self.slot(hash, is_key),
             false => MISSING,
         }
     }

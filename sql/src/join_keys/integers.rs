@@ -1,5 +1,7 @@
 //! Slots for keys that fit in 64 bits.
 
+use std::hint::select_unpredictable;
+
 use arrow::array::{Array, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
@@ -140,25 +142,31 @@ impl IntegerSet {
     }
 
     pub(super) fn find(&self, values: &[i64]) -> Vec<u32> {
+        let mut slots = vec![MISSING; values.len()];
         match self {
             Self::Dense {
                 least,
                 words,
                 ranks,
-            } => {
-                let rank = |&value: &i64| {
-                    let (word, bit) = place(value, *least, words);
-                    let rank = ranks[word] + (words[word] & (bit - 1)).count_ones();
-                    std::hint::select_unpredictable(words[word] & bit == 0, MISSING, rank)
-                };
-                values.iter().map(rank).collect()
-            }
+            } => with_bit_instructions(
+                #[inline(always)]
+                || {
+                    for (slot, &value) in slots.iter_mut().zip(values) {
+                        let (word, bit) = place(value, *least, words);
+                        let rank = ranks[word] + (words[word] & (bit - 1)).count_ones();
+                        *slot = select_unpredictable(words[word] & bit == 0, MISSING, rank);
+                    }
+                },
+            ),
+            // Nearly all that pass the filter are keys, so the processor can search for several at once.
             Self::Sparse { table, keys } => {
-                let slot =
-                    |&value: &i64| table.find(hash(value), |slot| keys[slot as usize] == value);
-                values.iter().map(slot).collect()
+                for row in self.may_contain(values).set_indices() {
+                    let value = values[row];
+                    slots[row] = table.slot(hash(value), |slot| keys[slot as usize] == value);
+                }
             }
         }
+        slots
     }
 
     /// True for each key, and for few other values.
@@ -175,10 +183,33 @@ impl IntegerSet {
 
 #[inline]
 fn test_each(values: &[i64], test: impl Fn(i64) -> bool) -> BooleanBuffer {
-    let word = |chunk: &[i64]| {
-        let bits = chunk.iter().rev();
-        bits.fold(0_u64, |word, &value| word * 2 + u64::from(test(value)))
-    };
-    let words: Vec<_> = values.chunks(64).map(word).map(u64::to_le).collect();
+    let mut words = vec![0_u64; values.len().div_ceil(64)];
+    with_bit_instructions(
+        #[inline(always)]
+        || {
+            for (word, chunk) in words.iter_mut().zip(values.chunks(64)) {
+                let mut bits = 0_u64;
+                for &value in chunk.iter().rev() {
+                    bits = bits * 2 + u64::from(test(value));
+                }
+                *word = bits.to_le();
+            }
+        },
+    );
     BooleanBuffer::new(words.into(), 0, values.len())
+}
+
+/// The baseline of x86-64 cannot count bits, and is slow to shift by a variable.
+#[inline(always)]
+fn with_bit_instructions(work: impl FnOnce()) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("popcnt") && is_x86_feature_detected!("bmi2") {
+        #[target_feature(enable = "popcnt,bmi2")]
+        fn with_features(work: impl FnOnce()) {
+            work();
+        }
+        // SAFETY: the processor has the features.
+        return unsafe { with_features(work) };
+    }
+    work();
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 
 use super::TableState;
+use crate::format::ZONE_ROWS;
 use crate::format::schema::Column;
 use crate::format::segment::Block;
 use crate::keys::Value;
@@ -16,6 +17,10 @@ use crate::{Error, Result};
 const WHOLE_ZONES: usize = 32;
 /// How many zones are read of a larger one.
 const SAMPLED_ZONES: u64 = 16;
+/// A sample may take this part of the memory limit, so there is none of very wide rows.
+const MEMORY_PART: u64 = 32;
+/// With what a summary needs for it.
+const VALUE_BYTES: u64 = 32;
 /// What was made of a sample is kept until the table has grown or shrunk by about this factor,
 const GROWTH: f64 = 1.125;
 /// or for up to this many commits.
@@ -69,15 +74,22 @@ impl TableState {
     fn sample(&self, columns: &[Column]) -> Result<Sample> {
         let (files, blocks) = (self.files(), self.all_blocks()?);
         let stored_rows = blocks.iter().map(|block| u64::from(block.meta.rows)).sum();
-        let runs =
-            (files.store().pool).map(chosen_zones(&blocks, stored_rows), |(block, zone)| {
-                let rows = block.meta.zone_rows(zone);
-                let count = rows.len();
-                let batches = files.read_columns(&block.meta, columns, &[rows], count)?;
-                batches
-                    .map(|batch| Ok(batch?.1))
-                    .collect::<Result<Vec<_>>>()
-            })?;
+        let mut row_bytes = columns.len() as u64 * VALUE_BYTES;
+        if !(columns.iter()).all(|column| column.column_type.to_arrow().is_primitive()) {
+            let widths = (blocks.iter())
+                .map(|block| block.meta.memory_bytes / u64::from(block.meta.rows.max(1)));
+            row_bytes = row_bytes.saturating_add(widths.max().unwrap_or(0));
+        }
+        let most_rows = files.store().memory_limit / MEMORY_PART / row_bytes.max(1);
+        let chosen = chosen_zones(&blocks, stored_rows, most_rows);
+        let runs = (files.store().pool).map(chosen, |(block, zone)| {
+            let rows = block.meta.zone_rows(zone);
+            let count = rows.len();
+            let batches = files.read_columns(&block.meta, columns, &[rows], count)?;
+            batches
+                .map(|batch| Ok(batch?.1))
+                .collect::<Result<Vec<_>>>()
+        })?;
         let bounds = columns.iter().map(|column| {
             let ranges = blocks.iter().filter_map(|block| {
                 match block.meta.bounds.of(column.id)?.range.as_ref()? {
@@ -95,14 +107,15 @@ impl TableState {
     }
 }
 
-fn chosen_zones(blocks: &[Block], stored_rows: u64) -> Vec<(&Block, u32)> {
+fn chosen_zones(blocks: &[Block], stored_rows: u64, most_rows: u64) -> Vec<(&Block, u32)> {
     let zones =
         || (blocks.iter()).flat_map(|block| (0..block.meta.zones()).map(move |zone| (block, zone)));
-    if zones().nth(WHOLE_ZONES).is_none() {
+    if stored_rows <= most_rows && zones().nth(WHOLE_ZONES).is_none() {
         return zones().collect();
     }
     // Those that hold the middle rows of equal parts of the table.
-    let middles_before = |row: u64| (row * SAMPLED_ZONES + stored_rows / 2) / stored_rows;
+    let parts = SAMPLED_ZONES.min(most_rows / u64::from(ZONE_ROWS));
+    let middles_before = |row: u64| (row * parts + stored_rows / 2) / stored_rows;
     let mut end = 0;
     let holds_middle = |(block, zone): &(&Block, u32)| {
         let start = end;

@@ -194,14 +194,17 @@ fn random_joins_give_the_same_rows() {
 fn more_relations_than_one_search_takes_give_the_same_rows() {
     let (mut pair, mut rng) = (Pair::new(), Rng::with_seed(seeds(0..1).start));
     pair.add_table("t", 60, &mut rng);
-    for count in [14, 70] {
+    for count in [7, 35] {
         let mut from = "t AS t0".to_owned();
         for own in 1..count {
             let (kind, other) = (["", "", "LEFT"][rng.usize(..3)], rng.usize(..own));
             from += &format!(" {kind} JOIN t AS t{own} ON t{own}.id = t{other}.id");
         }
         let last = count - 1;
-        let rows = pair.same(&format!("SELECT t0.id, t{last}.note FROM {from}"));
+        let half = format!("(SELECT t0.id, t{last}.note FROM {from})");
+        let rows = pair.same(&format!(
+            "SELECT * FROM {half} AS x JOIN {half} AS y USING (id)"
+        ));
         assert!(rows.len() > 20);
     }
 }
