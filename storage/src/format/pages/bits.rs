@@ -22,21 +22,26 @@ pub(super) fn width_of(largest: u64) -> usize {
     (u64::BITS - largest.leading_zeros()) as usize
 }
 
-/// With the width a constant, the loop unrolls into shifts without a branch.
+/// With the width a constant and the loop written out, only shifts are left, and no branch.
 fn pack_at<const WIDTH: usize>(values: &[u64; GROUP], out: &mut Vec<u8>) {
-    let mut words = [0u64; WIDTH];
-    for (index, &value) in values.iter().enumerate() {
-        let (word, shift) = (index * WIDTH / 64, index * WIDTH % 64);
-        words[word] |= value << shift;
-        if shift + WIDTH > 64 {
-            words[word + 1] |= value >> (64 - shift);
+    #[inline(always)]
+    fn put(value: u64, bit: usize, width: usize, word: &mut u64, words: &mut [[u8; 8]]) {
+        let shift = bit % 64;
+        *word |= value << shift;
+        if shift + width >= 64 {
+            words[bit / 64] = word.to_le_bytes();
+            *word = value.unbounded_shr(64 - shift as u32);
         }
     }
-    let mut bytes = [[0; 8]; WIDTH];
-    for (bytes, word) in bytes.iter_mut().zip(&words[..WIDTH.div_ceil(2)]) {
-        *bytes = word.to_le_bytes();
+    let (mut word, mut words) = (0, [[0; 8]; GROUP + 1]);
+    macro_rules! put_each {
+        ($($index:literal)*) => {
+            $(put(values[$index], const { WIDTH.strict_mul($index) }, WIDTH, &mut word, &mut words);)*
+        };
     }
-    out.extend_from_slice(&bytes.as_flattened()[..4 * WIDTH]);
+    put_each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+    words[WIDTH / 2] = word.to_le_bytes();
+    out.extend_from_slice(&words.as_flattened()[..4 * WIDTH]);
 }
 
 /// Every value must fit in `width` bits.
