@@ -21,7 +21,7 @@ const RESTART: &str = "then restart the server";
 pub(super) fn inspect(server: &Arc<Server>) -> Result<Inspection> {
     let mut connection = server.connect()?;
     let mut inspection = Inspection::default();
-    if let Some(problem) = version_problem(connection.version) {
+    if let Some(problem) = version_problem(connection.version, server.endpoint.allows_untested) {
         inspection.problems.push(problem);
         return Ok(inspection);
     }
@@ -62,12 +62,15 @@ pub(super) fn problem(what: impl Into<String>, fix: impl Into<Message>) -> Probl
     }
 }
 
-fn version_problem(version: u32) -> Option<Problem> {
+fn version_problem(version: u32, allows_untested: bool) -> Option<Problem> {
     let (major, (oldest, newest)) = (version / 10_000, VERSIONS);
     let what = format!("the source is PostgreSQL {major}, and {oldest} to {newest} are supported");
     match major {
         _ if major < oldest => Some(problem(what, "upgrade the source")),
-        _ if major > newest => Some(problem(what, "use a newer release of upfuse")),
+        _ if major > newest && !allows_untested => Some(problem(
+            what,
+            "upgrade upfuse, or add untested=allow to the URL and run `upfuse verify` regularly",
+        )),
         _ => None,
     }
 }
@@ -150,7 +153,9 @@ mod tests {
 
     #[test]
     fn versions_that_are_older_or_newer_than_the_tested_ones_are_refused() {
-        let refused = [140_020, 150_000, 180_099, 190_000].map(|it| version_problem(it).is_some());
-        assert_eq!(refused, [true, false, false, true]);
+        let versions = [140_020, 150_000, 180_099, 190_000];
+        let refused = |allows| versions.map(|it| version_problem(it, allows).is_some());
+        assert_eq!(refused(false), [true, false, false, true]);
+        assert_eq!(refused(true), [true, false, false, false]);
     }
 }

@@ -196,6 +196,10 @@ impl Source for Postgres {
         Prover::open(&self.server)?.prove(Access::CopyOf(&slot), position)
     }
 
+    fn retained_log_bytes(&self) -> Result<Option<u64>> {
+        slot::retained_bytes(&self.server)
+    }
+
     fn sampler(&self) -> Result<Box<dyn Sampler>> {
         Ok(Box::new(RowSampler::open(&self.server)?))
     }

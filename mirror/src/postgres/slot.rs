@@ -141,6 +141,16 @@ pub(super) fn copy(server: &Server, connection: &mut Connection, original: &str)
     Ok(name)
 }
 
+/// How much WAL the mirror's slot keeps. `None` if it is gone.
+pub(super) fn retained_bytes(server: &Arc<Server>) -> Result<Option<u64>> {
+    let rows = server.connect()?.query(&format!(
+        "SELECT pg_current_wal_insert_lsn() - restart_lsn FROM pg_replication_slots
+         WHERE slot_name = '{}'",
+        server.attachment().name
+    ))?;
+    Ok(rows.first().and_then(|row| row.get(0).ok()))
+}
+
 /// Which slot a stream reads.
 #[derive(Clone, Copy)]
 pub(super) enum Access<'a> {

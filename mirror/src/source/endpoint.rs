@@ -47,7 +47,7 @@ pub(crate) struct Endpoint {
     /// PEM files that the client proves itself with. The key may be in the certificate's.
     pub client_certificate: Option<String>,
     pub client_key: Option<String>,
-    /// Whether a MySQL or MariaDB may be newer than those tested.
+    /// Whether the server may be newer than those tested.
     pub allows_untested: bool,
 }
 
@@ -121,7 +121,7 @@ impl Endpoint {
                 "publication" if flavor == Flavor::Postgres => endpoint.publication = Some(value),
                 "sslcert" => endpoint.client_certificate = Some(value),
                 "sslkey" => endpoint.client_key = Some(value),
-                "untested" if flavor == Flavor::MySql => match &*value {
+                "untested" => match &*value {
                     "allow" => endpoint.allows_untested = true,
                     _ => return Err(invalid("the only value of the parameter untested is allow")),
                 },
@@ -129,8 +129,8 @@ impl Endpoint {
                 _ => {
                     return Err(invalid(format!(
                         "the source's URL has the unknown parameter {name}: it takes sslmode, \
-                         sslrootcert, sslcert, sslkey and into; for PostgreSQL schema and \
-                         publication; and for MySQL untested"
+                         sslrootcert, sslcert, sslkey, into and untested; and for PostgreSQL \
+                         schema and publication"
                     )));
                 }
             }

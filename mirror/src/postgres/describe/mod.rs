@@ -48,8 +48,10 @@ impl Catalog {
         after: &str,
     ) -> Result<(Self, Option<Row>)> {
         let attachment = server.attachment();
+        // With less memory it may sort on disk, which `temp_file_limit` can forbid.
         let rows = connection.query(&format!(
-            "{before}; PREPARE catalog (name[], name) AS {}; EXECUTE catalog ({}, {});
+            "{before}; SET LOCAL work_mem = '4MB';
+             PREPARE catalog (name[], name) AS {}; EXECUTE catalog ({}, {});
              DEALLOCATE catalog; {after}",
             include_str!("../catalog.sql"),
             server.schema_array(),

@@ -1,7 +1,9 @@
 //! Reads the replication stream, and tells the server how far the mirror has stored it.
 
 mod backlog;
+mod catalogs;
 mod hold;
+mod keepalive;
 mod refill;
 
 use std::collections::VecDeque;
@@ -14,21 +16,15 @@ use self::backlog::{Backlog, Step};
 use self::hold::Hold;
 use super::catalog::Catalog;
 use super::codec::EPOCH_US;
-use super::connection::SILENCE;
 use super::cursor::Cursor;
 use super::followed::{Followed, Repartitioning, RowOutcome};
 use super::lsn::{Lsn, Visibility};
 use super::pgoutput::{Begin, Relation, RowChange, STREAM_HEADER_BYTES};
-use super::poll::{PositionPoller, catalog_of};
+use super::poll::PositionPoller;
 use super::proof::{Evidence, Prover, Witness};
 use super::slot::{Access, Stream};
 use super::{Server, malformed, standby};
-use crate::source::{
-    Changes, Event, Fault, Log, PollResult, Position, Result, SchemaChange, SourceTable,
-};
-
-/// After this long without a message, the server is asked for one.
-const KEEPALIVE_AFTER: Duration = Duration::from_secs(3);
+use crate::source::{Changes, Event, Log, PollResult, Position, Result, SchemaChange, SourceTable};
 
 pub(super) struct WalLog {
     server: Arc<Server>,
@@ -277,97 +273,6 @@ impl WalLog {
         self.has_ended = end.is_some();
         Ok(())
     }
-
-    /// A catalog that includes the open transaction. The log can be ahead of what queries see,
-    /// for an instant or for as long as a commit waits for a synchronous standby.
-    fn catalog_for_transaction(&mut self) -> Result<(u32, Arc<Catalog>)> {
-        let transaction = self.transaction.ok_or_else(|| malformed("log message"))?.id;
-        if let Some(catalog) = &self.final_catalog {
-            return Ok((transaction, catalog.clone()));
-        }
-        let start = Instant::now();
-        loop {
-            if let Some((catalog, seen)) = &self.catalog
-                && seen.sees(transaction)
-            {
-                return Ok((transaction, catalog.clone()));
-            }
-            if start.elapsed() > SILENCE {
-                return Err(Fault::Unreachable(format!(
-                    "transaction {transaction} on the source is logged and not yet visible: \
-                     it may be waiting for a synchronous standby"
-                )));
-            }
-            self.server.cancel.check()?;
-            standby::check(&self.server)?;
-            if !self.read_catalog()?.1.sees(transaction) {
-                std::thread::sleep((start.elapsed() / 4).min(Duration::from_millis(100)));
-            }
-        }
-    }
-
-    fn read_catalog(&mut self) -> Result<&(Arc<Catalog>, Visibility)> {
-        let catalog = self.poller()?.catalog()?;
-        Ok(self.catalog.insert(catalog))
-    }
-
-    fn poller(&mut self) -> Result<&mut PositionPoller> {
-        Ok(match &mut self.poller {
-            Some(poller) => poller,
-            none => none.insert(PositionPoller::open(&self.server)?),
-        })
-    }
-
-    /// A server that is shutting down keeps asking until all it has sent is confirmed, and would
-    /// not stop meanwhile.
-    fn answer(&mut self) -> Result<()> {
-        let (count, last) = self.urgent_requests;
-        let count = if last.elapsed() < KEEPALIVE_AFTER {
-            count + 1
-        } else {
-            0
-        };
-        self.urgent_requests = (count, Instant::now());
-        if count > 3 {
-            return Err(self
-                .stream
-                .connection
-                .messages
-                .lost("the server is shutting down"));
-        }
-        self.send_status(false)
-    }
-
-    fn send_status(&mut self, wants_answer: bool) -> Result<()> {
-        self.stream.send_status(self.confirmed, wants_answer)
-    }
-
-    /// While the stream is not read, its sender must still know that the mirror lives.
-    fn keep_stream_alive(&mut self) -> Result<()> {
-        if self.stream.connection.messages.received_at.elapsed() > KEEPALIVE_AFTER {
-            self.send_status(false)?;
-            self.stream.connection.messages.received_at = Instant::now();
-        }
-        Ok(())
-    }
-
-    fn receive(&mut self, wait: Duration) -> Result<()> {
-        if let Some(backlog) = &mut self.backlog {
-            backlog.connection.receive(wait)?;
-            return self.keep_stream_alive();
-        }
-        if !self.awaits_answer
-            && self.stream.connection.messages.received_at.elapsed() > KEEPALIVE_AFTER
-        {
-            self.send_status(true)?;
-            self.stream.connection.messages.received_at = Instant::now();
-            self.awaits_answer = true;
-        }
-        if self.stream.connection.receive(wait)? {
-            self.awaits_answer = false;
-        }
-        Ok(())
-    }
 }
 
 impl Log for WalLog {
@@ -409,39 +314,7 @@ impl Log for WalLog {
     }
 
     fn reconcile(&mut self, poll: &PollResult) -> Result<Vec<SchemaChange>> {
-        let (last_order, last_number) = self.reconciled.unwrap_or_default();
-        let is_final = self.has_ended && self.final_catalog.is_some();
-        let Some((number, seen)) = catalog_of(poll) else {
-            return Ok(Vec::new());
-        };
-        if is_final || poll.order < last_order || Some(number) == last_number {
-            return Ok(Vec::new());
-        }
-        if self.settled.as_ref().is_some_and(|it| !seen.covers(it)) {
-            return Ok(Vec::new());
-        }
-        self.settled = None;
-        let polled = lock(&self.server.catalogs).get(number);
-        let catalog = match polled {
-            Some(catalog) if poll.order >= self.start => {
-                let is_complete = self.followed.reconcile(&catalog, Some(&seen));
-                self.reconciled = Some((poll.order, is_complete.then_some(number)));
-                catalog
-            }
-            past => {
-                let present = self.read_catalog()?.0.clone();
-                self.followed
-                    .reconcile_conservatively(past.as_deref(), &present);
-                present
-            }
-        };
-        if self.until.is_none() {
-            self.followed.report_others(&catalog);
-        }
-        if self.followed.arrival().is_some() {
-            self.hold_past_catalog()?;
-        }
-        Ok(std::mem::take(&mut self.followed.changes))
+        self.catch_up_with(poll)
     }
 
     fn is_mid_change(&self) -> bool {

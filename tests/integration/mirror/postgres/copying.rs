@@ -120,13 +120,15 @@ fn rows_that_move_between_pages_while_a_copy_is_interrupted_end_up_once() {
     mirror.kill();
     proxy.throttle(0);
     // The first rows move to the end, and some of the last into the room that they leave.
-    pair.run(
-        "UPDATE t SET n = -n WHERE n <= 300
-         VACUUM t
-         UPDATE t SET n = -n WHERE n BETWEEN 19000 AND 19200; DELETE FROM t WHERE n = -7",
-    );
-    let moved_back = "SELECT count(*) > 0 FROM t WHERE n <= -19000 AND ctid < '(10,0)'";
-    assert_eq!(pair.source.run(moved_back), ["t"]);
+    pair.run("UPDATE t SET n = -n WHERE n <= 300; DELETE FROM t WHERE n = -7");
+    let mut last = 20000;
+    wait_until("VACUUM has made that room", || {
+        last -= 40;
+        pair.run(&format!("VACUUM t\nUPDATE t SET n = -n WHERE n > {last}"));
+        pair.source
+            .run("SELECT count(*) > 0 FROM t WHERE n < -300 AND ctid < '(10,0)'")
+            == ["t"]
+    });
     let resumed = pair
         .replica
         .catch_up()

@@ -122,13 +122,13 @@ fn a_promoted_standby_takes_over_without_a_copy_unless_it_lacks_a_transaction() 
     // A standby keeps a slot once that no longer needs anything that the standby has let go.
     wait_until("both standbys have the slot", || {
         pair.change("SELECT pg_log_standby_snapshot()");
-        [&current, &lagging].into_iter().all(|standby| {
+        let has_slot = [&current, &lagging].map(|standby| {
             wait_for(standby, &pair.source);
-            let _ = standby
-                .session()
-                .try_run("SELECT pg_sync_replication_slots()");
+            // This wakes the process that copies slots.
+            standby.run("SELECT pg_reload_conf()");
             standby.run("SELECT synced AND NOT temporary FROM pg_replication_slots") == ["t"]
-        })
+        });
+        has_slot == [true; 2]
     });
     pair.change("INSERT INTO t VALUES (1)");
     wait_for(&lagging, &pair.source);

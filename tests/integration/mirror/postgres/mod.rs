@@ -125,7 +125,10 @@ impl Pair {
             .flat_map(|fix| fix.split_inclusive(';'))
             .map(str::trim);
         let is_sql = |text: &&str| text.ends_with(';') && text.starts_with(char::is_uppercase);
-        let statements: Vec<_> = statements.filter(is_sql).map(String::from).collect();
+        // A problem may be named in a warning as well.
+        let mut seen = std::collections::HashSet::new();
+        let statements = statements.filter(|text| is_sql(text) && seen.insert(*text));
+        let statements: Vec<_> = statements.map(String::from).collect();
         self.run(&statements.join("\n"));
         statements
     }

@@ -126,7 +126,7 @@ impl Postgres {
         self.restart();
     }
 
-    /// A standby of a private PostgreSQL 18, which can keep copies of its failover slots. `name`
+    /// A standby of a private PostgreSQL 18, which keeps copies of its failover slots. `name`
     /// is that of its own slot.
     pub fn standby(&self, name: &str) -> Self {
         let Instance { programs, port, .. } = &*self.instance;
@@ -135,8 +135,9 @@ impl Postgres {
         let mut backup = as_server(&programs.join("pg_basebackup"));
         backup.args(["-d", &primary, "-RC", "-S", name, "-c", "fast", "--no-sync"]);
         succeed(backup.arg("-D").arg(&data));
+        let settings = "hot_standby_feedback = on\nsync_replication_slots = on";
         Self {
-            instance: Instance::start_in(programs, data, "hot_standby_feedback = on"),
+            instance: Instance::start_in(programs, data, settings),
             name: self.name.clone(),
         }
     }
