@@ -134,7 +134,7 @@ impl Stretch {
                 }
             }
         }
-        self.note_decoded(&unread, &self.used_rows())?;
+        self.before_decoding(&unread, &self.used_rows())?;
         let counters = source.files.store().metrics.scan();
         counters.rows_decoded.inc_by(self.rows_decoded as u64);
         let has_read = self.rows_decoded > 0;
@@ -171,9 +171,15 @@ impl Stretch {
         (zones.map(|zone| self.block().zone_rows(zone as u32))).collect()
     }
 
-    fn note_decoded(&mut self, columns: &[Column], rows: &[Range<u32>]) -> Result<()> {
+    fn before_decoding(&mut self, columns: &[Column], rows: &[Range<u32>]) -> Result<()> {
         if columns.is_empty() {
             return Ok(());
+        }
+        if self.rows_decoded == 0
+            && self.source.cached_blocks.is_some()
+            && self.source.files.store().is_remote()
+        {
+            self.fetch(rows)?;
         }
         let rows = rows.iter().map(ExactSizeIterator::len).sum();
         self.rows_decoded = self.rows_decoded.max(rows);
@@ -181,6 +187,21 @@ impl Stretch {
             Some(_) => self.source.files.note_decoded(self.block(), columns, rows),
             None => Ok(()),
         }
+    }
+
+    /// On an object store, one request for all columns is quicker than sparing some of them.
+    fn fetch(&mut self, rows: &[Range<u32>]) -> Result<()> {
+        let source = self.source.clone();
+        let unloaded = (0..self.loaded.len()).filter(|&at| self.loaded[at].is_none());
+        let mut missing: Vec<_> = unloaded.filter_map(|at| source.stored(at)).collect();
+        missing.retain(|own| {
+            source
+                .files
+                .kept_column::<Decoded>(self.block(), own)
+                .is_none()
+        });
+        let files = &mut Arc::make_mut(&mut self.source).files;
+        files.fetch(&self.placed.block.meta, &missing, rows)
     }
 
     /// By zone.
@@ -191,7 +212,7 @@ impl Stretch {
         has_dictionary: bool,
     ) -> Result<Vec<Option<ArrayRef>>> {
         let columns = std::slice::from_ref(column);
-        self.note_decoded(columns, used)?;
+        self.before_decoding(columns, used)?;
         let (files, mut zones) = (&self.source.files, vec![None; self.rows.zones()]);
         let batches = match has_dictionary {
             true => files.read_dictionary(self.block(), column, used, ZONE)?,

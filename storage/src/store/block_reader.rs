@@ -199,6 +199,28 @@ impl TableFiles {
         })
     }
 
+    /// Reads the pages of `columns` that hold `rows` in few requests, and keeps them for later reads.
+    pub fn fetch(
+        &mut self,
+        block: &BlockMeta,
+        columns: &[&Column],
+        rows: &[Range<u32>],
+    ) -> Result<()> {
+        let overlay = block.overlay.as_ref().map(|_| block);
+        for file in overlay.into_iter().chain([block.bottom()]) {
+            let footer = self.footer(file)?;
+            let own = (columns.iter()).filter(|column| block.holder_of(column.id).id == file.id);
+            let roots = own.filter_map(|column| footer.roots.get(&column.id).copied());
+            let projection = ProjectionMask::roots(footer.metadata.parquet_schema(), roots);
+            if footer.whole_file.is_none() {
+                let ranges = page_ranges(&footer, &projection, selection(file, rows).as_ref());
+                self.fetched
+                    .push((file.id, self.read_checked(file, ranges)?));
+            }
+        }
+        Ok(())
+    }
+
     /// Like [`Self::read_columns`], for text that has a dictionary, which the batches keep.
     pub fn read_dictionary(
         &self,
@@ -245,12 +267,7 @@ impl TableFiles {
             return Ok(batches);
         }
         let projection = ProjectionMask::roots(footer.metadata.parquet_schema(), roots);
-        let selection = (batches.rows_left < block.rows as usize).then(|| {
-            let rows = rows
-                .iter()
-                .map(|rows| rows.start as usize..rows.end as usize);
-            RowSelection::from_consecutive_ranges(rows, block.rows as usize)
-        });
+        let selection = selection(block, rows);
         let pieces = match &footer.whole_file {
             Some(pieces) => pieces.clone(),
             None => {
@@ -332,6 +349,15 @@ fn with_views(field: &FieldRef) -> FieldRef {
         _ => return field.clone(),
     };
     Arc::new(Field::clone(field).with_data_type(data_type))
+}
+
+/// `None` for all rows.
+fn selection(block: &BlockMeta, rows: &[Range<u32>]) -> Option<RowSelection> {
+    let rows = rows
+        .iter()
+        .map(|rows| rows.start as usize..rows.end as usize);
+    (rows.clone().map(|rows| rows.len()).sum::<usize>() < block.rows as usize)
+        .then(|| RowSelection::from_consecutive_ranges(rows, block.rows as usize))
 }
 
 fn page_ranges(

@@ -28,6 +28,11 @@ impl Pieces {
         self.pieces.iter().map(|(_, bytes)| bytes.len()).sum()
     }
 
+    fn has(&self, range: &Range<u64>) -> bool {
+        let rest = self.starting_at(range.start);
+        rest.is_ok_and(|rest| range.start + rest.len() as u64 >= range.end)
+    }
+
     fn starting_at(&self, start: u64) -> ParquetResult<Bytes> {
         let after = self.pieces.partition_point(|(offset, _)| *offset <= start);
         match self.pieces[..after].last() {
@@ -74,6 +79,11 @@ impl TableFiles {
             .into_iter()
             .map(|range| block.checksums.widen(&range))
             .collect();
+        if let Some((_, pieces)) = self.fetched.iter().find(|(id, _)| *id == block.id)
+            && ranges.iter().all(|range| pieces.has(range))
+        {
+            return Ok(pieces.clone());
+        }
         ranges.sort_unstable_by_key(|range| range.start);
         let gap = if self.store().backend.is_remote() {
             REMOTE_GAP_BYTES

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use roaring::RoaringBitmap;
 
 use super::cache::Key;
+use super::checked_reads::Pieces;
 use super::log::DECODED_GROWTH;
 use super::{Store, Workspace};
 use crate::format::bounds::Bounds;
@@ -64,6 +65,8 @@ pub(crate) struct TableFiles {
     /// The commit of the snapshot being read, which tells a vacuumed file from a lost one.
     commit: u64,
     io_bytes: Arc<[AtomicU64; 2]>,
+    /// Parts of blocks that were read ahead.
+    pub(super) fetched: Vec<(Id, Pieces)>,
 }
 
 impl TableFiles {
@@ -73,6 +76,7 @@ impl TableFiles {
             table,
             commit,
             io_bytes: Arc::default(),
+            fetched: Vec::new(),
         }
     }
 

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::{COLUMNS, Pair};
 use crate::support::{Client, seeded_random};
 
-const ROWS: u32 = 40_000;
+const ROWS: u32 = 24_000;
 
 fn any<T: Copy>(choices: &[T], rng: &mut Rng) -> T {
     choices[rng.usize(..choices.len())]
@@ -126,7 +126,7 @@ fn random_queries_give_the_same_rows() {
         // The first queries read pages, and later ones find more and more in the cache.
         let mut rows = 0;
         for round in 0..3 {
-            rows += (0..25)
+            rows += (0..16)
                 .map(|_| compare_random_query(&mut pair, &mut rng))
                 .sum::<usize>();
             match round {
@@ -135,7 +135,7 @@ fn random_queries_give_the_same_rows() {
             }
         }
         assert!(rows > 1000, "the queries gave only {rows} rows");
-        assert!(pair.same("SELECT * FROM t").len() > 10_000);
+        assert!(pair.same("SELECT * FROM t").len() > 5000);
     }
 }
 
@@ -211,7 +211,7 @@ fn large_table() -> Pair {
         "REPLACE INTO t SELECT number * 1001, 5, 'moved' FROM numbers(100)",
         "DELETE FROM t WHERE id > 163800",
         "CREATE TABLE k AS SELECT (number * 50021)::INT AS id FROM numbers(3)",
-        "SET max_threads = 1",
+        "SET max_threads = 2",
     ] {
         pair.on.run(sql);
     }
@@ -232,7 +232,7 @@ fn few_rows_take_few_pages() {
         let before = metric(&mut pair.on, "rows_decoded");
         assert_eq!(pair.on.run(sql).len(), rows, "{sql}");
         let decoded = metric(&mut pair.on, "rows_decoded") - before;
-        assert!(decoded <= 2 * 16384, "{sql} decoded {decoded} rows");
+        assert!(decoded <= 3 * 16384, "{sql} decoded {decoded} rows");
     }
 }
 

@@ -4,5 +4,6 @@ mod bucket;
 mod commits;
 mod hint;
 mod loaded_files;
+mod scans;
 mod tables;
 mod transactions;
