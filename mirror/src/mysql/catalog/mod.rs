@@ -1,6 +1,7 @@
 //! The followed tables at one position in the log, and what each logged statement does to them.
 
 mod alter;
+mod exclusions;
 mod introspect;
 mod origins;
 mod partitions;
@@ -119,48 +120,6 @@ impl Catalog {
                     *known = charset;
                 }
             }
-        }
-    }
-
-    /// Tells the selection where excluded values may go, before it is asked about those places.
-    fn trace_exclusions(&self, statement: &Statement) {
-        let (scope, selection) = (&self.scope, &self.scope.selection);
-        let heir = |from, to| selection.notice_heir(&scope.name_of(from), &scope.name_of(to));
-        match statement {
-            Statement::Create {
-                name,
-                body: Body::Like(model),
-                ..
-            } => heir(model, name),
-            Statement::Create {
-                name,
-                body: Body::Filled(access),
-                ..
-            } => {
-                access.read.iter().for_each(|read| heir(read, name));
-            }
-            Statement::Rename(pairs) => pairs.iter().for_each(|(old, new)| heir(old, new)),
-            Statement::Alter { name, clauses } => {
-                let renames: Vec<_> = clauses.iter().filter_map(Clause::column_rename).collect();
-                selection.notice_renames(&scope.name_of(name), &renames);
-                for clause in clauses {
-                    match clause {
-                        Clause::RenameTable(new) => heir(name, new),
-                        Clause::Partitions(change) => {
-                            for other in change.other_table().into_iter() {
-                                heir(name, other);
-                                heir(other, name);
-                            }
-                        }
-                        _ => {}
-                    }
-                }
-            }
-            Statement::Unclear { old, new } => {
-                old.iter()
-                    .for_each(|old| new.iter().for_each(|new| heir(old, new)));
-            }
-            _ => {}
         }
     }
 

@@ -11,6 +11,7 @@ mod constraint;
 mod create;
 mod expression;
 mod functions;
+mod grants;
 mod partition;
 mod tokens;
 
@@ -19,6 +20,7 @@ pub(super) use self::alter::{Clause, Placement};
 pub(super) use self::constraint::Constraint;
 pub(super) use self::create::TableDraft;
 pub(super) use self::expression::session_dependence;
+pub(super) use self::grants::shows_triggers;
 pub(super) use self::partition::PartitionChange;
 use self::tokens::{Lexer, Token, Tokens};
 use super::schema::{Scope, TableName};
@@ -201,23 +203,6 @@ pub(super) fn parse(sql: &str, dialect: &Dialect) -> Statement {
 
 fn statement_or_write(tokens: Tokens, dialect: &Dialect) -> Statement {
     statement(tokens, dialect).unwrap_or_else(|| Statement::Write(Access::of(tokens, dialect)))
-}
-
-/// Whether the lines of SHOW GRANTS let a user see the triggers of `table`.
-pub(super) fn shows_triggers(grants: &[String], table: &TableName, dialect: &Dialect) -> bool {
-    let covers = |line: &String| {
-        let tokens: Vec<_> = Lexer::new(line, dialect).collect();
-        let (privileges, mut object) = Tokens(&tokens).split_at("ON")?;
-        let mut is = |name: &String| object.eat_symbol('*') || object.name().as_ref() == Some(name);
-        let is_database = is(&table.database);
-        object.eat_symbol('.').then_some(())?;
-        let is_table = object.eat_symbol('*') || object.name().as_ref() == Some(&table.table);
-        let has_privilege = privileges.has("TRIGGER") || privileges.has("ALL PRIVILEGES");
-        (has_privilege && is_database && is_table).then(|| privileges.sees_any(&["GRANT"]))
-    };
-    // MySQL can take a global privilege back for one database.
-    let found: Vec<_> = grants.iter().filter_map(covers).collect();
-    !found.is_empty() && !found.contains(&false)
 }
 
 /// The table that an UPDATE or INSERT names first. `sql` may be cut short.

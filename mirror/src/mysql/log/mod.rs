@@ -1,10 +1,11 @@
 //! Follows the binary log: `proof` checks the position to go on from, `stream` receives events,
-//! `transactions` keeps the committed ones, and here each becomes rows or a change to the catalog.
+//! `transactions` keeps the committed ones, and `dispatch` makes rows and schema changes of them.
 
 mod actions;
 mod annotation;
 mod buffered;
 mod ddl_tracker;
+mod dispatch;
 mod event;
 mod head;
 mod mapped;
@@ -22,7 +23,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use upfuse_storage::util::lock;
-use upfuse_storage::{Error, ErrorKind};
 
 pub(super) use self::actions::acting_rows;
 use self::annotation::Annotation;
@@ -30,20 +30,15 @@ pub(super) use self::ddl_tracker::DdlTracker;
 use self::mapped::Mapped;
 use self::orphans::OrphanCheck;
 pub(super) use self::proof::{add_evidence, locate};
-use self::query::{Locale, Query};
-use self::rows::{Buffers, RowsEvent};
+use self::query::Locale;
+use self::rows::Buffers;
 use self::statements::Statements;
 pub(super) use self::stream::file_created;
-use self::table_map::TABLE_ID_BYTES;
 use self::transactions::{Step, Transactions};
-use super::bytes::{Bytes, Malformed};
 use super::catalog::Catalog;
-use super::ddl::{Body, Statement};
 use super::position::{BinlogPosition, Bookmark};
 use super::server::{Server, moved};
-use crate::source::{
-    Changes, Event, Fault, Log, PollResult, Position, Result, RowKind, SchemaChange, SourceTable,
-};
+use crate::source::{Changes, Event, Log, PollResult, Position, Result, SchemaChange, SourceTable};
 
 /// The server gives a table a new id each time that it opens it.
 const MAX_MAPPED_TABLES: usize = 4096;
@@ -155,89 +150,6 @@ impl Binlog {
         self.due_boundary = Some(None);
     }
 
-    /// Returns whether rows were added.
-    fn take_event(&mut self, changes: &mut Changes) -> Result<bool> {
-        let event = &self.transactions.event;
-        if let Some(rows) = RowsEvent::read(event)? {
-            let may_replace = self.server.scope.is_mariadb && self.may_hide_defaults(&rows);
-            if rows.ends_statement {
-                self.annotation.clear();
-            }
-            let mapped = match self.mapped.get(&rows.table_id) {
-                // MariaDB can end a statement with such an event.
-                None if rows.is_empty() => return Ok(false),
-                mapped => mapped.ok_or(Malformed)?,
-            };
-            let acts = rows.cascades && mapped.acts_on(rows.kind);
-            let Some(decoder) = &mapped.decoder else {
-                if acts {
-                    self.catalog.invalidate_children(&mapped.name);
-                }
-                return Ok(false);
-            };
-            if may_replace {
-                let reason = "a client may have replaced a row and logged only part of it \
-                              (binlog_row_image)";
-                self.catalog.invalidate(&mapped.name, reason);
-                return Ok(false);
-            }
-            if !self.touched.contains(&rows.table_id) {
-                self.touched.push(rows.table_id);
-            }
-            match decoder.decode(&rows, changes, &mut self.buffers) {
-                Ok(Some(reason)) => self.catalog.invalidate(&mapped.name, reason),
-                Ok(None) if acts && !self.server.scope.is_mariadb => {
-                    self.orphans
-                        .add(decoder, event, rows.kind == RowKind::Before);
-                }
-                Ok(None) => {}
-                Err(Fault::Block(block)) => {
-                    changes.discard(decoder.table());
-                    self.catalog.block(&mapped.name, block);
-                }
-                Err(fault) => return Err(fault),
-            }
-            return Ok(true);
-        }
-        if event.code() == event::TABLE_MAP {
-            self.map_table()?;
-        } else if event.code() == event::ANNOTATION {
-            self.annotation.set(event.body());
-        } else if Query::is(event) {
-            self.take_statement()?;
-        } else {
-            let (code, position) = (event.code(), self.transactions.position.text());
-            let message = format!(
-                "the source's log has an event of type {code} after {position}, which this version of \
-                 upfuse does not know"
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message).into());
-        }
-        Ok(false)
-    }
-
-    fn take_statement(&mut self) -> Result<()> {
-        let Transactions {
-            event, position, ..
-        } = &self.transactions;
-        let (statement, dialect) = Query::read(event)?.statement(&self.server.scope, &self.locale);
-        if let Statement::Write(access)
-        | Statement::Create {
-            body: Body::Filled(access),
-            ..
-        } = &statement
-        {
-            self.statements
-                .invalidate(access, &mut self.catalog, position)?;
-        }
-        if !matches!(statement, Statement::Write(_)) {
-            self.statements.forget();
-            self.has_had_ddl = true;
-        }
-        self.catalog.apply(statement, &dialect);
-        Ok(())
-    }
-
     fn end_transaction(&mut self) -> Result<()> {
         self.is_at_boundary = true;
         self.touched.clear();
@@ -277,26 +189,6 @@ impl Binlog {
             self.revise_maps();
         }
         Some(change)
-    }
-
-    /// Whether the columns that an update lacks may have changed all the same.
-    fn may_hide_defaults(&self, rows: &RowsEvent) -> bool {
-        let name_of = |id| self.mapped.get(&id).map(|mapped| &mapped.name);
-        self.mapped.get(&rows.table_id).is_some_and(|mapped| {
-            (mapped.decoder.as_ref()).is_some_and(|decoder| decoder.lacks_new_values(rows))
-                && !(self.annotation).only_updates(&mapped.name, &self.server.scope, name_of)
-        })
-    }
-
-    fn map_table(&mut self) -> Result<()> {
-        let event = &self.transactions.event;
-        let id = Bytes(event.body()).integer(TABLE_ID_BYTES)?;
-        self.annotation.add_table(id);
-        if (self.mapped.get(&id)).is_none_or(|mapped| mapped.event != event.body()) {
-            let mapped = Mapped::new(event, &mut self.catalog)?;
-            self.mapped.insert(id, mapped);
-        }
-        Ok(())
     }
 
     /// The catalog changed, perhaps between a table's map and the last of its rows.

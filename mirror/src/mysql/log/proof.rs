@@ -175,16 +175,20 @@ fn mariadb_gtids_at(client: &mut Client, position: &BinlogPosition) -> Result<Op
 /// Gives a snapshot's position what `locate` will check.
 pub(in crate::mysql) fn add_evidence(server: &Server, position: &mut BinlogPosition) -> Result<()> {
     let mut start = position.at_offset(FIRST_OFFSET.into());
+    position.created = file_created(server, &start)?;
     if position.last.is_some() || position.offset > MAX_SCANNED_BYTES {
-        position.created = file_created(server, &start)?;
         return Ok(());
     }
     // Only so that each of MariaDB's transactions learns which one it follows.
     (start.gtids, start.is_exact) = (Some(Gtids::default()), true);
     let mut log = Transactions::open(server, start)?;
-    while log.position.created == 0 || log.position.order() < position.order() {
-        log.next(PATIENTLY)?;
+    while log.position.order() < position.order() {
+        match log.next(PATIENTLY) {
+            // A new copy is the way out of a damaged log.
+            Err(Fault::Fatal(error)) if error.kind() == ErrorKind::Damaged => return Ok(()),
+            outcome => drop(outcome?),
+        }
     }
-    (position.created, position.last) = (log.position.created, log.position.last);
+    position.last = log.position.last;
     Ok(())
 }

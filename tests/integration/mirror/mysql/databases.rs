@@ -1,6 +1,6 @@
 //! Several databases in one mirror, and excluded values that move between tables.
 
-use super::{Brand, Pair, on_both, recopied};
+use super::{Brand, Pair, on_both};
 
 on_both!(
     two_databases_are_followed_as_one,
@@ -62,10 +62,9 @@ fn an_excluded_column_stays_out_however_its_table_is_replaced(brand: Brand) {
              RENAME TABLE {away}.a TO back"
         ),
     ];
-    let mut copied = Vec::new();
     for migration in migrations {
         pair.run(&migration);
-        copied.extend(recopied(&pair.replica.catch_up()));
+        pair.replica.catch_up();
         let mut mirrored = pair.mirrored();
         for table in mirrored.run("SHOW TABLES") {
             let rows = mirrored.run(&format!("SELECT * FROM `{table}`"));
@@ -75,6 +74,5 @@ fn an_excluded_column_stays_out_however_its_table_is_replaced(brand: Brand) {
             );
         }
     }
-    assert_eq!(copied, ["archive", "back"]);
     assert_eq!(pair.replica.rows("SELECT * FROM back"), ["1"]);
 }

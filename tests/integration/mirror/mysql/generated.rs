@@ -18,7 +18,6 @@ fn a_column_that_depends_on_the_session_is_never_mirrored_wrongly(brand: Brand) 
         "DATETIME AS (from_unixtime(n))",
         "VARCHAR(20) AS (dayname(at))",
         "VARCHAR(20) AS (date_format(at, '%M'))",
-        "INT AS (week(at))",
         "DOUBLE AS (n / 3)",
         "VARCHAR(20) AS (concat(c, '.'))",
         "BIGINT AS (n - 1)",
@@ -26,7 +25,9 @@ fn a_column_that_depends_on_the_session_is_never_mirrored_wrongly(brand: Brand) 
         "INT AS (year(g0))",
     ];
     if brand == Brand::MariaDb {
+        // MySQL writes the mode of WEEK into the definition.
         varying.extend([
+            "INT AS (week(at))",
             "DOUBLE AS (rand())",
             "DATETIME AS (current_timestamp)",
             "INT AS (unix_timestamp(at))",

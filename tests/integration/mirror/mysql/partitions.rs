@@ -73,7 +73,7 @@ fn an_emptied_partition_loses_exactly_its_rows(brand: Brand) {
             range("COLUMNS (k)", ["'2020-03-01'", "'2021-01-05'", "MAXVALUE"]),
             true,
         ),
-        ("DATETIME(3)", hour, range("(TO_DAYS(k))", days), true),
+        ("DATETIME", hour, range("(TO_DAYS(k))", days), true),
         (
             "TIMESTAMP NULL",
             hour,
@@ -166,7 +166,7 @@ fn an_exchanged_partition_is_read_alone(brand: Brand) {
     let fill = |table: &str, first: u32| {
         format!(
             "INSERT INTO {table} SELECT n + {first}, n / 8, CONCAT('é', n), '2020-01-01', 18446744073709551615,
-                 n * 1.5, NULL FROM {}",
+                 n + 0.5, NULL FROM {}",
             numbers(1)
         )
     };

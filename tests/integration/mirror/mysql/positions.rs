@@ -165,13 +165,14 @@ fn events_without_a_position_are_placed_by_their_commit() {
     let server = MySqlServer::start(Brand::MariaDb, &["--binlog-checksum=NONE"]);
     let mut pair = Pair::on(&server);
     pair.step(TABLE, &[]);
+    let earlier = pair.run("SHOW BINLOG EVENTS").len();
     pair.run(&format!(
         "{INSERT}; UPDATE t SET v = 'x'; DELETE FROM t WHERE id = 1"
     ));
     // From 11.4 on, MariaDB logs the events inside a transaction so.
     let file = server.data_folder().join("binlog.000001");
     let (mut bytes, mut changed) = (fs::read(&file).unwrap(), 0);
-    for event in pair.run("SHOW BINLOG EVENTS") {
+    for event in &pair.run("SHOW BINLOG EVENTS")[earlier..] {
         if event.contains("_rows") || event.contains("Table_map") {
             let start: usize = event.split(' ').nth(1).unwrap().parse().unwrap();
             bytes[start + 13..start + 17].fill(0);

@@ -1,7 +1,6 @@
 //! Opening a snapshot beside the application's writes, with no lock or a short one.
 
-use std::time::Duration;
-
+use super::super::harness::Running;
 use super::super::servers::proxy::Proxy;
 use super::super::servers::wait_until;
 use super::{Brand, MySqlServer, Pair, numbers, on_both, while_writing};
@@ -150,47 +149,58 @@ fn only_a_table_that_the_log_cannot_reconcile_is_locked(brand: Brand) {
     let mut pair = Pair::on(&server);
     pair.run("CREATE TABLE bare (v INT); CREATE TABLE also_bare LIKE bare; CREATE TABLE keyed (id SERIAL)");
     pair.use_least_privileges();
-    // No window is short enough to miss the writer.
     let proxy = proxied(&mut pair, &server);
-    proxy.delay(Duration::from_millis(10));
-    let write = |_, _| {
-        "SET lock_wait_timeout = 150; INSERT INTO bare VALUES (1); INSERT INTO also_bare VALUES (1);
-         INSERT INTO keyed VALUES (); DO SLEEP(0.002)"
-            .into()
-    };
     let mut idle = server.connect();
     let id = idle
         .run("BEGIN; INSERT INTO shop.bare VALUES (2); SELECT CONNECTION_ID()")
         .remove(0);
-    while_writing(&server, "shop", 1, write, || {
-        let mut mirror = pair.replica.start(&["--until-caught-up", "--workers", "1"]);
-        mirror.says("GRANT LOCK TABLES ON `shop`.*");
-        drop(mirror);
-        pair.run(
-            "GRANT LOCK TABLES ON shop.* TO shop@localhost; GRANT PROCESS ON *.* TO shop@localhost;
-             SET GLOBAL general_log = ON",
-        );
-        let mut mirror = pair.replica.start(&["--until-caught-up", "--workers", "1"]);
-        mirror.says("`shop`.`bare` always has an open write transaction");
-        mirror.says(&format!("connection {id} (root@"));
-        let locks = |pair: &mut Pair, table: &str| {
-            pair.run(&format!(
-                "SELECT 1 FROM mysql.general_log WHERE argument LIKE 'LOCK TABLES%`{table}`%'"
-            ))
-            .len()
-        };
-        wait_until("it has tried again", || locks(&mut pair, "bare") > 2);
-        assert!(locks(&mut pair, "also_bare") <= 1);
-        assert_eq!(locks(&mut pair, "keyed"), 0);
-
-        // A mirror that is cut off while it has its locks loses them.
-        proxy.freeze_at("UNLOCK TABLES");
-        idle.run("SET GLOBAL general_log = OFF; COMMIT");
-        wait_until("it has its locks", || proxy.is_frozen());
-        pair.run("SET lock_wait_timeout = 150; INSERT INTO bare VALUES (3)");
+    let next_window = || {
+        proxy.freeze_at("WITH CONSISTENT SNAPSHOT");
         proxy.thaw();
-        mirror.wait().succeeds(&[]);
-    });
-    proxy.delay(Duration::ZERO);
+        wait_until("a window is open", || proxy.is_frozen());
+    };
+    let write = "INSERT INTO bare VALUES (1); INSERT INTO also_bare VALUES (1); INSERT INTO keyed VALUES ()";
+    let spoil_windows_until = |pair: &mut Pair, mirror: &Running, words: &str| {
+        while !mirror.errors().contains(words) {
+            pair.run(write);
+            next_window();
+        }
+    };
+    let locks = |pair: &mut Pair, table: &str| {
+        pair.run(&format!(
+            "SELECT 1 FROM mysql.general_log WHERE argument LIKE 'LOCK TABLES%`{table}`%'"
+        ))
+        .len()
+    };
+    proxy.freeze_at("WITH CONSISTENT SNAPSHOT");
+    let mirror = pair.replica.start(&["--until-caught-up", "--workers", "1"]);
+    wait_until("a window is open", || proxy.is_frozen());
+    spoil_windows_until(&mut pair, &mirror, "GRANT LOCK TABLES ON `shop`.*");
+    drop(mirror);
+    pair.run(
+        "GRANT LOCK TABLES ON shop.* TO shop@localhost; GRANT PROCESS ON *.* TO shop@localhost;
+         SET GLOBAL general_log = ON",
+    );
+    let mirror = pair.replica.start(&["--until-caught-up", "--workers", "1"]);
+    next_window();
+    spoil_windows_until(&mut pair, &mirror, &format!("connection {id} (root@"));
+    assert!(
+        mirror
+            .errors()
+            .contains("`shop`.`bare` always has an open write transaction")
+    );
+    pair.run(write);
+    next_window();
+    // While the table in the way is busy, no other is held.
+    assert!(locks(&mut pair, "bare") >= 2 && locks(&mut pair, "also_bare") <= 1);
+    assert_eq!(locks(&mut pair, "keyed"), 0);
+
+    // A mirror that is cut off while it has its locks loses them, and takes them again.
+    idle.run("COMMIT");
+    pair.run(write);
+    next_window();
+    pair.run(&format!("SET lock_wait_timeout = 150; {write}"));
+    proxy.thaw();
+    mirror.wait().succeeds(&["locked for"]);
     pair.expect(&[]);
 }

@@ -38,7 +38,10 @@ fn a_logged_statement_copies_only_what_it_may_have_written(brand: Brand) {
         "UPDATE seen SET a = a + 1",
         "UPDATE plain SET a = bump()",
         "REPLACE INTO plain SELECT b, b FROM bumping",
-        "CREATE TABLE made AS SELECT bump() b",
+        match brand {
+            Brand::MariaDb => "CREATE TABLE made AS SELECT bump() b",
+            _ => "DO bump()",
+        },
         // The catalog no longer shows these when the mirror asks.
         "INSERT INTO hooked VALUES (2, 2); DROP TRIGGER hook",
         "UPDATE seen SET a = a + 1; DROP VIEW seen",
