@@ -141,6 +141,45 @@ pub(crate) fn encode<'a>(
     Ok((bytes, places))
 }
 
+/// Clears the bit of each of the mask's rows that `words` has.
+///
+/// Only the stored form of a mask shows the bitmaps that its dense parts are, and those are applied
+/// a word at a time.
+pub(crate) fn clear_rows(mask: &RoaringBitmap, words: &mut [u64]) {
+    /// A container holds the rows that share their high half: as a bitmap if they are more than this.
+    const MAX_LISTED_ROWS: usize = 4096;
+    const CONTAINER_WORDS: usize = 1024;
+    let mut plain = mask.clone();
+    plain.remove_run_compression();
+    let mut bytes = Vec::with_capacity(plain.serialized_size());
+    // Writing to memory cannot fail.
+    let _ = plain.serialize_into(&mut bytes);
+    // A cookie and a count; each container's high half and size; their offsets; their contents.
+    let half = |at: usize| usize::from(u16::from_le_bytes([bytes[at], bytes[at + 1]]));
+    let containers = half(4) | half(6) << 16;
+    let mut contents = &bytes[8 + 8 * containers..];
+    for header in (8..).step_by(4).take(containers) {
+        let words = words
+            .get_mut(half(header) * CONTAINER_WORDS..)
+            .unwrap_or_default();
+        let rows = half(header + 2) + 1;
+        let own;
+        if rows > MAX_LISTED_ROWS {
+            (own, contents) = contents.split_at(8 * CONTAINER_WORDS);
+            for (word, &dead) in words.iter_mut().zip(own.as_chunks().0) {
+                *word &= !u64::from_le_bytes(dead);
+            }
+            continue;
+        }
+        (own, contents) = contents.split_at(2 * rows);
+        for row in own.as_chunks().0.iter().map(|&row| u16::from_le_bytes(row)) {
+            if let Some(word) = words.get_mut(usize::from(row / 64)) {
+                *word &= !(1 << (row % 64));
+            }
+        }
+    }
+}
+
 pub(crate) fn frame(vector: &[u8]) -> Vec<u8> {
     let length = (vector.len() as u32).to_be_bytes();
     [&length, vector, &crc32fast::hash(vector).to_be_bytes()].concat()
@@ -166,6 +205,21 @@ mod tests {
     use roaring::RoaringTreemap;
 
     use super::*;
+
+    #[test]
+    fn the_rows_of_sparse_dense_and_unbroken_parts_are_cleared() {
+        let mut mask = RoaringBitmap::from_iter((0..65_536).step_by(16));
+        mask.extend((65_536..131_072).step_by(3).chain(200_000..270_000));
+        mask.extend((400_000..400_100).chain([500_000]));
+        mask.optimize();
+        for mask in [mask, RoaringBitmap::new()] {
+            let mut words = vec![u64::MAX; 500_001usize.div_ceil(64)];
+            clear_rows(&mask, &mut words);
+            let cleared =
+                (0..=500_000).filter(|row| words[*row as usize / 64] >> (row % 64) & 1 == 0);
+            assert!(cleared.eq(&mask));
+        }
+    }
 
     #[test]
     fn a_mask_file_has_the_bytes_of_a_delta_deletion_vector() {

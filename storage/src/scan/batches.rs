@@ -13,6 +13,7 @@ use roaring::RoaringBitmap;
 use super::Stretch;
 use super::decoded::{Coded, Decoded, joined, without_unused_text};
 use super::row_set::{Picked, Span, ZONE};
+use crate::format::mask::clear_rows;
 use crate::format::schema::Column;
 use crate::format::segment::BlockMeta;
 use crate::store::{ColumnBatches, TableFiles};
@@ -36,10 +37,10 @@ pub(crate) fn rows_except(block: &BlockMeta, gone: &RoaringBitmap) -> Option<Boo
     if gone.is_empty() {
         return None;
     }
-    let mut bytes = vec![u8::MAX; block.rows.div_ceil(8) as usize];
-    gone.iter()
-        .for_each(|row| bytes[row as usize / 8] &= !(1 << (row % 8)));
-    Some(BooleanBuffer::new(bytes.into(), 0, block.rows as usize))
+    let mut words = vec![u64::MAX; block.rows.div_ceil(64) as usize];
+    clear_rows(gone, &mut words);
+    words.iter_mut().for_each(|word| *word = word.to_le());
+    Some(BooleanBuffer::new(words.into(), 0, block.rows as usize))
 }
 
 /// The chosen rows of a block, a batch at a time.

@@ -7,6 +7,7 @@ use super::row_set::RowSet;
 use super::{LookupKeys, Stretch};
 use crate::Result;
 use crate::format::bounds::Bounds;
+use crate::format::mask::clear_rows;
 use crate::prune::Filter;
 use crate::store::Placed;
 
@@ -93,8 +94,7 @@ impl BlockScan {
         let (files, block) = (&self.source.files, &self.placed.block);
         let unpack = || {
             let mut live = RowSet::all(block.meta.rows as usize);
-            let dead = files.mask(block)?;
-            (dead.iter()).for_each(|row| live.words[row as usize / 64] &= !(1 << (row % 64)));
+            clear_rows(&*files.mask(block)?, &mut live.words);
             let bytes = size_of_val(&live.words[..]);
             Ok((live, bytes))
         };

@@ -271,10 +271,10 @@ fn keep_live(files: &TableFiles, block: &Block, pairs: &mut Vec<(u32, u32)>) -> 
         return Ok(());
     }
     let mask = files.mask(block)?;
-    // A search of a sparse mask costs about what unpacking sixteen of its rows does. A dense one is
-    // a bitmap already.
-    let is_sparse = mask.len() * 16 < block.meta.rows.into();
-    let is_worth_unpacking = is_sparse && pairs.len() as u64 * 16 > mask.len();
+    // A search of the mask costs about what unpacking sixteen of its rows does, and a dense mask
+    // unpacks by whole words.
+    let is_worth_unpacking =
+        pairs.len() as u64 * 16 > mask.len().min(u64::from(block.meta.rows) / 16);
     match is_worth_unpacking
         .then(|| rows_except(&block.meta, &mask))
         .flatten()
