@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use upfuse_storage::util::lock;
 
-use super::context::Context;
 use super::source::{Block, Inspection, Problem};
 
 /// Trying again reads the table, so each pause is twice the last.
@@ -48,26 +47,26 @@ impl Blocks {
     pub fn remove(&self, table: &str) {
         lock(&self.0).remove(table);
     }
-}
 
-/// Moves the blocked tables of an inspection among its problems.
-pub(super) fn apply(context: &Context, stored: &StoredBlocks, inspection: &mut Inspection) {
-    let passing = lock(&context.blocks.0);
-    let holds = |it: &&Passing| context.options.until_caught_up || it.since.elapsed() < it.pause;
-    let problem_of = |name: &String| match stored.get(name) {
-        Some((what, fix)) => Some(Problem {
-            table: Some(name.clone()),
-            what: what.clone(),
-            fix: fix.clone().into(),
-        }),
-        None => Some(passing.get(name).filter(holds)?.problem.clone()),
-    };
-    let Inspection {
-        tables, problems, ..
-    } = inspection;
-    tables.retain(|(table, _)| {
-        problem_of(&table.name)
-            .map(|it| problems.push(it))
-            .is_none()
-    });
+    /// Moves the blocked tables of an inspection among its problems. Without `retries`, no pause ends.
+    pub fn apply(&self, stored: &StoredBlocks, retries: bool, inspection: &mut Inspection) {
+        let passing = lock(&self.0);
+        let holds = |it: &&Passing| !retries || it.since.elapsed() < it.pause;
+        let problem_of = |name: &String| match stored.get(name) {
+            Some((what, fix)) => Some(Problem {
+                table: Some(name.clone()),
+                what: what.clone(),
+                fix: fix.clone().into(),
+            }),
+            None => Some(passing.get(name).filter(holds)?.problem.clone()),
+        };
+        let Inspection {
+            tables, problems, ..
+        } = inspection;
+        tables.retain(|(table, _)| {
+            problem_of(&table.name)
+                .map(|it| problems.push(it))
+                .is_none()
+        });
+    }
 }

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use upfuse_storage::TableName;
 
 use super::apply::create_table;
-use super::blocks;
 use super::context::Context;
 use super::source::{
     Inspection, Message, Problem, Result, Selection, Source, SourceTable, invalid,
@@ -40,7 +39,8 @@ pub(super) fn inspect_with(
     transaction.create_database(&trial)?;
     let empty = transaction.savepoint();
     let state = MirrorState::of(&transaction, &context.database)?.unwrap_or_default();
-    blocks::apply(context, &state.blocks, &mut inspection);
+    let retries = !context.options.until_caught_up;
+    (context.blocks).apply(&state.blocks, retries, &mut inspection);
     // Either of two such tables may be the one that is followed already, so both are named.
     let mut spellings = HashMap::<_, Vec<_>>::new();
     for (SourceTable { name, .. }, _) in &inspection.tables {

@@ -7,7 +7,7 @@ use upfuse_storage::{Error, ErrorKind, Result};
 use super::context::Context;
 use super::source::{Problem, Schemas};
 use super::state::MirrorState;
-use super::visible::{Visible, drop_if_present};
+use super::visible::{Visible, create_hidden, drop_if_present};
 
 /// SQL has tables of its own under these names.
 const RESERVED: [&str; 2] = ["information_schema", "system"];
@@ -45,9 +45,7 @@ pub(super) fn occupied(
 pub(super) fn create(context: &Context, transaction: &Transaction) -> Result<()> {
     refuse_occupied(context, transaction, &Schemas::default())?;
     for hidden in [&context.staging, &context.retired] {
-        transaction.create_database(hidden)?;
-        transaction.set_owner(hidden, Some("a mirror"))?;
-        transaction.set_hidden(hidden, true)?;
+        create_hidden(transaction, hidden)?;
     }
     let mut state = MirrorState::new(&context.endpoint);
     state.selection.schemas = context.schemas().clone();

@@ -36,9 +36,9 @@ pub(super) fn detach(context: &Context, source_is_gone: bool) -> Result<()> {
     commit(context, |transaction| {
         context.fence.renew(transaction)?;
         for hidden in [&context.staging, &context.retired] {
-            super::visible::retain_tables(transaction, hidden, |_| false)?;
+            super::visible::retain_tables(context, transaction, hidden, |_| false)?;
             transaction.drop_database(hidden)?;
-            transaction.set_hidden(hidden, false)?;
+            // It stays marked as hidden, so that erasing a table finds its earlier copies.
             transaction.set_owner(hidden, None)?;
         }
         for owned in state.selection.schemas.targets() {

@@ -329,8 +329,8 @@ impl Driver {
         }
         if round.names().next().is_none() {
             let transaction = context.begin()?;
-            retain_tables(&transaction, &context.staging, |_| false)?;
-            retain_tables(&transaction, &context.retired, |name| {
+            retain_tables(context, &transaction, &context.staging, |_| false)?;
+            retain_tables(context, &transaction, &context.retired, |name| {
                 uncopied.contains(name)
             })?;
             transaction.commit()?;
@@ -372,7 +372,7 @@ impl Driver {
             context.note("Copying again: the source is no longer the one that was copied.");
             self.failed_rounds = self.failed_rounds.saturating_add(1);
             let transaction = context.begin()?;
-            retain_tables(&transaction, &context.staging, |_| false)?;
+            retain_tables(context, &transaction, &context.staging, |_| false)?;
             return Ok(transaction.commit().map(drop)?);
         }
         let is_behind = |position: &Position| position.order < copied.position.order;

@@ -1,6 +1,6 @@
 //! Checking a source, and becoming the one mirror of its database.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use upfuse_storage::mirrors::MirrorRecord;
@@ -225,7 +225,7 @@ fn forget_all(
     for table in std::mem::take(&mut visible.followed.tables).keys() {
         retire_table(context, transaction, table)?;
     }
-    retain_tables(transaction, &context.staging, |_| false)?;
+    retain_tables(context, transaction, &context.staging, |_| false)?;
     visible.followed.uncopied.clear();
     visible.state.blocks.clear();
     visible.record.stopped = None;
@@ -247,29 +247,36 @@ fn select(
     let earlier = std::mem::replace(&mut visible.state.selection, selection.clone());
     for name in &context.options.resync {
         (visible.state.blocks).retain(|table, _| !selection.names_table(name, table));
-        retain_tables(transaction, &context.staging, |table| {
+        retain_tables(context, transaction, &context.staging, |table| {
             !selection.names_table(name, table)
         })?;
     }
     if visible.state.position.is_none() {
         return Ok(());
     }
-    let names: Vec<_> = visible.followed.tables.keys().cloned().collect();
-    for name in names.iter().filter(|name| selection.has_table(name)) {
+    let followed = visible.followed.tables.clone();
+    let inspected = inspection
+        .tables
+        .iter()
+        .map(|(table, _)| (&table.name, table));
+    let inspected: HashMap<_, _> = inspected.collect();
+    for (name, stored) in followed
+        .iter()
+        .filter(|(name, _)| selection.has_table(name))
+    {
         let mut resync = context.options.resync.iter();
         if resync.any(|asked| selection.names_table(asked, name)) {
             let reason = context.text_of(Message::option_name("resync").then(" asked for it"));
             visible.invalidate(context, transaction, name, &reason)?;
-        } else if !earlier.has_same_columns(selection, name) {
+        } else if !selection.keeps_columns(&earlier, &stored.table, inspected.get(name).copied()) {
             visible.invalidate(context, transaction, name, "its selected columns changed")?;
         }
     }
-    for (name, _) in visible.record.copying.clone() {
-        if !earlier.has_same_columns(selection, &name) {
-            visible.withdraw(&name);
-        }
+    if (&earlier.excluded, &earlier.included) != (&selection.excluded, &selection.included) {
+        // The last state of a hidden table may hold what is now excluded.
+        visible.record.hidden.clear();
     }
-    for name in names.iter().filter(|name| !selection.has_table(name)) {
+    for name in followed.keys().filter(|name| !selection.has_table(name)) {
         // Its children were described with their references to it.
         for invalidated in visible.followed.invalidate(name, "") {
             if selection.has_table(&invalidated.table) {

@@ -81,7 +81,7 @@ impl MirrorState {
     pub fn remove(transaction: &Transaction, database: &str) -> Result<()> {
         transaction.set_property(&state_key(database), None)?;
         transaction.set_property(&outage_key(database), None)?;
-        super::stop::remove(transaction, database)?;
+        transaction.set_property(&stop_key(database), None)?;
         transaction.set_property(&fence_key(database), None)
     }
 }
@@ -150,6 +150,10 @@ fn origin(endpoint: &Endpoint) -> String {
 
 fn state_key(database: &str) -> String {
     format!("mirror-state/{}", database.to_lowercase())
+}
+
+pub(super) fn stop_key(database: &str) -> String {
+    format!("mirror-stop/{}", database.to_lowercase())
 }
 
 fn outage_key(database: &str) -> String {

@@ -7,7 +7,7 @@ use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::context::Context;
 use super::source::{Endpoint, Message};
-use super::state::{database_name, decode, encode};
+use super::state::{database_name, decode, encode, stop_key};
 
 #[derive(Serialize, Deserialize)]
 struct Stop {
@@ -35,7 +35,7 @@ pub(super) fn store(context: &Context, error: Error) -> Error {
             reason: reason.clone(),
             only_at: (!is_own).then(|| endpoint.address()),
         };
-        transaction.set_property(&key(&context.database), Some(&encode(&stop)?))?;
+        transaction.set_property(&stop_key(&context.database), Some(&encode(&stop)?))?;
         transaction.commit().map(drop)
     });
     match stored {
@@ -47,7 +47,7 @@ pub(super) fn store(context: &Context, error: Error) -> Error {
 /// Fails if the mirror of `endpoint` has stopped for good.
 pub(super) fn check(transaction: &Transaction, endpoint: &Endpoint) -> Result<()> {
     let database = database_name(endpoint);
-    let Some(stored) = transaction.property(&key(database)) else {
+    let Some(stored) = transaction.property(&stop_key(database)) else {
         return Ok(());
     };
     let Stop { reason, only_at } = decode(&stored)?;
@@ -61,9 +61,5 @@ pub(super) fn check(transaction: &Transaction, endpoint: &Endpoint) -> Result<()
 }
 
 pub(super) fn remove(transaction: &Transaction, database: &str) -> Result<()> {
-    transaction.set_property(&key(database), None)
-}
-
-fn key(database: &str) -> String {
-    format!("mirror-stop/{}", database.to_lowercase())
+    transaction.set_property(&stop_key(database), None)
 }

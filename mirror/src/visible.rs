@@ -6,7 +6,7 @@ use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
 use super::apply::{Followed, Invalidated, stored_tables};
-use super::context::Context;
+use super::context::{Context, hidden_databases};
 use super::source::{Block, Position};
 use super::state::MirrorState;
 
@@ -183,7 +183,7 @@ pub(super) fn retire_table(
         return Ok(false);
     }
     let hidden = TableName::new(&context.retired, table);
-    drop_if_present(transaction, &hidden)?;
+    drop_hidden(context, transaction, &hidden)?;
     // This commit may leave it with a part of a source transaction.
     let exact_at = transaction.base_commit().to_string();
     transaction.set_table_property(&visible_name, EXACT_AT, Some(&exact_at))?;
@@ -199,13 +199,43 @@ pub(super) fn drop_if_present(transaction: &Transaction, name: &TableName) -> Re
     }
 }
 
-/// Drops the tables of `database` that are not to be kept.
+/// Drops a staged or retired table, if it is there. Retention and erasure go by the name that a
+/// table was dropped under, so it first gets its own, in a hidden database of its target.
+pub(super) fn drop_hidden(
+    context: &Context,
+    transaction: &Transaction,
+    name: &TableName,
+) -> Result<()> {
+    let target = context.schemas().target_of(&name.table);
+    if transaction.entry(name).is_none() || target == TableName::new(&context.database, &name.table)
+    {
+        return drop_if_present(transaction, name);
+    }
+    let [_, retired] = hidden_databases(&target.database);
+    create_hidden(transaction, &retired)?;
+    let last = TableName::new(retired, target.table);
+    transaction.rename_table(name, &last)?;
+    transaction.drop_table(&last)
+}
+
+pub(super) fn create_hidden(transaction: &Transaction, database: &str) -> Result<()> {
+    if transaction.database(database).is_none() {
+        transaction.create_database(database)?;
+    }
+    transaction.set_owner(database, Some("a mirror"))?;
+    transaction.set_hidden(database, true)
+}
+
+/// Drops the tables of a hidden `database` that are not to be kept.
 pub(super) fn retain_tables(
+    context: &Context,
     transaction: &Transaction,
     database: &str,
     keeps: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let entries = transaction.entries(database)?.into_iter();
     let mut unwanted = entries.filter(|entry| !keeps(&entry.name));
-    unwanted.try_for_each(|entry| transaction.drop_table(&TableName::new(database, entry.name)))
+    unwanted.try_for_each(|entry| {
+        drop_hidden(context, transaction, &TableName::new(database, entry.name))
+    })
 }

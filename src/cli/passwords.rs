@@ -27,6 +27,9 @@ fn secrets_in(argument: &str) -> Vec<(String, &'static str)> {
     let login = rest
         .rsplit_once('@')
         .and_then(|(login, _)| login.split_once(':'));
+    // SQL may have these characters too.
+    let start = argument.split("://").next().unwrap_or_default();
+    let login = login.filter(|_| !start.contains(char::is_whitespace));
     let in_url = login.map(|(_, password)| (format!(":{password}@"), ":***@"));
     let lower = argument.to_ascii_lowercase();
     let named = lower.match_indices("password=").map(|(at, _)| {

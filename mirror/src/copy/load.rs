@@ -84,7 +84,11 @@ pub(super) fn load(
         outcome => return outcome,
     };
     let transaction = context.begin()?;
-    crate::visible::drop_if_present(&transaction, &TableName::new(&context.staging, table))?;
+    crate::visible::drop_hidden(
+        context,
+        &transaction,
+        &TableName::new(&context.staging, table),
+    )?;
     Ok(transaction.commit().map(drop)?)
 }
 

@@ -74,7 +74,9 @@ pub(super) fn make_visible(
     visible.store(context, &transaction)?;
     for hidden in [&context.staging, &context.retired] {
         let uncopied = &visible.followed.uncopied;
-        retain_tables(&transaction, hidden, |name| uncopied.contains(name))?;
+        retain_tables(context, &transaction, hidden, |name| {
+            uncopied.contains(name)
+        })?;
     }
     transaction.commit()?;
     context.live.polls.advance(visible.record.safe_us);

@@ -10,6 +10,7 @@ use crate::context::Context;
 use crate::follow::{Feed, Goal, Step};
 use crate::polls::Answer;
 use crate::source::{Fault, Position, Result, SchemaChange, Source};
+use crate::visible::drop_hidden;
 
 /// Each table joins at its own position, so that the log is read by the schema that it had there.
 /// A table that cannot be brought along exactly is dropped from staging, or left behind.
@@ -42,7 +43,7 @@ pub(crate) fn replay(
         {
             if let Some(invalidated) = tables.remove(&table) {
                 context.note(&format!("Copying table {table} again: {reason}"));
-                transaction.drop_table(&invalidated.name)?;
+                drop_hidden(context, &transaction, &invalidated.name)?;
             }
         }
         for table in tables.values_mut() {

@@ -88,7 +88,7 @@ impl Round {
         remove_children_of_newer_tables(&mut staged);
         let kept: usize = staged.values().map(Staged::finished_ranges).sum();
         let transaction = context.begin()?;
-        retain_tables(&transaction, &context.staging, |name| {
+        retain_tables(context, &transaction, &context.staging, |name| {
             staged.contains_key(name)
         })?;
         for table in staged.values_mut().filter(|table| !table.is_complete()) {

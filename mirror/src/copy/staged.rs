@@ -11,7 +11,7 @@ use crate::apply::{create_table, description, keep_layout, stored_tables};
 use crate::context::Context;
 use crate::source::{KeyRange, Position, SourceTable};
 use crate::state::{decode, encode};
-use crate::visible::{EXACT_AT, drop_if_present};
+use crate::visible::{EXACT_AT, drop_hidden};
 
 const PLAN: &str = "mirror/plan";
 
@@ -63,7 +63,7 @@ impl Staged {
         plan: Plan,
     ) -> Result<Self> {
         let name = TableName::new(&context.staging, &table.name);
-        drop_if_present(transaction, &name)?;
+        drop_hidden(context, transaction, &name)?;
         create_table(transaction, &name, &table)?;
         let earlier = TableName::new(&context.retired, &table.name);
         if transaction.entry(&earlier).is_some() {

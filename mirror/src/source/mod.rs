@@ -13,6 +13,7 @@ mod schemas;
 mod selection;
 mod table;
 mod withheld;
+mod withholding;
 
 use std::sync::Arc;
 use std::time::Duration;

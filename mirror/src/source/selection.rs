@@ -1,11 +1,9 @@
 //! The tables and columns that the user asked for.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
 use super::withheld::Withheld;
-use super::{Schemas, is_same_name};
+use super::{Schemas, SourceTable, is_same_name};
 
 /// Tables are named as [`Schemas`] names them. In the lists, `*` stands for any characters of one
 /// name, and a table may have its schema before it.
@@ -64,22 +62,25 @@ impl Selection {
         [&self.tables, &self.excluded, &self.as_text, &self.included]
     }
 
-    /// Whether the columns of `table` are chosen and typed the same by both.
-    pub fn has_same_columns(&self, other: &Self, table: &str) -> bool {
-        let of_table = |selection: &Self, patterns: &[String]| -> BTreeSet<String> {
-            let parts = patterns.iter().flat_map(|pattern| cuts(pattern));
-            let own = parts.filter(|(before, _)| selection.names_table(before, table));
-            own.map(|(_, column)| column.to_lowercase()).collect()
+    /// Whether a table that was `stored` under `earlier` has the columns and types that this gives
+    /// it. `inspected` is the table as the source has it now.
+    pub fn keeps_columns(
+        &self,
+        earlier: &Self,
+        stored: &SourceTable,
+        inspected: Option<&SourceTable>,
+    ) -> bool {
+        let (table, withheld) = (&stored.name, earlier.withheld.columns_of(&stored.name));
+        let columns = stored
+            .columns
+            .iter()
+            .chain(inspected.iter().flat_map(|it| &it.columns));
+        let is_changed = |column: &String| {
+            (self.has_column(table, column) && !earlier.has_column(table, column))
+                || self.is_text(table, column) != earlier.is_text(table, column)
         };
-        let left_out = |selection: &Self| {
-            let mut columns = of_table(selection, &selection.excluded);
-            let withheld = selection.withheld.columns_of(table).into_iter();
-            let is_named = |column: &String| selection.exclusion_of_column(table, column).is_some();
-            columns.extend(withheld.filter(|it| !is_named(it) && !selection.has_column(table, it)));
-            columns
-        };
-        left_out(self) == left_out(other)
-            && of_table(self, &self.as_text) == of_table(other, &other.as_text)
+        (stored.columns.iter()).all(|column| self.has_column(table, &column.name))
+            && !columns.map(|it| &it.name).chain(&withheld).any(is_changed)
     }
 
     pub fn names_table(&self, pattern: &str, name: &str) -> bool {

@@ -109,7 +109,8 @@ fn scope(draft: &Draft, request: &VacuumRequest) -> Result<Scope> {
     Ok(scope)
 }
 
-/// The table of this name. Erasure also takes those that were dropped under it.
+/// The table of this name. Erasure also takes those that were dropped under it, and those
+/// whose history it continues.
 fn named(draft: &Draft, name: &TableName, erases: bool) -> Result<BTreeSet<TableId>> {
     let was_named = |record: &TableRecord| {
         record.dropped.as_ref().is_some_and(|(other, _)| {
@@ -124,6 +125,16 @@ fn named(draft: &Draft, name: &TableName, erases: bool) -> Result<BTreeSet<Table
         Ok(table) => drop(tables.insert(table)),
         Err(error) if tables.is_empty() => return Err(error),
         Err(_) => {}
+    }
+    let mut unvisited = Vec::from_iter(tables.iter().copied().filter(|_| erases));
+    while let Some(table) = unvisited.pop() {
+        let earlier = draft
+            .catalog
+            .tables
+            .get(&table)
+            .and_then(|it| it.predecessor);
+        let earlier = earlier.filter(|it| draft.catalog.tables.contains_key(&it.table));
+        unvisited.extend(earlier.map(|it| it.table).filter(|it| tables.insert(*it)));
     }
     Ok(tables)
 }

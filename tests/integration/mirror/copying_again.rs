@@ -65,9 +65,10 @@ fn a_stored_read_gets_the_last_exact_state_and_the_history_goes_on() {
         let first = snapshots.last().unwrap();
         let flashback = format!("ALTER TABLE t FLASHBACK TO (SNAPSHOT => '{first}')");
         replica.sql(&flashback).fails(&["copied anew"]);
-        replica.sql("VACUUM TABLE t RETAIN 0 HOURS").succeeds(&[]);
+        let erase = "ALTER TABLE t RENAME TO w; VACUUM TABLE w RETAIN 0 HOURS";
+        replica.sql(erase).succeeds(&[]);
         assert_eq!(
-            replica.rows("SELECT count(*) FROM fuse_snapshot('t')"),
+            replica.rows("SELECT count(*) FROM fuse_snapshot('w')"),
             ["1"]
         );
     }

@@ -1,6 +1,9 @@
 //! An excluded value is never stored or printed, whatever a migration does with it.
 
+use std::io::Read;
 use std::path::Path;
+
+use memchr::memmem::{find, find_iter};
 
 use super::harness::Replica;
 use super::servers::Server;
@@ -8,6 +11,7 @@ use super::servers::mysql::Brand;
 use super::servers::mysql_database::MySql;
 use super::servers::postgres::Postgres;
 
+const ZSTD_FRAME: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 const SECRET: &str = "hushhush";
 const USERS: &str = "
     CREATE TABLE users (id INT PRIMARY KEY, name VARCHAR(20), ssn VARCHAR(20));
@@ -15,12 +19,22 @@ const USERS: &str = "
     INSERT INTO users VALUES (1, 'annabel', 'hushhush-1');
     INSERT INTO staff VALUES (1, 7, 'public')";
 
+/// A frame may refer to an earlier one, which is searched on its own. Zeros stand in for that.
+fn unpacked(frame: &[u8]) -> Vec<u8> {
+    let (mut bytes, earlier) = (Vec::new(), vec![0; 1 << 16]);
+    let decoder = zstd::Decoder::with_ref_prefix(frame, &earlier).unwrap();
+    _ = decoder.single_frame().read_to_end(&mut bytes);
+    bytes
+}
+
 fn holds(path: &Path, text: &str) -> bool {
     match std::fs::read_dir(path) {
         Ok(files) => files.flatten().any(|file| holds(&file.path(), text)),
         Err(_) => {
             let bytes = std::fs::read(path).unwrap_or_default();
-            memchr::memmem::find(&bytes, text.as_bytes()).is_some()
+            let has_text = |bytes: &[u8]| find(bytes, text.as_bytes()).is_some();
+            has_text(&bytes)
+                || find_iter(&bytes, &ZSTD_FRAME).any(|at| has_text(&unpacked(&bytes[at..])))
         }
     }
 }
@@ -190,9 +204,10 @@ fn an_excluded_table_stays_out_until_its_new_name_is_included() {
 #[test]
 #[ignore = "needs MySQL"]
 fn a_column_that_is_excluded_later_leaves_the_history_and_can_be_erased() {
-    let server = MySql::shared(Brand::MySql);
+    let (first, server) = (MySql::shared(Brand::MySql), MySql::shared(Brand::MySql));
     server.run(USERS);
-    let replica = Replica::of(&server);
+    let url = format!("{},{}?into=a,b", first.url(), server.database());
+    let replica = Replica::new(&url, "b");
     replica.catch_up();
     replica.mirror(&["--exclude", "users.ssn"]).succeeds(&[]);
     assert_eq!(
@@ -200,6 +215,7 @@ fn a_column_that_is_excluded_later_leaves_the_history_and_can_be_erased() {
         ["1"]
     );
     assert!(holds(Path::new(&replica.location()), SECRET));
+    replica.start(&["--detach"]).wait().succeeds(&[]);
     replica
         .sql("VACUUM TABLE users RETAIN 0 HOURS")
         .succeeds(&[]);

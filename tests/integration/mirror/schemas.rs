@@ -73,7 +73,6 @@ fn a_schema_is_added_verified_chosen_from_by_patterns_and_removed() {
         server.run(&format!(
             "CREATE TABLE day_2 (k INT PRIMARY KEY); UPDATE {second}.t SET v = 5"
         ));
-        replica.verify(&[]).fails(&[]);
         replica.catch_up();
         assert_eq!(replica.rows("SHOW TABLES"), ["t"]);
         assert_eq!(replica.rows("SHOW TABLES FROM crm"), ["day_1", "t"]);
@@ -84,6 +83,8 @@ fn a_schema_is_added_verified_chosen_from_by_patterns_and_removed() {
             .succeeds(&[]);
         assert!(!again.err.contains("Copied table t;"), "{}", again.err);
         assert_eq!(replica.rows(both), ["100,5"]);
+        let history = "SELECT count(*) > 1 FROM fuse_snapshot('crm', 't')";
+        assert_eq!(replica.rows(history), ["true"]);
 
         replica.url = format!("{}?into=crm", server.url());
         replica.mirror(&[]).fails(&["belongs to the mirror of"]);

@@ -1,8 +1,7 @@
 //! Follows excluded values into tables and columns that the exclusions do not name.
 //!
-//! This is what is known of the tables, and how it is stored. `rules` decides.
+//! This is what is known of the tables, and how it is stored. `withholding` decides.
 
-mod rules;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -13,23 +12,23 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use upfuse_storage::util::lock;
 
-use self::shape::Shape;
+pub(super) use self::shape::{Columns, Naming, Shape};
 use super::SourceTable;
 
 /// All clones share one state.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Withheld(Arc<Mutex<Known>>);
+pub(crate) struct Withheld(pub(super) Arc<Mutex<Known>>);
 
 #[derive(Clone, Debug, Default)]
-struct Known {
+pub(super) struct Known {
     /// The exclusions that have been matched with all the source's tables.
-    causes: Vec<String>,
+    pub causes: Vec<String>,
     /// By name, in lower case.
-    shapes: BTreeMap<String, Shape>,
+    pub shapes: BTreeMap<String, Shape>,
     /// Whether tables are noted although nothing is excluded.
-    is_survey: bool,
+    pub is_survey: bool,
     /// The tables and columns that were withheld, and that the user has not been told of.
-    news: Vec<(String, Option<String>)>,
+    pub news: Vec<(String, Option<String>)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -42,7 +41,7 @@ struct Stored {
 
 impl Known {
     /// Each name that some table has had excluded values under, with the cause.
-    fn secret_names(&self) -> BTreeMap<&String, &String> {
+    pub fn secret_names(&self) -> BTreeMap<&String, &String> {
         self.shapes.values().flat_map(|it| &it.hidden).collect()
     }
 }
@@ -76,7 +75,12 @@ impl Serialize for Withheld {
 impl<'de> Deserialize<'de> for Withheld {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Stored { causes, shapes } = Stored::deserialize(deserializer)?;
-        let each = |(names, shape): (Vec<String>, Shape)| {
+        let each = |(names, mut shape): (Vec<String>, Shape)| {
+            let open = shape
+                .columns
+                .keys()
+                .filter(|it| !shape.hidden.contains_key(*it));
+            shape.passed.extend(open.cloned());
             names.into_iter().map(move |name| (name, shape.clone()))
         };
         let known = Known {
@@ -163,7 +167,7 @@ impl Withheld {
         Vec::from_iter(shape.iter().flat_map(|it| it.hidden.keys().cloned()))
     }
 
-    fn cause(&self, table: &str, column: Option<&str>) -> Option<String> {
+    pub(super) fn cause(&self, table: &str, column: Option<&str>) -> Option<String> {
         let known = lock(&self.0);
         if known.shapes.is_empty() {
             return None;

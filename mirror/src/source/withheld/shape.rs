@@ -10,7 +10,7 @@ const MIN_TELLING_COLUMNS: usize = 4;
 /// Names are in lower case. A *cause* is the exclusion, as the user wrote it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     /// The source's number for the table, which a rename keeps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<u64>,
@@ -28,11 +28,11 @@ pub(super) struct Shape {
     pub passed: BTreeSet<String>,
 }
 
-pub(super) type Columns = BTreeMap<String, Option<i64>>;
+pub(crate) type Columns = BTreeMap<String, Option<i64>>;
 
 /// How the name of one table stands to that of another.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Naming {
+pub(crate) enum Naming {
     Unrelated,
     /// As `_users_gho` and `users_2024` are to `users`.
     Derived,

@@ -48,8 +48,10 @@ fn a_new_table_loses_what_may_be_the_excluded_column_and_nothing_else() {
         ("staff id ssn desk floor", "id ssn desk floor"),
     ] {
         let selection = start("users.ssn", &[USERS, "staff id ssn desk"]);
+        let later = restarted(&selection);
+        kept(&later, "staff id ssn desk");
         assert_eq!(kept(&selection, table), expected, "{table}");
-        assert_eq!(kept(&restarted(&selection), table), expected, "{table}");
+        assert_eq!(kept(&later, table), expected, "{table}");
     }
 }
 

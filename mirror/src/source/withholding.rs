@@ -12,9 +12,8 @@
 
 use upfuse_storage::util::lock;
 
-use super::shape::{Columns, Naming, Shape};
-use super::{Known, Withheld};
-use crate::source::{Message, Problem, Selection};
+use super::withheld::{Columns, Known, Naming, Shape, Withheld};
+use super::{Message, Problem, Selection};
 
 impl Selection {
     /// A source shows each definition that it reads, with all columns, before it asks `has_table`
@@ -109,7 +108,15 @@ impl Selection {
 
     /// A warning for each table and column that was withheld since the last call.
     pub fn take_warnings(&self) -> Vec<Problem> {
-        let news = std::mem::take(&mut lock(&self.withheld.0).news);
+        let mut known = lock(&self.withheld.0);
+        let mut news = std::mem::take(&mut known.news);
+        // A table also inherits the names that an excluded column had before.
+        news.retain(|(table, column)| {
+            let has =
+                |name| (known.shapes.get(table)).is_some_and(|it| it.columns.contains_key(name));
+            column.as_ref().is_none_or(has)
+        });
+        drop(known);
         let warning = |(table, column): (String, Option<String>)| {
             let cause = self.withheld.cause(&table, column.as_deref())?;
             let (is_news, kind, path) = match &column {
