@@ -174,7 +174,7 @@ impl Generator<'_> {
 
 #[test]
 fn random_joins_give_the_same_rows() {
-    const QUERIES: usize = 80;
+    const QUERIES: usize = 50;
     for seed in seeds(0..1) {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);

@@ -84,14 +84,14 @@ fn is_same(one: &LogicalPlan, other: &LogicalPlan) -> Result<bool> {
 
 type Source = Arc<dyn datafusion::catalog::TableProvider>;
 
-/// The tables that a plan reads. `None` if it may give other rows each time, or reads a buffer,
-/// which may not exist yet at the top of the query.
+/// The tables that a plan reads. `None` if it may give other rows each time, or reads a buffer or
+/// a subquery, which may not have been computed when the first reader starts.
 fn sources(plan: &LogicalPlan) -> Result<Option<Vec<Source>>> {
     let (mut sources, mut is_closed) = (Vec::new(), true);
     plan.apply_with_subqueries(|step| {
         match step {
             LogicalPlan::TableScan(scan) => sources.push(source_as_provider(&scan.source)?),
-            LogicalPlan::MaterializedCte(_) => is_closed = false,
+            LogicalPlan::MaterializedCte(_) | LogicalPlan::Subquery(_) => is_closed = false,
             _ => {}
         }
         step.apply_expressions(|expr| {
