@@ -76,3 +76,24 @@ fn a_newest_commit_that_is_damaged_foreign_or_hinted_and_lost_is_refused() {
     ours.files().remove(&path(6));
     assert_refused();
 }
+
+#[test]
+fn a_lone_writer_searches_once_for_a_commit_and_one_that_is_not_alone_loses_nothing() {
+    let bucket = Bucket::new();
+    let (ours, theirs) = (bucket.open(), bucket.open());
+    commit(&ours, 2);
+    assert_eq!(bucket.cost_of(|| commit(&ours, 10)).requests, 4 * 10);
+
+    let transaction = ours.begin().unwrap();
+    transaction.set_property("ours", Some("kept")).unwrap();
+    commit(&theirs, 1);
+    transaction.commit().unwrap();
+    let found = bucket.open().begin().unwrap();
+    assert_eq!(found.base_commit(), 14);
+    assert_eq!(found.property("n").as_deref(), Some("13"));
+    assert_eq!(found.property("ours").as_deref(), Some("kept"));
+
+    // Having met another writer, it searches again before it commits.
+    commit(&theirs, 1);
+    assert!(bucket.cost_of(|| commit(&ours, 1)).requests > 6);
+}
