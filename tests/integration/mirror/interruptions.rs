@@ -122,7 +122,9 @@ fn other_tables_go_on_while_one_is_copied_again() {
         mirror.says("Copying at");
         server.run("UPDATE small SET n = 1; UPDATE big SET n = 1 WHERE id IN (1, 1000)");
         replica.wait_for(&mut mirror, "SELECT n FROM small", &["1"]);
-        replica.sql(TOTALS).fails(&["big", "--resync"]);
+        assert_eq!(replica.rows(TOTALS), ["1000 500500 0"]);
+        let copying = replica.rows("SELECT copying FROM system.mirror");
+        assert_eq!(copying, ["big (--resync asked for it)"]);
         proxy.throttle(0);
         replica.wait_for(&mut mirror, TOTALS, &["1000 500500 2"]);
         server.run("DELETE FROM big WHERE id = 1");
