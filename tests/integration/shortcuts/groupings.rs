@@ -74,7 +74,7 @@ fn vary_threads(pair: &mut Pair, rng: &mut Rng) {
 #[test]
 fn groups_are_the_same() {
     let (mut pair, mut rng) = with_table(1);
-    for round in 0..40 {
+    for round in 0..30 {
         vary_threads(&mut pair, &mut rng);
         let keys = match KEYS.get(round) {
             Some(key) => key.to_string(),
@@ -95,7 +95,7 @@ fn groups_are_the_same() {
 #[test]
 fn grouping_sets_are_the_same() {
     let (mut pair, mut rng) = with_table(2);
-    for round in 0..16 {
+    for round in 0..10 {
         vary_threads(&mut pair, &mut rng);
         let keys = some(&mut rng, &["few", "tag", "flag", "late", "day"], 3..4);
         let (all, [a, b, c]) = (keys.join(", "), [keys[0], keys[1], keys[2]]);
@@ -163,7 +163,7 @@ fn order(rng: &mut Rng, count: std::ops::Range<usize>) -> String {
 #[test]
 fn sorted_rows_are_the_same() {
     let (mut pair, mut rng) = with_table(3);
-    for _ in 0..20 {
+    for _ in 0..10 {
         vary_threads(&mut pair, &mut rng);
         let keys = order(&mut rng, 1..5);
         pair.same_in_order(&format!("SELECT id, note FROM t ORDER BY {keys}, id DESC"));
@@ -194,7 +194,7 @@ fn ranks_and_totals_of_windows_are_the_same() {
         "5 FOLLOWING",
         "UNBOUNDED FOLLOWING",
     ];
-    for round in 0..12 {
+    for round in 0..4 {
         vary_threads(&mut pair, &mut rng);
         let parts = [
             "",

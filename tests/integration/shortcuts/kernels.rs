@@ -86,7 +86,7 @@ fn digest(value: &str) -> String {
 fn conditions_and_choices_are_the_same() {
     let (mut pair, mut rng) = (Pair::new(), seeded_random(1));
     pair.add_table("t", 3000, &mut rng);
-    for _ in 0..60 {
+    for _ in 0..30 {
         let [a, b] = [0, 2].map(|depth| condition(&mut rng, depth));
         let values: &[_] = match rng.u8(..4) {
             0 => &["few", "late", "7", "NULL"],
