@@ -11,7 +11,8 @@ use super::apply::stored_tables;
 use super::checks::{self, Refusal};
 use super::context::{ALL_TABLES, Context};
 use super::source::{
-    Fault, Inspection, Message, Result, Schemas, Selection, Source, Withheld, is_same_name,
+    Endpoint, Fault, Inspection, Message, Result, Schemas, Selection, Source, Withheld,
+    is_same_name,
 };
 use super::state::MirrorState;
 use super::visible::{Visible, drop_if_present, retain_tables, retire_table};
@@ -53,6 +54,9 @@ fn try_claim(context: &Context) -> Result<Claim> {
         }) if !resyncs_all => Some(source.attach(*mirror_id, Some(attachment))?),
         _ => None,
     };
+    if attachment.is_some() {
+        try_new_address(context, &*source)?;
+    }
     let is_conflict = |error: &Error| error.kind() == ErrorKind::Conflict;
     let mut visible = context.storage.retry(&context.cancel, is_conflict, || {
         let transaction = context.storage.begin()?;
@@ -91,6 +95,26 @@ fn try_claim(context: &Context) -> Result<Claim> {
     context.selection.get_or_init(|| selection);
     context.warn_of_withheld();
     Ok(Claim { source, inspection })
+}
+
+/// Finds a wrong history before the address is stored, so that trying a clone or a lagging replica
+/// costs no new copy. Any other fault is left for the log to find.
+fn try_new_address(context: &Context, source: &dyn Source) -> Result<()> {
+    let stored = || -> Result<_> {
+        let transaction = context.storage.begin()?;
+        let record = MirrorRecord::of(&transaction, &context.database)?.unwrap_or_default();
+        let state = MirrorState::of(&transaction, &context.database)?;
+        let is_new = Endpoint::address_in(&record.source) != Some(context.endpoint.address());
+        Ok(state.and_then(|it| it.position).filter(|_| is_new))
+    };
+    let Some(position) = stored()? else {
+        return Ok(());
+    };
+    match source.prove(&position) {
+        // A mirror that still runs may have moved on meanwhile.
+        Err(stop @ Fault::Stop(_)) if stored()? == Some(position) => Err(stop),
+        _ => Ok(()),
+    }
 }
 
 /// Lets stale reads go on from what is stored, even while the source is away.

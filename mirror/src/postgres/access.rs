@@ -7,8 +7,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use super::attachment::Attachment;
 use super::catalog::{Catalog, Table};
 use super::connection::{Connection, Row};
-use super::inspect::problem;
-use super::{Server, publication};
+use super::{Server, problem, publication};
 use crate::source::{Inspection, Message, Problem, Result};
 
 /// What the role may do with the publication and the selected tables.

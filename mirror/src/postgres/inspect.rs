@@ -8,8 +8,8 @@ use upfuse_storage::util::lock;
 use super::access::{self, Rights};
 use super::catalog::{Catalog, Table};
 use super::connection::Connection;
-use super::{Server, publication, standby};
-use crate::source::{Inspection, Message, Problem, Result};
+use super::{Server, problem, publication, standby};
+use crate::source::{Inspection, Problem, Result};
 
 /// The oldest and the newest major version that are tested. A newer one may change rows in ways
 /// that neither its log nor the parts of the catalog that are read would show.
@@ -52,14 +52,6 @@ pub(super) fn inspect(server: &Arc<Server>) -> Result<Inspection> {
     // Last, because a table must have its replica identity before it is published.
     (inspection.problems).extend(rights.publication_problem(&tables));
     Ok(inspection)
-}
-
-pub(super) fn problem(what: impl Into<String>, fix: impl Into<Message>) -> Problem {
-    Problem {
-        table: None,
-        what: what.into(),
-        fix: fix.into(),
-    }
 }
 
 fn version_problem(version: u32, allows_untested: bool) -> Option<Problem> {

@@ -6,6 +6,7 @@
 //! connection that the log is still the one that was read.
 
 mod access;
+mod attach;
 mod attachment;
 mod bounds;
 mod catalog;
@@ -38,17 +39,17 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use upfuse_storage::Cancel;
 use upfuse_storage::util::lock;
 
-use self::attachment::{Attachment, BorrowedSlot};
+use self::attachment::Attachment;
 use self::catalog::Catalogs;
 use self::connection::{Connection, Purpose};
 use self::log::WalLog;
 use self::poll::PositionPoller;
 use self::proof::Prover;
 use self::sample::RowSampler;
-use self::slot::Access;
+use self::slot::{Access, BorrowedSlot};
 use super::source::{
-    Endpoint, Fault, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Result, Sampler,
-    Selection, Snapshot, Source, SourceTable, invalid,
+    Endpoint, Fault, Inspection, KeyRange, Log, Message, Notes, Poller, Position, Problem, Result,
+    Sampler, Selection, Snapshot, Source, SourceTable, invalid,
 };
 
 /// Connects only when a call needs the server.
@@ -132,7 +133,7 @@ impl Source for Postgres {
 
     fn recall(&self, mirror_id: u64, stored: Option<&str>) {
         if let Some(stored) = stored {
-            attachment::recall(&self.server, mirror_id, stored);
+            attach::recall(&self.server, mirror_id, stored);
         }
     }
 
@@ -141,23 +142,23 @@ impl Source for Postgres {
     }
 
     fn attach(&self, mirror_id: u64, stored: Option<&str>) -> Result<String> {
-        attachment::attach(&self.server, mirror_id, stored)
+        attach::attach(&self.server, mirror_id, stored)
     }
 
     fn borrow_log(&self, mirror_id: u64, stored: &str) -> Result<()> {
         let mut borrowed = lock(&self.borrowed);
         *borrowed = None;
-        *borrowed = Some(attachment::borrow(&self.server, mirror_id, stored)?);
+        *borrowed = Some(attach::borrow(&self.server, mirror_id, stored)?);
         Ok(())
     }
 
     fn detach(&self, mirror_id: u64) -> Result<Vec<String>> {
-        attachment::detach(&self.server, mirror_id)
+        attach::detach(&self.server, mirror_id)
     }
 
     fn leftovers(&self) -> Option<Message> {
         let attachment = self.server.attachment();
-        (attachment.is_owner).then(|| attachment::leftovers(&attachment))
+        (attachment.is_owner).then(|| attach::leftovers(&attachment))
     }
 
     fn split(&self, table: &SourceTable, ranges: usize) -> Result<Vec<KeyRange>> {
@@ -212,6 +213,15 @@ impl Source for Postgres {
 #[cold]
 fn malformed(what: &str) -> Fault {
     invalid(format!("the source sent a malformed {what}"))
+}
+
+/// One that is not of a single table.
+fn problem(what: impl Into<String>, fix: impl Into<Message>) -> Problem {
+    Problem {
+        table: None,
+        what: what.into(),
+        fix: fix.into(),
+    }
 }
 
 fn copy_again(table: &str, reason: impl Into<String>) -> Fault {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use postgres_protocol::escape::escape_literal;
 use upfuse_storage::util::lock;
 
-use super::attachment::refuse_standby;
 use super::catalog::Catalog;
 use super::connection::Connection;
 use super::lsn::{Lsn, Visibility};
@@ -25,7 +24,7 @@ pub(super) struct PositionPoller {
 impl PositionPoller {
     pub fn open(server: &Arc<Server>) -> Result<Self> {
         let mut connection = server.connect()?;
-        refuse_standby(server, &connection)?;
+        connection.refuse_standby()?;
         connection.query(concat!(
             "SET plan_cache_mode = force_generic_plan; SET lock_timeout = '100ms';",
             "PREPARE poll (name[], name, text, boolean) AS ",

@@ -63,7 +63,7 @@ impl Witness {
 impl<'a> Prover<'a> {
     pub fn open(server: &'a Arc<Server>) -> Result<Self> {
         let mut control = server.connect()?;
-        super::attachment::refuse_standby(server, &control)?;
+        control.refuse_standby()?;
         let row = control.row(
             "SELECT (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
                  pg_current_wal_flush_lsn(), current_setting('synchronous_standby_names')",

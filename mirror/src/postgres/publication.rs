@@ -3,26 +3,18 @@
 //! A published table without a replica identity refuses updates and deletes. So the mirror's own
 //! publication lists only what is mirrored and has one, and the mirror changes no other.
 
-use postgres_protocol::escape::{escape_identifier, escape_literal};
+use postgres_protocol::escape::escape_literal;
 
 use super::Server;
-use super::attachment::Attachment;
+use super::attachment::{Attachment, Publication};
 use super::catalog::{Catalog, Table};
 use super::connection::Connection;
-use crate::source::{Fault, Result, stop};
+use crate::source::Result;
 
 /// A new mirror reads the publication of this name, if there is one.
 pub(super) const DEFAULT_NAME: &str = "upfuse";
 /// The first version whose log can carry stored generated columns.
 pub(super) const GENERATED_VERSION: u32 = 180_000;
-
-#[derive(Clone, PartialEq)]
-pub(super) enum Publication {
-    /// Made and kept up by the mirror, whose role must own the tables.
-    Own,
-    /// Made by someone else.
-    Given(String),
-}
 
 /// For a mirror that has none yet.
 pub(super) fn choose(server: &Server, connection: &mut Connection) -> Result<Publication> {
@@ -44,18 +36,6 @@ pub(super) fn options(version: u32) -> &'static str {
     }
 }
 
-/// The value of pgoutput's `publication_names`.
-pub(super) fn as_list(attachment: &Attachment) -> String {
-    escape_identifier(attachment.publication_name())
-}
-
-pub(super) fn is_gone(attachment: &Attachment) -> Fault {
-    stop(format!(
-        "the publication {} was dropped or renamed on the source",
-        attachment.publication_name()
-    ))
-}
-
 /// Adds what the mirror's own publication lacks for a table. Each relation is a transaction of its
 /// own, so that no lock is held while another is waited for.
 pub(super) fn add(server: &Server, connection: &mut Connection, table: &Table) -> Result<()> {
@@ -74,7 +54,7 @@ pub(super) fn add(server: &Server, connection: &mut Connection, table: &Table) -
             text = escape_literal(path),
         ));
         if connection.failed_with(&["42704"]) {
-            return Err(is_gone(&attachment));
+            return Err(attachment.publication_is_gone());
         }
         // Gone, listed already, keyless or unlogged. The next catalog shows which.
         if !connection.failed_with(&["3F000", "42P01", "42710", "22012", "22023"]) {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::attachment::{Attachment, BorrowedSlot};
+use super::attachment::Attachment;
 use super::codec::EPOCH_US;
 use super::connection::{Connection, Purpose, Row, SILENCE};
 use super::lsn::Lsn;
-use super::{Server, malformed, publication};
+use super::{Server, malformed};
 use crate::source::{Fault, Result, stop};
 use crate::transport::TICK;
 
@@ -22,6 +22,12 @@ pub(super) struct Slot {
     confirmed: Option<Lsn>,
     is_lost: bool,
     fails_over: bool,
+}
+
+/// A temporary copy of a mirror's slot, which keeps the log from that slot's position on.
+pub(super) struct BorrowedSlot {
+    pub name: String,
+    pub _holder: Connection,
 }
 
 /// A name for a slot that ends with its connection.
@@ -218,7 +224,7 @@ impl Stream {
         connection.start(&format!(
             "START_REPLICATION SLOT {slot} LOGICAL {from}
              (proto_version '1', messages 'true', publication_names '{}')",
-            publication::as_list(&attachment).replace('\'', "''")
+            attachment.publication_list().replace('\'', "''")
         ))?;
         let started = connection.next_message();
         // Now that the slot is held, nobody else can move it.

@@ -15,7 +15,7 @@ use self::login::log_in;
 use self::messages::MessageStream;
 pub(super) use self::messages::SILENCE;
 use super::cursor::Cursor;
-use super::{Server, malformed, publication};
+use super::{Server, malformed};
 use crate::source::{Fault, Message, Result, invalid};
 use crate::transport::TICK;
 
@@ -62,6 +62,17 @@ impl Connection {
         log_in(&mut connection, &server.endpoint, purpose)?;
         connection.waits_while_working = true;
         Ok(connection)
+    }
+
+    /// During a failover the address may lead to a server that is about to be promoted.
+    pub fn refuse_standby(&self) -> Result<()> {
+        let endpoint = &self.server.endpoint;
+        match self.is_standby {
+            true => Err(Fault::Unreachable(format!(
+                "{endpoint} is a standby, until it is promoted"
+            ))),
+            false => Ok(()),
+        }
     }
 
     /// Runs `;`-separated statements, and gives the rows of all of them.
@@ -188,7 +199,7 @@ impl Connection {
         }
         // The log of a time when the publication had another name, or did not exist.
         if self.failed_with(&["42704"]) && routine == "get_publication_oid" {
-            return Ok(publication::is_gone(&self.server.attachment()));
+            return Ok(self.server.attachment().publication_is_gone());
         }
         // Connection, rollback, resources, object in use, lock, and shutdown or cancel.
         let is_transient = self.failed_with(&["08", "40", "53", "55006", "55P03", "57"]);

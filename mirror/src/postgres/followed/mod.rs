@@ -1,6 +1,7 @@
 //! The tables whose log is being read, as of the place it has reached.
 
 mod partitions;
+mod regions;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Followed;
-use crate::postgres::bounds::region_of;
+use super::regions::region_of;
 use crate::postgres::catalog::Table;
 use crate::postgres::compare::check_history;
 use crate::postgres::layout::{Column, Layout, Part};

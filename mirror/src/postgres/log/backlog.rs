@@ -11,7 +11,7 @@ use postgres_protocol::escape::escape_literal;
 use crate::postgres::connection::{Connection, Purpose};
 use crate::postgres::cursor::Cursor;
 use crate::postgres::lsn::Lsn;
-use crate::postgres::{Server, publication, slot};
+use crate::postgres::{Server, slot};
 use crate::source::Result;
 
 /// A shorter backlog is not worth a second reading of the log.
@@ -85,7 +85,7 @@ impl Backlog {
             connection,
             end,
             slot,
-            publication: escape_literal(&publication::as_list(&attachment)),
+            publication: escape_literal(&attachment.publication_list()),
             reached: from,
             restart,
             is_asking: false,

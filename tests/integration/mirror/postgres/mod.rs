@@ -114,6 +114,13 @@ impl Pair {
         wait_until(condition, || session.run(&query) == ["t"]);
     }
 
+    /// The table is out of view, and the reason has these words.
+    #[track_caller]
+    fn assert_blocked(&self, table: &str, words: &str) {
+        let read = self.replica.sql(&format!("BEGIN; SELECT * FROM {table}"));
+        read.fails(&[words]);
+    }
+
     /// Runs the SQL that a refusal prints, as its reader would. Gives the statements.
     #[track_caller]
     fn apply_fixes(&self, refused: &Finished) -> Vec<String> {

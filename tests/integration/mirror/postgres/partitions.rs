@@ -81,7 +81,7 @@ fn a_parent_whose_rows_are_in_another_schema_is_refused_by_mirror_and_verify() {
     assert!(verified.out.contains(words[0]), "{}", verified.out);
     Replica::of(&pair.source).mirror(&[]).fails(&words);
     pair.replica.mirror(&[]).fails(&words);
-    pair.replica.sql("SELECT * FROM metrics").fails(&words[..1]);
+    pair.assert_blocked("metrics", words[0]);
     pair.assert_same("other");
 
     pair.replica.url += "?schema=public,chunks";
@@ -103,9 +103,7 @@ fn a_generated_column_that_appears_or_changes_later_never_gives_a_stale_value() 
     );
     pair.replica.mirror(&[]).fails(&["--exclude late.g"]);
     pair.assert_same("redefined");
-    pair.replica
-        .sql("SELECT * FROM late")
-        .fails(&["late.g is generated"]);
+    pair.assert_blocked("late", "late.g is generated");
 
     let pair = Pair::on(
         Postgres::shared_with(15),

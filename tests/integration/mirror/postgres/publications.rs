@@ -13,7 +13,7 @@ fn as_reader(pair: &mut Pair) -> String {
 }
 
 fn works_with_the_printed_sql(version: u32) {
-    let sql = tables("t skipped") + &partitioned("p");
+    let sql = tables("t") + &partitioned("p") + "CREATE TABLE skipped (unrelated int)";
     let mut pair = Pair::on(Postgres::shared_with(version), &sql);
     let role = as_reader(&mut pair);
     let flags = ["--exclude", "skipped"];
@@ -134,9 +134,7 @@ fn notices_changes_that_were_undone(version: u32) {
         "{alter} SET (publish = 'insert')\nDELETE FROM untouched"
     ));
     mirror.says(everything);
-    pair.replica
-        .sql("SELECT * FROM untouched")
-        .fails(&["leaves out"]);
+    pair.assert_blocked("untouched", "leaves out");
     pair.run(&format!("{alter} {everything}"));
     pair.wait_for_same(&mut mirror, "untouched");
     mirror.stop();

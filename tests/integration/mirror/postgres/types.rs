@@ -282,7 +282,7 @@ fn a_value_that_its_type_lacks_blocks_only_its_table_and_names_the_fix() {
     pair.wait_for_same(&mut mirror, "other");
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     words.iter().for_each(|word| mirror.says(word));
-    pair.replica.sql("SELECT * FROM t0").fails(&words[..1]);
+    pair.assert_blocked("t0", words[0]);
     // The source can free its log meanwhile.
     let inside = pair
         .source
