@@ -3,6 +3,7 @@
 //! The new blocks are written once. A row that others delete meanwhile is masked in them, and one
 //! that others move is removed where it now lies, so a lost race costs only what the winner did.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -11,6 +12,7 @@ use super::UpkeepReport;
 use crate::Result;
 use crate::cancel::Cancel;
 use crate::format::ZONE_ROWS;
+use crate::format::paths::TableFile;
 use crate::format::schema::Column;
 use crate::format::segment::Block;
 use crate::format::snapshot::Snapshot;
@@ -32,6 +34,10 @@ fn nowhere(block: Block) -> Placed {
     Placed { place, block }
 }
 
+fn files_of(blocks: &[BlockRows]) -> HashSet<TableFile> {
+    (blocks.iter().flat_map(|it| it.placed.block.files())).collect()
+}
+
 /// Stored rows, and blocks that are ready to take their place.
 #[derive(Clone)]
 pub(crate) struct Rewrite {
@@ -40,6 +46,8 @@ pub(crate) struct Rewrite {
     removed: Vec<BlockRows>,
     /// With the rows that have been taken out of each.
     added: Vec<BlockRows>,
+    /// The files that `added` shares with the stored blocks, as an overlay does.
+    shared: HashSet<TableFile>,
     /// How many more rows may leave their places. Once half have, it is better to start again.
     tolerance: u64,
 }
@@ -67,11 +75,13 @@ impl Rewrite {
     }
 
     fn of(base: &Snapshot, removed: Vec<BlockRows>, added: impl Iterator<Item = Placed>) -> Self {
+        let added: Vec<_> = added.map(BlockRows::none_of).collect();
         Self {
             base: Arc::new(base.clone()),
             tolerance: FEW_ROWS.max(count_rows(&removed) / 2),
+            shared: &files_of(&added) & &files_of(&removed),
             removed,
-            added: added.map(BlockRows::none_of).collect(),
+            added,
         }
     }
 
@@ -110,9 +120,15 @@ impl Rewrite {
         let Some(moved) = moved.flatten() else {
             return Ok(None);
         };
+        let removed = moved.removed.iter().filter(|block| !block.rows.is_empty());
+        let edit = edit(files, removed, &moved.added)?;
+        // A file that has left the table must not come back: expiry counts on that.
+        let dropped = &self.shared - &files_of(&moved.removed);
+        if (edit.added.iter().flat_map(Block::files)).any(|file| dropped.contains(&file)) {
+            return Ok(None);
+        }
         *self = moved;
-        let removed = self.removed.iter().filter(|block| !block.rows.is_empty());
-        edit(files, removed, &self.added).map(Some)
+        Ok(Some(edit))
     }
 
     /// For a snapshot that has none of the rows to remove.

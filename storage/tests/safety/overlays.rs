@@ -12,7 +12,7 @@ use upfuse_storage::arrow::datatypes::{Int64Type, UInt64Type};
 use upfuse_storage::maintain::VacuumRequest;
 use upfuse_storage::replace::{Change, WriteRequest};
 use upfuse_storage::scan::{ScanColumn, ScanRequest};
-use upfuse_storage::transaction::{TableState, Transaction};
+use upfuse_storage::transaction::{Redo, TableState, Transaction};
 use upfuse_storage::{
     Cancel, ColumnDefinition, ColumnType, Database, ErrorKind, Options, Result, TableDefinition,
     WriteReport,
@@ -90,10 +90,10 @@ fn read(state: &TableState, position: usize) -> BTreeMap<i64, (u64, i64)> {
 }
 
 /// Sets the column at `position` to the id in all rows of even ids, which come in the order of ids.
-fn update(transaction: &Transaction, position: usize) -> Result<WriteReport> {
-    let rows = read(&transaction.table(&"t".into())?, position).into_iter();
+fn changes(state: &TableState, position: usize) -> Vec<Result<Change>> {
+    let rows = read(state, position).into_iter();
     let rows: Vec<_> = rows.filter(|(id, _)| id % 2 == 0).collect();
-    let mut changes = rows.chunks(1000).map(|rows| {
+    let changes = rows.chunks(1000).map(|rows| {
         let values = Int64Array::from_iter_values(rows.iter().map(|(id, _)| *id));
         Ok(Change {
             rows: Some(RecordBatch::try_from_iter([(
@@ -106,6 +106,11 @@ fn update(transaction: &Transaction, position: usize) -> Result<WriteReport> {
             delete_when: None,
         })
     });
+    changes.collect()
+}
+
+fn update(transaction: &Transaction, position: usize) -> Result<WriteReport> {
+    let mut changes = changes(&transaction.table(&"t".into())?, position).into_iter();
     transaction.update_columns(
         &"t".into(),
         &WriteRequest::default(),
@@ -165,6 +170,35 @@ fn an_update_keeps_what_others_mask_meanwhile_and_fails_if_they_change_its_rows(
         ErrorKind::Conflict
     );
     assert_holds(&database, 2, expected);
+}
+
+#[test]
+fn a_redone_update_does_not_bring_back_a_file_that_others_have_compacted_away() {
+    let (folder, database) = loaded();
+    let (other, bottoms) = (open(folder.path()), block_files(&folder));
+    let transaction = database.begin().unwrap();
+    update(&transaction, 2).unwrap();
+    // It lies in the second block, and the first is full, so COMPACT leaves that one.
+    let last = (0..ROWS).step_by(2).max_by_key(|&id| key(id)).unwrap();
+    upsert(&other, last..last + 1, 70);
+    let mut runs = 0;
+    let redo = |redo: &Redo<'_>| {
+        runs += 1;
+        if runs == 2 {
+            other.table("t")?.compact()?;
+        }
+        let changes = changes(&redo.rows, 2).into_iter();
+        let mut rows = changes.map(|change| redo.rows.with_other_columns(&[2], change?));
+        (redo.write(&WriteRequest::default(), &[], &mut rows)).map(drop)
+    };
+    transaction.redo_difference(&"t".into(), redo).unwrap();
+    transaction.commit().unwrap();
+
+    std::thread::sleep(Duration::from_millis(5));
+    let request = VacuumRequest::retaining(Duration::from_millis(1));
+    database.vacuum(&request).unwrap();
+    assert_eq!(bottoms.iter().filter(|file| file.exists()).count(), 1);
+    assert_holds(&open(folder.path()), 2, updated);
 }
 
 #[test]
