@@ -114,6 +114,17 @@ fn an_update_by_column_writes_little_and_refuses_what_one_of_rows_does() {
 }
 
 #[test]
+fn long_values_get_blocks_of_the_usual_size() {
+    let (database, _folder) = temporary_database();
+    let client = &mut Client::of(&database);
+    create(client, "t");
+    // Those of one block would take 72 MB.
+    let report = client.write("UPDATE t SET tag = repeat('y', 12000) WHERE id < 6000");
+    assert_eq!(report.rows_replaced, 6000);
+    assert!(report.blocks_appended > 1, "{report:?}");
+}
+
+#[test]
 fn no_update_is_lost_between_overlays_and_single_rows() {
     let (database, _folder) = temporary_database();
     let (client, is_done) = (&mut Client::of(&database), AtomicBool::new(false));

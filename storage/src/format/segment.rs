@@ -94,13 +94,14 @@ impl BlockMeta {
     }
 
     /// What takes the place of `old`, where this file has its rows' new values of `columns`. Those
-    /// must include the columns of `old`'s overlay that the table still has.
-    pub fn laid_over(self, old: &Arc<Self>, columns: Vec<ColumnId>) -> Self {
+    /// must include the columns of `old`'s overlay that the table still has. Their old values took
+    /// `replaced_bytes` in memory.
+    pub fn laid_over(self, old: &Arc<Self>, columns: Vec<ColumnId>, replaced_bytes: u64) -> Self {
         let is_intact =
             |index: &&KeyIndex| index.columns().iter().all(|(id, _)| !columns.contains(id));
         let below = old.overlay.as_ref().map_or(old, |it| &it.below).clone();
         Self {
-            memory_bytes: old.memory_bytes,
+            memory_bytes: old.memory_bytes.saturating_sub(replaced_bytes) + self.memory_bytes,
             bounds: old.bounds.replacing(&columns, self.bounds),
             cluster: old.cluster.clone(),
             index: old.index.as_ref().filter(is_intact).cloned(),

@@ -15,11 +15,12 @@ use crate::format::ZONE_ROWS;
 use crate::format::block::{self, BlockContent};
 use crate::format::paths::TableFile;
 use crate::format::schema::{Column, Schema};
-use crate::format::segment::{Block, BlockMeta};
+use crate::format::segment::{BLOCK_MEMORY_BYTES, Block, BlockMeta};
 use crate::format::snapshot::Snapshot;
 use crate::report::timed;
 use crate::scan::{BlockRows, Followed, count_rows, follow};
 use crate::store::{Edit, TableFiles};
+use crate::util::value_bytes;
 use crate::write::Rows;
 use crate::{Error, Result, Strategy, WriteReport};
 
@@ -204,6 +205,16 @@ impl Overlays {
                 let read = share(zones.count() as f64, meta.zones());
                 Ok([overlay as f64, read, share(rows.len() as f64, meta.rows)])
             })?;
+        // A block cannot be split under an overlay, and more of its rows may get such values.
+        let given = changes.iter().flat_map(|change| &change.rows);
+        let given: usize = given.flat_map(RecordBatch::columns).map(value_bytes).sum();
+        let outgrows = |(block, [overlay, ..]): (&BlockRows, &[f64; 3])| {
+            let rows = f64::from(block.placed.block.meta.rows);
+            overlay + rows * given as f64 / order.len() as f64 > BLOCK_MEMORY_BYTES as f64
+        };
+        if blocks.iter().zip(&sizes).any(outgrows) {
+            return Ok(false);
+        }
         let [overlay, read, moved] = [0, 1, 2].map(|at| sizes.iter().map(|it| it[at]).sum::<f64>());
         // An overlay also leaves old values in the file below, so it has to win clearly.
         Ok(2.0 * REWRITE_COST * overlay <= read + REWRITE_COST * moved
@@ -290,6 +301,7 @@ impl Overlays {
         let (_, old) = old
             .next()
             .ok_or_else(|| Error::internal("a block has no rows"))??;
+        let replaced_bytes = old.iter().map(value_bytes).sum::<usize>() as u64;
         let updated = |(old, given): (ArrayRef, Option<usize>)| match given {
             Some(given) => Ok(take(&concat(&[&old, &new[given]])?, &sources, None)?),
             None => Ok(old),
@@ -308,7 +320,11 @@ impl Overlays {
         let (bytes, file) = block::encode(content, inline)?;
         target.files.write(TableFile::Block(file.id), bytes)?;
         let ids = schema.columns.iter().map(|column| column.id);
-        Ok(Arc::new(file.laid_over(block, ids.collect())))
+        Ok(Arc::new(file.laid_over(
+            block,
+            ids.collect(),
+            replaced_bytes,
+        )))
     }
 
     /// Puts the overlays into `snapshot`. Others may have masked rows of their blocks meanwhile; it
