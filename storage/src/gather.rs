@@ -1,6 +1,6 @@
 //! Taking rows of several arrays in any order.
 //!
-//! The time goes to cache misses. So each loop is short enough to wait for many at once, and text
+//! The time goes to cache misses. So each loop asks for memory well before it needs it, and text
 //! is copied into the new order here, and not fetched again by every pass that follows.
 
 use std::sync::Arc;
@@ -23,6 +23,8 @@ const MAX_MEAN_BYTES: usize = 256;
 /// Up to this size, a source that is read in order first then stays in the cache.
 const CACHED_BYTES: usize = 4 << 20;
 const LINE_BYTES: usize = 64;
+/// How many rows ahead memory is asked for.
+const AHEAD: usize = 32;
 
 /// An array, and a row of it.
 pub(crate) type Place = (u32, u32);
@@ -90,8 +92,25 @@ fn fixed<T: ArrowNativeType>(arrays: &[&dyn Array], places: &[Place]) -> Buffer 
 
 fn taken<T: Copy>(sources: &[&[T]], places: &[Place]) -> Vec<T> {
     warm(sources, places.len());
-    let value = |&(array, row): &Place| sources[array as usize][row as usize];
-    places.iter().map(value).collect()
+    let value = |(index, &(array, row)): (usize, &Place)| {
+        if let Some(&(array, row)) = places.get(index + AHEAD) {
+            prefetch(sources[array as usize], row as usize);
+        }
+        sources[array as usize][row as usize]
+    };
+    places.iter().enumerate().map(value).collect()
+}
+
+/// Starts to bring an item into the cache, on processors where that is a stable instruction.
+#[inline]
+fn prefetch<T>(items: &[T], index: usize) {
+    let _address = items.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+    }
 }
 
 /// Reads small sources in order, if `reads` at random would touch about every line of them anyway.
@@ -128,13 +147,24 @@ pub(crate) fn bytes(
         }
         warm(&all_buffers, places.len());
         let mut text = Vec::with_capacity(total + STEP);
-        for (view, &(array, _)) in views.iter_mut().zip(places) {
-            let (length, start) = (*view as u32 as usize, text.len());
-            if length <= INLINE_BYTES {
-                continue;
+        // The buffer from the start of a value on, unless the view holds that.
+        let from_value = |view: u128, (array, _): Place| {
+            (view as u32 as usize > INLINE_BYTES).then(|| {
+                let buffer = all_buffers[firsts[array as usize] + (view >> 64) as u32 as usize];
+                &buffer[(view >> 96) as usize..]
+            })
+        };
+        for (index, &place) in places.iter().enumerate() {
+            let later = views.get(index + AHEAD).zip(places.get(index + AHEAD));
+            if let Some(later) = later.and_then(|(&view, &place)| from_value(view, place)) {
+                prefetch(later, 0);
+                prefetch(later, STEP - 1);
             }
-            let buffer = all_buffers[firsts[array as usize] + (*view >> 64) as u32 as usize];
-            let rest = &buffer[(*view >> 96) as usize..];
+            let view = &mut views[index];
+            let Some(rest) = from_value(*view, place) else {
+                continue;
+            };
+            let (length, start) = (*view as u32 as usize, text.len());
             match rest.first_chunk::<STEP>().filter(|_| length <= STEP) {
                 Some(step) => text.extend_from_slice(step),
                 None => text.extend_from_slice(&rest[..length]),
