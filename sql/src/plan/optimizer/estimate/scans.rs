@@ -13,6 +13,7 @@ use datafusion::common::DFSchema;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::context::ExecutionProps;
+use datafusion::functions_table::generate_series::{GenerateSeriesTable, GenericSeriesState};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -71,7 +72,8 @@ pub(in crate::plan::optimizer) fn of_scan(
                 _ if table.is::<RandomTable>() => ENDLESS_ROWS,
                 _ if table.is::<CteWorkTable>() => ITERATION_ROWS,
                 Some(known) => (known.num_rows.get_value()).map_or(UNKNOWN_ROWS, |n| *n as f64),
-                None => rows_in_memory(&table).unwrap_or(UNKNOWN_ROWS),
+                None => (rows_in_memory(&table).or_else(|| rows_of_series(&table)))
+                    .unwrap_or(UNKNOWN_ROWS),
             };
             let all = Estimate::of_unknown(rows, rows, &schema).with_rows(rows);
             (terms.iter()).fold(all, |left, term| left.filtered(term, &schema))
@@ -92,6 +94,15 @@ fn rows_in_memory(table: &Arc<dyn TableProvider>) -> Option<f64> {
         Some(batches.iter().map(RecordBatch::num_rows).sum::<usize>())
     });
     Some(rows.sum::<Option<usize>>()? as f64)
+}
+
+fn rows_of_series(table: &Arc<dyn TableProvider>) -> Option<f64> {
+    let table = table.downcast_ref::<GenerateSeriesTable>()?;
+    let generator = table.as_generator(1).ok()?;
+    let generator = generator.read();
+    let series: &GenericSeriesState<i64> = generator.as_any().downcast_ref()?;
+    let steps = (*series.end() as f64 - *series.start() as f64) / *series.step() as f64;
+    steps.is_finite().then(|| steps.max(0.0) + 1.0)
 }
 
 fn of_stored(

@@ -50,12 +50,39 @@ pub(super) fn of_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut orderer = Orderer::default();
     let plan = plan.transform_up_with_subqueries(|step| match step {
         LogicalPlan::Subquery(mut subquery) => {
-            subquery.subquery = Arc::new(orderer.order(&subquery.subquery)?);
+            subquery.subquery = Arc::new(orderer.order(&subquery.subquery, false)?);
             Ok(Transformed::yes(LogicalPlan::Subquery(subquery)))
         }
         other => Ok(Transformed::no(other)),
     })?;
-    orderer.order(&plan.data)
+    orderer.order(&plan.data, false)
+}
+
+/// Whether a step reads all of its input before it gives a row. DISTINCT stops at a LIMIT.
+fn reads_all(step: &LogicalPlan) -> bool {
+    match step {
+        LogicalPlan::Aggregate(grouping) => !grouping.aggr_expr.is_empty(),
+        other => matches!(other, LogicalPlan::Sort(_)),
+    }
+}
+
+fn is_limit(step: &LogicalPlan) -> bool {
+    matches!(step, LogicalPlan::Limit(limit) if limit.fetch.is_some())
+}
+
+/// Whether a LIMIT may stop the inputs of `step`, given whether one may stop `step`.
+fn limits_inputs(step: &LogicalPlan, is_limited: bool) -> bool {
+    is_limit(step) || is_limited && !reads_all(step)
+}
+
+/// Whether the joins that start at `plan` may be put in another order. A recursion that only a LIMIT
+/// ends must not be collected, so joins with one stay as they are written.
+fn may_reorder(plan: &LogicalPlan, is_limited: bool) -> bool {
+    fn may_not_end(step: &LogicalPlan) -> bool {
+        matches!(step, LogicalPlan::RecursiveQuery(_))
+            || !is_limit(step) && !reads_all(step) && step.inputs().into_iter().any(may_not_end)
+    }
+    graph::is_root(plan) && !(is_limited && may_not_end(plan))
 }
 
 #[derive(Default)]
@@ -65,18 +92,23 @@ struct Orderer {
 
 impl Orderer {
     /// For a plan that is below no join, so that nothing needs its size.
-    fn order(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        if graph::is_root(plan) {
+    fn order(&mut self, plan: &LogicalPlan, is_limited: bool) -> Result<LogicalPlan> {
+        if may_reorder(plan, is_limited) {
             return Ok(self.joins(plan, false)?.0);
         }
         if let LogicalPlan::MaterializedCte(_) = plan {
-            return Ok(self.estimated(plan)?.0);
+            return Ok(self.estimated(plan, is_limited)?.0);
         }
-        let order = |input| self.order(&input).map(Transformed::yes);
+        let is_limited = limits_inputs(plan, is_limited);
+        let order = |input| self.order(&input, is_limited).map(Transformed::yes);
         Ok(plan.clone().map_children(order)?.data)
     }
 
-    fn estimated(&mut self, plan: &LogicalPlan) -> Result<(LogicalPlan, Estimate)> {
+    fn estimated(
+        &mut self,
+        plan: &LogicalPlan,
+        is_limited: bool,
+    ) -> Result<(LogicalPlan, Estimate)> {
         match plan {
             LogicalPlan::TableScan(scan) => return Ok((plan.clone(), of_scan(scan, None)?)),
             LogicalPlan::Filter(filter) if let LogicalPlan::TableScan(scan) = &*filter.input => {
@@ -87,12 +119,12 @@ impl Orderer {
             {
                 return Ok((plan.clone(), known.clone()));
             }
-            _ if graph::is_root(plan) => return self.joins(plan, true),
+            _ if may_reorder(plan, is_limited) => return self.joins(plan, true),
             _ => {}
         }
         let mut inputs = Vec::new();
         let ordered = plan.clone().map_children(|input| {
-            let (input, estimate) = self.estimated(&input)?;
+            let (input, estimate) = self.estimated(&input, limits_inputs(plan, is_limited))?;
             if let LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(with)) = plan
                 && inputs.is_empty()
             {
@@ -108,7 +140,7 @@ impl Orderer {
 
     fn joins(&mut self, plan: &LogicalPlan, needs_size: bool) -> Result<(LogicalPlan, Estimate)> {
         check_cancel()?;
-        let graph = Graph::new(plan, &mut |relation| self.estimated(relation))?;
+        let graph = Graph::new(plan, &mut |relation| self.estimated(relation, false))?;
         // Which of two relations is smaller shows without a look at their keys.
         let sizes = Sizes::new(&graph, needs_size || graph.relations.len() > 2);
         let tree = search::cheapest(&graph, &sizes)?;
