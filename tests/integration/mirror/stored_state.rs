@@ -24,7 +24,9 @@ fn copy_as_released(replica: &Replica, flags: &[&str]) {
         replica.spawn(command.args(flags)).wait().succeeds(&[]);
         return;
     }
-    replica.mirror(flags).succeeds(&[]);
+    // That release withheld nothing but what the exclusions name.
+    let flags = [flags, &["--include", "*.*"]].concat();
+    replica.mirror(&flags).succeeds(&[]);
     let database = upfuse_storage::Database::open(&replica.location()).unwrap();
     let transaction = database.begin().unwrap();
     let cut = |value: &Value, fields: &str| {
