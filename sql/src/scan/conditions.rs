@@ -15,7 +15,7 @@ use datafusion::physical_expr_common::physical_expr::{
 use upfuse_storage::scan::{Pruning, Stretch};
 use upfuse_storage::util::lock;
 
-use super::stored::TableScan;
+use super::stored::{Condition, TableScan};
 use super::thresholds;
 use crate::batches::{batch_of, with_zone};
 use crate::error::{Failure, Result, check_cancel};
@@ -27,14 +27,6 @@ const USEFUL_SHARE: f64 = 0.75;
 const SKIPPED_STRETCHES: u32 = 7;
 /// What is measured on fewer rows counts for less.
 const TELLING_ROWS: f64 = 4096.0;
-
-/// One of the terms of a WHERE.
-#[derive(Clone)]
-pub(crate) struct Condition {
-    pub expr: Arc<dyn PhysicalExpr>,
-    /// Whether it may be computed once for equal values.
-    pub is_pure: bool,
-}
 
 pub(super) struct Term {
     condition: Condition,

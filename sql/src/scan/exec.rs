@@ -28,9 +28,9 @@ use datafusion::physical_plan::{
 };
 use upfuse_storage::util::lock;
 
-use super::conditions::Condition;
+use super::cursor::run_of_table;
 use super::reader::{OpenPart, Reader, Run, run_of_parts};
-use super::stored::{Extreme, TableScan};
+use super::stored::{Condition, Extreme, TableScan};
 use crate::runtime::QueryLimits;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -145,7 +145,7 @@ impl ScanExec {
         started[partition] += 1;
         if started[partition] > runs.len() {
             runs.push(match &self.table {
-                Some(table) => table.start(),
+                Some(table) => run_of_table(table),
                 None => run_of_parts(self.parts.open.clone(), self.parts.count),
             });
         }

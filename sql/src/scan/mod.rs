@@ -2,6 +2,7 @@
 
 mod bundled;
 mod conditions;
+mod cursor;
 mod exec;
 mod file;
 mod numbers;
@@ -21,12 +22,12 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 
 pub(crate) use bundled::{BUNDLE, BundledTable};
-pub(crate) use conditions::Condition;
 pub(crate) use exec::ScanExec;
 pub(crate) use file::FileSource;
 pub(crate) use numbers::Numbers;
 pub(crate) use random::{RandomTable, is_random};
 pub(crate) use statistics::Spread;
+pub(crate) use stored::Condition;
 pub(crate) use table::{HIDDEN_COLUMNS, StoredTable, is_hidden_column};
 
 use crate::batches::{query_schema, relabel};

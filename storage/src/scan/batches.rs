@@ -1,112 +1,16 @@
-//! Decoding the chosen rows of one block.
+//! The batches of a stretch, from columns in memory and from pages.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::FilterBuilder;
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::DataType::{Int32, Utf8View};
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use roaring::RoaringBitmap;
 
 use super::Stretch;
-use super::decoded::{Coded, Decoded, joined, without_unused_text};
-use super::row_set::{Picked, Span, ZONE};
-use crate::format::mask::clear_rows;
-use crate::format::schema::Column;
-use crate::format::segment::BlockMeta;
-use crate::store::{ColumnBatches, TableFiles};
+use super::decoded::{Coded, Decoded, joined};
+use super::row_set::{Picked, Span};
+use super::rows::{BATCH_ROWS, ChosenRows, read_rows};
 use crate::{Error, Result};
-
-const BATCH_ROWS: usize = 2 * ZONE;
-
-/// A column of a scan's result.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ScanColumn {
-    /// A position in the table's schema.
-    Column(usize),
-    /// The name of the row's block.
-    BlockName,
-    /// A number by which a write on the same snapshot can remove the row.
-    RowAddress,
-}
-
-/// A set bit for each row of a block that is not among its `gone` rows; `None` if that is all.
-pub(crate) fn rows_except(block: &BlockMeta, gone: &RoaringBitmap) -> Option<BooleanBuffer> {
-    if gone.is_empty() {
-        return None;
-    }
-    let mut words = vec![u64::MAX; block.rows.div_ceil(64) as usize];
-    clear_rows(gone, &mut words);
-    words.iter_mut().for_each(|word| *word = word.to_le());
-    Some(BooleanBuffer::new(words.into(), 0, block.rows as usize))
-}
-
-/// The chosen rows of a block, a batch at a time.
-pub(crate) struct ChosenRows {
-    batches: ColumnBatches,
-    /// Over the rows that are decoded; `None` to keep them all.
-    keep: Option<BooleanBuffer>,
-    decoded: usize,
-}
-
-/// Reads the zones that hold any of the `chosen` rows, or all rows.
-pub(crate) fn read_rows(
-    files: &TableFiles,
-    block: &BlockMeta,
-    columns: &[Column],
-    chosen: Option<&BooleanBuffer>,
-) -> Result<ChosenRows> {
-    let mut ranges: Vec<Range<u32>> = Vec::new();
-    let mut keep = BooleanBufferBuilder::new(chosen.map_or(0, BooleanBuffer::len));
-    for rows in (0..block.zones()).map(|zone| block.zone_rows(zone)) {
-        if let Some(chosen) = chosen {
-            let in_zone = chosen.slice(rows.start as usize, rows.len());
-            if in_zone.count_set_bits() == 0 {
-                continue;
-            }
-            keep.append_buffer(&in_zone);
-        }
-        match ranges.last_mut() {
-            Some(last) if last.end == rows.start => last.end = rows.end,
-            _ => ranges.push(rows),
-        }
-    }
-    Ok(ChosenRows {
-        batches: files.read_columns(block, columns, &ranges, BATCH_ROWS)?,
-        keep: chosen.map(|_| keep.finish()),
-        decoded: 0,
-    })
-}
-
-impl Iterator for ChosenRows {
-    /// The number of rows, and the columns.
-    type Item = Result<(usize, Vec<ArrayRef>)>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        Some(self.batches.next()?.and_then(|(rows, columns)| {
-            let keep = self
-                .keep
-                .as_ref()
-                .map(|keep| keep.slice(self.decoded, rows));
-            self.decoded += rows;
-            let Some(keep) = keep else {
-                return Ok((rows, columns));
-            };
-            let filter = FilterBuilder::new(&BooleanArray::new(keep, None));
-            let filter = if columns.len() > 1 {
-                filter.optimize()
-            } else {
-                filter
-            }
-            .build();
-            let kept = |column| Ok(without_unused_text(filter.filter(column)?, rows));
-            let kept = columns.iter().map(AsRef::as_ref).map(kept);
-            Ok((filter.count(), kept.collect::<Result<_>>()?))
-        }))
-    }
-}
 
 /// The rows that a scan takes from one block. The I/O is done; iterating decodes.
 pub struct BlockBatches {
@@ -121,19 +25,17 @@ pub struct BlockBatches {
     has_read: bool,
 }
 
-impl BlockBatches {
-    pub(super) fn new(
-        stretch: Stretch,
-        columns: &[usize],
-        may_be_coded: &[usize],
-        unloaded: &[Column],
-        has_read: bool,
-    ) -> Result<Self> {
+impl Stretch {
+    /// Does the I/O for `columns` of the rows that are left. Those of them that are text and
+    /// `may_be_coded` may come as dictionaries.
+    pub fn read(mut self, columns: &[usize], may_be_coded: &[usize]) -> Result<BlockBatches> {
+        let (unloaded, has_read) = self.unloaded(columns)?;
+        let stretch = self;
         let (source, block) = (&stretch.source, stretch.block());
         let unloaded = (!unloaded.is_empty()).then(|| {
             let is_all = stretch.rows() == block.rows as usize;
             let chosen = (!is_all).then(|| stretch.rows.to_bits());
-            read_rows(&source.files, block, unloaded, chosen.as_ref())
+            read_rows(&source.files, block, &unloaded, chosen.as_ref())
         });
         let mut coded = may_be_coded.to_vec();
         coded.retain(|&at| dictionary(&stretch, at).is_some());
@@ -144,7 +46,7 @@ impl BlockBatches {
                 false => field.clone(),
             }
         });
-        Ok(Self {
+        Ok(BlockBatches {
             columns: columns.to_vec(),
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
             coded,
@@ -154,7 +56,9 @@ impl BlockBatches {
             has_read,
         })
     }
+}
 
+impl BlockBatches {
     /// Whether any page was read, or all came from the cache.
     pub fn has_read(&self) -> bool {
         self.has_read

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::plan::{Pruning, Source};
 use super::row_set::RowSet;
+use super::source::{Pruning, Source};
 use super::{LookupKeys, Stretch};
 use crate::Result;
 use crate::format::bounds::Bounds;

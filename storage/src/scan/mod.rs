@@ -13,17 +13,20 @@ mod difference;
 mod lookup;
 mod plan;
 mod row_set;
+mod rows;
 mod selection;
+mod source;
 mod stretch;
 
-pub use batches::{BlockBatches, ScanColumn};
-pub(crate) use batches::{read_rows, rows_except};
+pub use batches::BlockBatches;
 pub use block::BlockScan;
 pub(crate) use by_value::{RowHasher, relocate, take_equal_rows, unless_vacuumed};
 pub(crate) use difference::{BlockRows, Difference, Followed, count_rows, follow};
 pub(crate) use lookup::{Found, LookupKeys};
-pub use plan::{Pruning, ScanPlan, ScanRequest};
+pub use plan::{ScanPlan, ScanRequest};
+pub(crate) use rows::{read_rows, rows_except};
 pub(crate) use selection::Selection;
+pub use source::{Pruning, ScanColumn};
 pub use stretch::Stretch;
 
 pub use crate::prune::{Comparison, Predicate};

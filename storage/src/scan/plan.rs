@@ -10,12 +10,13 @@ use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 
 use super::row_set::RowSet;
+use super::source::{Pruning, Source};
 use super::{BlockBatches, BlockRows, BlockScan, LookupKeys, ScanColumn, Selection};
 use crate::format::paths::{Id, TableFile};
-use crate::format::schema::{Column, ColumnId, Schema};
+use crate::format::schema::{ColumnId, Schema};
 use crate::format::snapshot::Snapshot;
 use crate::keys::Keys;
-use crate::prune::{Filter, IntegerRange, Partitions, Predicate};
+use crate::prune::{Filter, Partitions, Predicate};
 use crate::store::{Pin, Placed, TableFiles};
 use crate::types::conform;
 use crate::{Error, Result};
@@ -34,35 +35,6 @@ pub struct ScanRequest {
     pub predicate: Option<Predicate>,
     /// Return just the rows that equal one of these in the columns of the same names.
     pub keys: Option<RecordBatch>,
-}
-
-/// What all blocks of a scan are read with.
-#[derive(Clone)]
-pub(super) struct Source {
-    pub files: TableFiles,
-    table: Arc<Schema>,
-    pub schema: SchemaRef,
-    pub columns: Vec<ScanColumn>,
-    /// If the scan uses the cache of columns: for how many blocks that would have to keep them.
-    pub cached_blocks: Option<u64>,
-}
-
-impl Source {
-    pub fn stored(&self, at: usize) -> Option<&Column> {
-        match self.columns[at] {
-            ScanColumn::Column(position) => Some(&self.table.columns[position]),
-            _ => None,
-        }
-    }
-}
-
-/// A [`Predicate`] that is made ready for the blocks of one scan, which may have begun.
-pub struct Pruning {
-    pub(super) filter: Filter,
-    pub(super) keys: Option<LookupKeys>,
-    pub(super) range: Option<(ColumnId, IntegerRange)>,
-    /// Whether every row within `range` passes.
-    pub(super) is_range: bool,
 }
 
 /// The blocks that are left after pruning, each of which can be read on its own.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringViewBuilder, UInt64Array};
 use arrow::buffer::BooleanBuffer;
 
+use super::ScanColumn;
 use super::decoded::Decoded;
-use super::plan::{Pruning, Source};
 use super::row_set::{Picked, RowSet, ZONE};
-use super::{BlockBatches, ScanColumn};
+use super::source::{Pruning, Source};
 use crate::format::paths::TableFile;
 use crate::format::schema::Column;
 use crate::format::segment::BlockMeta;
@@ -121,9 +121,9 @@ impl Stretch {
         Ok(failure)
     }
 
-    /// Does the I/O for `columns` of the rows that are left. Those of them that are text and
-    /// `may_be_coded` may come as dictionaries.
-    pub fn read(mut self, columns: &[usize], may_be_coded: &[usize]) -> Result<BlockBatches> {
+    /// Loads the compact ones of `columns`. Returns the others that are stored, and whether the
+    /// stretch takes any page to be read.
+    pub(super) fn unloaded(&mut self, columns: &[usize]) -> Result<(Vec<Column>, bool)> {
         let (source, mut unread) = (self.source.clone(), Vec::new());
         if !self.rows.is_empty() {
             for &at in columns {
@@ -137,8 +137,7 @@ impl Stretch {
         self.before_decoding(&unread, &self.used_rows())?;
         let counters = source.files.store().metrics.scan();
         counters.rows_decoded.inc_by(self.rows_decoded as u64);
-        let has_read = self.rows_decoded > 0;
-        BlockBatches::new(self, columns, may_be_coded, &unread, has_read)
+        Ok((unread, self.rows_decoded > 0))
     }
 
     pub(super) fn block(&self) -> &BlockMeta {

@@ -20,7 +20,7 @@ use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 
 use super::TableFiles;
 use super::cache::Key;
-use super::checked_reads::Pieces;
+use super::pieces::Pieces;
 use crate::format::paths::TableFile;
 use crate::format::schema::{Column, ColumnId, Constant, Schema};
 use crate::format::segment::BlockMeta;

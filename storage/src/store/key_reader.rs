@@ -12,7 +12,7 @@ use parquet::file::reader::{ChunkReader, SerializedPageReader};
 
 use super::TableFiles;
 use super::cache::Key;
-use super::checked_reads::Pieces;
+use super::pieces::Pieces;
 use crate::format::ZONE_ROWS;
 use crate::format::key_index::FingerprintShape;
 use crate::format::pages::sorted_text::SortedText;

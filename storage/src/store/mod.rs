@@ -12,6 +12,7 @@ mod key_reader;
 mod local;
 mod log;
 mod packing;
+mod pieces;
 mod pins;
 #[cfg(feature = "s3")]
 mod s3;

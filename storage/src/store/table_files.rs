@@ -9,8 +9,8 @@ use bytes::Bytes;
 use roaring::RoaringBitmap;
 
 use super::cache::Key;
-use super::checked_reads::Pieces;
 use super::log::DECODED_GROWTH;
+use super::pieces::Pieces;
 use super::{Store, Workspace};
 use crate::format::bounds::Bounds;
 use crate::format::commit::Commit;

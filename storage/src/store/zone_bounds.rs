@@ -10,7 +10,7 @@ use parquet::file::metadata::{ColumnChunkMask, PageIndexPolicy, ParquetMetaDataR
 
 use super::TableFiles;
 use super::cache::Key;
-use super::checked_reads::Pieces;
+use super::pieces::Pieces;
 use crate::Result;
 use crate::format::ZONE_ROWS;
 use crate::format::bounds::ColumnBounds;
