@@ -28,8 +28,8 @@ pub(super) struct Stream {
     client: Client,
     /// The end of the last event. It may lie within a transaction, and has no GTIDs.
     pub reached: BinlogPosition,
-    /// The order at which the last event began.
-    pub event_start: u64,
+    /// The last event's length in the file.
+    event_bytes: u64,
     /// Where we asked to start, for people.
     start: String,
     next_file: String,
@@ -90,7 +90,7 @@ impl Stream {
                 Some(_) => BinlogPosition::default(),
                 None => from.at_offset(from.offset),
             },
-            event_start: 0,
+            event_bytes: 0,
             next_file: from.file.clone(),
             start: from.text(),
             has_checksums: false,
@@ -152,11 +152,14 @@ impl Stream {
                 Fault::Fatal(with_resync_advice(message).into_error(ErrorKind::Damaged)).into(),
             );
         }
-        let length = bytes.len() as u64;
+        self.event_bytes = bytes.len() as u64;
         event.set(content)?;
-        self.advance(event)?;
-        self.event_start = self.reached.order().saturating_sub(length);
-        Ok(())
+        Ok(self.advance(event)?)
+    }
+
+    /// The order at which the last event began.
+    pub fn event_start(&self) -> u64 {
+        self.reached.order().saturating_sub(self.event_bytes)
     }
 
     fn advance(&mut self, event: &Event) -> Result<()> {

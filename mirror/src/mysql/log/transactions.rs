@@ -182,7 +182,8 @@ impl Transactions {
     /// A crash of the source can leave a transaction in the log without its end.
     fn begin(&mut self, mut open: Open) -> Result<Option<Step>> {
         open.start = self.event.start()?;
-        open.head = Some(Head::new(&self.event, self.stream.event_start, &open.start));
+        let start = self.stream.event_start();
+        open.head = Some(Head::new(&self.event, start, &open.start));
         Ok(self.open.replace(open).map(|_| Step::Undone))
     }
 

@@ -187,7 +187,7 @@ fn an_exchanged_partition_is_read_alone(brand: Brand) {
     pair.step(
         &format!(
             "ALTER TABLE t EXCHANGE PARTITION p1 WITH TABLE {away}.fresh; UPDATE t SET v = 'new' WHERE id % 2 = 0;
-             DELETE FROM t WHERE id = 114; ALTER TABLE t ADD z INT DEFAULT 3; ALTER TABLE t DROP z;
+             DELETE FROM t WHERE id = 114; ALTER TABLE t ADD z INT DEFAULT 3; ALTER TABLE t DROP z, FORCE;
              RENAME TABLE t TO renamed; INSERT INTO renamed (id) VALUES (150)"
         ),
         &[],
@@ -201,7 +201,7 @@ fn an_exchanged_partition_is_read_alone(brand: Brand) {
         pair.step(
             "ALTER TABLE renamed CONVERT PARTITION p2 TO TABLE detached;
              ALTER TABLE renamed CONVERT TABLE detached TO PARTITION p3 VALUES LESS THAN (400)",
-            &["detached"],
+            &[],
         );
     } else {
         pair.run("ALTER TABLE renamed EXCHANGE PARTITION p2 WITH TABLE old WITHOUT VALIDATION");
