@@ -45,8 +45,12 @@ impl Binlog {
             match decoder.decode(&rows, changes, &mut self.buffers) {
                 Ok(Some(reason)) => self.catalog.invalidate(&mapped.name, reason),
                 Ok(None) if acts && !self.server.scope.is_mariadb => {
-                    self.orphans
-                        .add(decoder, event, rows.kind == RowKind::Before);
+                    self.orphans.add(
+                        decoder,
+                        event,
+                        rows.kind == RowKind::Before,
+                        &self.transactions.position,
+                    );
                 }
                 Ok(None) => {}
                 Err(Fault::Block(block)) => {

@@ -3,7 +3,7 @@
 //! After one ALTER has renamed and rebuilt a parent, InnoDB can ignore the keys that refer to it
 //! until the server restarts. Neither the catalog nor the log shows that. So the values that
 //! parents have lost are looked up on the source: a child that still has one, and no parent, was
-//! left alone.
+//! left alone, unless a client has since written one of the two without `foreign_key_checks`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,12 +12,16 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 
 use super::actions::{acting_rows, referred_columns};
-use super::event::Event;
+use super::event::{self, Event};
 use super::rows::{Buffers, Decoder, RowsEvent};
+use super::table_map::{TABLE_ID_BYTES, mapped_name};
+use super::transactions::{PATIENTLY, Step, Transactions};
+use crate::mysql::bytes::Bytes;
 use crate::mysql::catalog::Catalog;
 use crate::mysql::client::{Client, Failure, NO_SUCH_TABLE, quoted};
+use crate::mysql::position::BinlogPosition;
 use crate::mysql::schema::Definition;
-use crate::mysql::server::Server;
+use crate::mysql::server::{Server, ask_log_end};
 use crate::mysql::values::cell_to_sql;
 use crate::source::{Changes, ForeignKey, Result, TableChanges};
 
@@ -29,8 +33,10 @@ const NO_SUCH_COLUMN: u16 = 1054;
 
 #[derive(Default)]
 pub(super) struct OrphanCheck {
-    /// By parent, its first deletes and its first updates since the last check.
-    samples: BTreeMap<String, [Sample; 2]>,
+    /// By parent, its first deletes and its first updates since the last check, and where they start.
+    samples: BTreeMap<String, ([Sample; 2], BinlogPosition)>,
+    /// By parent, the order of a write without checks that explains the orphans of earlier samples.
+    unchecked_at: BTreeMap<String, u64>,
     checked_at: Option<Instant>,
     client: Option<Client>,
 }
@@ -43,11 +49,18 @@ struct Sample {
 
 impl OrphanCheck {
     /// The event is decoded again only when it is checked, which few are while catching up.
-    pub fn add(&mut self, decoder: &Arc<Decoder>, event: &Event, is_update: bool) {
+    pub fn add(
+        &mut self,
+        decoder: &Arc<Decoder>,
+        event: &Event,
+        is_update: bool,
+        after: &BinlogPosition,
+    ) {
         let parent = &decoder.table().name;
-        let Some(samples) = self.samples.get_mut(parent) else {
-            self.samples.insert(parent.clone(), Default::default());
-            return self.add(decoder, event, is_update);
+        let Some((samples, _)) = self.samples.get_mut(parent) else {
+            self.samples
+                .insert(parent.clone(), (Default::default(), after.clone()));
+            return self.add(decoder, event, is_update, after);
         };
         let sample = &mut samples[usize::from(is_update)];
         if sample.bytes < SAMPLE_BYTES {
@@ -69,7 +82,11 @@ impl OrphanCheck {
 
     /// Invalidates the children that were left alone.
     pub fn run(&mut self, server: &Server, catalog: &mut Catalog) -> Result<()> {
-        for (parent, samples) in std::mem::take(&mut self.samples) {
+        for (parent, (samples, start)) in std::mem::take(&mut self.samples) {
+            self.checked_at = Some(Instant::now());
+            if self.unchecked_at.get(&parent) >= Some(&start.order()) {
+                continue;
+            }
             let (name, mut changes) = (server.scope.locate(&parent), Changes::default());
             for (decoder, event) in samples.iter().flat_map(|sample| &sample.events) {
                 if let Some(rows) = RowsEvent::read(event)? {
@@ -98,13 +115,15 @@ impl OrphanCheck {
                  dropped and added again"
             );
             for child in broken {
-                catalog.invalidate_followed(&server.scope.locate(&child), &reason);
+                match unchecked_write(server, &start, [&parent, &child])? {
+                    Some(order) => drop(self.unchecked_at.insert(parent.clone(), order)),
+                    None => catalog.invalidate_followed(&server.scope.locate(&child), &reason),
+                }
             }
             // The log has yet to tell of the new names.
             if is_behind {
-                self.samples.insert(parent, samples);
+                self.samples.insert(parent, (samples, start));
             }
-            self.checked_at = Some(Instant::now());
         }
         Ok(())
     }
@@ -122,6 +141,41 @@ impl OrphanCheck {
         };
         Ok(!answer?.rows.is_empty())
     }
+}
+
+/// The order of the first transaction from `start` on that wrote one of `tables` without checks.
+fn unchecked_write(
+    server: &Server,
+    start: &BinlogPosition,
+    tables: [&String; 2],
+) -> Result<Option<u64>> {
+    let (scope, end) = (
+        &server.scope,
+        ask_log_end(&mut server.connect_to_current()?)?.order(),
+    );
+    let tables = tables.map(|name| scope.key(&scope.locate(name)));
+    let (mut log, mut ids) = (Transactions::open(server, start.clone())?, Vec::new());
+    while log.position.order() < end {
+        match log.next(PATIENTLY)? {
+            Some(Step::Boundary { .. }) => ids.clear(),
+            Some(Step::Event) if log.event.code() == event::TABLE_MAP => {
+                let id = Bytes(log.event.body()).integer(TABLE_ID_BYTES)?;
+                ids.extend(
+                    tables
+                        .contains(&scope.key(&mapped_name(&log.event)?))
+                        .then_some(id),
+                );
+            }
+            Some(Step::Event) => {
+                let rows = RowsEvent::read(&log.event)?;
+                if rows.is_some_and(|rows| !rows.cascades && ids.contains(&rows.table_id)) {
+                    return Ok(Some(log.position.order()));
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(None)
 }
 
 /// A query of a child that holds one of the values which these rows lost, and has no parent.
