@@ -154,11 +154,20 @@ impl<'a> Rights<'a> {
             );
         }
         let hidden = access.optional(3).unwrap_or_default().split(' ');
-        let mut hidden = hidden.filter_map(|number| number.parse().ok());
-        if hidden.any(|number| table.layout.position(number).is_some()) {
+        let hidden = hidden.filter_map(|number| number.parse().ok());
+        let (needed, left_out): (Vec<i16>, Vec<_>) =
+            hidden.partition(|&number| table.layout.position(number).is_some());
+        if !needed.is_empty() {
+            let columns = needed.iter().filter_map(|&n| table.layout.column(n));
+            let names: Vec<_> = columns.map(|it| escape_identifier(&it.name)).collect();
+            // The last two let a copy read single pages and partitions.
+            let columns = match left_out.is_empty() {
+                true => String::new(),
+                false => format!(" ({}, ctid, tableoid)", names.join(", ")),
+            };
             add(
                 format!("user {user} may not read table {path}"),
-                format!("GRANT SELECT ON {path} TO {user};"),
+                format!("GRANT SELECT{columns} ON {path} TO {user};"),
             );
         }
         problems

@@ -1,6 +1,7 @@
 //! Asks for the position, and reads the catalog whenever its digest has changed.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use postgres_protocol::escape::escape_literal;
 use upfuse_storage::util::lock;
@@ -11,6 +12,10 @@ use super::lsn::{Lsn, Visibility};
 use super::{Server, malformed, publication, standby};
 use crate::source::{PollResult, Poller, Result};
 
+/// Each try to unpublish a locked table delays its poll, and leaves an error in the source's log.
+const FIRST_PAUSE: Duration = Duration::from_millis(400);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
 pub(super) struct PositionPoller {
     server: Arc<Server>,
     connection: Connection,
@@ -19,6 +24,8 @@ pub(super) struct PositionPoller {
     digest: Option<String>,
     catalog: (u64, Arc<Catalog>),
     order: u64,
+    /// When unpublishing this catalog's tables last failed, and the pause before the next try.
+    failed_drop: Option<(Instant, Duration)>,
 }
 
 impl PositionPoller {
@@ -37,6 +44,7 @@ impl PositionPoller {
             digest: None,
             catalog: Default::default(),
             order: 0,
+            failed_drop: None,
         })
     }
 
@@ -78,7 +86,7 @@ impl PositionPoller {
             )?;
             row = again.ok_or_else(|| malformed("result"))?;
             self.catalog = lock(&self.server.catalogs).remember(catalog);
-            self.digest = Some(row.get(4)?);
+            (self.digest, self.failed_drop) = (Some(row.get(4)?), None);
         }
         self.seen = row.get(1)?;
         standby::note_setting(&self.server, row.optional(5).unwrap_or_default());
@@ -99,7 +107,13 @@ impl PositionPoller {
 impl Poller for PositionPoller {
     fn poll(&mut self) -> Result<PollResult> {
         let poll = self.refresh(true)?;
-        publication::drop_unwanted(&self.server, &mut self.connection, &self.catalog.1)?;
+        let failed = self.failed_drop;
+        if failed.is_none_or(|(at, pause)| at.elapsed() >= pause) {
+            let is_done =
+                publication::drop_unwanted(&self.server, &mut self.connection, &self.catalog.1)?;
+            let pause = failed.map_or(FIRST_PAUSE, |(_, pause)| LONGEST_PAUSE.min(pause * 2));
+            self.failed_drop = (!is_done).then(|| (Instant::now(), pause));
+        }
         Ok(poll)
     }
 }

@@ -64,18 +64,20 @@ pub(super) fn add(server: &Server, connection: &mut Connection, table: &Table) -
     Ok(())
 }
 
-/// Stops publishing what is not mirrored. A table that is locked is left for the next call.
+/// Stops publishing what is not mirrored. False if some table is left, as one that is locked is.
 pub(super) fn drop_unwanted(
     server: &Server,
     connection: &mut Connection,
     catalog: &Catalog,
-) -> Result<()> {
+) -> Result<bool> {
     let Attachment { name, is_owner, .. } = server.attachment();
+    let mut is_done = true;
     for path in catalog.unwanted.iter().filter(|_| is_owner) {
         let dropped = connection.query(&format!("ALTER PUBLICATION {name} DROP TABLE ONLY {path}"));
+        is_done &= dropped.is_ok();
         if !connection.failed_with(&["3F", "40", "42", "55P03", "XX"]) {
             dropped?;
         }
     }
-    Ok(())
+    Ok(is_done)
 }

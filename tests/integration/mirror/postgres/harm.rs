@@ -1,6 +1,7 @@
 //! What the mirror must not do to the source's own work.
 
 use super::*;
+use crate::mirror::servers::mysql::MySqlClient;
 
 const PUBLISHED: &str = "SELECT tablename FROM pg_publication_tables ORDER BY 1";
 
@@ -37,12 +38,13 @@ fn the_mirror_refuses_to_be_a_synchronous_standby_at_its_start_and_later() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_table_that_is_left_out_later_is_no_longer_published() {
-    let pair = Pair::mirrored(&tables("excluded kept unlisted"));
+    let pair =
+        Pair::mirrored(&(tables("kept unlisted") + "CREATE TABLE excluded (k int PRIMARY KEY)"));
     let flags = ["--tables", "excluded,kept", "--exclude", "excluded"];
     pair.replica.mirror(&flags).succeeds(&[]);
     assert_eq!(pair.source.run(PUBLISHED), ["kept"]);
     pair.run(
-        "ALTER TABLE excluded DROP CONSTRAINT excluded_pkey; UPDATE excluded SET a = 0
+        "ALTER TABLE excluded DROP CONSTRAINT excluded_pkey; UPDATE excluded SET k = 0
          ALTER TABLE unlisted SET UNLOGGED; DELETE FROM unlisted WHERE id = 1
          ALTER TABLE unlisted SET LOGGED",
     );
@@ -96,4 +98,25 @@ fn a_table_that_loses_its_key_while_it_is_being_published_is_not_published() {
     migration.run("UPDATE t SET id = 2; ALTER TABLE t ADD PRIMARY KEY (id)");
     mirror.signal(libc::SIGCONT);
     pair.wait_for_same(&mut mirror, "t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_retained_log_is_still_measured_while_a_table_is_blocked() {
+    let pair = Pair::on(Postgres::shared(), "CREATE TABLE t (d date PRIMARY KEY)");
+    let server = crate::server::Server::start(&["--mirror", &pair.source.url()]);
+    let mut client = MySqlClient::connect(server.mysql_port).unwrap();
+    let read = "SELECT count(*) FROM public.t";
+    wait_until("the copy ends", || client.try_run(read).is_ok());
+    pair.run("INSERT INTO t VALUES ('infinity')");
+    wait_until("the table is blocked", || {
+        (client.try_run(read)).is_err_and(|error| error.contains("t.d holds infinity"))
+    });
+    let retained = "SELECT retained_log_bytes FROM system.mirror";
+    let before = client.run(retained);
+    wait_until("the figure moves", || {
+        pair.run("SELECT pg_logical_emit_message(true, 'test', 'more')");
+        let now = client.run(retained);
+        now != before && now[0].parse::<u64>().is_ok()
+    });
 }

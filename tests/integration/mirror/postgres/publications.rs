@@ -39,8 +39,7 @@ fn works_with_the_printed_sql(version: u32) {
     let refused = pair.replica.mirror(&[]).fails(&["lacks table public.late"]);
     assert_eq!(copied(&refused), "");
     pair.assert_same("t p");
-    assert_eq!(pair.apply_fixes(&refused).len(), 1);
-    pair.apply_fixes(&pair.replica.mirror(&[]).fails(&["GRANT SELECT"]));
+    assert_eq!(pair.apply_fixes(&refused).len(), 2);
     assert_eq!(copied(&pair.replica.catch_up()), "late");
     pair.replica.verify(&[]).succeeds(&[]);
 
@@ -193,4 +192,18 @@ fn a_table_that_slips_out_of_a_publication_of_a_schema_or_of_all_is_copied_again
             pair.assert_same("p");
         }
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_printed_sql_grants_no_excluded_column() {
+    let mut pair = Pair::on(Postgres::shared(), &partitioned("p"));
+    let role = as_reader(&mut pair);
+    let flags = ["--exclude", "p.b", "--chunks-per-table", "2"];
+    pair.apply_fixes(&pair.replica.mirror(&flags).fails(&[]));
+    let may_read = format!("SELECT has_column_privilege('{role}', 'p', 'b', 'SELECT')");
+    assert_eq!(pair.source.run(&may_read), ["f"]);
+    pair.replica.mirror(&flags).succeeds(&[]);
+    assert_eq!(copied(&pair.change("VACUUM FULL p_1")), "");
+    assert_eq!(pair.rows("SELECT count(*), sum(a) FROM p"), ["3 600"]);
 }

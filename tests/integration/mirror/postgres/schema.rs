@@ -163,11 +163,12 @@ fn text_that_is_not_utf8_blocks_only_a_table_that_mirrors_it() {
     source.run(&format!(
         "CREATE DATABASE {name} ENCODING 'SQL_ASCII' TEMPLATE template0"
     ));
-    let pair = Pair::on(source.into_database(&name), &tables("t u"));
+    let pair = Pair::on(source.into_database(&name), &tables("t"));
+    pair.run("CREATE TABLE u (a int PRIMARY KEY, note text); INSERT INTO u VALUES (1)");
     pair.replica
-        .mirror(&["--exclude", "u.b"])
+        .mirror(&["--exclude", "u.note"])
         .succeeds(&["SQL_ASCII"]);
-    pair.run(r"UPDATE t SET b = E'\xe9'; UPDATE u SET b = E'\xe9', a = 0");
+    pair.run(r"UPDATE t SET b = E'\xe9'; UPDATE u SET note = E'\xe9', a = 0");
     for _in_the_log_and_then_in_the_copy in 0..2 {
         pair.replica
             .mirror(&[])
