@@ -67,7 +67,7 @@ impl Planned {
 
     /// The plan with its final types.
     pub(crate) fn analyzed(&self, context: &Context) -> Result<LogicalPlan> {
-        let state = session_state(context, 1)?;
+        let state = session_state(context, 1, context.settings.has_shortcuts)?;
         Ok(state.analyzer().execute_and_check(
             self.plan.clone(),
             state.config_options(),

@@ -49,8 +49,11 @@ fn new_state(has_shortcuts: bool) -> SessionState {
 }
 
 /// The state for one query of a statement.
-pub(super) fn session_state(context: &Context, threads: usize) -> Result<SessionState> {
-    let has_shortcuts = context.settings.has_shortcuts;
+pub(super) fn session_state(
+    context: &Context,
+    threads: usize,
+    has_shortcuts: bool,
+) -> Result<SessionState> {
     let mut state = match has_shortcuts {
         true => base_state().clone(),
         false => state_without_shortcuts().clone(),

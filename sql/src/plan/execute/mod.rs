@@ -11,6 +11,7 @@ mod stream;
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::mpsc;
@@ -33,6 +34,16 @@ const QUEUED_BATCHES: usize = 4;
 pub(crate) enum Order {
     Any,
     Kept,
+}
+
+/// Subqueries become joins.
+fn may_join(plan: &LogicalPlan) -> Result<bool> {
+    let mut found = false;
+    plan.apply_with_subqueries(|step| {
+        found |= matches!(step, LogicalPlan::Join(_) | LogicalPlan::Subquery(_));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
 }
 
 /// A physical plan that has not started yet.
@@ -58,7 +69,10 @@ impl Executable {
             }),
             false => 1,
         };
-        let mut state = session_state(context, threads)?;
+        // Joins that are ordered by cost may give their rows in the order of another table.
+        let has_shortcuts =
+            context.settings.has_shortcuts && (order == Order::Any || !may_join(logical)?);
+        let mut state = session_state(context, threads, has_shortcuts)?;
         if cost::has_large_limit(logical, QueryLimits::of(state.config()).memory_bytes)? {
             // It would keep that many groups without counting them.
             state
