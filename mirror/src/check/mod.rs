@@ -25,12 +25,14 @@ use super::verify::first_difference;
 const TURN: Duration = Duration::from_secs(2);
 const MAX_ROWS: u64 = 5_000;
 const MAX_STORED_BYTES: u64 = 1 << 20;
+/// A source gives up on a sample after two seconds.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(40);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 /// The pause is at least this many times as long as the reads before it, on either side.
 const PAUSE_PER_WORK: u32 = 20;
 /// A row that flips between two values looks the same one time in four.
 const LOOKS: usize = 8;
-/// A table that keeps being suspected is left alone for this long, and then four times as long.
+/// A table that keeps being suspected, or cannot be read, is left alone for this long, and then four times as long.
 const FIRST_REST: Duration = Duration::from_secs(60);
 const LONGEST_REST: Duration = Duration::from_secs(86_400);
 
@@ -58,8 +60,11 @@ pub(super) fn run(context: &Context, source: &dyn Source) {
     while context.sleep(TURN).is_ok() {
         // A mirror that is behind, or copying, has better uses for both machines.
         while checker.keeps_up() {
+            let started = Instant::now();
             if let Err(fault) = checker.take_turn() {
                 checker.give_up_turn(fault);
+                checker.sampler = None;
+                _ = context.sleep(PAUSE_AFTER_FAILURE.min(started.elapsed() * PAUSE_PER_WORK));
                 break;
             }
         }
@@ -75,7 +80,13 @@ impl Checker<'_> {
     }
 
     fn give_up_turn(&mut self, fault: Fault) {
-        let is_lasting = matches!(fault, Fault::Fatal(_)) && !self.context.cancel.is_cancelled();
+        let is_lasting = match &fault {
+            // One such fault may come of a schema change.
+            Fault::CopyAgain { table, .. } => {
+                (self.resting.get(table)).is_some_and(|(_, rest)| *rest > FIRST_REST)
+            }
+            other => matches!(other, Fault::Fatal(_)) && !self.context.cancel.is_cancelled(),
+        };
         if is_lasting && !std::mem::replace(&mut self.has_warned, true) {
             let cause = self.context.error_text(fault.into_error());
             let warning = format!("warning: the mirror could not check some rows: {cause}");
@@ -99,7 +110,15 @@ impl Checker<'_> {
         }
         let (mut suspects, mut work) = (None::<Rows>, started.elapsed());
         for _ in 0..LOOKS {
-            let differing = self.look(&table, &samples, work)?;
+            let looked = self.look(&table, &samples, work);
+            // The source may have worked until its timeout, and would do so at every turn.
+            if matches!(
+                looked,
+                Err(Fault::CopyAgain { .. } | Fault::Block(_) | Fault::Fatal(_))
+            ) {
+                self.rest(&table.name, FIRST_REST);
+            }
+            let differing = looked?;
             let lasting = differing.also_in(suspects.as_ref());
             if lasting.is_empty() {
                 return Ok(());
@@ -159,16 +178,18 @@ impl Checker<'_> {
         Ok(rows.differing())
     }
 
+    fn rest(&mut self, table: &str, first: Duration) {
+        let longer = |(_, rest): &(Instant, Duration)| (*rest * 4).clamp(FIRST_REST, LONGEST_REST);
+        let rest = self.resting.get(table).map_or(first, longer);
+        self.resting
+            .insert(table.to_owned(), (Instant::now(), rest));
+    }
+
     fn prove(&mut self, table: &str) -> Result<()> {
         let context = self.context;
         let outcome = first_difference(&context.storage, &context.endpoint, table, &context.cancel);
-        let rest = match (self.resting.get(table), &outcome) {
-            (None, Ok(Some(_))) => Duration::ZERO,
-            (None, _) => FIRST_REST,
-            (Some((_, rest)), _) => (*rest * 4).clamp(FIRST_REST, LONGEST_REST),
-        };
-        self.resting
-            .insert(table.to_owned(), (Instant::now(), rest));
+        let differs = matches!(outcome, Ok(Some(_)));
+        self.rest(table, if differs { Duration::ZERO } else { FIRST_REST });
         if let Some(difference) = outcome? {
             let row = difference
                 .key

@@ -99,11 +99,17 @@ impl Selection {
         cuts(pattern).any(|(before, _)| self.names_table(before, table))
     }
 
-    /// With one schema, `a.b` among the exclusions is a column even if `a` is that schema.
+    /// `a.b` among the exclusions is a column, and also a table if `a` may be its schema. With one
+    /// schema that must be spelt out, so that `*.ssn` is about columns alone.
     pub fn exclusion_names_table(&self, pattern: &str, name: &str) -> bool {
         match self.schemas.all().len() > 1 {
             true => self.names_table(pattern, name),
-            false => matches(pattern, name),
+            false => {
+                let schema = self.schemas.split(name).0;
+                let is_qualified =
+                    |(before, after)| is_same_name(before, schema) && matches(after, name);
+                matches(pattern, name) || cuts(pattern).any(is_qualified)
+            }
         }
     }
 

@@ -6,6 +6,7 @@
 //! 1. The source says that it is an excluded column, renamed or in a table made like its own.
 //! 2. It has the name of an excluded column, unless its table is most like one that may keep it.
 //! 3. Its table is like one with an excluded column, and has this one in place of that.
+//! 4. It is named after an excluded column of such a table, as `ssn_new` is in a change of type.
 //!
 //! What is withheld stays so. It therefore does no harm that definitions arrive out of order, from
 //! the catalog and from the log.
@@ -174,7 +175,12 @@ impl Selection {
                 let mut earlier = earlier.chain(same.is_none().then_some(&own));
                 let in_place = earlier.find_map(|it| it.cause_of_missing(&columns));
                 let by_name = secret.get(column).copied();
-                by_name.or(in_place).filter(|_| !is_passed)
+                let modelled = model.into_iter().flat_map(|(_, model)| &model.hidden);
+                let mut hidden = own.hidden.iter().chain(modelled);
+                let successor =
+                    hidden.find(|(name, _)| Naming::of(column, name) == Naming::Derived);
+                let successor = successor.map(|(_, cause)| cause);
+                by_name.or(in_place).or(successor).filter(|_| !is_passed)
             };
             match numbered.or(modelled).or_else(suspected) {
                 Some(cause) => _ = shape.hidden.entry(column.clone()).or_insert(cause.clone()),

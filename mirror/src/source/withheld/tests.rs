@@ -42,6 +42,7 @@ fn a_new_table_loses_what_may_be_the_excluded_column_and_nothing_else() {
         ("people id name email ssn", "id name email"),
         ("users id name email number", "id name email"),
         ("users id name email ssn age", "id name email age"),
+        ("users id name email ssn ssn_new", "id name email"),
         ("orders id name total", "id name total"),
         ("users_settings id theme font", "id theme font"),
         ("_staff_gho id ssn desk floor", "id ssn desk floor"),
@@ -149,6 +150,13 @@ fn no_series_of_renames_and_restarts_lets_the_excluded_column_through() {
             }
         }
     }
+}
+
+#[test]
+fn an_excluded_table_may_have_the_only_schema_before_it() {
+    let selection = start("shop.keys,*.ssn", &["keys token", "ssn a", "orders total"]);
+    let has = ["keys", "ssn", "orders"].map(|table| selection.has_table(table));
+    assert_eq!(has, [false, true, true]);
 }
 
 #[test]
