@@ -125,6 +125,17 @@ pub(super) fn unknown_tables(
     patterns.iter().filter(is_unknown).map(refusal).collect()
 }
 
+/// A misspelt exclusion would store what it was meant to keep out.
+pub(super) fn unknown_exclusion(name: &str) -> Refusal {
+    Refusal {
+        what: Message::exclude(name).then(" names no table or table.column that the user can see"),
+        fix: Message::from(format!(
+            "correct it; a partition goes by its table's name. A pattern, such as '{name}*', may \
+             match nothing yet"
+        )),
+    }
+}
+
 /// One reason not to mirror: a problem of the source, or of the options.
 #[derive(PartialEq)]
 pub(super) struct Refusal {

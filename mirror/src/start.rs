@@ -171,7 +171,18 @@ fn selection(
                 state.attachment.as_deref().filter(|_| !resyncs_all),
             );
         }
-        for name in checks::unused_exclusions(&source.inspect()?, &selection) {
+        let whole = source.inspect()?;
+        // A problem with the whole source may hide its tables, and is reported later.
+        let is_complete = whole.problems.iter().all(|it| it.table.is_some());
+        let is_mistake =
+            |name: &&String| is_complete && !name.contains('*') && !earlier.excluded.contains(name);
+        let unused = checks::unused_exclusions(&whole, &selection).into_iter();
+        let (mistakes, others): (Vec<_>, Vec<_>) = unused.partition(is_mistake);
+        checks::refuse(
+            context,
+            mistakes.iter().map(|name| checks::unknown_exclusion(name)),
+        )?;
+        for name in others {
             let warning = Message::from("warning: ").then(Message::exclude(name));
             context.note_message(warning.then(" names no table or table.column of the source"));
         }

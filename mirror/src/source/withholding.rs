@@ -168,6 +168,9 @@ impl Selection {
             let modelled = model.and_then(|(name, model)| {
                 (model.hidden.get(column)).or(self.exclusion_of_column(name, column))
             });
+            // Of a table that awaits a copy, no more than this may have been stored.
+            let is_recalled = own.columns.is_empty() && own.passed.contains(column);
+            let modelled = modelled.filter(|_| !is_recalled);
             let is_passed = own.passed.contains(column)
                 || model.is_some_and(|(_, model)| model.passed.contains(column));
             let suspected = || {

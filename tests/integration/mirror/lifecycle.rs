@@ -153,8 +153,10 @@ fn the_selection_is_remembered_and_may_change() {
             "--tables",
             "people",
             "--exclude",
-            "people.secret,people.typo",
+            "people.secret,people.typo*",
         ];
+        let misspelt = replica.mirror(&["--exclude", "people.typo"]);
+        misspelt.fails(&["--exclude people.typo names no"]);
         let first = replica.mirror(&flags).succeeds(&["--exclude people.typo"]);
         assert!(!first.err.contains("people.secret"), "{}", first.err);
         server.run("INSERT INTO people VALUES (2, 'bob', 'shh')");

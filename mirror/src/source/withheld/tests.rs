@@ -160,6 +160,12 @@ fn an_excluded_table_may_have_the_only_schema_before_it() {
 }
 
 #[test]
+fn a_table_of_the_same_shape_keeps_its_column_across_a_restart() {
+    let selection = start("u.b", &["t id a b", "u id a b"]);
+    assert_eq!(kept(&restarted(&selection), "t id a b"), "id a b");
+}
+
+#[test]
 fn patterns_match_within_one_name_and_may_name_a_schema() {
     let schemas = Schemas::new(vec!["shop".into(), "crm".into()], None).unwrap();
     let selection = Selection {

@@ -333,7 +333,7 @@ fn excluded_columns_may_change_freely(brand: Brand) {
         "CREATE TABLE t (secret TEXT CHARSET cp850, id INT KEY, a INT); CREATE TABLE hidden (id INT);
          INSERT INTO t VALUES ('s', 1, 1)",
     );
-    let flags = ["--exclude", "t.secret,t.later,hidden"];
+    let flags = ["--exclude", "t.secret,t.later*,hidden"];
     pair.replica.mirror(&flags).succeeds(&[]);
     pair.run(
         "INSERT INTO t VALUES ('s', 2, 2); ALTER TABLE t MODIFY secret BLOB AFTER id,
