@@ -162,7 +162,8 @@ fn upserts_find_the_keys_of_a_model_in_zones_of_any_density() {
             let (stored, every): (Vec<_>, _) = (model.keys().copied().collect(), random.u8(2..200));
             let near = stored
                 .into_iter()
-                .filter_map(|id| (random.u8(..every) == 0).then(|| id + random.i64(-1..=1)));
+                .map(|id| (random.u8(..every), id + random.i64(-1..=1)))
+                .filter_map(|(draw, id)| (draw == 0).then_some(id));
             let ids: BTreeSet<_> = near.collect();
             let replaced = ids
                 .iter()

@@ -193,6 +193,8 @@ fn a_redone_update_does_not_bring_back_a_file_that_others_have_compacted_away() 
     };
     transaction.redo_difference(&"t".into(), redo).unwrap();
     transaction.commit().unwrap();
+    // It keeps VACUUM from the commit that it began at.
+    drop(transaction);
 
     std::thread::sleep(Duration::from_millis(5));
     let request = VacuumRequest::retaining(Duration::from_millis(1));
