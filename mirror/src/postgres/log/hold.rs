@@ -83,7 +83,7 @@ impl WalLog {
         let is_complete = self.followed.reconcile(&goal.catalog, Some(&goal.seen));
         self.followed.report_others(&goal.catalog);
         let is_settled = is_complete && self.followed.arrival().is_none();
-        if !is_settled && !(is_complete && self.start_reading(&goal.catalog)?) {
+        if !(is_settled || is_complete && self.start_reading(&goal.catalog)?) {
             self.hold_past_present()?;
         }
         self.settled = Some(goal.seen);
