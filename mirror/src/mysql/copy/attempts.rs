@@ -45,6 +45,9 @@ pub(super) struct Opening {
     pub tables: Vec<Arc<SourceTable>>,
 }
 
+/// The window's start and the order of its end, and the source's clock around them.
+type Opened = (BinlogPosition, u64, (i64, i64));
+
 impl<'a> Attempts<'a> {
     pub fn new(server: &'a Arc<Server>, wanted: &'a [String]) -> Result<Self> {
         let mut control = server.connect_to_current()?;
@@ -230,12 +233,11 @@ impl<'a> Attempts<'a> {
         Ok((None, Some(obstacle.what)))
     }
 
-    /// Gives the window's start and the order of its end, and the source's clock around them.
     fn open_transactions(
         &mut self,
         readers: &mut [Client],
         patience: Duration,
-    ) -> Result<Option<(BinlogPosition, u64, (i64, i64))>, Failure> {
+    ) -> Result<Option<Opened>, Failure> {
         let Some(mut start) = committed_position(&mut self.control, &mut self.tracker, patience)?
         else {
             return Ok(None);

@@ -186,7 +186,7 @@ pub(in crate::mysql) fn add_evidence(server: &Server, position: &mut BinlogPosit
         match log.next(PATIENTLY) {
             // A new copy is the way out of a damaged log.
             Err(Fault::Fatal(error)) if error.kind() == ErrorKind::Damaged => return Ok(()),
-            outcome => drop(outcome?),
+            outcome => _ = outcome?,
         }
     }
     position.last = log.position.last;
