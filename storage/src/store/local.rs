@@ -25,12 +25,16 @@ impl Local {
         let root = std::path::absolute(folder)
             .map_err(|_| Error::invalid("the database's folder has an empty name"))?;
         let root: PathBuf = root.components().collect();
-        if !root.is_dir() {
-            if root.exists() {
+        // One look, since another process may create the folder between two.
+        match fs::metadata(&root) {
+            Ok(found) if found.is_dir() => {}
+            Ok(_) => {
                 let message = format!("{folder} is a file; a database is a folder");
                 return Err(Error::invalid(message));
             }
-            create_durably(&root).map_err(|error| failed("create the folder", &root, &error))?;
+            Err(_) => {
+                create_durably(&root).map_err(|error| failed("create the folder", &root, &error))?
+            }
         }
         Ok(Self { root })
     }
