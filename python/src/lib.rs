@@ -1,0 +1,4 @@
+//! The native module of the Python package.
+
+#[pyo3::pymodule]
+mod _native {}
