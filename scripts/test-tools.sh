@@ -11,12 +11,15 @@ install_test_tools() {
     command -v npm >/dev/null || missing+=(nodejs npm)
     command -v curl >/dev/null || missing+=(curl)
     command -v openssl >/dev/null || missing+=(openssl)
+    # pip compiles mysqlclient, the driver of ibis.
+    command -v mariadb_config >/dev/null || missing+=(libmariadb-dev pkg-config python3-dev)
     system_install "${missing[@]}"
 
     mkdir -p "$tools"
     python_env "$tools/python" "$scripts_dir/requirements-test.txt" 11 13
     python_env "$tools/lake" "$scripts_dir/requirements-lake.txt" 11 13
     python_env "$tools/gcs" "$scripts_dir/requirements-gcs.txt" 11 13
+    python_env "$tools/dbt" "$scripts_dir/requirements-dbt.txt" 11 11
     conda_install "$tools/minio" minio-server=2025.01.20.14.49.07
     conda_install "$tools/mysql" mysql-server=8.4 mysql-client=8.4
     conda_install "$tools/mysql9" mysql-server=9.6

@@ -20,5 +20,7 @@ mod server;
 mod shortcuts;
 mod slt;
 mod support;
+#[cfg(feature = "server")]
+mod tools;
 #[cfg(all(unix, feature = "server"))]
 mod tutorial;

@@ -1,0 +1,1 @@
+//! The tools of a data team, unpatched, against the server: loaders, models and BI tools.
