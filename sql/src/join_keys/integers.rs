@@ -8,6 +8,7 @@ use arrow::datatypes::{ArrowNativeType, DataType};
 
 use super::MISSING;
 use super::hashed::Hashed;
+use crate::vectorized::natives;
 
 pub(super) fn is_integer(data_type: &DataType) -> bool {
     use DataType::*;
@@ -20,19 +21,21 @@ pub(super) fn is_integer(data_type: &DataType) -> bool {
 
 /// Numbers that are equal where the values are. The type must pass [`is_integer`].
 pub(super) fn integers_of(array: &dyn Array) -> ScalarBuffer<i64> {
-    fn raw<T: ArrowNativeType>(array: &dyn Array) -> ScalarBuffer<T> {
-        let data = array.to_data();
-        ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
-    }
     fn widened<T: ArrowNativeType + Into<i64>>(array: &dyn Array) -> ScalarBuffer<i64> {
-        raw::<T>(array).iter().map(|&value| value.into()).collect()
+        natives::<T>(array)
+            .iter()
+            .map(|&value| value.into())
+            .collect()
     }
     match array.data_type().primitive_width() {
         Some(1) => widened::<i8>(array),
         Some(2) => widened::<i16>(array),
         Some(4) => widened::<i32>(array),
-        Some(8) => raw(array),
-        Some(_) => raw::<i128>(array).iter().map(|&wide| wide as i64).collect(),
+        Some(8) => natives(array),
+        Some(_) => natives::<i128>(array)
+            .iter()
+            .map(|&wide| wide as i64)
+            .collect(),
         None => array.as_boolean().values().iter().map(i64::from).collect(),
     }
 }

@@ -25,6 +25,7 @@ use self::kernel::{Kernel, Test, Vectorized};
 pub(crate) use self::natives::{Width, natives, of_natives};
 use self::numbers::{Range, Set, integer};
 use self::text::Pattern;
+pub(crate) use self::text::is_inline;
 use crate::functions::steps_of;
 
 type Expr = Arc<dyn PhysicalExpr>;

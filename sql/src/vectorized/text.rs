@@ -14,7 +14,7 @@ const LOOKAHEAD_BYTES: usize = 4096;
 /// Values count as following each other if no more than this lies between them.
 const MAX_GAP_BYTES: usize = 128;
 
-fn is_inline(view: u128) -> bool {
+pub(crate) fn is_inline(view: u128) -> bool {
     view as u32 <= MAX_INLINE_VIEW_LEN
 }
 

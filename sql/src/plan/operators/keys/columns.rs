@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, ByteView, Int32DictionaryArray, MAX_INLINE_VIEW_LEN,
-    NullBufferBuilder,
+    Array, ArrayRef, AsArray, BinaryViewArray, ByteView, Int32DictionaryArray, NullBufferBuilder,
 };
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
@@ -14,6 +13,8 @@ use arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::hash_utils::RandomState;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
+
+use crate::vectorized::is_inline;
 
 use crate::vectorized::{natives, of_natives};
 
@@ -46,10 +47,6 @@ pub(super) enum Data {
     I64(ScalarBuffer<i64>),
     I128(ScalarBuffer<i128>),
     Text(BinaryViewArray),
-}
-
-pub(super) fn is_inline(view: u128) -> bool {
-    view as u32 <= MAX_INLINE_VIEW_LEN
 }
 
 /// Each bit of `hash` and `word` changes the high bits of the result.

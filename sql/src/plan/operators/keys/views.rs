@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::BinaryViewArray;
 use arrow::buffer::Buffer;
 
-use super::columns::is_inline;
+use crate::vectorized::is_inline;
 
 const SLOT_BITS: u32 = 14;
 const SLOTS: usize = 1 << SLOT_BITS;
