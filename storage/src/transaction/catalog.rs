@@ -8,6 +8,7 @@ use super::Transaction;
 use super::alter::new_schema;
 use super::column::check_name;
 use super::draft::Draft;
+use super::writes::{log_write, whole_table_report};
 use crate::error::Detail;
 use crate::format::catalog::{Named, Namespace, TableRecord};
 use crate::format::counter::Counter;
@@ -212,8 +213,22 @@ impl Transaction {
 
     /// Removes all rows, and starts AUTO_INCREMENT again.
     pub fn truncate_table(&self, name: &TableName) -> Result<()> {
+        self.empty_table(name, true)
+    }
+
+    /// The same as the first half of an overwrite, which is logged as one write.
+    pub fn empty_for_overwrite(&self, name: &TableName) -> Result<()> {
+        self.empty_table(name, false)
+    }
+
+    fn empty_table(&self, name: &TableName, is_logged: bool) -> Result<()> {
         self.require_writable(name)?;
-        self.change_table(name, |files, snapshot| {
+        self.change_table(name, move |files, snapshot| {
+            if is_logged {
+                let mut report = whole_table_report(snapshot);
+                report.rows_deleted = report.table_rows;
+                log_write(snapshot, "TRUNCATE", &report);
+            }
             let version = files.store().new_id();
             snapshot.clear(version);
             snapshot.loaded_files = None;

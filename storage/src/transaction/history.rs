@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::draft::Draft;
+use super::writes::{log_write, whole_table_report};
 use super::{TableState, Transaction};
 use crate::delta::{self, Conformer};
 use crate::format::catalog::Predecessor;
@@ -129,6 +130,8 @@ impl Transaction {
             schema.continue_from(&snapshot.schema);
             delta::keep_options(&mut schema, &snapshot.schema);
             delta::check(&schema)?;
+            let report = whole_table_report(snapshot);
+            log_write(snapshot, "FLASHBACK", &report);
             *snapshot = Snapshot {
                 id: snapshot.id,
                 previous: snapshot.previous,

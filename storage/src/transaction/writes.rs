@@ -93,6 +93,25 @@ impl TableState {
     }
 }
 
+/// Of a long transaction, the later writes of each kind are kept as their sum.
+pub(super) fn log_write(snapshot: &mut Snapshot, statement: &str, report: &WriteReport) {
+    let mut later = snapshot.writes.iter_mut().skip(LONG_WRITES);
+    match later.find(|(other, _)| other == statement) {
+        Some((_, sum)) => sum.add(report),
+        None => (snapshot.writes).push((statement.to_owned(), report.clone())),
+    }
+}
+
+/// The report of a statement that takes the table as a whole, and so has no stages.
+pub(super) fn whole_table_report(before: &Snapshot) -> WriteReport {
+    let totals = before.totals();
+    WriteReport {
+        table_blocks: totals.blocks,
+        table_rows: totals.live_rows,
+        ..WriteReport::default()
+    }
+}
+
 /// A write that its transaction may have to replay.
 pub(super) struct WriteStep {
     write: PendingWrite,
@@ -135,12 +154,7 @@ impl WriteStep {
             mut report,
         } = outcome;
         report.times.before_commit = *self.elapsed.get_or_insert_with(|| self.started.elapsed());
-        // Of a long transaction, the later writes of each kind are kept as their sum.
-        let mut later = snapshot.writes.iter_mut().skip(LONG_WRITES);
-        match later.find(|(statement, _)| *statement == self.statement) {
-            Some((_, sum)) => sum.add(&report),
-            None => (snapshot.writes).push((self.statement.clone(), report.clone())),
-        }
+        log_write(snapshot, &self.statement, &report);
         let written = Written {
             table: self.table.clone(),
             report,

@@ -72,7 +72,7 @@ pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<Writ
         }
     }
     if matches!(write.kind, WriteKind::Overwrite) && run == RunMode::Apply {
-        context.transaction.truncate_table(&name)?;
+        context.transaction.empty_for_overwrite(&name)?;
     }
     let report = match is_literal {
         true => store_literals(context, &name, request, rows, &builder),
