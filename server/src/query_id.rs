@@ -15,7 +15,7 @@ const RANDOM_IDS: std::ops::Range<u64> = 1 << 32..1 << 63;
 /// Earlier starts sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct QueryId {
-    started_us: i64,
+    pub started_us: i64,
     counter: u64,
     server: u64,
 }

@@ -1,11 +1,13 @@
 //! How long statements take, and how they fail.
 
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use futures::StreamExt;
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 use upfuse_sql::{Outcome, RowStream};
-use upfuse_storage::metrics::SECONDS_BUCKETS;
+use upfuse_storage::metrics::{Durations, SECONDS_BUCKETS};
+use upfuse_storage::util::lock;
 use upfuse_storage::{Error, ErrorKind, Result};
 
 const ERRORS: [(ErrorKind, &str); 11] = [
@@ -23,14 +25,20 @@ const ERRORS: [(ErrorKind, &str); 11] = [
 ];
 
 pub(super) struct StatementMetrics {
-    queries: Histogram,
+    queries: Arc<QueryTimes>,
     writes: Histogram,
     others: Histogram,
     errors: IntCounterVec,
 }
 
+struct QueryTimes {
+    all: Histogram,
+    /// Those that the dashboard has yet to take.
+    latest: Mutex<Durations>,
+}
+
 /// Ends a query's time when its rows are dropped, read to the end or not.
-struct QueryTimer(Histogram, Instant);
+struct QueryTimer(Arc<QueryTimes>, Instant);
 
 impl StatementMetrics {
     pub(super) fn register(registry: &Registry) -> Result<Self> {
@@ -46,7 +54,10 @@ impl StatementMetrics {
             registry.register(Box::new(seconds.clone()))?;
             registry.register(Box::new(errors.clone()))?;
             Ok(Self {
-                queries: seconds.with_label_values(&["query"]),
+                queries: Arc::new(QueryTimes {
+                    all: seconds.with_label_values(&["query"]),
+                    latest: Mutex::default(),
+                }),
                 writes: seconds.with_label_values(&["write"]),
                 others: seconds.with_label_values(&["other"]),
                 errors,
@@ -54,6 +65,11 @@ impl StatementMetrics {
         };
         register()
             .map_err(|error: prometheus::Error| Error::new(ErrorKind::Internal, error.to_string()))
+    }
+
+    /// The times of the queries since the last call.
+    pub(super) fn take_query_times(&self) -> Durations {
+        std::mem::take(&mut lock(&self.queries.latest))
     }
 
     pub(super) async fn timed(
@@ -85,7 +101,9 @@ impl StatementMetrics {
 
 impl Drop for QueryTimer {
     fn drop(&mut self) {
-        self.0.observe(self.1.elapsed().as_secs_f64());
+        let elapsed = self.1.elapsed();
+        self.0.all.observe(elapsed.as_secs_f64());
+        lock(&self.0.latest).observe(elapsed);
     }
 }
 

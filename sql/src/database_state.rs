@@ -6,9 +6,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use datafusion::execution::runtime_env::RuntimeEnv;
+use upfuse_storage::transaction::Transaction;
+use upfuse_storage::util::now_us;
 
 use crate::error::Result;
 use crate::memory;
+use crate::query_log::{LoggedQuery, QueryLog};
 
 pub(crate) struct DatabaseState {
     pub storage: upfuse_storage::Database,
@@ -18,6 +21,7 @@ pub(crate) struct DatabaseState {
     pub reads_external: AtomicBool,
     /// Each query holds a clone until its reader is done with it.
     pub open_queries: Arc<()>,
+    pub query_log: Arc<QueryLog>,
     resources: OnceLock<Arc<RuntimeEnv>>,
 }
 
@@ -28,8 +32,17 @@ impl DatabaseState {
             metrics_baseline: Mutex::default(),
             reads_external: AtomicBool::new(false),
             open_queries: Arc::default(),
+            query_log: Arc::default(),
             resources: OnceLock::new(),
         }
+    }
+
+    /// The query log, from the last erasure on, whichever process ran that.
+    pub(crate) fn logged_queries(&self, newest: &Transaction) -> Vec<Arc<LoggedQuery>> {
+        if let Some(time_us) = newest.last_erasure_us() {
+            self.query_log.erase_until(time_us);
+        }
+        self.query_log.list(now_us())
     }
 
     /// The memory pool and spill files of queries; made by the first query.

@@ -10,6 +10,8 @@
 //!
 //! This module is not part of upfuse's stable interface.
 
+use std::sync::Arc;
+
 use arrow::array::ArrayRef;
 use prometheus::Registry;
 use upfuse_storage::metrics::Trace;
@@ -18,6 +20,7 @@ use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
 pub use crate::client::{Connections, FileAccess, Peer, ProcessInfo, SERVER_VERSION};
+pub use crate::query_log::{Ending, LoggedQuery, Measured, Profile, QueryLog};
 pub use crate::reads::ReadInfo;
 pub use crate::runtime::{AdmissionControl, Permit};
 pub use crate::session::{ClientSession, Status};
@@ -41,6 +44,12 @@ pub trait DatabaseExt {
 
     /// The traces of recent commits. The first call starts them, and registers every metric.
     fn trace(&self) -> &Trace;
+
+    /// Where a server records the statements of its clients.
+    fn query_log(&self) -> &QueryLog;
+
+    /// What that log holds, the earliest start first. `newest` tells of the last erasure.
+    fn logged_queries(&self, newest: &Transaction) -> Vec<Arc<LoggedQuery>>;
 
     /// The mirrors that run in this process.
     fn live_mirrors(&self) -> &LiveMirrors;
@@ -79,6 +88,14 @@ impl DatabaseExt for Database {
 
     fn trace(&self) -> &Trace {
         storage(self).watch()
+    }
+
+    fn query_log(&self) -> &QueryLog {
+        &self.state.query_log
+    }
+
+    fn logged_queries(&self, newest: &Transaction) -> Vec<Arc<LoggedQuery>> {
+        self.state.logged_queries(newest)
     }
 
     fn live_mirrors(&self) -> &LiveMirrors {

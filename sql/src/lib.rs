@@ -30,7 +30,7 @@
 //! | `context` | What one run of a statement works with |
 //! | `reads`, `resolve` | Which snapshot a statement reads, and what its names refer to |
 //! | `batches`, `settings`, `client` | Helpers for Arrow batches; what SET changes |
-//! | `database_state`, `memory`, `runtime` | What sessions share: storage, memory and threads |
+//! | `database_state`, `query_log`, `memory`, `runtime` | What sessions share: storage, the log, memory and threads |
 //! | `outcome`, `error`, `wording`, `internal_names` | Results and errors |
 
 mod batches;
@@ -49,6 +49,7 @@ mod join_keys;
 mod memory;
 mod outcome;
 mod plan;
+mod query_log;
 mod reads;
 mod resolve;
 mod runtime;

@@ -86,10 +86,9 @@ pub(super) async fn serve(
         health_checks: BlockingLimit::new(1),
         pages: BlockingLimit::new(2),
     });
-    let registry = shared.database.registry();
     tokio::select! {
         () = connections::accept(listener, router(&http), &shared, &stop) => {}
-        () = http.activity.sample(registry) => {}
+        () = http.activity.sample(&shared) => {}
     }
 }
 

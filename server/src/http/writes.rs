@@ -153,6 +153,6 @@ fn counts(report: &WriteReport) -> Map<String, Value> {
         .collect()
 }
 
-fn milliseconds(time: Duration) -> f64 {
+pub(super) fn milliseconds(time: Duration) -> f64 {
     time.as_micros() as f64 / 1000.0
 }

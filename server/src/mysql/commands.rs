@@ -193,7 +193,8 @@ impl Connection {
     async fn describe(&mut self, text: Bytes, parameters: usize) -> Result<Fields, Failure> {
         let mut watchdog = self.start_watchdog(&text);
         let work = self.session.describe(text, parameters);
-        let schema = watchdog.during(&mut self.transport, work).await?;
+        let schema = watchdog.during(&mut self.transport, work).await;
+        let schema = schema.inspect_err(|failure| self.log(&mut watchdog, Some(failure)))?;
         Ok(schema.map_or_else(Fields::empty, |schema| schema.fields().clone()))
     }
 

@@ -8,6 +8,7 @@ mod columns;
 mod commands;
 mod connection;
 mod errors;
+mod logging;
 mod login;
 mod prepared_statements;
 mod replies;

@@ -9,6 +9,7 @@ use upfuse_storage::{Error, ErrorKind};
 use upfuse_syntax::mysql::Parameter;
 
 use super::connection::Connection;
+use super::logging::logged_text;
 use super::rows::{Protocol, Rows};
 use super::transport::Failure;
 use super::watchdog::Watchdog;
@@ -33,6 +34,10 @@ impl Connection {
             id,
             started: Instant::now(),
             log_slow: self.shared.limits.log_slow,
+            sql: logged_text(text),
+            profile: self.session.start_profile(),
+            rows_returned: None,
+            rows_written: None,
         }
     }
 
@@ -43,6 +48,18 @@ impl Connection {
         protocol: Protocol,
     ) -> Result<(), Failure> {
         let mut watchdog = self.start_watchdog(&text);
+        let result = (self.run_watched(text, parameters, protocol, &mut watchdog)).await;
+        self.log(&mut watchdog, result.as_ref().err());
+        result
+    }
+
+    async fn run_watched(
+        &mut self,
+        text: Bytes,
+        parameters: Vec<Parameter>,
+        protocol: Protocol,
+        watchdog: &mut Watchdog,
+    ) -> Result<(), Failure> {
         let work = self.session.execute(text, parameters);
         let work = self.shared.statements.timed(work);
         let outcome = watchdog.during(&mut self.transport, work).await;
@@ -50,8 +67,12 @@ impl Connection {
         self.has_uncommitted |= matches!(outcome, Ok(Outcome::Written(_)));
         self.has_uncommitted &= self.status.in_transaction;
         match outcome? {
-            Outcome::Rows(rows) => self.send_rows(rows, protocol, &mut watchdog).await,
-            _ => {
+            Outcome::Rows(rows) => self.send_rows(rows, protocol, watchdog).await,
+            outcome => {
+                if let Outcome::Written(report) = outcome {
+                    let rows = report.rows_added + report.rows_replaced + report.rows_deleted;
+                    watchdog.rows_written = Some(rows);
+                }
                 self.send_done();
                 Ok(())
             }
@@ -77,7 +98,9 @@ impl Connection {
                 batch = batches.next() => batch,
                 () = self.transport.closed() => return Err(watchdog.cancel(Stop::Connection)),
             };
-            let rows = batch.map(|batch| Rows::new(&batch?)).transpose()?;
+            let batch = batch.transpose()?;
+            let rows = batch.as_ref().map(Rows::new).transpose()?;
+            *watchdog.rows_returned.get_or_insert(0) += batch.map_or(0, |it| it.num_rows() as u64);
             // After the first batch, so that most failures are plain errors with no columns.
             if !std::mem::replace(&mut has_begun, true) {
                 self.process.set_state("sending");

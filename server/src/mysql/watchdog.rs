@@ -2,10 +2,12 @@
 
 use std::io::Write;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use upfuse_sql::Canceller;
+use upfuse_sql::frontend::Profile;
 use upfuse_storage::ErrorKind;
 
 use super::errors::{INTERRUPTED, SHUTTING_DOWN, TIMED_OUT};
@@ -23,6 +25,11 @@ pub(super) struct Watchdog {
     pub id: QueryId,
     pub started: Instant,
     pub log_slow: Duration,
+    // The rest is for the query log.
+    pub sql: String,
+    pub profile: Arc<Profile>,
+    pub rows_returned: Option<u64>,
+    pub rows_written: Option<u64>,
 }
 
 /// Logs a slow or stopped statement, without its SQL, which may hold secrets.

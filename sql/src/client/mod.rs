@@ -12,6 +12,7 @@ use datafusion::common::ScalarValue;
 use upfuse_syntax::mysql::Quoting;
 
 pub use self::connection::{Connections, FileAccess, Peer, ProcessInfo};
+use crate::query_log::Profile;
 
 /// The version that MySQL clients are told. They choose their features by the leading number.
 pub const SERVER_VERSION: &str = concat!("8.4.0-upfuse-", env!("CARGO_PKG_VERSION"));
@@ -33,6 +34,8 @@ pub(crate) struct Client {
     /// Of the last statement, as MySQL counts them. `None` if it failed or gave rows.
     pub affected_rows: Option<u64>,
     pub has_run_a_statement: bool,
+    /// Of the running statement.
+    pub profile: Option<Arc<Profile>>,
     /// The variables that were set, as text.
     given: BTreeMap<&'static str, String>,
 }
@@ -49,6 +52,7 @@ impl Client {
             awaits_snapshot: false,
             affected_rows: Some(0),
             has_run_a_statement: false,
+            profile: None,
             given: BTreeMap::new(),
         }
     }

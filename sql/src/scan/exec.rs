@@ -26,6 +26,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
     SortOrderPushdownResult, StatisticsArgs,
 };
+use upfuse_storage::scan::ScanPlan;
 use upfuse_storage::util::lock;
 
 use super::cursor::run_of_table;
@@ -47,11 +48,17 @@ pub(super) struct Parts {
 
 impl Parts {
     pub(super) fn into_plan(self, session: &dyn Session) -> Plan {
-        self.into_plan_of(None, session)
+        self.into_plan_of(None, None, session)
     }
 
-    /// The rows come from `table`, if that is given, which can also filter them.
-    pub(super) fn into_plan_of(self, table: Option<TableScan>, session: &dyn Session) -> Plan {
+    /// The parts are the blocks of `stored`. Their rows come from `table`, if that is given, which
+    /// can also filter them.
+    pub(super) fn into_plan_of(
+        self,
+        stored: Option<Arc<ScanPlan>>,
+        table: Option<TableScan>,
+        session: &dyn Session,
+    ) -> Plan {
         let partitions = session.config().target_partitions().min(self.count).max(1);
         let properties = PlanProperties::new(
             EquivalenceProperties::new(self.schema.clone()),
@@ -61,6 +68,7 @@ impl Parts {
         );
         Arc::new(ScanExec {
             parts: Arc::new(self),
+            stored,
             table,
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             runs: Runs::new(partitions),
@@ -76,6 +84,7 @@ pub(super) fn statistics(schema: &Schema, rows: Precision<usize>) -> Statistics 
 
 pub(crate) struct ScanExec {
     parts: Arc<Parts>,
+    stored: Option<Arc<ScanPlan>>,
     table: Option<TableScan>,
     properties: Arc<PlanProperties>,
     runs: Mutex<Runs>,
@@ -98,6 +107,11 @@ impl Runs {
 }
 
 impl ScanExec {
+    /// `None` unless it reads the blocks of a table.
+    pub(crate) fn stored(&self) -> Option<&ScanPlan> {
+        self.stored.as_deref()
+    }
+
     /// A scan that does the work of `filter`, whose terms these are; `None` if it cannot.
     pub(crate) fn with_filter(&self, terms: Vec<Condition>, filter: &FilterExec) -> Option<Plan> {
         let mut table = (self.table.clone()).filter(|table| table.required.is_empty())?;
@@ -133,6 +147,7 @@ impl ScanExec {
     fn with_table(&self, table: Option<TableScan>) -> Self {
         Self {
             parts: self.parts.clone(),
+            stored: self.stored.clone(),
             table,
             properties: self.properties.clone(),
             runs: Runs::new(self.properties.partitioning.partition_count()),

@@ -156,6 +156,7 @@ impl TableProvider for StoredTable {
         }
         let plan = Arc::new(plan);
         let table = has_shortcuts.then(|| TableScan::new(plan.clone(), schema.clone(), columns));
+        let stored = Some(plan.clone());
         let parts = Parts {
             description: format!(
                 "table={name}, blocks={} of {}",
@@ -171,7 +172,7 @@ impl TableProvider for StoredTable {
             },
             open: Arc::new(move |part| Ok(Box::new(plan.read(part)?))),
         };
-        Ok(parts.into_plan_of(table, session))
+        Ok(parts.into_plan_of(stored, table, session))
     }
 }
 

@@ -23,6 +23,7 @@ use crate::context::{Context, InsertId};
 use crate::error::{Result, invalid};
 use crate::outcome::Outcome;
 use crate::plan::Planner;
+use crate::query_log::Profile;
 use crate::runtime::{AdmissionControl, Interrupt};
 
 /// A token and its share of the parsed statement take about a quarter of this.
@@ -89,6 +90,15 @@ impl ClientSession {
     /// Makes each query of the next statement wait for a permit.
     pub fn set_admission(&mut self, admission: Arc<dyn AdmissionControl>) {
         self.0.admission = Some(admission);
+    }
+
+    /// Starts the profile of the next statement. Like [`Self::status`], it is for between two.
+    pub fn start_profile(&mut self) -> Arc<Profile> {
+        let profile = Arc::<Profile>::default();
+        if let Some(client) = &mut lock(&self.0.state).settings.client {
+            client.profile = Some(profile.clone());
+        }
+        profile
     }
 
     /// Like [`Session::execute`], with values for the statement's placeholders.

@@ -37,9 +37,14 @@ pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect
                 cancel: context.cancel().clone(),
             };
             let storage = context.database.storage.clone();
+            let (query_log, started_us) = (context.database.query_log.clone(), context.started_us);
             Ok(Effect::Later(Box::new(move || {
                 let report = storage.vacuum(&request)?;
                 if !request.dry_run {
+                    // With no files left to erase, it has made no commit that would tell the log.
+                    if request.retain == Some(Duration::ZERO) {
+                        query_log.erase_until(started_us);
+                    }
                     return Ok(Effect::Done);
                 }
                 let listing = Listing::of(&report.files)

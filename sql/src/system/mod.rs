@@ -9,6 +9,7 @@ mod metrics;
 mod mirror;
 mod objects;
 mod processes;
+mod query_log;
 
 use arrow::array::RecordBatch;
 use upfuse_storage::error::Detail;
@@ -91,6 +92,7 @@ const TABLES: &[(&str, &str, Source)] = &[
     ),
     ("system", "metrics", Plain(metrics)),
     ("system", "mirror", Plain(mirror::mirrors)),
+    ("system", "query_log", Plain(query_log::query_log)),
     ("system", "replace_log", PerTable(OWN, history::replace_log)),
     ("system", "settings", Plain(settings)),
     (

@@ -2,6 +2,7 @@
 //!
 //! A family appears, zeros included, once its kind of work has run, or once a server watches.
 
+mod durations;
 mod trace;
 
 use std::sync::OnceLock;
@@ -12,6 +13,7 @@ use prometheus::{
     Registry,
 };
 
+pub use self::durations::Durations;
 pub use self::trace::{CommitTimes, Trace};
 use crate::{StageTimes, TableName, WriteReport};
 
@@ -20,6 +22,28 @@ pub const SECONDS_BUCKETS: [f64; 20] = [
     0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
     5.0, 10.0, 25.0, 60.0, 150.0, 600.0,
 ];
+
+/// What scans have done with the blocks of their tables.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockCounts {
+    /// All blocks. A scan that ends early neither reads nor skips the rest.
+    pub all: u64,
+    /// Those in which some rows had to be looked at.
+    pub read: u64,
+    /// Those that bounds or the key index ruled out.
+    pub skipped: u64,
+}
+
+impl BlockCounts {
+    /// The counts of both.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            all: self.all + other.all,
+            read: self.read + other.read,
+            skipped: self.skipped + other.skipped,
+        }
+    }
+}
 
 /// A call to the disk or object store.
 #[derive(Clone, Copy)]
@@ -273,8 +297,11 @@ impl Metrics {
                     histogram.observe(time.as_secs_f64());
                 }
             }
-            if let Some((trace, commit)) = self.trace.get().zip(commit) {
-                trace.record(commit, table, elapsed, shared);
+            if let Some(trace) = self.trace.get() {
+                trace.observe_write(elapsed);
+                if let Some(commit) = commit {
+                    trace.record(commit, table, elapsed, shared);
+                }
             }
         }
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use super::Durations;
 use crate::TableName;
 use crate::util::lock;
 
@@ -29,6 +30,7 @@ struct Commits {
     recent: VecDeque<(u64, CommitTimes)>,
     /// Slowest first.
     slow: Vec<Slow>,
+    writes: Durations,
 }
 
 struct Slow {
@@ -47,7 +49,7 @@ impl Trace {
         elapsed: Duration,
         times: CommitTimes,
     ) {
-        let Commits { recent, slow } = &mut *lock(&self.0);
+        let Commits { recent, slow, .. } = &mut *lock(&self.0);
         if recent.back().is_none_or(|(last, _)| *last != commit) {
             if recent.len() == RECENT_COMMITS {
                 recent.pop_front();
@@ -74,9 +76,18 @@ impl Trace {
         }
     }
 
+    pub(super) fn observe_write(&self, elapsed: Duration) {
+        lock(&self.0).writes.observe(elapsed);
+    }
+
+    /// The times of the writes since the last call.
+    pub fn take_write_times(&self) -> Durations {
+        std::mem::take(&mut lock(&self.0).writes)
+    }
+
     /// `None` for another process's commit, and for one that is forgotten.
     pub fn times(&self, commit: u64) -> Option<CommitTimes> {
-        let Commits { recent, slow } = &*lock(&self.0);
+        let Commits { recent, slow, .. } = &*lock(&self.0);
         let slow = slow.iter().map(|slow| (slow.commit, slow.times));
         let mut known = slow.chain(recent.iter().rev().copied());
         known.find_map(|(number, times)| (number == commit).then_some(times))

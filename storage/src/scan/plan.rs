@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{concat, take};
@@ -16,6 +17,7 @@ use crate::format::paths::{Id, TableFile};
 use crate::format::schema::{ColumnId, Schema};
 use crate::format::snapshot::Snapshot;
 use crate::keys::Keys;
+use crate::metrics::BlockCounts;
 use crate::prune::{Filter, Partitions, Predicate};
 use crate::store::{Pin, Placed, TableFiles};
 use crate::types::conform;
@@ -47,6 +49,9 @@ pub struct ScanPlan {
     only: Option<Arc<HashMap<Id, BlockRows>>>,
     blocks: Vec<Placed>,
     table_blocks: u64,
+    blocks_read: AtomicU64,
+    /// Those that were left at first, and ruled out when their turn came.
+    blocks_pruned_late: AtomicU64,
     _pin: Option<Arc<Pin>>,
 }
 
@@ -114,6 +119,8 @@ impl ScanPlan {
             only: None,
             blocks,
             table_blocks,
+            blocks_read: AtomicU64::new(0),
+            blocks_pruned_late: AtomicU64::new(0),
             _pin: pin,
         })
     }
@@ -164,6 +171,16 @@ impl ScanPlan {
         self.table_blocks
     }
 
+    /// What it has done so far.
+    pub fn block_counts(&self) -> BlockCounts {
+        let pruned = self.table_blocks.saturating_sub(self.blocks.len() as u64);
+        BlockCounts {
+            all: self.table_blocks,
+            read: self.blocks_read.load(Relaxed),
+            skipped: pruned + self.blocks_pruned_late.load(Relaxed),
+        }
+    }
+
     /// The most rows that the scan can return.
     pub fn row_estimate(&self) -> u64 {
         self.blocks
@@ -207,10 +224,9 @@ impl ScanPlan {
 
     /// Finds the rows of one block that may pass the request's predicate and `others`.
     pub fn open(&self, part: usize, others: &[&Pruning]) -> Result<Option<BlockScan>> {
-        let counters = self.source.files.store().metrics.scan();
         let meta = &self.placed(part)?.block.meta;
         if !(others.iter()).all(|other| other.filter.may_pass(&meta.bounds, None)) {
-            counters.blocks_pruned.inc();
+            self.count_block(false);
             return Ok(None);
         }
         self.choose_rows(part, others).map(Some)
@@ -237,12 +253,18 @@ impl ScanPlan {
             (scan.rows).intersect(&RowSet::of(meta.rows as usize, &only.rows));
         }
         others.iter().try_for_each(|other| scan.prune(other))?;
-        let counters = self.source.files.store().metrics.scan();
-        match scan.rows.is_empty() {
-            true => counters.blocks_pruned.inc(),
-            false => counters.blocks_read.inc(),
-        }
+        self.count_block(!scan.rows.is_empty());
         Ok(scan)
+    }
+
+    fn count_block(&self, is_read: bool) {
+        let counters = self.source.files.store().metrics.scan();
+        let (of_process, own) = match is_read {
+            true => (&counters.blocks_read, &self.blocks_read),
+            false => (&counters.blocks_pruned, &self.blocks_pruned_late),
+        };
+        of_process.inc();
+        own.fetch_add(1, Relaxed);
     }
 }
 

@@ -6,6 +6,7 @@ use crate::{Error, ErrorKind, Result, TableName};
 /// The start of the keys of a table's properties that tell which changes its rows hold. TRUNCATE
 /// removes them.
 pub(super) const CHANGES_PREFIX: &str = "changes.";
+const ERASED_US: &str = "erased_us";
 
 impl Transaction {
     /// The number of the commit that this transaction builds on; 0 in an empty database.
@@ -39,6 +40,22 @@ impl Transaction {
                 Some(value) => properties.insert(key.clone(), value.clone()),
                 None => properties.remove(&key),
             };
+            Ok(())
+        })
+    }
+
+    /// When an erasure last removed anything, so that every process can forget what it remembers
+    /// from before.
+    pub fn last_erasure_us(&self) -> Option<i64> {
+        self.property(ERASED_US)?.parse().ok()
+    }
+
+    pub(super) fn note_erasure(&self) -> Result<()> {
+        let now_us = self.store().clock.now_us();
+        let time_us = self.last_erasure_us().map_or(now_us, |it| it.max(now_us));
+        self.run(move |draft| {
+            let properties = &mut draft.catalog_mut().properties;
+            properties.insert(ERASED_US.to_owned(), time_us.to_string());
             Ok(())
         })
     }

@@ -183,6 +183,9 @@ fn expire(transaction: Transaction, scope: &Scope, dry_run: bool, cancel: &Cance
     });
     let expiring = horizon.clone();
     transaction.run(move |draft| expiring.expire(draft.catalog_mut()))?;
+    if scope.retain == Some(Duration::ZERO) {
+        transaction.note_erasure()?;
+    }
     cancel.check()?;
     let published = transaction.publish()?;
     cancel.note_change();

@@ -5,10 +5,12 @@
 
 mod cost;
 mod producer;
+mod profiling;
 mod sender;
 mod stream;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::{Fields, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -16,7 +18,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::mpsc;
 
-use self::producer::{Producer, physical_plan};
+use self::producer::{Producer, Wait, physical_plan};
 use self::sender::BatchSender;
 use self::stream::RunningQuery;
 use super::session_state::{base_state, session_state};
@@ -90,6 +92,8 @@ impl Executable {
                 logical: logical.clone(),
                 order,
                 resources: context.database.resources()?,
+                profile: (context.settings.client.as_ref()).and_then(|it| it.profile.clone()),
+                wait: Wait::Ended(Duration::ZERO),
             },
             needs_admission: context.admission.is_some() && cost::needs_admission(logical)?,
         })

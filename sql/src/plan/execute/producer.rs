@@ -1,7 +1,7 @@
 //! The task that computes a query's rows, and tries again if it runs out of memory.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNode;
@@ -14,12 +14,13 @@ use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::StreamExt;
 
-use super::Order;
 use super::sender::BatchSender;
+use super::{Order, profiling};
 use crate::batches::relabel;
 use crate::error::Result;
 use crate::memory::FirstTry;
 use crate::plan::operators::{JoinExec, keeps_values};
+use crate::query_log::Profile;
 use crate::runtime::{QueryLimits, blocking, runtime};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -42,13 +43,42 @@ pub(super) struct Producer {
     pub logical: LogicalPlan,
     pub order: Order,
     pub resources: Arc<RuntimeEnv>,
+    pub profile: Option<Arc<Profile>>,
+    pub wait: Wait,
+}
+
+/// For the first admission permit.
+pub(super) enum Wait {
+    Since(Instant),
+    Ended(Duration),
+}
+
+impl Wait {
+    fn length(&self) -> Duration {
+        match self {
+            Self::Since(start) => start.elapsed(),
+            Self::Ended(length) => *length,
+        }
+    }
+}
+
+/// So a query reports however it ends, on a thread whose stack fits its plan, and the log never
+/// holds the plan itself, with its memory and its snapshots.
+impl Drop for Producer {
+    fn drop(&mut self) {
+        if let Some(profile) = self.profile.as_ref().filter(|_| !std::thread::panicking()) {
+            profiling::report(profile, self.plan.as_ref(), self.wait.length());
+        }
+    }
 }
 
 impl Producer {
     /// A query that runs out of memory before any row has left starts again: alone, if it ran
     /// beside others, and then with a frugal plan.
     pub(super) async fn produce(mut self, mut sender: BatchSender) -> Result<()> {
+        self.wait = Wait::Since(Instant::now());
         sender.acquire_permit().await;
+        self.wait = Wait::Ended(self.wait.length());
         let mut result = self.send_all(&mut sender).await;
         if sender.may_retry(&result) && sender.was_shared() {
             sender.acquire_exclusive_permit().await;

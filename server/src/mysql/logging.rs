@@ -1,0 +1,44 @@
+//! Puts each statement in the query log when it ends.
+
+use upfuse_sql::frontend::{DatabaseExt, Ending, LoggedQuery};
+
+use super::connection::Connection;
+use super::errors::{ErrorPacket, TIMED_OUT};
+use super::transport::Failure;
+use super::watchdog::Watchdog;
+
+impl Connection {
+    pub(super) fn log(&self, watchdog: &mut Watchdog, failure: Option<&Failure>) {
+        let error = match failure {
+            Some(Failure::Error(packet)) => Some(packet),
+            _ => None,
+        };
+        let ending = match error {
+            _ if failure.is_none() => Ending::Finished,
+            Some(packet) if packet.code == TIMED_OUT => Ending::TimedOut,
+            Some(_) if watchdog.stop.is_none() => Ending::Failed,
+            _ => Ending::Cancelled,
+        };
+        let shown = |ErrorPacket { code, error }| (code.0, self.shared.text_for_client(error));
+        self.shared.database.query_log().record(LoggedQuery {
+            id: watchdog.id.to_string(),
+            connection: self.process.id(),
+            user: self.peer.user.to_string(),
+            database: self.status.database.clone(),
+            started_us: watchdog.id.started_us,
+            elapsed: watchdog.started.elapsed(),
+            sql: std::mem::take(&mut watchdog.sql),
+            ending,
+            rows_returned: watchdog.rows_returned,
+            rows_written: watchdog.rows_written,
+            error: error.cloned().map(shown),
+            profile: watchdog.profile.clone(),
+        });
+    }
+}
+
+/// A copy of the start of a statement: enough for the log to see that there is more.
+pub(super) fn logged_text(text: &[u8]) -> String {
+    let text = text.trim_ascii();
+    String::from_utf8_lossy(&text[..text.len().min(LoggedQuery::SQL_BYTES + 4)]).into_owned()
+}
