@@ -79,6 +79,7 @@ impl Conformer {
             edit.added.extend(blocks.iter().cloned());
             self.rewritten.insert(id, Conformed { mask, blocks });
         }
+        snapshot.moves.rows += edit.added_rows();
         files.apply(snapshot, edit)
     }
 }

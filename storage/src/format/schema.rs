@@ -66,6 +66,9 @@ pub(crate) struct Column {
     pub limit: Option<Limit>,
     #[serde(default)]
     pub auto_increment: bool,
+    /// The id that it had at first, if an ALTER that wrote all rows again has given it another.
+    #[serde(default)]
+    pub origin: Option<ColumnId>,
 }
 
 /// A cluster expression.

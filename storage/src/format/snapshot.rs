@@ -9,6 +9,7 @@ use super::bounds::Bounds;
 use super::counter::Counter;
 use super::envelope::require;
 use super::mask::MaskRef;
+use super::moves::Moves;
 use super::paths::{Id, TableId};
 use super::schema::{ColumnId, Schema};
 use super::segment::Block;
@@ -48,6 +49,8 @@ pub(crate) struct Snapshot {
     /// The input files that have been applied to the table.
     #[serde(default)]
     pub loaded_files: Option<Arc<Snapshot>>,
+    #[serde(default)]
+    pub moves: Moves,
     /// What it is stored against; until its commit, what the snapshot before it was. A base holds
     /// older values, and the default is none.
     #[serde(skip)]
@@ -170,6 +173,7 @@ impl Snapshot {
             counter: Counter::default(),
             tombstones: None,
             loaded_files: None,
+            moves: Moves::default(),
             base: Base::default(),
         }
     }
@@ -226,9 +230,9 @@ impl Snapshot {
 
     /// Checks it as a part of the commit of this number.
     pub fn validate_in(&self, commit: u64) -> Result<(), &'static str> {
+        let mut earlier = self.previous.iter().chain(&self.moves.earlier);
         require(
-            self.previous
-                .is_none_or(|previous| previous.commit < commit),
+            earlier.all(|earlier| earlier.commit < commit),
             "a table's history is a loop",
         )?;
         self.validate()

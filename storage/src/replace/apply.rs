@@ -11,6 +11,7 @@ use super::job::Job;
 use super::probe::{Hits, Matches};
 use crate::format::ZONE_ROWS;
 use crate::format::mask::MaskRef;
+use crate::format::moves::{Moves, Rewritten};
 use crate::format::segment::Block;
 use crate::report::timed;
 use crate::scan::LookupKeys;
@@ -30,6 +31,7 @@ pub(super) struct Removal {
     pub tombstones: Edit,
     /// The short ids of the rewritten blocks, before and after.
     pub rewritten: Vec<u64>,
+    pub moves: Moves,
     /// The counters of stages 2 to 7.
     pub report: WriteReport,
     pub removed_rows: u64,
@@ -184,6 +186,16 @@ fn apply(
         edit.added.extend(survivors.into_iter().flatten());
     }
     report.block_number_write = edit.added.len() as u64;
+    let few_rows = target.files.store().thresholds.few_moved_rows;
+    for hits in &to_rewrite {
+        let (block, changed) = (&hits.placed.block, hits.rows.len());
+        let kept = u64::from(block.live_rows()).saturating_sub(changed);
+        if Moves::is_worth_recording(kept, changed, few_rows) {
+            let to = hits.rewritten.iter().flatten().map(|it| it.meta.id);
+            let rewritten = Rewritten::new(block.meta.id, &gone(hits)?, to.collect(), false);
+            removal.moves.record(kept, rewritten);
+        }
+    }
     let before = to_rewrite.iter().map(|hits| &hits.placed.block);
     let rewritten = before.chain(&edit.added).map(|block| block.meta.id.short());
     removal.rewritten.extend(rewritten);
@@ -234,6 +246,7 @@ fn count(mut touched: Vec<&mut Hits>, mut report: WriteReport) -> (Removal, Vec<
         edit: Edit::default(),
         tombstones: Edit::default(),
         rewritten: Vec::new(),
+        moves: Moves::default(),
         report,
         removed_rows: sum(|hits| hits.rows.len()),
         replacing_rows: replacing.len() + sum(|hits| hits.replacing_count),

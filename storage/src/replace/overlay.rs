@@ -13,6 +13,7 @@ use roaring::RoaringTreemap;
 use super::{Change, Job, input};
 use crate::format::ZONE_ROWS;
 use crate::format::block::{self, BlockContent};
+use crate::format::moves::{Moves, Rewritten};
 use crate::format::paths::TableFile;
 use crate::format::schema::{Column, Schema};
 use crate::format::segment::{BLOCK_MEMORY_BYTES, Block, BlockMeta};
@@ -361,8 +362,14 @@ impl Overlays {
             ..total.clone()
         };
         let mut edit = Edit::default();
-        for (BlockRows { placed, .. }, (_, meta)) in kept.into_iter().zip(self.blocks.values()) {
+        let few_rows = files.store().thresholds.few_moved_rows;
+        for (BlockRows { placed, rows }, (_, meta)) in kept.into_iter().zip(self.blocks.values()) {
             let ids = [placed.block.meta.id, meta.id];
+            let others = u64::from(placed.block.live_rows()).saturating_sub(rows.len());
+            if Moves::is_worth_recording(others, rows.len(), few_rows) {
+                let rewritten = Rewritten::new(ids[0], &rows, vec![meta.id], true);
+                snapshot.moves.record(others, rewritten);
+            }
             snapshot.rewritten.extend(ids.map(|id| id.short()));
             edit.changed.push((placed.place, None));
             edit.added.push(Block {

@@ -64,6 +64,7 @@ impl PendingWrite {
             snapshot.rows_version = target.files.store().new_id();
             snapshot.last_key.clone_from(&target.index_key);
             snapshot.rewritten.extend(removal.rewritten);
+            snapshot.moves.add(removal.moves);
         }
         let ([read, written], total) = (target.files.take_io_bytes(), &mut self.input.report);
         total.bytes_read += read;

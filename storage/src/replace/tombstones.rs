@@ -37,6 +37,7 @@ pub(crate) fn schema_for(table: &Schema) -> Result<Option<Arc<Schema>>> {
             default_sql: None,
             default_value: None,
             backfill: None,
+            origin: None,
             comment: None,
             limit: None,
             auto_increment: kept.auto_increment,

@@ -10,6 +10,7 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 use super::read_rows;
 use crate::format::paths::Id;
 use crate::format::schema::Column;
+use crate::format::segment::BlockMeta;
 use crate::format::snapshot::{SegmentRef, Snapshot};
 use crate::store::{Place, Placed, TableFiles};
 use crate::{Error, Result};
@@ -71,13 +72,7 @@ impl BlockRows {
 
     /// A bit for each row of the block.
     pub fn to_bits(&self) -> BooleanBuffer {
-        let length = self.placed.block.meta.rows as usize;
-        let mut bits = BooleanBufferBuilder::new(length);
-        bits.append_n(length, false);
-        for row in &self.rows {
-            bits.set_bit(row as usize, true);
-        }
-        bits.finish()
+        row_bits(&self.placed.block.meta, &self.rows)
     }
 
     /// `columns` of these rows, in order, a batch at a time.
@@ -101,6 +96,17 @@ impl BlockRows {
         let batches = batches.into_iter().flatten();
         batches.map(|batch| Ok(batch?.1)).chain(failure)
     }
+}
+
+/// A bit for each row of `block`, which is set for `rows`.
+pub(super) fn row_bits(block: &BlockMeta, rows: &RoaringBitmap) -> BooleanBuffer {
+    let length = block.rows as usize;
+    let mut bits = BooleanBufferBuilder::new(length);
+    bits.append_n(length, false);
+    for row in rows {
+        bits.set_bit(row as usize, true);
+    }
+    bits.finish()
 }
 
 pub(crate) fn count_rows(blocks: &[BlockRows]) -> u64 {

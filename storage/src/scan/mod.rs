@@ -7,6 +7,7 @@
 mod batches;
 mod block;
 mod by_value;
+mod changes;
 mod codes;
 mod decoded;
 mod difference;
@@ -21,6 +22,8 @@ mod stretch;
 pub use batches::BlockBatches;
 pub use block::BlockScan;
 pub(crate) use by_value::{RowHasher, relocate, take_equal_rows, unless_vacuumed};
+pub(crate) use changes::Endpoint;
+pub use changes::{Action, ChangeBatch, ChangeBatches, Changes, NetChanges};
 pub(crate) use difference::{BlockRows, Difference, Followed, count_rows, follow};
 pub(crate) use lookup::{Found, LookupKeys};
 pub use plan::{ScanPlan, ScanRequest};

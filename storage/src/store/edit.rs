@@ -32,10 +32,16 @@ impl Edit {
     pub fn is_empty(&self) -> bool {
         self.changed.is_empty() && self.added.is_empty() && self.merged_segments.is_empty()
     }
+
+    pub fn added_rows(&self) -> u64 {
+        Totals::of(&self.added).live_rows
+    }
 }
 
 impl TableFiles {
     pub fn apply(&self, snapshot: &mut Snapshot, edit: Edit) -> Result<()> {
+        let added: u64 = edit.added.iter().map(|it| it.meta.file_bytes()).sum();
+        snapshot.moves.added_bytes = snapshot.moves.added_bytes.saturating_add(added);
         let mut loose_changes = BTreeMap::new();
         let mut touched = BTreeSet::new();
         for (place, mask) in edit.changed {

@@ -29,6 +29,8 @@ pub(crate) struct Thresholds {
     pub inline_value_bytes: u64,
     /// The most rows that one write masks inline.
     pub inline_masked_rows: u64,
+    /// Comparing this many moved rows costs a reader of changes no more than a record of them would.
+    pub few_moved_rows: u64,
 }
 
 impl Thresholds {
@@ -38,6 +40,7 @@ impl Thresholds {
         min_block_rows: 1000,
         inline_value_bytes: 2048,
         inline_masked_rows: 128,
+        few_moved_rows: 4096,
     };
 
     /// So that a history of a few tiny writes has every kind of file, and inline data too.
@@ -47,6 +50,7 @@ impl Thresholds {
         min_block_rows: 0,
         inline_value_bytes: 24,
         inline_masked_rows: 1,
+        few_moved_rows: 2,
     };
 
     /// Delta readers need every block and mask as a file.

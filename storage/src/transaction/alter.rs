@@ -117,7 +117,9 @@ pub(super) fn new_schema(
         delta::keep_options(&mut schema, earlier);
     }
     for column in &definition.columns {
-        let column = new_column(&mut schema, column)?;
+        let mut column = new_column(&mut schema, column)?;
+        let namesake = earlier.and_then(|earlier| earlier.find(&column.name));
+        column.origin = namesake.map(|old| old.origin.unwrap_or(old.id));
         schema.columns.push(column);
     }
     schema.primary_key = schema.key(&definition.primary_key, "primary key")?;

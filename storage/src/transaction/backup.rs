@@ -268,6 +268,7 @@ fn adopt(draft: &mut Draft, source: &Catalog, snapshots: &[Arc<Snapshot>]) -> Re
             previous: earlier.map(|record| record.current),
             writes: Vec::new(),
             rewritten: Vec::new(),
+            moves: Default::default(),
             prepared_writes: Vec::new(),
             publication,
             base: Default::default(),

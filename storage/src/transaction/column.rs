@@ -104,6 +104,7 @@ fn column_from(definition: &ColumnDefinition, id: ColumnId, stored_name: String)
         default_sql: definition.default_sql.clone(),
         default_value: None,
         backfill: None,
+        origin: None,
         comment: definition.comment.clone(),
         limit: definition.limit,
         auto_increment: definition.auto_increment,
@@ -137,6 +138,7 @@ pub(super) fn modified(
         name: old.name.clone(),
         nullable: definition.nullable && !is_keyed && !definition.auto_increment,
         backfill: old.backfill.clone(),
+        origin: old.origin,
         ..column_from(definition, old.id, old.stored_name.clone())?
     };
     let is_retyped = old.column_type != column.column_type;

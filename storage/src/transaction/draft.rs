@@ -164,7 +164,10 @@ impl Draft {
     pub fn successor(&self, present: &Snapshot) -> Result<Snapshot> {
         let (table, mut next) = (present.table, present.clone());
         if !self.has_changed(table) {
-            next.previous = Some(self.record(table)?.current);
+            let current = self.record(table)?.current;
+            next.previous = Some(current);
+            let few_rows = self.workspace.store.thresholds.few_moved_rows;
+            next.moves = present.moves.next(current, few_rows);
             next.writes.clear();
             next.prepared_writes.clear();
             next.rewritten.clear();

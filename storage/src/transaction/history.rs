@@ -139,6 +139,7 @@ impl Transaction {
                 schema: Arc::new(schema),
                 writes: std::mem::take(&mut snapshot.writes),
                 rewritten: std::mem::take(&mut snapshot.rewritten),
+                moves: std::mem::take(&mut snapshot.moves),
                 publication: snapshot.publication,
                 counter: match restored.counter.last > snapshot.counter.last {
                     true => Counter::starting_after(restored.counter.last, version.short()),

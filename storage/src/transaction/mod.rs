@@ -57,6 +57,7 @@
 //! | Change rows | [`write`](Transaction::write), [`write_in_group`](Transaction::write_in_group), [`truncate_table`](Transaction::truncate_table) |
 //! | Change the catalog | [`create_table`](Transaction::create_table), [`alter_table`](Transaction::alter_table), and the like for views and databases |
 //! | Use history | [`table_at`](Transaction::table_at), [`history`](Transaction::history), [`flashback`](Transaction::flashback) |
+//! | Follow changes | [`position`](Transaction::position), [`table_at_position`](Transaction::table_at_position), [`TableState::changes_since`] |
 //! | Reorganize blocks | [`compact`](Transaction::compact), [`recluster`](Transaction::recluster) |
 //! | Commit a position with its rows | [`set_property`](Transaction::set_property) |
 //! | Undo some statements | [`savepoint`](Transaction::savepoint), [`restore`](Transaction::restore) |
@@ -67,6 +68,7 @@ pub(crate) mod background;
 mod backup;
 pub mod block_map;
 mod catalog;
+mod changes;
 mod column;
 mod commit;
 mod draft;
@@ -114,6 +116,7 @@ pub use turn::Turn;
 use self::draft::{Draft, Effect, Written};
 use crate::format::commit::Commit;
 use crate::format::paths::TableId;
+pub use crate::format::position::Position;
 use crate::format::snapshot::Snapshot;
 pub use crate::store::Generated;
 use crate::store::{Pin, Store, TableFiles, Workspace};

@@ -107,6 +107,7 @@ impl Transaction {
             };
             let snapshot = snapshot.ok_or_else(|| Error::conflict(&table))?;
             let edit = edit(files, snapshot)?.ok_or_else(|| Error::conflict(&table))?;
+            snapshot.moves.rows += edit.added_rows();
             files.apply(snapshot, edit).map(|()| true)
         })
     }
