@@ -9,7 +9,7 @@ use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
 use crate::metrics::Trace;
 use crate::mirrors::LiveMirrors;
 use crate::replace::WriteRequest;
-use crate::store::Store;
+use crate::store::{SpillFile, Store};
 use crate::transaction::background::{self, Background};
 use crate::transaction::{self, BackupReport, CommitInfo, CommitQueue, Rewound, Transaction, Turn};
 use crate::{Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, TableName};
@@ -101,6 +101,12 @@ impl Database {
     /// The database's folder as an absolute path, or its URL.
     pub fn location(&self) -> &str {
         &self.store.location
+    }
+
+    /// A place for batches that do not fit in memory.
+    #[doc(hidden)]
+    pub fn spill_file(&self) -> Result<SpillFile> {
+        SpillFile::new(&self.store)
     }
 
     /// The memory limit in force, in bytes.

@@ -88,6 +88,8 @@ pub use prepared::{PreparedCommit, PreparedWrite};
 pub use report::{
     DuplicateKeys, Gap, MissingValues, StageTimes, Strategy, WriteReport, WriteSettings,
 };
+#[doc(hidden)]
+pub use store::{SpillFile, Spilled};
 pub use table::{Scan, Table};
 pub use transaction::BackupReport;
 pub use types::{ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition, TableName};

@@ -71,13 +71,17 @@ fn join_scopes(tokens: &mut [TokenWithSpan]) {
     }
 }
 
+pub(super) fn tokens(text: &str, dialect: Dialect) -> Result<Vec<TokenWithSpan>> {
+    limits::check_size(text)?;
+    let mut tokenizer = Tokenizer::new(dialect.grammar(), text.trim_start_matches('\u{feff}'));
+    Ok(tokenizer
+        .tokenize_with_location()
+        .map_err(ParserError::from)?)
+}
+
 impl Cursor {
     pub(super) fn new(text: &str, dialect: Dialect) -> Result<Self> {
-        limits::check_size(text)?;
-        let tokens = Tokenizer::new(dialect.grammar(), text.trim_start_matches('\u{feff}'))
-            .tokenize_with_location()
-            .map_err(ParserError::from)?;
-        Self::checked(tokens, dialect)
+        Self::checked(tokens(text, dialect)?, dialect)
     }
 
     pub(super) fn checked(mut tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Result<Self> {

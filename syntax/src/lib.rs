@@ -24,6 +24,7 @@ mod interval;
 mod limits;
 mod locks;
 pub mod mysql;
+mod parameters;
 mod parse;
 mod quote;
 mod splitter;
@@ -46,6 +47,7 @@ pub use self::dialect::Dialect;
 pub use self::error::{Error, Result};
 pub use self::limits::{bound_depth, check_size};
 pub use self::locks::asks_for_locks;
+pub use self::parameters::{Literal, Parameters};
 pub use self::quote::{quote_always, quote_name, quote_string};
 pub use self::splitter::StatementSplitter;
 pub use self::stored::Stored;
@@ -55,6 +57,12 @@ pub use self::walk::{visit_expressions, visit_expressions_mut, visit_relations, 
 /// Parses one statement of embedded SQL.
 pub fn statement(text: &str) -> Result<Statement> {
     whole(text, parse::statement)
+}
+
+/// Like [`statement`], with `parameters` in the places of its placeholders.
+pub fn statement_with(text: &str, parameters: &Parameters) -> Result<Statement> {
+    let tokens = parameters.bind(cursor::tokens(text, Dialect::Embedded)?)?;
+    Cursor::checked(tokens, Dialect::Embedded)?.whole(parse::statement)
 }
 
 /// Parses a text that must be one query.

@@ -10,7 +10,7 @@ use upfuse_storage::Result;
 use super::{internal, invalid};
 
 /// `data_type`, with each type in it that is not nested replaced by what `change` gives, if anything.
-pub(crate) fn with_leaves(
+pub fn with_leaves(
     data_type: &DataType,
     change: &impl Fn(&DataType) -> Option<DataType>,
 ) -> DataType {

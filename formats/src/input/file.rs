@@ -7,6 +7,7 @@ use upfuse_storage::Result;
 
 use super::change_options::ChangeFormat;
 use super::column::Column;
+use super::frame::FrameFile;
 use super::ipc::{self, IpcFile};
 use super::listing::ListedFile;
 use super::options::FileFormat;
@@ -18,6 +19,7 @@ use super::{Arrays, InputOptions, invalid};
 
 pub(super) enum InputFile {
     Arrow(Arc<IpcFile>),
+    Frame(Arc<FrameFile>),
     Parquet(Arc<ParquetFile>),
     Text(Box<TextFile>),
 }
@@ -28,6 +30,10 @@ impl InputFile {
         options: &InputOptions,
         target: Option<&Schema>,
     ) -> Result<Vec<Self>> {
+        if let Some(frames) = Option::<Vec<_>>::from_iter(listed.iter().map(ListedFile::frame)) {
+            let open = |frame| Ok(Self::Frame(Arc::new(FrameFile::open(frame, options)?)));
+            return frames.into_iter().map(open).collect();
+        }
         let open = |(source, file): (Result<Source>, &ListedFile)| {
             let source = source?;
             // A part without rows, compressed or not, reads as JSON with no records does.
@@ -81,14 +87,25 @@ impl InputFile {
     pub fn column_names(&self) -> Option<Vec<&str>> {
         match self {
             Self::Arrow(arrow) => Some(arrow.columns().map(|(name, _)| name).collect()),
+            Self::Frame(frame) => Some(frame.columns().map(|(name, _)| name).collect()),
             Self::Parquet(parquet) => Some(parquet.columns().map(|(name, _)| name).collect()),
             Self::Text(text) => Some(text.header()?.iter().map(String::as_str).collect()),
+        }
+    }
+
+    /// Whether some of its rows give a value for the column with this key, and others may not.
+    pub fn has_gaps(&self, key: &str) -> bool {
+        match self {
+            Self::Frame(frame) => frame.has_gaps(key),
+            Self::Text(text) if text.header().is_none() => text.findings().has_gaps(key),
+            _ => false,
         }
     }
 
     pub fn part_rows(&self) -> Vec<u64> {
         match self {
             Self::Arrow(arrow) => arrow.part_rows(),
+            Self::Frame(frame) => frame.part_rows(),
             Self::Parquet(parquet) => parquet.part_rows(),
             Self::Text(text) => text.part_rows(),
         }
@@ -97,6 +114,7 @@ impl InputFile {
     pub fn read(&self, part: usize, columns: &[&Column]) -> Result<Arrays> {
         Ok(match self {
             Self::Arrow(arrow) => Box::new(arrow.read(part, columns)?),
+            Self::Frame(frame) => frame.read(part, columns)?,
             Self::Parquet(parquet) => Box::new(parquet.read(part, columns)?),
             Self::Text(text) => Box::new(std::iter::once(Ok(text.read(part, columns)?))),
         })
@@ -106,6 +124,7 @@ impl InputFile {
     pub fn locate(&self, part: usize, row: u64) -> String {
         match self {
             Self::Arrow(arrow) => arrow.locate(part, row),
+            Self::Frame(frame) => frame.locate(part, row),
             Self::Parquet(parquet) => parquet.locate(part, row),
             Self::Text(text) => text.locate(part, row as usize),
         }
@@ -114,6 +133,7 @@ impl InputFile {
     pub fn name(&self) -> &str {
         match self {
             Self::Arrow(arrow) => arrow.name(),
+            Self::Frame(frame) => frame.name(),
             Self::Parquet(parquet) => parquet.name(),
             Self::Text(text) => text.name(),
         }

@@ -29,8 +29,8 @@ pub(super) fn read(
         let is_absent = is_in(&column.absent_from);
         match column.reads_gaps {
             true if is_absent => Fill::Gaps(Gap::Missing as u8),
-            // Only a file without a list of its columns can differ from row to row.
-            true if file.column_names().is_some() => Fill::Gaps(0),
+            // Only a frame, or a file without a list of its columns, can differ from row to row.
+            true if file.column_names().is_some() && !file.has_gaps(&column.key) => Fill::Gaps(0),
             false if is_absent || is_in(&column.empty_in) => {
                 Fill::Null(column.column_type.to_arrow())
             }

@@ -6,6 +6,7 @@
 //!    need be.
 //! 2. `parquet` reads a footer, and `ipc` the headers of Arrow's batches. `text` finds the
 //!    encoding, the delimiter and the header, and cuts the file into chunks of whole records.
+//!    `frame` stands in for both steps where a program hands over batches.
 //! 3. `values` looks at every value of the text files, and decides each column's type and notation.
 //! 4. `schema` matches the files' columns to each other and to the target, by name.
 //!    `path_columns` adds those that their folders give.
@@ -18,6 +19,7 @@ mod column;
 mod durations;
 mod file;
 mod findings;
+mod frame;
 mod gaps;
 mod guard;
 mod hints;
@@ -50,9 +52,10 @@ use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 pub use self::changes::Changes;
 use self::column::Column;
 pub use self::column::is_json_field;
-pub(crate) use self::durations::with_leaves;
+pub use self::durations::with_leaves;
 use self::file::InputFile;
 pub use self::findings::{OP_COLUMN, POSITION_COLUMN, Truncation, UNCHANGED_COLUMN};
+pub use self::frame::Frames;
 pub use self::guard::panic_is_handled;
 pub use self::listing::{
     Confinement, ListedFile, PartitionValue, Unconfined, find_files, list_files, natural_order,

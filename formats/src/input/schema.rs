@@ -61,6 +61,11 @@ pub(super) fn decide(
                     candidates.declare(number, name, stored);
                 }
             }
+            InputFile::Frame(frame) => {
+                for (name, stored) in frame.columns() {
+                    candidates.declare(number, name, stored);
+                }
+            }
             InputFile::Parquet(parquet) => {
                 for (name, stored) in parquet.columns() {
                     candidates.declare(number, name, stored);
@@ -169,23 +174,18 @@ fn check_columns(
 /// Notes which columns some rows give no value for.
 fn note_gaps(files: &[InputFile], columns: &mut [Column]) {
     for (number, file) in files.iter().enumerate() {
-        match (file.column_names(), file) {
-            (Some(names), _)
-                if names.len() < columns.len()
-                    && !file.part_rows().iter().all(|&rows| rows == 0) =>
-            {
-                let keys: HashSet<_> = names.into_iter().map(name_key).collect();
-                for column in columns.iter_mut().filter(|it| !keys.contains(&it.key)) {
-                    column.absent_from.push(number);
-                    column.is_sparse = true;
-                }
+        if let Some(names) = file.column_names()
+            && names.len() < columns.len()
+            && !file.part_rows().iter().all(|&rows| rows == 0)
+        {
+            let keys: HashSet<_> = names.into_iter().map(name_key).collect();
+            for column in columns.iter_mut().filter(|it| !keys.contains(&it.key)) {
+                column.absent_from.push(number);
+                column.is_sparse = true;
             }
-            (None, InputFile::Text(text)) => {
-                for column in columns.iter_mut() {
-                    column.is_sparse |= text.findings().has_gaps(&column.key);
-                }
-            }
-            _ => {}
+        }
+        for column in columns.iter_mut() {
+            column.is_sparse |= file.has_gaps(&column.key);
         }
     }
 }

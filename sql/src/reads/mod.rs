@@ -207,6 +207,11 @@ impl Reads {
         planned
     }
 
+    /// Whether a view is being planned only for its columns.
+    pub(crate) fn is_describing(&self) -> bool {
+        self.is_describing.get()
+    }
+
     fn require_writable(&mut self, caller: &Caller, has_clause: bool) -> Result<()> {
         if has_clause {
             return Err(invalid(

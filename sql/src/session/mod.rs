@@ -2,6 +2,7 @@
 //! [`state`] is the blocking side, with settings and transactions, and [`client`] adds MySQL's rules.
 
 mod client;
+mod embedded;
 mod state;
 
 use std::fmt;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use datafusion::common::ScalarValue;
-use upfuse_formats::input::InputOptions;
+use upfuse_formats::input::{InputOptions, ListedFile};
 use upfuse_storage::error::{Detail, Mention};
 use upfuse_storage::{DuplicateKeys, MissingValues, Strategy, WriteSettings};
 use upfuse_syntax::{Dialect, quote_string};
@@ -104,6 +104,8 @@ pub(crate) struct Settings {
     pub has_shortcuts: bool,
     /// User variables, by lower-case name without `@` or `$`.
     pub variables: BTreeMap<String, ScalarValue>,
+    /// The frames that a program has registered as tables, by lower-case name.
+    pub frames: BTreeMap<String, Arc<[ListedFile]>>,
     /// Set for a connection to the server.
     pub client: Option<Client>,
     pub reads: ReadSettings,
@@ -132,6 +134,7 @@ impl Default for Settings {
             max_threads: None,
             has_shortcuts: true,
             variables: BTreeMap::new(),
+            frames: BTreeMap::new(),
             client: None,
             reads: ReadSettings::default(),
             last_insert_id: 0,

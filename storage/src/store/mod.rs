@@ -39,7 +39,7 @@ pub(crate) use block_reader::ColumnBatches;
 pub(crate) use edit::Edit;
 pub use generators::Generated;
 pub(crate) use pins::Pin;
-pub(crate) use spill::{SpillFile, Spilled};
+pub use spill::{SpillFile, Spilled};
 pub(crate) use staged::Staged;
 pub(crate) use table_files::{Place, Placed, TableFiles, files_used_by};
 pub(crate) use transfer::Transfer;

@@ -18,7 +18,8 @@ use crate::{Error, Result};
 /// The system lets one thread at a time write to a file, so threads that meet use several.
 const LANES: usize = 4;
 
-pub(crate) struct SpillFile {
+/// Batches on disk, which threads can write and read at once.
+pub struct SpillFile {
     store: Arc<Store>,
     lanes: [Lane; LANES],
 }
@@ -33,7 +34,7 @@ struct Lane {
 
 /// Where one batch lies in a [`SpillFile`].
 #[derive(Clone, Copy)]
-pub(crate) struct Spilled {
+pub struct Spilled {
     lane: usize,
     offset: u64,
     bytes: usize,
@@ -41,7 +42,7 @@ pub(crate) struct Spilled {
 }
 
 impl SpillFile {
-    pub fn new(store: &Arc<Store>) -> Result<Self> {
+    pub(crate) fn new(store: &Arc<Store>) -> Result<Self> {
         let spill = Self {
             store: store.clone(),
             lanes: Default::default(),
@@ -59,6 +60,7 @@ impl SpillFile {
         Ok(self.lanes[lane].file.get_or_init(|| file))
     }
 
+    /// Adds a batch, and says where it lies.
     pub fn write(&self, batch: &RecordBatch) -> Result<Spilled> {
         let columns = batch
             .columns()
@@ -93,6 +95,7 @@ impl SpillFile {
         })
     }
 
+    /// Reads a batch back.
     pub fn read(&self, spilled: Spilled) -> Result<RecordBatch> {
         let mut bytes = MutableBuffer::from_len_zeroed(spilled.bytes);
         let read = self

@@ -10,8 +10,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::Buffer;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use arrow_ipc::reader::{read_dictionary, read_record_batch};
 use arrow_ipc::root_as_message;
 use upfuse_storage::{ColumnType, Error, Result};
@@ -21,7 +20,7 @@ use self::layout::{Layout, Message};
 use super::column::Column;
 use super::guard::catch_panics;
 use super::source::{Handle, Source};
-use super::stored::{self, Fit, Sequence, StoredColumn};
+use super::stored::{self, Fit, Sequence, StoredColumn, with_shared_texts};
 use super::{InputOptions, MAX_COLUMNS, internal, invalid, read_error, too_many_columns};
 
 /// Batches smaller than this are read together, and larger ones given out in slices of this size.
@@ -260,19 +259,6 @@ impl Iterator for PartReader {
         }
         next.transpose()
     }
-}
-
-/// As views, the texts of a dictionary are not copied for each row that has them.
-fn with_shared_texts(array: ArrayRef) -> Result<ArrayRef> {
-    let views = match array.data_type() {
-        DataType::Dictionary(_, values) => match **values {
-            DataType::Utf8 => DataType::Utf8View,
-            DataType::Binary => DataType::BinaryView,
-            _ => return Ok(array),
-        },
-        _ => return Ok(array),
-    };
-    cast(&array, &views).map_err(internal)
 }
 
 fn damaged(name: &str, cause: impl std::fmt::Display) -> Error {

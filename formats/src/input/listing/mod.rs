@@ -27,6 +27,7 @@ pub use self::disk::{Confinement, Unconfined};
 pub use self::partitions::PartitionValue;
 pub use self::rules::natural_order;
 use self::walk::Walk;
+use super::frame::{Frame, Frames};
 use super::{InputOptions, invalid};
 
 /// A file as a listing found it.
@@ -55,6 +56,16 @@ pub(super) enum Origin {
     Pipe(PathBuf),
     File(PathBuf),
     Object(Arc<dyn Objects>, Object),
+    Frame(Arc<Frame>),
+}
+
+impl Frames {
+    /// What to open with [`Input::open_listed`](super::Input::open_listed), any number of times.
+    pub fn into_files(self) -> Vec<ListedFile> {
+        let file =
+            |frame: Frame| ListedFile::unlisted(frame.name.clone(), Origin::Frame(frame.into()));
+        self.into_frames().into_iter().map(file).collect()
+    }
 }
 
 impl ListedFile {
@@ -63,15 +74,23 @@ impl ListedFile {
         matches!(self.origin, Origin::StandardInput | Origin::Pipe(_))
     }
 
-    fn standard_input() -> Self {
+    pub(super) fn frame(&self) -> Option<&Arc<Frame>> {
+        match &self.origin {
+            Origin::Frame(frame) => Some(frame),
+            _ => None,
+        }
+    }
+
+    /// Something to read that has no path.
+    fn unlisted(name: String, origin: Origin) -> Self {
         Self {
-            name: "standard input".into(),
+            name,
             identity: "-".into(),
             bytes: 0,
             modified: None,
             etag: None,
             partitions: Vec::new(),
-            origin: Origin::StandardInput,
+            origin,
         }
     }
 }
@@ -141,7 +160,10 @@ fn list_pattern(
     confinement.check(pattern)?;
     if pattern == "-" {
         return Ok(Found {
-            files: vec![ListedFile::standard_input()],
+            files: vec![ListedFile::unlisted(
+                "standard input".into(),
+                Origin::StandardInput,
+            )],
             ..Found::default()
         });
     }

@@ -17,7 +17,7 @@ use crate::input::internal;
 
 pub(in crate::input) struct Fit {
     pub name: String,
-    column_type: ColumnType,
+    pub column_type: ColumnType,
     is_uuid: bool,
     drop_nanoseconds: bool,
 }
@@ -66,6 +66,19 @@ pub(in crate::input) fn with_nanosecond_advice(error: Error) -> Error {
     error
         .with_text("; tables keep microseconds, so to give up the last digits use ")
         .with_option("nanoseconds", &["drop"])
+}
+
+/// As views, the texts of a dictionary are not copied for each row that has them.
+pub(in crate::input) fn with_shared_texts(array: ArrayRef) -> Result<ArrayRef> {
+    let views = match array.data_type() {
+        DataType::Dictionary(_, values) => match **values {
+            DataType::Utf8 => DataType::Utf8View,
+            DataType::Binary => DataType::BinaryView,
+            _ => return Ok(array),
+        },
+        _ => return Ok(array),
+    };
+    cast(&array, &views).map_err(internal)
 }
 
 /// Finds by halving the first row of an array that `refused` objects to.

@@ -1,4 +1,4 @@
-//! The columns of files that store their types: what Parquet and Arrow IPC share.
+//! The columns of files that store their types: what Parquet, Arrow IPC and frames share.
 
 mod fit;
 mod pandas;
@@ -8,7 +8,7 @@ use std::ops::Range;
 use arrow::datatypes::{DataType, Field};
 use upfuse_storage::{ColumnType, Error, ErrorKind, Result};
 
-pub(super) use self::fit::{Fit, with_nanosecond_advice};
+pub(super) use self::fit::{Fit, with_nanosecond_advice, with_shared_texts};
 pub(super) use self::pandas::{METADATA_KEY as PANDAS_KEY, Sequence};
 use super::InputOptions;
 use super::column::JSON_EXTENSION;

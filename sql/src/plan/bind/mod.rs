@@ -10,6 +10,7 @@ mod conditions;
 mod derived_tables;
 mod expr_tree;
 mod files;
+mod frames;
 mod listed_tables;
 mod relations;
 mod scope;

@@ -136,11 +136,15 @@ impl Binder<'_> {
     ) -> Result<Option<(String, LogicalPlan)>> {
         let (planner, name) = (self.planner, &item.name);
         let context = (planner.context).ok_or_else(|| invalid("a table cannot be read here"))?;
-        if let Some((_, source)) = planner.given.iter().find(|(own, _)| name.refers_to(own)) {
+        let source = match planner.given.iter().find(|(own, _)| name.refers_to(own)) {
+            Some((_, source)) => Some(source.clone()),
+            None => self.frame(context, name)?,
+        };
+        if let Some(source) = source {
             item.refuse_time_travel()?;
             return Ok(Some((
                 name.lower.clone(),
-                scan_of(item.reference(), source.clone())?,
+                scan_of(item.reference(), source)?,
             )));
         }
         let relation = name.resolve(&planner.database, &context.transaction);

@@ -5,7 +5,10 @@ mod request;
 mod table;
 mod upsert;
 
+use std::sync::Arc;
+
 use arrow::datatypes::Schema;
+use upfuse_formats::input::Input;
 
 pub use self::request::{FileCounts, NewOnly, Progress, ReplaceFiles, ReplacedFiles, Watch};
 
@@ -25,7 +28,12 @@ pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result
         let name = table::name(context, &request.table)?;
         return new_only::replace_new_files(context, &name, request, rules);
     }
-    let open =
-        |target: Option<&Schema>| context.open_files(&request.files, &request.input, &[], target);
+    let open = |target: Option<&Schema>| match &request.frames[..] {
+        [] => context.open_files(&request.files, &request.input, &[], target),
+        frames => {
+            let options = context.input_options(&request.input, &[])?;
+            Ok(Arc::new(Input::open_listed(frames, &options, target)?))
+        }
+    };
     Ok(upsert::upsert(context, request, &open)?.0)
 }

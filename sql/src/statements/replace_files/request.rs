@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use upfuse_formats::input::InputOptions;
+use upfuse_formats::input::{InputOptions, ListedFile};
 use upfuse_storage::{PreparedWrite, WriteReport};
 
 /// Called with the number of rows read so far, and the total if it is known.
@@ -19,6 +19,8 @@ pub struct ReplaceFiles {
     pub table: String,
     /// Paths or patterns; `-` is standard input.
     pub files: Vec<String>,
+    /// Frames to read in their place. `files` then only names them in messages.
+    pub frames: Vec<ListedFile>,
     /// How to read the files.
     pub input: InputOptions,
     /// The conflict key. If empty, it is the primary key.
