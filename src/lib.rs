@@ -24,6 +24,15 @@
 //! # }
 //! ```
 
+// The command is written against the same paths as any other program.
+extern crate self as upfuse;
+
+// The Python package shares these with the command.
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod report;
+
 pub use datafusion;
 pub use datafusion::arrow;
 pub use upfuse_sql::{Canceller, Database, Outcome, RowStream, Session};

@@ -1,12 +1,10 @@
 //! The `upfuse` command.
 
-mod cli;
-
 use std::process::ExitCode;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    cli::main()
+    upfuse::cli::main(std::env::args_os().collect()).into()
 }

@@ -49,6 +49,27 @@ pub struct MirrorOptions {
     pub reword: fn(Error) -> Error,
 }
 
+impl Default for MirrorOptions {
+    fn default() -> Self {
+        Self {
+            tables: None,
+            excluded: None,
+            as_text: None,
+            included: None,
+            resync: Vec::new(),
+            workers: 4,
+            chunks_per_table: None,
+            batch_size: 1_000_000,
+            batch_age: Duration::from_millis(250),
+            check_rate: 200,
+            until_caught_up: false,
+            notes: Arc::new(|_| {}),
+            notes_failure: false,
+            reword: std::convert::identity,
+        }
+    }
+}
+
 pub(super) struct Context {
     pub storage: Database,
     pub endpoint: Endpoint,

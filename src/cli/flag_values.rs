@@ -37,7 +37,7 @@ pub(super) fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
 }
 
 /// Reads a size such as `512MB` or `1.5G`. Units are powers of 1024.
-pub(super) fn parse_size(text: &str) -> Result<u64, String> {
+pub fn parse_size(text: &str) -> Result<u64, String> {
     const MIN_BYTES: f64 = (1 << 20) as f64;
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) = lower.split_at(

@@ -66,7 +66,7 @@ pub(super) struct MirrorFlags {
     #[arg(long, value_name = "TABLE", value_delimiter = ',')]
     resync: Vec<String>,
     /// Connections that copy at the same time
-    #[arg(long, value_name = "N", default_value_t = 4)]
+    #[arg(long, value_name = "N", default_value_t = MirrorOptions::default().workers as u16)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
     workers: u16,
     /// Key ranges to cut each table into; 1 reads it whole [default: by its size]
@@ -74,14 +74,14 @@ pub(super) struct MirrorFlags {
     #[arg(value_parser = clap::value_parser!(u16).range(1..=MAX_RANGES as i64))]
     chunks_per_table: Option<u16>,
     /// Logged rows after which a batch is committed; with 1, each source transaction is
-    #[arg(long, value_name = "N", default_value_t = 1_000_000)]
+    #[arg(long, value_name = "N", default_value_t = MirrorOptions::default().batch_size)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     batch_size: u64,
     /// Seconds after which a batch is committed
     #[arg(long, value_name = "SECONDS", default_value = "0.25", value_parser = parse_seconds)]
     batch_age: Duration,
     /// Rows a second that a running mirror compares with its source; 0 turns the check off
-    #[arg(long, value_name = "ROWS", default_value_t = 200)]
+    #[arg(long, value_name = "ROWS", default_value_t = MirrorOptions::default().check_rate)]
     check_rate: u64,
 }
 

@@ -16,7 +16,6 @@ mod new_files;
 mod passwords;
 mod prepared;
 mod replace;
-mod report;
 mod runner;
 mod script;
 #[cfg(feature = "server")]
@@ -26,24 +25,27 @@ mod sql;
 #[cfg(feature = "mirror")]
 mod verify;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
 use clap::Parser;
 use upfuse_formats::output::RowFormat;
 use upfuse_sql::frontend::storage;
 
 use self::arguments::{Arguments, Command};
+pub use self::flag_values::parse_size;
 use self::runner::Runner;
-use upfuse::{Database, Error, ErrorKind, Options, Result};
+use upfuse::{Database, Error, ErrorKind, Options, Result, report};
 
-/// Runs the command line. The status is 0 when done, 1 on failure and 2 on wrong usage.
-pub(crate) fn main() -> ExitCode {
+/// Runs a command line, whose first word names the program. It takes over the process's signals, and
+/// may end it. The status is 0 when done, 1 on failure and 2 on wrong usage.
+pub fn main(words: Vec<OsString>) -> u8 {
+    passwords::remember(&words);
     let Arguments {
         command,
         memory_limit,
-    } = Arguments::try_parse().unwrap_or_else(|error| {
+    } = Arguments::try_parse_from(&words).unwrap_or_else(|error| {
         // The parser quotes what it does not take, so it gets to fail again with nothing to hide.
-        let again = Arguments::try_parse_from(passwords::arguments_without_passwords());
+        let again = Arguments::try_parse_from(passwords::hidden_in(&words));
         again.err().unwrap_or(error).exit()
     });
     hide_handled_panics();
@@ -88,16 +90,16 @@ pub(crate) fn main() -> ExitCode {
         }
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => {
             console::print_error(error);
-            ExitCode::FAILURE
+            1
         }
     }
 }
 
 /// A decoder's panic on a damaged file becomes an error that names the file, so the panic is not printed.
-fn hide_handled_panics() {
+pub fn hide_handled_panics() {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !upfuse_formats::input::panic_is_handled() {

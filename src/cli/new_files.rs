@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args};
 use upfuse::{Error, ErrorKind, Result};
-use upfuse_formats::output::grouped;
 use upfuse_sql::frontend::{FileCounts, NewOnly, ReplaceFiles, Watch};
 use upfuse_storage::error::Detail;
 use upfuse_storage::util::lock;
@@ -14,7 +13,7 @@ use upfuse_storage::util::lock;
 use super::console::say;
 use super::flag_values::parse_seconds;
 use super::hints::{note_text, with_flag_for_setting, with_flags};
-use super::report::{changes, counted, duration};
+use super::report::{changes, duration, file_counts};
 use super::runner::Runner;
 
 /// How long a watcher waits at most after a failure.
@@ -110,7 +109,7 @@ fn round(runner: &mut Runner, request: &ReplaceFiles) -> Result<FileCounts> {
     }
     if files.new > 0 {
         let (changes, elapsed) = (changes(&replaced.report), duration(started.elapsed()));
-        let (table, counts) = (&request.table, counts(&files));
+        let (table, counts) = (&request.table, file_counts(&files));
         say(&format!("{table}: {changes} ({elapsed}); {counts}"));
     }
     Ok(files)
@@ -153,17 +152,4 @@ impl Watcher {
         let error = with_flags(error);
         Ok(format!("{error}. Nothing is skipped: this is tried again"))
     }
-}
-
-/// Such as `2 new files, 98 applied before`.
-pub(super) fn counts(files: &FileCounts) -> String {
-    let new = counted(files.new, "new file");
-    let mut text = format!("{new}, {} applied before", grouped(files.known));
-    if let [first, rest @ ..] = &files.waiting[..] {
-        text += &format!("; {first} is still being written");
-        if !rest.is_empty() {
-            text += &format!(", and {} wait", counted(rest.len() as u64, "more file"));
-        }
-    }
-    text
 }

@@ -1,22 +1,25 @@
 //! Keeps the passwords of the command line out of messages, wherever they were put by mistake.
 
 use std::ffi::OsString;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 /// Each part of an argument that holds a password, and what to show in its place.
-static SECRETS: LazyLock<Vec<(String, &str)>> = LazyLock::new(|| {
-    let arguments = std::env::args_os().skip(1);
+static SECRETS: OnceLock<Vec<(String, &str)>> = OnceLock::new();
+
+pub(super) fn remember(command_line: &[OsString]) {
+    let arguments = command_line.iter().skip(1);
     let secrets = arguments.flat_map(|argument| secrets_in(&argument.to_string_lossy()));
-    secrets.collect()
-});
+    SECRETS.get_or_init(|| secrets.collect());
+}
 
 pub(super) fn hidden(text: &str) -> String {
     let hide = |text: String, (secret, mask): &(String, &str)| text.replace(secret, mask);
-    SECRETS.iter().fold(text.to_owned(), hide)
+    let secrets = SECRETS.get().into_iter().flatten();
+    secrets.fold(text.to_owned(), hide)
 }
 
-pub(super) fn arguments_without_passwords() -> impl Iterator<Item = OsString> {
-    std::env::args_os().map(|argument| hidden(&argument.to_string_lossy()).into())
+pub(super) fn hidden_in(command_line: &[OsString]) -> impl Iterator<Item = String> {
+    (command_line.iter()).map(|argument| hidden(&argument.to_string_lossy()))
 }
 
 /// A password may hold any character, so that of a URL runs up to the last `@`.

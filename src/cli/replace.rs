@@ -147,6 +147,7 @@ impl ReplaceArguments {
         Ok(ReplaceFiles {
             table: self.table.clone(),
             files: self.files.clone(),
+            frames: Vec::new(),
             input,
             on: self
                 .on
@@ -207,7 +208,12 @@ pub(super) fn run(runner: &mut Runner, request: ReplaceFiles) -> Result<()> {
     let Some(poll) = watch.map(|watch| watch.quiet) else {
         let (started, table, dry_run) = (Instant::now(), request.table.clone(), request.dry_run);
         let replaced = with_progress(runner, request)?;
-        say(&summary(&table, &replaced, dry_run, started.elapsed()));
+        say(&report::summary(
+            &table,
+            &replaced,
+            dry_run,
+            started.elapsed(),
+        ));
         return Ok(());
     };
     new_files::watch(runner, poll, request)
@@ -258,32 +264,4 @@ fn advance(bar: &ProgressBar, rows: u64, total: Option<u64>) {
             bar.set_message(format!("Writing {}", report::counted(rows, "row")));
         }
     }
-}
-
-fn summary(table: &str, replaced: &ReplacedFiles, dry_run: bool, elapsed: Duration) -> String {
-    let mut lines = Vec::from_iter(replaced.files.as_ref().map(new_files::counts));
-    if replaced.files.as_ref().is_some_and(|files| files.new == 0) {
-        return lines.concat();
-    }
-    if let Some(definition) = &replaced.created {
-        lines.push(format!(
-            "{} the table:\n{definition}",
-            if dry_run { "Would create" } else { "Created" }
-        ));
-    }
-    if !replaced.added_columns.is_empty() {
-        lines.push(format!(
-            "{} the columns: {}",
-            if dry_run { "Would add" } else { "Added" },
-            replaced.added_columns.join(", ")
-        ));
-    }
-    let (changes, elapsed) = (report::changes(&replaced.report), report::duration(elapsed));
-    lines.push(if dry_run {
-        format!("Dry run, nothing written. {table} would have {changes} ({elapsed})")
-    } else {
-        format!("{table}: {changes} ({elapsed})")
-    });
-    lines.extend(report::funnel(&replaced.report, dry_run));
-    lines.join("\n")
 }

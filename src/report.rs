@@ -1,13 +1,14 @@
-//! What a write did, in words.
+//! What a write did or advises, in words.
 
 use std::time::Duration;
 
 use upfuse_formats::output::grouped;
-
-use upfuse::WriteReport;
+use upfuse_sql::frontend::{FileCounts, ReplacedFiles};
+use upfuse_storage::WriteReport;
+use upfuse_storage::error::Mention;
 
 /// "1 row", "2,000 rows".
-pub(super) fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!(
         "{} {noun}{}",
         grouped(count),
@@ -15,7 +16,8 @@ pub(super) fn counted(count: u64, noun: &str) -> String {
     )
 }
 
-pub(super) fn duration(elapsed: Duration) -> String {
+/// "4.1 ms", "2.50 s".
+pub fn duration(elapsed: Duration) -> String {
     match elapsed.as_secs_f64() {
         seconds @ ..0.009_95 => format!("{:.1} ms", seconds * 1e3),
         seconds @ ..0.999_5 => format!("{:.0} ms", seconds * 1e3),
@@ -23,7 +25,8 @@ pub(super) fn duration(elapsed: Duration) -> String {
     }
 }
 
-pub(super) fn size(bytes: u64) -> String {
+/// "490 KB".
+pub fn size(bytes: u64) -> String {
     match bytes {
         ..1024 => counted(bytes, "byte"),
         1024..1_048_576 => format!("{} KB", bytes >> 10),
@@ -33,7 +36,7 @@ pub(super) fn size(bytes: u64) -> String {
 }
 
 /// "3 rows added, 2 replaced", and the rarer counts if there are any.
-pub(super) fn changes(report: &WriteReport) -> String {
+pub fn changes(report: &WriteReport) -> String {
     let mut text = format!(
         "{} added, {} replaced",
         counted(report.rows_added, "row"),
@@ -51,7 +54,7 @@ pub(super) fn changes(report: &WriteReport) -> String {
 }
 
 /// How the work narrowed from the whole table to the blocks that held the keys.
-pub(super) fn funnel(report: &WriteReport, dry_run: bool) -> Vec<String> {
+pub fn funnel(report: &WriteReport, dry_run: bool) -> Vec<String> {
     let mut lines = Vec::new();
     if report.table_blocks > 0 {
         let searched = report
@@ -93,4 +96,60 @@ pub(super) fn funnel(report: &WriteReport, dry_run: bool) -> Vec<String> {
         ));
     }
     lines
+}
+
+/// All that an upsert did, ending with its funnel.
+pub fn summary(table: &str, replaced: &ReplacedFiles, dry_run: bool, elapsed: Duration) -> String {
+    let mut lines = Vec::from_iter(replaced.files.as_ref().map(file_counts));
+    if replaced.files.as_ref().is_some_and(|files| files.new == 0) {
+        return lines.concat();
+    }
+    if let Some(definition) = &replaced.created {
+        lines.push(format!(
+            "{} the table:\n{definition}",
+            if dry_run { "Would create" } else { "Created" }
+        ));
+    }
+    if !replaced.added_columns.is_empty() {
+        lines.push(format!(
+            "{} the columns: {}",
+            if dry_run { "Would add" } else { "Added" },
+            replaced.added_columns.join(", ")
+        ));
+    }
+    let (changes, elapsed) = (changes(&replaced.report), duration(elapsed));
+    lines.push(if dry_run {
+        format!("Dry run, nothing written. {table} would have {changes} ({elapsed})")
+    } else {
+        format!("{table}: {changes} ({elapsed})")
+    });
+    lines.extend(funnel(&replaced.report, dry_run));
+    lines.join("\n")
+}
+
+/// "2 new files, 5 applied before".
+pub fn file_counts(files: &FileCounts) -> String {
+    let new = counted(files.new, "new file");
+    let mut text = format!("{new}, {} applied before", grouped(files.known));
+    if let [first, rest @ ..] = &files.waiting[..] {
+        text += &format!("; {first} is still being written");
+        if !rest.is_empty() {
+            text += &format!(", and {} wait", counted(rest.len() as u64, "more file"));
+        }
+    }
+    text
+}
+
+/// The option of an upsert that does the same as the setting of SQL that an error mentions.
+pub fn option_for_setting(mention: &Mention) -> Option<&'static str> {
+    let Mention::Option { name, values } = mention else {
+        return None;
+    };
+    match (*name, values.first().map(String::as_str)) {
+        ("input_allow_late", _) => Some("allow_late"),
+        ("replace_duplicate_keys", _) => Some("last_wins"),
+        ("replace_missing_values", Some("keep")) => Some("update_only_given"),
+        ("replace_missing_values", _) => Some("reset_missing"),
+        _ => None,
+    }
 }
