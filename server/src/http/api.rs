@@ -1,6 +1,5 @@
 //! The JSON that the dashboard reads. It is private to that page, and changes with it.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use axum::Json;
@@ -15,12 +14,12 @@ use upfuse_storage::transaction::block_map::{Axis, BlockOutcome};
 use upfuse_storage::transaction::{TableState, Transaction};
 use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
+use super::queries::{self, LogOrder};
 use super::tables::{Table, TableStats};
 use super::{HttpState, error_response, writes};
 
 /// A map takes about 150 bytes a block to send, and several times that to build.
 const MAX_MAPPED_BLOCKS: u64 = 200_000;
-const MAX_SHOWN_SQL_CHARS: usize = 2000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -31,6 +30,12 @@ pub(super) struct OverviewRequest {
     database: Option<String>,
     table: Option<String>,
     slowest: bool,
+    log: LogOrder,
+}
+
+#[derive(Deserialize)]
+pub(super) struct QueryRequest {
+    id: String,
 }
 
 /// A table as one commit left it, or else as it is.
@@ -67,6 +72,7 @@ pub(super) async fn overview(
         };
         Ok(json!({
             "version": env!("CARGO_PKG_VERSION"),
+            "started_ms": http.activity.started_ms(),
             "location": database.location(),
             "mysql_port": http.mysql_port,
             "has_password": http.shared.password.is_some(),
@@ -75,7 +81,8 @@ pub(super) async fn overview(
             "writes": writes,
             "tables": tables.iter().map(describe_table).collect::<Value>(),
             "mirrors": mirrors(http, transaction)?,
-            "queries": running_queries(http),
+            "queries": queries::running(http.shared.processes.list()),
+            "log": queries::logged(database.logged_queries(transaction), request.log),
         }))
     })
     .await
@@ -83,11 +90,16 @@ pub(super) async fn overview(
 
 fn describe_table(table: &Table) -> Value {
     let found = table.found.as_ref();
+    let (cluster_key, leading_columns) = (found.ok())
+        .map(|(state, _)| writes::cluster_key(state))
+        .unzip();
     json!({
         "database": table.name.database,
         "table": table.name.table,
+        "id": found.ok().map(|(state, _)| state.id().to_string()),
         "stats": found.ok().map(|(_, stats)| stats),
-        "cluster_key": found.ok().map(|(state, _)| writes::cluster_key(state).0),
+        "cluster_key": cluster_key,
+        "leading_columns": leading_columns,
         "error": found.err().map(ToString::to_string),
     })
 }
@@ -99,37 +111,39 @@ fn mirrors(http: &HttpState, transaction: &Transaction) -> Result<Vec<Value>> {
     for live in http.shared.database.live_mirrors().all().iter() {
         let name = live.database().to_lowercase();
         let is_its = |record: &mut MirrorRecord| record.database.to_lowercase() == name;
-        let source = stored
-            .extract_if(.., is_its)
-            .next()
-            .map(|record| record.source);
-        mirrors
-            .push(json!({"database": live.database(), "source": source, "status": live.status()}));
+        let record = stored.extract_if(.., is_its).next();
+        let record = record.unwrap_or_else(|| MirrorRecord {
+            database: live.database().to_owned(),
+            ..MirrorRecord::default()
+        });
+        mirrors.push((record, Some(live.status())));
     }
-    mirrors.extend(stored.into_iter().map(|record| {
-        json!({"database": record.database, "source": record.source, "position": record.position})
-    }));
-    Ok(mirrors)
+    mirrors.extend(stored.into_iter().map(|record| (record, None)));
+    let describe = |(record, status): (MirrorRecord, _)| {
+        json!({
+            "database": record.database,
+            "source": record.source,
+            "position": record.position,
+            "waiting": record.copying,
+            "differences": record.differences,
+            "stopped": record.stopped,
+            "status": status,
+        })
+    };
+    Ok(mirrors.into_iter().map(describe).collect())
 }
 
-fn running_queries(http: &HttpState) -> Vec<Value> {
-    let mut processes = http.shared.processes.list();
-    processes.sort_by_key(|process| Reverse(process.elapsed));
-    let running = processes.into_iter().filter_map(|process| {
-        let mut sql = process.statement?;
-        if let Some((cut, _)) = sql.char_indices().nth(MAX_SHOWN_SQL_CHARS) {
-            sql.replace_range(cut.., "…");
-        }
-        Some(json!({
-            "id": process.query_id,
-            "connection": process.id,
-            "database": process.database,
-            "state": process.state,
-            "elapsed_ms": process.elapsed.as_secs_f64() * 1000.0,
-            "sql": sql,
-        }))
-    });
-    running.collect()
+pub(super) async fn query(
+    State(http): State<Arc<HttpState>>,
+    Query(wanted): Query<QueryRequest>,
+) -> Response {
+    answer(http, move |http, transaction| {
+        let log = http.shared.database.logged_queries(transaction);
+        let found = log.iter().find(|query| query.id == wanted.id);
+        let found = found.map(|query| queries::in_full(query));
+        found.ok_or_else(|| Error::new(ErrorKind::NotFound, "the log holds no such query"))
+    })
+    .await
 }
 
 pub(super) async fn write(

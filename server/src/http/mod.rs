@@ -8,6 +8,7 @@ mod api;
 mod connections;
 mod guard;
 mod metrics;
+mod queries;
 mod tables;
 mod writes;
 
@@ -43,15 +44,20 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("/", "index.html", "text/html; charset=utf-8"),
     asset!("style.css", "text/css; charset=utf-8"),
     asset!("icon.svg", "image/svg+xml"),
+    asset!("address.js", JAVASCRIPT),
     asset!("advice.js", JAVASCRIPT),
     asset!("app.js", JAVASCRIPT),
     asset!("charts.js", JAVASCRIPT),
     asset!("dom.js", JAVASCRIPT),
     asset!("format.js", JAVASCRIPT),
     asset!("funnel.js", JAVASCRIPT),
+    asset!("grids.js", JAVASCRIPT),
     asset!("layout.js", JAVASCRIPT),
-    asset!("lists.js", JAVASCRIPT),
     asset!("map.js", JAVASCRIPT),
+    asset!("queries.js", JAVASCRIPT),
+    asset!("server.js", JAVASCRIPT),
+    asset!("workbench.js", JAVASCRIPT),
+    asset!("writes.js", JAVASCRIPT),
 ];
 
 /// What all requests share.
@@ -96,6 +102,7 @@ fn router(http: &Arc<HttpState>) -> Router {
     let mut router = Router::new()
         .route("/api/overview", get(api::overview))
         .route("/api/write", get(api::write))
+        .route("/api/query", get(api::query))
         .route("/api/map", get(api::map));
     for &(route, media_type, text) in ASSETS {
         let asset = move || async move { ([(CONTENT_TYPE, media_type)], text) };

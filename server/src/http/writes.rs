@@ -19,6 +19,8 @@ const MAX_SNAPSHOTS: usize = 4 * MAX_WRITES;
 pub(super) struct Write {
     database: String,
     table: String,
+    /// A table that is made again has another. It is text, as JavaScript would round the number.
+    table_id: String,
     commit: u64,
     /// Among the table's writes in that commit.
     position: usize,
@@ -90,7 +92,7 @@ pub(super) fn of_snapshot(
     let (info, name) = (state.info(), state.name().clone());
     let (cluster_key, leading_columns) = cluster_key(state);
     let (shared, conflict_key) = (trace.times(info.commit), state.conflict_key());
-    let writes_in_commit = info.writes.len();
+    let (table_id, writes_in_commit) = (state.id(), info.writes.len());
     let writes = info.writes.into_iter().enumerate();
     writes.map(move |(position, (statement, report))| {
         let stages = report.times.stages().into_iter().map(|(stage, time)| {
@@ -105,6 +107,7 @@ pub(super) fn of_snapshot(
         Write {
             database: name.database.clone(),
             table: name.table.clone(),
+            table_id: table_id.to_string(),
             commit: info.commit,
             position,
             writes_in_commit,

@@ -1,6 +1,6 @@
-// What a write's counts say about it, in plain words.
+// What the counts of a write or a table say about it, in plain words.
 
-import { count, counted, duration, percent, sqlName, sqlTable } from "./format.js";
+import { count, counted, duration, percent, rounded, sqlName, sqlTable } from "./format.js";
 
 /** Below this, reading every block costs too little to be worth a remark. */
 const FEW_BLOCKS = 8;
@@ -21,31 +21,46 @@ export function isPoorlyPruned(counts) {
   return kept >= FEW_BLOCKS && kept * 2 >= counts.table_blocks && matchedBlocks(counts) * 2 <= kept;
 }
 
+const WHOLE_TABLE = {
+  TRUNCATE: "The table was emptied.",
+  FLASHBACK: "The table went back to an earlier snapshot.",
+};
+
+/** Such a write has no stages, and is not timed. */
+export const takesWholeTable = (write) => Object.hasOwn(WHOLE_TABLE, write.statement);
+
 const remark = (tone, title, text, sql) => ({ tone, title, text, sql });
 
-function poorPruning(write, stats) {
+const recluster = (table) => `ALTER TABLE ${sqlTable(table)} RECLUSTER;`;
+const overlapsDeeply = (stats) => stats?.average_overlaps >= DEEP_OVERLAP;
+
+/** Whether a write's or a table's blocks are sorted by the columns of `key`. */
+const isSortedBy = (key, { cluster_key: cluster, leading_columns: leading }) =>
+  cluster.length > 0 && leading.every((name) => key.includes(name));
+
+function poorPruning(write, statsThen, table) {
   const { counts, conflict_key: key, cluster_key: cluster } = write;
-  const table = sqlTable(write);
-  const recluster = `ALTER TABLE ${table} RECLUSTER;`;
   const outcome =
     `Bounds kept ${count(counts.block_number_after_pruning)} of ${counted(counts.table_blocks, "block")}, ` +
     `and ${count(matchedBlocks(counts))} held a match.`;
-  const follows = cluster.length > 0 && write.leading_columns.every((name) => key.includes(name));
-  if (key.length > 0 && !follows) {
+  if (key.length > 0 && !isSortedBy(key, write)) {
+    if (table?.stats && isSortedBy(key, table)) {
+      const text = `${outcome} The table's cluster key has since become (${table.cluster_key.join(", ")}).`;
+      return remark("plain", "The blocks were not sorted by the conflict key then.", text);
+    }
     const [title, order] = cluster.length
       ? ["The conflict key is unrelated to the cluster key.", `Blocks are sorted by (${cluster.join(", ")})`]
       : ["The table has no cluster key.", "Rows lie in the order they came"];
     const text =
       `${outcome} ${order}, so each block spans a wide range of (${key.join(", ")}). ` +
       "If upserts matter more than queries on that order, sort by the conflict key:";
-    const sql = `ALTER TABLE ${table} CLUSTER BY (${key.map(sqlName).join(", ")}); ${recluster}`;
+    const sql = `ALTER TABLE ${sqlTable(write)} CLUSTER BY (${key.map(sqlName).join(", ")}); ${recluster(write)}`;
     return remark("warn", title, text, sql);
   }
-  if (stats?.average_overlaps >= DEEP_OVERLAP) {
-    const text =
-      `${outcome} A block overlaps ${count(stats.average_overlaps)} others on average, ` +
-      "so bounds cannot tell them apart. Sort them together:";
-    return remark("warn", "Blocks overlap along the cluster key.", text, recluster);
+  if (overlapsDeeply(statsThen)) {
+    const title = "Bounds could not tell overlapping blocks apart.";
+    if (overlapsDeeply(table?.stats)) return remark("warn", title, outcome);
+    return remark("plain", title, `${outcome} The blocks have been sorted since.`);
   }
   if (counts.partition_number === 1 && counts.row_number_after_table_level_pruning > 1) {
     const text =
@@ -57,10 +72,11 @@ function poorPruning(write, stats) {
   return remark("warn", "The input's keys span most of the table.", text);
 }
 
-function pruning(write, stats) {
+function pruning(write, statsThen, table) {
   const { counts } = write;
   const [all, kept, matched] = [counts.table_blocks, counts.block_number_after_pruning, matchedBlocks(counts)];
-  if (isPoorlyPruned(counts)) return poorPruning(write, stats);
+  if (isPoorlyPruned(counts)) return poorPruning(write, statsThen, table);
+  if (write.statement === "INSERT OVERWRITE") return remark("plain", "The table was emptied first.", "There was nothing to search.");
   if (all === 0) return remark("plain", "The table was empty.", "There was nothing to search.");
   if (kept === 0) {
     return remark("good", "Nothing was searched.", "No stored block could conflict, so the input was only appended.");
@@ -73,6 +89,11 @@ function pruning(write, stats) {
   const text = `${count(unread)} of ${counted(all, "block")} (${percent(unread, all)}) needed no keys read.`;
   if (unread * 2 >= all) return remark("good", "Pruning worked.", text);
   return remark("plain", all < 2 * FEW_BLOCKS ? "The table has few blocks to skip." : "Pruning skipped little.", text);
+}
+
+function wholeTable({ statement, counts }) {
+  const text = `It had ${counted(counts.table_rows, "row")} in ${counted(counts.table_blocks, "block")}.`;
+  return remark("plain", WHOLE_TABLE[statement], text);
 }
 
 function wastedReads({ counts }) {
@@ -91,12 +112,23 @@ function rewriting({ counts }) {
   return remark("warn", "Rewriting cost more than the change.", text, "SET replace_strategy = 'auto';");
 }
 
-function masks(write, stats) {
-  const stored = stats ? stats.rows + stats.masked_rows : 0;
-  if (!(stats?.masked_rows > Math.max(10_000, HEAVY_MASKS * stored))) return null;
-  const text = `${percent(stats.masked_rows, stored)} of the stored rows are masked, and scans pass over them. Upkeep folds them in by steps; to do it at once:`;
-  return remark("warn", "Masks are heavy.", text, `OPTIMIZE TABLE ${sqlTable(write)} COMPACT;`);
+function masks(table) {
+  const { rows, masked_rows: masked } = table.stats;
+  if (masked <= Math.max(10_000, HEAVY_MASKS * (rows + masked))) return null;
+  const text = `${percent(masked, rows + masked)} of the stored rows are masked, and scans pass over them. Upkeep folds them in by steps; to do it at once:`;
+  return { ...remark("warn", "Masks are heavy.", text, `OPTIMIZE TABLE ${sqlTable(table)} COMPACT;`), about: "masks" };
 }
+
+function overlap(table) {
+  if (!overlapsDeeply(table.stats)) return null;
+  const text =
+    `A block overlaps ${rounded(table.stats.average_overlaps)} others on average, ` +
+    "so bounds rule out few of them for a filter or an upsert. Sort them together:";
+  return { ...remark("warn", "Blocks overlap along the cluster key.", text, recluster(table)), about: "overlap" };
+}
+
+/** What is wrong with a table as it is now. */
+export const judge = (table) => (table?.stats ? [overlap(table), masks(table)].filter(Boolean) : []);
 
 const SLOW_STAGES = {
   input: ["Most of the time went to the input.", "reading, computing and checking its rows. Parquet is the quickest file to read."],
@@ -111,8 +143,8 @@ function slowStage({ stage_ms: stages, elapsed_ms: elapsed }) {
   return remark("plain", title, `The write spent ${duration(stages[stage])} ${cause}`);
 }
 
-/** `stats` describes the table after the write, if that is known. */
-export function advise(write, stats) {
-  const rules = [pruning, wastedReads, rewriting, masks, slowStage];
-  return rules.map((rule) => rule(write, stats)).filter(Boolean);
+/** `statsThen` describes the table after the write, if that is known, and `table` as it is now. */
+export function advise(write, statsThen, table) {
+  const rules = takesWholeTable(write) ? [wholeTable] : [pruning, wastedReads, rewriting, slowStage];
+  return [...rules.map((rule) => rule(write, statsThen, table)).filter(Boolean), ...judge(table)];
 }

@@ -1,6 +1,6 @@
 // Throughput and latency over time.
 
-import { byId, html, svg } from "./dom.js";
+import { byId, html, show, svg } from "./dom.js";
 import { clock, count, duration, rounded } from "./format.js";
 
 const perSecond = (span, amount) => (1000 * amount) / Math.max(span.to_ms - span.from_ms, 1);
@@ -10,12 +10,14 @@ const rate = (title, field) => ({
   format: rounded,
   series: [{ label: "a second", style: "first", of: (span) => perSecond(span, span[field]) }],
   total: (span) => span[field],
+  extreme: (_, top) => `peak ${rounded(top)}`,
 });
 
 const latency = (title, field, idle) => ({
   title,
   idle,
   format: duration,
+  extreme: (whole) => `slowest ${duration(whole[field].max_ms)}`,
   series: [
     { label: "p50", style: "first", of: (span) => span[field].p50_ms },
     { label: "p99", style: "second", of: (span) => span[field].p99_ms },
@@ -59,38 +61,40 @@ function paths(chart, series, points, x, y) {
   return [svg("path", { class: series.style, d: line }), svg("path", { class: `${series.style} dots`, d: dots })];
 }
 
-function card(chart, { points, whole }) {
-  const headline = html("div", { class: "figures" }, figures(chart, points.length ? whole : null));
-  const picture = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": `${chart.title} over time` });
-  const axis = html("div", { class: "axis" }, "\u00a0");
-  if (points.length) {
-    const peak = Math.max(...points.flatMap((span) => chart.series.map((series) => series.of(span))));
-    const length = Math.max(whole.to_ms - whole.from_ms, 1);
-    const x = (ms) => ((100 * (ms - whole.from_ms)) / length).toFixed(2);
-    const y = (value) => (100 - (94 * value) / (peak || 1)).toFixed(2);
-    const cursor = svg("path", { class: "cursor" });
-    picture.append(...chart.series.toReversed().flatMap((series) => paths(chart, series, points, x, y)), cursor);
-    const note = html("span");
-    const point = (span) => {
-      headline.replaceChildren(...figures(chart, span ?? whole));
-      cursor.setAttribute("d", span ? `M${x((span.from_ms + span.to_ms) / 2)},0V100` : "");
-      note.textContent = span ? `at ${clock(span.to_ms)}` : peak ? `peak ${chart.format(peak)}` : "";
-    };
-    picture.addEventListener("pointermove", (event) => {
-      const box = picture.getBoundingClientRect();
-      const ms = whole.from_ms + (length * (event.clientX - box.left)) / box.width;
-      point(points.find((span) => span.to_ms >= ms));
-    });
-    picture.addEventListener("pointerleave", () => point(null));
-    point(null);
-    axis.replaceChildren(html("span", {}, clock(whole.from_ms)), note, html("span", {}, clock(whole.to_ms)));
-  }
-  return html("div", { class: "card chart", "data-chart": chart.title }, html("h3", {}, chart.title), headline, picture, axis);
+/** The chart under the pointer, and the time there. */
+let pointed = null;
+
+function card(chart, activity) {
+  const { points, whole } = activity;
+  const frame = (span, picture, ...axis) =>
+    html("div", { class: "card chart", "data-chart": chart.title },
+      html("h3", {}, chart.title),
+      html("div", { class: "figures" }, figures(chart, span)),
+      picture,
+      html("div", { class: "axis" }, axis.map((text) => html("span", {}, text))));
+  const box = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": `${chart.title} over time` };
+  if (points.length === 0) return frame(null, svg("svg", box), "", "\u00a0");
+
+  const top = Math.max(...points.flatMap((span) => chart.series.map((series) => series.of(span))));
+  const length = Math.max(whole.to_ms - whole.from_ms, 1);
+  const x = (ms) => ((100 * (ms - whole.from_ms)) / length).toFixed(2);
+  const y = (value) => (100 - (94 * value) / (top || 1)).toFixed(2);
+  const read = pointed?.chart === chart && points.find((span) => span.to_ms >= pointed.ms);
+  const point = (place) => {
+    pointed = place;
+    showCharts(activity);
+  };
+  const pointermove = ({ currentTarget, clientX }) => {
+    const { left, width } = currentTarget.getBoundingClientRect();
+    point({ chart, ms: whole.from_ms + (length * (clientX - left)) / width });
+  };
+  const picture = svg("svg", { ...box, pointermove, pointerleave: () => point(null) },
+    chart.series.toReversed().flatMap((series) => paths(chart, series, points, x, y)),
+    read && svg("path", { class: "cursor", d: `M${x((read.from_ms + read.to_ms) / 2)},0V100` }));
+  const note = read ? `at ${clock(read.to_ms)}` : top ? chart.extreme(whole, top) : "";
+  return frame(read || whole, picture, clock(whole.from_ms), note, clock(whole.to_ms));
 }
 
 export function showCharts(activity) {
-  const charts = byId("charts");
-  // A chart that is being read stands still.
-  if (charts.querySelector('svg:hover .cursor:not([d=""])')) return;
-  charts.replaceChildren(...CHARTS.map((chart) => card(chart, activity)));
+  show(byId("charts"), CHARTS.map((chart) => card(chart, activity)));
 }

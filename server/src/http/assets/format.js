@@ -43,6 +43,10 @@ export function moment(ms) {
 export const tableName = ({ database, table }) =>
   database === "default" ? table : `${database}.${table}`;
 
+/** Names a write, or with no commit a table. */
+export const keyOf = ({ database, table, commit, position }) =>
+  JSON.stringify([database, table, commit ?? null, position ?? 0]);
+
 /** Always quoted, since a name may be a keyword. */
 export const sqlName = (name) => `\`${name.replaceAll("`", "``")}\``;
 

@@ -1,7 +1,7 @@
 // One write: advice, its funnel from the whole table down, and its time per stage.
 
-import { advise, matchedBlocks } from "./advice.js";
-import { bar, html } from "./dom.js";
+import { advise, matchedBlocks, takesWholeTable } from "./advice.js";
+import { bar, facts, html, listRemarks } from "./dom.js";
 import { count, counted, duration, moment, size, tableName } from "./format.js";
 
 const STAGES = {
@@ -14,8 +14,6 @@ const STAGES = {
   commit: "Syncing files and publishing the commit",
   upkeep: "Upkeep after the commit",
 };
-
-let areCountersOpen = false;
 
 function step(label, value, whole, note, colour) {
   const isPart = ["dropped", "rewritten", "masked"].includes(colour);
@@ -72,36 +70,34 @@ function stageTimes(write) {
 
 function heading(write) {
   const { counts } = write;
-  const fact = (label, value) => html("div", {}, html("dt", {}, label), html("dd", {}, value));
   const key = write.conflict_key.length ? ` · key (${write.conflict_key.join(", ")})` : "";
   return html("header", {},
     html("div", {},
       html("h2", {}, `${write.statement} ${tableName(write)}`),
       html("p", { class: "quiet" }, `${moment(write.time_ms)} · commit ${write.commit}${key}`)),
-    html("dl", { class: "facts" },
-      fact(write.stage_ms.commit === null ? "before commit" : "in all", duration(write.elapsed_ms)),
-      fact("added", count(counts.rows_added)),
-      fact("replaced", count(counts.rows_replaced)),
-      fact("deleted", count(counts.rows_deleted)),
-      fact("read", size(counts.bytes_read)),
-      fact("written", size(counts.bytes_written))));
+    !takesWholeTable(write) && facts([
+      [write.stage_ms.commit === null ? "before commit" : "in all", duration(write.elapsed_ms)],
+      ["added", count(counts.rows_added)],
+      ["replaced", count(counts.rows_replaced)],
+      ["deleted", count(counts.rows_deleted)],
+      ["read", size(counts.bytes_read)],
+      ["written", size(counts.bytes_written)],
+    ]));
 }
 
 function counters(counts) {
   const counter = ([name, value]) =>
     html("div", { "data-counter": name }, html("dt", {}, name), html("dd", {}, count(value)));
-  const toggle = (event) => (areCountersOpen = event.target.open);
-  return html("details", { open: areCountersOpen && "", toggle },
-    html("summary", { "data-key": "counters" }, "All counters, as in system.replace_log"),
+  return html("details", {},
+    html("summary", {}, "All counters, as in system.replace_log"),
     html("dl", { class: "counters" }, Object.entries(counts).map(counter)));
 }
 
-export function describeWrite(write, stats) {
-  const remark = ({ tone, title, text, sql }) =>
-    html("li", { class: tone }, html("b", {}, title), " ", text, sql && html("code", {}, sql));
+export function describeWrite(write, statsThen, table) {
+  const start = [heading(write), listRemarks(advise(write, statsThen, table))];
+  if (takesWholeTable(write)) return start;
   return [
-    heading(write),
-    html("ul", { class: "advice" }, advise(write, stats).map(remark)),
+    ...start,
     html("div", { class: "columns" },
       html("div", {},
         html("h3", {}, "Rows"), html("ol", {}, rowSteps(write.counts)),

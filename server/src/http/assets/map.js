@@ -1,6 +1,6 @@
 // The block map: one canvas, so that ten thousand blocks draw as quickly as ten.
 
-import { byId, html, setText } from "./dom.js";
+import { byId, html, setText, show } from "./dom.js";
 import { count, counted, percent, rounded, size, tableName } from "./format.js";
 import { layOut } from "./layout.js";
 
@@ -244,12 +244,11 @@ function summary(selection) {
   return parts.filter(Boolean).join(" · ");
 }
 
-/** Shows `answer`, which is the server's map or an error. */
+/** Shows `answer`, which is the server's map, or the text that stands in its place. */
 export function showMap(selection, answer, alongConflictKey, keepsView) {
-  const hasFailed = answer instanceof Error;
-  const note = hasFailed ? answer.message : answer.blocks.length ? "" : "The table has no blocks.";
+  const hasFailed = typeof answer === "string";
+  const note = hasFailed ? answer : answer.blocks.length ? "" : "The table has no blocks.";
   [map, layout] = note ? [answer, null] : [answer, layOut(answer)];
-  byId("map-card").hidden = false;
   byId("map-note").hidden = !note;
   byId("map-body").hidden = Boolean(note);
   setText("map-note", note);
@@ -263,7 +262,7 @@ export function showMap(selection, answer, alongConflictKey, keepsView) {
   const key = alongConflictKey ? map.conflict_key : map.cluster_key;
   const missing = `No ${alongConflictKey ? "conflict" : "cluster"} key: in the order of storage`;
   setText("map-key", layout.hasKey ? `(${key.join(", ")}), in order and not to scale` : missing);
-  byId("map-legend").replaceChildren(...legend());
+  show(byId("map-legend"), legend());
   layout.height = stack();
   if (!keepsView) view = [0, 1];
   pick(keepsView ? layout.blocks.find((block) => block.id === picked?.id) : undefined);
