@@ -10,6 +10,7 @@ mod formats;
 mod harness;
 mod http;
 mod packets;
+mod query_log;
 mod raw;
 mod sessions;
 mod stale_reads;

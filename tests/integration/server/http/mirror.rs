@@ -1,6 +1,6 @@
 //! A running mirror in the metrics, in Grafana and on the dashboard.
 
-use super::browser::run_scenario;
+use super::browser::run_scenarios;
 use super::prometheus::{Prometheus, assert_promtool_accepts_metrics};
 use super::{get, sample};
 use crate::mirror::servers::Server as _;
@@ -41,7 +41,8 @@ async fn a_mirror_shows_in_prometheus_grafana_and_the_dashboard() {
         !metrics.contains("://") && !metrics.contains("127.0.0.1"),
         "{metrics}"
     );
-    run_scenario(&server, "mirror", database);
+    let (port, folder) = (server.http_port.to_string(), server.path("db"));
+    run_scenarios(&["mirror", &port, folder.to_str().unwrap(), database]);
     drop(server);
     tokio::task::block_in_place(|| drop(source));
 }

@@ -15,10 +15,11 @@ use crate::server::{Server, rows, wait_until};
 
 const HOST: &str = "Host: localhost";
 const OPEN: [&str; 2] = ["/metrics", "/health"];
-const GUARDED: [&str; 6] = [
+const GUARDED: [&str; 7] = [
     "/",
     "/app.js",
     "/api/overview",
+    "/api/query?id=1",
     "/api/write?database=default&table=t",
     "/api/map?database=default&table=t",
     "/nothing",
