@@ -80,15 +80,18 @@ impl Server {
         let tls = tls
             .map(|(chain, key)| tls::acceptor(chain, key))
             .transpose()?;
-        let has_password = options.password.is_some();
+        let exposure = Exposure {
+            has_password: options.password.is_some(),
+            may_leave_host: tls.is_some() || options.allow_plaintext,
+        };
         // Starts tracing now, so that every metric is there at the first scrape.
         database.trace();
         let statements = StatementMetrics::register(database.registry())?;
         let mut http_hosts = options.http_hosts;
         http_hosts.extend(options.http.rsplit_once(':').map(|(host, _)| host.into()));
         Ok(Self {
-            mysql: listen("mysql", &options.mysql, has_password).await?,
-            http: listen("http", &options.http, has_password).await?,
+            mysql: listen("mysql", &options.mysql, exposure).await?,
+            http: listen("http", &options.http, exposure).await?,
             shared: Arc::new(Shared {
                 query_ids: QueryIds::claim(&database)?,
                 admission: Admission::new(options.limits.max_running_queries, {
@@ -132,7 +135,19 @@ impl Server {
     }
 }
 
-async fn listen(option: &'static str, address: &str, has_password: bool) -> Result<TcpListener> {
+/// What a port needs before it may listen beyond loopback.
+#[derive(Clone, Copy)]
+struct Exposure {
+    has_password: bool,
+    /// Whether it speaks TLS, or plain text is allowed.
+    may_leave_host: bool,
+}
+
+fn is_local(address: &SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+async fn listen(option: &'static str, address: &str, exposure: Exposure) -> Result<TcpListener> {
     let cannot_listen = |kind, cause: &dyn std::fmt::Display| {
         Error::new(kind, "cannot listen on ")
             .with_option(option)
@@ -145,11 +160,21 @@ async fn listen(option: &'static str, address: &str, has_password: bool) -> Resu
             cannot_listen(ErrorKind::Invalid, &cause)
         })?
         .collect();
-    let is_local = |address: &SocketAddr| address.ip().to_canonical().is_loopback();
-    if !has_password && !addresses.iter().all(is_local) {
+    let is_loopback = addresses.iter().all(is_local);
+    if !is_loopback && !exposure.has_password {
         let cause = "with no password, anyone who reaches the port could read and change all data, \
             so only loopback addresses are allowed; set UPFUSE_PASSWORD or give ";
         return Err(cannot_listen(ErrorKind::Invalid, &cause).with_option("password_file"));
+    }
+    if !is_loopback && !exposure.may_leave_host {
+        let cause = "without TLS, passwords, statements and rows would cross the network in plain \
+            text; give ";
+        return Err(cannot_listen(ErrorKind::Invalid, &cause)
+            .with_option("tls_cert")
+            .with_text(" and ")
+            .with_option("tls_key")
+            .with_text(", or on a network that you trust ")
+            .with_option("allow_plaintext"));
     }
     TcpListener::bind(&addresses[..])
         .await

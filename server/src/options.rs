@@ -16,10 +16,12 @@ pub struct ServerOptions {
     pub http: String,
     /// Further names that a request's Host header may hold.
     pub http_hosts: Vec<String>,
-    /// `None` lets everybody in, and is allowed on loopback only.
+    /// That of root. `None` lets everybody in as root, and is allowed on loopback only.
     pub password: Option<Password>,
     /// The PEM files of the certificate chain and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,
+    /// Lets the ports listen beyond loopback without `tls`.
+    pub allow_plaintext: bool,
     /// The files that clients may read and write.
     pub files: FileGuard,
     /// Bounds on what clients may use.

@@ -27,7 +27,7 @@ pub(super) struct ServeArguments {
     /// A folder, created on first use, or s3://bucket/prefix
     #[arg(value_name = "DB")]
     database: String,
-    /// Where to serve the MySQL protocol, for user root; port 0 picks a free one
+    /// Where to serve the MySQL protocol; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3307")]
     mysql: String,
     /// Where to serve the dashboard, /metrics and /health
@@ -40,7 +40,7 @@ pub(super) struct ServeArguments {
     /// s3://bucket/in; may be repeated [default: none]
     #[arg(long, value_name = "DIR")]
     files: Vec<PathBuf>,
-    /// A file that holds the password [default: the variable UPFUSE_PASSWORD]
+    /// A file that holds root's password [default: the variable UPFUSE_PASSWORD]
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
     /// A PEM certificate chain; both ports then require TLS
@@ -49,6 +49,9 @@ pub(super) struct ServeArguments {
     /// The certificate's PEM private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Listen beyond loopback without TLS; passwords and data can then be read on the network
+    #[arg(long, conflicts_with = "tls_cert")]
+    allow_plaintext: bool,
     /// A MySQL or PostgreSQL source to mirror while serving; may be given several times
     #[cfg(feature = "mirror")]
     #[arg(long, value_name = "URL")]
@@ -102,6 +105,7 @@ impl ServeArguments {
             http_hosts: self.http_host.clone(),
             password: Password::load(self.password_file.as_deref())?,
             tls: self.tls_cert.clone().zip(self.tls_key.clone()),
+            allow_plaintext: self.allow_plaintext,
             files: FileGuard::new(self.files.iter().map(PathBuf::as_path), &private)?,
             reword: with_flags,
             limits: Limits {
