@@ -111,6 +111,20 @@ pub enum Detail {
     ReadOnlyTransaction,
     /// The setting cannot be changed.
     ReadOnlySetting,
+    /// A user does not exist, cannot be changed, or its name is taken.
+    User,
+    /// A user has no such grant.
+    Grant,
+    /// The user lacks a privilege on a table or a view.
+    TableDenied,
+    /// The user lacks a privilege on a database.
+    DatabaseDenied,
+    /// The user lacks a privilege on the whole server.
+    ServerDenied,
+    /// The user was dropped, or has another password than the connection gave.
+    LoginEnded,
+    /// A view names what does not exist, or what its definer may not read.
+    BrokenView,
 }
 
 /// What some words of a message stand for. See [`Error::reworded`].

@@ -83,6 +83,7 @@ pub use cancel::Cancel;
 pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
 pub use format::retention::Retention;
+pub use format::user::{Grant, Scope, User};
 pub use options::Options;
 pub use prepared::{PreparedCommit, PreparedWrite};
 pub use report::{

@@ -15,6 +15,7 @@ use super::paths::{self, Id, TableId};
 use super::retention::{EXPIRY_INTERVAL_US, ExpiryProgress, PROPERTY, Retention};
 use super::schema::{fold_case, same_name};
 use super::snapshot::{Phase, Publication, SnapshotRef};
+use super::user::User;
 use crate::{Error, Result, TableName};
 
 /// A layer is merged into a new one unless it is this many times as large.
@@ -60,6 +61,9 @@ pub(crate) struct Catalog {
     /// Tells this database and its copies from others. 0 until the first commit of format 2.
     #[serde(default)]
     pub id: u64,
+    /// By name.
+    #[serde(default)]
+    pub users: Layered<String, User>,
     #[serde(skip)]
     attached: Attached,
 }
@@ -127,6 +131,8 @@ pub(crate) struct Layer {
     names: Arc<Pages<NameKey, Name>>,
     tables: Arc<Pages<TableId, TableRecord>>,
     logs: Arc<Pages<TableId, Phase>>,
+    #[serde(default)]
+    users: Arc<Pages<String, User>>,
 }
 
 /// What the files in `Catalog::layers` hold, once they are read.
@@ -268,6 +274,7 @@ impl Catalog {
             tables: self.tables.flattened(),
             names: self.names.flattened(),
             logs: self.logs.flattened(),
+            users: self.users.flattened(),
             layers: Vec::new(),
             spent_bytes: 0,
             attached: Attached::default(),
@@ -295,12 +302,19 @@ impl Catalog {
         self.names.attach(each().map(|layer| layer.names.clone()));
         self.tables.attach(each().map(|layer| layer.tables.clone()));
         self.logs.attach(each().map(|layer| layer.logs.clone()));
+        self.users.attach(each().map(|layer| layer.users.clone()));
         self.attached.0.get_or_init(|| layers);
     }
 
     /// What a commit spends on the recent changes.
     pub fn recent_bytes(&self) -> Result<u64> {
-        let maps = (&self.databases, &self.names, &self.tables, &self.logs);
+        let maps = (
+            &self.databases,
+            &self.names,
+            &self.tables,
+            &self.logs,
+            &self.users,
+        );
         Ok(rmp_serde::to_vec(&maps).map_err(Error::internal)?.len() as u64)
     }
 
@@ -322,6 +336,7 @@ impl Catalog {
             names: self.names.seal(merged)?,
             tables: self.tables.seal(merged)?,
             logs: self.logs.seal(merged)?,
+            users: self.users.seal(merged)?,
         };
         let file = envelope::encode(&layer)?;
         let bytes = file.len() as u64;

@@ -72,6 +72,12 @@ impl<K: Item + Ord, V: Item> Pages<K, V> {
     }
 }
 
+impl<K, V> Default for Pages<K, V> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
 impl<K: Ord, V> Default for Layered<K, V> {
     fn default() -> Self {
         Self {

@@ -91,6 +91,7 @@ mod state;
 mod tombstones;
 mod turn;
 mod upkeep;
+mod users;
 mod vacuum;
 mod writes;
 
