@@ -3,6 +3,7 @@
 //! [`Server::bind`] checks the options and binds the ports. [`Server::run`] serves both until its
 //! [`Shutdown`] begins, and then waits for the statements that are still running.
 
+mod accounts;
 mod admission;
 mod files;
 mod hints;
@@ -25,6 +26,7 @@ use upfuse_sql::Database;
 use upfuse_sql::frontend::DatabaseExt;
 use upfuse_storage::{Error, ErrorKind, Result};
 
+use self::accounts::Accounts;
 use self::admission::Admission;
 pub use self::files::FileGuard;
 use self::hints::WithOption;
@@ -35,14 +37,14 @@ use self::query_id::QueryIds;
 pub use self::shutdown::Shutdown;
 use self::timing::StatementMetrics;
 
-/// The one user name, on both ports.
-const USER: &str = "root";
-
 /// What all connections of both ports share.
 struct Shared {
     database: Database,
-    /// `None` lets everybody in, and is allowed on loopback only.
+    /// That of root. `None` lets everybody in as root, and is allowed on loopback only.
     password: Option<Password>,
+    accounts: Accounts,
+    /// Whether others may be able to read what a MySQL client sends.
+    is_exposed: bool,
     tls: Option<TlsAcceptor>,
     files: Arc<FileGuard>,
     processes: Processes,
@@ -89,8 +91,10 @@ impl Server {
         let statements = StatementMetrics::register(database.registry())?;
         let mut http_hosts = options.http_hosts;
         http_hosts.extend(options.http.rsplit_once(':').map(|(host, _)| host.into()));
+        let mysql = listen("mysql", &options.mysql, exposure).await?;
+        let is_exposed = tls.is_none() && !mysql.local_addr().is_ok_and(|it| is_local(&it));
         Ok(Self {
-            mysql: listen("mysql", &options.mysql, exposure).await?,
+            mysql,
             http: listen("http", &options.http, exposure).await?,
             shared: Arc::new(Shared {
                 query_ids: QueryIds::claim(&database)?,
@@ -98,6 +102,8 @@ impl Server {
                     let database = database.clone();
                     move || database.has_memory_for_a_query()
                 }),
+                accounts: Accounts::new(database.clone()),
+                is_exposed,
                 database,
                 password: options.password,
                 tls,

@@ -1,9 +1,8 @@
-//! The server's password, and the checks of a client's proof of it.
+//! The password of root, which the server is started with.
 
 use std::path::Path;
 
-use mysql_common::scramble::{scramble_native, scramble_sha256};
-use subtle::ConstantTimeEq;
+use upfuse_sql::frontend::{Method, Verifier};
 use upfuse_storage::{Error, ErrorKind, Result};
 
 const VARIABLE: &str = "UPFUSE_PASSWORD";
@@ -38,16 +37,11 @@ impl Password {
 
     /// Whether `given` is the password. The time taken reveals nothing of it, not even its length.
     pub(super) fn is(&self, given: &[u8]) -> bool {
-        scramble_sha256(&[], given).is_some_and(|digest| self.made_sha2_proof(&[], &digest))
+        let answer = Method::Sha2.answer(given, &[]);
+        self.verifier(Method::Sha2).accepts(&[], &answer)
     }
 
-    /// Checks the answer of `caching_sha2_password` to `salt`.
-    pub(super) fn made_sha2_proof(&self, salt: &[u8], proof: &[u8]) -> bool {
-        scramble_sha256(salt, &self.0).is_some_and(|right| right[..].ct_eq(proof).into())
-    }
-
-    /// Checks the answer of `mysql_native_password` to `salt`.
-    pub(super) fn made_native_proof(&self, salt: &[u8], proof: &[u8]) -> bool {
-        scramble_native(salt, &self.0).is_some_and(|right| right[..].ct_eq(proof).into())
+    pub(super) fn verifier(&self, method: Method) -> Verifier {
+        Verifier::of(method, &self.0)
     }
 }

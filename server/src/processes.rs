@@ -10,9 +10,8 @@ use bytes::Bytes;
 use tokio::sync::watch;
 use upfuse_sql::frontend::{Connections, ProcessInfo};
 use upfuse_storage::util::lock;
-use upfuse_syntax::Victim;
+use upfuse_syntax::{Victim, redact};
 
-use super::USER;
 use super::admission::Ticket;
 
 const SHOWN_STATEMENT_BYTES: usize = 16 << 10;
@@ -58,6 +57,7 @@ struct ProcessState {
 }
 
 struct Activity {
+    user: String,
     database: String,
     since: Instant,
     state: &'static str,
@@ -104,6 +104,7 @@ impl Processes {
             id,
             address,
             activity: Mutex::new(Activity {
+                user: String::new(),
                 database: String::new(),
                 since: Instant::now(),
                 state: "",
@@ -187,6 +188,10 @@ impl Process {
         activity.statement = Some(statement);
     }
 
+    pub(super) fn set_user(&self, user: &str) {
+        user.clone_into(&mut lock(&self.0.activity).user);
+    }
+
     pub(super) fn set_state(&self, state: &'static str) {
         lock(&self.0.activity).state = state;
     }
@@ -236,12 +241,12 @@ impl Process {
         let activity = lock(&self.0.activity);
         let shown = |text: &Bytes| {
             let start = &text[..text.len().min(SHOWN_STATEMENT_BYTES)];
-            String::from_utf8_lossy(start).trim().to_owned()
+            redact(String::from_utf8_lossy(start).trim()).into_owned()
         };
         let ticket = activity.ticket.as_ref();
         ProcessInfo {
             id: self.0.id,
-            user: USER,
+            user: activity.user.clone(),
             host: self.0.address.to_string(),
             database: activity.database.clone(),
             elapsed: activity.since.elapsed(),

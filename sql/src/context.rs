@@ -10,8 +10,8 @@ use datafusion::common::ScalarValue;
 use upfuse_formats::input::{Input, InputOptions, ListedFile, Unconfined, find_files};
 use upfuse_storage::replace::{WriteMode, WriteRequest};
 use upfuse_storage::transaction::{TableState, Transaction};
-use upfuse_storage::{Cancel, MissingValues, TableName};
-use upfuse_syntax::Name;
+use upfuse_storage::{Cancel, MissingValues, Scope, TableName};
+use upfuse_syntax::{Name, Privileges};
 
 use crate::database_state::DatabaseState;
 use crate::error::{Result, invalid};
@@ -155,6 +155,7 @@ impl Context<'_> {
         overrides: &[(String, String)],
         target: Option<&Schema>,
     ) -> Result<Arc<Input>> {
+        self.require_files()?;
         let key = format!("{patterns:?} {overrides:?} {target:?}");
         if let Some(input) = self.files.inputs.borrow().get(&key) {
             return Ok(input.clone());
@@ -164,6 +165,11 @@ impl Context<'_> {
         let input = Arc::new(Input::open_listed(&listed, &options, target)?);
         self.files.inputs.borrow_mut().insert(key, input.clone());
         Ok(input)
+    }
+
+    /// Even for files that are open already, as a view may have opened them with other rights.
+    fn require_files(&self) -> Result<()> {
+        self.settings.rights.require(Privileges::FILE, &Scope::All)
     }
 
     pub(crate) fn input_options(
@@ -187,6 +193,7 @@ impl Context<'_> {
         options: &InputOptions,
         overrides: &[(String, String)],
     ) -> Result<Arc<[ListedFile]>> {
+        self.require_files()?;
         let key = format!("{patterns:?} {overrides:?}");
         if let Some(listed) = self.files.listings.borrow().get(&key) {
             return Ok(listed.clone());

@@ -3,6 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Serve MySQL's clients | [`ClientSession`], with a [`Peer`] for each connection |
+//! | Check a password, and what its user may see | [`PasswordHash`], [`Login`] and [`Rights`] |
 //! | Limit how many queries run at once | [`AdmissionControl`] |
 //! | Show metrics and tables | [`DatabaseExt`] |
 //! | Upsert files without writing SQL | [`replace_files`] |
@@ -19,6 +20,7 @@ use upfuse_storage::mirrors::LiveMirrors;
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
+pub use crate::access::{Login, Method, PasswordHash, ROOT, Rights, Verifier};
 pub use crate::client::{Connections, FileAccess, Peer, ProcessInfo, SERVER_VERSION};
 pub use crate::query_log::{Ending, LoggedQuery, Measured, Profile, QueryLog};
 pub use crate::reads::ReadInfo;

@@ -30,9 +30,11 @@
 //! | `context` | What one run of a statement works with |
 //! | `reads`, `resolve` | Which snapshot a statement reads, and what its names refer to |
 //! | `batches`, `settings`, `client` | Helpers for Arrow batches; what SET changes |
+//! | `access` | Who a session is, and what that user may do |
 //! | `database_state`, `query_log`, `memory`, `runtime` | What sessions share: storage, the log, memory and threads |
 //! | `outcome`, `error`, `wording`, `internal_names` | Results and errors |
 
+mod access;
 mod batches;
 mod catalog_provider;
 mod client;

@@ -11,6 +11,7 @@ use crate::ast::{Cell, StoredExpr};
 use crate::cursor::Cursor;
 use crate::dialect::Dialect;
 use crate::error::Result;
+use crate::security::Security;
 
 const DIALECTS: [Dialect; 3] = [Dialect::Embedded, Dialect::MySql, Dialect::Format1];
 
@@ -39,8 +40,9 @@ pub struct Stored<'a> {
 }
 
 impl<'a> Stored<'a> {
-    /// Splits stored SQL at the end of its dialect comment.
+    /// Splits stored SQL at the end of its dialect comment. A view's [`Security`] is left out.
     pub fn read(stored: &'a str) -> Self {
+        let (_, stored) = Security::split(stored);
         let marked = |dialect| Some((dialect, stored.strip_prefix(marker(dialect))?));
         let found = DIALECTS.into_iter().find_map(marked);
         let (dialect, text) = found.unwrap_or((Dialect::Embedded, stored));

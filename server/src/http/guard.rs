@@ -9,11 +9,12 @@ use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use upfuse_storage::{Error, ErrorKind};
+use upfuse_sql::frontend::{ROOT, Rights};
+use upfuse_storage::{Error, ErrorKind, Result};
 
 use super::{HttpState, error_response};
+use crate::Shared;
 use crate::hints::WithOption;
-use crate::{Shared, USER};
 
 /// With trusted types required, the browser itself refuses to turn any text into markup.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -90,26 +91,74 @@ fn is_allowed_host(authority: &str, names: &[String]) -> bool {
         || names.iter().any(|name| is_host(name))
 }
 
+/// Lets in whom the MySQL port would, and gives the route that user's [`Rights`].
 pub(super) async fn password(
+    State(http): State<Arc<HttpState>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    match rights(&http.shared, given_login(&request)).await {
+        Ok(Some(rights)) => {
+            request.extensions_mut().insert(rights);
+            next.run(request).await
+        }
+        Ok(None) => log_in_first(),
+        Err(_) => users_unreadable(),
+    }
+}
+
+/// Metrics name every table, and count its rows. So they are open to all only until there are
+/// users, from whom some table may be kept.
+pub(super) async fn metrics(
     State(http): State<Arc<HttpState>>,
     request: Request,
     next: Next,
 ) -> Response {
-    if let Some(password) = &http.shared.password
-        && !given_password(&request).is_some_and(|given| password.is(&given))
-    {
-        let why = format!("log in as {USER}, with the server's password");
-        let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="upfuse", charset="UTF-8""#)];
-        return (challenge, error_response(StatusCode::UNAUTHORIZED, &why)).into_response();
+    let rights = match http.shared.accounts.are_any().await {
+        Ok(true) => rights(&http.shared, given_login(&request)).await,
+        are_any => are_any.map(|_| Some(Rights::ALL)),
+    };
+    match rights {
+        Ok(Some(rights)) if rights.sees_server() => next.run(request).await,
+        Ok(Some(_)) => error_response(StatusCode::FORBIDDEN, "this needs PROCESS on *.*"),
+        Ok(None) => log_in_first(),
+        Err(_) => users_unreadable(),
     }
-    next.run(request).await
 }
 
-fn given_password(request: &Request) -> Option<Vec<u8>> {
+/// `None` if the login is wrong or missing.
+async fn rights(shared: &Shared, given: Option<(Vec<u8>, Vec<u8>)>) -> Result<Option<Rights>> {
+    let (name, password) = given.unwrap_or_else(|| (ROOT.into(), Vec::new()));
+    if name == ROOT.as_bytes() {
+        let is_root = shared.password.as_ref().is_none_or(|it| it.is(&password));
+        return Ok(is_root.then_some(Rights::ALL));
+    }
+    let claim = shared.accounts.claim(&name).await?;
+    // A proxy in front of a server without a password may pass on a login of its own.
+    if shared.password.is_none() && claim.user.is_none() {
+        return Ok(Some(Rights::ALL));
+    }
+    let is_proved = shared.accounts.has_password(&claim, &password).await?;
+    Ok(claim.user.filter(|_| is_proved).map(Rights::of))
+}
+
+fn log_in_first() -> Response {
+    let why = "log in with a user's name and password, as on the MySQL port";
+    let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="upfuse", charset="UTF-8""#)];
+    (challenge, error_response(StatusCode::UNAUTHORIZED, why)).into_response()
+}
+
+fn users_unreadable() -> Response {
+    let why = "the users cannot be read from the newest commit";
+    error_response(StatusCode::SERVICE_UNAVAILABLE, why)
+}
+
+/// The name and the password of a Basic login.
+fn given_login(request: &Request) -> Option<(Vec<u8>, Vec<u8>)> {
     let header = request.headers().get(AUTHORIZATION)?.to_str().ok()?;
     let (scheme, encoded) = header.split_once(' ')?;
     let pair = BASE64_STANDARD.decode(encoded.trim()).ok()?;
-    let password = pair.strip_prefix(USER.as_bytes())?.strip_prefix(b":")?;
+    let colon = pair.iter().position(|byte| *byte == b':')?;
     let is_basic = scheme.eq_ignore_ascii_case("basic");
-    is_basic.then(|| password.to_vec())
+    is_basic.then(|| (pair[..colon].to_vec(), pair[colon + 1..].to_vec()))
 }

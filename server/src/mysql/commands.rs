@@ -10,7 +10,8 @@ use upfuse_syntax::mysql::packets::{Command, Credentials};
 
 use super::connection::Connection;
 use super::errors::{
-    EMPTY_QUERY, ErrorPacket, SYNTAX, TOO_MANY_COLUMNS, TOO_MANY_PARAMETERS, UNKNOWN_COMMAND,
+    ACCESS_DENIED, EMPTY_QUERY, ErrorPacket, SYNTAX, TOO_MANY_COLUMNS, TOO_MANY_PARAMETERS,
+    UNKNOWN_COMMAND,
 };
 use super::rows::Protocol;
 use super::transport::{Disconnect, Failure};
@@ -49,6 +50,9 @@ impl Connection {
             self.has_more = false;
             match result {
                 Ok(()) => {}
+                Err(Failure::Error(error)) if error.code == ACCESS_DENIED => {
+                    return Err(error.into());
+                }
                 Err(Failure::Error(error)) => self.transport.send_error(error, &self.shared),
                 Err(Failure::Disconnect(disconnect)) => return Err(disconnect),
             }
@@ -233,7 +237,9 @@ impl Connection {
         self.reset();
         let (transport, shared) = (&mut self.transport, &self.shared);
         let login = login::authenticate(transport, shared, credentials, None);
-        let database = tokio::time::timeout(shared.limits.login_timeout, login).await??;
+        let mut admitted = tokio::time::timeout(shared.limits.login_timeout, login).await??;
+        let database = std::mem::take(&mut admitted.database);
+        self.change_to(admitted);
         self.finish_login(&database).await
     }
 }

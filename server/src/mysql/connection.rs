@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mysql_common::constants::CapabilityFlags as Flags;
 use upfuse_sql::frontend::{ClientSession, Peer, Status};
 
-use super::login::Login;
+use super::login::Admitted;
 use super::prepared_statements::PreparedStatements;
 use super::transport::Transport;
 use crate::Shared;
@@ -31,25 +31,17 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(
         transport: Transport,
-        login: &Login,
+        admitted: Admitted,
+        capabilities: Flags,
         process: Registration,
         shared: Arc<Shared>,
         prepared: PreparedStatements,
     ) -> Self {
-        let peer = Arc::new(Peer {
-            id: process.id(),
-            user: crate::USER,
-            login_collation: login.collation.clone(),
-            max_packet_bytes: shared.limits.max_packet_bytes,
-            max_connections: shared.limits.max_connections,
-            statement_timeout: shared.limits.statement_timeout,
-            files: shared.files.clone(),
-            connections: Arc::new(shared.processes.clone()),
-        });
+        let peer = peer(admitted, &process, &shared);
         let session = ClientSession::new(shared.database.session(), peer.clone());
         Self {
             transport,
-            capabilities: login.capabilities,
+            capabilities,
             status: session.status(),
             session,
             process,
@@ -61,6 +53,12 @@ impl Connection {
         }
     }
 
+    /// Goes on as another user, with a new session.
+    pub(super) fn change_to(&mut self, admitted: Admitted) {
+        self.peer = peer(admitted, &self.process, &self.shared);
+        self.reset();
+    }
+
     /// Rolls back, and forgets settings, variables and prepared statements.
     pub(super) fn reset(&mut self) {
         self.session = ClientSession::new(self.shared.database.session(), self.peer.clone());
@@ -68,4 +66,18 @@ impl Connection {
         self.has_uncommitted = false;
         self.prepared.close_all();
     }
+}
+
+fn peer(admitted: Admitted, process: &Registration, shared: &Shared) -> Arc<Peer> {
+    process.set_user(admitted.login.user());
+    Arc::new(Peer {
+        id: process.id(),
+        login: admitted.login,
+        login_collation: admitted.collation,
+        max_packet_bytes: shared.limits.max_packet_bytes,
+        max_connections: shared.limits.max_connections,
+        statement_timeout: shared.limits.statement_timeout,
+        files: shared.files.clone(),
+        connections: Arc::new(shared.processes.clone()),
+    })
 }

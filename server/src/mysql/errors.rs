@@ -83,6 +83,13 @@ impl Code {
             Detail::ReadOnlyServer => Code(1836, b"HY000"),
             Detail::ReadOnlyTransaction => Code(1792, b"25006"),
             Detail::ReadOnlySetting => Code(1238, b"HY000"),
+            Detail::User => Code(1396, b"HY000"),
+            Detail::Grant => Code(1141, b"42000"),
+            Detail::TableDenied => Code(1142, b"42000"),
+            Detail::DatabaseDenied => Code(1044, b"42000"),
+            Detail::ServerDenied => Code(1227, b"42000"),
+            Detail::LoginEnded => ACCESS_DENIED,
+            Detail::BrokenView => Code(1356, b"HY000"),
             _ => return None,
         })
     }

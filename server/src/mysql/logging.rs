@@ -1,6 +1,7 @@
 //! Puts each statement in the query log when it ends.
 
 use upfuse_sql::frontend::{DatabaseExt, Ending, LoggedQuery};
+use upfuse_syntax::redact;
 
 use super::connection::Connection;
 use super::errors::{ErrorPacket, TIMED_OUT};
@@ -23,7 +24,7 @@ impl Connection {
         self.shared.database.query_log().record(LoggedQuery {
             id: watchdog.id.to_string(),
             connection: self.process.id(),
-            user: self.peer.user.to_string(),
+            user: self.peer.login.user().to_owned(),
             database: self.status.database.clone(),
             started_us: watchdog.id.started_us,
             elapsed: watchdog.started.elapsed(),
@@ -40,5 +41,6 @@ impl Connection {
 /// A copy of the start of a statement: enough for the log to see that there is more.
 pub(super) fn logged_text(text: &[u8]) -> String {
     let text = text.trim_ascii();
-    String::from_utf8_lossy(&text[..text.len().min(LoggedQuery::SQL_BYTES + 4)]).into_owned()
+    let start = &text[..text.len().min(LoggedQuery::SQL_BYTES + 4)];
+    redact(&String::from_utf8_lossy(start)).into_owned()
 }

@@ -118,7 +118,7 @@ async fn handle_connection(
         }
         _ = evicted => Err(Disconnect::Silent),
     };
-    let login = match login {
+    let (mut admitted, capabilities) = match login {
         Ok(login) => login,
         Err(disconnect) => return transport.close(disconnect, &shared).await,
     };
@@ -133,7 +133,8 @@ async fn handle_connection(
         return transport.close(error.into(), &shared).await;
     };
     let prepared = PreparedStatements::new(budgets.prepared_bytes, limits.max_packet_bytes);
-    Connection::new(transport, &login, process, shared, prepared)
-        .serve(&login.database)
+    let database = std::mem::take(&mut admitted.database);
+    Connection::new(transport, admitted, capabilities, process, shared, prepared)
+        .serve(&database)
         .await;
 }

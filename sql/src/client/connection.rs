@@ -7,12 +7,14 @@ use upfuse_formats::input::{InputOptions, ListedFile};
 use upfuse_storage::Result;
 use upfuse_syntax::Victim;
 
-/// The facts of one connection, which never change.
+use crate::access::Login;
+
+/// The facts of one connection, which change only with its user.
 pub struct Peer {
     /// What `connection_id()` returns.
     pub id: u32,
-    /// The name that the client logged in with.
-    pub user: &'static str,
+    /// Who the client is.
+    pub login: Login,
     /// The collation that the client named as it logged in.
     pub login_collation: String,
     /// The variable `max_allowed_packet`.
@@ -51,7 +53,7 @@ pub struct ProcessInfo {
     /// The connection's id.
     pub id: u32,
     /// The name that the client logged in with.
-    pub user: &'static str,
+    pub user: String,
     /// The client's address.
     pub host: String,
     /// The session's current database.

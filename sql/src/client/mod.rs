@@ -63,7 +63,7 @@ impl Client {
         Some(match name {
             "version" => text(SERVER_VERSION.to_owned()),
             "user" | "current_user" | "session_user" | "system_user" => {
-                text(format!("{}@%", self.peer.user))
+                text(format!("{}@%", self.peer.login.user()))
             }
             "connection_id" => i64::from(self.peer.id).into(),
             "row_count" => self.affected_rows.map_or(-1, |rows| rows as i64).into(),

@@ -3,6 +3,7 @@
 use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition, TableName};
 use upfuse_syntax::Stored;
 
+use super::definer::with_rights_of_view;
 use super::{Planned, Planner, base_state};
 use crate::context::Context;
 use crate::error::Result;
@@ -35,7 +36,8 @@ pub(crate) fn definition_of(context: &Context, name: &TableName) -> Result<Table
     let Some(sql) = context.transaction.entry(name).and_then(|entry| entry.view) else {
         return Ok(context.transaction.table(name)?.definition());
     };
-    let planned = describe_view(context, name, &sql)?;
+    let describe = |context: &Context| describe_view(context, name, &sql);
+    let planned = with_rights_of_view(context, name, &sql, describe)?;
     Ok(TableDefinition::new(planned.columns(context)?))
 }
 

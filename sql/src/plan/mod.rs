@@ -9,6 +9,7 @@ mod bind;
 mod bundle;
 mod constants;
 mod decorrelate;
+mod definer;
 mod describe;
 mod execute;
 mod expression;

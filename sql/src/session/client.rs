@@ -119,9 +119,9 @@ impl ClientSession {
 
     /// Changes the current database, as USE does.
     pub async fn use_database(&mut self, name: String) -> upfuse_storage::Result<()> {
-        let change = Control::Set(vec![SessionChange::Use(name)]);
+        let change = Statement::Control(Control::Set(vec![SessionChange::Use(name)]));
         self.0
-            .run(move |state, interrupt| state.control(&change, interrupt).map(drop))
+            .run(move |state, interrupt| state.run_statement(change, interrupt).map(drop))
             .await
     }
 
@@ -156,6 +156,7 @@ impl ClientSession {
                         error.detail(),
                         Some(Detail::Column | Detail::Table | Detail::Database)
                     ),
+                    ErrorKind::Invalid => error.detail() == Some(Detail::TableDenied),
                     kind => kind == ErrorKind::Cancelled,
                 };
                 match last_failure {
@@ -339,6 +340,7 @@ impl TransactionEffect {
             Statement::CreateTable(_)
             | Statement::Alter { .. }
             | Statement::Catalog(_)
+            | Statement::Account(_)
             | Statement::Maintain(_)
             | Statement::TransactionAsOf { begins: true, .. }
             | Statement::Control(Control::Begin { .. }) => Self::CommitsFirst,

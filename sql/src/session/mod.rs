@@ -3,6 +3,7 @@
 
 mod client;
 mod embedded;
+mod rights;
 mod state;
 
 use std::fmt;
@@ -114,6 +115,7 @@ impl Session {
         let running = blocking(move || {
             let mut state = lock(&state);
             state.admission = admission;
+            state.load_rights()?;
             interrupt.flag().scope(|| work(&mut state, &interrupt))
         });
         let result = running.await;

@@ -16,7 +16,7 @@ use crate::outcome::Outcome;
 use crate::reads::{Caller, Reads};
 use crate::runtime::{AdmissionControl, Interrupt};
 use crate::settings::Settings;
-use crate::statements;
+use crate::statements::{self, Needs};
 
 /// A write is retried if another process vacuums its snapshot away. Retries are bounded, because it
 /// may be asking for history that is gone for good.
@@ -27,6 +27,8 @@ pub(super) struct State {
     pub settings: Settings,
     /// Set between BEGIN and COMMIT.
     pub transaction: Option<Transaction>,
+    /// The privileges that its writes have needed.
+    pub uncommitted_needs: Needs,
     pub reads: Reads,
     /// Whether the open transaction's commit depends on what a query reads.
     pub tracks_queries: bool,
@@ -42,6 +44,7 @@ impl State {
             database,
             settings: Settings::default(),
             transaction: None,
+            uncommitted_needs: Needs::new(),
             reads: Reads::default(),
             tracks_queries: true,
             admission: None,
@@ -66,6 +69,7 @@ impl State {
                 ..
             }
         ));
+        self.authorize(&statement)?;
         let caller = Caller {
             database: &self.database,
             settings: &self.settings,
@@ -116,6 +120,7 @@ impl State {
             Control::Begin { .. } => self.transaction = Some(self.database.storage.begin()?),
             Control::Commit => {
                 if let Some(transaction) = self.transaction.take() {
+                    self.authorize_commit()?;
                     let transaction = transaction.with_cancel(interrupt.flag());
                     transaction.commit().map_err(|error| match error.kind() {
                         ErrorKind::Conflict => rolled_back(error),

@@ -17,6 +17,7 @@ pub(crate) use self::reads::{EXTERNAL_READ, parse_external_read};
 
 use self::notes::Notes;
 use self::reads::ReadSettings;
+use crate::access::Rights;
 use crate::client::Client;
 use crate::error::{Failure, Result, invalid, not_found};
 
@@ -108,6 +109,8 @@ pub(crate) struct Settings {
     pub frames: BTreeMap<String, Arc<[ListedFile]>>,
     /// Set for a connection to the server.
     pub client: Option<Client>,
+    /// Those of the running statement, or of the view that it is binding.
+    pub rights: Rights,
     pub reads: ReadSettings,
     /// The first AUTO_INCREMENT value of the last write that generated any.
     pub last_insert_id: u64,
@@ -136,6 +139,7 @@ impl Default for Settings {
             variables: BTreeMap::new(),
             frames: BTreeMap::new(),
             client: None,
+            rights: Rights::ALL,
             reads: ReadSettings::default(),
             last_insert_id: 0,
             given: BTreeMap::new(),

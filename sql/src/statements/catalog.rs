@@ -3,7 +3,7 @@
 use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
 use upfuse_storage::TableName;
 use upfuse_storage::error::Detail;
-use upfuse_syntax::{CatalogChange, Dialect, Name, OnExists, Stored, quote_always};
+use upfuse_syntax::{CatalogChange, Dialect, Name, OnExists, Security, Stored, quote_always};
 
 use crate::context::Context;
 use crate::error::{Result, invalid, not_found};
@@ -115,9 +115,16 @@ fn create_view(context: &Context, name: &TableName, on_exists: OnExists, sql: &s
             "view {name} has two columns called {column}; give one another name with AS"
         )));
     }
+    let rights = &context.settings.rights;
+    let creator = (!rights.is_root()).then(|| Security::Definer(rights.user().to_owned()));
+    let security = Security::split(sql).0.or(creator);
+    let store = |sql: &str| {
+        let marked = security.as_ref().map(|security| security.mark(sql));
+        Ok((context.transaction).create_view(name, marked.as_deref().unwrap_or(sql))?)
+    };
     let (view, columns) = (Stored::read(sql), planned.schema(context)?);
     if view.dialect != Dialect::MySql || !selects_all(&view.query()?.body) {
-        return Ok(context.transaction.create_view(name, sql)?);
+        return store(sql);
     }
     // To MySQL, `*` means the columns at the time of CREATE VIEW.
     let names = columns
@@ -132,7 +139,7 @@ fn create_view(context: &Context, name: &TableName, on_exists: OnExists, sql: &s
     );
     let listed = Stored { text, ..view }.marked();
     describe_view(context, name, &listed)?;
-    Ok(context.transaction.create_view(name, &listed)?)
+    store(&listed)
 }
 
 fn selects_all(body: &SetExpr) -> bool {

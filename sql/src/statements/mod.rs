@@ -1,6 +1,8 @@
 //! Runs one parsed statement in one transaction. The session commits.
 
+mod account;
 mod alter;
+mod authorize;
 mod catalog;
 mod copy;
 mod create;
@@ -17,6 +19,7 @@ mod show;
 use upfuse_storage::error::Detail;
 use upfuse_syntax::{Statement, Victim};
 
+pub(crate) use authorize::{Needs, authorize};
 pub(crate) use read_time::evaluate_times;
 pub(crate) use replace_files::replace_files;
 pub use replace_files::{FileCounts, NewOnly, Progress, ReplaceFiles, ReplacedFiles, Watch};
@@ -66,6 +69,7 @@ pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
             victim,
             only_statement,
         } => kill(context, victim, *only_statement).map(|()| Effect::Done),
+        Statement::Account(change) => account::run(context, change).map(|()| Effect::Done),
         Statement::Control(_) | Statement::AsOf { .. } | Statement::TransactionAsOf { .. } => {
             Err(unsupported("this statement can only be run by itself"))
         }

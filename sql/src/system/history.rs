@@ -137,6 +137,9 @@ pub(super) fn replace_log(
 ) -> Result<RecordBatch> {
     let mut writes = Vec::new();
     for object in objects.iter().filter(|object| object.table.is_some()) {
+        if !context.settings.rights.may_read(&object.name) {
+            continue;
+        }
         for snapshot in context.transaction.history(&object.name)? {
             let info = snapshot.info();
             let (commit, time_us) = (info.commit, info.time_us);

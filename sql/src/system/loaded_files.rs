@@ -14,7 +14,10 @@ pub(super) fn loaded_files(
 ) -> Result<RecordBatch> {
     let mut rows = Vec::new();
     for object in objects {
-        let Some(table) = &object.table else { continue };
+        let may_read = context.settings.rights.may_read(&object.name);
+        let Some(table) = object.table.as_ref().filter(|_| may_read) else {
+            continue;
+        };
         context.cancel().check()?;
         let mut files = table.state.loaded_files()?;
         files.sort_unstable_by(|a, b| (a.loaded_us, &a.name).cmp(&(b.loaded_us, &b.name)));

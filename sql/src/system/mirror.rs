@@ -58,6 +58,8 @@ pub(super) fn mirrors(context: &Context) -> Result<RecordBatch> {
         row.safe_us = row.safe_us.max(mirror.safe_us());
         row.status = Some(mirror.status());
     }
+    let rights = &context.settings.rights;
+    rows.retain(|database, _| rights.sees_server() || rights.may_read_database(database));
     let rows: Vec<Row> = rows.into_values().collect();
     let seconds = |time_us: i64| time_us as f64 / 1e6;
     Listing::of(&rows)

@@ -10,6 +10,7 @@ mod mirror;
 mod objects;
 mod processes;
 mod query_log;
+mod readers;
 
 use arrow::array::RecordBatch;
 use upfuse_storage::error::Detail;
@@ -21,6 +22,7 @@ pub(crate) use listing::{Listing, milliseconds};
 pub(crate) use metrics::{metrics, truncate_metrics};
 pub(crate) use objects::{databases, object_names};
 pub(crate) use processes::processes;
+pub(crate) use readers::require_read;
 
 use self::Source::{Described, PerTable, Plain};
 use self::objects::Object;

@@ -48,7 +48,7 @@ impl Object {
     }
 }
 
-/// The tables and views of all databases, in order. If `only` is given, those of these names.
+/// The tables and views that the user may see, in order. If `only` is given, those of these names.
 pub(crate) fn object_names(context: &Context, only: Option<&[String]>) -> Result<Vec<TableName>> {
     let (transaction, mut names) = (&context.transaction, Vec::new());
     for database in transaction.databases() {
@@ -65,6 +65,7 @@ pub(crate) fn object_names(context: &Context, only: Option<&[String]>) -> Result
                 .map(|it| TableName::new(&database, it.name)),
         );
     }
+    names.retain(|name| context.settings.rights.sees_table(name));
     Ok(names)
 }
 
@@ -86,6 +87,7 @@ pub(super) fn objects(context: &Context, names: Vec<TableName>) -> Result<Vec<Ob
 
 fn database_names(context: &Context) -> Vec<String> {
     let mut names = context.transaction.databases();
+    names.retain(|name| context.settings.rights.sees_database(name));
     names.extend(super::DATABASES.map(str::to_owned));
     names.sort();
     names
@@ -221,7 +223,8 @@ pub(super) fn views(
     let views: Vec<_> = objects.iter().filter(|it| it.view.is_some()).collect();
     qualified(&views, |view| &view.name)
         .optional_text("view_definition", |view| {
-            Some(DdlFormatter(context).listed(view.view.as_ref()?))
+            let is_shown = context.settings.rights.sees_query_of(&view.name);
+            Some(DdlFormatter(context).listed(view.view.as_ref().filter(|_| is_shown)?))
         })
         .finish()
 }

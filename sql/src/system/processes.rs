@@ -11,10 +11,11 @@ const SHORT_INFO_CHARS: usize = 100;
 /// Outside a server there are none.
 pub(crate) fn processes(context: &Context, full: bool) -> Result<RecordBatch> {
     let client = context.settings.client.as_ref();
-    let processes = client.map_or_else(Vec::new, |client| client.peer.connections.list());
+    let mut processes = client.map_or_else(Vec::new, |client| client.peer.connections.list());
+    processes.retain(|process| context.settings.rights.sees_work_of(&process.user));
     Listing::of(&processes)
         .count("Id", |process| process.id.into())
-        .text("User", |process| process.user)
+        .text("User", |process| &process.user)
         .text("Host", |process| &process.host)
         .text("db", |process| &process.database)
         .text("Command", |process| match process.statement {

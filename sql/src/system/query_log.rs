@@ -11,6 +11,8 @@ pub(super) fn query_log(context: &Context) -> Result<RecordBatch> {
     // The statement's own transaction may be from before an erasure.
     let newest = context.database.storage.begin()?;
     let queries = context.database.logged_queries(&newest).into_iter();
+    let rights = &context.settings.rights;
+    let queries = queries.filter(|query| rights.sees_work_of(&query.user));
     let queries: Vec<_> = queries.map(|it| (it.profile.measured(), it)).collect();
     Listing::of(&queries)
         .text("query_id", |(_, query)| &query.id)
@@ -31,6 +33,9 @@ pub(super) fn query_log(context: &Context) -> Result<RecordBatch> {
         })
         .optional_text("error", |(_, query)| Some(&query.error.as_ref()?.1))
         .text("query", |(_, query)| &query.sql)
-        .optional_text("plan", |(it, _)| it.plan.as_ref())
+        // It shows the tables under a view.
+        .optional_text("plan", |(it, _)| {
+            it.plan.as_ref().filter(|_| rights.sees_server())
+        })
         .finish()
 }

@@ -1,5 +1,6 @@
 //! Statements, as parsed. Queries and expressions keep `sqlparser`'s form.
 
+mod account;
 mod cell;
 mod define;
 mod mutation;
@@ -10,6 +11,7 @@ mod write;
 use sqlparser::ast::{Expr, Query};
 use upfuse_storage::TableName;
 
+pub use self::account::{Account, AccountChange, GrantList, Level, Password};
 pub use self::cell::Cell;
 pub use self::define::{
     CatalogChange, Column, ColumnChange, CreateTable, Maintenance, OnExists, Point, Position,
@@ -76,6 +78,8 @@ pub enum Statement {
         /// Stops the running statement, and leaves its connection open.
         only_statement: bool,
     },
+    /// Changes users or their grants.
+    Account(AccountChange),
     /// A statement with AS OF TIMESTAMP clauses, and their times.
     AsOf {
         /// One for each clause.

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{Expr, Query};
 
-use super::Name;
+use super::{Account, Name};
 
 /// What SHOW or DESCRIBE shows.
 pub enum Subject {
@@ -36,6 +36,10 @@ pub enum Subject {
     Functions,
     /// SHOW METRICS.
     Metrics,
+    /// SHOW GRANTS, for this user.
+    Grants(Account),
+    /// SHOW USERS.
+    Users,
     /// A subject that exists for MySQL's clients.
     MySql(MySqlSubject),
 }

@@ -10,6 +10,7 @@ pub mod packets;
 mod parameter;
 mod pieces;
 mod quote;
+pub(crate) mod redact;
 mod tokens;
 
 pub use self::parameter::Parameter;

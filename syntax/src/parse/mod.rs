@@ -1,5 +1,6 @@
 //! From tokens to a [`Statement`]. The first words choose the module that reads the rest.
 
+mod account;
 mod admin;
 mod assignments;
 mod column;
@@ -64,6 +65,9 @@ fn plain_statement(cursor: &mut Cursor) -> Result<Statement> {
     }
     if cursor.sees_query(0) {
         return Ok(Statement::Query(cursor.query()?));
+    }
+    if let Some(statement) = account::statement(cursor)? {
+        return Ok(statement);
     }
     unsupported::refuse_statement(cursor)?;
     match READERS.iter().find(|(word, _)| cursor.take(word)) {

@@ -24,17 +24,10 @@ const STATEMENTS: &[(&[&str], &str)] = &[
         "use your driver's prepared statements",
     ),
     (
-        &[
-            "GRANT",
-            "REVOKE",
-            "CREATE USER",
-            "ALTER USER",
-            "DROP USER",
-            "CREATE ROLE",
-            "DROP ROLE",
-        ],
-        "there is one user",
+        &["CREATE ROLE", "ALTER ROLE", "DROP ROLE", "SET ROLE"],
+        "grant to each user",
     ),
+    (&["RENAME USER"], "create a new user, and drop the old one"),
     (
         &[
             "CALL",

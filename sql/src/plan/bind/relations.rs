@@ -18,6 +18,7 @@ use crate::context::Context;
 use crate::error::{Failure, Result, invalid};
 use crate::internal_names::{internal_name, is_internal_name};
 use crate::plan::Planner;
+use crate::plan::definer::with_rights_of_view;
 use crate::plan::describe::PlanDescriber;
 use crate::plan::history::{history_point, point_of};
 use crate::plan::optimizer::dependencies;
@@ -175,6 +176,7 @@ impl Binder<'_> {
             Relation::Table(table) => match system::table(context, &table, &PlanDescriber, wanted)?
             {
                 Some(rows) => {
+                    system::require_read(&context.settings.rights, &table)?;
                     item.refuse_time_travel()?;
                     context.sources.may_vary.set(true);
                     scan_of(
@@ -194,6 +196,7 @@ impl Binder<'_> {
         item: &FromItem,
         name: &TableName,
     ) -> Result<LogicalPlan> {
+        context.settings.rights.require_read(name)?;
         let own = &context.transaction;
         match &item.time_travel {
             Some(TimeTravel::At(point)) => {
@@ -209,7 +212,8 @@ impl Binder<'_> {
         let other = context.transaction_for(name)?;
         let snapshot = other.as_ref().unwrap_or(own);
         if let Some(sql) = snapshot.entry(name).and_then(|entry| entry.view) {
-            let view = LogicalPlanBuilder::new(self.view(name, &sql)?);
+            let plan = |context: &Context| self.view(context, name, &sql);
+            let view = LogicalPlanBuilder::new(with_rights_of_view(context, name, &sql, plan)?);
             return Ok(view.alias(item.reference())?.build()?);
         }
         let mut state = snapshot.table(name)?;
@@ -255,7 +259,7 @@ impl Binder<'_> {
         scan_of(item.reference(), Arc::new(table))
     }
 
-    fn view(&mut self, name: &TableName, sql: &str) -> Result<LogicalPlan> {
+    fn view(&mut self, context: &Context, name: &TableName, sql: &str) -> Result<LogicalPlan> {
         let outer = self.planner;
         if outer.view_depth == MAX_VIEW_DEPTH {
             return Err(invalid(format!(
@@ -267,7 +271,7 @@ impl Binder<'_> {
             view_depth: outer.view_depth + 1,
             outer_usage: self.usage,
             ..Planner::with(
-                outer.context,
+                Some(context),
                 outer.environment.clone(),
                 name.database.clone(),
             )

@@ -117,6 +117,7 @@ impl Binder<'_> {
                     [database, table] => TableName::new(database, table),
                     _ => return Err(invalid(format!("write {name}('database', 'table')"))),
                 };
+                context.settings.rights.require_read(&table)?;
                 let zone = &self.planner.environment.zone;
                 if name == system::TOMBSTONES {
                     let tombstones = context.transaction.table(&table)?.tombstones()?;

@@ -7,12 +7,13 @@ use arrow::array::{AsArray, RecordBatch, StringViewArray};
 use arrow::compute::kernels::comparison::ilike;
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::DataType;
-use upfuse_storage::{TableDefinition, TableName};
-use upfuse_syntax::{Filter, Subject};
+use upfuse_storage::{Scope, TableDefinition, TableName};
+use upfuse_syntax::{Filter, Privileges, Subject};
 
 pub(super) use self::create::create_table_text;
 
-use super::catalog;
+use super::{account, catalog};
+use crate::access::denied;
 use crate::context::Context;
 use crate::error::Result;
 use crate::plan::{PlanDescriber, Planner, definition_of};
@@ -60,6 +61,8 @@ pub(super) fn run(
                 )
             })
             .finish()?,
+        Subject::Grants(user) => account::show_grants(context, user)?,
+        Subject::Users => account::show_users(context)?,
         Subject::Settings => system::settings(context)?,
         Subject::Functions => system::function_names(context, &PlanDescriber)?,
         Subject::Metrics => system::metrics(context)?.project(&[1, 2, 3, 4])?,
@@ -85,6 +88,8 @@ fn tables(context: &Context, database: &str, full: bool, only_views: bool) -> Re
         .collect();
     if entries.is_empty() {
         let stored = context.transaction.entries(database)?.into_iter();
+        let rights = &context.settings.rights;
+        let stored = stored.filter(|it| rights.sees_table(&TableName::new(database, &it.name)));
         entries
             .extend(stored.map(|entry| (entry.name, entry.view.map_or("BASE TABLE", |_| "VIEW"))));
     }
@@ -98,12 +103,16 @@ fn tables(context: &Context, database: &str, full: bool, only_views: bool) -> Re
 }
 
 fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
-    let formatter = DdlFormatter(context);
+    let (formatter, rights) = (DdlFormatter(context), &context.settings.rights);
     let (name, text) = match context
         .transaction
         .entry(name)
         .and_then(|entry| Some((entry.name, entry.view?)))
     {
+        Some(_) if !rights.sees_query_of(name) => {
+            let scope = Scope::Table(name.clone());
+            return Err(denied(rights.user(), Privileges::SHOW_VIEW, &scope));
+        }
         Some((name, sql)) => (
             name.clone(),
             format!(

@@ -1,0 +1,69 @@
+//! The rights with which a view reads.
+
+use upfuse_storage::error::Detail;
+use upfuse_storage::{ErrorKind, TableName};
+use upfuse_syntax::Security;
+
+use crate::access::{ROOT, Rights};
+use crate::context::Context;
+use crate::error::{Failure, Result, invalid};
+
+/// Calls `plan` with the rights of the view `name`, whose stored query is `sql`.
+pub(super) fn with_rights_of_view<T>(
+    context: &Context,
+    name: &TableName,
+    sql: &str,
+    plan: impl FnOnce(&Context) -> Result<T>,
+) -> Result<T> {
+    let Some(mut rights) = lent_rights(context, name, sql)? else {
+        return plan(context);
+    };
+    // Root's rights do not reach into another user's view that root's view reads.
+    rights.views_lend = true;
+    let mut settings = context.settings.clone();
+    settings.rights = rights;
+    let planned = plan(&Context {
+        settings: &settings,
+        transaction: context.transaction.clone(),
+        ..*context
+    });
+    // The cause would name tables and columns that the reader may not know of.
+    planned.map_err(|failure| {
+        let is_about_names = failure.0.kind() == ErrorKind::NotFound
+            || matches!(
+                failure.0.detail(),
+                Some(Detail::TableDenied | Detail::ServerDenied | Detail::BrokenView)
+            );
+        match is_about_names {
+            true => broken(name),
+            false => failure,
+        }
+    })
+}
+
+/// `None` if the view reads with the rights of its reader.
+fn lent_rights(context: &Context, name: &TableName, sql: &str) -> Result<Option<Rights>> {
+    if !context.settings.rights.views_lend {
+        return Ok(None);
+    }
+    // A grant is for the view as it is. An earlier query of it may show what was since taken out.
+    let newest = context.database.storage.begin_at_known_commit()?;
+    if newest.entry(name).and_then(|entry| entry.view).as_deref() != Some(sql) {
+        return Ok(None);
+    }
+    Ok(match Security::split(sql).0 {
+        Some(Security::Invoker) => None,
+        Some(Security::Definer(user)) if user != ROOT => {
+            Some(Rights::of(newest.user(&user).ok_or_else(|| broken(name))?))
+        }
+        Some(Security::Definer(_)) | None => Some(Rights::ALL),
+    })
+}
+
+fn broken(name: &TableName) -> Failure {
+    invalid(format!(
+        "View '{name}' references invalid tables, columns or functions, or its definer lacks rights \
+         to use them"
+    ))
+    .with_detail(Detail::BrokenView)
+}
