@@ -131,7 +131,7 @@ fn a_password_guards_all_but_metrics_and_health() {
         }
     }
     let statuses = GUARDED.map(|path| send(path, &right).status);
-    assert_eq!(statuses, [200, 200, 200, 404, 404, 404]);
+    assert_eq!(statuses, [200, 200, 200, 404, 404, 404, 404]);
     assert_eq!(
         OPEN.map(|path| get(server.http_port, path).status),
         [200; 2]
