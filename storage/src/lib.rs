@@ -28,7 +28,7 @@
 //! # Where to look
 //!
 //! [`Database`] and [`Table`] are enough to load, upsert and read. Each of their writes is one
-//! commit. The modules are what a query engine builds on:
+//! commit. A [`Stream`] gives a table's changes. The modules are what a query engine builds on:
 //!
 //! | Module | For |
 //! |---|---|
@@ -69,6 +69,7 @@ pub mod replace;
 mod report;
 pub mod scan;
 mod store;
+mod stream;
 mod table;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -91,6 +92,7 @@ pub use report::{
 };
 #[doc(hidden)]
 pub use store::{SpillFile, Spilled};
+pub use stream::{Stream, StreamBatch};
 pub use table::{Scan, Table};
 pub use transaction::BackupReport;
 pub use types::{ClusterTerm, ColumnDefinition, ColumnType, Limit, TableDefinition, TableName};

@@ -15,6 +15,7 @@ use super::paths::{self, Id, TableId};
 use super::retention::{EXPIRY_INTERVAL_US, ExpiryProgress, PROPERTY, Retention};
 use super::schema::{fold_case, same_name};
 use super::snapshot::{Phase, Publication, SnapshotRef};
+use super::stream::StreamRecord;
 use super::user::User;
 use crate::{Error, Result, TableName};
 
@@ -64,6 +65,9 @@ pub(crate) struct Catalog {
     /// By name.
     #[serde(default)]
     pub users: Layered<String, User>,
+    /// Those of live and dropped databases. They share the names of tables and views.
+    #[serde(default)]
+    pub streams: Layered<NameKey, StreamRecord>,
     #[serde(skip)]
     attached: Attached,
 }
@@ -133,6 +137,8 @@ pub(crate) struct Layer {
     logs: Arc<Pages<TableId, Phase>>,
     #[serde(default)]
     users: Arc<Pages<String, User>>,
+    #[serde(default)]
+    streams: Arc<Pages<NameKey, StreamRecord>>,
 }
 
 /// What the files in `Catalog::layers` hold, once they are read.
@@ -216,6 +222,10 @@ impl Catalog {
     /// Forgets a dropped database, and all in it, for good.
     pub fn purge_database(&mut self, database: &Namespace) {
         (self.dropped_databases).retain(|(dropped, _)| dropped.id != database.id);
+        let streams = self.streams_in(database).map(|it| it.name.clone());
+        for name in streams.collect::<Vec<_>>() {
+            self.set_stream(database, &name, None);
+        }
         let names: Vec<_> = self.names(database).cloned().collect();
         for (name, named) in names {
             self.set_name(database, &name, None);
@@ -275,6 +285,7 @@ impl Catalog {
             names: self.names.flattened(),
             logs: self.logs.flattened(),
             users: self.users.flattened(),
+            streams: self.streams.flattened(),
             layers: Vec::new(),
             spent_bytes: 0,
             attached: Attached::default(),
@@ -303,6 +314,7 @@ impl Catalog {
         self.tables.attach(each().map(|layer| layer.tables.clone()));
         self.logs.attach(each().map(|layer| layer.logs.clone()));
         self.users.attach(each().map(|layer| layer.users.clone()));
+        (self.streams).attach(each().map(|layer| layer.streams.clone()));
         self.attached.0.get_or_init(|| layers);
     }
 
@@ -314,6 +326,7 @@ impl Catalog {
             &self.tables,
             &self.logs,
             &self.users,
+            &self.streams,
         );
         Ok(rmp_serde::to_vec(&maps).map_err(Error::internal)?.len() as u64)
     }
@@ -337,6 +350,7 @@ impl Catalog {
             tables: self.tables.seal(merged)?,
             logs: self.logs.seal(merged)?,
             users: self.users.seal(merged)?,
+            streams: self.streams.seal(merged)?,
         };
         let file = envelope::encode(&layer)?;
         let bytes = file.len() as u64;
@@ -367,6 +381,39 @@ impl Catalog {
                     self.logs.insert(*table, log.phase);
                 }
             }
+        }
+    }
+}
+
+/// Streams.
+impl Catalog {
+    pub fn stream(&self, database: &Namespace, name: &str) -> Option<&StreamRecord> {
+        self.streams.get(&database.key(name))
+    }
+
+    pub fn set_stream(&mut self, database: &Namespace, name: &str, to: Option<StreamRecord>) {
+        match to {
+            Some(record) => self.streams.insert(database.key(name), record),
+            None => self.streams.remove(&database.key(name)),
+        }
+    }
+
+    fn streams_in(&self, database: &Namespace) -> impl Iterator<Item = &StreamRecord> + use<'_> {
+        let (id, streams) = (database.id, self.streams.iter_from(Some(&database.key(""))));
+        streams.map_while(move |((other, _), stream)| (*other == id).then_some(stream))
+    }
+
+    /// Those of the databases that have not been dropped, each with the name of its own.
+    pub fn live_streams(&self) -> impl Iterator<Item = (&str, &StreamRecord)> {
+        (self.databases.values())
+            .flat_map(|it| self.streams_in(it).map(|stream| (&*it.name, stream)))
+    }
+
+    /// Names a stream for a message.
+    pub fn describe_stream(&self, stream: &StreamRecord) -> String {
+        match self.live_streams().find(|it| it.1.id == stream.id) {
+            Some((database, _)) => TableName::new(database, &stream.name).to_string(),
+            None => format!("{} (in a dropped database)", stream.name),
         }
     }
 }

@@ -28,6 +28,7 @@ pub(crate) mod retention;
 pub(crate) mod schema;
 pub(crate) mod segment;
 pub(crate) mod snapshot;
+pub(crate) mod stream;
 pub(crate) mod user;
 
 pub use envelope::FORMAT_VERSION;

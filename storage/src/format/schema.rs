@@ -45,6 +45,9 @@ pub(crate) struct Schema {
     pub cluster_by: Vec<Term>,
     pub row_per_block: Option<u32>,
     pub options: BTreeMap<String, String>,
+    /// The version that took over the table for another one, and began column ids anew.
+    #[serde(default)]
+    pub replaced_in: Option<Id>,
     #[serde(skip)]
     pub arrow: OnceLock<SchemaRef>,
 }

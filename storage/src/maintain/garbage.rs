@@ -133,12 +133,26 @@ impl Expiry<'_> {
             let snapshot = store.snapshot_in(table, *start)?;
             files.visit_files(&snapshot, |_| true, |file| needed.extend([file]))?;
         }
-        let mut earlier = self.before.tables.get(&table).unwrap_or(record).oldest;
-        if self.horizon.scope.step.is_none() {
+        let (horizon, before) = (
+            self.horizon,
+            self.before.tables.get(&table).unwrap_or(record),
+        );
+        // The files that only a stream keeps are old enough to pass for orphans.
+        if horizon.scope.step.is_none() || horizon.is_search && horizon.is_held_back(table, record)
+        {
             self.visit_history(table, Some(record.current), record.oldest, &mut needed, Err)?;
-            // History that was given up before may still have its files, too young for orphans.
-            earlier = 0;
         }
+        // A snapshot that a backup has copied for a stream comes before no other.
+        let starts = [&before.oldest].into_iter().chain(&before.restores);
+        for start in starts.filter(|it| **it < record.oldest && !before.restores.is_empty()) {
+            let files = TableFiles::new(self.workspace, table, *start);
+            let visited = store.snapshot_in(table, *start).and_then(|snapshot| {
+                files.visit_files(&snapshot, |_| true, |file| expired.extend([file]))
+            });
+            visited.or_else(unless_expired)?;
+        }
+        // History that was given up before may still have its files, too young for orphans.
+        let earlier = horizon.scope.step.map_or(0, |_| before.oldest);
         let newest = store.snapshot_in(table, record.oldest)?.previous;
         self.visit_history(table, newest, earlier, &mut expired, unless_expired)?;
         Ok((needed, expired))

@@ -3,15 +3,15 @@
 //! [`Horizon::find`] picks, for each retention, the newest commit that is old enough.
 //! [`Horizon::expire`] records that in the catalog, and the caller commits it: from then on no
 //! commit can bring back an expired snapshot, or bring in an old uncommitted file. Only then may
-//! files be deleted.
+//! files be deleted. A table's history stays from its hindmost stream on, whatever the retention.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::format::catalog::{Catalog, Named, Namespace};
+use crate::format::catalog::{Catalog, Named, Namespace, TableRecord};
 use crate::format::commit::Commit;
-use crate::format::paths::TableId;
+use crate::format::paths::{Id, TableId};
 use crate::format::retention::{EXPIRY_INTERVAL_US, Retention};
 use crate::store::{Store, Workspace};
 use crate::util::MICROS_PER_DAY;
@@ -56,6 +56,8 @@ pub(crate) struct Horizon {
     /// Each table's stored retention, if it has one.
     stored: BTreeMap<TableId, Option<Retention>>,
     cuts: BTreeMap<Retention, Cut>,
+    /// For the tables that have a stream, the version of their rows at the cut.
+    rows_at_cut: BTreeMap<TableId, Id>,
     /// Tables to leave alone.
     pub held: BTreeSet<TableId>,
     /// The floor when it was found.
@@ -175,17 +177,51 @@ impl Horizon {
         let searched_us = catalog.expiry.searched_us;
         let is_search_due = searched_us > 0 && searched_us < now_us - SEARCH_INTERVAL_US;
         let has_more = cuts.values().any(|cut| cut.has_more);
-        Ok(Self {
+        let mut horizon = Self {
             is_search: scope.step.is_none() || is_search_due && !has_more,
             scope: scope.clone(),
             stored,
             cuts,
+            rows_at_cut: BTreeMap::new(),
             held: BTreeSet::new(),
             old_floor: floor,
             highest_floor,
             now_us,
             next_due_us: next_us.max(now_us) + EXPIRY_INTERVAL_US,
-        })
+        };
+        for position in catalog.streams.values().filter_map(|it| it.position) {
+            let (table, record) = (position.table, catalog.tables.get(&position.table));
+            if let Some(at) = horizon.record_at_cut(table).map(|it| it.current)
+                && record.is_some_and(|it| it.oldest <= at.commit)
+                && position.at.commit < at.commit
+            {
+                let rows = store.snapshot(table, at)?.0.rows_version;
+                horizon.rows_at_cut.insert(table, rows);
+            }
+        }
+        Ok(horizon)
+    }
+
+    fn record_at_cut(&self, table: TableId) -> Option<&TableRecord> {
+        self.cut_of(table)?.commit.catalog.tables.get(&table)
+    }
+
+    /// For each table that a stream stands in, the commit from which on its streams need its history.
+    /// One that has the rows of the cut needs nothing before that, as after upkeep.
+    fn needed_by_streams(&self, catalog: &Catalog) -> BTreeMap<TableId, u64> {
+        let mut needed = BTreeMap::new();
+        for position in catalog.streams.values().filter_map(|it| it.position) {
+            let commit = needed.entry(position.table).or_insert(u64::MAX);
+            if self.rows_at_cut.get(&position.table) != Some(&position.rows_version) {
+                *commit = position.at.commit.min(*commit);
+            }
+        }
+        needed
+    }
+
+    /// Whether a stream keeps snapshots of the table that have expired. `after` is its record.
+    pub fn is_held_back(&self, table: TableId, after: &TableRecord) -> bool {
+        (self.record_at_cut(table)).is_some_and(|old| after.oldest < old.current.commit)
     }
 
     /// The commits before which states are given up: the earliest for the whole scope, where `None`
@@ -239,6 +275,7 @@ impl Horizon {
     fn lowest_needed(&self, after: &Catalog) -> u64 {
         let kept = after.tables.iter().filter(|(table, record)| {
             !self.covers(**table) && record.oldest < record.current.commit
+                || self.is_held_back(**table, record)
         });
         kept.fold(self.highest_floor, |low, (_, record)| {
             low.min(record.oldest)
@@ -261,6 +298,7 @@ impl Horizon {
         if self.scope.only.is_none() {
             self.purge_databases(catalog);
         }
+        let needed = self.needed_by_streams(catalog);
         for &table in self.stored.keys() {
             let (Some(cut), Some(record)) = (self.cut_of(table), catalog.tables.get(&table)) else {
                 continue;
@@ -268,11 +306,14 @@ impl Horizon {
             let Some(old) = cut.commit.catalog.tables.get(&table) else {
                 continue;
             };
-            if cut.is_old_enough && record.dropped.is_some() && record.dropped == old.dropped {
+            let needed = needed.get(&table).copied();
+            let oldest = old.current.commit.min(needed.unwrap_or(u64::MAX));
+            let is_gone = record.dropped.is_some() && record.dropped == old.dropped;
+            if cut.is_old_enough && is_gone && needed.is_none() {
                 catalog.remove_table(table);
-            } else if record.oldest < old.current.commit {
+            } else if record.oldest < oldest {
                 let mut kept = record.clone();
-                kept.oldest = old.current.commit;
+                kept.oldest = oldest;
                 kept.restores.retain(|&commit| commit > kept.oldest);
                 catalog.tables.insert(table, kept);
             }
@@ -290,7 +331,9 @@ impl Horizon {
                 cut.is_old_enough && cut.commit.catalog.dropped_databases.contains(&dropped)
             };
             let is_gone = cuts.chain([own]).all(|cut| cut.is_some_and(has_expired));
-            if is_gone {
+            let positions = catalog.live_streams().filter_map(|(_, it)| it.position);
+            let followed: BTreeSet<_> = positions.map(|it| it.table).collect();
+            if is_gone && !tables_in(catalog, database).any(|table| followed.contains(&table)) {
                 catalog.purge_database(database);
                 catalog.forget_unused_retention(&database.name);
             }

@@ -50,6 +50,7 @@ pub(crate) fn schema_for(table: &Schema) -> Result<Option<Arc<Schema>>> {
         columns,
         last_column_id,
         retired_names: Vec::new(),
+        replaced_in: None,
         primary_key: (1..last_column_id).map(ColumnId).collect(),
         version_column: Some(ColumnId(last_column_id)),
         cluster_key_id: 0,

@@ -106,6 +106,7 @@ pub(super) fn new_schema(
         cluster_by: Vec::new(),
         row_per_block: checked_block_rows(definition.row_per_block)?,
         options: definition.options.clone(),
+        replaced_in: earlier.and_then(|earlier| earlier.replaced_in),
         arrow: OnceLock::new(),
     };
     if definition.columns.is_empty() {

@@ -2,22 +2,24 @@
 //!
 //! The copy is a database with commits of its own. Each run copies the files that it lacks, makes
 //! one commit that holds every table, and then vacuums. Until that commit the copy shows the
-//! earlier state.
+//! earlier state. The snapshots at which streams stand go into commits just before it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Transaction;
 use super::draft::Draft;
 use super::vacuum::{self, with_retries};
+use super::{TableState, Transaction};
 use crate::cancel::Cancel;
 use crate::format::catalog::{Catalog, TableRecord};
 use crate::format::commit::Commit;
 use crate::format::paths::{self, TableId};
-use crate::format::snapshot::{Snapshot, SnapshotRef};
+use crate::format::position::Position;
+use crate::format::snapshot::{Publication, Snapshot};
 use crate::maintain::vacuum::VacuumRequest;
 use crate::store::{Store, Transfer};
 use crate::{Error, ErrorKind, Result, TableName, delta};
@@ -45,7 +47,7 @@ struct Mark {
     source: u64,
     /// The time of the copied commit, and its short id; `None` until the first run has ended.
     state: Option<(i64, u64)>,
-    /// Of its names and snapshots, which any write changes and expiry does not.
+    /// Of its names, snapshots and streams, which any write changes and expiry does not.
     digest: u64,
 }
 
@@ -81,7 +83,9 @@ fn digest(catalog: &Catalog) -> u64 {
         .filter(|it| it.dropped.is_none())
         .map(|it| it.current.id)
         .collect();
-    xxh3_64(&rmp_serde::to_vec(&(names, snapshots)).unwrap_or_default())
+    let mut bytes = rmp_serde::to_vec(&(names, snapshots)).unwrap_or_default();
+    bytes.extend((catalog.streams.values()).flat_map(|it| it.token.to_le_bytes()));
+    xxh3_64(&bytes)
 }
 
 pub(crate) fn backup(from: &Arc<Store>, to: &Arc<Store>, cancel: &Cancel) -> Result<BackupReport> {
@@ -134,12 +138,14 @@ fn attempt(from: &Arc<Store>, to: &Arc<Store>, transfer: &mut Transfer<'_>) -> R
 
     let tables: Vec<_> = source.catalog.table_names().map(|it| it.1).collect();
     let snapshots = from.pool.map(&tables, |table| source.snapshot(*table))?;
+    let held = held_by_streams(&source, &snapshots)?;
     let mut copied = None;
     // The last round finds that nothing is missing, whatever was done to the copy meanwhile.
     while copied.replace(transfer.files_copied) != Some(transfer.files_copied) {
         let mut expired = Ok(());
-        for snapshot in &snapshots {
-            match transfer.copy(&source.files(snapshot.table), snapshot) {
+        let current = snapshots.iter().map(|it| (source.files(it.table), it));
+        for (files, snapshot) in current.chain(held.iter().map(|it| (it.files(), &it.snapshot))) {
+            match transfer.copy(&files, snapshot) {
                 Err(error) if error.kind() == ErrorKind::Expired => expired = Err(error),
                 copied => copied?,
             }
@@ -147,13 +153,76 @@ fn attempt(from: &Arc<Store>, to: &Arc<Store>, transfer: &mut Transfer<'_>) -> R
         expired?;
     }
     if mark.state != Some(state) {
-        let catalog = source.catalog.clone();
+        let (catalog, carried) = (source.catalog.clone(), carry(&target, &held)?);
         commit(&target, move |draft| {
-            adopt(draft, &catalog, &snapshots)?;
+            adopt(draft, &catalog, &snapshots, &carried)?;
             Mark::put(id, Some(state), draft.catalog_mut())
         })?;
     }
     Ok((state.0, tables.len() as u64))
+}
+
+/// The states, other than the `current` ones, that the source's streams stand at.
+fn held_by_streams(source: &Draft, current: &[Arc<Snapshot>]) -> Result<Vec<TableState>> {
+    let mut held: Vec<TableState> = Vec::new();
+    for (_, stream) in source.catalog.live_streams() {
+        let Some(position) = stream.position else {
+            continue;
+        };
+        let mut known = current.iter().chain(held.iter().map(|it| &it.snapshot));
+        if known.any(|it| position.has_same_rows(&Position::of(it, 0))) {
+            continue;
+        }
+        match source.state_at(&stream.table, &position)? {
+            Some(state) => held.push(state),
+            // The stream has been advanced, and its history vacuumed, since this state.
+            None if source.workspace.store.latest()?.number > source.base.number => {
+                return Err(source.workspace.store.expired());
+            }
+            None => {}
+        }
+    }
+    held.sort_by_key(|state| state.commit);
+    Ok(held)
+}
+
+/// Commits `held` to the copy, where nothing refers to them yet, and gives their positions there.
+fn carry(target: &Transaction, held: &[TableState]) -> Result<Vec<Position>> {
+    let (mut left, mut carried) = (Vec::from_iter(held), Vec::new());
+    while !left.is_empty() {
+        // A commit carries one snapshot of a table.
+        let (copy, mut round) = (target.draft(), BTreeMap::new());
+        left.retain(|state| {
+            let (table, snapshot) = (state.snapshot.table, &state.snapshot);
+            let is_later = round.contains_key(&table);
+            round
+                .entry(table)
+                .or_insert_with(|| copied(&copy, snapshot, None));
+            is_later
+        });
+        carried.extend(round.values().map(|it| Position::of(it, copy.number())));
+        commit(target, move |draft| {
+            draft.held = round.values().cloned().collect();
+            Ok(())
+        })?;
+    }
+    Ok(carried)
+}
+
+/// `snapshot` as the copy holds it, after the table's state of the last run.
+fn copied(copy: &Draft, snapshot: &Snapshot, publication: Option<Publication>) -> Arc<Snapshot> {
+    let earlier = copy.base.catalog.tables.get(&snapshot.table);
+    Arc::new(Snapshot {
+        id: copy.workspace.store.new_id(),
+        previous: earlier.map(|record| record.current),
+        writes: Vec::new(),
+        rewritten: Vec::new(),
+        moves: Default::default(),
+        prepared_writes: Vec::new(),
+        publication,
+        base: Default::default(),
+        ..snapshot.clone()
+    })
 }
 
 /// The time and the short id of a state. An untouched copy has those of its original.
@@ -224,8 +293,14 @@ fn require_copy_of(source: &Commit, state: (i64, u64), copy: &Draft) -> Result<M
     Err(refusal(&copy.workspace.store, cause))
 }
 
-/// Makes the draft hold the live tables of `source`, as `snapshots` has them, and nothing else.
-fn adopt(draft: &mut Draft, source: &Catalog, snapshots: &[Arc<Snapshot>]) -> Result<()> {
+/// Makes the draft hold the live tables of `source`, as `snapshots` has them, the states that were
+/// `carried` for its streams, and nothing else.
+fn adopt(
+    draft: &mut Draft,
+    source: &Catalog,
+    snapshots: &[Arc<Snapshot>],
+    carried: &[Position],
+) -> Result<()> {
     let (own, number) = (draft.catalog.clone(), draft.number());
     let mut catalog = source.flattened();
     for (database, _) in &source.dropped_databases {
@@ -236,8 +311,9 @@ fn adopt(draft: &mut Draft, source: &Catalog, snapshots: &[Arc<Snapshot>]) -> Re
         .for_each(|table| catalog.remove_table(table));
     (catalog.orphans_before_us, catalog.expiry) = (own.orphans_before_us, own.expiry.clone());
     // The VACUUM that follows removes those that stay dropped.
+    let dropped = Some((TableName::new("", ""), draft.now_us()));
     for (table, record) in own.tables.iter() {
-        let dropped = Some((TableName::new("", ""), draft.now_us()));
+        let dropped = dropped.clone();
         catalog.tables.insert(
             *table,
             TableRecord {
@@ -246,34 +322,65 @@ fn adopt(draft: &mut Draft, source: &Catalog, snapshots: &[Arc<Snapshot>]) -> Re
             },
         );
     }
-    for snapshot in snapshots {
-        let (table, id) = (snapshot.table, draft.workspace.store.new_id());
-        let (earlier, current) = (own.tables.get(&table), SnapshotRef { commit: number, id });
-        // The copy's Delta log has its own versions: one for each run.
-        let publication = earlier.and_then(|record| record.publication);
-        let publication = delta::next_publication(publication, &snapshot.schema);
-        let record = TableRecord {
-            current,
-            oldest: earlier.map_or(number, |record| record.oldest),
-            restores: earlier.map_or(Vec::new(), |it| [&it.restores[..], &[number]].concat()),
-            dropped: None,
-            publication,
-            retention: snapshot.schema.retention()?,
-            predecessor: None,
+    // Each of these may bring back files that the copy's earlier state lacked.
+    let add_state = |catalog: &mut Catalog, position: Position| {
+        let (table, current) = (position.table, position.at);
+        let record = match catalog.tables.get(&table) {
+            Some(earlier) => TableRecord {
+                current,
+                restores: [&earlier.restores[..], &[current.commit]].concat(),
+                ..earlier.clone()
+            },
+            None => TableRecord {
+                current,
+                oldest: current.commit,
+                restores: Vec::new(),
+                dropped: dropped.clone(),
+                publication: None,
+                retention: None,
+                predecessor: None,
+            },
         };
         catalog.tables.insert(table, record);
-        catalog.set_current(table, current, publication);
-        draft.put(Arc::new(Snapshot {
-            id,
-            previous: earlier.map(|record| record.current),
-            writes: Vec::new(),
-            rewritten: Vec::new(),
-            moves: Default::default(),
-            prepared_writes: Vec::new(),
-            publication,
-            base: Default::default(),
-            ..Snapshot::clone(snapshot)
-        }));
+    };
+    let mut positions = carried.to_vec();
+    for position in carried {
+        add_state(&mut catalog, *position);
+        let publication = own
+            .tables
+            .get(&position.table)
+            .and_then(|it| it.publication);
+        catalog.set_current(position.table, position.at, delta::ended(publication, true));
+    }
+    for snapshot in snapshots {
+        // The copy's Delta log has its own versions: one for each run.
+        let publication = own
+            .tables
+            .get(&snapshot.table)
+            .and_then(|it| it.publication);
+        let publication = delta::next_publication(publication, &snapshot.schema);
+        let snapshot = copied(draft, snapshot, publication);
+        let position = Position::of(&snapshot, number);
+        add_state(&mut catalog, position);
+        catalog.set_current(position.table, position.at, publication);
+        if let Some(record) = catalog.tables.get_mut(&position.table) {
+            (record.dropped, record.retention) = (None, snapshot.schema.retention()?);
+        }
+        positions.push(position);
+        draft.put(snapshot);
+    }
+    for (key, mut stream) in Vec::from_iter(
+        catalog
+            .streams
+            .iter()
+            .map(|(key, it)| (key.clone(), it.clone())),
+    ) {
+        let old = stream.position;
+        let new = positions
+            .iter()
+            .find(|new| old.is_some_and(|old| old.has_same_rows(new)));
+        stream.position = new.copied().or(old);
+        catalog.streams.insert(key, stream);
     }
     *draft.catalog_mut() = catalog;
     Ok(())

@@ -3,6 +3,7 @@
 mod publishing;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Transaction;
 use super::alter::new_schema;
@@ -207,6 +208,7 @@ impl Transaction {
                 (Named::Table(table), [true, false]) => draft.resume_log(*table)?,
                 _ => {}
             }
+            draft.rename_in_streams(&from, &to);
             add_entry(draft, &to, named)
         })
     }
@@ -260,10 +262,15 @@ fn add_database(draft: &mut Draft, database: Namespace) -> Result<()> {
 fn add_entry(draft: &mut Draft, name: &TableName, named: Named) -> Result<()> {
     check_name("table", &name.table)?;
     draft.require_writable(&name.database)?;
+    // A mirror must be able to follow its source, and its table then hides the stream.
+    if !draft.workspace.acts_as_owner.load(Relaxed) {
+        draft.refuse_name_of_stream(name)?;
+    }
     let database = draft.database(&name.database)?;
     let kind = match draft.catalog.name(database, &name.table) {
         None => {
             draft.unpublish_displaced(name, &named)?;
+            draft.return_streams_to(name);
             return draft.set_entry(name, Some(named));
         }
         Some((_, Named::Table(_))) => "table",

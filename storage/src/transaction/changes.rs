@@ -58,6 +58,24 @@ impl TableState {
 }
 
 impl Draft {
+    /// The table that has this name, without the draft's changes; `None` if the draft creates it.
+    pub(super) fn committed_state(&self, name: &TableName) -> Result<Option<TableState>> {
+        let (state, table) = (self.state(name)?, self.table_id(name)?);
+        if !self.has_changed(table) {
+            return Ok(Some(state));
+        }
+        let Some(record) = self.base.catalog.tables.get(&table) else {
+            return Ok(None);
+        };
+        let (snapshot, time_us) = self.workspace.store.snapshot(table, record.current)?;
+        Ok(Some(TableState {
+            snapshot,
+            commit: record.current.commit,
+            time_us,
+            ..state
+        }))
+    }
+
     pub(super) fn state_at(
         &self,
         name: &TableName,

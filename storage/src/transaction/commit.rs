@@ -63,6 +63,7 @@ impl Transaction {
         let base = (self.store().known_head()).unwrap_or_else(|| self.draft().base);
         self.restart_at(Draft::new(self.workspace.clone(), base));
         self.reads.clear();
+        self.offers.clear();
     }
 
     /// Forgets all steps.

@@ -21,6 +21,8 @@ pub(super) struct Draft {
     /// Its table records describe `base`, until [`Self::to_commit`] adds `changed`.
     pub catalog: Arc<Catalog>,
     changed: BTreeMap<TableId, Arc<Snapshot>>,
+    /// Snapshots that the commit carries, though they are not their tables' current ones.
+    pub held: Vec<Arc<Snapshot>>,
     /// The writes so far, in order.
     pub writes: Vec<Written>,
 }
@@ -52,6 +54,7 @@ impl Draft {
             catalog: Arc::new(base.catalog.clone()),
             base,
             changed: BTreeMap::new(),
+            held: Vec::new(),
             writes: Vec::new(),
         }
     }
@@ -70,7 +73,7 @@ impl Draft {
     }
 
     pub fn is_changed(&self) -> bool {
-        !self.changed.is_empty() || self.is_catalog_changed()
+        !self.changed.is_empty() || !self.held.is_empty() || self.is_catalog_changed()
     }
 
     pub fn is_catalog_changed(&self) -> bool {
@@ -110,10 +113,13 @@ impl Draft {
         let database = self.database(&name.database)?;
         match self.catalog.name(database, &name.table) {
             Some((spelt, named)) => Ok((TableName::new(&database.name, spelt), named)),
-            None => Err(
-                Error::new(ErrorKind::NotFound, format!("there is no table {name}"))
-                    .with_detail(Detail::Table),
-            ),
+            None => {
+                let message = match self.catalog.stream(database, &name.table) {
+                    Some(_) => format!("{name} is a stream, not a table"),
+                    None => format!("there is no table {name}"),
+                };
+                Err(Error::new(ErrorKind::NotFound, message).with_detail(Detail::Table))
+            }
         }
     }
 
@@ -153,10 +159,10 @@ impl Draft {
         if let Some(changed) = self.changed.get(&table) {
             return Ok((changed.clone(), self.now_us()));
         }
-        let store = &self.workspace.store;
+        let (store, current) = (&self.workspace.store, self.record(table)?.current);
         match store.carried(&self.base, table)? {
-            Some(carried) => Ok((carried, self.base.time_us)),
-            None => store.snapshot(table, self.record(table)?.current),
+            Some(carried) if carried.id == current.id => Ok((carried, self.base.time_us)),
+            _ => store.snapshot(table, current),
         }
     }
 
@@ -249,7 +255,7 @@ impl Draft {
             time_us,
             ancestors: self.base.lineage(),
             catalog,
-            snapshots: self.changed.values().cloned().collect(),
+            snapshots: self.changed.values().chain(&self.held).cloned().collect(),
             packed: Vec::new(),
         }
     }

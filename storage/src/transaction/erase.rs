@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Transaction;
+use super::streams::holders;
 use super::vacuum::{self, Pass, with_retries};
 use crate::cancel::Cancel;
 use crate::error::Detail;
@@ -22,7 +23,7 @@ use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
 use crate::store::Store;
 use crate::{Error, ErrorKind, Result, TableName};
 
-/// How often, and how long each time, erasure waits for this process's older readers.
+/// How often, and how long each time, erasure waits for streams and this process's older readers.
 const WAITS: u32 = 50;
 const WAIT: Duration = Duration::from_millis(100);
 
@@ -42,11 +43,15 @@ fn erase(store: &Arc<Store>, request: &VacuumRequest, mut first: Pass) -> Result
     let mut waits = WAITS;
     // Upkeep that began before a delete would bring the row back, masked, in a new block.
     if !request.dry_run && unerased(store, &start, &scope)?.is_some() {
-        wait_for_readers(store, &start, &mut waits, cancel)?;
+        wait_for_readers(store, &start, &scope, &mut waits, cancel)?;
     }
     let tables = start.catalog.table_names();
     let mut failed_logs = std::mem::take(&mut first.failed_logs);
-    for (name, table) in tables.filter(|it| scope.has(it.1) && !failed_logs.contains(&it.1)) {
+    // Rewriting a table would only add to what its stream holds.
+    let mut held = holders(store, &start, |table| scope.has(table))?;
+    let is_due =
+        |table| scope.has(table) && !failed_logs.contains(&table) && !held.contains_key(&table);
+    for (name, table) in tables.filter(|it| is_due(it.1)) {
         let mut eraser = Eraser {
             store,
             cancel,
@@ -77,14 +82,14 @@ fn erase(store: &Arc<Store>, request: &VacuumRequest, mut first: Pass) -> Result
     let clean = store.latest()?;
     let has_names_left = scope.only.is_none() && (first.has_purged || clean.number > start.number);
     if has_names_left || unerased(store, &clean, &scope)?.is_some() {
-        wait_for_readers(store, &clean, &mut waits, cancel)?;
+        wait_for_readers(store, &clean, &scope, &mut waits, cancel)?;
         let last = vacuum::pass_again(store, &scope, cancel)?;
         report.add(last.report);
         failed_logs.extend(last.failed_logs);
     }
     with_retries(store, cancel, || residue::clean_commits(store, cancel))?;
     sync_deletes(store, &report)?;
-    let unfinished = |kind, table, cause| {
+    let unfinished = |kind, table, cause: &str| {
         let name = clean.catalog.describe(table);
         let message =
             format!("VACUUM removed what it could, but old values of table {name} remain");
@@ -93,6 +98,14 @@ fn erase(store: &Arc<Store>, request: &VacuumRequest, mut first: Pass) -> Result
     if let Some(table) = failed_logs.first() {
         let cause = "its Delta log cannot be written. CHECK TABLE says why";
         return Err(unfinished(ErrorKind::Io, *table, cause));
+    }
+    held.extend(holders(store, &clean, |table| scope.has(table))?);
+    if let Some((table, stream)) = held.first_key_value() {
+        let cause = format!(
+            "stream {stream} has yet to give the changes that removed them. Consume or drop it, \
+             and run this again"
+        );
+        return Err(unfinished(ErrorKind::Invalid, *table, &cause));
     }
     if let Some(table) = unerased(store, &clean, &scope)? {
         let cause = "a transaction or query of this process may still read them. Run it again \
@@ -117,14 +130,19 @@ fn sync_deletes(store: &Store, report: &VacuumReport) -> Result<()> {
     Ok(())
 }
 
-/// Spends some of the `waits` on this process's transactions from before `commit`.
+/// Spends some of the `waits` on the streams, and this process's transactions, that stand before
+/// `commit`.
 fn wait_for_readers(
     store: &Store,
     commit: &Commit,
+    scope: &Scope,
     waits: &mut u32,
     cancel: &Cancel,
 ) -> Result<()> {
-    while *waits > 0 && (store.pins.oldest()).is_some_and(|pinned| pinned < commit.number) {
+    while *waits > 0
+        && ((store.pins.oldest()).is_some_and(|pinned| pinned < commit.number)
+            || !holders(store, commit, |table| scope.has(table))?.is_empty())
+    {
         *waits -= 1;
         cancel.check()?;
         store.clock.sleep(WAIT);

@@ -58,6 +58,7 @@
 //! | Change the catalog | [`create_table`](Transaction::create_table), [`alter_table`](Transaction::alter_table), and the like for views and databases |
 //! | Use history | [`table_at`](Transaction::table_at), [`history`](Transaction::history), [`flashback`](Transaction::flashback) |
 //! | Follow changes | [`position`](Transaction::position), [`table_at_position`](Transaction::table_at_position), [`TableState::changes_since`] |
+//! | Use streams | [`create_stream`](Transaction::create_stream), [`stream_changes`](Transaction::stream_changes), [`advance_stream`](Transaction::advance_stream) |
 //! | Reorganize blocks | [`compact`](Transaction::compact), [`recluster`](Transaction::recluster) |
 //! | Commit a position with its rows | [`set_property`](Transaction::set_property) |
 //! | Undo some statements | [`savepoint`](Transaction::savepoint), [`restore`](Transaction::restore) |
@@ -88,6 +89,7 @@ mod redo;
 mod retention;
 mod sample;
 mod state;
+mod streams;
 mod tombstones;
 mod turn;
 mod upkeep;
@@ -112,6 +114,8 @@ pub(crate) use past::{known_commit, rewind};
 pub use redo::Redo;
 pub use sample::Sample;
 pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState};
+pub(crate) use streams::Offer;
+pub use streams::{StreamInfo, StreamLag, StreamStart};
 pub use turn::Turn;
 
 use self::draft::{Draft, Effect, Written};
@@ -146,6 +150,7 @@ pub struct Transaction {
     /// Never held during I/O, so that a write's input can read the same transaction.
     state: Arc<Mutex<Savepoint>>,
     reads: reads::Reads,
+    offers: streams::Offers,
     contender: turn::Contender,
     commit_queue: CommitQueue,
     /// Whether it reads a commit that was chosen from the history, and so cannot write.
@@ -181,6 +186,7 @@ impl Transaction {
             workspace,
             state: Arc::new(Mutex::new(state)),
             reads: Default::default(),
+            offers: Default::default(),
             contender: Default::default(),
             commit_queue: CommitQueue::default(),
             is_past: false,

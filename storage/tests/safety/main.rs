@@ -13,6 +13,7 @@ mod races;
 #[cfg(feature = "s3")]
 mod s3;
 mod simulation;
+mod streams;
 mod support;
 mod together;
 mod vacuum;

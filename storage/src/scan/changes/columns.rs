@@ -18,7 +18,9 @@ pub(super) fn reads_as(schema: &Schema, later: &Schema, columns: &[Column]) -> b
         Err(_) => column.id.0 > schema.last_column_id && column.origin.is_none(),
     };
     let is_shared = |column: &Column| schema.column(column.id).is_ok();
-    columns.iter().all(is_kept) && later.columns.iter().any(is_shared)
+    schema.replaced_in == later.replaced_in
+        && columns.iter().all(is_kept)
+        && later.columns.iter().any(is_shared)
 }
 
 /// How the rows of one action are read.
@@ -46,6 +48,7 @@ impl Reader {
     ) -> Self {
         let origin = |column: &Column| -> ColumnId { column.origin.unwrap_or(column.id) };
         let ancestor = |column: &Column| old.columns.iter().find(|it| origin(it) == origin(column));
+        let later = later.filter(|later| later.replaced_in == old.replaced_in);
         // Format 1 recorded no origins.
         let has_origins =
             later.is_some_and(|it| it.columns.iter().any(|it| ancestor(it).is_some()));

@@ -21,7 +21,7 @@ use super::BlockRows;
 use crate::format::schema::Column;
 use crate::format::snapshot::Snapshot;
 use crate::store::{Pin, TableFiles};
-use crate::{Error, Result};
+use crate::{ColumnDefinition, Error, Result};
 
 /// What happened to a row. An update is one of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -150,6 +150,16 @@ impl Changes {
     /// The columns of the rows, all nullable.
     pub fn schema(&self) -> SchemaRef {
         self.0.schema.clone()
+    }
+
+    /// The same columns, with their types in SQL.
+    pub fn columns(&self) -> Vec<ColumnDefinition> {
+        let columns = self.0.columns.iter().map(|column| ColumnDefinition {
+            limit: column.limit,
+            comment: column.comment.clone(),
+            ..ColumnDefinition::new(&column.name, column.column_type.clone())
+        });
+        columns.collect()
     }
 
     /// The rows that [`Self::net`] has to compare, and so the most that it gives.

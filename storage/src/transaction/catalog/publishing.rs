@@ -22,7 +22,10 @@ impl Transaction {
     /// it. Otherwise the old one is dropped.
     pub fn replace_table(&self, name: &TableName, definition: &TableDefinition) -> Result<()> {
         let (draft, version) = (self.draft(), self.store().new_id());
-        let schema = Arc::new(new_schema(definition, version, None)?);
+        let schema = Arc::new(Schema {
+            replaced_in: Some(version),
+            ..new_schema(definition, version, None)?
+        });
         delta::check(&schema)?;
         delta::check_location(self.store(), &schema)?;
         if !(schema.is_published() && draft.has_log(draft.table_id(name)?)?) {
@@ -36,6 +39,7 @@ impl Transaction {
                 id: snapshot.id,
                 previous: snapshot.previous,
                 publication: snapshot.publication,
+                moves: std::mem::take(&mut snapshot.moves),
                 counter: Counter::starting_after(0, version.short()),
                 ..Snapshot::empty(snapshot.table, version, schema.clone())
             };
