@@ -33,12 +33,14 @@ pub(crate) fn with_zone(array: &ArrayRef, zone: &Zone) -> ArrayRef {
 /// Columns as a query sees them: in lower case, and in the session's zone.
 pub(crate) fn query_schema(schema: &Schema, zone: &Zone) -> SchemaRef {
     let field = |field: &Arc<Field>| {
+        let mut marks = json_mark(upfuse_formats::input::is_json_field(field));
+        marks.extend(ignores_case(field).then(case_mark));
         Field::new(
             field.name().to_lowercase(),
             in_zone(field.data_type(), zone),
             field.is_nullable(),
         )
-        .with_metadata(json_mark(upfuse_formats::input::is_json_field(field)))
+        .with_metadata(marks)
     };
     Arc::new(Schema::new(
         schema.fields().iter().map(field).collect::<Vec<_>>(),
@@ -66,6 +68,26 @@ pub(crate) fn as_json(field: Field) -> Field {
 fn json_mark(is_json: bool) -> HashMap<String, String> {
     let mark = is_json.then(|| ("ARROW:extension:name".to_owned(), "arrow.json".to_owned()));
     mark.into_iter().collect()
+}
+
+const IGNORES_CASE: &str = "upfuse:ignores_case";
+
+fn case_mark() -> (String, String) {
+    (IGNORES_CASE.to_owned(), String::new())
+}
+
+/// Marks the text of a listing, which MySQL's clients compare with constants in any letter case.
+pub(crate) fn ignoring_case(rows: RecordBatch) -> Result<RecordBatch> {
+    let marked = |field: &Arc<Field>| match field.data_type().is_string() {
+        true => Field::clone(field).with_metadata(HashMap::from([case_mark()])),
+        false => Field::clone(field),
+    };
+    let fields: Vec<_> = rows.schema_ref().fields().iter().map(marked).collect();
+    relabel(&rows, &Arc::new(Schema::new(fields)))
+}
+
+pub(crate) fn ignores_case(field: &Field) -> bool {
+    field.metadata().contains_key(IGNORES_CASE)
 }
 
 /// `schema`, with a mark on each column whose type is JSON.

@@ -1,13 +1,13 @@
 //! Comparisons of values and of rows.
 
-use datafusion::common::ScalarValue;
+use datafusion::common::{ExprSchema, ScalarValue};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{Between, Expr, Operator, binary_expr, lit, not};
 
 use super::conversion::Purpose;
 use super::{Typing, json, time};
 use crate::error::{Result, invalid};
-use crate::functions;
+use crate::{batches, functions};
 
 /// Up to this many rows after IN become comparisons, which the optimizer can take apart.
 pub(super) const MAX_SPELLED_ROWS: usize = 32;
@@ -19,6 +19,27 @@ pub(super) fn align(typing: &Typing, values: &mut [Expr]) -> Result<()> {
     json::operands(typing, values)?;
     time::operands(typing, values)?;
     typing.unify_for(values, Purpose::Comparison).map(drop)
+}
+
+/// Whether it is a column of `information_schema` or of SHOW, in a client's statement.
+pub(super) fn ignores_case(typing: &Typing, value: &Expr) -> bool {
+    typing.is_mysql()
+        && matches!(value, Expr::Column(column) if (typing.schema.field_from_column(column))
+            .is_ok_and(|field| batches::ignores_case(field)))
+}
+
+/// Puts such a column in lower case, with the constant texts that it is compared with.
+fn fold_case(typing: &Typing, values: &mut [Expr]) -> Result<()> {
+    let Some(column) = values.iter().position(|it| ignores_case(typing, it)) else {
+        return Ok(());
+    };
+    let is_text = |value| (typing.constant(value)).is_some_and(|it| it.data_type().is_string());
+    if (values.iter().enumerate()).all(|(at, value)| at == column || is_text(value)) {
+        for value in values {
+            *value = typing.builtin("lower", vec![std::mem::take(value)])?;
+        }
+    }
+    Ok(())
 }
 
 /// The members of `(a, b)`.
@@ -56,6 +77,7 @@ pub(super) fn compare(typing: &Typing, left: Expr, op: Operator, right: Expr) ->
         return compare_rows(typing, left, op, right);
     }
     let mut both = [left, right];
+    fold_case(typing, &mut both)?;
     align(typing, &mut both)?;
     let [left, right] = both;
     Ok(binary_expr(left, op, right))
@@ -122,6 +144,7 @@ pub(super) fn in_list(typing: &Typing, test: InList) -> Result<Expr> {
         return Ok(if negated { not(found) } else { found });
     }
     list.push(*value);
+    fold_case(typing, &mut list)?;
     align(typing, &mut list)?;
     let value = list.pop().unwrap_or_default();
     if list.len() <= MAX_SPELLED_VALUES {

@@ -6,9 +6,9 @@ use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
 use datafusion::sql::sqlparser::ast;
 use upfuse_syntax::{call, fill};
 
-use super::Typing;
 use super::arguments::{arguments, on_text};
 use super::typing::Function;
+use super::{Typing, comparison};
 use crate::error::{Result, unsupported};
 use crate::functions::{patterns, strings};
 
@@ -84,7 +84,8 @@ pub(super) fn like(typing: &Typing, test: Expr) -> Result<Expr> {
         Expr::SimilarTo(like) => ("SIMILAR TO", Expr::SimilarTo, like),
         other => return Ok(other),
     };
-    let (negated, ignores_case) = (like.negated, like.case_insensitive);
+    let negated = like.negated;
+    let ignores_case = like.case_insensitive || comparison::ignores_case(typing, &like.expr);
     on_text(
         typing,
         name,
