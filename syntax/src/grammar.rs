@@ -11,6 +11,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::calls::call;
+use crate::charsets::check_charset;
 use crate::dialect::Dialect;
 use crate::error::{Result, check_cancel};
 use crate::words::{is_word, take_words};
@@ -143,7 +144,7 @@ impl dialect::Dialect for Grammar {
                         }),
                 )
             }
-            _ if is_word(first, "INTERVAL") => interval::interval(parser),
+            _ if is_word(first, "INTERVAL") => interval::interval(parser, self.0),
             (_, Token::LParen) if is_word(first, "CAST") => {
                 Some(cast(parser, self.0, CastKind::Cast))
             }
@@ -313,7 +314,9 @@ fn cast(parser: &mut Parser, dialect: Dialect, kind: CastKind) -> Parsed<Expr> {
         return parser.expected_ref("AS", parser.peek_token_ref());
     }
     let data_type = cast_type(parser, dialect)?;
-    take_words(parser, "CHARACTER SET utf8mb4");
+    if take_words(parser, "CHARACTER SET") || take_words(parser, "CHARSET") {
+        check_charset(&parser.parse_identifier()?.value)?;
+    }
     parser.expect_token(&Token::RParen)?;
     Ok(Expr::Cast {
         kind,

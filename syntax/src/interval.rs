@@ -4,6 +4,7 @@ use sqlparser::ast::{Expr, Interval};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
+use crate::dialect::Dialect;
 use crate::words::is_word;
 
 const COMPOUND_UNITS: &[&str] = &[
@@ -25,10 +26,17 @@ fn is_compound(token: &Token) -> bool {
 }
 
 /// A quoted interval needs no unit, so it ends at its quote; that form is left to `sqlparser`.
-pub(super) fn interval(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+/// To MySQL a quoted number may also start a longer count.
+pub(super) fn interval(parser: &mut Parser, dialect: Dialect) -> Option<Result<Expr, ParserError>> {
     let [_, count, after] = parser.peek_tokens_ref().map(|token| &token.token);
-    let is_quoted = matches!(count, Token::SingleQuotedString(_));
-    (!is_quoted || is_compound(after)).then(|| with_unit(parser))
+    let has_unit = match (count, after) {
+        (Token::SingleQuotedString(text), Token::Plus | Token::Minus | Token::Mul | Token::Div) => {
+            dialect == Dialect::MySql && text.parse::<f64>().is_ok()
+        }
+        (Token::SingleQuotedString(_), _) => is_compound(after),
+        _ => true,
+    };
+    has_unit.then(|| with_unit(parser))
 }
 
 fn with_unit(parser: &mut Parser) -> Result<Expr, ParserError> {

@@ -19,6 +19,7 @@ const TAKING_UNITS: &[&str] = &[
     "date_trunc",
     "dateadd",
     "datediff",
+    "get_format",
     "timestampadd",
     "timestampdiff",
 ];
@@ -90,11 +91,11 @@ pub(crate) fn quote_unit(function: &mut Function) {
     let name = function.name.to_string().to_lowercase();
     if let FunctionArguments::List(list) = &mut function.args
         && TAKING_UNITS.contains(&name.as_str())
-        && (list.args.len() == 3 || matches!(name.as_str(), "date_trunc" | "date_part"))
+        && (list.args.len() == 3 || matches!(&*name, "date_trunc" | "date_part" | "get_format"))
         && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(first))) = list.args.first_mut()
         && let Expr::Identifier(word) = first
         && word.quote_style.is_none()
-        && Unit::named(&word.value).is_some()
+        && (Unit::named(&word.value).is_some() || name == "get_format")
     {
         *first = text(word.value.to_lowercase());
     }

@@ -8,6 +8,8 @@ pub(crate) use upfuse_storage::util::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
 pub(super) const MICROS_PER_MINUTE: i64 = 60 * MICROS_PER_SECOND;
 pub(super) const MICROS_PER_HOUR: i64 = 60 * MICROS_PER_MINUTE;
+/// From the start of MySQL's year 0, which has 365 days.
+pub(super) const DAYS_BEFORE_1970: i64 = 719_528;
 /// The start of the year 1, and of the year 10000.
 pub(super) const YEARS_US: std::ops::Range<i64> =
     -719_162 * MICROS_PER_DAY..2_932_897 * MICROS_PER_DAY;
@@ -84,18 +86,21 @@ pub(super) fn weekday(wall: i64) -> i64 {
     (day_of(wall) + 4).rem_euclid(7)
 }
 
-/// The year and the week in one of MySQL's eight modes.
-pub(super) fn week(wall: i64, mode: i64) -> (i64, i64) {
-    let (starts_on_monday, has_no_week_0) = (mode & 1 != 0, mode & 2 != 0);
+/// The day that starts week 1 of a year, in one of MySQL's eight modes.
+pub(super) fn first_day_of_weeks(year: i64, mode: i64) -> i64 {
+    let starts_on_monday = mode & 1 != 0;
     // Week 1 is the first with four days in the year, or else the first with all seven.
     let four_days_do = starts_on_monday != (mode & 4 != 0);
-    let first_day = |year| {
-        let new_year = from_date(year, 1, 1).unwrap_or_default();
-        match (weekday(new_year) - i64::from(starts_on_monday)).rem_euclid(7) {
-            past if past == 0 || four_days_do && past <= 3 => day_of(new_year) - past,
-            past => day_of(new_year) + 7 - past,
-        }
-    };
+    let new_year = from_date(year, 1, 1).unwrap_or_default();
+    match (weekday(new_year) - i64::from(starts_on_monday)).rem_euclid(7) {
+        past if past == 0 || four_days_do && past <= 3 => day_of(new_year) - past,
+        past => day_of(new_year) + 7 - past,
+    }
+}
+
+/// The year and the week in one of those modes.
+pub(super) fn week(wall: i64, mode: i64) -> (i64, i64) {
+    let (first_day, has_no_week_0) = (|year| first_day_of_weeks(year, mode), mode & 2 != 0);
     let (day, mut year) = (day_of(wall), i64::from(date_of(wall).year()));
     if has_no_week_0 {
         year += i64::from(day >= first_day(year + 1)) - i64::from(day < first_day(year));

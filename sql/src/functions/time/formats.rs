@@ -127,7 +127,7 @@ pub(crate) fn read(clock: &Clock, target: Target, is_mysqls: bool) -> Udf {
             for (all, last) in &mut formats {
                 format = all.value(row);
                 let reading = match is_mysqls {
-                    true => mysql_format::read(text, format)?,
+                    true => mysql_format::read(text, format),
                     false => strptime(
                         text,
                         remembered(last, format, |format| items(format, true))?,

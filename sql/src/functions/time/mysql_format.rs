@@ -5,9 +5,9 @@ use std::fmt::{self, Write};
 
 use chrono::{Datelike, Days, NaiveDate, NaiveDateTime, Timelike};
 
-use super::calendar::{MICROS_PER_SECOND, from_time, midnight};
+use super::calendar::{MICROS_PER_SECOND, first_day_of_weeks, from_time, midnight};
 use super::text::Reading;
-use crate::error::{Result, invalid, unsupported};
+use crate::error::{Result, invalid};
 
 const MONTHS: [&str; 12] = [
     "January",
@@ -34,7 +34,6 @@ const WEEKDAYS: [&str; 7] = [
 ];
 const DATE_LETTERS: &str = "abcDdejMmUuVvWwXxYy";
 const TIME_LETTERS: &str = "fHhIiklprSsT";
-const WEEK_LETTERS: &str = "UuVvXx";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Piece {
@@ -137,18 +136,13 @@ fn suffix(day: u32) -> &'static str {
 }
 
 /// `None` where MySQL gives NULL or a part of a date, and a warning.
-pub(super) fn read(text: &str, format: &str) -> Result<Option<Reading>> {
-    if let Some(letter) = first_of(WEEK_LETTERS, format) {
-        return Err(unsupported(format!(
-            "reading a week (%{letter}) is not supported"
-        )));
-    }
+pub(super) fn read(text: &str, format: &str) -> Option<Reading> {
     let mut reader = Reader {
         rest: text,
         ..Reader::default()
     };
     let [has_date, _] = holds(format);
-    Ok(reader.take(format).and_then(|()| reader.finish(has_date)))
+    reader.take(format).and_then(|()| reader.finish(has_date))
 }
 
 #[derive(Default)]
@@ -158,6 +152,11 @@ struct Reader<'a> {
     month: u32,
     day: u32,
     day_of_year: Option<u32>,
+    /// Each with the letter that gave it.
+    week: Option<(char, u32)>,
+    year_of_week: Option<(char, u32)>,
+    /// Sunday is 0.
+    weekday: Option<u32>,
     hour: u32,
     /// Set if the hour is one of twelve.
     is_afternoon: Option<bool>,
@@ -198,8 +197,10 @@ impl Reader<'_> {
                 self.rest = self.rest.get(2..)?;
             }
             'j' => self.day_of_year = Some(self.digits(3)?.0),
-            'W' | 'a' => _ = self.name(&WEEKDAYS)?,
-            'w' => _ = self.digits(1).filter(|(weekday, _)| *weekday < 7)?,
+            'U' | 'u' | 'V' | 'v' => self.week = Some((letter, self.digits(2)?.0)),
+            'X' | 'x' => self.year_of_week = Some((letter, self.digits(4)?.0)),
+            'W' | 'a' => self.weekday = Some(self.name(&WEEKDAYS)?),
+            'w' => self.weekday = Some(self.digits(1).filter(|(day, _)| *day < 7)?.0),
             'H' | 'k' => self.hour = self.digits(2)?.0,
             'h' | 'I' | 'l' => (self.hour, self.is_afternoon) = (self.digits(2)?.0, Some(false)),
             'p' if self.is_afternoon.is_some() => {
@@ -251,10 +252,27 @@ impl Reader<'_> {
         found.next().is_none().then_some(position)
     }
 
+    /// `%V` goes with `%X`, `%v` with `%x`, and the other two with the calendar's year.
+    fn day_in_week(&self, (letter, week): (char, u32), weekday: u32) -> Option<NaiveDate> {
+        let year = match (letter, week, self.year_of_week) {
+            ('V', 1..=53, Some(('X', year))) | ('v', 1..=53, Some(('x', year))) => year,
+            ('U' | 'u', ..=53, None) => self.year?,
+            _ => return None,
+        };
+        let starts_on_monday = i64::from(letter.is_lowercase());
+        let first = first_day_of_weeks(year.into(), starts_on_monday);
+        let day = (i64::from(weekday) - starts_on_monday).rem_euclid(7);
+        let date = NaiveDate::from_epoch_days((first + (i64::from(week) - 1) * 7 + day) as i32);
+        date.filter(|date| year > 0 && (1..=9999).contains(&date.year()))
+    }
+
     fn finish(&self, has_date: bool) -> Option<Reading> {
         let year = self.year.filter(|year| *year > 0).map(|year| year as i32);
         let date = match self.day_of_year {
             _ if !has_date => None,
+            _ if let Some((week, weekday)) = self.week.zip(self.weekday) => {
+                Some(self.day_in_week(week, weekday)?)
+            }
             Some(day) => Some(NaiveDate::from_yo_opt(year?, day)?),
             None => Some(NaiveDate::from_ymd_opt(year?, self.month, self.day)?),
         };

@@ -4,8 +4,8 @@ use arrow::datatypes::DataType;
 use chrono::Datelike;
 
 use super::calendar::{
-    MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, date_of, day_of,
-    time_of, week, weekday,
+    DAYS_BEFORE_1970, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND,
+    date_of, day_of, time_of, week, weekday,
 };
 use super::clock::Clock;
 use super::kernel::{
@@ -70,8 +70,10 @@ pub(crate) fn of_date(name: &str) -> Option<Udf> {
         "isodow" => daily(name, |wall| (weekday(wall) + 6) % 7 + 1),
         "mysql_dayofweek" => daily(name, |wall| weekday(wall) + 1),
         "mysql_weekday" => daily(name, |wall| (weekday(wall) + 6) % 7),
-        // MySQL's year 0 has 365 days.
-        "to_days" => growing_daily(name, |wall| day_of(wall) + 719_528),
+        "to_days" => growing_daily(name, |wall| day_of(wall) + DAYS_BEFORE_1970),
+        "to_seconds" => growing(name, |wall| {
+            (wall + DAYS_BEFORE_1970 * MICROS_PER_DAY) / MICROS_PER_SECOND
+        }),
         "to_yyyymm" => growing_daily(name, yyyymm),
         "to_yyyymmdd" => growing_daily(name, yyyymmdd),
         "to_yyyymmddhh" => growing(name, |wall| {

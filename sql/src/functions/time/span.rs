@@ -150,7 +150,7 @@ impl Span {
         }
     }
 
-    fn read_clock(text: &str) -> Option<Self> {
+    pub(super) fn read_clock(text: &str) -> Option<Self> {
         let (sign, fields) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
         let mut fields = fields.splitn(3, ':');
         let hours: u32 = fields.next()?.parse().ok()?;

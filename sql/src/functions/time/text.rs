@@ -32,6 +32,11 @@ pub(crate) fn is_date(text: &str) -> bool {
     read(text, Excess::Cut).is_some_and(|reading| reading.time.is_none())
 }
 
+/// Whether the text is a time of day without a date.
+pub(crate) fn is_time(text: &str) -> bool {
+    read(text, Excess::Cut).is_some_and(|reading| reading.date.is_none())
+}
+
 /// A date, a time of day, or both and perhaps a zone.
 pub(super) fn read(text: &str, excess: Excess) -> Option<Reading> {
     let mut rest = Rest(text.trim());

@@ -5,6 +5,7 @@ use datafusion::logical_expr::{Expr, lit};
 use upfuse_syntax::Dialect;
 
 use super::operand::{Kind, exactly};
+use super::{mysql, reading};
 use crate::error::{Result, invalid};
 use crate::functions::time::convert::{self, Target};
 use crate::functions::time::{DURATION, Excess, INTERVAL, parts};
@@ -103,6 +104,11 @@ fn plan(typing: &Typing, value: Expr, to: &DataType, excess: Excess, is_try: boo
         (Timestamp, Date) if is_explicit => convert::date().call(vec![typing.wall(value)?]),
         (Timestamp, Date) => convert::exact_date(&clock).call(vec![value]),
         (Date | Timestamp, Time) if is_explicit => convert::time().call(vec![typing.wall(value)?]),
+        // MySQL gives a time of day today's date.
+        (Time, Timestamp) if is_explicit && typing.is_mysql() => {
+            let today = reading::now(typing, "today", Vec::new())?;
+            mysql::timestamp(typing, "CAST", vec![today, value])?
+        }
         _ if to.is_string() || to.is_binary() => {
             return typing.convert(convert::to_text(typing.is_mysql()).call(vec![value]), to);
         }

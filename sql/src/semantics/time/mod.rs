@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod casts;
+mod mysql;
 mod operand;
 mod parts;
 mod reading;
@@ -67,5 +68,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
     (&["date_trunc", "datetrunc"], 2..=2, spans::date_trunc),
     (spans::STARTS, 1..=1, spans::start),
     (&["date_bin"], 2..=3, spans::date_bin),
+    (&["timestamp"], 1..=2, mysql::timestamp),
+    (&["timediff"], 2..=2, mysql::timediff),
+    (&["addtime", "subtime"], 2..=2, mysql::add_time),
+    (&["sec_to_time"], 1..=1, mysql::sec_to_time),
+    (&["time_to_sec"], 1..=1, mysql::time_to_sec),
+    (&["from_days"], 1..=1, mysql::of_numbers),
+    (&["period_add", "period_diff"], 2..=2, mysql::of_numbers),
+    (&["get_format"], 2..=2, mysql::get_format),
     (&[casts::TO_DIGITS], 2..=2, casts::to_digits),
 ];

@@ -37,6 +37,7 @@ pub(super) const NAMED: &[&str] = &[
     "to_minute",
     "to_second",
     "to_days",
+    "to_seconds",
     "to_yyyymm",
     "to_yyyymmdd",
     "to_yyyymmddhh",
@@ -68,12 +69,14 @@ pub(super) fn named(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr
         }
         "microsecond" => return Err(disputed(name, "extract(microsecond FROM t) % 1000000")),
         "to_days" if !typing.is_mysql() => return Err(disputed(name, "d - DATE '1970-01-01'")),
+        "to_seconds" if !typing.is_mysql() => return Err(disputed(name, "unix_timestamp(t)")),
+        "to_days" | "to_seconds" => name,
         "to_week_of_year" => "week",
         "to_day_of_month" => "day",
         "to_day_of_year" => "doy",
         "to_day_of_week" => "isodow",
         _ => match name.strip_prefix("to_") {
-            Some(unit) if name != "to_days" && Unit::named(unit).is_some() => unit,
+            Some(unit) if Unit::named(unit).is_some() => unit,
             _ => name,
         },
     };

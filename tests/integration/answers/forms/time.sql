@@ -6,7 +6,7 @@ week($moment)
 {week|yearweek}($date, {0|1|2|3|4|5|6|7})
 {yearweek|dayofweek|weekday}($moment)
 microsecond($timestamp/time)
-to_days($moment)
+{to_days|to_seconds}($moment)
     duckdb: -
 {isodow|to_day_of_week}($moment)
     mysql: weekday($1) + 1
@@ -48,6 +48,14 @@ $timestamp + INTERVAL 1.5 SECOND
 $datetext + INTERVAL 1 {DAY|HOUR}
 $time {+|-} INTERVAL 1 HOUR
 INTERVAL 1 DAY + $moment
+$moment - INTERVAL dayofmonth($1) - 1 DAY
+    duckdb: $1 - to_days(dayofmonth($1) - 1)
+{addtime|subtime}($moment/time, $time)
+{addtime|subtime|timestamp}($moment, '{1 02:30:00.5|-100:00:00|0:30}')
+addtime('01:00:00', '2:30') = TIME '03:30:00'
+timestamp($moment/datetext)
+timestamp($moment, $time)
+period_add({202401|9912|6901}, $count)
 $date + to_interval('day', $count)
     mysql, duckdb: $1 + INTERVAL ($2) DAY
 $date + INTERVAL '1 12:30' DAY_MINUTE
@@ -93,6 +101,13 @@ date_diff('week', $moment, $moment)
 datediff('day', $moment, $moment)
 timestampdiff({YEAR|MONTH|WEEK|DAY|HOUR|SECOND}, $moment, $moment)
     duckdb: date_sub('@1', $1, $2)
+timediff($timestamp, $timestamp)
+timediff($time, $time)
+time_to_sec(timediff($timestamp, $1 + INTERVAL {30|-30} HOUR))
+time_to_sec($time/moment)
+time_to_sec('{-1 02:30:00.5|838:59:59}')
+sec_to_time($count/decimal)
+period_diff({202401|9912}, {6901|198712})
 
 -- Zones
 convert_tz($timestamp/datetext, $zone, $zone)
@@ -138,6 +153,12 @@ to_timestamp($datetext/moment)
     foreign: to_timestamp of seconds
     mysql: CAST($1 AS DATETIME(6))
     duckdb: CAST($1 AS TIMESTAMP)
+mysql_str_to_date(concat(yearweek($date, 0), ' {Sunday|Saturday}'), '%X%V %W')
+    mysql: str_to_date(concat(yearweek($1, 0), ' @1'), '%X%V %W')
+mysql_str_to_date(mysql_date_format($date, '{%x %v %a|%Y %U %w|%Y %u %W}'), '@1')
+    mysql: str_to_date(date_format($1, '@1'), '@1')
+get_format({DATE|TIME|DATETIME}, '{USA|JIS|ISO|EUR|INTERNAL}')
+from_days(730000 + $count)
 make_date(2024, $count, $count)
 make_time($count, $count, $count)
 maketime(1, 2, abs($count) % 60)
