@@ -178,7 +178,7 @@ pub(super) fn retire_table(
     // A table whose name differs only by case is another table on the source.
     if transaction
         .entry(&visible_name)
-        .is_none_or(|entry| entry.name != visible_name.table)
+        .is_none_or(|entry| entry.name != visible_name.table || entry.view.is_some())
     {
         return Ok(false);
     }

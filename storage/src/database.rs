@@ -25,7 +25,8 @@ pub struct Database {
     store: Arc<Store>,
     commit_queue: CommitQueue,
     live_mirrors: Arc<LiveMirrors>,
-    _background: Arc<Background>,
+    /// Absent in the handles that upkeep itself works with.
+    _background: Option<Arc<Background>>,
 }
 
 impl Database {
@@ -42,7 +43,7 @@ impl Database {
     fn on(store: Store) -> Self {
         let store = Arc::new(store);
         Self {
-            _background: Arc::new(Background(store.clone())),
+            _background: Some(Arc::new(Background(store.clone()))),
             store,
             commit_queue: CommitQueue::default(),
             live_mirrors: Arc::default(),
@@ -174,6 +175,23 @@ impl Database {
     /// comes.
     pub fn start_upkeep(&self) {
         background::start(&self.store);
+    }
+
+    /// Lets upkeep call `keeper` for each materialized view that should catch up. That must
+    /// [store](Transaction::store_view) the view and commit, and keep no handle of the database.
+    pub fn keep_views_with(
+        &self,
+        keeper: impl Fn(Self, &TableName) -> Result<()> + Send + Sync + 'static,
+    ) {
+        _ = self.store.views.keeper.set(Box::new(move |store, name| {
+            let database = Self {
+                store: store.clone(),
+                commit_queue: CommitQueue::default(),
+                live_mirrors: Arc::default(),
+                _background: None,
+            };
+            keeper(database, name)
+        }));
     }
 
     /// Returns once upkeep has followed all writes so far.

@@ -87,6 +87,35 @@ pub(crate) struct Namespace {
 pub(crate) enum Named {
     Table(TableId),
     View(String),
+    Materialized(MaterializedView),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MaterializedView {
+    pub query: String,
+    pub time_zone: Option<String>,
+    /// Holds its rows.
+    pub table: TableId,
+}
+
+impl Named {
+    /// The table, or that behind a materialized view.
+    pub fn table(&self) -> Option<TableId> {
+        match self {
+            Self::Table(table) => Some(*table),
+            Self::Materialized(view) => Some(view.table),
+            Self::View(_) => None,
+        }
+    }
+
+    /// That of a view of either kind.
+    pub fn query(&self) -> Option<&str> {
+        match self {
+            Self::View(query) => Some(query),
+            Self::Materialized(view) => Some(&view.query),
+            Self::Table(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -148,13 +177,6 @@ struct Attached(OnceLock<Vec<Arc<Layer>>>);
 impl PartialEq for Attached {
     fn eq(&self, _: &Self) -> bool {
         true
-    }
-}
-
-fn view((_, named): &Name) -> Option<&str> {
-    match named {
-        Named::View(query) => Some(query),
-        Named::Table(_) => None,
     }
 }
 
@@ -229,7 +251,7 @@ impl Catalog {
         let names: Vec<_> = self.names(database).cloned().collect();
         for (name, named) in names {
             self.set_name(database, &name, None);
-            if let Named::Table(table) = named {
+            if let Some(table) = named.table() {
                 self.remove_table(table);
             }
         }
@@ -246,14 +268,12 @@ impl Catalog {
         }
     }
 
-    /// The tables of the databases that have not been dropped.
+    /// The tables of the databases that have not been dropped, with those behind their views.
     pub fn table_names(&self) -> impl Iterator<Item = (TableName, TableId)> {
         self.databases.values().flat_map(|database| {
-            self.names(database)
-                .filter_map(|(name, named)| match named {
-                    Named::Table(table) => Some((TableName::new(&database.name, name), *table)),
-                    Named::View(_) => None,
-                })
+            self.names(database).filter_map(|(name, named)| {
+                Some((TableName::new(&database.name, name), named.table()?))
+            })
         })
     }
 
@@ -269,12 +289,12 @@ impl Catalog {
 
     /// The queries of all views.
     pub fn views(&self) -> impl Iterator<Item = &str> {
-        self.names.values().filter_map(view)
+        self.names.values().filter_map(|(_, named)| named.query())
     }
 
     /// Those that the commit itself holds, and no layer.
     pub fn recent_views(&self) -> impl Iterator<Item = &str> {
-        self.names.recent().filter_map(|(_, name)| view(name))
+        self.names.recent().filter_map(|(_, name)| name.1.query())
     }
 
     /// The same catalog without its layers, which also hold what has been changed since.

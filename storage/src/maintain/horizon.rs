@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::format::catalog::{Catalog, Named, Namespace, TableRecord};
+use crate::format::catalog::{Catalog, Namespace, TableRecord};
 use crate::format::commit::Commit;
 use crate::format::paths::{Id, TableId};
 use crate::format::retention::{EXPIRY_INTERVAL_US, Retention};
@@ -92,10 +92,7 @@ pub(crate) fn stored_retentions(catalog: &Catalog) -> BTreeMap<TableId, Option<R
 fn tables_in(catalog: &Catalog, database: &Namespace) -> impl Iterator<Item = TableId> {
     catalog
         .names(database)
-        .filter_map(|(_, named)| match named {
-            Named::Table(table) => Some(*table),
-            Named::View(_) => None,
-        })
+        .filter_map(|(_, named)| named.table())
 }
 
 impl Cut {

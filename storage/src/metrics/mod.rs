@@ -102,6 +102,14 @@ counter_family!(UpkeepCounters, "fuse_upkeep_",
     blocks_written: "Blocks that upkeep wrote",
     rows_written: "Rows that upkeep wrote",
 );
+counter_family!(ViewCounters, "fuse_view_",
+    rows_folded: "Changed rows that were folded into materialized views",
+    rows_joined: "Rows that were looked up for the joins of materialized views",
+    groups_rescanned: "Groups that were computed anew because their least or greatest values had left",
+    recomputed: "Times that the whole query of a materialized view was run",
+    catch_ups: "Times that upkeep brought a materialized view up to date",
+    abandoned: "Catch-ups given up, to a racing one or an error",
+);
 counter_family!(DeltaCounters, "fuse_delta_",
     versions: "Entries added to Delta logs",
     checkpoints: "Checkpoints added to Delta logs",
@@ -134,6 +142,7 @@ pub(crate) struct Metrics {
     scan: OnceLock<ScanCounters>,
     upkeep: OnceLock<UpkeepCounters>,
     delta: OnceLock<DeltaCounters>,
+    view: OnceLock<ViewCounters>,
     replace: OnceLock<ReplaceCounters>,
     write: OnceLock<WriteMetrics>,
     trace: OnceLock<Trace>,
@@ -149,6 +158,7 @@ impl Metrics {
             self.scan();
             self.upkeep();
             self.delta();
+            self.view();
             self.replace();
             self.write();
             Trace::default()
@@ -185,6 +195,10 @@ impl Metrics {
     pub fn delta(&self) -> &DeltaCounters {
         self.delta
             .get_or_init(|| DeltaCounters::new(&self.registry))
+    }
+
+    pub fn view(&self) -> &ViewCounters {
+        self.view.get_or_init(|| ViewCounters::new(&self.registry))
     }
 
     pub fn upkeep(&self) -> &UpkeepCounters {

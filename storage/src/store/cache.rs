@@ -1,7 +1,7 @@
 //! One cache, bounded in bytes, of what has been read and decoded. Files never change, so nothing
 //! in it goes stale.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -31,6 +31,8 @@ pub(super) enum Key {
     Column(Id, ColumnId, arrow::datatypes::DataType),
     /// What was made of a sample of a table, by a hash of what was asked.
     Sample(TableId, u64),
+    /// What SQL has made of a materialized view, by the id of its table. SQL checks that it fits.
+    View(u64, TypeId),
     ZoneText(Id, ColumnId, u32),
     DenseZone(Id, ColumnId, u32),
     ZoneKeys {
@@ -118,6 +120,19 @@ impl Store {
         load: impl FnOnce() -> Result<(T, usize)>,
     ) -> Result<Arc<T>> {
         self.cached_or(Key::Sample(table, hash), load)
+    }
+
+    pub(crate) fn cached_for_view<T: Send + Sync + 'static>(&self, view: u64) -> Option<Arc<T>> {
+        self.cached(&Key::View(view, TypeId::of::<T>()))
+    }
+
+    pub(crate) fn remember_for_view<T: Send + Sync + 'static>(
+        &self,
+        view: u64,
+        value: &Arc<T>,
+        bytes: usize,
+    ) {
+        self.remember(Key::View(view, TypeId::of::<T>()), value, bytes);
     }
 
     pub(super) fn forget(&self, key: &Key) {

@@ -21,6 +21,7 @@ mod staged;
 mod table_files;
 mod transfer;
 mod turns;
+mod view_backlog;
 mod workspace;
 mod zone_bounds;
 
@@ -44,6 +45,7 @@ pub(crate) use staged::Staged;
 pub(crate) use table_files::{Place, Placed, TableFiles, files_used_by};
 pub(crate) use transfer::Transfer;
 pub(crate) use turns::{Footprint, QueuedTurn, StoredTurn};
+pub(crate) use view_backlog::ViewWork;
 pub(crate) use workspace::Workspace;
 
 use crate::clock::{Clock, SystemClock};
@@ -85,6 +87,7 @@ pub(crate) struct Store {
     pub commit_lock: Mutex<()>,
     pub turns: turns::Turns,
     pub backlog: Backlog,
+    pub views: view_backlog::ViewBacklog,
     /// Folders whose own entry is known to be durable.
     durable_folders: Mutex<HashSet<String>>,
     /// Tables whose Delta logs this process failed to write, and why.
@@ -176,6 +179,7 @@ impl Store {
             commit_lock: Mutex::default(),
             turns: Default::default(),
             backlog: Backlog::new(is_inline),
+            views: Default::default(),
             durable_folders: Mutex::default(),
             lagging_logs: Mutex::default(),
             generators: Default::default(),

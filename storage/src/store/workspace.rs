@@ -22,6 +22,8 @@ pub(crate) struct Workspace {
     pub store: Arc<Store>,
     /// Whether the transaction may write databases that have an owner.
     pub acts_as_owner: AtomicBool,
+    /// Whether it may take a materialized view for the table behind it.
+    pub opens_view_tables: AtomicBool,
     /// With whether each is durable yet.
     files: Mutex<BTreeMap<(TableId, TableFile), bool>>,
     /// The memory that finished writes keep, to be redone after a lost race.
@@ -41,6 +43,7 @@ impl Workspace {
         Arc::new(Self {
             store,
             acts_as_owner: AtomicBool::new(false),
+            opens_view_tables: AtomicBool::new(false),
             files: Mutex::default(),
             kept_bytes: AtomicU64::new(0),
             spill: Mutex::default(),

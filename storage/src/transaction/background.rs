@@ -7,7 +7,7 @@
 use std::sync::{Arc, MutexGuard};
 
 use super::draft::Written;
-use super::{upkeep, vacuum};
+use super::{upkeep, vacuum, view_upkeep};
 use crate::format::retention::EXPIRY_INTERVAL_US;
 use crate::format::schema::DEFAULT_BLOCK_ROWS;
 use crate::maintain::plan::STEP_BLOCKS;
@@ -40,14 +40,17 @@ pub(super) fn after(store: &Arc<Store>, writes: &[Written]) {
     if !writes.iter().any(|write| write.wants_upkeep) {
         return;
     }
+    let changed_rows =
+        |it: &Written| it.report.rows_added + it.report.rows_replaced + it.report.rows_deleted;
+    view_upkeep::ask(store, writes.iter().map(changed_rows).sum());
     start(store);
     let (backlog, mut tables) = (&store.backlog, Vec::new());
     let mut work = backlog.work();
     for write in writes.iter().filter(|write| write.wants_upkeep) {
-        let (report, is_first) = (&write.report, !tables.contains(&&write.table));
+        let is_first = !tables.contains(&&write.table);
         let owed = Owed {
             writes: is_first.into(),
-            changed_rows: report.rows_added + report.rows_replaced + report.rows_deleted,
+            changed_rows: changed_rows(write),
             unindexed_blocks: write.unindexed_blocks.iter().copied().collect(),
             was_overtaken: false,
         };
@@ -205,6 +208,7 @@ fn run_expiry(store: &Arc<Store>) {
 
 /// Returns once no upkeep is owed or running, and does what nobody has begun.
 pub(crate) fn finish(store: &Arc<Store>) {
+    view_upkeep::finish(store);
     let mut work = store.backlog.work();
     loop {
         work = match work.next(|_| true) {
@@ -221,6 +225,7 @@ pub(crate) fn finish(store: &Arc<Store>) {
 
 /// Ends the threads, and finishes the upkeep that is owed. Later upkeep is inline.
 pub(crate) fn stop(store: &Arc<Store>) {
+    view_upkeep::stop(store);
     let mut work = store.backlog.work();
     work.is_inline = true;
     let threads = std::mem::take(&mut work.threads);

@@ -74,6 +74,10 @@ impl Mark {
     }
 }
 
+pub(super) fn is_untouched_copy(catalog: &Catalog) -> bool {
+    Mark::of_untouched(catalog).is_some()
+}
+
 fn digest(catalog: &Catalog) -> u64 {
     let databases = catalog.databases.values();
     let names: Vec<_> = databases

@@ -1,9 +1,13 @@
 //! Creating, dropping, renaming and listing databases, tables and views.
 
+mod materialized;
 mod publishing;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+pub use self::materialized::Materialized;
+pub(super) use self::materialized::{materialized_views, may_have_views, view_tables};
 
 use super::Transaction;
 use super::alter::new_schema;
@@ -25,17 +29,23 @@ pub struct Entry {
     pub name: String,
     /// A view's query; `None` for a table.
     pub view: Option<String>,
+    /// Set if the view is a materialized one.
+    pub materialized: Option<Materialized>,
 }
 
 impl Entry {
     fn new(name: &str, named: &Named) -> Self {
-        let view = match named {
-            Named::View(sql) => Some(sql.clone()),
-            Named::Table(_) => None,
+        let materialized = match named {
+            Named::Materialized(view) => Some(Materialized {
+                id: view.table.0,
+                time_zone: view.time_zone.clone(),
+            }),
+            Named::Table(_) | Named::View(_) => None,
         };
         Self {
             name: name.into(),
-            view,
+            view: named.query().map(String::from),
+            materialized,
         }
     }
 }
@@ -91,6 +101,12 @@ impl Transaction {
         self.run(move |draft| {
             draft.require_writable(&name)?;
             let dropped = (draft.database(&name)?.clone(), draft.now_us());
+            // Erasure could not reach what they have stored.
+            for (view, _) in materialized_views(&draft.catalog) {
+                if fold_case(&view.database) == folded {
+                    draft.reset_view(&view)?;
+                }
+            }
             for table in draft.tables_in(&dropped.0) {
                 draft.suspend_log(table)?;
             }
@@ -123,11 +139,12 @@ impl Transaction {
         self.run(move |draft| add_entry(draft, &name, Named::View(sql.clone())))
     }
 
-    /// Drops a view.
+    /// Drops a view of either kind.
     pub fn drop_view(&self, name: &TableName) -> Result<()> {
         let name = name.clone();
         self.run(move |draft| match remove_entry(draft, &name)? {
             Named::View(_) => Ok(()),
+            Named::Materialized(view) => draft.drop_view_table(&name, view.table),
             Named::Table(_) => Err(Error::invalid(format!("{name} is a table, not a view"))),
         })
     }
@@ -145,20 +162,7 @@ impl Transaction {
         });
         self.run(move |draft| {
             add_entry(draft, &name, Named::Table(table))?;
-            let record = TableRecord {
-                current: SnapshotRef {
-                    commit: draft.number(),
-                    id,
-                },
-                oldest: draft.number(),
-                restores: Vec::new(),
-                dropped: None,
-                publication: None,
-                retention: None,
-                predecessor: None,
-            };
-            draft.catalog_mut().tables.insert(table, record);
-            draft.put(snapshot.clone());
+            draft.add_table(snapshot.clone());
             Ok(())
         })
     }
@@ -242,6 +246,26 @@ impl Transaction {
     }
 }
 
+impl Draft {
+    fn add_table(&mut self, snapshot: Arc<Snapshot>) {
+        let (table, id) = (snapshot.table, snapshot.id);
+        let record = TableRecord {
+            current: SnapshotRef {
+                commit: self.number(),
+                id,
+            },
+            oldest: self.number(),
+            restores: Vec::new(),
+            dropped: None,
+            publication: None,
+            retention: None,
+            predecessor: None,
+        };
+        self.catalog_mut().tables.insert(table, record);
+        self.put(snapshot);
+    }
+}
+
 fn add_database(draft: &mut Draft, database: Namespace) -> Result<()> {
     draft.require_writable(&database.name)?;
     if draft
@@ -261,7 +285,10 @@ fn add_database(draft: &mut Draft, database: Namespace) -> Result<()> {
 
 fn add_entry(draft: &mut Draft, name: &TableName, named: Named) -> Result<()> {
     check_name("table", &name.table)?;
-    draft.require_writable(&name.database)?;
+    draft.require_may_name(name, Some(&named))?;
+    if matches!(named, Named::Table(_)) && draft.workspace.acts_as_owner.load(Relaxed) {
+        draft.move_view_aside(name)?;
+    }
     // A mirror must be able to follow its source, and its table then hides the stream.
     if !draft.workspace.acts_as_owner.load(Relaxed) {
         draft.refuse_name_of_stream(name)?;
@@ -274,7 +301,7 @@ fn add_entry(draft: &mut Draft, name: &TableName, named: Named) -> Result<()> {
             return draft.set_entry(name, Some(named));
         }
         Some((_, Named::Table(_))) => "table",
-        Some((_, Named::View(_))) => "view",
+        Some((_, Named::View(_) | Named::Materialized(_))) => "view",
     };
     Err(Error::new(
         ErrorKind::AlreadyExists,

@@ -43,7 +43,8 @@ impl TableState {
         Changes::between(Some(earlier.endpoint()), self.endpoint(), columns)
     }
 
-    pub(super) fn position(&self) -> Position {
+    /// Names the rows of this state, which must be a committed one if the name is to last.
+    pub fn position(&self) -> Position {
         Position::of(&self.snapshot, self.commit)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::Detail;
 use crate::format::catalog::{Catalog, Named, Namespace, TableRecord};
@@ -102,7 +103,7 @@ impl Draft {
 
     /// Makes a name stand for a table or view, or for nothing.
     pub fn set_entry(&mut self, name: &TableName, named: Option<Named>) -> Result<()> {
-        self.require_writable(&name.database)?;
+        self.require_may_name(name, named.as_ref())?;
         let database = self.database(&name.database)?.clone();
         self.catalog_mut().set_name(&database, &name.table, named);
         Ok(())
@@ -126,7 +127,10 @@ impl Draft {
     pub fn table_id(&self, name: &TableName) -> Result<TableId> {
         match self.entry(name)?.1 {
             Named::Table(table) => Ok(*table),
-            Named::View(_) => Err(Error::invalid(format!("{name} is a view, not a table"))),
+            Named::Materialized(view) if self.workspace.opens_view_tables.load(Relaxed) => {
+                Ok(view.table)
+            }
+            _ => Err(Error::invalid(format!("{name} is a view, not a table"))),
         }
     }
 

@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Transaction;
 use super::streams::holders;
 use super::vacuum::{self, Pass, with_retries};
+use super::{Transaction, view_upkeep};
 use crate::cancel::Cancel;
 use crate::error::Detail;
 use crate::format::commit::Commit;
@@ -29,6 +29,9 @@ const WAIT: Duration = Duration::from_millis(100);
 
 /// A whole VACUUM, which ends in erasure if it retains nothing.
 pub(crate) fn vacuum(store: &Arc<Store>, request: &VacuumRequest) -> Result<VacuumReport> {
+    if !request.dry_run {
+        view_upkeep::before_vacuum(store, request)?;
+    }
     let first = vacuum::pass(store, request)?;
     match request.retain {
         Some(Duration::ZERO) => erase(store, request, first),
@@ -182,6 +185,7 @@ impl Eraser<'_> {
     fn begin(&mut self) -> Result<Option<Transaction>> {
         let transaction = Transaction::begin(self.store)?;
         transaction.act_as_owner();
+        transaction.open_view_tables();
         let draft = transaction.draft();
         if draft.table_id(&self.name).ok() != Some(self.table) {
             match draft.catalog.table_names().find(|it| it.1 == self.table) {

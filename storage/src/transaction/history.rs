@@ -156,7 +156,10 @@ impl Transaction {
 
 impl Draft {
     pub(super) fn state(&self, name: &TableName) -> Result<TableState> {
-        let table = self.table_id(name)?;
+        self.state_of(self.table_id(name)?, name)
+    }
+
+    pub(super) fn state_of(&self, table: TableId, name: &TableName) -> Result<TableState> {
         let (snapshot, time_us) = self.snapshot_and_time(table)?;
         let commit = if self.has_changed(table) {
             self.number()

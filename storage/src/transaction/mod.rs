@@ -95,6 +95,8 @@ mod turn;
 mod upkeep;
 mod users;
 mod vacuum;
+mod view_upkeep;
+mod views;
 mod writes;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -104,7 +106,7 @@ pub use alter::Alteration;
 pub use auto_increment::Series;
 pub use backup::BackupReport;
 pub(crate) use backup::backup;
-pub use catalog::Entry;
+pub use catalog::{Entry, Materialized};
 pub(crate) use erase::vacuum;
 pub(crate) use group_commit::CommitQueue;
 pub use history::At;
@@ -117,6 +119,7 @@ pub use state::{BlockInfo, ClusteringInfo, SegmentInfo, SnapshotInfo, TableState
 pub(crate) use streams::Offer;
 pub use streams::{StreamInfo, StreamLag, StreamStart};
 pub use turn::Turn;
+pub use views::{Reflects, StoredView, ViewEffort};
 
 use self::draft::{Draft, Effect, Written};
 use crate::format::commit::Commit;

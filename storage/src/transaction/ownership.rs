@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Transaction;
 use super::draft::Draft;
-use crate::format::catalog::HIDDEN;
+use crate::format::catalog::{HIDDEN, Named};
 use crate::format::schema::fold_case;
 use crate::{Error, Result, TableName};
 
@@ -38,10 +38,20 @@ impl Transaction {
 impl Draft {
     pub fn require_writable(&self, database: &str) -> Result<()> {
         match self.mark(OWNER, database) {
+            Some(_) if self.workspace.opens_view_tables.load(Relaxed) => Ok(()),
             Some(owner) => Err(Error::invalid(format!(
                 "database {database} is read-only: it belongs to {owner}"
             ))),
             None => Ok(()),
+        }
+    }
+
+    /// Fails unless `name` may come to stand for `named`, or for nothing. Materialized views hold
+    /// nothing but what the owner has written, so anybody may make and drop them.
+    pub fn require_may_name(&self, name: &TableName, named: Option<&Named>) -> Result<()> {
+        match named.or_else(|| Some(self.entry(name).ok()?.1)) {
+            Some(Named::Materialized(_)) => Ok(()),
+            _ => self.require_writable(&name.database),
         }
     }
 

@@ -116,6 +116,7 @@ impl Transaction {
 /// The steps that one of the `owed` writes pays for, in one commit. Says whether more may be due.
 pub(super) fn upkeep_table(store: &Arc<Store>, name: &TableName, owed: &Owed) -> Result<bool> {
     let transaction = Transaction::at_known_head(store)?;
+    transaction.open_view_tables();
     let block_rows = u64::from(transaction.table(name)?.snapshot.schema.block_rows());
     // Upkeep may cost a few times what the write did, and so keeps pace with any size of write.
     let steps = 2 + owed.changed_rows / owed.writes.max(1) / (STEP_BLOCKS as u64 / 2 * block_rows);

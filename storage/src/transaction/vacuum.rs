@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Transaction;
+use super::catalog::view_tables;
 use super::draft::Draft;
 use crate::cancel::Cancel;
 use crate::delta::{self, Trim};
@@ -52,7 +53,11 @@ pub(super) fn step(store: &Arc<Store>, commits: u64) -> Result<()> {
 pub(super) fn pass(store: &Arc<Store>, request: &VacuumRequest) -> Result<Pass> {
     with_retries(store, &request.cancel, || {
         let transaction = Transaction::begin(store)?;
-        let scope = scope(&transaction.draft(), request)?;
+        let mut scope = scope(&transaction, request)?;
+        // Any of them may have stored values of the table.
+        if let (Some(only), Some(Duration::ZERO)) = (&mut scope.only, request.retain) {
+            only.extend(view_tables(&transaction.draft().catalog));
+        }
         expire(transaction, &scope, request.dry_run, &request.cancel)
     })
 }
@@ -85,7 +90,9 @@ pub(super) fn with_retries<T>(
 }
 
 /// Refuses a request that is shorter than a stored retention.
-fn scope(draft: &Draft, request: &VacuumRequest) -> Result<Scope> {
+pub(super) fn scope(transaction: &Transaction, request: &VacuumRequest) -> Result<Scope> {
+    transaction.open_view_tables();
+    let draft = &transaction.draft();
     let erases = request.retain == Some(Duration::ZERO);
     let only = request.table.as_ref();
     let scope = Scope {

@@ -97,10 +97,7 @@ impl Draft {
         let tables = self
             .catalog
             .names(database)
-            .filter_map(|(_, named)| match named {
-                Named::Table(table) => Some(*table),
-                Named::View(_) => None,
-            });
+            .filter_map(|(_, named)| named.table());
         tables.collect()
     }
 
