@@ -22,7 +22,8 @@ pub(crate) struct DatabaseState {
     /// Each query holds a clone until its reader is done with it.
     pub open_queries: Arc<()>,
     pub query_log: Arc<QueryLog>,
-    resources: OnceLock<Arc<RuntimeEnv>>,
+    /// Shared with upkeep, whose queries count towards the same limit.
+    pub resources: Arc<OnceLock<Arc<RuntimeEnv>>>,
 }
 
 impl DatabaseState {
@@ -33,7 +34,7 @@ impl DatabaseState {
             reads_external: AtomicBool::new(false),
             open_queries: Arc::default(),
             query_log: Arc::default(),
-            resources: OnceLock::new(),
+            resources: Arc::default(),
         }
     }
 

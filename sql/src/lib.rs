@@ -24,6 +24,7 @@
 //! | `write` | From input rows to a write in storage |
 //! | `plan` | From a query to rows |
 //! | `system`, `scan` | The tables that a query can read |
+//! | `incremental` | The algebra of changes, by which materialized views are kept |
 //! | `join_keys` | The keys that a join has collected, by which scans filter too |
 //! | `semantics` | The types and rules of expressions, in each dialect |
 //! | `vectorized`, `convert`, `functions` | Kernels, conversions and functions over arrays |
@@ -46,6 +47,7 @@ mod dml;
 mod error;
 pub mod frontend;
 mod functions;
+mod incremental;
 mod internal_names;
 mod join_keys;
 mod memory;

@@ -47,6 +47,9 @@ use super::settings::{Settings, Zone};
 
 const DATABASE: &[&str] = &["database", "current_database", "current_schema", "schema"];
 
+/// The time of a statement that has none: the query of a materialized view.
+pub(crate) const NO_CLOCK: i64 = i64::MIN;
+
 /// What functions may know of the statement that calls them.
 #[derive(Clone, Default)]
 pub(crate) struct Environment<'a> {

@@ -11,7 +11,7 @@ use crate::scan::is_hidden_column;
 
 const MAX_NAME_CHARS: usize = 200;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct OutputNames {
     /// By lower-case name. Its first use in the query, outermost first, decides.
     spellings: HashMap<String, String>,

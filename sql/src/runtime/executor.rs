@@ -29,3 +29,13 @@ pub(crate) fn runtime() -> Result<&'static Runtime> {
 pub(super) fn cannot_start(error: &std::io::Error) -> Failure {
     failure(ErrorKind::Io, format!("cannot start threads: {error}"))
 }
+
+/// Runs blocking `work` for a caller whose own thread may not suit a statement, and waits for it.
+pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().name(THREAD_NAME.into());
+        let running = thread.stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let outcome = running.map_err(|error| cannot_start(&error))?.join();
+        outcome.map_err(|_| failure(ErrorKind::Internal, "internal error: a thread panicked"))?
+    })
+}

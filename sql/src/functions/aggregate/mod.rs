@@ -21,7 +21,7 @@ pub(crate) use collect::Collect;
 pub(crate) use filtered::filtered;
 pub(crate) use reduce::{Fraction, Reduction};
 pub(crate) use sliding::sliding;
-pub(crate) use sum::{Exact, exact_average, exact_sum};
+pub(crate) use sum::{Exact, exact_average, exact_sum, for_each as for_each_exact};
 pub(crate) use summary::{Bitwise, Statistic, Summarized};
 
 use super::scalar::Scalar;

@@ -192,7 +192,11 @@ impl AggregateUDFImpl for Exact {
 }
 
 /// Calls `add` with the position and value of each row that is not NULL and passes `filter`.
-fn for_each(values: &ArrayRef, filter: Option<&BooleanArray>, add: impl FnMut(usize, i128)) {
+pub(crate) fn for_each(
+    values: &ArrayRef,
+    filter: Option<&BooleanArray>,
+    add: impl FnMut(usize, i128),
+) {
     fn typed<T: ArrowPrimitiveType<Native: Into<i128>>>(
         values: &ArrayRef,
         kept: Option<NullBuffer>,

@@ -84,6 +84,10 @@ pub(super) struct Usage {
 }
 
 impl Usage {
+    pub(super) fn may_vary(self) -> bool {
+        self.nondeterministic > 0
+    }
+
     fn add_relations(&mut self, count: usize) -> Result<()> {
         self.relations += count;
         if self.relations > MAX_RELATIONS {

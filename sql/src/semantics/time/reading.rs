@@ -41,6 +41,11 @@ pub(super) const TO_TIMESTAMP: &[&str] = &[
 
 /// The statement's time, with as many digits of a second as are asked for. MySQL gives none unasked.
 pub(super) fn now(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+    if typing.started_us == crate::functions::NO_CLOCK {
+        return Err(crate::error::unsupported(
+            "a materialized view cannot use the present time; put that in the query that reads it",
+        ));
+    }
     let asked = args
         .pop()
         .map(|digits| typing.integer(digits))
