@@ -143,7 +143,8 @@ pub struct WriteReport {
 
 impl WriteReport {
     /// Adds the counts and times of another write.
-    pub(crate) fn add(&mut self, other: &Self) {
+    #[doc(hidden)]
+    pub fn add(&mut self, other: &Self) {
         macro_rules! add {
             ($sum:expr, $part:expr, $($field:ident),*) => { $($sum.$field += $part.$field;)* };
         }

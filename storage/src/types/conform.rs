@@ -15,7 +15,7 @@ use arrow::datatypes::{
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::ColumnType;
+use super::{ColumnType, plain_text};
 use crate::error::Detail;
 use crate::util::MICROS_PER_DAY;
 use crate::{Error, Result};
@@ -267,7 +267,19 @@ fn nearest_float(array: &ArrayRef, target: &DataType) -> Fitted {
 /// Text as a number or time. Arrow's parsers round and cut, so each goes through a wider type.
 fn parsed(text: &ArrayRef, target: &DataType) -> Fitted {
     let micros = DataType::Timestamp(TimeUnit::Microsecond, None);
-    let mut values = text.as_string_view().iter();
+    let strings = text.as_string_view();
+    match target {
+        DataType::Decimal128(precision, scale)
+            if let Some(plain) = plain_text::decimals(strings, *precision, *scale) =>
+        {
+            return Ok(plain);
+        }
+        // There is no room for a time of day, or for an integer that would be rounded.
+        DataType::Date32 if plain_text::are_short(strings, 10) => return converted(text, target),
+        DataType::Float64 if plain_text::are_short(strings, 15) => return converted(text, target),
+        _ => {}
+    }
+    let mut values = strings.iter();
     if (target.is_temporal() || target.is_decimal())
         && let Some(row) =
             values.position(|value| value.is_some_and(|text| is_misread(text, target)))
@@ -332,6 +344,7 @@ fn is_misread(text: &str, target: &DataType) -> bool {
         DataType::Decimal128(..) => decimal_places(text).is_some_and(|places| places > 38),
         // A bare number would count microseconds.
         DataType::Time64(_) if !text.contains(':') => true,
+        DataType::Timestamp(..) if text.len() == 19 && text.as_bytes()[17] != b'6' => false,
         _ => has_nanos() || is_leap_second(),
     }
 }

@@ -66,12 +66,7 @@ impl Limit {
     }
 
     /// Refuses the first value beyond the limit. `values` have the Arrow type of `column_type`.
-    pub(crate) fn check(
-        self,
-        values: &ArrayRef,
-        column: &str,
-        column_type: &ColumnType,
-    ) -> Result<()> {
+    pub fn check(self, values: &ArrayRef, column: &str, column_type: &ColumnType) -> Result<()> {
         let Some(row) = self.first_beyond(values) else {
             return Ok(());
         };

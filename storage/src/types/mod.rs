@@ -4,6 +4,7 @@ mod column_type;
 mod conform;
 mod definition;
 mod limit;
+mod plain_text;
 
 pub use column_type::ColumnType;
 pub use conform::conform;
