@@ -78,11 +78,14 @@ pub(super) fn paired(columns: Vec<String>, values: Vec<Cell>) -> Result<Vec<(Str
 }
 
 pub(super) fn column(cursor: &mut Cursor, qualifier: &str) -> Result<String> {
-    let first = cursor.identifier()?;
+    let mut first = cursor.identifier()?;
     if !cursor.take_token(Token::Period) {
         return Ok(first);
     }
-    let column = cursor.identifier()?;
+    let mut column = cursor.identifier()?;
+    if cursor.take_token(Token::Period) {
+        first = std::mem::replace(&mut column, cursor.identifier()?);
+    }
     if first.to_lowercase() != qualifier {
         return Err(invalid(format!(
             "cannot assign to {first}.{column}: the table that changes is called {qualifier} here"

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::helpers::attached_token::AttachedToken;
-use sqlparser::ast::{Expr, TableFactor, TableWithJoins, With};
+use sqlparser::ast::{BinaryOperator, Expr, TableFactor, TableWithJoins, With};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
@@ -16,6 +16,7 @@ use crate::walk::visit_expressions_mut;
 use crate::words::{is_word, take_words};
 
 const VERBS: &[&str] = &["DELETE", "UPDATE", "MERGE"];
+const JOIN_WORDS: &[&str] = &["JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "NATURAL"];
 
 /// Reads the statement if it is one of the three; otherwise it takes nothing.
 pub(super) fn mutation(cursor: &mut Cursor) -> Result<Option<Mutation>> {
@@ -36,7 +37,8 @@ pub(super) fn mutation(cursor: &mut Cursor) -> Result<Option<Mutation>> {
     let table = cursor.name()?;
     let has_alias = cursor.take("AS")
         || matches!(cursor.peek(0), Token::Word(_))
-            && !cursor.sees(&["WHERE", "USING", "SET", "ORDER", "LIMIT", "RETURNING"]);
+            && !cursor.sees(&["WHERE", "USING", "SET", "ORDER", "LIMIT", "RETURNING"])
+            && !cursor.sees(JOIN_WORDS);
     let qualifier = match has_alias {
         true => cursor.identifier()?.to_lowercase(),
         false => table.table.to_lowercase(),
@@ -80,6 +82,9 @@ fn delete(cursor: &mut Cursor, _: &str) -> Result<MutationKind> {
 }
 
 fn update(cursor: &mut Cursor, qualifier: &str) -> Result<MutationKind> {
+    if *cursor.peek(0) == Token::Comma || cursor.sees(JOIN_WORDS) {
+        return joined_update(cursor, qualifier);
+    }
     cursor.expect("SET")?;
     let assigned = match ordered_assignments(cursor, qualifier)? {
         // MySQL has no such form.
@@ -87,6 +92,41 @@ fn update(cursor: &mut Cursor, qualifier: &str) -> Result<MutationKind> {
         assigned => assigned,
     };
     filtered(cursor, "FROM", Action::Update(assigned))
+}
+
+/// MySQL's `UPDATE t, u SET` and `UPDATE t JOIN u ON .. SET`, which mean `UPDATE t SET .. FROM u`.
+fn joined_update(cursor: &mut Cursor, qualifier: &str) -> Result<MutationKind> {
+    let (mut others, mut conditions) = (Vec::new(), Vec::new());
+    while cursor.take_token(Token::Comma) || cursor.take_any(&["JOIN", "INNER JOIN", "CROSS JOIN"])
+    {
+        others.push(TableWithJoins {
+            relation: cursor.parser.parse_table_factor()?,
+            joins: Vec::new(),
+        });
+        conditions.extend(condition_after(cursor, "ON")?);
+    }
+    if cursor.sees(JOIN_WORDS) || cursor.sees(&["USING"]) {
+        return Err(unsupported(
+            "UPDATE takes only inner joins with ON; use MERGE, or a subquery",
+        ));
+    }
+    cursor.expect("SET")?;
+    let action = Action::Update(assignments(cursor, qualifier)?);
+    conditions.extend(condition_after(cursor, "WHERE")?);
+    let both = |left, right| Expr::BinaryOp {
+        left: Box::new(left),
+        op: BinaryOperator::And,
+        right: Box::new(right),
+    };
+    let nested = conditions.into_iter().map(|it| Expr::Nested(Box::new(it)));
+    let mut filtered = Filtered {
+        others,
+        condition: nested.reduce(both),
+        action,
+    };
+    bound_depth(&mut filtered.others)?;
+    bound_depth(&mut filtered.condition)?;
+    Ok(MutationKind::Filtered(Box::new(filtered)))
 }
 
 fn filtered(cursor: &mut Cursor, before_others: &str, action: Action) -> Result<MutationKind> {
