@@ -1,14 +1,16 @@
 //! The JSON that the dashboard reads. It is private to that page, and changes with it.
+//!
+//! Each answer holds only what its caller could also learn by SQL.
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use upfuse_sql::frontend::{Connections, DatabaseExt};
+use upfuse_sql::frontend::{Connections, DatabaseExt, Rights};
 use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::block_map::{Axis, BlockOutcome};
 use upfuse_storage::transaction::{TableState, Transaction};
@@ -53,11 +55,13 @@ pub(super) struct Selection {
 
 pub(super) async fn overview(
     State(http): State<Arc<HttpState>>,
+    Extension(rights): Extension<Rights>,
     Query(request): Query<OverviewRequest>,
 ) -> Response {
     answer(http, move |http, transaction| {
         let database = &http.shared.database;
-        let tables = http.tables.load_all(transaction)?;
+        let mut tables = http.tables.load_all(transaction)?;
+        tables.retain(|table| rights.may_read(&table.name));
         let only = request.database.zip(request.table);
         let only = only.map(|(database, table)| TableName::new(database, table));
         let listed = tables
@@ -70,19 +74,29 @@ pub(super) async fn overview(
             true => writes::slowest(transaction, database.trace(), &listed),
             false => writes::recent(transaction, database.trace(), &listed),
         };
+        let mut running = http.shared.processes.list();
+        running.retain(|process| rights.sees_work_of(&process.user));
+        let mut log = database.logged_queries(transaction);
+        log.retain(|query| rights.sees_work_of(&query.user));
+        let server = rights.sees_server().then(|| {
+            json!({
+                "location": database.location(),
+                "connections": http.shared.processes.counts().open,
+                "activity": http.activity.last(request.seconds),
+            })
+        });
         Ok(json!({
             "version": env!("CARGO_PKG_VERSION"),
             "started_ms": http.activity.started_ms(),
-            "location": database.location(),
+            "user": rights.user(),
             "mysql_port": http.mysql_port,
             "has_password": http.shared.password.is_some(),
-            "connections": http.shared.processes.counts().open,
-            "activity": http.activity.last(request.seconds),
+            "server": server,
             "writes": writes,
             "tables": tables.iter().map(describe_table).collect::<Value>(),
-            "mirrors": mirrors(http, transaction)?,
-            "queries": queries::running(http.shared.processes.list()),
-            "log": queries::logged(database.logged_queries(transaction), request.log),
+            "mirrors": mirrors(http, transaction, &rights)?,
+            "queries": queries::running(running),
+            "log": queries::logged(log, request.log),
         }))
     })
     .await
@@ -105,7 +119,7 @@ fn describe_table(table: &Table) -> Value {
 }
 
 /// Those that run here, with their status, and those that are only stored.
-fn mirrors(http: &HttpState, transaction: &Transaction) -> Result<Vec<Value>> {
+fn mirrors(http: &HttpState, transaction: &Transaction, rights: &Rights) -> Result<Vec<Value>> {
     let mut stored = MirrorRecord::all(transaction)?;
     let mut mirrors = Vec::new();
     for live in http.shared.database.live_mirrors().all().iter() {
@@ -119,6 +133,9 @@ fn mirrors(http: &HttpState, transaction: &Transaction) -> Result<Vec<Value>> {
         mirrors.push((record, Some(live.status())));
     }
     mirrors.extend(stored.into_iter().map(|record| (record, None)));
+    mirrors.retain(|(record, _)| {
+        rights.sees_server() || record.databases().all(|it| rights.may_read_database(it))
+    });
     let describe = |(record, status): (MirrorRecord, _)| {
         json!({
             "database": record.database,
@@ -135,12 +152,14 @@ fn mirrors(http: &HttpState, transaction: &Transaction) -> Result<Vec<Value>> {
 
 pub(super) async fn query(
     State(http): State<Arc<HttpState>>,
+    Extension(rights): Extension<Rights>,
     Query(wanted): Query<QueryRequest>,
 ) -> Response {
     answer(http, move |http, transaction| {
         let log = http.shared.database.logged_queries(transaction);
         let found = log.iter().find(|query| query.id == wanted.id);
-        let found = found.map(|query| queries::in_full(query));
+        let found = found.filter(|query| rights.sees_work_of(&query.user));
+        let found = found.map(|query| queries::in_full(query, &rights));
         found.ok_or_else(|| Error::new(ErrorKind::NotFound, "the log holds no such query"))
     })
     .await
@@ -148,10 +167,14 @@ pub(super) async fn query(
 
 pub(super) async fn write(
     State(http): State<Arc<HttpState>>,
+    Extension(rights): Extension<Rights>,
     Query(selection): Query<Selection>,
 ) -> Response {
     answer(http, move |http, transaction| {
-        let (state, trace) = (selection.find(transaction)?, http.shared.database.trace());
+        let (state, trace) = (
+            selection.find(transaction, &rights)?,
+            http.shared.database.trace(),
+        );
         let write = writes::of_snapshot(&state, trace).nth(selection.position);
         write.ok_or_else(|| Error::new(ErrorKind::NotFound, "that commit holds no such write"))
     })
@@ -172,10 +195,11 @@ struct Map {
 
 pub(super) async fn map(
     State(http): State<Arc<HttpState>>,
+    Extension(rights): Extension<Rights>,
     Query(selection): Query<Selection>,
 ) -> Response {
     answer(http, move |_, transaction| {
-        let state = selection.find(transaction)?;
+        let state = selection.find(transaction, &rights)?;
         let before = match selection.commit.and(state.previous_commit()) {
             Some(commit) => transaction.table_changed_by(state.name(), commit)?,
             None => None,
@@ -229,8 +253,12 @@ fn outcome_name(outcome: BlockOutcome) -> &'static str {
 }
 
 impl Selection {
-    fn find(&self, transaction: &Transaction) -> Result<TableState> {
+    fn find(&self, transaction: &Transaction, rights: &Rights) -> Result<TableState> {
         let name = TableName::new(&self.database, &self.table);
+        if !rights.may_read(&name) {
+            let message = format!("there is no table {name} that {} may read", rights.user());
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
         let Some(commit) = self.commit else {
             return transaction.table(&name);
         };

@@ -1,6 +1,6 @@
 //! `/metrics`: the database's registry, and the gauges computed at each scrape.
 //!
-//! It is open to all. The names of databases and tables are the only text of users in it.
+//! The names of databases and tables are the only text of users in it.
 
 use std::sync::Arc;
 

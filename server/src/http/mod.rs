@@ -113,7 +113,10 @@ fn router(http: &Arc<HttpState>) -> Router {
     router
         .fallback(missing)
         .layer(from_fn_with_state(http.clone(), guard::password))
-        .route("/metrics", get(metrics::scrape))
+        .route(
+            "/metrics",
+            get(metrics::scrape).layer(from_fn_with_state(http.clone(), guard::metrics)),
+        )
         .route("/health", get(health))
         .layer(from_fn_with_state(http.clone(), guard::every_request))
         .with_state(http.clone())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use upfuse_sql::frontend::{Ending, LoggedQuery, ProcessInfo};
+use upfuse_sql::frontend::{Ending, LoggedQuery, ProcessInfo, Rights};
 use upfuse_storage::util::{MICROS_PER_SECOND, now_us};
 
 use super::writes::milliseconds;
@@ -76,19 +76,21 @@ fn summary(query: &LoggedQuery) -> Value {
         "rows_returned": query.rows_returned,
         "rows_written": query.rows_written,
         "blocks": blocks.map(|it| json!({"all": it.all, "read": it.read, "skipped": it.skipped})),
-        "has_plan": measured.plan.is_some(),
         "sql": start_of(&query.sql, LISTED_SQL_CHARS),
     })
 }
 
-pub(super) fn in_full(query: &LoggedQuery) -> Value {
+pub(super) fn in_full(query: &LoggedQuery, rights: &Rights) -> Value {
     let mut all = summary(query);
     all["connection"] = json!(query.connection);
     all["user"] = json!(query.user);
     all["database"] = json!(query.database);
     all["sql"] = json!(query.sql);
     all["error"] = json!(query.error);
-    all["plan"] = json!(query.profile.measured().plan.as_deref());
+    // It shows the tables under a view.
+    if rights.sees_server() {
+        all["plan"] = json!(query.profile.measured().plan.as_deref());
+    }
     all
 }
 

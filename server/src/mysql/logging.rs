@@ -1,5 +1,7 @@
 //! Puts each statement in the query log when it ends.
 
+use std::borrow::Cow;
+
 use upfuse_sql::frontend::{DatabaseExt, Ending, LoggedQuery};
 use upfuse_syntax::redact;
 
@@ -20,7 +22,11 @@ impl Connection {
             Some(_) if watchdog.stop.is_none() => Ending::Failed,
             _ => Ending::Cancelled,
         };
-        let shown = |ErrorPacket { code, error }| (code.0, self.shared.text_for_client(error));
+        let shown = |ErrorPacket { code, error }| match redact(&watchdog.sql) {
+            Cow::Borrowed(_) => (code.0, self.shared.text_for_client(error)),
+            Cow::Owned(_) => (code.0, "left out, as it may quote a password".to_owned()),
+        };
+        let error = error.cloned().map(shown);
         self.shared.database.query_log().record(LoggedQuery {
             id: watchdog.id.to_string(),
             connection: self.process.id(),
@@ -32,7 +38,7 @@ impl Connection {
             ending,
             rows_returned: watchdog.rows_returned,
             rows_written: watchdog.rows_written,
-            error: error.cloned().map(shown),
+            error,
             profile: watchdog.profile.clone(),
         });
     }

@@ -40,16 +40,19 @@ function openTable(table) {
 }
 
 function showOverview() {
-  const { tables, mirrors } = overview;
+  const { tables, mirrors, server, user } = overview;
   const host = location.hostname.replace(/[[\]]/g, "").replace(/^localhost$/, "127.0.0.1");
-  document.title = `upfuse · ${overview.location.split(/[\\/]/).at(-1)}`;
-  setText("location", overview.location);
+  document.title = `upfuse · ${server?.location.split(/[\\/]/).at(-1) ?? user}`;
+  setText("location", server?.location ?? `What ${user} may read`);
   setText("version", `upfuse ${overview.version}`);
-  setText("connect", `mysql -h ${host} -P ${overview.mysql_port} -u root${overview.has_password ? " -p" : ""}`);
-  byId("welcome").hidden = tables.length > 0 || mirrors.length > 0;
+  setText("connect", `mysql -h ${host} -P ${overview.mysql_port} -u ${user}${overview.has_password || user !== "root" ? " -p" : ""}`);
+  const isEmpty = tables.length === 0 && mirrors.length === 0;
+  byId("welcome").hidden = !isEmpty || user !== "root";
+  byId("nothing-granted").hidden = !isEmpty || user === "root";
   byId("workbench").hidden = byId("tables-card").hidden = tables.length === 0;
   byId("mirrors-card").hidden = mirrors.length === 0;
-  showCharts(overview.activity);
+  byId("charts").hidden = byId("window").hidden = !server;
+  if (server) showCharts(server.activity);
   show(byId("tables"), listTables(tables, openTable));
   show(byId("mirrors"), listMirrors(mirrors));
   showChoices();

@@ -73,7 +73,9 @@ function describe(query) {
     ["rows returned", rows(query.rows_returned)],
     ["rows written", rows(query.rows_written)],
   ]);
-  const noPlan = "No plan was kept. Only the slowest queries of each hour keep theirs, and none that took under 10 ms.";
+  const noPlan = overview.server
+    ? "No plan was kept. Only the slowest queries of each hour keep theirs, and none that took under 10 ms."
+    : "Plans need the PROCESS privilege.";
   return [
     heading(`${moment(query.time_ms)} · ${query.id} · ${origin(query)}`, figures),
     html("pre", { class: "sql" }, query.sql),
@@ -97,7 +99,7 @@ export function showQueries(newest) {
   if (newest !== overview) chosen.allowRetry();
   overview = newest;
   const { queries, log } = overview;
-  setText("connections", overview.connections === null ? "" : counted(overview.connections, "open connection"));
+  setText("connections", overview.server ? counted(overview.server.connections, "open connection") : `Only those of ${overview.user}`);
   show(byId("queries"), queries.length ? queries.map(running) : empty("Nothing is running. A statement shows here while it runs, with the id that KILL takes."));
   show(byId("log"), log.length ? listLog(log) : empty(NONE_LOGGED[view.log]));
   showChosen();

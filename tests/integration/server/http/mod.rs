@@ -1,6 +1,7 @@
 //! The HTTP port: what it refuses, the metrics, and the dashboard.
 
 mod browser;
+mod grants;
 mod map;
 mod metrics;
 #[cfg(feature = "mirror")]

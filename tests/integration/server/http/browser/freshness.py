@@ -68,6 +68,17 @@ def recovers_when_a_table_is_made_again(page: Page, server: Server) -> None:
     expect(page.locator("[data-outcome=appended] b")).to_have_text("3")
 
 
+def keeps_the_block_that_is_read_when_its_table_changes(page: Page, server: Server) -> None:
+    server.sql(CREATE, LOAD)
+    go_to(page, "database=default&table=t")
+    expect(page.locator("#map-summary")).to_contain_text("Now · 3 blocks")
+    page.locator("#map").press("End")
+    server.sql("INSERT INTO t VALUES (1000, 0)")
+    refresh(page)
+    expect(page.locator("#map-summary")).to_contain_text("Now · 4 blocks")
+    expect(page.locator("#map-readout")).to_contain_text("200 to 299")
+
+
 def notices_a_server_that_is_suspended(page: Page, server: Server) -> None:
     state = page.locator("#state")
     expect(state).to_have_text("Live")
@@ -103,7 +114,7 @@ def advises_on_masks_as_they_are_now(page: Page, server: Server) -> None:
 def flags_overlap_with_a_remedy_that_works(page: Page, server: Server) -> None:
     loads = [f"INSERT INTO t SELECT number * 12 + {n}, 0 FROM numbers(100)" for n in range(12)]
     server.sql(
-        "CREATE TABLE sound (a INT PRIMARY KEY)", CREATE, *loads, "DELETE FROM t WHERE id = 600"
+        "CREATE TABLE sound (a INT PRIMARY KEY)", CREATE, *loads, "REPLACE INTO t VALUES (600, 1)"
     )
     refresh(page)
     remark = page.locator("#tables li")
@@ -206,6 +217,7 @@ SCENARIOS = [
     follows_the_newest_write_until_one_is_picked,
     recovers_when_the_server_is_back,
     recovers_when_a_table_is_made_again,
+    keeps_the_block_that_is_read_when_its_table_changes,
     notices_a_server_that_is_suspended,
     advises_on_masks_as_they_are_now,
     flags_overlap_with_a_remedy_that_works,

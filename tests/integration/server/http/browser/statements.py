@@ -5,7 +5,7 @@ import re
 
 import pymysql
 from playwright.sync_api import Page, expect
-from scene import Server, activate, expect_to_fit_a_phone, refresh
+from scene import Server, activate, dashboard, expect_to_fit_a_phone, refresh
 
 MARKUP = '<img src=x onerror=alert(1)>"\\ &#%{é}\n</script>'
 
@@ -96,7 +96,25 @@ def shows_names_values_and_sql_as_text(page: Page, server: Server) -> None:
     assert button.evaluate("(button) => button.isConnected")
 
 
+def shows_a_reader_only_what_is_granted(page: Page, server: Server) -> None:
+    server.sql(
+        "CREATE TABLE open AS SELECT 1 AS a",
+        "CREATE TABLE shut AS SELECT 1 AS a",
+        "CREATE USER ann IDENTIFIED BY 'word'",
+    )
+    assert page.context.browser
+    with dashboard(page.context.browser, server.http_port, "ann", "word") as own:
+        expect(own.locator("#nothing-granted")).to_be_visible()
+        server.sql("GRANT SELECT ON open TO ann")
+        refresh(own)
+        expect(own.locator("#tables button")).to_have_text(["open"])
+        expect(own.locator("#write h2")).to_have_text("CREATE TABLE open")
+        expect(own.locator("#charts")).to_be_hidden()
+        expect(own.locator("body")).not_to_contain_text("shut")
+
+
 SCENARIOS = [
+    shows_a_reader_only_what_is_granted,
     shows_a_slow_query_with_its_plan_and_blocks,
     charts_a_query_at_the_time_that_it_took,
     shows_names_values_and_sql_as_text,
