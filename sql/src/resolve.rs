@@ -63,6 +63,12 @@ impl RelationName {
             && self.lower == local
     }
 
+    /// Whether it means a file unless a table has that name.
+    pub(crate) fn may_be_file(&self) -> bool {
+        self.written.database.is_none()
+            && (self.is_string || Input::is_file_name(&self.written.table))
+    }
+
     /// `database` is where a name without one is looked up.
     pub(crate) fn resolve(&self, database: &str, catalog: &Transaction) -> Relation {
         if self.has_arguments {

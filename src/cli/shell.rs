@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
-use upfuse_syntax::StatementSplitter;
+use upfuse_syntax::{StatementSplitter, redact};
 
 use super::console::{print_error, say};
 use super::flag_values::Format;
@@ -73,7 +73,7 @@ pub(super) fn run(runner: &mut Runner, location: &str) -> Result<()> {
         if splitter.has_partial() {
             continue;
         }
-        let _ = editor.add_history_entry(std::mem::take(&mut entry).trim());
+        let _ = editor.add_history_entry(redact(std::mem::take(&mut entry).trim()));
         history
             .iter()
             .for_each(|path| drop(editor.append_history(path)));

@@ -1,12 +1,17 @@
 //! The rights with which a view reads.
 
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::LogicalPlan;
 use upfuse_storage::error::Detail;
 use upfuse_storage::{ErrorKind, TableName};
 use upfuse_syntax::Security;
 
+use super::optimizer::barrier;
 use crate::access::{ROOT, Rights};
 use crate::context::Context;
 use crate::error::{Failure, Result, invalid};
+use crate::scan::StoredTable;
 
 /// Calls `plan` with the rights of the view `name`, whose stored query is `sql`.
 pub(super) fn with_rights_of_view<T>(
@@ -38,6 +43,27 @@ pub(super) fn with_rights_of_view<T>(
             true => broken(name),
             false => failure,
         }
+    })
+}
+
+/// The plan of a view, behind a [`barrier`] if it may leave out rows that `reader` cannot read.
+pub(super) fn shielded(reader: &Rights, view: LogicalPlan) -> Result<LogicalPlan> {
+    if reader.is_root() {
+        return Ok(view);
+    }
+    let (mut drops_rows, mut borrows) = (false, false);
+    view.apply_with_subqueries(|step| {
+        drops_rows |= matches!(step, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+        if let LogicalPlan::TableScan(scan) = step {
+            let source = source_as_provider(&scan.source).ok();
+            let table = (source.as_ref()).and_then(|source| source.downcast_ref::<StoredTable>());
+            borrows |= table.is_none_or(|table| !reader.may_read(table.name()));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(match drops_rows && borrows {
+        true => barrier::around(view),
+        false => view,
     })
 }
 

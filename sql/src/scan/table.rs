@@ -12,6 +12,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use upfuse_formats::input::FILE_NAME_COLUMN;
+use upfuse_storage::TableName;
 use upfuse_storage::scan::{Predicate, ScanColumn, ScanRequest};
 use upfuse_storage::transaction::TableState;
 
@@ -60,6 +61,10 @@ impl StoredTable {
             columns,
             keys: None,
         }
+    }
+
+    pub(crate) fn name(&self) -> &TableName {
+        self.state.name()
     }
 
     /// Adds one of [`HIDDEN_COLUMNS`] as an ordinary column called `name`.

@@ -81,7 +81,7 @@ fn run(expr: &Expr) -> Option<Operator> {
 }
 
 /// Whatever can fail is a call; the casts that are left only widen.
-fn can_fail(expr: &Expr) -> bool {
+pub(crate) fn can_fail(expr: &Expr) -> bool {
     let is_call = |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(_)));
     expr.exists(is_call).unwrap_or(true)
 }

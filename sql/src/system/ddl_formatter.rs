@@ -2,7 +2,7 @@
 
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
 use upfuse_syntax::mysql::Quoting;
-use upfuse_syntax::{Cell, Stored, quote_name, quote_string, type_to_sql};
+use upfuse_syntax::{Cell, Security, Stored, quote_name, quote_string, type_to_sql};
 
 use crate::context::Context;
 
@@ -35,7 +35,19 @@ impl DdlFormatter<'_> {
         self.sql(&self.listed(stored))
     }
 
-    /// The same with its quotes as stored, for a system table.
+    /// What comes before VIEW to give a view the same rights again. Root's own needs nothing.
+    pub(crate) fn security(self, stored: &str) -> String {
+        match Security::split(stored).0 {
+            Some(Security::Definer(user)) => {
+                let (user, host) = (self.name(&user), self.name("%"));
+                format!("DEFINER={user}@{host} SQL SECURITY DEFINER ")
+            }
+            Some(Security::Invoker) => "SQL SECURITY INVOKER ".to_owned(),
+            None => String::new(),
+        }
+    }
+
+    /// The same as [`Self::stored`] with its quotes as stored, for a system table.
     pub(crate) fn listed(self, stored: &str) -> String {
         let stored = Stored::read(stored);
         stored.marker_for(self.0.settings.dialect()).to_owned() + stored.text

@@ -10,6 +10,7 @@ use crate::ast::{
 use crate::cursor::Cursor;
 use crate::error::{Error, Result, invalid, unsupported};
 use crate::privileges::Privileges;
+use crate::security::Security;
 
 /// `None` if the statement is of another kind.
 pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
@@ -153,7 +154,7 @@ fn account(cursor: &mut Cursor) -> Result<Account> {
 }
 
 /// The tokenizer takes `@` for a letter, so it may be in the name's word, the host's, or its own.
-pub(super) fn account_at_host(cursor: &mut Cursor) -> Result<(Account, Option<String>)> {
+fn account_at_host(cursor: &mut Cursor) -> Result<(Account, Option<String>)> {
     let is_call = *cursor.peek(1) == Token::LParen && *cursor.peek(2) == Token::RParen;
     if cursor.take("CURRENT_USER") || is_call && cursor.take("USER") {
         _ = is_call && cursor.take_token(Token::LParen) && cursor.take_token(Token::RParen);
@@ -179,6 +180,28 @@ pub(super) fn account_at_host(cursor: &mut Cursor) -> Result<(Account, Option<St
         };
     }
     Ok((Account::Named(name), Some(host)))
+}
+
+/// The clauses that may come before VIEW. `None` leaves a view to whoever creates it.
+pub(super) fn view_security(cursor: &mut Cursor) -> Result<Option<Security>> {
+    if cursor.take("ALGORITHM") {
+        cursor.expect_token(Token::Eq)?;
+        cursor.identifier()?;
+    }
+    let mut definer = Account::Current;
+    if cursor.take("DEFINER") {
+        cursor.expect_token(Token::Eq)?;
+        // Nobody logs in here, so the host limits nothing.
+        (definer, _) = account_at_host(cursor)?;
+    }
+    if cursor.take("SQL SECURITY INVOKER") {
+        return Ok(Some(Security::Invoker));
+    }
+    cursor.take("SQL SECURITY DEFINER");
+    Ok(match definer {
+        Account::Current => None,
+        Account::Named(name) => Some(Security::Definer(name)),
+    })
 }
 
 fn grant(cursor: &mut Cursor) -> Result<AccountChange> {

@@ -10,6 +10,8 @@ pub fn parse_script(text: &str) {
     for statement in statements {
         let _ = crate::statement(&statement);
     }
+    let redacted = crate::redact(text);
+    assert!(text.starts_with(redacted.trim_end_matches(" <redacted>")));
     let quoting = mysql::Quoting::default();
     let outline = mysql::Outline::of(text.as_bytes(), quoting);
     let parameters = vec![mysql::Parameter::Text(text.into()); outline.parameters.min(8)];
@@ -38,6 +40,7 @@ mod tests {
     #[test]
     fn the_parser_survives_random_scripts() {
         const WORDS: &str = "SELECT|INSERT INTO t|VALUES|CREATE TABLE t|CAST|AS|OF|TIMESTAMP|FROM|SET|INT|\
+                     CREATE USER|IDENTIFIED BY|GRANT ALL ON|*|TO|@|%|\
                      a|1|.|,|(|)|;|'|\"|`|\\|?|$$|/*|/*!|*/|--|#|\n|é";
         let words: Vec<_> = WORDS.split('|').collect();
         for seed in seeds(0..2000) {

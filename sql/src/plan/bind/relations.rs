@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::error::{Failure, Result, invalid};
 use crate::internal_names::{internal_name, is_internal_name};
 use crate::plan::Planner;
-use crate::plan::definer::with_rights_of_view;
+use crate::plan::definer::{shielded, with_rights_of_view};
 use crate::plan::describe::PlanDescriber;
 use crate::plan::history::{history_point, point_of};
 use crate::plan::optimizer::dependencies;
@@ -148,7 +148,14 @@ impl Binder<'_> {
                 scan_of(item.reference(), source)?,
             )));
         }
-        let relation = name.resolve(&planner.database, &context.transaction);
+        let rights = &context.settings.rights;
+        let relation = match name.resolve(&planner.database, &context.transaction) {
+            // Or the error would tell that there is such a table.
+            Relation::Table(table) if !rights.sees_table(&table) && name.may_be_file() => {
+                Relation::File
+            }
+            relation => relation,
+        };
         if !matches!(relation, Relation::Table(_)) {
             item.refuse_time_travel()?;
         }
@@ -176,7 +183,7 @@ impl Binder<'_> {
             Relation::Table(table) => match system::table(context, &table, &PlanDescriber, wanted)?
             {
                 Some(rows) => {
-                    system::require_read(&context.settings.rights, &table)?;
+                    system::require_read(rights, &table)?;
                     item.refuse_time_travel()?;
                     context.sources.may_vary.set(true);
                     scan_of(
@@ -213,7 +220,8 @@ impl Binder<'_> {
         let snapshot = other.as_ref().unwrap_or(own);
         if let Some(sql) = snapshot.entry(name).and_then(|entry| entry.view) {
             let plan = |context: &Context| self.view(context, name, &sql);
-            let view = LogicalPlanBuilder::new(with_rights_of_view(context, name, &sql, plan)?);
+            let view = with_rights_of_view(context, name, &sql, plan)?;
+            let view = LogicalPlanBuilder::new(shielded(&context.settings.rights, view)?);
             return Ok(view.alias(item.reference())?.build()?);
         }
         let mut state = snapshot.table(name)?;

@@ -20,7 +20,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::cooperative_joins::YieldExec;
-use super::{distinct_groups, join_order, shared_groupings};
+use super::{barrier, distinct_groups, join_order, shared_groupings};
 use crate::plan::operators;
 use crate::runtime::QueryLimits;
 use crate::semantics::guards;
@@ -38,7 +38,7 @@ impl QueryPlanner for PlannerWithGuards {
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let limits = QueryLimits::of(session.config());
-        let mut plan = plan.clone();
+        let mut plan = barrier::settle(plan.clone())?;
         if limits.has_shortcuts {
             plan = join_order::of_plan(plan)?;
             if !limits.is_frugal {

@@ -1,5 +1,6 @@
 //! DataFusion's optimizer rules, with our own and with corrections to those that change answers.
 
+pub(super) mod barrier;
 mod cancellable;
 mod cooperative_joins;
 pub(super) mod dependencies;

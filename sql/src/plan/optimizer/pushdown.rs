@@ -8,7 +8,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use super::Rule;
+use super::{Rule, barrier};
+use crate::semantics::guards::can_fail;
 
 /// DataFusion's rule, which gets only the other conditions.
 #[derive(Debug)]
@@ -22,7 +23,7 @@ fn must_stay(term: &Expr, below: &LogicalPlan) -> bool {
         LogicalPlan::Join(_) | LogicalPlan::Unnest(_) | LogicalPlan::Distinct(_) => {
             term.is_volatile()
         }
-        _ => false,
+        _ => barrier::behind(below).is_some() && can_fail(term),
     }
 }
 
@@ -47,15 +48,18 @@ impl OptimizerRule for Pushdown {
         }
         let (staying, moving): (Vec<_>, Vec<_>) =
             terms.into_iter().partition(|term| must_stay(term, below));
-        let Some(staying) = conjunction(staying.into_iter().cloned()) else {
-            return self.0.rewrite(plan, config);
-        };
+        let [staying, moving] = [staying, moving].map(|it| conjunction(it.into_iter().cloned()));
         let filter =
             |condition, input| Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter);
-        let mut input = below.clone();
-        if let Some(moving) = conjunction(moving.into_iter().cloned()) {
-            input = self.0.rewrite(filter(moving, input)?, config)?.data;
+        let input = match (moving, barrier::behind(below)) {
+            (Some(moving), Some(view)) => barrier::around(filter(moving, view.as_ref().clone())?),
+            _ if staying.is_none() => return self.0.rewrite(plan, config),
+            (Some(moving), None) => self.0.rewrite(filter(moving, below.clone())?, config)?.data,
+            (None, _) => below.clone(),
+        };
+        match staying {
+            Some(staying) => filter(staying, input).map(Transformed::yes),
+            None => Ok(Transformed::yes(input)),
         }
-        filter(staying, input).map(Transformed::yes)
     }
 }
