@@ -57,6 +57,24 @@ fn without_a_password_only_loopback_is_served() {
 }
 
 #[test]
+fn without_tls_only_loopback_is_served_unless_plain_text_is_allowed() {
+    let folder = Arc::new(TempDir::new().unwrap());
+    std::fs::write(folder.path().join("secret"), PASSWORD).unwrap();
+    for (open, other) in [("--mysql", "--http"), ("--http", "--mysql")] {
+        let ports = [open, "0.0.0.0:0", other, "127.0.0.1:0"];
+        let with = |more: &[&'static str]| [&ports, more].concat();
+        let message = start_failure(folder.path(), &with(&["--password-file", "secret"]));
+        for words in [open, "without TLS", "--tls-cert", "--allow-plaintext"] {
+            assert!(message.contains(words), "{message}");
+        }
+        let message = start_failure(folder.path(), &with(&["--allow-plaintext"]));
+        assert!(message.contains("with no password"), "{message}");
+        let allowed = with(&["--password-file", "secret", "--allow-plaintext"]);
+        Server::start_in(folder.clone(), &allowed, &[]);
+    }
+}
+
+#[test]
 fn bad_options_stop_the_start_and_say_why() {
     let folder = TempDir::new().unwrap();
     std::fs::write(folder.path().join("empty"), "\n").unwrap();

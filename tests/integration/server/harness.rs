@@ -29,8 +29,10 @@ impl Server {
 
     /// Starts in a folder that may hold files, or the `db` of an earlier server.
     pub fn start_in(folder: Arc<TempDir>, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
+        let ports = ["--mysql", "--http"].into_iter();
+        let ports = ports.filter(|flag| !arguments.contains(flag));
         let mut child = Self::command(folder.path())
-            .args(["--mysql", "127.0.0.1:0", "--http", "127.0.0.1:0"])
+            .args(ports.flat_map(|flag| [flag, "127.0.0.1:0"]))
             .args(arguments)
             .envs(variables.iter().copied())
             .spawn()

@@ -16,6 +16,7 @@ mod sessions;
 mod stale_reads;
 mod statements;
 mod stopping;
+mod users;
 mod values;
 
 pub use harness::{Server, code_of, refusal, rows, tool, wait_until};

@@ -44,14 +44,19 @@ impl Raw {
 
     /// Logs in as root, and returns the server's first answer.
     pub fn greet(&mut self, method: &str, proof: &[u8], collation: u8) -> Vec<u8> {
+        self.greet_as("root", method, proof, collation)
+    }
+
+    pub fn greet_as(&mut self, user: &str, method: &str, proof: &[u8], collation: u8) -> Vec<u8> {
         let flags =
             Flags::CLIENT_PROTOCOL_41 | Flags::CLIENT_SECURE_CONNECTION | Flags::CLIENT_PLUGIN_AUTH;
-        let parts: [&[u8]; 9] = [
+        let parts: [&[u8]; 10] = [
             &flags.bits().to_le_bytes(),
             &[0; 4],
             &[collation],
             &[0; 23],
-            b"root\0",
+            user.as_bytes(),
+            &[0],
             &[proof.len() as u8],
             proof,
             method.as_bytes(),
