@@ -1,7 +1,7 @@
-"""The Spark job with one executor and with two, against one REPLACE."""
+"""The Spark job, against the same job with tasks that only read their rows."""
 
+import json
 import os
-import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,19 +9,18 @@ from pathlib import Path
 from harness import patterns
 from harness.failure import Failure
 from harness.inputs import Batches
-from harness.report import Check
+from harness.report import Check, number, progress
 from harness.shapes import SERIAL
 from harness.upfuse import REPOSITORY, Database
 from targets.benchmark import TABLE_ROWS, Benchmark
 
 CHANGED_ROWS = 2_000_000
 PARTITIONS = 4
-# Two executors must not be slower than one.
-TARGET = 1
+TARGET = 2
 
 
 class Spark(Benchmark):
-    """The Spark job upserts 2 million scattered rows: two executors against one"""
+    """The Spark job upserts 2 million scattered rows: upfuse's share of a warm job"""
 
     def generate(self) -> None:
         inputs, rows = self.bench.inputs, self.scaled(TABLE_ROWS)
@@ -35,33 +34,40 @@ class Spark(Benchmark):
         alone = loaded.copy("alone")
         self.details["one_replace_s"] = alone.upsert("replace", SERIAL, [self.changes]).seconds
         alone.check(self.changes.after)
-        programs = spark_programs()
-        one_s, two_s = (self.job_s(programs, loaded.copy(f"spark-{n}"), n) for n in (1, 2))
-        yield Check.ratio("two executors", two_s, one_s, "s", TARGET)
+        seconds = self.jobs_s(loaded.copy("first"), loaded.copy("second"))
+        self.details["first_job_s"] = seconds["first"]
+        progress(f"the first job took {number(seconds['first'])} s")
+        yield Check.ratio("second job", seconds["second"], seconds["without upfuse"], "s", TARGET)
 
-    def job_s(self, programs: Path, database: Database, executors: int) -> float:
+    def jobs_s(self, first: Database, second: Database) -> dict[str, float]:
         """From the first task to the commit, without the start of Spark."""
+        programs, out = spark_programs(), first.folder.with_name("seconds.json")
         command = [
-            *(programs / "spark-submit", "--master", f"local-cluster[{executors},1,2048]"),
-            *("--conf", "spark.ui.enabled=false", REPOSITORY / "examples/spark/upsert.py"),
-            *(database.folder, "t", self.changes.path, "--on", "id"),
-            *("--partitions", PARTITIONS, "--upfuse", database.binary),
+            *(programs / "spark-submit", "--master", "local-cluster[1,1,2048]"),
+            *("--conf", "spark.ui.enabled=false"),
+            *("--py-files", REPOSITORY / "examples/spark/upsert.py"),
+            Path(__file__).with_name("spark_job.py"),
+            *(first.folder, second.folder, self.changes.path, PARTITIONS, out),
         ]
-        variables = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": str(programs / "python")}
+        variables = {
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "PYSPARK_PYTHON": str(programs / "python"),
+            "PYTHONPATH": str(self.bench.package),
+        }
         job = subprocess.run(
             list(map(str, command)),
             env=os.environ | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=database.timeout_s,
+            timeout=self.bench.timeout_s,
             check=False,
         )
-        took = re.search(r"The job took ([\d.]+) s", job.stdout)
-        if job.returncode != 0 or not took:
+        if job.returncode != 0:
             raise Failure(f"the Spark job failed: {job.stdout[-2000:]}")
-        database.check(self.changes.after)
-        return float(took[1])
+        first.check(self.changes.after)
+        second.check(self.changes.after)
+        return dict(json.loads(out.read_text()))
 
 
 def spark_programs() -> Path:

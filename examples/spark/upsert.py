@@ -2,22 +2,23 @@
 
     spark-submit examples/spark/upsert.py s3://bucket/shop orders changes/ --on id
 
-The rows are range-partitioned by key. Each task prepares its range, and the driver commits them
-all. Every machine needs the `upfuse` command, `pyarrow`, and access to the database.
+The rows are range-partitioned by key. Each task prepares its range from Spark's Arrow batches, and
+the driver commits them all. Every machine needs `upfuse`, `pyarrow`, and access to the database.
 """
 
 import argparse
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-from pyarrow import parquet
 from pyspark.sql import DataFrame, SparkSession
+
+import upfuse
 
 
 @dataclass(frozen=True)
@@ -25,83 +26,73 @@ class Target:
     database: str
     table: str
     key: list[str]
-    command: str = "upfuse"
-    # Passed on to `upfuse replace`, such as --delete-when or --memory-limit.
-    replace_flags: tuple[str, ...] = ()
+    memory_limit: str | None = None
+    # Passed on to `Connection.prepare`, such as delete_when.
+    options: dict[str, Any] = field(default_factory=dict)
 
-    def run(self, *arguments: str) -> str:
-        done = subprocess.run(
-            [self.command, *arguments], capture_output=True, text=True, check=False
-        )
-        if done.returncode != 0:
-            raise RuntimeError(f"upfuse {arguments[0]} ended with {done.returncode}: {done.stderr}")
-        return done.stderr
+    def connect(self) -> upfuse.Connection:
+        return upfuse.connect(self.database, memory_limit=self.memory_limit)
 
     def prepare(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Runs on an executor. A task that fails or is repeated leaves only files for VACUUM."""
         batches = iter(batches)
-        first = next(batches, None)
-        if first is None:
+        if (first := next(batches, None)) is None:
             return
-        with tempfile.TemporaryDirectory() as folder:
-            rows, out = Path(folder, "rows.parquet"), Path(folder, "out.json")
-            with parquet.ParquetWriter(rows, first.schema, compression="none") as writer:
-                writer.write_batch(first)
-                for batch in batches:
-                    writer.write_batch(batch)
-            flags = ["--on", ",".join(self.key), "--prepare", str(out), *self.replace_flags]
-            self.run("replace", *flags, "--", self.database, self.table, str(rows))
-            yield pa.record_batch({"prepared": [out.read_text()]})
-
-    def commit(self, prepared: list[str]) -> str:
-        with tempfile.TemporaryDirectory() as folder:
-            files = [Path(folder, f"{number}.json") for number in range(len(prepared))]
-            for file, text in zip(files, prepared, strict=True):
-                file.write_text(text)
-            return self.run("commit", "--", self.database, *map(str, files))
+        with self.connect() as database:
+            part = database.prepare(self.table, chain([first], batches), self.key, **self.options)
+        yield pa.record_batch({"prepared": [part.to_json()]})
 
 
-def upsert(changes: DataFrame, target: Target, partitions: int) -> str:
-    """Upserts `changes`, and returns upfuse's report."""
+def upsert(changes: DataFrame, target: Target, partitions: int) -> upfuse.Report | None:
+    """Upserts `changes`. Returns the report, or None if there are no rows."""
     # Equal keys land in one partition, so no two prepared writes have a key in common.
     key = ["`" + column.replace("`", "``") + "`" for column in target.key]
     ranges = changes.repartitionByRange(partitions, *key)
-    results = ranges.mapInArrow(target.prepare, "prepared string").collect()
-    if not results:
-        return "There are no rows, so nothing was committed.\n"
-    return target.commit([result.prepared for result in results])
+    parts = ranges.mapInArrow(target.prepare, "prepared string").collect()
+    if not parts:
+        return None
+    with target.connect() as database:
+        (report,) = database.commit_prepared(part.prepared for part in parts).values()
+    return report
+
+
+def parse_arguments() -> dict[str, Any]:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("database", help="s3://bucket/prefix, or a folder that all machines share")
+    add("table")
+    add("changes", help="Parquet files, as Spark names them")
+    add("--on", required=True, help="the key columns, separated by commas")
+    add("--partitions", type=int, help="default: one for each executor core")
+    add = parser.add_argument_group("as for `upfuse replace`").add_argument
+    add("--memory-limit")
+    for flag in ("--delete-when", "--ignore-columns"):
+        add(flag, default=argparse.SUPPRESS)
+    for flag in ("--last-wins", "--update-only-given", "--reset-missing"):
+        add(flag, action="store_true")
+    return vars(parser.parse_args())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__,
-        epilog="Any other flag goes to `upfuse replace`.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("database", help="s3://bucket/prefix, or a folder that all machines share")
-    parser.add_argument("table")
-    parser.add_argument("changes", help="Parquet files, as Spark names them")
-    parser.add_argument("--on", required=True, help="the key columns, separated by commas")
-    parser.add_argument("--partitions", type=int, help="default: one for each executor core")
-    parser.add_argument("--upfuse", default="upfuse", help="the command, on every machine")
-    arguments, replace_flags = parser.parse_known_args()
-    database = arguments.database
+    given = parse_arguments()
+    database, changes, partitions = map(given.pop, ("database", "changes", "partitions"))
     target = Target(
         # Executors have working folders of their own.
         database if "://" in database else str(Path(database).resolve()),
-        arguments.table,
-        [column.strip() for column in arguments.on.split(",")],
-        arguments.upfuse,
-        tuple(replace_flags),
+        given.pop("table"),
+        [column.strip() for column in given.pop("on").split(",")],
+        given.pop("memory_limit"),
+        given,
     )
     spark = SparkSession.builder.appName(f"upfuse upsert into {target.table}").getOrCreate()
     try:
-        changes = spark.read.parquet(arguments.changes)
+        rows = spark.read.parquet(changes)
         started = time.monotonic()
-        report = upsert(
-            changes, target, arguments.partitions or spark.sparkContext.defaultParallelism
-        )
-        print(f"{report}The job took {time.monotonic() - started:.1f} s", file=sys.stderr)
+        report = upsert(rows, target, partitions or spark.sparkContext.defaultParallelism)
+        print(report or "There are no rows, so nothing was committed.", file=sys.stderr)
+        print(f"The job took {time.monotonic() - started:.1f} s", file=sys.stderr)
     finally:
         spark.stop()
 

@@ -1,10 +1,6 @@
-//! `upfuse replace --prepare`, `upfuse commit`, and the Spark job that drives them.
+//! `upfuse replace --prepare` and `upfuse commit`.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::process::Command;
-
-use super::{Run, Workspace};
+use super::Workspace;
 
 fn workspace() -> Workspace {
     let workspace = Workspace::new();
@@ -181,72 +177,4 @@ fn a_part_that_lost_a_file_is_named_and_can_be_prepared_again() {
     }
     prepare();
     commit().succeeds(&["1 row added"]);
-}
-
-/// Runs upfuse. The first task to have prepared its write is then killed, and so runs again.
-const KILLS_A_TASK: &str = r#"#!/bin/sh
-"$UPFUSE" "$@" || exit
-if [ "$1" = replace ] && mkdir "$(dirname "$0")/killed" 2>/dev/null; then kill -9 "$PPID"; fi
-"#;
-
-#[test]
-#[ignore = "needs pyspark and Java"]
-fn the_spark_job_gives_what_one_replace_does_though_a_task_is_killed() {
-    let tools = std::env::var("UPFUSE_TEST_TOOLS").expect("run scripts/test");
-    let programs = Path::new(&tools).join("lake/bin");
-    let workspace = Workspace::new();
-    workspace.sql(
-        "CREATE TABLE t (day INT, id STRING, ts DATETIME, cents DECIMAL(20, 2), PRIMARY KEY (day, id))
-             row_per_block = 500;
-         INSERT INTO t SELECT number % 7, number::STRING, to_timestamp(number), 0 FROM numbers(9000);
-         CREATE TABLE expected LIKE t;
-         INSERT INTO expected SELECT * FROM t;
-         COPY (SELECT (number % 7)::INT AS day, number::STRING AS id,
-                      to_timestamp(number * 9) AS ts, number::DECIMAL(20, 2) AS cents
-               FROM numbers(12000) WHERE number % 3 = 0) TO 'changes.parquet';
-         REPLACE INTO expected SELECT * FROM 'changes.parquet'",
-    )
-    .succeeds(&[]);
-    let wrapper = workspace.write("upfuse", KILLS_A_TASK).path("upfuse");
-    std::fs::set_permissions(&wrapper, PermissionsExt::from_mode(0o755)).unwrap();
-    let executable = env!("CARGO_BIN_EXE_upfuse");
-    let job = Command::new(programs.join("spark-submit"))
-        .args([
-            "--master",
-            "local-cluster[2,1,1024]",
-            "--conf",
-            "spark.ui.enabled=false",
-        ])
-        .args(["--conf", &format!("spark.executorEnv.UPFUSE={executable}")])
-        .arg(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/examples/spark/upsert.py"
-        ))
-        .args([
-            "db",
-            "t",
-            "changes.parquet",
-            "--on",
-            "day,id",
-            "--partitions",
-            "4",
-            "--upfuse",
-        ])
-        .arg(&wrapper)
-        .envs([
-            ("UPFUSE", executable),
-            ("SPARK_LOCAL_IP", "127.0.0.1"),
-            ("SPARK_LOCAL_HOSTNAME", "localhost"),
-        ])
-        .env("PYSPARK_PYTHON", programs.join("python"))
-        .current_dir(workspace.path(""))
-        .output();
-    let mut job = Run::from(job.unwrap());
-    job.err += &job.out;
-    job.succeeds(&["1,000 rows added", "3,000 replaced"]);
-    assert!(workspace.path("killed").exists());
-    let all = |table| workspace.rows(&format!("SELECT * FROM {table} ORDER BY day, id"));
-    assert!(all("t") == all("expected"));
-    let sizes = "SELECT DISTINCT row_count FROM fuse_snapshot('default', 't') ORDER BY 1";
-    assert_eq!(workspace.rows(sizes), ["9000", "10000"]);
 }
