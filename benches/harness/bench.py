@@ -10,7 +10,7 @@ from pathlib import Path
 from harness import disk
 from harness.inputs import Inputs
 from harness.report import progress
-from harness.upfuse import Database, build_release
+from harness.upfuse import Database, build_package, build_release
 
 
 def positive(text: str) -> int:
@@ -33,10 +33,17 @@ def program(text: str) -> Path:
     return Path(text).resolve()
 
 
+def package_folder(text: str) -> Path:
+    if not Path(text, "upfuse", "__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text} does not hold the package upfuse")
+    return Path(text).resolve()
+
+
 def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(name, description=description, allow_abbrev=False)
     add = parser.add_argument
     add("--upfuse", type=program, metavar="PATH", help="the binary (default: a release build)")
+    add("--package", type=package_folder, metavar="DIR", help="holds the Python package (likewise)")
     add("--work", type=Path, metavar="DIR", help="holds all files (default: target/bench)")
     add("--seed", type=positive, default=1, metavar="N", help="of all inputs (default: 1)")
     add("--repeat", type=positive, default=3, metavar="N", help="runs per median (default: 3)")
@@ -50,6 +57,7 @@ def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 class Bench:
     work: Path
     given_binary: Path | None
+    given_package: Path | None
     seed: int
     repeat: int
     timeout_s: float
@@ -57,11 +65,24 @@ class Bench:
 
     @staticmethod
     def from_flags(flags: argparse.Namespace) -> "Bench":
-        return Bench(flags.work, flags.upfuse, flags.seed, flags.repeat, flags.timeout, flags.keep)
+        return Bench(
+            flags.work,
+            flags.upfuse,
+            flags.package,
+            flags.seed,
+            flags.repeat,
+            flags.timeout,
+            flags.keep,
+        )
 
     @cached_property
     def binary(self) -> Path:
         return self.given_binary or build_release()
+
+    @cached_property
+    def package(self) -> Path:
+        """The folder that the Python package is imported from."""
+        return self.given_package or build_package(self.work / "package")
 
     @property
     def inputs(self) -> Inputs:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +35,16 @@ def build_release() -> Path:
     return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
+def build_package(folder: Path) -> Path:
+    """Installs the Python package into `folder`, as a release build."""
+    progress("building the Python package in release mode")
+    disk.remove(folder)
+    command = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(folder), "."]
+    if subprocess.run(command, cwd=REPOSITORY, check=False).returncode != 0:
+        raise SystemExit(f"error: `{' '.join(command)}` failed")
+    return folder
+
+
 def quote(text: str | Path) -> str:
     """A SQL string literal."""
     return "'" + str(text).replace("'", "''") + "'"
@@ -55,9 +66,13 @@ def merge_from(shape: Shape, path: Path) -> str:
 
 
 def update_from(shape: Shape, path: Path, columns: Sequence[str]) -> str:
+    return update_from_relation(shape, quote(path), columns)
+
+
+def update_from_relation(shape: Shape, relation: str, columns: Sequence[str]) -> str:
     """DuckDB takes the same."""
     values = ", ".join(f"{name} = s.{name}" for name in columns)
-    return f"UPDATE t SET {values} FROM {quote(path)} AS s WHERE {shape.key_match}"
+    return f"UPDATE t SET {values} FROM {relation} AS s WHERE {shape.key_match}"
 
 
 def totals_of(rows: Iterable[Sequence[str | int]]) -> Totals:

@@ -19,6 +19,7 @@ from peers.workloads import ROWS_STEP, all_workloads
 
 ALL_ENGINES = [*STATEMENTS, *ENGINES]
 MINIO_ENGINES = [UPFUSE, *(name for name, engine in ENGINES.items() if engine.uses_buckets)]
+FRAME_ENGINES = [UPFUSE, *(name for name, engine in ENGINES.items() if not engine.launcher)]
 ALL_WORKLOADS = [workload.name for workload in all_workloads(ROWS_STEP)]
 
 
@@ -40,12 +41,14 @@ def parse_flags() -> argparse.Namespace:
     for flag, known in (("--workloads", ALL_WORKLOADS), ("--engines", ALL_ENGINES)):
         text = f"some of {', '.join(known)}"
         parser.add_argument(flag, type=some_of(known), metavar="A,B", help=text)
-    parser.add_argument("--minio", action="store_true", help="on MinIO, behind a delay of 20 ms")
+    way = parser.add_mutually_exclusive_group()
+    way.add_argument("--minio", action="store_true", help="on MinIO, behind a delay of 20 ms")
+    way.add_argument("--frames", choices=["arrow", "pandas"], help="from frames, in one process")
     flags = parser.parse_args()
-    possible = MINIO_ENGINES if flags.minio else ALL_ENGINES
+    possible = MINIO_ENGINES if flags.minio else FRAME_ENGINES if flags.frames else ALL_ENGINES
     flags.workloads, flags.engines = flags.workloads or ALL_WORKLOADS, flags.engines or possible
     if not set(flags.engines) <= set(possible):
-        parser.error(f"--minio takes only the engines {', '.join(possible)}")
+        parser.error(f"this race takes only the engines {', '.join(possible)}")
     if flags.rows % ROWS_STEP:
         parser.error(f"--rows must be a multiple of {ROWS_STEP}")
     for engine in flags.engines:
@@ -57,16 +60,15 @@ def parse_flags() -> argparse.Namespace:
     return flags
 
 
-def report(
-    bench: Bench, results: Sequence[Standings], engines: Sequence[str], on_minio: bool
-) -> None:
-    print_summary(results, engines, on_minio)
+def report(bench: Bench, results: Sequence[Standings], flags: argparse.Namespace) -> None:
+    engines, way = flags.engines, "minio" if flags.minio else flags.frames
+    print_summary(results, engines, flags.minio)
     print(text_chart(results), end="\n\n", flush=True)
     versions = {
         name: metadata.version(ENGINES[name].package) for name in engines if name in ENGINES
     }
     workloads = [as_json(standings) for standings in results]
-    chart = bench.results / ("race-minio.svg" if on_minio else "race.svg")
+    chart = bench.results / (f"race-{way}.svg" if way else "race.svg")
     figures = {"seed": bench.seed, "peers": versions, "workloads": workloads}
     save_json(chart.with_suffix(".json"), figures)
     chart.write_text(svg_chart(results))
@@ -85,6 +87,9 @@ def main() -> int:
         # Every engine waits for the same round trips, so the target is only to lead.
         workloads = [replace(workload, target=1) for workload in workloads]
 
+    if flags.frames:
+        sys.path.insert(0, str(bench.package))
+
     results: list[Standings] = []
     try:
         with ExitStack() as stack:
@@ -92,12 +97,12 @@ def main() -> int:
             if flags.minio:
                 scratch = stack.enter_context(bench.scratch("race-minio"))
                 bucket = stack.enter_context(delayed_bucket(scratch))
-            for standings in race(bench, workloads, flags.engines, bucket):
+            for standings in race(bench, workloads, flags.engines, bucket, flags.frames):
                 results.append(standings)
     finally:
         # An interrupted race still shows the workloads that it finished.
         if results:
-            report(bench, results, flags.engines, flags.minio)
+            report(bench, results, flags)
 
     for standings in results:
         for engine, failure in standings.failures.items():

@@ -15,9 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from harness.shapes import TOTALS_QUERY, Shape
-from harness.upfuse import quote, update_from
+from harness.upfuse import insert_from, quote, update_from_relation
 
 Rows = Sequence[Sequence[Any]]
+Source = Any
+"""The path of a Parquet file, or its rows as a frame."""
 
 
 class Engine(ABC):
@@ -29,6 +31,8 @@ class Engine(ABC):
     """Whether another process can open a copy of a loaded table."""
     launcher: ClassVar[tuple[str, ...]] = ()
     """What its process is started through."""
+    sorts: ClassVar[bool] = False
+    """Whether it stores the same rows in another order under another key."""
     uses_buckets: ClassVar[bool] = False
 
     def __init__(self, folder: Path, shape: Shape, url: str | None = None) -> None:
@@ -49,14 +53,17 @@ class Engine(ABC):
         self.query(TOTALS_QUERY)
 
     @abstractmethod
-    def upsert(self, path: Path) -> None: ...
+    def upsert(self, source: Source) -> None: ...
 
     @abstractmethod
-    def update(self, path: Path, columns: Sequence[str]) -> None:
-        """Sets `columns` in the rows that have the file's keys."""
+    def update(self, source: Source, columns: Sequence[str]) -> None:
+        """Sets `columns` in the rows that have the source's keys."""
 
     @abstractmethod
     def query(self, sql: str) -> Rows: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Lets go of the table's files, if it holds them. Not timed."""
 
 
 class DuckDb(Engine):
@@ -77,29 +84,38 @@ class DuckDb(Engine):
     def warm_up(self) -> None:
         self.query("SELECT bit_xor(hash(COLUMNS(*))) FROM t")
 
-    def upsert(self, path: Path) -> None:
+    def relation(self, source: Source) -> str:
+        if isinstance(source, Path):
+            return f"read_parquet({quote(source)})"
+        self.connection.register("frame", source)
+        return "frame"
+
+    def upsert(self, source: Source) -> None:
         values = [name for name, _ in self.shape.columns if name not in self.shape.key]
         self.connection.execute(
-            f"MERGE INTO t USING read_parquet({quote(path)}) AS s ON {self.shape.key_match}"
+            f"MERGE INTO t USING {self.relation(source)} AS s ON {self.shape.key_match}"
             f" WHEN MATCHED THEN UPDATE SET {', '.join(f'{name} = s.{name}' for name in values)}"
             " WHEN NOT MATCHED THEN INSERT"
         )
 
-    def update(self, path: Path, columns: Sequence[str]) -> None:
-        self.connection.execute(update_from(self.shape, path, columns))
+    def update(self, source: Source, columns: Sequence[str]) -> None:
+        self.connection.execute(update_from_relation(self.shape, self.relation(source), columns))
 
     def query(self, sql: str) -> Rows:
         return self.connection.execute(sql).fetchall()
+
+    def close(self) -> None:
+        self.connection.close()
 
 
 class DuckDbDeleteInsert(DuckDb):
     """DELETE and INSERT in one transaction, which does not update rows in place."""
 
-    def upsert(self, path: Path) -> None:
-        source = f"read_parquet({quote(path)})"
+    def upsert(self, source: Source) -> None:
+        rows = self.relation(source)
         self.connection.execute(
-            f"BEGIN; DELETE FROM t USING {source} AS s WHERE {self.shape.key_match};"
-            f" INSERT INTO t FROM {source}; COMMIT"
+            f"BEGIN; DELETE FROM t USING {rows} AS s WHERE {self.shape.key_match};"
+            f" INSERT INTO t FROM {rows}; COMMIT"
         )
 
 
@@ -122,13 +138,13 @@ class Lance(Engine):
         self.dataset = self.lance.dataset(self.location)
         self.dataset.to_table(columns=list(self.shape.key))
 
-    def upsert(self, path: Path) -> None:
+    def upsert(self, source: Source) -> None:
         merge = self.dataset.merge_insert(list(self.shape.key))
-        merge.when_matched_update_all().when_not_matched_insert_all().execute(pq.read_table(path))
+        merge.when_matched_update_all().when_not_matched_insert_all().execute(table_of(source))
 
-    def update(self, path: Path, columns: Sequence[str]) -> None:
+    def update(self, source: Source, columns: Sequence[str]) -> None:
         merge = self.dataset.merge_insert(list(self.shape.key))
-        merge.when_matched_update_all().execute(pq.read_table(path))
+        merge.when_matched_update_all().execute(table_of(source))
 
     def query(self, sql: str) -> Rows:
         batches = self.dataset.sql(sql).table_name("t").build().to_batch_records()
@@ -154,15 +170,15 @@ class Delta(Engine):
         self.table = self.deltalake.DeltaTable(self.location)
         super().warm_up()
 
-    def upsert(self, path: Path) -> None:
+    def upsert(self, source: Source) -> None:
         merge = self.table.merge(
-            pq.read_table(path), self.shape.key_match, "s", "t", streamed_exec=False
+            table_of(source), self.shape.key_match, "s", "t", streamed_exec=False
         )
         merge.when_matched_update_all().when_not_matched_insert_all().execute()
 
-    def update(self, path: Path, columns: Sequence[str]) -> None:
+    def update(self, source: Source, columns: Sequence[str]) -> None:
         merge = self.table.merge(
-            pq.read_table(path), self.shape.key_match, "s", "t", streamed_exec=False
+            table_of(source), self.shape.key_match, "s", "t", streamed_exec=False
         )
         merge.when_matched_update({name: f"s.{name}" for name in columns}).execute()
 
@@ -191,19 +207,52 @@ class Databend(Engine):
         self.connection.execute(self.shape.create_table(primary_key=False))
         self.connection.execute(f"INSERT INTO t SELECT * FROM {quote(f'fs://{path}')}")
 
-    def upsert(self, path: Path) -> None:
-        source = quote(f"fs://{path}")
-        self.connection.execute(f"REPLACE INTO t ON ({self.shape.key_list}) SELECT * FROM {source}")
+    def upsert(self, source: Source) -> None:
+        file = quote(f"fs://{source}")
+        self.connection.execute(f"REPLACE INTO t ON ({self.shape.key_list}) SELECT * FROM {file}")
 
-    def update(self, path: Path, columns: Sequence[str]) -> None:
+    def update(self, source: Source, columns: Sequence[str]) -> None:
         values = ", ".join(f"t.{name} = s.{name}" for name in columns)
         self.connection.execute(
-            f"MERGE INTO t USING (SELECT * FROM {quote(f'fs://{path}')}) AS s"
+            f"MERGE INTO t USING (SELECT * FROM {quote(f'fs://{source}')}) AS s"
             f" ON {self.shape.key_match} WHEN MATCHED THEN UPDATE SET {values}"
         )
 
     def query(self, sql: str) -> Rows:
         return rows_of(self.connection.sql(sql).arrow())
+
+
+class Package(Engine):
+    """upfuse's Python package, which races only from frames."""
+
+    package = "upfuse"
+    sorts = True
+
+    def start(self, folder: Path) -> None:
+        import upfuse
+
+        self.connection = upfuse.connect(self.data)
+
+    def load(self, path: Path) -> None:
+        self.connection.sql(self.shape.create_table(primary_key=True))
+        self.connection.sql(insert_from(self.shape, path))
+
+    def upsert(self, source: Source) -> None:
+        self.connection.upsert("t", source)
+
+    def update(self, source: Source, columns: Sequence[str]) -> None:
+        self.connection.register("frame", source)
+        self.connection.sql(update_from_relation(self.shape, "frame", columns))
+
+    def query(self, sql: str) -> Rows:
+        return self.connection.sql(sql).fetchall()
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+def table_of(source: Source) -> pa.Table:
+    return pq.read_table(source) if isinstance(source, Path) else pa.table(source)
 
 
 def rows_of(table: pa.Table) -> Rows:
@@ -225,3 +274,7 @@ ENGINES: dict[str, type[Engine]] = {
     "delta-rs": Delta,
     "databend": Databend,
 }
+
+
+def engine_class(name: str) -> type[Engine]:
+    return Package if name == Package.package else ENGINES[name]

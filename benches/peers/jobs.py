@@ -27,6 +27,8 @@ class Job:
     url: str | None = None
     """Where the loaded table lies, if not in `folder`."""
     bucket: Bucket | None = None
+    frames: str | None = None
+    """The library whose frames hold the batches, if they are not read from files."""
 
     def is_hopeless(self, seconds: float, done: int) -> bool:
         """Whether a peer is far behind, and would lose even if its other batches took no time."""

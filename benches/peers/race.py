@@ -13,7 +13,7 @@ from harness.report import number, progress
 from peers.bucket import Bucket
 from peers.engines import ENGINES
 from peers.jobs import Load, Upserts
-from peers.runners import PeerRunner, UpfuseRunner, takes_part
+from peers.runners import FrameRunner, PeerRunner, Runner, UpfuseRunner, takes_part
 from peers.workloads import Workload
 
 # A peer whose first run is within this factor of the fastest gets as many runs as upfuse.
@@ -73,12 +73,18 @@ class Standings:
 
 
 def race(
-    bench: Bench, workloads: Sequence[Workload], engines: Sequence[str], bucket: Bucket | None
+    bench: Bench,
+    workloads: Sequence[Workload],
+    engines: Sequence[str],
+    bucket: Bucket | None,
+    frames: str | None,
 ) -> Iterator[Standings]:
     for source, group in groupby(workloads, lambda workload: workload.shape.source):
         with bench.scratch(f"race-{source}") as folder:
-            ours = UpfuseRunner(bench, folder, bucket)
             peers = PeerRunner(bench, disk.empty_folder(folder / "peers"), bucket)
+            ours: Runner = UpfuseRunner(bench, folder, bucket)
+            if frames:
+                ours = peers = FrameRunner(bench, peers.folder, frames)
             for workload in group:
                 standings = Standings(workload)
                 run_round(standings, engines, ours, peers, may_stop=True)
@@ -94,7 +100,7 @@ def race(
 def run_round(
     standings: Standings,
     engines: Sequence[str],
-    ours: UpfuseRunner,
+    ours: Runner,
     peers: PeerRunner,
     may_stop: bool,
 ) -> None:
@@ -109,7 +115,7 @@ def run_round(
                 pace_s = standings.pace_s if may_stop else None
                 load, upserts = peers.run(engine, workload, files, pace_s)
             else:
-                load, upserts = ours.run(engine, workload, files)
+                load, upserts = ours.run(engine, workload, files, None)
         except Failure as failure:
             standings.entries.pop(engine, None)
             standings.failures[engine] = str(failure)

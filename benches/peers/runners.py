@@ -16,8 +16,9 @@ from harness.process import run_process
 from harness.shapes import TOTALS_QUERY
 from harness.upfuse import Database
 from peers.bucket import Bucket
-from peers.engines import ENGINES, rows_of
+from peers.engines import ENGINES, engine_class, rows_of
 from peers.jobs import Job, Load, Outcome, Upserts
+from peers.worker import work
 from peers.workloads import Files, Workload
 
 UPFUSE, MERGE, APPEND, DELTA = "upfuse", "upfuse-merge", "upfuse-append", "upfuse-delta"
@@ -62,7 +63,9 @@ class UpfuseRunner:
         self.bucket = bucket
         self.loaded: dict[str, tuple[Database, Load]] = {}
 
-    def run(self, engine: str, workload: Workload, files: Files) -> tuple[Load, Upserts]:
+    def run(
+        self, engine: str, workload: Workload, files: Files, pace_s: float | None
+    ) -> tuple[Load, Upserts]:
         loaded, load = self._load(workload, files, primary_key=engine != APPEND)
         if self.bucket:
             database = replace(loaded, url=self.bucket.restore(loaded.folder))
@@ -116,7 +119,7 @@ class PeerRunner:
         job = Job(
             engine, folder, workload.shape, files.table.path, paths, pace_s, workload.plan.only
         )
-        if ENGINES[engine].reopens:
+        if engine_class(engine).reopens:
             load, job = self._load_copy(job)
             upserts = self._work(job).upserts
         else:
@@ -130,18 +133,19 @@ class PeerRunner:
         return load, upserts
 
     def _load_copy(self, job: Job) -> tuple[Load | None, Job]:
-        """Gives the job on a loaded table. These peers store a source alike whatever its key."""
-        package = ENGINES[job.engine].package
-        original = self.folder / package
-        if package not in self.loads:
+        """Gives the job on a loaded table."""
+        kind = engine_class(job.engine)
+        name = f"{kind.package}-{job.shape.name}" if kind.sorts else kind.package
+        original = self.folder / name
+        if name not in self.loads:
             load = self._work(replace(job, folder=disk.empty_folder(original), batches=())).load
             assert load
-            self.loads[package] = load
+            self.loads[name] = load
         if self.bucket:
             job = replace(job, url=self.bucket.restore(original / "data"), bucket=self.bucket)
         else:
             disk.copy_table(original, job.folder)
-        return self.loads[package], replace(job, table=None)
+        return self.loads[name], replace(job, table=None)
 
     def _work(self, job: Job) -> Outcome:
         mailbox = self.folder / "job.pickle"
@@ -150,3 +154,19 @@ class PeerRunner:
         run_process(job.engine, [*command, mailbox], self.bench.timeout_s)
         outcome: Outcome = pickle.loads(mailbox.read_bytes())
         return outcome
+
+
+class FrameRunner(PeerRunner):
+    """Runs upfuse's package and the peers in this process, on frames of the library `frames`."""
+
+    def __init__(self, bench: Bench, folder: Path, frames: str) -> None:
+        super().__init__(bench, folder, None)
+        self.frames = frames
+
+    def _work(self, job: Job) -> Outcome:
+        engine, outcome = work(replace(job, frames=self.frames))
+        engine.close()
+        return outcome
+
+
+Runner = UpfuseRunner | PeerRunner

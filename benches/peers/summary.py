@@ -49,8 +49,8 @@ def checks_of(standings: Standings) -> Iterator[tuple[str, Check]]:
         yield "REPLACE with a Delta log against without", check
     if ours.requests_per_batch is not None:
         return
-    peak = Check(name, peak_mb(ours) or 0, 1000, "resident", unit=" MB")
-    yield "Peak memory of the load", peak
+    if peak := peak_mb(ours):
+        yield "Peak memory of the load", Check(name, peak, 1000, "resident", unit=" MB")
     for title, figure, unit, target in (
         ("Load time", load_s, "s", 1.5),
         ("Table size", size_mb, "MB", 1),

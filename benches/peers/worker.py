@@ -1,4 +1,4 @@
-"""The process that one peer runs in. It reads a `Job` from a file and leaves an `Outcome` there."""
+"""Does a `Job`. As a process, it reads one from a file and leaves the `Outcome` there."""
 
 import os
 import pickle
@@ -15,7 +15,7 @@ from harness import disk
 from harness.rows import RowMaker
 from harness.shapes import SCAN_QUERY, TOTALS_QUERY
 from harness.upfuse import SCAN_RUNS, totals_of
-from peers.engines import ENGINES, Engine
+from peers.engines import Engine, Source, engine_class
 from peers.jobs import Job, Load, Outcome, Upserts
 
 
@@ -25,15 +25,23 @@ def warm_up_library(job: Job) -> None:
     path = folder / "rows.parquet"
     rows = RowMaker(job.shape, 100, seed=1).table(np.arange(100), version=0)
     pq.write_table(rows, path)
-    engine = ENGINES[job.engine](folder, job.shape)
+    engine = engine_class(job.engine)(folder, job.shape)
     engine.load(path)
     engine.warm_up()
     if job.only:
         pq.write_table(rows.select([*job.shape.key, *job.only]), path)
-    writer(engine, job)(path)
+    writer(engine, job)(source_of(job, path))
+    engine.close()
 
 
-def writer(engine: Engine, job: Job) -> Callable[[Path], None]:
+def source_of(job: Job, path: Path) -> Source:
+    if not job.frames:
+        return path
+    table = pq.read_table(path)
+    return table.to_pandas() if job.frames == "pandas" else table
+
+
+def writer(engine: Engine, job: Job) -> Callable[[Source], None]:
     return partial(engine.update, columns=job.only) if job.only else engine.upsert
 
 
@@ -41,11 +49,13 @@ def entries(folder: Path) -> set[Path]:
     return {folder, *folder.rglob("*")} if folder.exists() else set()
 
 
-def timed_commit(engine: Engine, write: Callable[[Path], None], path: Path) -> tuple[float, float]:
+def timed_commit(
+    engine: Engine, write: Callable[[Source], None], source: Source
+) -> tuple[float, float]:
     """The seconds until a write is on disk, and the part spent on syncs done for the peer."""
     before = entries(engine.data)
     start = time.perf_counter()
-    write(path)
+    write(source)
     write_s = time.perf_counter() - start
     if engine.syncs:
         return write_s, 0.0
@@ -71,8 +81,9 @@ def run_upserts(engine: Engine, job: Job) -> Upserts:
     disk.settle(job.batches)
     total_s = total_sync_s = 0.0
     done, earlier_requests = 0, job.bucket.requests() if job.bucket else 0
-    for path in job.batches:
-        seconds, sync_s = timed_commit(engine, writer(engine, job), path)
+    # All frames are read first, so that no engine gets a pause for its work in the background.
+    for source in [source_of(job, path) for path in job.batches]:
+        seconds, sync_s = timed_commit(engine, writer(engine, job), source)
         total_s += seconds
         total_sync_s += sync_s
         done += 1
@@ -92,17 +103,23 @@ def run_upserts(engine: Engine, job: Job) -> Upserts:
     return Upserts(total_s, done, min(scans_s), total_sync_s, answers)
 
 
+def work(job: Job) -> tuple[Engine, Outcome]:
+    """Leaves the engine open."""
+    kind = engine_class(job.engine)
+    # A peer that cannot reopen a table is warmed by its load.
+    if kind.reopens:
+        warm_up_library(job)
+    engine = kind(job.folder, job.shape, job.url)
+    load = run_load(engine, job.table) if job.table else None
+    return engine, Outcome(load, run_upserts(engine, job) if job.batches else None)
+
+
 def main() -> None:
     mailbox = Path(sys.argv[1])
     job: Job = pickle.loads(mailbox.read_bytes())
     os.chdir(job.folder)
-    # A peer that cannot reopen a table is warmed by its load.
-    if ENGINES[job.engine].reopens:
-        warm_up_library(job)
-    engine = ENGINES[job.engine](job.folder, job.shape, job.url)
-    load = run_load(engine, job.table) if job.table else None
-    upserts = run_upserts(engine, job) if job.batches else None
-    mailbox.write_bytes(pickle.dumps(Outcome(load, upserts)))
+    _engine, outcome = work(job)
+    mailbox.write_bytes(pickle.dumps(outcome))
     # The table is checked and about to be deleted, so a peer's checkpoint at exit is wasted time.
     os._exit(0)
 

@@ -12,6 +12,7 @@ from targets.history import History
 from targets.job import Job
 from targets.loader import Loader
 from targets.memory import Memory
+from targets.package import Package
 from targets.queries import Queries
 from targets.scale import Scale
 from targets.spark import Spark
@@ -36,6 +37,7 @@ BENCHMARKS: dict[str, type[Benchmark]] = {
     "columns": Columns,
     "null-safe": NullSafe,
     "busy": Busy,
+    "python": Package,
     "spark": Spark,
 }
 
