@@ -36,7 +36,7 @@ def _load_copy() -> object:
     from importlib.util import module_from_spec
 
     try:
-        # The system loads a file only once. This one stays open, so that no later copy has its name.
+        # The system loads each file and name only once. This one stays open, to keep its name.
         copy = os.memfd_create("upfuse")
         with open(_native.__file__, "rb") as original:  # noqa: PTH123
             while os.sendfile(copy, original.fileno(), None, 1 << 30):

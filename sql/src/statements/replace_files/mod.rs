@@ -17,6 +17,16 @@ use crate::error::Result;
 use crate::plan;
 
 pub(crate) fn replace_files(context: &Context, request: &ReplaceFiles) -> Result<ReplacedFiles> {
+    // A dry run creates and alters the table, in a transaction that may go on to commit.
+    let before = request.dry_run.then(|| context.transaction.savepoint());
+    let replaced = run(context, request);
+    if let Some(before) = before {
+        context.transaction.restore(before);
+    }
+    replaced
+}
+
+fn run(context: &Context, request: &ReplaceFiles) -> Result<ReplacedFiles> {
     let mut request = table::with_key(context, request)?;
     request.to_mut().input.skips_unused_partitions = true;
     if let Some(text) = &request.delete_when {
