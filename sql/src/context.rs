@@ -56,6 +56,8 @@ pub(crate) struct Sources {
     pub tables: RefCell<HashSet<u64>>,
     /// Whether they may give other rows from the same rows of those tables.
     pub may_vary: Cell<bool>,
+    /// Whether the streams that they name are advanced.
+    pub consumes_streams: Cell<bool>,
 }
 
 /// The files that a statement has opened. It keeps them when it runs again, because standard

@@ -88,7 +88,7 @@ fn time_start(tokens: &[TokenWithSpan], index: usize) -> Option<usize> {
 }
 
 /// The last three tokens with their positions, last first.
-fn last_three(tokens: &[TokenWithSpan]) -> [(usize, &Token); 3] {
+pub(super) fn last_three(tokens: &[TokenWithSpan]) -> [(usize, &Token); 3] {
     let mut back = tokens.iter().enumerate().rev().filter(is_not_space);
     [(); 3].map(|()| {
         back.next()
@@ -105,7 +105,7 @@ fn is_other_clause(before: &[TokenWithSpan]) -> bool {
 }
 
 /// Whether what comes after `last` and `before` comes after a table's name.
-fn follows_name(last: &Token, before: &Token) -> bool {
+pub(super) fn follows_name(last: &Token, before: &Token) -> bool {
     let starts_from = BEFORE_TABLES.iter().any(|word| is_word(last, word));
     is_name(last) && (!starts_from || *before == Token::Period)
 }

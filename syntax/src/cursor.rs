@@ -11,7 +11,7 @@ use crate::dialect::Dialect;
 use crate::error::{Error, Result, check_cancel, invalid};
 use crate::quote::{quote_always, quote_string};
 use crate::words::{is_word, take_words};
-use crate::{as_of, grammar, limits};
+use crate::{as_of, changes, grammar, limits};
 
 pub(crate) struct Cursor {
     pub parser: Parser<'static>,
@@ -88,6 +88,7 @@ impl Cursor {
         join_scopes(&mut tokens);
         let mut tokens = split_positions(tokens);
         limits::check_tokens(&tokens)?;
+        changes::complete(&mut tokens);
         let read_times = as_of::extract_times(&mut tokens, dialect)?;
         Ok(Self {
             read_times,

@@ -15,6 +15,7 @@
 mod as_of;
 mod ast;
 mod calls;
+mod changes;
 mod charsets;
 mod cursor;
 mod dialect;

@@ -48,7 +48,9 @@ pub(crate) fn run(context: &Context, mutation: &Mutation, run: RunMode) -> Resul
     let redo = |redo: &Redo| {
         let part = Target::new(context, mutation, run, Some(redo))?;
         // Otherwise what becomes of a row may depend on more than that row.
-        let Sources { tables, may_vary } = context.sources;
+        let Sources {
+            tables, may_vary, ..
+        } = context.sources;
         part.redo_only_if(!may_vary.get() && !tables.borrow().contains(&part.state.id()))?;
         Ok(run_on(&part, mutation).map(drop)?)
     };

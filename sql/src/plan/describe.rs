@@ -3,10 +3,12 @@
 use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition, TableName};
 use upfuse_syntax::Stored;
 
+use super::changes::is_stream;
 use super::definer::with_rights_of_view;
 use super::{Planned, Planner, base_state};
 use crate::context::Context;
 use crate::error::Result;
+use crate::scan::definition_of_changes;
 use crate::system::{self, Describer};
 
 /// Plans a view's stored query, only to learn its columns.
@@ -16,12 +18,13 @@ pub(crate) fn describe_view(context: &Context, name: &TableName, sql: &str) -> R
         Planner::new(context).in_dialect(view.dialect),
         view.query()?,
     );
-    context
-        .reads
-        .describing(|| planner.within(&name.database).query(&query))
+    let consumes = context.sources.consumes_streams.replace(false);
+    let planned = (context.reads).describing(|| planner.within(&name.database).query(&query));
+    context.sources.consumes_streams.set(consumes);
+    planned
 }
 
-/// The columns of a table, a view or a system table.
+/// The columns of a table, a view, a stream or a system table.
 pub(crate) fn definition_of(context: &Context, name: &TableName) -> Result<TableDefinition> {
     if let Some(rows) = system::table(context, name, &PlanDescriber, |_| Ok(Vec::new()))? {
         let fields = rows.schema_ref().fields().iter();
@@ -32,6 +35,11 @@ pub(crate) fn definition_of(context: &Context, name: &TableName) -> Result<Table
             ))
         });
         return Ok(TableDefinition::new(columns.collect()));
+    }
+    if is_stream(context, name) {
+        let stream = context.transaction.stream(name)?;
+        context.settings.rights.require_read(&stream.table)?;
+        return definition_of_changes(&context.transaction.stream_changes(name)?);
     }
     let Some(sql) = context.transaction.entry(name).and_then(|entry| entry.view) else {
         return Ok(context.transaction.table(name)?.definition());

@@ -26,29 +26,33 @@ pub(super) fn point_of(version: TableVersion) -> Result<Point> {
             kind: "timestamp".to_owned(),
             value,
         }),
-        TableVersion::Function(Expr::Function(call))
-            if call.name.to_string().eq_ignore_ascii_case("AT") =>
-        {
-            let FunctionArguments::List(list) = call.args else {
-                return Err(refusal());
-            };
-            match <[_; 1]>::try_from(list.args) {
-                Ok(
-                    [
-                        FunctionArg::Named {
-                            name,
-                            arg: FunctionArgExpr::Expr(value),
-                            ..
-                        },
-                    ],
-                ) => Ok(Point {
-                    kind: name.value,
-                    value,
-                }),
-                _ => Err(refusal()),
-            }
-        }
+        TableVersion::Function(call) => named_argument(call, "AT").ok_or_else(refusal),
         _ => Err(refusal()),
+    }
+}
+
+/// The argument of `function (kind => value)`, if `call` is that.
+pub(super) fn named_argument(call: Expr, function: &str) -> Option<Point> {
+    let Expr::Function(call) = call else {
+        return None;
+    };
+    let FunctionArguments::List(list) = call.args else {
+        return None;
+    };
+    match <[_; 1]>::try_from(list.args) {
+        Ok(
+            [
+                FunctionArg::Named {
+                    name,
+                    arg: FunctionArgExpr::Expr(value),
+                    ..
+                },
+            ],
+        ) if call.name.to_string().eq_ignore_ascii_case(function) => Some(Point {
+            kind: name.value,
+            value,
+        }),
+        _ => None,
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod bind;
 mod bundle;
+mod changes;
 mod constants;
 mod decorrelate;
 mod definer;

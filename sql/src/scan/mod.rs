@@ -1,6 +1,7 @@
 //! The sources of rows that DataFusion reads: stored tables, files, `numbers` and random tables.
 
 mod bundled;
+mod changes;
 mod conditions;
 mod cursor;
 mod exec;
@@ -22,6 +23,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 
 pub(crate) use bundled::{BUNDLE, BundledTable};
+pub(crate) use changes::{ChangedRows, definition_of_changes};
 pub(crate) use exec::ScanExec;
 pub(crate) use file::FileSource;
 pub(crate) use numbers::Numbers;

@@ -156,7 +156,13 @@ impl Check<'_> {
                     Some(Security::Definer(_) | Security::Invoker) | None => Ok(()),
                 }
             }
-            CatalogChange::DropViews { names, .. } | CatalogChange::DropTables { names, .. } => {
+            CatalogChange::CreateStream(stream) => {
+                self.table(P::SELECT, &stream.table)?;
+                self.table(P::CREATE | to_replace(stream.on_exists), &stream.name)
+            }
+            CatalogChange::DropViews { names, .. }
+            | CatalogChange::DropTables { names, .. }
+            | CatalogChange::DropStreams { names, .. } => {
                 names.iter().try_for_each(|name| self.table(P::DROP, name))
             }
             CatalogChange::UndropTable(name) => self.table(P::CREATE | P::INSERT, name),
@@ -185,12 +191,13 @@ impl Check<'_> {
     /// A listing has only the rows that the user may see.
     fn show(&mut self, subject: &Subject) -> Result<()> {
         match subject {
-            Subject::Tables { database, .. } => {
+            Subject::Tables { database, .. } | Subject::Streams(database) => {
                 self.sees_database(database.as_ref().unwrap_or(&self.settings.database))
             }
             Subject::CreateDatabase(name) => self.sees_database(name),
             Subject::Columns { table, .. }
             | Subject::Create(table)
+            | Subject::CreateStream(table)
             | Subject::MySql(MySqlSubject::Indexes(table)) => self.sees_table(table),
             Subject::Metrics => self.need(P::PROCESS, Scope::All),
             Subject::Grants(user) => self.own_or_any_account([user]),

@@ -5,6 +5,7 @@ use upfuse_storage::TableName;
 use upfuse_storage::error::Detail;
 use upfuse_syntax::{CatalogChange, Dialect, Name, OnExists, Security, Stored, quote_always};
 
+use super::streams;
 use crate::context::Context;
 use crate::error::{Result, invalid, not_found};
 use crate::plan::describe_view;
@@ -66,6 +67,10 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
                     _ => transaction.drop_table(&name)?,
                 }
             }
+        }
+        CatalogChange::CreateStream(stream) => streams::create(context, stream)?,
+        CatalogChange::DropStreams { names, if_exists } => {
+            streams::drop_all(context, names, *if_exists)?
         }
         CatalogChange::UndropTable(name) => {
             transaction.undrop_table(&changeable(context, name)?)?

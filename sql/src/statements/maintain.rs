@@ -55,7 +55,8 @@ pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect
         }
         Maintenance::Check(name) => {
             let table = context.table(name)?;
-            let findings = table.check(context.cancel())?;
+            let mut findings = table.check(context.cancel())?;
+            findings.extend((context.transaction).check_streams(table.name(), context.cancel())?);
             // An error rather than a row, so that a script cannot miss it.
             let faults = findings.iter().filter(|finding| !finding.ok);
             let faults: Vec<_> = faults

@@ -15,6 +15,7 @@ mod read_time;
 mod replace_files;
 mod set;
 mod show;
+mod streams;
 
 use upfuse_storage::error::Detail;
 use upfuse_syntax::{Statement, Victim};
@@ -33,6 +34,7 @@ use crate::plan::Planner;
 use crate::write::RunMode;
 
 pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
+    (context.sources.consumes_streams).set(statement.consumes_streams());
     match statement {
         Statement::Query(query) => {
             let rows = Planner::new(context).run(context, query, Planner::shown);

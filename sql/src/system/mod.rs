@@ -11,6 +11,7 @@ mod objects;
 mod processes;
 mod query_log;
 mod readers;
+mod streams;
 
 use arrow::array::RecordBatch;
 use upfuse_storage::error::Detail;
@@ -23,6 +24,7 @@ pub(crate) use metrics::{metrics, truncate_metrics};
 pub(crate) use objects::{databases, object_names};
 pub(crate) use processes::processes;
 pub(crate) use readers::require_read;
+pub(crate) use streams::streams;
 
 use self::Source::{Described, PerTable, Plain};
 use self::objects::Object;
@@ -97,6 +99,7 @@ const TABLES: &[(&str, &str, Source)] = &[
     ("system", "query_log", Plain(query_log::query_log)),
     ("system", "replace_log", PerTable(OWN, history::replace_log)),
     ("system", "settings", Plain(settings)),
+    ("system", "streams", Plain(|context| streams(context, None))),
     (
         "system",
         "tables",

@@ -18,6 +18,7 @@ const FILTERED: &[&str] = &[
     "query_log",
     "replace_log",
     "settings",
+    "streams",
     "tables",
 ];
 

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{Expr, Query};
 
-use super::{Name, Options, StoredExpr};
+use super::{CreateStream, Name, Options, StoredExpr};
 use crate::types::Declared;
 
 /// What CREATE does if the name exists.
@@ -188,6 +188,15 @@ pub enum CatalogChange {
         /// The tables to drop.
         names: Vec<Name>,
         /// A missing table is no error.
+        if_exists: bool,
+    },
+    /// CREATE STREAM.
+    CreateStream(Box<CreateStream>),
+    /// DROP STREAM.
+    DropStreams {
+        /// The streams to drop.
+        names: Vec<Name>,
+        /// A missing one is no error.
         if_exists: bool,
     },
     /// Brings back the dropped table of this name.

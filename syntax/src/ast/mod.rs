@@ -6,6 +6,7 @@ mod define;
 mod mutation;
 mod session;
 mod show;
+mod stream;
 mod write;
 
 use sqlparser::ast::{Expr, Query};
@@ -22,6 +23,7 @@ pub use self::session::{
     Control, NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY, SessionChange, Victim,
 };
 pub use self::show::{Filter, MySqlSubject, Subject};
+pub use self::stream::{CreateStream, StreamStart};
 pub use self::write::{Columns, FileRead, OnConflict, Source, Write, WriteKind};
 use crate::dialect::Dialect;
 
@@ -111,6 +113,16 @@ impl Statement {
             Self::AsOf { statement, .. } => statement.writes(),
             Self::Explain { analyze, statement } => *analyze && statement.writes(),
             _ => true,
+        }
+    }
+
+    /// Whether it writes the rows that it reads to a table, and so advances the streams among them.
+    pub fn consumes_streams(&self) -> bool {
+        match self {
+            Self::Write(_) | Self::Mutation(_) | Self::CreateTable(_) => true,
+            Self::AsOf { statement, .. } => statement.consumes_streams(),
+            Self::Explain { analyze, statement } => *analyze && statement.consumes_streams(),
+            _ => false,
         }
     }
 }

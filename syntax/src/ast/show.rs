@@ -30,6 +30,10 @@ pub enum Subject {
     Create(Name),
     /// SHOW CREATE DATABASE.
     CreateDatabase(String),
+    /// SHOW STREAMS, of this database or the current one.
+    Streams(Option<String>),
+    /// SHOW CREATE STREAM.
+    CreateStream(Name),
     /// SHOW SETTINGS.
     Settings,
     /// SHOW FUNCTIONS.

@@ -32,6 +32,10 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
         Subject::CreateDatabase(cursor.identifier()?)
     } else if cursor.take_any(&["SETTINGS", "VARIABLES"]) {
         Subject::Settings
+    } else if cursor.take("STREAMS") {
+        Subject::Streams(database(cursor)?)
+    } else if cursor.take("CREATE STREAM") {
+        Subject::CreateStream(cursor.name()?)
     } else if cursor.take("FUNCTIONS") {
         Subject::Functions
     } else if cursor.take("METRICS") {
@@ -88,7 +92,10 @@ fn mysql_subject(cursor: &mut Cursor, full: bool) -> Result<Option<MySqlSubject>
 }
 
 pub(super) fn describe(cursor: &mut Cursor) -> Result<Statement> {
-    cursor.take_any(&["TABLE", "VIEW"]);
+    // STREAM is not reserved, so it may be the name itself.
+    if !cursor.take_any(&["TABLE", "VIEW"]) && matches!(cursor.peek(1), Token::Word(_)) {
+        cursor.take("STREAM");
+    }
     let subject = if cursor.sees_query(0) {
         Subject::QueryColumns(cursor.query()?)
     } else if matches!(cursor.peek(0), Token::SingleQuotedString(_)) {

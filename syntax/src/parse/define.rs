@@ -32,6 +32,9 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
     } else if cursor.take("VIEW") {
         let on_exists = on_exists(cursor)?;
         view(cursor, on_exists)
+    } else if cursor.take("STREAM") {
+        let on_exists = on_exists(cursor)?;
+        super::stream::create(cursor, on_exists)
     } else if cursor.take_any(&["DATABASE", "SCHEMA"]) {
         let on_exists = on_exists(cursor)?;
         let name = cursor.identifier()?;
@@ -62,7 +65,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
             "there are no temporary tables; create a table and drop it afterwards",
         ))
     } else {
-        Err(cursor.expected("TABLE, VIEW or DATABASE"))
+        Err(cursor.expected("TABLE, VIEW, STREAM or DATABASE"))
     }
 }
 
@@ -213,13 +216,19 @@ pub(super) fn drop_object(cursor: &mut Cursor) -> Result<Statement> {
             names: cursor.list(Cursor::name)?,
             if_exists,
         }
+    } else if cursor.take("STREAM") {
+        let if_exists = cursor.take("IF EXISTS");
+        CatalogChange::DropStreams {
+            names: cursor.list(Cursor::name)?,
+            if_exists,
+        }
     } else if cursor.take_any(&["DATABASE", "SCHEMA"]) {
         let if_exists = cursor.take("IF EXISTS");
         let name = cursor.identifier()?;
         cursor.take("CASCADE");
         CatalogChange::DropDatabase { name, if_exists }
     } else {
-        return Err(cursor.expected("TABLE, VIEW or DATABASE"));
+        return Err(cursor.expected("TABLE, VIEW, STREAM or DATABASE"));
     };
     cursor.take("ALL");
     Ok(Statement::Catalog(change))

@@ -8,6 +8,7 @@ mod conflict;
 mod define;
 mod mutate;
 mod set;
+mod stream;
 mod transaction;
 mod unsupported;
 mod write;

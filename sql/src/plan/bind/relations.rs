@@ -8,6 +8,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{FunctionArg, Ident, ObjectName, TableFactor, TableVersion};
 use upfuse_storage::TableName;
+use upfuse_storage::scan::Changes;
 use upfuse_storage::transaction::TableState;
 use upfuse_syntax::{self as parse, Point};
 
@@ -18,12 +19,13 @@ use crate::context::Context;
 use crate::error::{Failure, Result, invalid};
 use crate::internal_names::{internal_name, is_internal_name};
 use crate::plan::Planner;
+use crate::plan::changes::{Span, is_stream, stream_changes};
 use crate::plan::definer::{shielded, with_rights_of_view};
 use crate::plan::describe::PlanDescriber;
 use crate::plan::history::{history_point, point_of};
 use crate::plan::optimizer::dependencies;
 use crate::resolve::{Relation, RelationName, file_stem};
-use crate::scan::{self, HIDDEN_COLUMNS, RandomTable, StoredTable};
+use crate::scan::{self, ChangedRows, HIDDEN_COLUMNS, RandomTable, StoredTable};
 use crate::system;
 
 const MAX_VIEW_DEPTH: usize = 32;
@@ -48,13 +50,17 @@ enum TimeTravel {
     /// `AS OF TIMESTAMP`, which has already set the read point of the whole statement.
     AsOf,
     At(Box<Point>),
+    Changes(Box<Span>),
 }
 
 impl TimeTravel {
     fn of(version: TableVersion) -> Result<Self> {
-        Ok(match parse::is_as_of(&version) {
-            true => Self::AsOf,
-            false => Self::At(Box::new(point_of(version)?)),
+        Ok(match version {
+            TableVersion::Changes { changes, at, end } => {
+                Self::Changes(Box::new(Span::new(changes, at, end)?))
+            }
+            _ if parse::is_as_of(&version) => Self::AsOf,
+            _ => Self::At(Box::new(point_of(version)?)),
         })
     }
 }
@@ -77,6 +83,7 @@ impl FromItem {
     fn refuse_time_travel(&self) -> Result<()> {
         match self.time_travel {
             Some(TimeTravel::At(_)) => Err(self.needs_table("AT")),
+            Some(TimeTravel::Changes(_)) => Err(self.needs_table("CHANGES")),
             Some(TimeTravel::AsOf) => Err(self.needs_table("AS OF TIMESTAMP")),
             None => Ok(()),
         }
@@ -205,7 +212,22 @@ impl Binder<'_> {
     ) -> Result<LogicalPlan> {
         context.settings.rights.require_read(name)?;
         let own = &context.transaction;
+        if is_stream(context, name) {
+            item.refuse_time_travel()?;
+            return self.changes(
+                item,
+                format!("stream={name}"),
+                stream_changes(context, name)?,
+            );
+        }
         match &item.time_travel {
+            Some(TimeTravel::Changes(span)) => {
+                return self.changes(
+                    item,
+                    format!("changes={name}"),
+                    span.changes(context, name)?,
+                );
+            }
             Some(TimeTravel::At(point)) => {
                 if own.entry(name).is_some_and(|entry| entry.view.is_some()) {
                     return Err(item.needs_table("AT"));
@@ -233,6 +255,23 @@ impl Binder<'_> {
             }
         }
         self.table(item, state)
+    }
+
+    fn changes(
+        &mut self,
+        item: &FromItem,
+        description: String,
+        changes: Changes,
+    ) -> Result<LogicalPlan> {
+        let definition = scan::definition_of_changes(&changes)?;
+        self.names.record_table(&definition);
+        let rows = ChangedRows::new(
+            description,
+            changes,
+            &definition,
+            &self.planner.environment.zone,
+        );
+        scan_of(item.reference(), Arc::new(rows))
     }
 
     fn table(&mut self, item: &FromItem, state: TableState) -> Result<LogicalPlan> {

@@ -12,7 +12,7 @@ use upfuse_syntax::{Filter, Privileges, Subject};
 
 pub(super) use self::create::create_table_text;
 
-use super::{account, catalog};
+use super::{account, catalog, streams};
 use crate::access::denied;
 use crate::context::Context;
 use crate::error::Result;
@@ -63,6 +63,11 @@ pub(super) fn run(
             .finish()?,
         Subject::Grants(user) => account::show_grants(context, user)?,
         Subject::Users => account::show_users(context)?,
+        Subject::Streams(database) => {
+            let database = database.as_ref().unwrap_or(&context.settings.database);
+            system::streams(context, Some(&catalog::stored_database(context, database)?))?
+        }
+        Subject::CreateStream(name) => streams::creation(context, &context.resolve(name))?,
         Subject::Settings => system::settings(context)?,
         Subject::Functions => system::function_names(context, &PlanDescriber)?,
         Subject::Metrics => system::metrics(context)?.project(&[1, 2, 3, 4])?,
