@@ -1,9 +1,12 @@
 //! A database: a folder or bucket prefix that holds tables.
 
+mod scratch;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::scratch::Scratch;
 use crate::cancel::Cancel;
 use crate::maintain::vacuum::{VacuumReport, VacuumRequest};
 use crate::metrics::Trace;

@@ -81,7 +81,7 @@ mod write;
 /// The version of Arrow that batches are exchanged in.
 pub use arrow;
 pub use cancel::Cancel;
-pub use database::Database;
+pub use database::{Database, Scratch};
 pub use error::{Error, ErrorKind, Result};
 pub use format::retention::Retention;
 pub use format::user::{Grant, Scope, User};

@@ -72,8 +72,14 @@ impl Cache {
 }
 
 impl Store {
+    /// Only the keys of commits are not unique among stores, so a scratch store caches none.
+    fn may_cache(&self, key: &Key) -> bool {
+        !(self.is_scratch && matches!(key, Key::Commit(_)))
+    }
+
     pub(super) fn cached<T: Send + Sync + 'static>(&self, key: &Key) -> Option<Arc<T>> {
-        let found = self.cache.0.get(key).and_then(|entry| {
+        let found = self.may_cache(key).then(|| self.cache.0.get(key))?;
+        let found = found.and_then(|entry| {
             entry.is_used.store(true, Relaxed);
             entry.value.clone().downcast().ok()
         });
@@ -95,7 +101,9 @@ impl Store {
             bytes,
             is_used: AtomicBool::new(true),
         };
-        self.cache.0.insert(key, Arc::new(slot));
+        if self.may_cache(&key) {
+            self.cache.0.insert(key, Arc::new(slot));
+        }
     }
 
     /// `load` gives the value, and the bytes that it takes in memory.
@@ -142,7 +150,7 @@ impl Store {
     /// Every commit makes masks, small blocks and the commit before it useless. So that they do not
     /// fill the cache, what nobody has used over many commits is dropped.
     pub(super) fn sweep_cache_if_due(&self, from_commit: u64, to_commit: u64) {
-        if from_commit / COMMITS_PER_SWEEP != to_commit / COMMITS_PER_SWEEP {
+        if from_commit / COMMITS_PER_SWEEP != to_commit / COMMITS_PER_SWEEP && !self.is_scratch {
             let was_used = |_: &Key, entry: &Entry| entry.is_used.swap(false, Relaxed);
             self.cache.0.retain(was_used);
         }

@@ -16,6 +16,7 @@ mod pieces;
 mod pins;
 #[cfg(feature = "s3")]
 mod s3;
+mod scratch;
 mod spill;
 mod staged;
 mod table_files;
@@ -29,7 +30,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -40,6 +41,7 @@ pub(crate) use block_reader::ColumnBatches;
 pub(crate) use edit::Edit;
 pub use generators::Generated;
 pub(crate) use pins::Pin;
+pub(crate) use scratch::ScratchFiles;
 pub use spill::{SpillFile, Spilled};
 pub(crate) use staged::Staged;
 pub(crate) use table_files::{Place, Placed, TableFiles, files_used_by};
@@ -76,7 +78,11 @@ pub(crate) struct Store {
     pub memory_limit: u64,
     pub thresholds: packing::Thresholds,
     pub metrics: Metrics,
-    cache: cache::Cache,
+    cache: Arc<cache::Cache>,
+    /// Whether it is for a temporary table, and borrows its cache from another store.
+    is_scratch: bool,
+    /// Where this store's scratch stores keep their files, while there are any.
+    scratch_file: Mutex<Weak<scratch::SharedFile>>,
     pub pins: Arc<pins::Pins>,
     /// The newest commit that this process has seen.
     head: Mutex<Option<Arc<Commit>>>,
@@ -171,7 +177,9 @@ impl Store {
             memory_limit,
             thresholds,
             metrics: Metrics::default(),
-            cache: cache::Cache::new(memory_limit / 4),
+            cache: Arc::new(cache::Cache::new(memory_limit / 4)),
+            is_scratch: false,
+            scratch_file: Mutex::default(),
             pins: Arc::default(),
             head: Mutex::default(),
             last_search: Mutex::default(),
