@@ -38,6 +38,10 @@ pub(crate) fn no_column(message: impl Into<String>) -> Failure {
     not_found(message).with_detail(Detail::Column)
 }
 
+pub(crate) fn unknown_column(name: impl Display) -> Failure {
+    no_column(format!("unknown column {name}")).naming(&[&name.to_string()])
+}
+
 pub(crate) fn overflowed(message: impl Into<String>) -> Failure {
     invalid(message).with_detail(Detail::Overflow)
 }
@@ -55,6 +59,11 @@ impl Failure {
 
     pub(crate) fn with_detail(self, detail: Detail) -> Self {
         Self(self.0.with_detail(detail))
+    }
+
+    /// Notes that the message so far is about `names`, which a server words its own way.
+    pub(crate) fn naming(self, names: &[&str]) -> Self {
+        Self(self.0.naming(names))
     }
 
     /// Appends `text` to the message.
@@ -174,5 +183,5 @@ fn schema_error(error: &SchemaError) -> Failure {
         1..=LISTED => format!("; the columns are {}", names.join(", ")),
         _ => format!("; the columns are {}, ...", names[..LISTED].join(", ")),
     };
-    no_column(format!("unknown column {}{known}", field.flat_name()))
+    unknown_column(field.flat_name()).with_text(known)
 }

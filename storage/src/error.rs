@@ -65,6 +65,14 @@ pub enum Detail {
     Database,
     /// A table or view does not exist, or its name is taken.
     Table,
+    /// A database to drop does not exist.
+    DatabaseToDrop,
+    /// A table or view to drop does not exist.
+    TableToDrop,
+    /// A view would read a temporary table.
+    TemporaryInView,
+    /// The client does not send its files.
+    LocalFiles,
     /// A column does not exist, or its name is taken.
     Column,
     /// A function does not exist.
@@ -141,6 +149,9 @@ pub enum Mention {
     /// The clause that counts input rows, such as " in input row 3". The sentence is whole without
     /// it. [`Error::input_row`] and [`Error::duplicate_rows`] have the positions.
     InputRows,
+    /// The clause that says what is missing, taken, repeated or NULL, with the names in it: a
+    /// database, a database and a table, a column, or a table and the values of its key.
+    Names(Vec<String>),
     /// The id of a prepared write.
     PreparedWrite,
     /// The clause that advises restoring a backup. The sentence is whole without it.
@@ -219,6 +230,13 @@ impl Error {
         let start = self.message.len();
         self = self.with_text(words);
         self.mentions.push((start..self.message.len(), mention));
+        self
+    }
+
+    /// Notes that the whole message so far is about `names`. See [`Mention::Names`].
+    pub fn naming(mut self, names: &[&str]) -> Self {
+        let names = Mention::Names(names.iter().map(|&name| name.into()).collect());
+        self.mentions = vec![(0..self.message.len(), names)];
         self
     }
 

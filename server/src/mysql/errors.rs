@@ -4,6 +4,7 @@ use upfuse_storage::error::Detail;
 use upfuse_storage::{Error, ErrorKind};
 use upfuse_syntax::mysql::packets::PacketError;
 
+use super::wording::as_mysql;
 use crate::hints::WithOption;
 
 /// An error number and its SQLSTATE.
@@ -61,6 +62,10 @@ impl Code {
             Detail::Database => Code(1049, b"42000"),
             Detail::Table if is_taken => Code(1050, b"42S01"),
             Detail::Table => Code(1146, b"42S02"),
+            Detail::DatabaseToDrop => Code(1008, b"HY000"),
+            Detail::TableToDrop => Code(1051, b"42S02"),
+            Detail::TemporaryInView => Code(1352, b"HY000"),
+            Detail::LocalFiles => Code(3948, b"42000"),
             Detail::Column if is_taken => Code(1060, b"42S21"),
             Detail::Column => Code(1054, b"42S22"),
             Detail::Function => Code(1305, b"42000"),
@@ -109,6 +114,7 @@ impl From<Error> for ErrorPacket {
             .detail()
             .and_then(|detail| Code::of_detail(kind, detail));
         let code = code.unwrap_or_else(|| Code::of_kind(kind));
+        let error = as_mysql(code.0, error);
         Self { code, error }
     }
 }

@@ -16,6 +16,7 @@ mod rows;
 mod statement;
 mod transport;
 mod watchdog;
+mod wording;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;

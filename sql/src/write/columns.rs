@@ -50,9 +50,8 @@ pub(crate) fn column_position(definition: &TableDefinition, name: &str) -> Resul
             .iter()
             .map(|column| column.name.as_str())
             .collect();
-        no_column(format!(
-            "the table has no column {name}; its columns are {:.600}",
-            names.join(", ")
-        ))
+        no_column(format!("the table has no column {name}"))
+            .naming(&[name])
+            .with_text(format_args!("; its columns are {:.600}", names.join(", ")))
     })
 }

@@ -248,14 +248,10 @@ impl Schema {
             } else {
                 ""
             };
-            Error::new(
-                ErrorKind::NotFound,
-                format!(
-                    "there is no column {name}; the columns are {}{more}",
-                    names.join(", ")
-                ),
-            )
-            .with_detail(Detail::Column)
+            Error::new(ErrorKind::NotFound, format!("there is no column {name}"))
+                .naming(&[name])
+                .with_text(format_args!("; the columns are {}{more}", names.join(", ")))
+                .with_detail(Detail::Column)
         })
     }
 

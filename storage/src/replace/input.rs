@@ -13,7 +13,7 @@ use crate::format::schema::{Column, ColumnId, KeySchema, Schema};
 use crate::format::snapshot::Snapshot;
 use crate::store::Generated;
 use crate::types::{conform, describe_value};
-use crate::{Error, Result, TableName, WriteSettings};
+use crate::{Error, ErrorKind, Result, TableName, WriteSettings};
 
 /// A Parquet page, which holds whole values, ends at 2 GiB.
 const MAX_VALUE_BYTES: u32 = 256 << 20;
@@ -104,6 +104,19 @@ impl Rules {
             self.schema.names(&self.key).join(", "),
             values.join(", ")
         )
+    }
+
+    /// The error for a key that is repeated, or stored already.
+    pub fn duplicate(&self, message: String, columns: &[ArrayRef], row: usize) -> Error {
+        let bare = |column| {
+            let value = describe_value(column, row);
+            let inside = value
+                .strip_prefix('\'')
+                .and_then(|it| it.strip_suffix('\''));
+            inside.map(str::to_owned).unwrap_or(value)
+        };
+        let values: Vec<_> = columns.iter().map(bare).collect();
+        Error::new(ErrorKind::DuplicateKey, message).naming(&[&self.table.table, &values.join("-")])
     }
 
     pub fn conflict(&self) -> Error {
@@ -197,6 +210,7 @@ pub(super) fn checked_column(
     let refused = |row: usize, why: &str| {
         let (name, row) = (&column.name, first_row + row as u64);
         Error::invalid(format!("column {name} of table {table} {why}"))
+            .naming(&[name])
             .with_mention(Mention::InputRows, format!(" in input row {}", row + 1))
             .with_input_row(Some(row))
     };

@@ -17,7 +17,7 @@ use crate::scan::{BlockRows, Found, relocate};
 use crate::store::{Placed, TableFiles};
 use crate::types::describe_value;
 use crate::write::Target;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// What a write found in one block. It holds for as long as the block keeps its mask.
 pub(super) struct Hits {
@@ -306,14 +306,13 @@ fn refuse_stored_key(rules: &Rules, target: &Target, found: &Found, hits: &Hits)
     else {
         return Ok(());
     };
-    Err(Error::new(
-        ErrorKind::DuplicateKey,
-        format!(
-            "table {} already has a row with the primary key {}: use REPLACE to overwrite it",
-            rules.table,
-            describe_stored_key(rules, target, &hits.placed.block, row)?
-        ),
-    ))
+    let key = stored_values(rules, target, &hits.placed.block, row, &rules.key_positions)?;
+    let message = format!(
+        "table {} already has a row with the primary key {}: use REPLACE to overwrite it",
+        rules.table,
+        rules.describe_key(&key, 0)
+    );
+    Err(rules.duplicate(message, &key, 0))
 }
 
 /// Only an upsert may pass over a row. Any other write would lose it.

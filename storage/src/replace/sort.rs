@@ -7,7 +7,7 @@ use super::input::Rules;
 use crate::error::Mention;
 use crate::keys::{KeyColumn, Keys};
 use crate::write::{Rows, Target};
-use crate::{DuplicateKeys, Error, ErrorKind, Result};
+use crate::{DuplicateKeys, Error, Result};
 
 pub(super) struct Sorted {
     /// The row that wins each key, and every row with a NULL key, in key order.
@@ -85,13 +85,13 @@ fn repeated_key(
         }
         false => repeated.map(|row| rows.first_position + row as u64),
     };
-    let key = rules.describe_key(key, repeated[0]);
     let message = format!(
-        "the key {key} is in the input for table {} twice",
+        "the key {} is in the input for table {} twice",
+        rules.describe_key(key, repeated[0]),
         rules.table
     );
     let rows = format!(", in rows {} and {}", first + 1, second + 1);
-    let error = Error::new(ErrorKind::DuplicateKey, message)
+    let error = (rules.duplicate(message, key, repeated[0]))
         .with_mention(Mention::InputRows, rows)
         .with_duplicate_rows(first, second);
     if !rules.replaces {

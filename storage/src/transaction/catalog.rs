@@ -274,7 +274,8 @@ fn add_database(draft: &mut Draft, database: Namespace) -> Result<()> {
         .contains_key(&fold_case(&database.name))
     {
         let message = format!("database {} already exists", database.name);
-        return Err(Error::new(ErrorKind::AlreadyExists, message).with_detail(Detail::Database));
+        let error = Error::new(ErrorKind::AlreadyExists, message).naming(&[&database.name]);
+        return Err(error.with_detail(Detail::Database));
     }
     draft
         .catalog_mut()
@@ -307,6 +308,7 @@ fn add_entry(draft: &mut Draft, name: &TableName, named: Named) -> Result<()> {
         ErrorKind::AlreadyExists,
         format!("{kind} {name} already exists"),
     )
+    .naming(&[&name.database, &name.table])
     .with_detail(Detail::Table))
 }
 

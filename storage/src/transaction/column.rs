@@ -33,7 +33,8 @@ pub(super) fn check_column_name(schema: &Schema, name: &str) -> Result<()> {
             "there is already a column {}; names ignore letter case",
             other.name
         );
-        return Err(Error::new(ErrorKind::AlreadyExists, message).with_detail(Detail::Column));
+        let error = Error::new(ErrorKind::AlreadyExists, message).naming(&[name]);
+        return Err(error.with_detail(Detail::Column));
     }
     Ok(())
 }

@@ -115,11 +115,13 @@ impl Draft {
         match self.catalog.name(database, &name.table) {
             Some((spelt, named)) => Ok((TableName::new(&database.name, spelt), named)),
             None => {
-                let message = match self.catalog.stream(database, &name.table) {
-                    Some(_) => format!("{name} is a stream, not a table"),
-                    None => format!("there is no table {name}"),
+                let missing = |message| Error::new(ErrorKind::NotFound, message);
+                let error = match self.catalog.stream(database, &name.table) {
+                    Some(_) => missing(format!("{name} is a stream, not a table")),
+                    None => missing(format!("there is no table {name}"))
+                        .naming(&[&name.database, &name.table]),
                 };
-                Err(Error::new(ErrorKind::NotFound, message).with_detail(Detail::Table))
+                Err(error.with_detail(Detail::Table))
             }
         }
     }
@@ -267,5 +269,6 @@ impl Draft {
 
 fn no_database(name: &str) -> Error {
     Error::new(ErrorKind::NotFound, format!("there is no database {name}"))
+        .naming(&[name])
         .with_detail(Detail::Database)
 }

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::joins::unknown_shared_columns;
 use super::{Column, Scope, last_part, quoted};
-use crate::error::{Result, invalid, no_column, unsupported};
+use crate::error::{Result, invalid, unknown_column, unsupported};
 use crate::internal_names::internal_name;
 
 fn excluded(options: &WildcardAdditionalOptions) -> &[ObjectName] {
@@ -90,7 +90,7 @@ impl Scope {
             .flat_map(|replace| &replace.items);
         let mut names = replaced.map(|item| &item.column_name.value);
         match names.find(|name| !self.has_unknown && !self.has(&name.to_lowercase())) {
-            Some(name) => Err(no_column(format!("unknown column {name}"))),
+            Some(name) => Err(unknown_column(name)),
             None => Ok(()),
         }
     }
@@ -104,7 +104,7 @@ impl Scope {
                 )));
             }
             if !self.has(&last_part(name)) {
-                return Err(no_column(format!("unknown column {name}")));
+                return Err(unknown_column(name));
             }
         }
         Ok(())
