@@ -8,15 +8,12 @@ use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
 use upfuse_storage::TableName;
 use upfuse_syntax as parse;
 
-use crate::context::{Context, OpenFiles};
+use crate::context::Context;
 use crate::database_state::DatabaseState;
 use crate::error::Result;
 use crate::plan::Planner;
-use crate::reads::Reads;
-use crate::runtime::Interrupt;
 use crate::runtime::blocking;
 use crate::scan::{RandomTable, StoredTable, is_random};
-use crate::settings::Settings;
 
 #[derive(Debug)]
 pub(crate) struct Catalog(Arc<DatabaseState>);
@@ -93,30 +90,21 @@ fn source(database: &DatabaseState, name: &TableName) -> Result<Option<Arc<dyn T
         return Ok(None);
     };
     if let Some(sql) = entry.view {
-        let context = Context {
-            database,
-            transaction,
-            settings: &Settings::default(),
-            interrupt: &Interrupt::default(),
-            admission: None,
-            files: &OpenFiles::default(),
-            given: &[],
-            reads: &Reads::default(),
-            sources: &Default::default(),
-            insert_id: &Default::default(),
-            tracks_reads: false,
-            commits_next: false,
-            started_us: chrono::Utc::now().timestamp_micros(),
-        };
-        let view = parse::Stored::read(&sql);
-        let planned = Planner::new(&context)
-            .within(&name.database)
-            .in_dialect(view.dialect)
-            .query(&*view.query()?)?;
-        return Ok(Some(Arc::new(ViewTable::new(
-            planned.analyzed(&context)?,
-            Some(sql),
-        ))));
+        let plan = Context::without_session(database, transaction, |context| {
+            let (view, planner) = (
+                parse::Stored::read(&sql),
+                Planner::new(context).within(&name.database),
+            );
+            let planned = match entry.materialized {
+                Some(_) => {
+                    let all = format!("SELECT * FROM {}", parse::quote_always(&name.table));
+                    planner.query(&*parse::query(&all)?)?
+                }
+                None => planner.in_dialect(view.dialect).query(&*view.query()?)?,
+            };
+            planned.analyzed(context)
+        })?;
+        return Ok(Some(Arc::new(ViewTable::new(plan, Some(sql)))));
     }
     let state = transaction.table(name)?;
     let (schema, definition) = (state.schema(), state.definition());

@@ -82,6 +82,29 @@ impl OpenFiles {
 }
 
 impl Context<'_> {
+    /// For work that no session has asked for, under the default settings.
+    pub(crate) fn without_session<T>(
+        database: &DatabaseState,
+        transaction: Transaction,
+        work: impl FnOnce(&Context) -> T,
+    ) -> T {
+        work(&Context {
+            database,
+            transaction,
+            settings: &Settings::default(),
+            interrupt: &Interrupt::default(),
+            admission: None,
+            files: &OpenFiles::default(),
+            given: &[],
+            reads: &Reads::default(),
+            sources: &Default::default(),
+            insert_id: &Default::default(),
+            tracks_reads: false,
+            commits_next: false,
+            started_us: chrono::Utc::now().timestamp_micros(),
+        })
+    }
+
     pub(crate) fn cancel(&self) -> &Cancel {
         self.interrupt.flag()
     }

@@ -12,6 +12,7 @@ use crate::catalog_provider::Catalog;
 use crate::database_state::DatabaseState;
 use crate::plan::ClusterCompiler;
 use crate::session::Session;
+use crate::view_keeper;
 
 /// A folder or an `s3://` prefix of tables. Clones share caches, metrics and the memory limit.
 #[derive(Clone)]
@@ -29,9 +30,9 @@ impl Database {
     pub fn open_with(location: &str, mut options: Options) -> Result<Self> {
         options.compiler = Some(Arc::new(ClusterCompiler));
         let storage = upfuse_storage::Database::open_with(location, options)?;
-        Ok(Self {
-            state: Arc::new(DatabaseState::new(storage)),
-        })
+        let state = Arc::new(DatabaseState::new(storage));
+        view_keeper::install(&state);
+        Ok(Self { state })
     }
 
     /// Starts a session, which has its own settings, current database and transaction.

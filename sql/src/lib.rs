@@ -17,7 +17,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `frontend`, `database`, `catalog_provider` | Entry points |
+//! | `frontend`, `database`, `catalog_provider`, `view_keeper` | Entry points |
 //! | `session` | Transactions, retries and cancellation |
 //! | `statements` | Runs each kind of statement |
 //! | `dml` | DELETE, UPDATE and MERGE |
@@ -64,6 +64,7 @@ mod settings;
 mod statements;
 mod system;
 mod vectorized;
+mod view_keeper;
 mod wording;
 mod write;
 

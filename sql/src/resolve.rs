@@ -57,16 +57,18 @@ impl RelationName {
 
     /// Whether it means what the statement itself has defined as `local`, such as a WITH query.
     pub(crate) fn refers_to(&self, local: &str) -> bool {
-        self.written.database.is_none()
-            && !self.has_arguments
-            && !self.is_string
-            && self.lower == local
+        self.written.database.is_none() && self.is_plain() && self.lower == local
     }
 
     /// Whether it means a file unless a table has that name.
     pub(crate) fn may_be_file(&self) -> bool {
         self.written.database.is_none()
             && (self.is_string || Input::is_file_name(&self.written.table))
+    }
+
+    /// Whether it is neither a string nor a call.
+    pub(crate) fn is_plain(&self) -> bool {
+        !self.has_arguments && !self.is_string
     }
 
     /// `database` is where a name without one is looked up.

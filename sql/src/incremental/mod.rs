@@ -16,7 +16,7 @@ mod kernel;
 mod layout;
 mod state;
 
-pub(crate) use algebra::{Codec, Weighted};
+pub(crate) use algebra::Weighted;
 pub(crate) use flow::{Flow, Join, Scan, Step, Tables, Wanted, too_large};
 pub(crate) use group::{Aggregates, Function, Group};
 pub(crate) use kernel::group_state;

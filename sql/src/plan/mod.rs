@@ -15,6 +15,7 @@ mod describe;
 mod execute;
 mod expression;
 mod history;
+pub(crate) mod materialized;
 mod operators;
 mod optimizer;
 mod output_names;
@@ -81,6 +82,8 @@ pub(crate) struct Planner<'a> {
     view_depth: usize,
     /// What the queries around those views have used so far.
     outer_usage: Usage,
+    /// Set for the query of a materialized view, which has no context.
+    view_tables: Option<&'a materialized::ViewTables<'a>>,
 }
 
 impl<'a> Planner<'a> {
@@ -108,6 +111,7 @@ impl<'a> Planner<'a> {
                 .unwrap_or_default(),
             view_depth: 0,
             outer_usage: Usage::default(),
+            view_tables: None,
         }
     }
 

@@ -147,6 +147,7 @@ impl Check<'_> {
                 name,
                 on_exists,
                 sql,
+                materialize: _,
             } => {
                 self.table(P::CREATE_VIEW | to_replace(*on_exists), name)?;
                 match Security::split(sql).0 {

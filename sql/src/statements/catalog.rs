@@ -3,8 +3,11 @@
 use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
 use upfuse_storage::TableName;
 use upfuse_storage::error::Detail;
-use upfuse_syntax::{CatalogChange, Dialect, Name, OnExists, Security, Stored, quote_always};
+use upfuse_syntax::{
+    CatalogChange, Dialect, Materialize, Name, OnExists, Security, Stored, quote_always,
+};
 
+use super::materialized;
 use super::streams;
 use crate::context::Context;
 use crate::error::{Result, invalid, not_found};
@@ -56,7 +59,11 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
             name,
             on_exists,
             sql,
-        } => create_view(context, &changeable(context, name)?, *on_exists, sql)?,
+            materialize,
+        } => {
+            let name = changeable(context, name)?;
+            create_view(context, &name, *on_exists, sql, materialize.as_ref())?
+        }
         CatalogChange::DropViews { names, if_exists }
         | CatalogChange::DropTables { names, if_exists } => {
             for name in names {
@@ -107,7 +114,13 @@ fn set_database_options(
     Ok(())
 }
 
-fn create_view(context: &Context, name: &TableName, on_exists: OnExists, sql: &str) -> Result<()> {
+fn create_view(
+    context: &Context,
+    name: &TableName,
+    on_exists: OnExists,
+    sql: &str,
+    materialize: Option<&Materialize>,
+) -> Result<()> {
     match (context.transaction.entry(name), on_exists) {
         (Some(_), OnExists::Keep) => return Ok(()),
         (Some(_), OnExists::Replace) => context.transaction.drop_view(name)?,
@@ -125,7 +138,11 @@ fn create_view(context: &Context, name: &TableName, on_exists: OnExists, sql: &s
     let security = Security::split(sql).0.or(creator);
     let store = |sql: &str| {
         let marked = security.as_ref().map(|security| security.mark(sql));
-        Ok((context.transaction).create_view(name, marked.as_deref().unwrap_or(sql))?)
+        let sql = marked.as_deref().unwrap_or(sql);
+        match materialize {
+            Some(how) => materialized::create(context, name, sql, how),
+            None => Ok(context.transaction.create_view(name, sql)?),
+        }
     };
     let (view, columns) = (Stored::read(sql), planned.schema(context)?);
     if view.dialect != Dialect::MySql || !selects_all(&view.query()?.body) {

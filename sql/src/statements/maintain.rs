@@ -8,16 +8,20 @@ use upfuse_syntax::Maintenance;
 
 use super::catalog::changeable;
 use super::effect::Effect;
+use super::materialized;
 use crate::context::Context;
 use crate::error::{Result, failure};
+use crate::plan::materialized::View;
 use crate::system::Listing;
 
 pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect> {
     match maintenance {
         Maintenance::Compact(name) => {
-            context
-                .transaction
-                .compact(&changeable(context, name)?, context.cancel())?;
+            let name = changeable(context, name)?;
+            match View::named(&context.transaction, &name) {
+                Some(view) => materialized::optimize(context, &view)?,
+                None => drop(context.transaction.compact(&name, context.cancel())?),
+            }
             Ok(Effect::Done)
         }
         // Counts and bounds are always current.
@@ -54,7 +58,10 @@ pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect
             })))
         }
         Maintenance::Check(name) => {
-            let table = context.table(name)?;
+            let table = match View::named(&context.transaction, &context.resolve(name)) {
+                Some(view) => context.transaction.stored_view(&view.name)?.table,
+                None => context.table(name)?,
+            };
             let mut findings = table.check(context.cancel())?;
             findings.extend((context.transaction).check_streams(table.name(), context.cancel())?);
             // An error rather than a row, so that a script cannot miss it.

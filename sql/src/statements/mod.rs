@@ -11,6 +11,7 @@ mod explain;
 mod funnel;
 mod insert;
 mod maintain;
+mod materialized;
 mod read_time;
 mod replace_files;
 mod set;
@@ -18,7 +19,7 @@ mod show;
 mod streams;
 
 use upfuse_storage::error::Detail;
-use upfuse_syntax::{Statement, Victim};
+use upfuse_syntax::{OnExists, Statement, Victim};
 
 pub(crate) use authorize::{Needs, authorize};
 pub(crate) use read_time::evaluate_times;
@@ -35,6 +36,17 @@ use crate::write::RunMode;
 
 pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
     (context.sources.consumes_streams).set(statement.consumes_streams());
+    let run = || dispatch(context, statement);
+    match statement {
+        Statement::CreateTable(table) if table.on_exists != OnExists::Replace => run(),
+        Statement::CreateTable(_) | Statement::Alter { .. } | Statement::Catalog(_) => {
+            materialized::without_breaking_views(context, run)
+        }
+        _ => run(),
+    }
+}
+
+fn dispatch(context: &Context, statement: &Statement) -> Result<Effect> {
     match statement {
         Statement::Query(query) => {
             let rows = Planner::new(context).run(context, query, Planner::shown);

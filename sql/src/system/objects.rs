@@ -21,6 +21,7 @@ thread_local! {
 pub(super) struct Object {
     pub name: TableName,
     view: Option<String>,
+    is_materialized: bool,
     pub table: Option<Table>,
 }
 
@@ -35,6 +36,7 @@ impl Object {
         match &self.table {
             Some(table) if scan::is_random(&table.definition) => "RANDOM",
             Some(_) => "FUSE",
+            None if self.is_materialized => "MATERIALIZED VIEW",
             None => "VIEW",
         }
     }
@@ -73,14 +75,21 @@ pub(super) fn objects(context: &Context, names: Vec<TableName>) -> Result<Vec<Ob
     let object = |name: TableName| {
         context.cancel().check()?;
         let transaction = &context.transaction;
-        let view = transaction.entry(&name).and_then(|entry| entry.view);
+        let entry = transaction.entry(&name);
+        let is_materialized = entry.as_ref().is_some_and(|it| it.materialized.is_some());
+        let view = entry.and_then(|entry| entry.view);
         let state = view.is_none().then(|| transaction.table(&name));
         let table = state.transpose()?.map(|state| Table {
             definition: state.definition(),
             info: state.info(),
             state,
         });
-        Ok(Object { name, view, table })
+        Ok(Object {
+            name,
+            view,
+            is_materialized,
+            table,
+        })
     };
     names.into_iter().map(object).collect()
 }

@@ -140,6 +140,12 @@ pub struct Point {
     pub value: Expr,
 }
 
+/// How a materialized view is computed.
+pub struct Materialize {
+    /// The session's unless given.
+    pub time_zone: Option<String>,
+}
+
 /// A statement that creates, drops, renames or empties an object.
 pub enum CatalogChange {
     /// CREATE DATABASE.
@@ -175,8 +181,10 @@ pub enum CatalogChange {
         on_exists: OnExists,
         /// As it is stored.
         sql: String,
+        /// Set by MATERIALIZED.
+        materialize: Option<Materialize>,
     },
-    /// DROP VIEW.
+    /// DROP VIEW, for a view of either kind.
     DropViews {
         /// The views to drop.
         names: Vec<Name>,

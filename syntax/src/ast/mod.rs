@@ -15,8 +15,8 @@ use upfuse_storage::TableName;
 pub use self::account::{Account, AccountChange, GrantList, Level, Password};
 pub use self::cell::Cell;
 pub use self::define::{
-    CatalogChange, Column, ColumnChange, CreateTable, Maintenance, OnExists, Point, Position,
-    TableChange,
+    CatalogChange, Column, ColumnChange, CreateTable, Maintenance, Materialize, OnExists, Point,
+    Position, TableChange,
 };
 pub use self::mutation::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
 pub use self::session::{

@@ -26,7 +26,7 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
         }
     } else if let Some(subject) = mysql_subject(cursor, full)? {
         Subject::MySql(subject)
-    } else if cursor.take_any(&["CREATE TABLE", "CREATE VIEW"]) {
+    } else if cursor.take_any(&["CREATE TABLE", "CREATE VIEW", "CREATE MATERIALIZED VIEW"]) {
         Subject::Create(cursor.name()?)
     } else if cursor.take("CREATE DATABASE") {
         Subject::CreateDatabase(cursor.identifier()?)

@@ -4,8 +4,8 @@ use sqlparser::tokenizer::Token;
 
 use super::column::{column, no_such_constraint, take_text_options};
 use crate::ast::{
-    CatalogChange, Column, ColumnChange, CreateTable, Maintenance, Name, OnExists, Point, Position,
-    Statement, StoredExpr, TableChange,
+    CatalogChange, Column, ColumnChange, CreateTable, Maintenance, Materialize, Name, OnExists,
+    Point, Position, Statement, StoredExpr, TableChange,
 };
 use crate::cursor::Cursor;
 use crate::error::{Result, invalid, unsupported};
@@ -32,6 +32,9 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
     } else if cursor.take("VIEW") {
         let on_exists = on_exists(cursor)?;
         view(cursor, on_exists)
+    } else if cursor.take("MATERIALIZED VIEW") {
+        let on_exists = on_exists(cursor)?;
+        view_of_kind(cursor, on_exists, true)
     } else if cursor.take("STREAM") {
         let on_exists = on_exists(cursor)?;
         super::stream::create(cursor, on_exists)
@@ -70,11 +73,21 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
 }
 
 fn view(cursor: &mut Cursor, on_exists: OnExists) -> Result<Statement> {
+    view_of_kind(cursor, on_exists, false)
+}
+
+fn view_of_kind(
+    cursor: &mut Cursor,
+    on_exists: OnExists,
+    is_materialized: bool,
+) -> Result<Statement> {
     let name = cursor.name()?;
     let columns = match cursor.peek(0) {
         Token::LParen => cursor.enclosed(|cursor| Ok(quote_always(&cursor.identifier()?)))?,
         _ => Vec::new(),
     };
+    let time_zone = (is_materialized && cursor.sees(&["TIME_ZONE"])).then(|| option(cursor));
+    let time_zone = time_zone.transpose()?.map(|(_, zone)| zone);
     cursor.expect("AS")?;
     let (_, mut sql, dialect) = cursor.stored(Cursor::query)?;
     if !columns.is_empty() {
@@ -84,6 +97,7 @@ fn view(cursor: &mut Cursor, on_exists: OnExists) -> Result<Statement> {
     Ok(Statement::Catalog(CatalogChange::CreateView {
         name,
         on_exists,
+        materialize: is_materialized.then_some(Materialize { time_zone }),
         sql: Stored {
             dialect,
             text: &sql,
@@ -210,7 +224,7 @@ pub(super) fn drop_object(cursor: &mut Cursor) -> Result<Statement> {
             names: cursor.list(Cursor::name)?,
             if_exists,
         }
-    } else if cursor.take("VIEW") {
+    } else if cursor.take_any(&["VIEW", "MATERIALIZED VIEW"]) {
         let if_exists = cursor.take("IF EXISTS");
         CatalogChange::DropViews {
             names: cursor.list(Cursor::name)?,

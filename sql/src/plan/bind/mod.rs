@@ -12,6 +12,7 @@ mod expr_tree;
 mod files;
 mod frames;
 mod listed_tables;
+mod materialized_views;
 mod relations;
 mod scope;
 mod table_functions;

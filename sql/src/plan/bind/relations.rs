@@ -23,6 +23,7 @@ use crate::plan::changes::{Span, is_stream, stream_changes};
 use crate::plan::definer::{shielded, with_rights_of_view};
 use crate::plan::describe::PlanDescriber;
 use crate::plan::history::{history_point, point_of};
+use crate::plan::materialized::{View, refusal};
 use crate::plan::optimizer::dependencies;
 use crate::resolve::{Relation, RelationName, file_stem};
 use crate::scan::{self, ChangedRows, HIDDEN_COLUMNS, RandomTable, StoredTable};
@@ -73,6 +74,12 @@ impl FromItem {
             Some(database) => TableReference::partial(database.to_lowercase(), table),
             None => TableReference::bare(table),
         }
+    }
+
+    /// The plan of a view, under this item's name.
+    fn over(&self, reader: &Context, view: LogicalPlan) -> Result<LogicalPlan> {
+        let view = LogicalPlanBuilder::new(shielded(&reader.settings.rights, view)?);
+        Ok(view.alias(self.reference())?.build()?)
     }
 
     fn needs_table(&self, clause: &str) -> Failure {
@@ -143,6 +150,17 @@ impl Binder<'_> {
         arguments: &[FunctionArg],
     ) -> Result<Option<(String, LogicalPlan)>> {
         let (planner, name) = (self.planner, &item.name);
+        if let Some(slot) = planner.view_tables {
+            if !name.is_plain() {
+                return Err(refusal("read files or table functions"));
+            } else if item.time_travel.is_some() {
+                return Err(refusal("read the past or the changes of a table"));
+            }
+            let (definition, source) = slot(&name.written.within(&planner.database))?;
+            self.names.record_table(&definition);
+            let scan = LogicalPlanBuilder::scan(item.reference(), source, None)?;
+            return Ok(Some((name.lower.clone(), scan.build()?)));
+        }
         let context = (planner.context).ok_or_else(|| invalid("a table cannot be read here"))?;
         let source = match planner.given.iter().find(|(own, _)| name.refers_to(own)) {
             Some((_, source)) => Some(source.clone()),
@@ -229,6 +247,14 @@ impl Binder<'_> {
                 );
             }
             Some(TimeTravel::At(point)) => {
+                if let Some(view) = View::named(own, name) {
+                    let at = history_point(context, point)?;
+                    let plan = |it: &Context| self.materialized_view(it, own, &view, Some(&at));
+                    return item.over(
+                        context,
+                        with_rights_of_view(context, name, &view.sql, plan)?,
+                    );
+                }
                 if own.entry(name).is_some_and(|entry| entry.view.is_some()) {
                     return Err(item.needs_table("AT"));
                 }
@@ -241,10 +267,11 @@ impl Binder<'_> {
         let other = context.transaction_for(name)?;
         let snapshot = other.as_ref().unwrap_or(own);
         if let Some(sql) = snapshot.entry(name).and_then(|entry| entry.view) {
-            let plan = |context: &Context| self.view(context, name, &sql);
-            let view = with_rights_of_view(context, name, &sql, plan)?;
-            let view = LogicalPlanBuilder::new(shielded(&context.settings.rights, view)?);
-            return Ok(view.alias(item.reference())?.build()?);
+            let plan = |context: &Context| match View::named(snapshot, name) {
+                Some(view) => self.materialized_view(context, snapshot, &view, None),
+                None => self.view(context, name, &sql),
+            };
+            return item.over(context, with_rights_of_view(context, name, &sql, plan)?);
         }
         let mut state = snapshot.table(name)?;
         if context.tracks_reads {

@@ -112,13 +112,24 @@ fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
     let (name, text) = match context
         .transaction
         .entry(name)
-        .and_then(|entry| Some((entry.name, entry.view?)))
+        .and_then(|entry| Some((entry.name, entry.view?, entry.materialized)))
     {
         Some(_) if !rights.sees_query_of(name) => {
             let scope = Scope::Table(name.clone());
             return Err(denied(rights.user(), Privileges::SHOW_VIEW, &scope));
         }
-        Some((name, sql)) => (
+        Some((name, sql, Some(own))) => {
+            let zone = own
+                .time_zone
+                .map(|zone| format!(" TIME_ZONE = {}", formatter.string(&zone)));
+            let (view, query) = (formatter.name(&name), formatter.stored(&sql));
+            let zone = zone.unwrap_or_default();
+            (
+                name,
+                format!("CREATE MATERIALIZED VIEW {view}{zone} AS {query}"),
+            )
+        }
+        Some((name, sql, None)) => (
             name.clone(),
             format!(
                 "CREATE VIEW {} AS {}",
