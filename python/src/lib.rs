@@ -4,6 +4,7 @@
 //! and a process never touches what its parent made before a fork (`owned`).
 
 mod error;
+mod foreign;
 mod from_python;
 mod mirror;
 mod owned;

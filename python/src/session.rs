@@ -1,5 +1,6 @@
 //! One connection. Python makes sure that one thread at a time runs a statement in it.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -27,6 +28,8 @@ pub(crate) struct Session {
     session: Owned<upfuse::Session>,
     /// What is needed while a statement runs.
     shared: Owned<(Database, Canceller)>,
+    /// The stopped mirrors whose age has been noted, each with the time that it is complete up to.
+    noted: Mutex<HashSet<(String, i64)>>,
 }
 
 impl Session {
@@ -35,6 +38,7 @@ impl Session {
         Self {
             shared: Owned::new(NOUN, (database, session.canceller())),
             session: Owned::new(NOUN, session),
+            noted: Mutex::default(),
         }
     }
 
@@ -98,7 +102,12 @@ impl Session {
         let (outcome, notes) = self.run(|session, cancel| {
             let outcome = cancellable(py, session.execute_with(text, values), cancel)?;
             let reads = frontend::last_read(session).into_iter();
-            let ages = reads.filter_map(|read| read.staleness());
+            let ages = reads.filter_map(|read| {
+                let note = read.staleness()?;
+                lock(&self.noted)
+                    .insert((read.database, read.complete_us))
+                    .then_some(note)
+            });
             Ok((outcome, session.notes().into_iter().chain(ages).collect()))
         })?;
         let outcome = match outcome {

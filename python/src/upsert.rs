@@ -2,19 +2,18 @@
 
 use std::sync::{Arc, Mutex};
 
-use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
+use arrow::array::RecordBatch;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
-use upfuse::{Error, ErrorKind, PreparedWrite, WriteReport};
+use upfuse::{PreparedWrite, WriteReport};
 use upfuse_formats::input::{self, InputOptions};
 use upfuse_sql::frontend::{NewOnly, ReplaceFiles};
-use upfuse_storage::error::Detail;
 use upfuse_storage::util::lock;
 
-use crate::error::{Result, invalid, keyword, with_keywords};
+use crate::error::{Result, keyword, with_keywords};
+use crate::foreign::ForeignStream;
 use crate::owned::Owned;
-use crate::rows::{Rows, STREAM_CAPSULE};
+use crate::rows::Rows;
 use crate::wait::detached;
 
 /// A folder may have a note for each of its files.
@@ -39,18 +38,10 @@ impl Frames {
 
     /// Adds all batches of the stream in a capsule.
     fn push_stream(&self, py: Python, capsule: &Bound<PyCapsule>, streamed: bool) -> Result<()> {
-        let pointer = capsule.pointer_checked(Some(STREAM_CAPSULE))?;
-        // SAFETY: by Arrow's protocol, a capsule of that name holds a stream for us to take.
-        let stream = unsafe { FFI_ArrowArrayStream::from_raw(pointer.cast().as_ptr()) };
-        let mut reader = detached(py, || {
-            RecordBatchStreamReader::try_new(stream).map_err(|cause| {
-                let message = format!("the Arrow stream cannot be read as a table: {cause}");
-                invalid(message).with_detail(Detail::BadValue)
-            })
-        })?;
-        self.push(py, RecordBatch::new_empty(reader.schema()), streamed)?;
-        let failed = |cause| Error::new(ErrorKind::Io, format!("the Arrow stream failed: {cause}"));
-        while let Some(batch) = detached(py, || reader.next().transpose().map_err(failed))? {
+        let mut stream = ForeignStream::take_from(capsule)?;
+        let schema = detached(py, || stream.schema())?;
+        self.push(py, RecordBatch::new_empty(schema.clone()), streamed)?;
+        while let Some(batch) = detached(py, || stream.next(&schema))? {
             self.push(py, batch, streamed)?;
         }
         Ok(())

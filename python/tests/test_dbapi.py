@@ -75,6 +75,21 @@ def test_a_parameter_comes_back_as_it_went_in(db, sql):
             assert db.sql("SELECT n FROM p WHERE v = ?", [value]).fetchall() == [(number,)]
 
 
+def test_a_nested_parameter_of_no_one_type_is_json(db):
+    db.sql("CREATE TABLE p (v VARIANT)")
+    db.sql("INSERT INTO p VALUES (?)", [{"a": [[1], ["x"]], "b": {}}])
+    assert db.sql("SELECT v FROM p").fetchall() == [('{"a":[[1],["x"]],"b":{}}',)]
+
+
+def test_times_are_written_as_a_query_would_cast_them(db):
+    db.sql("SET time_zone = 'Europe/Berlin'")
+    db.sql("CREATE TABLE p (v TIMESTAMP)")
+    twice, never = datetime(2024, 10, 27, 2, 30), datetime(2024, 3, 31, 2, 30)
+    for value in (twice, never, twice.replace(tzinfo=timezone.utc), twice.date()):
+        db.sql("INSERT OVERWRITE p VALUES (?)", [value])
+        assert db.sql("SELECT v = CAST(? AS TIMESTAMP) FROM p", [value]).fetchall() == [(True,)]
+
+
 def test_parameters_go_by_position_number_or_name(db):
     assert db.sql("SELECT '?', ? /* ? */, 1-? LIMIT ?", ("a", -1, 1)).fetchone() == ("?", "a", 2)
     assert db.sql("SELECT $2, ?1, $2", [1, 2]).fetchone() == (2, 1, 2)
@@ -128,6 +143,8 @@ def test_executemany_is_like_one_row_after_another_in_a_transaction(db, rows):
         with pytest.raises(error):
             db.executemany("INSERT INTO t VALUES (?, ?)", [(5, "z"), bad])
     assert (rows(), db.in_transaction) == ([(0, "axy"), (1, "c")], False)
+    db.sql("CREATE TABLE u (n INT)")
+    assert db.executemany("INSERT INTO u SELECT 0 UNION ALL VALUES (?)", [[1], [2]]).rowcount == 4
 
 
 def test_a_transaction_commits_or_rolls_back_upserts_and_statements(db, rows):

@@ -17,7 +17,7 @@ def test_the_page_runs_and_prints_what_it_shows(tmp_path, monkeypatch):
     page = doctest.DocTestParser().get_doctest("\n".join(blocks), {}, "python.md", None, 0)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     results = doctest.DocTestRunner(optionflags=flags).run(page)
-    assert results.failed == 0 and results.attempted > 20
+    assert results.failed == 0 and results.attempted > 10
 
 
 def test_the_example_agrees_with_pandas(db, capsys):

@@ -85,6 +85,7 @@ def test_an_index_with_a_name_is_a_column(db, rows, types):
     assert rows() == [(1, "y", 6), (2, "x", 5)]
     db.upsert("u", frame[["v"]].rename_axis("id"), on="id")
     db.upsert("u", frame[["v"]].set_axis([7, 8]), index_column="id")
+    assert db.upsert("u", frame.v.rename_axis("id")).replaced == 2
     assert rows("u") == [(0, 5), (1, 6), (7, 5), (8, 6)]
     with pytest.raises(upfuse.ProgrammingError, match='index_column="id"'):
         db.upsert("u", frame[["v"]])

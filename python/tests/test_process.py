@@ -93,14 +93,15 @@ def test_a_forked_child_connects_anew_while_its_parent_is_busy(script):
         warnings.simplefilter("ignore", DeprecationWarning)
 
         def write(db, start):
-            return db.upsert("t", db.sql(f"SELECT number + {{start}} AS id FROM numbers(70000)"), "id")
+            keys = db.sql("SELECT number + ? AS id FROM numbers(70000)", [start])
+            db.upsert("t", keys, on="id")
 
         def child(start):
             global db, result
             for call in (lambda: db.sql("SELECT 1"), result.fetchall):
                 try:
                     call()
-                except upfuse.Error as error:
+                except upfuse.InterfaceError as error:
                     assert "forked" in str(error)
                 else:
                     raise AssertionError

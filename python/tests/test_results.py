@@ -31,10 +31,10 @@ def test_a_frame_has_exact_types_and_can_be_changed(db):
 
 def test_values_of_a_query_are_pythons(db):
     db.sql("SET time_zone = 'Asia/Tokyo'")
-    query = "SELECT TIMESTAMP '2024-01-01 09:00:00', [[1], NULL], NULL, (1, 'a'), MAP {'k': 1.5}"
+    query = "SELECT TIMESTAMP '2024-01-01 09:00:00', [[1], NULL], NULL, {'a': 1}, MAP {'k': 1.5}"
     moment, *rest = db.sql(query).fetchone()
     assert (moment.isoformat(), str(moment.tzinfo)) == ("2024-01-01T09:00:00+09:00", "Asia/Tokyo")
-    assert rest == [[[1], None], None, (1, "a"), {"k": Decimal("1.5")}]
+    assert rest == [[[1], None], None, {"a": 1}, {"k": Decimal("1.5")}]
     db.sql("SET time_zone = '-03:30'")
     moment = db.sql("SELECT ?", [datetime(2024, 1, 1)]).fetchone()[0]
     assert (moment.hour, moment.utcoffset()) == (0, -timedelta(hours=3.5))

@@ -148,6 +148,8 @@ def test_a_dry_run_changes_nothing(db, rows, autocommit):
         ([(1, 2)], {"on": "id"}, upfuse.ProgrammingError, "an iterable of tuple"),
         (None, {"on": "id"}, upfuse.ProgrammingError, "cannot read NoneType"),
         (pl.Series([1]), {"on": "id"}, upfuse.DataError, "cannot be read as a table"),
+        (pl.Series([{"id": 1}, None]), {"on": "id"}, upfuse.DataError, "NULL as a whole"),
+        ([{"id": 1}, {"ID": 2}], {"on": "id"}, upfuse.ProgrammingError, "some keys are one"),
         ([], {"on": "id"}, upfuse.ProgrammingError, "it has no columns"),
         ("nowhere.csv", {"on": "id"}, upfuse.ProgrammingError, "no file nowhere.csv"),
     ],

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from upfuse import _errors, _options
 from upfuse._cursor import Cursor
-from upfuse._engine import native
+from upfuse._engine import native, refuse_if_inherited
 from upfuse._errors import InterfaceError, ProgrammingError
 from upfuse._mirror import Mirror
 from upfuse._options import Names, Reading, Request
@@ -78,11 +78,7 @@ class Connection:
         _open.add(self)
 
     def _check(self) -> None:
-        if self._process != os.getpid():
-            raise InterfaceError(
-                "the connection belongs to the process that this one was forked from; call "
-                "upfuse.connect again here"
-            )
+        refuse_if_inherited("connection", self._process)
         if self._is_closed:
             raise InterfaceError("the connection is closed")
 
@@ -329,14 +325,16 @@ class Connection:
         Other threads that use this connection wait until then.
         """
         with self._turn():
-            self.begin()
+            if self.in_transaction:
+                raise ProgrammingError("a transaction is already open; commit or roll it back first")
             try:
+                self.begin()
                 yield self
+                self.commit()
             except BaseException:
                 with suppress(InterfaceError):
                     self.rollback()
                 raise
-            self.commit()
 
     def _in_a_transaction(self) -> AbstractContextManager[object]:
         """The open one, or else one that ends with the block."""

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from upfuse._native import Rows
 
 # A write of one row of parameters, with nothing in it that could hide a placeholder.
-_PLAIN_WRITE = (
-    r"(?is)(\s*(?:INSERT|REPLACE)\s+INTO\s[\w\s.,()\"`]+\bVALUES\s*)(\(\s*\?(?:\s*,\s*\?)*\s*\))"
-    r"[\s;]*"
-)
+_PLAIN_WRITE = r"""(?isx)
+    ( \s* (?:INSERT|REPLACE) \s+ INTO \s+ [\w."`]+ (?: \s* (?:ON\s*)? \([\w\s,"`]+\) ){0,2}
+      \s* \bVALUES \s* )
+    ( \( \s*\? (?:\s*,\s*\?)* \s*\) ) [\s;]*
+"""
 _VALUES_AT_ONCE = 20_000
 
 

@@ -31,6 +31,15 @@ def native() -> Any:  # noqa: ANN401
     return _module
 
 
+def refuse_if_inherited(noun: str, process: int) -> None:
+    """Fails unless this is the `process` that made an object."""
+    if process != os.getpid():
+        raise InterfaceError(
+            f"the {noun} belongs to the process that this one was forked from; call "
+            "upfuse.connect again here"
+        )
+
+
 def _load_copy() -> object:
     from importlib.machinery import ExtensionFileLoader, ModuleSpec
     from importlib.util import module_from_spec

@@ -108,14 +108,12 @@ def _array(pa: Any, name: str, values: Any) -> Any:
     if is_category and isinstance(distinct.dtype, pandas.IntervalDtype):
         values = values.cat.rename_categories(distinct.map(str))
     try:
-        array = pa.array(values, from_pandas=True)
+        return pa.array(values, from_pandas=True)
     except pa.ArrowException as error:
         raise NotSupportedError(
             f"column {name} has the type {values.dtype}, which no table can hold; leave it out "
             f'with ignore_columns="{name}"'
         ) from error
-    # Floats are checked, and times converted, only as plain arrays.
-    return array.dictionary_decode() if is_category and distinct.dtype.kind != "O" else array
 
 
 def _by_value(name: str, values: Any, converter: Converter) -> Column:

@@ -10,14 +10,14 @@ from typing import Any
 
 from upfuse._errors import DataError, ProgrammingError
 from upfuse._rows import MICROSECOND
-from upfuse._values import MAX_NESTING, Converter, without_zone
+from upfuse._values import Converter, without_zone
 
 #: Values for each `?` in turn, or for `$name` by name.
 Parameters = Sequence[Any] | Mapping[str, Any]
 #: A kind of value, and the value.
 Literal = tuple[str, object]
 
-_plain = Converter().plain
+_converter = Converter(needs_types=False)
 # Beyond this, the digits of a decimal would be mostly zeros, and fit no type.
 _MAX_EXPONENT = 100
 
@@ -27,24 +27,27 @@ def literals(parameters: Parameters | None) -> list[Literal] | dict[str, Literal
     if parameters is None:
         return []
     if isinstance(parameters, Mapping):
-        return _named(parameters, 0)
+        return _named(parameters, True)
     if isinstance(parameters, str | bytes) or not hasattr(parameters, "__getitem__"):
         raise ProgrammingError(
             f"parameters are a list, a tuple or a dictionary, not a {type(parameters).__name__}"
         )
-    return [_literal(value, 0) for value in parameters]
+    return [_literal(value, True) for value in parameters]
 
 
-def _named(values: Mapping[Any, object], depth: int) -> dict[str, Literal]:
+def _named(values: Mapping[Any, object], is_whole: bool) -> dict[str, Literal]:
     if not all(isinstance(name, str) for name in values):
-        raise ProgrammingError("the keys of a dictionary among the parameters must be strings")
-    return {name: _literal(value, depth) for name, value in values.items()}
+        raise ProgrammingError("the names of parameters must be strings")
+    return {name: _literal(value, is_whole) for name, value in values.items()}
 
 
-def _literal(given: object, depth: int) -> Literal:
-    if depth > MAX_NESTING:
-        raise DataError(f"a parameter is nested more than {MAX_NESTING} levels deep")
-    match value := _plain(given):
+def _literal(given: object, is_whole: bool) -> Literal:
+    value = _converter.plain(given)
+    if is_whole and isinstance(value, list | dict):
+        # SQL would make text of the 1 in [1, "a"], so such a value goes as JSON.
+        column = _converter.column("", [value])
+        value = column.values[0] if column.marks else value
+    match value:
         case None:
             return "null", None
         case bool() | str() | bytes():
@@ -69,7 +72,7 @@ def _literal(given: object, depth: int) -> Literal:
         case timedelta():
             return "microseconds", value // MICROSECOND
         case list():
-            return "list", [_literal(item, depth + 1) for item in value]
+            return "list", [_literal(item, False) for item in value]
         case dict():
-            return "dict", _named(value, depth + 1)
+            return "dict", _named(value, False)
     raise DataError(f"no type can hold the parameter {value!r:.60}")

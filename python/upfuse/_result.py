@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from importlib import import_module
 from itertools import islice
@@ -9,6 +10,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from upfuse import _pandas
+from upfuse._engine import refuse_if_inherited
 from upfuse._errors import InterfaceError, ProgrammingError
 from upfuse._report import Report
 
@@ -39,6 +41,7 @@ class Result:
         #: How many rows `fetchmany` returns unless it is told.
         self.arraysize = 1
         self._is_closed = False
+        self._process = os.getpid()
         self._show(outcome)
 
     def _show(self, outcome: Rows | Report | None) -> None:
@@ -58,6 +61,7 @@ class Result:
 
     def _require_rows(self) -> Rows:
         self._check()
+        refuse_if_inherited("result", self._process)
         if self._rows is None:
             raise ProgrammingError("there are no rows to read, as the last statement was no query")
         return self._rows

@@ -91,6 +91,8 @@ class Source:
             self._frames.push_rows(data._require_rows(), True)
         elif _is(data, "pandas", "DataFrame"):
             self._pandas(data, streamed)
+        elif _is(data, "pandas", "Series"):
+            self._pandas(data.to_frame(), streamed)
         elif _is(data, "polars", "DataFrame"):
             self._stream(self._polars(data), streamed)
         elif _is(data, "polars", "LazyFrame"):
@@ -147,6 +149,8 @@ class Source:
         if not records:
             return
         keys = dict.fromkeys(chain.from_iterable(records))
+        if len({str(key).strip().lower() for key in keys}) < len(keys):
+            raise ProgrammingError(f"names ignore letter case, so some keys are one: {[*keys]!s:.600}")
         has_gaps = min(map(len, records)) < len(keys)
         columns = []
         for key in filter(lambda key: self._is_wanted(str(key)), keys):

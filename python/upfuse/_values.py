@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from upfuse._errors import DataError
 from upfuse._rows import EPOCH, FIRST_DAY, MICROSECOND, UTC_EPOCH
 
-MAX_NESTING = 64
+_MAX_NESTING = 64
 _MAX_DIGITS = 38
 _NONE = type(None)
 _PLAIN = {_NONE, bool, int, float, str, bytes, Decimal, date, time, datetime, timedelta, list, dict}
@@ -43,6 +43,8 @@ class Converter(NamedTuple):
     #: Whether NaN is a missing value among floats too, as it is in pandas.
     nan_is_null: bool = False
     drops_nanoseconds: bool = False
+    #: Whether nested values are JSON if a part of them, such as an empty list, shows no type.
+    needs_types: bool = True
 
     def column(self, name: str, values: list[Any]) -> Column:
         """Values that no type holds are a `DataError`."""
@@ -56,7 +58,7 @@ class Converter(NamedTuple):
             texts = [None if _is_missing(value) else self._json(value, 0) for value in values]
             return Column(name, "str", texts, marks=_JSON)
         except DataError as error:
-            raise DataError(f"column {name}: {error}") from None
+            raise DataError(f"column {name}: {error}" if name else error) from None
 
     def plain(self, value: Any) -> Any:  # noqa: ANN401
         """The same value in a type of Python's own. The parts of a nested one stay as they are."""
@@ -113,7 +115,7 @@ class Converter(NamedTuple):
                 values = [None if _is_missing(value) else value for value in values]
                 types = set(map(type, values))
         types.discard(_NONE)
-        if not types and depth > 0:
+        if not types and depth > 0 and self.needs_types:
             raise _NoOneType
         if not types:
             return Column(name, "null", values)
@@ -181,8 +183,8 @@ def _is_missing(value: object) -> bool:
 
 
 def _check_depth(depth: int) -> None:
-    if depth > MAX_NESTING:
-        raise DataError(f"a value is nested more than {MAX_NESTING} levels deep")
+    if depth > _MAX_NESTING:
+        raise DataError(f"a value is nested more than {_MAX_NESTING} levels deep")
 
 
 def _scalars(name: str, values: list[Any], types: set[type]) -> Column:

@@ -25,6 +25,10 @@ pub(super) fn to_column(
     to: &ColumnType,
     locate: Locate,
 ) -> Result<ArrayRef> {
+    let array = match array.data_type() {
+        DataType::Dictionary(_, values) => cast(&array, values).map_err(internal)?,
+        _ => array,
+    };
     let from = array.data_type();
     if from.is_floating() {
         refuse_former_integers(&array, column, to, locate)?;
