@@ -40,5 +40,5 @@ pub use upfuse_sql::{Canceller, Database, Outcome, RowStream, Session};
 pub use upfuse_storage::chunks;
 pub use upfuse_storage::{
     BackupReport, Error, ErrorKind, Options, PreparedCommit, PreparedWrite, Result, Scan,
-    StageTimes, Table, TableName, WriteReport,
+    StageTimes, Stream, StreamBatch, Table, TableName, WriteReport,
 };

@@ -29,7 +29,7 @@ mod _native {
         from_python::batch,
         mirror::Mirror,
         rows::{Reader, Rows},
-        session::Session,
+        session::{Session, StreamBatch},
         upsert::{Frames, describe_prepared},
     };
 

@@ -184,10 +184,39 @@ impl Session {
         committed.tables.iter().map(fields).collect()
     }
 
+    fn read_stream(&self, py: Python, name: String) -> Result<(Rows, StreamBatch)> {
+        let (batch, rows) =
+            self.run(|session, cancel| cancellable(py, session.read_stream(name), cancel))?;
+        Ok((
+            Rows::of_query(rows),
+            StreamBatch(Owned::new("batch", batch)),
+        ))
+    }
+
+    fn acknowledge(&self, py: Python, batch: &StreamBatch) -> Result<()> {
+        let batch = batch.0.with(|batch| batch.clone())?;
+        self.run(|session, cancel| cancellable(py, session.acknowledge(batch), cancel))
+    }
+
     /// Rolls back. The last session of a database also finishes its upkeep.
     fn close(&self) {
         self.session.close();
         self.shared.close();
+    }
+}
+
+/// Some changes of a stream. While it is open, the history that they come from stays.
+#[pyclass(frozen, module = "upfuse._native")]
+pub(crate) struct StreamBatch(Owned<upfuse::StreamBatch>);
+
+#[pymethods]
+impl StreamBatch {
+    fn row_count(&self) -> Result<u64> {
+        Ok(self.0.with(|batch| batch.row_count())?)
+    }
+
+    fn close(&self) {
+        self.0.close();
     }
 }
 

@@ -8,6 +8,7 @@ The module also follows PEP 249, Python's database API.
 """
 
 from upfuse import _native
+from upfuse._changes import Changes
 from upfuse._connection import Connection, connect
 from upfuse._cursor import Cursor
 from upfuse._errors import (
@@ -55,6 +56,7 @@ __all__ = [
     "ROWID",
     "STRING",
     "Binary",
+    "Changes",
     "ConflictError",
     "Connection",
     "Cursor",

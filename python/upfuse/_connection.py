@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from upfuse import _errors, _options
+from upfuse._changes import Changes
 from upfuse._cursor import Cursor
 from upfuse._engine import native, refuse_if_inherited
 from upfuse._errors import InterfaceError, ProgrammingError
@@ -23,7 +24,7 @@ from upfuse._result import Result
 from upfuse._sources import Source, paths_or_data
 
 if TYPE_CHECKING:
-    from upfuse._native import Frames, Rows, Session
+    from upfuse._native import Frames, Rows, Session, StreamBatch
 
 _FRAME = "the frame"
 _open: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -270,6 +271,18 @@ class Connection:
             session.register(name, None)
             self._registered.pop(name.lower(), None)
 
+    def changes(self, stream: str) -> Changes:
+        """The changes that a stream has now. It gives them again until they are acknowledged.
+
+        `stream` is `name` or `database.name`, as CREATE STREAM made it.
+        """
+        with self._turn() as session:
+            return Changes(*session.read_stream(stream), self._acknowledge)
+
+    def _acknowledge(self, batch: StreamBatch) -> None:
+        with self._turn(begins=True) as session:
+            session.acknowledge(batch)
+
     def cursor(self) -> Cursor:
         """A cursor, as PEP 249 has them. It shares the connection's transaction."""
         self._check()
@@ -326,7 +339,9 @@ class Connection:
         """
         with self._turn():
             if self.in_transaction:
-                raise ProgrammingError("a transaction is already open; commit or roll it back first")
+                raise ProgrammingError(
+                    "a transaction is already open; commit or roll it back first"
+                )
             try:
                 self.begin()
                 yield self

@@ -150,7 +150,9 @@ class Source:
             return
         keys = dict.fromkeys(chain.from_iterable(records))
         if len({str(key).strip().lower() for key in keys}) < len(keys):
-            raise ProgrammingError(f"names ignore letter case, so some keys are one: {[*keys]!s:.600}")
+            raise ProgrammingError(
+                f"names ignore letter case, so some keys are one: {[*keys]!s:.600}"
+            )
         has_gaps = min(map(len, records)) < len(keys)
         columns = []
         for key in filter(lambda key: self._is_wanted(str(key)), keys):

@@ -4,7 +4,7 @@ use arrow::datatypes::SchemaRef;
 
 use crate::cancel::Cancel;
 use crate::error::Mention;
-use crate::scan::{Action, ChangeBatches, NetChanges};
+use crate::scan::{Action, ChangeBatches, Changes, NetChanges};
 use crate::transaction::{Offer, StreamStart, Transaction};
 use crate::{Database, Result, TableName};
 
@@ -105,6 +105,11 @@ impl StreamBatch {
     /// The table's columns, all nullable.
     pub fn schema(&self) -> SchemaRef {
         self.net.schema()
+    }
+
+    /// The two states that it is the net change of. They have the columns' types in SQL.
+    pub fn span(&self) -> &Changes {
+        &self.offer.changes
     }
 
     /// The number of changed rows, in which an update counts twice.

@@ -11,11 +11,12 @@ use datafusion::common::stats::Precision;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use upfuse_storage::scan::{Action, ChangeBatch, Changes, NetChanges};
-use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition};
+use upfuse_storage::{ColumnDefinition, ColumnType, StreamBatch, TableDefinition};
 
 use super::exec::{self, Parts};
-use crate::batches::{batch_of, query_schema, with_json_marks, with_zone};
+use crate::batches::{batch_of, in_zone, query_schema, with_json_marks, with_zone};
 use crate::error::{Result, invalid};
+use crate::outcome::RowStream;
 use crate::runtime::{QueryLimits, blocking};
 use crate::settings::Zone;
 
@@ -60,19 +61,41 @@ impl ChangedRows {
         definition: &TableDefinition,
         zone: &Zone,
     ) -> Self {
-        let columns = definition.columns.iter();
-        let field =
-            |it: &ColumnDefinition| Field::new(&it.name, it.column_type.to_arrow(), it.nullable);
-        let schema = Schema::new(columns.clone().map(field).collect::<Vec<_>>());
-        let schema = with_json_marks(&schema, columns.map(|it| &it.column_type));
         Self {
             description,
             changes,
-            schema: query_schema(&schema, zone),
+            schema: query_schema(&schema_of(definition, zone), zone),
             zone: zone.clone(),
             net: OnceLock::new(),
         }
     }
+
+    /// The rows that `SELECT *` would give of a stream's batch, the deleted ones first. Reading
+    /// them blocks.
+    pub(crate) fn of_batch(batch: &StreamBatch, zone: &Zone) -> Result<RowStream> {
+        let schema = Arc::new(schema_of(&definition_of_changes(batch.span())?, zone));
+        let (own, zone) = (schema.clone(), zone.clone());
+        let all = Vec::from_iter(0..schema.fields().len());
+        let batches = batch.changes().map(move |batch| {
+            let batch = batch?;
+            let columns = columns_of(&batch, &all, all.len() - 2, &zone);
+            Ok(batch_of(own.clone(), columns, batch.rows.num_rows())?)
+        });
+        Ok(RowStream::new(schema, futures::stream::iter(batches)))
+    }
+}
+
+fn schema_of(definition: &TableDefinition, zone: &Zone) -> Schema {
+    let columns = definition.columns.iter();
+    let field = |it: &ColumnDefinition| {
+        Field::new(
+            &it.name,
+            in_zone(&it.column_type.to_arrow(), zone),
+            it.nullable,
+        )
+    };
+    let schema = Schema::new(columns.clone().map(field).collect::<Vec<_>>());
+    with_json_marks(&schema, columns.map(|it| &it.column_type))
 }
 
 #[async_trait]

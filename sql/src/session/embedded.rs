@@ -1,11 +1,12 @@
-//! What a program in the same process may hand to a session: parameters, and frames as tables.
+//! What a session does for a program in the same process: parameters, frames and streams.
 
 use upfuse_formats::input::Frames;
-use upfuse_storage::Result;
+use upfuse_storage::{Result, StreamBatch, TableName};
 use upfuse_syntax::{self as parse, Parameters};
 
 use super::Session;
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, RowStream};
+use crate::scan::ChangedRows;
 
 impl Session {
     /// Like [`Self::execute`], with values for the statement's placeholders.
@@ -30,6 +31,30 @@ impl Session {
                 None => registered.remove(&name),
             };
             Ok(())
+        })
+        .await
+    }
+
+    /// The changes that the stream `name` or `database.name` has now, and their rows.
+    #[doc(hidden)]
+    pub async fn read_stream(&mut self, name: String) -> Result<(StreamBatch, RowStream)> {
+        self.run(move |state, interrupt| {
+            let in_current = (state.settings.database.as_str(), name.as_str());
+            let (database, name) = name.split_once('.').unwrap_or(in_current);
+            let stream = (state.database.storage).stream(TableName::new(database, name))?;
+            let batch = stream.read_with(interrupt.flag())?;
+            let rows = ChangedRows::of_batch(&batch, &state.settings.zone)?;
+            Ok((batch, rows))
+        })
+        .await
+    }
+
+    /// Moves a stream past `batch`, as a part of the open transaction if there is one.
+    #[doc(hidden)]
+    pub async fn acknowledge(&mut self, batch: StreamBatch) -> Result<()> {
+        self.run(move |state, _| match &state.transaction {
+            Some(transaction) => Ok(batch.acknowledge_in(transaction)?),
+            None => Ok(batch.acknowledge()?),
         })
         .await
     }

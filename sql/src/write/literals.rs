@@ -170,13 +170,17 @@ impl Reader<'_> {
                 self.convert(Arc::new(BinaryViewArray::from_iter_values([bytes])), to)
             }
             // So do programs send their times. Text that fits as it is needs no rounding.
-            (Expr::Cast { expr, data_type, .. }, _, arrow_type)
-                if arrow_type.is_temporal()
-                    && self.dialect == Dialect::Embedded
-                    && data_type.to_string() == parse::type_to_sql(to)
-                    && let Cell::Text(text) = Cell::from(Expr::clone(expr))
-                    && let Ok(time) =
-                        self.convert(Arc::new(StringViewArray::from(vec![text])), to) =>
+            (
+                Expr::Cast {
+                    expr, data_type, ..
+                },
+                _,
+                arrow_type,
+            ) if arrow_type.is_temporal()
+                && self.dialect == Dialect::Embedded
+                && data_type.to_string() == parse::type_to_sql(to)
+                && let Cell::Text(text) = Cell::from(Expr::clone(expr))
+                && let Ok(time) = self.convert(Arc::new(StringViewArray::from(vec![text])), to) =>
             {
                 Ok(time)
             }
