@@ -76,6 +76,7 @@ fn summary(query: &LoggedQuery) -> Value {
         "rows_returned": query.rows_returned,
         "rows_written": query.rows_written,
         "blocks": blocks.map(|it| json!({"all": it.all, "read": it.read, "skipped": it.skipped})),
+        "has_plan": measured.plan.is_some(),
         "sql": start_of(&query.sql, LISTED_SQL_CHARS),
     })
 }

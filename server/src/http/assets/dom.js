@@ -3,6 +3,8 @@
 export const byId = (id) => document.getElementById(id);
 
 const EVENTS = ["click", "pointermove", "pointerleave"];
+const LIST_HELD_MS = 2500;
+
 const isShown = (child) => child !== null && child !== undefined && child !== false;
 
 function fill(node, attributes, children) {
@@ -54,8 +56,7 @@ export const choice = (key, isChosen, isTabStop, click) => ({
   click,
 });
 
-/** Lets the arrow keys move among the choices of a list. */
-export function moveByKeys(event) {
+function moveByKeys(event) {
   const { target, currentTarget: list } = event;
   const next = {
     ArrowDown: target.nextElementSibling,
@@ -70,6 +71,26 @@ export function moveByKeys(event) {
 }
 
 export const on = (id, event, listener) => byId(id).addEventListener(event, listener, { passive: event === "wheel" });
+
+/** A list of choices. Arrow keys move in it, and it holds still while it is used, so that a row can be hit. */
+export class ChoiceList {
+  /** What is on screen. */
+  items = [];
+  #usedAt = -Infinity;
+
+  constructor(id) {
+    for (const event of ["pointermove", "keydown", "wheel"]) on(id, event, () => (this.#usedAt = performance.now()));
+    on(id, "keydown", moveByKeys);
+  }
+
+  offer(items) {
+    if (performance.now() - this.#usedAt > LIST_HELD_MS) this.items = items;
+  }
+
+  release() {
+    this.#usedAt = -Infinity;
+  }
+}
 
 /** Changes a text, and keeps a selection that starts or ends in it. */
 function patchText(node, text) {

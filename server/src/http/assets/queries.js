@@ -1,7 +1,7 @@
 // Running queries, the query log, and the one query that is chosen from it.
 
 import { choose, view } from "./address.js";
-import { byId, choice, empty, facts, html, listRemarks, moveByKeys, on, setText, show, tag } from "./dom.js";
+import { byId, choice, ChoiceList, empty, facts, html, listRemarks, on, setText, show, tag } from "./dom.js";
 import { count, counted, duration, moment, percent } from "./format.js";
 import { Resource } from "./server.js";
 
@@ -13,6 +13,7 @@ const NONE_LOGGED = {
 };
 
 let overview = null;
+const list = new ChoiceList("log");
 const chosen = new Resource("query", showChosen);
 
 const status = (query) => query.status !== "finished" && tag(query.status, query.status === "failed" ? "bad" : "warn");
@@ -98,11 +99,12 @@ function showChosen() {
 export function showQueries(newest) {
   if (newest !== overview) chosen.allowRetry();
   overview = newest;
-  const { queries, log } = overview;
+  list.offer(overview.log);
+  const [queries, log] = [overview.queries, list.items];
   setText("connections", overview.server ? counted(overview.server.connections, "open connection") : `Only those of ${overview.user}`);
   show(byId("queries"), queries.length ? queries.map(running) : empty("Nothing is running. A statement shows here while it runs, with the id that KILL takes."));
   show(byId("log"), log.length ? listLog(log) : empty(NONE_LOGGED[view.log]));
   showChosen();
 }
 
-on("log", "keydown", moveByKeys);
+on("log-order", "input", () => list.release());

@@ -2,21 +2,16 @@
 
 import { choose, view } from "./address.js";
 import { judge } from "./advice.js";
-import { byId, empty, html, listRemarks, moveByKeys, on, show } from "./dom.js";
+import { byId, ChoiceList, empty, html, listRemarks, on, show } from "./dom.js";
 import { keyOf, tableName } from "./format.js";
 import { describeWrite } from "./funnel.js";
 import { showMap } from "./map.js";
 import { Resource } from "./server.js";
 import { lacksCommitTime, listWrites } from "./writes.js";
 
-/** The list holds still for this long after it is used, so that a write can be clicked. */
-const LIST_HELD_MS = 2500;
-
+const list = new ChoiceList("writes");
 const [writeResource, mapResource] = ["write", "map"].map((route) => new Resource(route, showSelection));
 let overview = null;
-/** The writes on screen, which lag behind the overview's while the list is held. */
-let listed = [];
-let listUsedAt = -Infinity;
 /** What is shown: `view.picked`, or else what the page follows. */
 let selection = null;
 /** Its write, which stays known when it leaves the list. */
@@ -36,11 +31,12 @@ export function showOnly(table) {
 }
 
 function followed() {
-  const first = listed[0] ?? view.only ?? overview.tables[0];
+  const first = list.items[0] ?? view.only ?? overview.tables[0];
   return first ? selectionOf(first) : null;
 }
 
 function showList() {
+  const listed = list.items;
   const none = view.order === "slowest" ? "This server has made no write in the last hour." : "No writes yet, or VACUUM has removed their history.";
   show(byId("writes"), listed.length ? listWrites(listed, selection && keyOf(selection), pick) : empty(none));
   byId("partial-times").hidden = !listed.some(lacksCommitTime);
@@ -62,7 +58,7 @@ function load(table) {
   const version = [overview.started_ms, table.id, selection.commit ?? table.stats?.commit];
   const isSelected = (it) => it && keyOf(it) === keyOf(selection);
   // The times of commit and upkeep come a moment after the write itself, so the newest copy counts.
-  write = [...overview.writes, ...listed, write].find(isSelected) ?? null;
+  write = [...overview.writes, ...list.items, write].find(isSelected) ?? null;
   const answer = write || !selection.commit ? { value: write } : writeResource.want(selection, version);
   return [answer, mapResource.want({ ...selection, along_conflict_key: view.axis === "conflict" }, version)];
 }
@@ -102,7 +98,7 @@ export function showWorkbench(newest) {
   const isNew = newest !== overview;
   overview = newest;
   if (isNew) [writeResource, mapResource].forEach((resource) => resource.allowRetry());
-  if (isNew && performance.now() - listUsedAt > LIST_HELD_MS) listed = overview.writes;
+  list.offer(overview.writes);
   // On a busy server, a large map would never arrive if each new write asked for another.
   const awaitsMap = isNew && selection && mapResource.isLoading;
   selection = view.picked ?? (awaitsMap ? selection : followed());
@@ -120,10 +116,8 @@ function stopFollowing() {
 }
 
 addEventListener("choice", ({ detail }) => {
-  if ("only" in detail || "order" in detail || detail.picked === null) listUsedAt = -Infinity;
+  if ("only" in detail || "order" in detail || detail.picked === null) list.release();
 });
-for (const event of ["pointermove", "keydown", "wheel"]) on("writes", event, () => (listUsedAt = performance.now()));
-on("writes", "keydown", moveByKeys);
 on("show-recent", "click", () => choose({ order: "recent" }));
 on("show-slowest", "click", () => choose({ order: "slowest" }));
 on("along-cluster", "click", () => choose({ axis: "cluster" }));

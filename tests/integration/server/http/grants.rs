@@ -25,8 +25,8 @@ async fn a_reader_gets_only_granted_tables_and_own_statements() {
     let options = server.options().user(Some("ann")).pass(Some("sesame"));
     let mut ann = Conn::new(options).await.unwrap();
     rows(&mut ann, "SELECT sleep(0.02) FROM granted").await;
-    let mut busy = server.connect().await;
-    tokio::spawn(async move { rows(&mut busy, "SELECT sleep(600) FROM withheld").await });
+    let (mut busy, endless) = (server.connect().await, "SELECT sleep(600) FROM withheld");
+    tokio::spawn(async move { rows(&mut busy, endless).await });
 
     let get = |login: &str, path: &str| {
         let login = format!("Authorization: Basic {}", BASE64_STANDARD.encode(login));
@@ -36,7 +36,8 @@ async fn a_reader_gets_only_granted_tables_and_own_statements() {
     let json = |login, path: &str| serde_json::from_str::<Value>(&get(login, path).body).unwrap();
     let (as_root, as_ann, newest) = ("root:", "ann:sesame", "overview?log=newest");
     wait_until("the query runs", async || {
-        json(as_root, newest)["queries"][0].is_object()
+        let running = &json(as_root, newest)["queries"];
+        running[0]["sql"] == endless && running[1].is_null()
     })
     .await;
 

@@ -82,13 +82,13 @@ def keeps_the_block_that_is_read_when_its_table_changes(page: Page, server: Serv
 def notices_a_server_that_is_suspended(page: Page, server: Server) -> None:
     state = page.locator("#state")
     expect(state).to_have_text("Live")
-    # From here on, the page's time passes only when it is told to.
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 3600)
     with server.suspended():
-        page.clock.run_for(6000)
-        assert state.inner_text() == "No answer"
-        expect(page.locator("#problem")).to_contain_text(re.compile(r"is from \d\d:\d\d:\d\d"))
-    page.clock.resume()
+        # An answer that was on its way may still arrive, so the page gets a few polls.
+        seen = []
+        for _ in range(4):
+            page.clock.fast_forward(4000)
+            seen.append(" ".join(page.locator("#state, #problem").all_inner_texts()))
+        assert any(re.match(r"No answer .* is from \d\d:\d\d:\d\d", it) for it in seen), seen
     expect(state).to_have_text("Live")
     expect(page.locator("#problem")).to_be_hidden()
 
@@ -113,9 +113,7 @@ def advises_on_masks_as_they_are_now(page: Page, server: Server) -> None:
 
 def flags_overlap_with_a_remedy_that_works(page: Page, server: Server) -> None:
     loads = [f"INSERT INTO t SELECT number * 12 + {n}, 0 FROM numbers(100)" for n in range(12)]
-    server.sql(
-        "CREATE TABLE sound (a INT PRIMARY KEY)", CREATE, *loads, "REPLACE INTO t VALUES (600, 1)"
-    )
+    server.sql("CREATE TABLE sound (a INT PRIMARY KEY)", CREATE, *loads)
     refresh(page)
     remark = page.locator("#tables li")
     expect(remark).to_contain_text("A block overlaps 11 others on average")

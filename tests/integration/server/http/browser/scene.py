@@ -21,7 +21,7 @@ OUT_OF_SIGHT = """(root) => [...root.querySelectorAll("td, .entry > *")]
 
 
 class Server:
-    """`upfuse serve` on a folder. It keeps its ports when it starts again."""
+    """`upfuse serve` on a folder. It keeps its HTTP port when it starts again."""
 
     def __init__(self, binary: str, folder: str, password: str) -> None:
         self.binary, self.folder, self.password = binary, folder, password
@@ -29,7 +29,7 @@ class Server:
         self.start()
 
     def start(self) -> None:
-        ports = ["--mysql", f"127.0.0.1:{self.mysql_port}", "--http", f"127.0.0.1:{self.http_port}"]
+        ports = ["--mysql", "127.0.0.1:0", "--http", f"127.0.0.1:{self.http_port}"]
         variables = {"UPFUSE_PASSWORD": self.password} if self.password else {}
         self.process = subprocess.Popen(
             [self.binary, "serve", self.folder, *ports],
