@@ -1,0 +1,1 @@
+"""A small upsert and a read of a materialized view, against DuckDB."""
