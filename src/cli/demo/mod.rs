@@ -20,9 +20,17 @@ const KEY: &str = "order_id";
 const QUERY: &str = "SELECT status, count(*) AS orders, round(avg(total), 2) AS average FROM \
     demo_orders GROUP BY status ORDER BY orders DESC";
 
+const VIEW: &str = "demo_revenue";
+const VIEW_STEP: [&str; 3] = [
+    "CREATE MATERIALIZED VIEW demo_revenue AS SELECT city, count(*) AS orders, sum(total) AS \
+     revenue, max(total) AS largest FROM demo_orders WHERE status = 'delivered' GROUP BY city",
+    "UPDATE demo_orders SET status = 'refunded' WHERE order_id BETWEEN 501 AND 600",
+    "SELECT * FROM demo_revenue ORDER BY revenue DESC LIMIT 3",
+];
+
 #[derive(Args)]
 pub(super) struct DemoArguments {
-    /// Where to keep the table demo_orders, replacing an earlier one [default: a temporary folder]
+    /// Where to keep the table demo_orders and its view, replacing earlier ones [default: a temporary folder]
     #[arg(value_name = "DB")]
     pub database: Option<String>,
     /// How many orders to start with
@@ -105,6 +113,7 @@ pub(super) fn run(arguments: &DemoArguments, open: &dyn Fn(&str) -> Result<Runne
 }
 
 fn run_steps(runner: &mut Runner, shop: &Shop, scratch: &Path, location: &str) -> Result<()> {
+    runner.run(&format!("DROP MATERIALIZED VIEW IF EXISTS {VIEW}"))?;
     runner.run(&format!("DROP TABLE IF EXISTS {TABLE}"))?;
     for (number, step) in STEPS.iter().enumerate() {
         say(&format!(
@@ -149,5 +158,14 @@ fn run_steps(runner: &mut Runner, shop: &Shop, scratch: &Path, location: &str) -
         STEPS.len() + 1
     ));
     runner.timing = true;
-    runner.run(QUERY)
+    runner.run(QUERY)?;
+    say(&format!(
+        "\n{}. A materialized view always equals its query. Reading it folds in only what has changed.",
+        STEPS.len() + 2
+    ));
+    for statement in VIEW_STEP {
+        say(&format!("$ upfuse sql {location} -c \"{statement}\""));
+        runner.run(statement)?;
+    }
+    Ok(())
 }

@@ -188,6 +188,10 @@ fn the_demo_upserts_its_files_and_can_run_again() {
         workspace.rows("SELECT count(*), count(DISTINCT order_id) FROM demo_orders"),
         ["6060,6060"]
     );
+    assert_eq!(
+        workspace.rows("SELECT sum(orders) FROM demo_revenue"),
+        workspace.rows("SELECT count(*) FROM demo_orders WHERE status = 'delivered'")
+    );
 }
 
 #[test]
