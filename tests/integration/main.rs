@@ -24,3 +24,4 @@ mod support;
 mod tools;
 #[cfg(all(unix, feature = "server"))]
 mod tutorial;
+mod views;

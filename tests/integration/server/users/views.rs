@@ -125,3 +125,28 @@ async fn a_view_gains_its_definer_nothing() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_materialized_view_reads_with_the_rights_that_its_definer_has_now() {
+    let (server, mut root) = shop(&[]).await;
+    let (root, bi) = (&mut root, &mut log_in(&server, "bi").await);
+    let script = "CREATE MATERIALIZED VIEW shop.lent AS SELECT avg(id) AS mean FROM vault.gold;
+        INSERT INTO vault.gold VALUES (4, '9');
+        GRANT CREATE VIEW ON shop.* TO bi";
+    run(root, script).await;
+    assert_eq!(rows(bi, "SELECT * FROM shop.lent").await, ["2.3333"]);
+
+    let create = "CREATE MATERIALIZED VIEW shop.own AS SELECT count(*) FROM";
+    assert_eq!(code(bi, &format!("{create} vault.gold")).await, 1142);
+    run(bi, &format!("{create} shop.orders")).await;
+    assert_eq!(rows(bi, "SELECT * FROM shop.own").await, ["2"]);
+    for sql in [
+        "DROP MATERIALIZED VIEW shop.own",
+        "OPTIMIZE TABLE shop.lent",
+    ] {
+        assert_eq!(code(bi, sql).await, 1142, "{sql}");
+    }
+    run(root, "REVOKE ALL FROM bi; GRANT SELECT ON shop.own TO bi").await;
+    assert_eq!(code(bi, "SELECT * FROM shop.lent").await, 1142);
+    assert_eq!(code(bi, "SELECT * FROM shop.own").await, 1356);
+}
