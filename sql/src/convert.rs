@@ -10,6 +10,7 @@ use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
 use upfuse_syntax::Dialect;
 
+use crate::client::Client;
 use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::functions::time::{self, Clock};
@@ -21,6 +22,8 @@ pub(crate) struct Converter {
     /// Wall times are read in it.
     zone: Zone,
     is_mysql: bool,
+    /// A dump has CHAR and BINARY values as they were stored.
+    is_dump: bool,
 }
 
 impl Converter {
@@ -28,6 +31,7 @@ impl Converter {
         Self {
             zone: context.settings.zone.clone(),
             is_mysql: context.settings.dialect() == Dialect::MySql,
+            is_dump: (context.settings.client.as_ref()).is_some_and(Client::loads_dump),
         }
     }
 
@@ -77,6 +81,7 @@ impl Converter {
     /// MySQL keeps no trailing spaces in a CHAR, and pads a BINARY with zeros.
     fn fixes_length(&self, column: &ColumnDefinition) -> bool {
         self.is_mysql
+            && !self.is_dump
             && matches!(
                 column.limit,
                 Some(Limit::FixedChars(_) | Limit::FixedBytes(_))

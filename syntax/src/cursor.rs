@@ -7,6 +7,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use crate::ast::Name;
+use crate::checks::Checks;
 use crate::dialect::Dialect;
 use crate::error::{Error, Result, check_cancel, invalid};
 use crate::quote::{quote_always, quote_string};
@@ -20,6 +21,9 @@ pub(crate) struct Cursor {
     pub dialect: Dialect,
     /// The times of the AS OF TIMESTAMP clauses, until a statement takes them.
     pub(super) read_times: Vec<Expr>,
+    pub checks: Checks,
+    /// What was left out because its check is off.
+    pub notes: Vec<String>,
 }
 
 /// Turns `pair.1`, whose `.1` the tokenizer reads as a fraction, into `pair[1]`.
@@ -102,6 +106,8 @@ impl Cursor {
             is_mysql: dialect == Dialect::MySql,
             dialect,
             read_times: Vec::new(),
+            checks: Checks::default(),
+            notes: Vec::new(),
         }
     }
 

@@ -15,6 +15,9 @@ use crate::security::Security;
 
 const DIALECTS: [Dialect; 3] = [Dialect::Embedded, Dialect::MySql, Dialect::Format1];
 
+/// What starts such a comment where a MySQL client is shown it.
+pub(super) const LATER_VERSION: &str = "!999999";
+
 fn marker(dialect: Dialect) -> &'static str {
     match dialect {
         Dialect::Embedded => "/* dialect: embedded */ ",
@@ -25,6 +28,7 @@ fn marker(dialect: Dialect) -> &'static str {
 
 /// The dialect that a comment names, given the text between its brackets.
 pub(super) fn named_by(comment: &str) -> Option<Dialect> {
+    let comment = comment.strip_prefix(LATER_VERSION).unwrap_or(comment);
     let names =
         |&dialect: &Dialect| marker(dialect).trim_matches(['/', '*', ' ']) == comment.trim();
     DIALECTS.into_iter().find(names)

@@ -281,7 +281,7 @@ fn limit(name: &str, column_type: &ColumnType, sizes: &[u64]) -> Result<Option<L
     }))
 }
 
-fn decimal(sizes: &[u64]) -> Result<ColumnType> {
+pub(super) fn decimal(sizes: &[u64]) -> Result<ColumnType> {
     let (precision, scale) = match *sizes {
         [] => (18, 3),
         [precision] => (precision, 0),

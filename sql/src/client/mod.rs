@@ -34,6 +34,8 @@ pub(crate) struct Client {
     /// Of the last statement, as MySQL counts them. `None` if it failed or gave rows.
     pub affected_rows: Option<u64>,
     pub has_run_a_statement: bool,
+    /// Whether it is `mysqldump`.
+    pub makes_dump: bool,
     /// Of the running statement.
     pub profile: Option<Arc<Profile>>,
     /// The variables that were set, as text.
@@ -52,6 +54,7 @@ impl Client {
             awaits_snapshot: false,
             affected_rows: Some(0),
             has_run_a_statement: false,
+            makes_dump: false,
             profile: None,
             given: BTreeMap::new(),
         }

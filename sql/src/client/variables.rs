@@ -6,7 +6,7 @@ use std::time::Duration;
 use upfuse_storage::error::Detail;
 use upfuse_storage::transaction::Series;
 use upfuse_syntax::{
-    NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY, check_charset, check_collation,
+    Checks, NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY, check_charset, check_collation,
 };
 
 use super::{Client, SERVER_VERSION, modes};
@@ -19,6 +19,8 @@ enum Kind {
     Fixed,
     Flag,
     Count,
+    /// A count of 64 bits.
+    Rows,
     /// 1 to 65,535.
     Step,
     /// UTF-8, by any of its names.
@@ -31,8 +33,9 @@ enum Kind {
     Text,
 }
 
-use Kind::{Charset, Collation, Count, Engine, Fixed, Flag, Isolation, Modes, Step, Text};
+use Kind::{Charset, Collation, Count, Engine, Fixed, Flag, Isolation, Modes, Rows, Step, Text};
 
+const CHARSET: &str = "utf8mb4";
 const COLLATION: &str = "utf8mb4_bin";
 const ISOLATION_LEVELS: [&str; 4] = [
     "READ-UNCOMMITTED",
@@ -57,6 +60,7 @@ const VARIABLES: &[(&str, &str, Kind)] = &[
     ("collation_server", COLLATION, Fixed),
     ("default_storage_engine", "FUSE", Engine),
     ("foreign_key_checks", "1", Flag),
+    ("information_schema_stats_expiry", "0", Count),
     ("init_connect", "", Fixed),
     ("innodb_lock_wait_timeout", "50", Count),
     ("interactive_timeout", "28800", Count),
@@ -69,6 +73,7 @@ const VARIABLES: &[(&str, &str, Kind)] = &[
     ("net_buffer_length", "16384", Fixed),
     ("net_read_timeout", "60", Count),
     ("net_write_timeout", "60", Count),
+    ("optimizer_switch", "", Text),
     ("performance_schema", "0", Fixed),
     ("read_only", "0", Fixed),
     ("session_track_schema", "0", Flag),
@@ -80,9 +85,10 @@ const VARIABLES: &[(&str, &str, Kind)] = &[
     ("sql_notes", "1", Flag),
     ("sql_quote_show_create", "1", Fixed),
     ("sql_safe_updates", "0", Fixed),
-    ("sql_select_limit", "18446744073709551615", Fixed),
+    ("sql_select_limit", "18446744073709551615", Rows),
     ("sql_warnings", "0", Flag),
     ("system_time_zone", "UTC", Fixed),
+    ("terminology_use_previous", "NONE", Text),
     ("transaction_isolation", "REPEATABLE-READ", Isolation),
     ("transaction_read_only", "0", Flag),
     ("unique_checks", "1", Flag),
@@ -166,11 +172,21 @@ impl Client {
             (Flag, "0" | "1") => Ok(plain.to_owned()),
             (Flag, _) => Err(expected("1 or 0")),
             (Count, _) if word.parse::<u32>().is_ok() => Ok(word),
-            (Count, _) => Err(expected("a whole number")),
+            (Rows, _) if word.parse::<u64>().is_ok() => Ok(word),
+            (Count | Rows, _) => Err(expected("a whole number")),
             (Step, _) if word.parse::<NonZeroU16>().is_ok() => Ok(word),
             (Step, _) => Err(expected("a number from 1 to 65535")),
             (Charset, "binary" | "null") if name == "character_set_results" => Ok(current),
-            (Charset, _) => Ok(check_charset(value).map(|()| current)?),
+            // A dump sets these around each view, to what they were when that was made.
+            (Charset, "latin1" | "cp850")
+                if name == "character_set_client" && self.loads_dump() =>
+            {
+                Ok(word)
+            }
+            (Charset | Collation, _) if name != "character_set_client" && self.loads_dump() => {
+                Ok(current)
+            }
+            (Charset, _) => Ok(check_charset(value).map(|()| CHARSET.to_owned())?),
             // Some drivers cannot connect without repeating the collation of their login, which
             // is only a preference.
             (Collation, _) if !self.has_run_a_statement && word == self.peer.login_collation => {
@@ -195,6 +211,32 @@ impl Client {
             .unwrap_or(modes::DEFAULT)
             .split(',')
             .any(|word| word == mode)
+    }
+
+    pub(crate) fn checks(&self) -> Checks {
+        let is_off = |name| self.given.get(name).is_some_and(|value| value == "0");
+        Checks {
+            skips_unique: is_off("unique_checks"),
+            skips_foreign_keys: is_off("foreign_key_checks"),
+        }
+    }
+
+    /// Whether the variables are as the start of a dump sets them.
+    pub(crate) fn loads_dump(&self) -> bool {
+        self.checks().are_off() && self.has_mode("NO_AUTO_VALUE_ON_ZERO")
+    }
+
+    /// Under a character set that only a dump may set, a statement must be ASCII.
+    pub(crate) fn check_encoding(&self, statement: &[u8]) -> Result<()> {
+        match self.given.get("character_set_client") {
+            Some(name) if name != CHARSET && !statement.is_ascii() => Ok(check_charset(name)?),
+            _ => Ok(()),
+        }
+    }
+
+    /// The variable `sql_select_limit`, if it is less than any query can give.
+    pub(crate) fn select_limit(&self) -> Option<i64> {
+        self.given.get("sql_select_limit")?.parse().ok()
     }
 
     /// The values that AUTO_INCREMENT may generate.

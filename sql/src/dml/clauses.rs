@@ -15,7 +15,7 @@ use super::evaluator::Evaluator;
 use super::scope::{ColumnRefs, Scope};
 use super::target::Target;
 use super::values::{Assignment, Binder, NewRow, assignments};
-use super::{Stream, flatten};
+use super::{Stream, flatten, on_update};
 use crate::error::Result;
 
 /// The clauses of one case. In its rows the target's address and columns come first, if it has
@@ -81,6 +81,14 @@ pub(super) fn add_column_refs(
     if let (Action::Update(_), Some(version)) = (&clause.action, target.obeyed_version()) {
         let name = &target.definition.columns[version].name;
         refs.add(Some(target.qualifier), name);
+    }
+    if matches!(clause.action, Action::Update(_)) {
+        for column in on_update::watched(&target.definition, assigned) {
+            refs.add(
+                Some(target.qualifier),
+                &target.definition.columns[column].name,
+            );
+        }
     }
     if let Assigned::InOrder(pairs) = assigned {
         for (column, cell) in pairs {

@@ -19,6 +19,7 @@ mod filtered;
 mod keys;
 mod lookup;
 mod merge;
+mod on_update;
 mod scope;
 mod select;
 mod small;

@@ -12,7 +12,7 @@ use upfuse_storage::{ErrorKind, TableDefinition, WriteReport};
 use upfuse_syntax::{Action, Assigned, Mutation, MutationKind};
 
 use super::scope::{ColumnRefs, Scope};
-use super::small;
+use super::{on_update, small};
 use crate::batches::table_schema;
 use crate::context::Context;
 use crate::convert::Converter;
@@ -199,5 +199,6 @@ fn updated_columns(definition: &TableDefinition, mutation: &Mutation) -> Option<
             positions.insert(index.position(column).ok()?);
         }
     }
+    positions.extend(on_update::stamped(definition));
     Some(positions.into_iter().collect())
 }

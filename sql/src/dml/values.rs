@@ -6,6 +6,7 @@ use upfuse_storage::error::Detail;
 use upfuse_syntax::{Assigned, Cell};
 
 use super::evaluator::Evaluator;
+use super::on_update;
 use super::scope::Scope;
 use super::target::Target;
 use crate::batches::with_zone;
@@ -17,6 +18,10 @@ pub(super) struct NewRow {
     steps: Vec<Step>,
     /// For each of the table's columns.
     values: Vec<Value>,
+    /// What [`on_update::stamp`] compares. Empty unless a column may get the time.
+    watched: Vec<(usize, usize)>,
+    /// The columns that have ON UPDATE.
+    stamped: Vec<usize>,
     is_update: bool,
 }
 
@@ -117,7 +122,14 @@ impl Binder<'_> {
         let values = columns.iter().enumerate().zip(&given);
         let values = values
             .map(|((position, column), given)| self.value(position, column, given, is_update));
+        let watched = match is_update {
+            true => on_update::watched(&self.target.definition, assigned),
+            false => Vec::new(),
+        };
+        let watched = (watched.into_iter()).map(|at| Ok((at, self.stored(&columns[at])?)));
         Ok(NewRow {
+            watched: watched.collect::<Result<_>>()?,
+            stamped: on_update::stamped(&self.target.definition).collect(),
             steps,
             values: values.collect::<Result<_>>()?,
             is_update,
@@ -193,6 +205,7 @@ impl NewRow {
     /// Whether `column` keeps its stored value, or else is copied from `position`.
     pub(super) fn keeps(&self, column: usize, position: Option<usize>) -> bool {
         match &self.values[column] {
+            Value::Kept(_) if !self.watched.is_empty() && self.stamped.contains(&column) => false,
             Value::Kept(_) => self.steps.iter().all(|step| step.column != column),
             Value::Computed(value) => position.is_some() && value.as_column() == position,
             Value::Untouched => true,
@@ -212,16 +225,18 @@ impl NewRow {
     /// If it only copies columns: the position that each is copied from.
     pub(super) fn copied_positions(&self) -> Option<Vec<usize>> {
         let position = |value: &Value| match value {
-            Value::Kept(position) if self.steps.is_empty() => Some(*position),
+            Value::Kept(position) if self.steps.is_empty() && self.watched.is_empty() => {
+                Some(*position)
+            }
             Value::Computed(evaluator) => evaluator.as_column(),
             _ => None,
         };
         self.values.iter().map(position).collect()
     }
 
-    /// The rows to write for the rows that were `found`.
-    pub(super) fn evaluate(&self, target: &Target, found: &RecordBatch) -> Result<RecordBatch> {
-        let (definitions, mut found) = (&target.definition.columns, found.clone());
+    /// The rows to write for the `stored` rows that were found.
+    pub(super) fn evaluate(&self, target: &Target, stored: &RecordBatch) -> Result<RecordBatch> {
+        let (definitions, mut found) = (&target.definition.columns, stored.clone());
         for step in &self.steps {
             let values = step.value.evaluate(target, &found)?;
             let values = target
@@ -236,9 +251,10 @@ impl NewRow {
                 .map(|(name, values)| (name, values, true));
             found = RecordBatch::try_from_iter_with_nullable(columns)?;
         }
-        let columns = definitions.iter().zip(&self.values);
-        let written = columns.filter(|(_, value)| !matches!(value, Value::Untouched));
-        let columns = written.map(|(column, value)| {
+        let columns = definitions.iter().zip(&self.values).map(|(column, value)| {
+            if matches!(value, Value::Untouched) {
+                return Ok(None);
+            }
             let mut values = value.evaluate(target, &found)?;
             if !matches!(value, Value::Kept(_)) {
                 values = target.converter.for_storage(values, column)?;
@@ -246,9 +262,14 @@ impl NewRow {
             if !self.is_update {
                 values = target.auto_increment.fill(values, column)?;
             }
-            Ok((&column.name, values, true))
+            Ok(Some(values))
         });
-        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let mut written = columns.collect::<Result<Vec<_>>>()?;
+        if !self.watched.is_empty() {
+            on_update::stamp(target, &self.watched, stored, &mut written)?;
+        }
+        let columns = definitions.iter().zip(written);
+        let columns = columns.filter_map(|(column, values)| Some((&column.name, values?, true)));
         Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
     }
 }

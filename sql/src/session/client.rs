@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
+use datafusion::sql::sqlparser::ast::{Expr, LimitClause, Value};
 use upfuse_storage::error::Detail;
 use upfuse_storage::transaction::Transaction;
 use upfuse_storage::util::lock;
@@ -17,7 +18,7 @@ use upfuse_syntax::{
 };
 
 use super::state::{State, rolled_back};
-use super::{Canceller, Session};
+use super::{Canceller, Session, dump};
 use crate::client::{Client, Peer};
 use crate::context::{Context, InsertId};
 use crate::error::{Result, invalid};
@@ -110,9 +111,17 @@ impl ClientSession {
         self.0
             .run(move |state, interrupt| {
                 let parsed = state.parse_mysql(&text, &parameters);
-                let statement = parsed.inspect_err(|_| state.settings.notes.begin(false))?;
+                let (statement, notes) =
+                    parsed.inspect_err(|_| state.settings.notes.begin(false))?;
+                if let Some(client) = &mut state.settings.client {
+                    client.makes_dump |= dump::is_greeting(&text);
+                }
                 drop((text, parameters));
-                state.run_for_client(statement, interrupt)
+                let outcome = state.answer(statement, interrupt)?;
+                notes
+                    .into_iter()
+                    .for_each(|it| state.settings.notes.add(it));
+                Ok(outcome)
             })
             .await
     }
@@ -145,7 +154,7 @@ impl ClientSession {
                 for sample in samples.into_iter().take(tries) {
                     let parsed = state.parse_mysql(&text, &vec![sample; parameters]);
                     has_parsed |= parsed.is_ok();
-                    match parsed.and_then(|statement| state.columns(statement, interrupt)) {
+                    match parsed.and_then(|(statement, _)| state.columns(statement, interrupt)) {
                         Ok(columns) => return Ok(columns),
                         Err(failure) => last_failure = Some(failure),
                     }
@@ -181,12 +190,19 @@ impl State {
         client.is_none_or(|client| client.autocommit)
     }
 
-    fn parse_mysql(&self, text: &[u8], parameters: &[Parameter]) -> Result<Statement> {
+    fn parse_mysql(
+        &self,
+        text: &[u8],
+        parameters: &[Parameter],
+    ) -> Result<(Statement, Vec<String>)> {
+        let client = self.settings.client.as_ref();
+        client.map_or(Ok(()), |client| client.check_encoding(text))?;
         let max_tokens = self.database.storage.memory_limit() / MEMORY_PER_TOKEN;
         let max_tokens = usize::try_from(max_tokens).unwrap_or(usize::MAX);
         Ok(mysql::statement(
             text,
             self.quoting(),
+            client.map(Client::checks).unwrap_or_default(),
             parameters,
             max_tokens,
         )?)
@@ -216,6 +232,36 @@ impl State {
             },
             _ => Ok(None),
         }
+    }
+
+    /// Runs a statement with what the client has asked of all its results.
+    fn answer(&mut self, mut statement: Statement, interrupt: &Interrupt) -> Result<Outcome> {
+        let client = self.settings.client.as_ref();
+        let makes_dump = client.is_some_and(|client| client.makes_dump);
+        if makes_dump && self.reads_random_table(&statement)? {
+            limit_rows(&mut statement, 0);
+        } else if let Some(rows) = client.and_then(Client::select_limit) {
+            limit_rows(&mut statement, rows);
+        }
+        if matches!(statement, Statement::Control(Control::LockTables)) {
+            self.take_snapshot(interrupt)?;
+        }
+        Ok(match self.run_for_client(statement, interrupt)? {
+            Outcome::Rows(rows) if makes_dump => Outcome::Rows(dump::exact(rows)),
+            outcome => outcome,
+        })
+    }
+
+    /// In place of a read lock: no table changes for this session, and it cannot write.
+    fn take_snapshot(&mut self, interrupt: &Interrupt) -> Result<()> {
+        if let Some(client) = &mut self.settings.client {
+            client.next_isolation = Some("REPEATABLE-READ".to_owned());
+        }
+        let begin = Statement::Control(Control::Begin {
+            is_read_only: true,
+            takes_snapshot: true,
+        });
+        self.run_for_client(begin, interrupt).map(drop)
     }
 
     fn run_for_client(&mut self, statement: Statement, interrupt: &Interrupt) -> Result<Outcome> {
@@ -297,11 +343,26 @@ impl State {
             .map_or(Ok(()), Transaction::refresh)
         {
             Err(error) if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::DuplicateKey) => {
-                self.transaction = None;
+                self.end_transaction();
                 Err(rolled_back(error))
             }
             refreshed => Ok(refreshed?),
         }
+    }
+}
+
+/// A query's own LIMIT comes first.
+fn limit_rows(statement: &mut Statement, rows: i64) {
+    match statement {
+        Statement::AsOf { statement, .. } => limit_rows(statement, rows),
+        Statement::Query(query) if query.limit_clause.is_none() && query.fetch.is_none() => {
+            query.limit_clause = Some(LimitClause::LimitOffset {
+                limit: Some(Expr::value(Value::Number(rows.to_string(), false))),
+                offset: None,
+                limit_by: Vec::new(),
+            });
+        }
+        _ => {}
     }
 }
 
@@ -344,7 +405,10 @@ impl TransactionEffect {
             | Statement::Maintain(_)
             | Statement::TransactionAsOf { begins: true, .. }
             | Statement::Control(Control::Begin { .. }) => Self::CommitsFirst,
-            Statement::Control(Control::Commit | Control::Rollback) => Self::Ends,
+            Statement::Control(Control::Savepoint(_)) => Self::Opens,
+            Statement::Control(Control::Commit | Control::Rollback | Control::UnlockTables) => {
+                Self::Ends
+            }
             _ => Self::None,
         }
     }

@@ -2,8 +2,10 @@
 //! [`state`] is the blocking side, with settings and transactions, and [`client`] adds MySQL's rules.
 
 mod client;
+mod dump;
 mod embedded;
 mod rights;
+mod savepoints;
 mod state;
 
 use std::fmt;

@@ -9,6 +9,7 @@ use upfuse_storage::util::now_us;
 use upfuse_storage::{Error, ErrorKind, WriteReport};
 use upfuse_syntax::{self as parse, Control, MySqlSubject, Statement, Subject};
 
+use super::savepoints::Marks;
 use crate::context::{Context, InsertId, OpenFiles, Sources};
 use crate::database_state::DatabaseState;
 use crate::error::{Failure, Result, failure, invalid};
@@ -29,6 +30,7 @@ pub(super) struct State {
     pub transaction: Option<Transaction>,
     /// The privileges that its writes have needed.
     pub uncommitted_needs: Needs,
+    pub marks: Marks,
     pub reads: Reads,
     /// Whether the open transaction's commit depends on what a query reads.
     pub tracks_queries: bool,
@@ -45,6 +47,7 @@ impl State {
             settings: Settings::default(),
             transaction: None,
             uncommitted_needs: Needs::new(),
+            marks: Marks::default(),
             reads: Reads::default(),
             tracks_queries: true,
             admission: None,
@@ -118,8 +121,13 @@ impl State {
                 ));
             }
             Control::Begin { .. } => self.transaction = Some(self.database.storage.begin()?),
-            Control::Commit => {
-                if let Some(transaction) = self.transaction.take() {
+            Control::Savepoint(name) => self.set_savepoint(name)?,
+            Control::RollbackTo(name) => self.roll_back_to(name)?,
+            Control::Release(name) => self.release_savepoint(name)?,
+            Control::LockTables => self.marks.is_lock = true,
+            Control::UnlockTables if !self.marks.is_lock => {}
+            Control::Commit | Control::UnlockTables => {
+                if let Some(transaction) = self.end_transaction() {
                     self.authorize_commit()?;
                     let transaction = transaction.with_cancel(interrupt.flag());
                     transaction.commit().map_err(|error| match error.kind() {
@@ -128,13 +136,19 @@ impl State {
                     })?;
                 }
             }
-            Control::Rollback => self.transaction = None,
+            Control::Rollback => _ = self.end_transaction(),
             Control::Set(changes) => {
                 let work = |context: &Context| statements::changed_settings(context, changes);
                 self.settings = self.transact(interrupt, false, work)?.0;
             }
         }
         Ok(Outcome::Done)
+    }
+
+    /// Takes the open transaction, which rolls back unless the caller commits it.
+    pub(super) fn end_transaction(&mut self) -> Option<Transaction> {
+        self.marks = Marks::default();
+        self.transaction.take()
     }
 
     /// Runs `work` atomically: in the open transaction, or else in its own, which is committed if

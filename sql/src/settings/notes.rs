@@ -1,4 +1,4 @@
-//! What a statement decided about its files that a person may want to check. SHOW WARNINGS lists it.
+//! What a statement decided, as about its files, that a person may want to check. SHOW WARNINGS lists it.
 
 use std::sync::{Arc, Mutex};
 
@@ -29,7 +29,7 @@ impl Notes {
     }
 
     /// A statement may open a file twice, or run again, so a repeat is dropped.
-    pub(super) fn add(&self, text: String) {
+    pub(crate) fn add(&self, text: String) {
         let texts = &mut lock(&self.0).texts;
         if texts.len() <= MAX_NOTES && !texts.contains(&text) {
             texts.push(match texts.len() {

@@ -57,9 +57,16 @@ impl Check<'_> {
             Statement::Control(Control::Set(changes)) => {
                 changes.iter().try_for_each(|change| self.set(change))
             }
-            Statement::Control(Control::Begin { .. } | Control::Commit | Control::Rollback) => {
-                Ok(())
-            }
+            Statement::Control(
+                Control::Begin { .. }
+                | Control::Commit
+                | Control::Rollback
+                | Control::Savepoint(_)
+                | Control::RollbackTo(_)
+                | Control::Release(_)
+                | Control::LockTables
+                | Control::UnlockTables,
+            ) => Ok(()),
         }
     }
 
@@ -192,10 +199,12 @@ impl Check<'_> {
     /// A listing has only the rows that the user may see.
     fn show(&mut self, subject: &Subject) -> Result<()> {
         match subject {
-            Subject::Tables { database, .. } | Subject::Streams(database) => {
+            Subject::MySql(MySqlSubject::TableStatus(database))
+            | Subject::Tables { database, .. }
+            | Subject::Streams(database) => {
                 self.sees_database(database.as_ref().unwrap_or(&self.settings.database))
             }
-            Subject::CreateDatabase(name) => self.sees_database(name),
+            Subject::CreateDatabase { name, .. } => self.sees_database(name),
             Subject::Columns { table, .. }
             | Subject::Create(table)
             | Subject::CreateStream(table)
@@ -214,7 +223,13 @@ impl Check<'_> {
                 | MySqlSubject::Errors
                 | MySqlSubject::Processes { .. }
                 | MySqlSubject::Charsets
-                | MySqlSubject::Collations,
+                | MySqlSubject::Collations
+                | MySqlSubject::Engines
+                | MySqlSubject::Privileges
+                | MySqlSubject::Plugins
+                | MySqlSubject::Triggers
+                | MySqlSubject::Events
+                | MySqlSubject::Routines,
             ) => Ok(()),
         }
     }

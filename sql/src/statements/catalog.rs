@@ -3,15 +3,18 @@
 use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
 use upfuse_storage::TableName;
 use upfuse_storage::error::Detail;
+use upfuse_storage::transaction::Entry;
 use upfuse_syntax::{
     CatalogChange, Dialect, Materialize, Name, OnExists, Security, Stored, quote_always,
 };
 
 use super::materialized;
 use super::streams;
+use crate::client::Client;
 use crate::context::Context;
 use crate::error::{Result, invalid, not_found};
 use crate::plan::describe_view;
+use crate::resolve::named_tables;
 use crate::system;
 
 /// A database's name as it was created.
@@ -68,8 +71,12 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
         | CatalogChange::DropTables { names, if_exists } => {
             for name in names {
                 let name = changeable(context, name)?;
+                // As in MySQL, whose dumps drop a view's name as both.
+                let skips_views = context.settings.dialect() == Dialect::MySql
+                    && matches!(change, CatalogChange::DropTables { .. });
+                let entry = transaction.entry(&name);
                 match change {
-                    _ if *if_exists && transaction.entry(&name).is_none() => {}
+                    _ if *if_exists && entry.is_none_or(|it| it.view.is_some() && skips_views) => {}
                     CatalogChange::DropViews { .. } => transaction.drop_view(&name)?,
                     _ => transaction.drop_table(&name)?,
                 }
@@ -126,13 +133,6 @@ fn create_view(
         (Some(_), OnExists::Replace) => context.transaction.drop_view(name)?,
         _ => {}
     }
-    // Planned while the name is free, so that a view can never come to read itself.
-    let planned = describe_view(context, name, sql)?;
-    if let Some(column) = planned.repeated_name() {
-        return Err(invalid(format!(
-            "view {name} has two columns called {column}; give one another name with AS"
-        )));
-    }
     let rights = &context.settings.rights;
     let creator = (!rights.is_root()).then(|| Security::Definer(rights.user().to_owned()));
     let security = Security::split(sql).0.or(creator);
@@ -144,6 +144,18 @@ fn create_view(
             None => Ok(context.transaction.create_view(name, sql)?),
         }
     };
+    // Planned while the name is free, so that a view can never come to read itself.
+    let planned = match describe_view(context, name, sql) {
+        Err(_) if materialize.is_none() && awaits_other_view(context, name, sql)? => {
+            return store(sql);
+        }
+        planned => planned?,
+    };
+    if let Some(column) = planned.repeated_name() {
+        return Err(invalid(format!(
+            "view {name} has two columns called {column}; give one another name with AS"
+        )));
+    }
     let (view, columns) = (Stored::read(sql), planned.schema(context)?);
     if view.dialect != Dialect::MySql || !selects_all(&view.query()?.body) {
         return store(sql);
@@ -162,6 +174,23 @@ fn create_view(
     let listed = Stored { text, ..view }.marked();
     describe_view(context, name, &listed)?;
     store(&listed)
+}
+
+/// A dump first makes each view as `SELECT 1 AS a, 1 AS b`, and then replaces them in the order of
+/// their names. A view that reads such a placeholder may be wrong only until that is replaced.
+fn awaits_other_view(context: &Context, name: &TableName, sql: &str) -> Result<bool> {
+    if !(context.settings.client.as_ref()).is_some_and(Client::loads_dump) {
+        return Ok(false);
+    }
+    let catalog = &context.transaction;
+    let read = named_tables(&*Stored::read(sql).query()?, &name.database, catalog);
+    let is_placeholder = |entry: &Entry| {
+        let query = (entry.view.as_ref()).and_then(|sql| Stored::read(sql).query().ok());
+        query.is_some_and(|query| query.body.as_select().is_some_and(|it| it.from.is_empty()))
+    };
+    // The view itself is among the names that do not exist.
+    let entries: Option<Vec<_>> = read.iter().map(|name| catalog.entry(name)).collect();
+    Ok(entries.is_some_and(|entries| entries.iter().any(is_placeholder)))
 }
 
 fn selects_all(body: &SetExpr) -> bool {

@@ -155,6 +155,7 @@ pub(super) fn column(context: &Context, parsed: &Column) -> Result<ColumnDefinit
     let mut column = ColumnDefinition::new(&parsed.name, parsed.declared.column_type.clone());
     column.limit = parsed.declared.limit;
     column.auto_increment = parsed.auto_increment;
+    column.on_update = parsed.on_update;
     column.nullable = parsed.nullable.unwrap_or(true);
     column.comment.clone_from(&parsed.comment);
     set_default(context, &mut column, parsed.default.as_ref())?;

@@ -59,6 +59,7 @@ impl DdlFormatter<'_> {
         let default = Stored::read(stored).expression();
         Some(match default.map(|default| default.expr.into()) {
             Ok(Cell::Text(text)) if self.mysql().is_some() => text,
+            Ok(Cell::Boolean(value)) if self.mysql().is_some() => u8::from(value).to_string(),
             _ => self.listed(stored),
         })
     }
@@ -67,7 +68,7 @@ impl DdlFormatter<'_> {
     pub(crate) fn default(self, stored: &str) -> String {
         let stored = Stored::read(stored);
         let (marker, text) = (
-            stored.marker_for(self.0.settings.dialect()),
+            self.sql(stored.marker_for(self.0.settings.dialect())),
             self.sql(stored.text),
         );
         let is_word = |part: char| part.is_alphanumeric() || "-._".contains(part);
@@ -77,6 +78,22 @@ impl DdlFormatter<'_> {
             Some(rest) => format!("({marker}{rest}"),
             None if is_plain || self.mysql().is_none() => format!("{marker}{text}"),
             None => format!("({marker}{text})"),
+        }
+    }
+
+    /// The time that an update gives a column, if any.
+    pub(crate) fn on_update(self, column: &ColumnDefinition) -> Option<String> {
+        Some(match column.on_update? {
+            0 if self.mysql().is_some() => "CURRENT_TIMESTAMP".to_owned(),
+            digits => format!("CURRENT_TIMESTAMP({digits})"),
+        })
+    }
+
+    /// A column's type in a listing, where tools know a boolean only by MySQL's name for it.
+    pub(crate) fn listed_type(self, column: &ColumnDefinition) -> String {
+        match (&column.column_type, column.limit) {
+            (ColumnType::Boolean, None) if self.mysql().is_some() => "tinyint(1)".to_owned(),
+            _ => self.column_type(column),
         }
     }
 

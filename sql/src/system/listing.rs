@@ -50,6 +50,16 @@ impl<'a, T> Listing<'a, T> {
         self.column::<TimestampMicrosecondArray, _>(name, value_us)
     }
 
+    /// Columns that are always NULL, with commas between their names. One is text, unless its name
+    /// ends in `:count` or `:time`.
+    pub(crate) fn nulls(self, names: &str) -> Self {
+        (names.split(", ")).fold(self, |listing, name| match name.split_once(':') {
+            Some((name, "time")) => listing.time(name, |_| None),
+            Some((name, _)) => listing.optional_count(name, |_| None),
+            None => listing.optional_text(name, |_| None::<&str>),
+        })
+    }
+
     fn column<A, V>(mut self, name: &str, value: impl Fn(&'a T) -> Option<V>) -> Self
     where
         A: arrow::array::Array + FromIterator<Option<V>> + 'static,
@@ -62,6 +72,11 @@ impl<'a, T> Listing<'a, T> {
     pub(crate) fn finish(self) -> Result<RecordBatch> {
         Ok(RecordBatch::try_from_iter_with_nullable(self.columns)?)
     }
+}
+
+/// No rows, under columns as [`Listing::nulls`] takes them.
+pub(crate) fn empty(names: &str) -> Result<RecordBatch> {
+    Listing::<()>::of(&[]).nulls(names).finish()
 }
 
 /// To a microsecond.

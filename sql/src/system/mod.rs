@@ -11,6 +11,7 @@ mod objects;
 mod processes;
 mod query_log;
 mod readers;
+pub(crate) mod standard;
 mod streams;
 
 use arrow::array::RecordBatch;
@@ -19,15 +20,16 @@ use upfuse_storage::{TableDefinition, TableName};
 
 pub(crate) use ddl_formatter::DdlFormatter;
 pub(crate) use history::{FUNCTIONS, TOMBSTONES, function};
-pub(crate) use listing::{Listing, milliseconds};
+pub(crate) use listing::{Listing, empty, milliseconds};
 pub(crate) use metrics::{metrics, truncate_metrics};
 pub(crate) use objects::{databases, object_names};
 pub(crate) use processes::processes;
 pub(crate) use readers::require_read;
 pub(crate) use streams::streams;
 
-use self::Source::{Described, PerTable, Plain};
+use self::Source::{Described, Empty, PerTable, Plain};
 use self::objects::Object;
+use crate::batches::ignoring_case;
 use crate::context::Context;
 use crate::error::{Result, invalid, not_found};
 use crate::{functions, semantics};
@@ -43,6 +45,8 @@ pub(crate) trait Describer {
 
 /// Computes the rows of a table.
 enum Source {
+    /// It never has any. These are its columns.
+    Empty(&'static str),
     Plain(fn(&Context) -> Result<RecordBatch>),
     Described(fn(&Context, &dyn Describer) -> Result<RecordBatch>),
     /// It has rows for each of the given tables and views, and their databases and names in these
@@ -53,58 +57,24 @@ enum Source {
     ),
 }
 
-const STANDARD: [&str; 2] = ["table_schema", "table_name"];
 const OWN: [&str; 2] = ["database", "table"];
 
 pub(crate) const DATABASES: [&str; 2] = ["information_schema", "system"];
 
-const TABLES: &[(&str, &str, Source)] = &[
-    (
-        "information_schema",
-        "columns",
-        PerTable(STANDARD, objects::standard_columns),
-    ),
-    (
-        "information_schema",
-        "key_column_usage",
-        PerTable(STANDARD, objects::key_columns),
-    ),
-    (
-        "information_schema",
-        "processlist",
-        Plain(|context| processes(context, true)),
-    ),
-    ("information_schema", "schemata", Plain(objects::schemata)),
-    (
-        "information_schema",
-        "tables",
-        PerTable(STANDARD, objects::standard_tables),
-    ),
-    (
-        "information_schema",
-        "views",
-        PerTable(STANDARD, objects::views),
-    ),
-    ("system", "columns", PerTable(OWN, objects::columns)),
-    ("system", "databases", Plain(objects::databases)),
-    ("system", "functions", Described(function_names)),
-    ("system", "last_read", Plain(mirror::last_read)),
-    (
-        "system",
-        "loaded_files",
-        PerTable(OWN, loaded_files::loaded_files),
-    ),
-    ("system", "metrics", Plain(metrics)),
-    ("system", "mirror", Plain(mirror::mirrors)),
-    ("system", "query_log", Plain(query_log::query_log)),
-    ("system", "replace_log", PerTable(OWN, history::replace_log)),
-    ("system", "settings", Plain(settings)),
-    ("system", "streams", Plain(|context| streams(context, None))),
-    (
-        "system",
-        "tables",
-        PerTable(["database", "name"], objects::tables),
-    ),
+/// Those of `system`.
+const TABLES: &[(&str, Source)] = &[
+    ("columns", PerTable(OWN, objects::columns)),
+    ("databases", Plain(objects::databases)),
+    ("functions", Described(function_names)),
+    ("last_read", Plain(mirror::last_read)),
+    ("loaded_files", PerTable(OWN, loaded_files::loaded_files)),
+    ("metrics", Plain(metrics)),
+    ("mirror", Plain(mirror::mirrors)),
+    ("query_log", Plain(query_log::query_log)),
+    ("replace_log", PerTable(OWN, history::replace_log)),
+    ("settings", Plain(settings)),
+    ("streams", Plain(|context| streams(context, None))),
+    ("tables", PerTable(["database", "name"], objects::tables)),
 ];
 
 pub(crate) fn is_system(database: &str) -> bool {
@@ -123,17 +93,20 @@ pub(crate) fn refuse_change(database: &str) -> Result<()> {
     }
 }
 
-pub(crate) fn table_names(database: &str) -> impl Iterator<Item = &'static str> {
-    TABLES
-        .iter()
-        .filter(move |(owner, ..)| owner.eq_ignore_ascii_case(database))
-        .map(|(_, name, _)| *name)
+fn tables_of(database: &str) -> &'static [(&'static str, Source)] {
+    let mut databases = DATABASES.into_iter().zip([standard::TABLES, TABLES]);
+    let found = databases.find(|(name, _)| name.eq_ignore_ascii_case(database));
+    found.map_or(&[], |(_, tables)| tables)
+}
+
+pub(crate) fn table_names(database: &str) -> impl Iterator<Item = &'static str> + use<> {
+    tables_of(database).iter().map(|(name, _)| *name)
 }
 
 /// Whether a table of this name, in some database, has rows for each table.
 pub(crate) fn may_list_tables(table: &str) -> bool {
-    let mut listings = TABLES.iter().filter(|(.., it)| matches!(it, PerTable(..)));
-    listings.any(|(_, name, _)| name.eq_ignore_ascii_case(table))
+    let mut tables = TABLES.iter().chain(standard::TABLES);
+    tables.any(|(name, source)| matches!(source, PerTable(..)) && name.eq_ignore_ascii_case(table))
 }
 
 /// The rows of a table, if it is in one of [`DATABASES`]. If it has rows for each table, `wanted`
@@ -147,9 +120,8 @@ pub(crate) fn table(
     if !is_system(&name.database) {
         return Ok(None);
     }
-    let found = TABLES.iter().find(|(database, table, _)| {
-        database.eq_ignore_ascii_case(&name.database) && table.eq_ignore_ascii_case(&name.table)
-    });
+    let mut tables = tables_of(&name.database).iter();
+    let found = tables.find(|(table, _)| table.eq_ignore_ascii_case(&name.table));
     let (.., source) = found.ok_or_else(|| {
         let names: Vec<_> = table_names(&name.database).collect();
         not_found(format!(
@@ -158,13 +130,18 @@ pub(crate) fn table(
         ))
         .with_detail(Detail::Table)
     })?;
-    match source {
-        Plain(rows) => rows(context).map(Some),
-        Described(rows) => rows(context, describer).map(Some),
+    let rows = match source {
+        Empty(columns) => empty(columns),
+        Plain(rows) => rows(context),
+        Described(rows) => rows(context, describer),
         PerTable(columns, rows) => {
             let objects = objects::objects(context, wanted(*columns)?)?;
-            rows(context, describer, &objects).map(Some)
+            rows(context, describer, &objects)
         }
+    }?;
+    match name.database.eq_ignore_ascii_case(DATABASES[0]) {
+        true => ignoring_case(rows).map(Some),
+        false => Ok(Some(rows)),
     }
 }
 

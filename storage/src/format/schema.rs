@@ -72,6 +72,8 @@ pub(crate) struct Column {
     /// The id that it had at first, if an ALTER that wrote all rows again has given it another.
     #[serde(default)]
     pub origin: Option<ColumnId>,
+    #[serde(default)]
+    pub on_update: Option<u8>,
 }
 
 /// A cluster expression.

@@ -41,6 +41,7 @@ pub(crate) fn schema_for(table: &Schema) -> Result<Option<Arc<Schema>>> {
             comment: None,
             limit: None,
             auto_increment: kept.auto_increment,
+            on_update: None,
         })
     });
     let columns = columns.collect::<Result<Vec<_>>>()?;

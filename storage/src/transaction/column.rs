@@ -96,6 +96,11 @@ fn column_from(definition: &ColumnDefinition, id: ColumnId, stored_name: String)
             "column {name} is AUTO_INCREMENT, so it must be an integer and have no default"
         )));
     }
+    if definition.on_update.is_some() && *column_type != crate::ColumnType::Timestamp {
+        return Err(Error::invalid(format!(
+            "column {name} has ON UPDATE, so it must be a TIMESTAMP"
+        )));
+    }
     let mut column = Column {
         id,
         name: name.clone(),
@@ -109,6 +114,7 @@ fn column_from(definition: &ColumnDefinition, id: ColumnId, stored_name: String)
         comment: definition.comment.clone(),
         limit: definition.limit,
         auto_increment: definition.auto_increment,
+        on_update: definition.on_update,
     };
     column.default_value = match &definition.default_value {
         Some(value) if value.len() != 1 => {

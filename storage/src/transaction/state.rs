@@ -175,6 +175,7 @@ impl TableState {
             comment: column.comment.clone(),
             limit: column.limit,
             auto_increment: column.auto_increment,
+            on_update: column.on_update,
         };
         let term = |term: &Term| {
             let columns = schema.names(term.columns());

@@ -67,6 +67,8 @@ pub struct ColumnDefinition {
     pub limit: Option<Limit>,
     /// Whether a row that gives it no value, or NULL, gets the next integer.
     pub auto_increment: bool,
+    /// Set if SQL's updates give it the time, with this many digits of a second.
+    pub on_update: Option<u8>,
 }
 
 impl ColumnDefinition {
@@ -81,6 +83,7 @@ impl ColumnDefinition {
             comment: None,
             limit: None,
             auto_increment: false,
+            on_update: None,
         }
     }
 

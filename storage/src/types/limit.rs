@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray};
 use arrow::datatypes::{
-    DataType, Int32Type, Time64MicrosecondType, TimestampMicrosecondType, UInt32Type,
+    DataType, Int32Type, Time64MicrosecondType, TimestampMicrosecondType, UInt32Type, UInt64Type,
 };
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,8 @@ pub enum Limit {
     SecondDigits(u8),
     /// `MEDIUMINT`: an integer of 24 bits.
     Medium,
+    /// `BIT(n)`: an unsigned integer of this many bits, or a boolean for one.
+    Bits(u8),
 }
 
 impl Limit {
@@ -50,6 +52,8 @@ impl Limit {
             }
             (Self::Medium, Int32) => "MEDIUMINT".into(),
             (Self::Medium, UInt32) => "MEDIUMINT UNSIGNED".into(),
+            (Self::Bits(bits @ 1), ColumnType::Boolean)
+            | (Self::Bits(bits @ 2..=64), ColumnType::UInt64) => format!("BIT({bits})"),
             _ => return None,
         })
     }
@@ -72,7 +76,7 @@ impl Limit {
         };
         let (fault, detail) = match self {
             Self::SecondDigits(_) => ("it has too many digits of a second", Detail::BadValue),
-            Self::Medium => ("it is out of range", Detail::BadValue),
+            Self::Medium | Self::Bits(_) => ("it is out of range", Detail::BadValue),
             _ => ("it is too long", Detail::ValueTooLong),
         };
         let message = format!(
@@ -107,6 +111,7 @@ impl Limit {
                     _ => first::<TimestampMicrosecondType>(values, is_finer),
                 }
             }
+            (Self::Bits(bits @ ..64), _) => first::<UInt64Type>(values, |n| n >> bits != 0),
             (Self::Medium, DataType::UInt32) => first::<UInt32Type>(values, |n| n >= 1 << 24),
             (Self::Medium, _) => first::<Int32Type>(values, |n| !(-1 << 23..1 << 23).contains(&n)),
             _ => None,

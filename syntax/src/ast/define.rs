@@ -52,6 +52,8 @@ pub struct Column {
     pub primary_key: bool,
     /// The expression after DEFAULT.
     pub default: Option<StoredExpr>,
+    /// For ON UPDATE CURRENT_TIMESTAMP, its digits of a second.
+    pub on_update: Option<u8>,
     /// The text after COMMENT.
     pub comment: Option<String>,
 }

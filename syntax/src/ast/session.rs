@@ -21,6 +21,16 @@ pub enum Control {
     Commit,
     /// ROLLBACK or ABORT.
     Rollback,
+    /// SAVEPOINT.
+    Savepoint(String),
+    /// ROLLBACK TO SAVEPOINT.
+    RollbackTo(String),
+    /// RELEASE SAVEPOINT.
+    Release(String),
+    /// LOCK TABLES for reading, or FLUSH TABLES WITH READ LOCK. Either takes a snapshot.
+    LockTables,
+    /// UNLOCK TABLES.
+    UnlockTables,
     /// SET, UNSET or USE.
     Set(Vec<SessionChange>),
 }

@@ -29,7 +29,12 @@ pub enum Subject {
     /// SHOW CREATE TABLE or SHOW CREATE VIEW.
     Create(Name),
     /// SHOW CREATE DATABASE.
-    CreateDatabase(String),
+    CreateDatabase {
+        /// The database.
+        name: String,
+        /// IF NOT EXISTS, which the shown statement then has too.
+        if_missing: bool,
+    },
     /// SHOW STREAMS, of this database or the current one.
     Streams(Option<String>),
     /// SHOW CREATE STREAM.
@@ -69,6 +74,20 @@ pub enum MySqlSubject {
     Charsets,
     /// SHOW COLLATION.
     Collations,
+    /// SHOW TABLE STATUS, for this database or the current one.
+    TableStatus(Option<String>),
+    /// SHOW ENGINES.
+    Engines,
+    /// SHOW PRIVILEGES.
+    Privileges,
+    /// SHOW PLUGINS.
+    Plugins,
+    /// SHOW TRIGGERS.
+    Triggers,
+    /// SHOW EVENTS.
+    Events,
+    /// SHOW PROCEDURE STATUS or SHOW FUNCTION STATUS.
+    Routines,
 }
 
 /// Which rows SHOW returns.

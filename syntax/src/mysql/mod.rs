@@ -16,6 +16,7 @@ mod tokens;
 pub use self::parameter::Parameter;
 use self::pieces::{Kind, Pieces};
 use crate::ast::Statement;
+use crate::checks::Checks;
 use crate::cursor::Cursor;
 use crate::dialect::Dialect;
 use crate::error::Result;
@@ -70,16 +71,20 @@ impl Outline {
     }
 }
 
-/// Parses one statement, with `parameters` in the places of its question marks.
+/// Parses one statement, with `parameters` in the places of its question marks. Also gives
+/// a note for each thing that it leaves out because of `checks`.
 pub fn statement(
     text: &[u8],
     quoting: Quoting,
+    checks: Checks,
     parameters: &[Parameter],
     max_tokens: usize,
-) -> Result<Statement> {
+) -> Result<(Statement, Vec<String>)> {
     let mut tokens = tokens::read(text, quoting, parameters, max_tokens)?;
     if quoting.no_backslash_escapes {
         tokens = like::without_escapes(tokens)?;
     }
-    Cursor::checked(tokens, Dialect::MySql)?.whole(parse::statement)
+    let mut cursor = Cursor::checked(tokens, Dialect::MySql)?;
+    cursor.checks = checks;
+    cursor.whole(|cursor| Ok((parse::statement(cursor)?, std::mem::take(&mut cursor.notes))))
 }

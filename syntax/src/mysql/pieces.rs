@@ -62,6 +62,8 @@ impl<'a> Pieces<'a> {
         };
         Some(match rest {
             [] => return None,
+            // The body of a trigger, in a dump.
+            [b';', ..] if self.in_versioned_comment => (Kind::Code, Some(1)),
             [b';', ..] => (Kind::Semicolon, Some(1)),
             [b'?', ..] => (Kind::Parameter, Some(1)),
             [b'`', ..] => (Kind::Name, quoted_length(rest, false)),

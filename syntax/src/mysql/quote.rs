@@ -1,10 +1,11 @@
 //! Writes SQL that a MySQL client, and its session here, read back the same.
 
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 
 use super::Quoting;
 use crate::dialect::Dialect;
 use crate::quote::{quote_always, quote_string};
+use crate::stored::LATER_VERSION;
 
 impl Quoting {
     /// A name in quotes.
@@ -37,6 +38,10 @@ impl Quoting {
             Token::SingleQuotedString(text) => self.string(&text),
             Token::DollarQuotedString(text) => self.string(&text.value),
             Token::Word(word) if word.quote_style.is_some() => self.name(&word.value),
+            // Clients drop a plain comment before they send a script, but not one for a later version.
+            Token::Whitespace(Whitespace::MultiLineComment(comment)) => {
+                format!("/*{LATER_VERSION}{comment}*/")
+            }
             token => token.to_string(),
         };
         tokens.into_iter().map(to_sql).collect()

@@ -104,7 +104,9 @@ impl Reader {
     }
 
     fn code(&mut self, bytes: &[u8]) -> Result<()> {
-        if bytes.len() > MAX_UNBROKEN_BYTES {
+        // A run of letters and digits, such as the `0x..` of a dump, is one token.
+        let signs = bytes.iter().filter(|byte| !byte.is_ascii_alphanumeric());
+        if bytes.len() > MAX_UNBROKEN_BYTES && signs.count() > MAX_UNBROKEN_BYTES / 4 {
             return Err(self.error("more than 256 KiB have no space or comma between them"));
         }
         // A view stores its tokens as text, in which `--` would start a comment.
@@ -156,9 +158,13 @@ impl Reader {
                 Token::HexStringLiteral(self.utf8(&value)?.to_owned())
             }
             _ if self.take_prefix(true, &["_binary"]).is_some() => bytes_token(&value),
-            _ if self.take_prefix(false, &["b"]).is_some() => {
-                return Err(self.error(NO_BITS));
-            }
+            _ if self.take_prefix(false, &["b"]).is_some() => match self.last_token(true) {
+                // That of a BIT column.
+                Some((_, last)) if is_word(last, "DEFAULT") => {
+                    Token::SingleQuotedByteStringLiteral(self.utf8(&value)?.to_owned())
+                }
+                _ => return Err(self.error(NO_BITS)),
+            },
             _ => {
                 self.take_prefix(true, TEXT_PREFIXES);
                 text_token(value)
@@ -177,14 +183,14 @@ impl Reader {
         Ok(())
     }
 
+    fn last_token(&self, skips_space: bool) -> Option<(usize, &Token)> {
+        let mut tokens = self.tokens.iter().map(|last| &last.token).enumerate();
+        tokens.rfind(|(_, token)| !(skips_space && matches!(token, Token::Whitespace(_))))
+    }
+
     /// Takes back the last word if it is one of `words`.
     fn take_prefix(&mut self, skips_space: bool, words: &[&'static str]) -> Option<&'static str> {
-        let is_skipped = |token: &Token| skips_space && matches!(token, Token::Whitespace(_));
-        let position = self
-            .tokens
-            .iter()
-            .rposition(|last| !is_skipped(&last.token))?;
-        let last = &self.tokens[position].token;
+        let (position, last) = self.last_token(skips_space)?;
         let word = words.iter().find(|word| is_word(last, word))?;
         self.tokens.truncate(position);
         Some(word)

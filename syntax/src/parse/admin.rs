@@ -28,8 +28,11 @@ pub(super) fn show(cursor: &mut Cursor) -> Result<Statement> {
         Subject::MySql(subject)
     } else if cursor.take_any(&["CREATE TABLE", "CREATE VIEW", "CREATE MATERIALIZED VIEW"]) {
         Subject::Create(cursor.name()?)
-    } else if cursor.take("CREATE DATABASE") {
-        Subject::CreateDatabase(cursor.identifier()?)
+    } else if cursor.take_any(&["CREATE DATABASE", "CREATE SCHEMA"]) {
+        Subject::CreateDatabase {
+            if_missing: cursor.take("IF NOT EXISTS"),
+            name: cursor.identifier()?,
+        }
     } else if cursor.take_any(&["SETTINGS", "VARIABLES"]) {
         Subject::Settings
     } else if cursor.take("STREAMS") {
@@ -86,6 +89,20 @@ fn mysql_subject(cursor: &mut Cursor, full: bool) -> Result<Option<MySqlSubject>
         MySqlSubject::Charsets
     } else if cursor.take("COLLATION") {
         MySqlSubject::Collations
+    } else if cursor.take("TABLE STATUS") {
+        MySqlSubject::TableStatus(database(cursor)?)
+    } else if cursor.take_any(&["ENGINES", "STORAGE ENGINES"]) {
+        MySqlSubject::Engines
+    } else if cursor.take("PRIVILEGES") {
+        MySqlSubject::Privileges
+    } else if cursor.take("PLUGINS") {
+        MySqlSubject::Plugins
+    } else if cursor.take("TRIGGERS") {
+        database(cursor).map(|_| MySqlSubject::Triggers)?
+    } else if cursor.take("EVENTS") {
+        database(cursor).map(|_| MySqlSubject::Events)?
+    } else if cursor.take_any(&["PROCEDURE STATUS", "FUNCTION STATUS"]) {
+        MySqlSubject::Routines
     } else {
         return Ok(None);
     }))

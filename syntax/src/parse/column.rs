@@ -1,23 +1,27 @@
 //! The definition of one column.
 
+use sqlparser::ast::{Expr, Value};
 use sqlparser::tokenizer::Token;
+use upfuse_storage::Limit;
 
-use crate::ast::Column;
-use crate::charsets::{check_charset, check_collation};
+use super::{constraint, dump};
+use crate::ast::{Column, StoredExpr};
+use crate::checks::Check;
 use crate::cursor::Cursor;
-use crate::error::{Error, Result, unsupported};
+use crate::error::{Result, invalid, unsupported};
+use crate::grammar;
 use crate::words::is_word;
-use crate::{grammar, types};
 
 pub(super) fn column(cursor: &mut Cursor) -> Result<Column> {
     let name = cursor.identifier()?;
     let mut column = Column {
-        name,
         nullable: is_word(cursor.peek(0), "NULLABLE").then_some(true),
-        declared: types::declared(&mut cursor.parser, cursor.dialect)?,
+        declared: dump::column_type(cursor, &name)?,
+        name,
         auto_increment: false,
         primary_key: false,
         default: None,
+        on_update: None,
         comment: None,
     };
     loop {
@@ -28,56 +32,71 @@ pub(super) fn column(cursor: &mut Cursor) -> Result<Column> {
         } else if cursor.take("PRIMARY KEY") {
             column.primary_key = true;
         } else if cursor.take("DEFAULT") {
-            column.default = Some(cursor.stored_expression(grammar::default_precedence())?);
+            column.default = default(cursor, &column)?;
         } else if cursor.take("COMMENT") {
             column.comment = Some(cursor.string()?);
         } else if cursor.take("AUTO_INCREMENT") {
             column.auto_increment = true;
-        } else if cursor.is_mysql && take_text_options(cursor)? {
         } else if cursor.take("ON UPDATE") {
+            column.on_update = Some(digits_of_now(cursor)?);
+        } else if cursor.is_mysql && dump::take_text_options(cursor)?
+            || constraint::take_of_column(cursor)?
+        {
+        } else if cursor.take("ZEROFILL") {
+            cursor.require_off(Check::All, &constraint::refusal("ZEROFILL"))?;
+        } else if cursor.checks.are_off() && cursor.take("SRID") {
+            cursor.parser.parse_literal_uint()?;
+        } else if cursor.sees(&["GENERATED"]) {
             return Err(unsupported(format!(
-                "ON UPDATE is not supported; set column {} in each UPDATE",
+                "GENERATED is not supported; make {} a plain column, or compute it in a view",
                 column.name
             )));
-        } else if cursor.sees(&[
-            "UNIQUE",
-            "CHECK",
-            "REFERENCES",
-            "AUTOINCREMENT",
-            "GENERATED",
-            "COLLATE",
-            "ZEROFILL",
-            "INVISIBLE",
-        ]) {
-            return Err(no_such_constraint(cursor));
+        } else if cursor.sees(&["AUTOINCREMENT", "COLLATE", "INVISIBLE"]) {
+            let word = cursor.peek(0).to_string().to_uppercase();
+            return Err(unsupported(constraint::refusal(&word)));
         } else {
             return Ok(column);
         }
     }
 }
 
-pub(super) fn no_such_constraint(cursor: &Cursor) -> Error {
-    unsupported(format!(
-        "{} is not supported; a column can have NOT NULL, DEFAULT, AUTO_INCREMENT, COMMENT and PRIMARY KEY",
-        cursor.peek(0).to_string().to_uppercase()
-    ))
+fn default(cursor: &mut Cursor, column: &Column) -> Result<Option<StoredExpr>> {
+    let is_time = column.declared.column_type.to_arrow().is_temporal();
+    let default = match (cursor.peek(0), column.declared.limit) {
+        (Token::SingleQuotedString(text), _)
+            if is_time && cursor.checks.are_off() && text.starts_with("0000-00-00") =>
+        {
+            let note = format!("column {} has no default in place of {text}", column.name);
+            cursor.notes.push(note);
+            None
+        }
+        (Token::SingleQuotedByteStringLiteral(bits), Some(Limit::Bits(_))) => {
+            let number = u64::from_str_radix(bits, 2);
+            let text = number.map_err(|_| cursor.expected("bits"))?.to_string();
+            Some(StoredExpr {
+                expr: Expr::value(Value::Number(text.clone(), false)),
+                text,
+                dialect: cursor.dialect,
+            })
+        }
+        _ => return (cursor.stored_expression(grammar::default_precedence())).map(Some),
+    };
+    cursor.parser.advance_token();
+    Ok(default)
 }
 
-/// Takes a character set or collation, if it is UTF-8 compared by bytes, as all text here is.
-pub(super) fn take_text_options(cursor: &mut Cursor) -> Result<bool> {
-    let charset = [
-        "DEFAULT CHARACTER SET",
-        "DEFAULT CHARSET",
-        "CHARACTER SET",
-        "CHARSET",
-    ];
-    let check = if cursor.take_any(&["DEFAULT COLLATE", "COLLATE"]) {
-        check_collation
-    } else if cursor.take_any(&charset) {
-        check_charset
-    } else {
-        return Ok(false);
-    };
-    cursor.take_token(Token::Eq);
-    check(&cursor.option_value()?).map(|()| true)
+/// How many digits of a second `CURRENT_TIMESTAMP [(n)]` has.
+fn digits_of_now(cursor: &mut Cursor) -> Result<u8> {
+    if !cursor.take_any(&["CURRENT_TIMESTAMP", "NOW", "LOCALTIMESTAMP"]) {
+        return Err(cursor.expected("CURRENT_TIMESTAMP"));
+    }
+    let mut digits = if cursor.is_mysql { 0 } else { 6 };
+    if cursor.take_token(Token::LParen) && !cursor.take_token(Token::RParen) {
+        digits = cursor.parser.parse_literal_uint()?;
+        cursor.expect_token(Token::RParen)?;
+    }
+    match digits {
+        0..=6 => Ok(digits as u8),
+        _ => Err(invalid("CURRENT_TIMESTAMP takes a number from 0 to 6")),
+    }
 }

@@ -2,14 +2,19 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::column::{column, no_such_constraint, take_text_options};
+use super::column::column;
+use super::constraint::{Constraint, UNIQUE_NOTE, constraint};
+use super::unsupported::refuse_program;
+use super::{account, dump};
 use crate::ast::{
     CatalogChange, Column, ColumnChange, CreateTable, Maintenance, Materialize, Name, OnExists,
     Point, Position, Statement, StoredExpr, TableChange,
 };
+use crate::checks::Check;
 use crate::cursor::Cursor;
 use crate::error::{Result, invalid, unsupported};
 use crate::quote::quote_always;
+use crate::security::Security;
 use crate::stored::Stored;
 use crate::types;
 use crate::words::is_word;
@@ -24,6 +29,12 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
         (false, true) => Ok(OnExists::Keep),
         (false, false) => Ok(OnExists::Fail),
     };
+    let has_security = cursor.sees(&["ALGORITHM", "DEFINER", "SQL"]);
+    let security = account::view_security(cursor)?;
+    refuse_program(cursor)?;
+    if has_security && !cursor.sees(&["VIEW", "MATERIALIZED"]) {
+        return Err(cursor.expected("VIEW"));
+    }
     if cursor.take_any(&["TABLE", "TRANSIENT TABLE"]) {
         let on_exists = on_exists(cursor)?;
         Ok(Statement::CreateTable(Box::new(create_table(
@@ -31,10 +42,10 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
         )?)))
     } else if cursor.take("VIEW") {
         let on_exists = on_exists(cursor)?;
-        view(cursor, on_exists)
+        view(cursor, on_exists, security, false)
     } else if cursor.take("MATERIALIZED VIEW") {
         let on_exists = on_exists(cursor)?;
-        view_of_kind(cursor, on_exists, true)
+        view(cursor, on_exists, security, true)
     } else if cursor.take("STREAM") {
         let on_exists = on_exists(cursor)?;
         super::stream::create(cursor, on_exists)
@@ -44,14 +55,24 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
         cursor
             .take("ENGINE")
             .then(|| (cursor.take_token(Token::Eq), cursor.take("DEFAULT")));
-        while cursor.is_mysql && take_text_options(cursor)? {}
+        while cursor.is_mysql && dump::take_text_options(cursor)?
+            || dump::take_storage_option(cursor)?
+        {}
         let options = cursor.sees(&["RETENTION"]).then(|| option(cursor));
         Ok(Statement::Catalog(CatalogChange::CreateDatabase {
             name,
             on_exists,
             options: options.transpose()?.into_iter().collect(),
         }))
-    } else if cursor.take("INDEX") {
+    } else if cursor.sees(&["INDEX", "UNIQUE", "FULLTEXT"]) {
+        if cursor.take("UNIQUE") {
+            let refusal =
+                "only a primary key can be unique; use ALTER TABLE t ADD PRIMARY KEY (...)";
+            cursor.require_off(Check::Unique, refusal)?;
+            cursor.notes.push(UNIQUE_NOTE.to_owned());
+        }
+        cursor.take("FULLTEXT");
+        cursor.expect("INDEX")?;
         // An index cannot change a result, so it is a hint: only its table must exist.
         cursor.take("IF NOT EXISTS");
         cursor.identifier()?;
@@ -59,10 +80,6 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
         let table = cursor.name()?;
         cursor.enclosed(|cursor| Ok((cursor.expression()?, cursor.take_any(&["ASC", "DESC"]))))?;
         Ok(Statement::Maintain(Maintenance::Analyze(table)))
-    } else if cursor.sees(&["UNIQUE"]) {
-        Err(unsupported(
-            "only a primary key can be unique; use ALTER TABLE t ADD PRIMARY KEY (...)",
-        ))
     } else if cursor.sees(&["TEMP", "TEMPORARY"]) {
         Err(unsupported(
             "there are no temporary tables; create a table and drop it afterwards",
@@ -72,13 +89,10 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
     }
 }
 
-fn view(cursor: &mut Cursor, on_exists: OnExists) -> Result<Statement> {
-    view_of_kind(cursor, on_exists, false)
-}
-
-fn view_of_kind(
+fn view(
     cursor: &mut Cursor,
     on_exists: OnExists,
+    security: Option<Security>,
     is_materialized: bool,
 ) -> Result<Statement> {
     let name = cursor.name()?;
@@ -90,19 +104,26 @@ fn view_of_kind(
     let time_zone = time_zone.transpose()?.map(|(_, zone)| zone);
     cursor.expect("AS")?;
     let (_, mut sql, dialect) = cursor.stored(Cursor::query)?;
+    // It is about writing through a view, which nothing does.
+    cursor.take_any(&[
+        "WITH CHECK OPTION",
+        "WITH CASCADED CHECK OPTION",
+        "WITH LOCAL CHECK OPTION",
+    ]);
     if !columns.is_empty() {
         let alias = quote_always(&name.table);
         sql = format!("SELECT * FROM ({sql}) AS {alias} ({})", columns.join(", "));
     }
+    let sql = Stored {
+        dialect,
+        text: &sql,
+    }
+    .marked();
     Ok(Statement::Catalog(CatalogChange::CreateView {
         name,
         on_exists,
         materialize: is_materialized.then_some(Materialize { time_zone }),
-        sql: Stored {
-            dialect,
-            text: &sql,
-        }
-        .marked(),
+        sql: security.map_or_else(|| sql.clone(), |security| security.mark(&sql)),
     }))
 }
 
@@ -121,7 +142,7 @@ fn create_table(cursor: &mut Cursor, on_exists: OnExists) -> Result<CreateTable>
     if cursor.take("LIKE") {
         table.like = Some(cursor.name()?);
     } else if *cursor.peek(0) == Token::LParen && !cursor.sees_query(0) {
-        cursor.enclosed(|cursor| table_element(cursor, &mut table))?;
+        table_elements(cursor, &mut table)?;
     }
     while !cursor.at_end() {
         if cursor.take("CLUSTER BY") {
@@ -133,8 +154,14 @@ fn create_table(cursor: &mut Cursor, on_exists: OnExists) -> Result<CreateTable>
             break;
         } else if let Some(first) = next_auto_increment(cursor)? {
             table.auto_increment = Some(first);
-        } else if !cursor.take_token(Token::Comma) && !cursor.take("DEFAULT") {
-            table.options.push(option(cursor)?);
+        } else if !dump::take_storage_option(cursor)?
+            && !cursor.take_token(Token::Comma)
+            && !cursor.take("DEFAULT")
+        {
+            let option = option(cursor)?;
+            if !dump::leaves_out(cursor, &option) {
+                table.options.push(option);
+            }
         }
     }
     if table.columns.is_empty() && table.like.is_none() && table.query.is_none() {
@@ -143,36 +170,34 @@ fn create_table(cursor: &mut Cursor, on_exists: OnExists) -> Result<CreateTable>
     Ok(table)
 }
 
-fn table_element(cursor: &mut Cursor, table: &mut CreateTable) -> Result<()> {
-    if cursor.take("CONSTRAINT") && !cursor.sees(&["PRIMARY"]) {
-        cursor.identifier()?;
-    }
-    if cursor.take("PRIMARY KEY") {
-        return set_primary_key(table, cursor.enclosed(Cursor::identifier)?);
-    }
-    let opens = |ahead| *cursor.peek(ahead) == Token::LParen;
-    if cursor.sees(&["UNIQUE", "CHECK", "FOREIGN"]) && (opens(1) || is_word(cursor.peek(1), "KEY"))
-    {
-        return Err(no_such_constraint(cursor));
-    }
-    // MySQL's `KEY name (columns)` is an index, which cannot change a result.
-    let names_columns = matches!(cursor.peek(3), Token::Word(_));
-    let is_type = ["ARRAY", "MAP", "TUPLE", "STRUCT", "NULLABLE"]
-        .iter()
-        .any(|word| is_word(cursor.peek(1), word));
-    if cursor.sees(&["KEY", "INDEX"]) && (opens(1) || opens(2) && names_columns && !is_type) {
-        while *cursor.peek(0) != Token::LParen {
-            cursor.parser.advance_token();
+fn table_elements(cursor: &mut Cursor, table: &mut CreateTable) -> Result<()> {
+    let mut unique_keys = Vec::new();
+    cursor.enclosed(|cursor| {
+        match constraint(cursor)? {
+            Some(Constraint::PrimaryKey(key)) => set_primary_key(table, key)?,
+            Some(Constraint::Unique(key)) => unique_keys.push(key),
+            Some(Constraint::LeftOut) => {}
+            None => {
+                let column = column(cursor)?;
+                if column.primary_key {
+                    set_primary_key(table, vec![column.name.clone()])?;
+                }
+                table.columns.push(column);
+            }
         }
-        cursor.enclosed(Cursor::expression)?;
-        cursor.take_any(&["USING BTREE", "USING HASH"]);
-        return Ok(());
+        Ok(())
+    })?;
+    // As in MySQL, the first unique key without NULLs stands in for a missing primary key.
+    for key in unique_keys {
+        let is_required = |name: &String| {
+            let mut columns = table.columns.iter();
+            columns.any(|it| it.name.eq_ignore_ascii_case(name) && it.nullable == Some(false))
+        };
+        match table.primary_key.is_empty() && !key.is_empty() && key.iter().all(is_required) {
+            true => table.primary_key = key,
+            false => cursor.notes.push(UNIQUE_NOTE.to_owned()),
+        }
     }
-    let column = column(cursor)?;
-    if column.primary_key {
-        set_primary_key(table, vec![column.name.clone()])?;
-    }
-    table.columns.push(column);
     Ok(())
 }
 
@@ -255,8 +280,10 @@ pub(super) fn rename(cursor: &mut Cursor) -> Result<(Name, Name)> {
 }
 
 pub(super) fn alter(cursor: &mut Cursor) -> Result<Statement> {
-    if cursor.take("VIEW") {
-        return view(cursor, OnExists::Replace);
+    if cursor.sees(&["VIEW", "ALGORITHM", "DEFINER", "SQL"]) {
+        let security = account::view_security(cursor)?;
+        cursor.expect("VIEW")?;
+        return view(cursor, OnExists::Replace, security, false);
     }
     if cursor.take_any(&["DATABASE", "SCHEMA"]) {
         return alter_database(cursor);
@@ -295,15 +322,25 @@ fn option_names(cursor: &mut Cursor) -> Result<Vec<String>> {
 }
 
 fn table_change(cursor: &mut Cursor, changes: &mut Vec<TableChange>) -> Result<()> {
-    let change = if cursor.take("ADD PRIMARY KEY") {
-        TableChange::PrimaryKey(cursor.enclosed(Cursor::identifier)?)
+    let change = if cursor.is_mysql && cursor.take_any(&["DISABLE KEYS", "ENABLE KEYS"]) {
+        return Ok(());
     } else if cursor.take("DROP PRIMARY KEY") {
         TableChange::PrimaryKey(Vec::new())
     } else if cursor.take("DROP CLUSTER KEY") {
         TableChange::ClusterBy(Vec::new())
     } else if cursor.take("CLUSTER BY") {
         TableChange::ClusterBy(cluster_key(cursor)?)
-    } else if cursor.take_any(&["ADD COLUMN", "ADD"]) {
+    } else if cursor.take("ADD") {
+        if !cursor.take("COLUMN")
+            && let Some(constraint) = constraint(cursor)?
+        {
+            match constraint {
+                Constraint::PrimaryKey(key) => changes.push(TableChange::PrimaryKey(key)),
+                Constraint::Unique(_) => cursor.notes.push(UNIQUE_NOTE.to_owned()),
+                Constraint::LeftOut => {}
+            }
+            return Ok(());
+        }
         let if_missing = cursor.take("IF NOT EXISTS");
         let column = Box::new(column(cursor)?);
         TableChange::AddColumn {

@@ -5,7 +5,9 @@ mod admin;
 mod assignments;
 mod column;
 mod conflict;
+mod constraint;
 mod define;
+mod dump;
 mod mutate;
 mod set;
 mod stream;
@@ -70,6 +72,9 @@ fn plain_statement(cursor: &mut Cursor) -> Result<Statement> {
     if let Some(statement) = account::statement(cursor)? {
         return Ok(statement);
     }
+    if let Some(statement) = dump::statement(cursor)? {
+        return Ok(statement);
+    }
     unsupported::refuse_statement(cursor)?;
     match READERS.iter().find(|(word, _)| cursor.take(word)) {
         Some((_, read)) => read(cursor),
@@ -87,6 +92,13 @@ fn short_statement(cursor: &mut Cursor) -> Result<Statement> {
         transaction::begin(cursor)?
     } else if cursor.take("COMMIT") {
         control(cursor, Control::Commit)
+    } else if cursor.take("SAVEPOINT") {
+        Statement::Control(Control::Savepoint(cursor.identifier()?))
+    } else if cursor.take("RELEASE SAVEPOINT") {
+        Statement::Control(Control::Release(cursor.identifier()?))
+    } else if cursor.take_any(&["ROLLBACK TO", "ROLLBACK WORK TO"]) {
+        cursor.take("SAVEPOINT");
+        Statement::Control(Control::RollbackTo(cursor.identifier()?))
     } else if cursor.take_any(&["ROLLBACK", "ABORT"]) {
         control(cursor, Control::Rollback)
     } else if cursor.take_any(&["USE DATABASE", "USE"]) {

@@ -3,20 +3,14 @@
 use crate::cursor::Cursor;
 use crate::error::{Result, unsupported};
 
+const NO_PROGRAMS: &str =
+    "there are no stored programs; make a dump with --skip-triggers --skip-routines --skip-events";
+
 /// The first words of statements, and what to do instead.
 const STATEMENTS: &[(&[&str], &str)] = &[
     (
-        &[
-            "SAVEPOINT",
-            "RELEASE SAVEPOINT",
-            "ROLLBACK TO",
-            "ROLLBACK WORK TO",
-        ],
-        "a transaction commits or rolls back as a whole",
-    ),
-    (
         &["LOCK TABLES", "LOCK TABLE", "UNLOCK TABLES", "UNLOCK TABLE"],
-        "use BEGIN and COMMIT, which need no locks",
+        "use BEGIN and COMMIT, which need no locks; load a MySQL dump through the server",
     ),
     (&["LOAD DATA", "LOAD XML"], "use COPY t FROM 'file'"),
     (
@@ -40,7 +34,7 @@ const STATEMENTS: &[(&[&str], &str)] = &[
             "DROP TRIGGER",
             "DROP EVENT",
         ],
-        "there are no stored programs",
+        NO_PROGRAMS,
     ),
     (&["XA"], "use BEGIN and COMMIT"),
     (&["HANDLER"], "use SELECT"),
@@ -55,4 +49,13 @@ pub(super) fn refuse_statement(cursor: &mut Cursor) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Refuses what follows `CREATE DEFINER = user`, if that is a stored program.
+pub(super) fn refuse_program(cursor: &mut Cursor) -> Result<()> {
+    let mut kinds = ["TRIGGER", "PROCEDURE", "FUNCTION", "EVENT"].into_iter();
+    kinds.find(|kind| cursor.take(kind)).map_or(Ok(()), |kind| {
+        let message = format!("CREATE {kind} is not supported; {NO_PROGRAMS}");
+        Err(unsupported(message))
+    })
 }

@@ -15,9 +15,15 @@ pub fn parse_script(text: &str) {
     let quoting = mysql::Quoting::default();
     let outline = mysql::Outline::of(text.as_bytes(), quoting);
     let parameters = vec![mysql::Parameter::Text(text.into()); outline.parameters.min(8)];
+    // With the checks off, more of the parser is reached.
+    let checks = crate::Checks {
+        skips_unique: true,
+        skips_foreign_keys: true,
+    };
     let _ = mysql::statement(
         &text.as_bytes()[..outline.length],
         quoting,
+        checks,
         &parameters,
         1 << 20,
     );

@@ -2,10 +2,13 @@
 //!
 //! Every argument is a `Utf8View` unless a function says otherwise.
 
+mod literal;
 mod order;
 mod path;
 mod shape;
 mod text;
+
+pub(crate) use self::literal::literal_of;
 
 use std::borrow::Cow;
 use std::sync::Arc;

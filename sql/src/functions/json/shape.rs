@@ -97,7 +97,7 @@ pub(super) fn shaped(values: &[Option<&str>], to: &Field, is_try: bool) -> Resul
 }
 
 /// Each name once, in the order of the text.
-fn members_in_order(json: &str) -> Vec<(std::borrow::Cow<'_, str>, &str)> {
+pub(super) fn members_in_order(json: &str) -> Vec<(std::borrow::Cow<'_, str>, &str)> {
     let mut members = sorted_members(json);
     members.sort_by_key(|(_, value)| value.as_ptr());
     members

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value};
 use upfuse_storage::TableName;
 
 use super::conditions::unqualified;
+use crate::batches::ignoring_case;
 use crate::context::Context;
 use crate::error::Result;
 use crate::plan::Planner;
@@ -58,6 +59,10 @@ fn evaluate(
         .optional_text(database, |name| name.map(|name| &name.database))
         .optional_text(table, |name| name.map(|name| &name.table))
         .finish()?;
+    let rows = match [database, table] == system::standard::NAMES {
+        true => ignoring_case(rows)?,
+        false => rows,
+    };
     let planner = Planner::new(context).in_dialect(planner.environment.dialect);
     let flags = planner
         .compile(condition, &rows.schema())?

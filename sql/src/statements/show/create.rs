@@ -1,8 +1,10 @@
 //! The statement that would create a table as it is.
 
+use upfuse_formats::output::value_text;
 use upfuse_storage::transaction::TableState;
-use upfuse_storage::{ClusterTerm, ColumnDefinition, TableDefinition};
+use upfuse_storage::{ClusterTerm, ColumnDefinition, ColumnType, TableDefinition};
 
+use crate::batches::with_zone;
 use crate::context::Context;
 use crate::scan;
 use crate::system::DdlFormatter;
@@ -35,13 +37,23 @@ fn column(formatter: DdlFormatter, column: &ColumnDefinition) -> String {
     let mut text = format!("{name} {}", formatter.column_type(column));
     text.extend((!column.nullable).then_some(" NOT NULL"));
     text.extend(column.auto_increment.then_some(" AUTO_INCREMENT"));
-    if let Some(default) = &column.default_sql {
+    if let Some(instant) = default_instant(formatter.0, column) {
+        text += &format!(" DEFAULT '{instant}'");
+    } else if let Some(default) = &column.default_sql {
         text += &format!(" DEFAULT {}", formatter.default(default));
     }
+    text.extend((formatter.on_update(column)).map(|now| format!(" ON UPDATE {now}")));
     if let Some(comment) = &column.comment {
         text += &format!(" COMMENT {}", formatter.string(comment));
     }
     text
+}
+
+/// A constant time was read in the zone of the session that wrote it, and is shown in this one's.
+fn default_instant(context: &Context, column: &ColumnDefinition) -> Option<String> {
+    let value = column.default_value.as_ref();
+    let value = value.filter(|_| column.column_type == ColumnType::Timestamp)?;
+    value_text(&with_zone(value, &context.settings.zone), 0)
 }
 
 fn options(formatter: DdlFormatter, definition: &TableDefinition) -> String {

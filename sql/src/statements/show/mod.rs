@@ -14,10 +14,11 @@ pub(super) use self::create::create_table_text;
 
 use super::{account, catalog, streams};
 use crate::access::denied;
+use crate::batches::ignoring_case;
 use crate::context::Context;
 use crate::error::Result;
 use crate::plan::{PlanDescriber, Planner, definition_of};
-use crate::system::{self, DdlFormatter, Listing};
+use crate::system::{self, DdlFormatter, Listing, standard};
 
 pub(super) fn run(
     context: &Context,
@@ -41,26 +42,34 @@ pub(super) fn run(
             *only_views,
         )?,
         Subject::Columns { table, full } => {
-            let definition = definition_of(context, &context.resolve(table))?;
-            mysql::columns(context, &definition, *full)?
+            let table = context.resolve(table);
+            mysql::columns(
+                context,
+                &definition_of(context, &table)?,
+                full.then_some(&table),
+            )?
         }
         Subject::QueryColumns(query) => {
             let columns = Planner::new(context).shown_query(query)?.columns(context)?;
-            mysql::columns(context, &TableDefinition::new(columns), false)?
+            mysql::columns(context, &TableDefinition::new(columns), None)?
         }
-        Subject::MySql(subject) => mysql::run(context, subject)?,
+        Subject::MySql(subject) => mysql::run(context, subject, filter)?,
         Subject::Create(name) => creation(context, &context.resolve(name))?,
-        Subject::CreateDatabase(name) => Listing::of(&[catalog::stored_database(context, name)?])
-            .text("Database", |name| name)
-            .text("Create Database", |name| {
-                let retention = context.transaction.database_retention(name);
-                let option = retention.map_or(String::new(), |it| format!(" retention = '{it}'"));
-                format!(
-                    "CREATE DATABASE {}{option}",
-                    DdlFormatter(context).name(name)
-                )
-            })
-            .finish()?,
+        Subject::CreateDatabase { name, if_missing } => {
+            Listing::of(&[catalog::stored_database(context, name)?])
+                .text("Database", |name| name)
+                .text("Create Database", |name| {
+                    let retention = context.transaction.database_retention(name);
+                    let option =
+                        retention.map_or(String::new(), |it| format!(" retention = '{it}'"));
+                    format!(
+                        "CREATE DATABASE {}{}{option}",
+                        if *if_missing { "IF NOT EXISTS " } else { "" },
+                        DdlFormatter(context).name(name)
+                    )
+                })
+                .finish()?
+        }
         Subject::Grants(user) => account::show_grants(context, user)?,
         Subject::Users => account::show_users(context)?,
         Subject::Streams(database) => {
@@ -78,6 +87,7 @@ pub(super) fn run(
             ilike(rows.column(0), &StringViewArray::new_scalar(pattern))?
         }
         Some(Filter::Where(condition)) => {
+            let rows = ignoring_case(rows.clone())?;
             let flags = Planner::new(context)
                 .compile(condition, &rows.schema())?
                 .evaluate(&rows)?;
@@ -109,6 +119,7 @@ fn tables(context: &Context, database: &str, full: bool, only_views: bool) -> Re
 
 fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
     let (formatter, rights) = (DdlFormatter(context), &context.settings.rights);
+    let is_view = (context.transaction.entry(name)).is_some_and(|entry| entry.view.is_some());
     let (name, text) = match context
         .transaction
         .entry(name)
@@ -123,16 +134,17 @@ fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
                 .time_zone
                 .map(|zone| format!(" TIME_ZONE = {}", formatter.string(&zone)));
             let (view, query) = (formatter.name(&name), formatter.stored(&sql));
-            let zone = zone.unwrap_or_default();
+            let (zone, security) = (zone.unwrap_or_default(), formatter.security(&sql));
             (
                 name,
-                format!("CREATE MATERIALIZED VIEW {view}{zone} AS {query}"),
+                format!("CREATE {security}MATERIALIZED VIEW {view}{zone} AS {query}"),
             )
         }
         Some((name, sql, None)) => (
             name.clone(),
             format!(
-                "CREATE VIEW {} AS {}",
+                "CREATE {}VIEW {} AS {}",
+                formatter.security(&sql),
                 formatter.name(&name),
                 formatter.stored(&sql)
             ),
@@ -145,6 +157,15 @@ fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
             )
         }
     };
+    // `mysqldump` tells a view by these headings.
+    if is_view && context.settings.client.is_some() {
+        return Listing::of(&[()])
+            .text("View", |()| &name)
+            .text("Create View", |()| &text)
+            .text("character_set_client", |()| standard::CHARSET)
+            .text("collation_connection", |()| standard::COLLATION)
+            .finish();
+    }
     Listing::of(&[()])
         .text("Table", |()| &name)
         .text("Create Table", |()| &text)
