@@ -4,11 +4,11 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::LogicalPlan;
 use upfuse_storage::error::Detail;
-use upfuse_storage::{ErrorKind, TableName};
-use upfuse_syntax::Security;
+use upfuse_storage::{ErrorKind, Scope, TableName};
+use upfuse_syntax::{Privileges, Security};
 
 use super::optimizer::barrier;
-use crate::access::{ROOT, Rights};
+use crate::access::{ROOT, Rights, denied};
 use crate::context::Context;
 use crate::error::{Failure, Result, invalid};
 use crate::scan::StoredTable;
@@ -20,18 +20,26 @@ pub(super) fn with_rights_of_view<T>(
     sql: &str,
     plan: impl FnOnce(&Context) -> Result<T>,
 ) -> Result<T> {
-    let Some(mut rights) = lent_rights(context, name, sql)? else {
-        return plan(context);
+    let reader = &context.settings.rights;
+    let planned = match lent_rights(context, name, sql)? {
+        None if reader.sees_query_of(name) => return plan(context),
+        None if !reader.views_lend => {
+            let scope = Scope::Table(name.clone());
+            return Err(denied(reader.user(), Privileges::SHOW_VIEW, &scope));
+        }
+        None => plan(context),
+        Some(rights) => {
+            let mut settings = context.settings.clone();
+            settings.rights = rights;
+            // Root's rights do not reach into another user's view that root's view reads.
+            settings.rights.views_lend = true;
+            plan(&Context {
+                settings: &settings,
+                transaction: context.transaction.clone(),
+                ..*context
+            })
+        }
     };
-    // Root's rights do not reach into another user's view that root's view reads.
-    rights.views_lend = true;
-    let mut settings = context.settings.clone();
-    settings.rights = rights;
-    let planned = plan(&Context {
-        settings: &settings,
-        transaction: context.transaction.clone(),
-        ..*context
-    });
     // The cause would name tables and columns that the reader may not know of.
     planned.map_err(|failure| {
         let is_about_names = failure.0.kind() == ErrorKind::NotFound
@@ -88,8 +96,8 @@ fn lent_rights(context: &Context, name: &TableName, sql: &str) -> Result<Option<
 
 fn broken(name: &TableName) -> Failure {
     invalid(format!(
-        "View '{name}' references invalid tables, columns or functions, or its definer lacks rights \
-         to use them"
+        "View '{name}' references invalid tables, columns or functions, or its definer or reader \
+         lacks rights to use them"
     ))
     .with_detail(Detail::BrokenView)
 }

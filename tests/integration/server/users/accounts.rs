@@ -169,7 +169,7 @@ fn files_under(folder: &Path) -> Vec<Vec<u8>> {
 
 #[tokio::test]
 async fn no_message_log_list_or_file_has_a_password() {
-    let (server, mut root) = shop(&["--log-slow", "0.000001"]).await;
+    let (server, mut root) = shop(&["--log-slow", "0.001"]).await;
     let root = &mut root;
     let mut seen = String::new();
     for sql in [

@@ -122,7 +122,7 @@ cases! {
         "CREATE OR REPLACE TABLE t LIKE vault.gold": "CREATE, DROP, SELECT vault.gold",
         "CREATE OR REPLACE TABLE t AS SELECT 1 AS a": "CREATE, DROP, INSERT",
     }
-    Alter(T::AddColumn { .. }) => { "ALTER TABLE t ADD COLUMN b INT, ADD COLUMN c INT": "ALTER" }
+    Alter(T::AddColumn { .. }) => { "ALTER TABLE t ADD COLUMN b INT DEFAULT 0, ADD COLUMN c INT": "ALTER" }
     Alter(T::DropColumn { .. }) => { "ALTER TABLE t DROP COLUMN c": "ALTER" }
     Alter(T::RenameColumn { .. }) => { "ALTER TABLE t RENAME COLUMN b TO c": "ALTER" }
     Alter(T::PrimaryKey(_)) => { "ALTER TABLE t ADD PRIMARY KEY (a)": "ALTER" }
