@@ -18,6 +18,8 @@ pub struct Rights {
     user: Option<Arc<User>>,
     /// Whether a view is read with its definer's rights, in place of these.
     pub(crate) views_lend: bool,
+    /// Privileges that do not hold, whatever the grants say.
+    withheld: Privileges,
 }
 
 impl Rights {
@@ -25,6 +27,7 @@ impl Rights {
     pub const ALL: Self = Self {
         user: None,
         views_lend: false,
+        withheld: Privileges::NONE,
     };
 
     /// Those of a stored user.
@@ -32,6 +35,7 @@ impl Rights {
         Self {
             user: Some(Arc::new(user)),
             views_lend: true,
+            withheld: Privileges::NONE,
         }
     }
 
@@ -60,6 +64,17 @@ impl Rights {
         self.user() == user || self.sees_server()
     }
 
+    /// What a definer with these rights lends to a `reader` of `view`.
+    pub(crate) fn lent_to(self, reader: &Self, view: &TableName) -> Self {
+        Self {
+            // Root's rights do not reach into another user's view that root's view reads.
+            views_lend: true,
+            // DELETE is what advances a stream, which reading a view of it must not be enough for.
+            withheld: Privileges::DELETE - reader.within(&Scope::Table(view.clone())),
+            ..self
+        }
+    }
+
     pub(crate) fn is_root(&self) -> bool {
         self.user.is_none()
     }
@@ -67,10 +82,10 @@ impl Rights {
     /// The privileges that hold in all of `scope`.
     pub(crate) fn within(&self, scope: &Scope) -> Privileges {
         let Some(user) = &self.user else {
-            return Privileges::EVERY;
+            return Privileges::EVERY - self.withheld;
         };
         let grants = user.grants.iter().filter(|it| it.scope.contains(scope));
-        Privileges(grants.fold(0, |all, grant| all | grant.privileges))
+        Privileges(grants.fold(0, |all, grant| all | grant.privileges)) - self.withheld
     }
 
     pub(crate) fn holds(&self, privileges: Privileges, scope: &Scope) -> bool {

@@ -30,9 +30,7 @@ pub(super) fn with_rights_of_view<T>(
         None => plan(context),
         Some(rights) => {
             let mut settings = context.settings.clone();
-            settings.rights = rights;
-            // Root's rights do not reach into another user's view that root's view reads.
-            settings.rights.views_lend = true;
+            settings.rights = rights.lent_to(reader, name);
             plan(&Context {
                 settings: &settings,
                 transaction: context.transaction.clone(),

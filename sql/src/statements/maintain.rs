@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use upfuse_storage::ErrorKind;
 use upfuse_storage::maintain::VacuumRequest;
-use upfuse_syntax::Maintenance;
+use upfuse_storage::{ErrorKind, Scope};
+use upfuse_syntax::{Maintenance, Privileges};
 
 use super::catalog::changeable;
 use super::effect::Effect;
@@ -63,7 +63,15 @@ pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect
                 None => context.table(name)?,
             };
             let mut findings = table.check(context.cancel())?;
-            findings.extend((context.transaction).check_streams(table.name(), context.cancel())?);
+            // The findings name the table's streams, which may lie in any database.
+            if context
+                .settings
+                .rights
+                .holds(Privileges::SELECT, &Scope::All)
+            {
+                let streams = (context.transaction).check_streams(table.name(), context.cancel());
+                findings.extend(streams?);
+            }
             // An error rather than a row, so that a script cannot miss it.
             let faults = findings.iter().filter(|finding| !finding.ok);
             let faults: Vec<_> = faults

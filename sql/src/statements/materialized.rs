@@ -66,6 +66,9 @@ pub(super) fn without_breaking_views<T>(
     context.cancel().check()?;
     match broken {
         None => Ok(value),
+        Some(view) if !context.settings.rights.sees_table(&view.name) => Err(invalid(
+            "this would break the query of a materialized view that you have no grant on",
+        )),
         Some(View { name, .. }) => Err(invalid(format!(
             "this would break the query of the materialized view {name}: replace or drop that view \
              first"

@@ -67,6 +67,7 @@ cases! {
         "SELECT * FROM fuse_snapshot('orders'), fuse_block('orders')": "",
         "SELECT * FROM vault.gold": "SELECT vault.gold",
         "SELECT * FROM vault.gold AT (OFFSET => 0)": "SELECT vault.gold",
+        "SELECT * FROM vault.gold CHANGES AT (OFFSET => 0)": "SELECT vault.gold",
         "WITH g AS (SELECT * FROM vault.gold) SELECT 1 WHERE EXISTS (SELECT * FROM g)": "SELECT vault.gold",
         "SELECT * FROM numbers((SELECT count(*) FROM vault.gold))": "SELECT vault.gold",
         "SELECT * FROM fuse_snapshot('vault', 'gold')": "SELECT vault.gold",
@@ -148,9 +149,18 @@ cases! {
     Plain(S::Catalog(C::UndropTable(_))) => { "UNDROP TABLE t": "CREATE, INSERT" }
     Plain(S::Catalog(C::CreateView { .. })) => {
         "CREATE VIEW v AS SELECT id FROM vault.gold": "CREATE VIEW, SELECT vault.gold",
+        "CREATE MATERIALIZED VIEW m AS SELECT count(*) FROM vault.gold": "CREATE VIEW, SELECT vault.gold",
         "ALTER VIEW v AS SELECT 1": "CREATE VIEW, DROP",
     }
-    Plain(S::Catalog(C::DropViews { .. })) => { "DROP VIEW v": "DROP" }
+    Plain(S::Catalog(C::DropViews { .. })) => { "DROP VIEW v": "DROP", "DROP MATERIALIZED VIEW m": "DROP" }
+    Plain(S::Catalog(C::CreateStream(_))) => {
+        "CREATE STREAM vault.s ON TABLE orders": "CREATE vault.s",
+        "CREATE STREAM s ON TABLE orders AT (STREAM => vault.s)": "CREATE, SELECT vault.s",
+        "CREATE STREAM z ON TABLE vault.gold": "CREATE, SELECT vault.gold",
+    }
+    show!(Subject::Streams(_)) => { "SHOW STREAMS FROM vault": "SELECT vault.s" }
+    show!(Subject::CreateStream(_)) => { "SHOW CREATE STREAM s": "", "SHOW CREATE STREAM vault.s": "SELECT vault.s" }
+    Plain(S::Catalog(C::DropStreams { .. })) => { "DROP STREAM z": "DROP" }
     Plain(S::Catalog(C::CreateDatabase { .. })) => {
         "CREATE DATABASE d": "CREATE d.*",
         "CREATE OR REPLACE DATABASE d": "CREATE d.*, DROP d.*",
@@ -270,10 +280,16 @@ async fn listings_and_errors_tell_only_of_what_was_granted() {
     let (root, bi) = (&mut root, &mut log_in(&server, "bi").await);
     let script = "USE vault; CREATE VIEW bars AS SELECT * FROM gold; SELECT * FROM bars;
         CREATE TABLE shop.karat (swordfish INT PRIMARY KEY); INSERT INTO shop.karat VALUES (1);
-        CREATE TABLE default.gold (a INT);
+        CREATE TABLE default.gold (a INT); CREATE STREAM ingots ON TABLE shop.orders;
+        CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM gold;
         REVOKE ALL FROM bi; GRANT SELECT ON shop.orders TO bi";
     run(root, script).await;
-    let mut listings = vec!["SHOW TABLES".to_owned(), "SHOW TABLES FROM shop".to_owned()];
+    let listings = [
+        "SHOW TABLES",
+        "SHOW TABLES FROM shop",
+        "CHECK TABLE shop.orders",
+    ];
+    let mut listings = listings.map(str::to_owned).to_vec();
     for database in ["system", "information_schema"] {
         let tables = rows(bi, &format!("SHOW TABLES FROM {database}")).await;
         listings.extend(
