@@ -184,7 +184,7 @@ cases! {
         "DESCRIBE 'a.csv'": "FILE *.*",
     }
     show!(Subject::Create(_)) => { "SHOW CREATE TABLE orders": "", "SHOW CREATE TABLE vault.gold": "SELECT vault.gold" }
-    show!(Subject::CreateDatabase(_)) => { "SHOW CREATE DATABASE shop": "", "SHOW CREATE DATABASE vault": "SELECT vault.*" }
+    show!(Subject::CreateDatabase { .. }) => { "SHOW CREATE DATABASE shop": "", "SHOW CREATE DATABASE vault": "SELECT vault.*" }
     show!(Subject::Settings) => { "SHOW SETTINGS": "" }
     show!(Subject::Functions) => { "SHOW FUNCTIONS": "" }
     show!(Subject::Metrics) => { "SHOW METRICS": "PROCESS *.*" }
@@ -198,6 +198,13 @@ cases! {
     show!(Subject::MySql(My::Indexes(_))) => { "SHOW INDEX FROM orders": "", "SHOW INDEX FROM vault.gold": "SELECT vault.gold" }
     show!(Subject::MySql(My::Charsets)) => { "SHOW CHARACTER SET": "" }
     show!(Subject::MySql(My::Collations)) => { "SHOW COLLATION": "" }
+    show!(Subject::MySql(My::TableStatus(_))) => { "SHOW TABLE STATUS": "", "SHOW TABLE STATUS FROM vault": "SELECT vault.gold" }
+    show!(Subject::MySql(My::Engines)) => { "SHOW ENGINES": "" }
+    show!(Subject::MySql(My::Privileges)) => { "SHOW PRIVILEGES": "" }
+    show!(Subject::MySql(My::Plugins)) => { "SHOW PLUGINS": "" }
+    show!(Subject::MySql(My::Triggers)) => { "SHOW TRIGGERS": "" }
+    show!(Subject::MySql(My::Events)) => { "SHOW EVENTS": "" }
+    show!(Subject::MySql(My::Routines)) => { "SHOW FUNCTION STATUS": "" }
     // Root's connection, which is the first.
     Plain(S::Kill { .. }) => { "KILL QUERY 1": "SUPER *.*" }
     Plain(S::Account(A::Create { .. })) => { "CREATE USER u IDENTIFIED BY 'x'": "CREATE USER *.*" }
@@ -210,6 +217,11 @@ cases! {
     Plain(S::Account(A::RevokeAll(_))) => { "REVOKE ALL FROM u": "CREATE USER *.*" }
     Plain(S::Account(A::Drop { .. })) => { "DROP USER u": "CREATE USER *.*" }
     Plain(S::Control(Control::Begin { .. })) => { "START TRANSACTION WITH CONSISTENT SNAPSHOT": "" }
+    Plain(S::Control(Control::Savepoint(_))) => { "SAVEPOINT p": "" }
+    Plain(S::Control(Control::RollbackTo(_))) => { "ROLLBACK TO SAVEPOINT p": "" }
+    Plain(S::Control(Control::Release(_))) => { "RELEASE SAVEPOINT p": "" }
+    Plain(S::Control(Control::LockTables)) => { "LOCK TABLES orders READ": "" }
+    Plain(S::Control(Control::UnlockTables)) => { "UNLOCK TABLES": "" }
     Plain(S::Control(Control::Commit)) => { "COMMIT": "" }
     Plain(S::TransactionAsOf { .. }) => { "START TRANSACTION READ ONLY AS OF TIMESTAMP now()": "" }
     Plain(S::Control(Control::Rollback)) => { "ROLLBACK": "" }
@@ -249,8 +261,14 @@ async fn every_kind_of_statement_needs_its_privileges_and_no_others() {
     run(root, "USE vault").await;
     run(bi, "USE shop").await;
     for (sql, needs) in CASES {
-        let statement = mysql::statement(sql.as_bytes(), Quoting::default(), &[], 1000);
-        let statement = statement.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        let statement = mysql::statement(
+            sql.as_bytes(),
+            Quoting::default(),
+            Default::default(),
+            &[],
+            1000,
+        );
+        let (statement, _) = statement.unwrap_or_else(|error| panic!("{sql}: {error}"));
         assert!(
             cases_like(&statement).contains(sql),
             "{sql} is of another kind"

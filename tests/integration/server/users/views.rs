@@ -19,6 +19,7 @@ async fn a_view_shows_its_rows_and_nothing_of_what_it_hides() {
         CREATE VIEW nested AS SELECT * FROM joined;
         REVOKE ALL FROM bi";
     run(root, script).await;
+    let mut fail_unshielded = 0;
     for view in ["filtered", "joined", "tested", "nested"] {
         run(root, &format!("GRANT SELECT ON {view} TO bi")).await;
         run(bi, "USE shop").await;
@@ -27,6 +28,8 @@ async fn a_view_shows_its_rows_and_nothing_of_what_it_hides() {
             "SELECT k FROM {}",
             "SELECT k FROM {} WHERE id < 5 AND k <> ''",
             "SELECT k FROM {} WHERE CAST(k AS SIGNED) > 0 AND id < 5",
+            "SELECT k FROM {} WHERE CAST(k AS SIGNED) = id * 24",
+            "SELECT k FROM {} WHERE CASE WHEN k <> '' THEN CAST(k AS SIGNED) END > 0",
             "SELECT k FROM {} ORDER BY CAST(k AS SIGNED) LIMIT 1",
             "SELECT k FROM {} JOIN numbers(30) ON CAST(k AS SIGNED) = number",
             "SELECT k FROM {} GROUP BY k HAVING CAST(k AS SIGNED) > 0",
@@ -37,6 +40,7 @@ async fn a_view_shows_its_rows_and_nothing_of_what_it_hides() {
         ] {
             let sql = query.replace("{}", view);
             assert_eq!(rows(bi, &sql).await, ["24"], "{sql}");
+            fail_unshielded += usize::from(outcome(root, &sql).await.is_some());
         }
         assert_eq!(rows(bi, &format!("DESCRIBE {view}")).await.len(), 2);
         for sql in ["EXPLAIN ANALYZE SELECT * FROM {}", "SHOW CREATE VIEW {}"] {
@@ -45,6 +49,7 @@ async fn a_view_shows_its_rows_and_nothing_of_what_it_hides() {
             assert_keeps_secrets(sql, &error.2);
         }
     }
+    assert!(fail_unshielded > 0, "no query would reach a hidden row");
     for sql in [
         "SELECT * FROM information_schema.views",
         "SELECT * FROM information_schema.columns",
@@ -67,7 +72,7 @@ async fn a_view_shows_its_rows_and_nothing_of_what_it_hides() {
     )
     .await;
     let earlier = format!("SELECT * FROM filtered AS OF TIMESTAMP {then}");
-    assert_eq!(code(bi, &earlier).await, 1142);
+    assert_eq!(code(bi, &earlier).await, 1356);
     run(root, "ALTER TABLE vault.gold DROP COLUMN karat").await;
     let broken = refusal(bi, "SELECT * FROM joined").await;
     assert_eq!(broken.0, 1356);
@@ -149,4 +154,25 @@ async fn a_materialized_view_reads_with_the_rights_that_its_definer_has_now() {
     run(root, "REVOKE ALL FROM bi; GRANT SELECT ON shop.own TO bi").await;
     assert_eq!(code(bi, "SELECT * FROM shop.lent").await, 1142);
     assert_eq!(code(bi, "SELECT * FROM shop.own").await, 1356);
+}
+
+#[tokio::test]
+async fn reading_a_view_does_not_advance_its_stream_or_tell_of_others_views() {
+    let (server, mut root) = shop(&[]).await;
+    let (root, bi) = (&mut root, &mut log_in(&server, "bi").await);
+    let script = "CREATE STREAM vault.s ON TABLE vault.gold SHOW_INITIAL_ROWS = TRUE;
+        CREATE VIEW shop.news AS SELECT id + 10 AS id, '' AS note FROM vault.s;
+        CREATE MATERIALIZED VIEW vault.m AS SELECT max(note) FROM shop.orders;
+        GRANT INSERT, ALTER ON shop.orders TO bi";
+    run(root, script).await;
+    let consume = "INSERT INTO shop.orders SELECT * FROM shop.news";
+    assert_eq!(code(bi, consume).await, 1356);
+    assert_eq!(rows(bi, "SELECT * FROM shop.news").await.len(), 2);
+    run(root, "GRANT DELETE ON shop.news TO bi").await;
+    run(bi, consume).await;
+    assert_eq!(rows(bi, "SELECT * FROM shop.news").await.len(), 0);
+
+    let error = refusal(bi, "ALTER TABLE shop.orders DROP COLUMN note").await;
+    assert!(error.2.contains("would break"), "{error:?}");
+    assert_keeps_secrets("", &error.2);
 }
