@@ -11,14 +11,13 @@ use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use upfuse_sql::frontend::{Connections, DatabaseExt, Rights};
-use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::block_map::{Axis, BlockOutcome};
 use upfuse_storage::transaction::{TableState, Transaction};
 use upfuse_storage::{Error, ErrorKind, Result, TableName};
 
 use super::queries::{self, LogOrder};
 use super::tables::{Table, TableStats};
-use super::{HttpState, error_response, writes};
+use super::{HttpState, error_response, followers, writes};
 
 /// A map takes about 150 bytes a block to send, and several times that to build.
 const MAX_MAPPED_BLOCKS: u64 = 200_000;
@@ -94,7 +93,9 @@ pub(super) async fn overview(
             "server": server,
             "writes": writes,
             "tables": tables.iter().map(describe_table).collect::<Value>(),
-            "mirrors": mirrors(http, transaction, &rights)?,
+            "mirrors": followers::mirrors(http, transaction, &rights)?,
+            "streams": followers::streams(transaction, &rights),
+            "views": followers::views(transaction, &rights)?,
             "queries": queries::running(running),
             "log": queries::logged(log, request.log),
         }))
@@ -116,38 +117,6 @@ fn describe_table(table: &Table) -> Value {
         "leading_columns": leading_columns,
         "error": found.err().map(ToString::to_string),
     })
-}
-
-/// Those that run here, with their status, and those that are only stored.
-fn mirrors(http: &HttpState, transaction: &Transaction, rights: &Rights) -> Result<Vec<Value>> {
-    let mut stored = MirrorRecord::all(transaction)?;
-    let mut mirrors = Vec::new();
-    for live in http.shared.database.live_mirrors().all().iter() {
-        let name = live.database().to_lowercase();
-        let is_its = |record: &mut MirrorRecord| record.database.to_lowercase() == name;
-        let record = stored.extract_if(.., is_its).next();
-        let record = record.unwrap_or_else(|| MirrorRecord {
-            database: live.database().to_owned(),
-            ..MirrorRecord::default()
-        });
-        mirrors.push((record, Some(live.status())));
-    }
-    mirrors.extend(stored.into_iter().map(|record| (record, None)));
-    mirrors.retain(|(record, _)| {
-        rights.sees_server() || record.databases().all(|it| rights.may_read_database(it))
-    });
-    let describe = |(record, status): (MirrorRecord, _)| {
-        json!({
-            "database": record.database,
-            "source": record.source,
-            "position": record.position,
-            "waiting": record.copying,
-            "differences": record.differences,
-            "stopped": record.stopped,
-            "status": status,
-        })
-    };
-    Ok(mirrors.into_iter().map(describe).collect())
 }
 
 pub(super) async fn query(

@@ -6,6 +6,7 @@
 mod activity;
 mod api;
 mod connections;
+mod followers;
 mod guard;
 mod metrics;
 mod queries;

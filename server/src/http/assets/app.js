@@ -4,7 +4,7 @@ import { choose, readAddress, view } from "./address.js";
 import { showCharts } from "./charts.js";
 import { byId, on, setText, show } from "./dom.js";
 import { clock } from "./format.js";
-import { listMirrors, listTables } from "./grids.js";
+import { listMirrors, listStreams, listTables, listViews } from "./grids.js";
 import { showQueries } from "./queries.js";
 import { get } from "./server.js";
 import { showOnly, showWorkbench } from "./workbench.js";
@@ -14,6 +14,12 @@ const POLL_MS = 2000;
 const SILENCE_MS = 3000;
 /** A request on a dead connection is given up after this, and made anew. */
 const TIMEOUT_MS = 30_000;
+const GRIDS = {
+  tables: (tables) => listTables(tables, openTable),
+  mirrors: listMirrors,
+  streams: listStreams,
+  views: listViews,
+};
 
 let overview = null;
 let answeredAt = null;
@@ -40,21 +46,22 @@ function openTable(table) {
 }
 
 function showOverview() {
-  const { tables, mirrors, server, user } = overview;
+  const { tables, mirrors, streams, views, server, user } = overview;
   const host = location.hostname.replace(/[[\]]/g, "").replace(/^localhost$/, "127.0.0.1");
   document.title = `upfuse · ${server?.location.split(/[\\/]/).at(-1) ?? user}`;
   setText("location", server?.location ?? `What ${user} may read`);
   setText("version", `upfuse ${overview.version}`);
   setText("connect", `mysql -h ${host} -P ${overview.mysql_port} -u ${user}${overview.has_password || user !== "root" ? " -p" : ""}`);
-  const isEmpty = tables.length === 0 && mirrors.length === 0;
+  const isEmpty = [tables, mirrors, streams, views].every((list) => list.length === 0);
   byId("welcome").hidden = !isEmpty || user !== "root";
   byId("nothing-granted").hidden = !isEmpty || user === "root";
-  byId("workbench").hidden = byId("tables-card").hidden = tables.length === 0;
-  byId("mirrors-card").hidden = mirrors.length === 0;
+  byId("workbench").hidden = tables.length === 0;
   byId("charts").hidden = byId("window").hidden = !server;
   if (server) showCharts(server.activity);
-  show(byId("tables"), listTables(tables, openTable));
-  show(byId("mirrors"), listMirrors(mirrors));
+  for (const [name, list] of Object.entries(GRIDS)) {
+    byId(`${name}-card`).hidden = overview[name].length === 0;
+    show(byId(name), list(overview[name]));
+  }
   showChoices();
 }
 

@@ -1,10 +1,12 @@
-// The cards of tables and of mirrors.
+// The cards of tables, mirrors, streams and materialized views.
 
 import { judge } from "./advice.js";
 import { bar, empty, html, listRemarks, tag } from "./dom.js";
-import { count, counted, duration, keyOf, percent, rounded, size, tableName } from "./format.js";
+import { count, counted, duration, keyOf, moment, percent, rounded, size, sqlTable, tableName } from "./format.js";
 
 const MAX_TABLES = 500;
+/** A stream that lags more is taken for forgotten. */
+const NEGLECTED_MS = 24 * 3_600_000;
 const PHASE_TONES = { following: "good", reconnecting: "warn", stopped: "bad" };
 
 /**
@@ -90,3 +92,38 @@ export function listMirrors(mirrors) {
   const titles = ["Database", "Phase", "Source", "Position", "#Lag", "#Rows a second", "#Coalescing", "#Retained log"];
   return grid(titles, mirrors.map(mirrorRow));
 }
+
+function streamRow(stream) {
+  const isNeglected = stream.lag_ms > NEGLECTED_MS;
+  const cells = [
+    cell(html("b", {}, tableName(stream))),
+    cell(tableName(stream.follows)),
+    number(stream.error ? null : stream.lag_ms, (ms) => (ms ? duration(ms) : "up to date"), isNeglected),
+    number(stream.lag_commits),
+    number(stream.held_bytes, size),
+  ];
+  const remarks = [
+    stream.error && failure("It cannot be read.", stream.error),
+    isNeglected && {
+      tone: "warn",
+      title: "Its changes have waited for over a day.",
+      text: "It keeps that history from expiring. Run its consumer, or if there is none:",
+      sql: `DROP STREAM ${sqlTable(stream)};`,
+    },
+  ];
+  return { key: keyOf(stream), cells, notes: [listRemarks(remarks.filter(Boolean))] };
+}
+
+export const listStreams = (streams) => grid(["Stream", "Table", "#Lag", "#Commits held", "#Bytes held"], streams.map(streamRow));
+
+function viewRow(view) {
+  const cells = [
+    cell(html("b", {}, tableName(view))),
+    code([...new Set(view.follows?.map(tableName))].join(", ")),
+    number(view.bytes, size),
+    number(view.stored_ms, moment),
+  ];
+  return { key: keyOf(view), cells, notes: [view.error && listRemarks([failure("It cannot be read.", view.error)])] };
+}
+
+export const listViews = (views) => grid(["View", "Tables", "#Size", "#Last stored"], views.map(viewRow));

@@ -14,8 +14,12 @@ async fn a_reader_gets_only_granted_tables_and_own_statements() {
     for sql in [
         "CREATE TABLE granted AS SELECT 1 AS a",
         "CREATE TABLE withheld AS SELECT 1 AS a",
+        "CREATE STREAM withheld_stream ON TABLE granted",
+        "CREATE MATERIALIZED VIEW withheld_view AS SELECT a FROM granted",
+        "CREATE MATERIALIZED VIEW total AS SELECT sum(a) AS a FROM withheld",
         "CREATE USER ann IDENTIFIED BY 'sesame'",
         "GRANT SELECT ON granted TO ann",
+        "GRANT SELECT ON total TO ann",
     ] {
         rows(&mut root, sql).await;
     }
@@ -42,8 +46,9 @@ async fn a_reader_gets_only_granted_tables_and_own_statements() {
     .await;
 
     let (all, own) = (json(as_root, newest), json(as_ann, newest));
-    let lengths = ["tables", "writes", "queries"].map(|it| own[it].as_array().unwrap().len());
-    assert_eq!(lengths, [1, 1, 0]);
+    let lengths = ["tables", "writes", "queries", "streams", "views"]
+        .map(|it| own[it].as_array().unwrap().len());
+    assert_eq!(lengths, [1, 1, 0, 0, 1]);
     assert!(own["server"].is_null() && all["server"]["location"].is_string());
     let only = get(as_ann, "overview?database=default&table=withheld").body;
     assert!(!own.to_string().contains("withheld") && !only.contains("withheld"));

@@ -211,6 +211,28 @@ def explains_an_address_that_names_no_write(page: Page, server: Server) -> None:
         expect(notice).to_be_hidden()
 
 
+def shows_streams_and_views_without_their_upkeep(page: Page, server: Server) -> None:
+    view = "CREATE MATERIALIZED VIEW total AS SELECT sum(v) AS v FROM t"
+    server.sql(CREATE, LOAD, "CREATE STREAM s ON TABLE t", view)
+    refresh(page)
+    cells = page.locator("#streams td[data-label]")
+    expect(cells).to_have_text(["s", "t", "up to date", "0", "0 B"])
+    expect(page.locator("#views td")).to_contain_text(["total", "t", "B", ":"])
+
+    server.sql("DELETE FROM t WHERE id < 100", "OPTIMIZE TABLE total COMPACT")
+    refresh(page)
+    patterns = ["s", "t", r"\d (ms|s|min)$", "^[1-9]", r"^[1-9].* K?B$"]
+    expect(cells).to_have_text([re.compile(pattern) for pattern in patterns])
+    expect(page.locator("#write h2")).to_have_text("DELETE t")
+    expect(writes(page)).to_have_count(2)
+    expect_to_fit_a_phone(page)
+
+    server.sql("DROP VIEW total", "DROP TABLE t")
+    refresh(page)
+    expect(page.locator("#streams li")).to_contain_text("It cannot be read.")
+    expect(page.locator("#views-card")).to_be_hidden()
+
+
 SCENARIOS = [
     follows_the_newest_write_until_one_is_picked,
     recovers_when_the_server_is_back,
@@ -225,4 +247,5 @@ SCENARIOS = [
     lists_truncate_and_flashback,
     keeps_every_choice_over_a_reload,
     explains_an_address_that_names_no_write,
+    shows_streams_and_views_without_their_upkeep,
 ]
