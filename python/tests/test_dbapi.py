@@ -84,8 +84,10 @@ def test_a_nested_parameter_of_no_one_type_is_json(db):
 def test_times_are_written_as_a_query_would_cast_them(db):
     db.sql("SET time_zone = 'Europe/Berlin'")
     db.sql("CREATE TABLE p (v TIMESTAMP)")
-    twice, never = datetime(2024, 10, 27, 2, 30), datetime(2024, 3, 31, 2, 30)
-    for value in (twice, never, twice.replace(tzinfo=timezone.utc), twice.date()):
+    with pytest.raises(upfuse.DatabaseError, match="skipped by a clock change"):
+        db.sql("INSERT INTO p VALUES (?)", [datetime(2024, 3, 31, 2, 30)])
+    twice = datetime(2024, 10, 27, 2, 30)
+    for value in (twice, twice.replace(tzinfo=timezone.utc), twice.date()):
         db.sql("INSERT OVERWRITE p VALUES (?)", [value])
         assert db.sql("SELECT v = CAST(? AS TIMESTAMP) FROM p", [value]).fetchall() == [(True,)]
 

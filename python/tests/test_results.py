@@ -47,6 +47,12 @@ def test_other_libraries_stream_a_result(db):
     assert duckdb.sql("SELECT sum(n), max(s) FROM result").fetchall() == [(4_999_950_000, "99999")]
 
 
+def test_a_polars_that_would_lose_rows_is_refused(db, monkeypatch):
+    monkeypatch.setattr(pl, "__version__", "1.6.0")
+    with pytest.raises(ImportError, match=r"Polars 1\.10 or later"):
+        db.sql(MANY).pl()
+
+
 def test_a_result_streams(db):
     with db.sql("SELECT number FROM numbers(1000000000000000)") as endless:
         assert len(endless.fetchmany(20_000)) == 20_000

@@ -1,5 +1,6 @@
 """The options and safe defaults of an upsert, and its kinds of input."""
 
+import io
 import os
 import pickle
 import random
@@ -150,6 +151,8 @@ def test_a_dry_run_changes_nothing(db, rows, autocommit):
         (pl.Series([1]), {"on": "id"}, upfuse.DataError, "cannot be read as a table"),
         (pl.Series([{"id": 1}, None]), {"on": "id"}, upfuse.DataError, "NULL as a whole"),
         ([{"id": 1}, {"ID": 2}], {"on": "id"}, upfuse.ProgrammingError, "some keys are one"),
+        (io.StringIO("id\n1"), {"on": "id"}, upfuse.ProgrammingError, "give its path"),
+        ({"id": {1, 2}}, {"on": "id"}, upfuse.ProgrammingError, "has no list of values"),
         ([], {"on": "id"}, upfuse.ProgrammingError, "it has no columns"),
         ("nowhere.csv", {"on": "id"}, upfuse.ProgrammingError, "no file nowhere.csv"),
     ],
@@ -203,7 +206,7 @@ def test_a_source_that_raises_writes_nothing_and_its_exception_comes_through(db,
 def test_a_foreign_stream_that_fails_writes_nothing(db):
     failing = "SELECT range AS id, if(range < 2e6, 1, error('halfway')) AS v FROM range(3000000)"
     with pytest.raises(upfuse.OperationalError, match="halfway"):
-        db.upsert("t", duckdb.connect().sql(failing), on="id")
+        db.upsert("t", duckdb.connect(config={"threads": 1}).sql(failing), on="id")
     assert db.sql("SHOW TABLES").fetchall() == []
 
 

@@ -404,16 +404,17 @@ class Connection:
             "until_caught_up": bool(until_caught_up),
         }
         running = native().Mirror(self._session, url, request)
-        mirror = Mirror(running)
         try:
             running.start(self._session)
+            mirror = Mirror(running)
             if until_caught_up:
                 mirror.wait()
                 mirror.stop()
         except BaseException:
-            mirror._close()
+            running.close()
             raise
-        self._mirrors = [*(other for other in self._mirrors if other._running), mirror]
+        with self._turn():
+            self._mirrors = [*(other for other in self._mirrors if other._running), mirror]
         return mirror
 
     def detach_mirror(self, url: str, *, source_is_gone: bool = False) -> None:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
 from itertools import islice
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from upfuse._errors import IntegrityError, ProgrammingError
 from upfuse._parameters import Parameters
-from upfuse._report import Report
 from upfuse._result import Result
 
 if TYPE_CHECKING:
-    from upfuse._native import Rows
+    from upfuse._connection import Connection
 
 # A write of one row of parameters, with nothing in it that could hide a placeholder.
 _PLAIN_WRITE = r"""(?isx)
@@ -24,19 +22,13 @@ _PLAIN_WRITE = r"""(?isx)
 _VALUES_AT_ONCE = 20_000
 
 
-class _Connection(Protocol):
-    def _check(self) -> None: ...
-    def _run(self, statement: str, parameters: Parameters | None) -> Rows | Report | None: ...
-    def _in_a_transaction(self) -> AbstractContextManager[object]: ...
-
-
 class Cursor(Result):
     """Runs statements on a connection, and is the `Result` of the last one."""
 
     #: upfuse has no row ids.
     lastrowid = None
 
-    def __init__(self, connection: _Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
         super().__init__()
         self.connection = connection
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -25,27 +26,36 @@ class Mirror:
         self.name = running.name()
         self._notes: list[str] = []
         self._status = "{}"
+        self._lock = threading.RLock()
 
     @property
     def status(self) -> dict[str, Any]:
         """Its progress at this moment: `phase`, `lag_seconds`, `rows_copied`, `error` and more."""
         import json
 
-        return dict(json.loads(self._running.status() if self._running else self._status))
+        with self._lock:
+            if self._running:
+                return dict(json.loads(self._running.status()))
+            return dict(json.loads(self._status), phase="stopped")
 
     @property
     def notes(self) -> list[str]:
         """Its latest messages, which the command would have printed."""
-        return self._running.notes() if self._running else self._notes
+        with self._lock:
+            return self._running.notes() if self._running else self._notes
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits for its end, and raises its failure if it had one. False if time ran out first."""
         started = time.monotonic()
-        while self._running and not self._running.poll():
+        while not self._has_ended():
             if timeout is not None and time.monotonic() - started >= timeout:
                 return False
             time.sleep(_POLL_SECONDS)
         return True
+
+    def _has_ended(self) -> bool:
+        with self._lock:
+            return not self._running or self._running.poll()
 
     def stop(self) -> None:
         """Stops it, and raises its failure if it had one. A new mirror goes on from here."""
@@ -54,13 +64,14 @@ class Mirror:
             try:
                 self.wait()
             finally:
-                self._notes, self._status = running.notes(), running.status()
                 self._close()
 
     def _close(self) -> None:
-        running, self._running = self._running, None
-        if running:
-            running.close()
+        with self._lock:
+            if running := self._running:
+                self._notes, self._status = running.notes(), running.status()
+                self._running = None
+                running.close()
 
     def __enter__(self) -> Mirror:
         return self
@@ -71,4 +82,4 @@ class Mirror:
         self.stop()
 
     def __repr__(self) -> str:
-        return f"<upfuse.Mirror {self.name}: {self.status.get('phase', 'stopped')}>"
+        return f"<upfuse.Mirror {self.name}: {self.status['phase']}>"

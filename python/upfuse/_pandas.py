@@ -16,11 +16,11 @@ _DTYPES = {
     "BOOLEAN": ("bool", "boolean"),
     "FLOAT": ("float32", "float32"),
     "DOUBLE": ("float64", "float64"),
-    "DATE": ("datetime64[ms]", "datetime64[ms]"),
 }
 for _name, _bits in {"TINYINT": 8, "SMALLINT": 16, "INT": 32, "BIGINT": 64}.items():
     _DTYPES[_name] = f"int{_bits}", f"Int{_bits}"
     _DTYPES[f"{_name} UNSIGNED"] = f"uint{_bits}", f"UInt{_bits}"
+_TIMES = {"DATE": "datetime64[ms]", "TIMESTAMP": "datetime64[us]"}
 
 
 def pyarrow() -> Any:
@@ -82,8 +82,10 @@ def arrow(given: list[tuple[str, Any]], rows: int, converter: Converter, is_upse
     for name, values in given:
         if (array := _array(pa, name, values)) is None:
             table = pa.table(native().batch([_by_value(name, values, converter)], rows))
-            array = table.column(0)
-        fields.append(pa.field(name, array.type))
+            array, field = table.column(0), table.field(0)
+        else:
+            field = pa.field(name, array.type)
+        fields.append(field)
         arrays.append(array)
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
 
@@ -119,7 +121,7 @@ def _array(pa: Any, name: str, values: Any) -> Any:
 def _by_value(name: str, values: Any, converter: Converter) -> Column:
     column = converter.column(name, values.tolist())
     dtype = str(values.dtype).lower()
-    same = [sql for sql, (own, _) in _DTYPES.items() if own == dtype and sql != "DATE"]
+    same = [sql for sql, (own, _) in _DTYPES.items() if own == dtype]
     return column._replace(cast_to=same[0]) if same else column
 
 
@@ -151,5 +153,8 @@ def from_values(described: list[tuple[str, str, bool]], values: list[list[object
     made = {}
     for number, ((_, sql, _), column) in enumerate(zip(described, values, strict=True)):
         dtype = _DTYPES[sql][None in column] if sql in _DTYPES else None
-        made[number] = pandas.Series(column, dtype=dtype)
+        if sql in _TIMES and not any(getattr(value, "tzinfo", None) for value in column):
+            made[number] = pandas.Series(sys.modules["numpy"].array(column, dtype=_TIMES[sql]))
+        else:
+            made[number] = pandas.Series(column, dtype=dtype)
     return pandas.DataFrame(made).set_axis([name for name, _, _ in described], axis="columns")

@@ -99,10 +99,13 @@ class Result:
 
     def pl(self) -> polars.DataFrame:
         """All rows as a Polars frame, which shares their memory."""
-        make = _require("polars", "pl").DataFrame
+        library = _require("polars", "pl")
+        if [int(part) for part in library.__version__.split(".")[:2]] < [1, 10]:
+            # It would read only the first batch, and say nothing.
+            raise ImportError("pl() needs Polars 1.10 or later: pip install --upgrade polars")
         if len(set(self.columns)) < len(self.columns):
             raise ProgrammingError("Polars needs columns with different names; rename one with AS")
-        return make(self._require_rows().collect("view", False))
+        return library.DataFrame(self._require_rows().collect("view", False))
 
     def arrow(self) -> pyarrow.Table:
         """All rows as a PyArrow table, with text as plain `string` arrays."""
@@ -165,15 +168,15 @@ class Result:
     ) -> None:
         self.close()
 
-    def _preview(self) -> list[list[str]]:
+    def _preview(self, rows: Rows) -> list[list[str]]:
         """The names and the first rows, which stay to be read."""
-        rows = zip(*self._require_rows().peek(_SHOWN_ROWS), strict=True)
-        return [list(map(_shown, row)) for row in (self.columns, *rows)]
+        first = zip(*rows.peek(_SHOWN_ROWS), strict=True)
+        return [list(map(_shown, row)) for row in (self.columns, *first)]
 
     def __repr__(self) -> str:
         if self._rows is None:
             return repr(self.report) if self.report else f"<upfuse.{type(self).__name__}>"
-        lines = self._preview()
+        lines = self._preview(self._rows)
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
         return "\n".join([*table, "(first rows)"])
@@ -185,7 +188,7 @@ class Result:
             return self.report._repr_html_() if self.report else None
         rows = (
             "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line)
-            for number, line in enumerate(self._preview())
+            for number, line in enumerate(self._preview(self._rows))
             for tag in ["td" if number else "th"]
         )
         body = "".join(f"<tr>{row}</tr>" for row in rows)

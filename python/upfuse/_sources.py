@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from upfuse import _pandas
@@ -29,13 +30,12 @@ def paths_or_data(data: Any) -> tuple[list[str], Any]:  # noqa: ANN401
     """The paths that `data` names. If it names none, also `data`, or what now stands for it."""
     if isinstance(data, str | os.PathLike):
         return [os.fsdecode(data)], None
-    if isinstance(data, Sequence):
-        first = data[:1] if isinstance(data, list | tuple) else []
-    elif hasattr(data, "__next__") and not hasattr(data, "__arrow_c_stream__"):
-        first = [item for _, item in zip(range(1), data, strict=False)]
+    if isinstance(data, io.IOBase):
+        raise ProgrammingError("an open file cannot be read as rows; give its path")
+    first = list(data[:1]) if isinstance(data, list | tuple) else []
+    if isinstance(data, Iterator) and not hasattr(data, "__arrow_c_stream__"):
+        first = list(islice(data, 1))
         data = chain(first, data)
-    else:
-        first = []
     if first and isinstance(first[0], str | os.PathLike):
         return list(map(os.fsdecode, data)), None
     return [], data
@@ -164,7 +164,7 @@ class Source:
 
     def _columns(self, given: Mapping[Any, Any]) -> None:
         for name, values in given.items():
-            if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+            if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
                 raise ProgrammingError(
                     f"a dictionary is read as columns, but {name!r} has no list of values; "
                     "put a single row in a list"
