@@ -69,6 +69,14 @@ groups:
           summary: "Blocks of {{ $labels.database }}.{{ $labels.table }} lie over 100 deep"
           description: Bounds prune little there. ALTER TABLE ... RECLUSTER sorts them.
 
+      - alert: UpfuseStreamNeglected
+        expr: fuse_stream_lag_seconds > 86400 or fuse_stream_held_bytes > 50 * 2^30 or fuse_stream_up == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The stream {{ $labels.database }}.{{ $labels.stream }} is far behind, or cannot be read"
+          description: It keeps history from expiring, and erasure from succeeding. Consume or drop it; system.streams says more.
+
       - alert: UpfuseConnectionsRefused
         expr: increase(fuse_connections_refused_total[10m]) > 0
         labels: {severity: warning}

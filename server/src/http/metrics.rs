@@ -1,6 +1,6 @@
 //! `/metrics`: the database's registry, and the gauges computed at each scrape.
 //!
-//! The names of databases and tables are the only text of users in it.
+//! The names of databases, tables and streams are the only text of users in it.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use upfuse_sql::frontend::DatabaseExt;
 use upfuse_storage::mirrors::MirrorStatus;
+use upfuse_storage::transaction::{StreamInfo, StreamLag, Transaction};
 
 use super::tables::{Table, TableStats};
 use super::{HttpState, error_response};
@@ -57,6 +58,24 @@ const OF_TABLES: [Definition<TableStats>; 7] = [
         "fuse_table_max_depth",
         "Most blocks that cover one cluster value",
         |table| table.max_depth.map(|depth| depth as f64),
+    ),
+];
+
+const OF_STREAMS: [Definition<StreamLag>; 3] = [
+    (
+        "fuse_stream_lag_seconds",
+        "The age of the first write that the stream has not given",
+        |lag| Some(lag.time.as_secs_f64()),
+    ),
+    (
+        "fuse_stream_lag_commits",
+        "Commits of all tables since that write, which cannot expire",
+        |lag| Some(lag.commits as f64),
+    ),
+    (
+        "fuse_stream_held_bytes",
+        "Size of the blocks that have left the table, and stay for the stream",
+        |lag| Some(lag.held_bytes as f64),
     ),
 ];
 
@@ -139,14 +158,16 @@ pub(super) async fn scrape(State(http): State<Arc<HttpState>>) -> Response {
 
 fn gather(http: &HttpState) -> Vec<MetricFamily> {
     let database = &http.shared.database;
-    let tables = database
-        .snapshot()
-        .and_then(|newest| http.tables.load_all(&newest));
+    let newest = database.snapshot();
+    let tables = (newest.clone()).and_then(|newest| http.tables.load_all(&newest));
     let mut families = Families(database.registry().gather());
     let help = "1 if the newest commit could be read at this scrape";
     families.one("fuse_storage_up", help, u64::from(tables.is_ok()));
     add_process(&mut families, http);
     add_tables(&mut families, &tables.unwrap_or_default());
+    if let Ok(newest) = &newest {
+        add_streams(&mut families, newest);
+    }
     add_mirrors(&mut families, http);
     families.0
 }
@@ -236,6 +257,30 @@ fn add_tables(families: &mut Families, tables: &[Table]) {
             let (_, stats) = table.found.as_ref().ok()?;
             Some((labels(table), read(stats)?))
         });
+        families.add(name, help, samples);
+    }
+}
+
+fn add_streams(families: &mut Families, newest: &Transaction) {
+    fn labels(stream: &StreamInfo) -> Labels<'_> {
+        vec![
+            ("database", &stream.name.database),
+            ("stream", &stream.name.table),
+        ]
+    }
+    let streams = newest.streams().into_iter();
+    let streams: Vec<_> = streams
+        .map(|it| (newest.stream_lag(&it.name).ok(), it))
+        .collect();
+    let up = streams.iter().map(|(lag, stream)| {
+        let is_up = lag.as_ref().is_some_and(|lag| lag.fault.is_none());
+        (labels(stream), u8::from(is_up).into())
+    });
+    families.add("fuse_stream_up", "1 if the stream can be read", up);
+    for (name, help, read) in OF_STREAMS {
+        let samples = streams
+            .iter()
+            .filter_map(|(lag, stream)| Some((labels(stream), read(lag.as_ref()?)?)));
         families.add(name, help, samples);
     }
 }

@@ -70,7 +70,7 @@ pub(super) fn stream_changes(context: &Context, name: &TableName) -> Result<Chan
     let (transaction, rights) = (&context.transaction, &context.settings.rights);
     rights.require_read(&transaction.stream(name)?.table)?;
     let changes = transaction.stream_changes(name)?;
-    if context.sources.consumes_streams.get() {
+    if context.sources.consumes_streams.get() && !context.reads.is_describing() {
         rights.require(Privileges::DELETE, &Scope::Table(name.clone()))?;
         transaction.advance_stream(name)?;
     }

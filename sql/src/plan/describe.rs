@@ -18,10 +18,9 @@ pub(crate) fn describe_view(context: &Context, name: &TableName, sql: &str) -> R
         Planner::new(context).in_dialect(view.dialect),
         view.query()?,
     );
-    let consumes = context.sources.consumes_streams.replace(false);
-    let planned = (context.reads).describing(|| planner.within(&name.database).query(&query));
-    context.sources.consumes_streams.set(consumes);
-    planned
+    context
+        .reads
+        .describing(|| planner.within(&name.database).query(&query))
 }
 
 /// The columns of a table, a view, a stream or a system table.

@@ -5,7 +5,6 @@ use upfuse_storage::TableName;
 use upfuse_storage::transaction::StreamStart;
 use upfuse_syntax::{self as parse, CreateStream, Name, OnExists};
 
-use super::catalog::changeable;
 use crate::context::Context;
 use crate::error::{Result, invalid};
 use crate::plan::history_point;
@@ -13,7 +12,8 @@ use crate::scan::{definition_of_changes, is_random};
 use crate::system::{self, DdlFormatter, Listing};
 
 pub(super) fn create(context: &Context, stream: &CreateStream) -> Result<()> {
-    let (transaction, name) = (&context.transaction, changeable(context, &stream.name)?);
+    let (transaction, name) = (&context.transaction, context.resolve(&stream.name));
+    system::refuse_change(&name.database)?;
     let is_there = transaction.has_stream(&name);
     if is_there && stream.on_exists == OnExists::Keep {
         return Ok(());
@@ -40,7 +40,7 @@ pub(super) fn create(context: &Context, stream: &CreateStream) -> Result<()> {
 
 pub(super) fn drop_all(context: &Context, names: &[Name], if_exists: bool) -> Result<()> {
     for name in names {
-        let name = changeable(context, name)?;
+        let name = context.resolve(name);
         if !if_exists || context.transaction.has_stream(&name) {
             context.transaction.drop_stream(&name)?;
         }
@@ -50,6 +50,7 @@ pub(super) fn drop_all(context: &Context, names: &[Name], if_exists: bool) -> Re
 
 pub(super) fn creation(context: &Context, name: &TableName) -> Result<RecordBatch> {
     let (formatter, stream) = (DdlFormatter(context), context.transaction.stream(name)?);
+    context.settings.rights.require_read(&stream.table)?;
     let mut text = format!(
         "CREATE STREAM {} ON TABLE {}.{}",
         formatter.name(&stream.name.table),

@@ -11,7 +11,9 @@ pub(crate) fn streams(context: &Context, database: Option<&str>) -> Result<Recor
     let (transaction, mut rows) = (&context.transaction, Vec::new());
     for stream in transaction.streams() {
         if database.is_none_or(|database| stream.name.database == database)
-            && context.settings.rights.sees_table(&stream.name)
+            && [&stream.name, &stream.table]
+                .into_iter()
+                .all(|it| context.settings.rights.sees_table(it))
         {
             let lag = transaction.stream_lag(&stream.name)?;
             rows.push((stream, lag));

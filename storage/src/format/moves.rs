@@ -6,8 +6,7 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::paths::Id;
-use super::snapshot::SnapshotRef;
+use super::paths::{Id, SnapshotRef};
 
 /// A rewrite is worth a record if it kept this many rows for each one that it changed.
 const KEPT_PER_CHANGED: u64 = 16;

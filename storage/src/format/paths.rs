@@ -67,6 +67,13 @@ impl TableId {
     }
 }
 
+/// Where a snapshot is carried. The id exposes a stray commit that took a vacuumed number.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SnapshotRef {
+    pub commit: u64,
+    pub id: Id,
+}
+
 /// A file in a table's folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum TableFile {

@@ -10,6 +10,7 @@ use super::counter::Counter;
 use super::envelope::require;
 use super::mask::MaskRef;
 use super::moves::Moves;
+pub(crate) use super::paths::SnapshotRef;
 use super::paths::{Id, TableId};
 use super::schema::{ColumnId, Schema};
 use super::segment::Block;
@@ -100,13 +101,6 @@ pub(crate) enum Phase {
     /// This snapshot turned publishing off.
     Ending,
     Off,
-}
-
-/// Where a snapshot is carried. The id exposes a stray commit that took a vacuumed number.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct SnapshotRef {
-    pub commit: u64,
-    pub id: Id,
 }
 
 /// A segment, and what has happened to its blocks since it was written.

@@ -2,6 +2,7 @@
 
 mod overtaken;
 mod serial;
+mod streams;
 
 use upfuse::{Database, ErrorKind};
 

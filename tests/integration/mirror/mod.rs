@@ -18,5 +18,6 @@ mod schemas;
 mod self_check;
 pub mod servers;
 mod stored_state;
+mod streams;
 mod tls;
 mod verify;

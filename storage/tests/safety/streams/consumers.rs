@@ -1,5 +1,8 @@
 //! Each change reaches exactly one consumer.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use upfuse_storage::scan::Action::Insert;
 use upfuse_storage::{Cancel, Database, ErrorKind, Result, WriteSettings};
 
@@ -84,19 +87,16 @@ fn count_changes(database: &Database) -> Result<()> {
 #[test]
 fn racing_processes_get_each_change_once() {
     let (folder, database) = with_stream();
-    let successes = std::sync::atomic::AtomicU64::new(0);
+    let acknowledged = AtomicU64::new(0);
     std::thread::scope(|scope| {
         for first in [0, 100, 200] {
-            let (own, successes) = (open(folder.path()), &successes);
+            let (own, acknowledged) = (open(folder.path()), &acknowledged);
             scope.spawn(move || {
                 for id in first..first + 15 {
                     upsert(&own, "t", &rows([id], 0)).unwrap();
                     let batch = own.stream("s").unwrap().read().unwrap();
                     match batch.acknowledge() {
-                        Ok(()) => drop(
-                            successes
-                                .fetch_add(batch.row_count(), std::sync::atomic::Ordering::Relaxed),
-                        ),
+                        Ok(()) => drop(acknowledged.fetch_add(batch.row_count(), Relaxed)),
                         Err(error) => assert_eq!(error.kind(), ErrorKind::Conflict),
                     }
                 }
@@ -104,7 +104,7 @@ fn racing_processes_get_each_change_once() {
         }
     });
     assert_eq!(
-        successes.into_inner() + consume(&database, "s").len() as u64,
+        acknowledged.into_inner() + consume(&database, "s").len() as u64,
         45
     );
 }

@@ -94,7 +94,7 @@ fn an_overlay_counts_for_its_updated_rows() {
     let names = (0..40).map(|column| format!("c{column}"));
     let columns = (names.clone()).map(|name| ColumnDefinition::new(&name, ColumnType::Int64));
     let definition = TableDefinition::new(columns.collect()).with_primary_key(&["c0"]);
-    let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..16_384));
+    let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..16_400));
     let all = RecordBatch::try_from_iter(names.map(|name| (name, ids.clone())));
     let table = database.create_table("t", &definition).unwrap();
     table.insert([all]).unwrap();

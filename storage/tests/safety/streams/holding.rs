@@ -1,12 +1,13 @@
 //! A stream keeps the history that it needs, and no more.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use upfuse_storage::scan::Action::{Delete, Insert};
+use upfuse_storage::testing::Clock;
 use upfuse_storage::transaction::{At, StreamStart};
-use upfuse_storage::{Cancel, Database, ErrorKind, Result};
+use upfuse_storage::{Cancel, Database, ErrorKind, Options, Result};
 
 use super::{consume, delete, follow, pending};
 use crate::support::{ManualClock, create, files, rows, state, upsert};
@@ -103,6 +104,52 @@ fn a_stream_is_not_created_on_history_that_vacuum_has_just_removed() -> Result<(
     Ok(())
 }
 
+/// Lets another process act in the middle of a call, at one of the times that it asks the clock.
+struct Interrupting {
+    clock: Arc<ManualClock>,
+    calls_left: Mutex<i32>,
+    action: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Clock for Interrupting {
+    fn now_us(&self) -> i64 {
+        let mut calls_left = self.calls_left.lock().unwrap();
+        if *calls_left == 0 {
+            (self.action)();
+        }
+        *calls_left -= 1;
+        self.clock.now_us()
+    }
+
+    fn sleep(&self, _: Duration) {}
+}
+
+#[test]
+fn a_vacuum_that_is_under_way_spares_a_stream_that_is_created_meanwhile() -> Result<()> {
+    let mut outcomes = Vec::new();
+    // Until the stream comes too late.
+    while outcomes.last() != Some(&false) {
+        let (folder, clock, database) = setup();
+        let start = StreamStart::At(At::Snapshot(state(&database, "t")?.info().id));
+        upsert(&database, "t", &rows(0..10, 1))?;
+        upsert(&database, "t", &rows(0..10, 2))?;
+        clock.pass_hours(2);
+        let mut options = Options::default().with_inline_upkeep();
+        options.clock = Some(Arc::new(Interrupting {
+            clock: clock.clone(),
+            calls_left: Mutex::new(outcomes.len() as i32),
+            action: Box::new(move || drop(database.create_stream("s", "t", &start))),
+        }));
+        Database::open_with(folder.path().to_str().unwrap(), options)?.remove_history(HOUR)?;
+        let database = clock.open(folder.path());
+        let is_created = database.stream("s").is_ok();
+        assert!(!is_created || pending(&database, "s").len() == 20);
+        outcomes.push(is_created);
+    }
+    assert!(outcomes.len() > 3, "{outcomes:?}");
+    Ok(())
+}
+
 #[test]
 fn a_table_that_was_replaced_stays_for_its_stream() -> Result<()> {
     let (folder, clock, database) = setup();
@@ -148,9 +195,7 @@ fn erasure_fails_until_the_stream_has_given_the_delete() -> Result<()> {
         let holder = Path::new(database.location()).join(&holder);
         let error = database.remove_history(Duration::ZERO).unwrap_err();
         assert!(
-            error
-                .to_string()
-                .contains("stream default.s has yet to give"),
+            error.to_string().contains("stream s has yet to give"),
             "{error}"
         );
         assert!(holder.exists());

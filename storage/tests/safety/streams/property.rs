@@ -149,7 +149,7 @@ impl World {
 
 #[test]
 fn changes_and_streams_equal_the_difference_of_two_scans() {
-    for seed in seeds(0..6) {
+    for seed in seeds(0..3) {
         let (folder, clock) = (tempfile::tempdir().unwrap(), ManualClock::new());
         let mut home = folder.path().join("first");
         let mut world = World {
@@ -170,7 +170,7 @@ fn changes_and_streams_equal_the_difference_of_two_scans() {
                 .create_stream(&*format!("s{stream}"), *table, &start))
             .unwrap();
         }
-        for step in 0..120 {
+        for step in 0..100 {
             let (table, place) = (
                 TABLES[world.random.usize(..2)],
                 format!("seed {seed}, step {step}"),

@@ -30,6 +30,9 @@ tests:
       - {series: 'fuse_table_masked_rows{instance="good"}', values: 50x70}
       - {series: 'fuse_table_max_depth{instance="bad"}', values: 300x70}
       - {series: 'fuse_table_max_depth{instance="good"}', values: 20x70}
+      - {series: 'fuse_stream_lag_seconds{instance="bad"}', values: 90000+60x70}
+      - {series: 'fuse_stream_lag_seconds{instance="good"}', values: 0+60x70}
+      - {series: 'fuse_stream_up{instance="good"}', values: 1x70}
       - {series: 'fuse_connections_refused_total{instance="bad"}', values: 0+1x70}
       - {series: 'fuse_connections_refused_total{instance="good"}', values: 4x70}
       - {series: 'fuse_mirror_phase{instance="bad", phase="reconnecting"}', values: 1x67 0x2}
@@ -48,4 +51,4 @@ tests:
       - expr: count by (instance) (count by (instance, alertname) (ALERTS{alertstate="firing"}))
         eval_time: 70m
         exp_samples:
-          - {labels: '{instance="bad"}', value: 14}
+          - {labels: '{instance="bad"}', value: 15}

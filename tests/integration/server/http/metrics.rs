@@ -212,3 +212,25 @@ async fn a_damaged_table_hides_no_other_and_a_damaged_commit_fails_health() {
     assert_eq!(sample(&scrape(&server), "fuse_storage_up"), 0.0);
     assert_eq!(get(server.http_port, "/api/overview").status, 500);
 }
+
+#[tokio::test]
+async fn a_stream_shows_its_lag_until_it_is_consumed() {
+    let server = Server::start(&[]);
+    let mut connection = server.connect().await;
+    for sql in [
+        &LOAD[..],
+        &["CREATE STREAM s ON TABLE t", "TRUNCATE TABLE t"],
+    ]
+    .concat()
+    {
+        rows(&mut connection, sql).await;
+    }
+    let are_positive = || {
+        let (metrics, labels) = (scrape(&server), r#"{database="default",stream="s"}"#);
+        ["up", "lag_seconds", "lag_commits", "held_bytes"]
+            .map(|name| sample(&metrics, &format!("fuse_stream_{name}{labels}")) > 0.0)
+    };
+    assert_eq!(are_positive(), [true; 4]);
+    rows(&mut connection, "CREATE TABLE gone AS SELECT id FROM s").await;
+    assert_eq!(are_positive(), [true, false, false, false]);
+}

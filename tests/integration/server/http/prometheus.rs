@@ -198,6 +198,11 @@ async fn prometheus_scrapes_the_server_and_every_grafana_query_has_data() {
         &format!("INSERT INTO {table} SELECT number FROM numbers(1000)"),
     )
     .await;
+    rows(
+        &mut connection,
+        &format!("CREATE STREAM s ON TABLE {table}"),
+    )
+    .await;
     let work = async || {
         rows(&mut connection, &format!("REPLACE INTO {table} VALUES (7)")).await;
         rows(

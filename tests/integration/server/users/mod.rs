@@ -4,6 +4,7 @@ mod accounts;
 mod logins;
 mod reader;
 mod revoking;
+mod streams;
 mod views;
 
 use std::sync::Arc;
