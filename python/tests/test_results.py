@@ -150,3 +150,15 @@ def test_sql_does_not_blank_values_that_a_frame_leaves_out(db):
     db.register("uneven", [pd.DataFrame({"id": [1]}), pd.DataFrame({"id": [2], "v": [2]})])
     with pytest.raises(upfuse.ProgrammingError, match="has no column v"):
         db.sql("REPLACE INTO t SELECT * FROM uneven")
+
+
+def test_a_materialized_view_follows_upserts_and_takes_none(db, rows):
+    db.upsert("t", {"id": [1, 2], "v": [10, 20]}, on="id")
+    db.sql("CREATE MATERIALIZED VIEW total AS SELECT sum(v) AS v FROM t")
+    db.upsert("t", [{"id": 2, "v": 5}])
+    assert rows("total") == [(15,)]
+    with pytest.raises(upfuse.DatabaseError, match="view"):
+        db.upsert("total", [{"v": 1}], on="v")
+    db.register("f", [{"n": 1}])
+    with pytest.raises(upfuse.DatabaseError, match="frame f"):
+        db.sql("CREATE MATERIALIZED VIEW other AS SELECT count(*) AS n FROM f")
