@@ -7,7 +7,7 @@ tools=$(dirname "$scripts_dir")/target/test-tools
 install_test_tools() {
     local missing=()
     command -v chromium >/dev/null || missing+=(chromium fonts-dejavu-core)
-    command -v java >/dev/null || missing+=(default-jre-headless)
+    command -v javac >/dev/null || missing+=(default-jdk-headless)
     command -v npm >/dev/null || missing+=(nodejs npm)
     command -v curl >/dev/null || missing+=(curl)
     command -v openssl >/dev/null || missing+=(openssl)
@@ -20,12 +20,14 @@ install_test_tools() {
     python_env "$tools/lake" "$scripts_dir/requirements-lake.txt" 11 13
     python_env "$tools/gcs" "$scripts_dir/requirements-gcs.txt" 11 13
     python_env "$tools/dbt" "$scripts_dir/requirements-dbt.txt" 11 11
+    python_env "$tools/superset" "$scripts_dir/requirements-superset.txt" 11 11
     conda_install "$tools/minio" minio-server=2025.01.20.14.49.07
     conda_install "$tools/mysql" mysql-server=8.4 mysql-client=8.4
     conda_install "$tools/mysql9" mysql-server=9.6
     conda_install "$tools/postgres" postgresql=18
     conda_install "$tools/postgres15" postgresql=15
     debian_unpack "$tools/mariadb" mariadb-server-core mariadb-client-core
+    debian_unpack "$tools/mariadb-clients" mariadb-client libmariadb-java
     debian_unpack "$tools/prometheus" prometheus
     debian_unpack "$tools/faketime" faketime libfaketime
     npm_install "$tools/node" mysql2@3.27.0
