@@ -13,13 +13,14 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{Expr, Value};
-use upfuse_storage::{ColumnDefinition, ColumnType};
+use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
 use upfuse_syntax::{self as parse, Cell, Dialect, visit_expressions};
 
 use super::defaults::DefaultValue;
 use crate::context::Context;
 use crate::convert::Converter;
 use crate::error::{Result, invalid};
+use crate::functions::json::literal_of;
 use crate::plan::Planner;
 
 /// One column of VALUES, as an array of `column`'s type.
@@ -43,7 +44,36 @@ pub(crate) fn in_dialect(
         converter: Converter::of(context),
         column,
     };
-    reader.read(cells, &column.column_type)
+    if !matches!(column.limit, Some(Limit::Bits(_))) {
+        return reader.read(cells, &column.column_type);
+    }
+    let number = |cell: &&Cell| number_of_bits(cell).unwrap_or_else(|| Cell::clone(cell));
+    let numbers: Vec<_> = cells.iter().map(number).collect();
+    reader.read(&Vec::from_iter(&numbers), &column.column_type)
+}
+
+/// In a BIT column, a string is the number that its bytes make.
+fn number_of_bits(cell: &Cell) -> Option<Cell> {
+    let bytes = match cell {
+        Cell::Text(text) => text.clone().into_bytes(),
+        Cell::Expression(expr) => bytes_of(expr)?,
+        _ => return None,
+    };
+    let next = |number: u64, byte| Some(number.checked_mul(256)? + u64::from(byte));
+    Some(Cell::Number(match bytes.into_iter().try_fold(0, next) {
+        Some(number) => number.to_string(),
+        // Too large for any column.
+        None => u128::MAX.to_string(),
+    }))
+}
+
+fn bytes_of(expr: &Expr) -> Option<Vec<u8>> {
+    match expr {
+        Expr::Value(literal) if let Value::HexStringLiteral(digits) = &literal.value => {
+            hex::decode(digits).ok()
+        }
+        _ => None,
+    }
 }
 
 /// The type for cells that fill no column, and that only DELETE WHEN reads.
@@ -95,6 +125,8 @@ impl Reader<'_> {
     fn read(&self, cells: &[&Cell], to: &ColumnType) -> Result<ArrayRef> {
         let (mut texts, mut flags, mut defaults, mut others) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        // A client can write back what it was sent.
+        let reads_json = self.dialect == Dialect::MySql && to.to_arrow().is_nested();
         for (row, cell) in (0_u32..).zip(cells) {
             match cell {
                 Cell::Null => texts.push((row, None)),
@@ -106,6 +138,11 @@ impl Reader<'_> {
                 }
                 Cell::Number(digits) if *to == ColumnType::String && !is_as_printed(digits) => {
                     others.push((row, self.expression(&parse::expression(digits)?, to)?))
+                }
+                Cell::Text(json) if reads_json => {
+                    let place = format_args!("column {}", self.column.name);
+                    let literal = literal_of(json, to).map_err(|failure| failure.at(place))?;
+                    others.push((row, self.read(&[&literal.into()], to)?))
                 }
                 Cell::Number(text) | Cell::Text(text) => texts.push((row, Some(text.as_str()))),
                 Cell::Boolean(value) => flags.push((row, *value)),
@@ -163,10 +200,7 @@ impl Reader<'_> {
         let one_row = |length| OffsetBuffer::from_lengths([length]);
         match (expr, to, to.to_arrow()) {
             // Clients send all bytes this way, and planning each value would be slow.
-            (Expr::Value(literal), ..)
-                if let Value::HexStringLiteral(digits) = &literal.value
-                    && let Ok(bytes) = hex::decode(digits) =>
-            {
+            _ if let Some(bytes) = bytes_of(expr) => {
                 self.convert(Arc::new(BinaryViewArray::from_iter_values([bytes])), to)
             }
             // So do programs send their times. Text that fits as it is needs no rounding.

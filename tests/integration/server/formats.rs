@@ -74,10 +74,7 @@ async fn str_to_date_reads_mysqls_letters_or_says_why_not() {
         assert_eq!(rows(connection, &sql).await, ["1"], "{sql}");
     }
     for (call, words) in [
-        (
-            "str_to_date('2024 05 1', '%x %v %w')",
-            "(%x) is not supported",
-        ),
+        ("str_to_date('2024 05 1', '%X %v %w')", "does not match"),
         ("str_to_date('2024-02-30', '%Y-%m-%d')", "does not match"),
         ("str_to_date('Ju 1 2024', '%M %d %Y')", "does not match"),
         ("str_to_date('1éé', '%D')", "does not match"),

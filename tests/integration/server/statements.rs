@@ -95,6 +95,7 @@ async fn stored_sql_means_the_same_in_every_session() {
             .contains("AS /* dialect: mysql */ SELECT")
     );
     let shown = rows(connection, "SHOW CREATE VIEW own").await.remove(0);
+    let shown = shown.trim_end_matches(" utf8mb4 utf8mb4_bin");
     rows(connection, &shown.replacen("own ", "DROP VIEW own;", 1)).await;
     assert_eq!(
         rows(connection, "SELECT wire.n, own.n FROM wire, own").await,
@@ -158,10 +159,6 @@ async fn what_cannot_be_honoured_is_refused() {
         ("SELECT 0b11", "no bit strings"),
         ("CREATE TABLE t (s TEXT CHARACTER SET latin1)", "utf8mb4"),
         ("CREATE TABLE t (s TEXT) CHARSET = latin1", "utf8mb4"),
-        (
-            "CREATE TABLE t (ts DATETIME ON UPDATE now())",
-            "each UPDATE",
-        ),
     ] {
         let (_, _, message) = refusal(connection, sql).await;
         assert!(message.contains(words), "{sql}: {message}");

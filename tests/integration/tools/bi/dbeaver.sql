@@ -1,0 +1,66 @@
+-- Statements of the kinds that DBeaver's MySQL plugin sends, one a line, and those of MySQL's own JDBC driver.
+-- Both servers must give the same rows, or after `columns:` the same headings.
+
+-- Connecting
+columns: SELECT @@session.auto_increment_increment, @@character_set_client, @@character_set_connection, @@character_set_results, @@character_set_server, @@collation_server, @@collation_connection, @@init_connect, @@interactive_timeout, @@license, @@lower_case_table_names, @@max_allowed_packet, @@net_write_timeout, @@performance_schema, @@sql_mode, @@system_time_zone, @@time_zone, @@transaction_isolation, @@wait_timeout
+SET character_set_results = NULL
+SET autocommit=1
+SELECT @@session.transaction_read_only
+SELECT DATABASE()
+columns: SHOW ENGINES
+columns: SHOW CHARSET
+columns: SHOW COLLATION
+columns: SHOW PLUGINS
+columns: SHOW PRIVILEGES
+columns: SHOW DATABASES
+columns: SHOW GLOBAL STATUS
+columns: SHOW GLOBAL VARIABLES
+columns: SHOW VARIABLES LIKE 'lower_case_table_names'
+columns: SELECT @@GLOBAL.character_set_server, @@GLOBAL.collation_server
+SELECT WORD FROM INFORMATION_SCHEMA.KEYWORDS WHERE RESERVED = 1 AND WORD IN ('SELECT', 'DATE', 'WHERE') ORDER BY WORD
+
+-- The navigator
+SELECT * FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = 'shop'
+SHOW FULL TABLES FROM shop
+SHOW FULL TABLES FROM shop WHERE Tables_in_shop LIKE 'k%' OR Table_type = 'VIEW'
+columns: SHOW TABLE STATUS FROM shop
+columns: SHOW TABLE STATUS FROM shop LIKE 'kinds'
+columns: SELECT * FROM information_schema.TABLES t WHERE t.TABLE_SCHEMA = 'information_schema' AND t.TABLE_NAME = 'CHECK_CONSTRAINTS'
+SELECT TABLE_CATALOG, TABLE_NAME, TABLE_TYPE, ENGINE IS NULL, AUTO_INCREMENT, TABLE_COLLATION, TABLE_COMMENT FROM information_schema.TABLES WHERE TABLE_SCHEMA = 'shop' ORDER BY 2
+SELECT SUM(DATA_LENGTH + INDEX_LENGTH) > 0 FROM information_schema.TABLES WHERE TABLE_SCHEMA = 'shop'
+columns: SELECT * FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = 'shop' ORDER BY ORDINAL_POSITION
+SELECT COLUMN_NAME, ORDINAL_POSITION, COLUMN_DEFAULT, IS_NULLABLE, DATA_TYPE, CHARACTER_MAXIMUM_LENGTH, CHARACTER_OCTET_LENGTH, NUMERIC_PRECISION, NUMERIC_SCALE, DATETIME_PRECISION, CHARACTER_SET_NAME, COLLATION_NAME, REPLACE(COLUMN_TYPE, '(0)', ''), COLUMN_KEY, EXTRA, COLUMN_COMMENT, GENERATION_EXPRESSION FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = 'shop' AND TABLE_NAME = 'kinds' ORDER BY ORDINAL_POSITION
+SELECT COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = 'shop' AND IS_NULLABLE = 'no' AND COLUMN_NAME IN ('ID', 'Name') AND EXTRA NOT LIKE 'AUTO%' ORDER BY 1
+columns: SHOW FULL COLUMNS FROM `kinds` FROM `shop` LIKE '%'
+SHOW COLUMNS FROM `events` FROM `shop`
+columns: SELECT * FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = 'shop' ORDER BY TABLE_NAME, INDEX_NAME, SEQ_IN_INDEX
+SELECT TABLE_NAME, NON_UNIQUE, INDEX_NAME, SEQ_IN_INDEX, COLUMN_NAME, COLLATION, SUB_PART, NULLABLE, INDEX_TYPE FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = 'shop' ORDER BY TABLE_NAME, INDEX_NAME, SEQ_IN_INDEX
+columns: SHOW KEYS FROM `events` FROM `shop`
+SELECT * FROM INFORMATION_SCHEMA.KEY_COLUMN_USAGE kc WHERE kc.TABLE_SCHEMA = 'shop' AND kc.REFERENCED_TABLE_NAME IS NULL ORDER BY kc.TABLE_NAME, kc.CONSTRAINT_NAME, kc.ORDINAL_POSITION
+SELECT * FROM INFORMATION_SCHEMA.TABLE_CONSTRAINTS WHERE TABLE_SCHEMA = 'shop' ORDER BY TABLE_NAME
+SELECT * FROM INFORMATION_SCHEMA.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = 'shop'
+SELECT cc.CONSTRAINT_NAME, cc.CHECK_CLAUSE, tc.TABLE_NAME FROM (SELECT CONSTRAINT_NAME, CHECK_CLAUSE FROM INFORMATION_SCHEMA.CHECK_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = 'shop' ORDER BY CONSTRAINT_NAME) cc, (SELECT TABLE_NAME, CONSTRAINT_NAME FROM INFORMATION_SCHEMA.TABLE_CONSTRAINTS WHERE TABLE_SCHEMA = 'shop') tc WHERE cc.CONSTRAINT_NAME = tc.CONSTRAINT_NAME ORDER BY cc.CONSTRAINT_NAME
+columns: SELECT * FROM information_schema.PARTITIONS WHERE TABLE_SCHEMA = 'shop' AND TABLE_NAME = 'events' ORDER BY PARTITION_ORDINAL_POSITION, SUBPARTITION_ORDINAL_POSITION
+columns: SELECT * FROM information_schema.VIEWS WHERE TABLE_SCHEMA = 'shop' AND TABLE_NAME = 'days'
+columns: SHOW CREATE VIEW shop.days
+columns: SHOW CREATE TABLE shop.kinds
+SELECT * FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = 'shop' AND ROUTINE_TYPE IN ('PROCEDURE', 'FUNCTION') ORDER BY ROUTINE_NAME
+SELECT * FROM information_schema.PARAMETERS WHERE SPECIFIC_SCHEMA = 'shop'
+SELECT * FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = 'shop'
+SELECT * FROM information_schema.EVENTS WHERE EVENT_SCHEMA = 'shop'
+SHOW FULL TRIGGERS FROM shop
+SHOW EVENTS FROM shop
+columns: SELECT * FROM information_schema.ENGINES
+columns: SELECT * FROM information_schema.CHARACTER_SETS
+columns: SELECT * FROM information_schema.COLLATIONS
+columns: SELECT * FROM information_schema.USER_PRIVILEGES
+columns: SELECT * FROM information_schema.SCHEMA_PRIVILEGES
+columns: SELECT * FROM information_schema.TABLE_PRIVILEGES
+
+-- The grid
+SET SQL_SELECT_LIMIT=2
+/* ApplicationName=DBeaver */ SELECT id FROM shop.events ORDER BY id
+SELECT id FROM shop.events ORDER BY id LIMIT 200, 3
+SET SQL_SELECT_LIMIT=DEFAULT
+SELECT COUNT(*) FROM shop.events
+SELECT k.* FROM shop.kinds AS k ORDER BY k.id DESC LIMIT 0, 200
