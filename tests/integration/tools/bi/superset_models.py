@@ -8,6 +8,7 @@ import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 MYSQL, UPFUSE, SHOP = sys.argv[1:]
 CONFIG = """
@@ -21,10 +22,10 @@ FAB_ADD_SECURITY_VIEWS = False
 """
 
 
-def introspect(database):
+def introspect(database: Any) -> dict[Any, Any]:
     from superset.sql.parse import Table
 
-    found = {
+    found: dict[Any, Any] = {
         "is listed": SHOP in database.get_all_schema_names(),
         "tables": sorted(database.get_all_table_names_in_schema(None, SHOP)),
         "views": sorted(database.get_all_view_names_in_schema(None, SHOP)),
@@ -48,7 +49,7 @@ def introspect(database):
     return found
 
 
-def charts(database):
+def charts(database: Any) -> dict[Any, Any]:
     """A time series for each grain, of a DATETIME, a DATE and seconds since 1970."""
     from superset.connectors.sqla.models import SqlaTable, SqlMetric, TableColumn
 
@@ -86,7 +87,7 @@ def charts(database):
     return found
 
 
-def main(folder):
+def main(folder: str) -> None:
     config = Path(folder, "config.py")
     config.write_text(CONFIG)
     os.environ.update(
