@@ -109,7 +109,7 @@ public class Metadata {
     public static void main(String[] arguments) throws SQLException {
         for (int at = 0; at < arguments.length; at += 2) {
             server = arguments[at];
-            try (Connection connection = DriverManager.getConnection(arguments[at + 1], "root", "")) {
+            try (Connection connection = DriverManager.getConnection(arguments[at + 1], "bi", "word")) {
                 describe(connection);
                 read(connection);
             }

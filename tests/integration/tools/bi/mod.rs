@@ -16,6 +16,9 @@ const SHOP: &str = concat!(
     include_str!("shop.sql")
 );
 
+/// Tools log in as one who may only read.
+const READER: &str = "CREATE USER bi IDENTIFIED BY 'word'; GRANT SELECT, SHOW VIEW ON shop.* TO bi";
+
 /// upfuse, and the port of MySQL.
 async fn servers() -> (Server, u16) {
     static MYSQL: OnceLock<MySqlServer> = OnceLock::new();
@@ -24,13 +27,13 @@ async fn servers() -> (Server, u16) {
             Brand::MySql,
             &["--skip-log-bin", "--default-time-zone=+00:00"],
         );
-        mysql.connect().run(SHOP);
+        mysql.connect().run(&format!("{SHOP}{READER}"));
         mysql
     };
     // Its client has a runtime of its own.
     let mysql = tokio::task::spawn_blocking(move || MYSQL.get_or_init(start).port);
     let upfuse = Server::start(&[]);
-    upfuse.connect().await.query_drop(SHOP).await.unwrap();
+    rows(&mut upfuse.connect().await, &format!("{SHOP}{READER}")).await;
     (upfuse, mysql.await.unwrap())
 }
 
@@ -60,7 +63,13 @@ fn without_zeros(text: &str) -> String {
 
 async fn compare(script: &str) {
     let (upfuse, mysql_port) = servers().await;
-    let shop = || upfuse.options().db_name(Some("shop"));
+    let shop = || {
+        upfuse
+            .options()
+            .db_name(Some("shop"))
+            .user(Some("bi"))
+            .pass(Some("word"))
+    };
     let ours = &mut Conn::new(shop()).await.unwrap();
     let theirs = &mut Conn::new(shop().tcp_port(mysql_port)).await.unwrap();
     let lines = script.lines();
@@ -116,7 +125,10 @@ async fn jdbc_describes_and_reads_a_database_as_it_does_mysqls() {
         ))
         .arg(format!("{HERE}/Metadata.java"));
     for (name, port) in [("mysql", mysql_port), ("upfuse", upfuse.mysql_port)] {
-        java.args([name, &format!("jdbc:mariadb://127.0.0.1:{port}/shop")]);
+        java.args([
+            name,
+            &format!("jdbc:mariadb://127.0.0.1:{port}/shop?allowPublicKeyRetrieval=true"),
+        ]);
     }
     let output = printed(&mut java);
     let facts = |server: &str| -> BTreeMap<_, _> {

@@ -103,7 +103,7 @@ def main(folder: str) -> None:
         answers = []
         for port in [MYSQL, UPFUSE]:
             database = Database(
-                database_name=port, sqlalchemy_uri=f"mysql+pymysql://root@127.0.0.1:{port}/{SHOP}"
+                database_name=port, sqlalchemy_uri=f"mysql+pymysql://bi:word@127.0.0.1:{port}/{SHOP}"
             )
             answers.append(introspect(database) | charts(database))
     theirs, ours = answers

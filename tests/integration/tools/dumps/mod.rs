@@ -117,11 +117,15 @@ fn a_dump_loads_back_equal() {
         let copy = Server::start(&[]);
         for options in [
             "--all-databases --lock-all-tables",
-            "shop",
-            "--single-transaction --routines --events --hex-blob --complete-insert --databases shop",
+            "--user=bi --password=word shop",
+            "--user=bi --password=word --single-transaction --routines --events --hex-blob --complete-insert --databases shop",
         ] {
             let dump = programs.dump(source.mysql_port, options);
-            let database = if options == "shop" { "shop" } else { "" };
+            let database = if options.ends_with("word shop") {
+                "shop"
+            } else {
+                ""
+            };
             programs.load(copy.mysql_port, database, &dump);
             assert_same(
                 &contents(&copy),
