@@ -78,7 +78,8 @@ def measure(
     query, texts = DUCKDB.roll_up(name), [replace_statement(batch) for batch in upserts]
     plain = [client.ask(text)[0] for text in texts[:PLAIN_ROUNDS]]
     create, _ = client.ask(f"CREATE MATERIALIZED VIEW revenue AS {UPFUSE.roll_up(name)}")
-    writes, reads, answers = [], [], []
+    writes, reads = [], []
+    answers: list[list[TextRow]] = []
     for text in texts[PLAIN_ROUNDS:]:
         writes.append(client.ask(text)[0])
         milliseconds, rows = client.ask(READ)
@@ -103,11 +104,14 @@ def measure(
     require_same(rows, peer.ask(query)[1])
     client.ask("DROP MATERIALIZED VIEW revenue")
     return Figures(
-        create,
-        *map(statistics.mean, (plain, writes, reads)),
-        max(map(sum, zip(writes, reads, strict=True))),
-        lost,
-        *map(statistics.median, zip(*theirs, strict=True)),
+        create=create,
+        upsert_without_view=statistics.mean(plain),
+        upsert=statistics.mean(writes),
+        read=statistics.mean(reads),
+        slowest_round=max(map(sum, zip(writes, reads, strict=True))),
+        read_after_losing_extremes=lost,
+        duckdb_upsert=statistics.median(upsert for upsert, _ in theirs),
+        duckdb_query=statistics.median(query for _, query in theirs),
     )
 
 

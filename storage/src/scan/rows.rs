@@ -16,6 +16,8 @@ use crate::format::segment::BlockMeta;
 use crate::store::{ColumnBatches, TableFiles};
 
 pub(super) const BATCH_ROWS: usize = 2 * ZONE;
+/// Each row that is picked alone costs about what decoding some hundred does.
+const FEW_ROWS_PER_ZONE: u64 = 4;
 
 /// A set bit for each row of a block that is not among its `gone` rows; `None` if that is all.
 pub(crate) fn rows_except(block: &BlockMeta, gone: &RoaringBitmap) -> Option<BooleanBuffer> {
@@ -61,6 +63,26 @@ pub(crate) fn read_rows(
     Ok(ChosenRows {
         batches: files.read_columns(block, columns, &ranges, BATCH_ROWS)?,
         keep: chosen.map(|_| keep.finish()),
+        decoded: 0,
+    })
+}
+
+/// The same for rows that are `listed`. If they are few, only they are decoded, and each page only as
+/// far as its last one. `chosen` gives their bits.
+pub(super) fn read_listed_rows(
+    files: &TableFiles,
+    block: &BlockMeta,
+    columns: &[Column],
+    listed: &RoaringBitmap,
+    chosen: impl FnOnce() -> BooleanBuffer,
+) -> Result<ChosenRows> {
+    if listed.len() > u64::from(block.zones()) * FEW_ROWS_PER_ZONE {
+        return read_rows(files, block, columns, Some(&chosen()));
+    }
+    let ranges: Vec<_> = listed.iter().map(|row| row..row + 1).collect();
+    Ok(ChosenRows {
+        batches: files.read_columns(block, columns, &ranges, BATCH_ROWS)?,
+        keep: None,
         decoded: 0,
     })
 }

@@ -27,6 +27,8 @@ pub(crate) struct ViewWork {
     pub changed_rows: u64,
     /// The views that were dear to read.
     pub urgent: HashSet<TableId>,
+    /// After a failure to write, nothing is asked for until then.
+    pub paused_until_us: i64,
     pub is_running: bool,
     pub is_stopped: bool,
     pub thread: Option<JoinHandle<()>>,

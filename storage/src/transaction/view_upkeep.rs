@@ -25,6 +25,8 @@ use crate::{Cancel, Error, ErrorKind, Result, TableName};
 const LAG_COMMITS: u64 = 32;
 const LAG_TIME: Duration = Duration::from_secs(60);
 const LAG_ROWS: u64 = 8192;
+/// So does one into which a read has folded this many rows, each of which may take a page to read.
+const DEAR_ROWS: u64 = 1024;
 /// The thread rests twice as long as it has worked, within these bounds.
 const SHORTEST_REST: Duration = Duration::from_millis(20);
 const LONGEST_REST: Duration = Duration::from_secs(5);
@@ -35,10 +37,10 @@ impl Transaction {
     /// Follows a read of the view of this id. That may be the first to see the writes of a program
     /// without SQL, which cannot keep views up.
     pub fn after_reading_view(&self, view: u64, effort: ViewEffort) {
-        let rows = effort.rows_folded + effort.rows_joined;
-        if effort.is_recomputed || effort.groups_rescanned > 0 || rows >= LAG_ROWS {
+        let has_scanned = effort.is_recomputed || effort.groups_rescanned > 0;
+        if has_scanned || effort.rows_folded >= DEAR_ROWS || effort.rows_joined >= LAG_ROWS {
             lock(&self.store().views.work).urgent.insert(TableId(view));
-        } else if rows == 0 {
+        } else if effort.rows_folded == 0 {
             return;
         }
         ask(self.store(), 0);
@@ -54,6 +56,9 @@ pub(super) fn ask(store: &Arc<Store>, changed_rows: u64) {
     let is_inline = store.backlog.work().is_inline;
     let mut work = lock(&store.views.work);
     work.changed_rows += changed_rows;
+    if store.clock.now_us() < work.paused_until_us {
+        return;
+    }
     let was_asked = std::mem::replace(&mut work.is_asked, true);
     if work.thread.is_none() && !is_inline && !work.is_stopped {
         let (thread, store) = (std::thread::Builder::new(), store.clone());
@@ -200,6 +205,11 @@ fn catch_up(store: &Arc<Store>, name: &TableName) -> Result<()> {
                 transaction.publish()?;
             }
         }
+        // The database may well be read-only.
+        Err(error) if error.kind() == ErrorKind::Io => {
+            lock(&store.views.work).paused_until_us =
+                store.clock.now_us() + LAG_TIME.as_micros() as i64;
+        }
         Err(_) => {}
     }
     outcome
@@ -244,8 +254,8 @@ fn before_erasure(store: &Arc<Store>, scope: &Scope, cancel: &Cancel) -> Result<
             }
             transaction.publish().map(drop)
         };
-        cancel.check()?;
-        catch_up(store, &name).or_else(|_| with_retries(store, cancel, reset))?;
+        let caught_up = with_retries(store, cancel, || catch_up(store, &name));
+        caught_up.or_else(|_| with_retries(store, cancel, reset))?;
     }
     Ok(())
 }

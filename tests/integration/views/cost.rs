@@ -131,3 +131,27 @@ fn a_write_does_no_work_for_a_view_in_its_commit() {
     let write = |it: &mut Client| drop(it.run("REPLACE INTO orders VALUES (5, 1, 7, '')"));
     assert_eq!(counted(&mut client, names, write), [0, 1]);
 }
+
+/// Such rows are picked from the middle of their pages, in whatever encoding those have.
+#[test]
+fn scattered_rows_of_every_type_are_folded_in() {
+    let (database, _folder) = temporary_database();
+    let mut client = Client::of(&database);
+    client.run(
+        "CREATE TABLE t AS SELECT number AS id, (number * number * 2654435761 % 4294967291)::BIGINT AS mixed,
+             lpad(number::STRING, 9, '0') AS sorted, md5(number::STRING) AS text,
+             nullif('kind ' || number % 5, 'kind 0') AS kind, number % 3 = 0 AS flag, number / 7e0 AS ratio,
+             nullif(number % 11, 0)::DECIMAL(30, 2) AS wide, to_timestamp(number * 999) AS ts,
+             [number, NULL] AS list, {'k': number} AS pair
+         FROM numbers(9000)",
+    );
+    client.run("CREATE MATERIALIZED VIEW v AS SELECT * FROM t");
+    let delete = "DELETE FROM t WHERE id IN (0, 129, 130, 2048, 4095, 4096, 7777, 8999)";
+    assert_eq!(effort_after(&mut client, "v", delete), [8, 0, 0, 0]);
+    let left =
+        "SELECT count(*), sum(mixed), max(sorted), count(kind), sum(wide), sum(list[1]) FROM";
+    assert_eq!(
+        client.run(&format!("{left} v")),
+        client.run(&format!("{left} t"))
+    );
+}

@@ -7,7 +7,7 @@ use super::ledger::Piece;
 use crate::Result;
 use crate::format::schema::{Column, ColumnId, Constant, Schema};
 use crate::scan::difference::row_bits;
-use crate::scan::read_rows;
+use crate::scan::rows::read_listed_rows;
 use crate::store::TableFiles;
 
 /// Whether blocks that were written under `schema` read as `columns` with no loss: each of those was
@@ -79,8 +79,8 @@ impl Reader {
     ) -> Result<impl Iterator<Item = Result<(usize, Vec<ArrayRef>)>> + Send + use<>> {
         let columns: Vec<_> = (positions.iter().map(|&at| self.columns[at].clone())).collect();
         let stored: Vec<_> = columns.iter().filter_map(|it| it.1.clone()).collect();
-        let chosen = row_bits(&piece.block, &piece.rows);
-        let batches = read_rows(&self.files, &piece.block, &stored, Some(&chosen))?;
+        let chosen = || row_bits(&piece.block, &piece.rows);
+        let batches = read_listed_rows(&self.files, &piece.block, &stored, &piece.rows, chosen)?;
         Ok(batches.map(move |batch| {
             let (rows, stored) = batch?;
             let mut stored = stored.into_iter();
