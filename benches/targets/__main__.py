@@ -10,6 +10,7 @@ from targets.busy import Busy
 from targets.commits import LongTransaction, ManyTables, SmallCommits
 from targets.history import History
 from targets.job import Job
+from targets.load_data import LoadData
 from targets.loader import Loader
 from targets.memory import Memory
 from targets.package import Package
@@ -32,6 +33,7 @@ BENCHMARKS: dict[str, type[Benchmark]] = {
     "scale": Scale,
     "history": History,
     "loader": Loader,
+    "load-data": LoadData,
     "values": Values,
     "lists": Lists,
     "columns": Columns,

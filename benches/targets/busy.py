@@ -3,7 +3,7 @@
 import random
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -89,10 +89,10 @@ def check(cursor: pymysql.cursors.Cursor, statement: str, answer: int | None) ->
 
 
 @contextmanager
-def serving(database: Database) -> Iterator[tuple[int, int]]:
+def serving(database: Database, flags: Sequence[str] = LIMIT_FLAGS) -> Iterator[tuple[int, int]]:
     """Gives the process id and the port of a server."""
     addresses = ["--mysql", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-    command = [str(database.binary), "serve", str(database.folder), *addresses, *LIMIT_FLAGS]
+    command = [str(database.binary), "serve", str(database.folder), *addresses, *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             line = server.stderr.readline() if server.stderr else ""
