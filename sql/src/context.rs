@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -13,6 +14,7 @@ use upfuse_storage::transaction::{TableState, Transaction};
 use upfuse_storage::{Cancel, MissingValues, Scope, TableName};
 use upfuse_syntax::{Name, Privileges};
 
+use crate::client::Upload;
 use crate::database_state::DatabaseState;
 use crate::error::{Result, invalid};
 use crate::reads::{Caller, Reader, Reads};
@@ -32,6 +34,8 @@ pub(crate) struct Context<'a> {
     pub reads: &'a Reads,
     pub sources: &'a Sources,
     pub insert_id: &'a Cell<Option<InsertId>>,
+    /// Set if `transaction` is that of a temporary table: the context for all other tables.
+    pub stored: Option<&'a Context<'a>>,
     /// Whether a commit may depend on the rows that this statement reads.
     pub tracks_reads: bool,
     /// Whether the transaction holds this statement alone, and commits when it ends.
@@ -66,6 +70,7 @@ pub(crate) struct Sources {
 pub(crate) struct OpenFiles {
     inputs: RefCell<HashMap<String, Arc<Input>>>,
     listings: RefCell<HashMap<String, Arc<[ListedFile]>>>,
+    upload: RefCell<Option<Rc<Upload>>>,
 }
 
 impl OpenFiles {
@@ -99,6 +104,7 @@ impl Context<'_> {
             reads: &Reads::default(),
             sources: &Default::default(),
             insert_id: &Default::default(),
+            stored: None,
             tracks_reads: false,
             commits_next: false,
             started_us: chrono::Utc::now().timestamp_micros(),
@@ -115,6 +121,45 @@ impl Context<'_> {
 
     pub(crate) fn table(&self, name: &Name) -> Result<TableState> {
         Ok(self.transaction.table(&self.resolve(name))?)
+    }
+
+    /// For work on the temporary table that `transaction` holds.
+    pub(crate) fn of_temporary(&self, transaction: Transaction) -> Context<'_> {
+        Context {
+            transaction,
+            stored: Some(self.for_reading()),
+            commits_next: false,
+            ..*self
+        }
+    }
+
+    /// The context whose transaction has the stored tables.
+    pub(crate) fn for_reading(&self) -> &Context<'_> {
+        self.stored.unwrap_or(self)
+    }
+
+    /// The transaction that has the session's temporary table of this name, if there is one.
+    pub(crate) fn temporary(&self, name: &TableName) -> Result<Option<Transaction>> {
+        let table = self.settings.temporary.get(name);
+        table.map(|table| table.transaction()).transpose()
+    }
+
+    /// A table that the statement only reads, whether temporary or stored.
+    pub(crate) fn other_table(&self, name: &TableName) -> Result<TableState> {
+        let (temporary, stored) = (self.temporary(name)?, &self.for_reading().transaction);
+        Ok(temporary.as_ref().unwrap_or(stored).table(name)?)
+    }
+
+    /// Asks the client for its file, once for the whole statement.
+    pub(crate) fn upload(&self, path: &str) -> Result<Rc<Upload>> {
+        let peer = self.settings.client.as_ref().map(|client| &*client.peer);
+        Ok(match &mut *self.files.upload.borrow_mut() {
+            Some(upload) => upload.clone(),
+            none => {
+                let upload = Upload::open(&self.database.storage, peer, path)?;
+                none.insert(Rc::new(upload)).clone()
+            }
+        })
     }
 
     /// Where to look up a table or view. `None` is the statement's own transaction.

@@ -21,7 +21,7 @@ use upfuse_storage::transaction::Transaction;
 use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
 pub use crate::access::{Login, Method, PasswordHash, ROOT, Rights, Verifier};
-pub use crate::client::{Connections, FileAccess, Peer, ProcessInfo, SERVER_VERSION};
+pub use crate::client::{Connections, FileAccess, FileRequest, Peer, ProcessInfo, SERVER_VERSION};
 pub use crate::query_log::{Ending, LoggedQuery, Measured, Profile, QueryLog};
 pub use crate::reads::ReadInfo;
 pub use crate::runtime::{AdmissionControl, Permit};

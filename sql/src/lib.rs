@@ -31,6 +31,7 @@
 //! | `context` | What one run of a statement works with |
 //! | `reads`, `resolve` | Which snapshot a statement reads, and what its names refer to |
 //! | `batches`, `settings`, `client` | Helpers for Arrow batches; what SET changes |
+//! | `temporary` | A session's temporary tables |
 //! | `access` | Who a session is, and what that user may do |
 //! | `database_state`, `query_log`, `memory`, `runtime` | What sessions share: storage, the log, memory and threads |
 //! | `outcome`, `error`, `wording`, `internal_names` | Results and errors |
@@ -63,6 +64,7 @@ mod session;
 mod settings;
 mod statements;
 mod system;
+mod temporary;
 mod vectorized;
 mod view_keeper;
 mod wording;

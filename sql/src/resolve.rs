@@ -114,7 +114,8 @@ pub(crate) fn named_tables(query: &Query, current: &str, catalog: &Transaction) 
     found
 }
 
-fn tables(query: &Query, current: &str, catalog: &Transaction) -> Vec<TableName> {
+/// The same without following views.
+pub(crate) fn tables(query: &Query, current: &str, catalog: &Transaction) -> Vec<TableName> {
     let mut finder = TableFinder {
         current,
         catalog,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use mysql_common::constants::CapabilityFlags as Flags;
-use upfuse_sql::frontend::{ClientSession, Peer, Status};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use upfuse_sql::frontend::{ClientSession, FileRequest, Peer, Status};
 
 use super::login::Admitted;
 use super::prepared_statements::PreparedStatements;
@@ -26,6 +27,8 @@ pub(super) struct Connection {
     pub shared: Arc<Shared>,
     pub peer: Arc<Peer>,
     pub prepared: PreparedStatements,
+    /// From the session's LOAD DATA LOCAL.
+    pub file_requests: UnboundedReceiver<FileRequest>,
 }
 
 impl Connection {
@@ -37,7 +40,9 @@ impl Connection {
         shared: Arc<Shared>,
         prepared: PreparedStatements,
     ) -> Self {
-        let peer = peer(admitted, &process, &shared);
+        let (requests, file_requests) = unbounded_channel();
+        let sends_files = capabilities.contains(Flags::CLIENT_LOCAL_FILES);
+        let peer = peer(admitted, &process, &shared, sends_files.then_some(requests));
         let session = ClientSession::new(shared.database.session(), peer.clone());
         Self {
             transport,
@@ -50,12 +55,14 @@ impl Connection {
             shared,
             peer,
             prepared,
+            file_requests,
         }
     }
 
     /// Goes on as another user, with a new session.
     pub(super) fn change_to(&mut self, admitted: Admitted) {
-        self.peer = peer(admitted, &self.process, &self.shared);
+        let file_requests = self.peer.file_requests.clone();
+        self.peer = peer(admitted, &self.process, &self.shared, file_requests);
         self.reset();
     }
 
@@ -68,7 +75,12 @@ impl Connection {
     }
 }
 
-fn peer(admitted: Admitted, process: &Registration, shared: &Shared) -> Arc<Peer> {
+fn peer(
+    admitted: Admitted,
+    process: &Registration,
+    shared: &Shared,
+    file_requests: Option<UnboundedSender<FileRequest>>,
+) -> Arc<Peer> {
     process.set_user(admitted.login.user());
     Arc::new(Peer {
         id: process.id(),
@@ -78,6 +90,7 @@ fn peer(admitted: Admitted, process: &Registration, shared: &Shared) -> Arc<Peer
         max_connections: shared.limits.max_connections,
         statement_timeout: shared.limits.statement_timeout,
         files: shared.files.clone(),
+        file_requests,
         connections: Arc::new(shared.processes.clone()),
     })
 }

@@ -26,6 +26,7 @@ const OFFERED: Flags = Flags::CLIENT_LONG_PASSWORD
     .union(Flags::CLIENT_FOUND_ROWS)
     .union(Flags::CLIENT_LONG_FLAG)
     .union(Flags::CLIENT_CONNECT_WITH_DB)
+    .union(Flags::CLIENT_LOCAL_FILES)
     .union(Flags::CLIENT_PROTOCOL_41)
     .union(Flags::CLIENT_INTERACTIVE)
     .union(Flags::CLIENT_TRANSACTIONS)

@@ -8,6 +8,7 @@ mod columns;
 mod commands;
 mod connection;
 mod errors;
+mod local_files;
 mod logging;
 mod login;
 mod prepared_statements;

@@ -62,7 +62,14 @@ impl Connection {
     ) -> Result<(), Failure> {
         let work = self.session.execute(text, parameters);
         let work = self.shared.statements.timed(work);
-        let outcome = watchdog.during(&mut self.transport, work).await;
+        let outcome = watchdog
+            .during_upload(
+                &mut self.transport,
+                &mut self.file_requests,
+                self.peer.max_packet_bytes,
+                work,
+            )
+            .await;
         self.status = self.session.status();
         self.has_uncommitted |= matches!(outcome, Ok(Outcome::Written(_)));
         self.has_uncommitted &= self.status.in_transaction;

@@ -139,6 +139,13 @@ impl Transport {
         }
     }
 
+    /// The next packet of a file. Those are not parsed, so they hold no permit for long.
+    pub(super) async fn receive_part(&mut self, max_bytes: usize) -> Result<Bytes, Disconnect> {
+        let packet = self.receive(max_bytes).await;
+        self.large_packet_permit = None;
+        packet
+    }
+
     async fn read_more(&mut self) -> io::Result<()> {
         self.input.reserve(READ_BYTES);
         match self.socket.read_buf(&mut self.input).await? {

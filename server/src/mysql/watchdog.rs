@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use upfuse_sql::Canceller;
 use upfuse_sql::frontend::Profile;
-use upfuse_storage::ErrorKind;
+use upfuse_storage::{Error, ErrorKind};
 
 use super::errors::{INTERRUPTED, SHUTTING_DOWN, TIMED_OUT};
 use super::transport::{Failure, Transport};
@@ -59,15 +59,19 @@ impl Watchdog {
         let mut work = pin!(work);
         let stop = tokio::select! {
             biased;
-            result = &mut work => return Ok(result?),
+            result = &mut work => return result.map_err(|error| self.explain(error)),
             stop = self.stopped() => stop,
             () = transport.closed() => Stop::Connection,
         };
         self.cancel(stop);
-        work.await.map_err(|error| match error.kind() {
-            ErrorKind::Cancelled => self.failure(stop),
+        work.await.map_err(|error| self.explain(error))
+    }
+
+    fn explain(&self, error: Error) -> Failure {
+        match (error.kind(), self.stop) {
+            (ErrorKind::Cancelled, Some(stop)) => self.failure(stop),
             _ => error.into(),
-        })
+        }
     }
 
     pub(super) async fn stopped(&self) -> Stop {

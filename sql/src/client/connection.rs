@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use tokio::sync::mpsc;
 use upfuse_formats::input::{InputOptions, ListedFile};
 use upfuse_storage::Result;
 use upfuse_syntax::Victim;
@@ -25,8 +27,23 @@ pub struct Peer {
     pub statement_timeout: Option<Duration>,
     /// The files that statements may use.
     pub files: Arc<dyn FileAccess>,
+    /// Where LOAD DATA LOCAL asks for its file. `None` if the client sends none.
+    pub file_requests: Option<mpsc::UnboundedSender<FileRequest>>,
     /// For SHOW PROCESSLIST and KILL.
     pub connections: Arc<dyn Connections>,
+}
+
+/// A statement's request that the server fetch a file from its client.
+pub struct FileRequest {
+    /// As the statement names it.
+    pub path: String,
+    /// Takes the file's bytes, and then an empty chunk. Dropping it sooner fails the statement.
+    pub chunks: mpsc::Sender<Bytes>,
+}
+
+impl FileRequest {
+    /// About the best size of a chunk.
+    pub const CHUNK_BYTES: usize = 1 << 20;
 }
 
 /// Checks and resolves every path that a client's statement names.

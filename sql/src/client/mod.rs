@@ -3,6 +3,7 @@
 
 mod connection;
 mod modes;
+mod upload;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,8 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use upfuse_syntax::mysql::Quoting;
 
-pub use self::connection::{Connections, FileAccess, Peer, ProcessInfo};
+pub use self::connection::{Connections, FileAccess, FileRequest, Peer, ProcessInfo};
+pub(crate) use self::upload::Upload;
 use crate::query_log::Profile;
 
 /// The version that MySQL clients are told. They choose their features by the leading number.

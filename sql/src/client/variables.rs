@@ -65,6 +65,7 @@ const VARIABLES: &[(&str, &str, Kind)] = &[
     ("innodb_lock_wait_timeout", "50", Count),
     ("interactive_timeout", "28800", Count),
     ("license", "Apache-2.0", Fixed),
+    ("local_infile", "1", Fixed),
     ("lock_wait_timeout", "31536000", Count),
     ("lower_case_table_names", "2", Fixed),
     ("max_allowed_packet", "", Fixed),

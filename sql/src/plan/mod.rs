@@ -78,6 +78,8 @@ pub(crate) struct Planner<'a> {
     database: String,
     /// Sources given by the caller, by lower-case name. They hide tables of that name.
     given: Vec<(String, Arc<dyn TableProvider>)>,
+    /// Whether the session's temporary tables hide stored ones. To a view they do not.
+    sees_temporary: bool,
     /// How many views this query is inside.
     view_depth: usize,
     /// What the queries around those views have used so far.
@@ -89,7 +91,12 @@ pub(crate) struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub(crate) fn new(context: &'a Context<'a>) -> Self {
         let database = context.settings.database.clone();
-        Self::with(Some(context), Environment::of(context), database)
+        let stored = context.for_reading();
+        Self {
+            given: context.given.to_vec(),
+            sees_temporary: true,
+            ..Self::with(Some(stored), Environment::of(stored), database)
+        }
     }
 
     /// For cluster expressions: in UTC, with no session.
@@ -109,6 +116,7 @@ impl<'a> Planner<'a> {
             given: context
                 .map(|context| context.given.to_vec())
                 .unwrap_or_default(),
+            sees_temporary: false,
             view_depth: 0,
             outer_usage: Usage::default(),
             view_tables: None,
@@ -118,6 +126,7 @@ impl<'a> Planner<'a> {
     /// Looks up names without a database in `database`, as a view does.
     pub(crate) fn within(mut self, database: &str) -> Self {
         database.clone_into(&mut self.database);
+        self.sees_temporary = false;
         self
     }
 

@@ -37,7 +37,8 @@ pub(super) fn catch_up_for(caller: &Caller, query: &Query) -> Result<Option<Caug
         return Ok(None);
     }
     let catalog = database.storage.begin_at_known_commit()?;
-    let named = resolve::named_tables(query, &caller.settings.database, &catalog);
+    let mut named = resolve::named_tables(query, &caller.settings.database, &catalog);
+    named.retain(|name| !caller.settings.temporary.has(name));
     // No snapshot is held against VACUUM during the wait.
     drop(catalog);
     let live = |name: &TableName| {

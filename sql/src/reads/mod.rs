@@ -25,7 +25,7 @@ use upfuse_storage::TableName;
 use upfuse_storage::error::Detail;
 use upfuse_storage::mirrors::MirrorRecord;
 use upfuse_storage::transaction::Transaction;
-use upfuse_syntax::{Control, Statement};
+use upfuse_syntax::{Control, Source, Statement};
 
 pub(crate) use self::caller::{Caller, Reader};
 pub(crate) use self::external::{EXTERNAL_TIME, advance_external_time};
@@ -97,7 +97,7 @@ impl Reads {
         let mut running = Running {
             has_clause: !times.is_empty(),
             begins: matches!(statement, Statement::Control(Control::Begin { .. })),
-            writes: statement.writes(),
+            writes: caller.settings.changes_stored(&statement),
             ..Running::default()
         };
         if running.writes {
@@ -308,7 +308,10 @@ impl Reads {
         running: &mut Running,
     ) -> Result<()> {
         let query = query_of(statement);
-        let may_read = query.is_some() || matches!(statement, Statement::Control(Control::Set(_)));
+        // A write gets here only if its table is temporary.
+        let may_read = query.is_some()
+            || statement.writes()
+            || matches!(statement, Statement::Control(Control::Set(_)));
         // A transaction that has written must go on seeing its writes.
         let takes_settings = may_read && !self.has_written;
         let staleness = caller.settings.reads.staleness_us;
@@ -353,6 +356,11 @@ impl Reads {
 fn query_of(statement: &Statement) -> Option<&Query> {
     match statement {
         Statement::Query(query) | Statement::Copy { query, .. } => Some(query),
+        Statement::CreateTable(table) => table.query.as_deref(),
+        Statement::Write(write) => match &write.source {
+            Source::Query(query) => Some(query),
+            _ => None,
+        },
         Statement::Explain { statement, .. } => query_of(statement),
         _ => None,
     }

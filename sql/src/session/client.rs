@@ -13,15 +13,15 @@ use upfuse_storage::util::lock;
 use upfuse_storage::{Error, ErrorKind, WriteReport};
 use upfuse_syntax::mysql::{self, Parameter, Quoting};
 use upfuse_syntax::{
-    self as parse, Action, Control, MutationKind, SessionChange, Statement, WriteKind,
-    visit_relations,
+    self as parse, Action, CatalogChange, Control, MutationKind, SessionChange, Source, Statement,
+    WriteKind, visit_relations,
 };
 
 use super::state::{State, rolled_back};
 use super::{Canceller, Session, dump};
 use crate::client::{Client, Peer};
 use crate::context::{Context, InsertId};
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, unsupported};
 use crate::outcome::Outcome;
 use crate::plan::Planner;
 use crate::query_log::Profile;
@@ -226,6 +226,10 @@ impl State {
                     .unwrap_or(None)),
                 _ => Ok(None),
             },
+            // The client could not tell from its own text which file it will be asked for.
+            Statement::Write(write) if matches!(write.source, Source::Local(_)) => Err(
+                unsupported("LOAD DATA cannot be prepared; send it as a text query"),
+            ),
             Statement::Show { .. } => match self.run_statement(statement, interrupt)? {
                 Outcome::Rows(rows) => Ok(Some(rows.schema())),
                 _ => Ok(None),
@@ -266,7 +270,7 @@ impl State {
 
     fn run_for_client(&mut self, statement: Statement, interrupt: &Interrupt) -> Result<Outcome> {
         let client = self.settings.client.as_ref();
-        if statement.writes() && client.is_some_and(Client::is_read_only) {
+        if client.is_some_and(Client::is_read_only) && self.settings.changes_stored(&statement) {
             return Err(invalid("a READ ONLY transaction cannot write")
                 .with_detail(Detail::ReadOnlyTransaction));
         }
@@ -343,7 +347,7 @@ impl State {
             .map_or(Ok(()), Transaction::refresh)
         {
             Err(error) if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::DuplicateKey) => {
-                self.end_transaction();
+                self.roll_back();
                 Err(rolled_back(error))
             }
             refreshed => Ok(refreshed?),
@@ -398,6 +402,11 @@ impl TransactionEffect {
                 Self::None => Self::None,
                 _ => Self::Opens,
             },
+            Statement::CreateTable(table) if table.is_temporary => match table.query {
+                Some(_) => Self::Opens,
+                None => Self::None,
+            },
+            Statement::Catalog(CatalogChange::DropTemporaryTables { .. }) => Self::None,
             Statement::CreateTable(_)
             | Statement::Alter { .. }
             | Statement::Catalog(_)

@@ -99,6 +99,15 @@ impl Session {
     ) -> upfuse_storage::Result<ReplacedFiles> {
         self.run(move |state, interrupt| {
             let work = |context: &Context| statements::replace_files(context, &request);
+            let name = request.table_name(&state.settings.database);
+            if state.settings.temporary.has(&name) {
+                let work = |context: &Context| statements::change_temporary(context, &name, work);
+                let (replaced, finish) = state.transact(interrupt, !request.dry_run, work)?.0;
+                return (!request.dry_run)
+                    .then(finish)
+                    .transpose()
+                    .map(|_| replaced);
+            }
             let (mut replaced, report) = state.transact(interrupt, !request.dry_run, work)?;
             replaced.report = report.unwrap_or(replaced.report);
             Ok(replaced)

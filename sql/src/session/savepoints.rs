@@ -4,6 +4,7 @@ use upfuse_storage::transaction::Savepoint;
 
 use super::state::State;
 use crate::error::{Result, invalid, not_found, unsupported};
+use crate::temporary::TemporarySavepoint;
 
 /// Each keeps a list of the transaction's statements.
 const MAX_SAVEPOINTS: usize = 1000;
@@ -12,7 +13,7 @@ const MAX_SAVEPOINTS: usize = 1000;
 #[derive(Default)]
 pub(super) struct Marks {
     /// By lower-case name, oldest first.
-    savepoints: Vec<(String, Savepoint)>,
+    savepoints: Vec<(String, (Savepoint, TemporarySavepoint))>,
     /// Whether the transaction stands for LOCK TABLES, and so ends at UNLOCK TABLES.
     pub is_lock: bool,
 }
@@ -36,7 +37,8 @@ impl State {
                 "a transaction has at most {MAX_SAVEPOINTS} savepoints; RELEASE some"
             )));
         }
-        savepoints.push((name, transaction.savepoint()));
+        let temporary = self.settings.temporary.savepoint();
+        savepoints.push((name, (transaction.savepoint(), temporary)));
         Ok(())
     }
 
@@ -45,7 +47,9 @@ impl State {
         let position = self.savepoint_position(name)?;
         self.marks.savepoints.truncate(position + 1);
         if let Some(transaction) = &self.transaction {
-            transaction.restore(self.marks.savepoints[position].1.clone());
+            let (stored, temporary) = &self.marks.savepoints[position].1;
+            transaction.restore(stored.clone());
+            self.settings.temporary.restore(temporary);
         }
         Ok(())
     }

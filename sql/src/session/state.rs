@@ -127,16 +127,11 @@ impl State {
             Control::LockTables => self.marks.is_lock = true,
             Control::UnlockTables if !self.marks.is_lock => {}
             Control::Commit | Control::UnlockTables => {
-                if let Some(transaction) = self.end_transaction() {
-                    self.authorize_commit()?;
-                    let transaction = transaction.with_cancel(interrupt.flag());
-                    transaction.commit().map_err(|error| match error.kind() {
-                        ErrorKind::Conflict => rolled_back(error),
-                        _ => error.into(),
-                    })?;
-                }
+                // Stored tables go first, because only their commit can meet a conflict.
+                (self.commit_stored(interrupt)).inspect_err(|_| self.roll_back())?;
+                self.settings.temporary.commit()?;
             }
-            Control::Rollback => _ = self.end_transaction(),
+            Control::Rollback => self.roll_back(),
             Control::Set(changes) => {
                 let work = |context: &Context| statements::changed_settings(context, changes);
                 self.settings = self.transact(interrupt, false, work)?.0;
@@ -145,8 +140,24 @@ impl State {
         Ok(Outcome::Done)
     }
 
+    fn commit_stored(&mut self, interrupt: &Interrupt) -> Result<()> {
+        let Some(transaction) = self.end_transaction() else {
+            return Ok(());
+        };
+        self.authorize_commit()?;
+        match transaction.with_cancel(interrupt.flag()).commit() {
+            Err(error) if error.kind() == ErrorKind::Conflict => Err(rolled_back(error)),
+            committed => Ok(committed.map(drop)?),
+        }
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        self.end_transaction();
+        self.settings.temporary.restore(&Default::default());
+    }
+
     /// Takes the open transaction, which rolls back unless the caller commits it.
-    pub(super) fn end_transaction(&mut self) -> Option<Transaction> {
+    fn end_transaction(&mut self) -> Option<Transaction> {
         self.marks = Marks::default();
         self.transaction.take()
     }
@@ -172,6 +183,7 @@ impl State {
             reads: &self.reads,
             sources: &sources,
             insert_id: &self.insert_id,
+            stored: None,
             tracks_reads: writes || self.transaction.is_some() && self.tracks_queries,
             commits_next: writes && self.transaction.is_none(),
             started_us: now_us(),

@@ -10,7 +10,8 @@ use arrow::array::timezone::Tz;
 use datafusion::common::ScalarValue;
 use upfuse_formats::input::{InputOptions, ListedFile};
 use upfuse_storage::error::{Detail, Mention};
-use upfuse_storage::{DuplicateKeys, MissingValues, Strategy, WriteSettings};
+use upfuse_storage::{DuplicateKeys, MissingValues, Strategy, TableName, WriteSettings};
+use upfuse_syntax::Statement;
 use upfuse_syntax::{Dialect, quote_string};
 
 pub(crate) use self::reads::{EXTERNAL_READ, parse_external_read};
@@ -20,6 +21,7 @@ use self::reads::ReadSettings;
 use crate::access::Rights;
 use crate::client::Client;
 use crate::error::{Failure, Result, invalid, not_found};
+use crate::temporary::TemporaryTables;
 
 /// A time zone by name or offset. `None` is UTC, in which timestamps carry no zone.
 pub(crate) type Zone = Option<Arc<str>>;
@@ -107,6 +109,7 @@ pub(crate) struct Settings {
     pub variables: BTreeMap<String, ScalarValue>,
     /// The frames that a program has registered as tables, by lower-case name.
     pub frames: BTreeMap<String, Arc<[ListedFile]>>,
+    pub temporary: TemporaryTables,
     /// Set for a connection to the server.
     pub client: Option<Client>,
     /// Those of the running statement, or of the view that it is binding.
@@ -138,6 +141,7 @@ impl Default for Settings {
             has_shortcuts: true,
             variables: BTreeMap::new(),
             frames: BTreeMap::new(),
+            temporary: TemporaryTables::default(),
             client: None,
             rights: Rights::ALL,
             reads: ReadSettings::default(),
@@ -271,13 +275,22 @@ impl Settings {
         }
         let (client, name) = (self.client.as_ref(), canonical(name));
         Ok(match client.and_then(|client| client.variable(&name)) {
-            Some(_) if name == "socket" => ScalarValue::Utf8View(None),
             Some(text) => match text.parse::<i64>() {
                 Ok(number) => number.into(),
                 Err(_) => ScalarValue::Utf8View(Some(text)),
             },
             None => ScalarValue::Utf8View(Some(self.get(&name)?)),
         })
+    }
+
+    /// The temporary table that `statement` creates, changes or describes.
+    pub(crate) fn temporary_target(&self, statement: &Statement) -> Option<TableName> {
+        self.temporary.target_of(statement, &self.database)
+    }
+
+    /// Whether `statement` may change what other sessions see.
+    pub(crate) fn changes_stored(&self, statement: &Statement) -> bool {
+        self.temporary.changes_stored(statement, &self.database)
     }
 
     /// The value of a function that describes the session.

@@ -39,6 +39,9 @@ struct Check<'a> {
 
 impl Check<'_> {
     fn statement(&mut self, statement: &Statement) -> Result<()> {
+        if let Some(name) = self.settings.temporary_target(statement) {
+            return self.temporary(&name, statement);
+        }
         match statement {
             Statement::Query(_) | Statement::TransactionAsOf { .. } => Ok(()),
             Statement::Write(write) => self.write(write),
@@ -70,6 +73,50 @@ impl Check<'_> {
         }
     }
 
+    /// A temporary table is its session's own, so only its place is checked.
+    fn temporary(&mut self, name: &TableName, statement: &Statement) -> Result<()> {
+        match statement {
+            Statement::Explain { statement, .. } | Statement::AsOf { statement, .. } => {
+                self.temporary(name, statement)
+            }
+            Statement::CreateTable(table) => {
+                self.temporary_in(&name.database)?;
+                self.unless_temporary(P::SELECT, &table.like)
+            }
+            Statement::Alter { changes, .. } => {
+                changes.iter().try_for_each(|change| match change {
+                    TableChange::Rename(Name {
+                        database: Some(database),
+                        ..
+                    }) => self.temporary_in(database),
+                    _ => Ok(()),
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Any grant in the database will do, since tools such as ibis need these tables to read.
+    fn temporary_in(&mut self, database: &str) -> Result<()> {
+        match self.settings.rights.sees_database(database) {
+            true => Ok(()),
+            false => self.database(P::CREATE_TEMPORARY_TABLES, database),
+        }
+    }
+
+    fn unless_temporary<'a>(
+        &mut self,
+        privileges: P,
+        names: impl IntoIterator<Item = &'a Name>,
+    ) -> Result<()> {
+        for name in names {
+            if !self.settings.temporary.has(&self.resolve(name)) {
+                self.table(privileges, name)?;
+            }
+        }
+        Ok(())
+    }
+
     fn write(&mut self, write: &Write) -> Result<()> {
         let more = match &write.kind {
             WriteKind::Insert => P::NONE,
@@ -94,9 +141,7 @@ impl Check<'_> {
     }
 
     fn create_table(&mut self, table: &CreateTable) -> Result<()> {
-        if let Some(like) = &table.like {
-            self.table(P::SELECT, like)?;
-        }
+        self.unless_temporary(P::SELECT, &table.like)?;
         let fills = table.query.as_ref().map_or(P::NONE, |_| P::INSERT);
         self.table(P::CREATE | fills | to_replace(table.on_exists), &table.name)
     }
@@ -168,11 +213,11 @@ impl Check<'_> {
                 self.table(P::SELECT, &stream.table)?;
                 self.table(P::CREATE | to_replace(stream.on_exists), &stream.name)
             }
-            CatalogChange::DropViews { names, .. }
-            | CatalogChange::DropTables { names, .. }
-            | CatalogChange::DropStreams { names, .. } => {
+            CatalogChange::DropViews { names, .. } | CatalogChange::DropStreams { names, .. } => {
                 names.iter().try_for_each(|name| self.table(P::DROP, name))
             }
+            CatalogChange::DropTables { names, .. } => self.unless_temporary(P::DROP, names),
+            CatalogChange::DropTemporaryTables { .. } => Ok(()),
             CatalogChange::UndropTable(name) => self.table(P::CREATE | P::INSERT, name),
             CatalogChange::Rename(pairs) => (pairs.iter())
                 .try_for_each(|(from, to)| self.rename(self.resolve(from), self.resolve(to))),

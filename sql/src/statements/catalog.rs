@@ -1,27 +1,29 @@
 //! Statements about databases, views and the names of tables.
 
 use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
-use upfuse_storage::TableName;
 use upfuse_storage::error::Detail;
 use upfuse_storage::transaction::Entry;
+use upfuse_storage::transaction::Transaction;
+use upfuse_storage::{Error, ErrorKind, TableName};
 use upfuse_syntax::{
     CatalogChange, Dialect, Materialize, Name, OnExists, Security, Stored, quote_always,
 };
 
+use super::effect::Effect;
 use super::materialized;
 use super::streams;
 use crate::client::Client;
 use crate::context::Context;
-use crate::error::{Result, invalid, not_found};
+use crate::error::{Failure, Result, invalid, not_found};
 use crate::plan::describe_view;
 use crate::resolve::named_tables;
-use crate::system;
+use crate::{resolve, system};
 
 /// A database's name as it was created.
 pub(super) fn stored_database(context: &Context, name: &str) -> Result<String> {
     let found = context.transaction.database(name);
     let missing = || not_found(format!("database {name} does not exist"));
-    found.ok_or_else(|| missing().with_detail(Detail::Database))
+    found.ok_or_else(|| missing().naming(&[name]).with_detail(Detail::Database))
 }
 
 pub(super) fn changeable(context: &Context, name: &Name) -> Result<TableName> {
@@ -30,7 +32,7 @@ pub(super) fn changeable(context: &Context, name: &Name) -> Result<TableName> {
     Ok(name)
 }
 
-pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
+pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<Effect> {
     let transaction = &context.transaction;
     match change {
         CatalogChange::CreateDatabase {
@@ -40,7 +42,7 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
         } => {
             system::refuse_change(name)?;
             match (stored_database(context, name).is_ok(), on_exists) {
-                (true, OnExists::Keep) => return Ok(()),
+                (true, OnExists::Keep) => return Ok(Effect::Done),
                 (true, OnExists::Replace) => transaction.drop_database(name)?,
                 _ => {}
             }
@@ -54,7 +56,7 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
         CatalogChange::DropDatabase { name, if_exists } => {
             system::refuse_change(name)?;
             if !if_exists || stored_database(context, name).is_ok() {
-                transaction.drop_database(name)?;
+                transaction.drop_database(name).map_err(nothing_to_drop)?;
             }
         }
         CatalogChange::UndropDatabase(name) => transaction.undrop_database(name)?,
@@ -67,20 +69,29 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
             let name = changeable(context, name)?;
             create_view(context, &name, *on_exists, sql, materialize.as_ref())?
         }
-        CatalogChange::DropViews { names, if_exists }
-        | CatalogChange::DropTables { names, if_exists } => {
+        CatalogChange::DropViews { names, if_exists } => {
             for name in names {
-                let name = changeable(context, name)?;
-                // As in MySQL, whose dumps drop a view's name as both.
-                let skips_views = context.settings.dialect() == Dialect::MySql
-                    && matches!(change, CatalogChange::DropTables { .. });
-                let entry = transaction.entry(&name);
-                match change {
-                    _ if *if_exists && entry.is_none_or(|it| it.view.is_some() && skips_views) => {}
-                    CatalogChange::DropViews { .. } => transaction.drop_view(&name)?,
-                    _ => transaction.drop_table(&name)?,
-                }
+                drop_entry(
+                    context,
+                    &context.resolve(name),
+                    *if_exists,
+                    Transaction::drop_view,
+                )?;
             }
+        }
+        CatalogChange::DropTables { names, if_exists } => {
+            // As in MySQL, whose dumps drop a view's name as both.
+            let skips_views = *if_exists && context.settings.dialect() == Dialect::MySql;
+            return drop_with_temporary(context, names, |name| match transaction.entry(name) {
+                Some(entry) if entry.view.is_some() && skips_views => Ok(()),
+                _ => drop_entry(context, name, *if_exists, Transaction::drop_table),
+            });
+        }
+        CatalogChange::DropTemporaryTables { names, if_exists } => {
+            return drop_with_temporary(context, names, |name| match if_exists {
+                true => Ok(()),
+                false => Err(no_table_to_drop(name)),
+            });
         }
         CatalogChange::CreateStream(stream) => streams::create(context, stream)?,
         CatalogChange::DropStreams { names, if_exists } => {
@@ -101,7 +112,53 @@ pub(super) fn run(context: &Context, change: &CatalogChange) -> Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(Effect::Done)
+}
+
+/// Drops the temporary tables among `names`, and calls `drop_other` with each other name.
+fn drop_with_temporary(
+    context: &Context,
+    names: &[Name],
+    drop_other: impl Fn(&TableName) -> Result<()>,
+) -> Result<Effect> {
+    let tables = context.settings.temporary.clone();
+    let names = names.iter().map(|name| context.resolve(name));
+    let (temporary, others): (Vec<_>, Vec<_>) = names.partition(|name| tables.has(name));
+    others.iter().try_for_each(drop_other)?;
+    Ok(Effect::Later(Box::new(move || {
+        temporary.iter().for_each(|name| tables.remove(name));
+        Ok(Effect::Done)
+    })))
+}
+
+/// MySQL has codes of their own for dropping what does not exist.
+fn nothing_to_drop(error: Error) -> Failure {
+    Failure(match (error.kind(), error.detail()) {
+        (ErrorKind::NotFound, Some(Detail::Table)) => error.with_detail(Detail::TableToDrop),
+        (ErrorKind::NotFound, Some(Detail::Database)) => error.with_detail(Detail::DatabaseToDrop),
+        _ => error,
+    })
+}
+
+fn drop_entry(
+    context: &Context,
+    name: &TableName,
+    if_exists: bool,
+    drop: fn(&Transaction, &TableName) -> upfuse_storage::Result<()>,
+) -> Result<()> {
+    system::refuse_change(&name.database)?;
+    let transaction = &context.transaction;
+    match transaction.entry(name) {
+        None if if_exists => Ok(()),
+        None if transaction.database(&name.database).is_none() => Err(no_table_to_drop(name)),
+        _ => drop(transaction, name).map_err(nothing_to_drop),
+    }
+}
+
+fn no_table_to_drop(name: &TableName) -> Failure {
+    not_found(format!("there is no table {name}"))
+        .naming(&[&name.database, &name.table])
+        .with_detail(Detail::TableToDrop)
 }
 
 fn set_database_options(
@@ -144,6 +201,15 @@ fn create_view(
             None => Ok(context.transaction.create_view(name, sql)?),
         }
     };
+    let named = resolve::tables(
+        &*Stored::read(sql).query()?,
+        &name.database,
+        &context.transaction,
+    );
+    if let Some(table) = named.iter().find(|it| context.settings.temporary.has(it)) {
+        let message = format!("view {name} cannot read the temporary table {table}");
+        return Err(invalid(message).with_detail(Detail::TemporaryInView));
+    }
     // Planned while the name is free, so that a view can never come to read itself.
     let planned = match describe_view(context, name, sql) {
         Err(_) if materialize.is_none() && awaits_other_view(context, name, sql)? => {

@@ -62,8 +62,11 @@ pub(super) fn table(context: &Context, create: &CreateTable) -> Result<Effect> {
     let is_by_name = context.settings.dialect() == Dialect::MySql && !create.columns.is_empty();
     let mut definition = match (&create.like, &query) {
         (Some(like), _) => {
-            let mut definition = context.table(like)?.definition();
+            let mut definition = context.other_table(&context.resolve(like))?.definition();
             definition.options.remove("engine");
+            if create.is_temporary {
+                definition.options.remove("publish");
+            }
             definition
         }
         (None, Some(query)) if create.columns.is_empty() => {

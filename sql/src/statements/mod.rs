@@ -17,6 +17,7 @@ mod replace_files;
 mod set;
 mod show;
 mod streams;
+mod temporary;
 
 use upfuse_storage::error::Detail;
 use upfuse_syntax::{OnExists, Statement, Victim};
@@ -26,6 +27,7 @@ pub(crate) use read_time::evaluate_times;
 pub(crate) use replace_files::replace_files;
 pub use replace_files::{FileCounts, NewOnly, Progress, ReplaceFiles, ReplacedFiles, Watch};
 pub(crate) use set::changed_settings;
+pub(crate) use temporary::change as change_temporary;
 
 use self::effect::Effect;
 use crate::context::Context;
@@ -36,6 +38,9 @@ use crate::write::RunMode;
 
 pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
     (context.sources.consumes_streams).set(statement.consumes_streams());
+    if let Some(name) = context.settings.temporary_target(statement) {
+        return temporary::run(context, &name, statement, |own| dispatch(own, statement));
+    }
     let run = || dispatch(context, statement);
     match statement {
         Statement::CreateTable(table) if table.on_exists != OnExists::Replace => run(),
@@ -74,7 +79,7 @@ fn dispatch(context: &Context, statement: &Statement) -> Result<Effect> {
             if_exists,
             changes,
         } => alter::run(context, table, *if_exists, changes).map(|()| Effect::Done),
-        Statement::Catalog(change) => catalog::run(context, change).map(|()| Effect::Done),
+        Statement::Catalog(change) => catalog::run(context, change),
         Statement::Maintain(maintenance) => maintain::run(context, maintenance),
         Statement::Show { subject, filter } => {
             Ok(show::run(context, subject, filter.as_ref())?.into())

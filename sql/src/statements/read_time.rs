@@ -38,6 +38,7 @@ pub(crate) fn evaluate_times(
         reads: &Reads::fresh(),
         sources: &Default::default(),
         insert_id: &Cell::default(),
+        stored: None,
         tracks_reads: false,
         commits_next: false,
         started_us: now_us,

@@ -23,9 +23,16 @@ pub(crate) struct InputRows {
 
 impl InputRows {
     pub(crate) fn of_batch(batch: RecordBatch) -> Self {
+        Self::of_batches(batch.schema(), [Ok(batch)].into_iter())
+    }
+
+    pub(crate) fn of_batches(
+        schema: SchemaRef,
+        batches: impl Iterator<Item = upfuse_storage::Result<RecordBatch>> + 'static,
+    ) -> Self {
         Self {
-            schema: batch.schema(),
-            batches: Box::new([Ok(batch)].into_iter()),
+            schema,
+            batches: Box::new(batches),
             files: None,
             sparse: Vec::new(),
         }
@@ -60,12 +67,7 @@ impl InputRows {
     pub(crate) fn of_query(context: &Context, planned: &Planned, order: Order) -> Result<Self> {
         planned.require_end()?;
         let rows = planned.run(context, order)?;
-        Ok(Self {
-            schema: rows.schema(),
-            batches: Box::new(rows.blocking()),
-            files: None,
-            sparse: Vec::new(),
-        })
+        Ok(Self::of_batches(rows.schema(), rows.blocking()))
     }
 
     pub(crate) fn names(&self) -> Vec<String> {

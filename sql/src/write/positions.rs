@@ -224,8 +224,7 @@ impl<'a> Wildcards<'a> {
                         Some(_) => lower.starts_with("read_"),
                         None => self
                             .context
-                            .transaction
-                            .table(&TableName::new(database, table))
+                            .other_table(&TableName::new(database, table))
                             .is_err(),
                     };
                 };

@@ -22,6 +22,8 @@ pub struct CreateTable {
     pub name: Name,
     /// What to do if the name exists.
     pub on_exists: OnExists,
+    /// Whether only its session sees it.
+    pub is_temporary: bool,
     /// The table whose definition is copied.
     pub like: Option<Name>,
     /// Empty if they come from `like` or `query`.
@@ -207,6 +209,13 @@ pub enum CatalogChange {
         /// The streams to drop.
         names: Vec<Name>,
         /// A missing one is no error.
+        if_exists: bool,
+    },
+    /// DROP TEMPORARY TABLE.
+    DropTemporaryTables {
+        /// The tables to drop.
+        names: Vec<Name>,
+        /// A missing table is no error.
         if_exists: bool,
     },
     /// Brings back the dropped table of this name.

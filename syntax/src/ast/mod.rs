@@ -3,6 +3,7 @@
 mod account;
 mod cell;
 mod define;
+mod load_data;
 mod mutation;
 mod session;
 mod show;
@@ -18,6 +19,7 @@ pub use self::define::{
     CatalogChange, Column, ColumnChange, CreateTable, Maintenance, Materialize, OnExists, Point,
     Position, TableChange,
 };
+pub use self::load_data::{FieldTarget, LoadData};
 pub use self::mutation::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
 pub use self::session::{
     Control, NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY, SessionChange, Victim,

@@ -3,10 +3,11 @@
 use sqlparser::ast::{Expr, Query};
 
 use super::cell::Cell;
+use super::load_data::LoadData;
 use super::mutation::Clause;
 use super::{Name, Options};
 
-/// INSERT, REPLACE or COPY FROM.
+/// INSERT, REPLACE, COPY FROM or LOAD DATA.
 pub struct Write {
     /// What happens to the stored rows.
     pub kind: WriteKind,
@@ -61,6 +62,8 @@ pub enum Source {
     Values(Vec<Vec<Cell>>),
     /// Files, read without a query.
     File(FileRead),
+    /// The file of LOAD DATA LOCAL.
+    Local(Box<LoadData>),
     /// The result of a query.
     Query(Box<Query>),
 }

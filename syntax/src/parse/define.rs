@@ -19,6 +19,8 @@ use crate::stored::Stored;
 use crate::types;
 use crate::words::is_word;
 
+const TEMPORARY_TABLE: &[&str] = &["TEMPORARY TABLE", "TEMP TABLE"];
+
 pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
     let replace = cursor.take("OR REPLACE");
     let on_exists = |cursor: &mut Cursor| match (replace, cursor.take("IF NOT EXISTS")) {
@@ -35,11 +37,13 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
     if has_security && !cursor.sees(&["VIEW", "MATERIALIZED"]) {
         return Err(cursor.expected("VIEW"));
     }
-    if cursor.take_any(&["TABLE", "TRANSIENT TABLE"]) {
+    let is_temporary = cursor.take_any(TEMPORARY_TABLE);
+    if is_temporary || cursor.take_any(&["TABLE", "TRANSIENT TABLE"]) {
         let on_exists = on_exists(cursor)?;
-        Ok(Statement::CreateTable(Box::new(create_table(
-            cursor, on_exists,
-        )?)))
+        Ok(Statement::CreateTable(Box::new(CreateTable {
+            is_temporary,
+            ..create_table(cursor, on_exists)?
+        })))
     } else if cursor.take("VIEW") {
         let on_exists = on_exists(cursor)?;
         view(cursor, on_exists, security, false)
@@ -81,9 +85,7 @@ pub(super) fn create(cursor: &mut Cursor) -> Result<Statement> {
         cursor.enclosed(|cursor| Ok((cursor.expression()?, cursor.take_any(&["ASC", "DESC"]))))?;
         Ok(Statement::Maintain(Maintenance::Analyze(table)))
     } else if cursor.sees(&["TEMP", "TEMPORARY"]) {
-        Err(unsupported(
-            "there are no temporary tables; create a table and drop it afterwards",
-        ))
+        Err(unsupported("only a table can be temporary"))
     } else {
         Err(cursor.expected("TABLE, VIEW, STREAM or DATABASE"))
     }
@@ -131,6 +133,7 @@ fn create_table(cursor: &mut Cursor, on_exists: OnExists) -> Result<CreateTable>
     let mut table = CreateTable {
         name: cursor.name()?,
         on_exists,
+        is_temporary: false,
         like: None,
         columns: Vec::new(),
         primary_key: Vec::new(),
@@ -243,7 +246,13 @@ pub(super) fn drop_object(cursor: &mut Cursor) -> Result<Statement> {
         cursor.expect("ON")?;
         return Ok(Statement::Maintain(Maintenance::Analyze(cursor.name()?)));
     }
-    let change = if cursor.take("TABLE") {
+    let change = if cursor.take_any(TEMPORARY_TABLE) {
+        let if_exists = cursor.take("IF EXISTS");
+        CatalogChange::DropTemporaryTables {
+            names: cursor.list(Cursor::name)?,
+            if_exists,
+        }
+    } else if cursor.take("TABLE") {
         let if_exists = cursor.take("IF EXISTS");
         CatalogChange::DropTables {
             names: cursor.list(Cursor::name)?,
@@ -264,12 +273,13 @@ pub(super) fn drop_object(cursor: &mut Cursor) -> Result<Statement> {
     } else if cursor.take_any(&["DATABASE", "SCHEMA"]) {
         let if_exists = cursor.take("IF EXISTS");
         let name = cursor.identifier()?;
-        cursor.take("CASCADE");
         CatalogChange::DropDatabase { name, if_exists }
     } else {
         return Err(cursor.expected("TABLE, VIEW, STREAM or DATABASE"));
     };
-    cursor.take("ALL");
+    // As in MySQL, these change nothing. A database goes whole, so it cannot say RESTRICT.
+    _ = cursor.take_any(&["ALL", "CASCADE"])
+        || !matches!(change, CatalogChange::DropDatabase { .. }) && cursor.take("RESTRICT");
     Ok(Statement::Catalog(change))
 }
 

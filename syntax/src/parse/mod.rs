@@ -8,6 +8,7 @@ mod conflict;
 mod constraint;
 mod define;
 mod dump;
+mod load_data;
 mod mutate;
 mod set;
 mod stream;
@@ -50,6 +51,7 @@ fn plain_statement(cursor: &mut Cursor) -> Result<Statement> {
         ("REPLACE", write::replace),
         ("INSERT", write::insert),
         ("COPY", write::copy),
+        ("LOAD DATA", load_data::load_data),
         ("CREATE", define::create),
         ("DROP", define::drop_object),
         ("ALTER", define::alter),

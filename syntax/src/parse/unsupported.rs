@@ -12,7 +12,7 @@ const STATEMENTS: &[(&[&str], &str)] = &[
         &["LOCK TABLES", "LOCK TABLE", "UNLOCK TABLES", "UNLOCK TABLE"],
         "use BEGIN and COMMIT, which need no locks; load a MySQL dump through the server",
     ),
-    (&["LOAD DATA", "LOAD XML"], "use COPY t FROM 'file'"),
+    (&["LOAD XML"], "use COPY t FROM 'file'"),
     (
         &["PREPARE", "EXECUTE", "DEALLOCATE PREPARE"],
         "use your driver's prepared statements",

@@ -9,13 +9,16 @@ mod files;
 mod formats;
 mod harness;
 mod http;
+mod load_data;
 mod packets;
 mod query_log;
 mod raw;
+mod scripts;
 mod sessions;
 mod stale_reads;
 mod statements;
 mod stopping;
+mod temporary;
 mod users;
 mod values;
 

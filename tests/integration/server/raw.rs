@@ -15,6 +15,8 @@ pub struct Raw {
     pub sequence: u8,
     pub salt: Vec<u8>,
     pub id: u32,
+    /// Whether it logs in as a client that allows LOAD DATA LOCAL.
+    pub sends_files: bool,
 }
 
 impl Raw {
@@ -29,6 +31,7 @@ impl Raw {
             sequence: 0,
             salt: Vec::new(),
             id: 0,
+            sends_files: false,
         };
         let packet = raw.receive().unwrap();
         let handshake: HandshakePacket = ParseBuf(&packet).parse(()).unwrap();
@@ -48,8 +51,9 @@ impl Raw {
     }
 
     pub fn greet_as(&mut self, user: &str, method: &str, proof: &[u8], collation: u8) -> Vec<u8> {
-        let flags =
+        let mut flags =
             Flags::CLIENT_PROTOCOL_41 | Flags::CLIENT_SECURE_CONNECTION | Flags::CLIENT_PLUGIN_AUTH;
+        flags.set(Flags::CLIENT_LOCAL_FILES, self.sends_files);
         let parts: [&[u8]; 10] = [
             &flags.bits().to_le_bytes(),
             &[0; 4],

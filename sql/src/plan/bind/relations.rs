@@ -173,6 +173,9 @@ impl Binder<'_> {
                 scan_of(item.reference(), source)?,
             )));
         }
+        if let Some(plan) = self.temporary_table(context, item)? {
+            return Ok(Some((name.lower.clone(), plan)));
+        }
         let rights = &context.settings.rights;
         let relation = match name.resolve(&planner.database, &context.transaction) {
             // Or the error would tell that there is such a table.
@@ -220,6 +223,26 @@ impl Binder<'_> {
             },
         };
         Ok(Some((own_name.to_owned(), plan)))
+    }
+
+    /// A session may always read its own, and only as it is now.
+    fn temporary_table(
+        &mut self,
+        context: &Context,
+        item: &FromItem,
+    ) -> Result<Option<LogicalPlan>> {
+        if !self.planner.sees_temporary || !item.name.is_plain() {
+            return Ok(None);
+        }
+        let name = item.name.written.within(&self.planner.database);
+        let Some(transaction) = context.temporary(&name)? else {
+            return Ok(None);
+        };
+        if item.time_travel.is_some() {
+            return Err(invalid(format!("temporary table {name} has no history")));
+        }
+        context.sources.may_vary.set(true);
+        self.table(item, transaction.table(&name)?).map(Some)
     }
 
     fn table_or_view(

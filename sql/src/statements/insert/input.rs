@@ -20,6 +20,7 @@ pub(super) fn open(
     match source {
         Source::Values(rows) => literal_rows(context, rows, matcher),
         Source::File(read) => file_rows(context, read, matcher),
+        Source::Local(_) => Err(invalid("LOAD DATA reads its own file")),
         Source::Query(query) => query_rows(context, query, matcher),
     }
 }

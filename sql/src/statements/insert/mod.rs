@@ -4,6 +4,7 @@ mod changes;
 mod distinct_rows;
 mod file_input;
 mod input;
+mod load_data;
 mod on_conflict;
 
 use std::borrow::Cow;
@@ -21,6 +22,9 @@ use crate::write::{
 };
 
 pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<WriteReport> {
+    if let Source::Local(load) = &write.source {
+        return load_data::run(context, write, load, run);
+    }
     if let Some(report) = changes::run(context, write, run)? {
         return Ok(report);
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use upfuse_formats::input::{InputOptions, ListedFile};
-use upfuse_storage::{PreparedWrite, WriteReport};
+use upfuse_storage::{PreparedWrite, TableName, WriteReport};
 
 /// Called with the number of rows read so far, and the total if it is known.
 pub type Progress = Arc<dyn Fn(u64, Option<u64>) + Send + Sync>;
@@ -107,4 +107,12 @@ pub struct FileCounts {
     pub known: u64,
     /// The names of those that are still being written, or that follow one which is.
     pub waiting: Vec<String>,
+}
+
+impl ReplaceFiles {
+    /// The table's full name, for a session in the database `current`.
+    pub(crate) fn table_name(&self, current: &str) -> TableName {
+        let (database, table) = self.table.split_once('.').unwrap_or((current, &self.table));
+        TableName::new(database, table)
+    }
 }

@@ -17,7 +17,8 @@ pub(crate) fn create_table_text(context: &Context, table: &TableState) -> String
     let key = list(key.map(|name| formatter.name(name)));
     elements.extend(key.map(|key| format!("PRIMARY KEY ({key})")));
     let mut text = format!(
-        "CREATE TABLE {} (\n  {}\n)",
+        "CREATE {}TABLE {} (\n  {}\n)",
+        context.stored.map_or("", |_| "TEMPORARY "),
         formatter.name(&table.name().table),
         elements.join(",\n  ")
     );
