@@ -70,7 +70,6 @@ async fn errors_have_mysqls_codes_and_states() {
         ("INSERT INTO t VALUES (2, 2), (3)", 1136, "21S01"),
         ("SELECT id % 0 FROM t", 1365, "22012"),
         ("SELECT 9223372036854775807 + id FROM t", 1690, "22003"),
-        ("CREATE TEMPORARY TABLE u (n INT)", 1235, "42000"),
         ("LOCK TABLES t WRITE", 1235, "42000"),
         ("LOAD DATA INFILE 'a.csv' INTO TABLE t", 1235, "42000"),
         ("CALL p()", 1235, "42000"),

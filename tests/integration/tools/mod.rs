@@ -2,3 +2,4 @@
 
 mod bi;
 mod dumps;
+mod loaders;

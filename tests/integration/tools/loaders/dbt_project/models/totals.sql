@@ -1,0 +1,2 @@
+{{ config(materialized='table') }}
+select land, sum(amount) as total from {{ ref('large') }} group by land
