@@ -1,6 +1,7 @@
 //! Puts each statement in the query log when it ends.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use upfuse_sql::frontend::{DatabaseExt, Ending, LoggedQuery};
 use upfuse_syntax::redact;
@@ -22,9 +23,11 @@ impl Connection {
             Some(_) if watchdog.stop.is_none() => Ending::Failed,
             _ => Ending::Cancelled,
         };
-        let shown = |ErrorPacket { code, error }| match redact(&watchdog.sql) {
-            Cow::Borrowed(_) => (code.0, self.shared.text_for_client(error)),
-            Cow::Owned(_) => (code.0, "left out, as it may quote a password".to_owned()),
+        // Its error or its plan may quote what was cut from its text.
+        let is_redacted = matches!(redact(&watchdog.sql), Cow::Owned(_));
+        let shown = |ErrorPacket { code, error }| match is_redacted {
+            false => (code.0, self.shared.text_for_client(error)),
+            true => (code.0, "left out, as it may quote a password".to_owned()),
         };
         let error = error.cloned().map(shown);
         self.shared.database.query_log().record(LoggedQuery {
@@ -39,7 +42,10 @@ impl Connection {
             rows_returned: watchdog.rows_returned,
             rows_written: watchdog.rows_written,
             error,
-            profile: watchdog.profile.clone(),
+            profile: match is_redacted {
+                true => Arc::default(),
+                false => watchdog.profile.clone(),
+            },
         });
     }
 }

@@ -149,13 +149,15 @@ impl Reads {
         }
     }
 
-    /// The transaction for a statement that runs in none.
-    pub(crate) fn begin(&self, database: &DatabaseState) -> Result<Transaction> {
-        let head = self
-            .running
-            .as_ref()
-            .and_then(|running| running.head.clone());
-        Ok(head.map_or_else(|| database.storage.begin(), Ok)?)
+    /// The transaction for a statement that runs in none. If the known commit `is_newest`, the store
+    /// is not asked for a later one.
+    pub(crate) fn begin(&self, database: &DatabaseState, is_newest: bool) -> Result<Transaction> {
+        let head = self.running.as_ref().and_then(|it| it.head.clone());
+        Ok(match head {
+            Some(head) => head,
+            None if is_newest => database.storage.begin_at_known_commit()?,
+            None => database.storage.begin()?,
+        })
     }
 
     /// What the last statement that read tables saw of each database.

@@ -202,9 +202,15 @@ impl State {
             ErrorKind::Expired if writes => expired.replace(expired.get() + 1) < MAX_EXPIRED_RUNS,
             _ => false,
         };
+        // Loading a user's rights has just asked the store, which on S3 takes a request.
+        let is_newest = !writes && !self.settings.rights.is_root();
         let turn = Turn::new(interrupt.flag());
         storage.retry(interrupt.flag(), may_run_again, || {
-            let context = context(self.reads.begin(&self.database)?.with_turn(&turn));
+            let context = context(
+                self.reads
+                    .begin(&self.database, is_newest)?
+                    .with_turn(&turn),
+            );
             let value = work(&context)?;
             if !writes {
                 return Ok((value, None));

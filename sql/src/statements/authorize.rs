@@ -6,9 +6,9 @@
 
 use upfuse_storage::{Scope, TableName};
 use upfuse_syntax::{
-    AccountChange, Action, CatalogChange, Control, CreateTable, Maintenance, Mutation,
+    Account, AccountChange, Action, CatalogChange, Control, CreateTable, Maintenance, Mutation,
     MutationKind, MySqlSubject, Name, OnExists, Privileges as P, Security, SessionChange,
-    Statement, Subject, TableChange, Victim, Write, WriteKind,
+    Statement, StreamStart, Subject, TableChange, Victim, Write, WriteKind,
 };
 
 use super::account::scope_of;
@@ -211,6 +211,9 @@ impl Check<'_> {
             }
             CatalogChange::CreateStream(stream) => {
                 self.table(P::SELECT, &stream.table)?;
+                if let StreamStart::Stream(other) = &stream.start {
+                    self.table(P::SELECT, other)?;
+                }
                 self.table(P::CREATE | to_replace(stream.on_exists), &stream.name)
             }
             CatalogChange::DropViews { names, .. } | CatalogChange::DropStreams { names, .. } => {
@@ -318,7 +321,7 @@ impl Check<'_> {
 
     fn own_or_any_account<'a>(
         &mut self,
-        users: impl IntoIterator<Item = &'a upfuse_syntax::Account>,
+        users: impl IntoIterator<Item = &'a Account>,
     ) -> Result<()> {
         let own = self.settings.rights.user();
         match users.into_iter().all(|user| user.name(own) == own) {

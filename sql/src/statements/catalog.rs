@@ -250,6 +250,10 @@ fn awaits_other_view(context: &Context, name: &TableName, sql: &str) -> Result<b
     }
     let catalog = &context.transaction;
     let read = named_tables(&*Stored::read(sql).query()?, &name.database, catalog);
+    // Nothing else checks the creator's rights, if the view is stored without being planned.
+    if !read.iter().all(|it| context.settings.rights.may_read(it)) {
+        return Ok(false);
+    }
     let is_placeholder = |entry: &Entry| {
         let query = (entry.view.as_ref()).and_then(|sql| Stored::read(sql).query().ok());
         query.is_some_and(|query| query.body.as_select().is_some_and(|it| it.from.is_empty()))

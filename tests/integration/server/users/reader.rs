@@ -8,6 +8,7 @@ use upfuse_syntax::{
     MySqlSubject as My, SessionChange, Statement as S, Subject, TableChange as T, WriteKind,
 };
 
+use super::super::raw::{QUERY, Raw, error_code};
 use super::super::{code_of, refusal, rows};
 use super::{DENIED, assert_keeps_secrets, code, log_in, run, shop};
 
@@ -43,8 +44,6 @@ macro_rules! cases {
             match kind_of(statement) {
                 $($kind => &[$($sql),+],)+
                 Plain(S::Write(_) | S::Mutation(_) | S::Alter { .. }) => &[],
-                #[allow(unreachable_patterns)]
-                _ => &[],
             }
         }
     };
@@ -120,6 +119,9 @@ cases! {
     }
     Plain(S::CreateTable(_)) => {
         "CREATE TABLE t (a INT)": "CREATE",
+        "CREATE TEMPORARY TABLE mine AS SELECT * FROM orders": "",
+        "CREATE TEMPORARY TABLE vault.mine (a INT)": "CREATE TEMPORARY TABLES vault.*",
+        "CREATE TEMPORARY TABLE copy LIKE vault.gold": "SELECT vault.gold",
         "CREATE OR REPLACE TABLE t LIKE vault.gold": "CREATE, DROP, SELECT vault.gold",
         "CREATE OR REPLACE TABLE t AS SELECT 1 AS a": "CREATE, DROP, INSERT",
     }
@@ -146,6 +148,7 @@ cases! {
     Plain(S::Catalog(C::DropTables { .. })) => {
         "DROP TABLE IF EXISTS t, vault.nothing": "DROP, DROP vault.nothing",
     }
+    Plain(S::Catalog(C::DropTemporaryTables { .. })) => { "DROP TEMPORARY TABLE IF EXISTS mine, orders": "" }
     Plain(S::Catalog(C::UndropTable(_))) => { "UNDROP TABLE t": "CREATE, INSERT" }
     Plain(S::Catalog(C::CreateView { .. })) => {
         "CREATE VIEW v AS SELECT id FROM vault.gold": "CREATE VIEW, SELECT vault.gold",
@@ -305,6 +308,8 @@ async fn listings_and_errors_tell_only_of_what_was_granted() {
     let listings = [
         "SHOW TABLES",
         "SHOW TABLES FROM shop",
+        "SHOW TABLE STATUS FROM shop",
+        "SHOW STREAMS FROM shop",
         "CHECK TABLE shop.orders",
     ];
     let mut listings = listings.map(str::to_owned).to_vec();
@@ -364,7 +369,6 @@ async fn listings_and_errors_tell_only_of_what_was_granted() {
 
 #[tokio::test]
 async fn the_commands_of_the_protocol_pass_the_same_check() {
-    use super::super::raw::{Raw, error_code};
     const USE: u8 = 0x02;
     const LIST_FIELDS: u8 = 0x04;
     const KILL: u8 = 0x0c;
@@ -378,6 +382,9 @@ async fn the_commands_of_the_protocol_pass_the_same_check() {
         raw.greet_as("bi", "mysql_native_password", &proof.unwrap(), 45)[0],
         0
     );
+    // Before the server asks for the file.
+    let load = "LOAD DATA LOCAL INFILE 'a.csv' INTO TABLE shop.orders";
+    assert_eq!(error_code(&raw.ask(QUERY, load)), Some(1142));
     assert_eq!(error_code(&raw.ask(USE, "vault")), Some(1044));
     assert_eq!(error_code(&raw.ask(LIST_FIELDS, "gold\0")), Some(1142));
     assert_eq!(
