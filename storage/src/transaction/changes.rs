@@ -95,7 +95,13 @@ impl Draft {
         };
         // The newest comes first, since it has the least history after it.
         for commit in [record.current.commit, position.at.commit, record.oldest] {
-            let past = Arc::new(store.pins.pin(commit));
+            // A pin holds all tables, and the current state of this one may be very old.
+            let is_current = commit == record.current.commit;
+            let past = Arc::new(
+                store
+                    .pins
+                    .pin(if is_current { self.base.number } else { commit }),
+            );
             match retained.contains(&commit).then(|| carried(commit)) {
                 Some(Ok(Some((snapshot, time_us))))
                     if snapshot.rows_version == position.rows_version =>

@@ -93,10 +93,7 @@ impl Changes {
                 let missing = || Error::invalid("the table has no column at that position");
                 (chosen.ok_or_else(missing)?, Vec::new())
             }
-            None => (
-                later.columns.clone(),
-                later.positions(end.snapshot.index_key())?,
-            ),
+            None => (later.columns.clone(), key_positions(start.as_ref(), &end)?),
         };
         let is_same_table = |start: &Endpoint| start.snapshot.table == end.snapshot.table;
         let plain = |files: &TableFiles, columns: &[Column]| Reader::plain(files.clone(), columns);
@@ -170,6 +167,17 @@ impl Changes {
     fn reader(&self, action: Action) -> &Reader {
         &self.0.readers[action as usize]
     }
+}
+
+/// The key of `end`. A table that was written anew has forgotten its last conflict key, so that of
+/// `start` stands in, if its columns are still there.
+fn key_positions(start: Option<&Endpoint<'_>>, end: &Endpoint<'_>) -> Result<Vec<usize>> {
+    let (schema, key) = (&end.snapshot.schema, end.snapshot.index_key());
+    let Some(start) = start.filter(|_| key.is_empty()) else {
+        return schema.positions(key);
+    };
+    let names = start.snapshot.schema.names(start.snapshot.index_key());
+    schema.positions(&schema.key(&names, "key").unwrap_or_default())
 }
 
 impl Endpoint<'_> {

@@ -140,10 +140,8 @@ impl Changes {
             files.store().pool.map(wave, |piece| count(*piece))?;
         }
 
-        let [by_value, by_key] = [by_value, by_key].map(|it| it.into_inner());
-        let unpoisoned = std::sync::PoisonError::into_inner;
         let action_of = |row: Row| Some(pieces[row.piece].action);
-        (by_value.unwrap_or_else(unpoisoned)).visit(cancel, action_of, |row, action, counts| {
+        lock(&by_value).visit(cancel, action_of, |row, action, counts| {
             // The other action's count is of the rows that still lack a partner of this one.
             let partners = &mut counts[1 - action as usize];
             if *partners > 0 {
@@ -152,7 +150,7 @@ impl Changes {
             }
         })?;
         let if_left = |row: Row| action_of(row).filter(|_| !struck[row.piece].contains(row.number));
-        (by_key.unwrap_or_else(unpoisoned)).visit(cancel, if_left, |row, _, counts| {
+        lock(&by_key).visit(cancel, if_left, |row, _, counts| {
             if !counts.contains(&0) {
                 updates[row.piece].insert(row.number);
             }

@@ -88,7 +88,7 @@ impl Tally {
     /// Visits each row with the counts of its hash, which a visit may change for the next. Rows
     /// for which `action_of` gives none are neither counted nor visited.
     pub fn visit(
-        self,
+        &self,
         cancel: &Cancel,
         action_of: impl Fn(Row) -> Option<Action>,
         mut visit: impl FnMut(Row, Action, &mut Counts),

@@ -1,7 +1,9 @@
 //! A stream keeps the history that it needs, and no more.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use upfuse_storage::scan::Action::{Delete, Insert};
@@ -10,7 +12,7 @@ use upfuse_storage::transaction::{At, StreamStart};
 use upfuse_storage::{Cancel, Database, ErrorKind, Options, Result};
 
 use super::{consume, delete, follow, pending};
-use crate::support::{ManualClock, create, files, rows, state, upsert};
+use crate::support::{ManualClock, create, files, read, rows, state, upsert};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -104,24 +106,50 @@ fn a_stream_is_not_created_on_history_that_vacuum_has_just_removed() -> Result<(
     Ok(())
 }
 
-/// Lets another process act in the middle of a call, at one of the times that it asks the clock.
+/// Lets another process act in the middle of a call, whenever that asks for the time.
 struct Interrupting {
     clock: Arc<ManualClock>,
-    calls_left: Mutex<i32>,
-    action: Box<dyn Fn() + Send + Sync>,
+    calls: AtomicUsize,
+    action: Box<dyn Fn(usize) + Send + Sync>,
 }
 
 impl Clock for Interrupting {
     fn now_us(&self) -> i64 {
-        let mut calls_left = self.calls_left.lock().unwrap();
-        if *calls_left == 0 {
-            (self.action)();
-        }
-        *calls_left -= 1;
+        (self.action)(self.calls.fetch_add(1, Relaxed));
         self.clock.now_us()
     }
 
     fn sleep(&self, _: Duration) {}
+}
+
+/// `action` is told how often it has been called before.
+fn open_interrupted(
+    folder: &Path,
+    clock: &Arc<ManualClock>,
+    action: impl Fn(usize) + Send + Sync + 'static,
+) -> Database {
+    let mut options = Options::default().with_inline_upkeep();
+    options.clock = Some(Arc::new(Interrupting {
+        clock: clock.clone(),
+        calls: AtomicUsize::new(0),
+        action: Box::new(action),
+    }));
+    Database::open_with(folder.to_str().unwrap(), options).unwrap()
+}
+
+#[test]
+fn a_backup_never_shows_the_state_of_a_stream_as_its_table() -> Result<()> {
+    let (folder, clock, database) = setup();
+    let path = folder.path().join("copy");
+    database.backup_into(&clock.open(&path), &Cancel::default())?;
+    upsert(&database, "t", &rows(0..10, 1))?;
+    follow(&database, "s", "t");
+    upsert(&database, "t", &rows(0..10, 2))?;
+    let reader = clock.open(&path);
+    let look = move |_| assert_ne!(read(&reader, "t").unwrap(), rows(0..10, 1));
+    database.backup_into(&open_interrupted(&path, &clock, look), &Cancel::default())?;
+    assert_eq!(pending(&clock.open(&path), "s")[0], (0, 1, Delete, true));
+    Ok(())
 }
 
 #[test]
@@ -134,13 +162,13 @@ fn a_vacuum_that_is_under_way_spares_a_stream_that_is_created_meanwhile() -> Res
         upsert(&database, "t", &rows(0..10, 1))?;
         upsert(&database, "t", &rows(0..10, 2))?;
         clock.pass_hours(2);
-        let mut options = Options::default().with_inline_upkeep();
-        options.clock = Some(Arc::new(Interrupting {
-            clock: clock.clone(),
-            calls_left: Mutex::new(outcomes.len() as i32),
-            action: Box::new(move || drop(database.create_stream("s", "t", &start))),
-        }));
-        Database::open_with(folder.path().to_str().unwrap(), options)?.remove_history(HOUR)?;
+        let moment = outcomes.len();
+        let create = move |call| {
+            if call == moment {
+                _ = database.create_stream("s", "t", &start);
+            }
+        };
+        open_interrupted(folder.path(), &clock, create).remove_history(HOUR)?;
         let database = clock.open(folder.path());
         let is_created = database.stream("s").is_ok();
         assert!(!is_created || pending(&database, "s").len() == 20);
