@@ -12,7 +12,7 @@ use datafusion::physical_expr::expressions::{CastExpr, Column};
 use super::algebra::{Pairs, Weighted};
 use crate::batches::batch_of;
 use crate::error::{Failure, Result, check_cancel, unsupported};
-use crate::functions::complete_row_keys;
+use crate::functions::{complete_row_keys, widens};
 
 type Expression = Arc<dyn PhysicalExpr>;
 
@@ -92,7 +92,8 @@ impl Flow {
             Step::Scan(scan) => tables.rows(scan, &self.schema, wanted),
             Step::Filter(input, _) => self.apply(input.rows(tables, wanted)?),
             Step::Project(input, columns) => {
-                let below = |(at, values): (usize, _)| Some((column_behind(&columns[at])?, values));
+                let below =
+                    |(at, values): (usize, _)| Some((column_behind(&columns[at], input)?, values));
                 self.apply(input.rows(tables, wanted.into_iter().filter_map(below).collect())?)
             }
             Step::Join(join) => Joining::new(join, &self.schema, tables).rows(wanted),
@@ -135,11 +136,14 @@ fn test(condition: &Expression, rows: &RecordBatch) -> Result<BooleanArray> {
     Ok(passes.as_boolean().clone())
 }
 
-/// The column that an expression passes on, perhaps as a wider number.
-fn column_behind(expression: &Expression) -> Option<usize> {
-    let is_exact = |to: &DataType| to.is_integer() || to.is_decimal();
+/// The column of `input` that an expression passes on, perhaps in a type that loses nothing of it.
+fn column_behind(expression: &Expression, input: &Flow) -> Option<usize> {
+    let is_exact = |cast: &CastExpr| {
+        let (from, to) = (cast.expr().data_type(&input.schema), cast.cast_type());
+        from.is_ok_and(|from| widens(&from, to)) && !to.is_floating()
+    };
     match expression.downcast_ref::<CastExpr>() {
-        Some(cast) if is_exact(cast.cast_type()) => column_behind(cast.expr()),
+        Some(cast) if is_exact(cast) => column_behind(cast.expr(), input),
         _ => expression.downcast_ref::<Column>().map(Column::index),
     }
 }
@@ -215,7 +219,7 @@ impl<'a> Joining<'a> {
         }
         let values = evaluate(&self.join.keys[side], &rows.rows)?;
         let keys = self.join.keys[1 - side].iter().zip(values);
-        let wanted = keys.filter_map(|(key, values)| Some((column_behind(key)?, values)));
+        let wanted = keys.filter_map(|(key, values)| Some((column_behind(key, other)?, values)));
         other.rows(self.tables, wanted.collect())
     }
 

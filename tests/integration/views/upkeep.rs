@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use upfuse::Database;
 use upfuse::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use upfuse::datafusion::prelude::SessionContext;
 use upfuse_sql::frontend::storage;
 use upfuse_storage::testing::unpacked_metadata;
 use upfuse_storage::transaction::{Alteration, Transaction};
 use upfuse_storage::{ColumnDefinition, ColumnType, TableDefinition, TableName};
 
 use super::{assert_equals_query, counted, counter};
-use crate::support::{Client, open_inline, temporary_database};
+use crate::support::{Client, open_inline, temporary_database, text_rows};
 
 const TOTALS: &str = "SELECT count(*) AS n, sum(v) AS total, max(s) AS last FROM t";
 
@@ -169,6 +170,7 @@ fn a_view_is_read_at_the_time_of_its_statement() {
     let id = client
         .run("SELECT snapshot_id FROM fuse_snapshot('t') LIMIT 1")
         .remove(0);
+    let queries = counter(&mut client, "view_recomputed");
     let mut earlier = Client::of(&database);
     earlier.run("BEGIN");
     for later in [
@@ -189,6 +191,20 @@ fn a_view_is_read_at_the_time_of_its_statement() {
             );
         }
     }
+    assert_eq!(counter(&mut client, "view_recomputed"), queries);
+}
+
+#[tokio::test]
+async fn another_datafusion_context_gets_the_folded_rows() {
+    let (database, _folder) = temporary_database();
+    create(&database).run("INSERT INTO t VALUES (1, 2, 'b')");
+    let context = SessionContext::new();
+    context.register_catalog("own", database.catalog());
+    let rows = context
+        .sql("SELECT * FROM own.default.totals")
+        .await
+        .unwrap();
+    assert_eq!(text_rows(&rows.collect().await.unwrap()), [["2", "3", "b"]]);
 }
 
 /// What a mirror does to the database that it owns.

@@ -20,7 +20,7 @@ const FEW_ROWS: u64 = 16_384;
 /// The memory limit allows for one changed row in this many bytes.
 const LIMIT_BYTES_PER_ROW: u64 = 4096;
 
-/// The tables of a view, between two of their states.
+/// The tables of a view, between the states that its groups reflect and those that are wanted.
 pub(super) struct Between<'a> {
     before: &'a [TableState],
     now: &'a [TableState],
@@ -50,7 +50,19 @@ impl<'a> Between<'a> {
 impl Tables for Between<'_> {
     fn change(&self, scan: &Scan, schema: &SchemaRef) -> Result<Weighted> {
         let (before, now) = (&self.before[scan.table], &self.now[scan.table]);
-        let changes = now.changes_since(before, Some(&scan.columns))?;
+        // A read of the past takes the change that has followed back out.
+        let is_undone = before.info().commit > now.info().commit
+            && before.definition_id() == now.definition_id();
+        let (changes, arrival) = match is_undone {
+            true => (
+                before.changes_since(now, Some(&scan.columns))?,
+                Action::Delete,
+            ),
+            false => (
+                now.changes_since(before, Some(&scan.columns))?,
+                Action::Insert,
+            ),
+        };
         match changes.max_rows() {
             0 => return Ok(Weighted::none(schema)),
             rows if rows > self.limit as u64 => return Err(too_large()),
@@ -58,11 +70,7 @@ impl Tables for Between<'_> {
         }
         let parts = changes.net(self.cancel)?.batches().map(|batch| {
             let batch = batch?;
-            let weight = if batch.action == Action::Insert {
-                1
-            } else {
-                -1
-            };
+            let weight = if batch.action == arrival { 1 } else { -1 };
             Ok(Weighted::of(relabel(&batch.rows, schema)?, weight))
         });
         let change = Weighted::sum(schema, &parts.collect::<Result<Vec<_>>>()?)?;
@@ -100,10 +108,7 @@ fn keys(table: &TableState, scan: &Scan, wanted: Wanted) -> Result<Option<Record
     for (at, values) in wanted {
         let column = &definition.columns[scan.columns[at]];
         let own = column.column_type.to_arrow();
-        // Text that is compared as a number has many spellings of each.
-        let is_exact = !values.data_type().is_numeric() || own.is_integer() || own.is_decimal();
-        if is_exact && column.column_type.can_be_key() && keys.iter().all(|it| *it.0 != column.name)
-        {
+        if column.column_type.can_be_key() && keys.iter().all(|it| *it.0 != column.name) {
             keys.push((&column.name, cast(&with_zone(&values, &None), &own)?));
         }
     }
