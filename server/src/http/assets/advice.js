@@ -9,11 +9,16 @@ const NOTICEABLE_MS = 50;
 /** Upkeep keeps the masked share near this, so more means that it is off or behind. */
 const HEAVY_MASKS = 0.25;
 const DEEP_OVERLAP = 4;
+/** An index would save nothing on a block of up to one zone. */
+const SMALL_BLOCK_ROWS = 4096;
 
 export const matchedBlocks = (counts) =>
   counts.whole_block_deletion + counts.block_number_totally_loaded + counts.block_number_masked;
 
 export const changedRows = (counts) => counts.rows_added + counts.rows_replaced + counts.rows_deleted;
+
+/** A DELETE or UPDATE hands over the places of rows that a scan has found, so no key is searched. */
+export const wasHandedRows = (counts) => counts.partition_number === 0 && matchedBlocks(counts) > 0;
 
 /** Bounds kept most of the table, and most of that for nothing. */
 export function isPoorlyPruned(counts) {
@@ -81,6 +86,10 @@ function pruning(write, statsThen, table) {
   if (kept === 0) {
     return remark("good", "Nothing was searched.", "No stored block could conflict, so the input was only appended.");
   }
+  if (wasHandedRows(counts)) {
+    const text = "A scan found its rows first. That counts as input, and what it skipped is not shown here.";
+    return remark("plain", `It changed ${count(matched)} of ${counted(all, "block")}.`, text);
+  }
   if (matched >= FEW_BLOCKS && matched * 2 > all) {
     const text = `${count(matched)} of ${counted(all, "block")} held a match, and no pruning can skip those.`;
     return remark("plain", "The changes lie all over the table.", text);
@@ -98,7 +107,8 @@ function wholeTable({ statement, counts }) {
 
 function wastedReads({ counts }) {
   const missed = counts.block_of_zero_row_deleted;
-  if (missed < FEW_BLOCKS || missed < matchedBlocks(counts)) return null;
+  const areSmall = counts.row_number_after_pruning <= SMALL_BLOCK_ROWS * counts.block_number_after_pruning;
+  if (missed < FEW_BLOCKS || missed < matchedBlocks(counts) || areSmall) return null;
   const text =
     `The key index could not rule out ${counted(missed, "block")} that held no match. ` +
     "Blocks written before this conflict key was first used have no index for it. Upkeep adds one where they are large.";

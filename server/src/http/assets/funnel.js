@@ -1,6 +1,6 @@
 // One write: advice, its funnel from the whole table down, and its time per stage.
 
-import { advise, matchedBlocks, takesWholeTable } from "./advice.js";
+import { advise, matchedBlocks, takesWholeTable, wasHandedRows } from "./advice.js";
 import { bar, facts, html, listRemarks } from "./dom.js";
 import { count, counted, duration, moment, size, tableName } from "./format.js";
 
@@ -40,7 +40,7 @@ function blockSteps(counts) {
   const [rewritten, masked] = [counts.block_number_totally_loaded, counts.block_number_masked];
   return [
     step("In the table", all, all, counted(counts.table_rows, "row"), "kept"),
-    step("After range pruning", kept, all, all > kept && `${count(all - kept)} skipped by bounds`),
+    step("After range pruning", kept, all, all > kept && `${count(all - kept)} ${wasHandedRows(counts) ? "untouched" : "skipped by bounds"}`),
     step("After the key index", kept - filtered, all, filtered && `${count(filtered)} ruled out`),
     step("With a match", matchedBlocks(counts), all, missed && `${count(missed)} read with no match`),
     step("Dropped", counts.whole_block_deletion, all, counts.whole_block_deletion && "every live row matched", "dropped"),

@@ -27,6 +27,8 @@ def follows_the_newest_write_until_one_is_picked(page: Page, server: Server) -> 
     expect(heading).to_have_text("INSERT t")
     activate(follow)
     expect(heading).to_have_text("DELETE t")
+    # Its counts say nothing of how well its scan pruned.
+    expect(page.locator("#write .advice li").first).to_contain_text("It changed 1 of")
 
     # Reading the map picks its write.
     page.locator("#map").press("ArrowRight")
