@@ -160,5 +160,19 @@ def test_a_materialized_view_follows_upserts_and_takes_none(db, rows):
     with pytest.raises(upfuse.DatabaseError, match="view"):
         db.upsert("total", [{"v": 1}], on="v")
     db.register("f", [{"n": 1}])
-    with pytest.raises(upfuse.DatabaseError, match="frame f"):
+    with pytest.raises(upfuse.DatabaseError, match=r"\bf\b"):
         db.sql("CREATE MATERIALIZED VIEW other AS SELECT count(*) AS n FROM f")
+
+
+def test_a_temporary_table_takes_upserts(db, rows):
+    db.upsert("t", [{"id": 0}], on="id")
+    db.sql("CREATE TEMPORARY TABLE t (id INT PRIMARY KEY)")
+    assert db.upsert("t", [{"id": 1}]).added == 1
+    db.register("f", [{"id": 2}])
+    db.sql("INSERT INTO t SELECT * FROM f")
+    assert (rows(), db.duplicate().sql("SELECT * FROM t").fetchall()) == ([(1,), (2,)], [(0,)])
+    with pytest.raises(upfuse.DatabaseError, match="temporary"):
+        db.prepare("t", [{"id": 3}])
+    db.sql("CREATE TEMPORARY TABLE f (id INT)")
+    with pytest.raises(upfuse.ProgrammingError, match="both a table and a registered frame"):
+        rows("f")

@@ -21,7 +21,7 @@ pub use self::client::{ClientSession, Status};
 use self::state::State;
 use crate::context::Context;
 use crate::database_state::DatabaseState;
-use crate::error::{Failure, Result};
+use crate::error::{Failure, Result, invalid};
 use crate::outcome::Outcome;
 use crate::reads::ReadInfo;
 use crate::runtime::{AdmissionControl, Interrupt, blocking};
@@ -101,6 +101,11 @@ impl Session {
             let work = |context: &Context| statements::replace_files(context, &request);
             let name = request.table_name(&state.settings.database);
             if state.settings.temporary.has(&name) {
+                if request.prepare {
+                    return Err(invalid(format!(
+                        "a write to the temporary table {name} cannot be prepared"
+                    )));
+                }
                 let work = |context: &Context| statements::change_temporary(context, &name, work);
                 let (replaced, finish) = state.transact(interrupt, !request.dry_run, work)?.0;
                 return (!request.dry_run)

@@ -23,8 +23,12 @@ impl Binder<'_> {
             return Ok(None);
         };
         let table = name.written.within(&self.planner.database);
-        let is_in_view = self.planner.view_depth > 0 || context.reads.is_describing();
-        match (context.transaction.entry(&table).is_some(), is_in_view) {
+        let stored = &context.for_reading().transaction;
+        let is_taken = stored.entry(&table).is_some()
+            || stored.has_stream(&table)
+            || context.settings.temporary.has(&table);
+        let is_in_view = !self.planner.sees_temporary;
+        match (is_taken, is_in_view) {
             (false, false) => {}
             (true, true) => return Ok(None),
             (false, true) => {
