@@ -106,7 +106,9 @@ impl Pairs {
     ) -> Result<Option<Self>> {
         let mut by_key: HashMap<_, Vec<u32>> = HashMap::new();
         for (row, key) in (0..).zip(right.1) {
-            key.inspect(|&key| by_key.entry(key).or_default().push(row));
+            if let Some(key) = key {
+                by_key.entry(key).or_default().push(row);
+            }
         }
         let (mut lefts, mut rights) = (Vec::new(), Vec::new());
         for (row, key) in (0..).zip(left.1) {

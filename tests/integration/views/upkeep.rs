@@ -59,13 +59,13 @@ fn the_lag_stays_bounded_whoever_writes() {
     assert_short();
 
     let server = Database::open(location).unwrap();
-    (50..100).for_each(|id| drop(server.table("t").unwrap().replace(&[], row(id)).unwrap()));
+    (50..100).for_each(|id| _ = server.table("t").unwrap().replace(&[], row(id)).unwrap());
     server.finish_upkeep();
     assert_short();
 
     // A program without SQL cannot catch up, so the next read does.
     let table = without_sql(folder.path()).table("t").unwrap();
-    (100..150).for_each(|id| drop(table.replace(&[], row(id)).unwrap()));
+    (100..150).for_each(|id| _ = table.replace(&[], row(id)).unwrap());
     assert!(lag(folder.path())[0] >= 50);
     assert_equals_query(&mut reader, "totals", TOTALS);
     assert_eq!(lag(folder.path()), [0, 0]);

@@ -1,6 +1,9 @@
 //! Binds a materialized view, and the names in a materialized view's own query.
 
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, cast};
 use upfuse_storage::TableName;
 use upfuse_storage::transaction::{At, TableState, Transaction};
 
@@ -9,6 +12,7 @@ use crate::batches::in_zone;
 use crate::context::Context;
 use crate::error::{Result, not_found};
 use crate::plan::materialized::{self, View};
+use crate::settings::Zone;
 
 impl Binder<'_> {
     /// `catalog` has the view. Its tables are read as the statement would read them itself, or
@@ -34,7 +38,9 @@ impl Binder<'_> {
             if context.tracks_reads {
                 context.sources.tables.borrow_mut().insert(state.id());
                 context.sources.may_vary.set(true);
-                other.is_none().then(|| own.note_read(&state));
+                if other.is_none() {
+                    own.note_read(&state);
+                }
             }
             Ok(state)
         };
@@ -52,7 +58,10 @@ impl Binder<'_> {
     /// The view's time zone has decided its values. The reader's decides how they are shown.
     fn in_own_zone(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
         let (semantics, schema) = (self.planner.semantics(), rows.schema().clone());
-        let wanted = |found: &_| in_zone(found, &semantics.zone);
+        let wanted = |found: &DataType| match found.is_nested() {
+            true => with_inner_zone(found, &semantics.zone),
+            false => in_zone(found, &semantics.zone),
+        };
         if (schema.fields().iter()).all(|it| wanted(it.data_type()) == *it.data_type()) {
             return Ok(rows);
         }
@@ -60,12 +69,28 @@ impl Binder<'_> {
         let columns = schema.columns().into_iter().map(|name| {
             let column = Expr::Column(name.clone());
             let to = wanted(&column.get_type(&schema)?);
-            Ok(typing
-                .convert(column, &to)?
-                .alias_qualified(name.relation, name.name))
+            let shown = match to.is_nested() {
+                true => cast(column, to),
+                false => typing.convert(column, &to)?,
+            };
+            Ok(shown.alias_qualified(name.relation, name.name))
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         Ok(LogicalPlanBuilder::new(rows).project(columns)?.build()?)
+    }
+}
+
+/// Inside an array or a tuple, a timestamp that has no zone keeps none, as in a table.
+fn with_inner_zone(found: &DataType, zone: &Zone) -> DataType {
+    let inner = |field: &FieldRef| {
+        Arc::new(Field::clone(field).with_data_type(with_inner_zone(field.data_type(), zone)))
+    };
+    match found {
+        DataType::Timestamp(_, Some(_)) => in_zone(found, zone),
+        DataType::List(item) => DataType::List(inner(item)),
+        DataType::Map(entries, is_sorted) => DataType::Map(inner(entries), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
+        other => other.clone(),
     }
 }
 
