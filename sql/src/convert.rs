@@ -10,6 +10,7 @@ use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit};
 use upfuse_syntax::Dialect;
 
+use crate::batches::with_zone;
 use crate::client::Client;
 use crate::context::Context;
 use crate::error::{Result, invalid};
@@ -33,6 +34,31 @@ impl Converter {
             is_mysql: context.settings.dialect() == Dialect::MySql,
             is_dump: (context.settings.client.as_ref()).is_some_and(Client::loads_dump),
         }
+    }
+
+    /// Its settings as text, which a table stores with a change of type.
+    pub(crate) fn rules(&self) -> String {
+        let kind = match (self.is_mysql, self.is_dump) {
+            (false, _) => "embedded",
+            (true, false) => "mysql",
+            (true, true) => "dump",
+        };
+        format!("{kind} {}", self.zone.as_deref().unwrap_or_default())
+    }
+
+    /// Converts stored values as the converter with these [`rules`](Self::rules) did.
+    pub(crate) fn repeat(
+        rules: &str,
+        values: &ArrayRef,
+        column: &ColumnDefinition,
+    ) -> Result<ArrayRef> {
+        let (kind, zone) = rules.split_once(' ').unwrap_or_default();
+        let converter = Self {
+            zone: (!zone.is_empty()).then(|| zone.into()),
+            is_mysql: matches!(kind, "mysql" | "dump"),
+            is_dump: kind == "dump",
+        };
+        converter.for_storage(with_zone(values, &converter.zone), column)
     }
 
     /// Like [`Self::to_column`], but leaves to storage what it converts in the same way: its

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
-use crate::Result;
+use crate::{ColumnDefinition, Result};
 
 /// What to assume of a machine that does not say how much memory it has.
 const ASSUMED_MEMORY_BYTES: u64 = 4 << 30;
@@ -60,10 +60,21 @@ impl fmt::Debug for Options {
 /// A compiled cluster expression.
 pub type Expression = Arc<dyn Fn(&RecordBatch) -> Result<ArrayRef> + Send + Sync>;
 
-/// Evaluates the cluster expressions that are SQL text.
+/// Does for storage what only SQL can: cluster expressions that are text, and its conversions.
 pub trait ExpressionCompiler: Send + Sync {
     /// `columns` is the schema of the batches that the result will be given.
     fn compile(&self, text: &str, columns: &SchemaRef) -> Result<Expression>;
+
+    /// Converts `values` for `column` as an [`Alteration::Convert`](crate::transaction::Alteration)
+    /// with these `rules` did, or as a new session would if they are empty.
+    fn convert(
+        &self,
+        values: &ArrayRef,
+        _column: &ColumnDefinition,
+        _rules: &str,
+    ) -> Result<ArrayRef> {
+        Ok(values.clone())
+    }
 }
 
 /// Half of the least that the machine and the control groups around this process allow.

@@ -15,8 +15,8 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
-use upfuse_storage::Cancel;
 use upfuse_storage::options::ExpressionCompiler;
+use upfuse_storage::{Cancel, ColumnDefinition};
 use upfuse_syntax as parse;
 use upfuse_syntax::visit_expressions;
 
@@ -25,6 +25,7 @@ use super::bind::{bind, has_subquery};
 use super::execute::Order;
 use super::session_state::base_state;
 use crate::batches::{no_columns, query_schema, relabel};
+use crate::convert::Converter;
 use crate::error::{Result, invalid};
 use crate::semantics::{guards, marks};
 
@@ -176,5 +177,15 @@ impl ExpressionCompiler for ClusterCompiler {
             let values = never.scope(|| compiled.evaluate(batch));
             Ok(values.map_err(|failure| failure.at(&place))?)
         }))
+    }
+
+    fn convert(
+        &self,
+        values: &ArrayRef,
+        column: &ColumnDefinition,
+        rules: &str,
+    ) -> upfuse_storage::Result<ArrayRef> {
+        // Storage takes an error for a value that does not fit, which a cancellation is not.
+        Ok(Cancel::default().scope(|| Converter::repeat(rules, values, column))?)
     }
 }

@@ -290,7 +290,8 @@ impl Table<'_> {
         let context = self.context;
         let old = context.transaction.table(self.name)?;
         self.retype_cluster_key()?;
-        self.alter(Alteration::Redefine(self.definition.clone()))?;
+        let rules = Converter::of(context).rules();
+        self.alter(Alteration::Convert(self.definition.clone(), rules))?;
         let before = old.definition().columns;
         let target = |column: &ColumnDefinition| find_column(&self.definition, &column.name);
         let targets: Vec<_> = before.iter().map(target).collect();

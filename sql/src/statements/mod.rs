@@ -37,10 +37,11 @@ use crate::plan::Planner;
 use crate::write::RunMode;
 
 pub(crate) fn run(context: &Context, statement: &Statement) -> Result<Effect> {
-    (context.sources.consumes_streams).set(statement.consumes_streams());
     if let Some(name) = context.settings.temporary_target(statement) {
         return temporary::run(context, &name, statement, |own| dispatch(own, statement));
     }
+    // Not for a temporary table, whose rows no commit keeps.
+    (context.sources.consumes_streams).set(statement.consumes_streams());
     let run = || dispatch(context, statement);
     match statement {
         Statement::CreateTable(table) if table.on_exists != OnExists::Replace => run(),

@@ -69,11 +69,49 @@ pub(crate) struct Column {
     pub limit: Option<Limit>,
     #[serde(default)]
     pub auto_increment: bool,
-    /// The id that it had at first, if an ALTER that wrote all rows again has given it another.
+    /// Set if an ALTER that wrote all rows again has given it a new id.
     #[serde(default)]
-    pub origin: Option<ColumnId>,
+    pub origin: Option<Arc<Origin>>,
     #[serde(default)]
     pub on_update: Option<u8>,
+}
+
+/// What it takes to read a column from the blocks that its table had before it was rewritten.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// The column's first id, and its `backfill` until the first rewrite.
+    pub id: ColumnId,
+    pub backfill: Option<Constant>,
+    /// Oldest first.
+    pub retypes: Vec<Retype>,
+}
+
+/// A change of a column's type for which values had to be converted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Retype {
+    pub from: ColumnType,
+    pub to: ColumnType,
+    pub limit: Option<Limit>,
+    /// The settings that SQL converted them under.
+    pub rules: String,
+}
+
+impl Retype {
+    /// `None` if `column` holds all values of that type and limit as they are.
+    pub fn unless_wider(
+        (from, old_limit): (&ColumnType, Option<Limit>),
+        column: &Column,
+        rules: &str,
+    ) -> Option<Self> {
+        let is_wider = from.widens_to(&column.column_type)
+            && column.limit.is_none_or(|limit| limit.admits(old_limit));
+        (!is_wider).then(|| Self {
+            from: from.clone(),
+            to: column.column_type.clone(),
+            limit: column.limit,
+            rules: rules.into(),
+        })
+    }
 }
 
 /// A cluster expression.
@@ -134,6 +172,29 @@ impl Constant {
 }
 
 impl Column {
+    pub fn first_id(&self) -> ColumnId {
+        self.origin.as_ref().map_or(self.id, |origin| origin.id)
+    }
+
+    pub fn retypes(&self) -> &[Retype] {
+        self.origin.as_ref().map_or(&[], |origin| &origin.retypes)
+    }
+
+    /// Takes the place of `old`, whose values are converted under `rules`.
+    pub fn descend_from(&mut self, old: &Self, rules: &str) {
+        let mut origin = old.origin.as_deref().cloned().unwrap_or_else(|| Origin {
+            id: old.id,
+            backfill: old.backfill.clone(),
+            retypes: Vec::new(),
+        });
+        (origin.retypes).extend(Retype::unless_wider(
+            (&old.column_type, old.limit),
+            self,
+            rules,
+        ));
+        self.origin = Some(Arc::new(origin));
+    }
+
     pub fn field(&self) -> Field {
         Field::new(&self.name, self.column_type.to_arrow(), self.nullable)
     }

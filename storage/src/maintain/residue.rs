@@ -9,7 +9,7 @@ use crate::cancel::Cancel;
 use crate::format::catalog::Catalog;
 use crate::format::commit::Commit;
 use crate::format::paths::{self, Id};
-use crate::format::schema::ColumnId;
+use crate::format::schema::{Column, ColumnId};
 use crate::format::snapshot::Snapshot;
 use crate::store::{Edit, Placed, Store, TableFiles};
 use crate::util::lock;
@@ -85,6 +85,14 @@ pub(crate) fn clean_metadata(files: &TableFiles, snapshot: &mut Snapshot) -> Res
         let columns = &mut Arc::make_mut(&mut snapshot.schema).columns;
         let columns = columns.iter_mut().filter(|it| unused.contains(&it.id));
         columns.for_each(|column| column.backfill = None);
+        is_changed = true;
+    }
+    // Only the blocks of the history that goes would read these.
+    let has_old_backfill = |it: &Column| it.origin.as_ref().is_some_and(|it| it.backfill.is_some());
+    if snapshot.schema.columns.iter().any(has_old_backfill) {
+        let columns = Arc::make_mut(&mut snapshot.schema).columns.iter_mut();
+        let origins = columns.filter_map(|column| column.origin.as_mut());
+        origins.for_each(|origin| Arc::make_mut(origin).backfill = None);
         is_changed = true;
     }
     // A base is an earlier snapshot, with its bounds and inline rows.

@@ -41,6 +41,9 @@ pub enum Alteration {
     /// Gives the table a new definition and no rows, keeping its history. Its tombstones stay
     /// while it has a version column, and must then still fit that column and the key.
     Redefine(TableDefinition),
+    /// The same, where the caller writes the rows again, converted under these rules. Readers of
+    /// changes pass them to [`convert`](crate::options::ExpressionCompiler::convert) for older rows.
+    Convert(TableDefinition, String),
     /// Changes the cluster key, or drops it if empty.
     ClusterBy(Vec<ClusterTerm>),
     /// Sets the options that are given.
@@ -69,7 +72,10 @@ impl Transaction {
             delta::check_location(self.store(), &after)?;
         }
         let mut conformer = Conformer::default();
-        let (table, clears) = (name.clone(), matches!(change, Alteration::Redefine(_)));
+        let (table, clears) = (
+            name.clone(),
+            matches!(change, Alteration::Redefine(_) | Alteration::Convert(..)),
+        );
         self.change_table(name, move |files, snapshot| {
             if snapshot.schema.version != before.version {
                 return Err(Error::conflict(&table));
@@ -118,9 +124,7 @@ pub(super) fn new_schema(
         delta::keep_options(&mut schema, earlier);
     }
     for column in &definition.columns {
-        let mut column = new_column(&mut schema, column)?;
-        let namesake = earlier.and_then(|earlier| earlier.find(&column.name));
-        column.origin = namesake.map(|old| old.origin.unwrap_or(old.id));
+        let column = new_column(&mut schema, column)?;
         schema.columns.push(column);
     }
     schema.primary_key = schema.key(&definition.primary_key, "primary key")?;
@@ -141,6 +145,21 @@ pub(super) fn new_schema(
     Ok(schema)
 }
 
+fn redefined(
+    before: &Schema,
+    definition: &TableDefinition,
+    rules: &str,
+    version: Id,
+) -> Result<Schema> {
+    let mut schema = new_schema(definition, version, Some(before))?;
+    for column in &mut schema.columns {
+        if let Some(old) = before.find(&column.name) {
+            column.descend_from(old, rules);
+        }
+    }
+    Ok(schema)
+}
+
 fn altered(before: &Schema, change: &Alteration, version: Id) -> Result<Schema> {
     let mut schema = Schema {
         version,
@@ -148,7 +167,10 @@ fn altered(before: &Schema, change: &Alteration, version: Id) -> Result<Schema> 
         ..before.clone()
     };
     match change {
-        Alteration::Redefine(definition) => return new_schema(definition, version, Some(before)),
+        Alteration::Redefine(definition) => return redefined(before, definition, "", version),
+        Alteration::Convert(definition, rules) => {
+            return redefined(before, definition, rules, version);
+        }
         Alteration::AddColumn { column, position } => {
             if column.auto_increment {
                 return Err(needs_rewrite(&column.name));

@@ -145,7 +145,7 @@ pub(super) fn modified(
         name: old.name.clone(),
         nullable: definition.nullable && !is_keyed && !definition.auto_increment,
         backfill: old.backfill.clone(),
-        origin: old.origin,
+        origin: old.origin.clone(),
         ..column_from(definition, old.id, old.stored_name.clone())?
     };
     let is_retyped = old.column_type != column.column_type;

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{Expr, Query};
 
-use super::{CreateStream, Name, Options, StoredExpr};
+use super::{Name, Options, StoredExpr};
 use crate::types::Declared;
 
 /// What CREATE does if the name exists.
@@ -245,4 +245,30 @@ pub enum Maintenance {
     Check(Name),
     /// ANALYZE, and the statements about indexes. They only check that the table exists.
     Analyze(Name),
+}
+
+/// CREATE STREAM.
+pub struct CreateStream {
+    /// The new stream.
+    pub name: Name,
+    /// What to do if the name exists.
+    pub on_exists: OnExists,
+    /// The table that it follows.
+    pub table: Name,
+    /// Its first position.
+    pub start: StreamStart,
+    /// The text after COMMENT.
+    pub comment: Option<String>,
+}
+
+/// Where a new stream starts.
+pub enum StreamStart {
+    /// The default.
+    Now,
+    /// SHOW_INITIAL_ROWS = TRUE.
+    Empty,
+    /// AT a snapshot or a time.
+    At(Box<Point>),
+    /// AT (STREAM => name).
+    Stream(Name),
 }

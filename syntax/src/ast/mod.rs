@@ -7,7 +7,6 @@ mod load_data;
 mod mutation;
 mod session;
 mod show;
-mod stream;
 mod write;
 
 use sqlparser::ast::{Expr, Query};
@@ -16,8 +15,8 @@ use upfuse_storage::TableName;
 pub use self::account::{Account, AccountChange, GrantList, Level, Password};
 pub use self::cell::Cell;
 pub use self::define::{
-    CatalogChange, Column, ColumnChange, CreateTable, Maintenance, Materialize, OnExists, Point,
-    Position, TableChange,
+    CatalogChange, Column, ColumnChange, CreateStream, CreateTable, Maintenance, Materialize,
+    OnExists, Point, Position, StreamStart, TableChange,
 };
 pub use self::load_data::{FieldTarget, LoadData};
 pub use self::mutation::{Action, Assigned, Case, Clause, Filtered, Merge, Mutation, MutationKind};
@@ -25,7 +24,6 @@ pub use self::session::{
     Control, NEXT_TRANSACTION_ISOLATION, NEXT_TRANSACTION_READ_ONLY, SessionChange, Victim,
 };
 pub use self::show::{Filter, MySqlSubject, Subject};
-pub use self::stream::{CreateStream, StreamStart};
 pub use self::write::{Columns, FileRead, OnConflict, Source, Write, WriteKind};
 use crate::dialect::Dialect;
 

@@ -1,11 +1,11 @@
 //! Reading rows of an earlier snapshot in the columns of a later one.
 
-use arrow::array::{ArrayRef, new_null_array};
-use arrow::compute::cast;
+use arrow::array::ArrayRef;
 
+use super::conversion::{converted, steps_between};
 use super::ledger::Piece;
 use crate::Result;
-use crate::format::schema::{Column, ColumnId, Constant, Schema};
+use crate::format::schema::{Column, ColumnId, Retype, Schema};
 use crate::scan::difference::row_bits;
 use crate::scan::rows::read_listed_rows;
 use crate::store::TableFiles;
@@ -27,14 +27,26 @@ pub(super) fn reads_as(schema: &Schema, later: &Schema, columns: &[Column]) -> b
 #[derive(Clone)]
 pub(super) struct Reader {
     files: TableFiles,
-    /// Each column to give, and the stored one that it is made of.
-    columns: Vec<(Column, Option<Column>)>,
+    columns: Vec<Source>,
+}
+
+/// How one column is made.
+#[derive(Clone)]
+struct Source {
+    column: Column,
+    /// What to read from blocks. One that they lack reads as its backfill.
+    stored: Column,
+    steps: Vec<Retype>,
 }
 
 impl Reader {
     pub fn plain(files: TableFiles, columns: &[Column]) -> Self {
-        let columns = columns.iter().map(|it| (it.clone(), Some(it.clone())));
-        let columns = columns.collect();
+        let source = |column: &Column| Source {
+            column: column.clone(),
+            stored: column.clone(),
+            steps: Vec::new(),
+        };
+        let columns = columns.iter().map(source).collect();
         Self { files, columns }
     }
 
@@ -46,17 +58,24 @@ impl Reader {
         later: Option<&Schema>,
         columns: &[Column],
     ) -> Self {
-        let origin = |column: &Column| -> ColumnId { column.origin.unwrap_or(column.id) };
-        let ancestor = |column: &Column| old.columns.iter().find(|it| origin(it) == origin(column));
+        let ancestor =
+            |column: &Column| (old.columns.iter()).find(|it| it.first_id() == column.first_id());
         let later = later.filter(|later| later.replaced_in == old.replaced_in);
         // Format 1 recorded no origins.
-        let has_origins =
-            later.is_some_and(|it| it.columns.iter().any(|it| ancestor(it).is_some()));
-        let source = |column: &Column| match has_origins {
-            true => ancestor(column).cloned(),
-            false => old.find(&column.name).cloned(),
+        let descends = later.is_some_and(|it| it.columns.iter().any(|it| ancestor(it).is_some()));
+        let source = |column: &Column| {
+            let found = match descends {
+                true => ancestor(column),
+                false => old.find(&column.name),
+            };
+            let stored = found.cloned().unwrap_or_else(|| as_added(column, descends));
+            Source {
+                steps: steps_between(&stored, column, descends),
+                column: column.clone(),
+                stored,
+            }
         };
-        let columns = columns.iter().map(|it| (it.clone(), source(it))).collect();
+        let columns = columns.iter().map(source).collect();
         Self { files, columns }
     }
 
@@ -64,11 +83,9 @@ impl Reader {
         &self.files
     }
 
-    /// Whether a row that it gives can be told from all that differed in the stored columns.
+    /// Whether rows that it gives as equal were so in the stored columns.
     pub fn is_exact(&self) -> bool {
-        self.columns.iter().all(|(column, source)| {
-            (source.as_ref()).is_some_and(|it| it.column_type.widens_to(&column.column_type))
-        })
+        self.columns.iter().all(|source| source.steps.is_empty())
     }
 
     /// The number of rows and the columns at `positions`, a batch at a time.
@@ -77,29 +94,31 @@ impl Reader {
         piece: &Piece,
         positions: &[usize],
     ) -> Result<impl Iterator<Item = Result<(usize, Vec<ArrayRef>)>> + Send + use<>> {
-        let columns: Vec<_> = (positions.iter().map(|&at| self.columns[at].clone())).collect();
-        let stored: Vec<_> = columns.iter().filter_map(|it| it.1.clone()).collect();
+        let sources: Vec<_> = (positions.iter().map(|&at| self.columns[at].clone())).collect();
+        let stored: Vec<_> = sources.iter().map(|it| it.stored.clone()).collect();
         let chosen = || row_bits(&piece.block, &piece.rows);
         let batches = read_listed_rows(&self.files, &piece.block, &stored, &piece.rows, chosen)?;
+        let store = self.files.store().clone();
         Ok(batches.map(move |batch| {
             let (rows, stored) = batch?;
-            let mut stored = stored.into_iter();
-            let arrays = columns.iter().map(|(column, source)| {
-                match source.as_ref().and_then(|_| stored.next()) {
-                    Some(values) => Ok(converted(values, column)),
-                    None => Constant::repeat(column.default_value.as_ref(), column, rows),
-                }
-            });
-            Ok((rows, arrays.collect::<Result<_>>()?))
+            let columns = sources.iter().zip(stored);
+            let columns =
+                columns.map(|(it, values)| converted(&store, values, &it.steps, &it.column));
+            Ok((rows, columns.collect::<Result<_>>()?))
         }))
     }
 }
 
-/// A row that was deleted before an ALTER need not fit the new type. Such a value becomes NULL.
-fn converted(values: ArrayRef, column: &Column) -> ArrayRef {
-    let wanted = column.column_type.to_arrow();
-    if *values.data_type() == wanted {
-        return values;
+/// `column` as it was when it was added, for rows that are older. Those of another table read NULL.
+fn as_added(column: &Column, descends: bool) -> Column {
+    let first = column.retypes().first().filter(|_| descends);
+    let backfill = (column.origin.as_ref()).map_or(&column.backfill, |origin| &origin.backfill);
+    Column {
+        // No block has a column of this id.
+        id: ColumnId(0),
+        column_type: first.map_or(&column.column_type, |it| &it.from).clone(),
+        backfill: backfill.clone().filter(|_| descends),
+        origin: None,
+        ..column.clone()
     }
-    cast(&values, &wanted).unwrap_or_else(|_| new_null_array(&wanted, values.len()))
 }

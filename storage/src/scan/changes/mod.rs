@@ -4,6 +4,7 @@
 //! state's columns, and [`net`] strikes those that only moved.
 
 mod columns;
+mod conversion;
 mod ledger;
 mod net;
 mod tally;
