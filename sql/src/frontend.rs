@@ -11,8 +11,6 @@
 //!
 //! This module is not part of upfuse's stable interface.
 
-use std::sync::Arc;
-
 use arrow::array::ArrayRef;
 use prometheus::Registry;
 use upfuse_storage::metrics::Trace;
@@ -22,7 +20,7 @@ use upfuse_storage::{Cancel, Error, ErrorKind, Result};
 
 pub use crate::access::{Login, Method, PasswordHash, ROOT, Rights, Verifier};
 pub use crate::client::{Connections, FileAccess, FileRequest, Peer, ProcessInfo, SERVER_VERSION};
-pub use crate::query_log::{Ending, LoggedQuery, Measured, Profile, QueryLog};
+pub use crate::query_log::{Ending, LoggedQuery, Measured, Profile, QueryLog, SeenQuery};
 pub use crate::reads::ReadInfo;
 pub use crate::runtime::{AdmissionControl, Permit};
 pub use crate::session::{ClientSession, Status};
@@ -50,8 +48,8 @@ pub trait DatabaseExt {
     /// Where a server records the statements of its clients.
     fn query_log(&self) -> &QueryLog;
 
-    /// What that log holds, the earliest start first. `newest` tells of the last erasure.
-    fn logged_queries(&self, newest: &Transaction) -> Vec<Arc<LoggedQuery>>;
+    /// What `rights` show of that log, the earliest start first. `newest` tells of the last erasure.
+    fn logged_queries(&self, newest: &Transaction, rights: &Rights) -> Vec<SeenQuery>;
 
     /// The mirrors that run in this process.
     fn live_mirrors(&self) -> &LiveMirrors;
@@ -96,8 +94,8 @@ impl DatabaseExt for Database {
         &self.state.query_log
     }
 
-    fn logged_queries(&self, newest: &Transaction) -> Vec<Arc<LoggedQuery>> {
-        self.state.logged_queries(newest)
+    fn logged_queries(&self, newest: &Transaction, rights: &Rights) -> Vec<SeenQuery> {
+        rights.within_log(self.state.logged_queries(newest))
     }
 
     fn live_mirrors(&self) -> &LiveMirrors {

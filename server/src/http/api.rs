@@ -75,8 +75,7 @@ pub(super) async fn overview(
         };
         let mut running = http.shared.processes.list();
         running.retain(|process| rights.sees_work_of(&process.user));
-        let mut log = database.logged_queries(transaction);
-        log.retain(|query| rights.sees_work_of(&query.user));
+        let log = database.logged_queries(transaction, &rights);
         let server = rights.sees_server().then(|| {
             json!({
                 "location": database.location(),
@@ -125,10 +124,9 @@ pub(super) async fn query(
     Query(wanted): Query<QueryRequest>,
 ) -> Response {
     answer(http, move |http, transaction| {
-        let log = http.shared.database.logged_queries(transaction);
-        let found = log.iter().find(|query| query.id == wanted.id);
-        let found = found.filter(|query| rights.sees_work_of(&query.user));
-        let found = found.map(|query| queries::in_full(query, &rights));
+        let log = http.shared.database.logged_queries(transaction, &rights);
+        let found = log.iter().find(|(query, _)| query.id == wanted.id);
+        let found = found.map(queries::in_full);
         found.ok_or_else(|| Error::new(ErrorKind::NotFound, "the log holds no such query"))
     })
     .await

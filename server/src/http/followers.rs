@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use upfuse_sql::frontend::{DatabaseExt, Rights};
 use upfuse_storage::mirrors::MirrorRecord;
-use upfuse_storage::transaction::Transaction;
+use upfuse_storage::transaction::{StoredView, Transaction};
 use upfuse_storage::{Result, TableName};
 
 use super::HttpState;
@@ -48,7 +48,8 @@ pub(super) fn mirrors(
 /// One that cannot be read hides no other.
 pub(super) fn streams(transaction: &Transaction, rights: &Rights) -> Vec<Value> {
     let streams = transaction.streams().into_iter();
-    let streams = streams.filter(|stream| rights.may_read(&stream.name));
+    let streams =
+        streams.filter(|stream| rights.may_read(&stream.name) && rights.sees_table(&stream.table));
     let described = streams.map(|stream| {
         let mut described = named(&stream.name);
         described["follows"] = named(&stream.table);
@@ -80,16 +81,20 @@ pub(super) fn views(transaction: &Transaction, rights: &Rights) -> Result<Vec<Va
 
 fn view(transaction: &Transaction, name: &TableName, rights: &Rights) -> Value {
     let mut described = named(name);
+    // Its size and its times tell of its tables, and of rows that it hides.
+    let sees_inside = |stored: &StoredView| {
+        (stored.reflects.iter().flat_map(|it| &it.tables)).all(|(table, _)| rights.may_read(table))
+    };
     match transaction.stored_view(name) {
-        Ok(stored) => {
+        Ok(stored) if sees_inside(&stored) => {
             let info = stored.table.info();
             described["bytes"] = json!(info.bytes);
             described["stored_ms"] = json!(stored.reflects.as_ref().map(|_| info.time_us / 1000));
             let tables = stored.reflects.iter().flat_map(|it| &it.tables);
-            let tables = tables.filter(|(table, _)| rights.may_read(table));
             described["follows"] = tables.map(|(table, _)| named(table)).collect();
         }
-        Err(error) => described["error"] = json!(error.to_string()),
+        Err(error) if rights.sees_server() => described["error"] = json!(error.to_string()),
+        _ => {}
     }
     described
 }

@@ -1,11 +1,10 @@
 //! Running and logged statements, as the dashboard lists them.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use upfuse_sql::frontend::{Ending, LoggedQuery, ProcessInfo, Rights};
+use upfuse_sql::frontend::{Ending, ProcessInfo, SeenQuery};
 use upfuse_storage::util::{MICROS_PER_SECOND, now_us};
 
 use super::writes::milliseconds;
@@ -47,25 +46,23 @@ pub(super) fn running(mut processes: Vec<ProcessInfo>) -> Vec<Value> {
 }
 
 /// `log` has the earliest first.
-pub(super) fn logged(mut log: Vec<Arc<LoggedQuery>>, order: LogOrder) -> Vec<Value> {
+pub(super) fn logged(mut log: Vec<SeenQuery>, order: LogOrder) -> Vec<Value> {
     log.reverse();
     let mut keep_slowest = |hours: i64| {
         let since_us = now_us() - hours * HOUR_US;
-        log.retain(|query| query.rows_written.is_none() && query.ended_us() >= since_us);
-        log.sort_by_key(|query| Reverse(query.elapsed));
+        log.retain(|(query, _)| query.rows_written.is_none() && query.ended_us() >= since_us);
+        log.sort_by_key(|(query, _)| Reverse(query.elapsed));
     };
     match order {
         LogOrder::Hour => keep_slowest(1),
         LogOrder::Day => keep_slowest(24),
         LogOrder::Newest => {}
-        LogOrder::Failed => log.retain(|query| query.ending != Ending::Finished),
+        LogOrder::Failed => log.retain(|(query, _)| query.ending != Ending::Finished),
     }
-    let listed = log.iter().take(MAX_LISTED);
-    listed.map(|query| summary(query)).collect()
+    log.iter().take(MAX_LISTED).map(summary).collect()
 }
 
-fn summary(query: &LoggedQuery) -> Value {
-    let measured = query.profile.measured();
+fn summary((query, measured): &SeenQuery) -> Value {
     let blocks = measured.blocks;
     json!({
         "id": query.id,
@@ -81,17 +78,14 @@ fn summary(query: &LoggedQuery) -> Value {
     })
 }
 
-pub(super) fn in_full(query: &LoggedQuery, rights: &Rights) -> Value {
-    let mut all = summary(query);
+pub(super) fn in_full(seen: &SeenQuery) -> Value {
+    let ((query, measured), mut all) = (seen, summary(seen));
     all["connection"] = json!(query.connection);
     all["user"] = json!(query.user);
     all["database"] = json!(query.database);
     all["sql"] = json!(query.sql);
     all["error"] = json!(query.error);
-    // It shows the tables under a view.
-    if rights.sees_server() {
-        all["plan"] = json!(query.profile.measured().plan.as_deref());
-    }
+    all["plan"] = json!(measured.plan.as_deref());
     all
 }
 

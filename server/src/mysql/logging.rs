@@ -34,6 +34,7 @@ impl Connection {
             id: watchdog.id.to_string(),
             connection: self.process.id(),
             user: self.peer.login.user().to_owned(),
+            password_hash: self.peer.login.password_hash(),
             database: self.status.database.clone(),
             started_us: watchdog.id.started_us,
             elapsed: watchdog.started.elapsed(),

@@ -39,6 +39,11 @@ impl Login {
         &self.user
     }
 
+    /// That of the user's password, as of the last statement. `None` for root.
+    pub fn password_hash(&self) -> Option<String> {
+        lock(self.password_hashes.as_ref()?).first().cloned()
+    }
+
     /// The user's rights in the newest commit, whichever process made it.
     pub(crate) fn rights(&self, storage: &Database) -> Result<Rights> {
         let Some(hashes) = &self.password_hashes else {

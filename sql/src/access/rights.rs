@@ -7,6 +7,7 @@ use upfuse_storage::{Scope, TableName, User};
 use upfuse_syntax::Privileges;
 
 use crate::error::{Failure, Result, invalid};
+use crate::query_log::{LoggedQuery, SeenQuery};
 
 /// The user that every server has, with all rights. An embedded session counts as it.
 pub const ROOT: &str = "root";
@@ -64,6 +65,28 @@ impl Rights {
         self.user() == user || self.sees_server()
     }
 
+    /// What the user may see of the query log.
+    pub(crate) fn within_log(&self, log: Vec<Arc<LoggedQuery>>) -> Vec<SeenQuery> {
+        let (sees_all, hash) = (
+            self.sees_server(),
+            self.user.as_ref().map(|it| &it.password_hash),
+        );
+        let is_seen = |query: &Arc<LoggedQuery>| {
+            sees_all || query.user == self.user() && query.password_hash.as_ref() == hash
+        };
+        let seen = log.into_iter().filter(is_seen).map(|query| {
+            let mut measured = query.profile.measured();
+            if !sees_all {
+                // A plan names the tables under a view, and the blocks that a filter skips give
+                // away the values in rows that the view hides.
+                measured.plan = None;
+                measured.blocks = measured.blocks.filter(|_| !measured.has_borrowed_rights);
+            }
+            (query, measured)
+        });
+        seen.collect()
+    }
+
     /// What a definer with these rights lends to a `reader` of `view`.
     pub(crate) fn lent_to(self, reader: &Self, view: &TableName) -> Self {
         Self {
@@ -98,7 +121,7 @@ impl Rights {
     }
 
     /// Whether listings show a table or a view, with its columns.
-    pub(crate) fn sees_table(&self, table: &TableName) -> bool {
+    pub fn sees_table(&self, table: &TableName) -> bool {
         self.is_root()
             || (self.within(&Scope::Table(table.clone()))).intersects(Privileges::USING_A_TABLE)
     }

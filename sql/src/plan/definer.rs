@@ -29,6 +29,11 @@ pub(super) fn with_rights_of_view<T>(
         }
         None => plan(context),
         Some(rights) => {
+            if let Some(profile) =
+                (context.settings.client.iter()).find_map(|it| it.profile.as_ref())
+            {
+                profile.note_borrowed_rights();
+            }
             let mut settings = context.settings.clone();
             settings.rights = rights.lent_to(reader, name);
             plan(&Context {

@@ -32,6 +32,8 @@ pub struct LoggedQuery {
     pub connection: u32,
     /// Who ran it.
     pub user: String,
+    /// Tells that user from a later one of the same name. `None` for root.
+    pub password_hash: Option<String>,
     /// The session's current database.
     pub database: String,
     /// In microseconds since 1970.
@@ -51,6 +53,9 @@ pub struct LoggedQuery {
     /// What its queries did.
     pub profile: Arc<Profile>,
 }
+
+/// A logged statement, and as much of its profile as some user may see.
+pub type SeenQuery = (Arc<LoggedQuery>, Measured);
 
 /// How a statement ended.
 #[derive(Clone, Copy, PartialEq)]
@@ -198,6 +203,7 @@ mod tests {
                     id,
                     connection: 1,
                     user: String::new(),
+                    password_hash: None,
                     database: String::new(),
                     started_us: hour * HOUR_US,
                     elapsed: Duration::from_millis(millis * if is_write { 9 } else { 1 }),

@@ -29,6 +29,8 @@ pub struct Measured {
     pub blocks: Option<BlockCounts>,
     /// Their plans with each operator's rows and time, if the statement is among the slowest.
     pub plan: Option<Arc<str>>,
+    /// Whether a view read with its definer's rights.
+    pub(crate) has_borrowed_rights: bool,
 }
 
 impl Default for Profile {
@@ -45,8 +47,12 @@ impl Profile {
     pub(crate) const PLAN_BYTES: usize = 8 << 10;
 
     /// What is known so far.
-    pub fn measured(&self) -> Measured {
+    pub(crate) fn measured(&self) -> Measured {
         lock(&self.state).measured.clone()
+    }
+
+    pub(crate) fn note_borrowed_rights(&self) {
+        lock(&self.state).measured.has_borrowed_rights = true;
     }
 
     pub(crate) fn wants_plan(&self) -> bool {

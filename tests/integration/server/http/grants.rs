@@ -17,9 +17,13 @@ async fn a_reader_gets_only_granted_tables_and_own_statements() {
         "CREATE STREAM withheld_stream ON TABLE granted",
         "CREATE MATERIALIZED VIEW withheld_view AS SELECT a FROM granted",
         "CREATE MATERIALIZED VIEW total AS SELECT sum(a) AS a FROM withheld",
+        "CREATE STREAM lent_stream ON TABLE withheld",
+        "CREATE VIEW lent AS SELECT a FROM withheld",
         "CREATE USER ann IDENTIFIED BY 'sesame'",
         "GRANT SELECT ON granted TO ann",
         "GRANT SELECT ON total TO ann",
+        "GRANT SELECT ON lent TO ann",
+        "GRANT SELECT ON lent_stream TO ann",
     ] {
         rows(&mut root, sql).await;
     }
@@ -28,7 +32,8 @@ async fn a_reader_gets_only_granted_tables_and_own_statements() {
     refusal(&mut root, "CREATE USR bob IDENTIFIED BY 'sesame").await;
     let options = server.options().user(Some("ann")).pass(Some("sesame"));
     let mut ann = Conn::new(options).await.unwrap();
-    rows(&mut ann, "SELECT sleep(0.02) FROM granted").await;
+    rows(&mut ann, "SELECT a FROM lent WHERE a > 5").await;
+    rows(&mut ann, "SELECT a, sleep(0.02) FROM granted").await;
     let (mut busy, endless) = (server.connect().await, "SELECT sleep(600) FROM withheld");
     tokio::spawn(async move { rows(&mut busy, endless).await });
 
@@ -50,6 +55,13 @@ async fn a_reader_gets_only_granted_tables_and_own_statements() {
         .map(|it| own[it].as_array().unwrap().len());
     assert_eq!(lengths, [1, 1, 0, 0, 1]);
     assert!(own["server"].is_null() && all["server"]["location"].is_string());
+    let blocks = |overview: &Value| [0, 1].map(|at| overview["log"][at]["blocks"].is_object());
+    assert_eq!(blocks(&own), [true, false]);
+    let counted =
+        "SELECT count(blocks_read) FROM system.query_log WHERE query LIKE '%lent WHERE a > _'";
+    assert_eq!(rows(&mut ann, counted).await, ["0"]);
+    assert_eq!(rows(&mut root, counted).await, ["1"]);
+    assert!(own["views"][0]["bytes"].is_null() && all["views"][0]["bytes"].is_u64());
     let only = get(as_ann, "overview?database=default&table=withheld").body;
     assert!(!own.to_string().contains("withheld") && !only.contains("withheld"));
     for route in ["map", "write"] {
@@ -71,4 +83,8 @@ async fn a_reader_gets_only_granted_tables_and_own_statements() {
     rows(&mut root, "GRANT PROCESS ON *.* TO ann").await;
     assert!(json(as_ann, &slow)["plan"].is_string());
     assert_eq!(json(as_ann, newest)["tables"], own["tables"]);
+
+    rows(&mut root, "DROP USER ann").await;
+    rows(&mut root, "CREATE USER ann IDENTIFIED BY 'sesame'").await;
+    assert_eq!(json(as_ann, newest)["log"], Value::Array(Vec::new()));
 }
