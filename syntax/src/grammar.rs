@@ -151,6 +151,9 @@ impl dialect::Dialect for Grammar {
             (_, Token::LParen) if is_word(first, "TRY_CAST") => {
                 Some(cast(parser, self.0, CastKind::TryCast))
             }
+            (_, Token::LParen) if self.0 == Dialect::MySql && is_word(first, "CONVERT") => {
+                Some(convert(parser))
+            }
             (_, Token::LParen) if is_word(first, "TRIM") => trim_spaces(parser),
             (_, Token::LParen) if is_word(first, "CHAR") => Some(char_using(parser)),
             // `sqlparser` takes these words for calls without parentheses, even a column `user`.
@@ -233,14 +236,31 @@ fn char_using(parser: &mut Parser) -> Parsed<Expr> {
     parser.advance_token();
     parser.advance_token();
     let bytes = call("char", parser.parse_comma_separated(Parser::parse_expr)?);
+    using_charset(parser, bytes)
+}
+
+/// `CONVERT(value USING charset)`, or `CONVERT(value, type)` with the types of a cast.
+fn convert(parser: &mut Parser) -> Parsed<Expr> {
+    parser.advance_token();
+    parser.advance_token();
+    let value = parser.parse_expr()?;
+    if is_word(&parser.peek_token_ref().token, "USING") {
+        return using_charset(parser, value);
+    }
+    parser.expect_token(&Token::Comma)?;
+    rest_of_cast(parser, Dialect::MySql, CastKind::Cast, Box::new(value))
+}
+
+/// `[USING charset])`.
+fn using_charset(parser: &mut Parser, value: Expr) -> Parsed<Expr> {
     let charset = take_words(parser, "USING").then(|| parser.parse_object_name(false));
     let charset = charset.transpose()?;
     parser.expect_token(&Token::RParen)?;
     Ok(match charset {
-        None => bytes,
+        None => value,
         charset => Expr::Convert {
             is_try: false,
-            expr: Box::new(bytes),
+            expr: Box::new(value),
             data_type: None,
             charset,
             target_before_value: false,
@@ -313,6 +333,15 @@ fn cast(parser: &mut Parser, dialect: Dialect, kind: CastKind) -> Parsed<Expr> {
     if !take_words(parser, "AS") {
         return parser.expected_ref("AS", parser.peek_token_ref());
     }
+    rest_of_cast(parser, dialect, kind, expr)
+}
+
+fn rest_of_cast(
+    parser: &mut Parser,
+    dialect: Dialect,
+    kind: CastKind,
+    expr: Box<Expr>,
+) -> Parsed<Expr> {
     let data_type = cast_type(parser, dialect)?;
     if take_words(parser, "CHARACTER SET") || take_words(parser, "CHARSET") {
         check_charset(&parser.parse_identifier()?.value)?;

@@ -63,6 +63,7 @@ const VARIABLES: &[(&str, &str, Kind)] = &[
     ("information_schema_stats_expiry", "0", Count),
     ("init_connect", "", Fixed),
     ("innodb_lock_wait_timeout", "50", Count),
+    ("innodb_stats_auto_recalc", "0", Flag),
     ("interactive_timeout", "28800", Count),
     ("license", "Apache-2.0", Fixed),
     ("local_infile", "1", Fixed),
@@ -111,6 +112,8 @@ fn find(name: &str) -> Option<(&'static str, &'static str, Kind)> {
 }
 
 impl Client {
+    pub(crate) const MYSQL_DATABASE: &str = "mysql";
+
     pub(crate) fn variable(&self, name: &str) -> Option<String> {
         let (name, default, _) = find(name)?;
         Some(match name {
@@ -225,6 +228,15 @@ impl Client {
     /// Whether the variables are as the start of a dump sets them.
     pub(crate) fn loads_dump(&self) -> bool {
         self.checks().are_off() && self.has_mode("NO_AUTO_VALUE_ON_ZERO")
+    }
+
+    /// Whether `mysqldump`, or the dump that it made, takes this for a database without tables.
+    ///
+    /// With `--all-databases` it silently dumps nothing unless one is called `mysql`. MariaDB's
+    /// program, which does not set this variable, would expect MySQL's logs in there.
+    pub(crate) fn imagines_database(&self, name: &str) -> bool {
+        let is_oracles = self.given.contains_key("information_schema_stats_expiry");
+        name == Self::MYSQL_DATABASE && (self.makes_dump && is_oracles || self.loads_dump())
     }
 
     /// Under a character set that only a dump may set, a statement must be ASCII.

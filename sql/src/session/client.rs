@@ -242,6 +242,9 @@ impl State {
     fn answer(&mut self, mut statement: Statement, interrupt: &Interrupt) -> Result<Outcome> {
         let client = self.settings.client.as_ref();
         let makes_dump = client.is_some_and(|client| client.makes_dump);
+        if makes_dump {
+            dump::ungroup_files(&mut statement);
+        }
         if makes_dump && self.reads_random_table(&statement)? {
             limit_rows(&mut statement, 0);
         } else if let Some(rows) = client.and_then(Client::select_limit) {

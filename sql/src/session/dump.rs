@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::sql::sqlparser::ast::{GroupByExpr, SetExpr};
 use futures::StreamExt;
 use upfuse_storage::TableName;
 use upfuse_syntax::Statement;
@@ -19,6 +20,18 @@ use crate::{resolve, scan};
 
 pub(super) fn is_greeting(statement: &[u8]) -> bool {
     statement.starts_with(b"/*!40100 SET @@SQL_MODE=")
+}
+
+/// Its query of tablespaces selects a column that it does not group by, which only MySQL takes.
+/// That table has no rows, so it has no groups either.
+pub(super) fn ungroup_files(statement: &mut Statement) {
+    if let Statement::Query(query) = statement
+        && let SetExpr::Select(select) = &mut *query.body
+        && let [from] = &select.from[..]
+        && from.to_string() == "INFORMATION_SCHEMA.FILES"
+    {
+        select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
+    }
 }
 
 /// Floats become text, which gets quotes. JSON becomes text too, and so keeps the order of its keys.

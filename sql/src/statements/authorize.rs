@@ -12,6 +12,7 @@ use upfuse_syntax::{
 };
 
 use super::account::scope_of;
+use super::catalog::is_imagined;
 use crate::access::denied;
 use crate::error::Result;
 use crate::settings::Settings;
@@ -342,7 +343,7 @@ impl Check<'_> {
         let rights = &self.settings.rights;
         let is_common =
             system::is_system(name) || name.eq_ignore_ascii_case(TableName::DEFAULT_DATABASE);
-        match is_common || rights.sees_database(name) {
+        match is_common || rights.sees_database(name) || is_imagined(self.settings, name) {
             true => Ok(()),
             false => rights.require(P::SELECT, &Scope::Database(name.to_owned())),
         }

@@ -17,11 +17,18 @@ use crate::context::Context;
 use crate::error::{Failure, Result, invalid, not_found};
 use crate::plan::describe_view;
 use crate::resolve::named_tables;
+use crate::settings::Settings;
 use crate::{resolve, system};
+
+/// See [`Client::imagines_database`].
+pub(super) fn is_imagined(settings: &Settings, database: &str) -> bool {
+    (settings.client.as_ref()).is_some_and(|client| client.imagines_database(database))
+}
 
 /// A database's name as it was created.
 pub(super) fn stored_database(context: &Context, name: &str) -> Result<String> {
-    let found = context.transaction.database(name);
+    let imagined = || is_imagined(context.settings, name).then(|| name.to_owned());
+    let found = context.transaction.database(name).or_else(imagined);
     let missing = || not_found(format!("database {name} does not exist"));
     found.ok_or_else(|| missing().naming(&[name]).with_detail(Detail::Database))
 }

@@ -7,6 +7,7 @@ use upfuse_syntax::Declared;
 
 use super::standard::yes_or_no;
 use super::{DdlFormatter, Describer, Listing};
+use crate::client::Client;
 use crate::context::Context;
 use crate::error::Result;
 use crate::scan;
@@ -94,15 +95,16 @@ pub(super) fn objects(context: &Context, names: Vec<TableName>) -> Result<Vec<Ob
 pub(super) fn database_names(context: &Context) -> Vec<String> {
     let mut names = context.transaction.databases();
     names.retain(|name| context.settings.rights.sees_database(name));
-    // `mysqldump --all-databases` knows to leave out only MySQL's own.
-    let makes_dump = (context.settings.client.as_ref()).is_some_and(|client| client.makes_dump);
-    names.extend(
-        super::DATABASES
-            .iter()
-            .filter(|_| !makes_dump)
-            .map(|it| it.to_string()),
-    );
+    match (context.settings.client.as_ref()).filter(|client| client.makes_dump) {
+        // It knows to leave out only MySQL's own.
+        Some(client) => names.extend(
+            (client.imagines_database(Client::MYSQL_DATABASE))
+                .then(|| Client::MYSQL_DATABASE.into()),
+        ),
+        None => names.extend(super::DATABASES.map(str::to_owned)),
+    }
     names.sort();
+    names.dedup();
     names
 }
 

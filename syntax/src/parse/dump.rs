@@ -187,7 +187,7 @@ pub(super) fn leaves_out(cursor: &mut Cursor, (name, value): &(String, String)) 
     is_left_out
 }
 
-/// The statements about locks, and about the source's replication.
+/// The statements about locks, and about the source's replication and statistics.
 pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
     let nothing = || Control::Set(Vec::new());
     let control = if !cursor.is_mysql {
@@ -212,6 +212,9 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
     } else if cursor.checks.are_off() && cursor.take("SET @@GLOBAL.GTID_PURGED") {
         cursor.expect_token(Token::Eq)?;
         cursor.string().map(|_| nothing())?
+    } else if cursor.take("SET GLOBAL INNODB_STATS_AUTO_RECALC") {
+        cursor.expect_token(Token::Eq)?;
+        cursor.expression().map(|_| nothing())?
     } else {
         return Ok(None);
     };

@@ -2,6 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
+use upfuse_syntax::Dialect;
 
 use super::arithmetic::date_add;
 use super::operand::{Kind, exactly};
@@ -58,21 +59,30 @@ pub(super) fn time_to_sec(typing: &Typing, name: &str, mut args: Vec<Expr>) -> R
     Ok(mysql::seconds_of_length().call(vec![length(typing, name, time)?]))
 }
 
-/// `addtime` or `subtime` of `(time, length)`.
+/// `addtime` or `subtime` of `(time, length)`, on the wall clock in every dialect.
 pub(super) fn add_time(typing: &Typing, name: &str, args: Vec<Expr>) -> Result<Expr> {
-    let [mut time, by] = exactly(args)?;
-    if typing.constant_text(&time).is_some_and(|it| is_time(&it)) {
-        time = typing.convert(time, &TIME)?;
-    }
+    let (typing, [time, by]) = (&as_mysql(typing), exactly(args)?);
+    let spells_time = typing.constant_text(&time).is_some_and(|it| is_time(&it));
+    let time = match spells_time || typing.kind_of(&time)? == Kind::Time {
+        true => typing.convert(time, &TIME)?,
+        false => typing.instant(time)?,
+    };
     date_add(typing, name, vec![time, length(typing, name, by)?])
 }
 
 /// `(moment [, length to add])`.
 pub(super) fn timestamp(typing: &Typing, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
-    args[0] = typing.cast(args[0].clone(), &typing.timestamp())?;
+    args[0] = as_mysql(typing).cast(args[0].clone(), &typing.timestamp())?;
     match args.len() {
         1 => Ok(args.remove(0)),
         _ => add_time(typing, name, args),
+    }
+}
+
+fn as_mysql<'a>(typing: &Typing<'a>) -> Typing<'a> {
+    Typing {
+        dialect: Dialect::MySql,
+        ..*typing
     }
 }
 

@@ -101,7 +101,9 @@ fn tables(context: &Context, database: &str, full: bool, only_views: bool) -> Re
     let mut entries: Vec<(String, &str)> = system::table_names(database)
         .map(|name| (name.to_owned(), "SYSTEM VIEW"))
         .collect();
-    if entries.is_empty() {
+    let is_imagined = catalog::is_imagined(context.settings, database)
+        && context.transaction.database(database).is_none();
+    if entries.is_empty() && !is_imagined {
         let stored = context.transaction.entries(database)?.into_iter();
         let rights = &context.settings.rights;
         let stored = stored.filter(|it| rights.sees_table(&TableName::new(database, &it.name)));

@@ -17,7 +17,8 @@ const SHOP: &str = concat!(
 );
 
 /// Tools log in as one who may only read.
-const READER: &str = "CREATE USER bi IDENTIFIED BY 'word'; GRANT SELECT, SHOW VIEW ON shop.* TO bi";
+const READER: &str =
+    "CREATE USER bi IDENTIFIED BY 'word'; GRANT SELECT, SHOW VIEW, EVENT ON shop.* TO bi";
 
 /// upfuse, and the port of MySQL.
 async fn servers() -> (Server, u16) {
@@ -134,10 +135,11 @@ async fn jdbc_describes_and_reads_a_database_as_it_does_mysqls() {
     let facts = |server: &str| -> BTreeMap<_, _> {
         let lines = output.lines().filter_map(|line| line.strip_prefix(server));
         let facts = lines.filter_map(|line| line[1..].split_once('\t'));
-        // MySQL estimates it.
-        let facts = facts.filter(|(key, _)| !key.ends_with("CARDINALITY"));
+        let facts = facts.map(|(key, value)| (key.to_lowercase(), without_zeros(value)));
+        // MySQL estimates the one, and the driver asks for the other in no order.
+        let varies = |key: &str| key.ends_with("cardinality") || key.starts_with("gettabletypes");
         facts
-            .map(|(key, value)| (key.to_lowercase(), without_zeros(value)))
+            .filter(|(key, _)| !varies(key) || key.ends_with("rows") || key.ends_with("error"))
             .collect()
     };
     let (ours, theirs) = (facts("upfuse"), facts("mysql"));

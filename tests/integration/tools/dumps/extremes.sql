@@ -52,7 +52,7 @@ CREATE TABLE endless (id INT) ENGINE = RANDOM;
 
 CREATE VIEW recent AS SELECT id, day, length('é') AS one, 7 / 2 AS half, '*/ \' AS odd FROM times;
 CREATE VIEW by_year AS SELECT year(day) AS year, count(*) AS n FROM recent GROUP BY 1;
-CREATE MATERIALIZED VIEW totals AS SELECT flag, count(*) AS n, max(b) AS most FROM numbers GROUP BY flag;
+CREATE MATERIALIZED VIEW all_totals AS SELECT flag, count(*) AS n, max(b) AS most FROM numbers GROUP BY flag;
 CREATE SQL SECURITY INVOKER VIEW own AS SELECT * FROM numbers WHERE id < 3;
 CREATE TABLE "default".other AS SELECT 1 AS id;
 CREATE USER bi IDENTIFIED BY 'word';

@@ -135,14 +135,22 @@ fn a_dump_loads_back_equal() {
         }
         let mut client = embedded(&copy.folder());
         assert_eq!(client.run("SELECT * FROM other"), ["1"]);
+        assert!(client.run("SHOW DATABASES LIKE 'mysql'").is_empty());
         assert!(client.run("SHOW CREATE DATABASE shop")[0].ends_with("retention = '3 days'"));
+
+        let options = "--user=bi --password=word --single-transaction --all-databases --no-data";
+        let seen = String::from_utf8(programs.dump(source.mysql_port, options)).unwrap();
+        assert!(
+            seen.contains("CREATE TABLE `numbers`") && !seen.contains("`other`"),
+            "{seen}"
+        );
 
         let tables = programs.dump(source.mysql_port, "--no-data shop");
         programs.load(copy.mysql_port, "shop", &tables);
         assert_eq!(client.run("SELECT count(*) FROM shop.numbers"), ["0"]);
         let values = programs.dump(
             source.mysql_port,
-            "--no-create-info --replace --no-autocommit shop numbers texts nested times",
+            "--no-create-info --insert-ignore --no-autocommit shop numbers texts nested times",
         );
         programs.load(copy.mysql_port, "shop", &values);
         let mut of_versions = expected.clone();
