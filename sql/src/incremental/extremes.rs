@@ -100,7 +100,7 @@ mod tests {
 
     #[test]
     fn the_first_is_the_least_or_is_known_to_be_lost() {
-        for seed in upfuse_storage::testing::seeds(4) {
+        for seed in upfuse_storage::testing::seeds(0..4) {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut extremes, mut values, mut losses) = (Extremes::default(), Vec::new(), 0);
             for step in 0..4000 {

@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn two_values_round_as_the_processor_does_whatever_came_and_went() {
-        for seed in upfuse_storage::testing::seeds(1) {
+        for seed in upfuse_storage::testing::seeds(0..1) {
             let mut random = fastrand::Rng::with_seed(seed);
             for _ in 0..5000 {
                 let [a, other] =

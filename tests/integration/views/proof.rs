@@ -11,7 +11,7 @@ use upfuse::{Database, ErrorKind};
 use upfuse_sql::frontend::storage;
 use upfuse_storage::Cancel;
 
-use super::shop::{self, CONSUME, compare_copy, compare_views};
+use super::shop::{self, CONSUME, ERASE, compare_copy, compare_views};
 use super::{counted, counter};
 use crate::support::{Client, open_inline, seeded_random, temporary_database};
 
@@ -42,7 +42,8 @@ fn plant(bug: Bug, database: &Database, client: &mut Client) {
 fn crash(location: &str, random: &mut Rng) {
     let round = |_| {
         let (write, upkeep) = (shop::write(random), shop::upkeep(random));
-        format!("{write}; SELECT 'next' AS step; {upkeep}; {CONSUME};")
+        let last = ERASE[..random.usize(1..=2)].join("; ");
+        format!("{write}; SELECT 'next' AS step; {upkeep}; {last};")
     };
     let script: String = (0..8).map(round).collect();
     let mut writer = Command::new(env!("CARGO_BIN_EXE_upfuse"));
@@ -67,6 +68,7 @@ fn simulate(random: &mut Rng, steps: u32, bug: Option<Bug>) -> Result<u64, Strin
             _ if bug.is_some() => bug
                 .into_iter()
                 .for_each(|it| plant(it, &database, &mut client)),
+            5 if step % 16 == 5 => ERASE.iter().for_each(|sql| drop(client.run(sql))),
             1 | 5 => drop(client.run(&shop::upkeep(random))),
             2 => {
                 client.run("BEGIN");

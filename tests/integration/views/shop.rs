@@ -157,16 +157,18 @@ pub fn write(random: &mut Rng) -> String {
     }
 }
 
+/// Erasure waits for the stream, so that is consumed first.
+pub const ERASE: [&str; 2] = [CONSUME, "VACUUM RETAIN 0 HOURS"];
+
 /// A statement that changes no row.
 pub fn upkeep(random: &mut Rng) -> String {
     let (table, view) = (
         one_of(random, &["orders", "customers"]),
         random.usize(..VIEWS.len()),
     );
-    match random.u8(..6) {
+    match random.u8(..4) {
         0 => format!("OPTIMIZE TABLE {table} COMPACT"),
         1 => format!("ALTER TABLE {table} RECLUSTER"),
-        2 => "VACUUM RETAIN 0 HOURS".to_owned(),
         _ => format!("OPTIMIZE TABLE v{view} COMPACT"),
     }
 }
