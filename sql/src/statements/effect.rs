@@ -11,6 +11,8 @@ pub(crate) enum Effect {
     Done,
     Rows(RowStream),
     Written(WriteReport),
+    /// Several writes and the sum of their reports, which the commit cannot change.
+    WrittenInParts(WriteReport),
     /// A write whose report is shown as rows.
     Analyzed(WriteReport),
     /// Work with commits of its own, which the statement's snapshot must not hold up.
@@ -30,6 +32,7 @@ impl Effect {
             Self::Later(work) => work()?.into_outcome(None)?,
             Self::Rows(rows) => Outcome::Rows(rows),
             Self::Written(report) => Outcome::Written(Box::new(committed.unwrap_or(report))),
+            Self::WrittenInParts(report) => Outcome::Written(Box::new(report)),
             Self::Analyzed(report) => {
                 Outcome::Rows(RowStream::of(funnel(&committed.unwrap_or(report), true)?))
             }

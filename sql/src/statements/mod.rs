@@ -20,7 +20,7 @@ mod streams;
 mod temporary;
 
 use upfuse_storage::error::Detail;
-use upfuse_syntax::{OnExists, Statement, Victim};
+use upfuse_syntax::{OnExists, Source, Statement, Victim};
 
 pub(crate) use authorize::{Needs, authorize};
 pub(crate) use read_time::evaluate_times;
@@ -58,11 +58,10 @@ fn dispatch(context: &Context, statement: &Statement) -> Result<Effect> {
             let rows = Planner::new(context).run(context, query, Planner::shown);
             rows.map(Effect::Rows)
         }
-        Statement::Write(write) => Ok(Effect::Written(insert::run(
-            context,
-            write,
-            RunMode::Apply,
-        )?)),
+        Statement::Write(write) => match &write.source {
+            Source::Local(load) => insert::load_data(context, write, load),
+            _ => insert::run(context, write, RunMode::Apply).map(Effect::Written),
+        },
         Statement::Mutation(mutation) => Ok(Effect::Written(dml::run(
             context,
             mutation,

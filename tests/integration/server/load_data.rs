@@ -75,7 +75,7 @@ async fn check_cases(connection: &mut Conn) {
     let file = b"\\N\t-1.5\t1e-3\t2024-02-29\t2024-02-29 12:30:01\t\xff\\0\t{\"a\":[1]}\t1\n\
         0\t\\N\t\\N\t\\N\t\\N\t\\N\t\\N\t0\n";
     assert_eq!(
-        load(connection, "INTO TABLE typed", &file[..]).await,
+        load(connection, "INTO TABLE typed CHARSET latin1", &file[..]).await,
         "ok 2"
     );
     let script = r#"SELECT id, price, ratio, day, second(at), hex(raw), doc, paid FROM typed ORDER BY id => 1|-1.50|0.001|2024-02-29|1|FF00|{"a": [1]}|1; 2|null|null|null|null|null|null|0

@@ -130,6 +130,10 @@ impl Binder<'_> {
             let columns = vec!["value".to_owned()];
             return Ok((format!("{}()", item.name.lower), Some(columns)));
         };
+        if let (Some(database), None) = (&item.name.written.database, alias) {
+            let full_name = [database.to_lowercase(), item.name.lower.clone()];
+            self.scope().full_names.push(full_name);
+        }
         let columns = plan
             .schema()
             .fields()

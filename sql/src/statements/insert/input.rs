@@ -8,7 +8,7 @@ use upfuse_syntax::{Cell, Columns, Source};
 use super::file_input::file_rows;
 use crate::batches::no_columns;
 use crate::context::Context;
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, unsupported};
 use crate::plan::{Order, Planner};
 use crate::write::{ColumnMatcher, InputRows, Targets, check_query_positions, file_read, literals};
 
@@ -20,7 +20,7 @@ pub(super) fn open(
     match source {
         Source::Values(rows) => literal_rows(context, rows, matcher),
         Source::File(read) => file_rows(context, read, matcher),
-        Source::Local(_) => Err(invalid("LOAD DATA reads its own file")),
+        Source::Local(_) => Err(unsupported("LOAD DATA cannot be explained")),
         Source::Query(query) => query_rows(context, query, matcher),
     }
 }

@@ -13,6 +13,7 @@ use upfuse_storage::replace::WriteMode;
 use upfuse_storage::{DuplicateKeys, WriteReport};
 use upfuse_syntax::{Columns, Source, Write, WriteKind};
 
+pub(super) use self::load_data::load_data;
 use self::on_conflict::Upsert;
 use crate::context::Context;
 use crate::error::Result;
@@ -22,9 +23,6 @@ use crate::write::{
 };
 
 pub(super) fn run(context: &Context, write: &Write, run: RunMode) -> Result<WriteReport> {
-    if let Source::Local(load) = &write.source {
-        return load_data::run(context, write, load, run);
-    }
     if let Some(report) = changes::run(context, write, run)? {
         return Ok(report);
     }

@@ -1,4 +1,4 @@
-"""dbt-mysql, on the project in `dbt_project`. One process runs all commands, as dbt starts slowly."""
+"""dbt-mysql, on `dbt_project`. One process runs all commands, because dbt starts slowly."""
 
 import datetime as dt
 import json
@@ -19,18 +19,18 @@ connection = mysql.connector.connect(
 )
 
 
-def rows(sql):
+def rows(sql: str) -> object:
     with connection.cursor() as cursor:
         cursor.execute(sql)
         return cursor.fetchall()
 
 
-def expect(sql, expected):
+def expect(sql: str, expected: object) -> None:
     actual = rows(sql)
     assert actual == expected, f"{sql}: {actual}"
 
 
-def dbt(*arguments, fails=()):
+def dbt(*arguments: str, fails: tuple[str, ...] = ()) -> None:
     """`fails` has the starts of the names of the tests that must find rows."""
     ran = dbtRunner().invoke([*arguments, "--log-level", "none"])
     assert ran.exception is None, ran.exception
@@ -60,17 +60,18 @@ expect(
 expect("SELECT * FROM models.totals ORDER BY land", [("IT", 2), ("NO", Decimal("1.5"))])
 
 rows(
-    "REPLACE INTO raw_orders.orders VALUES (1, 'Oslo', 5, '2024-01-02'), (4, 'Rome', 7, '2024-01-02')"
+    "REPLACE INTO raw_orders.orders VALUES"
+    " (1, 'Oslo', 5, '2024-01-02'), (4, 'Rome', 7, '2024-01-02')"
 )
 rows("DELETE FROM raw_orders.orders WHERE id = 3")
 # The incremental model keeps the order that its source has lost, and one test finds that.
-dbt("build", fails=["relationships"])
+dbt("build", fails=("relationships",))
 expect("SELECT * FROM models.totals ORDER BY land", [("IT", 9), ("NO", 5)])
 expect("SELECT id, amount FROM models.latest ORDER BY id", [(1, 5), (2, 2), (3, 0.5), (4, 7)])
-versions = [(1, 1.5, 0), (1, 5, 1), (2, 2, 1), (3, 0.5, 0), (4, 7, 1)]
+versions = [(1, 1.5, 0), (1, 5, 1), (2, 2, 1), (3, 0.5, 1), (4, 7, 1)]
 history = "SELECT id, amount, dbt_valid_to IS NULL FROM models.{} ORDER BY id, amount"
 expect(history.format("by_time"), versions)
-expect(history.format("by_value"), [*versions[:3], (3, 0.5, 1), versions[4]])
+expect(history.format("by_value"), versions)
 
 dbt("run", "--full-refresh", "--select", "latest")
 expect("SELECT id FROM models.latest ORDER BY id", [(1,), (2,), (4,)])

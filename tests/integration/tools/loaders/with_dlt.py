@@ -9,20 +9,20 @@ from common import PORT, rows, same
 URL = f"mysql+pymysql://root@127.0.0.1:{PORT}/landing"
 
 
-def pipeline(folder="state"):
+def pipeline(folder: str = "state") -> dlt.Pipeline:
     destination = dlt.destinations.sqlalchemy(URL)
     return dlt.pipeline("shop", folder, destination=destination, dataset_name="loaded")
 
 
-def load(table, data, **hints):
+def load(table: str, data: object, **hints: object) -> None:
     pipeline().run(data, table_name=table, **hints).raise_on_failed_jobs()
 
 
-def stored(sql):
+def stored(sql: str) -> object:
     return rows(sql, "loaded")
 
 
-def appends_and_adds_a_column():
+def appends_and_adds_a_column() -> None:
     at = dt.datetime(2024, 2, 29, 12, 30, 1, 250000)
     first = {
         "id": 1,
@@ -49,20 +49,20 @@ def appends_and_adds_a_column():
     )
 
 
-def replaces():
+def replaces() -> None:
     load("rates", [{"code": "a"}, {"code": "b"}], write_disposition="replace")
     load("rates", [{"code": "c"}], write_disposition="replace")
     same(stored("SELECT code FROM rates"), [("c",)])
 
 
-def merges_nested_tables():
+def merges_nested_tables() -> None:
     hints = {
         "write_disposition": "merge",
         "primary_key": "id",
         "columns": {"gone": {"hard_delete": True}, "seen": {"dedup_sort": "desc"}},
     }
 
-    def order(key, seen, *items, gone=False):
+    def order(key: int, seen: int, *items: str, gone: bool = False) -> object:
         return {"id": key, "seen": seen, "gone": gone, "items": [{"sku": sku} for sku in items]}
 
     load("orders", [order(1, 1, "a", "b"), order(2, 1, "c"), order(3, 1, "d")], **hints)
@@ -78,8 +78,8 @@ def merges_nested_tables():
     same(stored("SELECT count(*) FROM orders__items"), [(3,)])
 
 
-def keeps_history():
-    def on(day):
+def keeps_history() -> None:
+    def on(day: int) -> dict[str, object]:
         scd2 = {"disposition": "merge", "strategy": "scd2"}
         return {"write_disposition": scd2 | {"boundary_timestamp": f"2024-01-0{day}T00:00:00Z"}}
 
@@ -93,13 +93,10 @@ def keeps_history():
     )
 
 
-def restores_its_state():
-    def ticks(last):
-        @dlt.resource(name="ticks")
-        def resource(cursor=dlt.sources.incremental("n")):  # noqa: B008
-            yield [{"n": n} for n in range(last + 1)]
-
-        return resource
+def restores_its_state() -> None:
+    def ticks(last: int) -> object:
+        resource = dlt.resource([{"n": n} for n in range(last + 1)], name="ticks")
+        return resource.apply_hints(incremental=dlt.sources.incremental("n"))
 
     pipeline().run(ticks(2))
     # Another machine knows the cursor only from the server.

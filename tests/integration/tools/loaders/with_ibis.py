@@ -12,7 +12,7 @@ rows("CREATE DATABASE frames")
 backend = ibis.mysql.connect(host="127.0.0.1", port=PORT, user="root", database="frames")
 
 
-def result(expression):
+def result(expression: ibis.Table) -> list[tuple[object, ...]]:
     return [tuple(row.values()) for row in expression.to_pyarrow().to_pylist()]
 
 

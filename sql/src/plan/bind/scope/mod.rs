@@ -18,6 +18,8 @@ use crate::internal_names::internal_name;
 pub(super) struct Scope {
     pub hidden: Vec<HiddenColumns>,
     pub relations: usize,
+    /// The database and name of each table that was named with both, and has no alias.
+    pub full_names: Vec<[String; 2]>,
     columns: Vec<Column>,
     /// Whether some relation's columns are known only to DataFusion.
     has_unknown: bool,

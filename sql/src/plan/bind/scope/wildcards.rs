@@ -132,6 +132,15 @@ impl Scope {
         })
     }
 
+    /// DataFusion finds `shop.orders` for `orders.id`, but not for `orders.*`.
+    fn add_database(&self, table: &mut ObjectName) {
+        let last = last_part(table);
+        let mut named = self.full_names.iter().filter(|[_, name]| *name == last);
+        if let ([_], Some(parts), None) = (&table.0[..], named.next(), named.next()) {
+            *table = Vec::from_iter(parts.iter().map(|part| quoted(part))).into();
+        }
+    }
+
     /// If `item` is a `*`: keeps hidden columns out of it, and returns the known names in it.
     pub(in crate::plan::bind) fn expand_wildcard(
         &self,
@@ -142,7 +151,10 @@ impl Scope {
             SelectItem::QualifiedWildcard(
                 SelectItemQualifiedWildcardKind::ObjectName(name),
                 options,
-            ) => (Some(last_part(name)), options),
+            ) => {
+                self.add_database(name);
+                (Some(last_part(name)), options)
+            }
             _ => return None,
         };
         let mut columns: Vec<_> = self

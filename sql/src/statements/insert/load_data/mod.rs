@@ -15,21 +15,14 @@ use self::decoder::Decoder;
 use super::on_conflict::Upsert;
 use crate::client::Upload;
 use crate::context::Context;
-use crate::error::{Failure, Result, unsupported};
+use crate::error::{Failure, Result};
+use crate::statements::effect::Effect;
 use crate::write::{InputRows, RowBuilder, RunMode, settle_types, store, writable};
 
 /// The most that IGNORE holds at once.
 const MAX_PART_BYTES: u64 = 128 << 20;
 
-pub(super) fn run(
-    context: &Context,
-    write: &Write,
-    load: &LoadData,
-    run: RunMode,
-) -> Result<WriteReport> {
-    if run == RunMode::Explain {
-        return Err(unsupported("only EXPLAIN ANALYZE can explain LOAD DATA"));
-    }
+pub(crate) fn load_data(context: &Context, write: &Write, load: &LoadData) -> Result<Effect> {
     let name = context.resolve(&write.table);
     let definition = writable(context, &name)?;
     let decoder = Decoder::new(context, &definition, load)?;
@@ -60,7 +53,8 @@ pub(super) fn run(
                 conflict,
                 targets: &targets,
             };
-            return in_parts(&upsert, rows, &builder).map_err(|failure| failure.at(&load.path));
+            let report = in_parts(&upsert, rows, &builder).map_err(|it| it.at(&load.path))?;
+            return Ok(Effect::WrittenInParts(report));
         }
         WriteKind::Replace { .. } => {
             request.mode = WriteMode::Replace { keys: Vec::new() };
@@ -68,9 +62,10 @@ pub(super) fn run(
         }
         WriteKind::Insert | WriteKind::Overwrite => {}
     }
-    let report = store(context, &name, request, rows, &builder, run);
+    let report = store(context, &name, request, rows, &builder, RunMode::Apply);
     context.insert_id.set(builder.auto_increment.insert_id());
-    report.map_err(|failure| file.with_lines(failure.0).at(&load.path))
+    let report = report.map_err(|failure| file.with_lines(failure.0).at(&load.path))?;
+    Ok(Effect::Written(report))
 }
 
 /// An INSERT IGNORE holds its rows in memory, so a large file takes several. Each sees the rows of
@@ -123,20 +118,19 @@ impl File<'_> {
         )?)
     }
 
-    /// Storage counts rows. Their lines are found by reading the file again.
+    /// Storage gives the rows of a repeated key. Their lines are found by reading the file again.
     fn with_lines(&self, error: Error) -> Failure {
         let line = |row: u64| {
             let rows = self.rows().ok()?.map_while(Result::ok);
             rows.flat_map(|rows| rows.lines).nth(row as usize)
         };
-        let place = match error.duplicate_rows() {
-            Some((first, second)) => (line(first).zip(line(second)))
-                .map(|(first, second)| format!("lines {first} and {second}")),
-            None => (error.input_row().and_then(line)).map(|line| format!("line {line}")),
-        };
-        Failure(match place {
-            Some(place) => error.without(&Mention::InputRows).at(place),
-            None => error,
-        })
+        let rows = error.duplicate_rows();
+        Failure(
+            match rows.and_then(|(first, second)| line(first).zip(line(second))) {
+                Some((first, second)) => (error.without(&Mention::InputRows))
+                    .at(format_args!("lines {first} and {second}")),
+                None => error,
+            },
+        )
     }
 }

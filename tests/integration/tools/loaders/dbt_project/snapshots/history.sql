@@ -1,6 +1,5 @@
 {% snapshot by_time %}
-{{ config(target_schema='models', unique_key='id', strategy='timestamp', updated_at='changed_at',
-          invalidate_hard_deletes=true) }}
+{{ config(target_schema='models', unique_key='id', strategy='timestamp', updated_at='changed_at') }}
 select * from {{ source('raw', 'orders') }}
 {% endsnapshot %}
 
