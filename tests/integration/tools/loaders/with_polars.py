@@ -41,7 +41,8 @@ rows(f"CREATE TABLE typed.t (id INT PRIMARY KEY, {declared})")
 rows(f"INSERT INTO typed.t VALUES (1, {', '.join(column[1] for column in COLUMNS)})")
 rows("INSERT INTO typed.t (id) VALUES (2), (3), (4)")
 
-for options in [{}, {"protocol": "text"}, {"partition_on": "id", "partition_num": 2}]:
+WAYS: list[dict[str, object]] = [{"protocol": "text"}, {"partition_on": "id", "partition_num": 2}]
+for options in [{}, *WAYS]:
     frame = pl.read_database_uri("SELECT * FROM t", URI, **options).sort("id")
     same(frame["id"].to_list(), [1, 2, 3, 4])
     for n, (name, _, expected) in enumerate(COLUMNS):
