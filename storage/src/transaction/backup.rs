@@ -4,6 +4,8 @@
 //! one commit that holds every table, and then vacuums. Until that commit the copy shows the
 //! earlier state. The snapshots at which streams stand go into commits just before it.
 
+mod adopt;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,18 +13,19 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use self::adopt::{adopt, copied};
 use super::draft::Draft;
 use super::vacuum::{self, with_retries};
 use super::{TableState, Transaction};
 use crate::cancel::Cancel;
-use crate::format::catalog::{Catalog, TableRecord};
+use crate::format::catalog::Catalog;
 use crate::format::commit::Commit;
-use crate::format::paths::{self, TableId};
+use crate::format::paths;
 use crate::format::position::Position;
-use crate::format::snapshot::{Publication, Snapshot};
+use crate::format::snapshot::Snapshot;
 use crate::maintain::vacuum::VacuumRequest;
 use crate::store::{Store, Transfer};
-use crate::{Error, ErrorKind, Result, TableName, delta};
+use crate::{Error, ErrorKind, Result};
 
 const PROPERTY: &str = "backup";
 
@@ -213,22 +216,6 @@ fn carry(target: &Transaction, held: &[TableState]) -> Result<Vec<Position>> {
     Ok(carried)
 }
 
-/// `snapshot` as the copy holds it, after the table's state of the last run.
-fn copied(copy: &Draft, snapshot: &Snapshot, publication: Option<Publication>) -> Arc<Snapshot> {
-    let earlier = copy.base.catalog.tables.get(&snapshot.table);
-    Arc::new(Snapshot {
-        id: copy.workspace.store.new_id(),
-        previous: earlier.map(|record| record.current),
-        writes: Vec::new(),
-        rewritten: Vec::new(),
-        moves: Default::default(),
-        prepared_writes: Vec::new(),
-        publication,
-        base: Default::default(),
-        ..snapshot.clone()
-    })
-}
-
 /// The time and the short id of a state. An untouched copy has those of its original.
 fn state_of(store: &Store, head: &Commit) -> Result<(i64, u64)> {
     let cause = match Mark::of_untouched(&head.catalog).map(|mark| mark.state) {
@@ -295,97 +282,4 @@ fn require_copy_of(source: &Commit, state: (i64, u64), copy: &Draft) -> Result<M
         Some(mark) => return Ok(mark),
     };
     Err(refusal(&copy.workspace.store, cause))
-}
-
-/// Makes the draft hold the live tables of `source`, as `snapshots` has them, the states that were
-/// `carried` for its streams, and nothing else.
-fn adopt(
-    draft: &mut Draft,
-    source: &Catalog,
-    snapshots: &[Arc<Snapshot>],
-    carried: &[Position],
-) -> Result<()> {
-    let (own, number) = (draft.catalog.clone(), draft.number());
-    let mut catalog = source.flattened();
-    for (database, _) in &source.dropped_databases {
-        catalog.purge_database(database);
-    }
-    let all: Vec<TableId> = source.tables.iter().map(|(table, _)| *table).collect();
-    all.into_iter()
-        .for_each(|table| catalog.remove_table(table));
-    (catalog.orphans_before_us, catalog.expiry) = (own.orphans_before_us, own.expiry.clone());
-    // The VACUUM that follows removes those that stay dropped.
-    let dropped = Some((TableName::new("", ""), draft.now_us()));
-    for (table, record) in own.tables.iter() {
-        let dropped = dropped.clone();
-        catalog.tables.insert(
-            *table,
-            TableRecord {
-                dropped,
-                ..record.clone()
-            },
-        );
-    }
-    // Each of these may bring back files that the copy's earlier state lacked.
-    let add_state = |catalog: &mut Catalog, position: Position| {
-        let (table, current) = (position.table, position.at);
-        let record = match catalog.tables.get(&table) {
-            Some(earlier) => TableRecord {
-                current,
-                restores: [&earlier.restores[..], &[current.commit]].concat(),
-                ..earlier.clone()
-            },
-            None => TableRecord {
-                current,
-                oldest: current.commit,
-                restores: Vec::new(),
-                dropped: dropped.clone(),
-                publication: None,
-                retention: None,
-                predecessor: None,
-            },
-        };
-        catalog.tables.insert(table, record);
-    };
-    let mut positions = carried.to_vec();
-    for position in carried {
-        add_state(&mut catalog, *position);
-        let publication = own
-            .tables
-            .get(&position.table)
-            .and_then(|it| it.publication);
-        catalog.set_current(position.table, position.at, delta::ended(publication, true));
-    }
-    for snapshot in snapshots {
-        // The copy's Delta log has its own versions: one for each run.
-        let publication = own
-            .tables
-            .get(&snapshot.table)
-            .and_then(|it| it.publication);
-        let publication = delta::next_publication(publication, &snapshot.schema);
-        let snapshot = copied(draft, snapshot, publication);
-        let position = Position::of(&snapshot, number);
-        add_state(&mut catalog, position);
-        catalog.set_current(position.table, position.at, publication);
-        if let Some(record) = catalog.tables.get_mut(&position.table) {
-            (record.dropped, record.retention) = (None, snapshot.schema.retention()?);
-        }
-        positions.push(position);
-        draft.put(snapshot);
-    }
-    for (key, mut stream) in Vec::from_iter(
-        catalog
-            .streams
-            .iter()
-            .map(|(key, it)| (key.clone(), it.clone())),
-    ) {
-        let old = stream.position;
-        let new = positions
-            .iter()
-            .find(|new| old.is_some_and(|old| old.has_same_rows(new)));
-        stream.position = new.copied().or(old);
-        catalog.streams.insert(key, stream);
-    }
-    *draft.catalog_mut() = catalog;
-    Ok(())
 }

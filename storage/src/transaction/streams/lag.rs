@@ -43,25 +43,8 @@ impl Transaction {
                 (end.as_ref().filter(|it| it.row_count() > 0)).map(|_| record.created_us)
             }
             (Some(start), end) => {
-                let table = draft.record(start.snapshot.table)?;
-                let (last, last_us) = draft
-                    .workspace
-                    .store
-                    .snapshot(start.snapshot.table, table.current)?;
                 let is_live = end.as_ref().is_some_and(|end| end.id() == start.id());
-                let added =
-                    (last.moves.added_bytes).saturating_sub(start.snapshot.moves.added_bytes);
-                let all = start.snapshot.totals().file_bytes.saturating_add(added);
-                let live = if is_live { last.totals().file_bytes } else { 0 };
-                lag.held_bytes = all.saturating_sub(live);
-                if last.rows_version == start.snapshot.rows_version {
-                    (!is_live).then(|| table.dropped.as_ref().map_or(last_us, |it| it.1))
-                } else {
-                    let (first, first_us) =
-                        draft.first_write(start, (table.current.commit, last_us))?;
-                    lag.commits = draft.base.number + 1 - first;
-                    Some(first_us)
-                }
+                draft.measure(start, is_live, &mut lag)?
             }
         };
         let waited_us = since_us.map_or(0, |since_us| (draft.now_us() - since_us).max(1));
@@ -71,6 +54,27 @@ impl Transaction {
 }
 
 impl Draft {
+    /// Counts what a stream at `start` holds, and gives the time since which it is behind. Its table
+    /// `is_live` unless it has been dropped or replaced.
+    fn measure(
+        &self,
+        start: &TableState,
+        is_live: bool,
+        lag: &mut StreamLag,
+    ) -> Result<Option<i64>> {
+        let (then, table) = (&start.snapshot, self.record(start.snapshot.table)?);
+        let (last, last_us) = self.workspace.store.snapshot(then.table, table.current)?;
+        let added = (last.moves.added_bytes).saturating_sub(then.moves.added_bytes);
+        let live = if is_live { last.totals().file_bytes } else { 0 };
+        lag.held_bytes = (then.totals().file_bytes.saturating_add(added)).saturating_sub(live);
+        if last.rows_version == then.rows_version {
+            return Ok((!is_live).then(|| table.dropped.as_ref().map_or(last_us, |it| it.1)));
+        }
+        let (first, first_us) = self.first_write(start, (table.current.commit, last_us))?;
+        lag.commits = self.base.number + 1 - first;
+        Ok(Some(first_us))
+    }
+
     /// The number and time of the first commit after `start` that changed its rows. `last` has.
     fn first_write(&self, start: &TableState, mut last: (u64, i64)) -> Result<(u64, i64)> {
         let (store, table) = (&self.workspace.store, start.snapshot.table);
