@@ -72,7 +72,7 @@ mod tests {
         for seed in seeds(0..50) {
             let mut random = fastrand::Rng::with_seed(seed);
             let times = (0..random.usize(1..400)).map(|_| random.u64(..) >> random.u32(34..64));
-            let mut times: Vec<_> = times.map(Duration::from_micros).collect();
+            let mut times: Vec<_> = times.map(|us| Duration::from_micros(us + 1)).collect();
             let mut all = Durations::default();
             for chunk in times.chunks(30) {
                 let mut part = Durations::default();
