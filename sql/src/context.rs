@@ -62,6 +62,8 @@ pub(crate) struct Sources {
     pub may_vary: Cell<bool>,
     /// Whether the streams that they name are advanced.
     pub consumes_streams: Cell<bool>,
+    /// The streams, and the views of streams, on which that has needed DELETE.
+    pub consumed: RefCell<Vec<TableName>>,
 }
 
 /// The files that a statement has opened. It keeps them when it runs again, because standard

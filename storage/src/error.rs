@@ -152,6 +152,8 @@ pub enum Mention {
     /// The clause that says what is missing, taken, repeated or NULL, with the names in it: a
     /// database, a database and a table, a column, or a table and the values of its key.
     Names(Vec<String>),
+    /// The words that name a stream, other than one that the caller has asked about.
+    Stream,
     /// The id of a prepared write.
     PreparedWrite,
     /// The clause that advises restoring a backup. The sentence is whole without it.

@@ -72,6 +72,7 @@ pub(super) fn stream_changes(context: &Context, name: &TableName) -> Result<Chan
     let changes = transaction.stream_changes(name)?;
     if context.sources.consumes_streams.get() && !context.reads.is_describing() {
         rights.require(Privileges::DELETE, &Scope::Table(name.clone()))?;
+        context.sources.consumed.borrow_mut().push(name.clone());
         transaction.advance_stream(name)?;
     }
     context.sources.may_vary.set(true);

@@ -10,7 +10,7 @@ use upfuse_syntax::{Privileges, Security};
 use super::optimizer::barrier;
 use crate::access::{ROOT, Rights, denied};
 use crate::context::Context;
-use crate::error::{Failure, Result, invalid};
+use crate::error::{Failure, Result, failure, invalid};
 use crate::scan::StoredTable;
 
 /// Calls `plan` with the rights of the view `name`, whose stored query is `sql`.
@@ -36,24 +36,31 @@ pub(super) fn with_rights_of_view<T>(
             }
             let mut settings = context.settings.clone();
             settings.rights = rights.lent_to(reader, name);
-            plan(&Context {
+            let consumed = &context.sources.consumed;
+            let before = consumed.borrow().len();
+            let planned = plan(&Context {
                 settings: &settings,
                 transaction: context.transaction.clone(),
                 ..*context
-            })
+            });
+            // The reader's right to advance the view's streams is that on the view.
+            if consumed.borrow().len() > before {
+                consumed.borrow_mut().splice(before.., [name.clone()]);
+            }
+            planned
         }
     };
     // The cause would name tables and columns that the reader may not know of.
-    planned.map_err(|failure| {
-        let is_about_names = failure.0.kind() == ErrorKind::NotFound
-            || matches!(
-                failure.0.detail(),
-                Some(Detail::TableDenied | Detail::ServerDenied | Detail::BrokenView)
-            );
-        match is_about_names {
-            true => broken(name),
-            false => failure,
+    planned.map_err(|cause| match (cause.0.kind(), cause.0.detail()) {
+        (kind @ ErrorKind::Expired, _) | (kind @ ErrorKind::NotFound, None) => failure(
+            kind,
+            format!("view {name} has no history at that point: it never had, or VACUUM removed it"),
+        ),
+        (ErrorKind::NotFound, _)
+        | (_, Some(Detail::TableDenied | Detail::ServerDenied | Detail::BrokenView)) => {
+            broken(name)
         }
+        _ => cause,
     })
 }
 
@@ -64,7 +71,14 @@ pub(super) fn shielded(reader: &Rights, view: LogicalPlan) -> Result<LogicalPlan
     }
     let (mut drops_rows, mut borrows) = (false, false);
     view.apply_with_subqueries(|step| {
-        drops_rows |= matches!(step, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+        drops_rows |= !matches!(
+            step,
+            LogicalPlan::TableScan(_)
+                | LogicalPlan::Projection(_)
+                | LogicalPlan::SubqueryAlias(_)
+                | LogicalPlan::Union(_)
+                | LogicalPlan::Aggregate(_)
+        );
         if let LogicalPlan::TableScan(scan) = step {
             let source = source_as_provider(&scan.source).ok();
             let table = (source.as_ref()).and_then(|source| source.downcast_ref::<StoredTable>());

@@ -1,6 +1,6 @@
 //! The blocking side of a session: it runs statements in transactions, and retries after conflicts.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use upfuse_storage::error::Mention;
@@ -29,7 +29,7 @@ pub(super) struct State {
     /// Set between BEGIN and COMMIT.
     pub transaction: Option<Transaction>,
     /// The privileges that its writes have needed.
-    pub uncommitted_needs: Needs,
+    pub uncommitted_needs: RefCell<Needs>,
     pub marks: Marks,
     pub reads: Reads,
     /// Whether the open transaction's commit depends on what a query reads.
@@ -46,7 +46,7 @@ impl State {
             database,
             settings: Settings::default(),
             transaction: None,
-            uncommitted_needs: Needs::new(),
+            uncommitted_needs: RefCell::default(),
             marks: Marks::default(),
             reads: Reads::default(),
             tracks_queries: true,
@@ -191,6 +191,9 @@ impl State {
         if let Some(transaction) = &self.transaction {
             let before = transaction.savepoint();
             let result = work(&context(transaction.clone()));
+            if result.is_ok() {
+                self.note_consumed(sources.consumed.take());
+            }
             return result
                 .map(|value| (value, None))
                 .inspect_err(|_| transaction.restore(before));

@@ -158,16 +158,17 @@ impl Check<'_> {
                     continue;
                 }
                 TableChange::Flashback(_) => P::INSERT | P::DELETE,
+                // Their errors show stored values.
+                TableChange::ChangeColumn { .. }
+                | TableChange::PrimaryKey(_)
+                | TableChange::ClusterBy(_)
+                | TableChange::Recluster => P::SELECT,
                 TableChange::AddColumn { .. }
                 | TableChange::DropColumn { .. }
                 | TableChange::RenameColumn { .. }
-                | TableChange::ChangeColumn { .. }
-                | TableChange::PrimaryKey(_)
-                | TableChange::ClusterBy(_)
                 | TableChange::SetOptions(_)
                 | TableChange::UnsetOptions(_)
                 | TableChange::AutoIncrement(_)
-                | TableChange::Recluster
                 | TableChange::PurgeTombstones(_) => P::NONE,
             };
             self.need(P::ALTER | more, Scope::Table(name.clone()))?;

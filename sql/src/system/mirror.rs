@@ -131,7 +131,10 @@ pub(super) fn mirrors(context: &Context) -> Result<RecordBatch> {
 }
 
 pub(super) fn last_read(context: &Context) -> Result<RecordBatch> {
-    Listing::of(context.reads.last())
+    // A view may have read other databases.
+    let mut reads = context.reads.last().to_vec();
+    reads.retain(|used| context.settings.rights.sees_database(&used.database));
+    Listing::of(&reads)
         .text("database", |used| &used.database)
         .text("form", |used| used.form)
         .time("requested_time", |used| used.requested_us)

@@ -11,7 +11,7 @@ use super::streams::holders;
 use super::vacuum::{self, Pass, with_retries};
 use super::{Transaction, view_upkeep};
 use crate::cancel::Cancel;
-use crate::error::Detail;
+use crate::error::{Detail, Mention};
 use crate::format::commit::Commit;
 use crate::format::paths::{Id, TableFile, TableId};
 use crate::format::segment::Block;
@@ -104,11 +104,10 @@ fn erase(store: &Arc<Store>, request: &VacuumRequest, mut first: Pass) -> Result
     }
     held.extend(holders(store, &clean, |table| scope.has(table))?);
     if let Some((table, stream)) = held.first_key_value() {
-        let cause = format!(
-            "stream {stream} has yet to give the changes that removed them. Consume or drop it, \
-             and run this again"
-        );
-        return Err(unfinished(ErrorKind::Invalid, *table, &cause));
+        return Err(unfinished(ErrorKind::Invalid, *table, "")
+            .with_mention(Mention::Stream, format_args!("stream {stream}"))
+            .with_text(" has yet to give the changes that removed them. ")
+            .with_text("Consume or drop it, and run this again"));
     }
     if let Some(table) = unerased(store, &clean, &scope)? {
         let cause = "a transaction or query of this process may still read them. Run it again \

@@ -43,8 +43,18 @@ pub fn redact(text: &str) -> Cow<'_, str> {
                 count += 1;
                 let words = [std::mem::replace(&mut last, word), word];
                 let starts = if count == 2 { &STARTS[..] } else { &[] };
-                if (starts.iter().chain(&CLAUSES)).any(|pair| is_pair(words, pair)) {
-                    return Cow::Owned(format!("{}{MARK}", &text[..end - 1]));
+                // PREPARE has a statement in a string, where nothing is searched.
+                let mut is_cut = count == 1 && word.eq_ignore_ascii_case(b"PREPARE")
+                    || (starts.iter().chain(&CLAUSES)).any(|pair| is_pair(words, pair));
+                let mut rest = &text[end - 1..];
+                if !is_cut
+                    && word.eq_ignore_ascii_case(b"PASSWORD")
+                    && let Some(value) = rest.trim_start().strip_prefix(['(', '='])
+                {
+                    (is_cut, rest) = (true, value);
+                }
+                if is_cut {
+                    return Cow::Owned(format!("{}{MARK}", &text[..text.len() - rest.len()]));
                 }
             }
         }

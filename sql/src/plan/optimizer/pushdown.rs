@@ -9,7 +9,6 @@ use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::{Rule, barrier};
-use crate::semantics::guards::can_fail;
 
 /// DataFusion's rule, which gets only the other conditions.
 #[derive(Debug)]
@@ -23,7 +22,7 @@ fn must_stay(term: &Expr, below: &LogicalPlan) -> bool {
         LogicalPlan::Join(_) | LogicalPlan::Unnest(_) | LogicalPlan::Distinct(_) => {
             term.is_volatile()
         }
-        _ => barrier::behind(below).is_some() && can_fail(term),
+        _ => barrier::behind(below).is_some_and(|view| !barrier::may_pass(term, view)),
     }
 }
 

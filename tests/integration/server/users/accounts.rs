@@ -191,6 +191,8 @@ async fn no_message_log_list_or_file_has_a_password() {
         "CRATE USER c IDENTIFIED BY 'hunter2'",
         "CREATE OR REPLACE USER c IDENTIFIED BY 'hunter2'",
         "GRANT ALL ON *.* TO c IDENTIFIED BY 'hunter2'",
+        "UPDATE mysql.user SET authentication_string = PASSWORD ('hunter2')",
+        r#"PREPARE s FROM "CREATE USER c IDENTIFIED BY 'hunter2'""#,
         "SELECT 1 CREATE USER c IDENTIFIED BY 'hunter2'",
     ] {
         seen += &format!(

@@ -129,9 +129,12 @@ cases! {
     Alter(T::DropColumn { .. }) => { "ALTER TABLE t DROP COLUMN c": "ALTER" }
     Alter(T::RenameColumn { .. }) => { "ALTER TABLE t RENAME COLUMN b TO c": "ALTER" }
     Alter(T::PrimaryKey(_)) => { "ALTER TABLE t ADD PRIMARY KEY (a)": "ALTER" }
-    Alter(T::ChangeColumn { .. }) => { "ALTER TABLE t MODIFY a BIGINT NOT NULL AUTO_INCREMENT": "ALTER" }
+    Alter(T::ChangeColumn { .. }) => {
+        "ALTER TABLE t MODIFY a BIGINT NOT NULL AUTO_INCREMENT": "ALTER",
+        "ALTER TABLE vault.gold MODIFY karat TEXT": "ALTER vault.gold, SELECT vault.gold",
+    }
     Alter(T::AutoIncrement(_)) => { "ALTER TABLE t AUTO_INCREMENT = 9": "ALTER" }
-    Alter(T::ClusterBy(_)) => { "ALTER TABLE t CLUSTER BY (a)": "ALTER" }
+    Alter(T::ClusterBy(_)) => { "ALTER TABLE vault.gold CLUSTER BY (id)": "ALTER vault.gold, SELECT vault.gold" }
     Alter(T::Recluster) => { "ALTER TABLE t RECLUSTER": "ALTER" }
     Alter(T::SetOptions(_)) => { "ALTER TABLE t SET OPTIONS (version_column = 'c', comment = 'x')": "ALTER" }
     Alter(T::UnsetOptions(_)) => { "ALTER TABLE t UNSET OPTIONS (comment)": "ALTER" }
@@ -329,6 +332,7 @@ async fn listings_and_errors_tell_only_of_what_was_granted() {
         assert_keeps_secrets(sql, &answer);
         seen += &answer;
     }
+    assert!(!seen.contains(server.path("db").to_str().unwrap()));
     assert!(seen.contains("orders") && seen_by_root.contains("swordfish"));
 
     // What exists and what does not get the same error, also when prepared.

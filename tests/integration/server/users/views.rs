@@ -16,11 +16,15 @@ async fn a_view_shows_its_rows_and_nothing_of_what_it_hides() {
         CREATE VIEW joined AS SELECT g.id, karat AS k FROM vault.gold g JOIN allowed USING (id);
         CREATE VIEW tested AS SELECT id, karat AS k FROM vault.gold
             WHERE id IN (SELECT id * 1 FROM allowed);
+        CREATE VIEW computed AS SELECT g.id, CAST(karat AS SIGNED) AS k
+            FROM vault.gold g JOIN allowed a ON a.id = g.id;
+        CREATE VIEW unnested AS SELECT id, k FROM (SELECT id, karat AS k,
+            unnest(CASE WHEN id = 1 THEN [1] ELSE [] END) FROM vault.gold) g;
         CREATE VIEW nested AS SELECT * FROM joined;
         REVOKE ALL FROM bi";
     run(root, script).await;
     let mut fail_unshielded = 0;
-    for view in ["filtered", "joined", "tested", "nested"] {
+    for view in ["filtered", "joined", "tested", "unnested", "nested"] {
         run(root, &format!("GRANT SELECT ON {view} TO bi")).await;
         run(bi, "USE shop").await;
         // The cast fails on the hidden row, and its error would show the value.
@@ -49,8 +53,16 @@ async fn a_view_shows_its_rows_and_nothing_of_what_it_hides() {
             assert_keeps_secrets(sql, &error.2);
         }
     }
+    run(root, "GRANT SELECT ON computed TO bi").await;
+    for sql in [
+        "SELECT k FROM computed WHERE k > 0",
+        "SELECT k FROM numbers(30) JOIN computed ON k = number",
+    ] {
+        assert_eq!(rows(bi, sql).await, ["24"], "{sql}");
+    }
     assert!(fail_unshielded > 0, "no query would reach a hidden row");
     for sql in [
+        "SELECT * FROM system.last_read",
         "SELECT * FROM information_schema.views",
         "SELECT * FROM information_schema.columns",
         "SELECT plan FROM system.query_log",
@@ -169,10 +181,31 @@ async fn reading_a_view_does_not_advance_its_stream_or_tell_of_others_views() {
     assert_eq!(code(bi, consume).await, 1356);
     assert_eq!(rows(bi, "SELECT * FROM shop.news").await.len(), 2);
     run(root, "GRANT DELETE ON shop.news TO bi").await;
-    run(bi, consume).await;
+    run(bi, &format!("BEGIN; {consume}")).await;
+    run(root, "REVOKE DELETE ON shop.news FROM bi").await;
+    assert_eq!(code(bi, "COMMIT").await, 1142);
+    run(root, "GRANT DELETE ON shop.news TO bi").await;
+    run(bi, &format!("BEGIN; {consume}; COMMIT")).await;
     assert_eq!(rows(bi, "SELECT * FROM shop.news").await.len(), 0);
 
     let error = refusal(bi, "ALTER TABLE shop.orders DROP COLUMN note").await;
     assert!(error.2.contains("would break"), "{error:?}");
     assert_keeps_secrets("", &error.2);
+
+    let script = "CREATE STREAM vault.o ON TABLE shop.orders; DELETE FROM shop.orders WHERE id = 1;
+        CREATE MATERIALIZED VIEW shop.m AS SELECT count(*) FROM vault.gold;
+        GRANT DELETE ON shop.orders TO bi";
+    run(root, script).await;
+    for (sql, words) in [
+        (
+            "VACUUM TABLE shop.orders RETAIN 0 HOURS",
+            "a stream has yet",
+        ),
+        ("CHECK TABLE shop.m", "needs SELECT"),
+        ("SELECT * FROM shop.m AT (SNAPSHOT => 'none')", "no history"),
+    ] {
+        let error = refusal(bi, sql).await;
+        assert!(error.2.contains(words), "{sql}: {error:?}");
+        assert_keeps_secrets(sql, &error.2);
+    }
 }
