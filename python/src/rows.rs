@@ -187,6 +187,7 @@ impl Rows {
             (DataType::Utf8View, "plain") => Some(DataType::Utf8),
             (DataType::Utf8View | DataType::Utf8, "large") => Some(DataType::LargeUtf8),
             (DataType::BinaryView, "plain" | "large") => Some(DataType::Binary),
+            (DataType::Interval(_), "view" | "large") => Some(DataType::LargeUtf8),
             _ => None,
         };
         let field = |field: &Arc<Field>| {

@@ -95,6 +95,9 @@ def test_times_are_written_as_a_query_would_cast_them(db):
 def test_parameters_go_by_position_number_or_name(db):
     assert db.sql("SELECT '?', ? /* ? */, 1-? LIMIT ?", ("a", -1, 1)).fetchone() == ("?", "a", 2)
     assert db.sql("SELECT $2, ?1, $2", [1, 2]).fetchone() == (2, 1, 2)
+    ordered = "SELECT -?, ? FROM numbers(2) ORDER BY ? * number, pow(number, ?) LIMIT ? OFFSET ?"
+    assert repr(db.sql(ordered, [-1, 2, 3, 4, 5, 1]).fetchall()) == "[(1, 2)]"
+    db.sql("SET time_zone = ?", ["UTC"])
     db.sql("SET VARIABLE own = ?", [5])
     assert db.sql("SELECT $a + $a, $own", {"a": 1, "unused": 2}).fetchone() == (2, 5)
     db.sql("CREATE VIEW w AS SELECT 1-? AS n, ? AS s", [-1, "it's"])
@@ -115,6 +118,10 @@ def test_parameters_go_by_position_number_or_name(db):
         ("SELECT ?", {1}, upfuse.ProgrammingError, "not a set"),
         ("SELECT ?", {"a": 1}, upfuse.ProgrammingError, r"write \$name"),
         ("SELECT ?, $1", [1], upfuse.ProgrammingError, "both"),
+        ("SELECT * FROM t ORDER BY ?", [2], upfuse.ProgrammingError, "only be a value"),
+        ("SELECT id FROM t GROUP BY id, $n", {"n": 1}, upfuse.ProgrammingError, "only be a value"),
+        ("SELECT * FROM ?", ["t"], upfuse.ProgrammingError, "only be a value"),
+        ("SELECT id ? FROM t", ["alias"], upfuse.ProgrammingError, "only be a value"),
         ("SELECT $0", [], upfuse.ProgrammingError, "numbered from 1"),
         ("SELECT $b", {"a": 1}, upfuse.ProgrammingError, "b"),
         ("SELECT ?", [object()], upfuse.DataError, "which is a object"),

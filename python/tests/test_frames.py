@@ -273,3 +273,45 @@ def test_a_panic_is_an_exception(db, capfd):
         db.upsert("t", lying, on="id")
     assert "panicked" in capfd.readouterr().err
     assert db.sql("SELECT 1").fetchall() == [(1,)]
+
+
+def test_nan_is_missing_where_a_column_cannot_hold_it_and_stays_inside_values(db, rows):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, s STRING, n INT, m MAP(STRING, DOUBLE), j VARIANT)")
+    row = {"id": 1, "s": math.nan, "n": math.nan, "m": {"a": math.inf}, "j": [math.nan, 1.5]}
+    for make in (list, pl.DataFrame):
+        db.upsert("t", make([row]))
+        assert rows() == [(1, None, None, {"a": math.inf}, '["NaN",1.5]')]
+
+
+@pytest.mark.parametrize(
+    ("sql", "values", "message"),
+    [
+        ("DECIMAL(38, 2)", [1.0, 2.0**53], "the frame, row 2: the float .* rounded"),
+        ("ARRAY(BIGINT)", [[1.0], [2.0**53]], "the frame, row 2: the float .* rounded"),
+        ("MAP(STRING, STRING)", [{"a": 1.5}, {"a": 1.0}], "the frame, row 2: .* without .0"),
+        ("DECIMAL(9, 2)", [1.5, 1.005], "the frame, row 2: the value 1.005 does not fit"),
+        ("VARIANT", ["1", "hello"], "the frame, row 2: 'hello' in column v is not JSON"),
+        ("STRING", ["abc", {"a": 1}], "column v: it has nested values, and text"),
+        ("STRING", ["a", "\ud800"], "column v: .* is not valid Unicode"),
+    ],
+)
+def test_a_value_that_would_change_is_refused_with_its_place(db, sql, values, message):
+    db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, v {sql})")
+    with pytest.raises(upfuse.DataError, match=f"^{message}"):
+        db.upsert("t", {"id": [1, 2], "v": values})
+
+
+def test_columns_of_a_library_follow_its_rules(db, rows):
+    keys, values = pd.Series([1, 2], index=[7, 8]), pd.Series(["b", "a"], index=[8, 7])
+    db.upsert("t", {"id": keys, "v": values}, on="id")
+    db.upsert("t", {"id": pa.array([3]), "v": ["c"]})
+    assert rows() == [(1, "a"), (2, "b"), (3, "c")]
+    for columns in ({"id": keys, "v": pl.Series(["a", "b"])}, {"id": keys.to_frame()}):
+        with pytest.raises(upfuse.ProgrammingError):
+            db.upsert("t", columns)
+
+
+def test_no_key_is_made_up_from_what_a_table_remembers_of_pandas(db):
+    table = pa.Table.from_pandas(pd.DataFrame({"v": [2, 1]}).rename_axis("id"))
+    with pytest.raises(upfuse.ProgrammingError, match="the key column id is missing"):
+        db.upsert("t", table.sort_by("v"), on="id")

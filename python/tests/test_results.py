@@ -35,6 +35,8 @@ def test_values_of_a_query_are_pythons(db):
     moment, *rest = db.sql(query).fetchone()
     assert (moment.isoformat(), str(moment.tzinfo)) == ("2024-01-01T09:00:00+09:00", "Asia/Tokyo")
     assert rest == [[[1], None], None, {"a": 1}, {"k": Decimal("1.5")}]
+    span = db.sql("SELECT INTERVAL '1 day' AS v")
+    assert span.pl().item() == span.df().v[0] == span.fetchone()[0] == "1 days"
     db.sql("SET time_zone = '-03:30'")
     moment = db.sql("SELECT ?", [datetime(2024, 1, 1)]).fetchone()[0]
     assert (moment.hour, moment.utcoffset()) == (0, -timedelta(hours=3.5))

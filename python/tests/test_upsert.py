@@ -6,6 +6,7 @@ import pickle
 import random
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -219,9 +220,19 @@ def test_a_generator_may_reuse_what_it_yields_and_may_use_the_connection(db, row
         for key in (3, 4):
             frame.loc[0, "id"] = key
             yield frame
+        buffer = np.zeros(1, dtype="int64")
+        for key, make in enumerate([pa.table, pl.DataFrame, pa.table], start=5):
+            buffer[0] = key
+            yield make({"id": buffer})
+
+    def lists():
+        shared = [0]
+        for shared[0] in (1, 2):
+            yield {"id": shared[0], "l": shared}
 
     db.upsert("t", items(), on="id")
-    assert rows() == [(1,), (2,), (3,), (4,)]
+    db.upsert("u", lists(), on="id")
+    assert (rows(), rows("u")) == ([(key,) for key in range(1, 8)], [(1, [1]), (2, [2])])
 
 
 def test_a_result_feeds_an_upsert_of_its_own_table(db):

@@ -7,9 +7,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from upfuse._engine import native
 from upfuse._errors import NotSupportedError, ProgrammingError
-from upfuse._values import Column, Converter
+from upfuse._values import Column, Converter, batch
 
 # The types of SQL as pandas has them without NULL, and with.
 _DTYPES = {
@@ -77,11 +76,11 @@ def arrow(given: list[tuple[str, Any]], rows: int, converter: Converter, is_upse
         for name, values in given
     ]
     if not (pa := pyarrow()) or not given:
-        return native().batch([_by_value(name, values, converter) for name, values in given], rows)
+        return batch([_by_value(name, values, converter) for name, values in given], rows)
     fields, arrays = [], []
     for name, values in given:
         if (array := _array(pa, name, values)) is None:
-            table = pa.table(native().batch([_by_value(name, values, converter)], rows))
+            table = pa.table(batch([_by_value(name, values, converter)], rows))
             array, field = table.column(0), table.field(0)
         else:
             field = pa.field(name, array.type)
@@ -111,6 +110,8 @@ def _array(pa: Any, name: str, values: Any) -> Any:
         values = values.cat.rename_categories(distinct.map(str))
     try:
         return pa.array(values, from_pandas=True)
+    except UnicodeEncodeError:
+        return None
     except pa.ArrowException as error:
         raise NotSupportedError(
             f"column {name} has the type {values.dtype}, which no table can hold; leave it out "

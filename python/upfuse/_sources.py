@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +13,14 @@ from upfuse import _pandas
 from upfuse._engine import native
 from upfuse._errors import NotSupportedError, ProgrammingError
 from upfuse._result import Result
-from upfuse._values import Column, Converter
+from upfuse._values import SCALARS, Column, Converter, batch
 
 if TYPE_CHECKING:
     from upfuse._native import Frames
 
 # Dictionaries are turned into columns so many at a time.
 _BATCH_ROWS = 64 * 1024
+_MAKERS = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "table"}
 _KINDS = (
     "a frame of pandas, Polars or PyArrow, an object with __arrow_c_stream__, a dictionary of "
     "columns, or an iterable of dictionaries or of frames"
@@ -73,10 +74,9 @@ class Source:
         records: list[Mapping[Any, Any]] = []
         for item in items:
             if type(item) is dict or isinstance(item, Mapping):
-                # A generator may fill the same dictionary again.
-                records.append(dict(item) if streamed else item)
+                records.append(_snapshot(item) if streamed else item)
             elif isinstance(item, tuple) and hasattr(item, "_asdict"):
-                records.append(item._asdict())
+                records.append(_snapshot(item._asdict()))
             else:
                 self._records(records, streamed)
                 if not self._frame(item, streamed):
@@ -120,10 +120,8 @@ class Source:
         return name.strip().lower() not in self._ignored
 
     def _pandas(self, frame: Any, streamed: bool) -> None:  # noqa: ANN401
-        # The engine shares the frame's memory, which a generator or the caller may go on to change.
-        if streamed:
-            frame = frame.copy()
-        elif not self._is_upsert:
+        # The engine shares the frame's memory, which the caller may go on to change.
+        if not streamed and not self._is_upsert:
             self.kept.append(frame := _pandas.snapshot(frame))
         columns = _pandas.columns(frame, self._index_column, self.notes)
         columns = [(name, values) for name, values in columns if self._is_wanted(name)]
@@ -159,25 +157,46 @@ class Source:
             columns.append(self._converter.column(str(key), [row.get(key) for row in records]))
             if has_gaps and any(gaps := [key not in row for row in records]):
                 columns.append(Column("", "bool", gaps, marks={native().GAPS_KEY: str(key)}))
-        self._frames.push_rows(native().batch(columns, len(records)), streamed)
+        self._frames.push_rows(batch(columns, len(records)), streamed)
         records.clear()
 
     def _columns(self, given: Mapping[Any, Any]) -> None:
         for name, values in given.items():
-            if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+            is_column = isinstance(values, Iterable) and not hasattr(values, "columns")
+            if not is_column or isinstance(values, str | bytes | Mapping | Set):
                 raise ProgrammingError(
                     f"a dictionary is read as columns, but {name!r} has no list of values; "
                     "put a single row in a list"
                 )
-        columns = []
-        for name, values in given.items():
-            if self._is_wanted(str(name)):
-                converter = self._converter._replace(nan_is_null=_is(values, "pandas", "Series"))
-                columns.append(converter.column(str(name), list(values)))
+        # Only their own library knows how such columns line up, and all digits of their values.
+        kinds = {type(values).__module__.partition(".")[0] for values in given.values()}
+        libraries = sorted(kinds & _MAKERS.keys())
+        if len(libraries) > 1:
+            raise ProgrammingError(f"the columns are of {' and '.join(libraries)}; make a frame")
+        if libraries:
+            self._frame(getattr(sys.modules[libraries[0]], _MAKERS[libraries[0]])(given), False)
+            return
+        wanted = [name for name in given if self._is_wanted(str(name))]
+        columns = [self._converter.column(str(name), list(given[name])) for name in wanted]
         lengths = {column.name: len(column.values) for column in columns}
         if len(set(lengths.values())) > 1:
             raise ProgrammingError(f"the columns differ in length: {lengths}")
-        self._frames.push_rows(native().batch(columns, max(lengths.values(), default=0)), False)
+        self._frames.push_rows(batch(columns, max(lengths.values(), default=0)), False)
+
+
+def _snapshot(record: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A generator may fill the same dictionary again, or the same list in it."""
+    if SCALARS.issuperset(map(type, record.values())):
+        return dict(record)
+    return {key: _copied(value) for key, value in record.items()}
+
+
+def _copied(value: object) -> object:
+    from copy import deepcopy
+
+    if isinstance(value, memoryview):
+        return bytes(value)
+    return deepcopy(value) if isinstance(value, Collection) else value
 
 
 def _unknown(value: object, prefix: str = "") -> ProgrammingError:

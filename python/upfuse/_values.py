@@ -8,15 +8,20 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from upfuse._engine import native
 from upfuse._errors import DataError
 from upfuse._rows import EPOCH, FIRST_DAY, MICROSECOND, UTC_EPOCH
+
+if TYPE_CHECKING:
+    from upfuse._native import Rows
 
 _MAX_NESTING = 64
 _MAX_DIGITS = 38
 _NONE = type(None)
-_PLAIN = {_NONE, bool, int, float, str, bytes, Decimal, date, time, datetime, timedelta, list, dict}
+SCALARS = {_NONE, bool, int, float, str, bytes, Decimal, date, time, datetime, timedelta}
+_PLAIN = SCALARS | {list, dict}
 _JSON = {"ARROW:extension:name": "arrow.json"}
 
 
@@ -31,6 +36,20 @@ class Column(NamedTuple):
     cast_to: str | None = None
     children: tuple[Column, ...] = ()
     marks: Mapping[str, str] = {}
+
+
+def batch(columns: list[Column], rows: int) -> Rows:
+    """The columns as Arrow arrays."""
+    try:
+        made: Rows = native().batch(columns, rows)
+    except UnicodeEncodeError as error:
+        name = next((it.name for it in columns if _holds(it, error.object)), "?")
+        raise DataError(f"column {name}: {error.object!a:.60} is not valid Unicode") from None
+    return made
+
+
+def _holds(column: Column, text: str) -> bool:
+    return text in column.values or any(_holds(child, text) for child in column.children)
 
 
 class _NoOneType(Exception):
@@ -55,6 +74,10 @@ class Converter(NamedTuple):
                 values = [self.plain(value) for value in values]
                 if not any(isinstance(value, list | dict) for value in values):
                     raise DataError(f"{why}; convert them to one type") from None
+                if str in map(type, values):
+                    raise DataError(
+                        "it has nested values, and text that may or may not be JSON"
+                    ) from None
             texts = [None if _is_missing(value) else self._json(value, 0) for value in values]
             return Column(name, "str", texts, marks=_JSON)
         except DataError as error:

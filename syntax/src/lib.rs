@@ -69,8 +69,7 @@ pub fn statement(text: &str) -> Result<Statement> {
 
 /// Like [`statement`], with `parameters` in the places of its placeholders.
 pub fn statement_with(text: &str, parameters: &Parameters) -> Result<Statement> {
-    let tokens = parameters.bind(cursor::tokens(text, Dialect::Embedded)?)?;
-    Cursor::checked(tokens, Dialect::Embedded)?.whole(parse::statement)
+    parameters.statement(cursor::tokens(text, Dialect::Embedded)?)
 }
 
 /// Parses a text that must be one query.

@@ -2,7 +2,12 @@
 
 use sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 
-use crate::error::{Result, invalid};
+use crate::ast::Statement;
+use crate::cursor::Cursor;
+use crate::dialect::Dialect;
+use crate::error::{Result, check_cancel, invalid};
+use crate::parse;
+use crate::words::is_word;
 
 const SPACE: Token = Token::Whitespace(Whitespace::Space);
 
@@ -39,13 +44,35 @@ pub enum Parameters {
 }
 
 impl Parameters {
-    /// `tokens`, with the values in the places of their placeholders.
-    pub(crate) fn bind(&self, tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+    /// Parses a statement, with the values in the places of its placeholders.
+    pub(crate) fn statement(&self, tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+        let parse = |tokens| Cursor::checked(tokens, Dialect::Embedded)?.whole(parse::statement);
+        let is_empty = match self {
+            Self::Positional(values) => values.is_empty(),
+            Self::Named(values) => values.is_empty(),
+        };
+        let unbound = (!is_empty).then(|| tokens.clone());
+        let statement = parse(self.bind(tokens)?)?;
+        let Some(unbound) = unbound else {
+            return Ok(statement);
+        };
+        // SQL also reads a string as a name and a number as a column, but a placeholder as neither.
+        match is_a_sort_key(&unbound) || parse(unbound).is_err() {
+            false => Ok(statement),
+            true => {
+                check_cancel()?;
+                Err(invalid(
+                    "a parameter can only be a value in an expression, and not a name or a column",
+                ))
+            }
+        }
+    }
+
+    fn bind(&self, tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         let (mut bound, mut marks, mut highest) = (Vec::with_capacity(tokens.len()), 0, 0);
         for next in tokens {
             let mark = match &next.token {
                 Token::Placeholder(mark) => mark.as_str(),
-                Token::Word(word) if word.quote_style.is_none() => word.value.as_str(),
                 _ => "",
             };
             let name = mark.strip_prefix(['?', '$']);
@@ -79,10 +106,18 @@ impl Parameters {
                 bound.push(next);
                 continue;
             };
+            // Two signs in a row would be read as one number.
+            let follows_minus = words(&bound).next_back() == Some(&Token::Minus);
             let mut push = |token| bound.push(TokenWithSpan::new(token, next.span));
             // A view stores its tokens as text, in which they must stay apart.
             push(SPACE);
-            value.write(&mut push);
+            if follows_minus {
+                push(Token::LParen);
+                value.write(&mut push);
+                push(Token::RParen);
+            } else {
+                value.write(&mut push);
+            }
             push(SPACE);
         }
         match self {
@@ -99,6 +134,46 @@ impl Parameters {
             _ => Ok(bound),
         }
     }
+}
+
+fn words(tokens: &[TokenWithSpan]) -> impl DoubleEndedIterator<Item = &Token> {
+    let all = tokens.iter().map(|next| &next.token);
+    all.filter(|token| !matches!(token, Token::Whitespace(_)))
+}
+
+/// Whether a placeholder is a whole item of ORDER BY or GROUP BY.
+fn is_a_sort_key(tokens: &[TokenWithSpan]) -> bool {
+    const OPERATORS: &[&str] = &[
+        "AND", "BETWEEN", "DIV", "ILIKE", "IN", "IS", "LIKE", "NOT", "OR",
+    ];
+    const CLAUSES: &[&str] = &["FROM", "HAVING", "LIMIT", "OFFSET", "SELECT", "VALUES"];
+    let is_any = |token: &Token, words: &[&str]| words.iter().any(|word| is_word(token, word));
+    let words = Vec::from_iter(words(tokens).chain([&Token::SemiColon]));
+    // For each open bracket, whether such a list was around it.
+    let (mut outer, mut in_list) = (Vec::new(), false);
+    for window in words.windows(3) {
+        let &[before, token, after] = window else {
+            continue;
+        };
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => {
+                outer.push(std::mem::take(&mut in_list))
+            }
+            Token::RParen | Token::RBracket | Token::RBrace => in_list = outer.pop() == Some(true),
+            Token::Placeholder(_)
+                if in_list && (*before == Token::Comma || is_word(before, "BY")) =>
+            {
+                match after {
+                    Token::Comma | Token::RParen | Token::SemiColon => return true,
+                    Token::Word(_) if !is_any(after, OPERATORS) => return true,
+                    _ => {}
+                }
+            }
+            _ if is_word(token, "BY") => in_list = is_any(before, &["ORDER", "GROUP"]),
+            _ => in_list &= !is_any(token, CLAUSES),
+        }
+    }
+    false
 }
 
 impl Literal {

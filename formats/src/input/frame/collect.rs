@@ -60,8 +60,8 @@ impl Frames {
         }
     }
 
-    /// Checks a batch, and adds it without a copy. Batches that are `streamed`, so that nobody else
-    /// holds them, go to disk once they take up an eighth of the memory limit.
+    /// Checks a batch, and adds it. Only batches that are `streamed` are copied, since their source
+    /// may fill the same buffers again. Beyond an eighth of the memory limit, they go to disk.
     pub fn push(&mut self, batch: &RecordBatch, streamed: bool) -> Result<()> {
         self.validate(batch)?;
         let bytes = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0);
@@ -72,13 +72,14 @@ impl Frames {
         let mut slices = Vec::new();
         for start in (0..batch.num_rows()).step_by(PART_ROWS) {
             let slice = batch.slice(start, PART_ROWS.min(batch.num_rows() - start));
-            slices.push(match spills && batch.num_columns() > 0 {
-                true => self.spilled(&slice)?,
-                false => Slice::Memory(slice),
+            slices.push(match (streamed && batch.num_columns() > 0, spills) {
+                (true, true) => self.spilled(&slice)?,
+                (true, false) => Slice::Memory(with_columns(&slice, copied)?),
+                (false, _) => Slice::Memory(slice),
             });
         }
         match self.frames.last_mut() {
-            Some(last) if last.schema == *batch.schema_ref() => {
+            Some(last) if last.schema.fields() == batch.schema_ref().fields() => {
                 last.slices.append(&mut slices);
             }
             _ => self.frames.push(Frame {
@@ -116,8 +117,7 @@ impl Frames {
             Some(file) => file,
             None => self.spill.insert(Arc::new(self.storage.spill_file()?)),
         };
-        let columns = slice.columns().iter().map(trimmed).collect::<Result<_>>()?;
-        let place = file.write(&RecordBatch::try_new(slice.schema(), columns)?)?;
+        let place = file.write(&with_columns(slice, trimmed)?)?;
         Ok(Slice::Spilled(file.clone(), place, slice.num_rows()))
     }
 
@@ -159,9 +159,21 @@ impl Slice {
 
 /// A slice of lists keeps the items of all rows, and each conversion would go through them all.
 pub(super) fn trimmed(array: &ArrayRef) -> Result<ArrayRef> {
-    if !array.data_type().is_nested() {
-        return Ok(array.clone());
+    match array.data_type().is_nested() {
+        true => copied(array),
+        false => Ok(array.clone()),
     }
+}
+
+fn with_columns(
+    batch: &RecordBatch,
+    map: fn(&ArrayRef) -> Result<ArrayRef>,
+) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().map(map).collect::<Result<_>>()?;
+    Ok(RecordBatch::try_new(batch.schema(), columns)?)
+}
+
+fn copied(array: &ArrayRef) -> Result<ArrayRef> {
     let data = array.to_data();
     let mut copy = MutableArrayData::new(vec![&data], false, data.len());
     copy.try_extend(0, 0, data.len())?;

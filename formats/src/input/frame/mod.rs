@@ -16,7 +16,7 @@ pub use self::collect::Frames;
 use self::collect::{PART_ROWS, trimmed};
 use super::column::Column;
 use super::names::{name_key, trim_name};
-use super::stored::{self, Fit, Sequence, StoredColumn, with_shared_texts};
+use super::stored::{self, Fit, StoredColumn, with_shared_texts};
 use super::{Arrays, InputOptions, internal};
 
 pub(super) struct FrameFile {
@@ -33,7 +33,6 @@ pub(super) struct FrameFile {
 enum Values {
     /// The field with this number.
     Stored(usize, Fit),
-    Counted(Sequence, Fit),
     Gaps(Option<usize>),
 }
 
@@ -71,10 +70,9 @@ impl FrameFile {
                 }
             }
         }
-        let pandas = frame.schema.metadata().get(stored::PANDAS_KEY);
-        let pandas = pandas.map(|text| text.as_str());
         Ok(Self {
-            columns: stored::settle(&name, columns, pandas, rows as i64, options)?,
+            // The range of a pandas index stays in a table's metadata even after its rows are sorted.
+            columns: stored::settle(&name, columns, None, rows as i64, options)?,
             frame: frame.clone(),
             name,
             gaps,
@@ -118,11 +116,12 @@ impl FrameFile {
             let stored = self.columns.iter().find(|stored| stored.key == column.key);
             let stored = stored
                 .ok_or_else(|| internal(format!("{} lacks a column of its input", self.name)))?;
-            let fit = || Fit::new(stored, column, self.drop_nanoseconds);
-            Ok(match stored.sequence {
-                _ if column.reads_gaps => Values::Gaps(self.gaps.get(&column.key).copied()),
-                Some(sequence) => Values::Counted(sequence, fit()?),
-                None => Values::Stored(stored.leaves.start, fit()?),
+            Ok(match column.reads_gaps {
+                true => Values::Gaps(self.gaps.get(&column.key).copied()),
+                false => {
+                    let fit = Fit::new(stored, column, self.drop_nanoseconds)?;
+                    Values::Stored(stored.leaves.start, fit)
+                }
             })
         };
         let values = columns.iter().map(values).collect::<Result<Vec<_>>>()?;
@@ -143,9 +142,6 @@ impl FrameFile {
                 let array = with_shared_texts(trimmed(batch.column(*field))?)?;
                 let array = adapt::to_column(array, &fit.name, &fit.column_type, &locate)?;
                 fit.apply(array, locate)
-            }
-            Values::Counted(sequence, fit) => {
-                fit.apply(sequence.labels(first..first + rows as u64), locate)
             }
             Values::Gaps(None) => Ok(Arc::new(UInt8Array::from_value(0, rows))),
             Values::Gaps(Some(field)) => {

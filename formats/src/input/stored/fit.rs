@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
+use upfuse_storage::error::Detail;
 use upfuse_storage::types::conform;
 use upfuse_storage::{ColumnType, Error, Result};
 use uuid::Uuid;
@@ -13,7 +14,7 @@ use super::StoredColumn;
 use crate::input::column::Column;
 use crate::input::durations::{as_microseconds, with_leaves};
 use crate::input::hints::WithOption;
-use crate::input::internal;
+use crate::input::{internal, invalid};
 
 pub(in crate::input) struct Fit {
     pub name: String,
@@ -53,7 +54,9 @@ impl Fit {
         fitted(&array).map_err(|error| {
             let row = first_refused_row(&array, |slice| fitted(slice).is_err());
             let coarser = cast(&array.slice(row, 1), &in_microseconds(array.data_type()));
-            let error = error.at(locate(row));
+            // A new error, without the row within this array, by which a write would locate it again.
+            let place = invalid(format!("{}: ", locate(row))).with_detail(Detail::BadValue);
+            let error = place.with_cause(error);
             match coarser.is_ok_and(|value| fitted(&value).is_ok()) {
                 true => with_nanosecond_advice(error),
                 false => error,
