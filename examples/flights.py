@@ -11,6 +11,7 @@ import argparse
 import tempfile
 
 import pandas as pd
+
 import upfuse
 
 KEY = ["time_hour", "carrier", "flight"]

@@ -1,4 +1,4 @@
-//! SQL that format 1 stored goes on working. `tests/fixtures/format-1.sql` made the database.
+//! What SQL stored in each format goes on working. The scripts in `tests/fixtures` made the databases.
 
 use std::path::Path;
 
@@ -18,14 +18,18 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
+pub fn copy_fixture(version: u16, to: &Path) {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    copy(&root.join(format!("tests/fixtures/format-{version}")), to);
+}
+
 fn open(folder: &TempDir) -> Client {
     Client::of(&Database::open(folder.path().to_str().unwrap()).unwrap())
 }
 
 fn format_1() -> (Client, TempDir) {
     let folder = TempDir::new().unwrap();
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    copy(&root.join("tests/fixtures/format-1"), folder.path());
+    copy_fixture(1, folder.path());
     (open(&folder), folder)
 }
 
@@ -82,4 +86,21 @@ fn tables_with_cluster_expressions_are_written_kept_up_and_checked() {
     }
     let found = "SELECT id FROM changed WHERE substring(s, -2) = 'yz'";
     assert_eq!(client.run(found), ["5"]);
+}
+
+#[test]
+fn a_materialized_view_and_a_stream_of_format_2_go_on() {
+    let folder = TempDir::new().unwrap();
+    copy_fixture(2, folder.path());
+    let mut client = open(&folder);
+    client.run("USE shop");
+    let totals = "FROM totals ORDER BY status";
+    let stored = ["open 2 15.50 10.50 1.5", "paid 1 25.00 25.00 1.0"];
+    assert_eq!(client.run(totals), stored);
+    client.run("DELETE FROM orders WHERE id = 1");
+    assert_eq!(client.run(totals), ["open 1 5.00 5.00 2.5", stored[1]]);
+    client.run("CREATE TABLE seen AS SELECT id, change$action AS action FROM news");
+    let seen = ["1 DELETE", "2 DELETE", "2 INSERT", "3 DELETE", "4 INSERT"];
+    assert_eq!(client.run("FROM seen ORDER BY id, action"), seen);
+    assert_eq!(client.run("SELECT count(*) FROM news"), ["0"]);
 }

@@ -83,3 +83,19 @@ fn assert_keeps_secrets(sql: &str, answer: &str) {
         );
     }
 }
+
+#[tokio::test]
+async fn a_user_of_format_2_logs_in_with_the_same_rights() {
+    let folder = TempDir::new().unwrap();
+    crate::migration::copy_fixture(2, &folder.path().join("db"));
+    let server = start_in(Arc::new(folder), &[]);
+    let bi = &mut log_in(&server, "bi").await;
+    let granted = [
+        "GRANT USAGE ON *.* TO `bi`@`%`",
+        "GRANT INSERT, DROP, CREATE VIEW ON `other`.* TO `bi`@`%` WITH GRANT OPTION",
+        "GRANT SELECT ON `shop`.`totals` TO `bi`@`%`",
+    ];
+    assert_eq!(rows(bi, "SHOW GRANTS").await, granted);
+    assert_eq!(rows(bi, "SELECT sum(orders) FROM shop.totals").await, ["3"]);
+    assert_eq!(code(bi, "SELECT * FROM shop.orders").await, 1142);
+}
