@@ -7,9 +7,9 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use crate::ast::Name;
-use crate::checks::Checks;
+use crate::checks::{Check, Checks};
 use crate::dialect::Dialect;
-use crate::error::{Error, Result, check_cancel, invalid};
+use crate::error::{Error, Result, check_cancel, invalid, unsupported};
 use crate::quote::{quote_always, quote_string};
 use crate::words::{is_word, take_words};
 use crate::{as_of, changes, grammar, limits};
@@ -158,6 +158,25 @@ impl Cursor {
             ),
         };
         Error::Syntax(message)
+    }
+
+    /// Fails with `refusal` unless `check` is off.
+    pub(crate) fn require_off(&self, check: Check, refusal: &str) -> Result<()> {
+        let (is_off, variables) = match check {
+            Check::Unique => (self.checks.skips_unique, "unique_checks"),
+            Check::ForeignKeys => (self.checks.skips_foreign_keys, "foreign_key_checks"),
+            Check::All => (
+                self.checks.are_off(),
+                "unique_checks = 0, foreign_key_checks",
+            ),
+        };
+        match (is_off, self.is_mysql) {
+            (true, _) => Ok(()),
+            (false, false) => Err(unsupported(refusal)),
+            (false, true) => Err(unsupported(format!(
+                "{refusal}. To go on without it, as a dump does, SET {variables} = 0"
+            ))),
+        }
     }
 
     pub(crate) fn at_end(&self) -> bool {

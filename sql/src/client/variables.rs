@@ -225,9 +225,10 @@ impl Client {
         }
     }
 
-    /// Whether the variables are as the start of a dump sets them.
+    /// Whether the variables are as the start of a dump sets them. MariaDB's leaves
+    /// `unique_checks` on if it creates no tables.
     pub(crate) fn loads_dump(&self) -> bool {
-        self.checks().are_off() && self.has_mode("NO_AUTO_VALUE_ON_ZERO")
+        self.checks().skips_foreign_keys && self.has_mode("NO_AUTO_VALUE_ON_ZERO")
     }
 
     /// Whether `mysqldump`, or the dump that it made, takes this for a database without tables.

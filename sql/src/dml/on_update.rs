@@ -2,15 +2,15 @@
 //! in each row in which another column changes.
 
 use arrow::array::{
-    Array, ArrayRef, BooleanArray, RecordBatch, TimestampMicrosecondArray, make_comparator,
+    ArrayRef, BooleanArray, RecordBatch, TimestampMicrosecondArray, make_comparator,
 };
 use arrow::compute::SortOptions;
 use arrow::compute::kernels::zip::zip;
 use upfuse_storage::{Limit, TableDefinition};
 use upfuse_syntax::Assigned;
 
-use super::target::Target;
 use crate::batches::with_zone;
+use crate::convert::Converter;
 use crate::error::Result;
 use crate::write::find_column;
 
@@ -39,25 +39,26 @@ pub(super) fn stamped(definition: &TableDefinition) -> impl Iterator<Item = usiz
 /// Gives those columns of `written` their new values. `watched` has each assigned column's position
 /// in the table, and that of its stored value in `found`.
 pub(super) fn stamp(
-    target: &Target,
+    definition: &TableDefinition,
+    converter: &Converter,
+    now_us: i64,
     watched: &[(usize, usize)],
     found: &RecordBatch,
     written: &mut [Option<ArrayRef>],
 ) -> Result<()> {
-    let (definitions, mut has_changed) =
-        (&target.definition.columns, vec![false; found.num_rows()]);
+    let (definitions, mut has_changed) = (&definition.columns, vec![false; found.num_rows()]);
     for &(column, position) in watched {
         let Some(new) = &written[column] else {
             continue;
         };
-        let new = target.converter.to_column(new, &definitions[column])?;
+        let new = converter.to_column(new, &definitions[column])?;
         let [old, new] = [found.column(position), &new].map(|values| with_zone(values, &None));
         let compare = make_comparator(&old, &new, SortOptions::default())?;
         for (row, flag) in has_changed.iter_mut().enumerate() {
             *flag |= compare(row, row).is_ne();
         }
     }
-    let (has_changed, now_us) = (BooleanArray::from(has_changed), target.context.started_us);
+    let has_changed = BooleanArray::from(has_changed);
     for (position, (column, values)) in definitions.iter().zip(written).enumerate() {
         let is_assigned = watched.iter().any(|(assigned, _)| *assigned == position);
         let (Some(mut digits), Some(values), false) = (column.on_update, values, is_assigned)
@@ -70,7 +71,7 @@ pub(super) fn stamp(
         let step_us = 10_i64.pow(6_u32.saturating_sub(digits.into()));
         let now = TimestampMicrosecondArray::new_scalar(now_us - now_us.rem_euclid(step_us));
         let stored = with_zone(values, &None);
-        *values = zip(&has_changed, &now, &(&*stored as &dyn Array))?;
+        *values = zip(&has_changed, &now, &stored)?;
     }
     Ok(())
 }

@@ -266,7 +266,15 @@ impl NewRow {
         });
         let mut written = columns.collect::<Result<Vec<_>>>()?;
         if !self.watched.is_empty() {
-            on_update::stamp(target, &self.watched, stored, &mut written)?;
+            let (definition, now_us) = (&target.definition, target.context.started_us);
+            on_update::stamp(
+                definition,
+                &target.converter,
+                now_us,
+                &self.watched,
+                stored,
+                &mut written,
+            )?;
         }
         let columns = definitions.iter().zip(written);
         let columns = columns.filter_map(|(column, values)| Some((&column.name, values?, true)));

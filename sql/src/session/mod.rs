@@ -4,6 +4,7 @@
 mod client;
 mod dump;
 mod embedded;
+mod partial_rollback;
 mod rights;
 mod savepoints;
 mod state;

@@ -79,6 +79,10 @@ pub(crate) fn empty(names: &str) -> Result<RecordBatch> {
     Listing::<()>::of(&[]).nulls(names).finish()
 }
 
+pub(super) fn yes_or_no(holds: bool) -> &'static str {
+    if holds { "YES" } else { "NO" }
+}
+
 /// To a microsecond.
 pub(crate) fn milliseconds(time: std::time::Duration) -> f64 {
     time.as_micros() as f64 / 1000.0

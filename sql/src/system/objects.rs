@@ -5,7 +5,7 @@ use upfuse_storage::transaction::{SnapshotInfo, TableState};
 use upfuse_storage::{ClusterTerm, ColumnDefinition, Retention, TableDefinition, TableName};
 use upfuse_syntax::Declared;
 
-use super::standard::yes_or_no;
+use super::listing::yes_or_no;
 use super::{DdlFormatter, Describer, Listing};
 use crate::client::Client;
 use crate::context::Context;

@@ -197,7 +197,7 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
             true => {
                 let refusal = "LOCK TABLES ... WRITE is not supported; use BEGIN and COMMIT";
                 cursor
-                    .require_off(Check::All, refusal)
+                    .require_off(Check::ForeignKeys, refusal)
                     .map(|()| nothing())?
             }
             false => Control::LockTables,

@@ -4,9 +4,10 @@ use arrow::array::RecordBatch;
 use upfuse_storage::{ColumnDefinition, ColumnType, Limit, Scope, TableName};
 use upfuse_syntax::Privileges;
 
-use super::{CHARSET, COLLATION, comment, is_client, qualified, yes_or_no};
+use super::{CHARSET, COLLATION, comment, is_client, qualified};
 use crate::context::Context;
 use crate::error::Result;
+use crate::system::listing::yes_or_no;
 use crate::system::objects::{Column, Object, all_columns};
 use crate::system::{DdlFormatter, Describer, Listing};
 

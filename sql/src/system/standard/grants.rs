@@ -4,11 +4,12 @@ use arrow::array::RecordBatch;
 use upfuse_storage::{Scope, TableName};
 use upfuse_syntax::Privileges;
 
-use super::{catalog, yes_or_no};
+use super::catalog;
 use crate::access::ROOT;
 use crate::context::Context;
 use crate::error::Result;
 use crate::system::Listing;
+use crate::system::listing::yes_or_no;
 
 struct Row<T> {
     user: String,

@@ -67,10 +67,6 @@ fn comment<'a>(context: &Context, comment: Option<&'a String>) -> Option<&'a str
     (comment.map(String::as_str)).or(is_client(context).then_some(""))
 }
 
-pub(super) fn yes_or_no(holds: bool) -> &'static str {
-    if holds { "YES" } else { "NO" }
-}
-
 /// Adds the three columns that most of the tables start with.
 fn qualified<'a, T>(
     context: &Context,
