@@ -164,7 +164,8 @@ pub(super) fn tables(
             Some(object.table.as_ref()?.info.time_us)
         })
         .optional_text("location", |object| {
-            Some(object.table.as_ref()?.state.location())
+            let table = object.table.as_ref()?;
+            (context.settings.rights.sees_server()).then(|| table.state.location())
         })
         .optional_text("comment", Object::comment)
         .optional_text("publish_error", |object| {
