@@ -38,6 +38,8 @@ pub(crate) struct Client {
     pub has_run_a_statement: bool,
     /// Whether it is `mysqldump`.
     pub makes_dump: bool,
+    /// Whether UNLOCK TABLES must commit.
+    pub holds_write_lock: bool,
     /// Of the running statement.
     pub profile: Option<Arc<Profile>>,
     /// The variables that were set, as text.
@@ -57,6 +59,7 @@ impl Client {
             affected_rows: Some(0),
             has_run_a_statement: false,
             makes_dump: false,
+            holds_write_lock: false,
             profile: None,
             given: BTreeMap::new(),
         }

@@ -250,13 +250,40 @@ impl State {
         } else if let Some(rows) = client.and_then(Client::select_limit) {
             limit_rows(&mut statement, rows);
         }
-        if matches!(statement, Statement::Control(Control::LockTables)) {
-            self.take_snapshot(interrupt)?;
+        if let Statement::Control(control) = &mut statement {
+            self.follow_locks(control, interrupt)?;
         }
         Ok(match self.run_for_client(statement, interrupt)? {
             Outcome::Rows(rows) if makes_dump => Outcome::Rows(dump::exact(rows)),
             outcome => outcome,
         })
+    }
+
+    /// Starts and ends transactions where MySQL's table locks do.
+    fn follow_locks(&mut self, control: &mut Control, interrupt: &Interrupt) -> Result<()> {
+        let held = (self.settings.client.as_ref()).is_some_and(|client| client.holds_write_lock);
+        let holds = match control {
+            Control::LockTables => self.take_snapshot(interrupt).map(|()| false)?,
+            Control::LockForWriting => {
+                *control = Control::Commit;
+                true
+            }
+            Control::UnlockTables if held => {
+                *control = Control::Commit;
+                false
+            }
+            Control::Begin { .. } => false,
+            // A read lock outlasts them, and nothing was written under it.
+            Control::Commit | Control::Rollback if self.marks.is_lock => {
+                *control = Control::Set(Vec::new());
+                held
+            }
+            _ => held,
+        };
+        if let Some(client) = &mut self.settings.client {
+            client.holds_write_lock = holds;
+        }
+        Ok(())
     }
 
     /// In place of a read lock: no table changes for this session, and it cannot write.

@@ -124,6 +124,7 @@ impl State {
             Control::Savepoint(name) => self.set_savepoint(name)?,
             Control::RollbackTo(name) => self.roll_back_to(name)?,
             Control::Release(name) => self.release_savepoint(name)?,
+            Control::LockForWriting => {}
             Control::LockTables => self.marks.is_lock = true,
             Control::UnlockTables if !self.marks.is_lock => {}
             Control::Commit | Control::UnlockTables => {

@@ -69,6 +69,7 @@ impl Check<'_> {
                 | Control::RollbackTo(_)
                 | Control::Release(_)
                 | Control::LockTables
+                | Control::LockForWriting
                 | Control::UnlockTables,
             ) => Ok(()),
         }

@@ -29,6 +29,8 @@ pub enum Control {
     Release(String),
     /// LOCK TABLES for reading, or FLUSH TABLES WITH READ LOCK. Either takes a snapshot.
     LockTables,
+    /// LOCK TABLES for writing, in a dump. It locks nothing, but commits as MySQL's does.
+    LockForWriting,
     /// UNLOCK TABLES.
     UnlockTables,
     /// SET, UNSET or USE.

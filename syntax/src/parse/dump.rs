@@ -198,7 +198,7 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
                 let refusal = "LOCK TABLES ... WRITE is not supported; use BEGIN and COMMIT";
                 cursor
                     .require_off(Check::ForeignKeys, refusal)
-                    .map(|()| nothing())?
+                    .map(|()| Control::LockForWriting)?
             }
             false => Control::LockTables,
         }

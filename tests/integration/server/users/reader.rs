@@ -226,7 +226,7 @@ cases! {
     Plain(S::Control(Control::Savepoint(_))) => { "SAVEPOINT p": "" }
     Plain(S::Control(Control::RollbackTo(_))) => { "ROLLBACK TO SAVEPOINT p": "" }
     Plain(S::Control(Control::Release(_))) => { "RELEASE SAVEPOINT p": "" }
-    Plain(S::Control(Control::LockTables)) => { "LOCK TABLES orders READ": "" }
+    Plain(S::Control(Control::LockTables | Control::LockForWriting)) => { "LOCK TABLES orders READ": "" }
     Plain(S::Control(Control::UnlockTables)) => { "UNLOCK TABLES": "" }
     Plain(S::Control(Control::Commit)) => { "COMMIT": "" }
     Plain(S::TransactionAsOf { .. }) => { "START TRANSACTION READ ONLY AS OF TIMESTAMP now()": "" }

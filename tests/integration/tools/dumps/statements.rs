@@ -96,6 +96,7 @@ async fn a_read_lock_is_a_snapshot_that_holds_up_nobody() {
     ] {
         rows(holder, lock).await;
         rows(other, "UPDATE t SET n = n + 1").await;
+        rows(holder, "COMMIT").await;
         assert_eq!(rows(holder, "FROM t").await, [before]);
         assert_eq!(refusal(holder, "DELETE FROM t").await.0, 1792);
         rows(holder, "UNLOCK TABLES").await;
@@ -106,4 +107,18 @@ async fn a_read_lock_is_a_snapshot_that_holds_up_nobody() {
     assert_eq!(refusal(holder, "LOCK TABLES t WRITE").await.0, 1235);
     rows(holder, "BEGIN").await;
     assert_eq!(refusal(holder, "SAVEPOINT a").await.0, 1235);
+}
+
+#[tokio::test]
+async fn a_dumps_write_lock_commits_as_it_starts_and_as_it_ends() {
+    let server = Server::start(&[]);
+    let (loader, other) = (&mut server.connect().await, &mut server.connect().await);
+    let start = "CREATE TABLE t (n INT); SET autocommit = 0, foreign_key_checks = 0;
+        INSERT INTO t VALUES (1); LOCK TABLES t WRITE;
+        INSERT INTO t VALUES (2); ROLLBACK; INSERT INTO t VALUES (3)";
+    rows(loader, start).await;
+    assert_eq!(rows(other, "FROM t").await, ["1"]);
+    rows(loader, "SET foreign_key_checks = 1; UNLOCK TABLES").await;
+    rows(loader, "INSERT INTO t VALUES (4); UNLOCK TABLES; ROLLBACK").await;
+    assert_eq!(rows(other, "FROM t ORDER BY n").await, ["1", "3"]);
 }
