@@ -364,7 +364,12 @@ fn table_change(cursor: &mut Cursor, changes: &mut Vec<TableChange>) -> Result<(
             name: cursor.identifier()?,
             if_exists,
         }
-    } else if cursor.take_any(&["RENAME TO", "RENAME AS"]) {
+    } else if cursor.take_any(&["RENAME TO", "RENAME AS"])
+        || matches!(
+            cursor.peek(2),
+            Token::EOF | Token::SemiColon | Token::Comma | Token::Period
+        ) && cursor.take("RENAME")
+    {
         TableChange::Rename(cursor.name()?)
     } else if cursor.take_any(&["RENAME COLUMN", "RENAME"]) {
         let from = cursor.identifier()?;

@@ -71,6 +71,11 @@ const AS_IN_MYSQL: &str = "
     CREATE TEMPORARY TABLE counted (id INT AUTO_INCREMENT PRIMARY KEY)
     INSERT INTO counted VALUES (NULL), (NULL)
     SELECT max(id), last_insert_id() FROM counted => 2|1
+    LOCK TABLES t READ
+    DELETE FROM counted
+    ROLLBACK
+    UNLOCK TABLES
+    SELECT count(*) FROM counted => 0
 
     DROP VIEW v RESTRICT
     DROP VIEW v => 1051 Unknown table 'temporaries.v'

@@ -87,5 +87,5 @@ assert not catalog["errors"], catalog["errors"]
 placed = catalog["nodes"]["model.shop.placed"]
 assert placed["metadata"]["type"] == "view", placed
 assert list(placed["columns"]) == ["id", "amount", "changed_at", "land"], placed
-assert catalog["sources"]["source.shop.raw.orders"]["columns"]["amount"]["type"] == "decimal"
+assert catalog["sources"]["source.shop.raw.orders"]["columns"]["amount"]["type"] == "decimal(9,2)"
 print("done")
