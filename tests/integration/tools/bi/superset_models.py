@@ -8,7 +8,11 @@ import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+# Superset's models can be imported only once its app exists.
+if TYPE_CHECKING:
+    from superset.models.core import Database
 
 MYSQL, UPFUSE, SHOP = sys.argv[1:]
 CONFIG = """
@@ -22,7 +26,7 @@ FAB_ADD_SECURITY_VIEWS = False
 """
 
 
-def introspect(database: Any) -> dict[Any, Any]:
+def introspect(database: "Database") -> dict[Any, Any]:
     from superset.sql.parse import Table
 
     found: dict[Any, Any] = {
@@ -49,7 +53,7 @@ def introspect(database: Any) -> dict[Any, Any]:
     return found
 
 
-def charts(database: Any) -> dict[Any, Any]:
+def charts(database: "Database") -> dict[Any, Any]:
     """A time series for each grain, of a DATETIME, a DATE and seconds since 1970."""
     from superset.connectors.sqla.models import SqlaTable, SqlMetric, TableColumn
 
@@ -103,7 +107,8 @@ def main(folder: str) -> None:
         answers = []
         for port in [MYSQL, UPFUSE]:
             database = Database(
-                database_name=port, sqlalchemy_uri=f"mysql+pymysql://bi:word@127.0.0.1:{port}/{SHOP}"
+                database_name=port,
+                sqlalchemy_uri=f"mysql+pymysql://bi:word@127.0.0.1:{port}/{SHOP}",
             )
             answers.append(introspect(database) | charts(database))
     theirs, ours = answers
