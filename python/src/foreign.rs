@@ -15,6 +15,9 @@ use upfuse_storage::error::Detail;
 use crate::error::invalid;
 use crate::rows::STREAM_CAPSULE;
 
+/// More than a table takes, and few enough for Arrow's recursion to fit the stack.
+const MAX_DEPTH: usize = 100;
+
 /// Arrow's own reader refuses Polars' columns of the type Null, and takes a row that is NULL as a
 /// whole for one with values.
 pub(crate) struct ForeignStream(FFI_ArrowArrayStream);
@@ -42,6 +45,9 @@ impl ForeignStream {
     pub fn schema(&mut self) -> Result<SchemaRef> {
         let mut schema = FFI_ArrowSchema::empty();
         self.call(self.0.get_schema(), &mut schema)?;
+        if is_deeper_than(&schema, MAX_DEPTH) {
+            return Err(unreadable("a column is nested too deeply"));
+        }
         let field = Field::try_from(&schema).map_err(unreadable)?;
         let DataType::Struct(fields) = field.data_type() else {
             return Err(unreadable("it holds a single column"));
@@ -94,6 +100,11 @@ impl ForeignStream {
         let message = format!("the Arrow stream failed: {cause}");
         Err(Error::new(ErrorKind::Io, message))
     }
+}
+
+fn is_deeper_than(schema: &FFI_ArrowSchema, levels: usize) -> bool {
+    let mut parts = schema.children().chain(schema.dictionary());
+    parts.any(|part| levels == 0 || is_deeper_than(part, levels - 1))
 }
 
 /// The format gives an array of the type Null no buffer, but Polars counts one.

@@ -36,12 +36,20 @@ def test_threads_share_a_connection(db):
 def test_another_thread_runs_meanwhile_and_can_interrupt(db):
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(db.sql, ENDLESS)
-        while not running.done():
-            db.interrupt()
+        while not db._waits._rows:
             time.sleep(0.01)
+        assert db.sql("SELECT 1").fetchone() == (1,)
+        db.interrupt()
     with pytest.raises(upfuse.OperationalError, match="cancelled"):
         running.result()
-    assert db.sql("SELECT 1").fetchone() == (1,)
+
+    def records():
+        yield {"id": 1}
+        db.interrupt()
+
+    with pytest.raises(upfuse.OperationalError, match="cancelled"):
+        db.upsert("t", records(), on="id")
+    assert db.sql("SHOW TABLES").fetchall() == []
 
 
 @contextmanager
@@ -73,7 +81,7 @@ def test_ctrl_c_cancels_and_the_connection_goes_on(db):
     with ctrl_c_in("_run"):
         db.sql(f"CREATE TABLE t AS {ENDLESS}")
     late = f"SELECT 1 UNION ALL {ENDLESS}"
-    with ctrl_c_in("arrow"):
+    with ctrl_c_in("_collect"):
         db.sql(late).arrow()
     with ctrl_c_in("stream"):
         try:

@@ -178,3 +178,14 @@ def test_a_temporary_table_takes_upserts(db, rows):
     db.sql("CREATE TEMPORARY TABLE f (id INT)")
     with pytest.raises(upfuse.ProgrammingError, match="both a table and a registered frame"):
         rows("f")
+
+
+def test_no_rows_follow_a_fetch_that_failed(db):
+    db.sql("SET time_zone = 'Asia/Tokyo'")
+    db.register("f", [pa.table({"at": [datetime(year, 12, 31, 23)]}) for year in (9999, 2000)])
+    result = db.sql("SELECT * FROM f")
+    with pytest.raises(upfuse.DataError, match="beyond what Python can hold"):
+        result.fetchall()
+    for fetch in (result.fetchone, result.fetchall):
+        with pytest.raises(upfuse.OperationalError, match="were lost"):
+            fetch()

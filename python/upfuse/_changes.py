@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from upfuse._result import Result
+from upfuse._waits import Waits
 
 if TYPE_CHECKING:
     from upfuse._native import Rows, StreamBatch
@@ -20,9 +21,13 @@ class Changes(Result):
     """
 
     def __init__(
-        self, rows: Rows, batch: StreamBatch, acknowledge: Callable[[StreamBatch], None]
+        self,
+        rows: Rows,
+        batch: StreamBatch,
+        acknowledge: Callable[[StreamBatch], None],
+        waits: Waits,
     ) -> None:
-        super().__init__(rows)
+        super().__init__(rows, waits)
         self.rowcount = batch.row_count()
         self._stream_batch = batch
         self._acknowledge = acknowledge

@@ -22,6 +22,7 @@ from upfuse._parameters import Parameters, literals
 from upfuse._report import PreparedWrite, Report
 from upfuse._result import Result
 from upfuse._sources import Source, paths_or_data
+from upfuse._waits import Waits
 
 if TYPE_CHECKING:
     from upfuse._native import Frames, Rows, Session, StreamBatch
@@ -74,6 +75,7 @@ class Connection:
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._is_closed = False
+        self._waits = Waits()
         self._registered: dict[str, object] = {}
         self._mirrors: list[Mirror] = []
         _open.add(self)
@@ -193,16 +195,18 @@ class Connection:
         request = request._replace(files=files)
         request.check()
         with self._frames(_FRAME) as frames:
-            source = Source(frames, dict(request.reading), is_upsert=True)
+            source = Source(frames, dict(request.reading), self._waits, is_upsert=True)
             if not files:
                 source.read(data)
+                # Where warnings are errors, this stops the write.
+                _errors.warn(source.notes)
                 request = request._replace(files=[_FRAME])
             with self._turn(begins=not request.prepare) as session:
                 if request.prepare:
                     self._refuse_transaction("prepare")
                 fields, prepared = session.upsert(request, None if files else frames)
-        fields["notes"] = source.notes + fields["notes"]
         _errors.warn(fields["notes"])
+        fields["notes"] = source.notes + fields["notes"]
         return fields, prepared
 
     @contextmanager
@@ -236,18 +240,18 @@ class Connection:
             parameters: A list for `?`, or for `$1` and so on; or a dictionary for `$name`. They are
                 values, and never read as SQL.
         """
-        return Result(self._run(statement, parameters))
+        return Result(self._run(statement, parameters), self._waits)
 
     def _run(self, statement: str, parameters: Parameters | None) -> Rows | Report | None:
         values = literals(parameters)
-        is_begin = statement.lstrip()[:5].upper() in ("BEGIN", "START")
-        with self._turn(begins=not is_begin) as session:
+        with self._turn(begins=not self._autocommit and not _is_begin(statement)) as session:
             outcome, notes = session.execute(statement, values)
         _errors.warn(notes)
         if isinstance(outcome, dict):
             return Report(**outcome, notes=notes)
         if outcome is not None:
-            outcome.start()
+            with self._waits.of(outcome):
+                outcome.start()
         return outcome
 
     def register(self, name: str, data: object) -> None:
@@ -258,7 +262,7 @@ class Connection:
         """
         self._check()
         with self._frames(name) as frames:
-            source = Source(frames, {}, is_upsert=False)
+            source = Source(frames, {}, self._waits, is_upsert=False)
             source.read(data)
             with self._turn() as session:
                 session.register(name, frames)
@@ -277,7 +281,7 @@ class Connection:
         `stream` is `name` or `database.name`, as CREATE STREAM made it.
         """
         with self._turn() as session:
-            return Changes(*session.read_stream(stream), self._acknowledge)
+            return Changes(*session.read_stream(stream), self._acknowledge, self._waits)
 
     def _acknowledge(self, batch: StreamBatch) -> None:
         with self._turn(begins=True) as session:
@@ -358,9 +362,12 @@ class Connection:
         return self._turn(begins=True)
 
     def interrupt(self) -> None:
-        """From another thread, cancels the latest statement, which raises `OperationalError`."""
-        self._check()
-        self._session.cancel()
+        """From another thread, cancels what others are waiting for, with `OperationalError`."""
+        refuse_if_inherited("connection", self._process)
+        self._waits.interrupt()
+        # Queries may outlive the session.
+        with suppress(ProgrammingError):
+            self._session.cancel()
 
     def duplicate(self) -> Connection:
         """Another connection, which shares this one's cache, memory limit and running mirrors.
@@ -454,6 +461,12 @@ class Connection:
 
     def __repr__(self) -> str:
         return f"<upfuse.Connection {self.location!r}{', closed' if self._is_closed else ''}>"
+
+
+def _is_begin(statement: str) -> bool:
+    import re
+
+    return bool(re.match(r"(?i)(?:\s|--.*\n|/\*(?:[^*]|\*(?!/))*\*/)*(?:BEGIN|START)\b", statement))
 
 
 @atexit.register

@@ -29,7 +29,7 @@ class Cursor(Result):
     lastrowid = None
 
     def __init__(self, connection: Connection) -> None:
-        super().__init__()
+        super().__init__(None, connection._waits)
         self.connection = connection
 
     def _check(self) -> None:
@@ -74,7 +74,7 @@ class Cursor(Result):
                 yield from (self._count(statement, row) for row in some)
 
     def _count(self, statement: str, parameters: Parameters) -> int:
-        return max(Result(self.connection._run(statement, parameters)).rowcount, 0)
+        return max(self.connection.sql(statement, parameters).rowcount, 0)
 
     def setinputsizes(self, sizes: object) -> None:
         """Does nothing, as PEP 249 allows."""

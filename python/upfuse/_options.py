@@ -72,5 +72,8 @@ def _text(value: Reading) -> str:
     if isinstance(value, Mapping):
         return ",".join(f"{name}={how}" for name, how in value.items())
     if isinstance(value, Iterable) and not isinstance(value, str):
-        return ",".join(map(str, value))
+        listed = list(map(str, value))
+        if with_comma := [name for name in listed if "," in name]:
+            raise ProgrammingError(f"an option cannot list {with_comma[0]!r}, as it has a comma")
+        return ",".join(listed)
     return str(value)

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from importlib import import_module
 from itertools import islice
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from upfuse import _pandas
 from upfuse._engine import refuse_if_inherited
-from upfuse._errors import InterfaceError, ProgrammingError
+from upfuse._errors import DataError, Error, InterfaceError, OperationalError, ProgrammingError
 from upfuse._report import Report
+from upfuse._waits import Waits
 
 if TYPE_CHECKING:
     import pandas
@@ -37,10 +38,11 @@ class Result:
     again in any way. The `fetch` methods, iteration and `__arrow_c_stream__` read them only once.
     """
 
-    def __init__(self, outcome: Rows | Report | None = None) -> None:
+    def __init__(self, outcome: Rows | Report | None, waits: Waits) -> None:
         #: How many rows `fetchmany` returns unless it is told.
         self.arraysize = 1
         self._is_closed = False
+        self._waits = waits
         self._process = os.getpid()
         self._show(outcome)
 
@@ -54,6 +56,7 @@ class Result:
         self._rows = None if isinstance(outcome, Report) else outcome
         self._reader: Reader | None = None
         self._batch: Iterator[Row] = iter(())
+        self._failure: Error | None = None
 
     def _check(self) -> None:
         if self._is_closed:
@@ -84,13 +87,17 @@ class Result:
             described.append((name, sql, None, None, precision, scale, is_nullable))
         return described
 
+    def _collect(self, texts: Literal["view", "plain", "large"], marks_json: bool) -> Rows:
+        with self._waits.of(self._require_rows()) as rows:
+            return rows.collect(texts, marks_json)
+
     def df(self) -> pandas.DataFrame:
         """All rows as a pandas frame. Integers and booleans with NULL get a nullable type."""
         _require("pandas", "df")
         rows = self._require_rows()
         if pa := _pandas.pyarrow():
-            return _pandas.from_arrow(pa.table(rows.collect("large", False)))
-        reader = rows.collect("view", False).reader()
+            return _pandas.from_arrow(pa.table(self._collect("large", False)))
+        reader = self._collect("view", False).reader()
         values: list[list[object]] = [[] for _ in rows.columns()]
         while (batch := reader.next_columns()) is not None:
             for column, part in zip(values, batch, strict=True):
@@ -105,45 +112,52 @@ class Result:
             raise ImportError("pl() needs Polars 1.10 or later: pip install --upgrade polars")
         if len(set(self.columns)) < len(self.columns):
             raise ProgrammingError("Polars needs columns with different names; rename one with AS")
-        return library.DataFrame(self._require_rows().collect("view", False))
+        return library.DataFrame(self._collect("view", False))
 
     def arrow(self) -> pyarrow.Table:
         """All rows as a PyArrow table, with text as plain `string` arrays."""
-        return _require("pyarrow", "arrow").table(self._require_rows().collect("plain", True))
+        return _require("pyarrow", "arrow").table(self._collect("plain", True))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The rows for any library that reads Arrow, a batch at a time and without a copy."""
         return self._require_rows().__arrow_c_stream__(requested_schema)
 
-    def _next_batch(self) -> bool:
-        rows = self._require_rows()
-        self._reader = self._reader or rows.reader()
-        columns = self._reader.next_columns()
-        self._batch = zip(*columns or (), strict=True)
-        return columns is not None
+    def _fetch(self, size: int | None) -> list[Row]:
+        """Any exception may have cost rows, so every later call fails too."""
+        source = self._require_rows()
+        if self._failure:
+            raise self._failure
+        try:
+            rows = list(islice(self._batch, size))
+            while size is None or len(rows) < size:
+                self._reader = self._reader or source.reader()
+                with self._waits.of(source):
+                    columns = self._reader.next_columns()
+                if columns is None:
+                    break
+                self._batch = zip(*columns, strict=True)
+                rows += islice(self._batch, None if size is None else size - len(rows))
+        except BaseException as error:
+            lost = f"rows of this result were lost to {error!r}; run the query again"
+            self._failure = error if isinstance(error, Error) else OperationalError(lost)
+            self._batch = iter(())
+            if isinstance(error, OverflowError):
+                raise DataError(f"a value is beyond what Python can hold: {error}") from error
+            raise
+        return rows
 
     def fetchone(self) -> Row | None:
         """The next row, or None after the last."""
         self._check()
-        while (row := next(self._batch, None)) is None and self._next_batch():
-            pass
-        return row
+        return next(self._batch, None) or next(iter(self._fetch(1)), None)
 
     def fetchmany(self, size: int | None = None) -> list[Row]:
         """The next `size` rows, or as many as are left."""
-        self._require_rows()
-        size = self.arraysize if size is None else size
-        rows = list(islice(self._batch, size))
-        while len(rows) < size and self._next_batch():
-            rows += islice(self._batch, size - len(rows))
-        return rows
+        return self._fetch(max(self.arraysize if size is None else size, 0))
 
     def fetchall(self) -> list[Row]:
         """All rows that are left, as tuples."""
-        rows = list(self._batch)
-        while self._next_batch():
-            rows += self._batch
-        return rows
+        return self._fetch(None)
 
     def __iter__(self: _Self) -> _Self:
         return self

@@ -14,6 +14,7 @@ from upfuse._engine import native
 from upfuse._errors import NotSupportedError, ProgrammingError
 from upfuse._result import Result
 from upfuse._values import SCALARS, Column, Converter, batch
+from upfuse._waits import Waits
 
 if TYPE_CHECKING:
     from upfuse._native import Frames
@@ -49,7 +50,11 @@ def _is(value: object, library: str, name: str) -> bool:
 class Source:
     """Reads data to its end, into `frames`."""
 
-    def __init__(self, frames: Frames, reading: Mapping[str, str], *, is_upsert: bool) -> None:
+    def __init__(
+        self, frames: Frames, reading: Mapping[str, str], waits: Waits, *, is_upsert: bool
+    ) -> None:
+        self._waits = waits
+        self._check_interrupt = waits.checker()
         self._frames = frames
         self._is_upsert = is_upsert
         self._index_column = reading.get("index_column")
@@ -69,10 +74,12 @@ class Source:
             if isinstance(data, str | bytes) or not isinstance(data, Iterable):
                 raise _unknown(data)
             self._items(data, streamed=not isinstance(data, Sequence))
+        self._check_interrupt()
 
     def _items(self, items: Iterable[Any], streamed: bool) -> None:
         records: list[Mapping[Any, Any]] = []
         for item in items:
+            self._check_interrupt()
             if type(item) is dict or isinstance(item, Mapping):
                 records.append(_snapshot(item) if streamed else item)
             elif isinstance(item, tuple) and hasattr(item, "_asdict"):
@@ -88,7 +95,8 @@ class Source:
     def _frame(self, data: Any, streamed: bool) -> bool:  # noqa: ANN401
         """Reads `data` if it is a frame, and says whether it is."""
         if isinstance(data, Result):
-            self._frames.push_rows(data._require_rows(), True)
+            with self._waits.of(data._require_rows()) as rows:
+                self._frames.push_rows(rows, True)
         elif _is(data, "pandas", "DataFrame"):
             self._pandas(data, streamed)
         elif _is(data, "pandas", "Series"):
