@@ -96,7 +96,7 @@ def test_parameters_go_by_position_number_or_name(db):
     assert db.sql("SELECT '?', ? /* ? */, 1-? LIMIT ?", ("a", -1, 1)).fetchone() == ("?", "a", 2)
     assert db.sql("SELECT $2, ?1, $2", [1, 2]).fetchone() == (2, 1, 2)
     ordered = "SELECT -?, ? FROM numbers(2) ORDER BY ? * number, pow(number, ?) LIMIT ? OFFSET ?"
-    assert repr(db.sql(ordered, [-1, 2, 3, 4, 5, 1]).fetchall()) == "[(1, 2)]"
+    assert db.sql(ordered, [-1, 2, 3, 4, 5, 1]).fetchall() == [(1, 2)]
     db.sql("SET time_zone = ?", ["UTC"])
     db.sql("SET VARIABLE own = ?", [5])
     assert db.sql("SELECT $a + $a, $own", {"a": 1, "unused": 2}).fetchone() == (2, 5)
