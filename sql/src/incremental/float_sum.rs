@@ -63,7 +63,7 @@ impl FloatSum {
     fn carried(&self) -> (bool, usize, Vec<u32>) {
         let with_sign = |sign: i128| {
             let (mut digits, mut carry, mut given) = (Vec::new(), 0, self.digits.iter());
-            while given.len() > 0 || carry > 0 || carry < -1 {
+            while given.len() > 0 || !(-1..=0).contains(&carry) {
                 carry += sign * given.next().unwrap_or(&0);
                 digits.push(carry as u32);
                 carry >>= DIGIT_BITS;

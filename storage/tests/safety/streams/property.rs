@@ -79,7 +79,7 @@ impl World {
                     .id;
                 return transaction.flashback(&name, &At::Snapshot(id)).unwrap();
             }
-            3..9 => return drop(transaction.compact(&name, &cancel).unwrap()),
+            3..9 => return transaction.compact(&name, &cancel).unwrap(),
             9..18 if table == "keyed" => deleting(table, ids.into_iter().take(20)),
             9..22 if table == "bag" => {
                 let found = batches(
