@@ -23,7 +23,7 @@ pub(super) fn run(context: &Context, maintenance: &Maintenance) -> Result<Effect
             let name = changeable(context, name)?;
             match materialized_view(context, &name)? {
                 Some(view) => materialized::optimize(context, &view)?,
-                None => context.transaction.compact(&name, context.cancel())?,
+                None => _ = context.transaction.compact(&name, context.cancel())?,
             }
             Ok(Effect::Done)
         }

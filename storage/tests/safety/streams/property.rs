@@ -79,7 +79,10 @@ impl World {
                     .id;
                 return transaction.flashback(&name, &At::Snapshot(id)).unwrap();
             }
-            3..9 => return transaction.compact(&name, &cancel).unwrap(),
+            3..9 => {
+                transaction.compact(&name, &cancel).unwrap();
+                return;
+            }
             9..18 if table == "keyed" => deleting(table, ids.into_iter().take(20)),
             9..22 if table == "bag" => {
                 let found = batches(
