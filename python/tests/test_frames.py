@@ -315,3 +315,11 @@ def test_no_key_is_made_up_from_what_a_table_remembers_of_pandas(db):
     table = pa.Table.from_pandas(pd.DataFrame({"v": [2, 1]}).rename_axis("id"))
     with pytest.raises(upfuse.ProgrammingError, match="the key column id is missing"):
         db.upsert("t", table.sort_by("v"), on="id")
+
+
+def test_a_column_that_is_nested_too_deeply_is_refused(db):
+    kind = pa.int8()
+    for _ in range(200):
+        kind = pa.list_(kind)
+    with pytest.raises(upfuse.Error, match="nested too deeply"):
+        db.upsert("t", pa.table({"k": [1], "v": pa.nulls(1, kind)}), on="k")
