@@ -26,7 +26,7 @@ install_test_tools() {
     conda_install "$tools/mysql9" mysql-server=9.6
     conda_install "$tools/postgres" postgresql=18
     conda_install "$tools/postgres15" postgresql=15
-    debian_unpack "$tools/mariadb" mariadb-server-core mariadb-client-core
+    debian_unpack "$tools/mariadb" mariadb-server-core mariadb-client-core libmariadb3
     debian_unpack "$tools/mariadb-clients" mariadb-client libmariadb-java
     debian_unpack "$tools/prometheus" prometheus
     debian_unpack "$tools/faketime" faketime libfaketime
