@@ -170,7 +170,7 @@ async fn any_string_arrives_unchanged_as_a_parameter_or_escaped() {
     for string in &strings[..20] {
         let view = "CREATE OR REPLACE VIEW v AS SELECT ? AS s, 1-? AS n";
         connection.exec_drop(view, (string, -1)).await.unwrap();
-        let shown: Option<(String, String)> =
+        let shown: Option<(String, String, String, String)> =
             connection.query_first("SHOW CREATE VIEW v").await.unwrap();
         rows(connection, &format!("DROP VIEW v; {}", shown.unwrap().1)).await;
         assert_eq!(
