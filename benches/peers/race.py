@@ -115,7 +115,7 @@ def run_round(
                 pace_s = standings.pace_s if may_stop else None
                 load, upserts = peers.run(engine, workload, files, pace_s)
             else:
-                load, upserts = ours.run(engine, workload, files, None)
+                load, upserts = ours.run(engine, workload, files)
         except Failure as failure:
             standings.entries.pop(engine, None)
             standings.failures[engine] = str(failure)

@@ -63,9 +63,7 @@ class UpfuseRunner:
         self.bucket = bucket
         self.loaded: dict[str, tuple[Database, Load]] = {}
 
-    def run(
-        self, engine: str, workload: Workload, files: Files, pace_s: float | None
-    ) -> tuple[Load, Upserts]:
+    def run(self, engine: str, workload: Workload, files: Files) -> tuple[Load, Upserts]:
         loaded, load = self._load(workload, files, primary_key=engine != APPEND)
         if self.bucket:
             database = replace(loaded, url=self.bucket.restore(loaded.folder))
@@ -112,7 +110,7 @@ class PeerRunner:
         self.loads: dict[str, Load] = {}
 
     def run(
-        self, engine: str, workload: Workload, files: Files, pace_s: float | None
+        self, engine: str, workload: Workload, files: Files, pace_s: float | None = None
     ) -> tuple[Load, Upserts]:
         folder = disk.empty_folder(self.folder / "running")
         paths = tuple(batch.path for batch in files.batches)
